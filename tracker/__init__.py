@@ -1,0 +1,1 @@
+"""Turns noisy sensor readings into calibrated beliefs."""

@@ -1,0 +1,42 @@
+"""Estimators: one protocol, and one module or folder for each family."""
+
+from collections.abc import Mapping
+from importlib.metadata import entry_points
+from pkgutil import resolve_name
+from typing import Any
+
+from tracker.errors import Invalid, suggest
+from tracker.estimators.config import InputConfig, ModelConfig
+from tracker.estimators.protocol import Conflict, Estimator, Input, Step, Variable
+
+__all__ = [
+    "FAMILIES",
+    "Conflict",
+    "Estimator",
+    "Input",
+    "InputConfig",
+    "ModelConfig",
+    "Step",
+    "Variable",
+    "build_estimator",
+]
+
+FAMILIES = {
+    "bayes": "tracker.estimators.bayes:Bayes",
+    "hmm": "tracker.estimators.hmm:HiddenMarkov",
+    "particle": "tracker.estimators.particle:ParticleFilter",
+}
+"""Other packages add theirs as entry points in the group `tracker.families`."""
+
+
+def build_estimator(settings: Mapping[str, Any]) -> Estimator[Any]:
+    """The estimator that one model's section of a config describes. Imports only its family."""
+    if not isinstance(settings, Mapping) or "family" not in settings:
+        raise Invalid(f"a model needs a 'family': {', '.join(FAMILIES)}")
+    name, known = str(settings["family"]), FAMILIES
+    if name not in known:
+        known = FAMILIES | {point.name: point.value for point in entry_points(group="tracker.families")}
+    if name not in known:
+        raise Invalid(f"unknown family {name!r}; {suggest(name, known)}", "family")
+    family: type[Estimator[Any]] = resolve_name(known[name])
+    return family(family.Config.model_validate(settings))

@@ -1,0 +1,65 @@
+"""Settings that every model and input has, whatever its family. The engine acts on them."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from tracker.documents import Duration, PositiveDuration, Section
+from tracker.errors import Invalid
+from tracker.times import DAY, MINUTE
+
+Kind = Literal["sample", "held", "event", "control"]
+
+
+class InputConfig(Section):
+    """How an input's readings count as evidence."""
+
+    kind: Kind = "sample"
+    expires: PositiveDuration | None = None
+    """How long a held finding or a control stays in force without being repeated."""
+    lateness: Duration = 0.0
+    """How late a reading may come, where that is longer than the model's window."""
+
+    @model_validator(mode="after")
+    def _only_lasting_inputs_expire(self) -> Self:
+        if self.expires is not None and self.kind not in ("held", "control"):
+            raise Invalid(f"only held and control inputs expire, and this one is {self.kind}", "expires")
+        return self
+
+
+class CalibrationConfig(Section):
+    """How labels are joined to past posteriors and scored."""
+
+    variables: list[str] | None = None
+    """The variables to score; all of them by default."""
+    keep: PositiveDuration = 7 * DAY
+    """How long, on the entity's clock, posteriors wait for their labels."""
+    max_gap: Duration | None = None
+    """How much older than its label a posterior may be; `stale_after` by default for a temporal model."""
+    bins: int = Field(default=10, ge=1, le=100)
+
+
+class TableConfig(Section):
+    """Which columns of a table mean what, where their names do not say."""
+
+    time: str | None = None
+    entity: str | None = None
+    labels: dict[str, str] = Field(default_factory=dict)
+    """Variable → the column that holds its true value."""
+
+
+class ModelConfig(Section):
+    """The base of each family's config."""
+
+    family: str
+    window: int = Field(default=32, ge=0, le=100_000)
+    """How many newer readings a late one may follow."""
+    max_ahead: Duration = 10 * MINUTE
+    """How far a stamp may be ahead of its arrival."""
+    refresh: PositiveDuration | None = MINUTE
+    """How often a temporal model republishes its prediction during silence."""
+    stale_after: PositiveDuration | None = 30 * MINUTE
+    forget_after: PositiveDuration | None = 90 * DAY
+    max_entities: int = Field(default=150_000, ge=1)
+    calibration: CalibrationConfig = CalibrationConfig()
+    table: TableConfig = TableConfig()

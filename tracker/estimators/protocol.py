@@ -1,0 +1,131 @@
+"""What the engine asks of every family of estimators.
+
+An estimator is immutable and shared by its model's entities. Each entity has a state: a NumPy
+array, or numbers, text, bytes, arrays, lists and dicts of them. `step` never changes the state it
+is given, since the engine keeps old ones to rewind to. A stored tuple comes back as a list.
+
+The engine orders readings, drops duplicates and decides which findings are in force; the family
+only integrates what a `Step` holds.
+"""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
+
+import msgspec
+
+from tracker.errors import Invalid
+from tracker.estimators.config import InputConfig, ModelConfig
+
+State = TypeVar("State")
+
+Value = Any
+"""A parsed reading: a float, a string, or lists of them. Values of one input can be sorted."""
+
+Beliefs = dict[str, dict[str, Any]]
+"""Variable → `{"probs": {state: p}}`, or `{"mean": …, "sd": …, "quantiles": {level: …}}`."""
+
+QUANTILES = ("0.05", "0.5", "0.95")
+
+
+class Parser(Protocol):
+    """Turns a value from a message into a `Value`, or None if it is missing; else raises ValueError."""
+
+    @property
+    def form(self) -> str:
+        """What it returns, in words. Stored values fit a parser of the same form."""
+
+    def __call__(self, raw: object, /) -> Value | None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Input:
+    config: InputConfig
+    parse: Parser
+
+
+@dataclass(frozen=True, slots=True)
+class Variable:
+    """Something believed in: categorical if it has states, else continuous."""
+
+    states: tuple[str, ...] = ()
+    circular: bool = False
+    """An angle in radians. Its quantiles ascend around the mean, so they may pass ±π."""
+
+
+class Step(msgspec.Struct, frozen=True, gc=False):
+    """A stretch of time, and the readings taken at its end."""
+
+    elapsed: float = 0.0
+    """Seconds since the previous step: 0 at the first, and possibly years."""
+    fresh: Sequence[tuple[str, Value]] = ()
+    """Samples and changed events as (input, value), sorted. An input may appear more than once."""
+    during: Mapping[str, Value] = {}
+    """Held findings and controls in force throughout the elapsed time."""
+    after: Mapping[str, Value] = {}
+    """Held findings and controls in force from the end of the step on."""
+    ts: float = 0.0
+    """The entity's clock at the end of the step."""
+    key: int = 0
+    """The step's only source of randomness, below 2**63. Neighbours differ by one, so hash it."""
+
+
+class Conflict(Exception):
+    """The evidence is impossible or absurd under the model. The engine keeps the last good belief."""
+
+
+class Estimator(ABC, Generic[State]):
+    """One model. The constructor takes a validated `Config`, and may raise `Invalid`."""
+
+    Config: ClassVar[type[ModelConfig]]
+    temporal: ClassVar[bool]
+    """Whether beliefs change as time passes."""
+
+    inputs: Mapping[str, Input]
+    variables: Mapping[str, Variable]
+
+    def __init__(self, config: ModelConfig) -> None:
+        self.config = config
+
+    @abstractmethod
+    def start(self, key: int = 0, beliefs: Beliefs | None = None) -> State:
+        """The state before any reading: the prior, with `beliefs` in place of the variables it names.
+
+        Each belief has been checked, and holds `probs` for every state, or `mean` and `sd`.
+        """
+
+    @abstractmethod
+    def step(self, state: State, step: Step) -> tuple[State, float]:
+        """The next state, and the finite log-likelihood of the step's evidence. May raise `Conflict`."""
+
+    @abstractmethod
+    def summarise(self, state: State) -> dict[str, Any]:
+        """The family's part of a posterior event, in plain JSON types: `beliefs`, and any extras."""
+
+    def warm_up(self) -> None:
+        """Compiles the kernels, so that no reading waits for that."""
+        self.summarise(self.step(self.start(), Step(elapsed=1.0))[0])
+
+    def warnings(self) -> Iterable[Invalid]:
+        """What `tracker check` should say about a config that is valid but probably not meant."""
+        return ()
+
+    def layout(self) -> dict[str, str]:
+        """What stored states depend on, in words. They fit a model that keeps all of these entries."""
+        return {
+            "family": self.config.family,
+            "variables": "; ".join(
+                f"{name} ({', '.join(variable.states) or 'continuous'})"
+                for name, variable in self.variables.items()
+            ),
+            **{f"input {name}": source.parse.form for name, source in self.inputs.items()},
+        }
+
+    @cached_property
+    def version(self) -> str:
+        """Identifies the parameters, including the content of the files that hold them."""
+        parameters = self.config.model_dump(mode="json", exclude=set(ModelConfig.model_fields) - {"family"})
+        return hashlib.sha256(msgspec.json.encode(parameters, order="sorted")).hexdigest()[:6]

@@ -1,0 +1,86 @@
+"""What a sensor's value means: a number, one of some named states, or nothing.
+
+A parser returns None for a missing value and raises ValueError, with the cause, for a bad one.
+"""
+
+import math
+from collections.abc import Sequence
+
+from tracker.errors import excerpt, suggest
+
+MISSING = frozenset({"", "nan", "none", "null", "na", "n/a", "unavailable", "unknown"})
+LARGEST = 1e15
+"""No sensor reads more than this, and squares of such numbers stay far from overflow."""
+
+_TRUE = ("1", "true", "yes", "on")
+_FALSE = ("0", "false", "no", "off")
+
+
+def is_missing(raw: object) -> bool:
+    """Whether a device means "no value" by this. Zero and false are values."""
+    if isinstance(raw, str):
+        return raw.strip().casefold() in MISSING
+    return raw is None or (isinstance(raw, float) and math.isnan(raw))
+
+
+class Number:
+    """Parses a number, or its text, that lies in a valid range."""
+
+    __slots__ = ("high", "low")
+    form = "number"
+
+    def __init__(self, low: float | None = None, high: float | None = None) -> None:
+        self.low = -LARGEST if low is None else low
+        self.high = LARGEST if high is None else high
+
+    def __call__(self, raw: object) -> float | None:
+        if type(raw) is float and self.low <= raw <= self.high:
+            return raw
+        if type(raw) is not int and is_missing(raw):
+            return None
+        try:
+            number = float(raw)  # type: ignore[arg-type]
+        except (TypeError, ValueError, OverflowError):
+            raise ValueError(f"{excerpt(raw)} is not a number") from None
+        if not self.low <= number <= self.high:
+            raise ValueError(f"{number:g} is outside the valid range, {self.low:g} to {self.high:g}")
+        return number
+
+
+class Choice:
+    """Parses one of some named states, and returns its name as the model spells it.
+
+    Letter case is ignored, and 1, true, yes and on stand for each other, as do their opposites,
+    wherever that leaves no doubt.
+    """
+
+    __slots__ = ("_exact", "_loose", "states")
+
+    def __init__(self, states: Sequence[str]) -> None:
+        self.states = tuple(states)
+        self._exact = frozenset(states)
+        meanings: dict[str, list[str]] = {}
+        for state in states:
+            folded = state.casefold()
+            for spelling in next((words for words in (_TRUE, _FALSE) if folded in words), (folded,)):
+                meanings.setdefault(spelling, []).append(state)
+        self._loose = {spelling: found[0] for spelling, found in meanings.items() if len(found) == 1}
+
+    @property
+    def form(self) -> str:
+        return "one of " + ", ".join(sorted(self.states))
+
+    def __call__(self, raw: object) -> str | None:
+        if type(raw) is str and raw in self._exact:
+            return raw
+        if raw is None or (isinstance(raw, float) and math.isnan(raw)):
+            return None
+        text = str(raw).strip()
+        for spelling in (text, text.removesuffix(".0")):
+            if spelling in self._exact:
+                return spelling
+            if (state := self._loose.get(spelling.casefold())) is not None:
+                return state
+        if is_missing(text):
+            return None
+        raise ValueError(f"{excerpt(raw)} is not a known state; {suggest(text, self.states)}")
