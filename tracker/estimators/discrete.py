@@ -1,0 +1,141 @@
+"""What the families with one categorical variable share.
+
+A state is one float array: the log-probability of each state, then any numbers of the family's own,
+and last the seconds since each correlated input was read.
+"""
+
+import math
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from tracker.documents import Probability, normalised, require_keys
+from tracker.errors import Invalid
+from tracker.estimators.config import ModelConfig
+from tracker.estimators.emissions import Floats, SensorConfig, build_emission
+from tracker.estimators.protocol import Beliefs, Conflict, Estimator, Input, Step, Value, Variable
+from tracker.kernels import kernel
+
+MAX_STATES = 256
+_SMALLEST = sys.float_info.min
+
+
+class DiscreteConfig(ModelConfig):
+    variable: str = Field(min_length=1)
+    states: list[str] = Field(min_length=2, max_length=MAX_STATES)
+    prior: dict[str, Probability] | None = None
+    inputs: dict[str, SensorConfig] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _names_each_state_once(self) -> Self:
+        for index, state in enumerate(self.states):
+            if state in self.states[:index]:
+                raise Invalid(f"state {state!r} appears twice", "states", index)
+        if self.prior is not None:
+            require_keys(self.prior, self.states, "state", "prior")
+            normalised(self.prior, "prior")
+        return self
+
+
+class Discrete(Estimator[Floats]):
+    """One categorical belief, and inputs that are independent given its state."""
+
+    prior: Mapping[str, float]
+
+    def __init__(self, config: DiscreteConfig) -> None:
+        super().__init__(config)
+        self.variable = config.variable
+        self.states = tuple(config.states)
+        self.variables = {config.variable: Variable(self.states)}
+        self.prior = config.prior or dict.fromkeys(self.states, 1.0)
+        self.sensors = config.inputs
+        self.emissions = {
+            name: build_emission(name, sensor, self.states) for name, sensor in config.inputs.items()
+        }
+        self.inputs = {name: Input(config.inputs[name], e.parse) for name, e in self.emissions.items()}
+        self._size = len(self.states)
+        self._correlated = {
+            name: sensor.correlation_time
+            for name, sensor in sorted(config.inputs.items())
+            if sensor.correlation_time and sensor.kind != "held"
+        }
+        slots = {name: index - len(self._correlated) for index, name in enumerate(self._correlated)}
+        self._readers = {
+            name: (
+                self.emissions[name].add,
+                sensor.weight,
+                slots.get(name, 0),
+                self._correlated.get(name, 0.0),
+            )
+            for name, sensor in config.inputs.items()
+        }
+
+    def start(self, key: int = 0, beliefs: Beliefs | None = None) -> Floats:
+        given = beliefs[self.variable]["probs"] if beliefs and self.variable in beliefs else self.prior
+        probabilities = np.array([given[state] for state in self.states], dtype=np.float64)
+        with np.errstate(divide="ignore"):
+            return np.append(np.log(probabilities / probabilities.sum()), list(self._correlated.values()))
+
+    def summarise(self, state: Floats) -> dict[str, Any]:
+        probs = {}
+        for name, log in zip(self.states, state.tolist()):  # noqa: B905 (the array is the longer)
+            probs[name] = math.exp(log) if log > -708 else _SMALLEST if log > -math.inf else 0.0
+        return {"beliefs": {self.variable: {"probs": probs}}}
+
+    def warm_up(self) -> None:
+        super().warm_up()
+        for emission in self.emissions.values():
+            emission.warm_up()
+
+    def warnings(self) -> Iterable[Invalid]:
+        for emission in self.emissions.values():
+            yield from emission.warnings()
+
+    def layout(self) -> dict[str, str]:
+        return super().layout() | {"samples with a correlation time": ", ".join(self._correlated) or "none"}
+
+    def _weigh_samples(self, state: Floats, step: Step) -> None:
+        """Adds the fresh readings' log-likelihoods in place. One that comes early counts in part."""
+        if self._correlated:
+            _age(state, len(self._correlated), step.elapsed)
+        for name, value in step.fresh:
+            add, weight, slot, correlation_time = self._readers[name]
+            if slot:
+                weight *= min(1.0, state.item(slot) / correlation_time)
+                state[slot] = 0.0
+            add(state, value, weight)
+
+    def _normalise(self, state: Floats, readings: Iterable[tuple[str, Value]]) -> float:
+        """Normalises the belief in place and returns the log of its sum. A conflict names `readings`."""
+        log_total = normalise(state, self._size)
+        if log_total == -math.inf:
+            named = ", ".join(f"{name} = {value}" for name, value in list(readings)[:20])
+            raise Conflict(f"no state that is still possible can give {named}")
+        return log_total
+
+
+@kernel()
+def normalise(logs: Floats, size: int) -> float:
+    """Shifts the first `size` log-weights to log-probabilities, and returns the log of their sum."""
+    top = -math.inf
+    for i in range(size):
+        top = max(top, logs[i])
+    if top == -math.inf:
+        return top
+    total = 0.0
+    for i in range(size):
+        logs[i] -= top
+        total += math.exp(logs[i])
+    log_total = math.log(total)
+    for i in range(size):
+        logs[i] -= log_total
+    return top + log_total
+
+
+@kernel()
+def _age(state: Floats, count: int, elapsed: float) -> None:
+    for i in range(len(state) - count, len(state)):
+        state[i] += elapsed

@@ -1,0 +1,230 @@
+"""Sensor models: how likely a reading is in each state of a categorical variable.
+
+Every family with such a variable weighs its readings here, in logarithms, so that no amount of
+evidence underflows.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, model_validator
+
+from tracker.documents import PositiveDuration, Probability, Section, normalised, require_keys
+from tracker.errors import Invalid
+from tracker.estimators.config import InputConfig
+from tracker.estimators.protocol import Conflict, Parser, Value
+from tracker.kernels import kernel
+from tracker.values import LARGEST, Choice, Number
+
+Floats = NDArray[np.float64]
+
+ABSURD = 100.0
+"""A reading this many standard deviations from everything expected is a fault, not evidence."""
+
+
+class Gaussian(Section):
+    mean: float = Field(ge=-LARGEST, le=LARGEST)
+    sd: float = Field(gt=0, le=LARGEST)
+
+
+class Component(Gaussian):
+    weight: Probability
+
+
+class SensorConfig(InputConfig):
+    """An input with one sensor model, which has an entry for each state."""
+
+    categorical: dict[str, dict[str, Probability]] | None = None
+    gaussian: dict[str, Gaussian] | None = None
+    mixture: dict[str, list[Component]] | None = None
+    min: float | None = Field(default=None, ge=-LARGEST)
+    max: float | None = Field(default=None, le=LARGEST)
+    outliers: float = Field(default=0.0, ge=0, lt=1)
+    """The share of readings that have nothing to do with the state."""
+    weight: float = Field(default=1.0, gt=0, le=100)
+    """The power that the likelihood is raised to: below 1 where other inputs say the same thing."""
+    correlation_time: PositiveDuration | None = None
+    """How long the input takes to give one independent reading's worth of evidence."""
+
+    @model_validator(mode="after")
+    def _is_one_sensor(self) -> Self:
+        if sum(getattr(self, name) is not None for name in EMISSIONS) != 1:
+            raise Invalid(f"an input needs exactly one of: {', '.join(EMISSIONS)}")
+        if self.kind == "control":
+            raise Invalid("this family has no controls; use sample, held or event", "kind")
+        for bound in ("min", "max"):
+            if self.categorical is not None and getattr(self, bound) is not None:
+                raise Invalid(f"a categorical input has no {bound}", bound)
+        if self.min is not None and self.max is not None and self.min >= self.max:
+            raise Invalid(f"min must be below max, which is {self.max:g}", "min")
+        return self
+
+
+class Emission(ABC):
+    """A sensor model whose parameters follow the order of the states."""
+
+    parse: Parser
+
+    def __init__(self, name: str, config: SensorConfig, states: Sequence[str]) -> None:
+        self.name = name
+        self.states = states
+        self.path = ("inputs", name, next(key for key in EMISSIONS if getattr(config, key) is not None))
+        require_keys(getattr(config, self.path[-1]), states, "state", *self.path)
+
+    @abstractmethod
+    def add(self, total: Floats, value: Value, weight: float) -> None:
+        """Adds `weight` · log P(value | state) to the first (states,) entries. May raise `Conflict`."""
+
+    @abstractmethod
+    def log_likelihoods(self, values: Floats) -> Floats:
+        """(readings, states) for numbers or positions among the choices; 0 where NaN or absurd."""
+
+    @abstractmethod
+    def warm_up(self) -> None:
+        """Compiles the kernel behind `add`."""
+
+    def warnings(self) -> Iterable[Invalid]:
+        return ()
+
+
+class Categorical(Emission):
+    """Named readings. An outlier is any of them with equal chance."""
+
+    def __init__(self, name: str, config: SensorConfig, states: Sequence[str]) -> None:
+        super().__init__(name, config, states)
+        rows = config.categorical or {}
+        choices = list(rows[states[0]])
+        for state in states:
+            require_keys(rows[state], choices, "reading", *self.path, state)
+        rows = {state: normalised(rows[state], *self.path, state) for state in states}
+        table = np.array([[rows[state][choice] for state in states] for choice in choices])
+        with np.errstate(divide="ignore"):
+            self._table = np.log((1 - config.outliers) * table + config.outliers / len(choices))
+        self._rows = dict(zip(choices, self._table, strict=True))
+        self.parse = Choice(choices)
+
+    def add(self, total: Floats, value: Value, weight: float) -> None:
+        _add_row(total, self._rows[value], weight)
+
+    def log_likelihoods(self, values: Floats) -> Floats:
+        missing = np.isnan(values)
+        return np.where(missing[:, None], 0.0, self._table[np.where(missing, 0, values).astype(np.intp)])
+
+    def warm_up(self) -> None:
+        _add_row(np.zeros(len(self.states)), self._table[0], 1.0)
+
+    def warnings(self) -> Iterable[Invalid]:
+        for choice, row in self._rows.items():
+            if ruled_out := [state for state, log in zip(self.states, row, strict=True) if log == -math.inf]:
+                yield Invalid(
+                    f"a single reading of {self.name} = {choice!r} would rule out "
+                    f"{' and '.join(map(repr, ruled_out))} with certainty; no sensor is perfect, "
+                    "so use a small probability in place of 0, or set 'outliers'",
+                    *self.path,
+                    ruled_out[0],
+                    choice,
+                )
+
+
+class Mixture(Emission):
+    """Numbers from one or more Gaussians in each state.
+
+    Outliers follow one Cauchy distribution with the centre and spread of all states together. Its
+    tails outlast any Gaussian's, so a reading that no state expects favours none.
+    """
+
+    def __init__(self, name: str, config: SensorConfig, states: Sequence[str]) -> None:
+        super().__init__(name, config, states)
+        parts = []
+        for index, state in enumerate(states):
+            if config.gaussian is not None:
+                parts.append((index, 1.0, config.gaussian[state].mean, config.gaussian[state].sd))
+                continue
+            components = (config.mixture or {})[state]
+            shares = normalised({str(i): c.weight for i, c in enumerate(components)}, *self.path, state)
+            parts += [(index, w, c.mean, c.sd) for w, c in zip(shares.values(), components, strict=True) if w]
+        owner, share, mean, sd = np.array(sorted(parts)).T
+        centre = np.average(mean, weights=share)
+        spread = math.hypot(*(np.sqrt(share / len(states)) * np.hypot(sd, mean - centre)))
+        peaks = np.log(share * (1 - config.outliers)) - np.log(sd) - 0.5 * math.log(2 * math.pi)
+        outlier_peak = math.log(config.outliers / (math.pi * spread)) if config.outliers else -math.inf
+        self._components = np.array(
+            [*zip(owner, peaks, mean, sd, strict=True), (-1.0, outlier_peak, centre, spread)]
+        )
+        self.parse = Number(config.min, config.max)
+
+    def add(self, total: Floats, value: Value, weight: float) -> None:
+        if not _add_mixture(total, self._components, value, weight):
+            raise Conflict(
+                f"{self.name} = {value:g} is over {ABSURD:g} standard deviations from what any state expects"
+            )
+
+    def log_likelihoods(self, values: Floats) -> Floats:
+        result = np.zeros((len(values), len(self.states)))
+        _add_mixtures(result, self._components, np.array(values, dtype=np.float64))
+        return result
+
+    def warm_up(self) -> None:
+        _add_mixture(np.zeros(len(self.states)), self._components, 0.0, 1.0)
+
+
+EMISSIONS: Mapping[str, type[Emission]] = {
+    "categorical": Categorical,
+    "gaussian": Mixture,
+    "mixture": Mixture,
+}
+
+
+def build_emission(name: str, config: SensorConfig, states: Sequence[str]) -> Emission:
+    kind = next(kind for key, kind in EMISSIONS.items() if getattr(config, key) is not None)
+    return kind(name, config, states)
+
+
+@kernel()
+def log_add(a: float, b: float) -> float:
+    """log(exp(a) + exp(b))."""
+    high, low = max(a, b), min(a, b)
+    return high if low == -math.inf else high + math.log1p(math.exp(low - high))
+
+
+@kernel()
+def _add_row(total: Floats, row: Floats, weight: float) -> None:
+    for i in range(len(row)):
+        total[i] += row[i] if row[i] == -math.inf else weight * row[i]
+
+
+@kernel()
+def _add_mixture(total: Floats, components: Floats, x: float, weight: float) -> bool:
+    """Whether x was plausible enough to add.
+
+    Rows of `components` are (state, log peak density, mean, sd), sorted by state; the last is the outliers'.
+    """
+    last = len(components) - 1
+    floor = components[last, 1]
+    if floor > -math.inf:
+        floor -= 2 * math.log(math.hypot(1.0, (x - components[last, 2]) / components[last, 3]))
+    else:
+        nearest = math.inf
+        for k in range(last):
+            nearest = min(nearest, abs(x - components[k, 2]) / components[k, 3])
+        if nearest > ABSURD:
+            return False
+    density = floor
+    for k in range(last):
+        z = min(abs(x - components[k, 2]) / components[k, 3], 1e100)
+        density = log_add(density, components[k, 1] - 0.5 * z * z)
+        if components[k + 1, 0] != components[k, 0]:
+            total[int(components[k, 0])] += weight * density
+            density = floor
+    return True
+
+
+@kernel()
+def _add_mixtures(totals: Floats, components: Floats, values: Floats) -> None:
+    for t in range(len(values)):
+        if not math.isnan(values[t]):
+            _add_mixture(totals[t], components, values[t], 1.0)

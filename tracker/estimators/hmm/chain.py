@@ -1,0 +1,130 @@
+"""A continuous-time Markov chain: p(t) = p(0) · expm(A·t).
+
+A is (states, states) per second, with rates off its diagonal. Adding λ = max(−Aᵢᵢ) to the diagonal
+makes every term of the exponential's series non-negative (uniformisation). Nothing cancels, so
+the smallest probabilities are as accurate as the largest.
+"""
+
+import math
+
+import numpy as np
+
+from tracker.estimators.emissions import Floats, log_add
+from tracker.kernels import kernel
+
+_LONGEST_SERIES = 32.0
+"""The λ·t beyond which squaring a matrix replaces the series on a vector."""
+_RELIABLE = 1e-280
+"""A sum below this may have lost terms to underflow, and is redone in logarithms."""
+
+
+def stationary(generator: Floats) -> Floats | None:
+    """The long-run distribution, or None unless each state can reach every other.
+
+    The state reduction of Grassmann, Taksar and Heyman, which subtracts nothing.
+    """
+    rates = generator.copy()
+    for last in range(len(rates) - 1, 0, -1):
+        if (leaving := rates[last, :last].sum()) == 0:
+            return None
+        rates[:last, last] /= leaving
+        rates[:last, :last] += np.outer(rates[:last, last], rates[last, :last])
+    shares = np.ones(len(rates))
+    for state in range(1, len(rates)):
+        shares[state] = shares[:state] @ rates[:state, state]
+    return shares / shares.sum() if shares.all() else None
+
+
+@kernel()
+def advance(logs: Floats, generator: Floats, seconds: float) -> None:
+    """Replaces the first (states,) log-probabilities by log(p · expm(A·t)), in time ∝ log t."""
+    size = len(generator)
+    shift = _fastest(generator)
+    work = np.empty((3, size))
+    if shift * seconds <= _LONGEST_SERIES:
+        for i in range(size):
+            work[0, i] = math.exp(logs[i])
+        if _series(work, generator, shift, seconds) > _RELIABLE:
+            for i in range(size):
+                logs[i] = math.log(work[0, i]) - shift * seconds
+            return
+
+    squarings = max(0, math.frexp(shift * seconds)[1])
+    piece = math.ldexp(seconds, -squarings)
+    matrix, product = np.empty((size, size)), np.empty((size, size))
+    for i in range(size):
+        for j in range(size):
+            work[0, j] = 1.0 if i == j else 0.0
+        _series(work, generator, shift, piece)
+        for j in range(size):
+            matrix[i, j] = math.log(work[0, j]) - shift * piece
+    for _ in range(squarings):
+        _log_product(matrix, matrix, product)
+        matrix, product = product, matrix
+    before = np.empty((1, size))
+    for i in range(size):
+        before[0, i] = logs[i]
+    _log_product(before, matrix, product)
+    for i in range(size):
+        logs[i] = product[0, i]
+
+
+@kernel()
+def _fastest(generator: Floats) -> float:
+    fastest = 0.0
+    for i in range(len(generator)):
+        fastest = max(fastest, -generator[i, i])
+    return fastest
+
+
+@kernel()
+def _series(work: Floats, generator: Floats, shift: float, seconds: float) -> float:
+    """Multiplies `work[0]` by expm((A + λI)·t), with two more rows as scratch. Returns its least entry."""
+    size = len(generator)
+    for j in range(size):
+        work[1, j] = work[0, j]
+    order, growing, least = 0, True, 0.0
+    while growing:
+        order += 1
+        for j in range(size):
+            work[2, j] = 0.0
+        for i in range(size):
+            term = work[1, i] * seconds / order
+            for j in range(size):
+                work[2, j] += term * (generator[i, j] + (shift if i == j else 0.0))
+        growing, least = False, math.inf
+        for j in range(size):
+            work[1, j] = work[2, j]
+            work[0, j] += work[2, j]
+            growing |= work[2, j] > 1e-17 * work[0, j]
+            least = min(least, work[0, j])
+    return least
+
+
+@kernel()
+def _log_product(left: Floats, right: Floats, out: Floats) -> None:
+    """out = log(exp(left) @ exp(right)), for a square `right`."""
+    size = len(right)
+    tops, scaled, sums = np.empty(size), np.empty((size, size)), np.empty(size)
+    for k in range(size):
+        tops[k] = -math.inf
+        for j in range(size):
+            tops[k] = max(tops[k], right[k, j])
+        for j in range(size):
+            scaled[k, j] = math.exp(right[k, j] - tops[k])
+    for i in range(len(left)):
+        top = -math.inf
+        for k in range(size):
+            top = max(top, left[i, k] + tops[k])
+            sums[k] = 0.0
+        for k in range(size):
+            share = math.exp(left[i, k] + tops[k] - top)
+            for j in range(size):
+                sums[j] += share * scaled[k, j]
+        for j in range(size):
+            if sums[j] > _RELIABLE:
+                out[i, j] = top + math.log(sums[j])
+            else:
+                out[i, j] = -math.inf
+                for k in range(size):
+                    out[i, j] = log_add(out[i, j], left[i, k] + right[k, j])

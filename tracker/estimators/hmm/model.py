@@ -1,0 +1,112 @@
+"""Forward filtering of a state that jumps at given rates, over any elapsed time."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, ClassVar, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from tracker.documents import PositiveDuration
+from tracker.errors import Invalid, suggest
+from tracker.estimators.discrete import Discrete, DiscreteConfig
+from tracker.estimators.emissions import Floats
+from tracker.estimators.hmm.chain import advance, stationary
+from tracker.estimators.protocol import Step, Value
+from tracker.kernels import kernel
+from tracker.times import MINUTE
+
+HELD_CORRELATION_TIME = MINUTE
+FASTEST = 1e4
+"""Per second, the limit on rates and on a held finding's pull. Beyond it, rounding would bury slow rates."""
+
+
+class HiddenMarkovConfig(DiscreteConfig):
+    rates: dict[str, dict[str, Annotated[float, Field(ge=0)]]]
+    """From → to → the expected number of such jumps for each `rates_per` spent in the first state."""
+    rates_per: PositiveDuration = 1.0
+
+    @model_validator(mode="after")
+    def _rates_join_two_states(self) -> Self:
+        for source, row in self.rates.items():
+            if source not in self.states:
+                raise Invalid(f"unknown state {source!r}; {suggest(source, self.states)}", "rates", source)
+            for target, rate in row.items():
+                path = ("rates", source, target)
+                if target not in self.states:
+                    raise Invalid(f"unknown state {target!r}; {suggest(target, self.states)}", *path)
+                if target == source:
+                    raise Invalid("give only the rates of leaving a state; staying follows from them", *path)
+                if rate > FASTEST * self.rates_per:
+                    raise Invalid(f"a rate may be at most {FASTEST:,.0f} a second", *path)
+        return self
+
+
+class HiddenMarkov(Discrete):
+    """p ← p · expm((Q + Σ diag(log L)/τ)·t) with the findings held, then p ← p · L for each sample."""
+
+    Config: ClassVar[type[HiddenMarkovConfig]] = HiddenMarkovConfig
+    temporal = True
+
+    def __init__(self, config: HiddenMarkovConfig) -> None:
+        super().__init__(config)
+        rates = np.array([[config.rates.get(a, {}).get(b, 0.0) for b in self.states] for a in self.states])
+        self.generator: Floats = (rates - np.diag(rates.sum(axis=1))) / config.rates_per
+        """Q, as (from, to), per second."""
+        if config.prior is None:
+            if (shares := stationary(self.generator)) is None:
+                raise Invalid("some states cannot be reached from others, so give a 'prior'", "rates")
+            self.prior = dict(zip(self.states, shares.tolist(), strict=True))
+        self._readings_a_second = {
+            name: sensor.weight / (sensor.correlation_time or HELD_CORRELATION_TIME)
+            for name, sensor in config.inputs.items()
+        }
+
+    def step(self, state: Floats, step: Step) -> tuple[Floats, float]:
+        state = state.copy()
+        log_likelihood = 0.0
+        if step.elapsed > 0:
+            if step.during:
+                log_likelihood = self._advance_holding(state, step.during, float(step.elapsed))
+            else:
+                advance(state, self.generator, float(step.elapsed))
+        self._weigh_samples(state, step)
+        log_samples = self._normalise(state, step.fresh)
+        if step.after and step.after != step.during:
+            # An impossible finding is refused as it arrives; once in force it would block every later step.
+            self._normalise(state[: self._size] + self._pull(step.after), step.after.items())
+        return state, log_likelihood + log_samples if step.fresh else log_likelihood
+
+    def warm_up(self) -> None:
+        super().warm_up()
+        if any(sensor.kind == "held" for sensor in self.sensors.values()):
+            self._advance_holding(self.start(), {}, 1.0)
+
+    def _pull(self, findings: Mapping[str, Value]) -> Floats:
+        """(states,) log-likelihood per second."""
+        total = np.zeros(self._size)
+        for name, value in findings.items():
+            self.emissions[name].add(total, value, self._readings_a_second[name])
+        return total
+
+    def _advance_holding(self, state: Floats, findings: Mapping[str, Value], seconds: float) -> float:
+        generator = self.generator.copy()
+        strongest = _hold(state, generator, self._pull(findings))
+        advance(state, generator, seconds)
+        return self._normalise(state, findings.items()) + strongest * seconds
+
+
+@kernel()
+def _hold(logs: Floats, generator: Floats, pull: Floats) -> float:
+    """Adds diag(pull − max pull) to the generator, closes the states ruled out, and returns max pull."""
+    strongest = -math.inf
+    for i in range(len(pull)):
+        strongest = max(strongest, pull[i])
+    for i in range(len(pull)):
+        if pull[i] == -math.inf:
+            logs[i] = -math.inf
+            for j in range(len(pull)):
+                generator[j, i] = 0.0
+        else:
+            generator[i, i] += max(pull[i] - strongest, -FASTEST)
+    return strongest
