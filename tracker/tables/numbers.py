@@ -1,0 +1,76 @@
+"""Finds the columns that hold numbers, whichever way their decimals and thousands are marked."""
+
+import polars as pl
+
+from tracker.values import MISSING
+
+BLANKS = MISSING | {"?", "-", "--", "–", "—", "#n/a", "<na>", "nat", "\\n"}
+"""What devices write for no value, and what spreadsheets and data sets do."""
+
+_SPACED = r"[ '’\u00a0\u202f]"
+_EXPONENT = r"([eE][-+]?\d+)?"
+_POINTED = rf"^[-+]?(\d*|[1-9]\d{{0,2}}((,|{_SPACED})\d{{3}})+)(\.\d+)?{_EXPONENT}$"
+_COMMAED = rf"^[-+]?(\d*|[1-9]\d{{0,2}}((\.|{_SPACED})\d{{3}})+)(,\d+)?{_EXPONENT}$"
+_CODE = r"^(0\d+|\d{20,})$"
+
+
+def is_blank(cell: str) -> bool:
+    return cell.casefold() in BLANKS
+
+
+def without_blanks(column: pl.Series) -> pl.Series:
+    """A column of text with null in place of the words for no value."""
+    return column.set(column.str.to_lowercase().is_in(BLANKS).fill_null(False), None)  # type: ignore[arg-type]
+
+
+def convert(frame: pl.DataFrame, separator: str) -> pl.DataFrame:
+    """Turns each column of text into integers or floats if all its values are such.
+
+    Codes such as 007 stay text. So do numbers such as 1,234 where nothing in the file tells a decimal
+    comma from a mark for thousands, and whatever wants a number there says that it is none.
+    """
+    distinct = {column.name: _distinct(column) for column in frame}
+    marks = {name: _decimal_mark(values) for name, values in distinct.items()}
+    seen = set(marks.values()) - {None}
+    usual = next(iter(seen)) if len(seen) == 1 else None
+    columns = []
+    for index, (name, written) in enumerate(distinct.items()):
+        mark = marks[name] or usual
+        if not seen and separator == ";" and written.str.contains(",").any():
+            mark = ","
+        columns.append(_expression(pl.nth(index), written, mark))
+    return frame.select(columns)
+
+
+def _distinct(column: pl.Series) -> pl.Series:
+    return without_blanks(column.unique()).drop_nulls()
+
+
+def _decimal_mark(values: pl.Series) -> str | None:
+    """The mark that a column's numbers can only be read with, unless the column is mostly words."""
+    values = values.str.replace("−", "-")
+    pointed, commaed = values.str.contains(_POINTED), values.str.contains(_COMMAED)
+    if 2 * (pointed | commaed).sum() < len(values):
+        return None
+    only_pointed, only_commaed = (pointed & ~commaed).any(), (commaed & ~pointed).any()
+    return None if only_pointed == only_commaed else "." if only_pointed else ","
+
+
+def _expression(cells: pl.Expr, written: pl.Series, mark: str | None) -> pl.Expr:
+    """Works on the distinct values, which are few in most columns, and maps the cells to them."""
+    plain = written.str.replace("−", "-")
+    if mark == ",":
+        respelled = plain.str.replace_all(rf"\.|{_SPACED}", "").str.replace(",", ".")
+        plain = respelled.zip_with(plain.str.contains(_COMMAED), plain)
+    else:
+        respelled = plain.str.replace_all(f",|{_SPACED}" if mark else _SPACED, "")
+        plain = respelled.zip_with(plain.str.contains(_POINTED), plain)
+    numbers = plain.cast(pl.Float64, strict=False)
+    if 2 * numbers.count() < len(written):
+        plain = written
+    elif not numbers.has_nulls() and not plain.str.contains(_CODE).any():
+        integers = plain.cast(pl.Int64, strict=False)
+        plain = numbers if integers.has_nulls() or integers.is_empty() else integers
+    if plain.is_empty():
+        return cells.cast(pl.Float64, strict=False).fill_nan(None)
+    return cells.replace_strict(written, plain, default=None, return_dtype=plain.dtype)

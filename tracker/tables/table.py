@@ -1,0 +1,203 @@
+"""A table's columns, and which of them say when and of whom each row was measured."""
+
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from tracker.errors import TrackerError, suggest
+from tracker.tables import dates, layout, numbers
+
+MAX_BYTES = 2 << 30
+
+_TIMES = ("ts", "timestamp", "datetime", "time", "date", "lastchanged", "lastupdated", "createdat")
+_ENTITIES = ("entity", "patient", "subject", "recording", "device", "robot", "bed")
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    path: Path
+    frame: pl.DataFrame
+    """Columns of numbers as integers or floats, the rest as text; null where a value is missing."""
+    lines: NDArray[np.int64]
+    """The line of the file on which each row starts; in Parquet, the row's number."""
+    time_column: str | None
+    entity_column: str | None
+    _written: dict[str, pl.Series]
+    _time_unit: float | None
+    _day_first: bool | None
+
+    def find(self, name: str) -> str | None:
+        """The column meant by a name, ignoring letter case, spaces and punctuation."""
+        return _find(self.path, self.frame.columns, name)
+
+    def column(self, name: str) -> pl.Series:
+        return self.frame[_require(self.path, self.frame.columns, name)]
+
+    def written(self, name: str) -> pl.Series:
+        """Like `column`, but text keeps words such as `none` and `unknown`, which may name states."""
+        column = self.column(name)
+        return self._written.get(column.name, column)
+
+    def error(self, row: int, cause: str) -> TrackerError:
+        """An error that gives the file and line of the row with this index."""
+        return TrackerError(f"{self.path}:{self.lines[row]}: {cause}")
+
+    @cached_property
+    def times(self) -> NDArray[np.float64] | None:
+        """Each row's time in seconds. A column that holds something else raises only when this is read."""
+        if (name := self.time_column) is None:
+            return None
+        column = self.frame[name]
+        date, clock = self.find("date"), self.find("time")
+        if date and clock and name in (date, clock):
+            days, clocks = self.frame[date].cast(pl.String), self.frame[clock].cast(pl.String)
+            if clocks.str.contains(r"^\d\d?:\d\d").all():
+                column = days + " " + clocks
+        return dates.seconds(
+            column, lambda row, cause: self.error(row, f"{name}: {cause}"), self._time_unit, self._day_first
+        )
+
+    @cached_property
+    def entities(self) -> list[str] | None:
+        """Each row's entity, as written."""
+        if self.entity_column is None:
+            return None
+        column = self.frame[self.entity_column]
+        if column.has_nulls():
+            raise self.error(column.is_null().arg_true()[0], f"{column.name}: the entity is missing")
+        return column.to_list()
+
+
+def read_table(
+    path: Path | str,
+    *,
+    time: str | None = None,
+    entity: str | None = None,
+    time_unit: float | None = None,
+    day_first: bool | None = None,
+) -> Table:
+    """Reads a table, telling its format from its content. Unnamed columns are `column_1` and so on.
+
+    `time` and `entity` name those columns, which are otherwise looked for under their usual names.
+    `time_unit` is the seconds in one unit of a numeric time, and `day_first` settles 01/02/2026.
+    """
+    path = Path(path)
+    data = _read_bytes(path)
+    if data.startswith(b"PAR1"):
+        written = _read_parquet(path, data)
+        lines, separator = np.arange(1, written.height + 1), ""
+    else:
+        written, lines, separator = layout.split(path, _decode(path, data))
+    if written.is_empty():
+        raise TrackerError(f"{path}: the table has no rows")
+
+    text = written.select(pl.col(pl.String))
+    frame = written.with_columns(numbers.convert(text, separator)) if text.width else written
+    entity = _require(path, frame.columns, entity) if entity else _usual_entity(path, frame)
+    if entity:
+        ids = written[entity].cast(pl.String)
+        frame = frame.with_columns(ids.str.strip_suffix(".0") if written[entity].dtype.is_float() else ids)
+    time = _require(path, frame.columns, time) if time else _usual_time(path, frame, entity)
+    words = {
+        column.name: column.fill_null(written[column.name].cast(pl.String))
+        for column in frame
+        if column.dtype == pl.String
+    }
+    words |= {column.name: column for column in text if not frame[column.name].count()}
+    return Table(path, frame, lines, time, entity, words, time_unit, day_first)
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            source = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+            data = bytearray()
+            while len(data) <= MAX_BYTES and (block := source.read(1 << 24)):
+                data += block
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise TrackerError(f"{path}: the gzip file is damaged: {error}") from None
+    except OSError as error:
+        raise TrackerError(f"{path}: {error.strerror}") from None
+    if len(data) > MAX_BYTES:
+        raise TrackerError(f"{path}: the table is larger than {MAX_BYTES >> 30} GiB; split it")
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise TrackerError(f"{path}: this is a workbook or a zip archive; save the table as CSV")
+    return bytes(data)
+
+
+def _decode(path: Path, data: bytes) -> str:
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise TrackerError(f"{path}:{line}: the text is not UTF-8; save the file as CSV UTF-8") from None
+
+
+def _read_parquet(path: Path, data: bytes) -> pl.DataFrame:
+    try:
+        frame = pl.read_parquet(io.BytesIO(data))
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        raise TrackerError(f"{path}: the Parquet file is damaged: {str(error).splitlines()[0]}") from None
+    plain = []
+    for column in frame:
+        if column.dtype.is_float() or column.dtype.is_decimal():
+            column = column.cast(pl.Float64).fill_nan(None)
+        elif column.dtype in (pl.Categorical, pl.Enum):
+            column = column.cast(pl.String)
+        plain.append(column)
+    return pl.DataFrame(plain)
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\s_.\-]+", "", name.casefold())
+
+
+def _find(path: Path, columns: list[str], name: str) -> str | None:
+    if name in columns:
+        return name
+    found = [column for column in columns if _key(column) == _key(name)]
+    if len(found) > 1:
+        raise TrackerError(f"{path}: both {found[0]!r} and {found[1]!r} could be {name!r}; rename one")
+    return found[0] if found else None
+
+
+def _require(path: Path, columns: list[str], name: str) -> str:
+    if (found := _find(path, columns, name)) is None:
+        raise TrackerError(f"{path}: there is no column {name!r}; {suggest(name, columns)}")
+    return found
+
+
+def _first(path: Path, columns: list[str], names: Iterable[str]) -> str | None:
+    return next(filter(None, (_find(path, columns, name) for name in names)), None)
+
+
+def _usual_entity(path: Path, frame: pl.DataFrame) -> str | None:
+    named = _first(path, frame.columns, (name + end for name in _ENTITIES for end in ("", "id")))
+    # A bare id that never repeats numbers the rows.
+    bare = _find(path, frame.columns, "id")
+    return named or (bare if bare and frame[bare].drop_nulls().is_duplicated().any() else None)
+
+
+def _usual_time(path: Path, frame: pl.DataFrame, entity: str | None) -> str | None:
+    if named := _first(path, frame.columns, _TIMES):
+        return named
+    for column in frame:
+        if re.fullmatch(r"(time|timestamp|date|datetime|elapsed)[\W_]+([a-z]+)\W*", column.name.casefold()):
+            if dates.unit_of(column.name) or "utc" in column.name.casefold():
+                return column.name
+        elif len(column.name) > 1 and column.name.casefold() in dates.UNITS and column.dtype.is_numeric():
+            # An hour or a day is the row's time only if it counts upwards, unlike the hour of the day.
+            steps = pl.col(column.name).diff()
+            steps = frame.select(steps.over(entity) if entity else steps).to_series()
+            if (steps >= 0).all() and (steps > 0).any():
+                return column.name
+    return None
