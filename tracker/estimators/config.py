@@ -43,6 +43,10 @@ class TableConfig(Section):
     """Which columns of a table mean what, where their names do not say."""
 
     time: str | None = None
+    time_unit: PositiveDuration | None = None
+    """What 1 stands for in a column of times that are plain numbers, such as `1h`."""
+    day_first: bool | None = None
+    """Whether 01/02/2026 is in February, where no date in the file settles it."""
     entity: str | None = None
     labels: dict[str, str] = Field(default_factory=dict)
     """Variable → the column that holds its true value."""
