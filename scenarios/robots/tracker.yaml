@@ -1,0 +1,4 @@
+models:
+  robots:
+    family: particle
+    robot: {landmarks: landmarks.csv}

@@ -1,0 +1,20 @@
+# Time is compressed so that there is something to watch: an episode lasts about a minute.
+patients:
+  entities: 6
+  tick: 1s
+  illness: {variable: sepsis, well_for: 2min, ill_for: 45s, onset: 5s}
+  vitals:
+    heart_rate: {mean: 80, between_patients: 7, wander: 6, timescale: 15s, when_ill: 24}
+    temperature: {mean: 36.9, between_patients: 0.2, wander: 0.3, timescale: 30s, when_ill: 1.3}
+    breathing: {mean: 16, between_patients: 1.5, wander: 2, timescale: 10s, when_ill: 6}
+    lactate: {mean: 1.3, between_patients: 0.2, wander: 0.3, timescale: 30s, when_ill: 1.8}
+  sensors:
+    hr: {measures: heart_rate, models: [ward, vitals], sd: 3, decimals: 0, artefacts: 0.02, dropouts: 0.02}
+    temp: {measures: temperature, models: [ward, vitals], sd: 0.15, every: 2s, artefacts: 0.01, dropouts: 0.05}
+    resp: {measures: breathing, models: [ward], sd: 2, decimals: 0, min: 0, artefacts: 0.01, dropouts: 0.05}
+    lactate: {measures: lactate, models: [ward], sd: 0.2, min: 0.1, every: 20s, delay: 10s}
+  labels:
+    every: 3s
+    delay: 3s
+    models: {ward: [sepsis], vitals: [heart_rate, temperature]}
+  link: {lost: 0.01, late: 0.03, late_by: 4s, repeated: 0.01, outages: {every: 5min, lasting: 8s}}

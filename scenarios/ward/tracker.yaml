@@ -1,0 +1,48 @@
+# An example for simulated patients, whose episodes last about a minute. Not a medical device.
+models:
+  ward:
+    family: hmm
+    variable: sepsis
+    states: [no, yes]
+    rates: {no: {yes: 0.5}, yes: {no: 1.3}}
+    rates_per: 1min
+    refresh: 5s
+    stale_after: 15s
+    inputs:
+      # A vital sign changes slowly, so readings a second apart are not independent evidence.
+      hr:
+        gaussian: {no: {mean: 81, sd: 10.5}, yes: {mean: 102, sd: 12.5}}
+        correlation_time: 4s
+        outliers: 0.02
+        min: 20
+        max: 300
+      temp:
+        gaussian: {no: {mean: 36.95, sd: 0.43}, yes: {mean: 38.1, sd: 0.58}}
+        correlation_time: 4s
+        outliers: 0.02
+        min: 25
+        max: 45
+      resp:
+        gaussian: {no: {mean: 16.3, sd: 3.3}, yes: {mean: 21.5, sd: 3.8}}
+        correlation_time: 4s
+        outliers: 0.02
+        min: 0
+        max: 80
+      lactate:
+        gaussian: {no: {mean: 1.4, sd: 0.5}, yes: {mean: 2.95, sd: 0.75}}
+        lateness: 1min
+        outliers: 0.02
+        min: 0
+        max: 30
+
+  vitals:
+    family: particle
+    particles: 500
+    refresh: 5s
+    stale_after: 15s
+    vitals:
+      heart_rate: {mean: 86, sd: 14, timescale: 60s}
+      temperature: {mean: 37.25, sd: 0.7, timescale: 100s}
+    inputs:
+      hr: {measures: heart_rate, sd: 3, outliers: 0.02, min: 20, max: 300}
+      temp: {measures: temperature, sd: 0.15, outliers: 0.01, min: 25, max: 45}

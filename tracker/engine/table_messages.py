@@ -1,0 +1,77 @@
+"""Turns the rows of a table into the readings and labels that a model would have been sent."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tracker.errors import TrackerError
+from tracker.estimators.protocol import Estimator
+from tracker.values import Choice
+
+if TYPE_CHECKING:
+    from tracker.tables import Table
+
+Payload = dict[str, Any]
+
+SOLE_ENTITY = "table"
+"""The entity of a table that has no column for one."""
+
+
+def table_rows(path: Path, estimator: Estimator[Any]) -> Iterator[tuple[str, Payload, Payload | None]]:
+    """(entity, reading, label or None) for each row, in the file's order. Empty cells are left out.
+
+    Both payloads carry the row's `ts`. Without a time column, which only a model that ignores time
+    can do without, rows are one second apart.
+    """
+    from tracker.tables import read_table
+
+    config = estimator.config.table
+    table = read_table(
+        path, time=config.time, entity=config.entity, time_unit=config.time_unit, day_first=config.day_first
+    )
+    inputs = {name: column for name in estimator.inputs if (column := table.find(name))}
+    if not inputs:
+        raise TrackerError(
+            f"{path}: no column is named as an input of the model ({_some(list(estimator.inputs))}); "
+            f"the columns are {_some(table.frame.columns)}"
+        )
+    if table.times is None and estimator.temporal:
+        raise TrackerError(
+            f"{path}: this model needs each row's time; name that column `time`, "
+            "or set `table: {time: COLUMN}` in the model"
+        )
+    # A network's variable may also be its input, and a belief is not scored against its own evidence.
+    labels = {
+        name: column
+        for name in estimator.variables
+        if (column := table.find(name)) and column not in inputs.values()
+    }
+    labels |= {name: table.column(column).name for name, column in config.labels.items()}
+
+    count = table.frame.height
+    times = table.times.tolist() if table.times is not None else [float(row) for row in range(count)]
+    readings: list[Payload] = [{"ts": ts} for ts in times]
+    for name, column in inputs.items():
+        parse = estimator.inputs[name].parse
+        for row, value in _cells(table, column, parse.states if isinstance(parse, Choice) else ()):
+            readings[row][name] = value
+    truths: list[Payload | None] = [None] * count
+    for name, column in labels.items():
+        variable = estimator.variables.get(name)
+        for row, value in _cells(table, column, variable.states if variable else ()):
+            truths[row] = (truths[row] or {"ts": times[row]}) | {name: value}
+    return zip(table.entities or [SOLE_ENTITY] * count, readings, truths, strict=True)
+
+
+def _cells(table: "Table", name: str, states: tuple[str, ...]) -> Iterator[tuple[int, Any]]:
+    """(row, value) for the cells that hold one. A word such as `none` is a value where it names a state."""
+    column, written = table.column(name), table.written(name)
+    present = column.is_not_null()
+    if states and not written.dtype.is_numeric():
+        named = written.cast(str).str.to_lowercase().is_in([state.lower() for state in states])
+        column, present = written, present | named.fill_null(False)
+    return zip(present.arg_true().to_list(), column.filter(present).to_list(), strict=True)
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:20]) + (", …" if len(names) > 20 else "")

@@ -1,0 +1,161 @@
+"""Patients who fall ill and recover, and whose vital signs follow.
+
+The truth breaks a filter's usual assumptions on purpose: stays are not memoryless, signs build up
+gradually, each patient has their own baseline and each episode its own severity, and monitors have
+artefacts.
+"""
+
+import math
+from collections.abc import Iterator
+from itertools import count
+from random import Random
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from tracker.documents import Duration, PositiveDuration, Probability, Section
+from tracker.errors import Invalid, suggest
+from tracker.simulation.link import LinkConfig, Period, Report
+
+Spread = Annotated[float, Field(ge=0)]
+
+_STAY_SHAPE = 3  # Of the gamma distribution of stays; 1 would be a Markov chain.
+
+
+class Illness(Section):
+    variable: str
+    states: tuple[str, str] = ("no", "yes")
+    """The labels for well and for ill."""
+    well_for: Period
+    ill_for: Period
+    onset: PositiveDuration
+    """The time constant with which signs appear and fade."""
+    severity_spread: float = Field(default=0.25, ge=0, le=2)
+    """The standard deviation of the logarithm of an episode's severity."""
+
+
+class Vital(Section):
+    mean: float
+    between_patients: Spread = 0.0
+    wander: Spread = 0.0
+    """The standard deviation of a patient's own slow changes."""
+    timescale: PositiveDuration = 60.0
+    when_ill: float = 0.0
+    """The shift in an episode of severity 1."""
+
+
+class Sensor(Section):
+    measures: str
+    models: list[str] = Field(min_length=1)
+    sd: Spread
+    every: Period | None = None
+    """Rounded to whole ticks; each tick by default."""
+    delay: Duration = 0.0
+    """The mean time until the result is sent, as for a laboratory test."""
+    artefacts: Probability = 0.0
+    """The share of readings with ten times the noise."""
+    dropouts: Probability = 0.0
+    decimals: int = Field(default=1, ge=0, le=9)
+    min: float | None = None
+    """The least that the device can show."""
+
+
+class Labels(Section):
+    every: Period
+    delay: Duration
+    models: dict[str, list[str]]
+    """Model → the variables that it is told: the illness, or vitals."""
+
+
+class PatientsConfig(Section):
+    entities: int = Field(default=6, ge=1)
+    prefix: str = "bed-"
+    tick: Period = 1.0
+    illness: Illness
+    vitals: dict[str, Vital]
+    sensors: dict[str, Sensor] = Field(min_length=1)
+    labels: Labels
+    link: LinkConfig = LinkConfig()
+
+    @model_validator(mode="after")
+    def _names_are_known(self) -> Self:
+        for name, sensor in self.sensors.items():
+            if sensor.measures not in self.vitals:
+                cause = f"unknown vital {sensor.measures!r}; {suggest(sensor.measures, self.vitals)}"
+                raise Invalid(cause, "sensors", name, "measures")
+        known = [self.illness.variable, *self.vitals]
+        for model, variables in self.labels.models.items():
+            for name in variables:
+                if name not in known:
+                    cause = f"unknown variable {name!r}; {suggest(name, known)}"
+                    raise Invalid(cause, "labels", "models", model)
+        return self
+
+    def models(self) -> set[str]:
+        return {model for sensor in self.sensors.values() for model in sensor.models} | {*self.labels.models}
+
+    def reports(self, random: Random) -> Iterator[Report]:
+        """One patient's endless readings and labels, in order of measurement."""
+        patient = _Patient(self, random)
+        first = random.uniform(0, min(self.tick, 0.5))
+        strides = {name: self._ticks(sensor.every) for name, sensor in self.sensors.items()}
+        label_stride = self._ticks(self.labels.every)
+        # Patients take turns, so that slow sensors and labels do not come in bursts.
+        turn = random.randrange(1 << 30)
+        for tick in count():
+            time = first + tick * self.tick
+            vitals = patient.advance(time)
+            messages: dict[tuple[str, float], dict[str, float]] = {}
+            for name, sensor in self.sensors.items():
+                if (tick + turn) % strides[name] == 0 and random.random() >= sensor.dropouts:
+                    reading = _read(sensor, vitals[sensor.measures], random)
+                    delay = sensor.delay * random.uniform(0.5, 1.5)
+                    for model in sensor.models:
+                        messages.setdefault((model, delay), {})[name] = reading
+            for (model, delay), values in messages.items():
+                yield Report(time, "sensors", model, values, delay)
+            if (tick + turn) % label_stride == 0:
+                truth: dict[str, str | float] = {name: round(value, 4) for name, value in vitals.items()}
+                truth[self.illness.variable] = self.illness.states[patient.ill]
+                for model, names in self.labels.models.items():
+                    yield Report(time, "labels", model, {n: truth[n] for n in names}, self.labels.delay)
+
+    def _ticks(self, every: float | None) -> int:
+        return max(1, round((every or 0) / self.tick))
+
+
+class _Patient:
+    def __init__(self, config: PatientsConfig, random: Random) -> None:
+        self._config, self._random = config, random
+        illness, vitals = config.illness, config.vitals.items()
+        self._baseline = {name: random.gauss(vital.mean, vital.between_patients) for name, vital in vitals}
+        self._wander = {name: random.gauss(0, vital.wander) for name, vital in vitals}
+        self._begin(random.random() < illness.ill_for / (illness.ill_for + illness.well_for), 0.0)
+        self._until *= random.random()  # The first stay is already under way.
+        self._signs = self._severity
+
+    def _begin(self, ill: bool, time: float) -> None:
+        illness = self._config.illness
+        self.ill = ill
+        self._severity = self._random.lognormvariate(0, illness.severity_spread) if ill else 0.0
+        stay = illness.ill_for if ill else illness.well_for
+        self._until = time + self._random.gammavariate(_STAY_SHAPE, stay / _STAY_SHAPE)
+
+    def advance(self, time: float) -> dict[str, float]:
+        """Moves on by a tick, to `time`, and returns the true vitals."""
+        config = self._config
+        while time >= self._until:
+            self._begin(not self.ill, self._until)
+        self._signs += (self._severity - self._signs) * -math.expm1(-config.tick / config.illness.onset)
+        truth = {}
+        for name, vital in config.vitals.items():
+            kept = math.exp(-config.tick / vital.timescale)
+            spread = vital.wander * math.sqrt(1 - kept**2)
+            self._wander[name] = self._random.gauss(kept * self._wander[name], spread)
+            truth[name] = self._baseline[name] + self._wander[name] + vital.when_ill * self._signs
+        return truth
+
+
+def _read(sensor: Sensor, truth: float, random: Random) -> float:
+    reading = random.gauss(truth, sensor.sd * (10 if random.random() < sensor.artefacts else 1))
+    return round(reading if sensor.min is None else max(reading, sensor.min), sensor.decimals)

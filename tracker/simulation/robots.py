@@ -1,0 +1,135 @@
+"""Robots that drive between random goals among landmarks, which they see with a camera.
+
+The truth breaks a filter's usual assumptions on purpose: motors lag behind their commands, each
+robot's wheels have their own scale error, and the camera misses landmarks and confuses them.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import count
+from random import Random
+from typing import Any
+
+from pydantic import Field
+
+from tracker.documents import Duration, File, Probability, Section
+from tracker.errors import TrackerError
+from tracker.simulation.link import LinkConfig, Period, Report
+
+_ARRIVED = 0.5  # Metres from a goal.
+_STEERING = 1.5  # Turn rate, in rad/s, for each radian off course.
+
+
+class Drive(Section):
+    speed: float = Field(default=0.5, gt=0)
+    """Metres a second."""
+    turn_rate: float = Field(default=1.0, gt=0)
+    """Radians a second."""
+    lag: Duration = 0.1
+    """The motors' time constant."""
+    scale_error: float = Field(default=0.03, ge=0)
+    """The standard deviation, between robots, of actual over commanded velocity."""
+    slip: float = Field(default=0.1, ge=0)
+    """The relative noise on both velocities in each tick."""
+
+
+class Camera(Section):
+    every: Period = 0.4
+    reach: float = Field(default=6.0, gt=0)
+    field_of_view: float = Field(default=math.pi, gt=0)
+    """Radians, centred on the heading."""
+    range_sd: float = Field(default=0.05, ge=0)
+    range_sd_per_metre: float = Field(default=0.01, ge=0)
+    bearing_sd: float = Field(default=0.02, ge=0)
+    missed: Probability = 0.1
+    misread: Probability = 0.01
+    """The share of sightings that are given the id of a random landmark."""
+
+
+class Labels(Section):
+    every: Period = 1.0
+    delay: Duration = 2.0
+
+
+class RobotsConfig(Section):
+    model: str
+    entities: int = Field(default=3, ge=1)
+    prefix: str = "robot-"
+    tick: Period = 0.2
+    landmarks: File
+    drive: Drive = Drive()
+    camera: Camera = Camera()
+    labels: Labels = Labels()
+    link: LinkConfig = LinkConfig()
+
+    @cached_property
+    def places(self) -> list[tuple[str | int, float, float]]:
+        """Each landmark's id, x and y."""
+        from tracker.tables import read_table
+
+        table = read_table(self.landmarks)
+        ids, xs, ys = (table.column(name) for name in ("id", "x", "y"))
+        for column in (xs, ys):
+            if not column.dtype.is_numeric() or column.has_nulls() or not column.is_finite().all():
+                raise TrackerError(f"{table.path}: every {column.name} must be a number")
+        return list(zip(ids, xs, ys, strict=True))
+
+    def models(self) -> set[str]:
+        return {self.model}
+
+    def reports(self, random: Random) -> Iterator[Report]:
+        """One robot's endless commands, sightings and true poses, in order of measurement."""
+        drive = self.drive
+        (x, y), goal, theta = self._spot(random), self._spot(random), random.uniform(-math.pi, math.pi)
+        speed_scale, turn_scale = (random.gauss(1, drive.scale_error) for _ in range(2))
+        response = -math.expm1(-self.tick / drive.lag) if drive.lag else 1.0
+        camera_stride = max(1, round(self.camera.every / self.tick))
+        label_stride = max(1, round(self.labels.every / self.tick))
+        first = random.uniform(0, min(self.tick, 0.5))
+        speed = turn = 0.0
+        for tick in count():
+            time = first + tick * self.tick
+            if math.dist((x, y), goal) < _ARRIVED:
+                goal = self._spot(random)
+            off_course = _wrap(math.atan2(goal[1] - y, goal[0] - x) - theta)
+            v = round(drive.speed * max(0.0, math.cos(off_course)), 3)
+            omega = round(max(-drive.turn_rate, min(drive.turn_rate, _STEERING * off_course)), 3)
+            values: dict[str, Any] = {"v": v, "omega": omega}
+            if tick % camera_stride == 0 and (seen := list(self._sightings(x, y, theta, random))):
+                values["landmarks"] = seen
+            yield Report(time, "sensors", self.model, values)
+            if tick % label_stride == 0:
+                pose = {"x": round(x, 4), "y": round(y, 4), "theta": round(theta, 4)}
+                yield Report(time, "labels", self.model, pose, self.labels.delay)
+
+            speed += response * (speed_scale * v - speed)
+            turn += response * (turn_scale * omega - turn)
+            distance = speed * random.gauss(1, drive.slip) * self.tick
+            rotation = turn * random.gauss(1, drive.slip) * self.tick
+            x += distance * math.cos(theta + rotation / 2)
+            y += distance * math.sin(theta + rotation / 2)
+            theta = _wrap(theta + rotation)
+
+    def _spot(self, random: Random) -> tuple[float, float]:
+        """A point in the rectangle that holds the landmarks."""
+        _, xs, ys = zip(*self.places, strict=True)
+        return random.uniform(min(xs), max(xs)), random.uniform(min(ys), max(ys))
+
+    def _sightings(self, x: float, y: float, theta: float, random: Random) -> Iterator[dict[str, Any]]:
+        camera = self.camera
+        for name, east, north in self.places:
+            distance = math.hypot(east - x, north - y)
+            bearing = _wrap(math.atan2(north - y, east - x) - theta)
+            in_view = distance <= camera.reach and abs(bearing) <= camera.field_of_view / 2
+            if in_view and random.random() >= camera.missed:
+                measured = random.gauss(distance, camera.range_sd + camera.range_sd_per_metre * distance)
+                yield {
+                    "id": random.choice(self.places)[0] if random.random() < camera.misread else name,
+                    "range": round(max(measured, 0.01), 3),
+                    "bearing": round(_wrap(random.gauss(bearing, camera.bearing_sd)), 4),
+                }
+
+
+def _wrap(angle: float) -> float:
+    return math.remainder(angle, math.tau)
