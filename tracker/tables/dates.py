@@ -72,8 +72,15 @@ def _from_numbers(column: pl.Series, fault: Fault, unit: float | None) -> Second
     digits = column.cast(pl.String)
     if digits.str.contains(r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{6})?$").all():
         return _from_dates(digits, fault, None)
-    if "date" in column.name.casefold() and values.min() > 10_000 and values.max() < 80_000:
-        return np.round((values - _SPREADSHEET_EPOCH) * DAY, 3)
+    if values.min() > 30_000 and values.max() < 60_000:
+        if "date" in column.name.casefold():
+            return np.round((values - _SPREADSHEET_EPOCH) * DAY, 3)
+        if (values % 1).any():
+            raise fault(
+                0,
+                f"{column[0]} could be seconds or a spreadsheet's count of days; name the column `date` "
+                "for days, or set time_unit under the model's `table`",
+            )
     # Stamps past the year 5138 are in milli-, micro- or nanoseconds.
     scale: Seconds = 1000.0 ** np.digitize(np.abs(values), [1e11, 1e14, 1e17])
     return values / scale

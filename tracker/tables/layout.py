@@ -57,6 +57,8 @@ def split(path: Path, text: str) -> Cells:
         names, skipped = first.cells, first.last_line
         if _has_row_names(first, below):
             names = ["", *names]
+        if below and _holds_units(below[0], below[1:]):
+            skipped = below[0].last_line
     else:
         names, skipped = [""] * len(first.cells), first.first_line - 1
     body = "".join(text.split("\n", skipped)[skipped:])
@@ -69,7 +71,8 @@ def split(path: Path, text: str) -> Cells:
     for index, (name, column) in enumerate(zip(names, frame.filter(keep), strict=True)):
         if name in columns:
             raise TrackerError(f"{path}:{first.first_line}: two columns are named {name!r}; rename one")
-        if name or column.count() or not any(names):
+        numbers_rows = index == 0 and column.cast(pl.Int64, strict=False).is_not_null().all()
+        if name or not any(names) or (column.count() and not (numbers_rows and column.is_unique().all())):
             columns[name or f"column_{index + 1}"] = column
     return Cells(pl.DataFrame(columns), lines[keep.to_numpy()], separator)
 
@@ -87,10 +90,11 @@ def _sample(text: str, separator: str) -> list[_Row]:
     return [row for row in _rows(text, separator, _SAMPLE_ROWS) if row.filled]
 
 
-def _regularity(rows: list[_Row]) -> tuple[int, int]:
-    """How many rows a separator splits, and how many of them into the commonest number of cells."""
+def _regularity(rows: list[_Row]) -> tuple[float, float]:
+    """The share of rows that a separator splits, and the share with the commonest number of cells."""
     widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
-    return widths.total(), max(widths.values(), default=0)
+    count = len(rows) or 1
+    return widths.total() / count, max(widths.values(), default=0) / count
 
 
 def _find_start(rows: list[_Row]) -> int:
@@ -114,14 +118,21 @@ def _find_start(rows: list[_Row]) -> int:
 
 def _is_header(first: _Row, below: list[_Row]) -> bool:
     """A row with numbers in it is a header only if it has a word above a column of numbers."""
-    if not first.has_values:
-        return True
-    for index, cell in enumerate(first.cells):
-        under = [row.cells[index] for row in below if index < len(row.cells) and row.cells[index]]
-        is_word = not (_VALUE.fullmatch(cell) or is_blank(cell))
-        if is_word and under and all(_VALUE.fullmatch(other) or is_blank(other) for other in under):
-            return True
-    return False
+    return not first.has_values or _words_above_numbers(first, below) > 0
+
+
+def _holds_units(row: _Row, below: list[_Row]) -> bool:
+    """Whether the row under the header is such as `,bpm,°C`. One word alone may be a reading like `Low`."""
+    return not row.has_values and _words_above_numbers(row, below) > 1
+
+
+def _words_above_numbers(row: _Row, below: list[_Row]) -> int:
+    count = 0
+    for index, cell in enumerate(row.cells):
+        if cell and not is_blank(cell) and not _VALUE.fullmatch(cell):
+            under = [text for other in below for text in other.cells[index : index + 1] if not is_blank(text)]
+            count += bool(under) and all(map(_VALUE.fullmatch, under))
+    return count
 
 
 def _has_row_names(header: _Row, below: list[_Row]) -> bool:

@@ -4,7 +4,7 @@ import polars as pl
 
 from tracker.values import MISSING
 
-BLANKS = MISSING | {"?", "-", "--", "–", "—", "#n/a", "<na>", "nat", "\\n"}
+BLANKS = MISSING | {"?", "-", "--", "–", "—", "<na>", "nat", "\\n", "#n/a", "#div/0!", "#value!", "#num!"}
 """What devices write for no value, and what spreadsheets and data sets do."""
 
 _SPACED = r"[ '’\u00a0\u202f]"
