@@ -1,0 +1,104 @@
+"""The settings of the `particle` family."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from tracker.documents import Duration, File, PositiveDuration, Probability, Section
+from tracker.errors import Invalid
+from tracker.estimators.config import InputConfig, ModelConfig
+from tracker.values import LARGEST
+
+MAX_PARTICLES = 1_000_000
+MAX_VITALS = 64
+
+Bounded = Annotated[float, Field(ge=-LARGEST, le=LARGEST)]
+Spread = Annotated[float, Field(ge=1e-12, le=1e12)]
+Noise = Annotated[float, Field(ge=0, le=100)]
+Gain = Annotated[float, Field(ge=0.01, le=100)]
+
+
+class ParticleInput(InputConfig):
+    measures: str | None = None
+    """A vital, or for a robot `v`, `omega` or `landmarks`. By default, the input's own name."""
+    sd: Spread | None = None
+    outliers: float = Field(default=0.01, ge=0, lt=1)
+    """The share of a vital's readings that say nothing about it."""
+    min: Bounded | None = None
+    max: Bounded | None = None
+
+    @model_validator(mode="after")
+    def _range_is_not_empty(self) -> Self:
+        if self.min is not None and self.max is not None and self.min >= self.max:
+            raise Invalid(f"max must be above min, which is {self.min:g}", "max")
+        return self
+
+
+class VitalConfig(Section):
+    """A variable that wanders around `mean` by `sd`, and forgets where it was over `timescale`."""
+
+    mean: Bounded
+    sd: Spread
+    timescale: PositiveDuration
+
+
+class MotionConfig(Section):
+    """How a robot follows its commands. Noise is a random walk, so variances add along the way."""
+
+    lag: Duration = 0.0
+    """The time constant with which real velocities approach commanded ones."""
+    speed_gain: Gain = 1.0
+    turn_gain: Gain = 1.0
+    turn_slip: Noise = 0.0
+    """Metres of travel lost for each radian turned."""
+    forward_noise: Noise = 0.1
+    """Metres of error along the path after one metre."""
+    sideways_noise: Noise = 0.03
+    """Metres of error across the path after one metre."""
+    veer_noise: Noise = 0.1
+    """Radians of error after one metre."""
+    turn_noise: Noise = 0.12
+    """Radians of error after turning one radian."""
+    drift: Noise = 0.005
+    """Metres, and radians, of error after one second, even at rest."""
+
+
+class SightingConfig(Section):
+    """How a robot's sensor reports landmarks."""
+
+    range_is: Literal["distance", "depth"] = "distance"
+    """Depth is distance · cos(bearing), which a camera gets from a landmark's apparent size."""
+    range_gain: Gain = 1.0
+    range_offset: float = Field(default=0.0, ge=-100, le=100)
+    range_gain_sd: float = Field(default=0.01, ge=0, le=0.2)
+    """How far one robot's gain may be from `range_gain`. The filter estimates it."""
+    range_sd: float = Field(default=0.1, ge=1e-4, le=100)
+    range_sd_per_metre: float = Field(default=0.01, ge=0, le=1)
+    bearing_sd: float = Field(default=0.03, ge=1e-4, le=1)
+    outliers: float = Field(default=0.02, ge=1e-9, lt=1)
+    """The share of sightings that are of something else."""
+    fresh_after_metres: float = Field(default=0.1, ge=1e-6)
+    fresh_after_radians: float = Field(default=0.2, ge=1e-6)
+    fresh_after: Annotated[Duration, Field(ge=1e-6)] = 20.0
+    """The travel, turn or time after which a landmark's next sighting has an error of its own."""
+
+
+class RobotConfig(Section):
+    landmarks: File
+    motion: MotionConfig = MotionConfig()
+    sightings: SightingConfig = SightingConfig()
+
+
+class ParticleConfig(ModelConfig):
+    particles: int = Field(default=2000, ge=10, le=MAX_PARTICLES)
+    resample_below: Probability = 0.5
+    """Resamples when the effective sample size falls below this share of the particles."""
+    vitals: dict[str, VitalConfig] | None = Field(default=None, min_length=1, max_length=MAX_VITALS)
+    robot: RobotConfig | None = None
+    inputs: dict[str, ParticleInput] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _has_one_model(self) -> Self:
+        if (self.vitals is None) == (self.robot is None):
+            raise Invalid("a particle model needs either 'vitals' or 'robot', and not both")
+        return self

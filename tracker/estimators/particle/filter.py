@@ -1,0 +1,91 @@
+"""The filter core: sequential importance sampling, with resampling when the weights grow uneven."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tracker.estimators.particle.config import ParticleConfig
+from tracker.estimators.particle.model import Cloud, Model
+from tracker.estimators.particle.noise import branch
+from tracker.estimators.particle.robot import Robot
+from tracker.estimators.particle.summary import describe
+from tracker.estimators.particle.vitals import Vitals
+from tracker.estimators.particle.weights import normalise, resample
+from tracker.estimators.protocol import QUANTILES, Beliefs, Conflict, Estimator, Step
+
+_START, _RESAMPLE, _MOVE, _WEIGH = range(4)
+_LOW, _MEDIAN, _HIGH = QUANTILES
+
+
+class ParticleFilter(Estimator[Cloud]):
+    """Filters the model that the config describes, or `model` in its place."""
+
+    Config = ParticleConfig
+    temporal = True
+    config: ParticleConfig
+
+    def __init__(self, config: ParticleConfig, model: Model | None = None) -> None:
+        super().__init__(config)
+        self.model = model or (
+            Robot(config.robot, config.inputs) if config.robot else Vitals(config.vitals or {}, config.inputs)
+        )
+        self.inputs = self.model.inputs
+        self.variables = self.model.variables
+        self._circular = np.array([variable.circular for variable in self.variables.values()])
+
+    def start(self, key: int = 0, beliefs: Beliefs | None = None) -> Cloud:
+        return self.model.start(self.config.particles, branch(key, _START), beliefs or {})
+
+    def step(self, state: Cloud, step: Step) -> tuple[Cloud, float]:
+        cloud, count, log_likelihood = state.copy(), self.config.particles, 0.0
+        # Resampling adds noise, so it waits until the weighted cloud has been summarised.
+        if cloud["ess"] < self.config.resample_below * count or len(cloud["log_weights"]) != count:
+            cloud["particles"], cloud["log_weights"] = resample(
+                cloud["particles"], cloud["log_weights"], count, branch(step.key, _RESAMPLE)
+            )
+            cloud["ess"] = float(count)
+        if step.elapsed > 0:
+            self.model.move(cloud, step, branch(step.key, _MOVE))
+        if step.fresh:
+            before = cloud["log_weights"]
+            self.model.weigh(cloud, step, branch(step.key, _WEIGH))
+            if cloud["log_weights"] is not before:
+                cloud["log_weights"], log_likelihood, cloud["ess"] = normalise(cloud["log_weights"])
+                if not math.isfinite(log_likelihood):
+                    raise Conflict("no particle can explain the readings")
+        return cloud, log_likelihood
+
+    def summarise(self, state: Cloud) -> dict[str, Any]:
+        table, found = describe(
+            self.model.values(state), state["log_weights"], state["origin"], self._circular, self.model.joint
+        )
+        beliefs: Beliefs = {
+            name: {"mean": mean, "sd": sd, "quantiles": {_LOW: low, _MEDIAN: median, _HIGH: high}}
+            for name, (mean, sd, low, median, high) in zip(self.variables, table.tolist(), strict=True)
+        }
+        summary: dict[str, Any] = {"beliefs": beliefs, "health": {"ess": state["ess"]}}
+        if len(found):
+            modes = [dict(zip(("weight", *beliefs), mode, strict=False)) for mode in found.tolist()]
+            for name, mean in list(modes[0].items())[1:]:
+                _move_mean(beliefs[name], mean, self.variables[name].circular)
+            if len(modes) > 1:
+                summary["modes"] = modes
+        return summary
+
+    def warm_up(self) -> None:
+        cloud = self.start()
+        for _ in range(2):
+            cloud = self.step(cloud, self.model.example())[0]
+            cloud["ess"] = -1.0
+        self.summarise(cloud)
+
+    def layout(self) -> dict[str, str]:
+        return super().layout() | {"particles": self.model.rows}
+
+
+def _move_mean(belief: dict[str, Any], mean: float, circular: bool) -> None:
+    """Replaces a belief's mean, and keeps an angle's quantiles on the same turn as it."""
+    if circular and (turns := round((mean - belief["mean"]) / math.tau)):
+        belief["quantiles"] = {level: at + turns * math.tau for level, at in belief["quantiles"].items()}
+    belief["mean"] = mean

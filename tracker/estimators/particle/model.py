@@ -1,0 +1,68 @@
+"""What the particle filter asks of a model."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, TypedDict
+
+import numpy as np
+
+from tracker.estimators.particle.vector import Doubles, Floats
+from tracker.estimators.protocol import Beliefs, Input, Step, Variable
+
+
+class Cloud(TypedDict):
+    """An entity's state. Its values are replaced, and never changed in place."""
+
+    particles: Floats
+    """(rows, n). The model decides what the rows mean."""
+    log_weights: Floats
+    """(n,). Between steps the weights sum to 1."""
+    ess: float
+    """The effective sample size of those weights."""
+    origin: Doubles
+    """(variables,). What the particles are measured from, so that float32 is enough anywhere."""
+    memory: dict[str, Any]
+    """Whatever the model keeps for the entity as a whole."""
+
+
+def even_cloud(particles: Floats, origin: Doubles, memory: dict[str, Any]) -> Cloud:
+    count = particles.shape[1]
+    log_weights = np.full(count, -math.log(count), np.float32)
+    return Cloud(particles=particles, log_weights=log_weights, ess=float(count), origin=origin, memory=memory)
+
+
+class Model(ABC):
+    """Dynamics and sensors. The filter normalises, resamples and summarises.
+
+    `move` and `weigh` get the step's own shallow copy of the cloud, and replace its values.
+    Each `key` is hashed, and is the call's only source of randomness.
+    """
+
+    rows: ClassVar[str]
+    """What the particles' rows mean, in words. Stored states fit a model with the same."""
+    joint: ClassVar[int] = 0
+    """How many leading variables form a pose, whose `mean` is that of its heaviest mode."""
+
+    inputs: Mapping[str, Input]
+    variables: Mapping[str, Variable]
+
+    @abstractmethod
+    def start(self, count: int, key: int, beliefs: Beliefs) -> Cloud:
+        """`count` particles from the prior, with `beliefs` in place of the variables it names."""
+
+    @abstractmethod
+    def move(self, cloud: Cloud, step: Step, key: int) -> None:
+        """Carries the particles through `step.elapsed`, which is positive."""
+
+    @abstractmethod
+    def weigh(self, cloud: Cloud, step: Step, key: int) -> None:
+        """Adds the finite log-likelihood of `step.fresh` to the log weights, or raises `Conflict`."""
+
+    @abstractmethod
+    def example(self) -> Step:
+        """A step with time and evidence, which compiles the model's kernels."""
+
+    def values(self, cloud: Cloud) -> Floats:
+        """An array whose leading rows hold each particle's variables, less the origin."""
+        return cloud["particles"]

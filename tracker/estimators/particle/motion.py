@@ -1,0 +1,69 @@
+"""A wheeled robot's motion under commanded forward and turning velocities."""
+
+import math
+
+import numpy as np
+
+from tracker.estimators.particle.config import MotionConfig
+from tracker.estimators.particle.noise import branch, normal_pair
+from tracker.estimators.particle.vector import Floats, f32, sincos, vectorised, wrap
+
+LEG = 0.5
+"""The longest leg, in metres plus radians, so that early errors of heading bend the later path."""
+MAX_LEGS = 32
+FARTHEST = 1e9
+"""Metres from the origin at which particles stop, which keeps their squares within float32."""
+
+
+def follow(
+    config: MotionConfig, velocity: list[float], command: tuple[float, float], elapsed: float
+) -> tuple[list[float], float, float]:
+    """The velocity (m/s, rad/s) after following a command, and the metres and radians covered."""
+    settled = -math.expm1(-elapsed / config.lag) if config.lag else 1.0
+    (v, omega), v_gap, omega_gap = command, velocity[0] - command[0], velocity[1] - command[1]
+    distance = config.speed_gain * (v * elapsed + v_gap * config.lag * settled)
+    turn = omega * elapsed + omega_gap * config.lag * settled
+    distance = math.copysign(max(abs(distance) - config.turn_slip * abs(turn), 0.0), distance)
+    return [v + v_gap * (1 - settled), omega + omega_gap * (1 - settled)], distance, config.turn_gain * turn
+
+
+def drive(
+    config: MotionConfig, particles: Floats, distance: float, turn: float, elapsed: float, key: int
+) -> Floats:
+    """Particles whose first rows are x, y and heading, after a noisy arc of so many metres and radians."""
+    length, idle = abs(distance), config.drift**2 * elapsed
+    return _drive(
+        particles,
+        distance,
+        turn,
+        idle + config.forward_noise**2 * length,
+        idle + config.sideways_noise**2 * length,
+        idle + config.veer_noise**2 * length + config.turn_noise**2 * abs(turn),
+        key,
+    )
+
+
+@vectorised
+def _drive(
+    particles: Floats, distance: float, turn: float, forward: float, sideways: float, heading: float, key: int
+) -> Floats:
+    """`forward`, `sideways` and `heading` are the variances that the whole arc adds."""
+    legs = int(min((abs(distance) + abs(turn)) / LEG + 1, MAX_LEGS))
+    half = turn / legs / 2
+    chord = f32(distance / legs * (math.sin(half) / half if half else 1.0))
+    half_turn = f32((half + math.pi) % math.tau - math.pi if abs(half) > math.pi else half)
+    along_sd, across_sd = f32(math.sqrt(forward / legs)), f32(math.sqrt(sideways / legs))
+    half_sd = f32(min(math.sqrt(heading / legs) / 2, 10.0))
+    moved = particles.copy()
+    x, y, theta = moved[0], moved[1], moved[2]
+    for leg in range(legs):
+        first, second = branch(key, 2 * leg), branch(key, 2 * leg + 1)
+        for i in range(len(x)):
+            a, b = normal_pair(first, i)
+            swing = half_turn + half_sd * normal_pair(second, i)[0]
+            along, across = chord + along_sd * a, across_sd * b
+            sin, cos = sincos(theta[i] + swing)
+            x[i] = min(max(x[i] + along * cos - across * sin, f32(-FARTHEST)), f32(FARTHEST))
+            y[i] = min(max(y[i] + along * sin + across * cos, f32(-FARTHEST)), f32(FARTHEST))
+            theta[i] = wrap(theta[i] + f32(2) * swing)
+    return moved

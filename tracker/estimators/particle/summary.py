@@ -1,0 +1,153 @@
+"""Moments, quantiles and modes of weighted particles, from histograms rather than sorting."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracker.estimators.particle.vector import Doubles, Floats, f32, sincos, vectorised, wrap
+from tracker.estimators.particle.weights import exponentiate
+from tracker.estimators.protocol import QUANTILES
+
+LEVELS = tuple(map(float, QUANTILES))
+REACH = 4.5
+"""Half a histogram's width in standard deviations. By Cantelli's inequality it holds every level."""
+BINS = 128
+CROWDED = 0.06
+"""A bin with more weight than this, twice the most that a Gaussian puts in one, is split again."""
+POOL = 4
+"""How many bins are pooled in the search for valleys, so that sampling noise makes none."""
+VALLEY = 0.05
+"""A valley parts two modes where it is this much lower than the peaks on both sides."""
+LIGHTEST_MODE = 0.01
+MAX_MODES = 8
+
+Bins = NDArray[np.uint8]
+
+
+@vectorised
+def _mean(values: Floats, weights: Floats, circular: bool) -> tuple[float, float]:
+    """The weighted mean, and the total weight."""
+    total = along = across = 0.0
+    if circular:
+        for i in range(len(values)):
+            sin, cos = sincos(values[i])
+            total += weights[i]
+            along += weights[i] * cos
+            across += weights[i] * sin
+        return math.atan2(across, along), total
+    for i in range(len(values)):
+        total += weights[i]
+        along += weights[i] * values[i]
+    return along / total, total
+
+
+@vectorised
+def _histogram(offsets: Floats, weights: Floats, low: float, width: float, bins: Bins) -> Doubles:
+    """The weight in each bin, with the tails in the two outermost. Fills `bins` with each particle's."""
+    start, scale = f32(low), f32(1 / width)
+    for i in range(len(offsets)):
+        bins[i] = np.int32(min(max((offsets[i] - start) * scale + f32(1), f32(0)), f32(BINS - 1)))
+    masses = np.zeros(BINS)
+    for i in range(len(offsets)):
+        masses[bins[i]] += weights[i]
+    return masses
+
+
+@vectorised
+def _quantile(
+    offsets: Floats, weights: Floats, masses: Doubles, low: float, width: float, level: float
+) -> float:
+    for zoom in range(3):
+        below, found = 0.0, 0
+        while found < BINS - 1 and below + masses[found] < level:
+            below += masses[found]
+            found += 1
+        low += (found - 1) * width
+        if masses[found] <= CROWDED or zoom == 2:
+            break
+        width /= BINS - 2
+        masses = _histogram(offsets, weights, low, width, np.empty(len(offsets), np.uint8))
+    return low + width * min((level - below) / masses[found], 1.0)  # type: ignore[no-any-return]
+
+
+@vectorised
+def _hills(masses: Doubles, closed: bool) -> Bins:
+    """Numbers the hills of a histogram from 0, for each pool of bins. If `closed`, its two ends meet."""
+    pooled = np.zeros(BINS // POOL)
+    for i in range(BINS):
+        pooled[i // POOL] += masses[i]
+    hills = np.zeros(len(pooled), np.uint8)
+    hill, peak, floor = 0, 0.0, 0.0
+    for i in range(len(pooled)):
+        if floor < VALLEY * min(peak, pooled[i]) and min(peak, pooled[i]) > 0.2 * LIGHTEST_MODE:
+            hill, peak = min(hill + 1, MAX_MODES - 1), 0.0
+        if pooled[i] > peak:
+            peak = floor = pooled[i]
+        floor = min(floor, pooled[i])
+        hills[i] = hill
+    if closed and min(pooled[0], pooled[-1]) > VALLEY * peak:
+        for i in range(len(hills)):
+            if hills[i] == hill:
+                hills[i] = 0
+    return hills
+
+
+@vectorised
+def describe(
+    values: Floats, log_weights: Floats, origin: Doubles, circular: NDArray[np.bool_], joint: int
+) -> tuple[Doubles, Doubles]:
+    """Summarises the first len(origin) rows of `values` (rows, n), under normalised log weights.
+
+    Returns (variables, 5): mean, sd and the three quantiles; and (modes, 1 + joint): the weight and
+    mean of each mode of the first `joint` variables, heaviest first, or none if there is only one.
+    Particles share a mode when they share a hill in the histogram of each of those variables.
+    """
+    count = len(log_weights)
+    weights = exponentiate(log_weights)
+    table = np.empty((len(origin), 2 + len(LEVELS)))
+    offsets, bins = np.empty(count, np.float32), np.empty(count, np.uint8)
+    cells, cell_count = np.zeros(count, np.uint32), 1
+    for row in range(len(origin)):
+        mean = _mean(values[row], weights, circular[row])[0]
+        centre, is_angle, variance = f32(mean), circular[row], 0.0
+        for i in range(count):
+            offset = values[row, i] - centre
+            offsets[i] = offset = wrap(offset) if is_angle else offset
+            variance += np.float64(offset) * offset * weights[i]
+        reach = max(REACH * math.sqrt(variance), 1e-25)
+        closed = is_angle and reach > math.pi
+        reach = math.pi if closed else reach
+        width = 2 * reach / (BINS - 2)
+        masses = _histogram(offsets, weights, -reach, width, bins)
+        table[row, 0] = origin[row] + mean
+        table[row, 1] = math.sqrt(variance)
+        for column, level in enumerate(LEVELS):
+            table[row, 2 + column] = table[row, 0] + _quantile(offsets, weights, masses, -reach, width, level)
+        if row < joint:
+            hills, hill_count = _hills(masses, closed), 1
+            for hill in hills:
+                hill_count = max(hill_count, hill + 1)
+            if hill_count > 1:
+                for i in range(count):
+                    cells[i] += cell_count * hills[bins[i] // POOL]
+                cell_count *= hill_count
+
+    modes, found = np.empty((MAX_MODES, 1 + joint)), 0
+    if cell_count > 1:
+        masses = np.zeros(cell_count)
+        for i in range(count):
+            masses[cells[i]] += weights[i]
+        while found < MAX_MODES:
+            heaviest = 0
+            for cell in range(cell_count):
+                heaviest = cell if masses[cell] > masses[heaviest] else heaviest
+            if found and masses[heaviest] < LIGHTEST_MODE:
+                break
+            modes[found, 0], masses[heaviest] = min(masses[heaviest], 1.0), 0.0
+            for i in range(count):
+                offsets[i] = weights[i] if cells[i] == heaviest else f32(0)
+            for row in range(joint):
+                modes[found, 1 + row] = origin[row] + _mean(values[row], offsets, circular[row])[0]
+            found += 1
+    return table, modes[:found]
