@@ -116,7 +116,7 @@ class Document:
         try:
             return schema.model_validate(self.data)
         except ValidationError as error:
-            problems = dict.fromkeys(self.describe(*_explain(item)) for item in error.errors())
+            problems = dict.fromkeys(self.describe(*explain(item)) for item in error.errors())
             raise TrackerError("\n".join(problems)) from None
 
     def describe(self, message: str, location: Location) -> str:
@@ -203,7 +203,8 @@ def _error(path: Path, node: Node, message: str) -> TrackerError:
     return TrackerError(f"{path}:{node.start_mark.line + 1}: {message}")
 
 
-def _explain(item: ErrorDetails) -> tuple[str, Location]:
+def explain(item: ErrorDetails) -> tuple[str, Location]:
+    """One of pydantic's errors in plain words, and where it lies."""
     location, cause = item["loc"], item.get("ctx", {}).get("error")
     if isinstance(cause, ValueError):
         return str(cause), (*location, *getattr(cause, "path", ()))

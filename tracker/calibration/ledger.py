@@ -1,0 +1,105 @@
+"""Joins labels to the posteriors that were issued for their time."""
+
+import math
+from typing import Any
+
+from tracker.calibration.history import History
+from tracker.calibration.scores import CategoricalScores, ContinuousScores
+from tracker.estimators import Estimator
+from tracker.estimators.protocol import Beliefs, Value
+from tracker.packing import pack, unpack
+from tracker.values import Choice, Number
+
+Scored = dict[str, list[Any]]
+"""Variable → its true value, and the belief that this was scored against or None."""
+
+
+class Ledger:
+    """One model's scores. Each entity, time and variable counts once, so bursts of readings gain nothing."""
+
+    def __init__(self, estimator: Estimator[Any], history: History) -> None:
+        config = estimator.config
+        settings = config.calibration
+        names = list(estimator.variables) if settings.variables is None else settings.variables
+        variables = {name: estimator.variables[name] for name in names}
+        self.history = history
+        self.parsers = {
+            name: Choice(variable.states) if variable.states else Number()
+            for name, variable in variables.items()
+        }
+        self._scores = {
+            name: CategoricalScores(variable.states, settings.bins)
+            if variable.states
+            else ContinuousScores(variable.circular)
+            for name, variable in variables.items()
+        }
+        self._unmatched = dict.fromkeys(variables, 0)
+        self._all = len(variables) == len(estimator.variables)
+        self._keep = settings.keep
+        default_gap = (estimator.temporal and config.stale_after) or math.inf
+        self._max_gap = default_gap if settings.max_gap is None else settings.max_gap
+
+    def record(self, entity: str, ts: float, beliefs: Beliefs) -> None:
+        if self._scores:
+            kept = beliefs if self._all else {name: beliefs[name] for name in self._scores}
+            self.history.record(entity, ts, pack(kept), self._keep)
+
+    def score(self, entity: str, ts: float, truths: dict[str, Value]) -> bool:
+        """Scores a label, or corrects an earlier one for its time. False if it says nothing new."""
+        scored = self._scored(entity, ts)
+        news = {
+            name: truth for name, truth in truths.items() if name not in scored or scored[name][0] != truth
+        }
+        if not news:
+            return False
+        issued = self._issued(entity, ts)
+        for name, truth in news.items():
+            self._replace(scored, name, truth, scored[name][1] if name in scored else issued.get(name))
+        self.history.put_label(entity, ts, pack(scored))
+        return True
+
+    def rejoin(self, entity: str, ts: float) -> bool:
+        """Scores anew a label that came before the readings of its time. False if nothing changes."""
+        scored, issued = self._scored(entity, ts), self._issued(entity, ts)
+        outdated = [name for name in self._scores if name in scored and scored[name][1] != issued.get(name)]
+        for name in outdated:
+            self._replace(scored, name, scored[name][0], issued.get(name))
+        if outdated:
+            self.history.put_label(entity, ts, pack(scored))
+        return bool(outdated)
+
+    def report(self) -> dict[str, Any]:
+        return {
+            "variables": {
+                name: {**scores.report(), "unmatched": self._unmatched[name]}
+                for name, scores in self._scores.items()
+            }
+        }
+
+    def dump(self) -> bytes:
+        return pack({name: [scores.sums, self._unmatched[name]] for name, scores in self._scores.items()})
+
+    def load(self, packed: bytes) -> None:
+        for name, (sums, unmatched) in unpack(packed).items():
+            if name in self._scores:
+                self._scores[name].sums, self._unmatched[name] = sums, unmatched
+
+    def _scored(self, entity: str, ts: float) -> Scored:
+        packed = self.history.label(entity, ts)
+        return unpack(packed) if packed else {}
+
+    def _issued(self, entity: str, ts: float) -> Beliefs:
+        found = self.history.latest(entity, ts)
+        return unpack(found[1]) if found and ts - found[0] <= self._max_gap else {}
+
+    def _replace(self, scored: Scored, name: str, truth: Value, belief: dict[str, Any] | None) -> None:
+        if name in scored:
+            self._count(name, *scored[name], weight=-1)
+        self._count(name, truth, belief, weight=1)
+        scored[name] = [truth, belief]
+
+    def _count(self, name: str, truth: Value, belief: dict[str, Any] | None, *, weight: int) -> None:
+        if belief is None:
+            self._unmatched[name] += weight
+        else:
+            self._scores[name].add(belief, truth, weight)

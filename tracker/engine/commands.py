@@ -1,0 +1,71 @@
+"""What an operator can ask of one entity."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, ValidationError
+
+from tracker.documents import Probability, Section, explain, normalised
+from tracker.engine.messages import Rejected
+from tracker.errors import Invalid, suggest
+from tracker.estimators import Variable
+from tracker.estimators.protocol import Beliefs
+from tracker.times import parse_time
+from tracker.values import LARGEST
+
+
+class Command(Section):
+    command: str
+    ts: Annotated[float | None, BeforeValidator(parse_time)] = None
+
+
+class Belief(Section):
+    probs: dict[str, Probability] | None = None
+    mean: float | None = Field(default=None, ge=-LARGEST, le=LARGEST)
+    sd: float | None = Field(default=None, ge=0, le=LARGEST)
+    quantiles: Any = None
+    """Ignored, so that a published belief can be sent back as it is."""
+
+
+class Reset(Command):
+    """Starts again from the prior, or from `beliefs`. With `ts`, earlier readings are refused."""
+
+    beliefs: dict[str, Belief] = Field(default_factory=dict)
+
+    def starting_beliefs(self, variables: Mapping[str, Variable]) -> Beliefs:
+        checked: Beliefs = {}
+        for name, belief in self.beliefs.items():
+            if name not in variables:
+                raise Invalid(f"unknown variable {name!r}; {suggest(name, variables)}")
+            if not (states := variables[name].states):
+                if belief.mean is None or belief.sd is None:
+                    raise Invalid(f"{name} is continuous, so its belief needs a mean and an sd")
+                checked[name] = {"mean": belief.mean, "sd": belief.sd}
+                continue
+            if not belief.probs:
+                raise Invalid(f"{name} has states, so its belief needs probs")
+            for state in belief.probs:
+                if state not in states:
+                    raise Invalid(f"{name} has no state {state!r}; {suggest(state, states)}")
+            checked[name] = {"probs": dict.fromkeys(states, 0.0) | normalised(belief.probs)}
+        return checked
+
+
+class Remove(Command):
+    """Forgets the entity and its history, and clears its retained posterior."""
+
+
+COMMANDS: dict[str, type[Command]] = {"reset": Reset, "remove": Remove}
+
+
+def parse_command(payload: object) -> Command:
+    if not isinstance(payload, dict) or "command" not in payload:
+        raise Rejected("bad_command", 'expected an object such as {"command": "reset"}')
+    name = str(payload["command"])
+    if name not in COMMANDS:
+        raise Rejected("bad_command", f"unknown command; {suggest(name, COMMANDS)}")
+    try:
+        return COMMANDS[name].model_validate(payload)
+    except ValidationError as error:
+        problem, location = explain(error.errors()[0])
+        raise Rejected("bad_command", f"{'.'.join(map(str, (name, *location)))}: {problem}") from None

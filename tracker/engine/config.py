@@ -1,0 +1,80 @@
+"""The config file: models, topics and limits."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, PlainValidator, model_validator
+
+from tracker.documents import Document, Section
+from tracker.engine.topics import INBOUND, Topics
+from tracker.errors import Invalid, TrackerError, suggest
+from tracker.estimators import Estimator, build_estimator
+from tracker.scenario_files import find_config
+
+
+class Limits(Section):
+    payload_bytes: int = Field(default=4 * 2**20, ge=1)
+    list_length: int = Field(default=20_000, ge=1)
+    """Readings or labels in one message."""
+
+
+def _build(settings: Any) -> Estimator[Any]:
+    estimator = settings if isinstance(settings, Estimator) else build_estimator(settings)
+    for name in {"ts", "id"} & estimator.inputs.keys():
+        raise Invalid(f"an input cannot be named {name!r}, since every reading has that key", "inputs", name)
+    for position, name in enumerate(estimator.config.calibration.variables or ()):
+        if name not in estimator.variables:
+            problem = f"unknown variable {name!r}; {suggest(name, estimator.variables)}"
+            raise Invalid(problem, "calibration", "variables", position)
+    return estimator
+
+
+class Config(Section):
+    """From Python, a model may be given as its settings or as an estimator."""
+
+    models: dict[str, Annotated[Estimator[Any], PlainValidator(_build)]] = Field(min_length=1)
+    topics: Topics = Topics()
+    limits: Limits = Limits()
+    seed: int = 0
+
+    @model_validator(mode="after")
+    def _check_topics(self) -> Self:
+        for name in self.models:
+            if not re.fullmatch(r"[\w.-]{1,100}", name):
+                raise Invalid("a model's name holds only letters, digits, '_', '.' and '-'", "models", name)
+        inbound = [(kind, self.topics.pattern(kind, name)) for kind in INBOUND for name in self.models]
+        for name in self.models:
+            for kind in Topics.model_fields:
+                example = self.topics.of(kind, name, "entity")
+                for other, pattern in inbound:
+                    if other != kind and pattern.fullmatch(example):
+                        raise Invalid(f"{example} would also be read as a {other} topic", "topics", kind)
+        return self
+
+
+def load_config(source: str | Path) -> Config:
+    """Loads a YAML file, a folder that holds `tracker.yaml`, or a shipped scenario by its name."""
+    return _open(source).validate(Config)
+
+
+def check_config(source: str | Path) -> tuple[Config, list[str]]:
+    """Loads a config as `load_config` does, with warnings about what is valid but probably not meant."""
+    document = _open(source)
+    config = document.validate(Config)
+
+    def warnings() -> Iterator[str]:
+        for name, estimator in config.models.items():
+            for warning in estimator.warnings():
+                yield document.describe(str(warning), ("models", name, *warning.path))
+
+    return config, list(warnings())
+
+
+def _open(source: str | Path) -> Document:
+    path = find_config(source)
+    document = Document(path)
+    if not isinstance(document.data, dict):
+        raise TrackerError(f"{path}:1: a config holds keys and values, starting with 'models:'")
+    return document

@@ -1,0 +1,146 @@
+"""The engine: routes each message to its model, and reports what it refuses."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any
+
+from tracker.calibration import History
+from tracker.engine.config import Config
+from tracker.engine.fleet import Fleet
+from tracker.engine.messages import Event, Message, Rejected
+from tracker.engine.readings import parse_json
+from tracker.engine.timers import Timers
+from tracker.engine.topics import INBOUND, Inbound
+from tracker.errors import TrackerError, suggest
+
+log = logging.getLogger(__name__)
+
+EXCERPT_LENGTH = 200
+
+Handler = Callable[[str, object, float | None, bool, list[Event]], list[Rejected]]
+
+
+class Engine:
+    """Tracks every model of a config. The same calls in the same order always give the same events."""
+
+    def __init__(self, config: Config, history: Callable[[str], History] = lambda model: History()) -> None:
+        self.config = config
+        self._timers = Timers()
+        self.fleets = {name: Fleet(name, config, self._timers, history(name)) for name in config.models}
+        self.rejections: Counter[str] = Counter()
+        """Refused messages and readings, by cause."""
+        self.unrouted = 0
+        """Messages on topics that no model reads."""
+        self._patterns = [
+            (config.topics.pattern(kind, name), self._handler(kind, name))
+            for name in config.models
+            for kind in INBOUND
+        ]
+        self._route = lru_cache(maxsize=2**17)(self._find_route)
+
+    @property
+    def subscriptions(self) -> list[str]:
+        return [self.config.topics.filter(kind, name) for name in self.fleets for kind in INBOUND]
+
+    def warm_up(self) -> None:
+        """Compiles the kernels, so that no reading waits for that."""
+        for estimator in self.config.models.values():
+            estimator.warm_up()
+
+    def handle(self, message: Message) -> list[Event]:
+        """The events that a message causes, after those of any timer that was due at its arrival."""
+        at, payload = message.at, message.payload
+        out = self.tick(at) if at is not None and at >= self._timers.next else []
+        route = self._route(message.topic)
+        if route is None:
+            self.unrouted += 1
+            return out
+        try:
+            if len(payload) > (most := self.config.limits.payload_bytes):
+                raise Rejected("limit", f"the payload is larger than limits.payload_bytes, {most:,}")
+            # An empty payload is how a retained message is deleted.
+            rejections = route[0](route[1], parse_json(payload), at, message.retain, out) if payload else []
+        except Rejected as rejection:
+            rejections = [rejection]
+        except Exception as error:
+            log.exception("a message could not be handled")
+            rejections = [Rejected("internal", f"the tracker failed on this message: {type(error).__name__}")]
+        if rejections:
+            out.append(
+                self._report(message.topic, payload[:EXCERPT_LENGTH].decode(errors="replace"), rejections)
+            )
+        return out
+
+    def read(self, model: str, entity: str, payload: Any, at: float | None = None) -> list[Event]:
+        """`handle` for a reading, or a list of them, that is already Python data."""
+        return self._deliver("sensors", model, entity, payload, at)
+
+    def label(self, model: str, entity: str, payload: Any, at: float | None = None) -> list[Event]:
+        return self._deliver("labels", model, entity, payload, at)
+
+    def command(self, model: str, entity: str, payload: Any, at: float | None = None) -> list[Event]:
+        return self._deliver("commands", model, entity, payload, at)
+
+    @property
+    def next_due(self) -> float:
+        """`tick` does nothing before this arrival time."""
+        return self._timers.next
+
+    def tick(self, now: float) -> list[Event]:
+        """Fires the timers that are due. Refreshes that were slept through merge into one."""
+        out: list[Event] = []
+        while self._timers.next <= now:
+            due, model, name = self._timers.pop()
+            try:
+                self.fleets[model].wake(name, due, now, out)
+            except Exception:
+                log.exception("a timer failed")
+        return out
+
+    def wait_until(self, now: float) -> Iterator[Event]:
+        """Lets time pass as a running service would, firing each timer as it falls due."""
+        while self._timers.next <= now:
+            yield from self.tick(self._timers.next)
+
+    def calibration_events(self) -> list[Event]:
+        """The present scores of every model."""
+        return [fleet.calibration_event() for fleet in self.fleets.values()]
+
+    def _handler(self, kind: Inbound, model: str) -> Handler:
+        if model not in self.fleets:
+            raise TrackerError(f"unknown model {model!r}; {suggest(model, self.fleets)}")
+        fleet = self.fleets[model]
+        return fleet.read if kind == "sensors" else fleet.label if kind == "labels" else fleet.command
+
+    def _find_route(self, topic: str) -> tuple[Handler, str] | None:
+        for pattern, handler in self._patterns:
+            if match := pattern.fullmatch(topic):
+                return handler, match[1]
+        return None
+
+    def _deliver(self, kind: Inbound, model: str, entity: str, payload: Any, at: float | None) -> list[Event]:
+        handler = self._handler(kind, model)
+        out = self.tick(at) if at is not None and at >= self._timers.next else []
+        try:
+            rejections = handler(entity, payload, at, False, out)
+        except Rejected as rejection:
+            rejections = [rejection]
+        if rejections:
+            topic = self.config.topics.of(kind, model, entity)
+            out.append(self._report(topic, str(payload)[:EXCERPT_LENGTH], rejections))
+        return out
+
+    def _report(self, topic: str, excerpt: str, rejections: list[Rejected]) -> Event:
+        """One event for a message, however many of its readings were refused."""
+        self.rejections.update(rejection.cause for rejection in rejections)
+        first = rejections[0]
+        payload = {
+            "topic": topic[:1000],
+            "cause": first.cause,
+            "reason": str(first)[:1000],
+            "count": len(rejections),
+            "excerpt": excerpt,
+        }
+        return Event(self.config.topics.rejected, payload)

@@ -1,0 +1,89 @@
+"""All that is known of one entity. It is plain data, so it can be stored."""
+
+import math
+from bisect import bisect_left
+from statistics import median_low
+
+import msgspec
+
+from tracker.engine.messages import Rejected
+from tracker.engine.readings import Reading
+from tracker.engine.timeline import Timeline
+from tracker.times import YEAR, format_duration, format_time
+
+MAX_JUMP = 10 * YEAR
+_NUDGE = 1e-6
+_YEAR_1980, _YEAR_2000, _YEAR_2100 = 10 * YEAR, 30 * YEAR, 130 * YEAR
+
+
+class Entity(msgspec.Struct, array_like=True, gc=False):
+    timeline: Timeline
+    topic: str
+    """Where its posteriors go."""
+    seq: int = 0
+    last_arrival_stamp: float = -math.inf
+    awaited: list[float] = []
+    """The times of labels that came before the readings that they score, ascending."""
+
+    # Arrival times, which stay infinite while messages come without one.
+    seen: float = math.inf
+    """The last sign of life."""
+    anchor: float = math.inf
+    """When the entity's clock last moved."""
+    refresh_at: float = math.inf
+    scheduled: float = math.inf
+    """When the timers next look at this entity."""
+
+    refresh_wait: float = 0.0
+    predicted: float = 0.0
+    """How far past the entity's clock the last posterior looked."""
+    stale: bool = False
+
+    def stamp(self, reading: Reading, at: float | None) -> float:
+        """A time for a reading that has none: distinct from all others, and in order of arrival."""
+        timeline = self.timeline
+        if reading.id in timeline.ids:
+            return timeline.ids[reading.id]
+        if at is None:
+            at = timeline.frame.ts if timeline.frame.ts > -math.inf else 0.0
+        ts = max(at, _after(self.last_arrival_stamp))
+        while ts <= timeline.frame.ts and _holds(timeline.times, ts):
+            ts = _after(ts)
+        self.last_arrival_stamp = ts
+        return ts
+
+    def reference(self, readings: list[Reading], latest: float) -> float | None:
+        """The time that stamps must be near: the entity's clock, or else that of most of the readings."""
+        if self.timeline.times:
+            return self.timeline.frame.ts
+        stamps = [reading.ts for reading in readings if reading.ts is not None and reading.ts <= latest]
+        return median_low(stamps) if stamps else None
+
+
+def require_not_ahead(ts: float, at: float | None, max_ahead: float) -> None:
+    if at is not None and ts > at + max_ahead:
+        raise Rejected(
+            "future",
+            f"stamped {format_time(ts)}, in the future: {format_duration(ts - at)} after its arrival, "
+            f"and max_ahead is {format_duration(max_ahead)}",
+        )
+
+
+def require_near(ts: float, reference: float | None, *, may_set_clock: bool) -> None:
+    """Refuses a jump of over ten years, unless a device that counted from 1970 has learned the date."""
+    if reference is None or abs(ts - reference) <= MAX_JUMP:
+        return
+    if not (may_set_clock and reference < _YEAR_1980 and _YEAR_2000 < ts < _YEAR_2100):
+        raise Rejected(
+            "bad_time",
+            f"stamped {format_time(ts)}, over ten years from the entity's newest, {format_time(reference)}",
+        )
+
+
+def _after(ts: float) -> float:
+    return max(ts + _NUDGE, math.nextafter(ts, math.inf))
+
+
+def _holds(times: list[float], ts: float) -> bool:
+    index = bisect_left(times, ts)
+    return times[index : index + 1] == [ts]

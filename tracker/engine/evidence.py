@@ -1,0 +1,126 @@
+"""Decides what is in force at each moment, and has the estimator integrate it."""
+
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from tracker.estimators import Conflict, Estimator, Step
+from tracker.estimators.protocol import Value
+
+log = logging.getLogger(__name__)
+
+Atom = tuple[str, Value]
+"""One input's value."""
+
+
+class Findings(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """What outlasts its reading. Frames share these dicts, so they are never changed."""
+
+    in_force: dict[str, Value] = {}
+    """Held findings and controls."""
+    expiry: dict[str, float] = {}
+    last: dict[str, Value] = {}
+    """The latest value of every input that is not a sample, whether expired or not."""
+
+
+class Frame(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """An entity's belief just after one moment."""
+
+    ts: float
+    """Minus infinity before the first reading."""
+    place: int
+    """How many steps led here. It keys the next step's randomness."""
+    state: Any
+    findings: Findings | None = None
+
+
+_NO_FINDINGS = Findings()
+_NOTHING: Mapping[str, Value] = {}
+
+
+class Evidence:
+    """The rules for input kinds, expiry and conflicts, applied to one model."""
+
+    def __init__(self, estimator: Estimator[Any]) -> None:
+        self._step = estimator.step
+        self._inputs = {name: source.config for name, source in estimator.inputs.items()}
+        self._only_samples = all(source.kind == "sample" for source in self._inputs.values())
+        self.lasting = {name for name, source in self._inputs.items() if source.kind in ("held", "control")}
+        self.lateness = {name: source.lateness for name, source in self._inputs.items() if source.lateness}
+        self.longest_lateness = max(self.lateness.values(), default=0.0)
+        self.window = estimator.config.window
+
+    def advance(self, frame: Frame, ts: float, atoms: Sequence[Atom], key: int) -> tuple[Frame, float | None]:
+        """The frame after sorted atoms at `ts`, and their log-likelihood, which is None for a conflict."""
+        try:
+            return self._advance(frame, ts, atoms, key)
+        except Conflict:
+            pass
+        except Exception:
+            log.exception("an estimator failed, so its reading is treated as a conflict")
+        # Time still passes and controls still act. Findings that cannot be integrated at all are let go.
+        controls = [atom for atom in atoms if self._inputs[atom[0]].kind == "control"]
+        bare = Frame(frame.ts, frame.place, frame.state)
+        for start in (frame, bare):
+            try:
+                return self._advance(start, ts, controls, key)[0], None
+            except Exception:
+                continue
+        return Frame(ts, frame.place + 1, frame.state), None
+
+    def _advance(self, frame: Frame, ts: float, atoms: Sequence[Atom], key: int) -> tuple[Frame, float]:
+        before = findings = frame.findings
+        total = 0.0
+        while before and before.expiry and (moment := min(before.expiry.values())) < ts:
+            findings = _expire(before, moment)
+            frame, log_likelihood = self._integrate(frame, moment, (), findings, key)
+            before = findings
+            total += log_likelihood
+        if not self._only_samples:
+            atoms, findings = self._take(atoms, before or _NO_FINDINGS, ts)
+        frame, log_likelihood = self._integrate(frame, ts, atoms, findings, key)
+        return frame, total + log_likelihood
+
+    def _integrate(
+        self, frame: Frame, ts: float, fresh: Sequence[Atom], findings: Findings | None, key: int
+    ) -> tuple[Frame, float]:
+        place, before = frame.place, frame.findings
+        during = before.in_force if before else _NOTHING
+        after = findings.in_force if findings else _NOTHING
+        step = Step(ts - frame.ts if place else 0.0, fresh, during, after, ts, key + place)
+        state, log_likelihood = self._step(frame.state, step)
+        if not math.isfinite(log_likelihood):
+            raise Conflict
+        return Frame(ts, place + 1, state, findings), log_likelihood
+
+    def _take(self, atoms: Sequence[Atom], findings: Findings, ts: float) -> tuple[list[Atom], Findings]:
+        """Splits atoms into fresh evidence and the findings that they leave behind."""
+        fresh = []
+        in_force, expiry, last = findings.in_force, findings.expiry, findings.last
+        for name, value in atoms:
+            source = self._inputs[name]
+            if source.kind == "sample":
+                fresh.append((name, value))
+                continue
+            if last.get(name) != value:
+                last = {**last, name: value}
+                if source.kind == "event":
+                    fresh.append((name, value))
+            if source.kind != "event":
+                if in_force.get(name) != value:
+                    in_force = {**in_force, name: value}
+                if source.expires:
+                    expiry = {**expiry, name: ts + source.expires}
+        return fresh, Findings(in_force, expiry, last)
+
+
+def _expire(findings: Findings, moment: float) -> Findings:
+    over = {name for name, end in findings.expiry.items() if end <= moment}
+    return Findings(
+        {name: value for name, value in findings.in_force.items() if name not in over},
+        {name: end for name, end in findings.expiry.items() if name not in over},
+        findings.last,
+    )

@@ -1,0 +1,39 @@
+"""What goes into the engine, and what comes out."""
+
+from typing import Any, Literal
+
+import msgspec
+
+Cause = Literal[
+    "not_json", "bad_shape", "bad_value", "bad_time", "too_late", "future", "limit", "bad_command", "internal"
+]
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Message(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    topic: str
+    payload: bytes
+    at: float | None = None
+    """Arrival time in epoch seconds. Without it, readings arrive at their own `ts` and no timer fires."""
+    retain: bool = False
+    """The broker kept this message from before the subscription, so it is no news."""
+
+
+class Event(msgspec.Struct, frozen=True, gc=False):
+    topic: str
+    payload: Any
+    """Plain JSON data. None clears a retained topic."""
+    retain: bool = False
+
+    def encode(self) -> bytes:
+        """The payload as it is published."""
+        return b"" if self.payload is None else _encode(self.payload)
+
+
+class Rejected(Exception):
+    """A message, or one reading in it, is refused. `cause` is one of few words, fit for a metric's label."""
+
+    def __init__(self, cause: Cause, reason: str) -> None:
+        super().__init__(reason)
+        self.cause = cause

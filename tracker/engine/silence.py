@@ -1,0 +1,138 @@
+"""What happens to an entity while nothing arrives: its prediction moves, it goes stale, it is forgotten.
+
+All of it runs on arrival time, and none of it touches the entity's state or clock.
+"""
+
+import math
+from typing import Any, Literal
+
+from tracker.engine.entity import Entity
+from tracker.engine.evidence import Evidence
+from tracker.engine.messages import Event
+from tracker.engine.publisher import Publisher
+from tracker.engine.timers import Timers, differ_noticeably
+from tracker.estimators import Estimator
+from tracker.times import format_duration
+
+
+class Silence:
+    def __init__(
+        self, model: str, estimator: Estimator[Any], evidence: Evidence, publisher: Publisher, timers: Timers
+    ) -> None:
+        settings = estimator.config
+        self._model = model
+        self._estimator = estimator
+        self._evidence = evidence
+        self._publisher = publisher
+        self._timers = timers
+        self._refresh = (estimator.temporal and settings.refresh) or math.inf
+        self._stale_after = settings.stale_after or math.inf
+        self._forget_after = settings.forget_after or math.inf
+        self._soonest = min(self._refresh, self._stale_after, self._forget_after)
+        self.stale_count = 0
+
+    def heard(
+        self, name: str, entity: Entity, at: float | None, *, alive: bool, moved: bool, out: list[Event]
+    ) -> None:
+        """Notes an accepted reading."""
+        entity.predicted = 0.0
+        if alive and entity.stale:
+            entity.stale = False
+            self.stale_count -= 1
+            ts = entity.timeline.frame.ts
+            out.append(self._publisher.notice(name, entity, ts, "stale", "readings are back", active=False))
+        if at is None:
+            return
+        if moved or entity.anchor == math.inf:
+            entity.anchor = at
+        entity.refresh_wait = self._refresh
+        entity.refresh_at = at + self._refresh
+        if not alive:
+            self.mentioned(name, entity, at)
+            return
+        entity.seen = at
+        if at + self._soonest < entity.scheduled:
+            self._schedule(name, entity)
+
+    def mentioned(self, name: str, entity: Entity, at: float | None) -> None:
+        """Notes a message that is no sign of life. An entity that it created still has to expire."""
+        if at is not None and entity.seen == math.inf:
+            entity.seen = at
+        self._schedule(name, entity)
+
+    def adopt(self, name: str, entity: Entity) -> None:
+        """Takes on a stored entity, whose model may have other settings by now."""
+        self.stale_count += entity.stale
+        entity.scheduled = math.inf
+        if math.inf in (entity.refresh_at, self._refresh):
+            entity.refresh_wait = self._refresh
+            entity.refresh_at = entity.anchor + self._refresh
+        self._schedule(name, entity)
+
+    def forget(self, entity: Entity) -> None:
+        self.stale_count -= entity.stale
+
+    def wake(
+        self, name: str, entity: Entity, due: float, now: float, out: list[Event]
+    ) -> Literal["same", "changed", "gone"]:
+        """Does what fell due. The outcome depends on `now` only where whole intervals were slept through."""
+        entity.scheduled = math.inf
+        if self._due(entity) > due:
+            self._schedule(name, entity)
+            return "same"
+        if entity.seen + self._forget_after <= now:
+            return "gone"
+        going_stale = not entity.stale and entity.seen + self._stale_after <= due
+        if going_stale:
+            entity.stale = True
+            self.stale_count += 1
+        if entity.timeline.times:
+            if now - due >= self._refresh:
+                due += (now - due) // self._refresh * self._refresh
+            self._predict(name, entity, due, out, always=going_stale)
+            if going_stale:
+                message = f"no reading for {format_duration(due - entity.seen)}"
+                ts = entity.timeline.frame.ts
+                out.append(self._publisher.notice(name, entity, ts, "stale", message, active=True))
+        elif entity.refresh_at <= due:
+            entity.refresh_at = math.inf
+        self._schedule(name, entity)
+        return "changed"
+
+    def _predict(self, name: str, entity: Entity, due: float, out: list[Event], *, always: bool) -> None:
+        frame = entity.timeline.frame
+        ahead = max(0.0, due - entity.anchor) if self._refresh < math.inf else 0.0
+        summary = self._summary(entity, ahead)
+        if always or differ_noticeably(
+            self._summary(entity, entity.predicted)["beliefs"], summary["beliefs"]
+        ):
+            status = "stale" if entity.stale else "ok"
+            payload = self._publisher.posterior(name, entity, frame.ts, status, summary, out)
+            payload["evidence"] = {"log_likelihood": 0.0}
+            payload["predicted_for"] = frame.ts + ahead
+            entity.predicted = ahead
+            entity.refresh_wait = self._refresh
+        else:
+            # A settled belief is looked at ever more rarely, so a quiet fleet costs next to nothing.
+            entity.refresh_wait *= 2
+        ends = frame.findings.expiry.values() if frame.findings else ()
+        until_expiry = min(
+            (end - frame.ts - ahead for end in ends if end > frame.ts + ahead), default=math.inf
+        )
+        if until_expiry + self._refresh < entity.refresh_wait:
+            entity.refresh_wait = until_expiry + self._refresh
+        entity.refresh_at = due + entity.refresh_wait
+
+    def _summary(self, entity: Entity, ahead: float) -> dict[str, Any]:
+        timeline = entity.timeline
+        frame = timeline.frame
+        if ahead:
+            frame = self._evidence.advance(frame, frame.ts + ahead, (), timeline.key)[0]
+        return self._estimator.summarise(frame.state)
+
+    def _due(self, entity: Entity) -> float:
+        stale_at = math.inf if entity.stale else entity.seen + self._stale_after
+        return min(entity.refresh_at, stale_at, entity.seen + self._forget_after)
+
+    def _schedule(self, name: str, entity: Entity) -> None:
+        self._timers.schedule(self._model, name, entity, self._due(entity))
