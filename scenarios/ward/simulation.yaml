@@ -2,7 +2,7 @@
 patients:
   entities: 6
   tick: 1s
-  illness: {variable: sepsis, well_for: 2min, ill_for: 45s, onset: 5s}
+  illness: {variable: sepsis, well_for: 2min, ill_for: 45s, onset: 3s}
   vitals:
     heart_rate: {mean: 80, between_patients: 7, wander: 6, timescale: 15s, when_ill: 24}
     temperature: {mean: 36.9, between_patients: 0.2, wander: 0.3, timescale: 30s, when_ill: 1.3}

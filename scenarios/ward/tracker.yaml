@@ -4,7 +4,8 @@ models:
     family: hmm
     variable: sepsis
     states: [no, yes]
-    rates: {no: {yes: 0.5}, yes: {no: 1.3}}
+    # Eight times the true rates. Signs trail the illness, and true rates would leave the belief too sure.
+    rates: {no: {yes: 4}, yes: {no: 10.5}}
     rates_per: 1min
     refresh: 5s
     stale_after: 15s
@@ -41,8 +42,8 @@ models:
     refresh: 5s
     stale_after: 15s
     vitals:
-      heart_rate: {mean: 86, sd: 14, timescale: 60s}
-      temperature: {mean: 37.25, sd: 0.7, timescale: 100s}
+      heart_rate: {mean: 86, sd: 14, timescale: 45s}
+      temperature: {mean: 37.25, sd: 0.7, timescale: 55s}
     inputs:
       hr: {measures: heart_rate, sd: 3, outliers: 0.02, min: 20, max: 300}
       temp: {measures: temperature, sd: 0.15, outliers: 0.01, min: 25, max: 45}

@@ -14,7 +14,7 @@ from typing import Any
 from pydantic import Field
 
 from tracker.documents import Duration, File, Probability, Section
-from tracker.errors import TrackerError
+from tracker.estimators.particle.landmarks import read_landmarks
 from tracker.simulation.link import LinkConfig, Period, Report
 
 _ARRIVED = 0.5  # Metres from a goal.
@@ -64,16 +64,9 @@ class RobotsConfig(Section):
     link: LinkConfig = LinkConfig()
 
     @cached_property
-    def places(self) -> list[tuple[str | int, float, float]]:
+    def places(self) -> list[tuple[str, float, float]]:
         """Each landmark's id, x and y."""
-        from tracker.tables import read_table
-
-        table = read_table(self.landmarks)
-        ids, xs, ys = (table.column(name) for name in ("id", "x", "y"))
-        for column in (xs, ys):
-            if not column.dtype.is_numeric() or column.has_nulls() or not column.is_finite().all():
-                raise TrackerError(f"{table.path}: every {column.name} must be a number")
-        return list(zip(ids, xs, ys, strict=True))
+        return [(name, x, y) for name, (x, y) in read_landmarks(self.landmarks).items()]
 
     def models(self) -> set[str]:
         return {self.model}

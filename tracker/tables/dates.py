@@ -46,9 +46,9 @@ def seconds(column: pl.Series, fault: Fault, unit: float | None, day_first: bool
     if column.has_nulls():
         raise fault(column.is_null().arg_true()[0], "the time is missing")
     if column.dtype == pl.Date or column.dtype == pl.Datetime:
-        return column.dt.epoch("us").to_numpy() / 1e6
+        return np.asarray(column.dt.epoch("us").to_numpy() / 1e6)
     if column.dtype == pl.Duration:
-        return column.dt.total_microseconds().to_numpy() / 1e6
+        return np.asarray(column.dt.total_microseconds().to_numpy() / 1e6)
     if column.dtype.is_numeric():
         return _from_numbers(column, fault, unit)
     text = column.cast(pl.String)
@@ -82,8 +82,7 @@ def _from_numbers(column: pl.Series, fault: Fault, unit: float | None) -> Second
                 "for days, or set time_unit under the model's `table`",
             )
     # Stamps past the year 5138 are in milli-, micro- or nanoseconds.
-    scale: Seconds = 1000.0 ** np.digitize(np.abs(values), [1e11, 1e14, 1e17])
-    return values / scale
+    return np.asarray(values / 1000.0 ** np.digitize(np.abs(values), [1e11, 1e14, 1e17]))
 
 
 def _from_dates(text: pl.Series, fault: Fault, day_first: bool | None) -> Seconds:

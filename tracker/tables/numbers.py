@@ -20,7 +20,7 @@ def is_blank(cell: str) -> bool:
 
 def without_blanks(column: pl.Series) -> pl.Series:
     """A column of text with null in place of the words for no value."""
-    return column.set(column.str.to_lowercase().is_in(BLANKS).fill_null(False), None)  # type: ignore[arg-type]
+    return column.set(column.str.to_lowercase().is_in(BLANKS).fill_null(False), None)
 
 
 def convert(frame: pl.DataFrame, separator: str) -> pl.DataFrame:

@@ -196,8 +196,8 @@ def _usual_time(path: Path, frame: pl.DataFrame, entity: str | None) -> str | No
                 return column.name
         elif len(column.name) > 1 and column.name.casefold() in dates.UNITS and column.dtype.is_numeric():
             # An hour or a day is the row's time only if it counts upwards, unlike the hour of the day.
-            steps = pl.col(column.name).diff()
-            steps = frame.select(steps.over(entity) if entity else steps).to_series()
+            change = pl.col(column.name).diff()
+            steps = frame.select(change.over(entity) if entity else change).to_series()
             if (steps >= 0).all() and (steps > 0).any():
                 return column.name
     return None
