@@ -62,6 +62,7 @@ SAVED = {
     "trailing separators on rows": HEADER + "".join(ROWS).replace("\n", ",\n"),
     "no last line feed": CLEAN.strip(),
     "units": HEADER + ",,bpm,°C\n" + "".join(ROWS),
+    "one unit": HEADER + ",,,°C\n" + "".join(ROWS),
     "joined files": HEADER + HEADER.join(ROWS),
     "r": HEADER + "".join(f'"{number}",{row}' for number, row in enumerate(ROWS)),
     "pandas": "," + HEADER + "".join(f"{number},{row}" for number, row in enumerate(ROWS)),
@@ -131,6 +132,10 @@ def test_a_table_without_a_header_keeps_its_first_row(read):
         "column_2": [None, 5],
         "column_3": ["red", "blue"],
     }
+
+
+def test_accents_compare_equal_however_they_were_composed(read):
+    assert read("patient,a\nZoe\u0308,1\nZo\xeb,2").entities == ["Zo\xeb"] * 2
 
 
 def test_codes_and_doubtful_numbers_stay_text(read):

@@ -122,8 +122,8 @@ def _is_header(first: _Row, below: list[_Row]) -> bool:
 
 
 def _holds_units(row: _Row, below: list[_Row]) -> bool:
-    """Whether the row under the header is such as `,bpm,°C`. One word alone may be a reading like `Low`."""
-    return not row.has_values and _words_above_numbers(row, below) > 1
+    """Whether the row under the header is such as `,bpm,°C`, and not a reading such as `bed-1,Low`."""
+    return not row.has_values and _words_above_numbers(row, below) > (1 if row.cells[0] else 0)
 
 
 def _words_above_numbers(row: _Row, below: list[_Row]) -> int:
