@@ -45,7 +45,7 @@ class SensorConfig(InputConfig):
     max: float | None = Field(default=None, le=LARGEST)
     outliers: float = Field(default=0.0, ge=0, lt=1)
     """The share of readings that have nothing to do with the state."""
-    weight: float = Field(default=1.0, gt=0, le=100)
+    weight: float = Field(default=1.0, ge=0, le=100)
     """The power that the likelihood is raised to: below 1 where other inputs say the same thing."""
     correlation_time: PositiveDuration | None = None
     """How long the input takes to give one independent reading's worth of evidence."""
@@ -193,8 +193,9 @@ def log_add(a: float, b: float) -> float:
 
 @kernel()
 def _add_row(total: Floats, row: Floats, weight: float) -> None:
-    for i in range(len(row)):
-        total[i] += row[i] if row[i] == -math.inf else weight * row[i]
+    if weight > 0:  # 0 · log 0 would be NaN.
+        for i in range(len(row)):
+            total[i] += weight * row[i]
 
 
 @kernel()

@@ -1,0 +1,99 @@
+"""Sensor models from readings whose true state is known."""
+
+import math
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.mixture import GaussianMixture
+
+from tracker.estimators.emissions import Floats
+from tracker.learning.labelled import Feature
+
+_QUANTILES = 500
+"""A mixture is fitted to this many quantiles, so its cost does not grow with the table."""
+_READINGS_A_COMPONENT = 10
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The settings of a sensor model that its own likelihood cannot choose."""
+
+    components: int = 1
+    blur: float = 0.02
+    """Noise added to each component, as a share of the input's spread: levels differ from day to day."""
+    outliers: float = 0.01
+
+
+class SensorFit:
+    """One input's readings in each state, ready to be described in any `Shape`."""
+
+    def __init__(self, feature: Feature, labels: NDArray[np.intp], states: tuple[str, ...]) -> None:
+        """Rows with a negative label, or no reading, are left out."""
+        known = (labels >= 0) & ~np.isnan(feature.values)
+        values, labels = feature.values[known], labels[known]
+        self._choices = feature.choices
+        self._mixtures: dict[tuple[str, int], Floats] = {}
+        self._readings = {state: values[labels == index] for index, state in enumerate(states)}
+        if not self._choices:
+            everything = _thinned(values) if len(values) else np.zeros(1)
+            self._spread = float(everything.std()) if np.ptp(everything) else 1.0
+            self._readings = {
+                state: _thinned(own) if len(own) > 1 else everything for state, own in self._readings.items()
+            }
+
+    def describe(self, shape: Shape) -> dict[str, Any]:
+        """The sensor model's part of an input's config."""
+        if self._choices:
+            model = {"categorical": {state: self._frequencies(state) for state in self._readings}}
+            return {"outliers": shape.outliers, **model}
+        mixtures = {state: self._components(state, shape) for state in self._readings}
+        if any(len(parts) > 1 for parts in mixtures.values()):
+            return {"outliers": shape.outliers, "mixture": mixtures}
+        gaussians = {state: {"mean": one["mean"], "sd": one["sd"]} for state, (one,) in mixtures.items()}
+        return {"outliers": shape.outliers, "gaussian": gaussians}
+
+    def _frequencies(self, state: str) -> dict[str, float]:
+        counts = np.bincount(self._readings[state].astype(np.intp), minlength=len(self._choices)) + 0.5
+        return dict(zip(self._choices, map(rounded, counts / counts.sum()), strict=True))
+
+    def _components(self, state: str, shape: Shape) -> list[dict[str, float]]:
+        if (state, shape.components) not in self._mixtures:
+            self._mixtures[state, shape.components] = self._mixture(self._readings[state], shape.components)
+        parts = []
+        for weight, mean, sd in self._mixtures[state, shape.components].tolist():
+            sd = rounded(math.hypot(sd, shape.blur * self._spread))
+            decimals = 3 - math.floor(math.log10(sd))
+            parts.append({"weight": rounded(weight), "mean": round(mean, decimals), "sd": sd})
+        return parts
+
+    def _mixture(self, readings: Floats, components: int) -> Floats:
+        """Rows of (weight, mean, sd), by ascending mean."""
+        components = min(components, len(np.unique(readings)), len(readings) // _READINGS_A_COMPONENT)
+        if components <= 1:
+            return np.array([[1.0, readings.mean(), readings.std()]])
+        centre = readings.mean()
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            mixture = GaussianMixture(components, covariance_type="spherical", reg_covar=1e-4, random_state=0)
+            mixture.fit((readings[:, None] - centre) / self._spread)
+        means = centre + self._spread * mixture.means_[:, 0]
+        parts = np.column_stack((mixture.weights_, means, self._spread * np.sqrt(mixture.covariances_)))
+        return parts[np.argsort(means)]
+
+
+def rounded(number: float) -> float:
+    """Four significant digits, which people can read and no data set outdoes."""
+    return float(f"{number:.4g}")
+
+
+def _thinned(values: Floats) -> Floats:
+    """Evenly spaced quantiles, without glitches so far out that they would set the spread."""
+    low, high = np.quantile(values, (0.02, 0.98), method="nearest")
+    if high > low:
+        values = values[(values > low - 10 * (high - low)) & (values < high + 10 * (high - low))]
+    if len(values) <= _QUANTILES:
+        return values
+    return np.sort(values)[((np.arange(_QUANTILES) + 0.5) * len(values) / _QUANTILES).astype(np.intp)]
