@@ -1,6 +1,8 @@
 # Fitted to 8,143 labelled rows of 'datatraining.txt'.
-# On 8,143 rows of left-out days, which also chose the settings: Brier 0.0108, log loss 0.0509, accuracy 98.8%.
+# Settings were chosen and scored on 8,143 rows of left-out days.
+# This model: Brier 0.0108, log loss 0.0509, accuracy 98.8%.
 # The base rate alone: Brier 0.1672, log loss 0.5170, accuracy 78.8%.
+# These inputs did not help, and have weight 0: 'Temperature', 'Humidity'.
 # Rates are 4 times those of the labels, which scored better.
 models:
   occupancy:

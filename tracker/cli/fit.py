@@ -1,5 +1,6 @@
 """`tracker fit`: learns a model from a labelled table."""
 
+import math
 import re
 from pathlib import Path
 from pkgutil import resolve_name
@@ -8,6 +9,7 @@ from typing import Annotated
 import typer
 
 from tracker.errors import TrackerError, suggest
+from tracker.times import parse_duration
 
 FITTERS = {"hmm": "tracker.learning.hmm:fit_hmm"}
 
@@ -29,6 +31,12 @@ def fit(
         ),
     ] = None,
     time: Annotated[str | None, typer.Option(help="The column of times, if its name is unusual.")] = None,
+    time_unit: Annotated[
+        str | None, typer.Option(help="What 1 stands for where times are plain numbers, such as 1h.")
+    ] = None,
+    day_first: Annotated[
+        bool | None, typer.Option("--day-first/--month-first", help="How to read a date such as 01/02/2026.")
+    ] = None,
     entity: Annotated[str | None, typer.Option(help="The column that says whose row it is.")] = None,
     name: Annotated[
         str | None, typer.Option(help="The model's name in topics. Default: the label's column.")
@@ -46,9 +54,16 @@ def fit(
     if out is not None and out.is_file() and not force:
         raise TrackerError(f"{out} exists; add --force to replace it")
 
+    try:
+        unit = None if time_unit is None else parse_duration(time_unit)
+    except ValueError as error:
+        raise TrackerError(f"--time-unit: {error}") from None
+    if unit is not None and not 0 < unit < math.inf:
+        raise TrackerError("--time-unit must be a finite time above 0")
+
     from tracker.tables import read_table
 
-    rows = read_table(table, time=time, entity=entity)
+    rows = read_table(table, time=time, entity=entity, time_unit=unit, day_first=day_first)
     variable, _, column = ("", "", label) if rows.find(label) else label.rpartition("=")
     fitted = resolve_name(FITTERS[family])(
         rows,
@@ -58,7 +73,9 @@ def fit(
         inputs=_listed(inputs),
         progress=lambda message: typer.echo(message, err=True),
     )
-    text = fitted.to_yaml(name or _as_topic(fitted.data.label.lower()))
+    text = fitted.to_yaml(
+        name or _as_topic(fitted.data.label.lower()), time_unit=time_unit, day_first=day_first
+    )
     if out is None:
         typer.echo(text, nl=False)
         return
@@ -76,4 +93,4 @@ def _listed(options: list[str] | None) -> list[str] | None:
 
 
 def _as_topic(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-") or "model"
+    return re.sub(r"[^\w.-]+", "-", name).strip("-")[:100] or "model"

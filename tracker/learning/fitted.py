@@ -55,22 +55,25 @@ class Fitted:
 
     def summary(self) -> list[str]:
         data = self.data
-        shares = np.bincount(data.labels[data.labels >= 0], minlength=len(data.states)) + 0.5
         truth = data.labels[data.labels >= 0]
+        shares = np.bincount(truth)
         blind = Scores.of(np.tile(np.log(shares / shares.sum()), (len(truth), 1)), truth)
         return [
             f"Fitted to {len(truth):,} labelled rows of {data.table.path.name!r}.",
-            f"On {self.scores.count:,} rows of left-out {data.unit}, which also chose the settings: {self.scores}.",
+            f"Settings were chosen and scored on {self.scores.count:,} rows of left-out {data.unit}.",
+            f"This model: {self.scores}.",
             f"The base rate alone: {blind}.",
             *self.notes,
         ]
 
-    def to_yaml(self, name: str) -> str:
-        """A whole config file with this model in it."""
+    def to_yaml(self, name: str, **table: object) -> str:
+        """A whole config file with this model in it. `table` adds to that section, as `time_unit` does."""
+        config = self.config
+        config["table"] |= {key: value for key, value in table.items() if value is not None}
         writer, text = YAML(), io.StringIO()
         writer.width = 110
         writer.indent(mapping=2, sequence=4, offset=2)
-        writer.dump({"models": {name: _styled(self.config)}}, text)
+        writer.dump({"models": {name: _styled(config)}}, text)
         return "".join(f"# {line}\n" for line in self.summary()) + text.getvalue()
 
 

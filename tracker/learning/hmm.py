@@ -73,6 +73,8 @@ def fit_hmm(
     validation = _Validation(data)
     settings = _search(validation, progress)
     notes = []
+    if idle := [f.name for f, trust in zip(data.features, settings.inputs, strict=True) if not trust.weight]:
+        notes.append(f"These inputs did not help, and have weight 0: {', '.join(map(repr, idle))}.")
     if settings.haste != 1:
         notes.append(f"Rates are {settings.haste:g} times those of the labels, which scored better.")
     return Fitted(data, _config(data, whole, settings), validation.scores(settings), tuple(notes))
@@ -90,7 +92,7 @@ class _Parameters:
         pairs = same_entity & unbroken & (gaps > 0)
         if not pairs.any():
             raise TrackerError(
-                f"{data.table.path}: too few labelled rows of one entity at different times to learn rates from"
+                f"{data.table.path}: too few labelled rows follow one another in time to learn rates from"
             )
         size = len(data.states)
         self.generator = fit_rates(labels[known[:-1][pairs]], labels[known[1:][pairs]], gaps[pairs], size)
@@ -143,7 +145,7 @@ class _Validation:
         )
 
     def _weigh(self, index: int, trust: Trust) -> Floats:
-        weights = trust.weight * np.minimum(1.0, self._ages[index] / trust.readings)
+        weights: Floats = trust.weight * np.minimum(1.0, self._ages[index] / trust.readings)
         return weights[:, None] * self._log_likelihoods(index, trust.shape)
 
     def _explain(self, index: int, shape: Shape) -> Floats:
@@ -237,7 +239,7 @@ def _config(data: Labelled, fit: _Parameters, settings: Settings) -> dict[str, A
         }
         for feature, sensor, trust in zip(data.features, fit.sensors, settings.inputs, strict=True)
     }
-    if 3 * data.typical_gap() > (ModelConfig.model_fields["stale_after"].default):
+    if 3 * data.typical_gap() > ModelConfig.model_fields["stale_after"].default:
         config["stale_after"] = _duration(3 * data.typical_gap())
     return config
 

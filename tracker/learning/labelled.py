@@ -207,7 +207,7 @@ def _parse(table: Table, column: pl.Series, parse: Callable[[object], float | No
 
 def _groups(times: Floats, entities: Indices, labelled: Mask) -> tuple[Indices, str]:
     """The largest unit that the labels cover enough of. Rows of unlabelled units join a neighbour."""
-    rank = np.cumsum(labelled) - labelled
+    rank: Indices = np.cumsum(labelled) - labelled
     stretches = rank * _FOLDS // labelled.sum()
     for unit, keys in (("entities", entities), ("days", times // DAY), ("stretches", stretches)):
         covered = np.unique(keys[labelled])

@@ -3,40 +3,50 @@
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import expm
+from scipy.optimize import minimize
 
 from tracker.estimators.emissions import Floats
 
 _PRIOR_JUMPS = 0.5
 """Imagined jumps out of each state, so that one that was never seen stays possible."""
+_BOUNDS = (np.log(1e-12), np.log(10.0))
+"""On the log of a rate per typical gap. Rows say nothing of jumps that are much faster than they are."""
 
 
 def fit_rates(before: NDArray[np.intp], after: NDArray[np.intp], gaps: Floats, size: int) -> Floats:
     """The generator, (from, to) per second, for pairs of states noted `gaps` > 0 seconds apart.
 
-    Counting changes misses jumps that are undone between two rows, so it only starts an EM
-    (Bladt and Sørensen 2005), whose expectations are blocks of one exponential (Van Loan 1978).
+    Counting changes would miss jumps that are undone between two rows, so this maximises
+    Σ log expm(Q·gap)[before, after]. The gradient is a block of the exponential of [[Qᵀ, W], [0, Qᵀ]]·gap,
+    where W is each pair's count over its probability.
     """
+    typical = float(np.median(gaps))
     # Gaps within a tenth of each other share an exponential.
-    _, bucket = np.unique(np.round(10 * np.log(gaps)), return_inverse=True)
-    lengths = (np.bincount(bucket, gaps) / np.bincount(bucket))[:, None, None]
+    _, bucket = np.unique(np.round(10 * np.log(gaps / typical)), return_inverse=True)
+    lengths = (np.bincount(bucket, gaps / typical) / np.bincount(bucket))[:, None, None]
     pairs = np.zeros((len(lengths), size, size))
     np.add.at(pairs, (bucket, before, after), 1.0)
-    typical = float(np.median(gaps))
+    jumps, imagined = ~np.eye(size, dtype=bool), _PRIOR_JUMPS / (size - 1)
 
-    generator = _generator(pairs.sum(axis=0), pairs.sum(axis=(0, 2)) * typical, typical)
-    block = np.zeros((len(lengths), 2 * size, 2 * size))
-    for _ in range(100):
-        block[:, :size, :size] = block[:, size:, size:] = generator.T
-        block[:, :size, size:] = pairs / np.maximum(expm(generator * lengths), 1e-12)
-        integrals = expm(block * lengths)[:, :size, size:].sum(axis=0)
-        previous, generator = generator, _generator(generator * integrals, np.diag(integrals), typical)
-        if np.allclose(generator, previous, rtol=1e-4, atol=0):
-            break
-    return generator
+    def generator(log_rates: Floats) -> Floats:
+        rates = np.zeros((size, size))
+        rates[jumps] = np.exp(log_rates)
+        np.fill_diagonal(rates, -rates.sum(axis=1))
+        return rates
 
+    def cost(log_rates: Floats) -> tuple[float, Floats]:
+        rates = generator(log_rates)
+        moves = np.maximum(expm(rates * lengths), 1e-30)
+        block = np.zeros((len(lengths), 2 * size, 2 * size))
+        block[:, :size, :size] = block[:, size:, size:] = rates.T
+        weights = pairs / moves
+        scale = weights.max(axis=(1, 2), keepdims=True)  # The exponential is most accurate on like sizes.
+        block[:, :size, size:] = weights / scale
+        slopes = (scale * expm(block * lengths)[:, :size, size:]).sum(axis=0)
+        value = (pairs * np.log(moves)).sum() + (imagined * log_rates - rates[jumps]).sum()
+        gradient = (rates * (slopes - np.diag(slopes)[:, None] - 1))[jumps] + imagined
+        return -value, -gradient
 
-def _generator(jumps: Floats, seconds_in_state: Floats, typical_gap: float) -> Floats:
-    rates = (jumps + _PRIOR_JUMPS / (len(jumps) - 1)) / (seconds_in_state[:, None] + typical_gap)
-    np.fill_diagonal(rates, 0.0)
-    np.fill_diagonal(rates, -rates.sum(axis=1))
-    return rates
+    counted = (pairs.sum(axis=0) + imagined) / (pairs.sum(axis=(0, 2))[:, None] + 1)
+    best = minimize(cost, np.log(counted[jumps]), jac=True, bounds=[_BOUNDS] * jumps.sum(), method="L-BFGS-B")
+    return generator(best.x) / typical
