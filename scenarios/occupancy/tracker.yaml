@@ -1,7 +1,7 @@
 # Fitted to 8,143 labelled rows of 'datatraining.txt'.
 # Settings were chosen and scored on 8,143 rows of left-out days.
 # This model: Brier 0.0108, log loss 0.0509, accuracy 98.8%.
-# The base rate alone: Brier 0.1672, log loss 0.5170, accuracy 78.8%.
+# The base rate alone: Brier 0.1672, log loss 0.5170.
 # These inputs did not help, and have weight 0: 'Temperature', 'Humidity'.
 # Rates are 4 times those of the labels, which scored better.
 models:

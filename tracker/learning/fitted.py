@@ -20,21 +20,25 @@ class Scores:
     """With two states, the squared error of one probability; with more, the sum over them."""
     log_loss: float
     accuracy: float
+    blind_brier: float
+    """This and the next are what always answering with these rows' own base rate would score."""
+    blind_log_loss: float
 
     @classmethod
     def of(cls, log_beliefs: Floats, truth: NDArray[np.intp]) -> Self:
         """From (rows, states) log-probabilities and each row's true state."""
         rows, size = log_beliefs.shape
         squared = ((np.exp(log_beliefs) - np.eye(size)[truth]) ** 2).sum(axis=1).mean()
+        shares = np.unique(truth, return_counts=True)[1] / rows
+        scale = 0.5 if size == 2 else 1.0
         return cls(
             count=rows,
-            brier=float(squared / 2 if size == 2 else squared),
+            brier=scale * float(squared),
             log_loss=-float(log_beliefs[np.arange(rows), truth].mean()),
             accuracy=float((log_beliefs.argmax(axis=1) == truth).mean()),
+            blind_brier=scale * float(1 - shares @ shares),
+            blind_log_loss=-float(shares @ np.log(shares)),
         )
-
-    def __str__(self) -> str:
-        return f"Brier {self.brier:.4f}, log loss {self.log_loss:.4f}, accuracy {self.accuracy:.1%}"
 
 
 @dataclass(frozen=True)
@@ -54,15 +58,13 @@ class Fitted:
         return self.parameters | {"table": named | {"labels": {self.data.variable: self.data.label}}}
 
     def summary(self) -> list[str]:
-        data = self.data
-        truth = data.labels[data.labels >= 0]
-        shares = np.bincount(truth)
-        blind = Scores.of(np.tile(np.log(shares / shares.sum()), (len(truth), 1)), truth)
+        data, scores = self.data, self.scores
         return [
-            f"Fitted to {len(truth):,} labelled rows of {data.table.path.name!r}.",
-            f"Settings were chosen and scored on {self.scores.count:,} rows of left-out {data.unit}.",
-            f"This model: {self.scores}.",
-            f"The base rate alone: {blind}.",
+            f"Fitted to {(data.labels >= 0).sum():,} labelled rows of {data.table.path.name!r}.",
+            f"Settings were chosen and scored on {scores.count:,} rows of left-out {data.unit}.",
+            f"This model: Brier {scores.brier:.4f}, log loss {scores.log_loss:.4f}, "
+            f"accuracy {scores.accuracy:.1%}.",
+            f"The base rate alone: Brier {scores.blind_brier:.4f}, log loss {scores.blind_log_loss:.4f}.",
             *self.notes,
         ]
 
