@@ -126,9 +126,8 @@ def main() -> None:
     print("|---" * 7 + "|")
     for robot, rows in scores.items():
         rmse, x, y, theta, cost = rows.mean(axis=0)
-        print(
-            f"| {robot} | {rmse:.3f} | {rows[:, 0].max():.3f} | {x:.0%} | {y:.0%} | {theta:.0%} | {cost:.0f} |"
-        )
+        worst = rows[:, 0].max()
+        print(f"| {robot} | {rmse:.3f} | {worst:.3f} | {x:.0%} | {y:.0%} | {theta:.0%} | {cost:.0f} |")
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ models:
         forward_noise: 0.05
         sideways_noise: 0.02
         veer_noise: 0.07
-        turn_noise: 0.09
+        turn_noise: 0.12
         drift: 0.003
       sightings:
         range_is: depth
@@ -22,4 +22,4 @@ models:
         range_gain_sd: 0.02
         range_sd: 0.02
         range_sd_per_metre: 0.01
-        bearing_sd: 0.015
+        bearing_sd: 0.018

@@ -1,8 +1,9 @@
 """The settings of the `particle` family."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from tracker.documents import Duration, File, PositiveDuration, Probability, Section
 from tracker.errors import Invalid
@@ -11,6 +12,7 @@ from tracker.values import LARGEST
 
 MAX_PARTICLES = 1_000_000
 MAX_VITALS = 64
+COMMANDS = ("v", "omega")
 
 Bounded = Annotated[float, Field(ge=-LARGEST, le=LARGEST)]
 Spread = Annotated[float, Field(ge=1e-12, le=1e12)]
@@ -75,7 +77,7 @@ class SightingConfig(Section):
     range_sd: float = Field(default=0.1, ge=1e-4, le=100)
     range_sd_per_metre: float = Field(default=0.01, ge=0, le=1)
     bearing_sd: float = Field(default=0.03, ge=1e-4, le=1)
-    outliers: float = Field(default=0.02, ge=1e-9, lt=1)
+    outliers: float = Field(default=0.05, ge=1e-9, lt=1)
     """The share of sightings that are of something else."""
     fresh_after_metres: float = Field(default=0.1, ge=1e-6)
     fresh_after_radians: float = Field(default=0.2, ge=1e-6)
@@ -96,6 +98,18 @@ class ParticleConfig(ModelConfig):
     vitals: dict[str, VitalConfig] | None = Field(default=None, min_length=1, max_length=MAX_VITALS)
     robot: RobotConfig | None = None
     inputs: dict[str, ParticleInput] = Field(default_factory=dict)
+
+    @field_validator("inputs", mode="before")
+    @classmethod
+    def _commands_are_controls(cls, inputs: Any, info: ValidationInfo) -> Any:
+        if info.data.get("vitals") or not isinstance(inputs, Mapping):
+            return inputs
+        return {
+            name: {"kind": "control", **source}
+            if isinstance(source, Mapping) and source.get("measures", name) in COMMANDS
+            else source
+            for name, source in inputs.items()
+        }
 
     @model_validator(mode="after")
     def _has_one_model(self) -> Self:

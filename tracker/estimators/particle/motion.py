@@ -2,15 +2,17 @@
 
 import math
 
-import numpy as np
-
 from tracker.estimators.particle.config import MotionConfig
-from tracker.estimators.particle.noise import branch, normal_pair
+from tracker.estimators.particle.noise import branch, normal_pair, uniform_pair
 from tracker.estimators.particle.vector import Floats, f32, sincos, vectorised, wrap
 
 LEG = 0.5
 """The longest leg, in metres plus radians, so that early errors of heading bend the later path."""
 MAX_LEGS = 32
+SKID = 0.3
+"""The standard deviation of a skid, in radians."""
+SKIDS = 0.3
+"""The share of the heading's variance that comes in rare skids, as it does on real floors."""
 FARTHEST = 1e9
 """Metres from the origin at which particles stop, which keeps their squares within float32."""
 
@@ -53,14 +55,17 @@ def _drive(
     chord = f32(distance / legs * (math.sin(half) / half if half else 1.0))
     half_turn = f32((half + math.pi) % math.tau - math.pi if abs(half) > math.pi else half)
     along_sd, across_sd = f32(math.sqrt(forward / legs)), f32(math.sqrt(sideways / legs))
-    half_sd = f32(min(math.sqrt(heading / legs) / 2, 10.0))
+    skid_chance = f32(min(SKIDS * heading / legs / SKID**2, 1.0))
+    steady = min(heading / legs - skid_chance * SKID**2, 100.0)
+    half_sd, skidding_half_sd = f32(math.sqrt(steady) / 2), f32(math.sqrt(steady + SKID**2) / 2)
     moved = particles.copy()
     x, y, theta = moved[0], moved[1], moved[2]
     for leg in range(legs):
-        first, second = branch(key, 2 * leg), branch(key, 2 * leg + 1)
+        first, second, third = branch(key, 3 * leg), branch(key, 3 * leg + 1), branch(key, 3 * leg + 2)
         for i in range(len(x)):
             a, b = normal_pair(first, i)
-            swing = half_turn + half_sd * normal_pair(second, i)[0]
+            skids = uniform_pair(third, i)[0] < skid_chance
+            swing = half_turn + (skidding_half_sd if skids else half_sd) * normal_pair(second, i)[0]
             along, across = chord + along_sd * a, across_sd * b
             sin, cos = sincos(theta[i] + swing)
             x[i] = min(max(x[i] + along * cos - across * sin, f32(-FARTHEST)), f32(FARTHEST))

@@ -20,9 +20,9 @@ def _bits(key: Scalar, place: Scalar) -> Scalar:
 
 
 @inlined
-def branch(key: int, index: int) -> int:
+def branch(key: int, index: int) -> Scalar:
     """An unrelated key for each index, below 2**63. Give every use of randomness its own."""
-    return np.int64(_bits(_bits(key, 0), index) >> np.uint64(1))  # type: ignore[no-any-return]
+    return np.int64(_bits(_bits(key, 0), index) >> np.uint64(1))
 
 
 @inlined

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from tracker.errors import Invalid, suggest
-from tracker.estimators.particle.config import ParticleInput, RobotConfig
+from tracker.estimators.config import Kind
+from tracker.estimators.particle.config import COMMANDS, ParticleInput, RobotConfig
 from tracker.estimators.particle.landmarks import read_landmarks
 from tracker.estimators.particle.model import Cloud, Model, even_cloud
 from tracker.estimators.particle.motion import FARTHEST, drive, follow
@@ -25,7 +26,7 @@ from tracker.estimators.particle.weights import normalise, resample
 from tracker.estimators.protocol import Beliefs, Input, Step, Variable
 from tracker.values import Number
 
-ROLES = ("v", "omega", "landmarks")
+ROLES = (*COMMANDS, "landmarks")
 FASTEST = 100.0
 """The default limit on commands, in m/s and rad/s."""
 MARGIN = 2.0
@@ -36,12 +37,16 @@ ANCHORS = 8
 """The most sightings used in placing it."""
 GAIN_MEMORY = 100.0
 """Changes of view over which a robot's range gain is forgotten."""
-FITS = 1e-3
-"""Sightings miss when none of them fits this much of the belief."""
-PATIENCE = 6
-"""Misses in a row after which the robot is placed anew."""
-PATIENCE_WITH_ONE = 40
+OFF = 5
+"""The lead of misses over fitting sightings at which the belief is loosened."""
+LOST = 15
+"""The lead at which the robot is also sought everywhere else."""
+LOST_BY_ONE = 40
 """The same when all are of one landmark, which may be misread for as long as it is in view."""
+COLLAPSED = 0.01
+"""The belief is also loosened when sightings leave less than this share of its effective particles."""
+LOOSENING = 0.15
+"""The noise that loosening adds, in metres and radians."""
 
 
 class Robot(Model):
@@ -52,7 +57,7 @@ class Robot(Model):
     - `view`: a clock that advances by one whenever sightings have become fresh;
     - `seen`: landmark → `view` at its last sighting, for recent ones;
     - `weighed`: `view` at the last sighting of any;
-    - `misses` and `missed`: how many sightings in a row missed, and up to two of their landmarks.
+    - `doubt` and `doubted`: the lead of misses over fitting sightings, and two landmarks seen in it.
     """
 
     rows = "x, y, theta and range gain"
@@ -81,7 +86,7 @@ class Robot(Model):
                 else drawn.clip(-FARTHEST, FARTHEST)
             )
         particles[3] = 1 + self._sensor.range_gain_sd * normals(branch(key, 3), count)
-        memory = {"velocity": [0.0, 0.0], "view": 0.0, "weighed": 0.0, "seen": {}, "misses": 0, "missed": []}
+        memory = {"velocity": [0.0, 0.0], "view": 0.0, "weighed": 0.0, "seen": {}, "doubt": 0, "doubted": []}
         return even_cloud(particles, origin, memory | {"placed": bool(beliefs)})
 
     def move(self, cloud: Cloud, step: Step, key: int) -> None:
@@ -105,21 +110,28 @@ class Robot(Model):
         cloud["memory"] = memory
         forgotten = -math.expm1((memory["weighed"] - memory["view"]) / GAIN_MEMORY)
         memory["weighed"] = memory["view"]
-        if memory["placed"]:
-            cloud["particles"] = shift_gains(
-                cloud["particles"], self._sensor.range_gain_sd, forgotten, branch(key, 0)
-            )
-            cloud["log_weights"], fit = weigh_sightings(
-                cloud["particles"], cloud["log_weights"], table, self._sensor.outliers
-            )
-            if fit >= FITS:
-                memory.update(misses=0, missed=[])
-                return
-            memory.update(misses=memory["misses"] + 1, missed=sorted({*memory["missed"], *ids})[:2])
-            if memory["misses"] < (PATIENCE if len(memory["missed"]) > 1 else PATIENCE_WITH_ONE):
-                return
-        self._place(cloud, table, branch(key, 1))
-        memory.update(placed=True, misses=0, missed=[])
+        if not memory["placed"]:
+            self._redraw(cloud, table, key, anywhere=1.0)
+            memory["placed"] = True
+            return
+        sensor, before = self._sensor, memory["doubt"]
+        cloud["particles"] = shift_gains(cloud["particles"], sensor.range_gain_sd, forgotten, branch(key, -1))
+        weighed, misses = weigh_sightings(cloud["particles"], cloud["log_weights"], table, sensor.outliers)
+        doubt = memory["doubt"] = max(before + misses - (len(ids) - misses), 0)
+        memory["doubted"] = sorted({*memory["doubted"], *ids})[:2] if doubt else []
+        several = len(memory["doubted"]) > 1
+        if doubt >= (LOST if several else LOST_BY_ONE) or (doubt and self._is_adrift(cloud)):
+            # Below the chance of an outlier, so that one stray sighting does not outweigh the belief.
+            self._redraw(cloud, table, key, anywhere=sensor.outliers / 4)
+            memory.update(doubt=0, doubted=[])
+        elif before < OFF <= doubt or normalise(weighed)[2] < COLLAPSED * cloud["ess"]:
+            self._redraw(cloud, table, key, anywhere=0.0)
+        else:
+            cloud["log_weights"] = weighed
+
+    def _is_adrift(self, cloud: Cloud) -> bool:
+        """Whether the belief has spread wider than the map."""
+        return bool(cloud["particles"][:2].std(axis=1, dtype=float).max() > self._extent[:2].max())
 
     def _tabulate(self, step: Step, origin: Doubles, memory: dict[str, Any]) -> tuple[list[str], Doubles]:
         """The ids and table of the step's usable sightings, which it notes in `memory` as seen."""
@@ -143,17 +155,29 @@ class Robot(Model):
             memory["seen"] = dict(sorted(seen.items(), key=lambda item: item[::-1])[-MAX_SIGHTINGS:])
         return ids, np.array(rows)
 
-    def _place(self, cloud: Cloud, table: Doubles, key: int) -> None:
-        """Replaces the cloud with poses drawn from the sightings alone."""
+    def _redraw(self, cloud: Cloud, table: Doubles, key: int, anywhere: float) -> None:
+        """Weighs many poses by the sightings, and resamples the cloud from them.
+
+        They come from the belief, loosened, and with prior weight `anywhere` from the sightings alone.
+        """
         count, outliers = len(cloud["log_weights"]), self._sensor.outliers
         table = table[np.argsort(table[:, 2], kind="stable")[:ANCHORS]]
         table[:, -1] = 1.0
         tried = max(count, CANDIDATES) // len(table) + 1
         poses, scores = [], []
-        for row in range(len(table)):
+        if cloud["memory"]["placed"]:
+            near, even = resample(
+                cloud["particles"], cloud["log_weights"], CANDIDATES, branch(key, ANCHORS + 1)
+            )
+            near[:3] += np.float32(LOOSENING) * normals(branch(key, ANCHORS + 2), 3 * CANDIDATES).reshape(
+                3, -1
+            )
+            poses.append(near)
+            scores.append(weigh_sightings(near, even, table, outliers)[0])
+        for row in range(len(table) if anywhere else 0):
             # A pose drawn from one sighting has used it, and is weighed by the others.
             poses.append(place_around(table[row], self._sensor.range_gain_sd, tried, branch(key, row)))
-            prior = np.full(tried, math.log(CLUTTER / (tried * len(table))), np.float32)
+            prior = np.full(tried, math.log(anywhere * CLUTTER / (tried * len(table))), np.float32)
             scores.append(weigh_sightings(poses[-1], prior, np.delete(table, row, axis=0), outliers)[0])
         log_weights, log_likelihood, _ = normalise(np.concatenate(scores))
         cloud["particles"], even = resample(np.hstack(poses), log_weights, count, branch(key, ANCHORS))
@@ -180,18 +204,19 @@ def _assign_roles(given: Mapping[str, ParticleInput]) -> tuple[dict[str, Input],
     inputs = {}
     for role in ROLES:
         name = names.setdefault(role, role)
-        source, is_control = given.get(name, ParticleInput()), role != "landmarks"
-        settings = {field: getattr(source, field) for field in source.model_fields_set}
-        for field in sorted(settings.keys() & {"sd", "outliers", *(() if is_control else ("min", "max"))}):
-            raise Invalid(
-                "this does not apply here; see robot.motion and robot.sightings", "inputs", name, field
-            )
-        kind = "control" if is_control else "sample"
-        if settings.setdefault("kind", kind) != kind:
-            raise Invalid(f"{role} must be a {kind}", "inputs", name, "kind")
-        low, high = (
-            -FASTEST if source.min is None else source.min,
-            FASTEST if source.max is None else source.max,
-        )
-        inputs[name] = Input(ParticleInput(**settings), Number(low, high) if is_control else Sightings())
+        inputs[name] = _input(name, given.get(name), is_command=role in COMMANDS)
     return inputs, names
+
+
+def _input(name: str, source: ParticleInput | None, is_command: bool) -> Input:
+    kind: Kind = "control" if is_command else "sample"
+    source = source or ParticleInput(kind=kind)
+    if source.kind != kind:
+        raise Invalid(f"this input must be a {kind}", "inputs", name, "kind")
+    for field in ("sd", "outliers") if is_command else ("sd", "outliers", "min", "max"):
+        if field in source.model_fields_set:
+            raise Invalid("set this under robot.motion or robot.sightings", "inputs", name, field)
+    if not is_command:
+        return Input(source, Sightings())
+    low = -FASTEST if source.min is None else source.min
+    return Input(source, Number(low, FASTEST if source.max is None else source.max))

@@ -23,8 +23,10 @@ FREEDOM = 6
 """Errors follow Student's t with this many degrees of freedom."""
 CLUTTER = 1 / (10 * math.tau)
 """The density of a false sighting: any bearing, and any of ten metres."""
-GATE = 25.0
+GATE = 20.0
 """The squared error, in standard deviations, beyond which a sighting does not fit a particle."""
+FITS = 0.01
+"""A sighting misses when it fits less than this share of the belief."""
 
 
 def landmark_id(raw: object) -> str:
@@ -69,10 +71,10 @@ class Sightings:
 @vectorised
 def weigh_sightings(
     particles: Floats, log_weights: Floats, table: Doubles, outliers: float
-) -> tuple[Floats, float]:
-    """The log weights with the sightings' log-likelihood added, and the most prior weight that any fits."""
+) -> tuple[Floats, int]:
+    """The log weights with the sightings' log-likelihood added, and how many of them miss."""
     x, y, theta, gain = particles[0], particles[1], particles[2], particles[3]
-    weighed, best_fit, floor = log_weights.copy(), 0.0, f32(outliers * CLUTTER)
+    weighed, misses, floor = log_weights.copy(), 0, f32(outliers * CLUTTER)
     for row in range(len(table)):
         mark_x, mark_y, measured = f32(table[row, 0]), f32(table[row, 1]), f32(table[row, 2])
         per_metre, bearing, per_radian = f32(1 / table[row, 3]), f32(table[row, 4]), f32(1 / table[row, 5])
@@ -88,8 +90,8 @@ def weigh_sightings(
             tail = f32(1) / (f32(1) + min(error, f32(1e8)) * f32(1 / FREEDOM))
             weighed[i] += worth * log(floor + peak * tail ** (FREEDOM // 2 + 1))
             fit += exp(log_weights[i]) if error < f32(GATE) else f32(0)
-        best_fit = max(best_fit, fit)
-    return weighed, best_fit
+        misses += fit < FITS
+    return weighed, misses
 
 
 @vectorised

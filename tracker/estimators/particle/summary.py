@@ -68,7 +68,7 @@ def _quantile(
             break
         width /= BINS - 2
         masses = _histogram(offsets, weights, low, width, np.empty(len(offsets), np.uint8))
-    return low + width * min((level - below) / masses[found], 1.0)  # type: ignore[no-any-return]
+    return low + width * min((level - below) / masses[found], 1.0)
 
 
 @vectorised

@@ -10,7 +10,7 @@ from tracker.estimators.particle.vector import Floats, exp, f32, vectorised
 
 @vectorised
 def normalise(log_weights: Floats) -> tuple[Floats, float, float]:
-    """Log weights whose weights sum to 1, the logarithm of their former sum, and the effective sample size."""
+    """Log weights whose weights sum to 1, the log of their former sum, and the effective sample size."""
     top = log_weights[0]
     for i in range(len(log_weights)):
         top = max(top, log_weights[i])
