@@ -1,7 +1,7 @@
 """Scores the `landmarks` scenario on real robots against motion capture, through the engine.
 
 python benchmarks/landmarks.py [--data DATA] [--config CONFIG] [--seeds N] [--misread SHARE]
-python benchmarks/landmarks.py --survey robot1 robot2 robot3 > scenarios/landmarks/landmarks.csv
+python benchmarks/landmarks.py --survey robot1 robot2 robot3 > map.csv
 """
 
 import argparse
