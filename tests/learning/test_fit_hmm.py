@@ -105,6 +105,12 @@ def test_the_order_of_rows_does_not_matter(tmp_path):
     assert fits[0].config == fits[1].config
 
 
+def test_a_label_in_another_letter_case_is_the_same_state(tmp_path):
+    (tmp_path / "t.csv").write_text("time,x,y\n0,1,Idle\n1,5,Busy\n2,3,IDLE\n3,4,Idle\n4,2,idle")
+    data = label_table(read_table(tmp_path / "t.csv"), "y")
+    assert (data.states, data.labels.tolist()) == (("Busy", "Idle"), [1, 0, 1, 1, 1])
+
+
 def test_one_entity_is_split_into_whole_days(tmp_path):
     table = tmp_path / "t.csv"
     table.write_text("time,x,y\n" + "".join(f"{h * 3600},{h % 5},{h // 6 % 2}\n" for h in range(96)))

@@ -1,6 +1,7 @@
 """A table as fitting needs it: labels, inputs as arrays, and groups of rows to leave out whole."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -173,15 +174,18 @@ def _is_numeric(column: pl.Series) -> bool:
 
 
 def _choices(column: pl.Series) -> tuple[str, ...]:
-    """A column's distinct values, where spellings that differ only in letter case are one."""
+    """A column's distinct values, each in the letter case that it most often has."""
     values = column.drop_nulls().unique().sort().to_list()
     try:
         if {_YES_OR_NO(value) for value in values} == {"no", "yes"}:
             return _YES_OR_NO.states
     except ValueError:
         pass
-    names = (str(value).removesuffix(".0") if isinstance(value, float) else str(value) for value in values)
-    return tuple({name.casefold(): name for name in names}.values())
+    if column.dtype.is_numeric():
+        return tuple(str(value).removesuffix(".0") for value in values)
+    rarest_first = reversed(Counter(map(str, column.drop_nulls().sort())).most_common())
+    spellings = {name.casefold(): name for name, _ in rarest_first}
+    return tuple(spellings[folded] for folded in sorted(spellings))
 
 
 def _positions(table: Table, name: str, choices: tuple[str, ...]) -> Floats:
