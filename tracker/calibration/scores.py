@@ -61,7 +61,7 @@ class ContinuousScores:
 
     def __init__(self, circular: bool) -> None:
         self._circular = circular
-        self.sums: dict[str, Any] = {"count": 0, "covered": 0, "width": 0.0, "squared": 0.0}
+        self.sums: dict[str, Any] = {"count": 0, "covered": 0, "width": 0.0, "squared": [0.0, 0.0]}
 
     def add(self, belief: dict[str, Any], truth: float, weight: int) -> None:
         low, high = belief["quantiles"]["0.05"], belief["quantiles"]["0.95"]
@@ -71,11 +71,14 @@ class ContinuousScores:
         self.sums["count"] += weight
         self.sums["covered"] += weight * (0 <= above_low <= high - low)
         self.sums["width"] += weight * (high - low)
-        self.sums["squared"] += weight * error**2
+        # A sum and its rounding error, so that correcting a wild label gives back the errors that it dwarfed.
+        terms = [*self.sums["squared"], weight * error**2]
+        total = math.fsum(terms)
+        self.sums["squared"] = [total, math.fsum([*terms, -total])]
 
     def report(self) -> dict[str, Any]:
         count = self.sums["count"]
-        squared = _mean(self.sums["squared"], count)
+        squared = _mean(self.sums["squared"][0], count)
         return {
             "count": count,
             "level": 0.9,

@@ -45,7 +45,7 @@ class Entity(msgspec.Struct, array_like=True, gc=False):
         if reading.id in timeline.ids:
             return timeline.ids[reading.id]
         if at is None:
-            at = timeline.frame.ts if timeline.frame.ts > -math.inf else 0.0
+            at = _after(timeline.frame.ts) if timeline.frame.ts > -math.inf else 0.0
         ts = max(at, _after(self.last_arrival_stamp))
         while ts <= timeline.frame.ts and _holds(timeline.times, ts):
             ts = _after(ts)

@@ -57,7 +57,7 @@ class Fleet:
         readings = parse_readings(payload, self._parsers, self._most)
         entity = self.entities.get(name) or self._create(name)
         timeline = entity.timeline
-        clock = timeline.frame.ts
+        clock, last_stamp = timeline.frame.ts, entity.last_arrival_stamp
         if retained:
             readings = self._seeds(entity, readings)
 
@@ -96,6 +96,8 @@ class Fleet:
                 name, entity, at, alive=not retained, moved=timeline.frame.ts != clock, out=out
             )
             self._issue(name, entity, log_likelihood, conflicts, out)
+        else:
+            entity.last_arrival_stamp = last_stamp
         return [] if retained else rejections
 
     def label(
@@ -163,10 +165,9 @@ class Fleet:
     def calibration_event(self) -> Event:
         return self._publisher.calibration(self.ledger.report())
 
-    def dump(self, name: str) -> bytes | None:
-        """An entity as it is stored, or None if there is none."""
-        entity = self.entities.get(name)
-        return None if entity is None else pack(entity)
+    def dump(self, name: str) -> bytes:
+        """An entity as it is stored."""
+        return pack(self.entities[name])
 
     def load(self, name: str, packed: bytes) -> None:
         self.entities[name] = entity = _unpack_entity(packed)

@@ -1,0 +1,155 @@
+"""What every family must do. A new family adds a row to EXAMPLES."""
+
+import json
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.conftest import ROOT
+from tracker.engine import Config, Engine
+from tracker.estimators import FAMILIES, Step
+from tracker.packing import pack
+
+T = 1_772_442_900.0
+
+
+class Example(NamedTuple):
+    model: dict
+    reading: Callable[[int], dict]
+    """The values of the i-th reading."""
+    random: bool = False
+    """Whether it draws random numbers. If not, two half steps must equal a whole one."""
+
+
+DISCRETE = {
+    "variable": "ill",
+    "states": ["no", "yes"],
+    "inputs": {
+        "x": {"gaussian": {"no": {"mean": 0, "sd": 1}, "yes": {"mean": 1, "sd": 2}}, "correlation_time": 2},
+        "flag": {
+            "kind": "held",
+            "expires": 2.5,
+            "categorical": {"no": {"0": 0.8, "1": 0.2}, "yes": {"0": 0.3, "1": 0.7}},
+        },
+    },
+}
+VITALS = {"vitals": {"x": {"mean": 0, "sd": 2, "timescale": 30}}, "inputs": {"x": {"sd": 0.5}}}
+ROBOT = {"robot": {"landmarks": ROOT / "scenarios/robots/landmarks.csv"}}
+
+
+def signs(i):
+    return {"x": 2 * math.sin(i), "flag": i % 3 % 2 if i % 4 == 0 else None}
+
+
+def drive(i):
+    return {"v": 0.01 * (i % 3), "omega": 0.01, "landmarks": [{"id": 1, "range": 2, "bearing": -0.01 * i}]}
+
+
+EXAMPLES = {
+    "bayes": Example({"family": "bayes", **DISCRETE}, signs),
+    "hmm": Example({"family": "hmm", "rates": {"no": {"yes": 0.1}, "yes": {"no": 0.2}}, **DISCRETE}, signs),
+    "vitals": Example({"family": "particle", "particles": 100, **VITALS}, signs, random=True),
+    "robot": Example({"family": "particle", "particles": 100, **ROBOT}, drive, random=True),
+}
+each_example = pytest.mark.parametrize("example", EXAMPLES.values(), ids=EXAMPLES)
+
+
+def start(example, seed=0):
+    return Engine(Config.model_validate({"models": {"m": example.model}, "seed": seed}))
+
+
+def run(engine, example, indices):
+    """The events of readings a second apart, two of them to a stamp now and then."""
+    readings = [{"ts": T + i - (i % 7 == 6), **example.reading(i)} for i in indices]
+    return [event for reading in readings for event in engine.read("m", "e", reading)]
+
+
+def last_belief(events):
+    assert all(event.topic != "beliefs/rejected" for event in events)
+    return [event.payload["beliefs"] for event in events if "beliefs" in event.payload][-1]
+
+
+def test_every_family_has_an_example():
+    assert {example.model["family"] for example in EXAMPLES.values()} == set(FAMILIES)
+
+
+@each_example
+def test_beliefs_are_valid_and_strict_json_even_after_years(example):
+    engine = start(example)
+    events = run(engine, example, range(40)) + engine.read("m", "e", {"ts": T + 2e8, **example.reading(0)})
+    assert len(events) >= 41
+    for event in events:
+        assert json.loads(json.dumps(event.payload, allow_nan=False)) == json.loads(event.encode())
+        assert event.payload["status"] == "ok"
+        assert event.payload["beliefs"].keys() == engine.config.models["m"].variables.keys()
+        for belief in event.payload["beliefs"].values():
+            if "probs" in belief:
+                assert min(belief["probs"].values()) >= 0
+                assert sum(belief["probs"].values()) == pytest.approx(1)
+            else:
+                levels = belief["quantiles"]
+                assert belief["sd"] >= 0 and levels["0.05"] <= levels["0.5"] <= levels["0.95"]
+
+
+@each_example
+def test_step_and_summarise_leave_their_state_alone(example):
+    engine = start(example)
+    run(engine, example, [0])
+    timeline = engine.fleets["m"].entities["e"].timeline
+    for i in range(1, 20):
+        state = timeline.frame.state
+        before = pack(state)
+        engine.config.models["m"].summarise(state)
+        run(engine, example, [i])
+        assert pack(state) == before
+
+
+@each_example
+def test_a_seed_repeats_a_run(example):
+    first, again, other = (run(start(example, seed), example, range(20)) for seed in (1, 1, 2))
+    assert first == again
+    assert (first != other) == example.random
+
+
+@each_example
+def test_memory_stays_flat(example):
+    engine, sizes = start(example), []
+    for i in range(600):
+        run(engine, example, [i])
+        sizes.append(len(engine.fleets["m"].dump("e")))
+    assert max(sizes[400:]) <= 1.1 * max(sizes[:200])
+
+
+@each_example
+def test_a_restored_entity_continues_identically(example):
+    engine, restored = start(example), start(example)
+    run(engine, example, [i for i in range(50) if i != 37])
+    restored.fleets["m"].load("e", engine.fleets["m"].dump("e"))
+    rest = [50, 45, 37, *range(51, 70)]
+    assert run(restored, example, rest) == run(engine, example, rest) != []
+
+
+@pytest.mark.parametrize("name", [name for name, example in EXAMPLES.items() if not example.random])
+def test_two_half_steps_equal_a_whole_one(name):
+    engine = start(EXAMPLES[name])
+    run(engine, EXAMPLES[name], range(5))
+    model, state = engine.config.models["m"], engine.fleets["m"].entities["e"].timeline.frame.state
+    halves = model.step(model.step(state, Step(1.5))[0], Step(1.5))[0]
+    for variable, belief in model.summarise(model.step(state, Step(3.0))[0])["beliefs"].items():
+        for key, value in belief.items():
+            assert model.summarise(halves)["beliefs"][variable][key] == pytest.approx(value)
+
+
+@each_example
+@settings(max_examples=25, deadline=None, database=None)
+@given(data=st.data(), settled=st.sampled_from([0, 43]), count=st.integers(1, 32))
+def test_any_order_and_duplication_gives_the_sorted_belief(example, data, settled, count):
+    recent = list(range(settled, settled + count))
+    repeats = data.draw(st.lists(st.sampled_from(recent), max_size=8))
+    order = [*range(settled), *data.draw(st.permutations(recent + repeats))]
+    expected = last_belief(run(start(example), example, range(settled + count)))
+    assert last_belief(run(start(example), example, order)) == expected
