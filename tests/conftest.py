@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from tests import rig
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -24,3 +26,29 @@ def public_data():
 @pytest.fixture(scope="session")
 def scenarios():
     return ROOT / "scenarios"
+
+
+@pytest.fixture
+def mosquitto(tmp_path):
+    if not rig.MOSQUITTO:
+        skip_or_fail("mosquitto is not installed")
+    with rig.Mosquitto(tmp_path) as server:
+        yield server
+
+
+@pytest.fixture
+def coin_config(tmp_path):
+    """A model whose log-odds count its readings, so that one lost or doubled shows in the belief."""
+    path = tmp_path / "tracker.yaml"
+    path.write_text(
+        """
+models:
+  coin:
+    family: bayes
+    variable: bias
+    states: [fair, heavy]
+    inputs:
+      toss: {categorical: {fair: {heads: 0.5, tails: 0.5}, heavy: {heads: 0.501, tails: 0.499}}}
+"""
+    )
+    return path

@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime
+from numbers import Real
 
 from tracker.errors import excerpt
 from tracker.values import is_missing
@@ -32,6 +33,8 @@ def parse_time(raw: object) -> float | None:
     if is_missing(raw):
         return None
     try:
+        if isinstance(raw, Real) and type(raw) not in (bool, int, float):
+            return parse_time(float(raw))
         if isinstance(raw, str):
             raw = _number_or_date(raw.strip())
             if isinstance(raw, float):

@@ -1,0 +1,58 @@
+"""Arguments and options that several commands share."""
+
+import os
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, cast
+
+import typer
+
+from tracker.errors import TrackerError
+from tracker.times import parse_duration
+
+if TYPE_CHECKING:
+    from tracker.service.broker import Broker
+
+DEFAULT_BROKER = "mqtt://localhost:1883"
+
+
+def _seconds(text: str) -> float:
+    try:
+        seconds = parse_duration(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+    if seconds < 0:
+        raise typer.BadParameter("a duration cannot be negative")
+    return seconds
+
+
+ConfigArgument = Annotated[
+    str,
+    typer.Argument(metavar="CONFIG", help="A YAML file, a folder with tracker.yaml, or a scenario's name."),
+]
+BrokerOption = Annotated[
+    str, typer.Option(metavar="URL", envvar="TRACKER_BROKER", help="mqtt://[USER@]HOST[:PORT]")
+]
+VersionOption = Annotated[
+    str,
+    typer.Option(
+        metavar="auto|5|3.1.1", envvar="TRACKER_MQTT_VERSION", help="With auto, 5 is tried before 3.1.1."
+    ),
+]
+DurationOption = Annotated[
+    float | None,
+    typer.Option(metavar="S", parser=_seconds, help="Stop after this long: seconds, or 5min, 2h."),
+]
+SeedOption = Annotated[int, typer.Option(help="The same seed gives the same simulated messages.")]
+
+
+def find_broker(url: str, version: str) -> "Broker":
+    from tracker.service.broker import Broker, Version
+
+    if version not in ("auto", "5", "3.1.1"):
+        raise TrackerError(f"the MQTT version is auto, 5 or 3.1.1, not {version!r}")
+    broker = Broker.parse(url, cast(Version, version))
+    return replace(
+        broker,
+        username=broker.username or os.environ.get("TRACKER_USERNAME"),
+        password=broker.password or os.environ.get("TRACKER_PASSWORD"),
+    )

@@ -1,0 +1,78 @@
+"""`tracker run` and `tracker demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tracker.cli.options import (
+    DEFAULT_BROKER,
+    BrokerOption,
+    ConfigArgument,
+    DurationOption,
+    SeedOption,
+    VersionOption,
+    find_broker,
+)
+
+HttpOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="HOST:PORT",
+        envvar="TRACKER_HTTP",
+        help="Where HTTP listens. Default: 127.0.0.1:8080, or a free port if that is busy.",
+    ),
+]
+
+
+def run(
+    config: ConfigArgument,
+    broker: BrokerOption = DEFAULT_BROKER,
+    state: Annotated[
+        Path, typer.Option(metavar="DIR", envvar="TRACKER_STATE", help="The folder that outlives restarts.")
+    ] = Path("tracker-state"),
+    http: HttpOption = None,
+    mqtt_version: VersionOption = "auto",
+    discard_state: Annotated[
+        bool, typer.Option("--discard-state", help="Drop the stored state of models that no longer fit it.")
+    ] = False,
+) -> None:
+    """Run the service. `--broker embedded` starts a broker too, for trying things out."""
+    import asyncio
+    import logging
+    from contextlib import nullcontext
+
+    from tracker.engine import load_config
+    from tracker.service.app import Service
+    from tracker.service.embedded import embedded_broker
+    from tracker.service.ports import http_listener, http_url
+    from tracker.service.tasks import stop_signal
+
+    loaded = load_config(config)
+
+    async def serve() -> None:
+        stop = stop_signal()
+        source = embedded_broker() if broker == "embedded" else nullcontext(find_broker(broker, mqtt_version))
+        with http_listener(http) as listener:
+            async with source as address:
+                service = Service(loaded, address, state, listener, discard_state=discard_state)
+                logging.getLogger("tracker").info("broker %s, HTTP %s", address, http_url(listener))
+                await service.run(stop)
+
+    asyncio.run(serve())
+
+
+def demo(
+    scenarios: Annotated[
+        list[str] | None, typer.Argument(metavar="[SCENARIO]...", help="Default: ward and robots.")
+    ] = None,
+    duration: DurationOption = None,
+    http: HttpOption = None,
+    seed: SeedOption = 0,
+) -> None:
+    """Watch live beliefs about a simulated ward and robots, with nothing to set up."""
+    import asyncio
+
+    from tracker.cli.demonstration import demonstrate
+
+    asyncio.run(demonstrate(scenarios or ["ward", "robots"], duration, http, seed))

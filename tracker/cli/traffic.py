@@ -1,0 +1,166 @@
+"""`tracker simulate`, `record` and `watch`: clients of the broker other than the service."""
+
+import sys
+import time
+from collections.abc import Coroutine
+from contextlib import AbstractContextManager, nullcontext
+from itertools import takewhile
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tracker.cli.options import (
+    DEFAULT_BROKER,
+    BrokerOption,
+    DurationOption,
+    SeedOption,
+    VersionOption,
+    find_broker,
+)
+from tracker.errors import TrackerError
+from tracker.times import parse_time
+
+if TYPE_CHECKING:
+    from tracker.engine import Message
+
+FILE_DURATION = 600.0
+FILE_START = 1_767_225_600.0  # The first second of 2026: a fixed start lets a seed give one file.
+
+OutOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--out", "-o", metavar="FILE", help="Write a recording: - is standard output, .gz is gzipped."
+    ),
+]
+ForceOption = Annotated[bool, typer.Option("--force", help="Replace the --out file if it exists.")]
+ConfigOption = Annotated[
+    str | None,
+    typer.Option("--config", metavar="CONFIG", help="Use this config's topics, not the default ones."),
+]
+
+
+def simulate(
+    scenario: Annotated[str, typer.Argument(help="A scenario's name, or a folder with simulation.yaml.")],
+    broker: BrokerOption = DEFAULT_BROKER,
+    out: OutOption = None,
+    duration: DurationOption = None,
+    seed: SeedOption = 0,
+    entities: Annotated[int | None, typer.Option(help="How many patients or robots.")] = None,
+    start: Annotated[
+        str | None, typer.Option(metavar="TIME", help="The first stamp. Default: now; in a file, 2026-01-01.")
+    ] = None,
+    force: ForceOption = False,
+    mqtt_version: VersionOption = "auto",
+) -> None:
+    """Publish simulated sensors and delayed labels in real time, or write ten minutes of them to a file."""
+    from tracker import simulation
+    from tracker.engine.recordings import format_message
+    from tracker.scenario_files import find_config
+
+    try:
+        first = parse_time(start)
+    except ValueError as error:
+        raise TrackerError(f"--start: {error}") from None
+    if first is None:
+        first = FILE_START if out else time.time()
+    if duration is None and out:
+        duration = FILE_DURATION
+    messages = simulation.simulate(find_config(scenario).parent, start=first, seed=seed, entities=entities)
+    if duration is not None:
+        end = first + duration
+        messages = takewhile(lambda message: message.at is not None and message.at <= end, messages)
+    if out:
+        with _output(out, force) as file:
+            file.writelines(map(format_message, messages))
+    else:
+        from tracker.service.traffic import play
+
+        _until_stopped(None, play(find_broker(broker, mqtt_version), messages))
+
+
+def record(
+    out: OutOption = None,
+    broker: BrokerOption = DEFAULT_BROKER,
+    topic: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILTER", help="May be repeated. Default: all sensors, labels and commands."),
+    ] = None,
+    config: ConfigOption = None,
+    duration: DurationOption = None,
+    force: ForceOption = False,
+    mqtt_version: VersionOption = "auto",
+) -> None:
+    """Save live traffic as a recording, to standard output unless --out names a file."""
+    from tracker.engine import Engine, load_config
+    from tracker.engine.recordings import format_message
+    from tracker.engine.topics import INBOUND, Topics
+    from tracker.service.traffic import listen
+
+    address = find_broker(broker, mqtt_version)
+    default = Engine(load_config(config)).subscriptions if config else [Topics().filter(k) for k in INBOUND]
+    filters = topic or default
+    count = 0
+    with _output(out, force) as file:
+
+        def save(message: "Message") -> None:
+            nonlocal count
+            file.write(format_message(message))
+            file.flush()
+            count += 1
+
+        def announce() -> None:
+            typer.echo(f"recording {', '.join(filters)}", err=True)
+
+        _until_stopped(duration, listen(address, filters, save, announce))
+    typer.echo(f"recorded {count:,} messages", err=True)
+
+
+def watch(
+    broker: BrokerOption = DEFAULT_BROKER,
+    config: ConfigOption = None,
+    duration: DurationOption = None,
+    mqtt_version: VersionOption = "auto",
+) -> None:
+    """Show live beliefs, notices and calibration in the terminal."""
+    import json
+
+    from tracker.cli.board import Board
+    from tracker.engine import load_config
+    from tracker.engine.topics import Topics
+    from tracker.service.traffic import listen
+
+    address = find_broker(broker, mqtt_version)
+    board = Board(load_config(config).topics if config else Topics())
+
+    def note(message: "Message") -> None:
+        try:
+            payload = json.loads(message.payload or b"null")
+        except (ValueError, RecursionError):
+            payload = message.payload
+        board.note(message.topic, payload)
+
+    _until_stopped(duration, listen(address, board.filters, note), board.show())
+
+
+def _output(out: Path | None, force: bool) -> AbstractContextManager[IO[bytes]]:
+    from tracker.engine.recordings import create_recording
+
+    if out is None or str(out) == "-":
+        return nullcontext(sys.stdout.buffer)
+    return create_recording(out, overwrite=force)
+
+
+def _until_stopped(duration: float | None, *work: Coroutine[Any, Any, None]) -> None:
+    """Runs until a piece of work ends, the time is up, or a signal comes."""
+    import asyncio
+    from contextlib import AsyncExitStack
+
+    from tracker.service.tasks import in_background, stop_signal, until
+
+    async def run() -> None:
+        async with AsyncExitStack() as stack:
+            tasks = [await stack.enter_async_context(in_background(piece)) for piece in work]
+            await until(stop_signal(duration), *tasks)
+
+    asyncio.run(run())

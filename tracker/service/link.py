@@ -1,0 +1,198 @@
+"""One MQTT connection. This is the only file that reaches beneath aiomqtt, into its paho client.
+
+aiomqtt 2 acknowledges a message on receipt, so a crash would lose it, and it spends several system calls
+and a task switch on each packet. Here messages are acknowledged by hand, the socket is read in blocks, and
+packets are written in batches. paho still encodes and decodes every packet.
+"""
+
+import asyncio
+import io
+import socket
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self
+
+import aiomqtt
+from paho.mqtt.client import PUBACK, PUBLISH, MQTTMessage
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+
+from tracker.service.broker import Broker
+
+RECEIVE_WINDOW = 1000
+SEND_WINDOW = 2000
+SESSION_EXPIRY = 30 * 86400
+PATIENCE = 10.0
+_BLOCK = 2**17
+
+
+class Refused(aiomqtt.MqttError):
+    """Something answered at the broker's address, but did not take the connection."""
+
+
+@dataclass(frozen=True)
+class Client:
+    """Who connects, and what it does with what arrives."""
+
+    on_message: Callable[["Link", MQTTMessage], None] = lambda link, message: None
+    on_published: Callable[[int, str | None], None] = lambda packet_id, refusal: None
+    session: str | None = None
+    """The client id of a persistent session, whose messages are acknowledged with `Link.acknowledge`."""
+    will: aiomqtt.Will | None = None
+    keepalive: int = 60
+
+
+class Link:
+    """Connects on entry. `publish` and `acknowledge` take effect at the next `flush`."""
+
+    def __init__(self, broker: Broker, client: Client, *, version5: bool) -> None:
+        self.version = "5" if version5 else "3.1.1"
+        self.session_present = False
+        self.send_window = SEND_WINDOW
+        self.largest_packet = 2**28 - 1
+        self._may_retain = True
+        self._mqtt = aiomqtt.Client(
+            broker.host,
+            broker.port,
+            username=broker.username,
+            password=broker.password,
+            identifier=client.session,
+            will=client.will,
+            keepalive=client.keepalive,
+            max_inflight_messages=0,
+            # Some brokers that lack MQTT 5 leave it unanswered, and the fallback should not wait long.
+            timeout=2 if version5 and broker.version == "auto" else PATIENCE,
+            socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
+            **_session_options(persistent=client.session is not None, version5=version5),
+        )
+        self._paho: Any = self._mqtt._client
+        self._paho.disable_logger()
+        self._paho.manual_ack_set(client.session is not None)
+        self._paho.on_connect = self._on_connect
+        self._paho.on_disconnect = self._on_disconnect
+        self._paho.on_message = lambda paho, userdata, message: client.on_message(self, message)
+        self._paho.on_publish = lambda paho, userdata, packet_id, reason, properties: client.on_published(
+            packet_id, str(reason) if reason.value >= 0x80 else None
+        )
+        self._packets: list[bytes] = []
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._mqtt.__aenter__()
+        except aiomqtt.MqttCodeError as error:
+            self._paho._sock_close()
+            raise Refused(f"it refused the connection: {error.rc}") from None
+        except BaseException as error:
+            reached = self._paho.socket() is not None
+            self._paho._sock_close()
+            if reached and isinstance(error, aiomqtt.MqttError):
+                raise Refused(f"it does not answer in MQTT {self.version}") from None
+            raise
+        self._mqtt.timeout = PATIENCE
+        self._read_in_blocks()
+        self._write_in_batches()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        try:
+            self.flush()
+            self._mqtt.timeout = 2
+            with suppress(aiomqtt.MqttError):
+                await self._mqtt.__aexit__(None, None, None)
+        finally:
+            self._paho._sock_close()
+            if self.lost.done() and not self.lost.cancelled():
+                self.lost.exception()
+
+    @property
+    def lost(self) -> asyncio.Future[None]:
+        """Done once the connection has ended."""
+        return self._mqtt._disconnected
+
+    async def subscribe(self, filters: Sequence[str]) -> list[str]:
+        """Subscribes at QoS 1, and returns the filters that the broker refused."""
+        codes: Any = await self._mqtt.subscribe([(topic, 1) for topic in filters])
+        return [topic for topic, code in zip(filters, codes, strict=True) if getattr(code, "value", code) > 2]
+
+    async def unsubscribe(self, filters: Sequence[str]) -> None:
+        await self._mqtt.unsubscribe(list(filters))
+
+    def publish(self, topic: str, payload: bytes, retain: bool) -> int:
+        """Queues a message at QoS 1, and returns the packet id that `on_published` will get."""
+        packet_id: int = self._paho.publish(topic, payload, 1, retain and self._may_retain).mid
+        return packet_id
+
+    def acknowledge(self, packet_id: int) -> None:
+        self._paho.ack(packet_id, 1)
+
+    def flush(self) -> None:
+        if self._packets:
+            data = b"".join(self._packets)
+            self._packets.clear()
+            self._paho._out_packet.append(
+                {"command": PUBACK, "mid": 0, "qos": 1, "pos": 0, "to_process": len(data), "packet": data}
+            )
+            self._paho.loop_write()
+
+    def _on_connect(self, paho: Any, userdata: Any, flags: Any, reason: Any, properties: Any) -> None:
+        self.session_present = flags.session_present
+        self.send_window = min(SEND_WINDOW, getattr(properties, "ReceiveMaximum", SEND_WINDOW))
+        self.largest_packet = getattr(properties, "MaximumPacketSize", self.largest_packet)
+        self._may_retain = bool(getattr(properties, "RetainAvailable", True))
+        self._mqtt._on_connect(paho, userdata, flags, reason, properties)
+
+    def _on_disconnect(self, *details: Any) -> None:
+        # aiomqtt would wait out its timeout for a broker that hangs up in place of answering.
+        if not self._mqtt._connected.done():
+            self._mqtt._connected.set_exception(Refused("it closed the connection without an answer"))
+        self._mqtt._on_disconnect(*details)
+
+    def _read_in_blocks(self) -> None:
+        """One system call for each turn of the event loop, so that a flood cannot hold the loop."""
+        paho = self._paho
+        receive, read_packets = paho._sock_recv, paho.loop_read
+        block, size, may_fill = io.BytesIO(), 0, False
+
+        def take(count: int) -> bytes:
+            nonlocal block, size, may_fill
+            if data := block.read(count):
+                return data
+            if not may_fill:
+                raise BlockingIOError
+            may_fill = False
+            data = receive(_BLOCK)
+            block, size = io.BytesIO(data), len(data)
+            return block.read(count)
+
+        def drain() -> None:
+            nonlocal may_fill
+            may_fill = True
+            while not read_packets() and block.tell() < size:
+                pass
+            self.flush()
+
+        paho._sock_recv, paho.loop_read = take, drain
+
+    def _write_in_batches(self) -> None:
+        paho, loop = self._paho, asyncio.get_running_loop()
+        queue_packet, gather = paho._packet_queue, self._packets.append
+
+        def queue(command: int, packet: bytes, *details: Any) -> Any:
+            if command in (PUBLISH, PUBACK):
+                gather(packet)
+                return 0
+            return queue_packet(command, packet, *details)
+
+        paho._packet_queue = queue
+        # aiomqtt registers the writer a turn later, by when `flush` may have unregistered it for good.
+        paho.on_socket_register_write = lambda _, __, sock: loop.add_writer(sock.fileno(), paho.loop_write)
+
+
+def _session_options(*, persistent: bool, version5: bool) -> dict[str, Any]:
+    if not version5:
+        return {"protocol": aiomqtt.ProtocolVersion.V311, "clean_session": not persistent}
+    properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+    properties.ReceiveMaximum = RECEIVE_WINDOW
+    properties.SessionExpiryInterval = SESSION_EXPIRY if persistent else 0
+    return {"protocol": aiomqtt.ProtocolVersion.V5, "clean_start": not persistent, "properties": properties}

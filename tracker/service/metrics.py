@@ -1,0 +1,101 @@
+"""Prometheus metrics. Counts are read from their owners at each scrape, so they cost a message nothing."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, get_args
+
+from prometheus_client import CollectorRegistry, Histogram, Metric, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from tracker.engine import Engine
+from tracker.engine.messages import Cause
+
+if TYPE_CHECKING:
+    from tracker.service.app import Service
+
+_SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+
+_MODEL_COUNTS = {
+    "readings": "Readings accepted.",
+    "duplicates": "Readings that had been counted before.",
+    "conflicts": "Readings that were impossible under the model.",
+    "labels": "Labels accepted.",
+    "commands": "Commands carried out.",
+    "evictions": "Entities forgotten after long silence.",
+}
+_SCORES = {
+    "count": ("labels", "Labels that the scores rest on."),
+    "brier": ("brier_score", "Brier score of a categorical belief."),
+    "log_loss": ("log_loss", "Mean log loss of a categorical belief, in nats."),
+    "coverage": ("coverage_ratio", "Share of labels inside a continuous belief's 90% interval."),
+}
+
+
+class Timings:
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self.commit = self._histogram("commit", "Time to commit one batch to the journal.")
+        self.snapshot = self._histogram("snapshot", "Time to write one snapshot.")
+        self.lag = self._histogram(
+            "lag", "Time from the arrival of a batch's first message to its last event."
+        )
+
+    def _histogram(self, name: str, meaning: str) -> Histogram:
+        return Histogram(f"tracker_{name}_seconds", meaning, buckets=_SECONDS, registry=self.registry)
+
+
+class ServiceCollector(Collector):
+    def __init__(self, service: "Service") -> None:
+        self._service = service
+
+    def collect(self) -> Iterator[Metric]:
+        service = self._service
+        pipeline = service.pipeline
+        intake, outbox = pipeline.intake, pipeline.outbox
+        for name, meaning, count in (
+            ("messages_received", "Messages delivered by the broker.", intake.received),
+            ("messages_redelivered", "Deliveries recognised as repeats, and skipped.", intake.redelivered),
+            ("messages_dropped", "QoS 0 messages dropped under overload.", intake.dropped),
+            ("messages_unrouted", "Messages on topics that no model reads.", pipeline.engine.unrouted),
+            ("events_published", "Events that the broker acknowledged.", outbox.published),
+            ("events_refused", "Events that the broker would not take.", outbox.refused),
+            ("connections", "Connections made to the broker.", service.connections),
+        ):
+            yield CounterMetricFamily(f"tracker_{name}", meaning, count)
+        yield GaugeMetricFamily("tracker_connected", "1 while connected to the broker.", service.connected)
+        yield GaugeMetricFamily("tracker_ready", "1 while /readyz answers 200.", service.problem is None)
+        queues = GaugeMetricFamily("tracker_queue_depth", "Messages waiting.", labels=["queue"])
+        queues.add_metric(["in"], len(intake.batch.messages))
+        queues.add_metric(["out"], len(outbox))
+        yield queues
+        if service.recovered:
+            yield from _engine_metrics(pipeline.engine)
+
+
+def _engine_metrics(engine: Engine) -> Iterator[Metric]:
+    rejected = CounterMetricFamily("tracker_rejected", "Messages and readings refused.", labels=["cause"])
+    for cause in get_args(Cause):
+        rejected.add_metric([cause], engine.rejections[cause])
+    yield rejected
+
+    for key, meaning in _MODEL_COUNTS.items():
+        counter = CounterMetricFamily(f"tracker_{key}", meaning, labels=["model"])
+        for model, fleet in engine.fleets.items():
+            counter.add_metric([model], fleet.counts[key])
+        yield counter
+
+    entities = GaugeMetricFamily("tracker_entities", "Entities being tracked.", labels=["model", "status"])
+    for model, fleet in engine.fleets.items():
+        entities.add_metric([model, "ok"], len(fleet.entities) - fleet.silence.stale_count)
+        entities.add_metric([model, "stale"], fleet.silence.stale_count)
+    yield entities
+
+    reports = {model: fleet.ledger.report()["variables"] for model, fleet in engine.fleets.items()}
+    for key, (name, meaning) in _SCORES.items():
+        gauge = GaugeMetricFamily(f"tracker_calibration_{name}", meaning, labels=["model", "variable"])
+        for model, variables in reports.items():
+            for variable, scores in variables.items():
+                if scores.get(key) is not None:
+                    gauge.add_metric([model, variable], scores[key])
+        yield gauge

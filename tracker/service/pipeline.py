@@ -1,0 +1,180 @@
+"""Carries each batch of messages from the socket to the broker again.
+
+1. Append the batch to the journal, and commit. A crash before this leaves the messages with the broker.
+2. Acknowledge it. After a crash before this, the broker sends it again and the intake recognises it.
+3. Run it through the engine. After a crash, the journal is replayed onto the last snapshot.
+4. Publish the events. Those that the broker had not acknowledged are sent again, with the same `seq`.
+5. Now and then, snapshot what changed, with the events still to be published, and trim the journal.
+"""
+
+import asyncio
+import logging
+import sqlite3
+import time
+from collections import deque
+from collections.abc import Callable
+
+from tracker.engine import Config, Event
+from tracker.service.intake import Intake
+from tracker.service.metrics import Timings
+from tracker.service.outbox import Outbox
+from tracker.service.snapshots import Snapshots
+from tracker.service.store import Batch, Store
+from tracker.service.throttle import Throttle
+
+log = logging.getLogger(__name__)
+
+SLICE = 0.02
+"""Seconds of work after which the event loop gets a turn, for keep-alives and HTTP."""
+TICK = 0.2
+SNAPSHOT_AFTER_WORK = 3.0
+"""Seconds of work since the last snapshot. Recovery repeats at most about this much."""
+SNAPSHOT_AFTER = 60.0
+
+
+class Pipeline:
+    def __init__(self, config: Config, store: Store, timings: Timings) -> None:
+        self._wake = asyncio.Event()
+        self._store = store
+        self._snapshots = Snapshots(config, store)
+        self._timings = timings
+        self.engine = self._snapshots.engine
+        self.intake = Intake(config.limits.payload_bytes, self._wake.set)
+        self.outbox = Outbox(self._wake.set)
+        self.storage_problem: str | None = None
+        self.listeners: list[Callable[[Event], None]] = []
+        self._position = self._saved_position = self._published = 0
+        self._marks: deque[tuple[int, int]] = deque()
+        """A journal position, and how many events the outbox had been given by its end."""
+        self._work = 0.0
+        self._saved_at = self._ticked_at = time.monotonic()
+        self._stopping = False
+        self._rejected_topic = config.topics.rejected
+        self._rejections = Throttle(per_second=10, burst=100)
+        self._rejection_logs = Throttle(per_second=0.2, burst=10)
+
+    def recover(self, *, discard_misfits: bool) -> None:
+        """Loads the snapshot and replays the journal. It blocks, so it may be given a thread."""
+        store = self._store
+        with store.explaining():
+            self._snapshots.load(discard_misfits=discard_misfits)
+            self._position = self._saved_position = store.get("position", 0)
+            self.intake.deliveries.extend(store.get("deliveries", ()))
+            journal = store.journal()
+            self._published = journal[-1][1].published if journal else 0
+            if self._published < self._position:
+                self.outbox.waiting.extend(map(tuple, store.get("outbox", ())))
+            self._marks.append((self._position, self.outbox.added))
+        for self._position, batch in journal:
+            self.intake.remember(batch)
+            events = [event for message in batch.messages for event in self.engine.handle(message)]
+            if batch.tick is not None:
+                events += self.engine.tick(batch.tick)
+            if self._position > self._published:
+                self._emit(events)
+                self._marks.append((self._position, self.outbox.added))
+        if journal:
+            log.info(
+                "replayed %d messages from the journal", sum(len(batch.messages) for _, batch in journal)
+            )
+            self.snapshot()
+
+    async def run(self) -> None:
+        """Works until `stop`, and then through what has already arrived."""
+        loop = asyncio.get_running_loop()
+        while not self._stopping:
+            self._wake.clear()
+            if not self.outbox.full and await self._take_batch():
+                await asyncio.sleep(0)
+            elif self.storage_problem:
+                await asyncio.sleep(TICK)
+            else:
+                alarm = loop.call_later(TICK, self._wake.set)
+                await self._wake.wait()
+                alarm.cancel()
+            overdue = time.monotonic() - self._saved_at > (1 if self.storage_problem else SNAPSHOT_AFTER)
+            if overdue or self._work > SNAPSHOT_AFTER_WORK:
+                self.snapshot()
+        await self._take_batch()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._wake.set()
+
+    def snapshot(self, *, force: bool = False) -> None:
+        """Call this only between batches."""
+        self._saved_at, self._work = time.monotonic(), 0.0
+        if force or self._position != self._saved_position or self.storage_problem:
+            settings = {"outbox": self.outbox.unsettled(), "deliveries": list(self.intake.deliveries)}
+            with self._timings.snapshot.time():
+                if self._write(lambda: self._snapshots.save(self._position, settings)):
+                    self._saved_position = self._position
+
+    async def _take_batch(self) -> bool:
+        batch = self.intake.batch
+        if self.intake.empty:
+            if self.engine.next_due > (now := time.time()) or time.monotonic() - self._ticked_at < TICK:
+                return False
+            batch, self._ticked_at = Batch(tick=now), time.monotonic()
+        while self._marks and self._marks[0][1] <= self.outbox.settled:
+            self._published = self._marks.popleft()[0]
+        batch.published = self._published
+        began = time.perf_counter()
+        if not self._write(lambda: self._store.append(self._position + 1, batch)):
+            return False
+        self._timings.commit.observe(time.perf_counter() - began)
+        self._position += 1
+        if batch.tick is None:
+            self.intake.committed()
+        await self._process(batch)
+        self._marks.append((self._position, self.outbox.added))
+        return True
+
+    async def _process(self, batch: Batch) -> None:
+        handle, clock = self.engine.handle, time.perf_counter
+        began = clock()
+        for message in batch.messages:
+            self._emit(handle(message))
+            if (spent := clock() - began) > SLICE:
+                self._work += spent
+                self.outbox.send()
+                await asyncio.sleep(0)
+                began = clock()
+        if batch.tick is not None:
+            self._emit(self.engine.tick(batch.tick))
+        self._work += clock() - began
+        self.outbox.send()
+        if batch.messages and (at := batch.messages[0].at):
+            self._timings.lag.observe(time.time() - at)
+
+    def _emit(self, events: list[Event]) -> None:
+        for event in events:
+            if event.topic == self._rejected_topic and not self._admit_rejection(event):
+                continue
+            self.outbox.waiting.append((event.topic, event.encode(), event.retain))
+            for listener in self.listeners:
+                listener(event)
+
+    def _admit_rejection(self, event: Event) -> bool:
+        if self._rejection_logs.allows():
+            more = self._rejection_logs.take_held_back()
+            suffix = f" ({more:,} more since the last such line)" if more else ""
+            log.warning("rejected %r: %r%s", event.payload["topic"], event.payload["reason"], suffix)
+        if not self._rejections.allows():
+            return False
+        event.payload["suppressed"] = self._rejections.take_held_back()
+        return True
+
+    def _write(self, change: Callable[[], None]) -> bool:
+        """A failure, such as a full disk, stops acknowledgements until a later write succeeds."""
+        try:
+            change()
+        except sqlite3.Error as error:
+            if self.storage_problem is None:
+                log.error("cannot write to %s: %s; messages wait at the broker", self._store.path, error)
+            self.storage_problem = str(error)
+            return False
+        if self.storage_problem is not None:
+            log.info("%s can be written again", self._store.path)
+        self.storage_problem = None
+        return True

@@ -1,0 +1,78 @@
+"""A model's history, with all but the part since the last snapshot on disk."""
+
+import sqlite3
+import zlib
+
+from tracker.calibration.history import History, Run
+from tracker.packing import pack, unpacker
+
+_unpack_run = unpacker(Run).decode
+
+_OF_ENTITY = "model = ?1 AND entity = ?2"
+
+
+class StoredHistory(History):
+    """Writes only inside a snapshot, so replaying the journal finds the history as the live run did."""
+
+    def __init__(self, db: sqlite3.Connection, model: str) -> None:
+        super().__init__()
+        self._db = db
+        self._model = model
+        self._forgotten: set[str] = set()
+        self._cached: tuple[int, Run] | None = None
+
+    def latest(self, entity: str, ts: float) -> tuple[float, bytes] | None:
+        if (recent := super().latest(entity, ts)) or entity in self._forgotten:
+            return recent
+        row = self._db.execute(
+            f"SELECT rowid FROM posteriors WHERE {_OF_ENTITY} AND first <= ?3 "
+            "ORDER BY first DESC, rowid DESC LIMIT 1",
+            (self._model, entity, ts),
+        ).fetchone()
+        return self._run(row[0]).latest(ts) if row else None
+
+    def label(self, entity: str, ts: float) -> bytes | None:
+        if (recent := super().label(entity, ts)) or entity in self._forgotten:
+            return recent
+        query = f"SELECT label FROM labels WHERE {_OF_ENTITY} AND ts = ?3"
+        row = self._db.execute(query, (self._model, entity, ts)).fetchone()
+        return row[0] if row else None
+
+    def forget(self, entity: str) -> None:
+        super().forget(entity)
+        self._forgotten.add(entity)
+
+    def write(self, keep: float) -> None:
+        """Adds the recent part to the open transaction, and deletes what is `keep` seconds older."""
+        model, many = self._model, self._db.executemany
+        for table in ("posteriors", "labels"):
+            many(f"DELETE FROM {table} WHERE {_OF_ENTITY}", ((model, entity) for entity in self._forgotten))
+        many(
+            "INSERT INTO posteriors VALUES (?, ?, ?, ?, ?)",
+            (
+                (model, entity, run.times[0], run.times[-1], zlib.compress(pack(run), 1))
+                for entity, run in self.runs.items()
+            ),
+        )
+        many(
+            "REPLACE INTO labels VALUES (?, ?, ?, ?)",
+            ((model, entity, *item) for entity, labels in self.labels.items() for item in labels.items()),
+        )
+        horizons = [(model, entity, run.times[-1] - keep) for entity, run in self.runs.items()]
+        # The run that starts last before the horizon still answers for the time after it.
+        many(
+            f"DELETE FROM posteriors WHERE {_OF_ENTITY} AND last < ?3 AND first < "
+            f"(SELECT max(first) FROM posteriors WHERE {_OF_ENTITY} AND first <= ?3)",
+            horizons,
+        )
+        many(f"DELETE FROM labels WHERE {_OF_ENTITY} AND ts < ?3", horizons)
+
+    def written(self) -> None:
+        """The transaction was committed."""
+        self.runs, self.labels, self._forgotten, self._cached = {}, {}, set(), None
+
+    def _run(self, row: int) -> Run:
+        if self._cached is None or self._cached[0] != row:
+            (packed,) = self._db.execute("SELECT run FROM posteriors WHERE rowid = ?", (row,)).fetchone()
+            self._cached = (row, _unpack_run(zlib.decompress(packed)))
+        return self._cached[1]

@@ -1,0 +1,37 @@
+"""Background tasks that end with their block, and whose failures are not lost."""
+
+import asyncio
+import signal
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager
+from typing import Any
+
+
+@asynccontextmanager
+async def in_background(work: Coroutine[Any, Any, Any]) -> AsyncIterator[asyncio.Task[Any]]:
+    task = asyncio.create_task(work)
+    try:
+        yield task
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+    if not task.cancelled():
+        task.result()
+
+
+async def until(event: asyncio.Event, *tasks: asyncio.Future[Any]) -> None:
+    """Waits for the event, or for one of the tasks to end. A task's failure is raised here."""
+    async with in_background(event.wait()) as waiting:
+        done, _ = await asyncio.wait([waiting, *tasks], return_when=asyncio.FIRST_COMPLETED)
+    for task in done:
+        task.result()
+
+
+def stop_signal(after: float | None = None) -> asyncio.Event:
+    """An event that Ctrl-C or SIGTERM sets, as does the passing of `after` seconds."""
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
+    if after is not None:
+        loop.call_later(after, stop.set)
+    return stop
