@@ -33,7 +33,7 @@ def parse_time(raw: object) -> float | None:
     if is_missing(raw):
         return None
     try:
-        if isinstance(raw, Real) and type(raw) not in (bool, int, float):
+        if type(raw) not in (bool, int, float) and isinstance(raw, Real):
             return parse_time(float(raw))
         if isinstance(raw, str):
             raw = _number_or_date(raw.strip())
