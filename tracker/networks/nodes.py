@@ -1,0 +1,75 @@
+"""The kinds of node in a Bayesian network. Each holds one variable's distribution given its parents.
+
+A node is continuous if it has no states. Arrays are float64, and their axes follow the order of `parents`
+and of each variable's `states`.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A discrete variable with discrete parents."""
+
+    name: str
+    states: tuple[str, ...]
+    parents: tuple[str, ...]
+    probabilities: Floats
+    """Shape (*each parent's number of states, number of states). The last axis sums to 1."""
+    deterministic: bool = False
+    """The state is a function of the parents, so the table holds only 0 and 1, and no free parameter."""
+
+
+@dataclass(frozen=True, eq=False)
+class NoisyMax:
+    """Each parent, and the leak, independently draws a state; the variable takes the severest of them.
+
+    With two states this is noisy-OR.
+    """
+
+    name: str
+    states: tuple[str, ...]
+    parents: tuple[str, ...]
+    effects: tuple[Floats, ...]
+    """For each parent, shape (its number of states, number of states): what it draws alone, leak excluded."""
+    leak: Floats
+    """Shape (number of states,)."""
+    severity: tuple[int, ...]
+    """The positions in `states`, from absent to severest."""
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussian:
+    """Normal around a linear function of the continuous parents, for each combination of the discrete ones."""
+
+    name: str
+    parents: tuple[str, ...]
+    intercept: Floats
+    """Shape (*each discrete parent's number of states)."""
+    slopes: Floats
+    """Shape (*that, number of continuous parents)."""
+    sd: Floats
+    """Shaped as `intercept`."""
+    states: tuple[()] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """A variable with two states. P(second state) = link(intercept + the sum of its parents' terms)."""
+
+    name: str
+    states: tuple[str, ...]
+    parents: tuple[str, ...]
+    link: Literal["probit", "logit"]
+    intercept: float
+    terms: tuple[Floats, ...]
+    """For each parent: a term for each of its states, or for a continuous one its slope, with shape (1,)."""
+
+
+Node = Table | NoisyMax | Gaussian | Regression
