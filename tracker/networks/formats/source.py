@@ -1,0 +1,115 @@
+"""A network file's bytes and text, the limits on their size, and a cursor that knows its line."""
+
+import gzip
+import re
+import zlib
+from pathlib import Path
+
+from tracker.errors import TrackerError, excerpt
+
+MAX_BYTES = 64 * 2**20
+"""After unpacking."""
+MAX_VARIABLES = 100_000
+MAX_PARENTS = 30
+"""Of a variable with a table. Noisy and regression nodes have no table, and no such limit."""
+MAX_ENTRIES = 30_000_000
+"""In all the tables of a network together."""
+
+QUOTED = r'"(?:[^"\\]|\\[\s\S])*+"'
+
+
+def read_bytes(path: Path) -> bytes:
+    """The content of a file, unpacked if its name ends in `.gz`."""
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise TrackerError(f"{path}: not a complete gzip file: {error}") from None
+    except OSError as error:
+        raise TrackerError(f"{path}: {error.strerror}") from None
+    if len(data) > MAX_BYTES:
+        raise TrackerError(f"{path}: a network file may hold at most {MAX_BYTES // 2**20} MiB")
+    return data
+
+
+def refusal(kind: str, reason: str = "") -> str:
+    """The message for a model of another kind."""
+    return f"this is {kind}{f' ({reason})' if reason else ''}, not a Bayesian network"
+
+
+def unquote(word: str) -> str:
+    return re.sub(r'\\(["\\])', r"\1", word[1:-1]) if len(word) > 1 and word[0] == word[-1] == '"' else word
+
+
+class Scanner:
+    """Reads a text of words, quoted strings and punctuation, skipping its comments."""
+
+    def __init__(self, path: Path, data: bytes, comment: str, word: str) -> None:
+        """`comment` and `word` are regular expressions."""
+        self.path = path
+        try:
+            self._text = data.decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            line = data.count(b"\n", 0, error.start) + 1
+            raise TrackerError(f"{path}:{line}: not text in UTF-8; save it in that encoding") from None
+        self._comment = comment
+        self._token = re.compile(rf"(?:\s+|{comment})*+({QUOTED}|{word}|\S|\Z)")
+        self._hidden = re.compile(rf"({QUOTED})|{comment}")
+        self._runs: dict[str, re.Pattern[str]] = {}
+        self._start = self._end = self._counted = 0
+        self._line = 1
+
+    @property
+    def line(self) -> int:
+        """The line of the token last read."""
+        self._line += self._text.count("\n", self._counted, self._start)
+        self._counted = self._start
+        return self._line
+
+    def error(self, message: str) -> TrackerError:
+        return TrackerError(f"{self.path}:{self.line}: {message}")
+
+    def unexpected(self, token: str, expected: str) -> TrackerError:
+        return self.error(f"expected {expected}, not {excerpt(token) if token else 'the end of the file'}")
+
+    def next(self) -> str:
+        """The next token as written; empty at the end."""
+        match = self._token.match(self._text, self._end)
+        assert match
+        self._start, self._end = match.span(1)
+        return match[1]
+
+    def take(self, token: str) -> bool:
+        """Reads the next token only if it is this one."""
+        before = self._start, self._end
+        if self.next().lower() == token:
+            return True
+        self._start, self._end = before
+        return False
+
+    def expect(self, token: str) -> None:
+        if (found := self.next()).lower() != token:
+            raise self.unexpected(found, repr(token))
+
+    def name(self) -> str:
+        if (token := self.next()) in '{}()[]|,;="':
+            raise self.unexpected(token, "a name")
+        return unquote(token)
+
+    def until(self, end: str) -> str:
+        """The text before the character `end`, less its comments. It may not cross a brace."""
+        if end not in self._runs:
+            stops = "{};" + re.escape(end)
+            self._runs[end] = re.compile(rf'(?:[^{stops}"/%]+|{QUOTED}|{self._comment}|/(?!\*)|%)*+')
+        match = self._runs[end].match(self._text, self._end)
+        assert match
+        text, stop = match[0], self._text[match.end() : match.end() + 1]
+        if stop != end:
+            raise self.unexpected(stop, f"{end!r} to end this")
+        self._end = match.end() + 1
+        return self._hidden.sub(r"\1 ", text) if "/" in text or "%" in text else text
+
+    def skip(self, pattern: re.Pattern[str], expected: str) -> None:
+        if not (match := pattern.match(self._text, self._end)):
+            raise self.error(f"expected {expected}")
+        self._end = match.end()
