@@ -43,3 +43,19 @@ def test_a_bad_or_retained_command_changes_nothing(payload, retain):
     before = engine.fleets["m"].dump("e")
     assert cause(send(engine, payload, kind="commands", retain=retain)) == "bad_command"
     assert engine.fleets["m"].dump("e") == before
+
+
+def test_a_fact_neither_expires_nor_yields_to_readings_until_it_is_withdrawn():
+    engine = make()
+    assert odds(send(engine, {"command": "facts", "facts": {"held": "hi"}}, kind="commands")) == approx(4)
+    assert odds(send(engine, {"ts": T, "held": "lo"})) == approx(4)
+    assert odds(send(engine, {"ts": T + 10**6, "s": "hi"})) == approx(16)
+    assert odds(send(engine, {"ts": T + 10**6 - 1, "held": "lo"})) == approx(16)
+    assert odds(send(engine, {"command": "facts", "facts": {"held": None}}, kind="commands")) == approx(1)
+
+
+@pytest.mark.parametrize("facts", [{"s": "hi"}, {"hold": "hi"}, {"held": "purple"}, {}])
+def test_a_bad_fact_is_refused(facts):
+    engine = make()
+    assert cause(send(engine, {"command": "facts", "facts": facts}, kind="commands")) == "bad_command"
+    assert not any(fleet.entities for fleet in engine.fleets.values())

@@ -8,8 +8,8 @@ from pydantic import BeforeValidator, Field, ValidationError
 from tracker.documents import Probability, Section, explain, normalised
 from tracker.engine.messages import Rejected
 from tracker.errors import Invalid, suggest
-from tracker.estimators import Variable
-from tracker.estimators.protocol import Beliefs
+from tracker.estimators import Input, Variable
+from tracker.estimators.protocol import Beliefs, Value
 from tracker.times import parse_time
 from tracker.values import LARGEST
 
@@ -51,11 +51,30 @@ class Reset(Command):
         return checked
 
 
+class Facts(Command):
+    """Pins held inputs or controls until the next reset. Null withdraws a fact."""
+
+    facts: dict[str, Any] = Field(min_length=1)
+
+    def parsed(self, inputs: Mapping[str, Input]) -> dict[str, Value | None]:
+        values = {}
+        for name, raw in self.facts.items():
+            if name not in inputs:
+                raise Invalid(f"unknown input {name!r}; {suggest(name, inputs)}")
+            if (kind := inputs[name].config.kind) not in ("held", "control"):
+                raise Invalid(f"{name} is of kind {kind}, and only held inputs and controls can be facts")
+            try:
+                values[name] = inputs[name].parse(raw)
+            except ValueError as error:
+                raise Invalid(f"{name}: {error}") from None
+        return values
+
+
 class Remove(Command):
     """Forgets the entity and its history, and clears its retained posterior."""
 
 
-COMMANDS: dict[str, type[Command]] = {"reset": Reset, "remove": Remove}
+COMMANDS: dict[str, type[Command]] = {"reset": Reset, "facts": Facts, "remove": Remove}
 
 
 def parse_command(payload: object) -> Command:

@@ -24,6 +24,8 @@ class Findings(msgspec.Struct, frozen=True, array_like=True, gc=False):
     expiry: dict[str, float] = {}
     last: dict[str, Value] = {}
     """The latest value of every input that is not a sample, whether expired or not."""
+    facts: dict[str, Value] = {}
+    """What is in force by command. It never expires, and readings do not replace it."""
 
 
 class Frame(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -63,13 +65,24 @@ class Evidence:
             log.exception("an estimator failed, so its reading is treated as a conflict")
         # Time still passes and controls still act. Findings that cannot be integrated at all are let go.
         controls = [atom for atom in atoms if self._inputs[atom[0]].kind == "control"]
-        bare = Frame(frame.ts, frame.place, frame.state)
+        facts = frame.findings.facts if frame.findings else {}
+        bare = Frame(frame.ts, frame.place, frame.state, Findings(facts, facts=facts))
         for start in (frame, bare):
             try:
                 return self._advance(start, ts, controls, key)[0], None
             except Exception:
                 continue
-        return Frame(ts, frame.place + 1, frame.state), None
+        return Frame(ts, frame.place + 1, frame.state, bare.findings), None
+
+    def pin(self, frame: Frame, changes: Mapping[str, Value | None], key: int) -> Frame:
+        """The frame with other facts; None withdraws one. Raises `Conflict` if they are impossible."""
+        old = frame.findings or _NO_FINDINGS
+        facts = {name: value for name, value in {**old.facts, **changes}.items() if value is not None}
+        in_force = {name: value for name, value in old.in_force.items() if name not in old.facts} | facts
+        expiry = {name: end for name, end in old.expiry.items() if name not in facts}
+        ts = frame.ts if frame.ts > -math.inf else 0.0
+        state, _ = self._step(frame.state, Step(0.0, (), old.in_force, in_force, ts, key + frame.place))
+        return Frame(frame.ts, frame.place, state, Findings(in_force, expiry, old.last, facts))
 
     def _advance(self, frame: Frame, ts: float, atoms: Sequence[Atom], key: int) -> tuple[Frame, float]:
         before = findings = frame.findings
@@ -105,6 +118,8 @@ class Evidence:
             if source.kind == "sample":
                 fresh.append((name, value))
                 continue
+            if name in findings.facts:
+                continue
             if last.get(name) != value:
                 last = {**last, name: value}
                 if source.kind == "event":
@@ -114,7 +129,7 @@ class Evidence:
                     in_force = {**in_force, name: value}
                 if source.expires:
                     expiry = {**expiry, name: ts + source.expires}
-        return fresh, Findings(in_force, expiry, last)
+        return fresh, Findings(in_force, expiry, last, findings.facts)
 
 
 def _expire(findings: Findings, moment: float) -> Findings:
@@ -123,4 +138,5 @@ def _expire(findings: Findings, moment: float) -> Findings:
         {name: value for name, value in findings.in_force.items() if name not in over},
         {name: end for name, end in findings.expiry.items() if name not in over},
         findings.last,
+        findings.facts,
     )

@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import Any
 
 from tracker.calibration import History, Ledger
-from tracker.engine.commands import Remove, Reset, parse_command
+from tracker.engine.commands import Command, Facts, Remove, Reset, parse_command
 from tracker.engine.config import Config
 from tracker.engine.entity import MAX_JUMP, Entity, require_near, require_not_ahead
 from tracker.engine.evidence import Evidence
@@ -139,6 +139,8 @@ class Fleet:
         match command:
             case Reset():
                 self._reset(name, command, at, out)
+            case Facts():
+                self._set_facts(name, command, at, out)
             case Remove():
                 self.remove(name, out)
         self.counts["commands"] += 1
@@ -283,10 +285,37 @@ class Fleet:
         after = -math.inf if command.ts is None else math.nextafter(command.ts, -math.inf)
         entity.timeline = Timeline.begin(old.key, state, after)
         entity.last_arrival_stamp = -math.inf
+        self._confirm(name, entity, command, old.frame.ts, at, [], out)
+
+    def _set_facts(self, name: str, command: Facts, at: float | None, out: list[Event]) -> None:
+        entity = self.entities.get(name) or self._create(name)
+        try:
+            conflicts = entity.timeline.pin(command.parsed(self.estimator.inputs), self._evidence)
+        except ValueError as error:
+            raise Rejected("bad_command", f"facts: {error}") from None
+        except Conflict as error:
+            raise Rejected("bad_command", f"these facts are impossible under the model: {error}") from None
+        self._confirm(name, entity, command, entity.timeline.frame.ts, at, conflicts, out)
+
+    def _confirm(
+        self,
+        name: str,
+        entity: Entity,
+        command: Command,
+        clock: float,
+        at: float | None,
+        conflicts: list[float],
+        out: list[Event],
+    ) -> None:
+        """Publishes the belief that a command leaves."""
         self.entities[name] = entity
         self.changed.add(name)
         self.silence.mentioned(name, entity, at)
-        ts = next(ts for ts in (command.ts, old.frame.ts, at, 0.0) if ts is not None and ts > -math.inf)
-        status = "stale" if entity.stale else "ok"
-        payload = self._publisher.posterior(name, entity, ts, status, self.estimator.summarise(state), out)
+        entity.predicted = 0.0
+        if entity.timeline.times:
+            self._issue(name, entity, 0.0, conflicts, out)
+            return
+        ts = next(ts for ts in (command.ts, clock, at, 0.0) if ts is not None and ts > -math.inf)
+        summary = self.estimator.summarise(entity.timeline.frame.state)
+        payload = self._publisher.posterior(name, entity, ts, "stale" if entity.stale else "ok", summary, out)
         payload["evidence"] = {"log_likelihood": 0.0}

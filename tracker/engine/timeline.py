@@ -8,7 +8,7 @@ Invariants:
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import msgspec
@@ -105,6 +105,12 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
             elif ts in changed:
                 total += log_likelihood
         return total, conflicts
+
+    def pin(self, facts: Mapping[str, Value | None], evidence: Evidence) -> list[float]:
+        """Changes the facts for the whole window, and returns the times of the conflicts that this makes."""
+        self.frame = self.previous = evidence.pin(self.checkpoints[0], facts, self.key)
+        self.checkpoints = [self.frame]
+        return self.settle([-math.inf], evidence)[1]
 
     def inputs_at(self, ts: float) -> list[str]:
         index = bisect_left(self.times, ts)

@@ -127,5 +127,6 @@ class Estimator(ABC, Generic[State]):
     @cached_property
     def version(self) -> str:
         """Identifies the parameters, including the content of the files that hold them."""
-        parameters = self.config.model_dump(mode="json", exclude=set(ModelConfig.model_fields) - {"family"})
+        shared = set(ModelConfig.model_fields) - {"family"}
+        parameters = self.config.model_dump(mode="json", exclude=shared, exclude_none=True)
         return hashlib.sha256(msgspec.json.encode(parameters, order="sorted")).hexdigest()[:6]
