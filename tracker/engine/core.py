@@ -9,6 +9,7 @@ from typing import Any
 from tracker.calibration import History
 from tracker.engine.config import Config
 from tracker.engine.fleet import Fleet
+from tracker.engine.handlers import Handler, build_handlers
 from tracker.engine.messages import Event, Message, Rejected
 from tracker.engine.readings import parse_json
 from tracker.engine.timers import Timers
@@ -18,8 +19,6 @@ from tracker.errors import TrackerError, suggest
 log = logging.getLogger(__name__)
 
 EXCERPT_LENGTH = 200
-
-Handler = Callable[[str, object, float | None, bool, list[Event]], list[Rejected]]
 
 
 class Engine:
@@ -33,6 +32,7 @@ class Engine:
         """Refused messages and readings, by cause."""
         self.unrouted = 0
         """Messages on topics that no model reads."""
+        self._handlers = {name: build_handlers(fleet) for name, fleet in self.fleets.items()}
         self._patterns = [
             (config.topics.pattern(kind, name), self._handler(kind, name))
             for name in config.models
@@ -111,8 +111,7 @@ class Engine:
     def _handler(self, kind: Inbound, model: str) -> Handler:
         if model not in self.fleets:
             raise TrackerError(f"unknown model {model!r}; {suggest(model, self.fleets)}")
-        fleet = self.fleets[model]
-        return fleet.read if kind == "sensors" else fleet.label if kind == "labels" else fleet.command
+        return self._handlers[model][kind]
 
     def _find_route(self, topic: str) -> tuple[Handler, str] | None:
         for pattern, handler in self._patterns:

@@ -17,9 +17,15 @@ class Publisher:
         self._topics = topics
 
     def posterior(
-        self, name: str, entity: Entity, ts: float, status: str, summary: dict[str, Any], out: list[Event]
-    ) -> dict[str, Any]:
-        """Issues the next posterior, and returns its payload for the caller to add to."""
+        self,
+        name: str,
+        entity: Entity,
+        ts: float,
+        summary: dict[str, Any],
+        out: list[Event],
+        log_likelihood: float = 0.0,
+        conflict: bool = False,
+    ) -> None:
         entity.seq += 1
         payload = {
             "model": self._model,
@@ -27,11 +33,11 @@ class Publisher:
             "ts": ts,
             "seq": entity.seq,
             "version": self._version,
-            "status": status,
+            "status": "conflict" if conflict else "stale" if entity.stale else "ok",
             **summary,
+            "evidence": {"log_likelihood": log_likelihood},
         }
         out.append(Event(entity.topic, payload, True))
-        return payload
 
     def notice(self, name: str, entity: Entity, ts: float, kind: str, message: str, **details: Any) -> Event:
         payload = {"model": self._model, "entity": name, "ts": ts, "seq": entity.seq, "kind": kind}

@@ -106,10 +106,9 @@ class Silence:
         if always or differ_noticeably(
             self._summary(entity, entity.predicted)["beliefs"], summary["beliefs"]
         ):
-            status = "stale" if entity.stale else "ok"
-            payload = self._publisher.posterior(name, entity, frame.ts, status, summary, out)
-            payload["evidence"] = {"log_likelihood": 0.0}
-            payload["predicted_for"] = frame.ts + ahead
+            self._publisher.posterior(
+                name, entity, frame.ts, {**summary, "predicted_for": frame.ts + ahead}, out
+            )
             entity.predicted = ahead
             entity.refresh_wait = self._refresh
         else:

@@ -1,0 +1,25 @@
+"""What each kind of inbound message does to a fleet.
+
+A handler appends its events to `out`. For a malformed payload it raises `Rejected`, having changed nothing.
+It returns the rejections of single items, such as one late reading in a list.
+"""
+
+from collections.abc import Callable
+
+from tracker.engine.fleet import Fleet
+from tracker.engine.handlers.commands import Commands
+from tracker.engine.handlers.labels import Labels
+from tracker.engine.handlers.sensors import Sensors
+from tracker.engine.messages import Event, Rejected
+from tracker.engine.topics import Inbound
+
+Handler = Callable[[str, object, float | None, bool, list[Event]], list[Rejected]]
+"""Takes the entity's id, the payload, its arrival time, whether it was retained, and `out`."""
+
+
+def build_handlers(fleet: Fleet) -> dict[Inbound, Handler]:
+    return {
+        "sensors": Sensors(fleet).handle,
+        "labels": Labels(fleet).handle,
+        "commands": Commands(fleet).handle,
+    }

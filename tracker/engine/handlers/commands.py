@@ -1,0 +1,80 @@
+"""Carries out commands."""
+
+import math
+
+from tracker.engine.commands import Command, Facts, Remove, Reset, parse_command
+from tracker.engine.entity import Entity, require_not_ahead
+from tracker.engine.fleet import Fleet
+from tracker.engine.messages import Event, Rejected
+from tracker.engine.timeline import Timeline
+from tracker.estimators import Conflict
+
+
+class Commands:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._settings = fleet.estimator.config
+
+    def handle(
+        self, name: str, payload: object, at: float | None, retained: bool, out: list[Event]
+    ) -> list[Rejected]:
+        if retained:
+            raise Rejected("bad_command", "a retained command would run again at every reconnection")
+        command = parse_command(payload)
+        if command.ts is not None:
+            require_not_ahead(command.ts, at, self._settings.max_ahead)
+        match command:
+            case Reset():
+                self._reset(name, command, at, out)
+            case Facts():
+                self._set_facts(name, command, at, out)
+            case Remove():
+                self._fleet.remove(name, out)
+        self._fleet.counts["commands"] += 1
+        return []
+
+    def _reset(self, name: str, command: Reset, at: float | None, out: list[Event]) -> None:
+        fleet = self._fleet
+        entity = fleet.entities.get(name) or fleet.create(name)
+        old = entity.timeline
+        try:
+            state = fleet.estimator.start(old.key - 1, command.starting_beliefs(fleet.estimator.variables))
+        except (ValueError, Conflict) as error:
+            raise Rejected("bad_command", f"reset.beliefs: {error}") from None
+        after = -math.inf if command.ts is None else math.nextafter(command.ts, -math.inf)
+        entity.timeline = Timeline.begin(old.key, state, after)
+        entity.last_arrival_stamp = -math.inf
+        self._confirm(name, entity, command, old.frame.ts, at, [], out)
+
+    def _set_facts(self, name: str, command: Facts, at: float | None, out: list[Event]) -> None:
+        fleet = self._fleet
+        entity = fleet.entities.get(name) or fleet.create(name)
+        try:
+            conflicts = entity.timeline.pin(command.parsed(fleet.estimator.inputs), fleet.evidence)
+        except ValueError as error:
+            raise Rejected("bad_command", f"facts: {error}") from None
+        except Conflict as error:
+            raise Rejected("bad_command", f"these facts are impossible under the model: {error}") from None
+        self._confirm(name, entity, command, entity.timeline.frame.ts, at, conflicts, out)
+
+    def _confirm(
+        self,
+        name: str,
+        entity: Entity,
+        command: Command,
+        clock: float,
+        at: float | None,
+        conflicts: list[float],
+        out: list[Event],
+    ) -> None:
+        """Publishes the belief that a command leaves."""
+        fleet = self._fleet
+        fleet.keep(name, entity)
+        fleet.silence.mentioned(name, entity, at)
+        entity.predicted = 0.0
+        if entity.timeline.times:
+            fleet.issue(name, entity, 0.0, conflicts, out)
+            return
+        ts = next(ts for ts in (command.ts, clock, at, 0.0) if ts is not None and ts > -math.inf)
+        summary = fleet.estimator.summarise(entity.timeline.frame.state)
+        fleet.publisher.posterior(name, entity, ts, summary, out)

@@ -1,0 +1,106 @@
+"""Files readings on their entity's timeline."""
+
+import math
+from operator import itemgetter
+
+from tracker.engine.entity import MAX_JUMP, Entity, require_near, require_not_ahead
+from tracker.engine.fleet import Fleet
+from tracker.engine.messages import Event, Rejected
+from tracker.engine.readings import Reading, parse_readings
+from tracker.times import DAY
+
+
+class Sensors:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._settings = fleet.estimator.config
+        self._most = fleet.config.limits.list_length
+        self._parsers = {name: source.parse for name, source in fleet.estimator.inputs.items()}
+
+    def handle(
+        self, name: str, payload: object, at: float | None, retained: bool, out: list[Event]
+    ) -> list[Rejected]:
+        fleet = self._fleet
+        readings = parse_readings(payload, self._parsers, self._most)
+        entity = fleet.entities.get(name) or fleet.create(name)
+        timeline = entity.timeline
+        clock, last_stamp = timeline.frame.ts, entity.last_arrival_stamp
+        if retained:
+            readings = self._seeds(entity, readings)
+
+        log_likelihood = 0.0
+        conflicts: list[float] = []
+        changed: set[float] = set()
+        accepted = 0
+        placed, rejections = self._place(entity, readings, at)
+        for ts, reading in placed:
+            if ts > timeline.frame.ts and reading.id is None and not changed:
+                if (result := timeline.extend(ts, reading.values, fleet.evidence)) is None:
+                    conflicts.append(ts)
+                else:
+                    log_likelihood += result
+                accepted += 1
+                continue
+            try:
+                times = timeline.insert(ts, reading.id, reading.values, fleet.evidence)
+            except Rejected as rejection:
+                rejections.append(rejection)
+                continue
+            changed.update(times)
+            accepted += bool(times)
+            fleet.counts["duplicates"] += not times
+            fleet.changed.add(name)
+        if changed:
+            result, late_conflicts = timeline.settle(changed, fleet.evidence)
+            log_likelihood += result
+            conflicts += late_conflicts
+
+        if accepted:
+            fleet.counts["readings"] += accepted
+            fleet.keep(name, entity)
+            fleet.silence.heard(
+                name, entity, at, alive=not retained, moved=timeline.frame.ts != clock, out=out
+            )
+            fleet.issue(name, entity, log_likelihood, conflicts, out)
+        else:
+            entity.last_arrival_stamp = last_stamp
+        return [] if retained else rejections
+
+    def _seeds(self, entity: Entity, readings: list[Reading]) -> list[Reading]:
+        """What a retained message may add: held values that are stamped, or of an input never heard from."""
+        findings = entity.timeline.frame.findings
+        heard = findings.last if findings else ()
+        for reading in readings:
+            reading.id = None
+            reading.values = {
+                name: value
+                for name, value in reading.values.items()
+                if name in self._fleet.evidence.lasting and (reading.ts is not None or name not in heard)
+            }
+        return [reading for reading in readings if reading.values]
+
+    def _place(
+        self, entity: Entity, readings: list[Reading], at: float | None
+    ) -> tuple[list[tuple[float, Reading]], list[Rejected]]:
+        """Gives each reading its time, sorts them, and sets aside those whose time cannot be right."""
+        latest = math.inf if at is None else at + self._settings.max_ahead
+        reference = entity.reference(readings, latest)
+        placed, rejections = [], []
+        for reading in readings:
+            ts = entity.stamp(reading, at) if reading.ts is None else reading.ts
+            if ts > latest or reference is None or abs(ts - reference) > MAX_JUMP:
+                try:
+                    if reading.ts is not None:
+                        require_not_ahead(ts, at, self._settings.max_ahead)
+                    current = reading.ts is not None and (at is None or at - ts < DAY)
+                    require_near(ts, reference, may_set_clock=current)
+                except Rejected as rejection:
+                    rejections.append(rejection)
+                    continue
+            placed.append((ts, reading))
+        if len(placed) > 1:
+            # Of several versions under one id, the last in the list stands, whatever their stamps.
+            final = {reading.id: reading for _, reading in placed}
+            placed = [item for item in placed if item[1].id is None or final[item[1].id] is item[1]]
+            placed.sort(key=itemgetter(0))
+        return placed, rejections
