@@ -1,0 +1,93 @@
+"""The part of a network that can be written as tables over discrete variables, with the evidence put in."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tracker.networks.evidence import Findings
+from tracker.networks.nodes import Floats, Gaussian, NoisyMax, Regression, Table
+from tracker.networks.sampling.program import LOG_ROOT_TAU, SIZE, Program
+
+if TYPE_CHECKING:
+    from tracker.networks.network import Network
+
+Factor = tuple[tuple[int, ...], Floats]
+"""Rows of the program, and a table with an axis for each."""
+LARGEST_REGRESSION = 1 << 16
+
+
+@dataclass(frozen=True)
+class Factors:
+    tables: list[Factor]
+    """Logarithms. Their sum is the log-probability of the covered nodes and the findings on them."""
+    sizes: list[int]
+    """The number of states of each row of the program, then of each variable added to split a noisy-MAX."""
+    covered: set[int]
+
+
+def tabulate(network: "Network", findings: Findings, program: Program) -> Factors:
+    """Covers the findings and their ancestors, except those below an unobserved continuous variable."""
+    rows, sizes = program.rows, program.nodes[:, SIZE].tolist()
+    hard = {rows[name]: state for name, state in findings.hard.items()}
+    relevant, known = network.ancestry(findings.names()), {*findings.hard, *findings.values}
+    tables: list[Factor] = []
+    covered = set()
+    for name, row in rows.items():
+        node = network.nodes[name]
+        if name not in relevant or not known.issuperset(node.parents):
+            continue
+        scope = tuple(rows[parent] for parent in node.parents if parent not in findings.values)
+        values = np.array([findings.values[parent] for parent in node.parents if parent in findings.values])
+        if isinstance(node, Table):
+            tables.append(((*scope, row), _log(node.probabilities)))
+        elif isinstance(node, NoisyMax):
+            tables += _chain(node, scope, row, sizes)
+        elif isinstance(node, Gaussian) and name in findings.values:
+            score = (findings.values[name] - node.intercept - node.slopes @ values) / node.sd
+            tables.append((scope, np.asarray(-0.5 * score**2 - np.log(node.sd) - LOG_ROOT_TAU)))
+        elif isinstance(node, Regression) and math.prod(sizes[at] for at in scope) <= LARGEST_REGRESSION:
+            tables.append(((*scope, row), _regression(node, findings)))
+        else:
+            continue
+        if name in findings.soft:
+            tables.append(((row,), _log(findings.soft[name])))
+        known.add(name)
+        covered.add(row)
+    reduced = [
+        (
+            tuple(at for at in scope if at not in hard),
+            np.asarray(table[tuple(hard.get(at, slice(None)) for at in scope)]),
+        )
+        for scope, table in tables
+    ]
+    return Factors(reduced, sizes, covered)
+
+
+def _log(table: Floats) -> Floats:
+    with np.errstate(divide="ignore"):
+        return np.log(table)
+
+
+def _chain(node: NoisyMax, parents: tuple[int, ...], row: int, sizes: list[int]) -> list[Factor]:
+    """A running maximum that takes in one parent at a time. Appends its new variables to `sizes`."""
+    size = len(node.states)
+    links = [*range(len(sizes), len(sizes) + len(parents)), row]
+    sizes += [size] * len(parents)
+    rank = np.argsort(node.severity)
+    severer = np.maximum.outer(rank, rank)[:, :, None] == rank
+    return [((links[0],), _log(node.leak))] + [
+        ((links[k], parent, links[k + 1]), _log(effect @ severer))
+        for k, (parent, effect) in enumerate(zip(parents, node.effects, strict=True))
+    ]
+
+
+def _regression(node: Regression, findings: Findings) -> Floats:
+    from scipy.special import log_expit, log_ndtr
+
+    score = np.asarray(node.intercept)
+    for parent, term in zip(node.parents, node.terms, strict=True):
+        known = parent in findings.values
+        score = score + term[0] * findings.values[parent] if known else np.add.outer(score, term)
+    return np.asarray((log_ndtr if node.link == "probit" else log_expit)(np.multiply.outer(score, [-1, 1])))

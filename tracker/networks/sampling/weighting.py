@@ -1,0 +1,149 @@
+"""The methods that draw independent samples: prior, rejection, likelihood weighting and importance sampling."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracker.networks.evidence import Findings
+from tracker.networks.nodes import Floats
+from tracker.networks.sampling.draws import FEWEST_EFFECTIVE, Draws, UnreliableSamples
+from tracker.networks.sampling.factors import tabulate
+from tracker.networks.sampling.forward import forward
+from tracker.networks.sampling.program import SIZE, compile_program
+from tracker.networks.sampling.proposal import Proposal, elimination_order
+
+if TYPE_CHECKING:
+    from tracker.networks.network import Network
+
+CHUNK = 1024
+PILOT = 2048
+LIMITS = (1 << 10, 1 << 14, 1 << 18, 1 << 21)
+"""The sizes of product tried for a proposal, until a pilot run is efficient enough."""
+EFFICIENT = 0.5
+
+
+class Sampler:
+    """Draws for one query."""
+
+    def __init__(self, network: "Network", findings: Findings, variables: Sequence[str], seed: int) -> None:
+        self.network, self.findings, self.variables = network, findings, variables
+        self.program = compile_program(network, findings, variables)
+        self.rng = np.random.default_rng(seed)
+
+    def columns(self, names: Sequence[str], samples: int) -> dict[str, NDArray[Any]]:
+        """Room for the draws, in the narrowest type that holds them."""
+        sizes = {name: int(self.program.nodes[self.program.rows[name], SIZE]) for name in names}
+        return {
+            name: np.empty(samples, np.min_scalar_type(size) if size else float)
+            for name, size in sizes.items()
+        }
+
+    def chunks(
+        self, samples: int, guide: tuple[Proposal, set[int]] | None, reject: bool = False
+    ) -> Iterator[tuple[Floats, Floats]]:
+        """Samples, shape (nodes, some), and their log-weights. `guide` is a proposal and the rows it covers."""
+        program = self.program
+        proposal, covered = guide or (None, set())
+        count = len(program.rows)
+        rows = np.array([row for row in range(count) if row not in covered], np.int64)
+        seen = np.flatnonzero(~np.isnan(program.observed))
+        for start in range(0, samples, CHUNK):
+            width = min(CHUNK, samples - start)
+            x, log_weights = np.empty((len(proposal.sizes) if proposal else count, width)), np.zeros(width)
+            x[seen] = program.observed[seen, None]
+            if proposal:
+                proposal.fill(x, log_weights, self.rng)
+            forward(
+                program.nodes,
+                program.edges,
+                program.numbers,
+                program.observed,
+                rows,
+                reject,
+                x,
+                log_weights,
+                self.rng,
+            )
+            yield x[:count], log_weights
+
+    @cached_property
+    def guide(self) -> tuple[Proposal, set[int]]:
+        """The best proposal worth building. Pilot draws are thrown away, so choosing by them adds no bias."""
+        factors = tabulate(self.network, self.findings, self.program)
+        order = elimination_order(factors)
+        best: tuple[float, Proposal] | None = None
+        for limit in LIMITS:
+            proposal = Proposal(factors, order, limit)
+            if proposal.log_bound == -math.inf:
+                raise self.findings.impossible()
+            if proposal.exact:
+                return proposal, factors.covered
+            ess = normalise(self._log_weights(PILOT, (proposal, factors.covered)))[2]
+            if best is None or ess >= best[0] / 2:  # A small pilot flatters a poor proposal.
+                best = ess, proposal
+            if ess >= EFFICIENT * PILOT:
+                break
+        assert best is not None
+        return best[1], factors.covered
+
+    def collect(
+        self, samples: int, guide: tuple[Proposal, set[int]] | None, reject: bool
+    ) -> tuple[dict[str, NDArray[Any]], Floats]:
+        """The draws of the query's variables, and their log-weights."""
+        columns, log_weights, start = self.columns(self.variables, samples), np.empty(samples), 0
+        for x, part in self.chunks(samples, guide, reject):
+            span = slice(start, start := start + len(part))
+            log_weights[span] = part
+            for name, column in columns.items():
+                column[span] = x[self.program.rows[name]]
+        return columns, log_weights
+
+    def draws(self, method: str, samples: int) -> Draws:
+        """Raises UnreliableSamples if the weights are too uneven to estimate an error from."""
+        guide = self.guide if method == "importance" else None
+        columns, log_weights = self.collect(samples, guide, method == "rejection")
+        log_bound = float(self.program.log_bound.sum())
+        if method == "rejection":
+            # Soft and continuous findings accept a sample in proportion to their likelihood.
+            accepted = self.rng.random(samples) < np.exp(log_weights - log_bound)
+            log_weights = np.where(accepted, log_bound, -np.inf)
+        weights, log_evidence, ess = normalise(log_weights)
+        advice = "draw more samples" + ("" if guide else ", or use the method 'importance'")
+        if ess < FEWEST_EFFECTIVE - 1e-6:
+            if ess == 0:
+                _ = self.guide  # Raises if it can prove the evidence impossible.
+            raise UnreliableSamples(
+                f"{method} sampling left an effective sample size of {ess:.0f} from {samples} samples, and a "
+                f"trustworthy error needs {FEWEST_EFFECTIVE}: the evidence is too unlikely; {advice}"
+            )
+        draws = Draws(columns, weights, method, log_evidence, ess)
+        # Even weights can hide a rare cause that was never drawn, unless no one draw could have mattered.
+        if method == "likelihood_weighting" and log_bound - log_evidence > math.log(
+            samples / FEWEST_EFFECTIVE
+        ):
+            _, second, second_ess = normalise(self._log_weights(PILOT, self.guide))
+            variance = 1 / ess - 1 / samples + 1 / max(second_ess, 1) - 1 / PILOT
+            if second - log_evidence > 5 * math.sqrt(max(variance, 0)) + 1 / ess:
+                raise UnreliableSamples(
+                    f"likelihood weighting missed a rare explanation of the evidence, which holds about "
+                    f"{-math.expm1(log_evidence - second):.1%} of the posterior; {advice}"
+                )
+        return draws
+
+    def _log_weights(self, samples: int, guide: tuple[Proposal, set[int]]) -> Floats:
+        return np.concatenate([part for _, part in self.chunks(samples, guide)])
+
+
+def normalise(log_weights: Floats) -> tuple[Floats, float, float]:
+    """Weights that sum to 1, the logarithm of the mean weight, and the effective sample size."""
+    top = log_weights.max()
+    if not np.isfinite(top):
+        return np.zeros(len(log_weights)), -math.inf, 0.0
+    weights = np.exp(log_weights - top)
+    total = weights.sum()
+    weights /= total
+    return weights, float(top + math.log(total / len(weights))), float(1 / (weights @ weights))
