@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from tests.conftest import ROOT
 from tracker.engine import Config, Engine
 from tracker.estimators import FAMILIES, Step
+from tracker.networks import Network, Table
 from tracker.packing import pack
 
 T = 1_772_442_900.0
@@ -38,11 +40,31 @@ DISCRETE = {
     },
 }
 VITALS = {"vitals": {"x": {"mean": 0, "sd": 2, "timescale": 30}}, "inputs": {"x": {"sd": 0.5}}}
+SCORED = DISCRETE | {"inputs": DISCRETE["inputs"] | {"score": {"evidence": "classifier", "expires": 4}}}
+FEATURES = {
+    "x": {"gaussian": DISCRETE["inputs"]["x"]["gaussian"]},
+    "flag": {"bernoulli": {"no": 0.2, "yes": 0.7}, "expires": 2.5},
+}
+NETWORK = {
+    "network": Network(
+        [
+            Table("ill", ("no", "yes"), (), np.array([0.7, 0.3])),
+            Table("level", ("low", "high"), ("ill",), np.array([[0.9, 0.1], [0.4, 0.6]])),
+            Table("flag", ("0", "1"), ("ill",), np.array([[0.8, 0.2], [0.3, 0.7]])),
+        ]
+    ),
+    "expires": 2.5,
+    "inputs": {"x": {"node": "level", "edges": [0]}, "score": {"node": "ill", "evidence": "classifier"}},
+}
 ROBOT = {"robot": {"landmarks": ROOT / "scenarios/robots/landmarks.csv"}}
 
 
 def signs(i):
     return {"x": 2 * math.sin(i), "flag": i % 3 % 2 if i % 4 == 0 else None}
+
+
+def scores(i):
+    return signs(i) | {"score": 0.5 + 0.4 * math.cos(i) if i % 5 < 2 else None}
 
 
 def drive(i):
@@ -52,6 +74,16 @@ def drive(i):
 EXAMPLES = {
     "bayes": Example({"family": "bayes", **DISCRETE}, signs),
     "hmm": Example({"family": "hmm", "rates": {"no": {"yes": 0.1}, "yes": {"no": 0.2}}, **DISCRETE}, signs),
+    "scored hmm": Example(
+        {"family": "hmm", "rates": {"no": {"yes": 0.1}, "yes": {"no": 0.2}}, **SCORED}, scores
+    ),
+    "naive_bayes": Example({"family": "naive_bayes", **DISCRETE, "inputs": FEATURES}, signs),
+    "network": Example({"family": "network", **NETWORK}, scores),
+    "sampled network": Example(
+        {"family": "network", "method": "likelihood_weighting", "samples": 200, **NETWORK},
+        scores,
+        random=True,
+    ),
     "vitals": Example({"family": "particle", "particles": 100, **VITALS}, signs, random=True),
     "robot": Example({"family": "particle", "particles": 100, **ROBOT}, drive, random=True),
 }

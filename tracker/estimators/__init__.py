@@ -24,6 +24,8 @@ __all__ = [
 FAMILIES = {
     "bayes": "tracker.estimators.bayes:Bayes",
     "hmm": "tracker.estimators.hmm:HiddenMarkov",
+    "naive_bayes": "tracker.estimators.naive_bayes:NaiveBayes",
+    "network": "tracker.estimators.network:NetworkEstimator",
     "particle": "tracker.estimators.particle:ParticleFilter",
 }
 """Other packages add theirs as entry points in the group `tracker.families`."""

@@ -1,12 +1,14 @@
 """What the families with one categorical variable share.
 
-A state is one float array: the log-probability of each state, then any numbers of the family's own,
-and last the seconds since each correlated input was read.
+A state is one float array: the log-probability of each state; then, if any input stands, the same without
+those inputs; and last the seconds since each correlated input was read. An input stands if its latest value
+counts once, and at once. Keeping the belief without it lets that value be replaced or withdrawn exactly,
+even if it ruled a state out.
 """
 
 import math
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -43,20 +45,22 @@ class DiscreteConfig(ModelConfig):
 class Discrete(Estimator[Floats]):
     """One categorical belief, and inputs that are independent given its state."""
 
-    prior: Mapping[str, float]
-
-    def __init__(self, config: DiscreteConfig) -> None:
+    def __init__(
+        self, config: DiscreteConfig, prior: Mapping[str, float] | None, standing: Collection[str]
+    ) -> None:
         super().__init__(config)
         self.variable = config.variable
         self.states = tuple(config.states)
         self.variables = {config.variable: Variable(self.states)}
-        self.prior = config.prior or dict.fromkeys(self.states, 1.0)
+        self.prior = prior or dict.fromkeys(self.states, 1.0)
         self.sensors = config.inputs
         self.emissions = {
-            name: build_emission(name, sensor, self.states) for name, sensor in config.inputs.items()
+            name: build_emission(name, sensor, self.states, self.prior)
+            for name, sensor in config.inputs.items()
         }
         self.inputs = {name: Input(config.inputs[name], e.parse) for name, e in self.emissions.items()}
         self._size = len(self.states)
+        self._standing = frozenset(standing)
         self._correlated = {
             name: sensor.correlation_time
             for name, sensor in sorted(config.inputs.items())
@@ -77,7 +81,8 @@ class Discrete(Estimator[Floats]):
         given = beliefs[self.variable]["probs"] if beliefs and self.variable in beliefs else self.prior
         probabilities = np.array([given[state] for state in self.states], dtype=np.float64)
         with np.errstate(divide="ignore"):
-            return np.append(np.log(probabilities / probabilities.sum()), list(self._correlated.values()))
+            logs = np.log(probabilities / probabilities.sum())
+        return np.append(np.tile(logs, 2 if self._standing else 1), list(self._correlated.values()))
 
     def summarise(self, state: Floats) -> dict[str, Any]:
         probs = {}
@@ -97,6 +102,36 @@ class Discrete(Estimator[Floats]):
     def layout(self) -> dict[str, str]:
         return super().layout() | {"samples with a correlation time": ", ".join(self._correlated) or "none"}
 
+    def _weigh(self, state: Floats, step: Step) -> float:
+        """Applies the step's samples and standing findings in place.
+
+        Returns the log-likelihood of what is new, given what stays.
+        """
+        if not self._standing:
+            self._weigh_samples(state, step)
+            return self._normalise(state, step.fresh)
+
+        posterior, base = state[: self._size], state[self._size :]
+        kept: list[tuple[str, Value]] = []
+        new: list[tuple[str, Value]] = []
+        for name, value in step.after.items():
+            if name in self._standing:
+                (kept if step.during.get(name) == value else new).append((name, value))
+        findings = np.zeros(self._size)
+        self._weigh_findings(findings, kept)
+        log_before = self._normalise(base[: self._size] + findings, kept)
+        self._weigh_findings(findings, new)
+        self._weigh_samples(base, step)
+        np.add(base[: self._size], findings, out=posterior)
+        log_after = self._normalise(posterior, [*step.fresh, *new])
+        self._normalise(base, step.fresh)
+        return log_after - log_before
+
+    def _weigh_findings(self, total: Floats, findings: Iterable[tuple[str, Value]]) -> None:
+        for name, value in findings:
+            add, weight, _, _ = self._readers[name]
+            add(total, value, weight)
+
     def _weigh_samples(self, state: Floats, step: Step) -> None:
         """Adds the fresh readings' log-likelihoods in place. One that comes early counts in part."""
         if self._correlated:
@@ -112,7 +147,7 @@ class Discrete(Estimator[Floats]):
         """Normalises the belief in place and returns the log of its sum. A conflict names `readings`."""
         log_total = normalise(state, self._size)
         if log_total == -math.inf:
-            named = ", ".join(f"{name} = {value}" for name, value in list(readings)[:20])
+            named = ", ".join(f"{name} = {value!s:.60}" for name, value in list(readings)[:20])
             raise Conflict(f"no state that is still possible can give {named}")
         return log_total
 

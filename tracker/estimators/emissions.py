@@ -7,16 +7,17 @@ evidence underflows.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from tracker.documents import PositiveDuration, Probability, Section, normalised, require_keys
-from tracker.errors import Invalid
-from tracker.estimators.config import InputConfig
+from tracker.errors import Invalid, excerpt
 from tracker.estimators.protocol import Conflict, Parser, Value
+from tracker.estimators.verdicts import Scores, VerdictConfig
+from tracker.estimators.words import Text, Vocabulary, WordsConfig, tokenise
 from tracker.kernels import kernel
 from tracker.values import LARGEST, Choice, Number
 
@@ -35,12 +36,15 @@ class Component(Gaussian):
     weight: Probability
 
 
-class SensorConfig(InputConfig):
-    """An input with one sensor model, which has an entry for each state."""
+class SensorConfig(VerdictConfig):
+    """An input with one sensor model, which has an entry for each state, or else direct `evidence`."""
 
+    bernoulli: dict[str, Probability] | None = None
+    """State → the probability of a yes."""
     categorical: dict[str, dict[str, Probability]] | None = None
     gaussian: dict[str, Gaussian] | None = None
     mixture: dict[str, list[Component]] | None = None
+    words: WordsConfig | None = None
     min: float | None = Field(default=None, ge=-LARGEST)
     max: float | None = Field(default=None, le=LARGEST)
     outliers: float = Field(default=0.0, ge=0, lt=1)
@@ -50,6 +54,11 @@ class SensorConfig(InputConfig):
     correlation_time: PositiveDuration | None = None
     """How long the input takes to give one independent reading's worth of evidence."""
 
+    @property
+    def model(self) -> str:
+        """The key that holds the sensor model."""
+        return next(key for key in EMISSIONS if getattr(self, key) is not None)
+
     @model_validator(mode="after")
     def _is_one_sensor(self) -> Self:
         if sum(getattr(self, name) is not None for name in EMISSIONS) != 1:
@@ -57,8 +66,12 @@ class SensorConfig(InputConfig):
         if self.kind == "control":
             raise Invalid("this family has no controls; use sample, held or event", "kind")
         for bound in ("min", "max"):
-            if self.categorical is not None and getattr(self, bound) is not None:
-                raise Invalid(f"a categorical input has no {bound}", bound)
+            if EMISSIONS[self.model] is not Mixture and getattr(self, bound) is not None:
+                raise Invalid(f"a {self.evidence or self.model} input has no {bound}", bound)
+        if self.words is not None and self.outliers:
+            raise Invalid("words have no outliers; raise their 'smoothing' instead", "outliers")
+        if self.evidence and self.kind == "held" and self.correlation_time:
+            raise Invalid("held evidence counts once, so it has no correlation time", "correlation_time")
         if self.min is not None and self.max is not None and self.min >= self.max:
             raise Invalid(f"min must be below max, which is {self.max:g}", "min")
         return self
@@ -72,20 +85,25 @@ class Emission(ABC):
     def __init__(self, name: str, config: SensorConfig, states: Sequence[str]) -> None:
         self.name = name
         self.states = states
-        self.path = ("inputs", name, next(key for key in EMISSIONS if getattr(config, key) is not None))
-        require_keys(getattr(config, self.path[-1]), states, "state", *self.path)
+        self.path = ("inputs", name, config.model)
+        if isinstance(by_state := getattr(config, config.model), dict):
+            require_keys(by_state, states, "state", *self.path)
 
     @abstractmethod
     def add(self, total: Floats, value: Value, weight: float) -> None:
         """Adds `weight` · log P(value | state) to the first (states,) entries. May raise `Conflict`."""
 
-    @abstractmethod
-    def log_likelihoods(self, values: Floats) -> Floats:
-        """(readings, states) for numbers or positions among the choices; 0 where NaN or absurd."""
+    def log_likelihoods(self, values: NDArray[Any]) -> Floats:
+        """(readings, states) for numbers, positions among the choices, or objects; 0 where there is none."""
+        result = np.zeros((len(values), len(self.states)))
+        for total, value in zip(result, values, strict=True):
+            if value is not None:
+                self.add(total, value, 1.0)
+        return result
 
-    @abstractmethod
     def warm_up(self) -> None:
         """Compiles the kernel behind `add`."""
+        _add_row(np.zeros(1), np.zeros(1), 1.0)
 
     def warnings(self) -> Iterable[Invalid]:
         return ()
@@ -96,7 +114,7 @@ class Categorical(Emission):
 
     def __init__(self, name: str, config: SensorConfig, states: Sequence[str]) -> None:
         super().__init__(name, config, states)
-        rows = config.categorical or {}
+        rows = config.categorical or {s: {"no": 1 - p, "yes": p} for s, p in (config.bernoulli or {}).items()}
         choices = list(rows[states[0]])
         for state in states:
             require_keys(rows[state], choices, "reading", *self.path, state)
@@ -113,9 +131,6 @@ class Categorical(Emission):
     def log_likelihoods(self, values: Floats) -> Floats:
         missing = np.isnan(values)
         return np.where(missing[:, None], 0.0, self._table[np.where(missing, 0, values).astype(np.intp)])
-
-    def warm_up(self) -> None:
-        _add_row(np.zeros(len(self.states)), self._table[0], 1.0)
 
     def warnings(self) -> Iterable[Invalid]:
         for choice, row in self._rows.items():
@@ -172,16 +187,77 @@ class Mixture(Emission):
         _add_mixture(np.zeros(len(self.states)), self._components, 0.0, 1.0)
 
 
+class Words(Emission):
+    """Text as a bag of terms, multinomial or Bernoulli. Terms outside the vocabulary are ignored."""
+
+    parse = Text()
+
+    def __init__(self, name: str, config: SensorConfig, states: Sequence[str]) -> None:
+        super().__init__(name, config, states)
+        assert config.words is not None
+        try:
+            vocabulary = Vocabulary.read(config.words.vocabulary, states)
+        except Invalid as error:
+            raise Invalid(f"{config.words.vocabulary}: {error}", *self.path, "vocabulary") from None
+        self._terms, self._ngrams = vocabulary.terms, vocabulary.ngrams
+        self._once = vocabulary.documents is not None
+        self._empty, self._table = vocabulary.log_weights(config.words.smoothing)
+
+    def add(self, total: Floats, value: Value, weight: float) -> None:
+        terms = tokenise(value, self._ngrams)
+        found = map(self._terms.get, dict.fromkeys(terms) if self._once else terms)
+        rows = [row for row in found if row is not None]
+        _add_row(total, self._empty + self._table.take(rows, axis=0).sum(axis=0), weight)
+
+    def warnings(self) -> Iterable[Invalid]:
+        if idle := [term for term in self._terms if not term or " ".join(tokenise(term)) != term]:
+            yield Invalid(
+                f"no text can match {len(idle):,} of the terms, such as {excerpt(idle[0])}; write terms in "
+                "lower case, with one space between words and marks",
+                *self.path,
+                "vocabulary",
+            )
+
+
+class Verdict(Emission):
+    """The state itself, a likelihood, or a classifier's scores. An outlier is as likely in any state."""
+
+    def __init__(
+        self, name: str, config: SensorConfig, states: Sequence[str], prior: Mapping[str, float] | None = None
+    ) -> None:
+        super().__init__(name, config, states)
+        self._outliers = config.outliers
+        if config.soft:
+            self.parse = scores = Scores(name, config, states)
+            self._divisor = scores.divisor(prior or dict.fromkeys(states, 1.0))
+        else:
+            self.parse, self._divisor = Choice(states), np.ones(len(states))
+
+    def add(self, total: Floats, value: Value, weight: float) -> None:
+        scores = [state == value for state in self.states] if isinstance(value, str) else value
+        _add_scores(total, np.array(scores, dtype=np.float64), self._divisor, self._outliers, weight)
+
+    def warm_up(self) -> None:
+        self.add(np.zeros(len(self.states)), self.states[0], 1.0)
+
+
 EMISSIONS: Mapping[str, type[Emission]] = {
+    "bernoulli": Categorical,
     "categorical": Categorical,
     "gaussian": Mixture,
     "mixture": Mixture,
+    "words": Words,
+    "evidence": Verdict,
 }
 
 
-def build_emission(name: str, config: SensorConfig, states: Sequence[str]) -> Emission:
-    kind = next(kind for key, kind in EMISSIONS.items() if getattr(config, key) is not None)
-    return kind(name, config, states)
+def build_emission(
+    name: str, config: SensorConfig, states: Sequence[str], prior: Mapping[str, float] | None = None
+) -> Emission:
+    """`prior` is what a classifier is taken to have been trained with, unless its config says."""
+    if config.evidence:
+        return Verdict(name, config, states, prior)
+    return EMISSIONS[config.model](name, config, states)
 
 
 @kernel()
@@ -196,6 +272,19 @@ def _add_row(total: Floats, row: Floats, weight: float) -> None:
     if weight > 0:  # 0 · log 0 would be NaN.
         for i in range(len(row)):
             total[i] += weight * row[i]
+
+
+@kernel()
+def _add_scores(total: Floats, scores: Floats, divisor: Floats, outliers: float, weight: float) -> None:
+    if weight > 0:
+        # The reading's likelihood averaged over the states: 1 for a classifier, under its own prior.
+        score_sum = divisor_sum = 0.0
+        for i in range(len(scores)):
+            score_sum += scores[i]
+            divisor_sum += divisor[i]
+        unrelated = outliers * score_sum / divisor_sum
+        for i in range(len(scores)):
+            total[i] += weight * np.log((1 - outliers) * scores[i] / divisor[i] + unrelated)
 
 
 @kernel()

@@ -43,44 +43,60 @@ class HiddenMarkovConfig(DiscreteConfig):
 
 
 class HiddenMarkov(Discrete):
-    """p ← p · expm((Q + Σ diag(log L)/τ)·t) with the findings held, then p ← p · L for each sample."""
+    """p ← p · expm((Q + Σ diag(log L)/τ)·t) with the findings held, then p ← p · L for each sample.
+
+    Held `evidence`, such as a classifier's score, multiplies the published belief but never enters the chain:
+    each score sums up much the same history as the last, so filtering them would count it again and again.
+    """
 
     Config: ClassVar[type[HiddenMarkovConfig]] = HiddenMarkovConfig
     temporal = True
 
     def __init__(self, config: HiddenMarkovConfig) -> None:
-        super().__init__(config)
-        rates = np.array([[config.rates.get(a, {}).get(b, 0.0) for b in self.states] for a in self.states])
+        states, prior = config.states, config.prior
+        rates = np.array([[config.rates.get(a, {}).get(b, 0.0) for b in states] for a in states])
         self.generator: Floats = (rates - np.diag(rates.sum(axis=1))) / config.rates_per
         """Q, as (from, to), per second."""
-        if config.prior is None:
+        if prior is None:
             if (shares := stationary(self.generator)) is None:
                 raise Invalid("some states cannot be reached from others, so give a 'prior'", "rates")
-            self.prior = dict(zip(self.states, shares.tolist(), strict=True))
+            prior = dict(zip(states, shares.tolist(), strict=True))
+        verdicts = [
+            name for name, sensor in config.inputs.items() if sensor.evidence and sensor.kind == "held"
+        ]
+        super().__init__(config, prior, verdicts)
         self._readings_a_second = {
             name: sensor.weight / (sensor.correlation_time or HELD_CORRELATION_TIME)
             for name, sensor in config.inputs.items()
         }
 
     def step(self, state: Floats, step: Step) -> tuple[Floats, float]:
-        state = state.copy()
+        chain = state = state.copy()
+        during, after = step.during, step.after
+        if self._standing:
+            chain, during, after = state[self._size :], self._timed(during), self._timed(after)
         log_likelihood = 0.0
         if step.elapsed > 0:
-            if step.during:
-                log_likelihood = self._advance_holding(state, step.during, float(step.elapsed))
+            if during:
+                log_likelihood = self._advance_holding(chain, during, float(step.elapsed))
             else:
-                advance(state, self.generator, float(step.elapsed))
-        self._weigh_samples(state, step)
-        log_samples = self._normalise(state, step.fresh)
-        if step.after and step.after != step.during:
+                advance(chain, self.generator, float(step.elapsed))
+        log_new = self._weigh(state, step)
+        if after and after != during:
             # An impossible finding is refused as it arrives; once in force it would block every later step.
-            self._normalise(state[: self._size] + self._pull(step.after), step.after.items())
-        return state, log_likelihood + log_samples if step.fresh else log_likelihood
+            self._normalise(state[: self._size] + self._pull(after), after.items())
+        return state, log_likelihood + log_new if step.fresh or self._standing else log_likelihood
+
+    def layout(self) -> dict[str, str]:
+        return super().layout() | {"held evidence": "some" if self._standing else "none"}
 
     def warm_up(self) -> None:
         super().warm_up()
         if any(sensor.kind == "held" for sensor in self.sensors.values()):
             self._advance_holding(self.start(), {}, 1.0)
+
+    def _timed(self, findings: Mapping[str, Value]) -> Mapping[str, Value]:
+        return {name: value for name, value in findings.items() if name not in self._standing}
 
     def _pull(self, findings: Mapping[str, Value]) -> Floats:
         """(states,) log-likelihood per second."""

@@ -1,0 +1,74 @@
+"""The settings of the `network` family."""
+
+import hashlib
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Annotated, Self
+
+from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, model_validator
+
+from tracker.documents import File, PositiveDuration
+from tracker.errors import Invalid, TrackerError
+from tracker.estimators.config import Kind, ModelConfig
+from tracker.estimators.verdicts import VerdictConfig
+from tracker.networks import Network, formats
+from tracker.packing import pack
+from tracker.values import LARGEST
+
+
+class FindingConfig(VerdictConfig):
+    """An input that gives one node a finding."""
+
+    kind: Kind = "held"
+    node: str | None = None
+    """By default, the node with the input's name."""
+    edges: list[float] | None = Field(default=None, min_length=1)
+    """Ascending numbers that part readings into bins. A reading on an edge is in the bin above."""
+    states: list[str] | None = None
+    """The state of each bin, from the lowest; by default the node's states in their order."""
+    min: float | None = Field(default=None, ge=-LARGEST)
+    max: float | None = Field(default=None, le=LARGEST)
+
+    @model_validator(mode="after")
+    def _is_one_finding(self) -> Self:
+        if self.kind != "held":
+            raise Invalid("a network holds each input's latest finding, so its kind is held", "kind")
+        if self.edges is None and self.states is not None:
+            raise Invalid("these name the bins between 'edges', which is missing", "states")
+        if self.edges is not None and self.evidence is not None:
+            raise Invalid("an input has either 'edges' or 'evidence'", "edges")
+        if any(low >= high for low, high in pairwise(self.edges or ())):
+            raise Invalid("each edge must be above the one before", "edges")
+        if self.min is not None and self.max is not None and self.min >= self.max:
+            raise Invalid(f"min must be below max, which is {self.max:g}", "min")
+        return self
+
+
+def _load(raw: object) -> Network:
+    if isinstance(raw, Network):
+        return raw
+    if isinstance(raw, Mapping):
+        return formats.NetworkSpec.model_validate(raw).build()
+    try:
+        return formats.read_network(TypeAdapter(File).validate_python(raw))
+    except TrackerError as error:
+        raise Invalid(str(error)) from None
+
+
+def _digest(network: Network) -> str:
+    """Of the nodes, and not of the file's bytes, since a file may include others."""
+    return hashlib.sha256(pack(network.nodes)).hexdigest()
+
+
+class NetworkConfig(ModelConfig):
+    network: Annotated[Network, PlainValidator(_load), PlainSerializer(_digest, when_used="json")]
+    """A file, the content of a YAML network, or from Python a `Network`."""
+    inputs: dict[str, FindingConfig] = Field(default_factory=dict)
+    other_inputs: bool = True
+    """Whether the nodes that `inputs` leaves without a hard finding are inputs by their own names."""
+    expires: PositiveDuration | None = None
+    """For each input that sets none."""
+    publish: list[str] | None = Field(default=None, min_length=1)
+    """The variables in a posterior; all of them by default."""
+    method: str = "auto"
+    samples: int = Field(default=10_000, ge=100, le=10_000_000)

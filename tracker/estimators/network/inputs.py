@@ -1,0 +1,80 @@
+"""How each input's readings become evidence on a node."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+
+from tracker.errors import Invalid, suggest
+from tracker.estimators.network.config import FindingConfig, NetworkConfig
+from tracker.estimators.protocol import Parser
+from tracker.estimators.verdicts import Scores
+from tracker.networks.nodes import Node
+from tracker.values import Choice, Number
+
+RESERVED = ("ts", "id")
+"""Keys that every reading has."""
+
+
+class Bins:
+    """Parses a number into the state of its bin."""
+
+    def __init__(self, name: str, config: FindingConfig, node: Node) -> None:
+        self._number = Number(config.min, config.max)
+        self._edges: Sequence[float] = config.edges or ()
+        self._states = config.states or node.states
+        self.form = Choice(node.states).form
+        for position, state in enumerate(self._states):
+            if state not in node.states:
+                problem = f"{node.name} has no state {state!r}; {suggest(state, node.states)}"
+                raise Invalid(problem, "inputs", name, "states", position)
+        if len(self._states) != len(self._edges) + 1:
+            problem = (
+                f"these edges make {len(self._edges) + 1} bins, for {len(self._states)} states; "
+                "list the state of each bin in 'states'"
+            )
+            raise Invalid(problem, "inputs", name, "edges")
+
+    def __call__(self, raw: object) -> str | None:
+        number = self._number(raw)
+        return None if number is None else self._states[bisect_right(self._edges, number)]
+
+
+def complete_inputs(config: NetworkConfig) -> dict[str, FindingConfig]:
+    """Every input, listed or implied, with its `node` and `expires` filled in."""
+    nodes = config.network.nodes
+    inputs: dict[str, FindingConfig] = {}
+    observers: dict[str, str] = {}
+    for name, source in config.inputs.items():
+        node = source.node or name
+        if node not in nodes:
+            problem = f"the network has no node {node!r}; {suggest(node, nodes)}"
+            raise Invalid(problem, "inputs", name, "node")
+        if not source.soft and observers.setdefault(node, name) != name:
+            problem = (
+                f"{observers[node]} already gives {node} its value, and the two could disagree; "
+                "give each sensor a child node of its own"
+            )
+            raise Invalid(problem, "inputs", name)
+        inputs[name] = source.model_copy(update={"node": node, "expires": source.expires or config.expires})
+    if config.other_inputs:
+        # A column of labels must not also be read as evidence.
+        taken = {*inputs, *observers, *config.table.labels, *RESERVED}
+        inputs |= {
+            node: FindingConfig(node=node, expires=config.expires) for node in nodes if node not in taken
+        }
+    if not inputs:
+        raise Invalid("the model has no inputs", "inputs")
+    return inputs
+
+
+def build_parser(name: str, config: FindingConfig, node: Node) -> Parser:
+    if not node.states:
+        if config.soft or config.edges:
+            problem = f"{node.name} is continuous, so it takes its number as it is"
+            raise Invalid(problem, "inputs", name, "edges" if config.edges else "evidence")
+        return Number(config.min, config.max)
+    if config.edges:
+        return Bins(name, config, node)
+    for bound in ("min", "max"):
+        if getattr(config, bound) is not None:
+            raise Invalid(f"{node.name} has states, so a number needs 'edges'", "inputs", name, bound)
+    return Scores(name, config, node.states) if config.soft else Choice(node.states)

@@ -1,0 +1,161 @@
+"""Answers one network query for the findings that an entity holds."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tracker.errors import Invalid, TrackerError, suggest
+from tracker.estimators.network.config import NetworkConfig
+from tracker.estimators.network.inputs import RESERVED, build_parser, complete_inputs
+from tracker.estimators.protocol import Beliefs, Conflict, Estimator, Input, Step, Value, Variable
+from tracker.estimators.verdicts import Scores
+from tracker.networks import ImpossibleEvidence, Marginals
+from tracker.networks.nodes import Floats
+from tracker.values import Choice
+
+Tilts = Mapping[str, Floats]
+"""Node → the likelihood that turns the network's prior into an entity's starting belief."""
+
+State = tuple[Mapping[str, Value], Tilts, int, float]
+"""The findings by input, the tilts, the seed for sampling, and the log-probability of the findings."""
+
+_NO_TILTS: Tilts = {}
+_MAX_SWEEPS = 100
+
+
+class NetworkEstimator(Estimator[State]):
+    """A state holds findings and no marginals, so its size does not depend on the network's."""
+
+    Config: ClassVar[type[NetworkConfig]] = NetworkConfig
+    temporal = False
+
+    def __init__(self, config: NetworkConfig) -> None:
+        super().__init__(config)
+        self.network = network = config.network
+        self._method, self._samples, self._published = config.method, config.samples, config.publish
+        for position, name in enumerate(config.publish or ()):
+            if name not in network.nodes:
+                raise Invalid(
+                    f"unknown variable {name!r}; {suggest(name, network.nodes)}", "publish", position
+                )
+        self.variables = {
+            name: Variable(network.nodes[name].states) for name in config.publish or network.nodes
+        }
+
+        sources = complete_inputs(config)
+        self.targets = {name: source.node or name for name, source in sources.items()}
+        """The node of each input."""
+        self.inputs = {
+            name: Input(source, build_parser(name, source, network.nodes[self.targets[name]]))
+            for name, source in sources.items()
+        }
+        self._divisors = {
+            name: source.parse.divisor(self._prior(self.targets[name]))
+            for name, source in self.inputs.items()
+            if isinstance(source.parse, Scores)
+        }
+        self._indirect = {name for name, node in self.targets.items() if name != node} | set(self._divisors)
+        # `summarise` nearly always follows the `step` that made its state, and so can reuse its answer.
+        self._latest: tuple[object, Marginals] | None = None
+        try:
+            self._query({}, _NO_TILTS, 0, self._published)
+        except TrackerError as error:
+            raise Invalid(str(error), "method") from None
+
+    def start(self, key: int = 0, beliefs: Beliefs | None = None) -> State:
+        return {}, self._tilts(beliefs, key) if beliefs else _NO_TILTS, key, 0.0
+
+    def step(self, state: State, step: Step) -> tuple[State, float]:
+        """The log-likelihood is the change in that of all findings in force, which takes no second query."""
+        findings, tilts, _, log_before = state
+        if step.after == findings:
+            return state, 0.0
+        try:
+            answer = self._query(step.after, tilts, step.key, self._published)
+        except ImpossibleEvidence as error:
+            raise Conflict(str(error)) from None
+        log_after = log_before if answer.log_evidence is None else answer.log_evidence
+        state = (step.after, tilts, step.key, log_after)
+        self._latest = (state, answer)
+        return state, log_after - log_before
+
+    def summarise(self, state: State) -> dict[str, Any]:
+        latest, self._latest = self._latest, None
+        if latest is not None and latest[0] is state:
+            answer = latest[1]
+        else:
+            answer = self._query(state[0], state[1], state[2], self._published)
+        summary = {"beliefs": answer.beliefs(), "method": answer.method}
+        if answer.errors is not None:
+            summary["errors"] = answer.errors
+        return summary
+
+    def evidence(self, findings: Mapping[str, Value], tilts: Tilts = _NO_TILTS) -> Mapping[str, Any]:
+        """Findings by input, as the evidence that the network's queries take."""
+        if not tilts and self._indirect.isdisjoint(findings):
+            return findings
+        evidence: dict[str, Any] = {}
+        likelihoods = dict(tilts)
+        for name, value in findings.items():
+            node = self.targets[name]
+            if name in self._divisors:
+                likelihoods[node] = likelihoods.get(node, 1.0) * (value / self._divisors[name])
+            else:
+                evidence[node] = value
+        for node, weights in likelihoods.items():
+            states = self.network.nodes[node].states
+            if node in evidence:
+                weights = weights * [state == evidence[node] for state in states]
+            if not weights.any():
+                raise ImpossibleEvidence(f"the findings on {node} rule out each of its states")
+            evidence[node] = {"likelihood": dict(zip(states, weights.tolist(), strict=True))}
+        return evidence
+
+    def warnings(self) -> Iterable[Invalid]:
+        for name in RESERVED:
+            if name in self.network.nodes and name not in self.targets.values():
+                problem = f"every reading has the key {name!r}, so that node needs an input of another name"
+                yield Invalid(problem, "network")
+
+    def layout(self) -> dict[str, str]:
+        """Findings suit any network that has their nodes and states, whatever is published."""
+        nodes = {f"node {name}": Choice(node.states).form for name, node in self.network.nodes.items()}
+        return {key: value for key, value in super().layout().items() if key != "variables"} | nodes
+
+    def _query(
+        self, findings: Mapping[str, Value], tilts: Tilts, seed: int, variables: Sequence[str] | None
+    ) -> Marginals:
+        evidence = self.evidence(findings, tilts)
+        return self.network.query(evidence, variables, method=self._method, samples=self._samples, seed=seed)
+
+    def _prior(self, node: str) -> dict[str, float]:
+        return dict(zip(self.network.nodes[node].states, self.network.prior(node).tolist(), strict=True))
+
+    def _tilts(self, beliefs: Beliefs, seed: int) -> Tilts:
+        """Likelihoods that give each variable its belief, by iterative proportional fitting.
+
+        Each turn is Jeffrey's rule, and leaves the distribution of the rest, given that variable, as it was.
+        """
+        targets = {}
+        for name, belief in beliefs.items():
+            if not (states := self.network.nodes[name].states):
+                raise Invalid(f"{name} is continuous, and a network starts only from beliefs about states")
+            targets[name] = np.array([belief["probs"][state] for state in states])
+        tilts: dict[str, Floats] = {}
+        for _ in range(_MAX_SWEEPS):
+            settled = True
+            for name, target in targets.items():
+                answer = self._query({}, tilts, seed, [name])
+                present = np.array(list(answer[name].values()))
+                if (target[present == 0] > 0).any():
+                    raise Conflict(f"the network rules out a state of {name} that this belief allows")
+                if np.abs(target - present).max() > (
+                    1e-7 if answer.errors is None else 2 / self._samples**0.5
+                ):
+                    ratios = np.divide(target, present, out=np.zeros_like(target), where=present > 0)
+                    tilts[name] = tilts.get(name, 1.0) * ratios
+                    settled = False
+            if settled:
+                return tilts
+        raise Conflict(f"the network cannot hold these beliefs about {', '.join(targets)} together")
