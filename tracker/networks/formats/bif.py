@@ -110,11 +110,15 @@ def _add_table(draft: Draft, line: int, name: str, parents: list[str], entries: 
             continue
         labels = _names(lead[1:], len(parents))
         if len(labels) != len(parents):
-            raise draft.error(at, f"expected a state for each parent of {name}: {', '.join(parents) or 'none'}")
+            raise draft.error(
+                at, f"expected a state for each parent of {name}: {', '.join(parents) or 'none'}"
+            )
         try:
             row = tuple(map(dict.__getitem__, positions, labels))
         except KeyError:
-            parent, label = next(p for p in zip(parents, labels, strict=True) if p[1] not in draft.states[p[0]])
+            parent, label = next(
+                p for p in zip(parents, labels, strict=True) if p[1] not in draft.states[p[0]]
+            )
             fix = suggest(label, draft.states[parent])
             raise draft.error(at, f"{excerpt(label)} is not a state of {parent}; {fix}") from None
         if row in seen:

@@ -1,0 +1,34 @@
+"""Reads a network from a YAML file."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from tracker.documents import Document
+from tracker.errors import TrackerError
+from tracker.networks.formats.source import read_bytes, refusal
+from tracker.networks.formats.spec import NetworkSpec
+from tracker.networks.network import Network
+
+_OTHER_KINDS = {
+    "models": "a tracker config",
+    "family": "a model for a tracker config",
+    "transition": "a dynamic network",
+    "decide": "a decision tree",
+    "decision": "a decision tree",
+    "options": "a decision tree",
+}
+
+
+class _LimitedPath(type(Path())):  # type: ignore[misc]
+    """Unpacks and limits the file that a Document reads, and those that it includes."""
+
+    def read_bytes(self) -> bytes:
+        return read_bytes(Path(self))
+
+
+def read_yaml(path: Path) -> Network:
+    document = Document(_LimitedPath(path))
+    for key, kind in _OTHER_KINDS.items():
+        if isinstance(document.data, Mapping) and key in document.data:
+            raise TrackerError(document.describe(refusal(kind), (key,)))
+    return document.validate(NetworkSpec).build()
