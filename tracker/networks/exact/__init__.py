@@ -1,0 +1,1 @@
+"""Exact inference over discrete variables: junction tree, variable elimination and enumeration."""

@@ -1,0 +1,131 @@
+"""Writes a network's distribution as a product of factors, held as logarithms so that none underflows."""
+
+import math
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from tracker.errors import TrackerError
+from tracker.networks.evidence import Findings
+from tracker.networks.network import Network
+from tracker.networks.nodes import Floats, Node, NoisyMax, Regression, Table
+
+Variable = Hashable
+"""A node's name, or (name, step) for an auxiliary variable of a noisy-MAX."""
+
+SMALL_TABLE = 256
+"""A noisy-MAX with no more entries than this is cheaper as one table than as a chain."""
+LARGEST_REGRESSION = 2**21
+
+
+class TooDense(TrackerError):
+    """An exact method would need more memory or time than its limit."""
+
+
+class Factor(NamedTuple):
+    scope: tuple[Variable, ...]
+    logs: Floats
+    """An axis for each variable of the scope."""
+
+    def over(self, scope: Sequence[Variable]) -> Floats:
+        """The logarithms, arranged to broadcast against a table over a wider scope."""
+        axes = [self.scope.index(variable) for variable in scope if variable in self.scope]
+        widen = tuple(slice(None) if variable in self.scope else None for variable in scope)
+        return np.asarray(self.logs.transpose(axes)[widen])
+
+    def given(self, hard: Mapping[str, int]) -> "Factor":
+        """The slice at the observed states."""
+        at = [hard.get(variable) if isinstance(variable, str) else None for variable in self.scope]
+        scope = tuple(variable for variable, state in zip(self.scope, at, strict=True) if state is None)
+        return Factor(scope, np.asarray(self.logs[tuple(slice(None) if i is None else i for i in at)]))
+
+
+def log(values: Floats) -> Floats:
+    with np.errstate(divide="ignore"):
+        return np.log(values)
+
+
+def log_sum(logs: Floats, axis: int | tuple[int, ...] | None = None) -> Floats:
+    peak = np.nan_to_num(logs.max(axis=axis, keepdims=True), neginf=0.0)
+    shifted = np.asarray(logs - peak)
+    return np.asarray(log(np.exp(shifted, out=shifted).sum(axis=axis)) + peak.squeeze(axis))
+
+
+def probabilities(logs: Floats) -> Floats:
+    """`exp`, except that what is possible but too small for a float becomes the smallest normal float."""
+    return np.where(logs > -np.inf, np.maximum(np.exp(logs), np.finfo(float).tiny), 0.0)
+
+
+def sizes_of(factors: Iterable[Factor]) -> dict[Variable, int]:
+    return {v: size for factor in factors for v, size in zip(factor.scope, factor.logs.shape, strict=True)}
+
+
+def factorise(
+    network: Network, names: Collection[str], findings: Findings, largest: int = SMALL_TABLE
+) -> list[Factor]:
+    """Factors whose product is P(the unobserved among `names`, findings). `names` holds its ancestors.
+
+    A noisy-MAX whose table would have more than `largest` entries is split, with auxiliary variables.
+    """
+    factors = [Factor((name,), log(weights)) for name, weights in findings.soft.items() if name in names]
+    for name in network.order:
+        if name in names:
+            factors += _factors(network.nodes[name], findings.hard, largest)
+    return factors
+
+
+def _factors(node: Node, hard: Mapping[str, int], largest: int) -> Iterable[Factor]:
+    if isinstance(node, Table):
+        return [Factor((*node.parents, node.name), log(node.probabilities)).given(hard)]
+    if isinstance(node, NoisyMax):
+        return [factor.given(hard) for factor in _noisy_max(node, hard, largest)]
+    assert isinstance(node, Regression)
+    return [_regression(node, hard).given(hard)]
+
+
+def _regression(node: Regression, hard: Mapping[str, int]) -> Factor:
+    from scipy.special import log_expit, log_ndtr
+
+    terms = dict(zip(node.parents, node.terms, strict=True))
+    free = [parent for parent in node.parents if parent not in hard]
+    if math.prod(len(terms[parent]) for parent in free) > LARGEST_REGRESSION:
+        raise TooDense(f"{node.name} has {len(free)} unobserved parents, too many for a table")
+    known = node.intercept + sum(terms[parent][hard[parent]] for parent in terms if parent in hard)
+    score = reduce(np.add.outer, (terms[parent] for parent in free), np.array(known))
+    link = log_expit if node.link == "logit" else log_ndtr
+    return Factor((*free, node.name), link(np.stack([-score, score], axis=-1)))
+
+
+def _noisy_max(node: NoisyMax, hard: Mapping[str, int], largest: int) -> Iterator[Factor]:
+    """Takes the severest draw one parent at a time (Heckerman 1993), which needs no subtraction."""
+    ranked, unranked = list(node.severity), np.argsort(node.severity)
+    so_far = log(node.leak[ranked])
+    free: dict[Variable, Floats] = {}
+    for parent, effect in zip(node.parents, node.effects, strict=True):
+        if parent in hard:
+            so_far = _severest(so_far, log(effect[hard[parent], ranked]))
+        else:
+            free[parent] = log(effect[:, ranked])
+    if hard.get(node.name) == ranked[0]:
+        # Absent means that every parent drew absent, which leaves the parents independent.
+        yield Factor((), np.asarray(so_far[0]))
+        yield from (Factor((parent,), draws[:, 0]) for parent, draws in free.items())
+        return
+    whole = math.prod(len(draws) for draws in free.values()) * len(ranked) <= largest
+    scope: tuple[Variable, ...] = ()
+    for step, (variable, draws) in enumerate(free.items()):
+        if step > 1 and not whole:
+            yield Factor((*scope, (node.name, step)), so_far)
+            scope, so_far = ((node.name, step),), log(np.eye(len(ranked)))
+        scope, so_far = (*scope, variable), _severest(so_far[..., None, :], draws)
+    yield Factor((*scope, node.name), so_far[..., unranked])
+
+
+def _severest(first: Floats, second: Floats) -> Floats:
+    """P(max = k) = P(first = k) P(second <= k) + P(first < k) P(second = k), along the last axis."""
+    below = np.full_like(first, -np.inf)
+    below[..., 1:] = np.logaddexp.accumulate(first[..., :-1], axis=-1)
+    result: Floats = np.logaddexp(first + np.logaddexp.accumulate(second, axis=-1), below + second)
+    return result

@@ -1,0 +1,106 @@
+"""Chooses the order in which to eliminate variables, and so finds the cost before any table exists."""
+
+import heapq
+import math
+import random
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from tracker.networks.exact.factors import Factor, TooDense, Variable, sizes_of
+
+MOST_NEIGHBOURS = 40
+MOST_TRIES = 48
+ENTRIES_PER_VISIT = 150
+"""Another try is worth its time while the tables have this many entries for each variable visited so far."""
+
+
+class Ordering(NamedTuple):
+    steps: list[tuple[Variable, tuple[Variable, ...]]]
+    """Each variable, with its neighbours at the time that it is eliminated."""
+    entries: int
+    """In all the steps' tables together."""
+
+
+def choose_order(
+    factors: Sequence[Factor],
+    limit: float,
+    keep: Collection[Variable] = (),
+    first: Collection[Variable] = (),
+    patience: float = 1.0,
+) -> Ordering:
+    """The cheapest of some greedy orders (Kjærulff 1990), which eliminate all but `keep`, `first` first.
+
+    Raises TooDense if it has more than `limit` entries. `patience` scales the effort spent on the search.
+    """
+    sizes = sizes_of(factors)
+    names = list(sizes)
+    number = {name: at for at, name in enumerate(names)}
+    graph: list[set[int]] = [set() for _ in names]
+    for factor in factors:
+        members = {number[variable] for variable in factor.scope}
+        for member in members:
+            graph[member] |= members - {member}
+    stages = {number[name]: int(name not in first) for name in names if name not in keep}
+    rng = random.Random(0)
+    best, entries = None, limit * 100  # Further tries seldom gain more than this factor.
+    for attempt in range(max(4, int(MOST_TRIES * patience))):
+        bias = [1 + rng.random() * 0.6 * (attempt > 1) for _ in names]
+        if found := _greedy(graph, list(sizes.values()), stages, bias, attempt % 2 == 0, entries):
+            best, entries = found
+        if attempt and best is None:
+            break
+        if entries <= limit and entries * patience < ENTRIES_PER_VISIT * (attempt + 1) * max(len(names), 1):
+            break
+    if best is None or entries > limit:
+        raise TooDense(f"its tables would have more than {limit:,.0f} entries")
+    return Ordering([(names[v], tuple(names[u] for u in sorted(near))) for v, near in best], int(entries))
+
+
+def _greedy(
+    start: list[set[int]],
+    sizes: list[int],
+    stages: dict[int, int],
+    bias: list[float],
+    weighted: bool,
+    limit: float,
+) -> tuple[list[tuple[int, set[int]]], int] | None:
+    """Takes the variable that adds the fewest, or the lightest, edges. Gives up past `limit` entries."""
+    graph = [set(near) for near in start]
+    size = sizes.__getitem__
+
+    def score(v: int) -> tuple[int, float, float, int]:
+        near = graph[v]
+        if len(near) > MOST_NEIGHBOURS:
+            return stages[v], math.inf, math.inf, v
+        if weighted:
+            fill = sum([size(u) * (sum(map(size, near - graph[u])) - size(u)) for u in near])
+        else:
+            fill = sum([len(near - graph[u]) - 1 for u in near])
+        return stages[v], fill * bias[v], size(v) * math.prod(map(size, near)), v
+
+    scores = {v: score(v) for v in stages}
+    heap = sorted(scores.values())
+    steps, entries = [], 0.0
+    while scores:
+        _, _, table, v = top = heapq.heappop(heap)
+        if scores.get(v) != top:
+            continue
+        entries += table
+        if entries > limit:
+            return None
+        del scores[v]
+        near = graph[v]
+        steps.append((v, near))
+        changed = set(near)
+        for u in near:
+            graph[u].discard(v)
+        for u in near:
+            for other in near - graph[u] - {u}:
+                changed |= graph[u] & graph[other]
+                graph[u].add(other)
+                graph[other].add(u)
+        for u in changed:
+            if u in scores:
+                scores[u] = score(u)
+                heapq.heappush(heap, scores[u])
+    return steps, int(entries)

@@ -1,0 +1,209 @@
+"""Answers questions about discrete variables exactly, by the cheapest method that fits, or raises TooDense."""
+
+import math
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tracker.networks.evidence import Findings
+from tracker.networks.exact import elimination, junction
+from tracker.networks.exact.enumeration import enumerate_joint
+from tracker.networks.exact.factors import Factor, TooDense, factorise, log_sum, probabilities
+from tracker.networks.exact.junction import JunctionTree
+from tracker.networks.exact.ordering import Ordering, choose_order
+from tracker.networks.network import Network
+from tracker.networks.nodes import Floats, Regression
+from tracker.networks.results import Explanation, Marginals
+
+METHODS = JUNCTION_TREE, ELIMINATION, ENUMERATION = "junction_tree", "variable_elimination", "enumeration"
+
+COMPILED_REGRESSION = 2**16
+"""A regression with more rows is tabulated for each query, once its observed parents are known."""
+LARGE_TREE = 1e7
+"""Past this many entries, a query for a few variables first looks for a cheaper elimination."""
+ELIMINATION_EFFORT = 5e8
+"""The entries that `auto` spends on eliminations for one query, before it prefers to sample."""
+
+Slot = tuple[str, tuple[str, ...], int, int]
+"""A variable's name, its states, their number, and where their probabilities start in a flat list."""
+
+
+class ExactSolver:
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self.compiled: set[str] = set()
+        """The variables of the junction tree that is kept between queries."""
+        for name in network.order:
+            node = network.nodes[name]
+            wide = isinstance(node, Regression) and math.prod(map(len, node.terms)) > COMPILED_REGRESSION
+            if node.states and not wide and self.compiled.issuperset(node.parents):
+                self.compiled.add(name)
+        self._all_compiled = len(self.compiled) == len(network.nodes)
+
+    def marginals(self, findings: Findings, names: Sequence[str] | None, method: str) -> Marginals:
+        if names is None and self._all_compiled and method in ("auto", JUNCTION_TREE) and self._tree:
+            return self._propagate(self._tree, findings, self._slots.values())
+        names = list(self.network.nodes) if names is None else names
+        if method == ENUMERATION:
+            return self._enumerate(findings, names)
+        if method == ELIMINATION:
+            return self._eliminate(findings, names, math.inf)
+        if self.compiled.issuperset([*names, *findings.names()]) and self._ordering:
+            if method == "auto" and self._ordering.entries > LARGE_TREE and len(names) <= 8:
+                with suppress(TooDense):
+                    return self._eliminate(findings, names, self._ordering.entries / 10)
+            if self._tree:
+                return self._propagate(self._tree, findings, [self._slots[name] for name in names])
+        try:
+            return self._propagate_pruned(findings, names)
+        except TooDense:
+            if method != "auto" or len(names) < 2:  # For one variable, elimination has the same tables.
+                raise
+        return self._eliminate(findings, names, ELIMINATION_EFFORT)
+
+    def joint(self, findings: Findings, names: Sequence[str], method: str) -> Floats:
+        """The posterior, with an axis for each name."""
+        free = [name for name in names if name not in findings.hard]
+        if method == ENUMERATION:
+            whole = enumerate_joint(self.network, self._relevant(findings, names), findings)
+            logs = _sum_to(whole, free)
+        else:
+            factors = factorise(self.network, self._relevant(findings, names), findings)
+            logs, _ = elimination.eliminate(factors, elimination.plan(factors, free), free)
+        table = np.zeros([len(self.network.nodes[name].states) for name in names])
+        table[tuple(findings.hard.get(name, slice(None)) for name in names)] = _normalised(logs, findings)[0]
+        return table
+
+    def most_probable(self, findings: Findings, method: str) -> Explanation:
+        nodes = self.network.nodes
+        if method == ENUMERATION:
+            scope, logs = enumerate_joint(self.network, nodes, findings)
+            log_evidence, best = _normalised(logs, findings)[1], float(logs.max())
+            chosen = dict(
+                zip(map(str, scope), map(int, np.unravel_index(logs.argmax(), logs.shape)), strict=True)
+            )
+        else:
+            log_evidence = self._eliminate(findings, [], math.inf).log_evidence or 0.0
+            chosen, best = elimination.most_probable(factorise(self.network, nodes, findings))
+        chosen |= findings.hard
+        log_posterior = min(best - log_evidence, 0.0)
+        return Explanation(
+            {name: node.states[chosen[name]] for name, node in nodes.items()},
+            float(probabilities(np.array(log_posterior))),
+            log_posterior,
+            method,
+        )
+
+    @cached_property
+    def _ordering(self) -> Ordering | None:
+        with suppress(TooDense):
+            return choose_order(factorise(self.network, self.compiled, Findings()), junction.MOST_ENTRIES)
+        return None
+
+    @cached_property
+    def _tree(self) -> JunctionTree | None:
+        if self._ordering:
+            names = [name for name in self.network.nodes if name in self.compiled]
+            with suppress(TooDense):
+                return JunctionTree(factorise(self.network, self.compiled, Findings()), self._ordering, names)
+        return None
+
+    @cached_property
+    def _slots(self) -> dict[str, Slot]:
+        assert self._tree
+        return {name: self._slot(name, start) for name, start in self._tree.starts.items()}
+
+    def _slot(self, name: str, start: int) -> Slot:
+        states = self.network.nodes[name].states
+        return name, states, len(states), start
+
+    def _relevant(self, findings: Findings, names: Iterable[str]) -> set[str]:
+        return self.network.ancestry([*names, *findings.names()])
+
+    def _propagate(self, tree: JunctionTree, findings: Findings, slots: Iterable[Slot]) -> Marginals:
+        p, log_evidence = tree.posteriors(findings)
+        if log_evidence == -math.inf:
+            raise findings.impossible()
+        return Marginals(_named(slots, p), JUNCTION_TREE, log_evidence)
+
+    def _propagate_pruned(self, findings: Findings, names: Sequence[str]) -> Marginals:
+        """With a tree made for this query, which leaves out what is observed or irrelevant."""
+        factors = factorise(self.network, self._relevant(findings, names), findings)
+        free = [name for name in names if name not in findings.hard]
+        tree = JunctionTree(factors, elimination.plan(factors), free)
+        p, log_evidence = tree.posteriors(Findings())
+        if log_evidence == -math.inf:
+            raise findings.impossible()
+        found = _named((self._slot(name, start) for name, start in tree.starts.items()), p)
+        return self._completed(found, findings, names, JUNCTION_TREE, log_evidence)
+
+    def _eliminate(self, findings: Findings, names: Sequence[str], effort: float) -> Marginals:
+        """One elimination for each variable. All are planned before any is run."""
+        free = set(names) - findings.hard.keys()
+        plans = []
+        # Descendants cost the most, so a query that is too dense fails early.
+        for keep in [[name] for name in reversed(self.network.order) if name in free] or [[]]:
+            ordering = elimination.plan(
+                factorise(self.network, self._relevant(findings, keep), findings), keep
+            )
+            effort -= ordering.entries + elimination.STEP_COST * len(ordering.steps)
+            if effort < 0:
+                raise TooDense("eliminating for each variable in turn would take too long")
+            plans.append((keep, ordering))
+        found = {}
+        for keep, ordering in plans:
+            factors = factorise(self.network, self._relevant(findings, keep), findings)
+            p, log_evidence = _normalised(elimination.eliminate(factors, ordering, keep)[0], findings)
+            found |= _named([self._slot(name, 0) for name in keep], p.tolist())
+        return self._completed(found, findings, names, ELIMINATION, log_evidence)
+
+    def _enumerate(self, findings: Findings, names: Sequence[str]) -> Marginals:
+        whole = enumerate_joint(self.network, self._relevant(findings, names), findings)
+        log_evidence = _normalised(_sum_to(whole, []), findings)[1]
+        found = {}
+        for name in set(names) - findings.hard.keys():
+            found |= _named([self._slot(name, 0)], _normalised(_sum_to(whole, [name]), findings)[0].tolist())
+        return self._completed(found, findings, names, ENUMERATION, log_evidence)
+
+    def _completed(
+        self,
+        found: dict[str, dict[str, Any]],
+        findings: Findings,
+        names: Sequence[str],
+        method: str,
+        log_evidence: float,
+    ) -> Marginals:
+        for name, seen in findings.hard.items():
+            found[name] = {state: float(at == seen) for state, at in self.network.positions[name].items()}
+        return Marginals({name: found[name] for name in names}, method, log_evidence)
+
+
+def _named(slots: Iterable[Slot], p: list[float]) -> dict[str, dict[str, Any]]:
+    # In a small network this is most of a query's time, and a literal is four times as fast as `zip`.
+    return {
+        name: {s[0]: p[i], s[1]: p[i + 1]}
+        if size == 2
+        else {s[0]: p[i], s[1]: p[i + 1], s[2]: p[i + 2]}
+        if size == 3
+        else {s[0]: p[i], s[1]: p[i + 1], s[2]: p[i + 2], s[3]: p[i + 3]}
+        if size == 4
+        else dict(zip(s, p[i : i + size], strict=True))
+        for name, s, size, i in slots
+    }
+
+
+def _sum_to(factor: Factor, keep: Sequence[str]) -> Floats:
+    dropped = tuple(axis for axis, name in enumerate(factor.scope) if name not in keep)
+    return Factor(tuple(name for name in factor.scope if name in keep), log_sum(factor.logs, dropped)).over(
+        keep
+    )
+
+
+def _normalised(logs: Floats, findings: Findings) -> tuple[Floats, float]:
+    """The probabilities, and the logarithm of what they summed to."""
+    if (total := float(log_sum(logs))) == -math.inf:
+        raise findings.impossible()
+    return probabilities(logs - total), total
