@@ -64,7 +64,7 @@ def signs(i):
 
 
 def scores(i):
-    return signs(i) | {"score": 0.5 + 0.4 * math.cos(i) if i % 5 < 2 else None}
+    return signs(i) | {"score": 0.5 + 0.4 * math.cos(i) if i % 7 > 4 else None}
 
 
 def drive(i):

@@ -126,6 +126,14 @@ def test_sampled_answers_carry_their_errors():
     assert answer["beliefs"]["ill"]["probs"]["yes"] == pytest.approx(0.14 / 0.22, abs=0.03)
 
 
+def test_rare_findings_get_more_samples_and_then_count_as_a_conflict(caplog):
+    nodes = [Table("ill", YES_NO, (), np.array([0.9, 0.1])), *NODES[1:]]
+    engine = make(nodes, method="rejection", samples=400)
+    assert posterior(send(engine, {"rash": "yes"}))["status"] == "ok"
+    assert posterior(send(engine, {"fever": "no"}))["status"] == "conflict"
+    assert "samples" in caplog.text and "Traceback" not in caplog.text
+
+
 @pytest.mark.parametrize(
     ("settings", "inputs"),
     [
@@ -142,6 +150,14 @@ def write(folder, settings, prior="0.5, 0.5"):
     (folder / "n.bif").write_text(BIF % prior)
     (folder / "tracker.yaml").write_text(f"models:\n  m:\n    family: network\n    {settings}\n")
     return folder
+
+
+def test_a_network_may_be_written_in_place(tmp_path):
+    inline = "network:\n      variables:\n        a: {probs: 0.3}\n        b: {table: {a=no: 0.1, a=yes: %s}}"
+    engine = Engine(load_config(write(tmp_path, inline % 0.7)))
+    assert chances(send(engine, {"b": "yes"})) == {"a": 0.75, "b": 1}
+    with pytest.raises(TrackerError, match=r"tracker.yaml:7: models.m.network.variables.b"):
+        load_config(write(tmp_path, inline % 7))
 
 
 def test_the_version_follows_the_files_content(tmp_path):

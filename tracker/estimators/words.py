@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Annotated
@@ -74,7 +75,7 @@ class Vocabulary:
     documents: Floats | None = None
     """Shape (states,): the number of texts. With it, `counts` are of texts that hold a term at all."""
 
-    @property
+    @cached_property
     def ngrams(self) -> int:
         return 1 + max(term.count(" ") for term in self.terms)
 
@@ -96,7 +97,7 @@ class Vocabulary:
         counts = np.fromiter(chain.from_iterable(stored.counts.values()), float).reshape(-1, len(states))
         documents = np.array(stored.documents)[order] if stored.documents else None
         terms = {term: row for row, term in enumerate(stored.counts)}
-        vocabulary = cls(states, terms, counts[:, order], documents)
+        vocabulary = cls(states, terms, counts.take(order, axis=1), documents)
         if documents is not None and (over := (vocabulary.counts > documents).any(axis=1)).any():
             raise Invalid(f"{excerpt(list(terms)[over.argmax()])} is in more documents than there are")
         if vocabulary.ngrams > MAX_NGRAM:

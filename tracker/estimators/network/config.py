@@ -71,4 +71,4 @@ class NetworkConfig(ModelConfig):
     publish: list[str] | None = Field(default=None, min_length=1)
     """The variables in a posterior; all of them by default."""
     method: str = "auto"
-    samples: int = Field(default=10_000, ge=100, le=10_000_000)
+    samples: int = Field(default=10_000, ge=100, le=1_000_000)

@@ -1,5 +1,6 @@
 """Answers one network query for the findings that an entity holds."""
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -12,7 +13,10 @@ from tracker.estimators.protocol import Beliefs, Conflict, Estimator, Input, Ste
 from tracker.estimators.verdicts import Scores
 from tracker.networks import ImpossibleEvidence, Marginals
 from tracker.networks.nodes import Floats
+from tracker.networks.sampling.draws import UnreliableSamples
 from tracker.values import Choice
+
+log = logging.getLogger(__name__)
 
 Tilts = Mapping[str, Floats]
 """Node → the likelihood that turns the network's prior into an entity's starting belief."""
@@ -64,7 +68,10 @@ class NetworkEstimator(Estimator[State]):
             raise Invalid(str(error), "method") from None
 
     def start(self, key: int = 0, beliefs: Beliefs | None = None) -> State:
-        return {}, self._tilts(beliefs, key) if beliefs else _NO_TILTS, key, 0.0
+        try:
+            return {}, self._tilts(beliefs, key) if beliefs else _NO_TILTS, key, 0.0
+        except TrackerError as error:
+            raise Conflict(str(error)) from None
 
     def step(self, state: State, step: Step) -> tuple[State, float]:
         """The log-likelihood is the change in that of all findings in force, which takes no second query."""
@@ -74,6 +81,9 @@ class NetworkEstimator(Estimator[State]):
         try:
             answer = self._query(step.after, tilts, step.key, self._published)
         except ImpossibleEvidence as error:
+            raise Conflict(str(error)) from None
+        except UnreliableSamples as error:
+            log.warning("a reading is treated as a conflict, since %s", error)
             raise Conflict(str(error)) from None
         log_after = log_before if answer.log_evidence is None else answer.log_evidence
         state = (step.after, tilts, step.key, log_after)
@@ -127,7 +137,12 @@ class NetworkEstimator(Estimator[State]):
         self, findings: Mapping[str, Value], tilts: Tilts, seed: int, variables: Sequence[str] | None
     ) -> Marginals:
         evidence = self.evidence(findings, tilts)
-        return self.network.query(evidence, variables, method=self._method, samples=self._samples, seed=seed)
+        method, samples = self._method, self._samples
+        try:
+            return self.network.query(evidence, variables, method=method, samples=samples, seed=seed)
+        except UnreliableSamples:
+            # Rare findings are the ones that matter, so they get more work before they are given up.
+            return self.network.query(evidence, variables, method=method, samples=10 * samples, seed=seed)
 
     def _prior(self, node: str) -> dict[str, float]:
         return dict(zip(self.network.nodes[node].states, self.network.prior(node).tolist(), strict=True))
