@@ -112,24 +112,32 @@ class Evidence:
     def _take(self, atoms: Sequence[Atom], findings: Findings, ts: float) -> tuple[list[Atom], Findings]:
         """Splits atoms into fresh evidence and the findings that they leave behind."""
         fresh = []
-        in_force, expiry, last = findings.in_force, findings.expiry, findings.last
+        in_force: dict[str, Value] = {}
+        expiry: dict[str, float] = {}
+        last: dict[str, Value] = {}
         for name, value in atoms:
             source = self._inputs[name]
             if source.kind == "sample":
                 fresh.append((name, value))
-                continue
-            if name in findings.facts:
-                continue
-            if last.get(name) != value:
-                last = {**last, name: value}
-                if source.kind == "event":
+            elif source.kind == "event":
+                if last.get(name, findings.last.get(name)) != value:
                     fresh.append((name, value))
-            if source.kind != "event":
-                if in_force.get(name) != value:
-                    in_force = {**in_force, name: value}
+                    last[name] = value
+            elif name not in findings.facts:
+                in_force[name] = last[name] = value
                 if source.expires:
-                    expiry = {**expiry, name: ts + source.expires}
-        return fresh, Findings(in_force, expiry, last, findings.facts)
+                    expiry[name] = ts + source.expires
+        return fresh, Findings(
+            _updated(findings.in_force, in_force),
+            _updated(findings.expiry, expiry),
+            _updated(findings.last, last),
+            findings.facts,
+        )
+
+
+def _updated(old: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """The old dict itself where nothing changes, so that frames share it."""
+    return old if changes.items() <= old.items() else old | changes
 
 
 def _expire(findings: Findings, moment: float) -> Findings:
