@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from tracker.cli import check, fit, replay, serve, traffic
+from tracker.cli import check, fit, query, replay, screen, serve, traffic
 from tracker.errors import TrackerError
 
 app = typer.Typer(
@@ -25,6 +25,10 @@ for command in (
     traffic.record,
     traffic.watch,
     fit.fit,
+    query.query,
+    query.graph,
+    query.convert,
+    screen.screen,
 ):
     app.command()(command)
 

@@ -164,6 +164,10 @@ def _add_noisy_max(draft: Draft, node: _Element, name: str, parents: list[str]) 
             raise draft.error(
                 node.line_of("strengths"), f"the strengths must list each state of {parent} once"
             )
+        if rows[start + size - 1, -1] != 1:
+            raise draft.error(
+                line, f"the last row for {parent} must give {draft.states[name][-1]} for certain"
+            )
         effects.append(rows[start + np.argsort(order)])
         start += size
     severity = tuple(reversed(range(width)))
