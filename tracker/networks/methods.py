@@ -54,10 +54,11 @@ class Solver:
                 return Joint(tuple(names), states, table, solver.ELIMINATION if method == "auto" else method)
             except TooDense as error:
                 _refuse_unless_auto(method, error)
-        if method == "auto" and len(names) == 1 and not self._discrete(findings, names, method):
+        elif method == "auto":
+            from tracker.networks import hybrid
+
             with suppress(TooDense):
-                answer = self._hybrid(findings, names)
-                return Joint(tuple(names), states, np.array(list(answer[names[0]].values())), answer.method)
+                return hybrid.joint(self.network, findings, names)
         free = [name for name in names if name not in findings.hard]
         draws = sampling.weighted(self.network, findings, free, method, samples, seed)
         codes = np.zeros(len(draws.weights), dtype=np.int32)

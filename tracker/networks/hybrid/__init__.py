@@ -7,21 +7,27 @@ neighbours becomes an observed child of them, and the discrete network that rema
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tracker.networks.evidence import Findings, ImpossibleEvidence
-from tracker.networks.hybrid.clusters import LARGEST, Cluster, find_clusters
+from tracker.networks.exact.factors import TooDense
+from tracker.networks.exact.solver import ExactSolver
+from tracker.networks.hybrid.clusters import LARGEST, find_clusters
 from tracker.networks.network import Network
-from tracker.networks.nodes import Floats, Node, Regression, Table
-from tracker.networks.results import Marginals
+from tracker.networks.nodes import Node, Regression, Table
+from tracker.networks.results import Joint, Marginals
 from tracker.networks.summaries import certain
 
 if TYPE_CHECKING:
     from tracker.networks.hybrid.mixture import Mixture
 
-__all__ = ["LARGEST", "Reduction", "cost", "reduce", "solve"]
+__all__ = ["cost", "joint", "solve"]
+
+LOG_RANGE = 600
+"""A table cannot hold likelihoods further apart than this, so wider ones are shared among several."""
+MOST_SHARES = 256
 
 
 @dataclass(frozen=True)
@@ -29,7 +35,7 @@ class Reduction:
     """A discrete network and evidence that give the discrete variables the same posterior."""
 
     network: Network
-    evidence: dict[str, Any]
+    findings: Findings
     log_scale: float
     """Add it to this network's log-evidence to get the original's."""
     mixtures: list["Mixture"]
@@ -43,40 +49,51 @@ def cost(
     return max((cluster.cost for cluster in find_clusters(network, findings, variables, keep)), default=0.0)
 
 
-def solve(network: Network, findings: Findings, variables: Sequence[str] | None) -> Marginals | None:
-    """The posterior of each variable, by default of all; None if they can only be sampled."""
-    names = list(network.nodes if variables is None else variables)
-    groups = _groups(network, findings, names) if cost(network, findings, ()) <= LARGEST else None
-    if groups is None:
-        return None
+def solve(network: Network, findings: Findings, variables: Sequence[str]) -> Marginals:
+    """The posterior of each variable. Raises TooDense if they can only be sampled."""
+    _afford(cost(network, findings, ()))
     posteriors = {name: certain(value) for name, value in findings.values.items()}
     log_evidence, methods = 0.0, set()
-    for group in groups:
-        reduction = reduce(network, findings, group)
-        discrete, evidence = reduction.network, reduction.evidence
+    for group in _groups(network, findings, list(variables)):
+        reduction = _reduce(network, findings, group)
+        discrete, exact = reduction.network.nodes, ExactSolver(reduction.network)
         scopes = [name for mixture in reduction.mixtures for name in mixture.cluster.scope]
+        names = [name for name in dict.fromkeys([*group, *scopes]) if name in discrete]
         try:
-            answer = discrete.query(evidence, [name for name in [*group, *scopes] if name in discrete.nodes])
+            answer = exact.marginals(reduction.findings, names, "auto")
         except ImpossibleEvidence:
             raise findings.impossible() from None
-        if answer.errors is not None or answer.log_evidence is None:
-            return None
-        posteriors.update({name: answer[name] for name in group if name in discrete.nodes})
+        posteriors.update({name: answer[name] for name in group if name in discrete})
         waiting = set(group) - posteriors.keys()
         for mixture in reduction.mixtures:
             if wanted := waiting.intersection(mixture.cluster.members):
-                if (probabilities := _combinations(reduction, answer, mixture.cluster)) is None:
-                    return None
-                posteriors.update({name: mixture.posterior(name, probabilities) for name in wanted})
+                if len(scope := mixture.cluster.scope) > 1:
+                    p = exact.joint(reduction.findings, scope, "auto")
+                else:
+                    p = np.array([*answer[scope[0]].values()] if scope else [1.0])
+                posteriors.update({name: mixture.posterior(name, p) for name in wanted})
+        assert answer.log_evidence is not None
         log_evidence = answer.log_evidence + reduction.log_scale
         methods.add(reduction.method)
-    return Marginals({name: posteriors[name] for name in names}, max(methods), log_evidence)
+    return Marginals({name: posteriors[name] for name in variables}, max(methods), log_evidence)
 
 
-def reduce(
+def joint(network: Network, findings: Findings, variables: Sequence[str]) -> Joint:
+    """The posterior of discrete variables together. Raises TooDense if it can only be sampled."""
+    _afford(cost(network, findings, variables, variables))
+    reduction = _reduce(network, findings, variables, variables)
+    try:
+        table = ExactSolver(reduction.network).joint(reduction.findings, variables, "auto")
+    except ImpossibleEvidence:
+        raise findings.impossible() from None
+    states = tuple(network.nodes[name].states for name in variables)
+    return Joint(tuple(variables), states, table, reduction.method)
+
+
+def _reduce(
     network: Network, findings: Findings, variables: Collection[str], keep: Collection[str] = ()
 ) -> Reduction:
-    """Integrates out the continuous variables. Check `cost` first. Discrete variables in `keep` all remain."""
+    """Integrates out the continuous variables. Discrete variables in `keep` all remain."""
     from tracker.networks.hybrid.mixture import Mixture
 
     relevant = network.ancestry([*variables, *findings.names()])
@@ -87,13 +104,10 @@ def reduce(
         for name, node in network.nodes.items()
         if name in relevant and name not in absorbed
     ]
-    evidence: dict[str, Any] = {name: network.nodes[name].states[at] for name, at in findings.hard.items()}
-    for name, likelihood in findings.soft.items():
-        evidence[name] = {
-            "likelihood": dict(zip(network.nodes[name].states, likelihood.tolist(), strict=True))
-        }
+    hard = dict(findings.hard)
     # The added names are longer than any in the network, so they cannot clash.
     prefix = "cluster".ljust(max(map(len, network.nodes)), "_")
+    # A network needs a variable, and there may be no discrete one.
     nodes.append(Table(f"{prefix}_", ("one", "other"), (), np.array([1.0, 0.0])))
     mixtures, log_scale = [Mixture(network, findings, cluster) for cluster in clusters], 0.0
     for number, mixture in enumerate(mixtures):
@@ -103,33 +117,35 @@ def reduce(
         # The cluster's table holds each switch's distribution, so the switch itself is left uniform.
         nodes += [Table(name, network.nodes[name].states, (), np.full(2, 0.5)) for name in cluster.switches]
         log_scale += top + len(cluster.switches) * math.log(2)
-        if mixture.log_likelihood.min() < top:
-            seen = np.exp(mixture.log_likelihood - top).reshape(mixture.shape)
-            table = np.stack([seen, 1 - seen], axis=-1)
-            nodes.append(Table(f"{prefix}{number}", ("seen", "unseen"), tuple(cluster.scope), table))
-            evidence[nodes[-1].name] = "seen"
+        gaps = top - mixture.log_likelihood.reshape(mixture.shape)
+        shares = math.ceil(min(gaps.max() / LOG_RANGE, MOST_SHARES, LARGEST / gaps.size))
+        for share in range(shares):
+            name, seen = f"{prefix}{number}.{share}", np.exp(-gaps / shares)
+            nodes.append(
+                Table(name, ("seen", "unseen"), tuple(cluster.scope), np.stack([seen, 1 - seen], -1))
+            )
+            hard[name] = 0
     curved = any(network.nodes[name].states for name in absorbed)
     method = "quadrature" if curved else "conditional_gaussian"
-    return Reduction(Network(nodes), evidence, log_scale, mixtures, method)
+    return Reduction(Network(nodes), Findings(hard, findings.soft), log_scale, mixtures, method)
 
 
-def _groups(network: Network, findings: Findings, names: list[str]) -> list[list[str]] | None:
+def _groups(network: Network, findings: Findings, names: list[str]) -> list[list[str]]:
     """Splits a query in parts that are each affordable: fewer variables have fewer discrete ancestors."""
-    if cost(network, findings, names) <= LARGEST:
+    size = cost(network, findings, names)
+    if size <= LARGEST or len(names) <= 1:
+        _afford(size)
         return [names]
-    if len(names) <= 1:
-        return None
-    first = _groups(network, findings, names[len(names) // 2 :])
-    second = first and _groups(network, findings, names[: len(names) // 2])
-    return first + second if first and second else None
+    half = len(names) // 2
+    return _groups(network, findings, names[half:]) + _groups(network, findings, names[:half])
 
 
-def _combinations(reduction: Reduction, answer: Marginals, cluster: Cluster) -> Floats | None:
-    """The joint posterior of a cluster's scope, unless it had to be sampled."""
-    if len(cluster.scope) <= 1:
-        return np.array([*answer[cluster.scope[0]].values()] if cluster.scope else [1.0])
-    joint = reduction.network.joint(cluster.scope, reduction.evidence)
-    return joint.probabilities if joint.standard_errors is None else None
+def _afford(size: float) -> None:
+    if size > LARGEST:
+        raise TooDense(
+            "its continuous variables depend on too many discrete ones, "
+            "or probit and logit nodes bear on them from several directions"
+        )
 
 
 def _given_numbers(node: Node, findings: Findings) -> Node:

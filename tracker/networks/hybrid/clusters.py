@@ -37,7 +37,7 @@ def hidden_parents(network: "Network", findings: Findings, node: Node) -> list[s
 def find_clusters(
     network: "Network", findings: Findings, variables: Collection[str], keep: Collection[str] = ()
 ) -> list[Cluster]:
-    """For these variables and findings. Regression nodes in `keep` become switches even if nothing needs them."""
+    """For these variables and findings. A regression node in `keep` is always a switch."""
     relevant = network.ancestry([*variables, *findings.names()])
     needed = {
         *keep,

@@ -26,9 +26,8 @@ class Mixture:
         self.network, self.cluster = network, cluster
         self.shape = tuple(len(network.nodes[name].states) for name in cluster.scope)
         count, size = math.prod(self.shape), len(cluster.members)
-        states: dict[str, Any] = dict(
-            zip(cluster.scope, np.indices(self.shape).reshape(len(self.shape), count), strict=True)
-        )
+        combinations = np.indices(self.shape).reshape(len(self.shape), count)
+        states: dict[str, Any] = dict(zip(cluster.scope, combinations, strict=True))
         states.update(findings.hard)
         self._at = {name: at for at, name in enumerate(cluster.members)}
         self._means, self._loadings = np.zeros((count, size)), np.zeros((count, size, size))
@@ -39,7 +38,7 @@ class Mixture:
             if name in findings.values:
                 self._observe(at, findings.values[name])
 
-        # The switches depend on e along one direction. Its coordinate z is no longer normal, so it gets a grid.
+        # The switches depend on e along one direction. Its coordinate z is not normal, so it gets a grid.
         self._direction = np.zeros((count, size))
         self._z, self._spacing, self._mass = np.zeros((count, 1)), np.zeros((count, 1)), np.ones((count, 1))
         if cluster.switches:

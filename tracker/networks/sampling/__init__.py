@@ -1,6 +1,7 @@
 """Approximate inference by sampling. Every estimate comes with its standard error, or is refused."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -8,11 +9,11 @@ from numpy.typing import NDArray
 
 from tracker.errors import TrackerError, excerpt, suggest
 from tracker.networks.evidence import Findings
-from tracker.networks.summaries import certain
 from tracker.networks.results import Marginals
 from tracker.networks.sampling.draws import FEWEST_EFFECTIVE, Draws, UnreliableSamples
 from tracker.networks.sampling.gibbs import gibbs
 from tracker.networks.sampling.weighting import Sampler
+from tracker.networks.summaries import certain
 
 if TYPE_CHECKING:
     from tracker.networks.network import Network
@@ -26,17 +27,32 @@ MOST_BYTES = 1 << 30
 def weighted(
     network: "Network", findings: Findings, variables: Sequence[str], method: str, samples: int, seed: int
 ) -> Draws:
-    """Weighted draws of these variables from their posterior. The method `auto` means `importance`."""
-    if method == "auto":
-        method = "importance" if findings.names() else "prior"
-    if method not in METHODS:
+    """Weighted draws of these variables from their posterior.
+
+    The method `auto` means `importance`, and `gibbs` if its weights are degenerate.
+    """
+    if method not in ("auto", *METHODS):
         raise TrackerError(f"{excerpt(method)} is not a sampling method; {suggest(method, METHODS)}")
     if method == "prior" and findings.names():
         raise TrackerError("prior sampling takes no evidence; use the method 'rejection' or 'importance'")
-    kept = network.ancestry([*variables, *findings.names()]) if method == "gibbs" else variables
-    _check(network, list(kept), samples, FEWEST_EFFECTIVE, seed)
+    _check(network, list(variables), samples, FEWEST_EFFECTIVE, seed)
     sampler = Sampler(network, findings, variables, seed)
-    return gibbs(sampler, samples) if method == "gibbs" else sampler.draws(method, samples)
+
+    def chains() -> Draws:
+        # The findings' ancestors are kept too, for the chains and for the draws that check them.
+        _check(
+            network, [*variables, *[*network.ancestry(findings.names())] * 2], samples, FEWEST_EFFECTIVE, seed
+        )
+        return gibbs(sampler, samples)
+
+    if method != "auto":
+        return chains() if method == "gibbs" else sampler.draws(method, samples)
+    try:
+        return sampler.draws("importance" if findings.names() else "prior", samples)
+    except UnreliableSamples as error:
+        with suppress(TrackerError):
+            return chains()
+        raise error from None
 
 
 def estimate(
@@ -80,7 +96,7 @@ def draw(network: "Network", n: int, seed: int = 0) -> dict[str, NDArray[Any]]:
     """`n` cases from the prior. For each variable, shape (n,): positions of states, or numbers."""
     names = list(network.nodes)
     _check(network, names, n, 1, seed)
-    return Sampler(network, Findings(), names, seed).collect(n, None, False)[0]
+    return Sampler(network, Findings(), names, seed).collect(names, n, None)[0]
 
 
 def _check(network: "Network", kept: list[str], samples: object, fewest: int, seed: object) -> None:
@@ -89,5 +105,5 @@ def _check(network: "Network", kept: list[str], samples: object, fewest: int, se
     most = MOST_BYTES // (48 + sum(1 if network.nodes[name].states else 8 for name in kept))
     if not isinstance(samples, Integral) or not fewest <= int(samples) <= most:
         raise TrackerError(
-            f"samples must be a whole number from {fewest} to {most:,} for this query, but is {excerpt(samples)}"
+            f"samples must be a whole number from {fewest} to {most:,} here, but is {excerpt(samples)}"
         )

@@ -42,6 +42,10 @@ def tabulate(network: "Network", findings: Findings, program: Program) -> Factor
         values = np.array([findings.values[parent] for parent in node.parents if parent in findings.values])
         if isinstance(node, Table):
             tables.append(((*scope, row), _log(node.probabilities)))
+        elif isinstance(node, NoisyMax) and hard.get(row) == node.severity[0]:
+            # An absent effect means that every draw was absent, which ties no parent to another.
+            tables.append(((row,), _log(node.leak)))
+            tables += [((at, row), _log(effect)) for at, effect in zip(scope, node.effects, strict=True)]
         elif isinstance(node, NoisyMax):
             tables += _chain(node, scope, row, sizes)
         elif isinstance(node, Gaussian) and name in findings.values:

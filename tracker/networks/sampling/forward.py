@@ -33,7 +33,7 @@ def forward(
     log_weights: Floats,
     rng: np.random.Generator,
 ) -> None:
-    """Fills these `rows` of `x`, shape (nodes, samples), and adds the findings' log-likelihood to the weights.
+    """Fills these `rows` of `x`, shape (nodes, samples), and adds the findings to the log-weights.
 
     With `reject`, an observed discrete node is drawn like any other, and a mismatch gives weight zero.
     """

@@ -21,6 +21,8 @@ from tracker.networks.sampling.sweeps import sweep
 from tracker.networks.sampling.weighting import CHUNK, PILOT, Sampler, normalise
 
 LARGEST_R_HAT = 1.05
+LARGEST_GAP = 5
+"""From importance sampling's estimate, in standard errors of the difference."""
 BURN_IN = 0.1
 """Sweeps thrown away at the start of each chain, as a share of those kept."""
 FEWEST_BURNT = 100
@@ -50,7 +52,7 @@ def gibbs(sampler: Sampler, samples: int) -> Draws:
     watched = [name for name, row in program.rows.items() if active[row] and free[row]]
     columns = sampler.columns(list(dict.fromkeys([*watched, *sampler.variables])), CHAINS * length)
     kept = 0
-    for start in _starts(sampler, pilot, weights):
+    for start in _starts(sampler, pilot, weights, pilot_ess):
         state = start[:, None].copy()
         for keep, sweeps in ((False, burnt), (True, length)):
             for done in range(0, sweeps, CHUNK):
@@ -71,25 +73,33 @@ def gibbs(sampler: Sampler, samples: int) -> Draws:
     ess = min([float(kept), *(score[1] for score in scores.values())])
     draws = Draws(columns, np.full(kept, 1 / kept), "gibbs", None, ess, r_hat)
 
-    # Chains that are all trapped in the same region agree with each other, but not with independent draws.
-    second = Draws({}, weights, "importance", None, pilot_ess)
-    for name in watched:
-        if size := sizes[name]:
-            p, error = draws.frequencies(columns[name], size)
-            q, other = second.frequencies(pilot[program.rows[name]], size)
-            spread = np.sqrt(error**2 + np.maximum(other**2, p * (1 - p) / pilot_ess))
-            unreached = (p == 0) & (q * pilot_ess > 0.5) & (q * ess > 20)
-            if pilot_ess >= FEWEST_EFFECTIVE and (unreached | (np.abs(p - q) > 6 * spread)).any():
-                raise _unmixed(name, "they disagree with independent draws")
+    _compare(sampler, draws, {name: size for name, size in sizes.items() if size})
     return draws
 
 
-def _starts(sampler: Sampler, pilot: Floats, weights: Floats) -> list[Floats]:
+def _compare(sampler: Sampler, draws: Draws, sizes: dict[str, int]) -> None:
+    """Chains that are all trapped in the same region agree with each other, but not with independent draws."""
+    columns, log_weights = sampler.collect(list(sizes), max(PILOT, len(draws.weights)), sampler.guide)
+    weights, _, ess = normalise(log_weights)
+    if ess < FEWEST_EFFECTIVE:
+        return
+    second = Draws(columns, weights, "importance", None, ess)
+    for name, size in sizes.items():
+        p, error = draws.frequencies(draws.columns[name], size)
+        q, other = second.frequencies(columns[name], size)
+        spread = np.sqrt(error**2 + np.maximum(other**2, p * (1 - p) / ess))
+        if (np.abs(p - q) > LARGEST_GAP * spread).any():
+            raise _unmixed(name, "they disagree with independent draws")
+
+
+def _starts(sampler: Sampler, pilot: Floats, weights: Floats, ess: float) -> list[Floats]:
     """States of positive probability: half from the posterior, and half from the prior where it gives any."""
     if not weights.any():
         raise UnreliableSamples("Gibbs sampling found no state to start from: the evidence may be impossible")
     x, log_weights = next(sampler.chunks(CHUNK, None))
     scattered = np.flatnonzero(log_weights > -np.inf)[: CHAINS // 2]
+    if ess < FEWEST_EFFECTIVE and len(scattered) < CHAINS // 2:
+        raise UnreliableSamples("Gibbs sampling found too few states to start from to tell whether it mixes")
     likely = sampler.rng.choice(len(weights), CHAINS - len(scattered), p=weights)
     return [*x[:, scattered].T, *pilot[:, likely].T]
 

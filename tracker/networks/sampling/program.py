@@ -45,7 +45,8 @@ def compile_program(network: "Network", findings: Findings, variables: Iterable[
     """Lays out the nodes that bear on these variables and findings."""
     relevant = network.ancestry([*variables, *findings.names()])
     rows = {name: at for at, name in enumerate(name for name in network.order if name in relevant)}
-    nodes, edges, blocks, start = [], [], [np.zeros(0)], 0
+    edges: list[tuple[int, ...]] = []
+    nodes, blocks, start = [], [np.zeros(0)], 0
     observed, log_bound = np.full(len(rows), np.nan), np.zeros(len(rows))
     for name, at in rows.items():
         node = network.nodes[name]
@@ -148,7 +149,7 @@ def distribution(nodes: Ints, edges: Ints, numbers: Floats, x: Floats, i: int, j
 
 @kernel(inline="always")
 def choose(weights: Floats, start: int, size: int, point: float) -> int:
-    """The state whose stretch of `weights[start:]` holds `point`. Never one of weight 0, if there is another."""
+    """The state whose stretch of `weights[start:]` holds `point`. It avoids states of weight 0."""
     state, total = 0, 0.0
     for k in range(size - 1):
         total += weights[start + k]

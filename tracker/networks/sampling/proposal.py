@@ -1,7 +1,7 @@
 """A proposal that has seen the evidence, from weighted mini-bucket elimination.
 
-Liu, Fisher and Ihler (2015), "Probabilistic variational bounds for graphical models". Variables are eliminated
-as in exact inference, but a product too large for the limit is split in parts. Drawing the variables in the
+Liu, Fisher and Ihler (2015), "Probabilistic variational bounds for graphical models". Variables are summed
+out as in exact inference, but a product too large for the limit is split. Drawing the variables in the
 reverse order then gives nearly the posterior, and exactly it if nothing was split. Each message is an upper
 bound, so no state of positive probability is ever ruled out.
 """

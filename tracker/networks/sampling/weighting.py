@@ -1,4 +1,4 @@
-"""The methods that draw independent samples: prior, rejection, likelihood weighting and importance sampling."""
+"""Independent samples: prior, rejection, likelihood weighting and importance sampling."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -45,7 +45,7 @@ class Sampler:
     def chunks(
         self, samples: int, guide: tuple[Proposal, set[int]] | None, reject: bool = False
     ) -> Iterator[tuple[Floats, Floats]]:
-        """Samples, shape (nodes, some), and their log-weights. `guide` is a proposal and the rows it covers."""
+        """Samples, shape (nodes, some), and their log-weights. `guide` is a proposal and its rows."""
         program = self.program
         proposal, covered = guide or (None, set())
         count = len(program.rows)
@@ -91,10 +91,14 @@ class Sampler:
         return best[1], factors.covered
 
     def collect(
-        self, samples: int, guide: tuple[Proposal, set[int]] | None, reject: bool
+        self,
+        names: Sequence[str],
+        samples: int,
+        guide: tuple[Proposal, set[int]] | None,
+        reject: bool = False,
     ) -> tuple[dict[str, NDArray[Any]], Floats]:
-        """The draws of the query's variables, and their log-weights."""
-        columns, log_weights, start = self.columns(self.variables, samples), np.empty(samples), 0
+        """The draws of these variables, and their log-weights."""
+        columns, log_weights, start = self.columns(names, samples), np.empty(samples), 0
         for x, part in self.chunks(samples, guide, reject):
             span = slice(start, start := start + len(part))
             log_weights[span] = part
@@ -105,7 +109,7 @@ class Sampler:
     def draws(self, method: str, samples: int) -> Draws:
         """Raises UnreliableSamples if the weights are too uneven to estimate an error from."""
         guide = self.guide if method == "importance" else None
-        columns, log_weights = self.collect(samples, guide, method == "rejection")
+        columns, log_weights = self.collect(self.variables, samples, guide, method == "rejection")
         log_bound = float(self.program.log_bound.sum())
         if method == "rejection":
             # Soft and continuous findings accept a sample in proportion to their likelihood.
