@@ -1,9 +1,7 @@
-"""Times the samplers beside pyAgrum's, and checks their standard errors against its exact answers."""
+"""Times the samplers beside pyAgrum's, and checks their standard errors against exact answers."""
 
 import argparse
-import gzip
 import os
-import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -13,6 +11,8 @@ import pyagrum
 
 from tracker import load_network
 from tracker.networks import sampling
+from tracker.networks.exact.factors import TooDense
+from tracker.networks.exact.solver import ELIMINATION
 from tracker.networks.network import Network
 
 ROOT = Path(__file__).parent.parent
@@ -69,27 +69,24 @@ def speed(folder: Path, samples: int, seconds: float) -> None:
 
 
 def honesty(folder: Path, samples: int, cases: int) -> None:
-    """Exact answers come from pyAgrum, for eight of the findings' parents, which keeps them affordable."""
+    """Compares 20 of the findings' ancestors with variable elimination, where that is affordable."""
     print("\n| Network | Slowest, s | Least ESS | Largest error | Within 1.96 SE |\n|---|---|---|---|---|")
     for name in ("link", "munin1"):
         path = folder / f"{name}.bif.gz"
         network = load_network(path)
         seconds, sizes, errors, scores = [], [], [], []
-        with tempfile.TemporaryDirectory() as scratch:
-            plain = Path(scratch) / f"{name}.bif"
-            plain.write_bytes(gzip.decompress(path.read_bytes()))
-            model = pyagrum.loadBN(str(plain))
         for seed in range(cases):
             evidence = findings(network, seed)
             start = time.process_time()
             answer = network.query(evidence, method="importance", samples=samples, seed=seed)
             seconds.append(time.process_time() - start)
             sizes.append(answer.errors["ess"])
-            engine = pyagrum.VariableElimination(model)
-            engine.setEvidence(evidence)
-            parents = [parent for leaf in evidence for parent in network.nodes[leaf].parents]
-            for target in list(dict.fromkeys(parents))[:8]:
-                exact = engine.posterior(target).toarray()
+            hidden = sorted(network.ancestry(evidence) - evidence.keys())
+            for target in np.random.default_rng(seed).permutation(hidden)[:20].tolist():
+                try:
+                    exact = network.joint([target], evidence, method=ELIMINATION).probabilities
+                except TooDense:
+                    break
                 error = np.abs(exact - list(answer[target].values()))
                 errors += error.tolist()
                 scores += (error / list(answer.errors["standard_errors"][target].values()))[
@@ -97,7 +94,8 @@ def honesty(folder: Path, samples: int, cases: int) -> None:
                 ].tolist()
         covered = f"{np.mean(np.array(scores) < 1.96):.0%} of {len(scores)}"
         print(
-            f"| {name} | {max(seconds):.1f} | {min(sizes):,.0f} | {max(errors):.4f} | {covered} |", flush=True
+            f"| {name} | {max(seconds):.1f} | {min(sizes):,.0f} | {max(errors, default=np.nan):.4f} | {covered} |",
+            flush=True,
         )
 
 

@@ -51,13 +51,13 @@ def gibbs(sampler: Sampler, samples: int) -> Draws:
     burnt = max(FEWEST_BURNT, int(BURN_IN * length))
     watched = [name for name, row in program.rows.items() if active[row] and free[row]]
     columns = sampler.columns(list(dict.fromkeys([*watched, *sampler.variables])), CHAINS * length)
-    kept = 0
+    kept, offered = 0, np.zeros((len(active), program.nodes[:, SIZE].max(initial=0)))
     for start in _starts(sampler, pilot, weights, pilot_ess):
         state = start[:, None].copy()
         for keep, sweeps in ((False, burnt), (True, length)):
             for done in range(0, sweeps, CHUNK):
                 x = np.empty((len(active), min(CHUNK, sweeps - done)))
-                sweep(*arrays, rows, outgoing, spans, state, x, rng)
+                sweep(*arrays, rows, outgoing, spans, state, x, offered, rng)
                 if keep:
                     forward(*arrays, program.observed, rest, False, x, np.zeros(x.shape[1]), rng)
                     span = slice(kept, kept := kept + x.shape[1])
@@ -73,12 +73,12 @@ def gibbs(sampler: Sampler, samples: int) -> Draws:
     ess = min([float(kept), *(score[1] for score in scores.values())])
     draws = Draws(columns, np.full(kept, 1 / kept), "gibbs", None, ess, r_hat)
 
-    _compare(sampler, draws, {name: size for name, size in sizes.items() if size})
+    _compare(sampler, draws, {name: size for name, size in sizes.items() if size}, offered)
     return draws
 
 
-def _compare(sampler: Sampler, draws: Draws, sizes: dict[str, int]) -> None:
-    """Chains that are all trapped in the same region agree with each other, but not with independent draws."""
+def _compare(sampler: Sampler, draws: Draws, sizes: dict[str, int], offered: Floats) -> None:
+    """Chains all trapped in the same region agree with each other, but not with independent draws."""
     columns, log_weights = sampler.collect(list(sizes), max(PILOT, len(draws.weights)), sampler.guide)
     weights, _, ess = normalise(log_weights)
     if ess < FEWEST_EFFECTIVE:
@@ -88,6 +88,8 @@ def _compare(sampler: Sampler, draws: Draws, sizes: dict[str, int]) -> None:
         p, error = draws.frequencies(draws.columns[name], size)
         q, other = second.frequencies(columns[name], size)
         spread = np.sqrt(error**2 + np.maximum(other**2, p * (1 - p) / ess))
+        if ((offered[sampler.program.rows[name], :size] == 0) & (q * ess > 2.5)).any():
+            raise _unmixed(name, "one of its possible states was out of their reach")
         if (np.abs(p - q) > LARGEST_GAP * spread).any():
             raise _unmixed(name, "they disagree with independent draws")
 

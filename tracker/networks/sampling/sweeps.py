@@ -36,11 +36,13 @@ def sweep(
     spans: Ints,
     state: Floats,
     out: Floats,
+    offered: Floats,
     rng: np.random.Generator,
 ) -> None:
     """Runs one chain from `state`, shape (nodes, 1), and keeps each sweep over `rows` in a column of `out`.
 
     `outgoing[spans[i] : spans[i + 1]]` are the edges from node i to the children that bear on the evidence.
+    `offered`, shape (nodes, most states), sums the weight that each state was given when it might be drawn.
     """
     x, widest = state, max(2, nodes[:, SIZE].max())
     p, scratch = np.empty(widest), np.empty(widest)
@@ -86,6 +88,7 @@ def sweep(
             total = 0.0
             for k in range(size):
                 total += p[k]
+                offered[i, k] += p[k]
             if total > 0.0:
                 x[i, 0] = choose(p, 0, size, total * rng.random())
             for o in range(spans[i], spans[i + 1]):
