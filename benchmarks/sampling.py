@@ -93,10 +93,8 @@ def honesty(folder: Path, samples: int, cases: int) -> None:
                     (exact > 0.001) & (exact < 0.999)
                 ].tolist()
         covered = f"{np.mean(np.array(scores) < 1.96):.0%} of {len(scores)}"
-        print(
-            f"| {name} | {max(seconds):.1f} | {min(sizes):,.0f} | {max(errors, default=np.nan):.4f} | {covered} |",
-            flush=True,
-        )
+        worst = max(errors, default=np.nan)
+        print(f"| {name} | {max(seconds):.1f} | {min(sizes):,.0f} | {worst:.4f} | {covered} |", flush=True)
 
 
 def main() -> None:
