@@ -91,7 +91,7 @@ class Solver:
             ) from None
 
     def _discrete(self, findings: Findings, names: Sequence[str] | None, method: str) -> bool:
-        """Whether only discrete variables bear on the question. A method that needs this is refused if not."""
+        """Whether only discrete variables bear on the question. If not, refuses a method that needs it."""
         found = self._continuous
         if found and names is not None:
             found = found & self.network.ancestry([*names, *findings.names()])

@@ -111,7 +111,8 @@ class Network:
         from tracker.networks.propositions import probability
 
         if given is not None and not isinstance(given, str):
-            given, evidence = None, {**given, **(evidence or {})}
+            evidence = {**given, **(evidence or {})}
+            given = None
         return probability(self, proposition, given, resolve(self, evidence), method, samples, seed)
 
     def evidence_probability(

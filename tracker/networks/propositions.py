@@ -70,7 +70,7 @@ class _Gates:
         if len(text) > LONGEST:
             raise TrackerError(f"a proposition may have at most {LONGEST:,} characters")
         try:
-            sides = _parser().parse(text).children
+            sides = [side for side in _parser().parse(text).children if isinstance(side, Tree)]
         except UnexpectedInput as error:
             ended = getattr(getattr(error, "token", None), "type", "") == "$END"
             where = (

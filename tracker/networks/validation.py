@@ -86,7 +86,7 @@ def _noisy_max(node: NoisyMax, parents: list[Node]) -> NoisyMax:
 def _rows(node: Table | NoisyMax, what: str, values: Floats, parents: list[Node]) -> Floats:
     rows = _array(node.name, what, values, (*(len(parent.states) for parent in parents), len(node.states)))
     sums = rows.sum(axis=-1, keepdims=True)
-    negative = (rows < 0).any(axis=-1, keepdims=True)
+    negative = rows.min(axis=-1, keepdims=True) < 0
     if (faulty := negative | (np.abs(sums - 1) > SUM_TOLERANCE)).any():
         at = tuple(np.argwhere(faulty)[0])
         row = ", ".join(f"{parent.name}={parent.states[i]}" for parent, i in zip(parents, at, strict=False))

@@ -68,7 +68,7 @@ def _entries(variables: Iterable[Variable], sizes: Mapping[Variable, int]) -> in
 
 
 def _group_children(clique: Clique, sizes: Mapping[Variable, int]) -> None:
-    """Each child costs two passes over its parent, so children with similar separators share a small clique."""
+    """Each child costs two passes over its parent, so those with like separators share a small clique."""
     entries = partial(_entries, sizes=sizes)
     whole = entries(clique.scope)
     if whole < WORTH_GROUPING or len(clique.children) < 2:

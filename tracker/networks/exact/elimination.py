@@ -5,13 +5,16 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tracker.networks.exact.factors import Factor, TooDense, Variable, log_sum, sizes_of
 from tracker.networks.exact.ordering import Ordering, choose_order
 from tracker.networks.nodes import Floats
 
+States = NDArray[np.unsignedinteger]
+
 MOST_ENTRIES = 6e7
-"""In all the tables of one elimination. The largest is held twice, at 8 bytes an entry."""
+"""In all the tables of one elimination. A sum holds its table twice; a maximum holds slices, so may have more."""
 PATIENCE = 0.05
 """An order serves one query, so a long search for it does not pay."""
 SEARCH_EFFORT = 1e9
@@ -35,7 +38,7 @@ def eliminate(
     ordering: Ordering,
     keep: Sequence[Variable],
     maximise: Collection[Variable] = (),
-) -> tuple[Floats, list[tuple[Variable, Factor]]]:
+) -> tuple[Floats, list[tuple[Variable, tuple[Variable, ...], States]]]:
     """The log table over `keep`, and for each maximised variable its best state given its neighbours."""
     sizes = sizes_of(factors)
     last = len(ordering.steps)
@@ -49,12 +52,30 @@ def eliminate(
         put(factor)
     choices = []
     for (variable, near), bucket in zip(ordering.steps, buckets, strict=False):
-        logs = product(bucket, (variable, *near), sizes)
-        bucket.clear()
         if variable in maximise:
-            choices.append((variable, Factor(near, np.asarray(logs.argmax(axis=0)))))
-        put(Factor(near, np.asarray(logs.max(axis=0)) if variable in maximise else log_sum(logs, 0)))
+            logs, choice = _maximum(bucket, variable, near, sizes)
+            choices.append((variable, near, choice))
+        else:
+            logs = log_sum(product(bucket, (variable, *near), sizes), 0)
+        bucket.clear()
+        put(Factor(near, logs))
     return product(buckets[last], keep, sizes), choices
+
+
+def _maximum(
+    factors: Sequence[Factor], variable: Variable, near: Sequence[Variable], sizes: Mapping[Variable, int]
+) -> tuple[Floats, States]:
+    """The product's maximum over one variable, and where it is. Only one slice at a time is held."""
+    best = np.full([sizes[other] for other in near], -np.inf)
+    choice = np.zeros(best.shape, dtype=np.min_scalar_type(sizes[variable]))
+    arranged = [factor.over((variable, *near)) for factor in factors]
+    for state in range(sizes[variable]):
+        logs = np.zeros_like(best)
+        for table in arranged:
+            logs += table[state]
+        np.copyto(choice, state, where=logs > best)
+        np.maximum(best, logs, out=best)
+    return best, choice
 
 
 def most_probable(factors: Sequence[Factor]) -> tuple[dict[str, int], float]:
@@ -64,7 +85,9 @@ def most_probable(factors: Sequence[Factor]) -> tuple[dict[str, int], float]:
     """
     auxiliary = {variable for variable in sizes_of(factors) if not isinstance(variable, str)}
     try:
-        ordering = choose_order(factors, MOST_ENTRIES, first=auxiliary, patience=PATIENCE)
+        ordering = choose_order(
+            factors, MOST_ENTRIES * (1 if auxiliary else 2.5), first=auxiliary, patience=PATIENCE
+        )
     except TooDense:
         if not auxiliary:
             raise
@@ -73,8 +96,8 @@ def most_probable(factors: Sequence[Factor]) -> tuple[dict[str, int], float]:
         return states | fixed, best
     value, choices = eliminate(factors, ordering, (), sizes_of(factors).keys() - auxiliary)
     states = {}
-    for variable, choice in reversed(choices):
-        states[str(variable)] = int(choice.logs[tuple(states[str(near)] for near in choice.scope)])
+    for variable, near, choice in reversed(choices):
+        states[str(variable)] = int(choice[tuple(states[str(other)] for other in near)])
     return states, float(value)
 
 

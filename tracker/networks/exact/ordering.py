@@ -10,6 +10,8 @@ from tracker.networks.exact.factors import Factor, TooDense, Variable, sizes_of
 
 MOST_NEIGHBOURS = 40
 MOST_TRIES = 48
+MOST_GAIN = 50
+"""Further tries seldom gain more than this factor on the first two, and each failure leaves less hope."""
 ENTRIES_PER_VISIT = 150
 """Another try is worth its time while the tables have this many entries for each variable visited so far."""
 
@@ -42,12 +44,12 @@ def choose_order(
             graph[member] |= members - {member}
     stages = {number[name]: int(name not in first) for name in names if name not in keep}
     rng = random.Random(0)
-    best, entries = None, limit * 100  # Further tries seldom gain more than this factor.
-    for attempt in range(max(4, int(MOST_TRIES * patience))):
+    best, entries = None, limit * MOST_GAIN
+    for attempt in range(MOST_TRIES):
         bias = [1 + rng.random() * 0.6 * (attempt > 1) for _ in names]
         if found := _greedy(graph, list(sizes.values()), stages, bias, attempt % 2 == 0, entries):
             best, entries = found
-        if attempt and best is None:
+        if attempt and (best is None or entries > limit * (1 + MOST_GAIN / attempt**1.5)):
             break
         if entries <= limit and entries * patience < ENTRIES_PER_VISIT * (attempt + 1) * max(len(names), 1):
             break
@@ -67,16 +69,19 @@ def _greedy(
     """Takes the variable that adds the fewest, or the lightest, edges. Gives up past `limit` entries."""
     graph = [set(near) for near in start]
     size = sizes.__getitem__
+    # The edges that eliminating each variable would add are counted once, and then kept up to date.
+    weights = sizes if weighted else [1] * len(sizes)
+    weight = weights.__getitem__
+    around = [sum(map(weight, near)) for near in graph]
+    fill = [
+        sum([weight(u) * (around[v] - weight(u) - sum(map(weight, near & graph[u]))) for u in near]) // 2
+        for v, near in enumerate(graph)
+    ]
 
     def score(v: int) -> tuple[int, float, float, int]:
-        near = graph[v]
-        if len(near) > MOST_NEIGHBOURS:
+        if len(graph[v]) > MOST_NEIGHBOURS:
             return stages[v], math.inf, math.inf, v
-        if weighted:
-            fill = sum([size(u) * (sum(map(size, near - graph[u])) - size(u)) for u in near])
-        else:
-            fill = sum([len(near - graph[u]) - 1 for u in near])
-        return stages[v], fill * bias[v], size(v) * math.prod(map(size, near)), v
+        return stages[v], fill[v] * bias[v], size(v) * math.prod(map(size, graph[v])), v
 
     scores = {v: score(v) for v in stages}
     heap = sorted(scores.values())
@@ -93,12 +98,20 @@ def _greedy(
         steps.append((v, near))
         changed = set(near)
         for u in near:
-            graph[u].discard(v)
-        for u in near:
             for other in near - graph[u] - {u}:
-                changed |= graph[u] & graph[other]
-                graph[u].add(other)
-                graph[other].add(u)
+                common = graph[u] & graph[other]
+                changed |= common
+                shared, edge = sum(map(weight, common)), weights[u] * weights[other]
+                for w in common:
+                    fill[w] -= edge
+                for a, b in ((u, other), (other, u)):
+                    fill[a] += weights[b] * (around[a] - shared)
+                    around[a] += weights[b]
+                    graph[a].add(b)
+        for u in near:
+            graph[u].discard(v)
+            around[u] -= weights[v]
+            fill[u] -= weights[v] * (around[u] + weights[u] - around[v])
         for u in changed:
             if u in scores:
                 scores[u] = score(u)

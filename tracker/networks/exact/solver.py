@@ -1,4 +1,4 @@
-"""Answers questions about discrete variables exactly, by the cheapest method that fits, or raises TooDense."""
+"""Answers for discrete variables exactly, by the cheapest method that fits, or raises TooDense."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -23,7 +23,7 @@ METHODS = JUNCTION_TREE, ELIMINATION, ENUMERATION = "junction_tree", "variable_e
 COMPILED_REGRESSION = 2**16
 """A regression with more rows is tabulated for each query, once its observed parents are known."""
 LARGE_TREE = 1e7
-"""Past this many entries, a query for a few variables first looks for a cheaper elimination."""
+"""Past this many entries, `auto` looks for cheaper eliminations before it builds or runs a tree."""
 ELIMINATION_EFFORT = 5e8
 """The entries that `auto` spends on eliminations for one query, before it prefers to sample."""
 
@@ -58,7 +58,7 @@ class ExactSolver:
             if self._tree:
                 return self._propagate(self._tree, findings, [self._slots[name] for name in names])
         try:
-            return self._propagate_pruned(findings, names)
+            return self._solve_pruned(findings, names, method)
         except TooDense:
             if method != "auto" or len(names) < 2:  # For one variable, elimination has the same tables.
                 raise
@@ -129,11 +129,15 @@ class ExactSolver:
             raise findings.impossible()
         return Marginals(_named(slots, p), JUNCTION_TREE, log_evidence)
 
-    def _propagate_pruned(self, findings: Findings, names: Sequence[str]) -> Marginals:
+    def _solve_pruned(self, findings: Findings, names: Sequence[str], method: str) -> Marginals:
         """With a tree made for this query, which leaves out what is observed or irrelevant."""
         factors = factorise(self.network, self._relevant(findings, names), findings)
         free = [name for name in names if name not in findings.hard]
-        tree = JunctionTree(factors, elimination.plan(factors), free)
+        ordering = elimination.plan(factors)
+        if method == "auto" and ordering.entries > LARGE_TREE:
+            with suppress(TooDense):
+                return self._eliminate(findings, names, ordering.entries)
+        tree = JunctionTree(factors, ordering, free)
         p, log_evidence = tree.posteriors(Findings())
         if log_evidence == -math.inf:
             raise findings.impossible()
@@ -153,7 +157,7 @@ class ExactSolver:
             if effort < 0:
                 raise TooDense("eliminating for each variable in turn would take too long")
             plans.append((keep, ordering))
-        found = {}
+        found: dict[str, dict[str, Any]] = {}
         for keep, ordering in plans:
             factors = factorise(self.network, self._relevant(findings, keep), findings)
             p, log_evidence = _normalised(elimination.eliminate(factors, ordering, keep)[0], findings)
@@ -163,7 +167,7 @@ class ExactSolver:
     def _enumerate(self, findings: Findings, names: Sequence[str]) -> Marginals:
         whole = enumerate_joint(self.network, self._relevant(findings, names), findings)
         log_evidence = _normalised(_sum_to(whole, []), findings)[1]
-        found = {}
+        found: dict[str, dict[str, Any]] = {}
         for name in set(names) - findings.hard.keys():
             found |= _named([self._slot(name, 0)], _normalised(_sum_to(whole, [name]), findings)[0].tolist())
         return self._completed(found, findings, names, ENUMERATION, log_evidence)
