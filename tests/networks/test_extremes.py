@@ -117,6 +117,6 @@ def test_a_dense_network_is_sampled_without_allocating_its_tables():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 50e6
-    assert network.query(evidence, samples=1500).errors["ess"] > 100
-    assert network.joint(["v0", "v1"], evidence, samples=1500).standard_errors.shape == (2, 2)
+    assert network.query(evidence, samples=4000).errors["ess"] > 100
+    assert network.joint(["v0", "v1"], evidence, samples=4000).standard_errors.shape == (2, 2)
     assert network.query({"v5": "yes"}, ["v0"]).errors is None

@@ -14,7 +14,7 @@ from tracker.networks.nodes import Floats
 States = NDArray[np.unsignedinteger]
 
 MOST_ENTRIES = 6e7
-"""In all the tables of one elimination. A sum holds its table twice; a maximum holds slices, so may have more."""
+"""In all the tables of one elimination. Sums hold a table twice; maxima hold slices, and get more."""
 PATIENCE = 0.05
 """An order serves one query, so a long search for it does not pay."""
 SEARCH_EFFORT = 1e9
