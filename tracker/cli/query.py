@@ -165,7 +165,7 @@ def _load(file: Path) -> "Network":
     from tracker.networks.formats import read_network
 
     if not file.exists() and file.parent == Path("textbook"):
-        from tracker.engine.config import SCENARIOS
+        from tracker.scenario_files import SCENARIOS
 
         file = SCENARIOS / file.with_suffix(".yaml")
     return read_network(file)
@@ -185,9 +185,7 @@ def _weights(text: str) -> dict[str, str]:
     pairs = [part.rpartition(":") for part in text.split(",")]
     weights = {state.strip(): weight for state, colon, weight in pairs if colon}
     if len(weights) != len(pairs):
-        raise TrackerError(
-            f"expected each state once with a number, as in yes:0.8,no:0.2, not {excerpt(text)}"
-        )
+        raise TrackerError(f"expected each state once, as in yes:0.8,no:0.2, not {excerpt(text)}")
     return weights
 
 

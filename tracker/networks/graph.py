@@ -84,6 +84,6 @@ def _free_parameters(node: Node) -> int:
         return 0 if node.deterministic else node.probabilities.size // width * (width - 1)
     if isinstance(node, NoisyMax):
         # A row that can only draw the absent state, as for a cause that is off, is fixed by the model's form.
-        rows = [row for effect in (*node.effects, [node.leak]) for row in effect]
+        rows = [row for effect in (*node.effects, node.leak[None]) for row in effect]
         return (width - 1) * sum(bool(row[node.severity[0]] < 1) for row in rows)
     return 1 + sum(max(1, len(term) - 1) for term in node.terms)

@@ -25,7 +25,7 @@ class Layout:
     corners: dict[str, Point]
     """The top left of each variable's box."""
     arcs: list[list[Point]]
-    """From parent to child: where each arc starts, then where it enters and leaves each gap between layers."""
+    """Where each arc leaves its parent, then where it enters and leaves each gap between layers."""
 
 
 def lay_out(network: Network, width: float, heights: Mapping[str, float]) -> Layout:
@@ -56,10 +56,10 @@ def lay_out(network: Network, width: float, heights: Mapping[str, float]) -> Lay
     ]
     tops = list(accumulate((tall + _RISE for tall in talls), initial=_GAP))
     ends: dict[tuple[_Place, _Place], float] = {}
-    for child, arriving in _neighbours(chains)[0].items():
+    for end, arriving in _neighbours(chains)[0].items():
         spacing = min(16.0, width / (len(arriving) + 1))
-        for rank, place in enumerate(sorted(arriving, key=x.__getitem__)):
-            ends[place, child] = x[child] + (rank - (len(arriving) - 1) / 2) * spacing
+        for rank, start in enumerate(sorted(arriving, key=x.__getitem__)):
+            ends[start, end] = x[end] + (rank - (len(arriving) - 1) / 2) * spacing
     routes = []
     for (parent, _), chain in zip(arcs, chains, strict=True):
         route = [(x[parent], tops[depth[parent]] + heights[parent])]

@@ -37,7 +37,7 @@ def read_network(path: str | Path) -> Network:
         raise TrackerError(f"{path}: {refusal(kind)}")
     if suffix not in _READERS:
         raise TrackerError(
-            f"{path}: cannot read a network from {f'a {suffix} file' if suffix else 'a file with no extension'}; "
+            f"{path}: cannot read a network from a {suffix or 'suffixless'} file; "
             "the formats are YAML (.yaml), BIF (.bif), XMLBIF (.xml, .bifxml), Hugin (.net) and GeNIe (.xdsl)"
         )
     # Weka and JavaBayes save XMLBIF as .bif.

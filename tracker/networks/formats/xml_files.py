@@ -1,5 +1,6 @@
 """XMLBIF 0.3 and GeNIe's XDSL. In both, a table's own state changes fastest, then its last parent's."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from xml.parsers import expat
@@ -14,6 +15,7 @@ from tracker.networks.nodes import NoisyMax
 
 MAX_ELEMENTS = 2_000_000
 MAX_DEPTH = 100
+_NEWEST_KNOWN_AGRUM = (3, 3)
 
 _OTHER_KINDS = dict.fromkeys(("decision", "utility", "mau"), "an influence diagram")
 
@@ -120,14 +122,31 @@ def _read_xdsl(draft: Draft, root: _Element) -> None:
     for dynamic in root.all("dynamic"):
         if dynamic.children:
             raise draft.error(dynamic.line, refusal("a dynamic network", "it has temporal arcs"))
+    agrum = _agrum_version(root)
     for name, node in nodes:
         parents = node.text("parents").split()
         if node.tag == "cpt":
+            if agrum and len(parents) > 1:
+                # Unlike GeNIe, aGrUM changes the first parent's state fastest.
+                if agrum > _NEWEST_KNOWN_AGRUM:
+                    raise draft.error(
+                        node.line, "this aGrUM's order of rows is unknown; save the network as BIF"
+                    )
+                parents.reverse()
             _add_table(draft, node, name, parents, "probabilities")
         elif node.tag == "deterministic":
             _add_function(draft, node, name, parents)
         else:
             _add_noisy_max(draft, node, name, parents)
+
+
+def _agrum_version(root: _Element) -> tuple[int, int] | None:
+    """Of the aGrUM that wrote this file, if one did."""
+    apps = [
+        genie.attributes.get("app", "") for group in root.all("extensions") for genie in group.all("genie")
+    ]
+    found = re.match(r"aGrUM (\d{1,9})\.(\d{1,9})", " ".join(apps))
+    return (int(found[1]), int(found[2])) if found else None
 
 
 def _add_function(draft: Draft, node: _Element, name: str, parents: list[str]) -> None:
