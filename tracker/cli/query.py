@@ -185,13 +185,13 @@ def _weights(text: str) -> dict[str, str]:
     pairs = [part.rpartition(":") for part in text.split(",")]
     weights = {state.strip(): weight for state, colon, weight in pairs if colon}
     if len(weights) != len(pairs):
-        raise TrackerError(f"expected each state once, as in yes:0.8,no:0.2, not {excerpt(text)}")
+        raise TrackerError(f"expected each state once, as in yes:0.8,no:0.2: {excerpt(text)}")
     return weights
 
 
-def _findings(network: "Network", hard: Many, likelihood: Many, scores: Many, priors: Many) -> dict[str, Any]:
+def _findings(network: "Network", hard: Many, soft: Many, scores: Many, priors: Many) -> dict[str, Any]:
     given: list[tuple[str, Any]] = [*_assignments(network, hard)]
-    given += [(name, {"likelihood": _weights(text)}) for name, text in _assignments(network, likelihood)]
+    given += [(name, {"likelihood": _weights(text)}) for name, text in _assignments(network, soft)]
     scored = [(name, {"probs": _weights(text)}) for name, text in _assignments(network, scores)]
     findings: dict[str, Any] = {}
     for name, value in (*given, *scored):

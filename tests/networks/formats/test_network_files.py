@@ -189,6 +189,7 @@ def test_gzip_bom_crlf_and_a_trip_through_yaml_change_nothing(name, read, tmp_pa
     network = read(name, SAMPLES[name])
     saved = ("\ufeff" + SAMPLES[name].replace("\n", "\r\n")).encode()
     assert_same(network, read(name.upper() + ".GZ", gzip.compress(saved)))
+    assert_same(network, read(name, SAMPLES[name].replace("\n", "\r")))
     write_network(network, tmp_path / "out.yaml.gz")
     assert_same(network, read_network(tmp_path / "out.yaml.gz"))
 

@@ -11,7 +11,7 @@ from tracker.networks.formats.draft import Draft
 from tracker.networks.formats.source import QUOTED, Scanner, refusal, unquote
 from tracker.networks.network import Network
 
-_COMMENT = r"//[^\n]*|/\*[\s\S]*?(?:\*/|\Z)"
+_COMMENT = r"//[^\r\n]*|/\*[\s\S]*?(?:\*/|\Z)"
 _WORD = r'(?:[^\s{}()\[\]|,;"/]+|/(?![/*]))++'
 _NAME = re.compile(rf"{QUOTED}|[^\s,|]+")
 _PROPERTY = re.compile(r'(?:"[^"\n]*"|[^;])*+;')

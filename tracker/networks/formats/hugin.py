@@ -28,7 +28,7 @@ Attributes = dict[str, tuple[int, str]]
 
 
 def read_hugin(path: Path, data: bytes) -> Network:
-    scanner, draft = Scanner(path, data, r"%[^\n]*", r'[^\s{}()|,;="%*]+'), Draft(path)
+    scanner, draft = Scanner(path, data, r"%[^\r\n]*", r'[^\s{}()|,;="%*]+'), Draft(path)
     potentials, continuous, in_class = [], False, False
     while (keyword := scanner.next().lower()) != ("}" if in_class else ""):
         if keyword in _OTHER_KINDS:
