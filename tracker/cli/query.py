@@ -225,7 +225,8 @@ def _lines(answer: dict[str, Any], observed: list[str]) -> Iterator[str]:
         width = max(map(len, rows))
         for label, value in rows.items():
             bar = "#" * round(30 * value) if "probs" in belief else ""
-            yield f"  {label:<{width}}  {_number(value, own.get(label)):<{22 if errors else 12}}{bar}".rstrip()
+            number = _number(value, own.get(label)).ljust(22 if errors else 12)
+            yield f"  {label:<{width}}  {number}{bar}".rstrip()
     facts = {"log evidence": answer["log_evidence"] if observed else None}
     facts |= {"effective samples": errors.get("ess"), "R-hat": errors.get("r_hat")}
     shown = "".join(f"; {label} {value:.6g}" for label, value in facts.items() if value is not None)
