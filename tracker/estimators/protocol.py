@@ -9,6 +9,7 @@ only integrates what a `Step` holds.
 """
 
 import hashlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -73,6 +74,16 @@ class Step(msgspec.Struct, frozen=True, gc=False):
     """The step's only source of randomness, below 2**63. Neighbours differ by one, so hash it."""
 
 
+def normal_between(mean: float, sd: float, low: float, high: float) -> float:
+    if sd == 0:
+        return float(low < mean < high)
+    if low - mean > mean - high:
+        # Mirrored into the lower tail, where a small probability is not lost in 1 − p.
+        mean, low, high = -mean, -high, -low
+    scale = sd * math.sqrt(2)
+    return max((math.erfc((mean - high) / scale) - math.erfc((mean - low) / scale)) / 2, math.ulp(0.0))
+
+
 class Conflict(Exception):
     """The evidence is impossible or absurd under the model. The engine keeps the last good belief."""
 
@@ -103,7 +114,23 @@ class Estimator(ABC, Generic[State]):
 
     @abstractmethod
     def summarise(self, state: State) -> dict[str, Any]:
-        """The family's part of a posterior event, in plain JSON types: `beliefs`, and any extras."""
+        """The family's part of a posterior event, in plain JSON types: `beliefs`, and any extras.
+
+        A temporal family adds `health`. There, `fit` is the recent mean surprise of readings over what the
+        model expects, so near 1 is good. `suspect`, if present, maps an input, or `filter`, to what seems wrong.
+        """
+
+    def forecast(self, state: State, step: Step) -> State:
+        """The state after a step that brings no evidence: only controls are in force. It is only summarised."""
+        return self.step(state, step)[0]
+
+    def probability(self, state: State, variable: str, low: float, high: float) -> float:
+        """P(low < variable < high) for a continuous variable; a bound may be infinite.
+
+        This takes the belief to be normal, so a family whose beliefs are not overrides it.
+        """
+        belief = self.summarise(state)["beliefs"][variable]
+        return normal_between(belief["mean"], belief["sd"], low, high)
 
     def warm_up(self) -> None:
         """Compiles the kernels, so that no reading waits for that."""
