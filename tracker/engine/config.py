@@ -8,6 +8,8 @@ from typing import Annotated, Any, Self
 from pydantic import Field, PlainValidator, model_validator
 
 from tracker.documents import Document, Section
+from tracker.engine.chains import find_chains
+from tracker.engine.outlook import check_outlook
 from tracker.engine.topics import INBOUND, Topics
 from tracker.errors import Invalid, TrackerError, suggest
 from tracker.estimators import Estimator, build_estimator
@@ -28,6 +30,7 @@ def _build(settings: Any) -> Estimator[Any]:
         if name not in estimator.variables:
             problem = f"unknown variable {name!r}; {suggest(name, estimator.variables)}"
             raise Invalid(problem, "calibration", "variables", position)
+    check_outlook(estimator)
     return estimator
 
 
@@ -38,6 +41,11 @@ class Config(Section):
     topics: Topics = Topics()
     limits: Limits = Limits()
     seed: int = 0
+
+    @model_validator(mode="after")
+    def _check_chains(self) -> Self:
+        find_chains(self.models)
+        return self
 
     @model_validator(mode="after")
     def _check_topics(self) -> Self:

@@ -3,10 +3,11 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from tracker.calibration import History
+from tracker.engine.chains import Tap, find_chains
 from tracker.engine.config import Config
 from tracker.engine.fleet import Fleet
 from tracker.engine.handlers import Handler, build_handlers
@@ -38,6 +39,8 @@ class Engine:
             for name in config.models
             for kind in INBOUND
         ]
+        for (source, model), taps in find_chains(config.models).items():
+            self.fleets[source].followers.append(partial(self._feed, model, taps))
         self._route = lru_cache(maxsize=2**17)(self._find_route)
 
     @property
@@ -130,6 +133,16 @@ class Engine:
             topic = self.config.topics.of(kind, model, entity)
             out.append(self._report(topic, str(payload)[:EXCERPT_LENGTH], rejections))
         return out
+
+    def _feed(
+        self, model: str, taps: dict[str, Tap], posterior: dict[str, Any], at: float | None, out: list[Event]
+    ) -> None:
+        """A posterior that is issued again for the same time corrects the reading that it gave before."""
+        ts = posterior["ts"]
+        reading = {name: tap.take(posterior) for name, tap in taps.items()}
+        out += self.read(
+            model, posterior["entity"], {**reading, "ts": ts, "id": f"{posterior['model']}@{ts!r}"}, at
+        )
 
     def _report(self, topic: str, excerpt: str, rejections: list[Rejected]) -> Event:
         """One event for a message, however many of its readings were refused."""

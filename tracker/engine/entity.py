@@ -38,6 +38,8 @@ class Entity(msgspec.Struct, array_like=True, gc=False):
     predicted: float = 0.0
     """How far past the entity's clock the last posterior looked."""
     stale: bool = False
+    suspects: tuple[str, ...] = ()
+    """What has a suspect notice in force."""
 
     def stamp(self, reading: Reading, at: float | None) -> float:
         """A time for a reading that has none: distinct from all others, and in order of arrival."""

@@ -2,6 +2,8 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Callable
+from typing import Any
 
 from tracker.calibration import History, Ledger
 from tracker.engine.config import Config
@@ -28,6 +30,8 @@ class Fleet:
         self.changed: set[str] = set()
         """The entities that changed or went since the last snapshot."""
         self.counts: Counter[str] = Counter()
+        self.followers: list[Callable[[dict[str, Any], float | None, list[Event]], None]] = []
+        """Each gets every posterior that evidence brings, with its arrival time and `out`."""
         self.ledger = Ledger(estimator, history)
         self.evidence = Evidence(estimator)
         self.publisher = Publisher(model, estimator, config.topics)
@@ -57,13 +61,20 @@ class Fleet:
         out.append(Event(self.config.topics.of("posterior", self.model, name), None, True))
 
     def issue(
-        self, name: str, entity: Entity, log_likelihood: float, conflicts: list[float], out: list[Event]
+        self,
+        name: str,
+        entity: Entity,
+        at: float | None,
+        log_likelihood: float,
+        conflicts: list[float],
+        out: list[Event],
     ) -> None:
         """Publishes the belief at the entity's clock, and keeps it for the labels to come."""
         frame = entity.timeline.frame
-        summary = self.estimator.summarise(frame.state)
-        self.publisher.posterior(name, entity, frame.ts, summary, out, log_likelihood, bool(conflicts))
-        self.ledger.record(name, frame.ts, summary["beliefs"])
+        posterior = self.publisher.posterior(
+            name, entity, frame, frame.ts, out, log_likelihood, bool(conflicts)
+        )
+        self.ledger.record(name, frame.ts, posterior["beliefs"])
         if conflicts:
             self.counts["conflicts"] += len(conflicts)
             inputs = sorted({source for ts in conflicts for source in entity.timeline.inputs_at(ts)})
@@ -78,6 +89,8 @@ class Fleet:
                 rescored |= self.ledger.rejoin(name, entity.awaited.pop(0))
             if rescored:
                 out.append(self.calibration_event())
+        for follow in self.followers:
+            follow(posterior, at, out)
 
     def wake(self, name: str, due: float, now: float, out: list[Event]) -> None:
         """Acts on one entry of the timers."""

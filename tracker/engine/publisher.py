@@ -3,7 +3,9 @@
 from typing import Any
 
 from tracker.engine.entity import Entity
+from tracker.engine.evidence import Frame
 from tracker.engine.messages import Event
+from tracker.engine.outlook import Outlook
 from tracker.engine.topics import Topics
 from tracker.estimators import Estimator
 
@@ -15,17 +17,21 @@ class Publisher:
         self._model = model
         self._version = estimator.version
         self._topics = topics
+        self._outlook = Outlook(estimator)
 
     def posterior(
         self,
         name: str,
         entity: Entity,
+        frame: Frame,
         ts: float,
-        summary: dict[str, Any],
         out: list[Event],
         log_likelihood: float = 0.0,
         conflict: bool = False,
-    ) -> None:
+    ) -> dict[str, Any]:
+        """Issues the next posterior, which describes `frame`, and returns its payload."""
+        summary = self._outlook.describe(frame, entity.timeline.key)
+        suspects = summary["health"].get("suspect") if "health" in summary else None
         entity.seq += 1
         payload = {
             "model": self._model,
@@ -33,11 +39,20 @@ class Publisher:
             "ts": ts,
             "seq": entity.seq,
             "version": self._version,
-            "status": "conflict" if conflict else "stale" if entity.stale else "ok",
+            "status": "conflict"
+            if conflict
+            else "stale"
+            if entity.stale
+            else "suspect"
+            if suspects
+            else "ok",
             **summary,
             "evidence": {"log_likelihood": log_likelihood},
         }
         out.append(Event(entity.topic, payload, True))
+        if suspects or entity.suspects:
+            self._note_suspects(name, entity, ts, suspects or {}, out)
+        return payload
 
     def notice(self, name: str, entity: Entity, ts: float, kind: str, message: str, **details: Any) -> Event:
         payload = {"model": self._model, "entity": name, "ts": ts, "seq": entity.seq, "kind": kind}
@@ -46,3 +61,13 @@ class Publisher:
     def calibration(self, scores: dict[str, Any]) -> Event:
         payload = {"model": self._model, "version": self._version, **scores}
         return Event(self._topics.of("calibration", self._model), payload, True)
+
+    def _note_suspects(
+        self, name: str, entity: Entity, ts: float, suspects: dict[str, str], out: list[Event]
+    ) -> None:
+        for source in sorted(suspects.keys() ^ set(entity.suspects)):
+            message = suspects.get(source, f"{source} seems sound again")
+            out.append(
+                self.notice(name, entity, ts, "suspect", message, source=source, active=source in suspects)
+            )
+        entity.suspects = tuple(sorted(suspects))

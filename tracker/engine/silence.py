@@ -7,7 +7,7 @@ import math
 from typing import Any, Literal
 
 from tracker.engine.entity import Entity
-from tracker.engine.evidence import Evidence
+from tracker.engine.evidence import Evidence, Frame
 from tracker.engine.messages import Event
 from tracker.engine.publisher import Publisher
 from tracker.engine.timers import Timers, differ_noticeably
@@ -102,13 +102,12 @@ class Silence:
     def _predict(self, name: str, entity: Entity, due: float, out: list[Event], *, always: bool) -> None:
         frame = entity.timeline.frame
         ahead = max(0.0, due - entity.anchor) if self._refresh < math.inf else 0.0
-        summary = self._summary(entity, ahead)
+        shown, present = self._frame(entity, entity.predicted), self._frame(entity, ahead)
+        summarise = self._estimator.summarise
         if always or differ_noticeably(
-            self._summary(entity, entity.predicted)["beliefs"], summary["beliefs"]
+            summarise(shown.state)["beliefs"], summarise(present.state)["beliefs"]
         ):
-            self._publisher.posterior(
-                name, entity, frame.ts, {**summary, "predicted_for": frame.ts + ahead}, out
-            )
+            self._publisher.posterior(name, entity, present, frame.ts, out)["predicted_for"] = present.ts
             entity.predicted = ahead
             entity.refresh_wait = self._refresh
         else:
@@ -122,12 +121,9 @@ class Silence:
             entity.refresh_wait = until_expiry + self._refresh
         entity.refresh_at = due + entity.refresh_wait
 
-    def _summary(self, entity: Entity, ahead: float) -> dict[str, Any]:
-        timeline = entity.timeline
-        frame = timeline.frame
-        if ahead:
-            frame = self._evidence.advance(frame, frame.ts + ahead, (), timeline.key)[0]
-        return self._estimator.summarise(frame.state)
+    def _frame(self, entity: Entity, ahead: float) -> Frame:
+        frame = entity.timeline.frame
+        return self._evidence.advance(frame, frame.ts + ahead, (), entity.timeline.key)[0] if ahead else frame
 
     def _due(self, entity: Entity) -> float:
         stale_at = math.inf if entity.stale else entity.seen + self._stale_after

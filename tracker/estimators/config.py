@@ -1,12 +1,12 @@
 """Settings that every model and input has, whatever its family. The engine acts on them."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from tracker.documents import Duration, PositiveDuration, Section
 from tracker.errors import Invalid
-from tracker.times import DAY, MINUTE
+from tracker.times import DAY, MINUTE, YEAR
 
 Kind = Literal["sample", "held", "event", "control"]
 
@@ -19,11 +19,37 @@ class InputConfig(Section):
     """How long a held finding or a control stays in force without being repeated."""
     lateness: Duration = 0.0
     """How late a reading may come, where that is longer than the model's window."""
+    source: str | None = Field(default=None, alias="from")
+    """Another model's belief about the same entity, as MODEL.VARIABLE."""
 
     @model_validator(mode="after")
     def _only_lasting_inputs_expire(self) -> Self:
         if self.expires is not None and self.kind not in ("held", "control"):
             raise Invalid(f"only held and control inputs expire, and this one is {self.kind}", "expires")
+        return self
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+class EventConfig(Section):
+    """Something whose chance each posterior gives: a variable in some states or a range, now or later."""
+
+    variable: str
+    states: Annotated[list[str], BeforeValidator(_listed)] = Field(default_factory=list, alias="is")
+    above: float | None = None
+    below: float | None = None
+    ahead: Duration = Field(default=0.0, alias="in", le=YEAR)
+
+    @model_validator(mode="after")
+    def _has_one_condition(self) -> Self:
+        if bool(self.states) == (self.above is not None or self.below is not None):
+            raise Invalid("an event needs either 'is', or 'above' and/or 'below'")
+        if self.above is not None and self.below is not None and self.above >= self.below:
+            raise Invalid(
+                "with both bounds the event is the range between them, so this must be larger", "below"
+            )
         return self
 
 
@@ -65,5 +91,10 @@ class ModelConfig(Section):
     stale_after: PositiveDuration | None = 30 * MINUTE
     forget_after: PositiveDuration | None = 90 * DAY
     max_entities: int = Field(default=150_000, ge=1)
+    forecast: Annotated[list[Annotated[PositiveDuration, Field(le=YEAR)]], BeforeValidator(_listed)] = Field(
+        default_factory=list, max_length=32
+    )
+    """How far ahead each posterior also looks."""
+    events: dict[str, EventConfig] = Field(default_factory=dict, max_length=256)
     calibration: CalibrationConfig = CalibrationConfig()
     table: TableConfig = TableConfig()

@@ -73,8 +73,7 @@ class Commands:
         fleet.silence.mentioned(name, entity, at)
         entity.predicted = 0.0
         if entity.timeline.times:
-            fleet.issue(name, entity, 0.0, conflicts, out)
+            fleet.issue(name, entity, at, 0.0, conflicts, out)
             return
         ts = next(ts for ts in (command.ts, clock, at, 0.0) if ts is not None and ts > -math.inf)
-        summary = fleet.estimator.summarise(entity.timeline.frame.state)
-        fleet.publisher.posterior(name, entity, ts, summary, out)
+        fleet.publisher.posterior(name, entity, entity.timeline.frame, ts, out)

@@ -61,7 +61,7 @@ class Sensors:
             fleet.silence.heard(
                 name, entity, at, alive=not retained, moved=timeline.frame.ts != clock, out=out
             )
-            fleet.issue(name, entity, log_likelihood, conflicts, out)
+            fleet.issue(name, entity, at, log_likelihood, conflicts, out)
         else:
             entity.last_arrival_stamp = last_stamp
         return [] if retained else rejections

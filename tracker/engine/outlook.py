@@ -1,0 +1,96 @@
+"""What a frame says of the present and the future: beliefs, forecasts and the chances of named events."""
+
+import math
+from typing import Any
+
+from tracker.engine.evidence import Frame
+from tracker.errors import Invalid, suggest
+from tracker.estimators import Estimator, Step
+from tracker.estimators.config import EventConfig
+
+
+class Outlook:
+    def __init__(self, estimator: Estimator[Any]) -> None:
+        self._estimator = estimator
+        self._events = estimator.config.events
+        self._horizons = {horizon_key(seconds): seconds for seconds in sorted(estimator.config.forecast)}
+        self._ahead = sorted(
+            {*self._horizons.values(), *(event.ahead for event in self._events.values())} - {0.0}
+        )
+        self._controls = {
+            name for name, source in estimator.inputs.items() if source.config.kind == "control"
+        }
+
+    def describe(self, frame: Frame, key: int) -> dict[str, Any]:
+        """The family's summary, with `forecast` and `events` where they are configured."""
+        estimator = self._estimator
+        summary = estimator.summarise(frame.state)
+        if not (self._horizons or self._events):
+            return summary
+        states = {0.0: frame.state} | {
+            seconds: self._forecast(frame, seconds, key) for seconds in self._ahead
+        }
+        beliefs = {0.0: summary["beliefs"]} | {
+            s: estimator.summarise(states[s])["beliefs"] for s in self._ahead
+        }
+        if self._horizons:
+            summary["forecast"] = {name: beliefs[seconds] for name, seconds in self._horizons.items()}
+        if self._events:
+            summary["events"] = {
+                name: self._chance(event, states[event.ahead], beliefs[event.ahead][event.variable])
+                for name, event in self._events.items()
+            }
+        return summary
+
+    def _forecast(self, frame: Frame, seconds: float, key: int) -> Any:
+        """Controls go on acting until they expire. Held findings do not, since the future is not yet seen."""
+        in_force, expiry = (frame.findings.in_force, frame.findings.expiry) if frame.findings else ({}, {})
+        controls = {name: value for name, value in in_force.items() if name in self._controls}
+        now = frame.ts if frame.ts > -math.inf else 0.0
+        state, horizon = frame.state, now + seconds
+        ends = {expiry[name] for name in controls if now < expiry.get(name, math.inf) < horizon}
+        for place, end in enumerate([*sorted(ends), horizon], frame.place):
+            during = {name: value for name, value in controls.items() if expiry.get(name, math.inf) > now}
+            state = self._estimator.forecast(state, Step(end - now, (), during, during, end, key + place))
+            now = end
+        return state
+
+    def _chance(self, event: EventConfig, state: Any, belief: dict[str, Any]) -> float:
+        if event.states:
+            return min(1.0, math.fsum(belief["probs"][name] for name in set(event.states)))
+        low = -math.inf if event.above is None else event.above
+        high = math.inf if event.below is None else event.below
+        return min(1.0, self._estimator.probability(state, event.variable, low, high))
+
+
+def horizon_key(seconds: float) -> str:
+    """How a posterior names the forecast for so many seconds ahead."""
+    return f"{seconds:.12g}"
+
+
+def check_outlook(estimator: Estimator[Any]) -> None:
+    """Raises `Invalid` for a forecast or an event that the model cannot give."""
+    config, variables = estimator.config, estimator.variables
+    timeless = f"a {config.family} model does not change with time, so it cannot look ahead"
+    if config.forecast and not estimator.temporal:
+        raise Invalid(timeless, "forecast")
+    for name, event in config.events.items():
+        path = ("events", name)
+        if name in variables:
+            raise Invalid("an event cannot share its name with a variable", *path)
+        if event.ahead and not estimator.temporal:
+            raise Invalid(timeless, *path, "in")
+        if event.variable not in variables:
+            problem = f"unknown variable {event.variable!r}; {suggest(event.variable, variables)}"
+            raise Invalid(problem, *path, "variable")
+        variable = variables[event.variable]
+        if variable.circular:
+            raise Invalid("an angle has no above or below", *path, "variable")
+        if bool(variable.states) != bool(event.states):
+            needed = (
+                "has states, so give 'is'" if variable.states else "is continuous, so give 'above' or 'below'"
+            )
+            raise Invalid(f"{event.variable} {needed}", *path)
+        for state in event.states:
+            if state not in variable.states:
+                raise Invalid(f"unknown state {state!r}; {suggest(state, variable.states)}", *path, "is")
