@@ -55,8 +55,8 @@ def observe(table: Health, index: int, value: float, z: float, sd: float, wander
     whole[_FIT] += (capped * capped / _CAPPED_SQUARE - whole[_FIT]) / MEMORY
     whole[_MISSES] += ((abs(z) > MISS) - whole[_MISSES]) / MEMORY
     whole[_LOST] = whole[_MISSES] > (FOUND if whole[_LOST] else LOST)
+    _count_repeats(table[index], value, sd, wander)
     if not math.isnan(value):
-        _count_repeats(table[index], value, sd, wander)
         _compare(table, index, capped * sd, sd)
 
 
@@ -68,8 +68,8 @@ def _is_stuck(row: Health) -> bool:
 @kernel()
 def _count_repeats(row: Health, value: float, sd: float, wander: float) -> None:
     if value != row[_LAST]:
-        if not math.isnan(row[_LAST]):
-            change = abs(value - row[_LAST])
+        change = abs(value - row[_LAST])
+        if not math.isnan(change):
             row[_GRAIN] = min(row[_GRAIN], change) if row[_GRAIN] else change
         if not _is_stuck(row):
             row[_LONGEST] = max(row[_RUN], 0.999 * row[_LONGEST])

@@ -1,5 +1,6 @@
 """The settings of the `particle` family."""
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -7,33 +8,26 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from tracker.documents import Duration, File, PositiveDuration, Probability, Section
 from tracker.errors import Invalid
-from tracker.estimators.config import InputConfig, ModelConfig
-from tracker.values import LARGEST
+from tracker.estimators.censoring import Bounded, NumericInput
+from tracker.estimators.config import ModelConfig
 
 MAX_PARTICLES = 1_000_000
 MAX_VITALS = 64
 COMMANDS = ("v", "omega")
 
-Bounded = Annotated[float, Field(ge=-LARGEST, le=LARGEST)]
 Spread = Annotated[float, Field(ge=1e-12, le=1e12)]
 Noise = Annotated[float, Field(ge=0, le=100)]
 Gain = Annotated[float, Field(ge=0.01, le=100)]
 
 
-class ParticleInput(InputConfig):
+class ParticleInput(NumericInput):
     measures: str | None = None
     """A vital, or for a robot `v`, `omega` or `landmarks`. By default, the input's own name."""
     sd: Spread | None = None
     outliers: float = Field(default=0.01, ge=0, lt=1)
     """The share of a vital's readings that say nothing about it."""
-    min: Bounded | None = None
-    max: Bounded | None = None
-
-    @model_validator(mode="after")
-    def _range_is_not_empty(self) -> Self:
-        if self.min is not None and self.max is not None and self.min >= self.max:
-            raise Invalid(f"max must be above min, which is {self.min:g}", "max")
-        return self
+    dof: float | None = Field(default=None, ge=1, le=1000)
+    """Makes the noise Student's t with this many degrees of freedom, and `sd` its scale."""
 
 
 class VitalConfig(Section):
@@ -42,6 +36,33 @@ class VitalConfig(Section):
     mean: Bounded
     sd: Spread
     timescale: PositiveDuration
+    min: Bounded | None = None
+    max: Bounded | None = None
+    """The variable itself never passes these."""
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return -math.inf if self.min is None else self.min, math.inf if self.max is None else self.max
+
+    @model_validator(mode="after")
+    def _mean_is_within_bounds(self) -> Self:
+        low, high = self.bounds
+        if low >= high:
+            raise Invalid(f"max must be above min, which is {low:g}", "max")
+        if not low <= self.mean <= high:
+            raise Invalid(f"the mean must lie between min and max, {low:g} and {high:g}", "mean")
+        return self
+
+
+class CustomConfig(Section):
+    """A model written in Python."""
+
+    file: File
+    parameters: dict[str, Annotated[float | list[float] | str, Field(union_mode="left_to_right")]] = {}
+    angles: list[str] = []
+    """The variables that are angles in radians."""
+    lengths: dict[str, Annotated[int, Field(ge=1, le=10_000)]] = {}
+    """Each input that is a list of numbers → how many."""
 
 
 class MotionConfig(Section):
@@ -97,12 +118,13 @@ class ParticleConfig(ModelConfig):
     """Resamples when the effective sample size falls below this share of the particles."""
     vitals: dict[str, VitalConfig] | None = Field(default=None, min_length=1, max_length=MAX_VITALS)
     robot: RobotConfig | None = None
+    custom: CustomConfig | None = None
     inputs: dict[str, ParticleInput] = Field(default_factory=dict)
 
     @field_validator("inputs", mode="before")
     @classmethod
     def _commands_are_controls(cls, inputs: Any, info: ValidationInfo) -> Any:
-        if info.data.get("vitals") or not isinstance(inputs, Mapping):
+        if not info.data.get("robot") or not isinstance(inputs, Mapping):
             return inputs
         return {
             name: {"kind": "control", **source}
@@ -113,6 +135,6 @@ class ParticleConfig(ModelConfig):
 
     @model_validator(mode="after")
     def _has_one_model(self) -> Self:
-        if (self.vitals is None) == (self.robot is None):
-            raise Invalid("a particle model needs either 'vitals' or 'robot', and not both")
+        if sum(model is not None for model in (self.vitals, self.robot, self.custom)) != 1:
+            raise Invalid("a particle model needs exactly one of 'vitals', 'robot' and 'custom'")
         return self

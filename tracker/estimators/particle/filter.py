@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tracker.estimators.particle.config import ParticleConfig
+from tracker.estimators.particle.custom import Custom
 from tracker.estimators.particle.model import Cloud, Model
 from tracker.estimators.particle.noise import branch
 from tracker.estimators.particle.robot import Robot
@@ -27,9 +28,7 @@ class ParticleFilter(Estimator[Cloud]):
 
     def __init__(self, config: ParticleConfig, model: Model | None = None) -> None:
         super().__init__(config)
-        self.model = model or (
-            Robot(config.robot, config.inputs) if config.robot else Vitals(config.vitals or {}, config.inputs)
-        )
+        self.model = model or _build(config)
         self.inputs = self.model.inputs
         self.variables = self.model.variables
         self._circular = np.array([variable.circular for variable in self.variables.values()])
@@ -71,7 +70,11 @@ class ParticleFilter(Estimator[Cloud]):
                 _move_mean(beliefs[name], mean, self.variables[name].circular)
             if len(modes) > 1:
                 summary["modes"] = modes
+        self.model.annotate(state, summary)
         return summary
+
+    def probability(self, state: Cloud, variable: str, low: float, high: float) -> float:
+        return self.model.probability(state, variable, low, high)
 
     def warm_up(self) -> None:
         cloud = self.start()
@@ -82,6 +85,14 @@ class ParticleFilter(Estimator[Cloud]):
 
     def layout(self) -> dict[str, str]:
         return super().layout() | {"particles": self.model.rows}
+
+
+def _build(config: ParticleConfig) -> Model:
+    if config.robot:
+        return Robot(config.robot, config.inputs)
+    if config.custom:
+        return Custom(config.custom, config.inputs)
+    return Vitals(config.vitals or {}, config.inputs)
 
 
 def _move_mean(belief: dict[str, Any], mean: float, circular: bool) -> None:

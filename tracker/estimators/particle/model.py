@@ -39,7 +39,7 @@ class Model(ABC):
     Each `key` is hashed, and is the call's only source of randomness.
     """
 
-    rows: ClassVar[str]
+    rows: str
     """What the particles' rows mean, in words. Stored states fit a model with the same."""
     joint: ClassVar[int] = 0
     """How many leading variables form a pose, whose `mean` is that of its heaviest mode."""
@@ -66,3 +66,18 @@ class Model(ABC):
     def values(self, cloud: Cloud) -> Floats:
         """An array whose leading rows hold each particle's variables, less the origin."""
         return cloud["particles"]
+
+    def annotate(self, cloud: Cloud, summary: dict[str, Any]) -> None:  # noqa: B027
+        """Adds to or amends the filter's summary of the cloud, in place."""
+
+    def probability(self, cloud: Cloud, variable: str, low: float, high: float) -> float:
+        """P(low < variable < high): the weight of the particles there. Angles lie between -π and π."""
+        row = list(self.variables).index(variable)
+        values = self.values(cloud)[row].astype(float) + cloud["origin"][row]
+        if self.variables[variable].circular:
+            values = (values + math.pi) % math.tau - math.pi
+        return weight_between(values, cloud["log_weights"], low, high)
+
+
+def weight_between(values: Doubles, log_weights: Floats, low: float, high: float) -> float:
+    return float(np.average((low < values) & (values < high), weights=np.exp(log_weights, dtype=float)))
