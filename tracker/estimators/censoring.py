@@ -67,7 +67,7 @@ class CensoredNumber:
 
     def side(self, value: float) -> int:
         """-1 for a parsed value that means "below the range", 1 for "above it", and 0 for a measurement."""
-        return (value > self.above) - (value < self.below)
+        return int(value > self.above) - int(value < self.below)
 
     def __call__(self, raw: object) -> float | None:
         if isinstance(raw, str) and (side := self._written_side(raw)):

@@ -15,6 +15,7 @@ MAX_PARTICLES = 1_000_000
 MAX_VITALS = 64
 COMMANDS = ("v", "omega")
 
+Parameter = Annotated[float | list[float] | list[list[float]] | str, Field(union_mode="left_to_right")]
 Spread = Annotated[float, Field(ge=1e-12, le=1e12)]
 Noise = Annotated[float, Field(ge=0, le=100)]
 Gain = Annotated[float, Field(ge=0.01, le=100)]
@@ -58,10 +59,10 @@ class CustomConfig(Section):
     """A model written in Python."""
 
     file: File
-    parameters: dict[str, Annotated[float | list[float] | str, Field(union_mode="left_to_right")]] = {}
-    angles: list[str] = []
+    parameters: dict[str, Parameter] = Field(default_factory=dict)
+    angles: list[str] = Field(default_factory=list)
     """The variables that are angles in radians."""
-    lengths: dict[str, Annotated[int, Field(ge=1, le=10_000)]] = {}
+    lengths: dict[str, Annotated[int, Field(ge=1, le=10_000)]] = Field(default_factory=dict)
     """Each input that is a list of numbers → how many."""
 
 

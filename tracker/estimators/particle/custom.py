@@ -6,6 +6,7 @@ The filter resamples only each particle's column number in it.
 
 import math
 from collections.abc import Mapping
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -114,7 +115,7 @@ class Custom(Model):
             self._noises[name] = SensorNoise(source, source.sd, math.hypot(expected.std(), source.sd))
 
     def _shared(self, count: int, key: int) -> dict[str, Any]:
-        return {"n": count, "rng": np.random.default_rng(key), "parameters": dict(self._config.parameters)}
+        return {"n": count, "rng": np.random.default_rng(key), "parameters": deepcopy(self._config.parameters)}
 
     def _arguments(self, cloud: Cloud, controls: Mapping[str, Any], key: int) -> dict[str, Any]:
         """What a function may ask for. Its arrays are copies, so it may change them."""

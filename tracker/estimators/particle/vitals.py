@@ -47,7 +47,7 @@ class _Sensor:
 
     def interpret(self, value: float) -> tuple[float, int]:
         """The reading or its limit, and the side on which it is censored, or 0."""
-        side = self.noise.parse.side(value) or (value >= self.high) - (value <= self.low)
+        side = self.noise.parse.side(value) or int(value >= self.high) - int(value <= self.low)
         return min(max(value, self.low), self.high), side
 
 
