@@ -35,6 +35,14 @@ models:
         outliers: 0.02
         min: 0
         max: 30
+      # An outside classifier, trained on equal numbers of well and ill patients. It reads none of the above.
+      risk: {evidence: classifier, trained_prior: {no: 0.5, yes: 0.5}, outliers: 0.05, expires: 5s}
+      # The other model's belief. Its heart rate and temperature would count hr and temp a second time.
+      oxygen:
+        from: vitals.oxygen
+        gaussian: {no: {mean: 97.2, sd: 1.5}, yes: {mean: 94, sd: 1.8}}
+        correlation_time: 10s
+        outliers: 0.02
 
   vitals:
     family: particle
@@ -44,6 +52,13 @@ models:
     vitals:
       heart_rate: {mean: 86, sd: 14, timescale: 45s}
       temperature: {mean: 37.25, sd: 0.7, timescale: 55s}
+      oxygen: {mean: 96.4, sd: 2.3, timescale: 45s, max: 100}
     inputs:
       hr: {measures: heart_rate, sd: 3, outliers: 0.02, min: 20, max: 300}
       temp: {measures: temperature, sd: 0.15, outliers: 0.01, min: 25, max: 45}
+      # Whole percentages, so a reading of 100 means 99.5 or more.
+      spo2: {measures: oxygen, sd: 0.95, dof: 8, censored: {above: 99.5}, min: 40, max: 100}
+    forecast: [10s]
+    events:
+      fast_pulse: {variable: heart_rate, above: 100, in: 10s}
+      low_oxygen: {variable: oxygen, below: 92}

@@ -58,6 +58,22 @@ NETWORK = {
 }
 ROBOT = {"robot": {"landmarks": ROOT / "scenarios/robots/landmarks.csv"}}
 
+BOUNDED = {
+    "vitals": {"x": {"mean": 0, "sd": 2, "timescale": 30, "max": 1.5}},
+    "inputs": {"x": {"sd": 0.5, "dof": 4, "censored": {"below": -1.5}}},
+}
+TANK = {
+    "custom": {
+        "file": ROOT / "docs/examples/tank/tank.py",
+        "parameters": {"height": 2, "litres_per_metre": 500, "drain": 2, "slosh": 0.005},
+    },
+    "inputs": {"pump": {"kind": "control"}, "outflow": {"sd": 0.1}, "float_switch": {}},
+}
+
+
+def flows(i):
+    return {"pump": i % 3, "outflow": 2 + 0.1 * math.sin(i), "float_switch": 0}
+
 
 def signs(i):
     return {"x": 2 * math.sin(i), "flag": i % 3 % 2 if i % 4 == 0 else None}
@@ -85,6 +101,8 @@ EXAMPLES = {
         random=True,
     ),
     "vitals": Example({"family": "particle", "particles": 100, **VITALS}, signs, random=True),
+    "bounded vitals": Example({"family": "particle", "particles": 100, **BOUNDED}, signs, random=True),
+    "custom": Example({"family": "particle", "particles": 100, **TANK}, flows, random=True),
     "robot": Example({"family": "particle", "particles": 100, **ROBOT}, drive, random=True),
 }
 each_example = pytest.mark.parametrize("example", EXAMPLES.values(), ids=EXAMPLES)

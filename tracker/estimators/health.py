@@ -16,7 +16,7 @@ from tracker.kernels import kernel
 Health = NDArray[np.float64]
 """(inputs + 1, columns): a row for each input, then one for the filter."""
 
-_GROUP, _COUNT, _LAST, _GRAIN, _RUN, _LONGEST, _EVIDENCE, _OFFSET, _SCALE, _PEER = range(10)
+_GROUP, _COUNT, _LAST, _GRAIN, _RUN, _LONGEST, _EVIDENCE, _OFFSET, _SCALE, _PEER, _SILENT, _PACE = range(12)
 _FIT, _MISSES, _LOST = range(3)
 
 MEMORY = 20
@@ -34,7 +34,7 @@ APART, TOGETHER = 1.5, 0.75
 
 def start(measured: Sequence[Hashable]) -> Health:
     """The table before any reading. `measured` says what each input reads: equals are compared."""
-    table = np.zeros((len(measured) + 1, _PEER + 1))
+    table = np.zeros((len(measured) + 1, _PACE + 1))
     table[:-1, _GROUP] = [measured.index(what) for what in measured]
     table[:-1, _LAST] = math.nan
     table[:-1, _PEER] = -1
@@ -96,9 +96,16 @@ def _compare(table: Health, index: int, residual: float, sd: float) -> None:
     row[_COUNT] += 1
     row[_OFFSET] += (residual - row[_OFFSET]) / MEMORY
     row[_SCALE] += (sd - row[_SCALE]) / (MEMORY if row[_COUNT] > MEMORY else min(row[_COUNT], 2.0))
+    row[_PACE], row[_SILENT] = row[_SILENT], 0.0
     widest, peer = TOGETHER if row[_PEER] >= 0 else APART, -1
     for other in range(len(table) - 1):
-        if other != index and table[other, _GROUP] == row[_GROUP] and table[other, _COUNT]:
+        if other == index or table[other, _GROUP] != row[_GROUP]:
+            continue
+        table[other, _SILENT] += 1
+        if table[other, _SILENT] > max(2 * MEMORY, 10 * table[other, _PACE]):
+            # It has missed many of its turns, so it was probably taken off, and its record is dropped.
+            table[other, _COUNT], table[other, _OFFSET], table[other, _PEER] = 0.0, 0.0, -1.0
+        if table[other, _COUNT]:
             gap = abs(row[_OFFSET] - table[other, _OFFSET]) / math.hypot(row[_SCALE], table[other, _SCALE])
             if gap > widest:
                 widest, peer = gap, other

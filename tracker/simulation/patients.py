@@ -42,6 +42,24 @@ class Vital(Section):
     timescale: PositiveDuration = 60.0
     when_ill: float = 0.0
     """The shift in an episode of severity 1."""
+    max: float = math.inf
+    """What it cannot pass, such as a saturation of 100%."""
+
+
+class Classifier(Section):
+    """An outside model that turns a reading into the probability of illness.
+
+    It is a linear discriminant between the well and the typically ill, and knows nothing of onset or severity.
+    """
+
+    trained_prior: float = Field(gt=0, lt=1)
+    """The share of ill patients in its training data."""
+
+    def score(self, reading: float, vital: Vital, sd: float) -> float:
+        variance = max(vital.between_patients**2 + vital.wander**2 + sd**2, 1e-12)
+        evidence = vital.when_ill * (reading - vital.mean - vital.when_ill / 2) / variance
+        log_odds = math.log(self.trained_prior / (1 - self.trained_prior)) + evidence
+        return (1 + math.tanh(log_odds / 2)) / 2
 
 
 class Sensor(Section):
@@ -56,8 +74,10 @@ class Sensor(Section):
     """The share of readings with ten times the noise."""
     dropouts: Probability = 0.0
     decimals: int = Field(default=1, ge=0, le=9)
-    min: float | None = None
-    """The least that the device can show."""
+    min: float = -math.inf
+    max: float = math.inf
+    """The least and the most that the device can show."""
+    classifier: Classifier | None = None
 
 
 class Labels(Section):
@@ -108,7 +128,7 @@ class PatientsConfig(Section):
             messages: dict[tuple[str, float], dict[str, float]] = {}
             for name, sensor in self.sensors.items():
                 if (tick + turn) % strides[name] == 0 and random.random() >= sensor.dropouts:
-                    reading = _read(sensor, vitals[sensor.measures], random)
+                    reading = _read(sensor, self.vitals[sensor.measures], vitals[sensor.measures], random)
                     delay = sensor.delay * random.uniform(0.5, 1.5)
                     for model in sensor.models:
                         messages.setdefault((model, delay), {})[name] = reading
@@ -152,10 +172,13 @@ class _Patient:
             kept = math.exp(-config.tick / vital.timescale)
             spread = vital.wander * math.sqrt(1 - kept**2)
             self._wander[name] = self._random.gauss(kept * self._wander[name], spread)
-            truth[name] = self._baseline[name] + self._wander[name] + vital.when_ill * self._signs
+            level = self._baseline[name] + self._wander[name] + vital.when_ill * self._signs
+            truth[name] = min(level, vital.max)
         return truth
 
 
-def _read(sensor: Sensor, truth: float, random: Random) -> float:
+def _read(sensor: Sensor, vital: Vital, truth: float, random: Random) -> float:
     reading = random.gauss(truth, sensor.sd * (10 if random.random() < sensor.artefacts else 1))
-    return round(reading if sensor.min is None else max(reading, sensor.min), sensor.decimals)
+    if sensor.classifier:
+        reading = sensor.classifier.score(reading, vital, sensor.sd)
+    return round(min(max(reading, sensor.min), sensor.max), sensor.decimals)

@@ -112,3 +112,78 @@ def test_each_sensor_informs_its_own_vital_and_the_given_state_is_unchanged():
 def test_bad_settings_name_their_cause(settings, cause):
     with pytest.raises(ValueError, match=cause):
         build(**settings)
+
+
+OXYGEN = {"mean": 97, "sd": 3, "timescale": "10min", "min": 0, "max": 100}
+
+
+def oximeter(particles=30_000, **sensor):
+    inputs = {"spo2": {"sd": 1, "outliers": 0} | sensor}
+    return build_estimator(
+        {"family": "particle", "particles": particles, "vitals": {"spo2": OXYGEN}, "inputs": inputs}
+    )
+
+
+@pytest.mark.parametrize("dof", [None, 1, 4, 200])
+def test_heavy_tails_censoring_and_bounds_agree_with_a_grid_filter(dof):
+    estimator, noise = oximeter(dof=dof, censored={"below": 94}), stats.t(dof) if dof else stats.norm()
+    grid, decay = np.arange(75.02, 120, 0.04), math.exp(-60 / 600)
+    clipped = grid.clip(max=100)
+    transition = stats.norm.pdf(grid[:, None], 97 + decay * (grid - 97), 3 * math.sqrt(1 - decay**2)) * 0.04
+    mass, state = stats.norm.pdf(grid, 97, 3) * 0.04, estimator.start()
+    for place, raw in enumerate([98, 100, 100, 101, 99, 95, "Low", "<94", 90, 96, 99.5]):
+        step = Step(60.0, [("spo2", estimator.inputs["spo2"].parse(raw))], key=place)
+        state, log_likelihood = estimator.step(state, step)
+        if isinstance(raw, str) or raw < 94:
+            likelihood = noise.cdf(94 - grid)
+        else:
+            likelihood = noise.sf(100 - grid) if raw >= 100 else noise.pdf(raw - grid)
+        mass = transition @ mass * likelihood
+        assert log_likelihood == pytest.approx(math.log(mass.sum()), abs=0.03)
+        mass /= mass.sum()
+        belief, mean = estimator.summarise(state)["beliefs"]["spo2"], mass @ clipped
+        assert belief["mean"] == pytest.approx(mean, abs=0.05)
+        assert belief["sd"] == pytest.approx(math.sqrt(mass @ (clipped - mean) ** 2), abs=0.05)
+        exact = clipped[np.searchsorted(mass.cumsum(), [0.05, 0.5, 0.95])]
+        assert list(belief["quantiles"].values()) == pytest.approx(exact, abs=0.15)
+        for low, high in [(-math.inf, 94), (96, 100), (99, math.inf), (100, math.inf)]:
+            inside = mass @ ((low < clipped) & (clipped < high))
+            assert estimator.probability(state, "spo2", low, high) == pytest.approx(inside, abs=0.012)
+
+
+@pytest.mark.parametrize("dof", [1, 2.5, 4])
+@pytest.mark.parametrize("error", [0, 2, 10, 60])
+def test_the_noise_is_students_t_far_into_its_tails(dof, error):
+    estimator = oximeter(10, dof=dof)
+    state = estimator.start(beliefs={"spo2": {"mean": 97, "sd": 1e-6}})
+    log_likelihood = estimator.step(state, Step(0.0, [("spo2", 97.0 - error)]))[1]
+    assert log_likelihood == pytest.approx(stats.t.logpdf(error, dof), abs=0.01)
+
+
+def test_a_bound_holds_for_beliefs_and_forecasts():
+    estimator = oximeter(200)
+    state = estimator.start()
+    for place in range(100):
+        state = estimator.step(state, Step(5.0, [("spo2", 100.0)], key=place))[0]
+        for seen in (state, estimator.forecast(state, Step(300.0))):
+            belief = estimator.summarise(seen)["beliefs"]["spo2"]
+            assert 90 < belief["mean"] <= 100 and belief["quantiles"]["0.95"] == pytest.approx(100, abs=0.1)
+            assert max(belief["quantiles"].values()) <= 100
+    assert "suspect" not in estimator.summarise(state)["health"]
+
+
+def test_a_tiny_probability_is_exact():
+    estimator = oximeter(10)
+    tail = estimator.probability(estimator.start(), "spo2", -math.inf, 67)
+    assert tail == pytest.approx(stats.norm.cdf(-10), rel=1e-4, abs=0)
+
+
+def test_a_sudden_lasting_low_is_followed():
+    estimator = build(censored={"below": 30})
+    means = [belief["mean"] for belief, _ in follow(estimator, [80.0] * 20 + [29.9] * 5, 1.0)]
+    assert means[20] == pytest.approx(80, abs=2) and means[-1] < 33
+
+
+def test_a_mean_outside_the_bounds_is_refused():
+    with pytest.raises(ValueError, match="between min and max"):
+        build_estimator({"family": "particle", "vitals": {"spo2": OXYGEN | {"mean": 101}}})

@@ -1,0 +1,99 @@
+"""Counts false `suspect` notices on healthy simulated vitals, and times the detection of faults."""
+
+import argparse
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracker.estimators import Step, build_estimator
+
+Readings = NDArray[np.float64]
+"""(steps, 2): two sensors of one vital, read every 10 s."""
+
+PERIOD, TIMESCALE, FAULT_AT = 10.0, 1800.0, 200
+VITAL = {"mean": 80, "sd": 10, "timescale": TIMESCALE}
+
+
+def healthy(
+    seed: int, steps: int, sd: float = 2, grain: float = 1, calm: float = 1, spikes: float = 0
+) -> Readings:
+    """`calm` scales the true wander, which the filter takes to be 1."""
+    rng, kept = np.random.default_rng(seed), math.exp(-PERIOD / TIMESCALE)
+    truth = rng.normal(0, 10 * calm * math.sqrt(1 - kept**2), steps)
+    truth[0] = rng.normal(0, 10 * calm)
+    for i in range(1, steps):
+        truth[i] += kept * truth[i - 1]
+    noise = rng.normal(0, sd, (steps, 2)) * np.where(rng.random((steps, 2)) < spikes, 10, 1)
+    return np.round((80 + truth[:, None] + noise) / grain) * grain
+
+
+def watch(readings: Readings, sd: float = 2) -> Iterator[dict[str, Any]]:
+    """The health after each step. NaN stands for no reading."""
+    inputs = {name: {"measures": "pulse", "sd": sd} for name in "ab"}
+    model = build_estimator(
+        {"family": "particle", "particles": 100, "vitals": {"pulse": VITAL}, "inputs": inputs}
+    )
+    state = model.start()
+    for i, row in enumerate(readings.tolist()):
+        fresh = [(name, value) for name, value in zip("ab", row, strict=True) if not math.isnan(value)]
+        state = model.step(state, Step(PERIOD, fresh, ts=i * PERIOD, key=i))[0]
+        yield model.summarise(state)["health"]
+
+
+def notices(readings: Readings, sd: float = 2) -> list[tuple[int, str, str]]:
+    """The step, source and first word of each notice."""
+    found: list[tuple[int, str, str]] = []
+    before: dict[str, str] = {}
+    for i, health in enumerate(watch(readings, sd)):
+        now = health.get("suspect", {})
+        found += [(i, source, now[source].split(":")[0]) for source in now if source not in before]
+        before = now
+    return found
+
+
+def stuck(readings: Readings) -> None:
+    readings[FAULT_AT:, 0], readings[:, 1] = readings[FAULT_AT, 0], math.nan
+
+
+def drifting(readings: Readings) -> None:
+    readings[FAULT_AT:, 1] += 0.1 * np.arange(len(readings) - FAULT_AT)
+
+
+def lost(readings: Readings) -> None:
+    readings[FAULT_AT:] += np.random.default_rng(0).normal(0, 20, readings[FAULT_AT:].shape)
+
+
+FAULTS: dict[str, Callable[[Readings], None]] = {"stuck": stuck, "drifting": drifting, "lost": lost}
+HEALTHY: dict[str, tuple[dict[str, float], float]] = {
+    "as modelled": ({}, 2),
+    "5% spikes": ({"spikes": 0.05}, 2),
+    "noise 1.5 times the model's": ({"sd": 3}, 2),
+    "quiet, in steps of 5": ({"sd": 0.2, "grain": 5}, 1.5),
+    "quiet, in steps of 10": ({"sd": 0.2, "grain": 10}, 3),
+    "quiet, in steps of 5, a third of the wander": ({"sd": 0.2, "grain": 5, "calm": 1 / 3}, 1.5),
+}
+"""Each healthy stream's settings, and the noise that the filter is told."""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, nargs=2, default=(100, 110), metavar=("FIRST", "END"))
+    seeds = range(*parser.parse_args().seeds)
+    for name, (settings, sd) in HEALTHY.items():
+        found = [word for seed in seeds for *_, word in notices(healthy(seed, 1000, **settings), sd)]
+        print(f"{name}: {len(found)} notices in {2000 * len(seeds):,} readings", *set(found))
+    for name, fault in FAULTS.items():
+        delays = []
+        for seed in seeds:
+            fault(readings := healthy(seed, 400))
+            delays += [at - FAULT_AT for at, _, word in notices(readings) if word == name][:1]
+        print(
+            f"{name}: found in {len(delays)} of {len(seeds)}, after a median of {np.median(delays):g} steps"
+        )
+
+
+if __name__ == "__main__":
+    main()
