@@ -10,6 +10,7 @@ from tracker.documents import Duration, File, PositiveDuration, Probability, Sec
 from tracker.errors import Invalid
 from tracker.estimators.censoring import Bounded, NumericInput
 from tracker.estimators.config import ModelConfig
+from tracker.estimators.particle.floor import MapFile
 
 MAX_PARTICLES = 1_000_000
 MAX_VITALS = 64
@@ -21,9 +22,18 @@ Noise = Annotated[float, Field(ge=0, le=100)]
 Gain = Annotated[float, Field(ge=0.01, le=100)]
 
 
+class Mount(Section):
+    """A sensor's pose on its robot: metres ahead and to the left, and radians anticlockwise."""
+
+    x: float = Field(default=0.0, ge=-100, le=100)
+    y: float = Field(default=0.0, ge=-100, le=100)
+    theta: float = Field(default=0.0, ge=-6.3, le=6.3)
+
+
 class ParticleInput(NumericInput):
     measures: str | None = None
-    """A vital, or for a robot `v`, `omega` or `landmarks`. By default, the input's own name."""
+    """A vital, or for a robot a role such as `scan` or a setting. By default, the input's own name."""
+    mount: Mount | None = None
     sd: Spread | None = None
     outliers: float = Field(default=0.01, ge=0, lt=1)
     """The share of a vital's readings that say nothing about it."""
@@ -83,6 +93,8 @@ class MotionConfig(Section):
     """Radians of error after one metre."""
     turn_noise: Noise = 0.12
     """Radians of error after turning one radian."""
+    turn_shift: Noise = 0.0
+    """Metres of error, in any direction, after turning one radian."""
     drift: Noise = 0.005
     """Metres, and radians, of error after one second, even at rest."""
 
@@ -107,10 +119,53 @@ class SightingConfig(Section):
     """The travel, turn or time after which a landmark's next sighting has an error of its own."""
 
 
-class RobotConfig(Section):
-    landmarks: File
+class LaserConfig(Section):
+    """How scans are laid over the map."""
+
+    sd: float = Field(default=0.03, ge=1e-3, le=1)
+    """The error of a range. Half a cell of the map is added to it, in quadrature."""
+    beams: int = Field(default=90, ge=4, le=2000)
+    """The most returns used from one scan."""
+    independent_beams: float = Field(default=20, gt=0)
+    """How many beams with errors of their own a scan is worth."""
+    outliers: float = Field(default=0.1, ge=1e-3, lt=1)
+    """The share of beams that usually miss the map, against which `fit` is measured."""
+
+
+class FixConfig(Section):
+    sd: float = Field(default=0.3, ge=1e-4, le=1e4)
+    theta_sd: float = Field(default=0.1, ge=1e-4, le=10)
+    outliers: float = Field(default=0.02, ge=1e-9, lt=1)
+
+
+class SiteConfig(Section):
+    landmarks: File | None = None
+    map: MapFile | None = None
+
+
+class RobotConfig(SiteConfig):
+    maps: dict[str, SiteConfig] = Field(default_factory=dict, max_length=100)
+    """Sites among which the input `map` chooses. The first holds until it does."""
+    min_particles: int | None = Field(default=None, ge=10, le=MAX_PARTICLES)
+    """Lets the count fall this low while the belief is compact: by default 500 with a laser, else not at all."""
+    laser: LaserConfig = LaserConfig()
+    fixes: FixConfig = FixConfig()
     motion: MotionConfig = MotionConfig()
     sightings: SightingConfig = SightingConfig()
+
+    def sites(self) -> Mapping[str, SiteConfig]:
+        return self.maps or {"": self}
+
+    @model_validator(mode="after")
+    def _maps_stand_in_one_place(self) -> Self:
+        if self.maps and (self.map or self.landmarks):
+            raise Invalid("with 'maps', each of them names its own map and landmarks", "maps")
+        return self
+
+
+def _is_control(role: str) -> bool:
+    """Commands, the choice of map, and settings such as `motion.lag` hold until they change."""
+    return role in (*COMMANDS, "map") or "." in role
 
 
 class ParticleConfig(ModelConfig):
@@ -129,7 +184,7 @@ class ParticleConfig(ModelConfig):
             return inputs
         return {
             name: {"kind": "control", **source}
-            if isinstance(source, Mapping) and source.get("measures", name) in COMMANDS
+            if isinstance(source, Mapping) and _is_control(str(source.get("measures", name)))
             else source
             for name, source in inputs.items()
         }

@@ -39,14 +39,18 @@ class ParticleFilter(Estimator[Cloud]):
     def step(self, state: Cloud, step: Step) -> tuple[Cloud, float]:
         cloud, count, log_likelihood = state.copy(), self.config.particles, 0.0
         # Resampling adds noise, so it waits until the weighted cloud has been summarised.
-        if cloud["ess"] < self.config.resample_below * count or len(cloud["log_weights"]) != count:
+        held = len(cloud["log_weights"])
+        fewest = min(self.model.fewest or count, count)
+        if cloud["ess"] < self.config.resample_below * held or not fewest <= held <= count:
+            if fewest < count:
+                count = min(max(self.model.needed(cloud), fewest), count)
             cloud["particles"], cloud["log_weights"] = resample(
                 cloud["particles"], cloud["log_weights"], count, branch(step.key, _RESAMPLE)
             )
             cloud["ess"] = float(count)
         if step.elapsed > 0:
             self.model.move(cloud, step, branch(step.key, _MOVE))
-        if step.fresh:
+        if step.fresh or self.model.changed(cloud, step):
             before = cloud["log_weights"]
             self.model.weigh(cloud, step, branch(step.key, _WEIGH))
             if cloud["log_weights"] is not before:
@@ -89,7 +93,7 @@ class ParticleFilter(Estimator[Cloud]):
 
 def _build(config: ParticleConfig) -> Model:
     if config.robot:
-        return Robot(config.robot, config.inputs)
+        return Robot(config.robot, config.inputs, config.particles)
     if config.custom:
         return Custom(config.custom, config.inputs)
     return Vitals(config.vitals or {}, config.inputs)

@@ -44,6 +44,9 @@ class Model(ABC):
     joint: ClassVar[int] = 0
     """How many leading variables form a pose, whose `mean` is that of its heaviest mode."""
 
+    fewest: int | None = None
+    """If set, resampling keeps as many particles as are `needed`, from this up to the configured count."""
+
     inputs: Mapping[str, Input]
     variables: Mapping[str, Variable]
 
@@ -62,6 +65,14 @@ class Model(ABC):
     @abstractmethod
     def example(self) -> Step:
         """A step with time and evidence, which compiles the model's kernels."""
+
+    def needed(self, cloud: Cloud) -> int:
+        """How many particles the belief needs."""
+        return len(cloud["log_weights"])
+
+    def changed(self, cloud: Cloud, step: Step) -> bool:
+        """Whether `weigh` must run although the step has no fresh reading."""
+        return False
 
     def values(self, cloud: Cloud) -> Floats:
         """An array whose leading rows hold each particle's variables, less the origin."""

@@ -1,6 +1,8 @@
-"""A wheeled robot's motion under commanded forward and turning velocities."""
+"""A wheeled robot's motion under commanded velocities, or as its odometry reports it."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 from tracker.estimators.particle.config import MotionConfig
 from tracker.estimators.particle.noise import branch, normal_pair, uniform_pair
@@ -17,6 +19,19 @@ FARTHEST = 1e9
 """Metres from the origin at which particles stop, which keeps their squares within float32."""
 
 
+def wrapped(angle: Any) -> Any:
+    """The same direction between -π and π, for a number or an array."""
+    return (angle + math.pi) % math.tau - math.pi
+
+
+def arc_between(start: Sequence[float], end: Sequence[float]) -> tuple[float, float, float]:
+    """The metres forward, metres sideways and radians of the steady motion from one pose to another."""
+    dx, dy, turn = end[0] - start[0], end[1] - start[1], wrapped(end[2] - start[2])
+    stretch = turn / 2 / math.sin(turn / 2) if abs(turn) > 1e-9 else 1.0
+    cos, sin = math.cos(start[2] + turn / 2), math.sin(start[2] + turn / 2)
+    return stretch * (dx * cos + dy * sin), stretch * (dy * cos - dx * sin), turn
+
+
 def follow(
     config: MotionConfig, velocity: list[float], command: tuple[float, float], elapsed: float
 ) -> tuple[list[float], float, float]:
@@ -30,16 +45,19 @@ def follow(
 
 
 def drive(
-    config: MotionConfig, particles: Floats, distance: float, turn: float, elapsed: float, key: int
+    config: MotionConfig, particles: Floats, arc: tuple[float, float, float], elapsed: float, key: int
 ) -> Floats:
-    """Particles whose first rows are x, y and heading, after a noisy arc of so many metres and radians."""
-    length, idle = abs(distance), config.drift**2 * elapsed
+    """Particles whose first rows are x, y and heading, after a noisy arc (see `arc_between`)."""
+    distance, slide, turn = arc
+    length, idle = math.hypot(distance, slide), config.drift**2 * elapsed
+    shift = idle + config.turn_shift**2 * abs(turn)
     return _drive(
         particles,
         distance,
+        slide,
         turn,
-        idle + config.forward_noise**2 * length,
-        idle + config.sideways_noise**2 * length,
+        shift + config.forward_noise**2 * length,
+        shift + config.sideways_noise**2 * length,
         idle + config.veer_noise**2 * length + config.turn_noise**2 * abs(turn),
         key,
     )
@@ -47,12 +65,20 @@ def drive(
 
 @vectorised
 def _drive(
-    particles: Floats, distance: float, turn: float, forward: float, sideways: float, heading: float, key: int
+    particles: Floats,
+    distance: float,
+    slide: float,
+    turn: float,
+    forward: float,
+    sideways: float,
+    heading: float,
+    key: int,
 ) -> Floats:
     """`forward`, `sideways` and `heading` are the variances that the whole arc adds."""
     legs = int(min((abs(distance) + abs(turn)) / LEG + 1, MAX_LEGS))
     half = turn / legs / 2
-    chord = f32(distance / legs * (math.sin(half) / half if half else 1.0))
+    shortening = (math.sin(half) / half if half else 1.0) / legs
+    chord, aside = f32(distance * shortening), f32(slide * shortening)
     half_turn = f32((half + math.pi) % math.tau - math.pi if abs(half) > math.pi else half)
     along_sd, across_sd = f32(math.sqrt(forward / legs)), f32(math.sqrt(sideways / legs))
     skid_chance = f32(min(SKIDS * heading / legs / SKID**2, 1.0))
@@ -66,7 +92,7 @@ def _drive(
             a, b = normal_pair(first, i)
             skids = uniform_pair(third, i)[0] < skid_chance
             swing = half_turn + (skidding_half_sd if skids else half_sd) * normal_pair(second, i)[0]
-            along, across = chord + along_sd * a, across_sd * b
+            along, across = chord + along_sd * a, aside + across_sd * b
             sin, cos = sincos(theta[i] + swing)
             x[i] = min(max(x[i] + along * cos - across * sin, f32(-FARTHEST)), f32(FARTHEST))
             y[i] = min(max(y[i] + along * sin + across * cos, f32(-FARTHEST)), f32(FARTHEST))

@@ -1,222 +1,212 @@
-"""A robot's pose on a map of landmarks, from commanded velocities and sightings."""
+"""A robot's pose, from commands or odometry, and from laser scans, landmarks and position fixes."""
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from tracker.errors import Invalid, suggest
-from tracker.estimators.config import Kind
-from tracker.estimators.particle.config import COMMANDS, ParticleInput, RobotConfig
-from tracker.estimators.particle.landmarks import read_landmarks
+from tracker.documents import Section
+from tracker.estimators.particle.camera import GAIN_MEMORY, weigh_views
+from tracker.estimators.particle.config import Mount, ParticleInput, RobotConfig
+from tracker.estimators.particle.fixes import weigh_fix
+from tracker.estimators.particle.laser import FEWEST_BEAMS, place_beams, weigh_scan
 from tracker.estimators.particle.model import Cloud, Model, even_cloud
-from tracker.estimators.particle.motion import FARTHEST, drive, follow
-from tracker.estimators.particle.noise import branch, normals, uniforms
-from tracker.estimators.particle.sightings import (
-    CLUTTER,
-    MAX_SIGHTINGS,
-    Sightings,
-    place_around,
-    shift_gains,
-    weigh_sightings,
-)
-from tracker.estimators.particle.vector import Doubles
+from tracker.estimators.particle.motion import FARTHEST, arc_between, drive, follow, wrapped
+from tracker.estimators.particle.noise import branch, normals
+from tracker.estimators.particle.robot_inputs import SENSORS, assign_roles
+from tracker.estimators.particle.site import Site
+from tracker.estimators.particle.summary import pose_covariance
+from tracker.estimators.particle.trust import TRUSTING, report
 from tracker.estimators.particle.weights import normalise, resample
-from tracker.estimators.protocol import Beliefs, Input, Step, Variable
-from tracker.values import Number
+from tracker.estimators.protocol import Beliefs, Step, Value, Variable
 
-ROLES = (*COMMANDS, "landmarks")
-FASTEST = 100.0
-"""The default limit on commands, in m/s and rad/s."""
-MARGIN = 2.0
-"""Metres around the landmarks that the belief covers before the first sighting."""
-CANDIDATES = 40_000
-"""The fewest poses tried when placing a robot, since several sightings leave few that fit."""
-ANCHORS = 8
-"""The most sightings used in placing it."""
-GAIN_MEMORY = 100.0
-"""Changes of view over which a robot's range gain is forgotten."""
-OFF = 5
-"""The lead of misses over fitting sightings at which the belief is loosened."""
-LOST = 15
-"""The lead at which the robot is also sought everywhere else."""
-LOST_BY_ONE = 40
-"""The same when all are of one landmark, which may be misread for as long as it is in view."""
-COLLAPSED = 0.01
-"""The belief is also loosened when sightings leave less than this share of its effective particles."""
-LOOSENING = 0.15
-"""The noise that loosening adds, in metres and radians."""
+Settings = TypeVar("Settings", bound=Section)
+
+FEWEST = 500
+BIN = np.array([[0.1], [0.1], [0.1]])
+"""The cells, in metres and radians, whose number sets the particle count."""
+DIVERGENCE = 0.05
+"""The error allowed between the particles and the belief, as a Kullback-Leibler divergence."""
+JUMP, TOP_SPEED = 2.0, 20.0
+"""Odometry that moves by more than these metres, plus these a second, has been reset."""
+COAST = 0.5
+"""The most seconds for which odometry is extrapolated, to a reading that falls between two of its own."""
 
 
 class Robot(Model):
     """Its memory holds:
 
+    - `site`: the name of the map, or None until a reading or an input settles it;
     - `placed`: whether the pose is known at all;
     - `velocity`: the commands as followed so far;
-    - `view`: a clock that advances by one whenever sightings have become fresh;
+    - `odom`, `rate` and `age`: the last odometry, its change a second, and the seconds since;
+    - `reached`: the odometry up to which the particles have moved;
+    - `view`: a clock that advances by one whenever sightings and scans have become fresh;
     - `seen`: landmark → `view` at its last sighting, for recent ones;
-    - `weighed`: `view` at the last sighting of any;
-    - `doubt` and `doubted`: the lead of misses over fitting sightings, and two landmarks seen in it.
+    - `weighed` and `scanned`: `view` at the last sighting of any, and at the last scan;
+    - `doubt` and `doubted`: the lead of misses over fitting sightings, and two landmarks seen in it;
+    - `poor` and `strays`: how many scans, and fixes, have missed in a row;
+    - `offset`: the metres added to laser ranges;
+    - the entries of `trust`.
     """
 
     rows = "x, y, theta and range gain"
     joint = 3
 
-    def __init__(self, config: RobotConfig, inputs: Mapping[str, ParticleInput]) -> None:
-        self._motion, self._sensor = config.motion, config.sightings
-        self._landmarks = read_landmarks(config.landmarks)
-        places = np.array(list(self._landmarks.values()))
-        self._centre = np.append((places.min(axis=0) + places.max(axis=0)) / 2, 0.0)
-        self._extent = np.append(np.ptp(places, axis=0) + 2 * MARGIN, math.tau)
+    def __init__(self, config: RobotConfig, inputs: Mapping[str, ParticleInput], most: int) -> None:
+        self._config, self._most = config, most
         self.variables = {"x": Variable(), "y": Variable(), "theta": Variable(circular=True)}
-        self.inputs, self._names = _assign_roles(inputs)
+        self.inputs, self._roles = assign_roles(config, inputs)
+        self._names = {role: name for name, role in self._roles.items()}
+        self._mounts = {name: source.mount or Mount() for name, source in inputs.items()}
+        self._mounts |= {name: Mount() for name in self._roles.keys() - inputs.keys()}
+        self._settings = [(name, *role.rsplit(".", 1)) for name, role in self._roles.items() if "." in role]
+        self._sites = {name: Site(site, config.laser) for name, site in config.sites().items()}
+        self._first = next(iter(self._sites))
+        self.fewest = config.min_particles or (FEWEST if "scan" in self._names else None)
 
     def start(self, count: int, key: int, beliefs: Beliefs) -> Cloud:
-        particles, origin = np.empty((4, count), np.float32), self._centre.copy()
+        cloud = self._scattered(self._sites[self._first], count, key)
+        if not self._sites[self._first].landmarks and beliefs.keys() >= {"x", "y"}:
+            cloud["origin"] = np.array([beliefs["x"]["mean"], beliefs["y"]["mean"], 0.0])
         for row, (name, variable) in enumerate(self.variables.items()):
-            if name not in beliefs:
-                particles[row] = (uniforms(branch(key, row), count) - 0.5) * self._extent[row]
-                continue
-            drawn = beliefs[name]["sd"] * normals(branch(key, row), count).astype(float)
-            drawn += beliefs[name]["mean"] - origin[row]
-            particles[row] = (
-                (drawn + math.pi) % math.tau - math.pi
-                if variable.circular
-                else drawn.clip(-FARTHEST, FARTHEST)
-            )
-        particles[3] = 1 + self._sensor.range_gain_sd * normals(branch(key, 3), count)
-        memory = {"velocity": [0.0, 0.0], "view": 0.0, "weighed": 0.0, "seen": {}, "doubt": 0, "doubted": []}
-        return even_cloud(particles, origin, memory | {"placed": bool(beliefs)})
+            if name in beliefs:
+                drawn = beliefs[name]["sd"] * normals(branch(key, row), count).astype(float)
+                drawn += beliefs[name]["mean"] - cloud["origin"][row]
+                cloud["particles"][row] = (
+                    wrapped(drawn) if variable.circular else drawn.clip(-FARTHEST, FARTHEST)
+                )
+        cloud["memory"].update(placed=bool(beliefs), site=None if self._config.maps else self._first)
+        return cloud
+
+    def _scattered(self, site: Site, count: int, key: int) -> Cloud:
+        gains = 1 + self._config.sightings.range_gain_sd * normals(branch(key, 3), count)
+        memory: dict[str, Any] = {"placed": False, "velocity": [0.0, 0.0], "odom": None, "reached": None}
+        memory |= {"rate": [0.0] * 3, "age": 0.0, "view": 0.0, "weighed": 0.0, "scanned": -1.0, "seen": {}}
+        memory |= {"doubt": 0, "doubted": [], "poor": 0, "strays": 0, "offset": 0.0, **TRUSTING}
+        return even_cloud(np.vstack([site.scatter(count, key), gains]), site.centre.copy(), memory)
+
+    def _tuned(self, section: Settings, prefix: str, controls: Mapping[str, Value]) -> Settings:
+        """The section, with this entity's own values of its settings."""
+        own = {key: controls[name] for name, at, key in self._settings if at == prefix and name in controls}
+        return section.model_copy(update=own) if own else section
 
     def move(self, cloud: Cloud, step: Step, key: int) -> None:
-        memory, sensor = cloud["memory"], self._sensor
-        command = step.during.get(self._names["v"], 0.0), step.during.get(self._names["omega"], 0.0)
-        velocity, distance, turn = follow(self._motion, memory["velocity"], command, step.elapsed)
+        memory = cloud["memory"] = cloud["memory"].copy()
+        motion = self._tuned(self._config.motion, "motion", step.during)
+        v, omega = (step.during.get(self._names.get(role, ""), 0.0) for role in ("v", "omega"))
+        memory["velocity"], distance, turn = follow(motion, memory["velocity"], (v, omega), step.elapsed)
+        memory["age"] += step.elapsed
+        self._travel(cloud, step.during, (distance, 0.0, turn), step.elapsed, key)
+
+    def _travel(
+        self,
+        cloud: Cloud,
+        controls: Mapping[str, Value],
+        arc: tuple[float, float, float],
+        elapsed: float,
+        key: int,
+    ) -> None:
+        sensor = self._tuned(self._config.sightings, "sightings", controls)
         change = (
-            abs(distance) / sensor.fresh_after_metres
-            + abs(turn) / sensor.fresh_after_radians
-            + step.elapsed / sensor.fresh_after
+            math.hypot(*arc[:2]) / sensor.fresh_after_metres
+            + abs(arc[2]) / sensor.fresh_after_radians
+            + elapsed / sensor.fresh_after
         )
-        cloud["memory"] = memory | {"velocity": velocity, "view": memory["view"] + min(change, GAIN_MEMORY)}
-        if memory["placed"]:
-            cloud["particles"] = drive(self._motion, cloud["particles"], distance, turn, step.elapsed, key)
+        cloud["memory"]["view"] += min(change, GAIN_MEMORY)
+        if cloud["memory"]["placed"]:
+            motion = self._tuned(self._config.motion, "motion", controls)
+            cloud["particles"] = drive(motion, cloud["particles"], arc, elapsed, key)
+
+    def _follow_odometry(self, cloud: Cloud, step: Step, reported: list[list[float]], key: int) -> None:
+        memory = cloud["memory"]
+        last, start, age = memory["odom"], memory["reached"], memory["age"]
+        if reported:
+            end = reported[-1]
+            memory.update(odom=end, reached=end, age=0.0, rate=[0.0] * 3)
+            if last is None or math.dist(last[:2], end[:2]) > JUMP + TOP_SPEED * age:
+                return
+            if 1e-3 < age <= COAST:
+                change = end[0] - last[0], end[1] - last[1], wrapped(end[2] - last[2])
+                memory["rate"] = [part / age for part in change]
+        elif last is None:
+            return
+        else:
+            end = [at + rate * min(age, COAST) for at, rate in zip(last, memory["rate"], strict=True)]
+            memory["reached"] = end
+        if end != start:
+            motion = self._tuned(self._config.motion, "motion", step.after)
+            ahead, aside, turn = arc_between(start, end)
+            arc = motion.speed_gain * ahead, motion.speed_gain * aside, motion.turn_gain * turn
+            self._travel(cloud, step.after, arc, 0.0, key)
+
+    def changed(self, cloud: Cloud, step: Step) -> bool:
+        current = cloud["memory"]["site"]
+        return bool(step.after.get(self._names.get("map", ""), current) != current)
+
+    def _enter_site(self, cloud: Cloud, step: Step, key: int) -> Site:
+        """The site in force. Moving to another forgets the pose, unless that was given at the start."""
+        memory = cloud["memory"]
+        name = step.after.get(self._names.get("map", ""), memory["site"])
+        name = name if name in self._sites else self._first
+        if name != memory["site"] and not (memory["site"] is None and memory["placed"]):
+            cloud.update(self._scattered(self._sites[name], self._most, key))
+        cloud["memory"]["site"] = name
+        return self._sites[name]
 
     def weigh(self, cloud: Cloud, step: Step, key: int) -> None:
-        memory = cloud["memory"].copy()
-        ids, table = self._tabulate(step, cloud["origin"], memory)
-        if not ids:
-            return
-        cloud["memory"] = memory
-        forgotten = -math.expm1((memory["weighed"] - memory["view"]) / GAIN_MEMORY)
-        memory["weighed"] = memory["view"]
-        if not memory["placed"]:
-            self._redraw(cloud, table, key, anywhere=1.0)
-            memory["placed"] = True
-            return
-        sensor, before = self._sensor, memory["doubt"]
-        cloud["particles"] = shift_gains(cloud["particles"], sensor.range_gain_sd, forgotten, branch(key, -1))
-        weighed, misses = weigh_sightings(cloud["particles"], cloud["log_weights"], table, sensor.outliers)
-        doubt = memory["doubt"] = max(before + misses - (len(ids) - misses), 0)
-        memory["doubted"] = sorted({*memory["doubted"], *ids})[:2] if doubt else []
-        several = len(memory["doubted"]) > 1
-        if doubt >= (LOST if several else LOST_BY_ONE) or (doubt and self._is_adrift(cloud)):
-            # Below the chance of an outlier, so that one stray sighting does not outweigh the belief.
-            self._redraw(cloud, table, key, anywhere=sensor.outliers / 4)
-            memory.update(doubt=0, doubted=[])
-        elif before < OFF <= doubt or normalise(weighed)[2] < COLLAPSED * cloud["ess"]:
-            self._redraw(cloud, table, key, anywhere=0.0)
-        else:
-            cloud["log_weights"] = weighed
-
-    def _is_adrift(self, cloud: Cloud) -> bool:
-        """Whether the belief has spread wider than the map."""
-        return bool(cloud["particles"][:2].std(axis=1, dtype=float).max() > self._extent[:2].max())
-
-    def _tabulate(self, step: Step, origin: Doubles, memory: dict[str, Any]) -> tuple[list[str], Doubles]:
-        """The ids and table of the step's usable sightings, which it notes in `memory` as seen."""
-        sensor, view, (origin_x, origin_y, _) = self._sensor, memory["view"], origin.tolist()
-        seen = memory["seen"] = {name: at for name, at in memory["seen"].items() if view - at < 1}
-        ids, rows = [], []
-        for _, sightings in step.fresh:
-            for name, reported, bearing in sightings:
-                slant = math.cos(bearing) if sensor.range_is == "depth" else 1.0
-                # Depth says next to nothing about a landmark that is abeam or behind.
-                if name not in self._landmarks or slant < 0.1:
-                    continue
-                x, y = self._landmarks[name]
-                distance = max(reported - sensor.range_offset, 0.0) / (sensor.range_gain * slant)
-                sd = sensor.range_sd + sensor.range_sd_per_metre * distance
-                worth = view - seen[name] if name in seen else 1.0
-                rows.append((x - origin_x, y - origin_y, distance, sd, bearing, sensor.bearing_sd, worth))
-                ids.append(name)
-                seen[name] = view
-        if len(seen) > 4 * MAX_SIGHTINGS:
-            memory["seen"] = dict(sorted(seen.items(), key=lambda item: item[::-1])[-MAX_SIGHTINGS:])
-        return ids, np.array(rows)
-
-    def _redraw(self, cloud: Cloud, table: Doubles, key: int, anywhere: float) -> None:
-        """Weighs many poses by the sightings, and resamples the cloud from them.
-
-        They come from the belief, loosened, and with prior weight `anywhere` from the sightings alone.
-        """
-        count, outliers = len(cloud["log_weights"]), self._sensor.outliers
-        table = table[np.argsort(table[:, 2], kind="stable")[:ANCHORS]]
-        table[:, -1] = 1.0
-        tried = max(count, CANDIDATES) // len(table) + 1
-        poses, scores = [], []
-        if cloud["memory"]["placed"]:
-            near, even = resample(
-                cloud["particles"], cloud["log_weights"], CANDIDATES, branch(key, ANCHORS + 1)
+        cloud["memory"], config = cloud["memory"].copy(), self._config
+        site = self._enter_site(cloud, step, branch(key, -2))
+        read: dict[str, list[tuple[Mount, Value]]] = {role: [] for role in ("odom", *SENSORS)}
+        for name, value in step.fresh:
+            read[self._roles[name]].append(
+                (self._tuned(self._mounts[name], f"{name}.mount", step.after), value)
             )
-            near[:3] += np.float32(LOOSENING) * normals(branch(key, ANCHORS + 2), 3 * CANDIDATES).reshape(
-                3, -1
+        self._follow_odometry(cloud, step, [pose for _, pose in read["odom"]], branch(key, -3))
+        settled, total = cloud["log_weights"], 0.0
+
+        def settle() -> None:
+            """Each sensor needs weights that sum to 1."""
+            nonlocal settled, total
+            if cloud["log_weights"] is not settled:
+                settled, log_likelihood, cloud["ess"] = normalise(cloud["log_weights"])
+                cloud["log_weights"], total = settled, total + log_likelihood
+
+        for index, (mount, fix) in enumerate(read["fix"]):
+            weigh_fix(
+                cloud, fix, self._tuned(config.fixes, "fixes", step.after), mount, branch(key, -5 - index)
             )
-            poses.append(near)
-            scores.append(weigh_sightings(near, even, table, outliers)[0])
-        for row in range(len(table) if anywhere else 0):
-            # A pose drawn from one sighting has used it, and is weighed by the others.
-            poses.append(place_around(table[row], self._sensor.range_gain_sd, tried, branch(key, row)))
-            prior = np.full(tried, math.log(anywhere * CLUTTER / (tried * len(table))), np.float32)
-            scores.append(weigh_sightings(poses[-1], prior, np.delete(table, row, axis=0), outliers)[0])
-        log_weights, log_likelihood, _ = normalise(np.concatenate(scores))
-        cloud["particles"], even = resample(np.hstack(poses), log_weights, count, branch(key, ANCHORS))
-        cloud["log_weights"] = even + np.float32(log_likelihood)
+            settle()
+        if read["landmarks"]:
+            sensor = self._tuned(config.sightings, "sightings", step.after)
+            weigh_views(cloud, site.landmarks, site.width, sensor, read["landmarks"], key)
+        if site.field and sum(len(scan[0]) for _, scan in read["scan"]) >= FEWEST_BEAMS:
+            settle()
+            offset = cloud["memory"]["offset"]
+            beams = np.vstack([place_beams(scan, mount, offset) for mount, scan in read["scan"]])
+            weigh_scan(cloud, site.field, config.laser, beams, self._most, branch(key, -4))
+        if total:
+            cloud["log_weights"] = cloud["log_weights"] + np.float32(total)
+
+    def needed(self, cloud: Cloud) -> int:
+        """KLD-sampling (Fox 2003), with 99% confidence, over the cells that resampling would fill."""
+        kept = resample(cloud["particles"], cloud["log_weights"], len(cloud["log_weights"]), 0)[0]
+        cells = np.floor(kept[:3] / BIN).T @ (1.0, 1e4 + 0.1, 1e8 + 0.01)
+        freedom = max(len(np.unique(cells)) - 1, 1)
+        spread = 2 / (9 * freedom)
+        return math.ceil(freedom / (2 * DIVERGENCE) * (1 - spread + 2.326 * math.sqrt(spread)) ** 3)
+
+    def annotate(self, cloud: Cloud, summary: dict[str, Any]) -> None:
+        summary["covariance"] = pose_covariance(cloud["particles"], cloud["log_weights"]).tolist()
+        summary["health"] |= {"particles": len(cloud["log_weights"]), **report(cloud["memory"])}
+        if self._config.maps:
+            summary["map"] = cloud["memory"]["site"] or self._first
 
     def example(self) -> Step:
-        return Step(
-            elapsed=1.0, fresh=[(self._names["landmarks"], [[next(iter(self._landmarks)), 1.0, 0.0]])]
-        )
-
-
-def _assign_roles(given: Mapping[str, ParticleInput]) -> tuple[dict[str, Input], dict[str, str]]:
-    """The robot's inputs, and the name of the one in each role. A role left out gets its default."""
-    names: dict[str, str] = {}
-    for name, source in given.items():
-        role = source.measures or name
-        if role not in ROLES:
-            raise Invalid(f"'measures' must name a robot's input; {suggest(role, ROLES)}", "inputs", name)
-        if role in names:
-            raise Invalid(f"{names[role]!r} already measures {role}", "inputs", name)
-        if name in ROLES and name != role:
-            raise Invalid(f"an input named {name} cannot measure {role}", "inputs", name)
-        names[role] = name
-    inputs = {}
-    for role in ROLES:
-        name = names.setdefault(role, role)
-        inputs[name] = _input(name, given.get(name), is_command=role in COMMANDS)
-    return inputs, names
-
-
-def _input(name: str, source: ParticleInput | None, is_command: bool) -> Input:
-    kind: Kind = "control" if is_command else "sample"
-    source = source or ParticleInput(kind=kind)
-    if source.kind != kind:
-        raise Invalid(f"this input must be a {kind}", "inputs", name, "kind")
-    for field in ("sd", "outliers") if is_command else ("sd", "outliers", "min", "max"):
-        if field in source.model_fields_set:
-            raise Invalid("set this under robot.motion or robot.sightings", "inputs", name, field)
-    if not is_command:
-        return Input(source, Sightings())
-    low = -FASTEST if source.min is None else source.min
-    return Input(source, Number(low, FASTEST if source.max is None else source.max))
+        # The second scan starts a match and a search, as no map fits a ring of returns this wide.
+        readings: dict[str, Value] = {"scan": [[0.0, 1.0, 2.0, 3.0, 4.0], [9e4] * 5], "fix": [0.0, 0.0]}
+        site = self._sites[self._first]
+        readings["landmarks"] = [[next(iter(site.landmarks), ""), 1.0, 0.0]]
+        fresh = [(name, readings[role]) for name, role in self._roles.items() if role in readings]
+        return Step(elapsed=1.0, fresh=fresh)

@@ -151,3 +151,20 @@ def describe(
                 modes[found, 1 + row] = origin[row] + _mean(values[row], offsets, circular[row])[0]
             found += 1
     return table, modes[:found]
+
+
+@vectorised
+def pose_covariance(particles: Floats, log_weights: Floats) -> Doubles:
+    """(3, 3) for the rows x, y and heading, under normalised log weights."""
+    weights, offsets = exponentiate(log_weights), np.empty((3, len(log_weights)), np.float32)
+    covariance = np.empty((3, 3))
+    for row in range(3):
+        centre = f32(_mean(particles[row], weights, row == 2)[0])
+        for i in range(len(weights)):
+            offsets[row, i] = wrap(particles[row, i] - centre) if row == 2 else particles[row, i] - centre
+        for other in range(row + 1):
+            total = 0.0
+            for i in range(len(weights)):
+                total += np.float64(offsets[row, i]) * offsets[other, i] * weights[i]
+            covariance[row, other] = covariance[other, row] = total
+    return covariance
