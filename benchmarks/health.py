@@ -1,8 +1,14 @@
 """Counts false `suspect` notices on healthy simulated vitals, and times the detection of faults."""
 
 import argparse
+import csv
+import gzip
 import math
+import os
+from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -78,10 +84,38 @@ HEALTHY: dict[str, tuple[dict[str, float], float]] = {
 """Each healthy stream's settings, and the noise that the filter is told."""
 
 
+ICU = {"HR": (85, 16, 5), "O2Sat": (97, 3, 1.2), "Temp": (37, 0.7, 0.2), "Resp": (18, 5, 2.5)}
+"""Each column's mean, spread and noise: round figures, not fitted."""
+
+
+def intensive_care(path: Path) -> None:
+    """Counts notices on real hourly vitals, among which faults are unlabelled."""
+    vitals = {name: {"mean": mean, "sd": sd, "timescale": "12h"} for name, (mean, sd, _) in ICU.items()}
+    vitals["O2Sat"]["max"] = 100
+    inputs = {name: {"sd": noise, "dof": 4} for name, (*_, noise) in ICU.items()}
+    model = build_estimator({"family": "particle", "particles": 100, "vitals": vitals, "inputs": inputs})
+    found: Counter[str] = Counter()
+    stays = readings = 0
+    with gzip.open(path, "rt") as file:
+        table = csv.DictReader(file)
+        for _, rows in groupby(table, key=lambda row: next(iter(row.values()))):
+            stays, state, before = stays + 1, model.start(), {}
+            for hour, row in enumerate(rows):
+                fresh = [(name, float(row[name])) for name in ICU if row[name]]
+                readings += len(fresh)
+                state = model.step(state, Step(3600.0, fresh, ts=3600.0 * hour, key=readings + hour))[0]
+                now = model.summarise(state)["health"].get("suspect", {})
+                found.update(f"{source} {now[source].split(':')[0]}" for source in now.keys() - before.keys())
+                before = now
+    print(f"{path.name}: {found.total()} notices in {stays:,} stays, {readings:,} readings", dict(found))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs=2, default=(100, 110), metavar=("FIRST", "END"))
-    seeds = range(*parser.parse_args().seeds)
+    parser.add_argument("--data", type=Path, default=os.environ.get("TRACKER_TEST_DATA", "../shared/data"))
+    arguments = parser.parse_args()
+    seeds = range(*arguments.seeds)
     for name, (settings, sd) in HEALTHY.items():
         found = [word for seed in seeds for *_, word in notices(healthy(seed, 1000, **settings), sd)]
         print(f"{name}: {len(found)} notices in {2000 * len(seeds):,} readings", *set(found))
@@ -93,6 +127,7 @@ def main() -> None:
         print(
             f"{name}: found in {len(delays)} of {len(seeds)}, after a median of {np.median(delays):g} steps"
         )
+    intensive_care(arguments.data / "sepsis/hospital_b.csv.gz")
 
 
 if __name__ == "__main__":

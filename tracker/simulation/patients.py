@@ -49,7 +49,7 @@ class Vital(Section):
 class Classifier(Section):
     """An outside model that turns a reading into the probability of illness.
 
-    It is a linear discriminant between the well and the typically ill, and knows nothing of onset or severity.
+    It is a linear discriminant between the well and the typically ill, and ignores onset and severity.
     """
 
     trained_prior: float = Field(gt=0, lt=1)

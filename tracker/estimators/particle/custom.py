@@ -115,7 +115,11 @@ class Custom(Model):
             self._noises[name] = SensorNoise(source, source.sd, math.hypot(expected.std(), source.sd))
 
     def _shared(self, count: int, key: int) -> dict[str, Any]:
-        return {"n": count, "rng": np.random.default_rng(key), "parameters": deepcopy(self._config.parameters)}
+        return {
+            "n": count,
+            "rng": np.random.default_rng(key),
+            "parameters": deepcopy(self._config.parameters),
+        }
 
     def _arguments(self, cloud: Cloud, controls: Mapping[str, Any], key: int) -> dict[str, Any]:
         """What a function may ask for. Its arrays are copies, so it may change them."""
