@@ -56,6 +56,16 @@ NETWORK = {
     "expires": 2.5,
     "inputs": {"x": {"node": "level", "edges": [0]}, "score": {"node": "ill", "evidence": "classifier"}},
 }
+FLIPS = {"no": {"yes": 0.1}, "yes": {"no": 0.2}}
+SLICES = {
+    "period": 1.5,
+    "first": {"ill": {"probs": 0.3}},
+    "variables": {
+        "ill": {"table": {"previous.ill=yes": 0.8, "else": 0.1}},
+        "x": {"normal": {"ill=yes": {"mean": 1, "sd": 2}, "else": {"sd": 1}}},
+    },
+    "inputs": {"x": {}},
+}
 ROBOT = {"robot": {"landmarks": ROOT / "scenarios/robots/landmarks.csv"}}
 
 BOUNDED = {
@@ -87,12 +97,23 @@ def drive(i):
     return {"v": 0.01 * (i % 3), "omega": 0.01, "landmarks": [{"id": 1, "range": 2, "bearing": -0.01 * i}]}
 
 
+KALMAN = {
+    "components": {"x": {"type": "oscillation", "sd": 2, "period": 6, "timescale": 10}},
+    "inputs": {"x": {"sd": 0.5, "gate": 4, "censored": {"above": 1.9}}},
+    "volatility": {"input": "x", "memory": 20},
+}
 EXAMPLES = {
+    "kalman": Example({"family": "kalman", **KALMAN}, signs),
     "bayes": Example({"family": "bayes", **DISCRETE}, signs),
     "hmm": Example({"family": "hmm", "rates": {"no": {"yes": 0.1}, "yes": {"no": 0.2}}, **DISCRETE}, signs),
     "scored hmm": Example(
         {"family": "hmm", "rates": {"no": {"yes": 0.1}, "yes": {"no": 0.2}}, **SCORED}, scores
     ),
+    "periodic hmm": Example(
+        {"family": "hmm", "transition": FLIPS, "period": 0.5, "viterbi_lag": 3, **SCORED}, scores
+    ),
+    "room": Example({"family": "room"}, lambda i: {"door": i % 11 < 3, "motion": i % 2}),
+    "dynamic_network": Example({"family": "dynamic_network", **SLICES}, signs),
     "naive_bayes": Example({"family": "naive_bayes", **DISCRETE, "inputs": FEATURES}, signs),
     "network": Example({"family": "network", **NETWORK}, scores),
     "sampled network": Example(

@@ -23,10 +23,13 @@ __all__ = [
 
 FAMILIES = {
     "bayes": "tracker.estimators.bayes:Bayes",
+    "dynamic_network": "tracker.estimators.dynamic:DynamicNetwork",
     "hmm": "tracker.estimators.hmm:HiddenMarkov",
+    "kalman": "tracker.estimators.kalman:KalmanFilter",
     "naive_bayes": "tracker.estimators.naive_bayes:NaiveBayes",
     "network": "tracker.estimators.network:NetworkEstimator",
     "particle": "tracker.estimators.particle:ParticleFilter",
+    "room": "tracker.estimators.hmm.room:Room",
 }
 """Other packages add theirs as entry points in the group `tracker.families`."""
 

@@ -7,7 +7,7 @@ evidence underflows.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +36,13 @@ class Component(Gaussian):
     weight: Probability
 
 
+class Switch(Section):
+    """How long a two-valued sensor typically stays at each value."""
+
+    on: PositiveDuration
+    off: PositiveDuration
+
+
 class SensorConfig(VerdictConfig):
     """An input with one sensor model, which has an entry for each state, or else direct `evidence`."""
 
@@ -44,6 +51,9 @@ class SensorConfig(VerdictConfig):
     categorical: dict[str, dict[str, Probability]] | None = None
     gaussian: dict[str, Gaussian] | None = None
     mixture: dict[str, list[Component]] | None = None
+    poisson: dict[str, Annotated[float, Field(gt=0, le=1e9)]] | None = None
+    """State → the mean count in one reading."""
+    switch: dict[str, Switch] | None = None
     words: WordsConfig | None = None
     min: float | None = Field(default=None, ge=-LARGEST)
     max: float | None = Field(default=None, le=LARGEST)
@@ -64,7 +74,9 @@ class SensorConfig(VerdictConfig):
         if sum(getattr(self, name) is not None for name in EMISSIONS) != 1:
             raise Invalid(f"an input needs exactly one of: {', '.join(EMISSIONS)}")
         if self.kind == "control":
-            raise Invalid("this family has no controls; use sample, held or event", "kind")
+            raise Invalid("a sensor is sample, held or event; an hmm has 'controls' beside 'inputs'", "kind")
+        if self.switch is not None and (self.kind != "held" or self.outliers or self.correlation_time):
+            raise Invalid("a switch needs 'kind: held', and has no outliers or correlation time", "switch")
         for bound in ("min", "max"):
             if EMISSIONS[self.model] is not Mixture and getattr(self, bound) is not None:
                 raise Invalid(f"a {self.evidence or self.model} input has no {bound}", bound)
@@ -101,6 +113,10 @@ class Emission(ABC):
                 self.add(total, value, 1.0)
         return result
 
+    def innovation(self, belief: Floats, value: Value) -> tuple[float, float] | None:
+        """A reading's error under a (states,) belief, scaled to a mean square of 1, and that scale."""
+        return None
+
     def warm_up(self) -> None:
         """Compiles the kernel behind `add`."""
         _add_row(np.zeros(1), np.zeros(1), 1.0)
@@ -114,7 +130,8 @@ class Categorical(Emission):
 
     def __init__(self, name: str, config: SensorConfig, states: Sequence[str]) -> None:
         super().__init__(name, config, states)
-        rows = config.categorical or {s: {"no": 1 - p, "yes": p} for s, p in (config.bernoulli or {}).items()}
+        chances = config.bernoulli or {s: t.on / (t.on + t.off) for s, t in (config.switch or {}).items()}
+        rows = config.categorical or {s: {"no": 1 - p, "yes": p} for s, p in chances.items()}
         choices = list(rows[states[0]])
         for state in states:
             require_keys(rows[state], choices, "reading", *self.path, state)
@@ -132,6 +149,9 @@ class Categorical(Emission):
         missing = np.isnan(values)
         return np.where(missing[:, None], 0.0, self._table[np.where(missing, 0, values).astype(np.intp)])
 
+    def innovation(self, belief: Floats, value: Value) -> tuple[float, float] | None:
+        return pearson(float(belief @ np.exp(self._rows[value])), len(self._rows)), 1.0
+
     def warnings(self) -> Iterable[Invalid]:
         for choice, row in self._rows.items():
             if ruled_out := [state for state, log in zip(self.states, row, strict=True) if log == -math.inf]:
@@ -143,6 +163,61 @@ class Categorical(Emission):
                     ruled_out[0],
                     choice,
                 )
+
+
+def pearson(chance: float, choices: int) -> float:
+    """The size of Pearson's residual for a named reading that had this chance. Its mean square is 1."""
+    return math.sqrt(max(0.0, 1 - chance) / max(chance, 1e-12) / max(1, choices - 1))
+
+
+class Switching(Categorical):
+    """An on/off sensor that reports its changes. Without a history, it is on for its share of the time."""
+
+    def __init__(self, name: str, config: SensorConfig, states: Sequence[str]) -> None:
+        super().__init__(name, config, states)
+        assert config.switch is not None
+        self.leaving = {
+            "yes": np.array([1 / config.switch[state].on for state in states]),
+            "no": np.array([1 / config.switch[state].off for state in states]),
+        }
+        """Value → (states,) rate per second at which the sensor leaves it."""
+
+
+class Count(Number):
+    form = "count"
+
+    def __call__(self, raw: object) -> float | None:
+        number = super().__call__(raw)
+        if number is not None and not number.is_integer():
+            raise ValueError(f"{number:g} is not a whole number")
+        return number
+
+
+class Poisson(Emission):
+    """Counts. Outliers have P(k) = m / ((k + m)(k + m + 1)), whose median is about the mean of means, m."""
+
+    parse = Count(0.0)
+
+    def __init__(self, name: str, config: SensorConfig, states: Sequence[str]) -> None:
+        super().__init__(name, config, states)
+        assert config.poisson is not None
+        self._means = np.array([config.poisson[state] for state in states])
+        self._outliers = config.outliers
+
+    def add(self, total: Floats, value: Value, weight: float) -> None:
+        if not _add_count(total, self._means, self._outliers, float(value), weight):
+            raise Conflict(f"{self.name} = {value:g} is absurdly far from what any state expects")
+
+    def log_likelihoods(self, values: Floats) -> Floats:
+        result = np.zeros((len(values), len(self.states)))
+        _add_counts(result, self._means, self._outliers, np.array(values, dtype=np.float64))
+        return result
+
+    def innovation(self, belief: Floats, value: Value) -> tuple[float, float] | None:
+        return standardised(belief, self._means, self._means, float(value))
+
+    def warm_up(self) -> None:
+        _add_count(np.zeros(len(self.states)), self._means, 0.0, 0.0, 1.0)
 
 
 class Mixture(Emission):
@@ -171,6 +246,13 @@ class Mixture(Emission):
             [*zip(owner, peaks, mean, sd, strict=True), (-1.0, outlier_peak, centre, spread)]
         )
         self.parse = Number(config.min, config.max)
+        owners = owner.astype(np.intp)
+        self._means = np.bincount(owners, share * mean).astype(np.float64)
+        spreads = np.bincount(owners, share * (sd**2 + (mean - self._means[owners]) ** 2))
+        self._variances = spreads.astype(np.float64)
+
+    def innovation(self, belief: Floats, value: Value) -> tuple[float, float] | None:
+        return standardised(belief, self._means, self._variances, float(value))
 
     def add(self, total: Floats, value: Value, weight: float) -> None:
         if not _add_mixture(total, self._components, value, weight):
@@ -246,6 +328,8 @@ EMISSIONS: Mapping[str, type[Emission]] = {
     "categorical": Categorical,
     "gaussian": Mixture,
     "mixture": Mixture,
+    "poisson": Poisson,
+    "switch": Switching,
     "words": Words,
     "evidence": Verdict,
 }
@@ -318,3 +402,38 @@ def _add_mixtures(totals: Floats, components: Floats, values: Floats) -> None:
     for t in range(len(values)):
         if not math.isnan(values[t]):
             _add_mixture(totals[t], components, values[t], 1.0)
+
+
+@kernel()
+def _add_count(total: Floats, means: Floats, outliers: float, count: float, weight: float) -> bool:
+    """Whether the count was plausible enough to add."""
+    centre, best = 0.0, -math.inf
+    factorial = math.lgamma(count + 1)
+    for mean in means:
+        centre += mean / len(means)
+        best = max(best, count * math.log(mean) - mean - factorial)
+    if outliers == 0 and best < -0.5 * ABSURD**2:
+        return False
+    floor = np.log(outliers * centre / (count + centre) / (count + centre + 1))
+    for i in range(len(means)):
+        own = count * math.log(means[i]) - means[i] - factorial + math.log1p(-outliers)
+        total[i] += weight * log_add(own, floor)
+    return True
+
+
+@kernel()
+def _add_counts(totals: Floats, means: Floats, outliers: float, counts: Floats) -> None:
+    for t in range(len(counts)):
+        if not math.isnan(counts[t]):
+            _add_count(totals[t], means, outliers, counts[t], 1.0)
+
+
+@kernel()
+def standardised(belief: Floats, means: Floats, variances: Floats, x: float) -> tuple[float, float]:
+    mean = variance = 0.0
+    for i in range(len(means)):
+        mean += belief[i] * means[i]
+    for i in range(len(means)):
+        variance += belief[i] * (variances[i] + (means[i] - mean) ** 2)
+    sd = math.sqrt(max(variance, 1e-300))
+    return (x - mean) / sd, sd

@@ -59,12 +59,12 @@ def advance(logs: Floats, generator: Floats, seconds: float) -> None:
         for j in range(size):
             matrix[i, j] = math.log(work[0, j]) - shift * piece
     for _ in range(squarings):
-        _log_product(matrix, matrix, product)
+        log_product(matrix, matrix, product)
         matrix, product = product, matrix
     before = np.empty((1, size))
     for i in range(size):
         before[0, i] = logs[i]
-    _log_product(before, matrix, product)
+    log_product(before, matrix, product)
     for i in range(size):
         logs[i] = product[0, i]
 
@@ -102,12 +102,12 @@ def _series(work: Floats, generator: Floats, shift: float, seconds: float) -> fl
 
 
 @kernel()
-def _log_product(left: Floats, right: Floats, out: Floats) -> None:
+def log_product(left: Floats, right: Floats, out: Floats) -> None:
     """out = log(exp(left) @ exp(right)), for a square `right`."""
     size = len(right)
     tops, scaled, sums = np.empty(size), np.empty((size, size)), np.empty(size)
     for k in range(size):
-        tops[k] = -math.inf
+        tops[k] = -1e300  # Finite, so that a row of zeros gives no NaN.
         for j in range(size):
             tops[k] = max(tops[k], right[k, j])
         for j in range(size):

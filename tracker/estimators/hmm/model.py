@@ -1,45 +1,28 @@
-"""Forward filtering of a state that jumps at given rates, over any elapsed time."""
+"""Forward filtering of a hidden state, over any elapsed time."""
 
 import math
-from collections.abc import Mapping
-from typing import Annotated, ClassVar, Self
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
-from pydantic import Field, model_validator
 
-from tracker.documents import PositiveDuration
-from tracker.errors import Invalid, suggest
-from tracker.estimators.discrete import Discrete, DiscreteConfig
-from tracker.estimators.emissions import Floats
-from tracker.estimators.hmm.chain import advance, stationary
-from tracker.estimators.protocol import Step, Value
-from tracker.kernels import kernel
+from tracker.errors import Invalid, TrackerError, suggest
+from tracker.estimators import health
+from tracker.estimators.config import ModelConfig
+from tracker.estimators.discrete import Discrete
+from tracker.estimators.emissions import Floats, Switching
+from tracker.estimators.hmm.chain import stationary
+from tracker.estimators.hmm.config import Aliased, HiddenMarkovConfig
+from tracker.estimators.hmm.decoding import Decoder
+from tracker.estimators.hmm.dynamics import Dynamics
+from tracker.estimators.hmm.periods import boundaries
+from tracker.estimators.hmm.trellis import Trellis
+from tracker.estimators.protocol import Beliefs, Conflict, Input, Step, Value
+from tracker.networks.exact.factors import log
 from tracker.times import MINUTE
+from tracker.values import Choice
 
 HELD_CORRELATION_TIME = MINUTE
-FASTEST = 1e4
-"""Per second, the limit on rates and on a held finding's pull. Beyond it, rounding would bury slow rates."""
-
-
-class HiddenMarkovConfig(DiscreteConfig):
-    rates: dict[str, dict[str, Annotated[float, Field(ge=0)]]]
-    """From → to → the expected number of such jumps for each `rates_per` spent in the first state."""
-    rates_per: PositiveDuration = 1.0
-
-    @model_validator(mode="after")
-    def _rates_join_two_states(self) -> Self:
-        for source, row in self.rates.items():
-            if source not in self.states:
-                raise Invalid(f"unknown state {source!r}; {suggest(source, self.states)}", "rates", source)
-            for target, rate in row.items():
-                path = ("rates", source, target)
-                if target not in self.states:
-                    raise Invalid(f"unknown state {target!r}; {suggest(target, self.states)}", *path)
-                if target == source:
-                    raise Invalid("give only the rates of leaving a state; staying follows from them", *path)
-                if rate > FASTEST * self.rates_per:
-                    raise Invalid(f"a rate may be at most {FASTEST:,.0f} a second", *path)
-        return self
 
 
 class HiddenMarkov(Discrete):
@@ -47,82 +30,177 @@ class HiddenMarkov(Discrete):
 
     Held `evidence`, such as a classifier's score, multiplies the published belief but never enters the chain:
     each score sums up much the same history as the last, so filtering them would count it again and again.
+
+    A state is that of `Discrete`, with the health table and the decoder's memory after the beliefs.
     """
 
-    Config: ClassVar[type[HiddenMarkovConfig]] = HiddenMarkovConfig
+    Config: ClassVar[type[ModelConfig]] = HiddenMarkovConfig
     temporal = True
 
     def __init__(self, config: HiddenMarkovConfig) -> None:
         states, prior = config.states, config.prior
-        rates = np.array([[config.rates.get(a, {}).get(b, 0.0) for b in states] for a in states])
-        self.generator: Floats = (rates - np.diag(rates.sum(axis=1))) / config.rates_per
-        """Q, as (from, to), per second."""
+        self.dynamics = Dynamics(config)
         if prior is None:
-            if (shares := stationary(self.generator)) is None:
-                raise Invalid("some states cannot be reached from others, so give a 'prior'", "rates")
+            if (shares := stationary(self.dynamics.matrix)) is None:
+                problem = "some states cannot be reached from others, so give a 'prior'"
+                raise Invalid(problem, "transition" if config.period else "rates")
             prior = dict(zip(states, shares.tolist(), strict=True))
-        verdicts = [
-            name for name, sensor in config.inputs.items() if sensor.evidence and sensor.kind == "held"
-        ]
-        super().__init__(config, prior, verdicts)
+        sensors = config.inputs
+        super().__init__(config, prior, [n for n, s in sensors.items() if s.evidence and s.kind == "held"])
+        controls = {n: Input(c, Aliased(c.values, c.aliases)) for n, c in (config.controls or {}).items()}
+        self.inputs = controls | dict(self.inputs)
+        named = {n: i.parse.states for n, i in self.inputs.items() if isinstance(i.parse, Choice)}
+        self._lasting = {n: v for n, v in named.items() if self.inputs[n].config.kind in ("held", "control")}
+        self.dynamics.read_conditions(named, self._lasting)
+        self._switches = {n: e.leaving for n, e in self.emissions.items() if isinstance(e, Switching)}
+        self._eventful = bool(self._switches or self.dynamics.jumps)
         self._readings_a_second = {
             name: sensor.weight / (sensor.correlation_time or HELD_CORRELATION_TIME)
-            for name, sensor in config.inputs.items()
+            for name, sensor in sensors.items()
+            if sensor.kind == "held" and name not in self._standing
         }
+        self._watched = sorted(name for name, s in sensors.items() if s.weight and s.kind != "held")
+        self._healthy = health.start(self._watched)
+        self._chain = self._size if self._standing else 0
+        self._health = slice(self._chain + self._size, self._chain + self._size + self._healthy.size)
+        self._lag = config.viterbi_lag
+        self._decoder = None if self._lag is None else Decoder(states, self._lag)
+        self._memory = slice(self._health.stop, -len(self._correlated) or None)
+
+    def start(self, key: int = 0, beliefs: Beliefs | None = None) -> Floats:
+        state = super().start(key, beliefs)
+        memory = self._decoder.start(state[: self._size]) if self._decoder else ()
+        return np.insert(state, self._health.start, np.append(self._healthy, memory))
 
     def step(self, state: Floats, step: Step) -> tuple[Floats, float]:
-        chain = state = state.copy()
-        during, after = step.during, step.after
-        if self._standing:
-            chain, during, after = state[self._size :], self._timed(during), self._timed(after)
-        log_likelihood = 0.0
-        if step.elapsed > 0:
-            if during:
-                log_likelihood = self._advance_holding(chain, during, float(step.elapsed))
-            else:
-                advance(chain, self.generator, float(step.elapsed))
+        before, state = state, state.copy()
+        chain = state[self._chain :] if self._chain else state
+        log_likelihood = self._move(chain, step)
+        if step.during or self._eventful:
+            log_likelihood += self._normalise(chain, step.after.items())
+        if step.fresh:
+            self._watch(state, np.exp(chain[: self._size]), step)
         log_new = self._weigh(state, step)
-        if after and after != during:
+        if step.after and step.after != step.during and (pull := self._pull(step.after)) is not None:
             # An impossible finding is refused as it arrives; once in force it would block every later step.
-            self._normalise(state[: self._size] + self._pull(after), after.items())
+            self._normalise(state[: self._size] + pull, step.after.items())
+        if self._decoder:
+            before = before.copy()
+            before[: self._size] = 0.0
+            self._weigh_samples(before, step)
+            self._decoder.extend(state[self._memory], self._transfer(step) + before[: self._size], step.ts)
         return state, log_likelihood + log_new if step.fresh or self._standing else log_likelihood
 
+    def forecast(self, state: Floats, step: Step) -> Floats:
+        """Starts from the published belief, so that held evidence counts now and then fades."""
+        state = state.copy()
+        self.dynamics.drift(state, step, None)
+        self._normalise(state, ())
+        state[self._chain : self._chain + self._size] = state[: self._size]
+        return state
+
+    def summarise(self, state: Floats) -> dict[str, Any]:
+        summary = super().summarise(state[: self._size])
+        summary["health"] = health.report(state[self._health].reshape(self._healthy.shape), self._watched)
+        if self._decoder:
+            chain = np.nan_to_num(state[self._chain : self._chain + self._size], neginf=0.0)
+            summary["path"] = self._decoder.path(state[self._memory], state[: self._size] - chain)
+        return summary
+
+    def sequence(self, times: Sequence[float], readings: Mapping[str, Sequence[object]]) -> Trellis:
+        """A whole recording: ascending stamps in seconds, and for some `sample` inputs a value at each."""
+        stamps = np.asarray(times, dtype=np.float64)
+        gaps = np.diff(stamps)
+        if not np.isfinite(stamps).all() or (gaps < 0).any():
+            raise TrackerError("the times must be finite and ascend")
+        evidence = np.zeros((len(stamps), self._size))
+        samples = [name for name, sensor in self.sensors.items() if sensor.kind == "sample"]
+        for name, column in readings.items():
+            if name not in samples or any(on[0] == name for on, _, _ in self.dynamics.jumps):
+                raise TrackerError(f"{name!r} is not a sample input without jumps; {suggest(name, samples)}")
+            if len(column) != len(stamps):
+                raise TrackerError(f"{name} has {len(column)} values for {len(stamps)} times")
+            add, weight, _, memory = self._readers[name]
+            parse, last = self.inputs[name].parse, -math.inf
+            for row, (ts, raw) in enumerate(zip(stamps.tolist(), column, strict=True)):
+                try:
+                    if (value := parse(raw)) is not None:
+                        add(evidence[row], value, weight * (min(1.0, (ts - last) / memory) if memory else 1))
+                        last = ts
+                except (ValueError, Conflict) as error:
+                    raise TrackerError(f"{name}, row {row}: {error}") from None
+        if period := self.dynamics.period:
+            pairs = zip(gaps.tolist(), stamps[1:].tolist(), strict=True)
+            gaps = period * np.array([boundaries(Step(gap, ts=ts), period)[0] for gap, ts in pairs])
+        lengths, moves = np.unique(gaps, return_inverse=True)
+        matrices = np.exp([self._transfer(Step(gap, ts=gap)) for gap in lengths.tolist() or [0.0]])
+        matrices /= matrices.sum(axis=-1, keepdims=True)
+        return Trellis(np.exp(super().start()[: self._size]), matrices, evidence, moves)
+
     def layout(self) -> dict[str, str]:
-        return super().layout() | {"held evidence": "some" if self._standing else "none"}
+        return super().layout() | {
+            "held evidence": "some" if self._standing else "none",
+            "inputs watched for faults": ", ".join(self._watched) or "none",
+            "viterbi_lag": str(self._lag),
+        }
 
     def warm_up(self) -> None:
         super().warm_up()
-        if any(sensor.kind == "held" for sensor in self.sensors.values()):
-            self._advance_holding(self.start(), {}, 1.0)
+        logs = np.zeros(self._size)
+        self.dynamics.drift(logs, Step(1.0), logs.copy())
+        for on, condition, _ in self.dynamics.jumps:
+            self.dynamics.jump(logs, on, condition)
+        if self._watched:
+            health.observe(self._healthy.copy(), 0, 0.0, 0.0, 1.0, 0.0)
+        for name in self._watched:
+            if self.inputs[name].parse.form in ("number", "count"):
+                self.emissions[name].innovation(np.ones(self._size), 0.0)
 
-    def _timed(self, findings: Mapping[str, Value]) -> Mapping[str, Value]:
-        return {name: value for name, value in findings.items() if name not in self._standing}
+    def _move(self, logs: Floats, step: Step) -> float:
+        """Applies the elapsed time, then changes of lasting inputs, then jumps at samples, in place."""
+        scale = 0.0
+        if step.elapsed > 0:
+            scale = self.dynamics.drift(logs, step, self._pull(step.during) if step.during else None)
+        if self._eventful:
+            for name, value in self._changes(step):
+                if name in self._switches and (weight := self.sensors[name].weight):
+                    if name in step.during:
+                        logs[: self._size] += weight * np.log(self._switches[name][step.during[name]])
+                    else:
+                        self.emissions[name].add(logs, value, weight)
+                self.dynamics.jump(logs, (name, value), step.after)
+        return scale
 
-    def _pull(self, findings: Mapping[str, Value]) -> Floats:
-        """(states,) log-likelihood per second."""
+    def _changes(self, step: Step) -> Iterable[tuple[str, Value]]:
+        for name in self._lasting:
+            if name in step.after and step.after[name] != step.during.get(name):
+                yield name, step.after[name]
+        yield from step.fresh
+
+    def _transfer(self, step: Step) -> Floats:
+        """(from, to) logarithms of what `_move` does, up to a constant."""
+        rows = log(np.eye(self._size))
+        for row in rows:
+            self._move(row, step)
+        return np.where(np.isnan(rows), -np.inf, rows)
+
+    def _pull(self, findings: Mapping[str, Value]) -> Floats | None:
+        """(states,) log-likelihood per second, if the model has findings that count by time."""
+        if not self._readings_a_second:
+            return None
         total = np.zeros(self._size)
         for name, value in findings.items():
-            self.emissions[name].add(total, value, self._readings_a_second[name])
+            if name in self._switches:
+                total -= self.sensors[name].weight * self._switches[name][value]
+            elif name in self._readings_a_second:
+                self.emissions[name].add(total, value, self._readings_a_second[name])
         return total
 
-    def _advance_holding(self, state: Floats, findings: Mapping[str, Value], seconds: float) -> float:
-        generator = self.generator.copy()
-        strongest = _hold(state, generator, self._pull(findings))
-        advance(state, generator, seconds)
-        return self._normalise(state, findings.items()) + strongest * seconds
-
-
-@kernel()
-def _hold(logs: Floats, generator: Floats, pull: Floats) -> float:
-    """Adds diag(pull − max pull) to the generator, closes the states ruled out, and returns max pull."""
-    strongest = -math.inf
-    for i in range(len(pull)):
-        strongest = max(strongest, pull[i])
-    for i in range(len(pull)):
-        if pull[i] == -math.inf:
-            logs[i] = -math.inf
-            for j in range(len(pull)):
-                generator[j, i] = 0.0
-        else:
-            generator[i, i] += max(pull[i] - strongest, -FASTEST)
-    return strongest
+    def _watch(self, state: Floats, predicted: Floats, step: Step) -> None:
+        table = state[self._health].reshape(self._healthy.shape)
+        for name, value in step.fresh:
+            if name in self._watched and (found := self.emissions[name].innovation(predicted, value)):
+                z, sd = found
+                # A sensor may rest at 0 for hours, as a light meter does, so that is never stuck.
+                level = math.nan if isinstance(value, str) or not value else float(value)
+                health.observe(table, self._watched.index(name), level, z, sd, math.inf)

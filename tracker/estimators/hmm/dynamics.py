@@ -1,0 +1,127 @@
+"""How an HMM's state moves: by rates or once a period, under conditions, and at events."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from tracker.documents import normalised
+from tracker.errors import Invalid, suggest
+from tracker.estimators.emissions import Floats
+from tracker.estimators.hmm.chain import advance
+from tracker.estimators.hmm.config import HiddenMarkovConfig, Rates
+from tracker.estimators.hmm.periods import boundaries, propagate
+from tracker.estimators.protocol import Step, Value
+from tracker.kernels import kernel
+from tracker.networks.exact.factors import log
+from tracker.networks.formats.conditions import States, parse
+
+FASTEST = 1e4
+"""Per second, the limit on rates and on a held finding's pull. Beyond it, rounding would bury slow rates."""
+
+
+class Dynamics:
+    def __init__(self, config: HiddenMarkovConfig) -> None:
+        self._config, self._states, self.period = config, config.states, config.period
+        self._read = self._stochastic if self.period else self._generator
+        self.matrix = self._read(
+            config.rates or config.transition or {}, "transition" if self.period else "rates"
+        )
+        """(from, to): probabilities with a period, and otherwise Q per second."""
+        self._regimes: list[tuple[dict[str, str], list[int], Floats]] = []
+        self.jumps: list[tuple[tuple[str, str], dict[str, str], Floats]] = []
+        """The reading that sets each off, its condition, and its log-probabilities."""
+
+    def read_conditions(self, named: States, lasting: States) -> None:
+        """Takes the values of the inputs that have named ones, and of those among them that stay in force."""
+
+        def condition(key: str, among: States, *path: str) -> dict[str, str]:
+            return {name: among[name][at] for name, at in parse(key, among, *path).items()}
+
+        for key, rows in (self._config.when or {}).items():
+            matrix, replaced = self._read(rows, "when", key), [self._states.index(state) for state in rows]
+            self._regimes.append((condition(key, lasting, "when"), replaced, matrix[replaced]))
+        for index, jump in enumerate(self._config.jumps or ()):
+            try:
+                on = list(condition(jump.on, named, "on").items())
+                if len(on) != 1:
+                    raise Invalid("name one input's value, as in door=open", "on")
+                when = condition(jump.when, lasting, "when") if jump.when else {}
+                self.jumps.append((on[0], when, log(self._stochastic(jump.transition, "transition"))))
+            except Invalid as error:
+                raise Invalid(str(error), "jumps", index, *error.path) from None
+
+    def drift(self, logs: Floats, step: Step, pull: Floats | None) -> float:
+        """Moves the first (states,) log-weights through the elapsed time, and returns a log scale left out.
+
+        `pull` is the held findings' log-likelihood per second.
+        """
+        matrix, size = self.matrix, len(self.matrix)
+        for condition, replaced, rows in self._regimes:
+            if condition.items() <= step.during.items():
+                matrix = matrix.copy()
+                matrix[replaced] = rows
+        if not self.period:
+            strongest = 0.0 if pull is None else _hold(logs, matrix := matrix.copy(), pull)
+            advance(logs, matrix, float(step.elapsed))
+            return strongest * step.elapsed
+
+        def held(seconds: float) -> Floats | float:
+            return pull * seconds if pull is not None and seconds > 1e-5 else 0.0
+
+        count, tail = boundaries(step, self.period)
+        if count:
+            matrix = log(matrix)
+            first = propagate(logs[:size] + held(step.elapsed - tail - (count - 1) * self.period), matrix)
+            logs[:size] = propagate(first, (matrix.T + held(self.period)).T, count - 1)
+        logs[:size] += held(tail if count else step.elapsed)
+        return 0.0
+
+    def jump(self, logs: Floats, reading: tuple[str, Value], in_force: Mapping[str, Value]) -> None:
+        for on, condition, matrix in self.jumps:
+            if on == reading and condition.items() <= in_force.items():
+                logs[: len(matrix)] = propagate(logs[: len(matrix)], matrix)
+
+    def _table(self, rows: Rates, *path: str) -> Floats:
+        for source, row in rows.items():
+            for state, place in ((source, ()), *((target, (target,)) for target in row)):
+                if state not in self._states:
+                    problem = f"unknown state {state!r}; {suggest(state, self._states)}"
+                    raise Invalid(problem, *path, source, *place)
+        return np.array([[rows.get(a, {}).get(b, 0.0) for b in self._states] for a in self._states])
+
+    def _generator(self, rows: Rates, *path: str) -> Floats:
+        rates = self._table(rows, *path)
+        for source, row in rows.items():
+            for target, rate in row.items():
+                place = (*path, source, target)
+                if target == source:
+                    raise Invalid("give only the rates of leaving a state; staying follows from them", *place)
+                if rate > FASTEST * self._config.rates_per:
+                    raise Invalid(f"a rate may be at most {FASTEST:,.0f} a second", *place)
+        generator: Floats = (rates - np.diag(rates.sum(axis=1))) / self._config.rates_per
+        return generator
+
+    def _stochastic(self, rows: Rates, *path: str) -> Floats:
+        self._table(rows, *path)
+        complete = {}
+        for state in self._states:
+            row = rows.get(state, {})
+            complete[state] = normalised({state: max(0.0, 1 - sum(row.values()))} | row, *path, state)
+        return self._table(complete)
+
+
+@kernel()
+def _hold(logs: Floats, generator: Floats, pull: Floats) -> float:
+    """Adds diag(pull − max pull) to the generator, closes the states ruled out, and returns max pull."""
+    strongest = -math.inf
+    for i in range(len(pull)):
+        strongest = max(strongest, pull[i])
+    for i in range(len(pull)):
+        if pull[i] == -math.inf:
+            logs[i] = -math.inf
+            for j in range(len(pull)):
+                generator[j, i] = 0.0
+        else:
+            generator[i, i] += max(pull[i] - strongest, -FASTEST)
+    return strongest

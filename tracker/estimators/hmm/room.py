@@ -1,0 +1,99 @@
+"""A room with a door and a motion sensor: plain quantities, translated into an `hmm`."""
+
+from itertools import pairwise
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field
+
+from tracker.documents import Duration, PositiveDuration
+from tracker.estimators.config import ModelConfig
+from tracker.estimators.emissions import Floats
+from tracker.estimators.hmm.config import Aliased, HiddenMarkovConfig
+from tracker.estimators.hmm.model import HiddenMarkov
+from tracker.estimators.protocol import Beliefs, Input, Variable
+from tracker.times import DAY, HOUR, MINUTE
+
+_MOTION = {"motion": "yes", "detected": "yes", "active": "yes"}
+_MOTION |= {"no motion": "no", "no_motion": "no", "clear": "no", "inactive": "no"}
+
+_LINGERING = ("lingering 1", "lingering 2", "lingering 3")
+"""Stages that time how long the sensor stays on after the door has closed. The afterglow of someone who left
+seldom outlasts them all, and unbroken motion does."""
+
+
+class RoomConfig(ModelConfig):
+    stale_after: PositiveDuration | None = DAY
+    typical_stay: Duration = Field(default=30 * MINUTE, ge=1)
+    typical_absence: Duration = Field(default=3 * HOUR, ge=1)
+    motion_every: Duration = Field(default=5 * MINUTE, ge=1)
+    motion_stays_on: Duration = Field(default=MINUTE, ge=1)
+    false_triggers_a_day: float = Field(default=0.5, ge=1e-6, le=10_000)
+    unnoticed_entries_a_day: float = Field(default=2.0, ge=0, le=10_000)
+    door_true_means: Literal["open", "closed"] = "open"
+
+
+def as_hmm(room: RoomConfig) -> dict[str, Any]:
+    """`settled` is someone who was seen behind the closed door, and who may now keep still for any time."""
+    false, unnoticed = room.false_triggers_a_day / DAY, room.unnoticed_entries_a_day / DAY
+    hold, leaving = room.motion_stays_on, 1 / room.typical_stay
+    other = "closed" if room.door_true_means == "open" else "open"
+    aliases = {"true": room.door_true_means, "false": other, "opened": "open", "close": "closed"}
+    switch = {
+        "empty": {"on": hold, "off": 1 / false},
+        "active": {"on": 3 * hold, "off": 1 / (false + 1 / room.motion_every)},
+        # Silence is as likely as in an empty room that nobody enters, so it favours neither.
+        "settled": {"on": hold, "off": 1 / (false + unnoticed)},
+    }
+    switch |= dict.fromkeys(_LINGERING, switch["active"])
+    restart = {stage: {"active": 1} for stage in _LINGERING}
+    stages = {a: {b: 1 / hold} for a, b in pairwise(("active", *_LINGERING, "settled"))}
+    share = room.typical_stay / (room.typical_stay + room.typical_absence)
+    seen = {"active": {"settled": 0.9}, "settled": {"active": 0.1}}
+    return {
+        "variable": "occupied",
+        "states": list(switch),
+        "prior": dict.fromkeys(switch, 0) | {"empty": 1 - share, "active": share},
+        "rates": {
+            "empty": {"active": 1 / room.typical_absence},
+            "active": {"empty": leaving},
+            "settled": {"active": 1 / hold},
+        },
+        "controls": {"door": {"values": ["open", "closed"], "aliases": aliases}},
+        "inputs": {"motion": {"kind": "held", "switch": switch}},
+        "when": {
+            "door=closed": {"empty": {"active": unnoticed}, "active": {}, "settled": {}},
+            "door=closed, motion=yes": stages,
+        },
+        "jumps": [
+            {
+                "on": "door=open",
+                "transition": {"empty": {"active": 0.5}, "settled": {"active": 1}, **restart},
+            },
+            {"on": "motion=no", "transition": restart},
+            {"on": "door=closed", "transition": {"active": {"empty": 0.5}}},
+            {"on": "motion=yes", "when": "door=closed", "transition": seen},
+        ],
+    }
+
+
+class Room(HiddenMarkov):
+    Config: ClassVar[type[ModelConfig]] = RoomConfig
+
+    def __init__(self, config: RoomConfig) -> None:
+        super().__init__(HiddenMarkovConfig.model_validate({"family": "hmm", **as_hmm(config)}))
+        self.config = config
+        self.variables = {"occupied": Variable(("no", "yes"))}
+        motion = Input(self.inputs["motion"].config, Aliased(("no", "yes"), _MOTION))
+        self.inputs = {**self.inputs, "motion": motion}
+
+    def start(self, key: int = 0, beliefs: Beliefs | None = None) -> Floats:
+        if not beliefs:
+            return super().start(key)
+        probs = beliefs["occupied"]["probs"]
+        hidden = dict.fromkeys(self.states, 0.0) | {"empty": probs["no"], "active": probs["yes"]}
+        return super().start(key, {"occupied": {"probs": hidden}})
+
+    def summarise(self, state: Floats) -> dict[str, Any]:
+        hidden = super().summarise(state)["beliefs"]["occupied"]["probs"]
+        probs = {"no": hidden.pop("empty"), "yes": min(1.0, sum(hidden.values()))}
+        return {"beliefs": {"occupied": {"probs": probs}}}
