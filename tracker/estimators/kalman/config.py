@@ -1,0 +1,128 @@
+"""The settings of a `kalman` model: components, the variables that sum them, and sensors."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from tracker.documents import PositiveDuration, Section
+from tracker.errors import Invalid, suggest
+from tracker.estimators.censoring import Bounded, NumericInput
+from tracker.estimators.config import ModelConfig
+from tracker.times import DAY
+from tracker.values import LARGEST
+
+MAX_COMPONENTS = 32
+
+KEYS = {
+    "level": (("sd", "wander", "per"), ("mean",)),
+    "trend": (("sd", "slope_sd", "slope_wander", "per"), ("mean", "wander")),
+    "reverting": (("sd", "timescale"), ("mean",)),
+    "oscillation": (("sd", "period", "timescale"), ("mean",)),
+    "bias": (("sd",), ("mean", "timescale")),
+    "follower": (("follows", "timescale"), ()),
+}
+"""Each type of component's required and optional keys."""
+
+
+def _weighted(raw: Any) -> Any:
+    if isinstance(raw, str):
+        return {raw: 1.0}
+    if isinstance(raw, list) and all(isinstance(name, str) for name in raw):
+        if len(set(raw)) < len(raw):
+            raise ValueError("a name is repeated; give it a weight instead")
+        return dict.fromkeys(raw, 1.0)
+    return raw
+
+
+Sum = Annotated[dict[str, Bounded], BeforeValidator(_weighted), Field(min_length=1)]
+"""A name, a list of names to add up, or names with their weights."""
+Spread = Annotated[float, Field(ge=0, le=LARGEST)]
+Timescale = Annotated[PositiveDuration, Field(ge=1e-6, le=LARGEST)]
+
+
+class Component(Section):
+    """One hidden process. `KEYS` says which settings each type takes."""
+
+    type: Literal["level", "trend", "reverting", "oscillation", "bias", "follower"]
+    mean: Bounded = 0.0
+    sd: Spread = 0.0
+    """With `mean`, the belief at the start; also in the long run, except for a level or a trend."""
+    wander: Spread = 0.0
+    """The standard deviation of a level's random change in the time `per`."""
+    slope_sd: Spread = 0.0
+    slope_wander: Spread = 0.0
+    """Like `sd` and `wander`, for a slope in units per `per`."""
+    per: Timescale | None = None
+    timescale: Timescale | None = None
+    """The time in which a departure shrinks by a factor of e."""
+    period: Timescale | None = None
+    follows: Sum | None = None
+
+    @model_validator(mode="after")
+    def _has_the_keys_of_its_type(self) -> Self:
+        required, optional = KEYS[self.type]
+        for key in required:
+            if key not in self.model_fields_set or getattr(self, key) is None:
+                raise Invalid(f"a component of type {self.type} needs {key!r}")
+        for key in sorted(self.model_fields_set - {"type", *required, *optional}):
+            raise Invalid(f"a component of type {self.type} takes only {', '.join(required + optional)}", key)
+        return self
+
+
+class KalmanInput(NumericInput):
+    measures: Sum | None = None
+    """Variables or components; by default, the one named as this input."""
+    sd: float = Field(ge=1e-15, le=LARGEST)
+    gate: float | None = Field(default=None, ge=2, le=1000)
+    """A reading this many standard deviations from its prediction is set aside until others confirm it."""
+
+    @model_validator(mode="after")
+    def _is_evidence_once(self) -> Self:
+        if self.kind not in ("sample", "event"):
+            raise Invalid("a Kalman filter's input must be a sample or an event", "kind")
+        return self
+
+
+class Volatility(Section):
+    """Learns, for each entity, a factor on the variance of the process and of one input's noise."""
+
+    input: str
+    memory: Timescale = DAY
+    strength: float = Field(default=5.0, ge=1e-3, le=LARGEST)
+    """How many readings the configured noise is worth."""
+
+
+class KalmanConfig(ModelConfig):
+    components: dict[str, Component] = Field(min_length=1, max_length=MAX_COMPONENTS)
+    variables: dict[str, Sum] | None = Field(default=None, min_length=1)
+    """The beliefs to publish, as sums of components; by default, each component."""
+    inputs: dict[str, KalmanInput] = Field(min_length=1)
+    volatility: Volatility | None = None
+
+    @model_validator(mode="after")
+    def _names_are_known(self) -> Self:
+        earlier: list[str] = []
+        for name, component in self.components.items():
+            for source in component.follows or ():
+                if source not in earlier:
+                    cause = f"{source!r} is not a component listed above this one, other than a bias"
+                    raise Invalid(cause, "components", name, "follows")
+            if component.type != "bias":
+                earlier.append(name)
+        for name, terms in (self.variables or {}).items():
+            if name in self.components and terms != {name: 1}:
+                raise Invalid("a component has this name, and means something else", "variables", name)
+            for term in terms:
+                if term not in self.components:
+                    cause = f"unknown component {term!r}; {suggest(term, self.components)}"
+                    raise Invalid(cause, "variables", name)
+        known = [*(self.variables or ()), *self.components]
+        for name, sensor in self.inputs.items():
+            for term in sensor.measures or (name,):
+                if term not in known:
+                    cause = f"'measures' must name variables or components; {suggest(term, known)}"
+                    raise Invalid(cause, "inputs", name, "measures")
+        if self.volatility and self.volatility.input not in self.inputs:
+            cause = f"unknown input; {suggest(self.volatility.input, self.inputs)}"
+            raise Invalid(cause, "volatility", "input")
+        return self

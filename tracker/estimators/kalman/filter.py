@@ -1,0 +1,122 @@
+"""The `kalman` family: a linear model's exact belief, one step at a time."""
+
+import math
+from functools import lru_cache
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from tracker.errors import Invalid
+from tracker.estimators import health
+from tracker.estimators.censoring import CensoredNumber
+from tracker.estimators.kalman import steps
+from tracker.estimators.kalman.config import KalmanConfig
+from tracker.estimators.kalman.steps import advance
+from tracker.estimators.kalman.system import Floats, System
+from tracker.estimators.protocol import QUANTILES, Beliefs, Conflict, Estimator, Input, Step, Variable
+
+_SCORES = {level: NormalDist().inv_cdf(float(level)) for level in QUANTILES}
+
+
+class KalmanFilter(Estimator[Floats]):
+    Config = KalmanConfig
+    temporal = True
+    config: KalmanConfig
+
+    def __init__(self, config: KalmanConfig) -> None:
+        super().__init__(config)
+        system = self.system = System(config.components)
+        self.move = lru_cache(maxsize=512)(system.move)
+        sums = config.variables or {name: {name: 1.0} for name in config.components}
+        self.variables = {name: Variable() for name in sums}
+        self.weights = np.array([system.row(terms) for terms in sums.values()])
+        """(variables, n): each variable's weights on the state."""
+        self._offsets = self.weights @ system.means
+        self._rows = {name: system.row({name: 1.0}) for name in config.components}
+        self._rows |= zip(sums, self.weights, strict=True)
+
+        # In the order in which the engine sorts readings, so that a whole sequence gives the same beliefs.
+        self.order = {name: index for index, name in enumerate(sorted(config.inputs))}
+        self.inputs = {name: Input(sensor, CensoredNumber(sensor)) for name, sensor in config.inputs.items()}
+        self.sensors = np.array([self._sensor(name) for name in self.order])
+
+        n = system.size
+        table = health.start([row[steps.WEIGHTS :].tobytes() for row in self.sensors])
+        self._health_at = n + n * n + steps.VOLATILITY + steps.PER_INPUT * len(self.order)
+        self._prior = np.concatenate([np.zeros(self._health_at), table.ravel()])
+        self._prior[n : n + n * n] = system.root.ravel()
+        self._prior[n + n * n + steps.SCALE] = 1.0
+
+    def _sensor(self, name: str) -> Floats:
+        sensor, system, volatility = self.config.inputs[name], self.system, self.config.volatility
+        weights = np.sum([w * self._rows[term] for term, w in (sensor.measures or {name: 1.0}).items()], 0)
+        if not weights.any():
+            raise Invalid("these weights add up to nothing", "inputs", name, "measures")
+        # A jump is shared among the components as their uncertainty at the start is.
+        direction = system.root @ (weights @ system.root)
+        if weights @ direction <= 0:
+            direction = weights
+        limits = CensoredNumber(sensor)
+        learns = (
+            (volatility.memory, volatility.strength) if volatility and volatility.input == name else (0, 0)
+        )
+        settings = [weights @ system.means, sensor.sd**2, sensor.gate or math.inf, limits.below, limits.above]
+        return np.concatenate([settings, learns, weights, direction / (weights @ direction)])
+
+    def start(self, key: int = 0, beliefs: Beliefs | None = None) -> Floats:
+        state = self._prior.copy()
+        if not beliefs:
+            return state
+        # The named variables become independent normals. All else keeps its prior given them.
+        n = self.system.size
+        named = np.array([self._rows[name] for name in beliefs])
+        means, sds = np.array([(belief["mean"], belief["sd"]) for belief in beliefs.values()]).T
+        root = self.system.root
+        gain = root @ np.linalg.pinv(named @ root)
+        gain += np.linalg.pinv(named) @ (np.eye(len(named)) - named @ gain)
+        state[:n] = gain @ (means - named @ self.system.means)
+        wide = np.hstack([root - gain @ named @ root, gain * sds])
+        state[n : n + n * n] = np.linalg.qr(wide.T, mode="r").T.ravel()
+        return state
+
+    def step(self, state: Floats, step: Step) -> tuple[Floats, float]:
+        state, elapsed, total = state.copy(), float(step.elapsed), 0.0
+        move = self.move(elapsed)
+        if not step.fresh and elapsed:
+            steps.predict(state, move, elapsed)
+        for name, value in step.fresh:
+            total += advance(state, move, elapsed, self.sensors, self.order[name], value)
+            elapsed = 0.0
+        if not math.isfinite(total):
+            raise Conflict("the reading is too far from anything that the model allows")
+        return state, total
+
+    def moments(self, state: Floats) -> tuple[Floats, Floats]:
+        """The mean (n,) and covariance (n, n) of the elements in `system.names`."""
+        n = self.system.size
+        root = state[n : n + n * n].reshape(n, n)
+        return state[:n] + self.system.means, root @ root.T
+
+    def summarise(self, state: Floats) -> dict[str, Any]:
+        n = self.system.size
+        means = (self.weights.dot(state[:n]) + self._offsets).tolist()
+        roots = self.weights.dot(state[n : n + n * n].reshape(n, n)).tolist()
+        beliefs = {}
+        for name, mean, root in zip(self.variables, means, roots, strict=True):
+            sd = math.hypot(*root)
+            quantiles = {level: mean + score * sd for level, score in _SCORES.items()}
+            beliefs[name] = {"mean": mean, "sd": sd, "quantiles": quantiles}
+        report = health.report(state[self._health_at :].reshape(len(self.order) + 1, -1), list(self.order))
+        if self.config.volatility:
+            report["volatility"] = math.sqrt(state[n + n * n + steps.SCALE])
+        return {"beliefs": beliefs, "health": report}
+
+    def warm_up(self) -> None:
+        super().warm_up()
+        self.step(self.start(), Step(1.0, [(next(iter(self.order)), 0.0)]))
+
+    def layout(self) -> dict[str, str]:
+        # The state holds departures from the means, so it would mean something else under other ones.
+        parts = (f"{name} ({part.type} about {part.mean:g})" for name, part in self.config.components.items())
+        return super().layout() | {"components": "; ".join(parts), "sensors": ", ".join(self.order)}
