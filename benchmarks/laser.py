@@ -13,6 +13,7 @@ import shutil
 import tempfile
 import time
 import timeit
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +23,11 @@ from PIL import Image
 from scipy.ndimage import distance_transform_edt, label
 
 from tracker.engine import Config, Engine, load_config
+from tracker.estimators.particle.config import MotionConfig
 from tracker.estimators.particle.floor import Floor, read_floor
 from tracker.estimators.particle.matching import score_poses
-from tracker.estimators.particle.motion import wrapped
+from tracker.estimators.particle.motion import drive, wrapped
+from tracker.estimators.particle.weights import normalise, resample
 
 ROOT = Path(__file__).parent.parent
 SETTLING = 40
@@ -191,36 +194,50 @@ def simulated(data: Path, seeds: int) -> None:
         config, floor = scenario(path), read_floor(path)
         config.models["laser"].warm_up()
         for beams, noise in [(180, 1), (45, 2)]:
-            runs = [
-                replay(config, *simulate(floor, 115, seed, beams, noise, carried=80), seed)
-                for seed in range(seeds)
-            ]
-            found = sum(run["error"][80 + RECOVERY - 1 :].max() <= 0.3 for run in runs)
-            _row(
-                f"{path.parent.name}, {beams} beams, noise ×{noise}",
-                runs,
-                np.s_[SETTLING:80],
-                f"{found}/{seeds}",
-            )
+            drives = [simulate(floor, 115, seed, beams, noise, carried=80) for seed in range(seeds)]
+            runs = [replay(config, *made, seed) for seed, made in enumerate(drives)]
+            returns = [np.isfinite([r["scan"]["ranges"] for r in readings]) for readings, _ in drives]
+            sighted = [min(hit[SETTLING:80].mean(), hit[80:].mean()) >= 0.25 for hit in returns]
+            subsets = {"": runs}
+            if any(sighted) and not all(sighted):
+                subsets[", runs where a quarter of beams return"] = list(compress(runs, sighted))
+            for which, kept in subsets.items():
+                found = sum(run["error"][80 + RECOVERY - 1 :].max() <= 0.3 for run in kept)
+                name = f"{path.parent.name}, {beams} beams, noise ×{noise}{which}"
+                _row(name, kept, np.s_[SETTLING:80], f"{found}/{len(kept)}")
 
 
 def speed() -> None:
-    """The likelihood of 2,000 particles under 60 beams, beside the same in vectorised NumPy."""
-    rng, size = np.random.default_rng(0), 0.05
+    """One update of 2,000 particles by 60 beams, beside the same in vectorised NumPy.
+
+    Each resamples, moves, looks up the likelihood field and normalises.
+    """
+    rng, size, count = np.random.default_rng(0), 0.05, 2000
     field, beams = rng.random((700, 700), np.float32), rng.uniform(-8, 8, (60, 4))
-    poses = rng.normal([[17], [17], [1]], 0.1, (3, 2000)).astype(np.float32)
+    poses = rng.normal([[17], [17], [1]], 0.1, (3, count)).astype(np.float32)
+    log_weights, motion = np.full(count, -math.log(count), np.float32), MotionConfig()
     ahead, left = (beams[:, :2] / size).T.astype(np.float32)
 
-    def plain() -> Any:
+    def look_up(poses: Any) -> Any:
         x, y, sin, cos = (part[:, None] for part in (*poses[:2] / size, np.sin(poses[2]), np.cos(poses[2])))
         columns = (x + ahead * cos - left * sin).astype(np.int32).clip(0, 699)
         rows = (y + ahead * sin + left * cos).astype(np.int32).clip(0, 699)
         return field.ravel().take(rows * 700 + columns).sum(axis=1)
 
-    def ours() -> Any:
-        return score_poses(poses, beams, field, size)
+    def plain() -> Any:
+        chosen = np.exp(log_weights).cumsum().searchsorted((np.arange(count) + rng.random()) / count)
+        moved = poses.take(chosen, axis=1, mode="clip") + 0.03 * rng.standard_normal((3, count), np.float32)
+        moved[:2] += 0.1 * np.array([np.cos(moved[2]), np.sin(moved[2])])
+        scores = look_up(moved)
+        return scores - scores.max() - np.log(np.exp(scores - scores.max()).sum())
 
-    assert np.median(abs(plain() - ours())) < 1e-3
+    def ours() -> Any:
+        moved = drive(motion, resample(poses, log_weights, count, 1)[0], (0.1, 0.0, 0.0), 0.1, 2)
+        return normalise(score_poses(moved, beams, field, size))
+
+    assert np.median(abs(look_up(poses) - score_poses(poses, beams, field, size))) < 1e-3
+    # Freeing a large block makes the C allocator keep smaller ones, which spares NumPy its page faults.
+    np.ones(2_000_000).sum()
     for name, function in [("NumPy", plain), ("tracker", ours)]:
         best = min(timeit.repeat(function, timer=time.process_time, number=100, repeat=7))
         print(f"{name}: {1e4 * best:.0f} µs")

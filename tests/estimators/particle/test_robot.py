@@ -235,3 +235,20 @@ def test_the_scenario_locates_real_robots_with_honest_intervals(public_data, sce
     rmse, *coverage, _ = np.mean(scores, axis=0)
     assert rmse <= 0.12
     assert all(0.80 <= share <= 0.97 for share in coverage)
+
+
+def test_a_robot_carried_elsewhere_is_suspect_and_then_recovers(build):
+    estimator, there = build(), (5.0, 4.0, -1.0)
+    state = run(estimator, start_at(estimator, HERE), 5, seen(HERE))
+    assert "suspect" not in estimator.summarise(state)["health"]
+    state = run(estimator, state, 12, seen(there))
+    assert "filter" in estimator.summarise(state)["health"]["suspect"]
+    state = run(estimator, state, 12, seen(there))
+    assert pose_of(estimator, state) == pytest.approx(there, abs=0.05)
+    assert "suspect" not in estimator.summarise(state)["health"]
+
+
+def test_a_camera_is_read_from_its_mount(build):
+    estimator = build(inputs={"landmarks": {"mount": {"x": 0.5, "y": 0.2, "theta": 1.0}}})
+    state = run(estimator, estimator.start(), 3, seen((1.8, 1.5, math.pi / 2 + 1)))
+    assert pose_of(estimator, state) == pytest.approx((2, 1, math.pi / 2), abs=0.05)

@@ -147,7 +147,7 @@ class RobotConfig(SiteConfig):
     maps: dict[str, SiteConfig] = Field(default_factory=dict, max_length=100)
     """Sites among which the input `map` chooses. The first holds until it does."""
     min_particles: int | None = Field(default=None, ge=10, le=MAX_PARTICLES)
-    """Lets the count fall this low while the belief is compact: by default 500 with a laser, else not at all."""
+    """The count for a compact belief: by default 500 with a laser, else the model's `particles`."""
     laser: LaserConfig = LaserConfig()
     fixes: FixConfig = FixConfig()
     motion: MotionConfig = MotionConfig()

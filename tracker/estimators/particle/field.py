@@ -58,24 +58,22 @@ class Field:
 
     @staticmethod
     def _blurred(distances: Floats, sd: float) -> Floats:
-        return np.ascontiguousarray(
-            np.log(FLOOR + (1 - FLOOR) * closeness(distances.ravel(), sd)), "f"
-        ).reshape(distances.shape)
+        return np.asarray(np.log(FLOOR + (1 - FLOOR) * closeness(distances, sd)), np.float32)
 
     def _shift(self, origin: Doubles) -> Doubles:
         return np.append(self._corner - origin[:2], self._yaw)[:, None]
 
     def to_grid(self, particles: Floats, origin: Doubles) -> Floats:
         """Poses (3, n) of particles that are measured from `origin` in the world."""
-        return (self._rotation.T @ (particles[:3] - self._shift(origin))).astype(np.float32)
+        return np.asarray(self._rotation.T @ (particles[:3] - self._shift(origin)), np.float32)
 
     def to_world(self, poses: Floats | Doubles, origin: Doubles) -> Floats:
         moved = self._rotation @ poses + self._shift(origin)
         moved[2] = wrapped(moved[2])
-        return moved.astype(np.float32)
+        return np.asarray(moved, np.float32)
 
     def _centres(self, cells: np.ndarray) -> Doubles:
-        return (np.array(np.divmod(cells, self._distances.shape[1])[::-1]) + 0.5) * self.resolution
+        return np.asarray(np.add(np.divmod(cells, self._distances.shape[1])[::-1], 0.5) * self.resolution)
 
     def scatter(self, count: int, key: int) -> Doubles:
         """Poses (3, count) spread evenly over the free cells."""
@@ -122,7 +120,9 @@ class Field:
             headings[scores > best] = heading
             np.maximum(best, scores, out=best)
         poses[2] = headings
-        found = poses[:, np.argsort(-best, kind="stable")[:SHORTLIST]].T.astype(float)
+        found: Doubles = poses[:, np.argsort(-best, kind="stable")[:SHORTLIST]].T.astype(np.float64)
         found = self.match(found, beams, (found, np.eye(3)[None]), (0.3, 0.2, 0.2, 0.1, 0.1, 0, 0, 0))
-        scores = self.score(found.T, beams) / len(beams) - THROUGH_COST * self.judge(found, beams)[:, 1]
-        return found[gather(np.ascontiguousarray(found.T, np.float32), scores.astype("f"), 0.5, 0.3, most)[0]]
+        fits = self.score(found.T, beams) / len(beams) - THROUGH_COST * self.judge(found, beams)[:, 1]
+        return found[
+            gather(np.ascontiguousarray(found.T, np.float32), fits.astype(np.float32), 0.5, 0.3, most)[0]
+        ]

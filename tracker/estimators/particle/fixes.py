@@ -80,7 +80,9 @@ def _place(cloud: Cloud, fix: list[float], sd: Doubles, mount: Mount, key: int) 
     particles = cloud["particles"].copy()
     count = particles.shape[1]
     noise = sd * normals(branch(key, 0), len(fix) * count).reshape(-1, count)
-    theta = fix[2] - mount.theta + noise[2] if len(fix) > 2 else math.tau * uniforms(branch(key, 1), count)
+    theta = math.tau * uniforms(branch(key, 1), count).astype(float)
+    if len(fix) > 2:
+        theta = fix[2] - mount.theta + noise[2]
     particles[:2], particles[2] = noise[:2] - _lever(theta, mount), wrapped(theta)
     cloud["particles"], cloud["origin"] = particles, np.array([*fix[:2], 0.0])
     cloud["log_weights"] = np.full(count, -math.log(count), np.float32)

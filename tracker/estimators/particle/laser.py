@@ -67,7 +67,8 @@ def weigh_scan(cloud: Cloud, field: Field, config: LaserConfig, beams: Doubles, 
     fresh = min(config.independent_beams / len(beams), 1.0)
     worth = fresh * min(memory["view"] - memory["scanned"], 1.0)
     memory["scanned"] = memory["view"]
-    if not memory["placed"]:
+    # A belief that has spread wider than the floor, as after a long silence, is no better than none.
+    if not memory["placed"] or cloud["particles"][0].var() > field.area:
         _redraw(cloud, field, beams, _search(field, beams, 1.0, key), fresh, most, key)
         memory["placed"] = True
         return
@@ -136,7 +137,7 @@ def _follow(
     places = Places(starts, means, precisions, np.log(masses) + peak + np.linalg.slogdet(precisions)[1] / 2)
     each = np.arange(len(starts))
     first, second = (_log_prior(places, each, at) + worth * field.score(at.T, beams) for at in tried)
-    return places._replace(poses=np.where((first >= second)[:, None], *tried))
+    return places._replace(poses=np.where((first >= second)[:, None], tried[0], tried[1]))
 
 
 def _log_prior(places: Places, which: np.ndarray, poses: Doubles) -> Doubles:

@@ -128,7 +128,8 @@ def assign_roles(
         for prefix, section in sections.items()
         for name in section.model_fields
     }
-    inputs, first = {}, {}
+    inputs: dict[str, Input] = {}
+    first: dict[str, str] = {}
     for name, role in roles.items():
         if role not in ROLES and role not in settings:
             known = [*ROLES, *settings]
