@@ -66,6 +66,7 @@ SLICES = {
     },
     "inputs": {"x": {}},
 }
+LASER = {"robot": {"map": ROOT / "scenarios/laser/map.yaml"}}
 ROBOT = {"robot": {"landmarks": ROOT / "scenarios/robots/landmarks.csv"}}
 
 BOUNDED = {
@@ -91,6 +92,12 @@ def signs(i):
 
 def scores(i):
     return signs(i) | {"score": 0.5 + 0.4 * math.cos(i) if i % 7 > 4 else None}
+
+
+def sweep(i):
+    ranges = [1 / math.sin(0.5 + 0.1 * beam) for beam in range(10)]
+    scan = {"angle_min": 0.5, "angle_increment": 0.1, "ranges": ranges}
+    return {"odom": {"x": 0.01 * (i % 3), "y": 0, "theta": 0}, "scan": scan}
 
 
 def drive(i):
@@ -124,6 +131,7 @@ EXAMPLES = {
     "vitals": Example({"family": "particle", "particles": 100, **VITALS}, signs, random=True),
     "bounded vitals": Example({"family": "particle", "particles": 100, **BOUNDED}, signs, random=True),
     "custom": Example({"family": "particle", "particles": 100, **TANK}, flows, random=True),
+    "laser": Example({"family": "particle", "particles": 100, **LASER}, sweep, random=True),
     "robot": Example({"family": "particle", "particles": 100, **ROBOT}, drive, random=True),
 }
 each_example = pytest.mark.parametrize("example", EXAMPLES.values(), ids=EXAMPLES)
