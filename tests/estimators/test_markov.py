@@ -2,6 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
+from hmmlearn.hmm import CategoricalHMM
 from scipy.stats import poisson
 
 from tests.engine.rig import send
@@ -50,6 +51,16 @@ def test_whole_sequences_match_enumeration(sharp):
     assert trellis.log_likelihood() == pytest.approx(total)
     assert trellis.smooth() == pytest.approx(smoothed)
     assert trellis.viterbi()[0].tolist() == path
+
+
+def test_a_long_sequence_of_many_states_matches_hmmlearn():
+    random, peer = np.random.default_rng(0), CategoricalHMM(20)
+    peer.startprob_, peer.transmat_ = np.full(20, 0.05), random.dirichlet(np.ones(20), 20)
+    peer.emissionprob_, readings = random.dirichlet(np.ones(5), 20), random.integers(5, size=(2000, 1))
+    trellis = Trellis(peer.startprob_, peer.transmat_, np.log(peer.emissionprob_.T[readings[:, 0]]))
+    assert trellis.log_likelihood() == pytest.approx(peer.score(readings))
+    assert np.allclose(trellis.smooth(), peer.predict_proba(readings))
+    assert trellis.viterbi()[1] == pytest.approx(peer.decode(readings)[0])
 
 
 def test_periodic_counts_match_enumeration_in_a_stream_and_as_a_sequence():

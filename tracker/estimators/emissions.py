@@ -74,7 +74,7 @@ class SensorConfig(VerdictConfig):
         if sum(getattr(self, name) is not None for name in EMISSIONS) != 1:
             raise Invalid(f"an input needs exactly one of: {', '.join(EMISSIONS)}")
         if self.kind == "control":
-            raise Invalid("a sensor is sample, held or event; an hmm has 'controls' beside 'inputs'", "kind")
+            raise Invalid("these inputs take no controls; an hmm lists them under 'controls'", "kind")
         if self.switch is not None and (self.kind != "held" or self.outliers or self.correlation_time):
             raise Invalid("a switch needs 'kind: held', and has no outliers or correlation time", "switch")
         for bound in ("min", "max"):

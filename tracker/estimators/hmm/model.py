@@ -67,6 +67,13 @@ class HiddenMarkov(Discrete):
         self._decoder = None if self._lag is None else Decoder(states, self._lag)
         self._memory = slice(self._health.stop, -len(self._correlated) or None)
 
+    @property
+    def generator(self) -> Floats:
+        """Q, as (from, to) per second, where no condition holds."""
+        if self.dynamics.period:
+            raise TrackerError("a chain with a period has no rates")
+        return self.dynamics.matrix
+
     def start(self, key: int = 0, beliefs: Beliefs | None = None) -> Floats:
         state = super().start(key, beliefs)
         memory = self._decoder.start(state[: self._size]) if self._decoder else ()

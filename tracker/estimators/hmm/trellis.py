@@ -24,6 +24,8 @@ Width = tuple[int, ...]
 _SAFE = 1e-140
 _BLOCK = 16_384
 """Entries of evidence that are exponentiated together, few enough to stay in the cache."""
+_NARROW = 16
+"""Up to this many states, sums kept in registers beat vector instructions."""
 _IMPOSSIBLE = "the sequence is impossible: the model gives it probability zero"
 
 
@@ -130,27 +132,45 @@ def _shift(width: Width, evidence: Floats, out: Floats) -> float:
     return total
 
 
+@kernel(forceinline=True, fastmath={"reassoc", "contract"})
+def _multiply(width: Width, row: Floats, matrices: Floats, move: np.uintp, out: Floats) -> None:
+    """out = row · matrices[move]."""
+    size = len(width)
+    if size <= _NARROW:
+        for j in range(size):
+            total = 0.0
+            for i in range(size):
+                total += row[i] * matrices[move, i, j]
+            out[j] = total
+    else:
+        for j in range(size):
+            out[j] = 0.0
+        for i in range(size):
+            share = row[i]
+            if share > 1e-305:  # Subnormal products are slow, and too small to count.
+                for j in range(size):
+                    out[j] += share * matrices[move, i, j]
+
+
 @kernel(fastmath={"reassoc", "contract"})
 def _forward(width: Width, matrices: Floats, moves: Indices, block: Floats, ahead: Floats) -> float:
     """Turns likelihoods into beliefs in place, and carries the prediction `ahead`. NaN if that is unsafe."""
     size = len(width)
-    predicted = ahead.copy()
-    total, product, small = 0.0, 1.0, 0
+    predicted, joint = np.empty(size), np.empty(size)
+    for i in range(size):
+        predicted[i] = ahead[i]
+    total, product, small = 0.0, 1.0, False
     for t in range(len(block)):
         mass = 0.0
         for i in range(size):
-            small += predicted[i] < _SAFE
-            block[t, i] *= predicted[i]
-            mass += block[t, i]
-            predicted[i] = 0.0
-        scale, move = 1.0 / mass, moves[t]
+            small |= predicted[i] < _SAFE
+            joint[i] = block[t, i] * predicted[i]
+            mass += joint[i]
+        scale = 1.0 / mass
+        _multiply(width, joint, matrices, np.uintp(moves[t]), predicted)
         for i in range(size):
-            block[t, i] *= scale
-        for i in range(size):
-            share = block[t, i]
-            if size < 8 or share > 1e-200:  # Subnormal products are slow, and too small to count.
-                for j in range(size):
-                    predicted[j] += share * matrices[move, i, j]
+            predicted[i] *= scale
+            block[t, i] = joint[i] * scale
         product *= mass
         if product < _SAFE:
             total += math.log(product)
@@ -164,23 +184,18 @@ def _forward(width: Width, matrices: Floats, moves: Indices, block: Floats, ahea
 def _backward(width: Width, matrices: Floats, reverse: Floats, moves: Indices, beliefs: Floats) -> None:
     """γₜ = αₜ ∘ A · (γₜ₊₁ / (αₜ · A)), in place."""
     size = len(width)
-    predicted, back = np.empty(size), np.empty(size)
-    for t in range(len(beliefs) - 2, -1, -1):
-        move = moves[t]
+    filtered, ratios, back = np.empty(size), np.empty(size), np.empty(size)
+    for later in range(len(beliefs) - 1, 0, -1):
+        t = np.uintp(later - 1)
+        move = np.uintp(moves[t])
         for i in range(size):
-            predicted[i] = back[i] = 0.0
-        for i in range(size):
-            share = beliefs[t, i]
-            if size < 8 or share > 1e-200:
-                for j in range(size):
-                    predicted[j] += share * matrices[move, i, j]
+            filtered[i] = beliefs[t, i]
+        _multiply(width, filtered, matrices, move, ratios)
         for j in range(size):
-            ratio = beliefs[t + 1, j] / predicted[j]
-            if size < 8 or ratio > 1e-200:
-                for i in range(size):
-                    back[i] += ratio * reverse[move, j, i]
+            ratios[j] = beliefs[np.uintp(later), j] / ratios[j]
+        _multiply(width, ratios, reverse, move, back)
         for i in range(size):
-            beliefs[t, i] *= back[i]
+            beliefs[t, i] = filtered[i] * back[i]
 
 
 @kernel()
@@ -217,22 +232,33 @@ def _viterbi(
     size = len(width)
     best = np.empty(size)
     for t in range(1, len(scores)):
-        move = moves[t - 1]
+        move, before = np.uintp(moves[t - 1]), np.uintp(t - 1)
+        if size <= _NARROW:
+            for j in range(size):
+                top = scores[before, 0] + matrices[move, 0, j]
+                for i in range(1, size):
+                    through = scores[before, i] + matrices[move, i, j]
+                    top = through if through > top else top
+                best[j] = top + evidence[t, j]
+            for j in range(size):
+                scores[t, j] = best[j]
+            continue
         for j in range(size):
             best[j] = -math.inf
         for i in range(size):
-            score = scores[t - 1, i]
+            score = scores[before, i]
             for j in range(size):
                 through = score + matrices[move, i, j]
                 best[j] = through if through > best[j] else best[j]
         for j in range(size):
             scores[t, j] = best[j] + evidence[t, j]
     last, state = len(scores) - 1, 0
-    for t in range(last, -1, -1):
+    for row in range(last, -1, -1):
+        at, move = np.uintp(row), np.uintp(moves[row])
         top, choice = -math.inf, 0
         for i in range(size):
-            through = scores[t, i] + (matrices[moves[t], i, state] if t < last else 0.0)
-            if through > top:
-                top, choice = through, i
-        path[t] = state = choice
+            through = scores[at, i] + (matrices[move, i, np.uintp(state)] if row < last else 0.0)
+            choice = i if through > top else choice
+            top = through if through > top else top
+        path[at] = state = choice
     return float(scores[last, path[last]])
