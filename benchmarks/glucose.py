@@ -21,6 +21,15 @@ ROOT = Path(__file__).parent.parent
 SCENARIO = ROOT / "scenarios" / "glucose" / "tracker.yaml"
 DATA_SETS = {"hall": ("subject", 300), "shanghai": ("recording", 900)}
 HORIZON, ORDER = 1800, 8
+FIXED = (
+    "*_a_day.period",
+    "*_a_day.timescale",
+    "*.usual.timescale",
+    "*.offset.mean",
+    "volatility.*",
+    "*.mismatch.timescale",
+    "*.fingerstick.sd",
+)
 
 Floats = NDArray[np.float64]
 
@@ -82,16 +91,13 @@ def score(table: Table, period: int) -> None:
 
     truth, peer, mean, low, high = np.vstack(forecasts).T
     print(f"{table.path.name}: {len(truth):,} forecasts; {suspect} of {count:,} posteriors suspect")
-    print(
-        f"  RMSE {np.sqrt(np.mean((mean - truth) ** 2)):.2f}, AR(8) {np.sqrt(np.mean((peer - truth) ** 2)):.2f}"
-    )
+    errors = np.sqrt(np.mean(np.square([mean - truth, peer - truth]), axis=1))
+    print(f"  RMSE {errors[0]:.2f}, AR(8) {errors[1]:.2f}")
     print(f"  90% intervals cover {np.mean((low <= truth) & (truth <= high)):.1%}")
     if sticks:
         truth, raw, mean, low, high = np.vstack(sticks).T
         ours, theirs = np.mean(np.abs(mean / truth - 1)), np.mean(np.abs(raw / truth - 1))
-        print(
-            f"  {len(truth)} finger-sticks: error {ours:.1%}, monitor {theirs:.1%}, ratio {ours / theirs:.3f}"
-        )
+        print(f"  {len(truth)} sticks: error {ours:.1%}, monitor {theirs:.1%}, ratio {ours / theirs:.3f}")
         print(f"  90% intervals cover {np.mean((low <= truth) & (truth <= high)):.1%}")
 
 
@@ -102,10 +108,10 @@ def refit(tables: list[Table]) -> None:
     document["models"]["glucose"] = fit_kalman(
         document["models"]["glucose"],
         tables,
-        fixed=["components.*_a_day.period"],
+        fixed=FIXED,
         horizon=HORIZON,
         entities=set().union(*map(for_fitting, tables)),
-        iterations=15,
+        iterations=5,
         progress=print,
     ).config
     yaml.dump(document, SCENARIO)

@@ -16,8 +16,8 @@ MAX_COMPONENTS = 32
 KEYS = {
     "level": (("sd", "wander", "per"), ("mean",)),
     "trend": (("sd", "slope_sd", "slope_wander", "per"), ("mean", "wander")),
-    "reverting": (("sd", "timescale"), ("mean",)),
-    "oscillation": (("sd", "period", "timescale"), ("mean",)),
+    "reverting": (("sd", "timescale"), ("mean", "steady")),
+    "oscillation": (("sd", "period", "timescale"), ("mean", "steady")),
     "bias": (("sd",), ("mean", "timescale")),
     "follower": (("follows", "timescale"), ()),
 }
@@ -57,6 +57,8 @@ class Component(Section):
     """The time in which a departure shrinks by a factor of e."""
     period: Timescale | None = None
     follows: Sum | None = None
+    steady: bool = False
+    """Whether it is the same for every entity, whatever its volatility. A bias always is."""
 
     @model_validator(mode="after")
     def _has_the_keys_of_its_type(self) -> Self:
@@ -105,9 +107,9 @@ class KalmanConfig(ModelConfig):
         for name, component in self.components.items():
             for source in component.follows or ():
                 if source not in earlier:
-                    cause = f"{source!r} is not a component listed above this one, other than a bias"
+                    cause = f"{source!r} is not a component listed above this one, or is steady or a bias"
                     raise Invalid(cause, "components", name, "follows")
-            if component.type != "bias":
+            if component.type != "bias" and not component.steady:
                 earlier.append(name)
         for name, terms in (self.variables or {}).items():
             if name in self.components and terms != {name: 1}:

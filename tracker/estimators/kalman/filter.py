@@ -77,7 +77,7 @@ class KalmanFilter(Estimator[Floats]):
         gain += np.linalg.pinv(named) @ (np.eye(len(named)) - named @ gain)
         state[:n] = gain @ (means - named @ self.system.means)
         wide = np.hstack([root - gain @ named @ root, gain * sds])
-        state[n : n + n * n] = np.linalg.qr(wide.T, mode="r").T.ravel()
+        state[n : n + n * n] = np.linalg.qr(wide.T).R.T.ravel()
         return state
 
     def step(self, state: Floats, step: Step) -> tuple[Floats, float]:

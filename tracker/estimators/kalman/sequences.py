@@ -1,7 +1,7 @@
 """Whole sequences: likelihood, filtering and smoothing.
 
-Each function takes ascending `times` (rows,) in seconds, and `readings`: for any of the model's inputs, a value
-for each row, as a message would hold it. None and NaN are missing.
+Each function takes ascending `times` (rows,) in seconds, and `readings`: for any of the model's inputs,
+a value for each row, as a message would hold it. None and NaN are missing.
 """
 
 from collections.abc import Iterable, Mapping
@@ -61,7 +61,7 @@ def smooth(model: KalmanFilter, times: ArrayLike, readings: Readings) -> Track:
         units[units == 0] = 1.0
         gain = here @ np.linalg.pinv(ahead / units[:, None], rcond=1e-12) / units
         means[t] += gain @ (means[t + 1] - transition @ means[t])
-        roots[t] = np.linalg.qr(np.hstack([here - gain @ ahead, gain @ roots[t + 1]]).T, mode="r").T
+        roots[t] = np.linalg.qr(np.hstack([here - gain @ ahead, gain @ roots[t + 1]]).T).R.T
     return _track(model, means, roots, scores)
 
 

@@ -27,13 +27,14 @@ class System:
         self.means, self.root = np.zeros(n), np.zeros((n, n))
         """The components' means, and a square root of the covariance at the start."""
         self.steady = np.zeros(n)
-        """1 for a bias, whose noise does not depend on an entity's volatility."""
+        """1 where noise does not depend on an entity's volatility."""
         for name, part in components.items():
             self._add(self.names.index(name), part)
 
     def _add(self, i: int, part: Component) -> None:
         rate = 1 / part.timescale if part.timescale else 0.0
-        self.means[i], self.root[i, i], self.steady[i] = part.mean, part.sd, part.type == "bias"
+        self.means[i], self.root[i, i] = part.mean, part.sd
+        self.steady[i : i + 1 + bool(part.period)] = part.steady or part.type == "bias"
         if part.per:
             self.diffusion[i] = part.wander**2 / part.per
             if part.type == "trend":
@@ -114,7 +115,7 @@ def _discretise(F: Floats, diffusion: Floats, steady: Floats, elapsed: float) ->
                 Q[i, j] = 2 * Q[i, j] + (DQ[i, j] + DQ[j, i]) + (DQD[i, j] + DQD[j, i]) / 2
                 D[i, j] = 2 * D[i, j] + DD[i, j]
 
-    # A Cholesky factor that leaves out directions with no noise. A bias is independent of all else,
+    # A Cholesky factor that leaves out directions with no noise. Nothing follows a steady part,
     # so each column belongs wholly to the steady noise or to the volatile noise.
     move = np.zeros((3, n, n))
     for j in range(n):
