@@ -13,7 +13,7 @@ import shutil
 import tempfile
 import time
 import timeit
-from itertools import compress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -189,22 +189,22 @@ def real(data: Path, seeds: int) -> None:
         _row(name, [replay(config, given, truth, seed) for seed in range(seeds)], np.s_[SETTLING + 1 :: 2])
 
 
+def solid(floor: Floor) -> Floor:
+    """The building in which whatever is not free stops a beam."""
+    return replace(floor, occupied=~floor.free)
+
+
 def simulated(data: Path, seeds: int) -> None:
     for path in sorted(data.glob("maps/*/*.yaml")):
         config, floor = scenario(path), read_floor(path)
         config.models["laser"].warm_up()
-        for beams, noise in [(180, 1), (45, 2)]:
-            drives = [simulate(floor, 115, seed, beams, noise, carried=80) for seed in range(seeds)]
-            runs = [replay(config, *made, seed) for seed, made in enumerate(drives)]
-            returns = [np.isfinite([r["scan"]["ranges"] for r in readings]) for readings, _ in drives]
-            sighted = [min(hit[SETTLING:80].mean(), hit[80:].mean()) >= 0.25 for hit in returns]
-            subsets = {"": runs}
-            if any(sighted) and not all(sighted):
-                subsets[", runs where a quarter of beams return"] = list(compress(runs, sighted))
-            for which, kept in subsets.items():
-                found = sum(run["error"][80 + RECOVERY - 1 :].max() <= 0.3 for run in kept)
-                name = f"{path.parent.name}, {beams} beams, noise ×{noise}{which}"
-                _row(name, kept, np.s_[SETTLING:80], f"{found}/{len(kept)}")
+        for walls, world in [("not free", solid(floor)), ("occupied", floor)]:
+            for beams, noise in [(180, 1), (45, 2)]:
+                drives = (simulate(world, 115, seed, beams, noise, carried=80) for seed in range(seeds))
+                runs = [replay(config, *made, seed) for seed, made in enumerate(drives)]
+                found = sum(run["error"][80 + RECOVERY - 1 :].max() <= 0.3 for run in runs)
+                name = f"{path.parent.name}, {walls}, {beams} beams, noise ×{noise}"
+                _row(name, runs, np.s_[SETTLING:80], f"{found}/{seeds}")
 
 
 def speed() -> None:

@@ -305,6 +305,6 @@ def test_the_scenario_locates_a_real_robot(public_data, own_map):
 
 def test_the_scenario_moves_to_a_large_building_and_recovers_there(public_data):
     (path,) = public_data.glob("maps/willow/*.yaml")
-    drive = BENCHMARK["simulate"](read_floor(path), 115, seed=0, carried=80)
+    drive = BENCHMARK["simulate"](BENCHMARK["solid"](read_floor(path)), 115, seed=0, carried=80)
     errors = BENCHMARK["replay"](BENCHMARK["scenario"](path), *drive, seed=0)["error"]
     assert np.median(errors[40:80]) <= 0.03 and errors[80 + 29 :].max() <= 0.3

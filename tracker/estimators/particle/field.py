@@ -16,6 +16,8 @@ BORDER = 1.0
 """Metres of empty cells put around the map."""
 FLOOR = 0.05
 """The likelihood of a beam that ends far from any wall, relative to one that ends on a wall."""
+FAINT = 0.2
+"""Where less than this share of the free space's edge is occupied, the whole edge stands for the walls."""
 COARSE = 0.25
 """The spacing of the places that a search tries, and the blur of the field on which it tries them."""
 HEADINGS = 72
@@ -46,6 +48,12 @@ class Field:
         # Beams end on a wall's face, so the inside of a thick wall must not attract them.
         faces = occupied & binary_dilation(~occupied)
         self._distances: Floats = (distance_transform_edt(~faces) * size).astype(np.float32)
+        self._clearance = self._distances
+        edges = binary_dilation(free) & ~free
+        if faces.sum() < FAINT * edges.sum():
+            # Beams may end at such an edge, but only an occupied cell is sure to stop them.
+            to_edge = np.hypot(distance_transform_edt(~edges) * size, self.sd / 2)
+            self._distances = np.minimum(self._distances, to_edge, dtype=np.float32)
         self._fine = self._blurred(self._distances, self.sd)
         stride = max(round(COARSE / 2 / size), 1)
         self._coarse_size = stride * size
@@ -86,7 +94,14 @@ class Field:
         return score_poses(np.ascontiguousarray(poses, np.float32), beams, self._fine, self.resolution)
 
     def judge(self, poses: Doubles, beams: Doubles) -> Doubles:
-        return judge(np.ascontiguousarray(poses, float), beams, self._distances, self.resolution, self.sd)
+        return judge(
+            np.ascontiguousarray(poses, float),
+            beams,
+            self._distances,
+            self._clearance,
+            self.resolution,
+            self.sd,
+        )
 
     def linearise(self, poses: Doubles, beams: Doubles, blur: float = 0.0) -> tuple[Doubles, Doubles]:
         poses = np.ascontiguousarray(poses, float)

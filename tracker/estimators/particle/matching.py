@@ -86,8 +86,13 @@ def linearise(
 
 
 @vectorised
-def judge(poses: Doubles, beams: Doubles, distances: Floats, resolution: float, sd: float) -> Doubles:
-    """(n, 2): at each of `poses` (n, 3), the shares of beams that do not fit, and that pass through walls."""
+def judge(
+    poses: Doubles, beams: Doubles, distances: Floats, clearance: Floats, resolution: float, sd: float
+) -> Doubles:
+    """(n, 2): at each of `poses` (n, 3), the shares of beams that do not fit, and that pass through walls.
+
+    `distances` are to wherever a beam may end, and `clearance` to the cells that must stop it.
+    """
     shares = np.zeros((len(poses), 2))
     for i in range(len(poses)):
         sin, cos = math.sin(poses[i, 2]), math.cos(poses[i, 2])
@@ -99,7 +104,7 @@ def judge(poses: Doubles, beams: Doubles, distances: Floats, resolution: float, 
             dx, dy = (ahead * cos - left * sin) / resolution, (ahead * sin + left * cos) / resolution
             along, through = 0.0, False
             while along < length - THROUGH and not through:
-                gap = _interpolate(distances, x + dx * along / length, y + dy * along / length)[0]
+                gap = _interpolate(clearance, x + dx * along / length, y + dy * along / length)[0]
                 through = gap < 0.3 * resolution
                 along += max(gap, 0.5 * resolution)
             shares[i, 0] += (through or _interpolate(distances, x + dx, y + dy)[0] > NEAR * sd) / len(beams)
