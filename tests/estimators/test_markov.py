@@ -9,6 +9,7 @@ from tests.engine.rig import send
 from tracker.engine import Config, Engine
 from tracker.estimators import Step, build_estimator
 from tracker.estimators.hmm import Trellis
+from tracker.estimators.protocol import Conflict
 from tracker.networks.formats.spec import NetworkSpec
 
 T = 1_772_442_900.0
@@ -122,6 +123,76 @@ def test_a_dynamic_network_matches_the_one_unrolled_by_hand():
     )
     for name in "ab":
         assert last["beliefs"][name]["probs"] == pytest.approx(answer[f"t7{name}"])
+
+
+WEATHER = {
+    "family": "dynamic_network",
+    "period": 10,
+    "first": {"rain": {"probs": 0.2}},
+    "variables": {
+        "rain": {"table": {"previous.rain=yes": 0.8, "else": 0.1}},
+        "wet": {"table": {"rain=yes": 0.9, "else": 0.3}},
+    },
+    "inputs": {"wet": {}},
+}
+
+
+@pytest.mark.parametrize("trained", [{}, {"trained_prior": {"no": 0.6, "yes": 0.4}}])
+def test_a_dynamic_network_takes_a_classifier_as_the_same_hmm_does(trained):
+    score = {"evidence": "classifier", "expires": 100, **trained}
+    chain = COUNTS | {
+        "variable": "rain",
+        "states": ["no", "yes"],
+        "prior": {"no": 0.8, "yes": 0.2},
+        "transition": {"no": {"yes": 0.1}, "yes": {"no": 0.2}},
+        "inputs": {"wet": {"bernoulli": {"no": 0.3, "yes": 0.9}}, "score": score},
+    }
+    network = WEATHER | {"inputs": {"wet": {}, "score": {"node": "rain", **score}}}
+    readings = [(1, {"score": 0.9}), (2, {"score": 0.7}), (12, {"score": 0.7}), (55, {"wet": "no"})]
+    readings += [(61, {"score": 0.1, "wet": "yes"}), (175, {"wet": "yes"})]
+    runs = [follow(model | {"forecast": [3, 30]}, readings) for model in (network, chain)]
+    for ours, theirs in zip(*runs, strict=True):
+        assert ours["beliefs"]["rain"]["probs"] == pytest.approx(theirs["beliefs"]["rain"]["probs"])
+        if ours["ts"] > T + 10:  # Within a slice, a network reports the change that a replacement makes.
+            assert ours["evidence"] == pytest.approx(theirs["evidence"])
+        for ahead, beliefs in theirs["forecast"].items():
+            assert ours["forecast"][ahead]["rain"]["probs"] == pytest.approx(beliefs["rain"]["probs"])
+
+
+def test_a_dynamic_network_starts_from_a_belief_and_carries_it_on():
+    model = build_estimator(WEATHER)
+    state = model.start(beliefs={"rain": {"probs": {"no": 0.0, "yes": 1.0}}})
+    assert model.summarise(state)["beliefs"]["wet"]["probs"]["yes"] == pytest.approx(0.9)
+    state = model.step(state, Step(10, ts=10))[0]
+    assert model.summarise(state)["beliefs"]["rain"]["probs"]["yes"] == pytest.approx(0.8)
+    with pytest.raises(Conflict, match="does not depend on wet"):
+        model.start(beliefs={"wet": {"probs": {"no": 0.5, "yes": 0.5}}})
+
+
+def test_a_dynamic_network_finds_a_stuck_sensor():
+    gauge = {"normal": {"mean": 5, "sd": 1}}
+    model = WEATHER | {"variables": WEATHER["variables"] | {"gauge": gauge}, "inputs": {"gauge": {}}}
+    values = np.random.default_rng(0).normal(5, 1, 100).round(1).tolist() + [5.1] * 40
+    out = follow(model, [(10 * i, {"gauge": value}) for i, value in enumerate(values)])
+    assert all("suspect" not in payload["health"] for payload in out[:100])
+    assert 0.5 < out[99]["health"]["fit"] < 2
+    assert "stuck" in out[-1]["health"]["suspect"]["gauge"]
+
+
+def test_a_room_fits_the_timing_it_describes_and_not_a_chattering_sensor():
+    gaps = np.random.default_rng(0).exponential(np.tile([180, 300], 50))
+    usual, chatter = (
+        follow({"family": "room"}, [(ts, {"motion": i % 2 == 1}) for i, ts in enumerate(times)])[-1]["health"]
+        for times in (np.cumsum(gaps).tolist(), (np.arange(100) / 50).tolist())
+    )
+    assert 0.5 < usual["fit"] < 2 and "suspect" not in usual
+    assert chatter["fit"] > 5 and "suspect" in chatter
+
+
+def test_hours_of_unbroken_motion_are_suspect_and_weeks_of_quiet_are_not():
+    readings = [(0, True), (2.5 * 3600, True), (3.5 * 3600, True), (4 * 3600, False), (3e6, False)]
+    out = follow({"family": "room"}, [(ts, {"motion": value}) for ts, value in readings])
+    assert [list(payload["health"].get("suspect", ())) for payload in out] == [[], [], ["motion"], [], []]
 
 
 def occupancy(*readings):

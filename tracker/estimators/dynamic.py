@@ -19,6 +19,7 @@ from tracker.estimators.hmm.periods import Period, boundaries, propagate
 from tracker.estimators.network.config import FindingConfig, NetworkConfig
 from tracker.estimators.network.inputs import build_parser, complete_inputs
 from tracker.estimators.protocol import Beliefs, Conflict, Estimator, Input, Step, Value, Variable
+from tracker.estimators.verdicts import Scores
 from tracker.networks import Gaussian, Network
 from tracker.networks.evidence import Findings
 from tracker.networks.exact.elimination import eliminate, plan
@@ -43,8 +44,8 @@ class SliceInput(FindingConfig):
 
     @model_validator(mode="after")
     def _is_one_finding(self) -> Self:
-        if self.kind == "control" or self.evidence == "classifier":
-            raise Invalid("a dynamic network takes no controls or classifiers; use a held finding")
+        if self.kind == "control":
+            raise Invalid("a dynamic network takes no controls; use a held finding", "kind")
         FindingConfig._is_one_finding(self.model_copy(update={"kind": "held"}))  # type: ignore[operator]
         return self
 
@@ -147,8 +148,14 @@ class DynamicNetwork(Estimator[State]):
             n for n, source in sources.items() if source.kind != "held" and not source.soft
         )
         self._healthy = health.start(self._watched)
+        self._divisors: dict[str, Floats] = {}
+        """The prior that each classifier was trained with."""
         try:
             self._transfer({})
+            priors = self.summarise(self.start())["beliefs"]
+            for name, source in self.inputs.items():
+                if isinstance(source.parse, Scores) and sources[name].evidence == "classifier":
+                    self._divisors[name] = source.parse.divisor(priors[self._targets[name]]["probs"])
             for past in (None, np.zeros(self._shape)):
                 self.summarise(((past, {}, 0.0, None), self._healthy))
         except TooDense:
@@ -174,14 +181,16 @@ class DynamicNetwork(Estimator[State]):
         raise Conflict(f"the network cannot hold these beliefs about {', '.join(beliefs)}")
 
     def step(self, state: State, step: Step) -> tuple[State, float]:
+        """A classifier's score never reaches the next slice, where it would be counted again."""
         (past, findings, log_before, tilt), table = state
         if count := boundaries(step, self._period)[0]:
-            logs = self._joint(state[0], self._interface).reshape(-1) - log_before
-            if count > 1:
-                logs = propagate(logs, self._transfer(step.during), count - 1)
-            if (total := float(log_sum(logs))) == -math.inf:
-                raise Conflict(f"the network cannot keep {', '.join(step.during)} at one value for so long")
-            past, findings, log_before, tilt = (logs - total).reshape(self._shape), {}, -total, None
+            belief = state[0]
+            if scores := {name: value for name, value in findings.items() if name in self._divisors}:
+                findings = self._unscored(findings)
+                belief = past, findings, float(self._joint((past, findings, 0.0, tilt), ())), tilt
+            past, findings, log_before, tilt = self._advance(belief, count, step.during)
+            if scores := {name: value for name, value in scores.items() if step.after.get(name) == value}:
+                log_before += float(self._joint((past, scores, 0.0, None), ()))
         kept = {name: value for name, value in findings.items() if self.inputs[name].config.kind != "held"}
         findings = kept | dict(step.fresh) | dict(step.after)
         log_after = float(self._joint((past, findings, 0.0, tilt), ()))
@@ -195,7 +204,11 @@ class DynamicNetwork(Estimator[State]):
         return ((past, findings, log_after, tilt), table), log_after - log_before
 
     def forecast(self, state: State, step: Step) -> State:
-        return self.step(state, step)[0] if boundaries(step, self._period)[0] else state
+        """Starts from the published belief, so that a classifier's score counts now and then fades."""
+        if not (count := boundaries(step, self._period)[0]):
+            return state
+        belief = self._advance(state[0], count, step.during)
+        return self.step((belief, state[1]), Step(after=self._unscored(step.after), ts=step.ts))[0]
 
     def summarise(self, state: State) -> dict[str, Any]:
         beliefs = {}
@@ -216,6 +229,18 @@ class DynamicNetwork(Estimator[State]):
         z, sd = standardised(np.ones(1), np.ones(1), np.ones(1), 0.0)
         health.observe(health.start([0]), 0, 0.0, z, sd, 0.0)
 
+    def _advance(self, belief: Belief, count: int, held: Mapping[str, Value]) -> Belief:
+        """The belief `count` slices on, before that slice's findings."""
+        logs = self._joint(belief, self._interface).reshape(-1) - belief[2]
+        if count > 1:
+            logs = propagate(logs, self._transfer(self._unscored(held)), count - 1)
+        if (total := float(log_sum(logs))) == -math.inf:
+            raise Conflict(f"the network cannot keep {', '.join(held)} at one value for so long")
+        return (logs - total).reshape(self._shape), {}, -total, None
+
+    def _unscored(self, findings: Mapping[str, Value]) -> dict[str, Value]:
+        return {name: value for name, value in findings.items() if name not in self._divisors}
+
     def _watch(self, table: health.Health, belief: Belief, name: str, value: Value) -> None:
         """Compares a reading with what the past and the slice's other findings predict."""
         node = (self._first if belief[0] is None else self._later).nodes[self._targets[name]]
@@ -229,7 +254,12 @@ class DynamicNetwork(Estimator[State]):
         health.observe(table, self._watched.index(name), level, z, sd, math.inf)
 
     def _given(self, part: _Slice, findings: Mapping[str, Value]) -> list[Factor]:
-        return [part.finding(self._targets[name], value) for name, value in sorted(findings.items())]
+        return [
+            part.finding(
+                self._targets[name], value / self._divisors[name] if name in self._divisors else value
+            )
+            for name, value in sorted(findings.items())
+        ]
 
     def _joint(self, belief: Belief, keep: tuple[str, ...]) -> Floats:
         """log P(keep, this slice's findings | earlier findings)."""

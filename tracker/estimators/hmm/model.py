@@ -59,12 +59,15 @@ class HiddenMarkov(Discrete):
             for name, sensor in sensors.items()
             if sensor.kind == "held" and name not in self._standing
         }
-        self._watched = sorted(name for name, s in sensors.items() if s.weight and s.kind != "held")
-        self._healthy = health.start(self._watched)
         self._chain = self._size if self._standing else 0
-        self._health = slice(self._chain + self._size, self._chain + self._size + self._healthy.size)
         self._lag = config.viterbi_lag
         self._decoder = None if self._lag is None else Decoder(states, self._lag)
+        self._watch_inputs(sorted(name for name, s in sensors.items() if s.weight and s.kind != "held"))
+
+    def _watch_inputs(self, names: list[str]) -> None:
+        """Lays out the state with a row of the health table for each."""
+        self._watched, self._healthy = names, health.start(names)
+        self._health = slice(self._chain + self._size, self._chain + self._size + self._healthy.size)
         self._memory = slice(self._health.stop, -len(self._correlated) or None)
 
     @property

@@ -1,16 +1,20 @@
 """A room with a door and a motion sensor: plain quantities, translated into an `hmm`."""
 
+import math
 from itertools import pairwise
+from statistics import NormalDist
 from typing import Any, ClassVar, Literal
 
+import numpy as np
 from pydantic import Field
 
 from tracker.documents import Duration, PositiveDuration
+from tracker.estimators import health
 from tracker.estimators.config import ModelConfig
 from tracker.estimators.emissions import Floats
 from tracker.estimators.hmm.config import Aliased, HiddenMarkovConfig
 from tracker.estimators.hmm.model import HiddenMarkov
-from tracker.estimators.protocol import Beliefs, Input, Variable
+from tracker.estimators.protocol import Beliefs, Input, Step, Variable
 from tracker.times import DAY, HOUR, MINUTE
 
 _MOTION = {"motion": "yes", "detected": "yes", "active": "yes"}
@@ -19,6 +23,10 @@ _MOTION |= {"no motion": "no", "no_motion": "no", "clear": "no", "inactive": "no
 _LINGERING = ("lingering 1", "lingering 2", "lingering 3")
 """Stages that time how long the sensor stays on after the door has closed. The afterglow of someone who left
 seldom outlasts them all, and unbroken motion does."""
+
+STUCK_ON = 60.0
+"""The surprise, in nats, at which unbroken motion is put down to the sensor. Unbroken quiet never is."""
+_SURPRISE, _MOVING = -2, -1
 
 
 class RoomConfig(ModelConfig):
@@ -77,23 +85,46 @@ def as_hmm(room: RoomConfig) -> dict[str, Any]:
 
 
 class Room(HiddenMarkov):
+    """A state ends with −log P(the motion sensor keeps its value this long), and whether it is on.
+
+    At each change that chance is uniform if the model is right (time rescaling), which gives `fit`.
+    """
+
     Config: ClassVar[type[ModelConfig]] = RoomConfig
 
     def __init__(self, config: RoomConfig) -> None:
         super().__init__(HiddenMarkovConfig.model_validate({"family": "hmm", **as_hmm(config)}))
         self.config = config
+        self._watch_inputs(["motion"])
         self.variables = {"occupied": Variable(("no", "yes"))}
         motion = Input(self.inputs["motion"].config, Aliased(("no", "yes"), _MOTION))
         self.inputs = {**self.inputs, "motion": motion}
 
     def start(self, key: int = 0, beliefs: Beliefs | None = None) -> Floats:
-        if not beliefs:
-            return super().start(key)
-        probs = beliefs["occupied"]["probs"]
-        hidden = dict.fromkeys(self.states, 0.0) | {"empty": probs["no"], "active": probs["yes"]}
-        return super().start(key, {"occupied": {"probs": hidden}})
+        if beliefs:
+            probs = beliefs["occupied"]["probs"]
+            hidden = dict.fromkeys(self.states, 0.0) | {"empty": probs["no"], "active": probs["yes"]}
+            beliefs = {"occupied": {"probs": hidden}}
+        return np.append(super().start(key, beliefs), [0.0, 0.0])
+
+    def step(self, state: Floats, step: Step) -> tuple[Floats, float]:
+        moved, log_likelihood = super().step(state, step)
+        before, now = step.during.get("motion"), step.after.get("motion")
+        if before == now:
+            moved[_SURPRISE] -= log_likelihood
+            return moved, log_likelihood
+        if before and now:
+            unchanged = Step(step.elapsed, during=step.during, after=step.during, ts=step.ts)
+            chance = math.exp(super().step(state, unchanged)[1] - state[_SURPRISE])
+            z = NormalDist().inv_cdf(min(max(chance, 1e-9), 1 - 1e-9))
+            health.observe(moved[self._health].reshape(self._healthy.shape), 0, math.nan, z, 1.0, math.inf)
+        moved[_SURPRISE], moved[_MOVING] = 0.0, now == "yes"
+        return moved, log_likelihood
 
     def summarise(self, state: Floats) -> dict[str, Any]:
-        hidden = super().summarise(state)["beliefs"]["occupied"]["probs"]
+        summary = super().summarise(state)
+        hidden = summary["beliefs"]["occupied"]["probs"]
         probs = {"no": hidden.pop("empty"), "yes": min(1.0, sum(hidden.values()))}
-        return {"beliefs": {"occupied": {"probs": probs}}}
+        if state[_MOVING] and state[_SURPRISE] > STUCK_ON:
+            summary["health"]["suspect"] = {"motion": "stuck: it has been on for implausibly long"}
+        return summary | {"beliefs": {"occupied": {"probs": probs}}}
