@@ -169,6 +169,15 @@ def test_a_dynamic_network_starts_from_a_belief_and_carries_it_on():
         model.start(beliefs={"wet": {"probs": {"no": 0.5, "yes": 0.5}}})
 
 
+@pytest.mark.parametrize(("hit", "warned"), [(1, True), (0.99, False)])
+def test_networks_warn_of_a_reading_that_forces_certainty(hit, warned):
+    sensor = {"wet": {"table": {"rain=yes": hit, "else": 0.3}}}
+    static = {"family": "network", "network": {"variables": WEATHER["first"] | sensor}, "inputs": {"wet": {}}}
+    for model in (static, WEATHER | {"variables": WEATHER["variables"] | sensor}):
+        warnings = [str(warning) for warning in build_estimator(model).warnings()]
+        assert ["wet = 'no' would rule out rain = 'yes'" in text for text in warnings] == [True] * warned
+
+
 def test_a_dynamic_network_finds_a_stuck_sensor():
     gauge = {"normal": {"mean": 5, "sd": 1}}
     model = WEATHER | {"variables": WEATHER["variables"] | {"gauge": gauge}, "inputs": {"gauge": {}}}

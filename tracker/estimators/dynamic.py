@@ -5,7 +5,7 @@ has to say, so a step costs the same however long the stream is.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,7 +17,7 @@ from tracker.estimators.config import Kind, ModelConfig
 from tracker.estimators.emissions import pearson, standardised
 from tracker.estimators.hmm.periods import Period, boundaries, propagate
 from tracker.estimators.network.config import FindingConfig, NetworkConfig
-from tracker.estimators.network.inputs import build_parser, complete_inputs
+from tracker.estimators.network.inputs import build_parser, certainties, complete_inputs
 from tracker.estimators.protocol import Beliefs, Conflict, Estimator, Input, Step, Value, Variable
 from tracker.estimators.verdicts import Scores
 from tracker.networks import Gaussian, Network
@@ -139,6 +139,7 @@ class DynamicNetwork(Estimator[State]):
         sources = complete_inputs(
             NetworkConfig.model_construct(family="network", network=first, inputs=listed, other_inputs=False)
         )
+        self._listed = listed
         self._targets = {name: source.node or name for name, source in sources.items()}
         self.inputs = {
             name: Input(source, build_parser(name, source, first.nodes[self._targets[name]]))
@@ -217,6 +218,9 @@ class DynamicNetwork(Estimator[State]):
             shares = probabilities(logs - log_sum(logs)).tolist()
             beliefs[name] = {"probs": dict(zip(variable.states, shares, strict=True))}
         return {"beliefs": beliefs, "health": health.report(state[1], self._watched)}
+
+    def warnings(self) -> Iterable[Invalid]:
+        return certainties(self._later.nodes, self._listed)
 
     def layout(self) -> dict[str, str]:
         return super().layout() | {

@@ -1,13 +1,13 @@
 """How each input's readings become evidence on a node."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from tracker.errors import Invalid, suggest
 from tracker.estimators.network.config import FindingConfig, NetworkConfig
 from tracker.estimators.protocol import Parser
 from tracker.estimators.verdicts import Scores
-from tracker.networks.nodes import Node
+from tracker.networks.nodes import Node, Table
 from tracker.values import Choice, Number
 
 RESERVED = ("ts", "id")
@@ -64,6 +64,25 @@ def complete_inputs(config: NetworkConfig) -> dict[str, FindingConfig]:
     if not inputs:
         raise Invalid("the model has no inputs", "inputs")
     return inputs
+
+
+def certainties(nodes: Mapping[str, Node], inputs: Mapping[str, FindingConfig]) -> Iterable[Invalid]:
+    """A warning for each sensor, an observed table without children, that can rule out a parent's state."""
+    parents = {parent for node in nodes.values() for parent in node.parents}
+    for name, source in inputs.items():
+        node = nodes[source.node or name]
+        if source.soft or node.name in parents or not isinstance(node, Table) or node.deterministic:
+            continue
+        for axis, parent in enumerate(node.parents):
+            others = tuple(other for other in range(len(node.parents)) if other != axis)
+            for state, reading in zip(*(node.probabilities.max(axis=others) == 0).nonzero(), strict=True):
+                yield Invalid(
+                    f"a single reading of {name} = {node.states[reading]!r} would rule out "
+                    f"{parent} = {nodes[parent].states[state]!r} with certainty; no sensor is perfect, "
+                    "so use a small probability in place of 0",
+                    "inputs",
+                    name,
+                )
 
 
 def build_parser(name: str, config: FindingConfig, node: Node) -> Parser:

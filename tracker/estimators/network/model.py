@@ -8,7 +8,7 @@ import numpy as np
 
 from tracker.errors import Invalid, TrackerError, suggest
 from tracker.estimators.network.config import NetworkConfig
-from tracker.estimators.network.inputs import RESERVED, build_parser, complete_inputs
+from tracker.estimators.network.inputs import RESERVED, build_parser, certainties, complete_inputs
 from tracker.estimators.protocol import Beliefs, Conflict, Estimator, Input, Step, Value, Variable
 from tracker.estimators.verdicts import Scores
 from tracker.networks import ImpossibleEvidence, Marginals
@@ -47,7 +47,7 @@ class NetworkEstimator(Estimator[State]):
             name: Variable(network.nodes[name].states) for name in config.publish or network.nodes
         }
 
-        sources = complete_inputs(config)
+        self._listed, sources = config.inputs, complete_inputs(config)
         self.targets = {name: source.node or name for name, source in sources.items()}
         """The node of each input."""
         self.inputs = {
@@ -123,6 +123,7 @@ class NetworkEstimator(Estimator[State]):
         return evidence
 
     def warnings(self) -> Iterable[Invalid]:
+        yield from certainties(self.network.nodes, self._listed)
         for name in RESERVED:
             if name in self.network.nodes and name not in self.targets.values():
                 problem = f"every reading has the key {name!r}, so that node needs an input of another name"
