@@ -31,7 +31,7 @@ FREEDOM = 6
 TIGHTEST = np.diag([0.01, 0.01, 0.005]) ** 2
 WIDER = 1.5
 """The proposal's spread over that of the match."""
-POOR, BAD = 0.25, 0.6
+POOR, BAD = 0.15, 0.6
 """The shares of beams that must miss for a search to start, and for the filter to be suspect."""
 CARRIED = 1e-4
 """The prior chance that the robot is elsewhere, at the first poor scan. It grows tenfold with each."""
