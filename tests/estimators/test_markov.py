@@ -178,6 +178,15 @@ def test_networks_warn_of_a_reading_that_forces_certainty(hit, warned):
         assert ["wet = 'no' would rule out rain = 'yes'" in text for text in warnings] == [True] * warned
 
 
+def test_networks_keep_their_belief_through_an_absurd_number():
+    gauge = {"gauge": {"normal": {"mean": 5, "sd": 1}}}
+    static = {"family": "network", "network": {"variables": WEATHER["first"] | gauge}}
+    for model in (static, WEATHER | {"variables": WEATHER["variables"] | gauge, "inputs": {"gauge": {}}}):
+        out = follow(model, [(1, {"gauge": 5}), (2, {"gauge": 1e12}), (3, {"gauge": 6})])
+        assert [payload["status"] for payload in out] == ["ok", "conflict", "ok"]
+        assert out[1]["beliefs"]["rain"]["probs"] == pytest.approx({"no": 0.8, "yes": 0.2})
+
+
 def test_a_dynamic_network_finds_a_stuck_sensor():
     gauge = {"normal": {"mean": 5, "sd": 1}}
     model = WEATHER | {"variables": WEATHER["variables"] | {"gauge": gauge}, "inputs": {"gauge": {}}}

@@ -17,7 +17,7 @@ from tracker.estimators.config import Kind, ModelConfig
 from tracker.estimators.emissions import pearson, standardised
 from tracker.estimators.hmm.periods import Period, boundaries, propagate
 from tracker.estimators.network.config import FindingConfig, NetworkConfig
-from tracker.estimators.network.inputs import build_parser, certainties, complete_inputs
+from tracker.estimators.network.inputs import build_parser, certainties, complete_inputs, refuse_absurd
 from tracker.estimators.protocol import Beliefs, Conflict, Estimator, Input, Step, Value, Variable
 from tracker.estimators.verdicts import Scores
 from tracker.networks import Gaussian, Network
@@ -84,6 +84,7 @@ class _Slice:
     def finding(self, name: str, value: Value) -> Factor:
         node = self.nodes[name]
         if isinstance(node, Gaussian):
+            refuse_absurd(node, value)
             z = (value - node.intercept) / node.sd
             return Factor(node.parents, np.asarray(-0.5 * z * z - np.log(node.sd * math.sqrt(2 * math.pi))))
         weights = [state == value for state in node.states] if isinstance(value, str) else value

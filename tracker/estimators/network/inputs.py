@@ -4,10 +4,11 @@ from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 
 from tracker.errors import Invalid, suggest
+from tracker.estimators.emissions import ABSURD
 from tracker.estimators.network.config import FindingConfig, NetworkConfig
-from tracker.estimators.protocol import Parser
+from tracker.estimators.protocol import Conflict, Parser, Value
 from tracker.estimators.verdicts import Scores
-from tracker.networks.nodes import Node, Table
+from tracker.networks.nodes import Gaussian, Node, Table
 from tracker.values import Choice, Number
 
 RESERVED = ("ts", "id")
@@ -83,6 +84,18 @@ def certainties(nodes: Mapping[str, Node], inputs: Mapping[str, FindingConfig]) 
                     "inputs",
                     name,
                 )
+
+
+def refuse_absurd(node: Node, value: Value) -> None:
+    """Raises `Conflict` for a number that no states of a node's discrete parents come near."""
+    if (
+        isinstance(node, Gaussian)
+        and not node.slopes.size
+        and (abs(value - node.intercept) > ABSURD * node.sd).all()
+    ):
+        raise Conflict(
+            f"{node.name} = {value:g} is over {ABSURD:g} standard deviations from all that is expected"
+        )
 
 
 def build_parser(name: str, config: FindingConfig, node: Node) -> Parser:

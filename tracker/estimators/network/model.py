@@ -8,7 +8,13 @@ import numpy as np
 
 from tracker.errors import Invalid, TrackerError, suggest
 from tracker.estimators.network.config import NetworkConfig
-from tracker.estimators.network.inputs import RESERVED, build_parser, certainties, complete_inputs
+from tracker.estimators.network.inputs import (
+    RESERVED,
+    build_parser,
+    certainties,
+    complete_inputs,
+    refuse_absurd,
+)
 from tracker.estimators.protocol import Beliefs, Conflict, Estimator, Input, Step, Value, Variable
 from tracker.estimators.verdicts import Scores
 from tracker.networks import ImpossibleEvidence, Marginals
@@ -59,6 +65,7 @@ class NetworkEstimator(Estimator[State]):
             for name, source in self.inputs.items()
             if isinstance(source.parse, Scores)
         }
+        self._numeric = {name for name, node in self.targets.items() if not network.nodes[node].states}
         self._indirect = {name for name, node in self.targets.items() if name != node} | set(self._divisors)
         # `summarise` nearly always follows the `step` that made its state, and so can reuse its answer.
         self._latest: tuple[object, Marginals] | None = None
@@ -78,6 +85,8 @@ class NetworkEstimator(Estimator[State]):
         findings, tilts, _, log_before = state
         if step.after == findings:
             return state, 0.0
+        for name in self._numeric & step.after.keys():
+            refuse_absurd(self.network.nodes[self.targets[name]], step.after[name])
         try:
             answer = self._query(step.after, tilts, step.key, self._published)
         except ImpossibleEvidence as error:
