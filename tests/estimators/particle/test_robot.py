@@ -207,6 +207,13 @@ def test_bad_readings_are_refused_by_cause(build, name, raw, cause):
         build().inputs[name].parse(raw)
 
 
+@pytest.mark.parametrize("name", ["v", "landmarks", "fix"])
+@pytest.mark.parametrize("setting", [{"dof": 4}, {"censored": {"below": 1}}])
+def test_a_vitals_noise_settings_are_refused(build, name, setting):
+    with pytest.raises(ValueError, match="no such setting"):
+        build(inputs={name: setting})
+
+
 def test_inputs_can_be_renamed_and_limited(build):
     inputs = build(inputs={"speed": {"measures": "v", "max": 2, "expires": "1s"}}).inputs
     assert list(inputs) == ["speed", "omega", "landmarks"]
