@@ -1,6 +1,7 @@
-"""Scores the `glucose` scenario through the engine, on people it was not fitted to, beside an AR(8).
+"""Scores the design of `glucose` through the engine, beside an AR(8), by two-fold cross-validation.
 
-Every other person of each data set is for fitting. `--refit` first fits the scenario to them again.
+Both are fitted to every other person of each data set and scored on the rest, and then the other way round.
+`--refit` fits the shipped scenario to everyone instead.
 """
 
 import argparse
@@ -13,31 +14,34 @@ import polars as pl
 from numpy.typing import NDArray
 from ruamel.yaml import YAML
 
-from tracker.engine import Engine, load_config
+from tracker.engine import Config, Engine
 from tracker.learning.kalman import fit_kalman
 from tracker.tables import Table, read_table
 
 ROOT = Path(__file__).parent.parent
-SCENARIO = ROOT / "scenarios" / "glucose" / "tracker.yaml"
-DATA_SETS = {"hall": ("subject", 300), "shanghai": ("recording", 900)}
-HORIZON, ORDER = 1800, 8
+SCENARIO = ROOT / "scenarios" / "glucose"
+DATA_SETS = {"shanghai": ("recording", 900, "labile"), "hall": ("subject", 300, "steady")}
+"""Each one's entity column, seconds between readings, and the member that is fitted to it."""
+HORIZON, ORDER, PASSES = 1800, 8, 12
 FIXED = (
     "*_a_day.period",
     "*_a_day.timescale",
     "*.usual.timescale",
-    "*.offset.mean",
     "volatility.*",
-    "*.mismatch.timescale",
+    "*.offset.*",
+    "*.drift.*",
+    "*.mismatch.*",
     "*.fingerstick.sd",
+    "*.cgm.sd",
 )
 
 Floats = NDArray[np.float64]
 
 
-def for_fitting(table: Table) -> set[str]:
+def half(table: Table, fold: int) -> set[str]:
     """A person's recordings share the start of their names, and stay together."""
     names = set(table.entities or ())
-    people = sorted({name.split("_")[0] for name in names})[::2]
+    people = sorted({name.split("_")[0] for name in names})[fold::2]
     return {name for name in names if name.split("_")[0] in people}
 
 
@@ -72,14 +76,30 @@ def track(engine: Engine, name: str, frame: pl.DataFrame) -> tuple[Floats, int]:
     return np.array(beliefs), suspect
 
 
-def score(table: Table, period: int) -> None:
-    engine, fitting = Engine(load_config(SCENARIO)), for_fitting(table)
+def fit(tables: list[Table], entities: set[str] | None) -> dict[str, dict[str, Any]]:
+    """A member for each data set."""
+    start = YAML().load(SCENARIO / "start.yaml")["models"]["glucose"]
+    return {
+        name: fit_kalman(
+            start, [table], fixed=FIXED, horizon=HORIZON, entities=entities, iterations=PASSES
+        ).config
+        for table, (_, _, name) in zip(tables, DATA_SETS.values(), strict=True)
+    }
+
+
+def held_out(
+    model: dict[str, Any], table: Table, period: int, fitting: set[str]
+) -> tuple[Floats, Floats, int, int]:
+    """Rows of forecasts, rows of finger-sticks, and the counts of suspect and of all posteriors."""
+    engine = Engine(Config.model_validate({"models": {"glucose": model}}))
     frame = table.frame.with_columns(ts=pl.Series(table.times)).sort("ts", maintain_order=True)
     people = {key[0]: rows for key, rows in frame.group_by(str(table.entity_column), maintain_order=True)}
-    _, pasts, futures = zip(*(windows(people[name], period) for name in sorted(fitting)), strict=True)
+    _, pasts, futures = zip(
+        *(windows(people[n], period) for n in sorted(fitting & people.keys())), strict=True
+    )
     coefficients = np.linalg.lstsq(np.vstack(pasts), np.concatenate(futures))[0]
 
-    forecasts, sticks, suspect, count = [], [], 0, 0
+    forecasts, sticks, suspect, count = [], [np.empty((0, 5))], 0, 0
     for name in sorted(people.keys() - fitting):
         beliefs, flagged = track(engine, name, people[name])
         suspect, count = suspect + flagged, count + len(beliefs)
@@ -88,49 +108,68 @@ def score(table: Table, period: int) -> None:
         if "fingerstick" in frame.columns:
             both = np.column_stack([people[name].select("fingerstick", "cgm").to_numpy(), beliefs[:, 3:]])
             sticks.append(both[both[:, 0] < 1000])  # The typo is sent to the model, but is no truth.
+    return np.vstack(forecasts), np.vstack(sticks), suspect, count
 
+
+def report(title: str, results: list[tuple[Floats, Floats, int, int]]) -> None:
+    forecasts, sticks, suspect, count = zip(*results, strict=True)
     truth, peer, mean, low, high = np.vstack(forecasts).T
-    print(f"{table.path.name}: {len(truth):,} forecasts; {suspect} of {count:,} posteriors suspect")
+    print(f"{title}: {len(truth):,} forecasts; {sum(suspect)} of {sum(count):,} posteriors suspect")
     errors = np.sqrt(np.mean(np.square([mean - truth, peer - truth]), axis=1))
-    print(f"  RMSE {errors[0]:.2f}, AR(8) {errors[1]:.2f}")
-    print(f"  90% intervals cover {np.mean((low <= truth) & (truth <= high)):.1%}")
-    if sticks:
-        truth, raw, mean, low, high = np.vstack(sticks).T
+    covered = np.mean((low <= truth) & (truth <= high))
+    print(f"  RMSE {errors[0]:.2f}, AR(8) {errors[1]:.2f}; 90% intervals cover {covered:.1%}")
+    truth, raw, mean, low, high = np.vstack(sticks).T
+    if len(truth):
         ours, theirs = np.mean(np.abs(mean / truth - 1)), np.mean(np.abs(raw / truth - 1))
-        print(f"  {len(truth)} sticks: error {ours:.1%}, monitor {theirs:.1%}, ratio {ours / theirs:.3f}")
-        print(f"  90% intervals cover {np.mean((low <= truth) & (truth <= high)):.1%}")
+        print(
+            f"  {len(truth)} sticks: error {ours:.1%}, monitor {theirs:.1%}, ratio {ours / theirs:.3f}",
+            end="",
+        )
+        print(f"; 90% intervals cover {np.mean((low <= truth) & (truth <= high)):.1%}")
 
 
-def refit(tables: list[Table]) -> None:
-    yaml = YAML()
-    yaml.width = 110
-    document = yaml.load(SCENARIO)
-    document["models"]["glucose"] = fit_kalman(
-        document["models"]["glucose"],
-        tables,
-        fixed=FIXED,
-        horizon=HORIZON,
-        entities=set().union(*map(for_fitting, tables)),
-        iterations=5,
-        progress=print,
-    ).config
-    yaml.dump(document, SCENARIO)
+def read_tables(data: Path) -> list[Table]:
+    return [
+        read_table(data / "glucose" / f"{name}.csv.gz", entity=entity)
+        for name, (entity, _, _) in DATA_SETS.items()
+    ]
+
+
+def fold_model(tables: list[Table], fold: int) -> tuple[dict[str, Any], set[str]]:
+    """The shipped model with its members fitted to half of the people, and those people."""
+    fitting = set().union(*(half(table, fold) for table in tables))
+    shipped = YAML().load(SCENARIO / "tracker.yaml")["models"]["glucose"]
+    return {**shipped, "members": fit(tables, fitting)}, fitting
+
+
+def score_fold(data: Path, fold: int) -> list[tuple[Floats, Floats, int, int]]:
+    tables = read_tables(data)
+    model, fitting = fold_model(tables, fold)
+    return [
+        held_out(model, t, period, fitting)
+        for t, (_, period, _) in zip(tables, DATA_SETS.values(), strict=True)
+    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     default = os.environ.get("TRACKER_TEST_DATA", ROOT.parent / "shared" / "data")
     parser.add_argument("--data", type=Path, default=default, help="the folder that holds glucose/")
-    parser.add_argument("--refit", action="store_true", help="rewrite the scenario's numbers first")
+    parser.add_argument("--refit", action="store_true", help="rewrite the scenario's members")
     options = parser.parse_args()
-    tables = [
-        read_table(options.data / "glucose" / f"{name}.csv.gz", entity=entity)
-        for name, (entity, _) in DATA_SETS.items()
-    ]
     if options.refit:
-        refit(tables)
-    for table, (_, period) in zip(tables, DATA_SETS.values(), strict=True):
-        score(table, period)
+        yaml = YAML()
+        yaml.width = 120
+        for name, member in fit(read_tables(options.data), None).items():
+            with (SCENARIO / f"{name}.yaml").open("w") as file:
+                file.write("# Fitted from start.yaml; README.md gives the credit and the command.\n")
+                yaml.dump(member, file)
+        return
+    folds = [score_fold(options.data, fold) for fold in (0, 1)]
+    for name, results in zip(DATA_SETS, zip(*folds, strict=True), strict=True):
+        report(name, list(results))
+        for fold, result in enumerate(results, 1):
+            report(f"{name}, fold {fold} alone", [result])
 
 
 if __name__ == "__main__":

@@ -110,6 +110,20 @@ KALMAN = {
     "volatility": {"input": "x", "memory": 20},
 }
 EXAMPLES = {
+    "ensemble": Example(
+        {
+            "family": "ensemble",
+            "members": {
+                str(sd): {
+                    "family": "kalman",
+                    "components": {"x": {"type": "reverting", "sd": sd, "timescale": 30}},
+                    "inputs": {"x": {"sd": 0.5}},
+                }
+                for sd in (1, 3)
+            },
+        },
+        lambda i: {"x": math.sin(i)},
+    ),
     "kalman": Example({"family": "kalman", **KALMAN}, signs),
     "bayes": Example({"family": "bayes", **DISCRETE}, signs),
     "hmm": Example({"family": "hmm", "rates": {"no": {"yes": 0.1}, "yes": {"no": 0.2}}, **DISCRETE}, signs),

@@ -24,6 +24,7 @@ __all__ = [
 FAMILIES = {
     "bayes": "tracker.estimators.bayes:Bayes",
     "dynamic_network": "tracker.estimators.dynamic:DynamicNetwork",
+    "ensemble": "tracker.estimators.ensemble:Ensemble",
     "hmm": "tracker.estimators.hmm:HiddenMarkov",
     "kalman": "tracker.estimators.kalman:KalmanFilter",
     "naive_bayes": "tracker.estimators.naive_bayes:NaiveBayes",

@@ -117,11 +117,11 @@ class Estimator(ABC, Generic[State]):
         """The family's part of a posterior event, in plain JSON types: `beliefs`, and any extras.
 
         A temporal family adds `health`. There, `fit` is the recent mean surprise of readings over what the
-        model expects, so near 1 is good. `suspect`, if present, maps an input, or `filter`, to what seems wrong.
+        model expects, so near 1 is good. `suspect`, if present, maps an input or `filter` to its trouble.
         """
 
     def forecast(self, state: State, step: Step) -> State:
-        """The state after a step that brings no evidence: only controls are in force. It is only summarised."""
+        """The state after a step with no evidence, in which only controls are in force. It is never kept."""
         return self.step(state, step)[0]
 
     def probability(self, state: State, variable: str, low: float, high: float) -> float:

@@ -46,7 +46,7 @@ class NoisyMax:
 
 @dataclass(frozen=True, eq=False)
 class Gaussian:
-    """Normal around a linear function of the continuous parents, for each combination of the discrete ones."""
+    """Normal around a linear function of the continuous parents, given the states of the discrete ones."""
 
     name: str
     parents: tuple[str, ...]
