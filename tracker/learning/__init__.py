@@ -1,0 +1,39 @@
+"""Learns models from data. `fit` is what `tracker fit` runs."""
+
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+from tracker.errors import TrackerError, suggest
+from tracker.learning.request import Request
+
+if TYPE_CHECKING:
+    from tracker.learning.fitted import Fitted
+    from tracker.tables import Table
+
+__all__ = ["FITTERS", "Request", "fit"]
+
+FITTERS = {
+    "bayes": "tracker.learning.classifier:fit_bayes",
+    "ensemble": "tracker.learning.continuous:fit_ensemble",
+    "hmm": "tracker.learning.hmm:fit_hmm",
+    "kalman": "tracker.learning.continuous:fit_kalman_model",
+    "logit": "tracker.learning.risk:fit_risk_model",
+    "naive_bayes": "tracker.learning.classifier:fit_naive_bayes",
+    "network": "tracker.learning.networks:fit_network_model",
+    "particle": "tracker.learning.continuous:fit_vitals",
+}
+"""Each takes a `Table` and a `Request`, and returns a `Fitted`."""
+
+
+def fit(table: "Table", family: str | None = None, **options: Any) -> "Fitted":
+    """The options are those of `Request`. By default the family is that of `start`, or else `hmm`."""
+    request = Request(**options)
+    fitted: Fitted = resolve_name(FITTERS[choose_family(family, request)])(table, request)
+    return fitted
+
+
+def choose_family(family: str | None, request: Request) -> str:
+    family = family or str((request.start or {}).get("family", "hmm"))
+    if family not in FITTERS:
+        raise TrackerError(f"the family {family!r} cannot be fitted; {suggest(family, FITTERS)}")
+    return family
