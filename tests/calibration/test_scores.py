@@ -6,7 +6,8 @@ from pytest import approx
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import brier_score_loss, log_loss
 
-from tracker.calibration.scores import CategoricalScores, ContinuousScores
+from tracker.calibration.categorical import CategoricalScores
+from tracker.calibration.continuous import ContinuousScores
 
 
 @pytest.mark.parametrize("states", ["ab", "abc"])
@@ -15,7 +16,7 @@ def test_categorical_scores_agree_with_scikit_learn(states):
     probs, truths = rng.dirichlet(np.ones(len(states)), 300), rng.integers(len(states), size=300)
     scores = CategoricalScores(list(states), 10)
     for row, truth in zip(probs.tolist(), truths, strict=True):
-        scores.add({"probs": dict(zip(states, row, strict=True))}, states[truth], 1)
+        scores.add("e", 0, {"probs": dict(zip(states, row, strict=True))}, states[truth], 1)
     report = scores.report()
     assert report["log_loss"] == approx(log_loss(truths, probs))
     assert report["brier"] == approx(brier_score_loss(truths, probs))
@@ -25,19 +26,18 @@ def test_categorical_scores_agree_with_scikit_learn(states):
 
 
 def around(mean):
-    return {"mean": mean, "quantiles": {"0.05": mean - 1, "0.95": mean + 1}}
+    return {"mean": mean, "quantiles": {"0.05": mean - 1, "0.5": mean, "0.95": mean + 1}}
 
 
 def test_correcting_a_wild_label_restores_the_continuous_scores():
     scores = ContinuousScores(circular=False)
     for truth, weight in [(0.5, 1), (1e12, 1), (2, 1), (1e12, -1)]:
-        scores.add(around(0), truth, weight)
-    assert scores.report() == approx(
-        {"count": 2, "level": 0.9, "coverage": 0.5, "width": 2, "rmse": 2.125**0.5}
-    )
+        scores.add("e", 0, around(0), truth, weight)
+    expected = {"count": 2, "level": 0.9, "coverage": 0.5, "width": 2, "rmse": 2.125**0.5}
+    assert {key: scores.report()[key] for key in expected} == approx(expected)
 
 
 def test_angles_are_scored_around_the_circle():
     scores = ContinuousScores(circular=True)
-    scores.add(around(math.radians(179)), math.radians(-179), 1)
+    scores.add("e", 0, around(math.radians(179)), math.radians(-179), 1)
     assert (scores.report()["coverage"], scores.report()["rmse"]) == approx((1, math.radians(2)))

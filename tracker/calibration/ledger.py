@@ -1,14 +1,22 @@
 """Joins labels to the posteriors that were issued for their time."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
+from tracker.calibration.categorical import CategoricalScores
+from tracker.calibration.continuous import ContinuousScores
+from tracker.calibration.forecasts import ForecastScores
 from tracker.calibration.history import History
-from tracker.calibration.scores import CategoricalScores, ContinuousScores
+from tracker.calibration.pace import Pace
+from tracker.calibration.scores import Scores
 from tracker.estimators import Estimator
 from tracker.estimators.protocol import Beliefs, Value
 from tracker.packing import pack, unpack
 from tracker.values import Choice, Number
+
+Listener = Callable[[str, str, float, dict[str, Any], Value, int], None]
+"""Takes an entity, variable, time, belief, truth and weight: 1 as a pair is added, -1 as it is taken out."""
 
 Scored = dict[str, list[Any]]
 """Variable → its true value, and the belief that this was scored against or None."""
@@ -23,14 +31,17 @@ class Ledger:
         names = list(estimator.variables) if settings.variables is None else settings.variables
         variables = {name: estimator.variables[name] for name in names}
         self.history = history
+        self.listeners: list[Listener] = []
+        self.forecasts = ForecastScores(estimator)
+        self.pace = Pace()
         self.parsers = {
             name: Choice(variable.states) if variable.states else Number()
             for name, variable in variables.items()
         }
-        self._scores = {
-            name: CategoricalScores(variable.states, settings.bins)
+        self._scores: dict[str, Scores] = {
+            name: CategoricalScores(variable.states, settings.bins, settings.recent)
             if variable.states
-            else ContinuousScores(variable.circular)
+            else ContinuousScores(variable.circular, settings.recent)
             for name, variable in variables.items()
         }
         self._unmatched = dict.fromkeys(variables, 0)
@@ -54,7 +65,9 @@ class Ledger:
             return False
         issued = self._issued(entity, ts)
         for name, truth in news.items():
-            self._replace(scored, name, truth, scored[name][1] if name in scored else issued.get(name))
+            self._replace(
+                entity, ts, scored, name, truth, scored[name][1] if name in scored else issued.get(name)
+            )
         self.history.put_label(entity, ts, pack(scored))
         return True
 
@@ -63,7 +76,7 @@ class Ledger:
         scored, issued = self._scored(entity, ts), self._issued(entity, ts)
         outdated = [name for name in self._scores if name in scored and scored[name][1] != issued.get(name)]
         for name in outdated:
-            self._replace(scored, name, scored[name][0], issued.get(name))
+            self._replace(entity, ts, scored, name, scored[name][0], issued.get(name))
         if outdated:
             self.history.put_label(entity, ts, pack(scored))
         return bool(outdated)
@@ -73,16 +86,28 @@ class Ledger:
             "variables": {
                 name: {**scores.report(), "unmatched": self._unmatched[name]}
                 for name, scores in self._scores.items()
-            }
+            },
+            "forecasts": self.forecasts.report(),
         }
 
     def dump(self) -> bytes:
-        return pack({name: [scores.sums, self._unmatched[name]] for name, scores in self._scores.items()})
+        return pack(
+            {
+                "variables": {name: scores.dump() for name, scores in self._scores.items()},
+                "forecasts": {key: scores.dump() for key, scores in self.forecasts.scores.items()},
+                "unmatched": self._unmatched,
+                "pace": self.pace.dump(),
+            }
+        )
 
     def load(self, packed: bytes) -> None:
-        for name, (sums, unmatched) in unpack(packed).items():
-            if name in self._scores:
-                self._scores[name].sums, self._unmatched[name] = sums, unmatched
+        stored = unpack(packed)
+        for name in stored["variables"].keys() & self._scores.keys():
+            self._scores[name].load(stored["variables"][name])
+            self._unmatched[name] = stored["unmatched"][name]
+        for key in stored["forecasts"].keys() & self.forecasts.scores.keys():
+            self.forecasts.scores[key].load(stored["forecasts"][key])
+        self.pace.load(stored["pace"])
 
     def _scored(self, entity: str, ts: float) -> Scored:
         packed = self.history.label(entity, ts)
@@ -92,14 +117,20 @@ class Ledger:
         found = self.history.latest(entity, ts)
         return unpack(found[1]) if found and ts - found[0] <= self._max_gap else {}
 
-    def _replace(self, scored: Scored, name: str, truth: Value, belief: dict[str, Any] | None) -> None:
+    def _replace(
+        self, entity: str, ts: float, scored: Scored, name: str, truth: Value, belief: dict[str, Any] | None
+    ) -> None:
         if name in scored:
-            self._count(name, *scored[name], weight=-1)
-        self._count(name, truth, belief, weight=1)
+            self._count(entity, ts, name, *scored[name], weight=-1)
+        self._count(entity, ts, name, truth, belief, weight=1)
         scored[name] = [truth, belief]
 
-    def _count(self, name: str, truth: Value, belief: dict[str, Any] | None, *, weight: int) -> None:
+    def _count(
+        self, entity: str, ts: float, name: str, truth: Value, belief: dict[str, Any] | None, *, weight: int
+    ) -> None:
         if belief is None:
             self._unmatched[name] += weight
         else:
-            self._scores[name].add(belief, truth, weight)
+            self._scores[name].add(entity, ts, belief, truth, weight)
+            for listener in self.listeners:
+                listener(entity, name, ts, belief, truth, weight)

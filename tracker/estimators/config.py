@@ -1,6 +1,6 @@
 """Settings that every model and input has, whatever its family. The engine acts on them."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -9,6 +9,7 @@ from tracker.errors import Invalid
 from tracker.times import DAY, MINUTE, YEAR
 
 Kind = Literal["sample", "held", "event", "control"]
+Operation = Literal["ratio", "latest", "since", "count", "mean", "slope", "min", "max"]
 
 
 class InputConfig(Section):
@@ -27,6 +28,42 @@ class InputConfig(Section):
         if self.expires is not None and self.kind not in ("held", "control"):
             raise Invalid(f"only held and control inputs expire, and this one is {self.kind}", "expires")
         return self
+
+
+class DerivedConfig(Section):
+    """An input computed from readings. One operation names its source, or for a ratio its two."""
+
+    ratio: list[str] | None = Field(default=None, min_length=2, max_length=2)
+    latest: str | None = None
+    since: str | None = None
+    count: str | None = None
+    mean: str | None = None
+    slope: str | None = None
+    min: str | None = None
+    max: str | None = None
+    over: PositiveDuration | None = None
+    """How old a reading may be and still count; any age by default."""
+
+    @model_validator(mode="after")
+    def _has_one_operation(self) -> Self:
+        if sum(bool(getattr(self, name)) for name in get_args(Operation)) != 1:
+            raise Invalid(f"a derived input needs exactly one of: {', '.join(get_args(Operation))}")
+        if self.since and self.over:
+            raise Invalid("`since` has no window", "over")
+        return self
+
+    @property
+    def operation(self) -> str:
+        return next(str(name) for name in get_args(Operation) if getattr(self, name))
+
+    @property
+    def sources(self) -> list[str]:
+        return self.ratio or [getattr(self, self.operation)]
+
+    @property
+    def timed(self) -> bool:
+        """Whether it depends on when readings were taken, beyond their order."""
+        return bool(self.over or self.since or self.slope)
 
 
 def _listed(value: object) -> object:
@@ -63,6 +100,12 @@ class CalibrationConfig(Section):
     max_gap: Duration | None = None
     """How much older than its label a posterior may be; `stale_after` by default for a temporal model."""
     bins: int = Field(default=10, ge=1, le=100)
+    recent: int = Field(default=1000, ge=1, le=100_000)
+    """How many of the latest pairs the recent scores rest on."""
+    every: PositiveDuration = MINUTE
+    """How far apart the times are at which a label that covers an interval is scored."""
+    forecasts: bool = True
+    """Whether forecasts are scored against later readings."""
 
 
 class TableConfig(Section):
@@ -96,5 +139,6 @@ class ModelConfig(Section):
     )
     """How far ahead each posterior also looks."""
     events: dict[str, EventConfig] = Field(default_factory=dict, max_length=256)
+    derived: dict[str, DerivedConfig] = Field(default_factory=dict, max_length=1024)
     calibration: CalibrationConfig = CalibrationConfig()
     table: TableConfig = TableConfig()

@@ -57,6 +57,17 @@ class Variable:
     """An angle in radians. Its quantiles ascend around the mean, so they may pass ±π."""
 
 
+@dataclass(frozen=True, slots=True)
+class Gauge:
+    """An input that reads a continuous variable directly, with noise of this `sd`."""
+
+    variable: str
+    sd: float
+    low: float = -math.inf
+    high: float = math.inf
+    """A reading outside these is censored."""
+
+
 class Step(msgspec.Struct, frozen=True, gc=False):
     """A stretch of time, and the readings taken at its end."""
 
@@ -131,6 +142,10 @@ class Estimator(ABC, Generic[State]):
         """
         belief = self.summarise(state)["beliefs"][variable]
         return normal_between(belief["mean"], belief["sd"], low, high)
+
+    def gauges(self) -> dict[str, Gauge]:
+        """The inputs whose readings can score a forecast."""
+        return {}
 
     def warm_up(self) -> None:
         """Compiles the kernels, so that no reading waits for that."""

@@ -1,0 +1,80 @@
+"""Scores forecasts against the readings that later arrive."""
+
+import math
+from bisect import bisect_left, bisect_right
+from operator import itemgetter
+from typing import Any
+
+from tracker.calibration.continuous import Z95, ContinuousScores
+from tracker.estimators import Estimator
+from tracker.estimators.protocol import QUANTILES, Beliefs, Value
+
+EARLY, LATE = 0.025, 0.1
+"""How far from a forecast's time its reading may be, as shares of the horizon."""
+SPACING = 0.05
+"""Forecasts that are scored lie this share of the horizon apart, so a burst of readings gains little."""
+MOST_PENDING = 48
+
+Pending = dict[str, list[tuple[float, float, float, float, float]]]
+"""An entity's forecasts by horizon and input, ascending: the time they are for, mean and quantiles."""
+
+_time = itemgetter(0)
+
+
+class ForecastScores:
+    """One model's scores for each horizon, and each input that measures a variable directly."""
+
+    def __init__(self, estimator: Estimator[Any]) -> None:
+        config = estimator.config
+        self._gauges = estimator.gauges() if config.forecast and config.calibration.forecasts else {}
+        self._horizons = sorted(set(config.forecast))
+        self._tracks = [
+            (f"{seconds:.12g}/{name}", place, seconds, name, gauge)
+            for place, seconds in enumerate(self._horizons)
+            for name, gauge in self._gauges.items()
+        ]
+        self.scores = {key: ContinuousScores(recent=config.calibration.recent) for key, *_ in self._tracks}
+        self.delay = max(10.0, min(self._horizons, default=0.0))
+        """How long new scores may wait to be published."""
+
+    def record(self, pending: Pending, ts: float, forecasts: dict[str, Beliefs]) -> None:
+        """Keeps a posterior's forecasts, which ascend by horizon. Of those with one `ts`, the last stands."""
+        ahead = list(forecasts.values())
+        for key, place, seconds, _, gauge in self._tracks:
+            queue, target = pending.setdefault(key, []), ts + seconds
+            while queue and queue[-1][0] >= target:
+                queue.pop()
+            if not queue or target - queue[-1][0] >= SPACING * seconds:
+                belief = ahead[place][gauge.variable]
+                low, median, high = map(belief["quantiles"].__getitem__, QUANTILES)
+                queue.append((target, belief["mean"], low, median, high))
+                del queue[:-MOST_PENDING]
+
+    def score(self, entity: str, pending: Pending, ts: float, values: dict[str, Value]) -> bool:
+        """Scores the forecasts that a reading answers, and uses them up. False if there are none."""
+        scored = False
+        for key, _, seconds, name, gauge in self._tracks:
+            if name not in values or not (queue := pending.get(key)):
+                continue
+            end = bisect_right(queue, ts + EARLY * seconds, key=_time)
+            answered = queue[bisect_left(queue, ts - LATE * seconds, key=_time) : end]
+            del queue[:end]
+            if answered and gauge.low <= values[name] <= gauge.high:
+                _, mean, low, median, high = min(answered, key=lambda forecast: abs(forecast[0] - ts))
+                noise = Z95 * gauge.sd
+                ends = (
+                    median - math.hypot(median - low, noise),
+                    median,
+                    median + math.hypot(high - median, noise),
+                )
+                belief = {"mean": mean, "quantiles": dict(zip(QUANTILES, ends, strict=True))}
+                self.scores[key].add(entity, ts, belief, values[name])
+                scored = True
+        return scored
+
+    def report(self) -> dict[str, dict[str, Any]]:
+        horizons: dict[str, dict[str, Any]] = {}
+        for key, _, _, name, gauge in self._tracks:
+            scores = {"variable": gauge.variable, **self.scores[key].report()}
+            horizons.setdefault(key.partition("/")[0], {})[name] = scores
+        return horizons
