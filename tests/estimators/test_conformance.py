@@ -124,6 +124,25 @@ EXAMPLES = {
         },
         lambda i: {"x": math.sin(i)},
     ),
+    "derived logit": Example(
+        {
+            "family": "logit",
+            "variable": "ill",
+            "derived": {"trend": {"slope": "x", "over": 5}, "wait": {"since": "flag"}, "top": {"max": "x"}},
+            "inputs": {
+                "x": {"at": [-1, 1], "adds": [0, 1]},
+                **{
+                    name: {"kind": "held", "at": [-2, 9], "adds": [-1, 2], "unseen": 0.3}
+                    for name in ("trend", "wait", "top")
+                },
+            },
+        },
+        signs,
+    ),
+    "derived samples": Example(
+        {"family": "bayes", **DISCRETE, "derived": {"x": {"mean": "raw", "over": 4}}},
+        lambda i: {"raw": math.sin(i), "flag": signs(i)["flag"]},
+    ),
     "kalman": Example({"family": "kalman", **KALMAN}, signs),
     "bayes": Example({"family": "bayes", **DISCRETE}, signs),
     "hmm": Example({"family": "hmm", "rates": {"no": {"yes": 0.1}, "yes": {"no": 0.2}}, **DISCRETE}, signs),

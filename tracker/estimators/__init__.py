@@ -27,6 +27,7 @@ FAMILIES = {
     "ensemble": "tracker.estimators.ensemble:Ensemble",
     "hmm": "tracker.estimators.hmm:HiddenMarkov",
     "kalman": "tracker.estimators.kalman:KalmanFilter",
+    "logit": "tracker.estimators.logit:Logit",
     "naive_bayes": "tracker.estimators.naive_bayes:NaiveBayes",
     "network": "tracker.estimators.network:NetworkEstimator",
     "particle": "tracker.estimators.particle:ParticleFilter",
@@ -45,4 +46,9 @@ def build_estimator(settings: Mapping[str, Any]) -> Estimator[Any]:
     if name not in known:
         raise Invalid(f"unknown family {name!r}; {suggest(name, known)}", "family")
     family: type[Estimator[Any]] = resolve_name(known[name])
-    return family(family.Config.model_validate(settings))
+    estimator = family(family.Config.model_validate(settings))
+    if estimator.config.derived:
+        from tracker.estimators.derived import WithDerived
+
+        return WithDerived(estimator)
+    return estimator

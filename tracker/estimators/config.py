@@ -106,6 +106,10 @@ class CalibrationConfig(Section):
     """How far apart the times are at which a label that covers an interval is scored."""
     forecasts: bool = True
     """Whether forecasts are scored against later readings."""
+    recalibrate: bool | Literal["logistic", "base_rate", "temperature"] = False
+    """How probabilities are corrected online; `true` is logistic. Any of them also adapts intervals."""
+    drift: bool = True
+    """Whether an event says when calibration has gone."""
 
 
 class TableConfig(Section):

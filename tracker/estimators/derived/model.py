@@ -1,0 +1,146 @@
+"""Gives any estimator inputs that are computed from readings."""
+
+import hashlib
+import math
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tracker.errors import Invalid, suggest
+from tracker.estimators.config import DerivedConfig, InputConfig
+from tracker.estimators.derived.windows import Derivation, Floats
+from tracker.estimators.protocol import Beliefs, Estimator, Input, Step, Value
+from tracker.values import Number
+
+State = list[Any]
+"""The inner model's state, the derivation's memory, and the derived values."""
+
+_NUMERIC = (Number.form, "count")
+
+
+class WithDerived(Estimator[State]):
+    """The engine sees the sources as inputs, and the inner model sees what is derived from them."""
+
+    def __init__(self, inner: Estimator[Any]) -> None:
+        super().__init__(inner.config)
+        self.inner, self.variables = inner, inner.variables
+        derived = inner.config.derived
+        self._derivation = Derivation(derived)
+        self._places = {name: place for place, name in enumerate(self._derivation.sources)}
+        own = {name: source for name, source in inner.inputs.items() if name not in derived}
+        self._hidden = self._places.keys() - own.keys()
+        self.inputs = own | {name: Input(InputConfig(), Number()) for name in sorted(self._hidden)}
+        for name, item in derived.items():
+            self._check(name, item)
+        self.temporal = inner.temporal or any(item.timed for item in derived.values())  # type: ignore[misc]
+
+        targets = [(place, name, inner.inputs[name]) for place, name in enumerate(derived)]
+        self._lasting = [(p, name, t.parse) for p, name, t in targets if t.config.kind != "sample"]
+        self._samples = [(p, name, t.parse) for p, name, t in targets if t.config.kind == "sample"]
+
+    def _check(self, name: str, item: DerivedConfig) -> None:
+        if name not in self.inner.inputs:
+            raise Invalid(f"the model has no such input; {suggest(name, self.inner.inputs)}", "derived", name)
+        target = self.inner.inputs[name]
+        if target.parse.form not in _NUMERIC:
+            raise Invalid(f"this is a number, but the input takes {target.parse.form}", "derived", name)
+        if target.config.kind == "event" or target.config.source:
+            raise Invalid("a derived input cannot be an event, or come `from` a model", "derived", name)
+        for source in item.sources:
+            if source in self.config.derived:
+                raise Invalid(f"{source!r} is itself derived; name a reading", "derived", name)
+            given = self.inputs[source]
+            if given.config.kind in ("held", "control"):
+                raise Invalid(
+                    f"{source!r} is {given.config.kind}, so its repeated readings are not seen; give that "
+                    f"input another name, and derive it too, as {{latest: {source}}}",
+                    "derived",
+                    name,
+                )
+            if item.operation not in ("since", "count") and given.parse.form not in _NUMERIC:
+                raise Invalid(f"{item.operation} needs numbers, and {source!r} has none", "derived", name)
+
+    def start(self, key: int = 0, beliefs: Beliefs | None = None) -> State:
+        values = np.full(len(self._derivation.names), np.nan)
+        return [self.inner.start(key, beliefs), self._derivation.start(), values]
+
+    def step(self, state: State, step: Step) -> tuple[State, float]:
+        memory, values, step = self._derive(state, step)
+        inner, log_likelihood = self.inner.step(state[0], step)
+        return [inner, memory, values], log_likelihood
+
+    def forecast(self, state: State, step: Step) -> State:
+        memory, values, step = self._derive(state, step)
+        return [self.inner.forecast(state[0], step), memory, values]
+
+    def _derive(self, state: State, step: Step) -> tuple[Floats, Floats, Step]:
+        memory, elapsed = state[1], step.elapsed
+        readings = np.full(len(self._places), np.nan)
+        previous = None
+        for name, value in step.fresh:
+            if (place := self._places.get(name)) is not None:
+                if name == previous:
+                    memory, elapsed = self._derivation.step(memory, elapsed, readings)[0], 0.0
+                    readings[:] = np.nan
+                readings[place], previous = value if isinstance(value, (float, int)) else 0.0, name
+        memory, values = self._derivation.step(memory, elapsed, readings)
+
+        fresh = [atom for atom in step.fresh if atom[0] not in self._hidden]
+        if self._samples and step.fresh:
+            read, derived = {name for name, _ in step.fresh}, self.config.derived
+            due = [
+                target
+                for target in self._samples
+                if derived[target[1]].since or not read.isdisjoint(derived[target[1]].sources)
+            ]
+            fresh = sorted([*fresh, *_parsed(due, values).items()])
+        during, after = step.during, step.after
+        if self._lasting:
+            during = {**during, **_parsed(self._lasting, state[2])}
+            after = {**after, **_parsed(self._lasting, values)}
+        return memory, values, Step(step.elapsed, fresh, during, after, step.ts, step.key)
+
+    def summarise(self, state: State) -> dict[str, Any]:
+        return self.inner.summarise(state[0])
+
+    def probability(self, state: State, variable: str, low: float, high: float) -> float:
+        return self.inner.probability(state[0], variable, low, high)
+
+    def warm_up(self) -> None:
+        self.inner.warm_up()
+        self._derive(self.start(), Step())
+
+    def warnings(self) -> Iterable[Invalid]:
+        yield from self.inner.warnings()
+        for _, name, _ in self._lasting:
+            if "expires" in self.inner.inputs[name].config.model_fields_set:
+                yield Invalid(f"`expires` has no effect on {name!r}; limit it with `over`", "derived", name)
+
+    def layout(self) -> dict[str, str]:
+        return self.inner.layout() | {"derived inputs": self._definitions()}
+
+    @cached_property
+    def version(self) -> str:
+        return hashlib.sha256((self.inner.version + self._definitions()).encode()).hexdigest()[:6]
+
+    def _definitions(self) -> str:
+        return "; ".join(
+            f"{name} = {item.operation}({', '.join(item.sources)})"
+            + (f" over {item.over} s" * bool(item.over))
+            for name, item in self.config.derived.items()
+        )
+
+
+def _parsed(targets: list[tuple[int, str, Any]], values: Floats) -> dict[str, Value]:
+    """A value outside its input's valid range is missing: the readings behind it were sound."""
+    numbers, parsed = values.tolist(), {}
+    for place, name, parse in targets:
+        if not math.isnan(number := numbers[place]):
+            try:
+                if (value := parse(number)) is not None:
+                    parsed[name] = value
+            except ValueError:
+                continue
+    return parsed
