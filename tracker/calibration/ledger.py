@@ -9,6 +9,7 @@ from tracker.calibration.continuous import ContinuousScores
 from tracker.calibration.forecasts import ForecastScores
 from tracker.calibration.history import History
 from tracker.calibration.pace import Pace
+from tracker.calibration.recalibration_steward import Steward
 from tracker.calibration.scores import Scores
 from tracker.estimators import Estimator
 from tracker.estimators.protocol import Beliefs, Value
@@ -31,7 +32,8 @@ class Ledger:
         names = list(estimator.variables) if settings.variables is None else settings.variables
         variables = {name: estimator.variables[name] for name in names}
         self.history = history
-        self.listeners: list[Listener] = []
+        self.steward = Steward(estimator)
+        self.listeners: list[Listener] = [self.steward.count]
         self.forecasts = ForecastScores(estimator)
         self.pace = Pace()
         self.parsers = {
@@ -84,7 +86,7 @@ class Ledger:
     def report(self) -> dict[str, Any]:
         return {
             "variables": {
-                name: {**scores.report(), "unmatched": self._unmatched[name]}
+                name: {**scores.report(), "unmatched": self._unmatched[name], **self.steward.report(name)}
                 for name, scores in self._scores.items()
             },
             "forecasts": self.forecasts.report(),
@@ -96,6 +98,7 @@ class Ledger:
                 "variables": {name: scores.dump() for name, scores in self._scores.items()},
                 "forecasts": {key: scores.dump() for key, scores in self.forecasts.scores.items()},
                 "unmatched": self._unmatched,
+                "steward": self.steward.dump(),
                 "pace": self.pace.dump(),
             }
         )
@@ -107,6 +110,7 @@ class Ledger:
             self._unmatched[name] = stored["unmatched"][name]
         for key in stored["forecasts"].keys() & self.forecasts.scores.keys():
             self.forecasts.scores[key].load(stored["forecasts"][key])
+        self.steward.load(stored["steward"])
         self.pace.load(stored["pace"])
 
     def _scored(self, entity: str, ts: float) -> Scored:

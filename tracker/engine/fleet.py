@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from tracker.calibration import History, Ledger
@@ -11,7 +12,7 @@ from tracker.engine.entity import Entity
 from tracker.engine.evidence import Evidence
 from tracker.engine.messages import Event, Rejected
 from tracker.engine.publisher import Publisher
-from tracker.engine.readings import MAX_ID_LENGTH
+from tracker.engine.readings import MAX_ID_LENGTH, Reading
 from tracker.engine.silence import Silence
 from tracker.engine.timeline import Timeline
 from tracker.engine.timers import Timers
@@ -33,8 +34,9 @@ class Fleet:
         self.followers: list[Callable[[dict[str, Any], float | None, list[Event]], None]] = []
         """Each gets every posterior that evidence brings, with its arrival time and `out`."""
         self.ledger = Ledger(estimator, history)
+        self.ledger.pace.schedule = partial(timers.add, model, "")
         self.evidence = Evidence(estimator)
-        self.publisher = Publisher(model, estimator, config.topics)
+        self.publisher = Publisher(model, estimator, config.topics, self.ledger.steward)
         self.silence = Silence(model, estimator, self.evidence, self.publisher, timers)
 
     def create(self, name: str) -> Entity:
@@ -75,6 +77,9 @@ class Fleet:
             name, entity, frame, frame.ts, out, log_likelihood, bool(conflicts)
         )
         self.ledger.record(name, frame.ts, posterior["beliefs"])
+        if self.ledger.forecasts.scores:
+            entity.forecasts = entity.forecasts or {}
+            self.ledger.forecasts.record(entity.forecasts, frame.ts, posterior["forecast"])
         if conflicts:
             self.counts["conflicts"] += len(conflicts)
             inputs = sorted({source for ts in conflicts for source in entity.timeline.inputs_at(ts)})
@@ -88,12 +93,15 @@ class Fleet:
             while entity.awaited and entity.awaited[0] <= frame.ts:
                 rescored |= self.ledger.rejoin(name, entity.awaited.pop(0))
             if rescored:
-                out.append(self.calibration_event())
+                self.labelled(at, out)
+        self.note_drift(out)
         for follow in self.followers:
             follow(posterior, at, out)
 
     def wake(self, name: str, due: float, now: float, out: list[Event]) -> None:
         """Acts on one entry of the timers."""
+        if not name and due == self.ledger.pace.due:
+            self._publish_scores(out)
         entity = self.entities.get(name)
         if entity is not None and entity.scheduled == due:
             outcome = self.silence.wake(name, entity, due, now, out)
@@ -102,6 +110,38 @@ class Fleet:
                 self.remove(name, out)
             elif outcome == "changed":
                 self.changed.add(name)
+
+    def labelled(self, at: float | None, out: list[Event]) -> None:
+        """Publishes the scores that labels have changed, now or soon."""
+        if self.ledger.pace.labelled(at):
+            self._publish_scores(out)
+
+    def score_forecasts(
+        self,
+        name: str,
+        entity: Entity,
+        readings: list[tuple[float, Reading]],
+        at: float | None,
+        out: list[Event],
+    ) -> None:
+        """Takes accepted readings in order of time. Those in conflict with the model score nothing."""
+        forecasts, pending = self.ledger.forecasts, entity.forecasts or {}
+        for ts, reading in readings:
+            scored = ts not in entity.timeline.conflicts and forecasts.score(
+                name, pending, ts, reading.values
+            )
+            if scored and self.ledger.pace.changed(at, forecasts.delay):
+                self._publish_scores(out)
+
+    def _publish_scores(self, out: list[Event]) -> None:
+        self.ledger.pace.published()
+        out.append(self.calibration_event())
+
+    def note_drift(self, out: list[Event]) -> None:
+        """Publishes the drift that has been raised or cleared since the last call."""
+        news = self.ledger.steward.news
+        while news:
+            out.append(self.publisher.drift(news.pop(0)))
 
     def calibration_event(self) -> Event:
         return self.publisher.calibration(self.ledger.report())

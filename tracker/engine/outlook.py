@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from tracker.calibration.recalibration_steward import Steward
 from tracker.engine.evidence import Frame
 from tracker.errors import Invalid, suggest
 from tracker.estimators import Estimator, Step
@@ -10,8 +11,9 @@ from tracker.estimators.config import EventConfig
 
 
 class Outlook:
-    def __init__(self, estimator: Estimator[Any]) -> None:
+    def __init__(self, estimator: Estimator[Any], steward: Steward) -> None:
         self._estimator = estimator
+        self._steward = steward
         self._events = estimator.config.events
         self._horizons = {horizon_key(seconds): seconds for seconds in sorted(estimator.config.forecast)}
         self._ahead = sorted(
@@ -25,13 +27,15 @@ class Outlook:
         """The family's summary, with `forecast` and `events` where they are configured."""
         estimator = self._estimator
         summary = estimator.summarise(frame.state)
+        summary["beliefs"] = self._steward.correct(summary["beliefs"])
         if not (self._horizons or self._events):
             return summary
         states = {0.0: frame.state} | {
             seconds: self._forecast(frame, seconds, key) for seconds in self._ahead
         }
         beliefs = {0.0: summary["beliefs"]} | {
-            s: estimator.summarise(states[s])["beliefs"] for s in self._ahead
+            s: self._steward.correct(estimator.summarise(states[s])["beliefs"], horizon_key(s))
+            for s in self._ahead
         }
         if self._horizons:
             summary["forecast"] = {name: beliefs[seconds] for name, seconds in self._horizons.items()}
@@ -60,6 +64,10 @@ class Outlook:
             return min(1.0, math.fsum(belief["probs"][name] for name in set(event.states)))
         low = -math.inf if event.above is None else event.above
         high = math.inf if event.below is None else event.below
+        if "raw" in belief and belief["sd"] > 0:
+            # The belief was stretched about its mean, so the bounds shrink by as much for the model's own.
+            mean, shrink = belief["mean"], belief["raw"]["sd"] / belief["sd"]
+            low, high = mean + shrink * (low - mean), mean + shrink * (high - mean)
         return min(1.0, self._estimator.probability(state, event.variable, low, high))
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tracker.calibration.recalibration_steward import Steward
 from tracker.engine.entity import Entity
 from tracker.engine.evidence import Frame
 from tracker.engine.messages import Event
@@ -13,11 +14,11 @@ from tracker.estimators import Estimator
 class Publisher:
     """Builds one model's events."""
 
-    def __init__(self, model: str, estimator: Estimator[Any], topics: Topics) -> None:
+    def __init__(self, model: str, estimator: Estimator[Any], topics: Topics, steward: Steward) -> None:
         self._model = model
         self._version = estimator.version
         self._topics = topics
-        self._outlook = Outlook(estimator)
+        self._outlook = Outlook(estimator, steward)
 
     def posterior(
         self,
@@ -61,6 +62,11 @@ class Publisher:
     def calibration(self, scores: dict[str, Any]) -> Event:
         payload = {"model": self._model, "version": self._version, **scores}
         return Event(self._topics.of("calibration", self._model), payload, True)
+
+    def drift(self, news: dict[str, Any]) -> Event:
+        return Event(
+            self._topics.of("drift", self._model), {"model": self._model, "version": self._version, **news}
+        )
 
     def _note_suspects(
         self, name: str, entity: Entity, ts: float, suspects: dict[str, str], out: list[Event]

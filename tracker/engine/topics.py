@@ -33,6 +33,7 @@ class Topics(Section):
     posterior: str = "beliefs/{model}/{entity}/posterior"
     alarm: str = "beliefs/{model}/{entity}/alarm"
     calibration: str = "beliefs/{model}/calibration"
+    drift: str = "beliefs/{model}/drift"
     rejected: str = "beliefs/rejected"
     status: str = "beliefs/status"
 

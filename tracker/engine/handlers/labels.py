@@ -1,14 +1,15 @@
 """Hands labels to the ledger, once their time is known to be sound."""
 
+import math
 from bisect import insort
 from typing import Any
 
 from tracker.engine.entity import Entity, require_near, require_not_ahead
 from tracker.engine.fleet import Fleet
 from tracker.engine.messages import Event, Rejected
-from tracker.engine.readings import Reading, parse_readings
+from tracker.engine.readings import Parsers, Reading, parse_readings
 from tracker.errors import suggest
-from tracker.times import format_duration, format_time
+from tracker.times import format_duration, format_time, parse_time
 
 MAX_AWAITED_LABELS = 100_000
 
@@ -18,41 +19,62 @@ class Labels:
         self._fleet = fleet
         self._settings = fleet.estimator.config
         self._most = fleet.config.limits.list_length
+        self._parsers: Parsers = {"until": parse_time, **fleet.ledger.parsers}
 
     def handle(
         self, name: str, payload: object, at: float | None, retained: bool, out: list[Event]
     ) -> list[Rejected]:
         fleet = self._fleet
-        labels = parse_readings(payload, fleet.ledger.parsers, self._most)
+        labels = parse_readings(payload, self._parsers, self._most)
         self._require_scored_variable(payload)
         entity = fleet.entities.get(name) or fleet.create(name)
         clock = entity.timeline.frame.ts
-        rejections, scored = [], False
+        rejections, scored, room = [], False, self._most
         for label in labels:
+            until = None if "until" in fleet.ledger.parsers else label.values.pop("until", None)
             if not label.values or (retained and label.ts is None):
                 continue
             try:
                 ts = self._label_time(entity, label, at)
+                times = [ts] if until is None else self._interval(entity, ts, until, at, room)
             except Rejected as rejection:
                 rejections.append(rejection)
                 continue
-            if fleet.ledger.score(name, ts, label.values):
+            room -= len(times)
+            if news := [ts for ts in times if fleet.ledger.score(name, ts, label.values)]:
                 scored = True
                 fleet.counts["labels"] += 1
-                if ts > clock:
-                    insort(entity.awaited, ts)
+                for ts in news:
+                    if ts > clock:
+                        insort(entity.awaited, ts)
         if scored:
             fleet.keep(name, entity)
             fleet.silence.mentioned(name, entity, at)
-            out.append(fleet.calibration_event())
+            fleet.labelled(at, out)
+        fleet.note_drift(out)
         return [] if retained else rejections
 
     def _require_scored_variable(self, payload: Any) -> None:
         items = payload if isinstance(payload, list) else [payload]
         keys = {key for item in items for key in item}
         if items and keys.isdisjoint(self._fleet.ledger.parsers):
-            hint = suggest(min(keys - {"ts", "id"}, default=""), self._fleet.ledger.parsers)
+            hint = suggest(min(keys - {"ts", "id", "until"}, default=""), self._fleet.ledger.parsers)
             raise Rejected("bad_shape", f"the label names no scored variable; {hint}")
+
+    def _interval(self, entity: Entity, ts: float, until: float, at: float | None, room: int) -> list[float]:
+        """Times on one grid for all labels, so that intervals that overlap count once."""
+        if until < ts:
+            raise Rejected("bad_time", f"until, {format_time(until)}, is before ts, {format_time(ts)}")
+        require_not_ahead(until, at, self._settings.max_ahead)
+        every = self._settings.calibration.every
+        first, end = math.ceil(ts / every), math.ceil(until / every)
+        if end - first > room:
+            raise Rejected(
+                "limit",
+                f"the message covers more than limits.list_length, {self._most:,}, times that are "
+                f"{format_duration(every)} apart; split it, or raise calibration.every",
+            )
+        return [step * every for step in range(first, end)] or [ts]
 
     def _label_time(self, entity: Entity, label: Reading, at: float | None) -> float:
         clock = entity.timeline.frame.ts if entity.timeline.times else None
