@@ -1,25 +1,26 @@
-"""`tracker fit`: learns a model from a labelled table."""
+"""`tracker fit`: learns a model from a table or a recording."""
 
 import math
 import re
 from pathlib import Path
-from pkgutil import resolve_name
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from tracker import learning
 from tracker.errors import TrackerError, suggest
 from tracker.times import parse_duration
 
-FITTERS = {"hmm": "tracker.learning.hmm:fit_hmm"}
-
 
 def fit(
-    table: Annotated[Path, typer.Argument(help="A table with a row for each time: CSV, TSV or Parquet.")],
+    table: Annotated[Path, typer.Argument(help="A table (CSV, TSV or Parquet) or a recording.")],
     label: Annotated[
-        str, typer.Option(metavar="[VARIABLE=]COLUMN", help="The column that holds the true state.")
-    ],
-    family: Annotated[str, typer.Option(help=f"The kind of model: {', '.join(FITTERS)}.")] = "hmm",
+        str | None, typer.Option(metavar="[VARIABLE=]COLUMN", help="The column that holds the true state.")
+    ] = None,
+    family: Annotated[
+        str | None,
+        typer.Option(help=f"{', '.join(learning.FITTERS)}. Default: that of --from, or else hmm."),
+    ] = None,
     inputs: Annotated[
         list[str] | None,
         typer.Option(metavar="A,B,…", help="The columns to read. Default: all that could be readings."),
@@ -27,9 +28,52 @@ def fit(
     states: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="A,B,…", help="The states, in order. Default: the label's values; 0, 1 are no, yes."
+            metavar="A,B,…", help="The states, in order; with no label, or their number. Default: the label's values."
         ),
     ] = None,
+    sensor: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN=MODEL", help="Reads a column as gaussian, categorical, poisson or words."),
+    ] = None,
+    start: Annotated[
+        str | None, typer.Option("--from", metavar="CONFIG", help="A config whose model the fit starts from.")
+    ] = None,
+    fixed: Annotated[
+        list[str] | None, typer.Option(metavar="PATH", help="Numbers to keep, such as 'inputs.*.sd'.")
+    ] = None,
+    horizon: Annotated[
+        str | None, typer.Option(help="Also rewards a Kalman filter's forecasts this far ahead.")
+    ] = None,
+    ngrams: Annotated[
+        int | None, typer.Option(min=1, max=5, help="The most words in a term. Default: the better of 1 and 2.")
+    ] = None,
+    min_count: Annotated[
+        int | None, typer.Option(min=1, help="Drops terms found in fewer texts. Default: 1.")
+    ] = None,
+    max_terms: Annotated[
+        int | None, typer.Option(min=1, help="Keeps this many of the most telling terms. Default: 10,000.")
+    ] = None,
+    restarts: Annotated[
+        int | None, typer.Option(min=1, max=1000, help="Random starts of a fit with hidden states.")
+    ] = None,
+    network: Annotated[
+        Path | None, typer.Option(help="A network file whose arcs and kinds of node are kept.")
+    ] = None,
+    require: Annotated[
+        list[str] | None, typer.Option(metavar="PARENT:CHILD", help="Arcs that a network must have.")
+    ] = None,
+    forbid: Annotated[
+        list[str] | None, typer.Option(metavar="PARENT:CHILD", help="Arcs that it must not; * is any node.")
+    ] = None,
+    max_parents: Annotated[int | None, typer.Option(min=1, help="Of a network's node. Default: 4.")] = None,
+    score: Annotated[str | None, typer.Option(help="Of a network's arcs: bic (the default) or bdeu.")] = None,
+    bins: Annotated[
+        int | None, typer.Option(min=2, max=50, help="The most bins of a network's reading. Default: 5.")
+    ] = None,
+    prior: Annotated[
+        float | None, typer.Option(min=0, help="Imaginary rows in each of a network's rows. Default: 1.")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="Seeds random starts and folds.")] = 0,
     time: Annotated[str | None, typer.Option(help="The column of times, if its name is unusual.")] = None,
     time_unit: Annotated[
         str | None, typer.Option(help="What 1 stands for where times are plain numbers, such as 1h.")
@@ -39,52 +83,100 @@ def fit(
     ] = None,
     entity: Annotated[str | None, typer.Option(help="The column that says whose row it is.")] = None,
     name: Annotated[
-        str | None, typer.Option(help="The model's name in topics. Default: the label's column.")
+        str | None, typer.Option(help="The model's name in topics, and in --from or a recording. Default: the label's column.")
     ] = None,
     out: Annotated[
         Path | None, typer.Option("--out", "-o", help="The config file to write. Default: standard output.")
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the --out file if it exists.")] = False,
 ) -> None:
-    """Learn a model from a labelled table, and write it as a config."""
-    if family not in FITTERS:
-        raise TrackerError(f"cannot fit the family {family!r}; {suggest(family, FITTERS)}")
+    """Learn a model from a table or a recording, and write it as a config."""
     if name is not None and name != _as_topic(name):
         raise TrackerError(f"a model's name is part of its topics; try --name {_as_topic(name)}")
     if out is not None and out.is_file() and not force:
         raise TrackerError(f"{out} exists; add --force to replace it")
 
-    try:
-        unit = None if time_unit is None else parse_duration(time_unit)
-    except ValueError as error:
-        raise TrackerError(f"--time-unit: {error}") from None
-    if unit is not None and not 0 < unit < math.inf:
-        raise TrackerError("--time-unit must be a finite time above 0")
-
+    from tracker.engine.recorded_table import recorded_table
+    from tracker.engine.recordings import is_recording
+    from tracker.engine.topics import Topics
+    from tracker.estimators.config import TableConfig
     from tracker.tables import read_table
 
-    rows = read_table(table, time=time, entity=entity, time_unit=unit, day_first=day_first)
-    variable, _, column = ("", "", label) if rows.find(label) else label.rpartition("=")
-    fitted = resolve_name(FITTERS[family])(
+    def progress(message: str) -> None:
+        typer.echo(message, err=True)
+
+    settings, topics = None, Topics()
+    if start is not None:
+        name, settings, topics = _starting_model(start, name)
+    family = learning.choose_family(family, learning.Request(start=settings))
+    if table.exists() and is_recording(table):
+        name, rows = recorded_table(table, name, topics, progress)
+    else:
+        usual = TableConfig.model_validate((settings or {}).get("table", {}))
+        rows = read_table(
+            table,
+            time=time or usual.time,
+            entity=entity or usual.entity,
+            time_unit=_seconds("--time-unit", time_unit) or usual.time_unit,
+            day_first=usual.day_first if day_first is None else day_first,
+        )
+    variable, _, column = ("", "", label) if not label or rows.find(label) else label.rpartition("=")
+    fitted = learning.fit(
         rows,
-        column,
+        family,
+        label=column,
         variable=variable or None,
         states=_listed(states),
         inputs=_listed(inputs),
-        progress=lambda message: typer.echo(message, err=True),
+        sensors=dict(pair.rpartition("=")[::2] for pair in _listed(sensor) or ()),
+        start=settings,
+        fixed=_listed(fixed) or (),
+        horizon=_seconds("--horizon", horizon),
+        ngrams=ngrams,
+        min_count=min_count,
+        max_terms=max_terms,
+        restarts=restarts,
+        network=network,
+        require=_listed(require) or (),
+        forbid=_listed(forbid) or (),
+        max_parents=max_parents,
+        score=score,
+        bins=bins,
+        prior=prior,
+        seed=seed,
+        progress=progress,
     )
-    text = fitted.to_yaml(
-        name or _as_topic(fitted.data.label.lower()), time_unit=time_unit, day_first=day_first
-    )
-    if out is None:
-        typer.echo(text, nl=False)
-        return
+    name = name or _as_topic(fitted.name.lower())
+    if out is not None:
+        fitted.write(out, name, force=force, time_unit=time_unit, day_first=day_first)
+        typer.echo("\n".join([*fitted.summary, f"Wrote {out}"]))
+    elif fitted.files:
+        raise TrackerError(f"this model also needs {', '.join(fitted.files)}; say where with --out")
+    else:
+        typer.echo(fitted.to_yaml(name, time_unit=time_unit, day_first=day_first), nl=False)
+
+
+def _starting_model(source: str, name: str | None) -> tuple[str, dict[str, Any], Any]:
+    """The name and settings of one model in a config, and that config's topics."""
+    from tracker.documents import Document
+    from tracker.engine import load_config
+    from tracker.scenario_files import find_config
+
+    config = load_config(source)
+    if len(config.models) > 1 and name not in config.models:
+        raise TrackerError(f"{source}: choose a model with --name; {suggest(name or '', config.models)}")
+    chosen = name if name in config.models else next(iter(config.models))
+    return name or chosen, Document(find_config(source)).data["models"][chosen], config.topics
+
+
+def _seconds(option: str, text: str | None) -> float | None:
     try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        out.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise TrackerError(f"{out}: {error.strerror}") from None
-    typer.echo("\n".join([*fitted.summary(), f"Wrote {out}"]))
+        seconds = None if text is None else parse_duration(text)
+    except ValueError as error:
+        raise TrackerError(f"{option}: {error}") from None
+    if seconds is not None and not 0 < seconds < math.inf:
+        raise TrackerError(f"{option} must be a finite time above 0")
+    return seconds
 
 
 def _listed(options: list[str] | None) -> list[str] | None:

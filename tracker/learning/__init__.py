@@ -19,7 +19,7 @@ FITTERS = {
     "kalman": "tracker.learning.continuous:fit_kalman_model",
     "logit": "tracker.learning.risk:fit_risk_model",
     "naive_bayes": "tracker.learning.classifier:fit_naive_bayes",
-    "network": "tracker.learning.networks:fit_network_model",
+    "network": "tracker.learning.networks.model:fit_network_model",
     "particle": "tracker.learning.continuous:fit_vitals",
 }
 """Each takes a `Table` and a `Request`, and returns a `Fitted`."""
@@ -28,7 +28,10 @@ FITTERS = {
 def fit(table: "Table", family: str | None = None, **options: Any) -> "Fitted":
     """The options are those of `Request`. By default the family is that of `start`, or else `hmm`."""
     request = Request(**options)
-    fitted: Fitted = resolve_name(FITTERS[choose_family(family, request)])(table, request)
+    if (family := choose_family(family, request)) != "network":
+        of_networks = ("network", "require", "forbid", "max_parents", "score", "bins", "prior")
+        request.refuse(f"the family {family!r}; it is for --family network", *of_networks)
+    fitted: Fitted = resolve_name(FITTERS[family])(table, request)
     return fitted
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from tracker.errors import TrackerError
@@ -27,6 +28,16 @@ class Request:
     min_count: int | None = None
     max_terms: int | None = None
     restarts: int | None = None
+    network: Path | str | None = None
+    """A network file, whose arcs and kinds of node are kept."""
+    require: Sequence[str] = ()
+    """Arcs, each as `PARENT:CHILD`; so is `forbid`."""
+    forbid: Sequence[str] = ()
+    max_parents: int | None = None
+    score: str | None = None
+    bins: int | None = None
+    prior: float | None = None
+    """Imaginary rows for each of a network's distributions."""
     seed: int = 0
     progress: Callable[[str], None] = lambda message: None
 
