@@ -1,6 +1,6 @@
 from pytest import approx
 
-from tests.engine.rig import HMM, T, cause, make, send
+from tests.engine.rig import HMM, T, cause, make, on, send
 
 
 def label(engine, ts, truth):
@@ -68,3 +68,45 @@ def test_scores_survive_dump_and_load():
     label(engine, T, "yes")
     restored.fleets["m"].ledger.load(engine.fleets["m"].ledger.dump())
     assert scores(restored) == (1, 0, approx(0.04))
+
+
+def test_an_interval_weighs_time_and_not_readings_and_overlaps_count_once():
+    engine = make()
+    send(engine, {"ts": T, "s": "hi"})
+    for i in range(1, 100):
+        send(engine, {"ts": T + 500 + i / 10, "x": 0.5})
+    send(engine, {"ts": T, "until": T + 600, "ill": "yes"}, kind="labels")
+    assert scores(engine) == (10, 0, approx(0.04))
+    send(engine, {"ts": T + 290, "until": T + 600, "ill": "no"}, kind="labels")
+    assert scores(engine) == (10, 0, approx(0.34))
+
+
+def test_bad_intervals_are_refused():
+    engine = make()
+    for until, expected in [(T - 1, "bad_time"), (T + 1e8, "limit"), ("soon", "bad_value")]:
+        assert cause(send(engine, {"ts": T, "until": until, "ill": "no"}, kind="labels")) == expected
+    assert cause(send(engine, {"ts": T, "until": T + 3600, "ill": "no"}, T, kind="labels")) == "future"
+    assert scores(engine) == (0, 0, None)
+
+
+def test_listeners_hear_of_pairs_added_and_taken_out():
+    engine, heard = make(), []
+    engine.fleets["m"].ledger.listeners.append(lambda *pair: heard.append((*pair[:3], *pair[4:])))
+    send(engine, {"ts": T, "s": "hi"})
+    label(engine, T, "yes")
+    label(engine, T, "no")
+    assert heard == [("e", "ill", T, "yes", 1), ("e", "ill", T, "yes", -1), ("e", "ill", T, "no", 1)]
+
+
+def test_a_busy_stream_publishes_seldom_and_its_last_label_goes_out_even_after_a_restart():
+    engine, restored, counts = make(), make(), []
+    send(engine, {"ts": T - 2000, "s": "hi"}, T)
+    for i in range(1200):
+        events = send(engine, {"ts": T - i, "ill": "yes"}, T, kind="labels")
+        counts += [event["variables"]["ill"]["count"] for event in on("calibration", events)]
+    assert counts == [*range(1, 101), 1100]
+    restored.fleets["m"].ledger.load(engine.fleets["m"].ledger.dump())
+    (last,) = on("calibration", engine.tick(T + 2))
+    assert last["variables"]["ill"]["count"] == 1200
+    assert on("calibration", restored.tick(T + 2)) == [last]
+    assert not on("calibration", engine.tick(T + 60))

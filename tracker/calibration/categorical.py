@@ -123,9 +123,8 @@ def _slope(sizes: Floats, logits: Floats, hits: Floats) -> Floats:
     """Of a logistic regression of outcomes on log odds (Cox 1958); NaN where outcomes do not overlap."""
     slopes = np.full(len(sizes), np.nan)
     misses = sizes - hits
-    finite = ((hits.cumsum(1) > hits) & (misses > 0)).any(1) & ((misses.cumsum(1) > misses) & (hits > 0)).any(
-        1
-    )
+    hit_below_miss = np.any((hits.cumsum(1) > hits) & (misses > 0), axis=1)
+    finite = np.asarray(hit_below_miss & np.any((misses.cumsum(1) > misses) & (hits > 0), axis=1))
     if not finite[0]:
         return slopes
     x = logits / np.maximum(sizes, 1)

@@ -6,6 +6,7 @@ from statistics import median_low
 
 import msgspec
 
+from tracker.calibration.forecasts import Pending
 from tracker.engine.messages import Rejected
 from tracker.engine.readings import Reading
 from tracker.engine.timeline import Timeline
@@ -40,6 +41,8 @@ class Entity(msgspec.Struct, array_like=True, gc=False):
     stale: bool = False
     suspects: tuple[str, ...] = ()
     """What has a suspect notice in force."""
+    forecasts: Pending | None = None
+    """Those that wait for a reading to score them."""
 
     def stamp(self, reading: Reading, at: float | None) -> float:
         """A time for a reading that has none: distinct from all others, and in order of arrival."""

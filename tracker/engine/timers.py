@@ -25,8 +25,12 @@ class Timers:
     def schedule(self, model: str, name: str, entity: Entity, due: float) -> None:
         if due < entity.scheduled:
             entity.scheduled = due
-            heappush(self._heap, (due, model, name))
-            self.next = self._heap[0][0]
+            self.add(model, name, due)
+
+    def add(self, model: str, name: str, due: float) -> None:
+        """An empty `name` stands for the model itself."""
+        heappush(self._heap, (due, model, name))
+        self.next = self._heap[0][0]
 
     def pop(self) -> tuple[float, str, str]:
         entry = heappop(self._heap)

@@ -10,7 +10,7 @@ from tracker.documents import PositiveDuration
 from tracker.errors import Invalid
 from tracker.estimators import build_estimator
 from tracker.estimators.config import InputConfig, ModelConfig
-from tracker.estimators.protocol import QUANTILES, Beliefs, Conflict, Estimator, Step, normal_between
+from tracker.estimators.protocol import QUANTILES, Beliefs, Conflict, Estimator, Gauge, Step, normal_between
 
 Member = Annotated[
     Estimator[Any], PlainValidator(build_estimator), PlainSerializer(lambda member: member.version)
@@ -95,6 +95,15 @@ class Ensemble(Estimator[State]):
         beliefs = {name: _mix([(w, part["beliefs"][name]) for w, part in parts]) for name in self.variables}
         weights = dict(zip(self.config.members, map(math.exp, state[0]), strict=True))
         return {**summary, "beliefs": beliefs, "members": weights}
+
+    def gauges(self) -> dict[str, Gauge]:
+        """Those on whose variable the members agree, with their mean noise variance."""
+        each, gauges = [member.gauges() for member in self._members], {}
+        for name, first in each[0].items():
+            if all(name in own and own[name].variable == first.variable for own in each):
+                sd = math.hypot(*(own[name].sd for own in each)) / math.sqrt(len(each))
+                gauges[name] = Gauge(first.variable, sd, first.low, first.high)
+        return gauges
 
     def warm_up(self) -> None:
         for member in self._members:

@@ -1,7 +1,7 @@
 """Prometheus metrics. Counts are read from their owners at each scrape, so they cost a message nothing."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from prometheus_client import CollectorRegistry, Histogram, Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -28,6 +28,17 @@ _SCORES = {
     "brier": ("brier_score", "Brier score of a categorical belief."),
     "log_loss": ("log_loss", "Mean log loss of a categorical belief, in nats."),
     "coverage": ("coverage_ratio", "Share of labels inside a continuous belief's 90% interval."),
+    "brier_reliability": ("brier_reliability", "The part of the Brier score that miscalibration adds."),
+    "brier_resolution": ("brier_resolution", "The part of the Brier score that telling cases apart removes."),
+    "brier_uncertainty": ("brier_uncertainty", "The Brier score of the observed base rate."),
+    "calibration_error": ("error", "Mean gap between predicted and observed over the reliability bins."),
+    "observed_over_expected": ("observed_over_expected_ratio", "Outcomes observed over those expected."),
+    "slope": ("slope", "Calibration slope; below 1, beliefs are too sure."),
+    "auroc": ("auroc", "Area under the ROC curve."),
+    "width": ("width", "Mean width of the 90% interval."),
+    "bias": ("bias", "Mean of the belief's mean less the truth."),
+    "rmse": ("rmse", "Root mean squared error of the belief's mean."),
+    "crps": ("crps", "Continuous ranked probability score."),
 }
 
 
@@ -73,6 +84,27 @@ class ServiceCollector(Collector):
             yield from _engine_metrics(pipeline.engine)
 
 
+def _score_metrics(
+    kind: str, labels: list[str], rows: list[tuple[list[str], dict[str, Any]]]
+) -> Iterator[Metric]:
+    """A score that is unknown has no sample."""
+    for prefix, when in ((kind, ""), (f"{kind}_recent", " Over the recent window.")):
+        errors = GaugeMetricFamily(
+            f"tracker_{prefix}_standard_error", f"Standard error of a score.{when}", labels=[*labels, "score"]
+        )
+        for key, (name, meaning) in _SCORES.items():
+            gauge = GaugeMetricFamily(f"tracker_{prefix}_{name}", meaning + when, labels=labels)
+            for values, whole in rows:
+                scores = whole["recent"] if when else whole
+                if scores.get(key) is not None:
+                    gauge.add_metric(values, scores[key])
+                if scores["errors"].get(key) is not None:
+                    errors.add_metric([*values, name], scores["errors"][key])
+            if gauge.samples:
+                yield gauge
+        yield errors
+
+
 def _engine_metrics(engine: Engine) -> Iterator[Metric]:
     rejected = CounterMetricFamily("tracker_rejected", "Messages and readings refused.", labels=["cause"])
     for cause in get_args(Cause):
@@ -91,11 +123,17 @@ def _engine_metrics(engine: Engine) -> Iterator[Metric]:
         entities.add_metric([model, "stale"], fleet.silence.stale_count)
     yield entities
 
-    reports = {model: fleet.ledger.report()["variables"] for model, fleet in engine.fleets.items()}
-    for key, (name, meaning) in _SCORES.items():
-        gauge = GaugeMetricFamily(f"tracker_calibration_{name}", meaning, labels=["model", "variable"])
-        for model, variables in reports.items():
-            for variable, scores in variables.items():
-                if scores.get(key) is not None:
-                    gauge.add_metric([model, variable], scores[key])
-        yield gauge
+    reports = {model: fleet.ledger.report() for model, fleet in engine.fleets.items()}
+    labelled = [
+        ([model, variable], scores)
+        for model, report in reports.items()
+        for variable, scores in report["variables"].items()
+    ]
+    yield from _score_metrics("calibration", ["model", "variable"], labelled)
+    forecasts = [
+        ([model, scores["variable"], source, horizon], scores)
+        for model, report in reports.items()
+        for horizon, sources in report["forecasts"].items()
+        for source, scores in sources.items()
+    ]
+    yield from _score_metrics("forecast", ["model", "variable", "input", "horizon"], forecasts)

@@ -31,7 +31,7 @@ class Sensors:
         log_likelihood = 0.0
         conflicts: list[float] = []
         changed: set[float] = set()
-        accepted = 0
+        accepted: list[tuple[float, Reading]] = []
         placed, rejections = self._place(entity, readings, at)
         for ts, reading in placed:
             if ts > timeline.frame.ts and reading.id is None and not changed:
@@ -39,7 +39,7 @@ class Sensors:
                     conflicts.append(ts)
                 else:
                     log_likelihood += result
-                accepted += 1
+                accepted.append((ts, reading))
                 continue
             try:
                 times = timeline.insert(ts, reading.id, reading.values, fleet.evidence)
@@ -47,7 +47,8 @@ class Sensors:
                 rejections.append(rejection)
                 continue
             changed.update(times)
-            accepted += bool(times)
+            if times:
+                accepted.append((ts, reading))
             fleet.counts["duplicates"] += not times
             fleet.changed.add(name)
         if changed:
@@ -56,11 +57,13 @@ class Sensors:
             conflicts += late_conflicts
 
         if accepted:
-            fleet.counts["readings"] += accepted
+            fleet.counts["readings"] += len(accepted)
             fleet.keep(name, entity)
             fleet.silence.heard(
                 name, entity, at, alive=not retained, moved=timeline.frame.ts != clock, out=out
             )
+            if entity.forecasts:
+                fleet.score_forecasts(name, entity, accepted, at, out)
             fleet.issue(name, entity, at, log_likelihood, conflicts, out)
         else:
             entity.last_arrival_stamp = last_stamp

@@ -14,7 +14,7 @@ from tracker.estimators.kalman import steps
 from tracker.estimators.kalman.config import KalmanConfig
 from tracker.estimators.kalman.steps import advance
 from tracker.estimators.kalman.system import Floats, System
-from tracker.estimators.protocol import QUANTILES, Beliefs, Conflict, Estimator, Input, Step, Variable
+from tracker.estimators.protocol import QUANTILES, Beliefs, Conflict, Estimator, Gauge, Input, Step, Variable
 
 _SCORES = {level: NormalDist().inv_cdf(float(level)) for level in QUANTILES}
 
@@ -111,6 +111,15 @@ class KalmanFilter(Estimator[Floats]):
         if self.config.volatility:
             report["volatility"] = math.sqrt(state[n + n * n + steps.SCALE])
         return {"beliefs": beliefs, "health": report}
+
+    def gauges(self) -> dict[str, Gauge]:
+        gauges = {}
+        for name, sensor in self.config.inputs.items():
+            (measured, weight), *others = (sensor.measures or {name: 1.0}).items()
+            if measured in self.variables and weight == 1 and not others:
+                limits = CensoredNumber(sensor)
+                gauges[name] = Gauge(measured, sensor.sd, limits.below, limits.above)
+        return gauges
 
     def warm_up(self) -> None:
         super().warm_up()

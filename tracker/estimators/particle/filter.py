@@ -13,7 +13,7 @@ from tracker.estimators.particle.robot import Robot
 from tracker.estimators.particle.summary import describe
 from tracker.estimators.particle.vitals import Vitals
 from tracker.estimators.particle.weights import normalise, resample
-from tracker.estimators.protocol import QUANTILES, Beliefs, Conflict, Estimator, Step
+from tracker.estimators.protocol import QUANTILES, Beliefs, Conflict, Estimator, Gauge, Step
 
 _START, _RESAMPLE, _MOVE, _WEIGH = range(4)
 _LOW, _MEDIAN, _HIGH = QUANTILES
@@ -79,6 +79,9 @@ class ParticleFilter(Estimator[Cloud]):
 
     def probability(self, state: Cloud, variable: str, low: float, high: float) -> float:
         return self.model.probability(state, variable, low, high)
+
+    def gauges(self) -> dict[str, Gauge]:
+        return self.model.gauges()
 
     def warm_up(self) -> None:
         cloud = self.start()

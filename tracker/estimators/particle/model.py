@@ -8,7 +8,7 @@ from typing import Any, ClassVar, TypedDict
 import numpy as np
 
 from tracker.estimators.particle.vector import Doubles, Floats
-from tracker.estimators.protocol import Beliefs, Input, Step, Variable
+from tracker.estimators.protocol import Beliefs, Gauge, Input, Step, Variable
 
 
 class Cloud(TypedDict):
@@ -80,6 +80,10 @@ class Model(ABC):
 
     def annotate(self, cloud: Cloud, summary: dict[str, Any]) -> None:  # noqa: B027
         """Adds to or amends the filter's summary of the cloud, in place."""
+
+    def gauges(self) -> dict[str, Gauge]:
+        """As `Estimator.gauges`."""
+        return {}
 
     def probability(self, cloud: Cloud, variable: str, low: float, high: float) -> float:
         """P(low < variable < high): the weight of the particles there. Angles lie between -π and π."""

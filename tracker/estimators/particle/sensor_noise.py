@@ -42,6 +42,16 @@ class SensorNoise:
         if source.min is not None and source.max is not None:
             self._width = min(self._width, source.max - source.min)
 
+    def normal_sd(self) -> float:
+        """That of the normal noise with the same 90% interval, outliers aside."""
+        parts = list(zip(self._shares.tolist(), np.sqrt(self.variances).tolist(), strict=True))
+        low, high = 0.0, 10 * self.sd
+        for _ in range(40):
+            middle = (low + high) / 2
+            below = sum(share * _NORMAL.cdf(middle / sd) for share, sd in parts)
+            low, high = (middle, high) if below < 0.95 else (low, middle)
+        return high / _NORMAL.inv_cdf(0.95)
+
     def explain(self, means: Floats, variances: Floats, reading: float, side: int) -> tuple[Floats, Floats]:
         """How each Gaussian particle accounts for a reading, which is a limit if `side` is -1 or 1.
 

@@ -25,7 +25,7 @@ from tracker.estimators.particle.noise import branch, normal_pair, uniform_pair
 from tracker.estimators.particle.sensor_noise import SensorNoise
 from tracker.estimators.particle.vector import Doubles, Floats, f32, vectorised
 from tracker.estimators.particle.weights import exponentiate
-from tracker.estimators.protocol import Beliefs, Conflict, Input, Step, Variable
+from tracker.estimators.protocol import Beliefs, Conflict, Gauge, Input, Step, Variable
 from tracker.kernels import kernel
 
 JUMPS = 0.005
@@ -151,6 +151,17 @@ class Vitals(Model):
         high = high - cloud["origin"][row] if high <= most else math.inf
         means, variances = cloud["particles"][2 * row : 2 * row + 2]
         return _between(means, variances, exponentiate(cloud["log_weights"]), low, high)
+
+    def gauges(self) -> dict[str, Gauge]:
+        return {
+            name: Gauge(
+                list(self._vitals)[sensor.vital],
+                sensor.noise.normal_sd(),
+                max(sensor.noise.parse.below, math.nextafter(sensor.low, math.inf)),
+                min(sensor.noise.parse.above, math.nextafter(sensor.high, -math.inf)),
+            )
+            for name, sensor in self._sensors.items()
+        }
 
     def example(self) -> Step:
         fresh = []
