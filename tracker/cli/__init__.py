@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from tracker.cli import check, fit, query, replay, screen, serve, traffic
+from tracker.cli import check, fit, query, replay, report, screen, serve, traffic
 from tracker.errors import TrackerError
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ for command in (
     traffic.record,
     traffic.watch,
     fit.fit,
+    report.report,
     query.query,
     query.graph,
     query.convert,

@@ -20,9 +20,8 @@ def replay(
     ] = None,
 ) -> None:
     """Run a recording or a table through the models, and print every event."""
-    import msgspec
-
     from tracker.engine import Engine, load_config
+    from tracker.engine.messages import encode_json
     from tracker.engine.replay import replay
 
     engine = Engine(load_config(config))
@@ -34,9 +33,9 @@ def replay(
         if bad_lines <= SHOWN_BAD_LINES:
             typer.echo(f"skipped {error}", err=True)
 
-    encode, write = msgspec.json.Encoder().encode, sys.stdout.buffer.write
+    write = sys.stdout.buffer.write
     for event in replay(engine, file, model=model, on_bad_line=skip):
-        write(encode({"topic": event.topic, "payload": event.payload}) + b"\n")
+        write(encode_json({"topic": event.topic, "payload": event.payload}) + b"\n")
     sys.stdout.flush()
 
     counts = {

@@ -8,7 +8,8 @@ Cause = Literal[
     "not_json", "bad_shape", "bad_value", "bad_time", "too_late", "future", "limit", "bad_command", "internal"
 ]
 
-_encode = msgspec.json.Encoder().encode
+encode_json = msgspec.json.Encoder(enc_hook=lambda value: value.tolist()).encode
+"""Strict JSON. NumPy's numbers and arrays are taken as plain ones."""
 
 
 class Message(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -28,7 +29,7 @@ class Event(msgspec.Struct, frozen=True, gc=False):
 
     def encode(self) -> bytes:
         """The payload as it is published."""
-        return b"" if self.payload is None else _encode(self.payload)
+        return b"" if self.payload is None else encode_json(self.payload)
 
 
 class Rejected(Exception):

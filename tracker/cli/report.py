@@ -1,0 +1,55 @@
+"""`tracker report`: scores a run against its labels, as an HTML page."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tracker.cli.options import ConfigArgument
+from tracker.errors import TrackerError
+
+
+def report(
+    config: ConfigArgument,
+    file: Annotated[Path, typer.Argument(help="A recording or a table, with labels.")],
+    compare: Annotated[
+        str | None, typer.Option(metavar="CONFIG", help="A second config, shown beside the first.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(help="The model that a table feeds, if there are several.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option("--out", "-o", help="The HTML file. Default: report.html, or a pipe if there is one."),
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the HTML file if it exists.")] = False,
+) -> None:
+    """Score one or two configs against the labels in a file, as an HTML page."""
+    import sys
+
+    from tracker.engine import load_config
+    from tracker.report import Run, render
+
+    if out is None and sys.stdout.isatty():
+        out = Path("report.html")
+    if out and out.is_file() and not force:
+        raise TrackerError(f"{out} exists; add --force to replace it")
+    if compare and file.exists() and not file.is_file():
+        raise TrackerError(f"{file} can be read only once, and a comparison reads it twice; save it first")
+    configs = [(name, load_config(name)) for name in (config, compare) if name]
+    runs = []
+    for name, loaded in configs:
+        typer.echo(f"replaying {file} through {name}", err=True)
+        runs.append(Run(name, loaded, file, model))
+        if not runs[-1].timelines:
+            cause = runs[-1].first_rejection or f"it reads {', '.join(runs[-1].engine.subscriptions[:6])}"
+            raise TrackerError(f"{file} holds no reading that {name} accepts: {cause}")
+    page = render(runs, file.name).encode()
+    if out is None:
+        sys.stdout.buffer.write(page)
+        return
+    try:
+        out.write_bytes(page)
+    except OSError as error:
+        raise TrackerError(f"{out}: {error.strerror}") from None
+    typer.echo(f"Wrote {out}")

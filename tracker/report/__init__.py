@@ -1,0 +1,6 @@
+"""Scores a replay against its labels, as one self-contained HTML page."""
+
+from tracker.report.page import render
+from tracker.report.run import Run
+
+__all__ = ["Run", "render"]

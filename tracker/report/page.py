@@ -1,0 +1,75 @@
+"""Lays out a report as HTML that needs no network."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+from importlib.resources import files
+from string import Template
+
+from plotly.offline import get_plotlyjs
+
+from tracker.engine.messages import encode_json
+from tracker.report import charts
+from tracker.report.charts import Figure, Series
+from tracker.report.run import Run, Subject
+from tracker.report.scores import score_rows
+
+
+def render(runs: Sequence[Run], source: str) -> str:
+    """One page for one run, or for two side by side, over the file named `source`."""
+    subjects = dict.fromkeys(subject for run in runs for subject in run.subjects())
+    body = [table(runs, _overview(runs)), *(_section(runs, subject) for subject in subjects)]
+    template = Template(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
+    return template.substitute(source=escape(source), body="\n".join(body), plotly=get_plotlyjs())
+
+
+def table(runs: Sequence[Run], rows: Iterable[Sequence[str]]) -> str:
+    """Each row is a heading and a cell for each run."""
+    head = "".join(f"<th>{escape(run.name)}</th>" for run in runs)
+    lines = (
+        f"<tr><th>{escape(title)}</th>{''.join(f'<td>{escape(cell)}</td>' for cell in cells)}</tr>"
+        for title, *cells in rows
+    )
+    return f"<table><thead><tr><td></td>{head}</tr></thead><tbody>{''.join(lines)}</tbody></table>"
+
+
+def _overview(runs: Sequence[Run]) -> list[list[str]]:
+    def total(run: Run, key: str) -> str:
+        return f"{sum(fleet.counts[key] for fleet in run.engine.fleets.values()):,}"
+
+    rows = [
+        ["Models", *(", ".join(f"{n} ({m.version})" for n, m in run.config.models.items()) for run in runs)],
+        ["Entities", *(f"{len(set().union(*run.timelines.values())):,}" for run in runs)],
+        *([key.capitalize(), *(total(run, key) for run in runs)] for key in ("readings", "labels")),
+        ["Rejected", *(f"{run.engine.rejections.total():,}" for run in runs)],
+    ]
+    if any(run.first_rejection for run in runs):
+        rows.append(["First rejection", *(run.first_rejection or "" for run in runs)])
+    return rows
+
+
+def _section(runs: Sequence[Run], subject: Subject) -> str:
+    present = [
+        Series(run, subject, colour)
+        for run, colour in zip(runs, charts.COLOURS, strict=False)
+        if subject in run.subjects()
+    ]
+    # A variable of one name but other states in the second config is scored, but cannot share the axes.
+    drawn = [series for series in present if set(series.variable.states) == set(present[0].variable.states)]
+    parts = [f"<h2>{escape(subject[1])} <small>in {escape(subject[0])}</small></h2>"]
+    if rows := score_rows([series.run.calibration[subject[0]] for series in present], subject[1]):
+        parts.append(table([series.run for series in present], rows))
+    if scored := [series for series in drawn if len(series.times)]:
+        figures = [charts.reliability(scored), *charts.over_time(scored)]
+        parts.append(f'<div class="charts">{"".join(_chart({"": figure}) for figure in figures)}</div>')
+    else:
+        parts.append("<p>No label was scored for this variable.</p>")
+    order = ", worst scored first" if scored else ""
+    parts.append(f"<h3>Entities{order}</h3>{_chart(charts.timelines(drawn))}")
+    return f"<section>{''.join(parts)}</section>"
+
+
+def _chart(figures: dict[str, Figure]) -> str:
+    """A chart with a menu if it has several named figures. Its data rides in an attribute, as inert text."""
+    data = encode_json(list(figures.items())).decode()
+    attribute = escape(data, quote=False).replace("'", "&#39;")
+    return f"<figure data-figures='{attribute}'></figure>"

@@ -1,0 +1,76 @@
+"""Replays a file, and keeps what a report shows."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tracker.engine import Config, Engine
+from tracker.engine.replay import replay
+
+MAX_POINTS = 1500
+MAX_VARIABLES = 12
+"""For each model, so that a large network's report stays readable."""
+
+Belief = dict[str, Any]
+Subject = tuple[str, str]
+"""A model and one of its variables."""
+
+
+@dataclass
+class Timeline:
+    """One entity's posteriors. A long one keeps every second, every fourth, and so on."""
+
+    points: list[tuple[float, dict[str, Belief]]] = field(default_factory=list)
+    seen: int = 0
+    stride: int = 1
+
+    def add(self, ts: float, beliefs: dict[str, Belief]) -> None:
+        if self.seen % self.stride == 0:
+            self.points.append((ts, beliefs))
+            if len(self.points) > MAX_POINTS:
+                self.points, self.stride = self.points[::2], 2 * self.stride
+        self.seen += 1
+
+
+class Run:
+    """One config over one recording or table. A line that holds no message is an error."""
+
+    def __init__(self, name: str, config: Config, path: Path, model: str | None = None) -> None:
+        self.name = name
+        self.config = config
+        self.engine = engine = Engine(config)
+        self.pairs: dict[Subject, dict[tuple[str, float], tuple[Belief, Any]]] = defaultdict(dict)
+        """(entity, time) → the belief as it was issued, and the truth."""
+        self.timelines: dict[str, dict[str, Timeline]] = defaultdict(lambda: defaultdict(Timeline))
+        self.first_rejection: str | None = None
+        for key, fleet in engine.fleets.items():
+            fleet.ledger.listeners.append(partial(self._note_pair, key))
+            fleet.followers.append(self._note_posterior)
+        for event in replay(engine, path, model=model):
+            if event.topic == config.topics.rejected and self.first_rejection is None:
+                self.first_rejection = event.payload["reason"]
+        self.calibration = {event.payload["model"]: event.payload for event in engine.calibration_events()}
+
+    def subjects(self) -> list[Subject]:
+        """The variables worth showing: those of models that read something, and labelled ones first."""
+        return [
+            (model, name)
+            for model, estimator in self.config.models.items()
+            if model in self.timelines
+            for name in sorted(estimator.variables, key=lambda name: not self.pairs.get((model, name)))[
+                :MAX_VARIABLES
+            ]
+        ]
+
+    def _note_pair(
+        self, model: str, entity: str, variable: str, ts: float, belief: Belief, truth: Any, weight: float
+    ) -> None:
+        if weight > 0:
+            self.pairs[model, variable][entity, ts] = (belief, truth)
+        else:
+            self.pairs[model, variable].pop((entity, ts), None)
+
+    def _note_posterior(self, posterior: dict[str, Any], *_: object) -> None:
+        self.timelines[posterior["model"]][posterior["entity"]].add(posterior["ts"], posterior["beliefs"])

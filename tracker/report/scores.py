@@ -1,0 +1,56 @@
+"""The rows of a report's table of scores, from final calibration events."""
+
+from collections.abc import Sequence
+from typing import Any
+
+TITLES = {
+    "brier": "Brier score",
+    "brier_reliability": "– reliability",
+    "brier_resolution": "– resolution",
+    "brier_uncertainty": "– uncertainty",
+    "log_loss": "Log loss",
+    "auroc": "AUROC",
+    "observed_over_expected": "Observed over expected",
+    "slope": "Calibration slope",
+    "calibration_error": "Calibration error",
+    "coverage": "Inside the 90% interval",
+    "width": "Width of that interval",
+    "bias": "Bias",
+    "rmse": "RMSE",
+    "crps": "CRPS",
+}
+
+
+def score_rows(events: Sequence[dict[str, Any]], variable: str) -> list[list[str]]:
+    """A title, and then a cell for each event. Rows that no event fills are left out."""
+    columns = [_cells(event, variable) for event in events]
+    titles = dict.fromkeys(title for column in columns for title in column)
+    return [[title, *(column.get(title, "") for column in columns)] for title in titles]
+
+
+def _cells(event: dict[str, Any], variable: str) -> dict[str, str]:
+    scores = event["variables"].get(variable, {})
+    cells = {}
+    if scores.get("count"):
+        cells["Labels scored"] = f"{scores['count']:,}"
+        cells |= {title: _estimate(scores, key) for key, title in TITLES.items() if key in scores}
+        if scores.get("only_outcome"):
+            cells["Caution"] = f"every label is {scores['only_outcome']}, so these scores say little"
+        if scores.get("drift", {}).get("active"):
+            cells["Drift"] = "raised at the end of the file"
+    if scores.get("unmatched"):
+        cells["Labels with no posterior"] = f"{scores['unmatched']:,}"
+    for horizon, by_input in event["forecasts"].items():
+        for name, forecast in by_input.items():
+            if forecast["variable"] == variable and forecast["count"]:
+                cells[f"Forecast of {name}, {horizon} s ahead"] = (
+                    f"RMSE {_estimate(forecast, 'rmse')}, coverage {_estimate(forecast, 'coverage')}, "
+                    f"over {forecast['count']:,} readings"
+                )
+    return cells
+
+
+def _estimate(scores: dict[str, Any], key: str) -> str:
+    """A score, with its standard error where that is known."""
+    value, error = scores[key], scores["errors"].get(key)
+    return "unknown" if value is None else f"{value:.4g}" + ("" if error is None else f" ± {error:.2g}")
