@@ -4,6 +4,7 @@ A parser returns None for a missing value and raises ValueError, with the cause,
 """
 
 import math
+import unicodedata
 from collections.abc import Sequence
 
 from tracker.errors import excerpt, suggest
@@ -47,10 +48,15 @@ class Number:
         return number
 
 
+def fold(name: str) -> str:
+    """What the spellings of one name share, whatever their letter case, width and spaces."""
+    return " ".join(unicodedata.normalize("NFKC", name.replace("\u200b", "")).casefold().split())
+
+
 class Choice:
     """Parses one of some named states, and returns its name as the model spells it.
 
-    Letter case is ignored, and 1, true, yes and on stand for each other, as do their opposites,
+    Letter case and width are ignored, and 1, true, yes and on stand for each other, as do their opposites,
     wherever that leaves no doubt.
     """
 
@@ -61,7 +67,7 @@ class Choice:
         self._exact = frozenset(states)
         meanings: dict[str, list[str]] = {}
         for state in states:
-            folded = state.casefold()
+            folded = fold(state)
             for spelling in next((words for words in (_TRUE, _FALSE) if folded in words), (folded,)):
                 meanings.setdefault(spelling, []).append(state)
         self._loose = {spelling: found[0] for spelling, found in meanings.items() if len(found) == 1}
@@ -79,7 +85,7 @@ class Choice:
         for spelling in (text, text.removesuffix(".0")):
             if spelling in self._exact:
                 return spelling
-            if (state := self._loose.get(spelling.casefold())) is not None:
+            if (state := self._loose.get(fold(spelling))) is not None:
                 return state
         if is_missing(text):
             return None

@@ -10,9 +10,13 @@ from tracker.engine import Engine, load_config
 from tracker.engine.table_messages import table_rows
 from tracker.errors import TrackerError
 from tracker.estimators import build_estimator
-from tracker.learning.hmm import fit_hmm
+from tracker.learning import fit as learn
 from tracker.learning.labelled import label_table
 from tracker.tables import read_table
+
+
+def fit_hmm(table, label, **options):
+    return learn(table, "hmm", label=label, **options)
 
 
 def simulate(path, seed=0, repeats=1, rows=400):
@@ -75,7 +79,7 @@ def test_readings_that_repeat_their_neighbours_are_trusted_less(tmp_path):
 def test_the_written_file_scores_on_new_data_as_fit_said(tmp_path):
     table, out = simulate(tmp_path / "t.csv", rows=2500), tmp_path / "new" / "tracker.yaml"
     result = command(table, "--label", "fault=Broken", "--name", "plant", "--out", out)
-    promised = float(result.stdout.split("Brier ")[1].split(",")[0])
+    promised = float(result.stdout.split("Brier ")[1].split()[0].rstrip(","))
     assert brier(out, "plant", simulate(tmp_path / "u.csv", seed=1, rows=2500), "fault") == pytest.approx(
         promised, abs=0.015
     )
@@ -109,6 +113,22 @@ def test_a_label_in_another_letter_case_is_the_same_state(tmp_path):
     (tmp_path / "t.csv").write_text("time,x,y\n0,1,Idle\n1,5,Busy\n2,3,IDLE\n3,4,Idle\n4,2,idle")
     data = label_table(read_table(tmp_path / "t.csv"), "y")
     assert (data.states, data.labels.tolist()) == (("Busy", "Idle"), [1, 0, 1, 1, 1])
+
+
+def test_a_label_in_full_width_or_with_a_hard_space_is_the_same_state(tmp_path):
+    states = ["Idle", "Busy", "Ｉｄｌｅ", "Idle\u00a0", "Idle"]
+    pl.DataFrame({"time": range(5), "x": [1, 5, 3, 4, 2], "y": states}).write_parquet(tmp_path / "t.parquet")
+    data = label_table(read_table(tmp_path / "t.parquet"), "y")
+    assert (data.states, data.labels.tolist()) == (("Busy", "Idle"), [1, 0, 1, 1, 1])
+
+
+def test_many_weak_inputs_count_together(tmp_path):
+    random = np.random.default_rng(0)
+    state = random.integers(2, size=3000)
+    inputs = {f"x{i}": random.random(3000) < 0.47 + 0.06 * state for i in range(20)}
+    frame = pl.DataFrame({"time": range(3000), "y": state, **inputs})
+    frame.cast(pl.Int64).write_csv(tmp_path / "t.csv")
+    assert fit_hmm(read_table(tmp_path / "t.csv"), "y").scores["auroc"] > 0.6
 
 
 def test_one_entity_is_split_into_whole_days(tmp_path):

@@ -28,12 +28,15 @@ def fit(
     states: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="A,B,…", help="The states, in order; with no label, or their number. Default: the label's values."
+            metavar="A,B,…",
+            help="The states, in order; with no label, or their number. Default: the label's values.",
         ),
     ] = None,
     sensor: Annotated[
         list[str] | None,
-        typer.Option(metavar="COLUMN=MODEL", help="Reads a column as gaussian, categorical, poisson or words."),
+        typer.Option(
+            metavar="COLUMN=MODEL", help="Reads a column as gaussian, categorical, poisson or words."
+        ),
     ] = None,
     start: Annotated[
         str | None, typer.Option("--from", metavar="CONFIG", help="A config whose model the fit starts from.")
@@ -45,7 +48,8 @@ def fit(
         str | None, typer.Option(help="Also rewards a Kalman filter's forecasts this far ahead.")
     ] = None,
     ngrams: Annotated[
-        int | None, typer.Option(min=1, max=5, help="The most words in a term. Default: the better of 1 and 2.")
+        int | None,
+        typer.Option(min=1, max=5, help="The most words in a term. Default: the better of 1 and 2."),
     ] = None,
     min_count: Annotated[
         int | None, typer.Option(min=1, help="Drops terms found in fewer texts. Default: 1.")
@@ -83,7 +87,10 @@ def fit(
     ] = None,
     entity: Annotated[str | None, typer.Option(help="The column that says whose row it is.")] = None,
     name: Annotated[
-        str | None, typer.Option(help="The model's name in topics, and in --from or a recording. Default: the label's column.")
+        str | None,
+        typer.Option(
+            help="The model's name in topics, and in --from or a recording. Default: the label's column."
+        ),
     ] = None,
     out: Annotated[
         Path | None, typer.Option("--out", "-o", help="The config file to write. Default: standard output.")

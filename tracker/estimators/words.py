@@ -105,6 +105,9 @@ class Vocabulary:
         return vocabulary
 
     def write(self, path: Path) -> None:
+        path.write_text(self.to_json(), "utf-8")
+
+    def to_json(self) -> str:
         """One term a line, in alphabetical order."""
 
         def encode(value: object) -> str:
@@ -116,7 +119,7 @@ class Vocabulary:
         documents = "" if self.documents is None else f' "documents": {numbers(self.documents)},'
         rows = (f"{encode(term)}: {numbers(self.counts[row])}" for term, row in sorted(self.terms.items()))
         head = f'{{"states": {encode(self.states)},{documents} "counts": {{\n'
-        path.write_text(head + ",\n".join(rows) + "\n}}\n", "utf-8")
+        return head + ",\n".join(rows) + "\n}}\n"
 
     def log_weights(self, smoothing: float) -> tuple[Floats, Floats]:
         """The log-likelihood of a text with no terms, (states,), and what each term adds, (terms, states)."""

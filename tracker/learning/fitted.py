@@ -1,6 +1,8 @@
 """The result of a fit: a model's config, its held-out scores, and the files that hold them."""
 
 import io
+import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,7 +39,9 @@ class Fitted:
         writer.dump({"models": {name or self.name: _styled(config)}}, text)
         return "".join(f"# {line}\n" for line in "\n".join(self.summary).splitlines()) + text.getvalue()
 
-    def write(self, path: Path | str, name: str | None = None, *, force: bool = False, **table: object) -> None:
+    def write(
+        self, path: Path | str, name: str | None = None, *, force: bool = False, **table: object
+    ) -> None:
         """Writes the config and, beside it, its other files. Only `force` replaces any."""
         path = Path(path)
         texts = {path.parent / file: text for file, text in self.files.items()}
@@ -64,11 +68,15 @@ def _styled(value: Any) -> Any:
     styled: CommentedMap | CommentedSeq
     if isinstance(value, dict):
         styled, items = (
-            CommentedMap({key: _styled(item) for key, item in value.items()}),
+            CommentedMap({str(key): _styled(item) for key, item in value.items()}),
             list(value.values()),
         )
     elif isinstance(value, list):
         styled, items = CommentedSeq(map(_styled, value)), value
+    elif isinstance(value, str) and type(value) is not str:
+        # Text from a config file, which is read back as it was written whether or not it is quoted.
+        is_number = re.fullmatch(r"-?(0|[1-9]\d{0,8})(\.\d{0,3}[1-9])?", value)
+        return json.loads(value) if is_number else str(value)
     else:
         return value
     if not any(isinstance(item, dict | list) for item in items):

@@ -5,7 +5,7 @@ real readings repeat their neighbours and each other. So how far each input is t
 by the log loss of the filter on whole entities or days that were left out.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -13,18 +13,18 @@ from typing import Any
 import numpy as np
 
 from tracker.errors import TrackerError
-from tracker.estimators.config import ModelConfig
 from tracker.estimators.emissions import Floats, SensorConfig, build_emission
 from tracker.estimators.hmm.chain import stationary
 from tracker.estimators.hmm.sequences import forward
-from tracker.learning.fitted import Fitted, Scores
+from tracker.learning.fitted import Fitted, table_section
+from tracker.learning.held_out import judge_states
 from tracker.learning.labelled import Labelled, Mask, label_table
-from tracker.learning.rates import fit_rates
+from tracker.learning.rates import MAX_STATES, clock_settings, duration, fit_rates, rate_settings
+from tracker.learning.request import Request
 from tracker.learning.sensors import SensorFit, Shape, rounded
+from tracker.learning.unlabelled import fit_unlabelled
 from tracker.tables import Table
-from tracker.times import DAY, HOUR, MINUTE
 
-MAX_STATES = 16
 _SCORED_ROWS = 40_000
 """Beyond about this many rows, settings are scored on a share of the left-out groups."""
 _WORTHWHILE = 0.99
@@ -53,17 +53,22 @@ class Settings:
         return replace(self, inputs=(*self.inputs[:index], trust, *self.inputs[index + 1 :]))
 
 
-def fit_hmm(
-    table: Table,
-    label: str,
-    *,
-    variable: str | None = None,
-    states: Sequence[str] | None = None,
-    inputs: Sequence[str] | None = None,
-    progress: Callable[[str], None] = lambda message: None,
-) -> Fitted:
-    """A model of the column `label`. The other arguments are those of `label_table`."""
-    data = label_table(table, label, variable=variable, states=states, inputs=inputs, notify=progress)
+def fit_hmm(table: Table, request: Request) -> Fitted:
+    """A model of the label's column or, with no label, of hidden states."""
+    request.refuse("an hmm fit", "start", "fixed", "horizon", "ngrams", "min_count", "max_terms")
+    if request.label is None:
+        return fit_unlabelled(table, request)
+    request.refuse("an hmm fit with a label", "restarts")
+    progress = request.progress
+    data = label_table(
+        table,
+        request.label,
+        variable=request.variable,
+        states=request.states,
+        inputs=request.inputs,
+        sensors=request.sensors,
+        notify=progress,
+    )
     if len(data.states) > MAX_STATES:
         raise TrackerError(
             f"{table.path}: {data.label!r} has {len(data.states)} states, and the limit is {MAX_STATES}"
@@ -77,7 +82,8 @@ def fit_hmm(
         notes.append(f"These inputs did not help, and have weight 0: {', '.join(map(repr, idle))}.")
     if settings.haste != 1:
         notes.append(f"Rates are {settings.haste:g} times those of the labels, which scored better.")
-    return Fitted(data, _config(data, whole, settings), validation.scores(settings), tuple(notes))
+    scores, lines = validation.judge(settings)
+    return Fitted(_config(data, whole, settings), [*lines, *notes], scores, name=data.label)
 
 
 class _Parameters:
@@ -128,8 +134,9 @@ class _Validation:
     def loss(self, settings: Settings) -> float:
         return -float(self._beliefs(settings)[self._labelled, self._truth].mean())
 
-    def scores(self, settings: Settings) -> Scores:
-        return Scores.of(self._beliefs(settings)[self._labelled], self._truth)
+    def judge(self, settings: Settings) -> tuple[dict[str, Any], list[str]]:
+        probs = np.exp(self._beliefs(settings)[self._labelled])
+        return judge_states(self.data, self._rows[self._labelled], probs)
 
     def _beliefs(self, settings: Settings) -> Floats:
         total = np.zeros((len(self._rows), len(self.data.states)))
@@ -171,7 +178,7 @@ def _search(validation: _Validation, progress: Callable[[str], None]) -> Setting
         outage = validation.loss(settings.with_input(order[0], Trust()))
         return (1 - _OUTAGE) * validation.loss(settings) + _OUTAGE * outage
 
-    lowest = loss(best)
+    lowest, blind = loss(best), validation.loss(best)
 
     def consider(candidates: list[Settings]) -> None:
         nonlocal best, lowest
@@ -182,9 +189,17 @@ def _search(validation: _Validation, progress: Callable[[str], None]) -> Setting
     for round_ in range(1, 5):
         before = best
         for index in order:
-            numeric = not features[index].choices
+            numeric = features[index].sensor == "gaussian"
             for vary in (_timings, _components, _blurs, _outliers) if numeric else (_timings, _outliers):
                 consider([best.with_input(index, trust) for trust in vary(best.inputs[index])])
+        # Inputs too weak to be worthwhile one at a time may be so together.
+        weak = {index for index in order if not best.inputs[index].weight and alone[index] < blind}
+        consider(
+            [
+                replace(best, inputs=tuple(trust if i in weak else own for i, own in enumerate(best.inputs)))
+                for trust in (_timings(Trust()) if len(weak) > 1 else ())
+            ]
+        )
         # Faster rates and faster evidence offset each other, so neither would move alone.
         timed = [best.with_input(order[0], trust) for trust in _timings(best.inputs[order[0]])]
         consider([replace(settings, haste=haste) for settings in timed for haste in (1.0, 2.0, 4.0)])
@@ -218,34 +233,17 @@ def _outliers(trust: Trust) -> Iterator[Trust]:
 
 
 def _config(data: Labelled, fit: _Parameters, settings: Settings) -> dict[str, Any]:
-    generator = fit.generator * settings.haste
-    units = (("1s", 1.0), ("1min", MINUTE), ("1h", HOUR), ("1d", DAY))
-    unit, seconds = next((pair for pair in units if generator.max() * pair[1] >= 0.1), units[-1])
     config: dict[str, Any] = {"family": "hmm", "variable": data.variable, "states": list(data.states)}
     if data.unit == "entities":
         config["prior"] = dict(zip(data.states, map(rounded, fit.prior), strict=True))
-    config["rates"] = {
-        source: {
-            target: rounded(rate * seconds) for target, rate in zip(data.states, row, strict=True) if rate > 0
-        }
-        for source, row in zip(data.states, generator, strict=True)
-    }
-    config["rates_per"] = unit
+    config |= rate_settings(data.states, fit.generator * settings.haste)
     config["inputs"] = {
         feature.name: {
             **({} if trust.weight == 1 else {"weight": trust.weight}),
-            "correlation_time": _duration(trust.readings * data.typical_gap(feature)),
+            "correlation_time": duration(trust.readings * data.typical_gap(feature)),
             **sensor.describe(trust.shape),
         }
         for feature, sensor, trust in zip(data.features, fit.sensors, settings.inputs, strict=True)
     }
-    if 3 * data.typical_gap() > ModelConfig.model_fields["stale_after"].default:
-        config["stale_after"] = _duration(3 * data.typical_gap())
-    return config
-
-
-def _duration(seconds: float) -> str:
-    unit, size = next(
-        ((u, s) for u, s in (("d", DAY), ("h", HOUR), ("min", MINUTE)) if seconds >= s), ("s", 1)
-    )
-    return f"{rounded(seconds / size):g}{unit}"
+    table = table_section(data.table, {data.variable: data.label})
+    return config | clock_settings(data.typical_gap()) | {"table": table}

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tracker.errors import TrackerError, suggest
 from tracker.estimators.kalman import KalmanConfig, KalmanFilter, steps
@@ -22,6 +23,7 @@ Recording = tuple[Floats, Floats]
 _SPREADS = ("sd", "wander", "slope_sd", "slope_wander", "strength")
 _DURATIONS = ("timescale", "period", "memory")
 _NUDGE = 1e-5
+_MOST_GAPS = 200
 _LONGEST_STRIDE = 1.0
 
 
@@ -67,6 +69,7 @@ def fit_kalman(
     """
     model = KalmanFilter(KalmanConfig.model_validate(settings))
     recordings, rejected = _recordings(model, tables, entities)
+    recordings = [(_coarse(times), values) for times, values in recordings]
     parameters = _free(list(_parameters(model.config)), fixed)
     count = sum(int((~np.isnan(values)).sum()) for _, values in recordings)
     if count <= len(parameters):
@@ -84,6 +87,54 @@ def fit_kalman(
     rounded = [_rounded(parameter, x) for parameter, x in zip(parameters, best.tolist(), strict=True)]
     total = float(scores(best, None).sum())
     return FittedKalman(_written(settings, parameters, rounded), total, count, rejected, converged)
+
+
+def forecasts(settings: Mapping[str, Any], table: Table, rows: NDArray[np.bool_]) -> dict[str, Floats]:
+    """For each input, (readings, 4): the mean and sd expected from earlier rows, the reading, and the entity.
+
+    Only the chosen `rows` are given, and neither censored readings nor an entity's first row.
+    """
+    model = KalmanFilter(KalmanConfig.model_validate(settings))
+    assert table.times is not None
+    owners = np.unique(table.entities or [""] * len(rows), return_inverse=True)[1]
+    found: dict[str, list[Floats]] = {name: [] for name in model.order}
+    n = model.system.size
+    for owner in np.unique(owners[rows]).tolist():
+        ((times, values),) = _recordings(model, [table.filter(owners == owner)], None)[0]
+        wanted = np.flatnonzero(times[1:] >= table.times[rows & (owners == owner)].min())
+        times = _coarse(times)
+        states, gaps = forward(model, times, values, width=n + n * n + steps.VOLATILITY)[1], np.diff(times)
+        for gap in np.unique(gaps[wanted]).tolist():
+            before = wanted[gaps[wanted] == gap]
+            for name, index in model.order.items():
+                sensor, readings = model.sensors[index], values[before + 1, index]
+                mean, variance = _expected(model, sensor, states[before], gap)
+                block = np.column_stack((mean, np.sqrt(variance), readings, np.full(len(mean), owner)))
+                found[name].append(
+                    block[(readings >= sensor[steps.BELOW]) & (readings <= sensor[steps.ABOVE])]
+                )
+    return {name: np.concatenate(parts) for name, parts in found.items() if sum(map(len, parts))}
+
+
+def _coarse(times: Floats) -> Floats:
+    """Each distinct gap costs a matrix exponential, so many of them are rounded, by 1.6% at most."""
+    if len(np.unique(np.diff(times))) <= _MOST_GAPS:
+        return times
+    fraction, exponent = np.frexp(np.diff(times, prepend=times[:1]))
+    return np.cumsum(np.ldexp(np.round(64 * fraction) / 64, exponent))
+
+
+def _expected(model: KalmanFilter, sensor: Floats, states: Floats, ahead: float) -> tuple[Floats, Floats]:
+    """The mean and variance of a sensor's reading, `ahead` seconds after each state."""
+    n = model.system.size
+    transition, volatile, steady = model.move(ahead)
+    roots, scale = states[:, n : n + n * n].reshape(-1, n, n), states[:, n + n * n + steps.SCALE]
+    weights = sensor[steps.WEIGHTS : steps.WEIGHTS + n]
+    carried = weights @ transition
+    variance = np.square(carried @ roots).sum(axis=1) + np.square(weights @ steady).sum()
+    variance += scale * np.square(weights @ volatile).sum()
+    variance += sensor[steps.VARIANCE] * (scale if sensor[steps.MEMORY] else 1.0)
+    return sensor[steps.OFFSET] + states[:, :n] @ carried, variance
 
 
 def _recordings(
@@ -189,18 +240,12 @@ def _scores(model: KalmanFilter, recording: Recording, horizon: float | None) ->
     scores, states = forward(model, times, values, width=n + n * n + steps.VOLATILITY if horizon else 0)
     if not horizon:
         return scores
-    transition, volatile, steady = model.move(horizon)
     later = np.minimum(np.searchsorted(times, times + 0.97 * horizon), len(times) - 1)
     on_time = np.abs(times[later] - times - horizon) <= 0.03 * horizon
-    roots, scale = states[:, n : n + n * n].reshape(-1, n, n), states[:, n + n * n + steps.SCALE]
     for sensor, readings in zip(model.sensors, values[later].T, strict=True):
         rows = on_time & (readings >= sensor[steps.BELOW]) & (readings <= sensor[steps.ABOVE])
-        weights = sensor[steps.WEIGHTS : steps.WEIGHTS + n]
-        carried = weights @ transition
-        variance = np.square(carried @ roots).sum(axis=1) + np.square(weights @ steady).sum()
-        variance += scale * np.square(weights @ volatile).sum()
-        variance += sensor[steps.VARIANCE] * (scale if sensor[steps.MEMORY] else 1.0)
-        square = np.square(readings - sensor[steps.OFFSET] - states[:, :n] @ carried) / variance
+        mean, variance = _expected(model, sensor, states, horizon)
+        square = np.square(readings - mean) / variance
         within = np.minimum(square, sensor[steps.GATE] ** 2)
         cost = within + 2 * np.log(np.maximum(square / sensor[steps.GATE] ** 2, 1.0))
         scores[rows] -= 0.5 * (cost + np.log(2 * math.pi * variance))[rows]

@@ -2,24 +2,26 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tracker.errors import TrackerError
-from tracker.estimators.emissions import Floats
+from tracker.errors import TrackerError, suggest
+from tracker.estimators.emissions import Count, Floats
 from tracker.tables import Table
 from tracker.times import DAY
-from tracker.values import Choice, Number
+from tracker.values import Choice, Number, fold
 
 Mask = NDArray[np.bool_]
 Indices = NDArray[np.intp]
 
 MAX_CHOICES = 50
+SENSORS = ("categorical", "gaussian", "poisson", "words")
+_TOP_GRADE = 5
 _FOLDS = 7
 _FEWEST_GROUPS = 3
 _YES_OR_NO = Choice(("no", "yes"))
@@ -31,6 +33,10 @@ class Feature:
     values: Floats
     """Numbers, or positions in `choices`; NaN where missing."""
     choices: tuple[str, ...] = ()
+    sensor: str = "gaussian"
+    """One of `SENSORS`."""
+    texts: tuple[str, ...] = ()
+    """Each row's text, if the sensor is `words`; `values` is then 0 where there is one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +55,7 @@ class Labelled:
     groups: Indices
     """Neighbouring rows resemble each other, so validation never splits a group."""
     unit: str
-    """What the groups are: entities, days or stretches."""
+    """What the groups are: entities, days, stretches or rows."""
 
     @cached_property
     def fold_count(self) -> int:
@@ -82,28 +88,41 @@ def label_table(
     variable: str | None = None,
     states: Sequence[str] | None = None,
     inputs: Sequence[str] | None = None,
+    sensors: Mapping[str, str] | None = None,
+    cases: bool = False,
+    seed: int = 0,
     notify: Callable[[str], None] = lambda message: None,
 ) -> Labelled:
     """Reads the true states from the column `label`.
 
     By default the variable is named as that column, the states are its values (`no` and `yes` for 0 and
     1), and the inputs are all other columns that could be readings; `notify` is told of those left out.
+    With `cases`, rows need no time, a row with no entity is its own, and inputs may be prose or grades.
     """
     label = table.column(label).name
-    if table.times is None:
+    if table.times is None and not cases:
         raise TrackerError(f"{table.path}: found no column of times; name it with --time")
-    entities = np.unique(table.entities or [""] * len(table.times), return_inverse=True)[1]
-    order = np.lexsort((table.times, entities))
-    times, entities = table.times[order], entities[order]
-
+    order, times, entities = in_order(table)
     states, labels = _labels(table, label, states)
-    features = tuple(
-        Feature(f.name, f.values[order], f.choices) for f in _features(table, label, inputs, notify)
-    )
+    features = read_features(table, label, order, inputs, sensors, notify, cases)
     groups, unit = _groups(times, entities, labels[order] >= 0)
+    if table.times is None and unit != "entities":
+        # Dealing out each state's rows in turn gives every fold its share of a rare one.
+        dealt = np.lexsort((np.random.default_rng(seed).random(len(order)), labels[order]))
+        groups, unit = np.argsort(dealt), "rows"
+    if cases and table.entities is None:
+        entities = np.arange(len(order))
     return Labelled(
         table, label, variable or label, states, labels[order], features, times, entities, groups, unit
     )
+
+
+def in_order(table: Table) -> tuple[Indices, Floats, Indices]:
+    """The rows by entity and then time, with their times and entities. Rows with no time are 1 s apart."""
+    times = np.arange(table.frame.height, dtype=np.float64) if table.times is None else table.times
+    entities = np.unique(table.entities or [""] * len(times), return_inverse=True)[1]
+    order = np.lexsort((times, entities))
+    return order, times[order], entities[order]
 
 
 def _labels(table: Table, column: str, states: Sequence[str] | None) -> tuple[tuple[str, ...], Indices]:
@@ -122,9 +141,23 @@ def _labels(table: Table, column: str, states: Sequence[str] | None) -> tuple[tu
     return states, labels
 
 
-def _features(
-    table: Table, label: str, inputs: Sequence[str] | None, notify: Callable[[str], None]
-) -> list[Feature]:
+def read_features(
+    table: Table,
+    label: str | None,
+    order: Indices,
+    inputs: Sequence[str] | None,
+    sensors: Mapping[str, str] | None,
+    notify: Callable[[str], None],
+    cases: bool = False,
+) -> tuple[Feature, ...]:
+    """The inputs, with their rows in `order`. The other arguments are those of `label_table`."""
+    given = {table.column(name).name: sensor for name, sensor in (sensors or {}).items()}
+    known = [sensor for sensor in SENSORS if cases or sensor != "words"]
+    for name, sensor in given.items():
+        if sensor not in known:
+            raise TrackerError(
+                f"--sensor: this fit cannot read {name!r} as {sensor!r}; {suggest(sensor, known)}"
+            )
     roles = {label: "label", table.time_column: "time", table.entity_column: "entity"}
     names = [table.column(name).name for name in inputs or ()] or [
         n for n in table.frame.columns if n not in roles
@@ -134,23 +167,48 @@ def _features(
         if name in roles:
             raise TrackerError(f"{table.path}: {name!r} is the {roles[name]}, so it cannot be an input")
         column = table.frame[name]
-        if problem := _why_no_input(column):
-            if inputs:
+        sensor = given.get(name) or _usual_sensor(column, cases)
+        if problem := _why_no_input(column, sensor):
+            if inputs or name in given:
                 raise TrackerError(f"{table.path}: {name!r} cannot be an input: {problem}")
             notify(f"Leaving out {name!r}: {problem}")
-        elif not inputs and _numbers_the_rows(column):
+        elif not inputs and name not in given and _numbers_the_rows(column):
             notify(f"Leaving out {name!r}: it numbers the rows")
-        elif _is_numeric(column):
-            features.append(Feature(name, _parse(table, column, Number())))
         else:
-            choices = _choices(column)
-            features.append(Feature(name, _positions(table, name, choices), choices))
+            feature = _feature(table, column, sensor)
+            texts = tuple(feature.texts[row] for row in order.tolist()) if feature.texts else ()
+            features.append(replace(feature, values=feature.values[order], texts=texts))
     if not features:
         raise TrackerError(f"{table.path}: no column is left to be an input")
-    return features
+    return tuple(features)
 
 
-def _why_no_input(column: pl.Series) -> str | None:
+def _feature(table: Table, column: pl.Series, sensor: str) -> Feature:
+    name = column.name
+    if sensor == "words":
+        texts = tuple(column.cast(pl.String).fill_null(""))
+        return Feature(name, np.where(column.is_null().to_numpy(), np.nan, 0.0), (), sensor, texts)
+    if sensor == "categorical":
+        choices = _choices(column)
+        return Feature(name, _positions(table, name, choices), choices, sensor)
+    return Feature(name, _parse(table, column, Count(0.0) if sensor == "poisson" else Number()), (), sensor)
+
+
+def _usual_sensor(column: pl.Series, cases: bool) -> str:
+    values = column.drop_nulls()
+    if values.is_empty() or column.dtype.is_nested() or column.dtype.is_temporal():
+        return "categorical"
+    distinct = values.n_unique()
+    if _is_numeric(column):
+        graded = values.cast(pl.Float64, strict=False).is_in([float(n) for n in range(_TOP_GRADE + 1)]).all()
+        graded = graded and values.dtype.is_numeric() and 10 * distinct <= len(values)
+        return "categorical" if cases and graded else "gaussian"
+    varied = distinct > min(MAX_CHOICES, len(values) / 2)
+    spaced = column.dtype == pl.String and 2 * values.str.contains(r"\S\s+\S").sum() > len(values)
+    return "words" if cases and varied and spaced else "categorical"
+
+
+def _why_no_input(column: pl.Series, sensor: str) -> str | None:
     distinct = column.drop_nulls().n_unique()
     if column.name in ("ts", "id"):
         return "a reading keeps that key for itself"
@@ -158,7 +216,7 @@ def _why_no_input(column: pl.Series) -> str | None:
         return "it never varies"
     if column.dtype.is_nested() or column.dtype.is_temporal():
         return "it holds neither numbers nor names"
-    if distinct > MAX_CHOICES and not _is_numeric(column):
+    if distinct > MAX_CHOICES and sensor == "categorical":
         return f"it holds over {MAX_CHOICES} different texts"
     return None
 
@@ -174,7 +232,7 @@ def _is_numeric(column: pl.Series) -> bool:
 
 
 def _choices(column: pl.Series) -> tuple[str, ...]:
-    """A column's distinct values, each in the letter case that it most often has."""
+    """A column's distinct values, each spelled as it most often is."""
     values = column.drop_nulls().unique().sort().to_list()
     try:
         if {_YES_OR_NO(value) for value in values} == {"no", "yes"}:
@@ -184,7 +242,7 @@ def _choices(column: pl.Series) -> tuple[str, ...]:
     if column.dtype.is_numeric():
         return tuple(str(value).removesuffix(".0") for value in values)
     rarest_first = reversed(Counter(map(str, column.drop_nulls().sort())).most_common())
-    spellings = {name.casefold(): name for name, _ in rarest_first}
+    spellings = {fold(name): name.strip() for name, _ in rarest_first}
     return tuple(spellings[folded] for folded in sorted(spellings))
 
 

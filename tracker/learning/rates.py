@@ -1,12 +1,19 @@
-"""Jump rates of a Markov chain whose state was noted at irregular times."""
+"""Jump rates of a Markov chain whose state was noted at irregular times, and how a config states them."""
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import expm
 from scipy.optimize import minimize
 
+from tracker.estimators.config import ModelConfig
 from tracker.estimators.emissions import Floats
+from tracker.learning.sensors import rounded
+from tracker.times import DAY, HOUR, MINUTE
 
+MAX_STATES = 16
 _PRIOR_JUMPS = 0.5
 """Imagined jumps out of each state, so that one that was never seen stays possible."""
 _BOUNDS = (np.log(1e-12), np.log(10.0))
@@ -50,3 +57,28 @@ def fit_rates(before: NDArray[np.intp], after: NDArray[np.intp], gaps: Floats, s
     counted = (pairs.sum(axis=0) + imagined) / (pairs.sum(axis=(0, 2))[:, None] + 1)
     best = minimize(cost, np.log(counted[jumps]), jac=True, bounds=[_BOUNDS] * jumps.sum(), method="L-BFGS-B")
     return generator(best.x) / typical
+
+
+def rate_settings(states: Sequence[str], generator: Floats) -> dict[str, Any]:
+    """`rates` and `rates_per` for a generator per second, in a unit that keeps them readable."""
+    units = (("1s", 1.0), ("1min", MINUTE), ("1h", HOUR), ("1d", DAY))
+    unit, seconds = next((pair for pair in units if generator.max() * pair[1] >= 0.1), units[-1])
+    rates = {
+        source: {
+            target: rounded(rate * seconds) for target, rate in zip(states, row, strict=True) if rate > 0
+        }
+        for source, row in zip(states, generator, strict=True)
+    }
+    return {"rates": rates, "rates_per": unit}
+
+
+def clock_settings(gap: float) -> dict[str, str]:
+    """Lengthens the defaults by which an entity that reports every `gap` seconds would seem to be gone."""
+    limits = {"stale_after": 3 * gap, "forget_after": 10 * gap}
+    return {key: duration(s) for key, s in limits.items() if s > ModelConfig.model_fields[key].default}
+
+
+def duration(seconds: float) -> str:
+    units = (("d", DAY), ("h", HOUR), ("min", MINUTE))
+    unit, size = next(((u, s) for u, s in units if seconds >= s), ("s", 1))
+    return f"{rounded(seconds / size):g}{unit}"

@@ -43,7 +43,9 @@ class Request:
 
     def need_label(self, family: str) -> str:
         if self.label is None:
-            raise TrackerError(f"the family {family!r} learns from true states; name their column with --label")
+            raise TrackerError(
+                f"the family {family!r} learns from true states; name their column with --label"
+            )
         return self.label
 
     def refuse(self, fit: str, *options: str) -> None:

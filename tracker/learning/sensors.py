@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.mixture import GaussianMixture
 
 from tracker.estimators.emissions import Floats
 from tracker.learning.labelled import Feature
@@ -35,7 +33,7 @@ class SensorFit:
         """Rows with a negative label, or no reading, are left out."""
         known = (labels >= 0) & ~np.isnan(feature.values)
         values, labels = feature.values[known], labels[known]
-        self._choices = feature.choices
+        self._choices, self._counts = feature.choices, feature.sensor == "poisson"
         self._mixtures: dict[tuple[str, int], Floats] = {}
         self._readings = {state: values[labels == index] for index, state in enumerate(states)}
         if not self._choices:
@@ -47,6 +45,12 @@ class SensorFit:
 
     def describe(self, shape: Shape) -> dict[str, Any]:
         """The sensor model's part of an input's config."""
+        if self._counts:
+            means = {state: rounded((own.sum() + 0.5) / len(own)) for state, own in self._readings.items()}
+            return {"outliers": shape.outliers, "poisson": means}
+        if self._choices == ("no", "yes"):
+            chances = {state: min(self._frequencies(state)["yes"], 0.9999) for state in self._readings}
+            return {"outliers": shape.outliers, "bernoulli": chances}
         if self._choices:
             model = {"categorical": {state: self._frequencies(state) for state in self._readings}}
             return {"outliers": shape.outliers, **model}
@@ -65,9 +69,8 @@ class SensorFit:
             self._mixtures[state, shape.components] = self._mixture(self._readings[state], shape.components)
         parts = []
         for weight, mean, sd in self._mixtures[state, shape.components].tolist():
-            sd = rounded(math.hypot(sd, shape.blur * self._spread))
-            decimals = 3 - math.floor(math.log10(sd))
-            parts.append({"weight": rounded(weight), "mean": round(mean, decimals), "sd": sd})
+            blurred = math.hypot(sd, shape.blur * self._spread)
+            parts.append({"weight": rounded(weight), **rounded_gaussian(mean, blurred)})
         return parts
 
     def _mixture(self, readings: Floats, components: int) -> Floats:
@@ -75,6 +78,9 @@ class SensorFit:
         components = min(components, len(np.unique(readings)), len(readings) // _READINGS_A_COMPONENT)
         if components <= 1:
             return np.array([[1.0, readings.mean(), readings.std()]])
+        from sklearn.exceptions import ConvergenceWarning
+        from sklearn.mixture import GaussianMixture
+
         centre = readings.mean()
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             mixture = GaussianMixture(components, covariance_type="spherical", reg_covar=1e-4, random_state=0)
@@ -87,6 +93,11 @@ class SensorFit:
 def rounded(number: float) -> float:
     """Four significant digits, which people can read and no data set outdoes."""
     return float(f"{number:.4g}")
+
+
+def rounded_gaussian(mean: float, sd: float) -> dict[str, float]:
+    """The mean keeps as many decimals as the spread."""
+    return {"mean": round(mean, 3 - math.floor(math.log10(rounded(sd)))), "sd": rounded(sd)}
 
 
 def _thinned(values: Floats) -> Floats:

@@ -6,7 +6,7 @@ import re
 import unicodedata
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -47,6 +47,13 @@ class Table:
         """Like `column`, but text keeps words such as `none` and `unknown`, which may name states."""
         column = self.column(name)
         return self._written.get(column.name, column)
+
+    def filter(self, rows: NDArray[np.bool_]) -> "Table":
+        """The rows that are true here. Their times are read as in the whole table."""
+        written = {name: column.filter(rows) for name, column in self._written.items()}
+        part = replace(self, frame=self.frame.filter(rows), lines=self.lines[rows], _written=written)
+        vars(part)["times"] = None if self.times is None else self.times[rows]
+        return part
 
     def error(self, row: int, cause: str) -> TrackerError:
         """An error that gives the file and line of the row with this index."""
@@ -98,6 +105,20 @@ def read_table(
         lines, separator = np.arange(1, written.height + 1), ""
     else:
         written, lines, separator = layout.split(path, _decode(path, data))
+    return make_table(path, written, lines, separator, time, entity, time_unit, day_first)
+
+
+def make_table(
+    path: Path,
+    written: pl.DataFrame,
+    lines: NDArray[np.int64],
+    separator: str,
+    time: str | None,
+    entity: str | None,
+    time_unit: float | None,
+    day_first: bool | None,
+) -> Table:
+    """A table from cells that are already split, with the options of `read_table`."""
     if written.is_empty():
         raise TrackerError(f"{path}: the table has no rows")
 

@@ -1,0 +1,162 @@
+"""Fits `naive_bayes` and `bayes` models to labelled rows.
+
+Inputs are never truly independent, so the plain product of their likelihoods is overconfident. Each
+text, and the other inputs together, get the weight that has the lowest log loss on left-out rows.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+
+from tracker.errors import TrackerError
+from tracker.estimators.emissions import Floats, SensorConfig, build_emission
+from tracker.learning.fitted import Fitted, table_section
+from tracker.learning.held_out import judge_states
+from tracker.learning.labelled import Feature, Indices, Labelled, Mask, label_table
+from tracker.learning.request import Request
+from tracker.learning.sensors import SensorFit, Shape, rounded
+from tracker.learning.terms import Corpus
+from tracker.tables import Table
+
+_TELLING = 10
+_SHAPES = [Shape(blur=blur, outliers=share) for blur in (0.02, 0.25) for share in (0.001, 0.02, 0.1)]
+
+
+def fit_naive_bayes(table: Table, request: Request) -> Fitted:
+    """Each row is a case. An entity's empty cell keeps its last value, as a held input does."""
+    return _fit(table, request, "naive_bayes")
+
+
+def fit_bayes(table: Table, request: Request) -> Fitted:
+    """Each entity has one state, and its rows add up. With no entities, each row is one."""
+    return _fit(table, request, "bayes")
+
+
+def _fit(table: Table, request: Request, family: str) -> Fitted:
+    request.refuse(f"a {family} fit", "start", "fixed", "horizon", "restarts")
+    data = label_table(
+        table,
+        request.need_label(family),
+        variable=request.variable,
+        states=request.states,
+        inputs=request.inputs,
+        sensors=request.sensors,
+        cases=True,
+        seed=request.seed,
+        notify=request.progress,
+    )
+    request.progress(f"Fitting {len(data.labels):,} rows, leaving out {data.unit} in {data.fold_count} folds")
+    judge = _Judge(data, accumulates=family == "bayes")
+    plain = [feature for feature in data.features if not feature.texts]
+    sections: dict[str, dict[str, Any]] = {}
+    files, notes, parts = {}, [], []
+    if plain:
+        shape, evidence, alone = _plain_evidence(judge, plain)
+        parts.append((plain, evidence))
+        for feature in plain:
+            sections[feature.name] = SensorFit(feature, data.labels, data.states).describe(shape)
+        ranked = sorted(alone, key=alone.__getitem__, reverse=True)[:_TELLING]
+        gains = ", ".join(f"{name} {alone[name]:.3f}" for name in ranked)
+        notes.append(f"Most telling inputs, by the log loss that each saves alone: {gains}.")
+    for number, feature in enumerate(each for each in data.features if each.texts):
+        corpus, trials = Corpus(feature.texts, data, request), []
+        for recipe, raw in corpus.left_out_evidence():
+            evidence = judge.carried(raw, ~np.isnan(feature.values))
+            trials.append((judge.weigh([evidence])[0], recipe, evidence))
+        loss, recipe, evidence = min(trials, key=lambda trial: trial[0])
+        request.progress(f"{feature.name}: log loss {loss:.4f} with {recipe}")
+        vocabulary = corpus.vocabulary(recipe)
+        file = f"vocabulary-{number + 1}.json" if number else "vocabulary.json"
+        files[file] = vocabulary.to_json()
+        sections[feature.name] = {"words": {"vocabulary": file, "smoothing": recipe.smoothing}}
+        parts.append(([feature], evidence))
+        notes += corpus.telling(vocabulary, recipe, _TELLING)
+    _, weights, beliefs = judge.weigh([evidence for _, evidence in parts])
+    for (features, _), weight in zip(parts, map(rounded, weights), strict=True):
+        for feature in features if weight != 1 else ():
+            sections[feature.name] = {"weight": weight} | sections[feature.name]
+    config = {
+        "family": family,
+        "variable": data.variable,
+        "states": list(data.states),
+        "prior": dict(zip(data.states, map(rounded, judge.prior(data.labels >= 0)), strict=True)),
+        "inputs": {feature.name: sections[feature.name] for feature in data.features},
+        "table": table_section(table, {data.variable: data.label}),
+    }
+    scores, lines = judge_states(data, judge.known, np.exp(beliefs))
+    return Fitted(config, [*lines, *notes], scores, files, data.label)
+
+
+class _Judge:
+    """Scores evidence that was computed, for each row, from the other folds."""
+
+    def __init__(self, data: Labelled, accumulates: bool) -> None:
+        self.data, self._accumulates = data, accumulates
+        self.known: Indices = np.flatnonzero(data.labels >= 0)
+        rows = np.arange(len(data.labels))
+        self._starts: Indices = np.maximum.accumulate(rows * (np.diff(data.entities, prepend=-1) != 0))
+        self._counted = data.labels >= 0
+        if accumulates:
+            again = np.diff(data.entities[self.known]) == 0
+            if (again & (np.diff(data.labels[self.known]) != 0)).any():
+                raise TrackerError(
+                    f"{data.table.path}: {data.label!r} changes within an entity, and a bayes model's state "
+                    "never does; use --family hmm or naive_bayes"
+                )
+            self._counted[self.known[1:][again]] = False
+        priors = np.log([self.prior(data.folds != fold) for fold in range(data.fold_count)])
+        self._priors: Floats = priors[data.folds[self.known]]
+        self._truth = np.eye(len(data.states))[data.labels[self.known]]
+
+    def prior(self, rows: Mask) -> Floats:
+        counts = np.bincount(self.data.labels[rows & self._counted], minlength=len(self.data.states)) + 0.5
+        return np.asarray(counts / counts.sum())
+
+    def carried(self, evidence: Floats, present: Mask) -> Floats:
+        """What one input's readings so far say at each labelled row."""
+        if self._accumulates:
+            total = np.cumsum(evidence, axis=0)
+            return np.asarray((total - (total - evidence)[self._starts])[self.known])
+        latest = np.maximum.accumulate(np.arange(len(present)) * present)
+        return np.asarray(evidence[np.maximum(latest, self._starts)][self.known])
+
+    def loss(self, evidence: Floats | float) -> tuple[float, Floats]:
+        beliefs = log_softmax(self._priors + evidence, axis=1)
+        return -float((beliefs * self._truth).sum()) / len(beliefs), beliefs
+
+    def weigh(self, parts: Sequence[Floats]) -> tuple[float, Floats, Floats]:
+        """The lowest log loss, each part's weight that gives it, and the log-beliefs (labelled, states)."""
+        stack = np.array(parts)
+
+        def cost(weights: Floats) -> tuple[float, Floats]:
+            loss, beliefs = self.loss(np.tensordot(weights, stack, 1))
+            return loss, np.tensordot(stack, np.exp(beliefs) - self._truth) / len(beliefs)
+
+        weights = minimize(cost, np.full(len(parts), 0.5), jac=True, bounds=[(0.001, 1)] * len(parts)).x
+        loss, beliefs = self.loss(np.tensordot(weights, stack, 1))
+        return loss, weights, beliefs
+
+
+def _plain_evidence(judge: _Judge, features: Sequence[Feature]) -> tuple[Shape, Floats, dict[str, float]]:
+    """The best shape, all inputs' summed evidence in it, and the log loss that each saves alone."""
+    data = judge.data
+    totals = np.zeros((len(_SHAPES), len(judge.known), len(data.states)))
+    alone = {}
+    for feature in features:
+        evidence = np.zeros((len(_SHAPES), len(data.labels), len(data.states)))
+        for fold in range(data.fold_count):
+            rows = data.folds == fold
+            sensor = SensorFit(feature, np.where(rows, -1, data.labels), data.states)
+            for own, shape in zip(evidence, _SHAPES, strict=True):
+                config = SensorConfig.model_validate(sensor.describe(shape))
+                own[rows] = build_emission(feature.name, config, data.states).log_likelihoods(
+                    feature.values[rows]
+                )
+        carried = [judge.carried(own, ~np.isnan(feature.values)) for own in evidence]
+        totals += carried
+        alone[feature.name] = judge.loss(0.0)[0] - judge.weigh(carried[1:2])[0]
+    best = int(np.argmin([judge.weigh([total])[0] for total in totals]))
+    return _SHAPES[best], totals[best], alone

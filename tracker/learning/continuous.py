@@ -1,0 +1,152 @@
+"""Fits Kalman filters, ensembles of them, and vitals, and scores their forecasts on left-out rows."""
+
+import copy
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tracker.errors import TrackerError
+from tracker.estimators.censoring import NumericInput
+from tracker.estimators.particle.config import ParticleConfig
+from tracker.learning.fitted import Fitted, table_section
+from tracker.learning.held_out import hold_out, judge_forecasts
+from tracker.learning.kalman import fit_kalman, forecasts
+from tracker.learning.labelled import in_order, read_features
+from tracker.learning.rates import clock_settings, duration
+from tracker.learning.request import Request
+from tracker.learning.sensors import rounded, rounded_gaussian
+from tracker.tables import Table
+
+_GATE = 6.0
+"""Stands in for a vital's outliers, in the Kalman filter through which it is fitted."""
+
+
+def fit_kalman_model(table: Table, request: Request) -> Fitted:
+    """Improves `request.start`. With none, each numeric column is a level that wanders, plus noise."""
+    _check(table, request, "kalman")
+    return _fit(table, request, request.start or _first_guess(table, request, "kalman"))
+
+
+def fit_ensemble(table: Table, request: Request) -> Fitted:
+    """Refits each member by itself. Members that differ only in their numbers may end up alike."""
+    _check(table, request, "ensemble")
+    if request.start is None:
+        raise TrackerError("an ensemble is refitted member by member; name its config with --from")
+    fitters = {"kalman": fit_kalman_model, "particle": fit_vitals}
+    for name, member in request.start["members"].items():
+        if member["family"] not in fitters:
+            raise TrackerError(f"the member {name!r} cannot be refitted: its family is {member['family']!r}")
+    fits = {}
+    for name, member in request.start["members"].items():
+        request.progress(f"Member {name}")
+        fits[name] = fitters[member["family"]](table, replace(request, start=member))
+    members = {name: {k: v for k, v in fit.config.items() if k != "table"} for name, fit in fits.items()}
+    config = {**request.start, "members": members}
+    config["table"] = config.get("table", {}) | table_section(table)
+    summary = [f"{name}: {line}" for name, fit in fits.items() for line in fit.summary]
+    return Fitted(config, summary, {name: fit.scores for name, fit in fits.items()})
+
+
+def fit_vitals(table: Table, request: Request) -> Fitted:
+    """A vital without its bounds is a reverting Kalman component, whose likelihood is exact."""
+    _check(table, request, "particle")
+    config = copy.deepcopy(dict(request.start or _first_guess(table, request, "particle")))
+    parsed = ParticleConfig.model_validate(config)
+    if parsed.vitals is None:
+        kind = "robot" if parsed.robot else "custom"
+        raise TrackerError(f"a {kind!r} particle model cannot be fitted; only 'vitals' can")
+    keys = {"mean", "sd", "timescale"}
+    components = {
+        name: {"type": "reverting"} | v.model_dump(include=keys) for name, v in parsed.vitals.items()
+    }
+    sensors, widths = {}, {}
+    for name, sensor in parsed.inputs.items():
+        if sensor.kind in ("sample", "event") and sensor.sd:
+            # Student's t has about the information of a Gaussian this much wider than its scale.
+            widths[name] = math.sqrt((sensor.dof + 3) / (sensor.dof + 1)) if sensor.dof else 1.0
+            shared = set(NumericInput.model_fields) - {"source"}
+            sensors[name] = sensor.model_dump(include=shared, exclude_defaults=True) | {
+                "measures": sensor.measures or name,
+                "sd": sensor.sd * widths[name],
+                "gate": _GATE if sensor.outliers else None,
+            }
+    fixed = [path.replace("vitals.", "components.", 1) for path in request.fixed]
+    linear = {"family": "kalman", "components": components, "inputs": sensors}
+    fitted = _fit(table, replace(request, fixed=fixed), linear)
+    for name, vital in parsed.vitals.items():
+        found, (low, high) = fitted.config["components"][name], vital.bounds
+        config["vitals"][name] |= {key: found[key] for key in keys} | {
+            "mean": min(max(found["mean"], low), high)
+        }
+    for name, width in widths.items():
+        config["inputs"][name]["sd"] = rounded(fitted.config["inputs"][name]["sd"] / width)
+    config["table"] = config.get("table", {}) | table_section(table)
+    return replace(fitted, config=config)
+
+
+def _check(table: Table, request: Request, family: str) -> None:
+    unused = ("label", "states", "sensors", "restarts", "ngrams", "min_count", "max_terms")
+    request.refuse(f"the {family} family's fit", *unused)
+    if request.start is not None:
+        request.refuse("a fit --from a config, which names the inputs", "inputs")
+        if request.start.get("family") != family:
+            raise TrackerError(f"--from has the family {request.start.get('family')!r}, not {family!r}")
+    if table.times is None:
+        raise TrackerError(f"{table.path}: found no column of times; name it with --time")
+
+
+def _first_guess(table: Table, request: Request, family: str) -> dict[str, Any]:
+    """A process and a sensor for each numeric column, with numbers of the right size."""
+    order, times, entities = in_order(table)
+    processes, sensors, typical = {}, {}, []
+    for feature in read_features(table, None, order, request.inputs, None, request.progress):
+        read = ~np.isnan(feature.values)
+        values, gaps = feature.values[read], np.diff(times[read])
+        follows = (np.diff(entities[read]) == 0) & (gaps > 0)
+        if feature.choices or not follows.any():
+            cause = "it holds no numbers that follow one another in time"
+            if request.inputs:
+                raise TrackerError(f"{table.path}: {feature.name!r} cannot be an input: {cause}")
+            request.progress(f"Leaving out {feature.name!r}: {cause}")
+            continue
+        typical.append(float(np.median(gaps[follows])))
+        spread = float(values.std())
+        step = rounded(float(np.abs(np.diff(values)[follows]).mean()) or spread)
+        process: dict[str, Any] = rounded_gaussian(float(values.mean()), spread)
+        if family == "kalman":
+            wander = {"sd": rounded(10 * spread), "wander": step / 2, "per": duration(typical[-1])}
+            processes[feature.name] = {"type": "level"} | process | wander
+        else:
+            processes[feature.name] = process | {"timescale": duration(10 * typical[-1])}
+        sensors[feature.name] = {"sd": step / 2}
+    if not processes:
+        raise TrackerError(f"{table.path}: no column of numbers is left to be an input")
+    key = "components" if family == "kalman" else "vitals"
+    return {"family": family, key: processes, "inputs": sensors} | clock_settings(min(typical))
+
+
+def _fit(table: Table, request: Request, start: Mapping[str, Any]) -> Fitted:
+    order, times, entities = in_order(table)
+    left_out = np.empty(len(order), dtype=bool)
+    left_out[order], unit = hold_out(times, entities)
+    options: dict[str, Any] = {
+        "fixed": request.fixed,
+        "horizon": request.horizon,
+        "progress": request.progress,
+    }
+    request.progress(f"Fitting without {unit}, to score on")
+    trial = fit_kalman(start, [table.filter(~left_out)], **options)
+    scores, lines = judge_forecasts(forecasts(trial.config, table, left_out), unit)
+    request.progress(f"Fitting all {len(order):,} rows")
+    fit = fit_kalman(start, [table], **options)
+    summary = [
+        f"Fitted to {fit.readings:,} readings of {table.path.name!r}: log-likelihood {fit.log_likelihood:.3f}.",
+        *lines,
+        *([f"Left out {fit.rejected:,} cells that the model rejects."] if fit.rejected else []),
+        *([] if fit.converged else ["The fit was still improving; run it again --from this result."]),
+    ]
+    config = fit.config | {"table": fit.config.get("table", {}) | table_section(table)}
+    return Fitted(config, summary, scores, name=next(iter(config["inputs"])))

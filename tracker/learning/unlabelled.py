@@ -1,0 +1,130 @@
+"""Fits a hidden Markov model to readings whose true state nobody noted."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tracker.errors import TrackerError
+from tracker.estimators.emissions import Floats
+from tracker.learning.baum_welch import Estimate, Sequences
+from tracker.learning.fitted import Fitted, table_section
+from tracker.learning.held_out import hold_out
+from tracker.learning.labelled import Feature, in_order, read_features
+from tracker.learning.rates import MAX_STATES, clock_settings, rate_settings
+from tracker.learning.request import Request
+from tracker.learning.sensors import rounded, rounded_gaussian
+from tracker.tables import Table
+from tracker.times import DAY, HOUR, MINUTE
+
+_RESTARTS = 10
+_TRIAL_ITERATIONS, _FINALISTS, _MOST_ITERATIONS = 25, 3, 1000
+_OUTLIERS = 0.001
+_LEAST_CHANCE = 1e-6
+
+
+def fit_unlabelled(table: Table, request: Request) -> Fitted:
+    """`request.states` are names, or their number. They ascend in the mean of the first input."""
+    states = _states(request.states)
+    order, times, entities = in_order(table)
+    features = read_features(table, None, order, request.inputs, request.sensors, request.progress)
+    gaps = np.where(np.diff(entities, prepend=-1) == 0, np.diff(times, prepend=0), np.inf)
+    steps = gaps[(gaps > 0) & np.isfinite(gaps)]
+    if len(steps) < 5 * len(states):
+        raise TrackerError(f"{table.path}: too few rows follow one another in time for {len(states)} states")
+    typical = float(f"{np.quantile(steps, 0.5, method='lower'):.10g}")
+    regular = typical >= 1e-3 and bool(np.abs(steps / typical - np.round(steps / typical)).max() < 1e-4)
+    sequences = Sequences(features, gaps / typical, regular)
+    random = np.random.default_rng(request.seed)
+
+    def search(size: int, rows: Floats, restarts: int) -> tuple[Estimate, bool]:
+        trials = [
+            sequences.improve(sequences.guess(size, random, rows), _TRIAL_ITERATIONS, rows)[0]
+            for _ in range(restarts)
+        ]
+        finals = []
+        for trial in sorted(trials, key=lambda trial: -trial.log_likelihood)[:_FINALISTS]:
+            finals.append(sequences.improve(trial, _MOST_ITERATIONS, rows))
+            request.progress(f"States: {size}, log-likelihood {finals[-1][0].log_likelihood:.3f}")
+        return max(finals, key=lambda final: final[0].log_likelihood)
+
+    left_out, unit = hold_out(times, entities)
+    restarts, seen = request.restarts or _RESTARTS, (~left_out).astype(np.float64)
+
+    def score(size: int, restarts: int) -> float:
+        # A left-out entity may start in a state that no other did.
+        fit = replace(search(size, seen, restarts)[0], prior=np.full(size, 1 / size))
+        whole, part = (sequences.improve(fit, 1, rows)[0].log_likelihood for rows in (None, seen))
+        return (whole - part) / int(left_out.sum())
+
+    request.progress(f"Fitting without {unit}, to score on")
+    own, blind = score(len(states), restarts), score(1, 1)
+    request.progress(f"Fitting all {len(times):,} rows from {restarts} starts")
+    best, converged = search(len(states), np.ones(len(times)), restarts)
+    summary = [
+        f"Fitted to {len(times):,} rows of {table.path.name!r}: log-likelihood {best.log_likelihood:.3f}.",
+        f"Fitted without {unit}, it scores {own:.4f} a row there, and one state alone {blind:.4f}.",
+        *([] if converged else [f"The fit was still improving after {_MOST_ITERATIONS:,} iterations."]),
+        *([] if table.time_column else ["There is no column of times, so rows were taken as 1 s apart."]),
+    ]
+    parameters = sequences.parameters(best)
+    first = parameters[0]
+    rank = np.argsort(np.arange(len(first)) @ first if features[0].choices else first[0])
+    count = int(entities.max()) + 1
+    prior = (count * best.prior[rank] + 1 / len(states)) / (count + 1)
+    config: dict[str, Any] = {
+        "family": "hmm",
+        "variable": request.variable or "state",
+        "states": states,
+        "prior": _chances(states, prior),
+    }
+    dynamics = best.dynamics[np.ix_(rank, rank)]
+    if regular:
+        rows = {state: _chances(states, row) for state, row in zip(states, dynamics, strict=True)}
+        config["transition"], config["period"] = rows, _period(typical)
+    else:
+        config |= rate_settings(states, dynamics / typical)
+    config["inputs"] = {
+        feature.name: _sensor(feature, states, fitted[:, rank])
+        for feature, fitted in zip(features, parameters, strict=True)
+    }
+    config |= clock_settings(typical) | {"table": table_section(table)}
+    scores = {"log_likelihood": own, "one_state_log_likelihood": blind, "count": int(left_out.sum())}
+    return Fitted(config, summary, scores, name=config["variable"])
+
+
+def _states(given: Sequence[str] | None) -> list[str]:
+    if not given:
+        raise TrackerError(
+            "name the column of true states with --label or, if there is none, "
+            "say how many hidden states to find, as in --states 2"
+        )
+    counted = len(given) == 1 and str(given[0]).isdecimal()
+    size = int(given[0]) if counted else len(set(given))
+    if not 2 <= size <= MAX_STATES or not (counted or size == len(given)):
+        raise TrackerError(f"--states takes a number from 2 to {MAX_STATES}, or that many different names")
+    return [f"s{index + 1}" for index in range(size)] if counted else list(given)
+
+
+def _chances(names: Sequence[str], chances: Floats) -> dict[str, float]:
+    return dict(zip(names, map(rounded, np.maximum(chances, _LEAST_CHANCE)), strict=True))
+
+
+def _sensor(feature: Feature, states: Sequence[str], parameters: Floats) -> dict[str, Any]:
+    by_state = list(zip(states, parameters.T, strict=True))
+    model: dict[str, Any]
+    if feature.choices:
+        model = {"categorical": {state: _chances(feature.choices, own) for state, own in by_state}}
+    elif feature.sensor == "poisson":
+        model = {"poisson": {state: rounded(max(own[0], _LEAST_CHANCE)) for state, own in by_state}}
+    else:
+        model = {"gaussian": {state: rounded_gaussian(*own.tolist()) for state, own in by_state}}
+    return {"outliers": _OUTLIERS} | model
+
+
+def _period(seconds: float) -> str:
+    """Unrounded, since a chain steps at the period's multiples since the epoch."""
+    units = (("d", DAY), ("h", HOUR), ("min", MINUTE))
+    unit, size = next(((u, s) for u, s in units if seconds >= s and 4 * seconds % s == 0), ("s", 1))
+    return f"{seconds / size:.10g}{unit}"
