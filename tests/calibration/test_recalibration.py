@@ -1,12 +1,17 @@
+import math
+
 import numpy as np
 import pytest
 from pytest import approx
+from scipy.stats import norm
 from sklearn.metrics import log_loss
 
 from benchmarks.drift import errors
 from benchmarks.recalibration import train, ward
+from tests.calibration.test_forecast_scores import make as make_kalman
 from tests.engine.rig import T, make, on, send
 from tracker.calibration.recalibration import Scaling, Stretch
+from tracker.service.metrics import _engine_metrics
 
 
 def test_correlated_late_labels_restore_the_base_rate():
@@ -94,3 +99,35 @@ def test_drift_is_raised_by_default_and_cleared_by_recalibration():
     assert [event["active"] for event in on("drift", feed(make(), range(300)))] == [True]
     assert on("drift", feed(make(calibration={"drift": False}), range(100))) == []
     assert [event["active"] for event in on("drift", feed(make(**ON), range(1200)))] == [True, False]
+
+
+def test_metrics_say_whether_drift_is_raised_and_a_correction_applied():
+    engine = make(calibration={"recalibrate": True})
+    feed(engine, range(32))
+    samples = {sample.name: sample.value for metric in _engine_metrics(engine) for sample in metric.samples}
+    assert (samples["tracker_calibration_drift"], samples["tracker_calibration_recalibrated"]) == (1, 0)
+
+
+def test_forecasts_widen_without_labels_and_their_events_follow():
+    high = {"variable": "rate", "above": 90, "in": 60}
+    engine = make_kalman(calibration={"recalibrate": True}, events={"high": high})
+    rng, rate, kept, events = np.random.default_rng(0), 0.0, math.exp(-0.1), []
+    for i in range(2000):
+        rate = kept * rate + rng.normal(0, 12 * math.sqrt(1 - kept**2))
+        events += send(engine, {"ts": T + 60 * i, "hr": 80 + rate + rng.normal(0, 4)})
+    last = on("posterior", events)[-1]
+    forecast = last["forecast"]["60"]["rate"]
+    assert forecast["sd"] > 1.5 * forecast["raw"]["sd"]
+    assert last["events"]["high"] == approx(norm.sf(90, forecast["mean"], forecast["sd"]))
+    report = engine.calibration_events()[0].payload["forecasts"]["60"]["hr"]
+    assert report["recent"]["coverage"] == approx(0.9, abs=0.03)
+
+
+def test_forecasts_that_miss_raise_drift():
+    engine, values = make_kalman(), np.random.default_rng(0).normal(80, 10, (20, 30))
+    events = [
+        event
+        for (minute, bed), value in np.ndenumerate(values)
+        for event in send(engine, {"ts": T + 60 * minute, "hr": value}, entity=str(bed))
+    ]
+    assert {event["horizon"] for event in on("drift", events)} == {"60", "300"}

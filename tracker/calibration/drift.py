@@ -88,6 +88,9 @@ class Drift(msgspec.Struct):
             self.needed = 2 * round(self.count / (1 + check.residuals.age))
         elif was_active and self.count >= self.needed and all(z < 1 for _, z in evidence.values()):
             self.cause = None
+        elif was_active and self.count >= 2 * self.needed:
+            # Undecided, perhaps for labels from before a repair, so a longer trial starts without them.
+            self.needed *= 2
         else:
             return False
         self.checks, self.count = {}, 0

@@ -46,7 +46,7 @@ class Blocks(msgspec.Struct):
                 before, length = block[0] * math.exp(block[2] - self.age), block[1]
         elif len(self.open) >= _MOST_OPEN:
             self.open = dict(list(self.open.items())[_MOST_OPEN // 10 :])
-        self.open[entity] = (before + term, length + 1, self.age, outcome)
+        self.open[entity] = (before + term, length + 1, self.age, int(outcome))
         self.count += 1
         self.total += term
         self.squares += term * term

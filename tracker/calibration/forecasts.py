@@ -6,6 +6,7 @@ from operator import itemgetter
 from typing import Any
 
 from tracker.calibration.continuous import Z95, ContinuousScores
+from tracker.calibration.recalibration_steward import Steward
 from tracker.estimators import Estimator
 from tracker.estimators.protocol import QUANTILES, Beliefs, Value
 
@@ -15,8 +16,8 @@ SPACING = 0.05
 """Forecasts that are scored lie this share of the horizon apart, so a burst of readings gains little."""
 MOST_PENDING = 48
 
-Pending = dict[str, list[tuple[float, float, float, float, float]]]
-"""An entity's forecasts by horizon and input, ascending: the time they are for, mean and quantiles."""
+Pending = dict[str, list[tuple[float, float, float, float, float, float]]]
+"""Forecasts by horizon and input, ascending: their time, mean, quantiles, and raw over issued sd."""
 
 _time = itemgetter(0)
 
@@ -24,7 +25,8 @@ _time = itemgetter(0)
 class ForecastScores:
     """One model's scores for each horizon, and each input that measures a variable directly."""
 
-    def __init__(self, estimator: Estimator[Any]) -> None:
+    def __init__(self, estimator: Estimator[Any], steward: Steward) -> None:
+        self._steward = steward
         config = estimator.config
         self._gauges = estimator.gauges() if config.forecast and config.calibration.forecasts else {}
         self._horizons = sorted(set(config.forecast))
@@ -47,7 +49,8 @@ class ForecastScores:
             if not queue or target - queue[-1][0] >= SPACING * seconds:
                 belief = ahead[place][gauge.variable]
                 low, median, high = map(belief["quantiles"].__getitem__, QUANTILES)
-                queue.append((target, belief["mean"], low, median, high))
+                shrink = belief["raw"]["sd"] / belief["sd"] if "raw" in belief and belief["sd"] else 1.0
+                queue.append((target, belief["mean"], low, median, high, shrink))
                 del queue[:-MOST_PENDING]
 
     def score(self, entity: str, pending: Pending, ts: float, values: dict[str, Value]) -> bool:
@@ -60,7 +63,7 @@ class ForecastScores:
             answered = queue[bisect_left(queue, ts - LATE * seconds, key=_time) : end]
             del queue[:end]
             if answered and gauge.low <= values[name] <= gauge.high:
-                _, mean, low, median, high = min(answered, key=lambda forecast: abs(forecast[0] - ts))
+                _, mean, low, median, high, shrink = min(answered, key=lambda forecast: abs(forecast[0] - ts))
                 noise = Z95 * gauge.sd
                 ends = (
                     median - math.hypot(median - low, noise),
@@ -69,12 +72,16 @@ class ForecastScores:
                 )
                 belief = {"mean": mean, "quantiles": dict(zip(QUANTILES, ends, strict=True))}
                 self.scores[key].add(entity, ts, belief, values[name])
+                own = {"0.05": mean + shrink * (low - mean), "0.95": mean + shrink * (high - mean)}
+                belief = {**belief, "raw": {"mean": mean, "quantiles": own, "noise": noise}}
+                self._steward.learn(gauge.variable, entity, ts, belief, values[name], key.partition("/")[0])
                 scored = True
         return scored
 
     def report(self) -> dict[str, dict[str, Any]]:
         horizons: dict[str, dict[str, Any]] = {}
         for key, _, _, name, gauge in self._tracks:
-            scores = {"variable": gauge.variable, **self.scores[key].report()}
-            horizons.setdefault(key.partition("/")[0], {})[name] = scores
+            horizon = key.partition("/")[0]
+            scores = {**self.scores[key].report(), **self._steward.report(gauge.variable, horizon)}
+            horizons.setdefault(horizon, {})[name] = {"variable": gauge.variable, **scores}
         return horizons

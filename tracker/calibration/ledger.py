@@ -34,7 +34,7 @@ class Ledger:
         self.history = history
         self.steward = Steward(estimator)
         self.listeners: list[Listener] = [self.steward.count]
-        self.forecasts = ForecastScores(estimator)
+        self.forecasts = ForecastScores(estimator, self.steward)
         self.pace = Pace()
         self.parsers = {
             name: Choice(variable.states) if variable.states else Number()

@@ -13,9 +13,11 @@ from tracker.calibration.drift_blocks import Blocks
 _SMALLEST = 1e-15
 _SLOPES = (0.02, 20.0)
 """A positive slope keeps the order of beliefs."""
-_SLOPE_PRECISION = 50.0
-_OFFSET_PRECISION = 4.0
+_SLOPE_PRECISION = 200.0
+_OFFSET_PRECISION = 16.0
 _FEWEST_LABELS = 100
+_LEAST_FROM_READINGS = 0.5
+"""Readings closer than the sensor's stated noise allows would otherwise narrow a forecast to nothing."""
 
 
 class Trial(msgspec.Struct):
@@ -106,8 +108,9 @@ class Scaling(msgspec.Struct, tag=True):
         free = np.flatnonzero([self.method != "base_rate"] + [self.method != "temperature"] * states)
         block = np.ix_(free, free)
         past = kept * np.array(self.precision)
-        # Correlated labels are worth less, which comes to the same as a firmer prior.
-        firmness = inflation * np.array([_SLOPE_PRECISION] + [_OFFSET_PRECISION] * states)
+        # Correlated labels are worth less, which comes to the same as a firmer prior. It fades as they do.
+        weight = inflation * max(0.02, math.exp(-self.residuals.age))
+        firmness = weight * np.array([_SLOPE_PRECISION] + [_OFFSET_PRECISION] * states)
         prior = past + np.diag(firmness)
         start = weights = np.array(self.weights)
         unchanged = np.eye(1, states + 1)[0]
@@ -147,7 +150,8 @@ class Stretch(msgspec.Struct, tag=True):
     """Widens or narrows a continuous belief about its mean until its 90% interval misses one time in ten.
 
     The log of the scale follows the misses, as in adaptive conformal inference. The loss is the interval
-    score, in widths of the raw interval.
+    score, in widths of the raw interval. Where the truth is a reading, a belief's `noise` is the half-width
+    of the sensor's own interval, which is not stretched.
     """
 
     scale: float = 1.0
@@ -159,23 +163,30 @@ class Stretch(msgspec.Struct, tag=True):
         return {"sd": self.scale * belief["sd"], "quantiles": quantiles}
 
     def learn(self, pairs: Sequence[Pair], circular: bool = False) -> None:
-        gains, scale, excess, count = self.trial.gains, self.scale, 0.0, 0
+        gains, scale, excess, count, least = self.trial.gains, self.scale, 0.0, 0, 1e-3
         for entity, belief, truth in pairs:
-            low, high = (belief["quantiles"][level] - belief["mean"] for level in ("0.05", "0.95"))
-            if high <= low:
+            ends = [belief["quantiles"][level] - belief["mean"] for level in ("0.05", "0.95")]
+            if ends[1] <= ends[0]:
                 continue
+            if noise := belief.get("noise", 0.0):
+                least = _LEAST_FROM_READINGS
+            raw_low, raw_high, low, high = (
+                math.copysign(math.hypot(by * end, noise), end) for by in (1, scale) for end in ends
+            )
             # Beyond both intervals the gain no longer changes, and a wild label would only round it away.
-            reach = max(1.0, scale) * 2 * max(-low, high)
+            reach = 2 * max(-raw_low, raw_high, -low, high)
             error = min(max(deviation(belief, truth, circular), -reach), reach)
-            raw_miss = max(0.0, low - error, error - high)
-            miss = max(0.0, scale * low - error, error - scale * high)
-            gains.add(entity, 1 - scale + 20 * (raw_miss - miss) / (high - low), miss > 0, 0.18)
+            raw_miss = max(0.0, raw_low - error, error - raw_high)
+            miss = max(0.0, low - error, error - high)
+            gains.add(
+                entity, 1 - (high - low + 20 * (miss - raw_miss)) / (raw_high - raw_low), miss > 0, 0.18
+            )
             excess += (miss > 0) - 0.1
             count += 1
         self.trial.decide()
         gains.fade(0.09 * count / gains.inflation)
         rate = max(0.005 / gains.inflation, 6 / (gains.count + 100))
-        self.scale = min(max(scale * math.exp(rate * excess), 1e-3), 1e3)
+        self.scale = min(max(scale * math.exp(rate * excess), least), 1e3)
 
     def report(self) -> dict[str, Any]:
         return {"method": "intervals", **self.trial.report(), "scale": self.scale}

@@ -64,7 +64,8 @@ class Steward:
         pairs, watch.waiting = list(watch.waiting.values()), {}
         circular = self._variables[name].circular
         if self._watches_drift and watch.drift.learn(pairs, circular):
-            self.news.append({"variable": name, "horizon": horizon or None, **_worded(name, watch.drift)})
+            subject = f"the {horizon} s forecast of {name}" if horizon else name
+            self.news.append({"variable": name, "horizon": horizon or None, **_worded(subject, watch.drift)})
         if watch.correction:
             watch.correction.learn([(who, _raw(said), value) for who, said, value in pairs], circular)
 

@@ -103,6 +103,15 @@ def _score_metrics(
             if gauge.samples:
                 yield gauge
         yield errors
+    for key, flag, name, meaning in (
+        ("drift", "active", "drift", "1 while drift is raised."),
+        ("recalibration", "applied", "recalibrated", "1 while a correction is applied."),
+    ):
+        gauge = GaugeMetricFamily(f"tracker_{kind}_{name}", meaning, labels=labels)
+        for values, whole in rows:
+            if whole[key]:
+                gauge.add_metric(values, whole[key][flag])
+        yield gauge
 
 
 def _engine_metrics(engine: Engine) -> Iterator[Metric]:
