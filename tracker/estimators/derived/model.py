@@ -11,7 +11,7 @@ import numpy as np
 from tracker.errors import Invalid, suggest
 from tracker.estimators.config import DerivedConfig, InputConfig
 from tracker.estimators.derived.windows import Derivation, Floats
-from tracker.estimators.protocol import Beliefs, Estimator, Input, Step, Value
+from tracker.estimators.protocol import Beliefs, Estimator, Gauge, Input, Step, Value
 from tracker.values import Number
 
 State = list[Any]
@@ -107,6 +107,9 @@ class WithDerived(Estimator[State]):
 
     def probability(self, state: State, variable: str, low: float, high: float) -> float:
         return self.inner.probability(state[0], variable, low, high)
+
+    def gauges(self) -> dict[str, Gauge]:
+        return {name: gauge for name, gauge in self.inner.gauges().items() if name not in self.config.derived}
 
     def warm_up(self) -> None:
         self.inner.warm_up()

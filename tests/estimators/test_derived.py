@@ -1,0 +1,115 @@
+import math
+
+import numpy as np
+import pytest
+
+from tracker.engine import Config, Engine
+from tracker.estimators import Step, build_estimator
+from tracker.estimators.config import DerivedConfig
+from tracker.estimators.derived import Derivation
+
+T = 1_772_442_900.0
+DERIVED = {
+    "ratio": {"ratio": ["x", "y"], "over": 20},
+    "latest": {"latest": "y", "over": 5},
+    "since": {"since": "y"},
+    **{name: {name: "x", "over": 16} for name in ("count", "mean", "slope", "min", "max")},
+    "trend": {"slope": "x"},
+}
+MODEL = {"family": "logit", "variable": "v", "derived": DERIVED}
+
+
+def derivation(derived=DERIVED):
+    return Derivation({name: DerivedConfig(**item) for name, item in derived.items()})
+
+
+def readings(gaps, rows=300):
+    random = np.random.default_rng(0)
+    times = T + np.cumsum(random.choice(gaps, rows))
+    x, y = np.where(random.random((2, rows)) < 0.4, np.nan, random.integers(0, 9, (2, rows)) / 3)
+    return times, x, y
+
+
+def test_values_match_their_definitions():
+    times, x, y = readings([1, 1, 2, 4, 30])
+    found = derivation().table({"x": x, "y": y}, times, np.zeros(len(x)))
+    for row, now in enumerate(times):
+        xs, ys = (np.flatnonzero(~np.isnan(column[: row + 1])) for column in (x, y))
+        recent = xs[now - times[xs] < 16]
+        expected = dict.fromkeys(DERIVED, math.nan) | {"count": len(recent)}
+        if len(recent):
+            expected |= {"mean": x[recent].mean(), "min": x[recent].min(), "max": x[recent].max()}
+        for name, rows in (("slope", recent), ("trend", xs)):
+            if len(rows) > 1:
+                expected[name] = np.polyfit(times[rows] - now, x[rows], 1)[0]
+        if len(ys):
+            expected["since"] = age = now - times[ys[-1]]
+            expected["latest"] = y[ys[-1]] if age < 5 else math.nan
+            if len(xs) and y[ys[-1]] and max(age, now - times[xs[-1]]) < 20:
+                expected["ratio"] = x[xs[-1]] / y[ys[-1]]
+        assert {name: found[name][row] for name in DERIVED} == pytest.approx(expected, nan_ok=True, abs=1e-9)
+
+
+def test_a_table_and_a_stream_give_identical_values():
+    times, x, y = readings([0, 0, 0.1, 0.37, 3, 25])
+    entities = np.arange(len(x)) // 100
+    table = derivation().table({"x": x, "y": y}, times, entities)
+    engine = Engine(Config.model_validate({"models": {"m": MODEL}}))
+    for row, entity in enumerate(map(str, entities)):
+        engine.read("m", entity, {"ts": float(times[row]), "x": float(x[row]), "y": float(y[row])})
+        if not ((times[row + 1 :] == times[row]) & (entities[row + 1 :] == entities[row])).any():
+            seen_by_model = engine.fleets["m"].entities[entity].timeline.frame.state[0][:-1]
+            np.testing.assert_array_equal(seen_by_model, [table[name][row] for name in DERIVED])
+
+
+def test_a_fast_sensor_fills_a_bounded_window():
+    mean = derivation({"mean": {"mean": "x", "over": 100}})
+    memory = mean.start()
+    for i in range(5000):
+        memory, values = mean.step(memory, 0.1, np.array([i / 10]))
+        assert len(memory) <= 36
+    assert values[0] == pytest.approx(450, abs=100 / 64)
+
+
+def test_a_derived_sample_counts_once_for_each_reading_of_its_source():
+    sensor = {"gaussian": {"no": {"mean": 0, "sd": 1}, "yes": {"mean": 1, "sd": 1}}}
+    plain = {
+        "family": "bayes",
+        "variable": "v",
+        "states": ["no", "yes"],
+        "inputs": {"r": sensor, "z": sensor},
+    }
+    model, inner = build_estimator(plain | {"derived": {"r": {"ratio": ["a", "b"]}}}), build_estimator(plain)
+    assert set(model.inputs) == {"a", "b", "z"}
+    state, expected = model.start(), inner.start()
+    for sent, meant in (
+        ({"a": 3.0}, {}),
+        ({"b": 2.0}, {"r": 1.5}),
+        ({"z": 1.0}, {"z": 1.0}),
+        ({"b": 0.0}, {}),
+    ):
+        state = model.step(state, Step(1.0, list(sent.items())))[0]
+        expected = inner.step(expected, Step(1.0, list(meant.items())))[0]
+        assert model.summarise(state) == inner.summarise(expected)
+
+
+def test_another_window_is_another_version_and_layout():
+    one, other = (build_estimator(MODEL | {"derived": {"m": {"mean": "x", "over": s}}}) for s in (1, 2))
+    assert one.version != other.version and one.layout() != other.layout()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"derived": {"a": {"mean": "x", "max": "x"}}}, "exactly one of"),
+        ({"derived": {"a": {"since": "x", "over": 1}}}, "no window"),
+        ({"derived": {"a": {"mean": "a"}}}, "itself derived"),
+        ({"inputs": {"x": {"kind": "held"}}}, "latest: x"),
+        ({"inputs": {"x": {"states": ["on"], "adds": [1]}}}, "needs numbers"),
+        ({"inputs": {"x": {"at": [2, 1], "adds": [0, 1]}}}, "ascend"),
+        ({"inputs": {"x": {"at": [1], "adds": [0, 1]}}}, "one number for each"),
+    ],
+)
+def test_a_faulty_config_is_refused_with_its_cause(change, message):
+    with pytest.raises(ValueError, match=message):
+        build_estimator(MODEL | change)
