@@ -10,12 +10,12 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
-import pyagrum as gum
 
 import tracker
 from tracker.learning.networks import Cases, learn_parameters, learn_structure
@@ -23,6 +23,7 @@ from tracker.networks import Network
 from tracker.networks.sampling import draw
 
 ROOT = Path(__file__).parent.parent
+gum = import_module("pyagrum")
 
 
 def arcs_of(network: Network) -> list[tuple[str, str]]:

@@ -43,7 +43,7 @@ def fit_node(node: Node, states: States, columns: Columns, weights: Floats, prio
 def log_density(node: Node, states: States, columns: Columns) -> Floats:
     """log P(node | parents) in each row. A row with a missing value says nothing."""
     kept = ~np.isnan(columns).any(axis=0)
-    logs = np.full(len(kept), -math.log(len(node.states) or 1))
+    logs = np.full(len(columns[-1]), -math.log(len(node.states) or 1))
     columns = [column[kept] for column in columns]
     if isinstance(node, Table):
         chances = node.probabilities[tuple(column.astype(np.intp) for column in columns)]
@@ -71,9 +71,18 @@ def _shift_in(cells: Floats, column: Floats, size: int) -> None:
 
 @kernel()
 def _tally(cells: Floats, weights: Floats, counts: Floats) -> None:
+    size = len(counts)
+    shift = 3 if size < 4096 else 0
+    places = np.empty(len(cells), dtype=np.uint32)
     for row in range(len(cells)):
-        if 0 <= cells[row] < len(counts):  # False for NaN.
-            counts[int(cells[row])] += weights[row]
+        # NaN goes to a spare cell. Neighbouring rows use different lanes, so no sum waits for the last.
+        cell = cells[row] if (cells[row] >= 0) & (cells[row] < size) else size
+        places[row] = (np.int32(cell) << shift) + (row & ((1 << shift) - 1))
+    lanes = np.zeros((size + 1) << shift)
+    for row in range(len(cells)):
+        lanes[places[row]] += weights[row]
+    for place in range(size << shift):
+        counts[place >> shift] += lanes[place]
 
 
 def _table(node: Table, columns: Columns, weights: Floats, prior: float) -> Table:
@@ -129,8 +138,8 @@ def _noisy_max(node: NoisyMax, columns: Columns, weights: Floats, prior: float) 
         expected = chances * given_draw.clip(min=0) * (weights / outcome)[:, None]
         tables = []
         for cause, mask, shares in zip(causes, active, expected, strict=True):
-            counts = np.stack([np.bincount(cause, share, len(mask)) for share in shares.T], axis=1)
-            counts = counts[:, unranked] + (prior / size or _FLOOR)
+            tallies = np.stack([np.bincount(cause, share, len(mask)) for share in shares.T], axis=1)
+            counts = tallies[:, unranked] + (prior / size or _FLOOR)
             tables.append(counts / counts.sum(axis=1, keepdims=True))
         fitted = holding(tables)
     return fitted

@@ -71,7 +71,7 @@ def _gains(counts: Ints, sizes: Ints, members: Ints, rows: int, equivalent: floa
     for cell in range(cells):
         for k in range(sizes[0]):
             own[cell, 0] += counts[cell, k]
-    base, start = _score(own, states, np.int64(0), np.int64(1), rows, equivalent), 0
+    base, start = _score(own, states, 0, 1, rows, equivalent), 0
     for v in range(len(sizes)):
         gains[v] = -np.inf
         if cells * sizes[v] <= LARGEST_TABLE:
@@ -83,7 +83,7 @@ def _gains(counts: Ints, sizes: Ints, members: Ints, rows: int, equivalent: floa
         fewer = np.zeros((cells // sizes[v], 1), dtype=np.int64)
         for cell in range(cells):
             fewer[cell // (stride * sizes[v]) * stride + cell % stride, 0] += own[cell, 0]
-        gains[v] = _score(fewer, states, np.int64(0), np.int64(1), rows, equivalent) - base
+        gains[v] = _score(fewer, states, 0, 1, rows, equivalent) - base
     return base
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tracker.errors import TrackerError, suggest
+from tracker.errors import Invalid, TrackerError, suggest
 from tracker.learning.networks.cases import Cases
 from tracker.learning.networks.expectation import Expectation
 from tracker.learning.networks.parameters import Progress, learn_parameters
@@ -45,7 +45,10 @@ def learn_structure(
     arcs, banned = _marked(names, required, wild=False), _marked(names, forbidden, wild=True)
     for child, parent in np.argwhere(arcs & banned):
         raise TrackerError(f"the arc {names[parent]} -> {names[child]} is both required and forbidden")
-    _network(cases, arcs)
+    try:
+        _network(cases, arcs)
+    except Invalid as error:
+        raise TrackerError(f"with the required arcs, {error}") from None
     free = ~arcs & ~banned & ~np.eye(len(names), dtype=bool)
 
     def report(number: int, best: float, found: Arcs) -> None:
