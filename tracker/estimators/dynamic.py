@@ -134,6 +134,7 @@ class DynamicNetwork(Estimator[State]):
         for name in config.first:
             if first.nodes[name].states != later.nodes[name].states:
                 raise Invalid("its states must be those under 'variables', in their order", "first", name)
+        self.slices = first, later
         self._first, self._later = _Slice(first), _Slice(later)
         self.variables = {name: Variable(node.states) for name, node in first.nodes.items() if node.states}
         listed: dict[str, FindingConfig] = dict(config.inputs)

@@ -14,6 +14,7 @@ __all__ = ["FITTERS", "Request", "fit"]
 
 FITTERS = {
     "bayes": "tracker.learning.classifier:fit_bayes",
+    "dynamic_network": "tracker.learning.networks.slices:fit_dynamic_network",
     "ensemble": "tracker.learning.continuous:fit_ensemble",
     "hmm": "tracker.learning.hmm:fit_hmm",
     "kalman": "tracker.learning.continuous:fit_kalman_model",

@@ -12,6 +12,7 @@ from tracker.learning.fitted import Fitted, table_section
 from tracker.learning.held_out import describe_states
 from tracker.learning.labelled import Mask
 from tracker.learning.networks.cases import Cases
+from tracker.learning.networks.nodes import readable
 from tracker.learning.networks.parameters import Learned, learn_parameters, log_likelihoods, predict
 from tracker.learning.networks.readings import Readings, read_variables
 from tracker.learning.networks.structure import Arc, learn_structure
@@ -19,7 +20,7 @@ from tracker.learning.request import Request
 from tracker.networks import Gaussian, Network, Table
 from tracker.networks.formats import read_network
 from tracker.networks.formats.writing import yaml_text
-from tracker.networks.nodes import Floats, Node
+from tracker.networks.nodes import Floats
 from tracker.tables import Table as DataTable
 
 _FOLDS = 5
@@ -51,7 +52,7 @@ def fit_network_model(table: DataTable, request: Request) -> Fitted:
     learned = _learn(cases, like, request)
     if not learned.converged:
         notes.append(f"EM had not converged when it stopped, after {len(learned.history) - 1} iterations.")
-    network = Network(map(_rounded, learned.network.nodes.values()), learned.network.name)
+    network = Network(map(readable, learned.network.nodes.values()), learned.network.name)
     scores, lines = _validate(data, request)
 
     target = data.target
@@ -157,13 +158,3 @@ def _unconnected(cases: Cases) -> Network:
         for name, states in cases.states.items()
         if not np.isnan(cases.columns[name]).all()
     )
-
-
-def _rounded(node: Node) -> Node:
-    """A table to four figures, for people to read. Each row's largest entry takes up the difference."""
-    if not isinstance(node, Table):
-        return node
-    rows = np.array([float(f"{p:.4g}") for p in node.probabilities.flat]).reshape(-1, len(node.states))
-    largest = np.arange(len(rows)), rows.argmax(axis=1)
-    rows[largest] = (rows[largest] + 1 - rows.sum(axis=1)).round(14)
-    return replace(node, probabilities=rows.reshape(node.probabilities.shape))

@@ -63,6 +63,16 @@ def log_density(node: Node, states: States, columns: Columns) -> Floats:
     return logs
 
 
+def readable(node: Node) -> Node:
+    """A table to four figures, for people to read. Each row's largest entry takes up the difference."""
+    if not isinstance(node, Table):
+        return node
+    rows = np.array([float(f"{p:.4g}") for p in node.probabilities.flat]).reshape(-1, len(node.states))
+    largest = np.arange(len(rows)), rows.argmax(axis=1)
+    rows[largest] = (rows[largest] + 1 - rows.sum(axis=1)).round(14)
+    return replace(node, probabilities=rows.reshape(node.probabilities.shape))
+
+
 @kernel()
 def _shift_in(cells: Floats, column: Floats, size: int) -> None:
     for row in range(len(cells)):
