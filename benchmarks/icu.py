@@ -1,6 +1,7 @@
 """Streams patients that the `icu` model was not fitted to through the engine, and scores its posteriors."""
 
 import argparse
+import math
 import os
 import tempfile
 import time
@@ -12,7 +13,7 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from tracker import learning
 from tracker.documents import Document
-from tracker.engine import Config, Engine, load_config
+from tracker.engine import Config, Engine
 from tracker.engine.table_messages import table_rows
 from tracker.tables import read_table
 from tracker.times import DAY
@@ -73,6 +74,16 @@ def hospital_a(path: Path, days: float) -> None:
         report("A, left out", stream(Config.model_validate({"models": {"icu": fitted.config}}), test, days))
 
 
+def hospital_b(path: Path, days: float) -> None:
+    """The shipped model, and then the same with its odds made wrong, for recalibration to mend."""
+    model = Document(SCENARIO / "tracker.yaml").data["models"]["icu"]
+    for title, factor in (("B", 1), ("B, odds doubled", 2)):
+        shifted = model | {"intercept": float(model["intercept"]) + math.log(factor)}
+        rows = stream(Config.model_validate({"models": {"icu": shifted}}), path, days)
+        report(title, rows)
+        report(f"{title}, second half", rows[len(rows) // 2 :])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=os.environ.get("TRACKER_TEST_DATA", "../shared/data"))
@@ -83,9 +94,7 @@ def main() -> None:
     if options.only != "b":
         hospital_a(folder / "hospital_a.csv.gz", options.days)
     if options.only != "a":
-        rows = stream(load_config(SCENARIO), folder / "hospital_b.csv.gz", options.days)
-        report("B", rows)
-        report("B, second half", rows[len(rows) // 2 :])
+        hospital_b(folder / "hospital_b.csv.gz", options.days)
 
 
 if __name__ == "__main__":

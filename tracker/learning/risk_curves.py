@@ -1,4 +1,4 @@
-"""An additive logistic model with a smooth, piecewise-linear curve for each input (a P-spline of degree 1)."""
+"""An additive logistic model with a smooth, piecewise-linear curve for each input."""
 
 from collections.abc import Sequence
 from typing import Any

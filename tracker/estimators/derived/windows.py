@@ -68,7 +68,7 @@ class Derivation:
         readings = np.ascontiguousarray(np.column_stack([columns[name] for name in self.sources]), np.float64)
         elapsed = np.diff(np.asarray(times, np.float64), prepend=0.0)
         elapsed[np.r_[True, entities[1:] != entities[:-1]]] = np.nan
-        # The engine takes an entity's rows with one stamp as one moment: each source's distinct values, sorted.
+        # The engine takes rows with one stamp as one moment: each source's distinct values, sorted.
         moment = np.cumsum(elapsed != 0) - 1
         starts = np.flatnonzero(elapsed != 0)
         ends = np.r_[starts[1:], len(moment)]
