@@ -16,6 +16,7 @@ _SLOPES = (0.02, 20.0)
 _SLOPE_PRECISION = 200.0
 _OFFSET_PRECISION = 16.0
 _FEWEST_LABELS = 100
+_FEWEST_INDEPENDENT = 10
 _LEAST_FROM_READINGS = 0.5
 """Readings closer than the sensor's stated noise allows would otherwise narrow a forecast to nothing."""
 
@@ -32,8 +33,9 @@ class Trial(msgspec.Struct):
         return self.gains.total / math.sqrt(self.gains.variance) if self.gains.variance > 0 else 0.0
 
     def decide(self) -> None:
-        # The gap between the two thresholds stops flapping. One block alone has a lead of exactly 1.
-        self.applied = self.gains.count >= _FEWEST_LABELS and self.lead > (0.0 if self.applied else 1.1)
+        enough = self.gains.count >= max(_FEWEST_LABELS, _FEWEST_INDEPENDENT * self.gains.inflation)
+        # The gap between the two thresholds stops flapping.
+        self.applied = self.lead > 0 if self.applied else enough and self.lead > 0.5
 
     def report(self) -> dict[str, Any]:
         return {"applied": self.applied, "count": self.gains.count, "lead": self.lead}
