@@ -50,6 +50,15 @@ def test_a_search_writes_bins_and_a_network_that_loads(clinic):
     assert "1,200 rows of left-out entities" in fitted.summary[1]
 
 
+def test_the_order_of_columns_does_not_change_the_network(clinic):
+    frame = pl.read_csv(clinic / "clinic.csv").head(200)
+    files = []
+    for columns in (frame.columns, frame.columns[::-1]):
+        frame.select(columns).write_csv(clinic / "clinic.csv")
+        files.append(learning.fit(read_table(clinic / "clinic.csv"), "network").files)
+    assert files[0] == files[1]
+
+
 def test_without_a_label_the_held_out_likelihood_is_scored(clinic):
     scores = fit(clinic)[0].scores
     assert 0 > scores["log_likelihood"] > scores["log_likelihood_without_arcs"] + 0.5

@@ -56,7 +56,8 @@ def read_variables(table: Table, request: Request, like: Network | None) -> Read
     order, times, entities = labelled.in_order(table)
     if like is None:
         read = labelled.read_features(table, label, order, request.inputs, request.sensors, request.progress)
-        features = {feature.name: feature for feature in read}
+        # Order breaks the search's ties, so it must not be the file's.
+        features = {f.name: f for f in sorted(read, key=lambda f: (f.name.casefold(), f.name))}
         if label and target:
             if target in features:
                 raise TrackerError(f"{table.path}: {target!r} is a column, so it cannot name the label")
