@@ -1,7 +1,11 @@
 # Fitted to 8,143 labelled rows of 'datatraining.txt'.
-# Settings were chosen and scored on 8,143 rows of left-out days.
-# This model: Brier 0.0108, log loss 0.0509, accuracy 98.8%.
-# The base rate alone: Brier 0.1672, log loss 0.5170.
+# Settings were chosen and scored on 8,143 rows, leaving out days in turn.
+# This model: Brier 0.01084 ± 0.0073, log loss 0.05094 ± 0.032, accuracy 98.8%.
+# The base rate alone: Brier 0.1672, log loss 0.5170, accuracy 78.8%.
+#   no: precision 99.7%, recall 98.8%
+#   yes: precision 95.5%, recall 99.1%
+# Calibration: calibration error 0.005589 ± 0.0033, observed over expected 0.9755 ± 0.039, slope 0.9614 ± 0.27.
+# Separation: AUROC 0.9925 ± 0.0069, resolution 0.1566 ± 0.045, uncertainty 0.1672 ± 0.049.
 # These inputs did not help, and have weight 0: 'Temperature', 'Humidity'.
 # Rates are 4 times those of the labels, which scored better.
 models:

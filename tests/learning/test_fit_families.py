@@ -139,9 +139,22 @@ def test_a_table_with_no_header_or_time_is_classified(public_data, tmp_path):
     assert float(text.split("accuracy ")[1].split("%")[0]) > 96.5
 
 
+def test_the_spam_scenario_tells_new_messages_apart(scenarios):
+    engine = Engine(load_config(scenarios / "spam"))
+
+    def chance(ts, text):
+        events = engine.read("spam", "phone", {"ts": ts, "text": text})
+        (posterior,) = (event.payload for event in events if event.topic.endswith("posterior"))
+        return posterior["beliefs"]["class"]["probs"]["spam"]
+
+    assert chance(1, "You have WON a £900 prize! Call now to claim, 150p/min") > 0.99
+    assert chance(2, "running late, see you at home in a bit") < 0.01
+
+
 def test_the_spam_scenario_is_what_its_command_gives(public_data, scenarios):
     result = fit(read_table(public_data / "spam" / "sms.csv"), "naive_bayes", label="class")
-    assert result.scores["accuracy"] > 0.98
+    assert result.scores["accuracy"] > 0.985
+    assert result.config["prior"]["spam"] == pytest.approx(0.124, abs=0.001)
     assert result.files["vocabulary.json"] == (scenarios / "spam" / "vocabulary.json").read_text("utf-8")
 
 

@@ -116,7 +116,7 @@ def fit(
     if start is not None:
         name, settings, topics = _starting_model(start, name)
     family = learning.choose_family(family, learning.Request(start=settings))
-    if table.exists() and is_recording(table):
+    if table.is_file() and table.stat().st_size and is_recording(table):
         name, rows = recorded_table(table, name, topics, progress)
     else:
         usual = TableConfig.model_validate((settings or {}).get("table", {}))

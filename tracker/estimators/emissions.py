@@ -284,6 +284,9 @@ class Words(Emission):
         self._terms, self._ngrams = vocabulary.terms, vocabulary.ngrams
         self._once = vocabulary.documents is not None
         self._empty, self._table = vocabulary.log_weights(config.words.smoothing)
+        if config.words.bias is not None:
+            require_keys(config.words.bias, states, "state", *self.path, "bias")
+            self._empty += [config.words.bias[state] for state in states]
 
     def add(self, total: Floats, value: Value, weight: float) -> None:
         terms = tokenise(value, self._ngrams)

@@ -52,6 +52,8 @@ class WordsConfig(Section):
     vocabulary: File
     smoothing: float = Field(default=1.0, ge=1e-10, le=LARGEST)
     """Added to every count."""
+    bias: dict[str, Annotated[float, Field(ge=-1e6, le=1e6)]] | None = None
+    """State → what is added to every text's log-likelihood, to offset the tilt that smoothing gives it."""
 
 
 _Count = Annotated[float, msgspec.Meta(ge=0, le=LARGEST)]

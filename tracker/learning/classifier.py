@@ -2,10 +2,11 @@
 
 Inputs are never truly independent, so the plain product of their likelihoods is overconfident. Each
 text, and the other inputs together, get the weight that has the lowest log loss on left-out rows.
+Smoothing thousands of terms also tilts every text towards some states, which its `bias` offsets.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -22,7 +23,11 @@ from tracker.learning.terms import Corpus
 from tracker.tables import Table
 
 _TELLING = 10
-_SHAPES = [Shape(blur=blur, outliers=share) for blur in (0.02, 0.25) for share in (0.001, 0.02, 0.1)]
+_SHAPES = [
+    Shape(blur=blur, outliers=outliers, smoothing=smoothing, pull=pull)
+    for blur in (0.02, 0.25)
+    for outliers, smoothing, pull in ((0.001, 0.1, 50), (0.02, 0.5, 0), (0.1, 0.5, 0))
+]
 
 
 def fit_naive_bayes(table: Table, request: Request) -> Fitted:
@@ -52,7 +57,7 @@ def _fit(table: Table, request: Request, family: str) -> Fitted:
     judge = _Judge(data, accumulates=family == "bayes")
     plain = [feature for feature in data.features if not feature.texts]
     sections: dict[str, dict[str, Any]] = {}
-    files, notes, parts = {}, [], []
+    files, notes, parts, texts = {}, [], [], {}
     if plain:
         shape, evidence, alone = _plain_evidence(judge, plain)
         parts.append((plain, evidence))
@@ -63,9 +68,11 @@ def _fit(table: Table, request: Request, family: str) -> Fitted:
         notes.append(f"Most telling inputs, by the log loss that each saves alone: {gains}.")
     for number, feature in enumerate(each for each in data.features if each.texts):
         corpus, trials = Corpus(feature.texts, data, request), []
+        present = ~np.isnan(feature.values)
+        texts[feature.name] = judge.carried(present[:, None].astype(np.float64), present)[:, 0]
         for recipe, raw in corpus.left_out_evidence():
-            evidence = judge.carried(raw, ~np.isnan(feature.values))
-            trials.append((judge.weigh([evidence])[0], recipe, evidence))
+            evidence = judge.carried(raw, present)
+            trials.append((judge.weigh([evidence], [texts[feature.name]]).loss, recipe, evidence))
         loss, recipe, evidence = min(trials, key=lambda trial: trial[0])
         request.progress(f"{feature.name}: log loss {loss:.4f} with {recipe}")
         vocabulary = corpus.vocabulary(recipe)
@@ -74,7 +81,10 @@ def _fit(table: Table, request: Request, family: str) -> Fitted:
         sections[feature.name] = {"words": {"vocabulary": file, "smoothing": recipe.smoothing}}
         parts.append(([feature], evidence))
         notes += corpus.telling(vocabulary, recipe, _TELLING)
-    _, weights, beliefs = judge.weigh([evidence for _, evidence in parts])
+    _, weights, tilts, beliefs = judge.weigh([evidence for _, evidence in parts], list(texts.values()))
+    for name, tilt, weight in zip(texts, tilts, weights[bool(plain) :], strict=True):
+        bias = map(rounded, (tilt - tilt[0]) / rounded(weight))
+        sections[name]["words"]["bias"] = dict(zip(data.states, bias, strict=True))
     for (features, _), weight in zip(parts, map(rounded, weights), strict=True):
         for feature in features if weight != 1 else ():
             sections[feature.name] = {"weight": weight} | sections[feature.name]
@@ -88,6 +98,15 @@ def _fit(table: Table, request: Request, family: str) -> Fitted:
     }
     scores, lines = judge_states(data, judge.known, np.exp(beliefs))
     return Fitted(config, [*lines, *notes], scores, files, data.label)
+
+
+class _Weighing(NamedTuple):
+    loss: float
+    weights: Floats
+    tilts: Floats
+    """(text inputs, states), added to the log-belief for each text."""
+    beliefs: Floats
+    """(labelled rows, states) log-probabilities."""
 
 
 class _Judge:
@@ -127,17 +146,25 @@ class _Judge:
         beliefs = log_softmax(self._priors + evidence, axis=1)
         return -float((beliefs * self._truth).sum()) / len(beliefs), beliefs
 
-    def weigh(self, parts: Sequence[Floats]) -> tuple[float, Floats, Floats]:
-        """The lowest log loss, each part's weight that gives it, and the log-beliefs (labelled, states)."""
-        stack = np.array(parts)
+    def weigh(self, parts: Sequence[Floats], texts: Sequence[Floats] = ()) -> _Weighing:
+        """The best weights and tilts. `texts` has, for each text input, how many count at each row."""
+        stack, count, size = np.array(parts), len(parts), len(self.data.states)
+        counted = np.array(texts).reshape(len(texts), len(self.known))
 
-        def cost(weights: Floats) -> tuple[float, Floats]:
-            loss, beliefs = self.loss(np.tensordot(weights, stack, 1))
-            return loss, np.tensordot(stack, np.exp(beliefs) - self._truth) / len(beliefs)
+        def weighing(x: Floats) -> _Weighing:
+            tilts = x[count:].reshape(len(texts), size)
+            loss, beliefs = self.loss(np.tensordot(x[:count], stack, 1) + counted.T @ tilts)
+            return _Weighing(loss, x[:count], tilts, beliefs)
 
-        weights = minimize(cost, np.full(len(parts), 0.5), jac=True, bounds=[(0.001, 1)] * len(parts)).x
-        loss, beliefs = self.loss(np.tensordot(weights, stack, 1))
-        return loss, weights, beliefs
+        def cost(x: Floats) -> tuple[float, Floats]:
+            loss, _, _, beliefs = weighing(x)
+            errors = (np.exp(beliefs) - self._truth) / len(beliefs)
+            return loss, np.append(np.tensordot(stack, errors), counted @ errors)
+
+        bounds = [(0.001, 1.0)] * count + [(-5.0, 5.0)] * (size * len(texts))
+        return weighing(
+            minimize(cost, np.repeat([0.5, 0.0], [count, size * len(texts)]), jac=True, bounds=bounds).x
+        )
 
 
 def _plain_evidence(judge: _Judge, features: Sequence[Feature]) -> tuple[Shape, Floats, dict[str, float]]:
@@ -157,6 +184,6 @@ def _plain_evidence(judge: _Judge, features: Sequence[Feature]) -> tuple[Shape, 
                 )
         carried = [judge.carried(own, ~np.isnan(feature.values)) for own in evidence]
         totals += carried
-        alone[feature.name] = judge.loss(0.0)[0] - judge.weigh(carried[1:2])[0]
-    best = int(np.argmin([judge.weigh([total])[0] for total in totals]))
+        alone[feature.name] = judge.loss(0.0)[0] - judge.weigh(carried[1:2]).loss
+    best = int(np.argmin([judge.weigh([total]).loss for total in totals]))
     return _SHAPES[best], totals[best], alone

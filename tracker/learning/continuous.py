@@ -143,7 +143,8 @@ def _fit(table: Table, request: Request, start: Mapping[str, Any]) -> Fitted:
     request.progress(f"Fitting all {len(order):,} rows")
     fit = fit_kalman(start, [table], **options)
     summary = [
-        f"Fitted to {fit.readings:,} readings of {table.path.name!r}: log-likelihood {fit.log_likelihood:.3f}.",
+        f"Fitted to {fit.readings:,} readings of {table.path.name!r}: "
+        f"log-likelihood {fit.log_likelihood:.3f}.",
         *lines,
         *([f"Left out {fit.rejected:,} cells that the model rejects."] if fit.rejected else []),
         *([] if fit.converged else ["The fit was still improving; run it again --from this result."]),

@@ -25,7 +25,7 @@ _NAMES = {
 
 
 def hold_out(times: Floats, entities: Indices) -> tuple[Mask, str]:
-    """Every fifth entity or, with under three, each one's last rows; and words for that. Rows are in order."""
+    """Every fifth entity or, with under three, each one's last rows; and words for that."""
     if (count := int(entities.max()) + 1) >= 3:
         return entities % 5 == 2, f"{len(range(2, count, 5)):,} of {count:,} entities"
     ends = np.array([np.quantile(times[entities == entity], 0.8, method="lower") for entity in range(count)])

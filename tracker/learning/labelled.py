@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tracker.errors import TrackerError, suggest
+from tracker.errors import TrackerError, excerpt, suggest
 from tracker.estimators.emissions import Count, Floats
 from tracker.tables import Table
 from tracker.times import DAY
@@ -34,7 +34,7 @@ class Feature:
     """Numbers, or positions in `choices`; NaN where missing."""
     choices: tuple[str, ...] = ()
     sensor: str = "gaussian"
-    """One of `SENSORS`."""
+    """One of `SENSORS`, or `grades` for categories that are small whole numbers in order."""
     texts: tuple[str, ...] = ()
     """Each row's text, if the sensor is `words`; `values` is then 0 where there is one."""
 
@@ -162,12 +162,14 @@ def read_features(
     names = [table.column(name).name for name in inputs or ()] or [
         n for n in table.frame.columns if n not in roles
     ]
+    usual = {name: given.get(name) or _usual_sensor(table.frame[name], cases) for name in names}
+    # Graded columns share one scale, so that a grade which one of them never had can still be read.
+    top = max((int(np.nanmax(table.frame[n].to_numpy())) for n in names if usual[n] == "grades"), default=0)
     features = []
-    for name in dict.fromkeys(names):
+    for name, sensor in usual.items():
         if name in roles:
             raise TrackerError(f"{table.path}: {name!r} is the {roles[name]}, so it cannot be an input")
         column = table.frame[name]
-        sensor = given.get(name) or _usual_sensor(column, cases)
         if problem := _why_no_input(column, sensor):
             if inputs or name in given:
                 raise TrackerError(f"{table.path}: {name!r} cannot be an input: {problem}")
@@ -175,7 +177,11 @@ def read_features(
         elif not inputs and name not in given and _numbers_the_rows(column):
             notify(f"Leaving out {name!r}: it numbers the rows")
         else:
-            feature = _feature(table, column, sensor)
+            feature = _feature(table, column, sensor, top)
+            if sensor == "categorical" and len(order) >= 10 * len(feature.choices):
+                counts = Counter(feature.values.tolist())
+                if lone := [excerpt(c) for index, c in enumerate(feature.choices) if counts[index] == 1]:
+                    notify(f"Found only once in {name!r}, so perhaps mistyped: {', '.join(lone)}")
             texts = tuple(feature.texts[row] for row in order.tolist()) if feature.texts else ()
             features.append(replace(feature, values=feature.values[order], texts=texts))
     if not features:
@@ -183,13 +189,13 @@ def read_features(
     return tuple(features)
 
 
-def _feature(table: Table, column: pl.Series, sensor: str) -> Feature:
+def _feature(table: Table, column: pl.Series, sensor: str, top_grade: int) -> Feature:
     name = column.name
     if sensor == "words":
         texts = tuple(column.cast(pl.String).fill_null(""))
         return Feature(name, np.where(column.is_null().to_numpy(), np.nan, 0.0), (), sensor, texts)
-    if sensor == "categorical":
-        choices = _choices(column)
+    if sensor in ("categorical", "grades"):
+        choices = tuple(map(str, range(top_grade + 1))) if sensor == "grades" else _choices(column)
         return Feature(name, _positions(table, name, choices), choices, sensor)
     return Feature(name, _parse(table, column, Count(0.0) if sensor == "poisson" else Number()), (), sensor)
 
@@ -202,7 +208,7 @@ def _usual_sensor(column: pl.Series, cases: bool) -> str:
     if _is_numeric(column):
         graded = values.cast(pl.Float64, strict=False).is_in([float(n) for n in range(_TOP_GRADE + 1)]).all()
         graded = graded and values.dtype.is_numeric() and 10 * distinct <= len(values)
-        return "categorical" if cases and graded else "gaussian"
+        return "grades" if cases and graded else "gaussian"
     varied = distinct > min(MAX_CHOICES, len(values) / 2)
     spaced = column.dtype == pl.String and 2 * values.str.contains(r"\S\s+\S").sum() > len(values)
     return "words" if cases and varied and spaced else "categorical"

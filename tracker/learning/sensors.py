@@ -24,6 +24,10 @@ class Shape:
     blur: float = 0.02
     """Noise added to each component, as a share of the input's spread: levels differ from day to day."""
     outliers: float = 0.01
+    smoothing: float = 0.5
+    """Added to each category's count."""
+    pull: float = 0.0
+    """Imagined grades, from the binomial with the state's mean: neighbouring grades are alike."""
 
 
 class SensorFit:
@@ -34,6 +38,7 @@ class SensorFit:
         known = (labels >= 0) & ~np.isnan(feature.values)
         values, labels = feature.values[known], labels[known]
         self._choices, self._counts = feature.choices, feature.sensor == "poisson"
+        self._graded = feature.sensor == "grades"
         self._mixtures: dict[tuple[str, int], Floats] = {}
         self._readings = {state: values[labels == index] for index, state in enumerate(states)}
         if not self._choices:
@@ -49,10 +54,10 @@ class SensorFit:
             means = {state: rounded((own.sum() + 0.5) / len(own)) for state, own in self._readings.items()}
             return {"outliers": shape.outliers, "poisson": means}
         if self._choices == ("no", "yes"):
-            chances = {state: min(self._frequencies(state)["yes"], 0.9999) for state in self._readings}
+            chances = {state: min(self._frequencies(state, shape)["yes"], 0.9999) for state in self._readings}
             return {"outliers": shape.outliers, "bernoulli": chances}
         if self._choices:
-            model = {"categorical": {state: self._frequencies(state) for state in self._readings}}
+            model = {"categorical": {state: self._frequencies(state, shape) for state in self._readings}}
             return {"outliers": shape.outliers, **model}
         mixtures = {state: self._components(state, shape) for state in self._readings}
         if any(len(parts) > 1 for parts in mixtures.values()):
@@ -60,8 +65,12 @@ class SensorFit:
         gaussians = {state: {"mean": one["mean"], "sd": one["sd"]} for state, (one,) in mixtures.items()}
         return {"outliers": shape.outliers, "gaussian": gaussians}
 
-    def _frequencies(self, state: str) -> dict[str, float]:
-        counts = np.bincount(self._readings[state].astype(np.intp), minlength=len(self._choices)) + 0.5
+    def _frequencies(self, state: str, shape: Shape) -> dict[str, float]:
+        own, top = self._readings[state], len(self._choices) - 1
+        counts = np.bincount(own.astype(np.intp), minlength=top + 1) + shape.smoothing
+        if self._graded:
+            p = (own.sum() + 0.5) / (top * len(own) + 1)
+            counts += [shape.pull * math.comb(top, k) * p**k * (1 - p) ** (top - k) for k in range(top + 1)]
         return dict(zip(self._choices, map(rounded, counts / counts.sum()), strict=True))
 
     def _components(self, state: str, shape: Shape) -> list[dict[str, float]]:

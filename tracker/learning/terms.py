@@ -45,7 +45,7 @@ class Corpus:
         self._present = np.array(list(map(bool, texts)))
 
     def left_out_evidence(self) -> Iterator[tuple[Recipe, Floats]]:
-        """Log-likelihoods (rows, states) for each recipe. Even the choice of terms is made without the row."""
+        """Log-likelihoods (rows, states) for each recipe. Even the terms are chosen without the row."""
         data = self._data
         for ngrams, once in product(self._ngrams, (False, True)):
             evidence = np.zeros((len(_SMOOTHINGS), len(data.labels), len(data.states)))
