@@ -48,7 +48,7 @@ def ward(seed: int, ratio: float, beds: int = 50) -> tuple[float, float, float, 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=20)
-    parser.add_argument("--first-seed", type=int, default=100)
+    parser.add_argument("--first-seed", type=int, default=200)
     options = parser.parse_args()
     np.set_printoptions(precision=4, suppress=True)
     print("Columns: raw O/E, issued O/E, change in AUROC, log loss over raw. Rows: least, median, most")
