@@ -141,7 +141,7 @@ def _fit(table: Table, request: Request, start: Mapping[str, Any]) -> Fitted:
     trial = fit_kalman(start, [table.filter(~left_out)], **options)
     scores, lines = judge_forecasts(forecasts(trial.config, table, left_out), unit)
     request.progress(f"Fitting all {len(order):,} rows")
-    fit = fit_kalman(start, [table], **options)
+    fit = fit_kalman(trial.config, [table], **options)
     summary = [
         f"Fitted to {fit.readings:,} readings of {table.path.name!r}: "
         f"log-likelihood {fit.log_likelihood:.3f}.",

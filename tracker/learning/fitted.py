@@ -33,6 +33,8 @@ class Fitted:
         config = dict(self.config)
         if given := {key: value for key, value in table.items() if value is not None}:
             config["table"] = config.get("table", {}) | given
+        if not config.get("table"):
+            config.pop("table", None)
         writer, text = YAML(), io.StringIO()
         writer.width = 110
         writer.indent(mapping=2, sequence=4, offset=2)
