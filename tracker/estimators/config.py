@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from tracker.documents import Duration, PositiveDuration, Section
 from tracker.errors import Invalid
+from tracker.estimators.actions import DecisionConfig
 from tracker.times import DAY, MINUTE, YEAR
 
 Kind = Literal["sample", "held", "event", "control"]
@@ -143,6 +144,7 @@ class ModelConfig(Section):
     )
     """How far ahead each posterior also looks."""
     events: dict[str, EventConfig] = Field(default_factory=dict, max_length=256)
+    decision: DecisionConfig | None = None
     derived: dict[str, DerivedConfig] = Field(default_factory=dict, max_length=1024)
     calibration: CalibrationConfig = CalibrationConfig()
     table: TableConfig = TableConfig()
