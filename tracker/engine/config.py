@@ -9,6 +9,7 @@ from pydantic import Field, PlainValidator, model_validator
 
 from tracker.documents import Document, Section
 from tracker.engine.chains import find_chains
+from tracker.engine.discovery import DiscoveryConfig
 from tracker.engine.outlook import check_outlook
 from tracker.engine.topics import INBOUND, Topics
 from tracker.errors import Invalid, TrackerError, suggest
@@ -40,11 +41,20 @@ class Config(Section):
     models: dict[str, Annotated[Estimator[Any], PlainValidator(_build)]] = Field(min_length=1)
     topics: Topics = Topics()
     limits: Limits = Limits()
+    home_assistant: DiscoveryConfig = DiscoveryConfig(models=[])
     seed: int = 0
 
     @model_validator(mode="after")
     def _check_chains(self) -> Self:
         find_chains(self.models)
+        return self
+
+    @model_validator(mode="after")
+    def _check_discovery(self) -> Self:
+        for position, name in enumerate(self.home_assistant.models or ()):
+            if name not in self.models:
+                problem = f"unknown model {name!r}; {suggest(name, self.models)}"
+                raise Invalid(problem, "home_assistant", "models", position)
         return self
 
     @model_validator(mode="after")

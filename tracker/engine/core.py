@@ -13,6 +13,7 @@ from tracker.engine.fleet import Fleet
 from tracker.engine.handlers import Handler, build_handlers
 from tracker.engine.messages import Event, Message, Rejected
 from tracker.engine.readings import parse_json
+from tracker.engine.replies import Replies
 from tracker.engine.timers import Timers
 from tracker.engine.topics import INBOUND, Inbound
 from tracker.errors import TrackerError, suggest
@@ -35,12 +36,13 @@ class Engine:
         """Messages on topics that no model reads."""
         self._handlers = {name: build_handlers(fleet) for name, fleet in self.fleets.items()}
         self._patterns = [
-            (config.topics.pattern(kind, name), self._handler(kind, name))
+            (config.topics.pattern(kind, name), self._handler(kind, name), kind)
             for name in config.models
             for kind in INBOUND
         ]
         for (source, model), taps in find_chains(config.models).items():
             self.fleets[source].followers.append(partial(self._feed, model, taps))
+        self._replies = Replies(config, self.subscriptions)
         self._route = lru_cache(maxsize=2**17)(self._find_route)
 
     @property
@@ -60,9 +62,13 @@ class Engine:
         if route is None:
             self.unrouted += 1
             return out
+        response_topic = None
         try:
             if len(payload) > (most := self.config.limits.payload_bytes):
                 raise Rejected("limit", f"the payload is larger than limits.payload_bytes, {most:,}")
+            if message.response_topic is not None and route[2] == "commands":
+                self._replies.require_safe(message.response_topic)
+                response_topic = message.response_topic
             # An empty payload is how a retained message is deleted.
             rejections = route[0](route[1], parse_json(payload), at, message.retain, out) if payload else []
         except Rejected as rejection:
@@ -74,7 +80,7 @@ class Engine:
             out.append(
                 self._report(message.topic, payload[:EXCERPT_LENGTH].decode(errors="replace"), rejections)
             )
-        return out
+        return self._replies.redirect(out, response_topic, message.correlation) if response_topic else out
 
     def read(self, model: str, entity: str, payload: Any, at: float | None = None) -> list[Event]:
         """`handle` for a reading, or a list of them, that is already Python data."""
@@ -116,10 +122,10 @@ class Engine:
             raise TrackerError(f"unknown model {model!r}; {suggest(model, self.fleets)}")
         return self._handlers[model][kind]
 
-    def _find_route(self, topic: str) -> tuple[Handler, str] | None:
-        for pattern, handler in self._patterns:
+    def _find_route(self, topic: str) -> tuple[Handler, str, Inbound] | None:
+        for pattern, handler, kind in self._patterns:
             if match := pattern.fullmatch(topic):
-                return handler, match[1]
+                return handler, match[1], kind
         return None
 
     def _deliver(self, kind: Inbound, model: str, entity: str, payload: Any, at: float | None) -> list[Event]:

@@ -43,6 +43,8 @@ class Entity(msgspec.Struct, array_like=True, gc=False):
     """What has a suspect notice in force."""
     forecasts: Pending | None = None
     """Those that wait for a reading to score them."""
+    announced: str = ""
+    """A digest of what Home Assistant was last told of this entity."""
 
     def stamp(self, reading: Reading, at: float | None) -> float:
         """A time for a reading that has none: distinct from all others, and in order of arrival."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from tracker.calibration import History, Ledger
 from tracker.engine.config import Config
+from tracker.engine.discovery import Discovery
 from tracker.engine.entity import Entity
 from tracker.engine.evidence import Evidence
 from tracker.engine.messages import Event, Rejected
@@ -38,6 +39,10 @@ class Fleet:
         self.evidence = Evidence(estimator)
         self.publisher = Publisher(model, estimator, config.topics, self.ledger.steward)
         self.silence = Silence(model, estimator, self.evidence, self.publisher, timers)
+        announced = config.home_assistant.models
+        self._discovery = None
+        if announced is None or model in announced:
+            self._discovery = Discovery(model, estimator, config.topics, config.home_assistant.prefix)
 
     def create(self, name: str) -> Entity:
         """A new entity, which joins the fleet only through `keep`, once something is accepted for it."""
@@ -60,6 +65,8 @@ class Fleet:
             self.changed.add(name)
             self.silence.forget(entity)
             self.ledger.history.forget(name)
+        if self._discovery:
+            out.append(self._discovery.withdraw(name))
         out.append(Event(self.config.topics.of("posterior", self.model, name), None, True))
 
     def issue(
@@ -95,6 +102,8 @@ class Fleet:
             if rescored:
                 self.labelled(at, out)
         self.note_drift(out)
+        if self._discovery:
+            self._discovery.announce(name, entity, out)
         for follow in self.followers:
             follow(posterior, at, out)
 

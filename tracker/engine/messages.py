@@ -19,6 +19,9 @@ class Message(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """Arrival time in epoch seconds. Without it, readings arrive at their own `ts` and no timer fires."""
     retain: bool = False
     """The broker kept this message from before the subscription, so it is no news."""
+    response_topic: str | None = None
+    correlation: bytes | None = None
+    """MQTT 5's properties for a request."""
 
 
 class Event(msgspec.Struct, frozen=True, gc=False):
@@ -26,6 +29,8 @@ class Event(msgspec.Struct, frozen=True, gc=False):
     payload: Any
     """Plain JSON data. None clears a retained topic."""
     retain: bool = False
+    correlation: bytes | None = None
+    """The request's correlation data, for a reply."""
 
     def encode(self) -> bytes:
         """The payload as it is published."""

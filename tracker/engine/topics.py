@@ -24,6 +24,16 @@ def escape(entity: str) -> str:
     return _UNSAFE.sub(lambda match: quote(match[0], safe=""), entity)
 
 
+def is_publishable(topic: str) -> bool:
+    return bool(topic) and not topic.startswith("$") and not _INVALID.search(topic)
+
+
+def filter_pattern(subscription: str) -> re.Pattern[str]:
+    """Matches the topics of an MQTT filter, with a group for each wildcard."""
+    expression = re.escape(subscription).replace(r"/\#", "(?:/|$)(.*)").replace(r"\#", "(.*)")
+    return re.compile(expression.replace(r"\+", "([^/]*)"), re.DOTALL)
+
+
 class Topics(Section):
     """Where messages come from and events go. `{model}` and `{entity}` each stand for a whole level."""
 
@@ -32,6 +42,7 @@ class Topics(Section):
     commands: str = "commands/{model}/{entity}"
     posterior: str = "beliefs/{model}/{entity}/posterior"
     alarm: str = "beliefs/{model}/{entity}/alarm"
+    reply: str = "beliefs/{model}/{entity}/reply"
     calibration: str = "beliefs/{model}/calibration"
     drift: str = "beliefs/{model}/drift"
     rejected: str = "beliefs/rejected"
@@ -45,7 +56,7 @@ class Topics(Section):
             if sorted(level for level in template.split("/") if "{" in level or "}" in level) != needed:
                 wanted = " and ".join(needed) + ", each as a whole level" if needed else "no {placeholder}"
                 raise Invalid(f"this topic must hold {wanted}, as in {field.default}", kind)
-            if not template or template.startswith("$") or _INVALID.search(template):
+            if not is_publishable(template):
                 raise Invalid("a topic cannot be empty, start with $, or hold + or #", kind)
         return self
 
@@ -61,5 +72,4 @@ class Topics(Section):
 
     def pattern(self, kind: str, model: str) -> re.Pattern[str]:
         """Matches what `filter` subscribes to. Its one group is the entity's id."""
-        expression = re.escape(self.filter(kind, model))
-        return re.compile(expression.replace(r"/\#", "(?:/|$)(.*)").replace(r"\+", "([^/]*)"), re.DOTALL)
+        return filter_pattern(self.filter(kind, model))

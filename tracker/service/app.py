@@ -128,5 +128,5 @@ class Service:
                 await asyncio.wait_for(self.pipeline.outbox.drain(), PARTING_SECONDS)
 
     def _announce(self, status: bytes) -> None:
-        self.pipeline.outbox.waiting.append((self._status_topic, status, True))
+        self.pipeline.outbox.waiting.append((self._status_topic, status, True, None))
         self.pipeline.outbox.send()

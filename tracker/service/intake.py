@@ -58,7 +58,18 @@ class Intake:
             self.dropped += 1
             return
         self._bytes += len(payload)
-        self.batch.messages.append(Message(topic, payload, time.time(), bool(delivery.retain)))
+        response_topic = getattr(delivery.properties, "ResponseTopic", None)
+        correlation = getattr(delivery.properties, "CorrelationData", None) if response_topic else None
+        self.batch.messages.append(
+            Message(
+                topic,
+                payload,
+                time.time(),
+                bool(delivery.retain),
+                response_topic,
+                correlation and bytes(correlation),
+            )
+        )
 
     def new_session(self) -> None:
         """The broker has no session, so its packet ids start afresh and match nothing from before."""

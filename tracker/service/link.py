@@ -118,9 +118,13 @@ class Link:
     async def unsubscribe(self, filters: Sequence[str]) -> None:
         await self._mqtt.unsubscribe(list(filters))
 
-    def publish(self, topic: str, payload: bytes, retain: bool) -> int:
+    def publish(self, topic: str, payload: bytes, retain: bool, correlation: bytes | None = None) -> int:
         """Queues a message at QoS 1, and returns the packet id that `on_published` will get."""
-        packet_id: int = self._paho.publish(topic, payload, 1, retain and self._may_retain).mid
+        properties = None
+        if correlation is not None and self.version == "5":
+            properties = Properties(PacketTypes.PUBLISH)  # type: ignore[no-untyped-call]
+            properties.CorrelationData = correlation
+        packet_id: int = self._paho.publish(topic, payload, 1, retain and self._may_retain, properties).mid
         return packet_id
 
     def acknowledge(self, packet_id: int) -> None:

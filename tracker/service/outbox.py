@@ -10,8 +10,8 @@ from tracker.service.throttle import Throttle
 
 log = logging.getLogger(__name__)
 
-Outgoing = tuple[str, bytes, bool]
-"""Topic, payload and whether it is retained."""
+Outgoing = tuple[str, bytes, bool, bytes | None]
+"""Topic, payload, whether it is retained, and the correlation data of a reply."""
 
 HIGH_WATER = 4000
 _HEADER_BYTES = 16
@@ -65,11 +65,11 @@ class Outbox:
         if link is None or link.lost.done():
             return
         while waiting and len(in_flight) < link.send_window:
-            topic, payload, retain = message = waiting.popleft()
-            if len(payload) + 4 * len(topic) + _HEADER_BYTES > link.largest_packet:
+            topic, payload, _, correlation = message = waiting.popleft()
+            if len(payload) + len(correlation or b"") + 4 * len(topic) + _HEADER_BYTES > link.largest_packet:
                 self._refuse(topic, "it is larger than the broker's maximum packet size")
             else:
-                in_flight[link.publish(topic, payload, retain)] = (self._sent, message)
+                in_flight[link.publish(*message)] = (self._sent, message)
             self._sent += 1
         link.flush()
 

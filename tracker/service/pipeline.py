@@ -151,7 +151,7 @@ class Pipeline:
         for event in events:
             if event.topic == self._rejected_topic and not self._admit_rejection(event):
                 continue
-            self.outbox.waiting.append((event.topic, event.encode(), event.retain))
+            self.outbox.waiting.append((event.topic, event.encode(), event.retain, event.correlation))
             for listener in self.listeners:
                 listener(event)
 

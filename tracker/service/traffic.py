@@ -29,7 +29,7 @@ async def play(broker: Broker, messages: Iterable[Message], *, paced: bool = Tru
             if paced and message.at is not None and (wait := message.at - time.time()) > 0:
                 outbox.send()
                 await asyncio.sleep(wait)
-            outbox.waiting.append((message.topic, message.payload, message.retain))
+            outbox.waiting.append((message.topic, message.payload, message.retain, None))
             if outbox.full:
                 await outbox.drain(down_to=SEND_WINDOW)
         await outbox.drain()
