@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, ValidationError
 
-from tracker.documents import Probability, Section, explain, normalised
+from tracker.documents import Duration, Probability, Section, explain, normalised
 from tracker.engine.messages import Rejected
 from tracker.errors import Invalid, suggest
 from tracker.estimators import Input, Variable
 from tracker.estimators.protocol import Beliefs, Value
-from tracker.times import parse_time
+from tracker.times import DAY, parse_time
 from tracker.values import LARGEST
 
 
@@ -70,11 +70,18 @@ class Facts(Command):
         return values
 
 
+class Snooze(Command):
+    """Keeps one alarm rule quiet for a while. Zero ends a snooze."""
+
+    rule: str
+    seconds: Duration = Field(alias="for", le=7 * DAY)
+
+
 class Remove(Command):
     """Forgets the entity and its history, and clears its retained posterior."""
 
 
-COMMANDS: dict[str, type[Command]] = {"reset": Reset, "facts": Facts, "remove": Remove}
+COMMANDS: dict[str, type[Command]] = {"reset": Reset, "facts": Facts, "remove": Remove, "snooze": Snooze}
 
 
 def parse_command(payload: object) -> Command:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, PlainValidator, model_validator
 
 from tracker.documents import Document, Section
+from tracker.engine.alarm_checks import find_chances
 from tracker.engine.chains import find_chains
 from tracker.engine.discovery import DiscoveryConfig
 from tracker.engine.outlook import check_outlook
@@ -32,6 +33,7 @@ def _build(settings: Any) -> Estimator[Any]:
             problem = f"unknown variable {name!r}; {suggest(name, estimator.variables)}"
             raise Invalid(problem, "calibration", "variables", position)
     check_outlook(estimator)
+    find_chances(estimator)
     return estimator
 
 

@@ -7,6 +7,7 @@ from statistics import median_low
 import msgspec
 
 from tracker.calibration.forecasts import Pending
+from tracker.engine.alarm_state import Watch
 from tracker.engine.messages import Rejected
 from tracker.engine.readings import Reading
 from tracker.engine.timeline import Timeline
@@ -43,6 +44,8 @@ class Entity(msgspec.Struct, array_like=True, gc=False):
     """What has a suspect notice in force."""
     forecasts: Pending | None = None
     """Those that wait for a reading to score them."""
+    watch: Watch | None = None
+    """Its alarms, once a rule has had anything to note."""
     announced: str = ""
     """A digest of what Home Assistant was last told of this entity."""
 

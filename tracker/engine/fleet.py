@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from tracker.calibration import History, Ledger
+from tracker.engine.alarms import Alarms
 from tracker.engine.config import Config
 from tracker.engine.discovery import Discovery
 from tracker.engine.entity import Entity
@@ -39,6 +40,7 @@ class Fleet:
         self.evidence = Evidence(estimator)
         self.publisher = Publisher(model, estimator, config.topics, self.ledger.steward)
         self.silence = Silence(model, estimator, self.evidence, self.publisher, timers)
+        self.alarms = Alarms(estimator, self.publisher, self.silence, partial(timers.add, model))
         announced = config.home_assistant.models
         self._discovery = None
         if announced is None or model in announced:
@@ -63,6 +65,7 @@ class Fleet:
     def remove(self, name: str, out: list[Event]) -> None:
         if entity := self.entities.pop(name, None):
             self.changed.add(name)
+            self.alarms.drop(name, entity, "the entity was removed", out)
             self.silence.forget(entity)
             self.ledger.history.forget(name)
         if self._discovery:
@@ -81,7 +84,7 @@ class Fleet:
         """Publishes the belief at the entity's clock, and keeps it for the labels to come."""
         frame = entity.timeline.frame
         posterior = self.publisher.posterior(
-            name, entity, frame, frame.ts, out, log_likelihood, bool(conflicts)
+            name, entity, frame, frame.ts, out, log_likelihood, bool(conflicts), news=True
         )
         self.ledger.record(name, frame.ts, posterior["beliefs"])
         if self.ledger.forecasts.scores:
@@ -112,6 +115,9 @@ class Fleet:
         if not name and due == self.ledger.pace.due:
             self._publish_scores(out)
         entity = self.entities.get(name)
+        if entity is not None and entity.watch and entity.watch.scheduled == due:
+            self.alarms.wake(name, entity, entity.watch, due, now, out)
+            self.changed.add(name)
         if entity is not None and entity.scheduled == due:
             outcome = self.silence.wake(name, entity, due, now, out)
             if outcome == "gone":
@@ -163,3 +169,4 @@ class Fleet:
         self.entities[name] = entity = _unpack_entity(packed)
         entity.topic = self.config.topics.of("posterior", self.model, name)
         self.silence.adopt(name, entity)
+        self.alarms.adopt(name, entity)

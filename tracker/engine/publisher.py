@@ -1,5 +1,6 @@
 """Words an entity's belief as posterior events and notices."""
 
+from collections.abc import Callable
 from typing import Any
 
 from tracker.calibration.recalibration_steward import Steward
@@ -18,7 +19,9 @@ class Publisher:
         self._model = model
         self._version = estimator.version
         self._topics = topics
-        self._outlook = Outlook(estimator, steward)
+        self.outlook = Outlook(estimator, steward)
+        self.review: Callable[[str, Entity, Frame, dict[str, Any], bool, list[Event]], None] | None = None
+        """Judges each posterior for alarms, and adds those raised to it."""
 
     def posterior(
         self,
@@ -29,9 +32,14 @@ class Publisher:
         out: list[Event],
         log_likelihood: float = 0.0,
         conflict: bool = False,
+        *,
+        news: bool = False,
     ) -> dict[str, Any]:
-        """Issues the next posterior, which describes `frame`, and returns its payload."""
-        summary = self._outlook.describe(frame, entity.timeline.key)
+        """Issues the next posterior, which describes `frame`, and returns its payload.
+
+        `news` says that a reading or a fact brought it, rather than the passing of time.
+        """
+        summary = self.outlook.describe(frame, entity.timeline.key)
         suspects = summary["health"].get("suspect") if "health" in summary else None
         entity.seq += 1
         payload = {
@@ -51,6 +59,8 @@ class Publisher:
             "evidence": {"log_likelihood": log_likelihood},
         }
         out.append(Event(entity.topic, payload, True))
+        if self.review:
+            self.review(name, entity, frame, payload, news, out)
         if suspects or entity.suspects:
             self._note_suspects(name, entity, ts, suspects or {}, out)
         return payload

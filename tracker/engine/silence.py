@@ -80,7 +80,7 @@ class Silence:
         if self._due(entity) > due:
             self._schedule(name, entity)
             return "same"
-        if entity.seen + self._forget_after <= now:
+        if self._forget_at(entity) <= now:
             return "gone"
         going_stale = not entity.stale and entity.seen + self._stale_after <= due
         if going_stale:
@@ -98,6 +98,16 @@ class Silence:
             entity.refresh_at = math.inf
         self._schedule(name, entity)
         return "changed"
+
+    def republish(self, name: str, entity: Entity, now: float, out: list[Event]) -> None:
+        """Issues the present prediction, even if it has not moved."""
+        self._predict(name, entity, now, out, always=True)
+        self._schedule(name, entity)
+
+    def project(self, entity: Entity, frame: Frame, ts: float) -> Frame:
+        """What would be shown at `ts` on the entity's clock, had nothing come after `frame`."""
+        moves = self._refresh < math.inf and ts > frame.ts
+        return self._evidence.advance(frame, ts, (), entity.timeline.key)[0] if moves else frame
 
     def _predict(self, name: str, entity: Entity, due: float, out: list[Event], *, always: bool) -> None:
         frame = entity.timeline.frame
@@ -123,11 +133,15 @@ class Silence:
 
     def _frame(self, entity: Entity, ahead: float) -> Frame:
         frame = entity.timeline.frame
-        return self._evidence.advance(frame, frame.ts + ahead, (), entity.timeline.key)[0] if ahead else frame
+        return self.project(entity, frame, frame.ts + ahead)
 
     def _due(self, entity: Entity) -> float:
         stale_at = math.inf if entity.stale else entity.seen + self._stale_after
-        return min(entity.refresh_at, stale_at, entity.seen + self._forget_after)
+        return min(entity.refresh_at, stale_at, self._forget_at(entity))
+
+    def _forget_at(self, entity: Entity) -> float:
+        """Never while an alarm is raised, which silence must not clear."""
+        return math.inf if entity.watch and entity.watch.raised else entity.seen + self._forget_after
 
     def _schedule(self, name: str, entity: Entity) -> None:
         self._timers.schedule(self._model, name, entity, self._due(entity))

@@ -8,7 +8,7 @@ Invariants:
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import msgspec
@@ -26,6 +26,9 @@ MAX_PER_MOMENT = 1000
 
 Entry = list[Any]
 """A stored reading: its id or None, and its values."""
+
+Passing = Callable[[Frame, float], None]
+"""Is shown each frame that is about to be left behind, and the time of the next."""
 
 
 class Timeline(msgspec.Struct, array_like=True, gc=False):
@@ -47,8 +50,12 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
         frame = Frame(after, 0, state)
         return cls(key, frame, frame, [frame])
 
-    def extend(self, ts: float, values: dict[str, Value], evidence: Evidence) -> float | None:
+    def extend(
+        self, ts: float, values: dict[str, Value], evidence: Evidence, passing: Passing | None = None
+    ) -> float | None:
         """`insert` and `settle` in one, for a reading that has no id and is newer than all others."""
+        if passing:
+            passing(self.frame, ts)
         self.times.append(ts)
         self.moments.append(pack(((None, values),)))
         return self._apply(ts, sorted(values.items()), evidence)
@@ -82,7 +89,9 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
             self.moments.insert(index, pack(entries))
         return changed if known and _atoms(entries) == before else [*changed, ts]
 
-    def settle(self, changed: Collection[float], evidence: Evidence) -> tuple[float, list[float]]:
+    def settle(
+        self, changed: Collection[float], evidence: Evidence, passing: Passing | None = None
+    ) -> tuple[float, list[float]]:
         """Recomputes from before the earliest change.
 
         Returns the log-likelihood of the changed moments, and the times of conflicts that are news.
@@ -98,6 +107,8 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
         total, conflicts = 0.0, []
         start = bisect_right(self.times, self.frame.ts)
         for ts, moment in zip(self.times[start:], self.moments[start:], strict=True):
+            if passing:
+                passing(self.frame, ts)
             log_likelihood = self._apply(ts, _atoms(unpack(moment)), evidence)
             if log_likelihood is None:
                 if ts not in known:

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from tracker.documents import Duration, PositiveDuration, Section
 from tracker.errors import Invalid
 from tracker.estimators.actions import DecisionConfig
+from tracker.estimators.alarm_config import AlarmConfig
 from tracker.times import DAY, MINUTE, YEAR
 
 Kind = Literal["sample", "held", "event", "control"]
@@ -145,6 +146,7 @@ class ModelConfig(Section):
     """How far ahead each posterior also looks."""
     events: dict[str, EventConfig] = Field(default_factory=dict, max_length=256)
     decision: DecisionConfig | None = None
+    alarms: dict[str, AlarmConfig] = Field(default_factory=dict, max_length=256)
     derived: dict[str, DerivedConfig] = Field(default_factory=dict, max_length=1024)
     calibration: CalibrationConfig = CalibrationConfig()
     table: TableConfig = TableConfig()

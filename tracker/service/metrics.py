@@ -132,6 +132,17 @@ def _engine_metrics(engine: Engine) -> Iterator[Metric]:
         entities.add_metric([model, "stale"], fleet.silence.stale_count)
     yield entities
 
+    labels = ["model", "rule", "severity"]
+    raised = GaugeMetricFamily("tracker_alarms_active", "Entities whose alarm is raised now.", labels=labels)
+    raises = CounterMetricFamily("tracker_alarms", "Times that an alarm took on a severity.", labels=labels)
+    for model, fleet in engine.fleets.items():
+        for name, rule in fleet.alarms.rules.items():
+            for severity in rule.severities:
+                raised.add_metric([model, name, severity], fleet.alarms.raised[name, severity])
+                raises.add_metric([model, name, severity], fleet.alarms.raises[name, severity])
+    yield raised
+    yield raises
+
     reports = {model: fleet.ledger.report() for model, fleet in engine.fleets.items()}
     labelled = [
         ([model, variable], scores)

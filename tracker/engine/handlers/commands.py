@@ -2,11 +2,12 @@
 
 import math
 
-from tracker.engine.commands import Command, Facts, Remove, Reset, parse_command
+from tracker.engine.commands import Command, Facts, Remove, Reset, Snooze, parse_command
 from tracker.engine.entity import Entity, require_not_ahead
 from tracker.engine.fleet import Fleet
 from tracker.engine.messages import Event, Rejected
 from tracker.engine.timeline import Timeline
+from tracker.errors import suggest
 from tracker.estimators import Conflict
 
 
@@ -28,6 +29,8 @@ class Commands:
                 self._reset(name, command, at, out)
             case Facts():
                 self._set_facts(name, command, at, out)
+            case Snooze():
+                self._snooze(name, command, at, out)
             case Remove():
                 self._fleet.remove(name, out)
         self._fleet.counts["commands"] += 1
@@ -42,6 +45,7 @@ class Commands:
         except (ValueError, Conflict) as error:
             raise Rejected("bad_command", f"reset.beliefs: {error}") from None
         after = -math.inf if command.ts is None else math.nextafter(command.ts, -math.inf)
+        fleet.alarms.drop(name, entity, "the entity was reset", out)
         entity.timeline = Timeline.begin(old.key, state, after)
         entity.last_arrival_stamp = -math.inf
         self._confirm(name, entity, command, old.frame.ts, at, [], out)
@@ -56,6 +60,16 @@ class Commands:
         except Conflict as error:
             raise Rejected("bad_command", f"these facts are impossible under the model: {error}") from None
         self._confirm(name, entity, command, entity.timeline.frame.ts, at, conflicts, out)
+
+    def _snooze(self, name: str, command: Snooze, at: float | None, out: list[Event]) -> None:
+        fleet, rules = self._fleet, self._settings.alarms
+        if command.rule not in rules:
+            hint = suggest(command.rule, rules) if rules else "the model has no alarms"
+            raise Rejected("bad_command", f"snooze.rule: unknown rule; {hint}")
+        if (entity := fleet.entities.get(name)) is None:
+            raise Rejected("bad_command", "snooze: no such entity is being tracked")
+        fleet.keep(name, entity)
+        fleet.alarms.snooze(name, entity, command.rule, command.seconds, at, out)
 
     def _confirm(
         self,
@@ -76,4 +90,4 @@ class Commands:
             fleet.issue(name, entity, at, 0.0, conflicts, out)
             return
         ts = next(ts for ts in (command.ts, clock, at, 0.0) if ts is not None and ts > -math.inf)
-        fleet.publisher.posterior(name, entity, entity.timeline.frame, ts, out)
+        fleet.publisher.posterior(name, entity, entity.timeline.frame, ts, out, news=True)

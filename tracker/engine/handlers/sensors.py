@@ -33,9 +33,10 @@ class Sensors:
         changed: set[float] = set()
         accepted: list[tuple[float, Reading]] = []
         placed, rejections = self._place(entity, readings, at)
+        passing = fleet.alarms.passing(name, entity, out) if self._settings.alarms else None
         for ts, reading in placed:
             if ts > timeline.frame.ts and reading.id is None and not changed:
-                if (result := timeline.extend(ts, reading.values, fleet.evidence)) is None:
+                if (result := timeline.extend(ts, reading.values, fleet.evidence, passing)) is None:
                     conflicts.append(ts)
                 else:
                     log_likelihood += result
@@ -52,7 +53,7 @@ class Sensors:
             fleet.counts["duplicates"] += not times
             fleet.changed.add(name)
         if changed:
-            result, late_conflicts = timeline.settle(changed, fleet.evidence)
+            result, late_conflicts = timeline.settle(changed, fleet.evidence, passing)
             log_likelihood += result
             conflicts += late_conflicts
 
