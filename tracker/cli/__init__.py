@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from tracker.cli import check, fit, query, replay, report, screen, serve, traffic
+from tracker.cli import check, decide, fit, query, replay, report, screen, serve, traffic
 from tracker.errors import TrackerError
 
 app = typer.Typer(
@@ -30,6 +30,7 @@ for command in (
     query.graph,
     query.convert,
     screen.screen,
+    decide.decide,
 ):
     app.command()(command)
 

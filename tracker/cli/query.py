@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tracker.errors import TrackerError, excerpt
+from tracker.errors import Invalid, TrackerError, excerpt
 
 if TYPE_CHECKING:
     from tracker.networks.network import Network
@@ -44,6 +44,10 @@ def query(
         str | None, typer.Option("--probability", metavar="TEXT", help="As in 'a=yes or b=yes | not c=no'.")
     ] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Add the most probable explanation.")] = False,
+    decision: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Add the best of the actions in this YAML file.")
+    ] = None,
+    rank: Annotated[bool, typer.Option("--next", help="Rank what to measure next.")] = False,
     method: Annotated[
         str, typer.Option(metavar="NAME", help="By default, chosen by estimated cost.")
     ] = "auto",
@@ -58,6 +62,8 @@ def query(
 
     if joint and not variables:
         raise TrackerError("--joint needs its variables, each given by --variable")
+    if rank and not (variables or decision):
+        raise TrackerError("--next needs what to learn about, given by --variable or --decision")
     network = _load(file)
     findings = _findings(network, evidence, likelihood, scores, trained_on)
     observed = resolve(network, findings).names()
@@ -93,6 +99,8 @@ def query(
         }
     if explain:
         answer["explanation"] = asdict(network.most_probable(findings))
+    if decision or rank:
+        answer |= _advice(network, findings, variables, decision, rank, how)
     if draw:
         save_drawing(draw, draw_network(network, marginals, observed))
     typer.echo(_json(answer) if as_json else "\n".join(_lines(answer, observed)))
@@ -161,14 +169,42 @@ def _json(answer: dict[str, Any]) -> str:
     return json.dumps(json.loads(json.dumps(answer), parse_constant=lambda _: None))
 
 
-def _load(file: Path) -> "Network":
-    from tracker.networks.formats import read_network
-
+def locate(file: Path) -> Path:
+    """The file itself, or the shipped one that textbook/NAME stands for."""
     if not file.exists() and file.parent == Path("textbook"):
         from tracker.scenario_files import SCENARIOS
 
         file = SCENARIOS / file.with_suffix(".yaml")
-    return read_network(file)
+    return file
+
+
+def _load(file: Path) -> "Network":
+    from tracker.networks.formats import read_network
+
+    return read_network(locate(file))
+
+
+def _advice(
+    network: "Network", findings: dict[str, Any], about: Many, file: Path | None, rank: bool, how: Any
+) -> dict[str, Any]:
+    """`decision` if a file gives utilities, and `next` if a ranking is wanted."""
+    from tracker.decisions.information import rank_network
+    from tracker.decisions.utility import decide_network
+    from tracker.documents import Document
+    from tracker.estimators.actions import DecisionConfig
+
+    advice: dict[str, Any] = {}
+    decision = None
+    if file:
+        document = Document(locate(file))
+        decision = document.validate(DecisionConfig)
+        try:
+            advice["decision"] = decide_network(network, decision, findings, **how)
+        except Invalid as error:
+            raise TrackerError(document.describe(str(error), error.path[1:])) from None
+    if rank:
+        advice["next"] = rank_network(network, findings, about, decision=decision, **how)
+    return advice
 
 
 def _assignments(network: "Network", texts: Many) -> Iterator[tuple[str, str]]:
@@ -237,3 +273,11 @@ def _lines(answer: dict[str, Any], observed: list[str]) -> Iterator[str]:
         yield f"P({row['text']}) = {_number(row['probability'], row['standard_error'])}"
     if best := answer.get("explanation"):
         yield f"Most probable explanation, at {_number(best['probability'])}: {_case(best['states'])}"
+    if chosen := answer.get("decision"):
+        values = ", ".join(f"{name} {value:.6g}" for name, value in chosen["expected_utility"].items())
+        yield f"Best action: {chosen['best']}, by {chosen['margin']:.6g} ({values})"
+    if "next" in answer:
+        yield "Measure next:" if answer["next"] else "Nothing is left to measure."
+    for row in answer.get("next", ()):
+        worth = "".join(f", {key} {row[key]:.4g}" for key in ("value", "cost", "net") if key in row)
+        yield f"  {row['input']}: " + (row.get("skipped") or f"{row['bits']:.4g} bits{worth}")

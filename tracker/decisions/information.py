@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from tracker.decisions.utility import Utilities
+from tracker.decisions.utility import Utilities, network_utilities
 from tracker.errors import TrackerError
-from tracker.estimators import Estimator, Step, Variable
+from tracker.estimators import Conflict, Estimator, Step
 from tracker.estimators.actions import DecisionConfig
 from tracker.estimators.protocol import Value
 from tracker.networks import ImpossibleEvidence, Network
@@ -26,7 +26,7 @@ MAX_QUERIES = 2_000
 MAX_CELLS = 2_000_000
 """Readings × states in the table of one sensor."""
 _GRID = np.linspace(-8, 8, 161)
-"""Readings of a continuous node, in standard deviations from its mean."""
+"""Readings of a continuous input, in standard deviations from its mean."""
 
 
 class _Unassessable(Exception):
@@ -45,12 +45,7 @@ def rank_network(
 
     The candidates are by default all other variables. `how` is passed to each query.
     """
-    utilities = None
-    if decision is not None:
-        variables = {name: Variable(node.states) for name, node in network.nodes.items()}
-        utilities = Utilities(DecisionConfig.model_validate(decision), variables, network.nodes)
-        if utilities.ahead:
-            raise TrackerError("a network does not change with time, so its decision cannot look ahead")
+    utilities = None if decision is None else network_utilities(network, decision)
     about = list(targets or (utilities.tables if utilities else ()))
     names = [name for name in network.nodes if name not in about] if candidates is None else candidates
     return _rank_nodes(network, evidence or {}, about, {name: name for name in names}, utilities, how)
@@ -76,15 +71,18 @@ def rank_inputs(
         free = [name for name in free if name in estimator.inputs and name not in estimator.config.derived]
     if isinstance(estimator, NetworkEstimator):
         return _rank_findings(estimator, state, free, utilities)
+    ts = ts if math.isfinite(ts) else 0.0
+    controls = {
+        name: value
+        for name, value in in_force.items()
+        if name in estimator.inputs and estimator.inputs[name].config.kind == "control"
+    }
+    ahead = utilities.ahead if utilities else 0.0
+    wait = Step(ahead, (), controls, controls, ts + ahead)
     if isinstance(estimator, Discrete):
-        controls = {
-            name: value
-            for name, value in in_force.items()
-            if name in estimator.inputs and estimator.inputs[name].config.kind == "control"
-        }
-        return _rank_sensors(estimator, state, free, utilities, controls, ts if math.isfinite(ts) else 0.0)
+        return _rank_sensors(estimator, state, free, utilities, wait)
     if estimator.config.family == "kalman":
-        return _rank_gauges(estimator, state, free)
+        return _rank_gauges(estimator, state, free, utilities, wait)
     raise TrackerError(f"the {estimator.config.family} family cannot rank what to measure next")
 
 
@@ -150,7 +148,7 @@ def _joints(
 ) -> dict[str, Floats]:
     """For each variable asked, P(reading, state | evidence) as (readings, states)."""
     states, belief = network.nodes[node].states, now[node]
-    readings = [s for s in states if belief[s] > 0] if states else belief["mean"] + belief["sd"] * _GRID
+    readings: Any = [s for s in states if belief[s] > 0] if states else belief["mean"] + belief["sd"] * _GRID
     weights, answers = [], []
     for reading in readings:
         try:
@@ -175,9 +173,9 @@ def _rank_sensors(
     state: Any,
     free: Sequence[str],
     utilities: Utilities | None,
-    controls: Mapping[str, Value],
-    ts: float,
+    wait: Step,
 ) -> Ranking:
+    """`wait` leads from now to the time at which utilities are judged."""
     variable = estimator.variable
 
     def belief(of: Any) -> Floats:
@@ -186,10 +184,9 @@ def _rank_sensors(
     tables = utilities.tables if utilities else {}
     if utilities and utilities.ahead and tables:
         # A forecast is linear in the present belief, so each present state has its own expected utility.
-        step = Step(utilities.ahead, (), controls, controls, ts + utilities.ahead)
         certain = [{s: float(s == one) for s in estimator.states} for one in estimator.states]
         starts = [estimator.start(0, {variable: {"probs": probs}}) for probs in certain]
-        moves = np.array([belief(estimator.forecast(start, step)) for start in starts])
+        moves = np.array([belief(estimator.forecast(start, wait)) for start in starts])
         tables = {variable: moves @ tables[variable]}
     rows, now = [], belief(state)
     for name in free:
@@ -239,16 +236,31 @@ def _afford(cells: float) -> None:
         raise _Unassessable(f"it takes over {MAX_CELLS:,} likelihoods to integrate")
 
 
-def _rank_gauges(estimator: Estimator[Any], state: Any, free: Sequence[str]) -> Ranking:
+def _rank_gauges(
+    estimator: Estimator[Any], state: Any, free: Sequence[str], utilities: Utilities | None, wait: Step
+) -> Ranking:
     """I = ½ log₂(1 + variance of the belief / variance of the noise), about the whole state."""
     gauges, beliefs = estimator.gauges(), estimator.summarise(state)["beliefs"]
     rows: Ranking = []
     for name in free:
-        if gauge := gauges.get(name):
-            bits = math.log2(math.hypot(1, beliefs[gauge.variable]["sd"] / gauge.sd))
-            rows.append({"input": name, "bits": bits})
-        else:
+        if not (gauge := gauges.get(name)):
             rows.append({"input": name, "skipped": "it does not read one variable directly"})
+            continue
+        belief = beliefs[gauge.variable]
+        spread = math.hypot(belief["sd"], gauge.sd)
+        rows.append({"input": name, "bits": math.log2(spread / gauge.sd)})
+        if utilities:
+            gains = []
+            for reading in (belief["mean"] + spread * _GRID).tolist():
+                step = Step(0.0, [(name, reading)], wait.during, wait.after, wait.ts - wait.elapsed)
+                try:
+                    then = estimator.step(state, step)[0]
+                except Conflict:
+                    then = state
+                then = estimator.forecast(then, wait) if wait.elapsed else then
+                gains.append(list(utilities.expected(estimator.summarise(then)["beliefs"]).values()))
+            density = np.exp(-(_GRID[:, None] ** 2) / 2)
+            rows[-1] |= _worth(density / density.sum() * gains, utilities.costs.get(name, 0.0))
     return _ordered(rows)
 
 
@@ -259,15 +271,18 @@ def _assess(
     utilities: Utilities | None,
     tables: Mapping[str, Floats],
 ) -> dict[str, Any]:
-    """value = Σ_reading max_action E[utility · 1(reading)] − max_action E[utility]."""
     row: dict[str, Any] = {"input": name, "bits": sum(_mutual_information(joints[t]) for t in targets)}
     if utilities:
         chances = next(iter(joints.values())).sum(axis=1)
         gains = np.outer(chances, utilities.constants) + sum(joints[v] @ u for v, u in tables.items())
-        value = float((gains.max(axis=1) - gains[:, gains.sum(axis=0).argmax()]).sum())
-        cost = utilities.costs.get(name, 0.0)
-        row |= {"value": value, "cost": cost, "net": value - cost}
+        row |= _worth(gains, utilities.costs.get(name, 0.0))
     return row
+
+
+def _worth(gains: Floats, cost: float) -> dict[str, float]:
+    """`gains` is P(reading) · E[utility | reading], as (readings, actions)."""
+    value = float((gains.max(axis=1) - gains[:, gains.sum(axis=0).argmax()]).sum())
+    return {"value": value, "cost": cost, "net": value - cost}
 
 
 def _mutual_information(joint: Floats) -> float:

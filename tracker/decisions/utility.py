@@ -10,7 +10,9 @@ import numpy as np
 from tracker.documents import require_keys
 from tracker.errors import Invalid, excerpt, suggest
 from tracker.estimators.actions import DecisionConfig, Range
-from tracker.estimators.protocol import Beliefs, Variable
+from tracker.estimators.protocol import Beliefs, Variable, normal_between
+from tracker.networks import Network
+from tracker.networks.evidence import Evidence
 from tracker.networks.nodes import Floats
 from tracker.values import LARGEST
 
@@ -49,8 +51,13 @@ class Utilities:
                 else:
                     self.constants[column] += term
 
-    def expected(self, beliefs: Beliefs, between: Between) -> dict[str, float]:
-        """Each action's expected utility."""
+    def expected(self, beliefs: Beliefs, between: Between | None = None) -> dict[str, float]:
+        """Each action's expected utility. Without `between`, continuous beliefs are taken to be normal."""
+
+        def normal(name: str, low: float, high: float) -> float:
+            return normal_between(beliefs[name]["mean"], beliefs[name]["sd"], low, high)
+
+        between = between or normal
         totals = self.constants.copy()
         for name, table in self.tables.items():
             probs = beliefs[name]["probs"]
@@ -89,6 +96,26 @@ class Utilities:
                 raise Invalid(f"the point {low:g} appears twice; use ranges for a jump", *path)
             if first != second:
                 self._slopes.append((column, name, low, high, (second - first) / (high - low)))
+
+
+def network_utilities(network: Network, decision: DecisionConfig | Mapping[str, Any]) -> Utilities:
+    config = DecisionConfig.model_validate(decision)
+    if config.ahead:
+        raise Invalid("a network does not change with time, so it cannot look ahead", "decision", "in")
+    variables = {name: Variable(node.states) for name, node in network.nodes.items()}
+    return Utilities(config, variables, network.nodes)
+
+
+def decide_network(
+    network: Network,
+    decision: DecisionConfig | Mapping[str, Any],
+    evidence: Evidence | None = None,
+    **how: Any,
+) -> dict[str, Any]:
+    """The `verdict` given the evidence. A continuous posterior is taken to be normal."""
+    utilities = network_utilities(network, decision)
+    beliefs = network.query(evidence, [*utilities.tables, *utilities.continuous] or None, **how).beliefs()
+    return verdict(utilities.expected(beliefs))
 
 
 def verdict(expected: dict[str, float]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from tracker.calibration.recalibration_steward import Steward
+from tracker.decisions.utility import Utilities, verdict
 from tracker.engine.evidence import Frame
 from tracker.errors import Invalid, suggest
 from tracker.estimators import Estimator, Step
@@ -16,19 +17,19 @@ class Outlook:
         self._steward = steward
         self._events = estimator.config.events
         self._horizons = {horizon_key(seconds): seconds for seconds in sorted(estimator.config.forecast)}
-        self._ahead = sorted(
-            {*self._horizons.values(), *(event.ahead for event in self._events.values())} - {0.0}
-        )
+        self._utilities = _utilities(estimator)
+        wanted = {*self._horizons.values(), *(event.ahead for event in self._events.values())}
+        self._ahead = sorted({*wanted, self._utilities.ahead if self._utilities else 0.0} - {0.0})
         self._controls = {
             name for name, source in estimator.inputs.items() if source.config.kind == "control"
         }
 
     def describe(self, frame: Frame, key: int) -> dict[str, Any]:
-        """The family's summary, with `forecast` and `events` where they are configured."""
+        """The family's summary, with `forecast`, `events` and `decision` where they are configured."""
         estimator = self._estimator
         summary = estimator.summarise(frame.state)
         summary["beliefs"] = self._steward.correct(summary["beliefs"])
-        if not (self._horizons or self._events):
+        if not (self._horizons or self._events or self._utilities):
             return summary
         states = {0.0: frame.state} | {
             seconds: self._forecast(frame, seconds, key) for seconds in self._ahead
@@ -44,6 +45,11 @@ class Outlook:
                 name: self._chance(event, states[event.ahead], beliefs[event.ahead][event.variable])
                 for name, event in self._events.items()
             }
+        if utilities := self._utilities:
+            state, then = states[utilities.ahead], beliefs[utilities.ahead]
+            summary["decision"] = verdict(
+                utilities.expected(then, lambda name, *span: self._between(state, name, then[name], *span))
+            )
         return summary
 
     def _forecast(self, frame: Frame, seconds: float, key: int) -> Any:
@@ -64,11 +70,19 @@ class Outlook:
             return min(1.0, math.fsum(belief["probs"][name] for name in set(event.states)))
         low = -math.inf if event.above is None else event.above
         high = math.inf if event.below is None else event.below
+        return self._between(state, event.variable, belief, low, high)
+
+    def _between(self, state: Any, variable: str, belief: dict[str, Any], low: float, high: float) -> float:
         if "raw" in belief and belief["sd"] > 0:
             # The belief was stretched about its mean, so the bounds shrink by as much for the model's own.
             mean, shrink = belief["mean"], belief["raw"]["sd"] / belief["sd"]
             low, high = mean + shrink * (low - mean), mean + shrink * (high - mean)
-        return min(1.0, self._estimator.probability(state, event.variable, low, high))
+        return min(1.0, self._estimator.probability(state, variable, low, high))
+
+
+def _utilities(estimator: Estimator[Any]) -> Utilities | None:
+    decision = estimator.config.decision
+    return Utilities(decision, estimator.variables, estimator.inputs) if decision else None
 
 
 def horizon_key(seconds: float) -> str:
@@ -77,11 +91,13 @@ def horizon_key(seconds: float) -> str:
 
 
 def check_outlook(estimator: Estimator[Any]) -> None:
-    """Raises `Invalid` for a forecast or an event that the model cannot give."""
+    """Raises `Invalid` for a forecast, an event or a decision that the model cannot give."""
     config, variables = estimator.config, estimator.variables
     timeless = f"a {config.family} model does not change with time, so it cannot look ahead"
     if config.forecast and not estimator.temporal:
         raise Invalid(timeless, "forecast")
+    if (utilities := _utilities(estimator)) and utilities.ahead and not estimator.temporal:
+        raise Invalid(timeless, "decision", "in")
     for name, event in config.events.items():
         path = ("events", name)
         if name in variables:
