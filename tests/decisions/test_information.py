@@ -124,9 +124,10 @@ def test_a_kalman_reading_has_the_closed_form_value_of_a_linear_bet(ahead):
 
 
 def test_other_families_and_large_rankings_are_refused(scenarios):
-    model = next(iter(load_config(scenarios / "robots").models.values()))
-    with pytest.raises(TrackerError, match="particle family cannot rank"):
-        rank_inputs(model, None, {})
+    for scenario, family in (("robots", "particle"), ("room", "room")):
+        model = next(iter(load_config(scenarios / scenario).models.values()))
+        with pytest.raises(TrackerError, match=f"{family} family cannot rank"):
+            rank_inputs(model, None, {})
     network = Network(Table(f"v{i}", ("no", "yes"), (), PRIOR) for i in range(1002))
     with pytest.raises(TrackerError, match="the limit is 2,000"):
         rank_network(network, targets=["v0"])

@@ -79,7 +79,8 @@ def rank_inputs(
     }
     ahead = utilities.ahead if utilities else 0.0
     wait = Step(ahead, (), controls, controls, ts + ahead)
-    if isinstance(estimator, Discrete):
+    # A room publishes fewer states than its one sensor is modelled on, and has no input to choose between.
+    if isinstance(estimator, Discrete) and estimator.config.family != "room":
         return _rank_sensors(estimator, state, free, utilities, wait)
     if estimator.config.family == "kalman":
         return _rank_gauges(estimator, state, free, utilities, wait)

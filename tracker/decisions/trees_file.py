@@ -62,7 +62,7 @@ class Branch(Section):
 
 
 class TreeConfig(Section):
-    name: str = ""
+    name: str | None = None
     network: File | None = None
     evidence: dict[str, Any] = Field(default_factory=dict)
     """What is known in the network before the first choice."""
