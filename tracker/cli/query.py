@@ -43,7 +43,9 @@ def query(
     proposition: Annotated[
         str | None, typer.Option("--probability", metavar="TEXT", help="As in 'a=yes or b=yes | not c=no'.")
     ] = None,
-    explain: Annotated[bool, typer.Option("--explain", help="Add the most probable explanation.")] = False,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Add each finding's weight, and the most probable explanation.")
+    ] = False,
     decision: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Add the best of the actions in this YAML file.")
     ] = None,
@@ -98,7 +100,14 @@ def query(
             "method": chance.method,
         }
     if explain:
-        answer["explanation"] = asdict(network.most_probable(findings))
+        from tracker.decisions.explanation import explain_network
+
+        answer["weights"] = explain_network(network, findings, variables, **how)
+        # The most probable states exist only for a discrete network that exact inference can afford.
+        try:
+            answer["explanation"] = asdict(network.most_probable(findings))
+        except TrackerError as error:
+            typer.echo(f"warning: no most probable explanation: {error}", err=True)
     if decision or rank:
         answer |= _advice(network, findings, variables, decision, rank, how)
     if draw:
@@ -273,6 +282,8 @@ def _lines(answer: dict[str, Any], observed: list[str]) -> Iterator[str]:
         yield f"P({row['text']}) = {_number(row['probability'], row['standard_error'])}"
     if best := answer.get("explanation"):
         yield f"Most probable explanation, at {_number(best['probability'])}: {_case(best['states'])}"
+    for part in answer.get("weights", {}).values():
+        yield "\n" + "\n  ".join(part["text"])
     if chosen := answer.get("decision"):
         values = ", ".join(f"{name} {value:.6g}" for name, value in chosen["expected_utility"].items())
         yield f"Best action: {chosen['best']}, by {chosen['margin']:.6g} ({values})"

@@ -9,8 +9,9 @@ from tracker.documents import Duration, Probability, Section, explain, normalise
 from tracker.engine.messages import Rejected
 from tracker.errors import Invalid, suggest
 from tracker.estimators import Input, Variable
+from tracker.estimators.config import flag_or_names
 from tracker.estimators.protocol import Beliefs, Value
-from tracker.times import DAY, parse_time
+from tracker.times import DAY, YEAR, parse_time
 from tracker.values import LARGEST
 
 
@@ -81,7 +82,44 @@ class Remove(Command):
     """Forgets the entity and its history, and clears its retained posterior."""
 
 
-COMMANDS: dict[str, type[Command]] = {"reset": Reset, "facts": Facts, "remove": Remove, "snooze": Snooze}
+class Query(Command):
+    """Asks what would follow from other evidence, and changes nothing."""
+
+    id: Any = None
+    readings: dict[str, Any] = Field(default_factory=dict)
+    without: list[str] = Field(default_factory=list)
+    ahead: Duration = Field(default=0.0, alias="in", le=YEAR)
+    explain: Annotated[bool | list[str], BeforeValidator(flag_or_names)] = False
+    next: bool = False
+
+    def parsed(self, inputs: Mapping[str, Input], facts: Mapping[str, Value]) -> dict[str, Value]:
+        """The readings. Unlike a sensor's, one with an unknown name is a mistake."""
+        for key, names in (("without", self.without), ("readings", self.readings)):
+            for name in names:
+                if name not in inputs:
+                    raise Invalid(f"unknown input {name[:100]!r}; {suggest(name, inputs)}", key)
+        values = {}
+        for name, raw in self.readings.items():
+            try:
+                value = inputs[name].parse(raw)
+            except ValueError as error:
+                raise Invalid(str(error), "readings", name) from None
+            if value is not None:
+                if name in facts and name not in self.without:
+                    raise Invalid(
+                        "a reading does not replace a fact; list it in `without` too", "readings", name
+                    )
+                values[name] = value
+        return values
+
+
+COMMANDS: dict[str, type[Command]] = {
+    "query": Query,
+    "reset": Reset,
+    "facts": Facts,
+    "remove": Remove,
+    "snooze": Snooze,
+}
 
 
 def parse_command(payload: object) -> Command:

@@ -8,10 +8,11 @@ from typing import Annotated, Any, Self
 from pydantic import Field, PlainValidator, model_validator
 
 from tracker.documents import Document, Section
-from tracker.engine.alarm_checks import find_chances
+from tracker.engine.alarm_checks import alarm_warnings, find_chances
 from tracker.engine.chains import find_chains
 from tracker.engine.discovery import DiscoveryConfig
 from tracker.engine.outlook import check_outlook
+from tracker.engine.reasons import check_reasons
 from tracker.engine.topics import INBOUND, Topics
 from tracker.errors import Invalid, TrackerError, suggest
 from tracker.estimators import Estimator, build_estimator
@@ -22,6 +23,8 @@ class Limits(Section):
     payload_bytes: int = Field(default=4 * 2**20, ge=1)
     list_length: int = Field(default=20_000, ge=1)
     """Readings or labels in one message."""
+    query_steps: int = Field(default=5_000, ge=1)
+    """Steps of a model for one query or explanation."""
 
 
 def _build(settings: Any) -> Estimator[Any]:
@@ -33,6 +36,7 @@ def _build(settings: Any) -> Estimator[Any]:
             problem = f"unknown variable {name!r}; {suggest(name, estimator.variables)}"
             raise Invalid(problem, "calibration", "variables", position)
     check_outlook(estimator)
+    check_reasons(estimator)
     find_chances(estimator)
     return estimator
 
@@ -86,7 +90,7 @@ def check_config(source: str | Path) -> tuple[Config, list[str]]:
 
     def warnings() -> Iterator[str]:
         for name, estimator in config.models.items():
-            for warning in estimator.warnings():
+            for warning in (*estimator.warnings(), *alarm_warnings(estimator)):
                 yield document.describe(str(warning), ("models", name, *warning.path))
 
     return config, list(warnings())

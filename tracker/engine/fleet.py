@@ -15,6 +15,7 @@ from tracker.engine.evidence import Evidence
 from tracker.engine.messages import Event, Rejected
 from tracker.engine.publisher import Publisher
 from tracker.engine.readings import MAX_ID_LENGTH, Reading
+from tracker.engine.reasons import Reasons
 from tracker.engine.silence import Silence
 from tracker.engine.timeline import Timeline
 from tracker.engine.timers import Timers
@@ -39,6 +40,9 @@ class Fleet:
         self.ledger.pace.schedule = partial(timers.add, model, "")
         self.evidence = Evidence(estimator)
         self.publisher = Publisher(model, estimator, config.topics, self.ledger.steward)
+        self.reasons = Reasons(estimator, self.evidence, self.publisher.outlook, config.limits.query_steps)
+        if estimator.config.explain or estimator.config.next:
+            self.publisher.extras = self.reasons.configured
         self.silence = Silence(model, estimator, self.evidence, self.publisher, timers)
         self.alarms = Alarms(estimator, self.publisher, self.silence, partial(timers.add, model))
         announced = config.home_assistant.models

@@ -8,6 +8,7 @@ from tracker.engine.entity import Entity
 from tracker.engine.evidence import Frame
 from tracker.engine.messages import Event
 from tracker.engine.outlook import Outlook
+from tracker.engine.timeline import Timeline
 from tracker.engine.topics import Topics
 from tracker.estimators import Estimator
 
@@ -19,6 +20,8 @@ class Publisher:
         self._model = model
         self._version = estimator.version
         self._topics = topics
+        self.extras: Callable[[Timeline, Frame], dict[str, Any]] | None = None
+        """Gives further keys for each posterior."""
         self.outlook = Outlook(estimator, steward)
         self.review: Callable[[str, Entity, Frame, dict[str, Any], bool, list[Event]], None] | None = None
         """Judges each posterior for alarms, and adds those raised to it."""
@@ -58,6 +61,8 @@ class Publisher:
             **summary,
             "evidence": {"log_likelihood": log_likelihood},
         }
+        if self.extras:
+            payload |= self.extras(entity.timeline, frame)
         out.append(Event(entity.topic, payload, True))
         if self.review:
             self.review(name, entity, frame, payload, news, out)

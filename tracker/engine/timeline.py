@@ -123,10 +123,12 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
         self.checkpoints = [self.frame]
         return self.settle([-math.inf], evidence)[1]
 
-    def inputs_at(self, ts: float) -> list[str]:
+    def atoms_at(self, ts: float) -> list[Atom]:
         index = bisect_left(self.times, ts)
-        atoms = _atoms(unpack(self.moments[index])) if self.times[index : index + 1] == [ts] else []
-        return sorted({name for name, _ in atoms})
+        return _atoms(unpack(self.moments[index])) if self.times[index : index + 1] == [ts] else []
+
+    def inputs_at(self, ts: float) -> list[str]:
+        return sorted({name for name, _ in self.atoms_at(ts)})
 
     def _apply(self, ts: float, atoms: list[Atom], evidence: Evidence) -> float | None:
         self.previous = previous = self.frame

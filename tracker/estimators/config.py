@@ -72,6 +72,15 @@ def _listed(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def flag_or_names(value: object) -> object:
+    if isinstance(value, bool):
+        return value
+    names = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError("expected true, false, or a list of names")
+    return names
+
+
 class EventConfig(Section):
     """Something whose chance each posterior gives: a variable in some states or a range, now or later."""
 
@@ -147,6 +156,10 @@ class ModelConfig(Section):
     events: dict[str, EventConfig] = Field(default_factory=dict, max_length=256)
     decision: DecisionConfig | None = None
     alarms: dict[str, AlarmConfig] = Field(default_factory=dict, max_length=256)
+    explain: Annotated[bool | list[str], BeforeValidator(flag_or_names)] = False
+    """What each posterior explains: events, VARIABLE or VARIABLE.STATE; `true` is all of them."""
+    next: bool = False
+    """Whether each posterior ranks what to measure next."""
     derived: dict[str, DerivedConfig] = Field(default_factory=dict, max_length=1024)
     calibration: CalibrationConfig = CalibrationConfig()
     table: TableConfig = TableConfig()

@@ -5,6 +5,7 @@ import math
 from tracker.engine.commands import Command, Facts, Remove, Reset, Snooze, parse_command
 from tracker.engine.entity import Entity, require_not_ahead
 from tracker.engine.fleet import Fleet
+from tracker.engine.handlers.queries import Queries
 from tracker.engine.messages import Event, Rejected
 from tracker.engine.timeline import Timeline
 from tracker.errors import suggest
@@ -14,6 +15,7 @@ from tracker.estimators import Conflict
 class Commands:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
+        self._queries = Queries(fleet)
         self._settings = fleet.estimator.config
 
     def handle(
@@ -21,6 +23,10 @@ class Commands:
     ) -> list[Rejected]:
         if retained:
             raise Rejected("bad_command", "a retained command would run again at every reconnection")
+        if isinstance(payload, dict) and payload.get("command") == "query":
+            self._queries.handle(name, payload, at, out)
+            self._fleet.counts["commands"] += 1
+            return []
         command = parse_command(payload)
         if command.ts is not None:
             require_not_ahead(command.ts, at, self._settings.max_ahead)
