@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 DEFAULT_BROKER = "mqtt://localhost:1883"
 
 
-def _seconds(text: str) -> float:
+def seconds_in(text: str) -> float:
     try:
         seconds = parse_duration(text)
     except ValueError as error:
@@ -40,7 +40,7 @@ VersionOption = Annotated[
 ]
 DurationOption = Annotated[
     float | None,
-    typer.Option(metavar="S", parser=_seconds, help="Stop after this long: seconds, or 5min, 2h."),
+    typer.Option(metavar="S", parser=seconds_in, help="Stop after this long: seconds, or 5min, 2h."),
 ]
 SeedOption = Annotated[int, typer.Option(help="The same seed gives the same simulated messages.")]
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tracker.cli.options import ConfigArgument
+from tracker.cli.options import ConfigArgument, seconds_in
 from tracker.errors import TrackerError
 
 
@@ -21,6 +21,12 @@ def report(
     out: Annotated[
         Path | None,
         typer.Option("--out", "-o", help="The HTML file. Default: report.html, or a pipe if there is one."),
+    ] = None,
+    lead: Annotated[
+        float | None,
+        typer.Option(
+            metavar="S", parser=seconds_in, help="How long before an episode an alarm still counts as true."
+        ),
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the HTML file if it exists.")] = False,
 ) -> None:
@@ -44,7 +50,7 @@ def report(
         if not runs[-1].timelines:
             cause = runs[-1].first_rejection or f"it reads {', '.join(runs[-1].engine.subscriptions[:6])}"
             raise TrackerError(f"{file} holds no reading that {name} accepts: {cause}")
-    page = render(runs, file.name).encode()
+    page = render(runs, file.name, lead).encode()
     if out is None:
         sys.stdout.buffer.write(page)
         return

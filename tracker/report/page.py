@@ -1,6 +1,6 @@
 """Lays out a report as HTML that needs no network."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from importlib.resources import files
 from string import Template
@@ -9,15 +9,20 @@ from plotly.offline import get_plotlyjs
 
 from tracker.engine.messages import encode_json
 from tracker.report import charts
+from tracker.report.alarms import alarm_cells
 from tracker.report.charts import Figure, Series
 from tracker.report.run import Run, Subject
-from tracker.report.scores import score_rows
+from tracker.report.scores import score_rows, side_by_side
 
 
-def render(runs: Sequence[Run], source: str) -> str:
+def render(runs: Sequence[Run], source: str, lead: float | None = None) -> str:
     """One page for one run, or for two side by side, over the file named `source`."""
     subjects = dict.fromkeys(subject for run in runs for subject in run.subjects())
-    body = [table(runs, _overview(runs)), *(_section(runs, subject) for subject in subjects)]
+    body = [
+        table(runs, _overview(runs)),
+        *_alarm_sections(runs, lead),
+        *(_section(runs, subject) for subject in subjects),
+    ]
     template = Template(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
     return template.substitute(source=escape(source), body="\n".join(body), plotly=get_plotlyjs())
 
@@ -45,6 +50,20 @@ def _overview(runs: Sequence[Run]) -> list[list[str]]:
     if any(run.first_rejection for run in runs):
         rows.append(["First rejection", *(run.first_rejection or "" for run in runs)])
     return rows
+
+
+def _alarm_sections(runs: Sequence[Run], lead: float | None) -> Iterator[str]:
+    rules = [
+        [(model, rule) for model in run.timelines for rule in run.config.models[model].config.alarms]
+        for run in runs
+    ]
+    for model, rule in dict.fromkeys(pair for own in rules for pair in own):
+        columns = [
+            alarm_cells(run, model, rule, lead) if (model, rule) in own else {}
+            for run, own in zip(runs, rules, strict=True)
+        ]
+        heading = f"<h2>Alarm {escape(rule)} <small>in {escape(model)}</small></h2>"
+        yield f"<section>{heading}{table(runs, side_by_side(columns))}</section>"
 
 
 def _section(runs: Sequence[Run], subject: Subject) -> str:

@@ -1,5 +1,6 @@
 """Replays a file, and keeps what a report shows."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,6 +17,7 @@ MAX_VARIABLES = 12
 Belief = dict[str, Any]
 Subject = tuple[str, str]
 """A model and one of its variables."""
+Span = tuple[float, float]
 
 
 @dataclass
@@ -25,13 +27,14 @@ class Timeline:
     points: list[tuple[float, dict[str, Belief]]] = field(default_factory=list)
     seen: int = 0
     stride: int = 1
+    last: float = -math.inf
 
     def add(self, ts: float, beliefs: dict[str, Belief]) -> None:
         if self.seen % self.stride == 0:
             self.points.append((ts, beliefs))
             if len(self.points) > MAX_POINTS:
                 self.points, self.stride = self.points[::2], 2 * self.stride
-        self.seen += 1
+        self.seen, self.last = self.seen + 1, ts
 
 
 class Run:
@@ -44,6 +47,8 @@ class Run:
         self.pairs: dict[Subject, dict[tuple[str, float], tuple[Belief, Any]]] = defaultdict(dict)
         """(entity, time) → the belief as it was issued, and the truth."""
         self.timelines: dict[str, dict[str, Timeline]] = defaultdict(lambda: defaultdict(Timeline))
+        self.alarms: dict[tuple[str, str, str], list[Span]] = defaultdict(list)
+        """(model, rule, entity) → when each alarm was raised and cleared."""
         self.first_rejection: str | None = None
         for key, fleet in engine.fleets.items():
             fleet.ledger.listeners.append(partial(self._note_pair, key))
@@ -51,6 +56,8 @@ class Run:
         for event in replay(engine, path, model=model):
             if event.topic == config.topics.rejected and self.first_rejection is None:
                 self.first_rejection = event.payload["reason"]
+            elif event.payload and event.payload.get("kind") == "alarm":
+                self._note_alarm(event.payload)
         self.calibration = {event.payload["model"]: event.payload for event in engine.calibration_events()}
 
     def subjects(self) -> list[Subject]:
@@ -71,6 +78,15 @@ class Run:
             self.pairs[model, variable][entity, ts] = (belief, truth)
         else:
             self.pairs[model, variable].pop((entity, ts), None)
+
+    def _note_alarm(self, alarm: dict[str, Any]) -> None:
+        """An escalation or a reminder belongs to the alarm that is already raised."""
+        spans = self.alarms[alarm["model"], alarm["rule"], alarm["entity"]]
+        raised = bool(spans) and spans[-1][1] == math.inf
+        if alarm["active"] and not raised:
+            spans.append((alarm["ts"], math.inf))
+        elif raised and not alarm["active"]:
+            spans[-1] = (spans[-1][0], alarm["ts"])
 
     def _note_posterior(self, posterior: dict[str, Any], *_: object) -> None:
         self.timelines[posterior["model"]][posterior["entity"]].add(posterior["ts"], posterior["beliefs"])

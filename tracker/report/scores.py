@@ -23,7 +23,10 @@ TITLES = {
 
 def score_rows(events: Sequence[dict[str, Any]], variable: str) -> list[list[str]]:
     """A title, and then a cell for each event. Rows that no event fills are left out."""
-    columns = [_cells(event, variable) for event in events]
+    return side_by_side([_cells(event, variable) for event in events])
+
+
+def side_by_side(columns: Sequence[dict[str, str]]) -> list[list[str]]:
     titles = dict.fromkeys(title for column in columns for title in column)
     return [[title, *(column.get(title, "") for column in columns)] for title in titles]
 

@@ -1,0 +1,103 @@
+"""Scores alarms against the episodes that labels show."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from dataclasses import dataclass, field
+from statistics import median
+from typing import Any
+
+from tracker.estimators import Estimator
+from tracker.estimators.config import EventConfig
+from tracker.report.run import Run, Span
+from tracker.times import DAY, format_duration
+
+
+@dataclass
+class Tally:
+    alarms: int = 0
+    judged: int = 0
+    """Alarms with a label during them, or within their lead."""
+    false: int = 0
+    episodes: int = 0
+    delays: list[float] = field(default_factory=list)
+    """For each episode that was caught, from its start to the alarm. Below zero is a warning."""
+
+    def add(self, alarms: list[Span], labels: list[tuple[float, bool]], lead: float) -> None:
+        """Takes one entity's alarms and labels, each in order of time."""
+        times, episodes = [ts for ts, _ in labels], _episodes(labels)
+        self.alarms += len(alarms)
+        self.episodes += len(episodes)
+        first_alarm: dict[int, float] = {}
+        starts, ends = [start for start, _ in episodes], [end for _, end in episodes]
+        for raised, cleared in alarms:
+            reach = max(math.nextafter(cleared, -math.inf), raised + lead)
+            met = range(bisect_right(ends, raised), bisect_right(starts, reach))
+            for episode in met:
+                first_alarm.setdefault(episode, raised)
+            if met or bisect_left(times, raised) < bisect_right(times, reach):
+                self.judged += 1
+                self.false += not met
+        self.delays += [raised - starts[episode] for episode, raised in first_alarm.items()]
+
+
+def alarm_cells(run: Run, model: str, rule: str, lead: float | None) -> dict[str, str]:
+    """`lead` is how long before an episode a brief alarm still counts; by default, the rule's horizon."""
+    estimator = run.config.models[model]
+    event = _watched(estimator, estimator.config.alarms[rule].of)
+    labels: dict[str, list[tuple[float, bool]]] = defaultdict(list)
+    for (entity, ts), (_, truth) in sorted(run.pairs.get((model, event.variable), {}).items()):
+        labels[entity].append((ts, _holds(event, truth)))
+    tally, timelines = Tally(), run.timelines[model]
+    for entity in timelines:
+        tally.add(
+            run.alarms.get((model, rule, entity), []), labels[entity], event.ahead if lead is None else lead
+        )
+    days = sum(timeline.last - timeline.points[0][0] for timeline in timelines.values()) / DAY
+    return {
+        "Alarms": f"{tally.alarms:,}",
+        "Alarms per entity-day": f"{tally.alarms / days:.3g}" if days > 0 else "unknown",
+        "False alarms": _share(tally.false, tally.judged),
+        "Missed episodes": _share(tally.episodes - len(tally.delays), tally.episodes),
+        "Median delay": _delay(median(tally.delays)) if tally.delays else "unknown",
+    }
+
+
+def _watched(estimator: Estimator[Any], of: str) -> EventConfig:
+    if of in estimator.config.events:
+        return estimator.config.events[of]
+    return next(
+        EventConfig.model_validate({"variable": name, "is": state})
+        for name, variable in estimator.variables.items()
+        for state in variable.states
+        if of == f"{name}.{state}"
+    )
+
+
+def _holds(event: EventConfig, truth: Any) -> bool:
+    if event.states:
+        return truth in event.states
+    return (event.above is None or truth > event.above) and (event.below is None or truth < event.below)
+
+
+def _episodes(labels: list[tuple[float, bool]]) -> list[Span]:
+    """Each runs from the first label for which the condition holds to the next for which it does not."""
+    episodes: list[Span] = []
+    during = False
+    for ts, holds in labels:
+        if holds and not during:
+            episodes.append((ts, math.inf))
+        elif during and not holds:
+            episodes[-1] = (episodes[-1][0], ts)
+        during = holds
+    if during:
+        episodes[-1] = (episodes[-1][0], math.nextafter(labels[-1][0], math.inf))
+    return episodes
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part / whole:.0%} ({part:,} of {whole:,})" if whole else "unknown"
+
+
+def _delay(seconds: float) -> str:
+    return f"{format_duration(abs(seconds))} {'before' if seconds < 0 else 'after'} the start"
