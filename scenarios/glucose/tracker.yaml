@@ -9,3 +9,7 @@ models:
     forecast: [30min]
     events:
       low: {variable: glucose, below: 70, in: 30min}
+      monitor_low: {variable: sensor, below: 70, in: 15min}
+    alarms:
+      # benchmarks/glucose_alarm.py chooses the event's horizon, `raise` and `clear`.
+      low_soon: {of: monitor_low, raise: 0.35, clear: 0.0875, urgent: 0.9}

@@ -9,6 +9,8 @@ models:
     rates_per: 1min
     refresh: 5s
     stale_after: 15s
+    alarms:
+      sepsis: {of: sepsis.yes, raise: 0.7, clear: 0.2, dwell: 3s, urgent: 0.98}
     inputs:
       # A vital sign changes slowly, so readings a second apart are not independent evidence.
       hr:
