@@ -13,7 +13,7 @@ models:
     variable: sepsis
     refresh: 1h
     stale_after: 6h
-    calibration: {recalibrate: 'true'}
+    calibration: {recalibrate: true}
     table:
       time: ICULOS
       time_unit: 1h

@@ -12,6 +12,7 @@ from tracker.engine.entity import Entity
 from tracker.engine.messages import Event, encode_json
 from tracker.engine.topics import Topics
 from tracker.estimators import Estimator
+from tracker.values import Choice
 
 MAX_VARIABLES = 50
 
@@ -24,15 +25,9 @@ class DiscoveryConfig(Section):
     @model_validator(mode="before")
     @classmethod
     def _may_be_a_switch(cls, data: Any) -> Any:
-        switch = {
-            "true": {},
-            "yes": {},
-            "on": {},
-            "false": {"models": []},
-            "no": {"models": []},
-            "off": {"models": []},
-        }
-        return switch.get(str(data).lower(), data) if isinstance(data, str | bool) else data
+        if isinstance(data, str | bool):
+            return {} if Choice(("true", "false"))(data) == "true" else {"models": []}
+        return data
 
 
 class Discovery:

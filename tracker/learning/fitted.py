@@ -77,8 +77,8 @@ def _styled(value: Any) -> Any:
         styled, items = CommentedSeq(map(_styled, value)), value
     elif isinstance(value, str) and type(value) is not str:
         # Text from a config file, which is read back as it was written whether or not it is quoted.
-        is_number = re.fullmatch(r"-?(0|[1-9]\d{0,8})(\.\d{0,3}[1-9])?", value)
-        return json.loads(value) if is_number else str(value)
+        is_plain = re.fullmatch(r"true|false|-?(0|[1-9]\d{0,8})(\.\d{0,3}[1-9])?", value)
+        return json.loads(value) if is_plain else str(value)
     else:
         return value
     if not any(isinstance(item, dict | list) for item in items):

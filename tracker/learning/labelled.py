@@ -103,9 +103,9 @@ def label_table(
     if table.times is None and not cases:
         raise TrackerError(f"{table.path}: found no column of times; name it with --time")
     order, times, entities = in_order(table)
-    states, labels = _labels(table, label, states)
+    states, labels = read_labels(table, label, states)
     features = read_features(table, label, order, inputs, sensors, notify, cases)
-    groups, unit = _groups(times, entities, labels[order] >= 0)
+    groups, unit = fold_groups(times, entities, labels[order] >= 0)
     if table.times is None and unit != "entities":
         # Dealing out each state's rows in turn gives every fold its share of a rare one.
         dealt = np.lexsort((np.random.default_rng(seed).random(len(order)), labels[order]))
@@ -125,14 +125,14 @@ def in_order(table: Table) -> tuple[Indices, Floats, Indices]:
     return order, times[order], entities[order]
 
 
-def _labels(table: Table, column: str, states: Sequence[str] | None) -> tuple[tuple[str, ...], Indices]:
+def read_labels(table: Table, column: str, states: Sequence[str] | None) -> tuple[tuple[str, ...], Indices]:
     states = tuple(states or _choices(table.column(column)))
     if not 2 <= len(set(states)) == len(states) <= MAX_CHOICES:
         raise TrackerError(
             f"{table.path}: a label needs from 2 to {MAX_CHOICES} states, each named once, "
             f"and {column!r} has {len(set(states)):,}"
         )
-    labels = np.nan_to_num(_positions(table, column, states), nan=-1).astype(np.intp)
+    labels = np.nan_to_num(state_positions(table, column, states), nan=-1).astype(np.intp)
     for index, state in enumerate(states):
         if index not in labels:
             raise TrackerError(
@@ -196,8 +196,10 @@ def _feature(table: Table, column: pl.Series, sensor: str, top_grade: int) -> Fe
         return Feature(name, np.where(column.is_null().to_numpy(), np.nan, 0.0), (), sensor, texts)
     if sensor in ("categorical", "grades"):
         choices = tuple(map(str, range(top_grade + 1))) if sensor == "grades" else _choices(column)
-        return Feature(name, _positions(table, name, choices), choices, sensor)
-    return Feature(name, _parse(table, column, Count(0.0) if sensor == "poisson" else Number()), (), sensor)
+        return Feature(name, state_positions(table, name, choices), choices, sensor)
+    return Feature(
+        name, parse_column(table, column, Count(0.0) if sensor == "poisson" else Number()), (), sensor
+    )
 
 
 def _usual_sensor(column: pl.Series, cases: bool) -> str:
@@ -205,7 +207,7 @@ def _usual_sensor(column: pl.Series, cases: bool) -> str:
     if values.is_empty() or column.dtype.is_nested() or column.dtype.is_temporal():
         return "categorical"
     distinct = values.n_unique()
-    if _is_numeric(column):
+    if is_numeric(column):
         graded = values.cast(pl.Float64, strict=False).is_in([float(n) for n in range(_TOP_GRADE + 1)]).all()
         graded = graded and values.dtype.is_numeric() and 10 * distinct <= len(values)
         return "grades" if cases and graded else "gaussian"
@@ -231,7 +233,7 @@ def _numbers_the_rows(column: pl.Series) -> bool:
     return column.dtype.is_integer() and not column.has_nulls() and bool((column.diff() == 1).all())
 
 
-def _is_numeric(column: pl.Series) -> bool:
+def is_numeric(column: pl.Series) -> bool:
     """Text that is mostly numbers counts, so that a typo in it is reported. Zeros and ones are a flag."""
     numbers = column.drop_nulls().cast(pl.Float64, strict=False)
     return 2 * numbers.count() > len(numbers) and not numbers.is_in([0.0, 1.0]).all()
@@ -252,13 +254,13 @@ def _choices(column: pl.Series) -> tuple[str, ...]:
     return tuple(spellings[folded] for folded in sorted(spellings))
 
 
-def _positions(table: Table, name: str, choices: tuple[str, ...]) -> Floats:
+def state_positions(table: Table, name: str, choices: tuple[str, ...]) -> Floats:
     choose = Choice(choices)
     positions: dict[str | None, float] = {choice: index for index, choice in enumerate(choices)}
-    return _parse(table, table.written(name), lambda raw: positions.get(choose(raw)))
+    return parse_column(table, table.written(name), lambda raw: positions.get(choose(raw)))
 
 
-def _parse(table: Table, column: pl.Series, parse: Callable[[object], float | None]) -> Floats:
+def parse_column(table: Table, column: pl.Series, parse: Callable[[object], float | None]) -> Floats:
     """Runs the stream's own parser once for each distinct value. Missing values become NaN."""
     distinct = column.drop_nulls().unique(maintain_order=True)
     parsed = []
@@ -273,7 +275,7 @@ def _parse(table: Table, column: pl.Series, parse: Callable[[object], float | No
     )
 
 
-def _groups(times: Floats, entities: Indices, labelled: Mask) -> tuple[Indices, str]:
+def fold_groups(times: Floats, entities: Indices, labelled: Mask) -> tuple[Indices, str]:
     """The largest unit that the labels cover enough of. Rows of unlabelled units join a neighbour."""
     rank: Indices = np.cumsum(labelled) - labelled
     stretches = rank * _FOLDS // labelled.sum()

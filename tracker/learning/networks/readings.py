@@ -61,7 +61,7 @@ def read_variables(table: Table, request: Request, like: Network | None) -> Read
         if label and target:
             if target in features:
                 raise TrackerError(f"{table.path}: {target!r} is a column, so it cannot name the label")
-            states, labels = labelled._labels(table, label, request.states)
+            states, labels = labelled.read_labels(table, label, request.states)
             features = {
                 target: Feature(label, np.where(labels < 0, np.nan, labels)[order], states),
                 **features,
@@ -89,7 +89,7 @@ def read_variables(table: Table, request: Request, like: Network | None) -> Read
     known = ~np.isnan(features[target].values) if target else np.ones(table.frame.height, dtype=bool)
     if known.sum() < 2:
         raise TrackerError(f"{table.path}: learning needs at least two {'labelled ' * bool(target)}rows")
-    groups, unit = labelled._groups(times, entities, known)
+    groups, unit = labelled.fold_groups(times, entities, known)
     if table.times is None and unit != "entities":
         groups, unit = np.arange(len(known)), "cases"
     return Readings(features, like, target, groups, unit, request.bins or BINS)
@@ -98,9 +98,9 @@ def read_variables(table: Table, request: Request, like: Network | None) -> Read
 def _feature(table: Table, name: str, order: Indices, states: tuple[str, ...], may_bin: bool) -> Feature:
     """A stray value among a few numbered states is an error, and no reason to bin them."""
     column = table.column(name)
-    if not states or (may_bin and labelled._is_numeric(column) and column.n_unique() > 2 * len(states) > 2):
-        return Feature(name, labelled._parse(table, column, Number())[order])
-    return Feature(name, labelled._positions(table, name, states)[order], states)
+    if not states or (may_bin and labelled.is_numeric(column) and column.n_unique() > 2 * len(states) > 2):
+        return Feature(name, labelled.parse_column(table, column, Number())[order])
+    return Feature(name, labelled.state_positions(table, name, states)[order], states)
 
 
 def _bin_names(edges: list[float]) -> tuple[str, ...]:

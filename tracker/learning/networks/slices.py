@@ -122,7 +122,7 @@ def _read(
                 f"{table.path}: no column has values of {column!r}; counting needs every variable observed"
             )
         code = partial(_code, parse, network.positions[name])
-        columns[name] = labelled._parse(table, table.written(column), code)
+        columns[name] = labelled.parse_column(table, table.written(column), code)
     return columns
 
 
@@ -135,4 +135,4 @@ def _settings(network: Network, fitted: Mapping[str, Node]) -> dict[str, Any]:
     """These nodes as a config holds them."""
     nodes = network.nodes | {name: readable(node) for name, node in fitted.items()}
     whole = Network(nodes.values())
-    return {name: json.loads(json.dumps(writing._variable(whole, whole.nodes[name]))) for name in fitted}
+    return {name: json.loads(json.dumps(writing.variable_spec(whole, whole.nodes[name]))) for name in fitted}

@@ -30,7 +30,7 @@ def yaml_text(network: Network) -> str:
     lines = [f"name: {_inline(network.name)}"] if network.name else []
     lines.append("variables:")
     for name, node in network.nodes.items():
-        lines += _block({name: _variable(network, node)}, 1)
+        lines += _block({name: variable_spec(network, node)}, 1)
     return "\n".join(lines) + "\n"
 
 
@@ -67,7 +67,7 @@ def _distribution(states: Sequence[str], row: Iterable[float]) -> _Inline:
     return sparse if len(sparse) < len(full) - 1 else full
 
 
-def _variable(network: Network, node: Node) -> dict[str, Any]:
+def variable_spec(network: Network, node: Node) -> dict[str, Any]:
     fields: dict[str, Any] = {key: names for key in ("states", "parents") if (names := getattr(node, key))}
     discrete = [parent for parent in node.parents if network.nodes[parent].states]
 
