@@ -44,11 +44,9 @@ def word_chance(subject: str, part: dict[str, Any]) -> list[str]:
     ]
     for row in part["findings"]:
         given, alone = row["given_others"], row["alone"]
-        line = f"{_finding(row)} {_effect(given)}."
+        line = f"{_finding(row)} {_effect(given, subject)}."
         if row["interaction"]:
-            line += (
-                f" Taken alone it {_effect(alone)}: the other findings {_INTERACTIONS[row['interaction']]}."
-            )
+            line += f" On its own it {_effect(alone, subject)}: the other findings {_INTERACTIONS[row['interaction']]}."
         lines.append(line)
     return lines
 
@@ -64,7 +62,7 @@ def word_amount(subject: str, part: dict[str, Any]) -> list[str]:
         if abs(moves) > small:
             mean = f"{'raises' if moves > 0 else 'lowers'} the estimate by {_figure(abs(moves))}"
         width = ""
-        if abs(spread) > small:
+        if _figure(shift["sd_before"]) != _figure(shift["sd_after"]) and abs(spread) > small:
             width = (
                 f", and {'widens' if spread > 0 else 'narrows'} its uncertainty "
                 f"from {_figure(shift['sd_before'])} to {_figure(shift['sd_after'])}"
@@ -94,25 +92,26 @@ def _finding(row: dict[str, Any]) -> str:
     when = [] if age is None else [f"{format_duration(age)} ago" if age >= 1 else "just now"]
     if row["input"] is None:
         return f"Earlier evidence, taken together (up to {when[0]}),"
-    if row["readings"] > 1:
-        when = [f"the latest of {row['readings']:,} readings", *when]
-    value = row["value"]
-    name = row["input"]
+    name, value = row["input"], row["value"]
+    shown = []
     if isinstance(value, str | int | float):
-        name += f" = {value:.6g}" if isinstance(value, float) else f" = {excerpt(value).strip(chr(39))}"
-    return f"{name} ({', '.join(when)})" if when else name
+        shown = [f"{value:.6g}" if isinstance(value, float) else excerpt(value).strip("'")]
+    if row["readings"] > 1:
+        # The weight is that of all the readings, so it must not seem to be the latest one's.
+        return f"{name} ({row['readings']:,} readings, the latest {', '.join([*shown, *when])})"
+    return " = ".join([name, *shown]) + "".join(f" ({text})" for text in when)
 
 
-def _effect(weight: dict[str, Any]) -> str:
+def _effect(weight: dict[str, Any], subject: str) -> str:
     ratio = weight["likelihood_ratio"]
     if ratio is None or ratio == 0:
-        return f"counts {'against' if ratio == 0 else 'for'} it as strongly as the model allows"
+        return f"counts {'against' if ratio == 0 else 'for'} {subject} as strongly as the model allows"
     if 1 / _NOTICEABLE < ratio < _NOTICEABLE:
         return "makes next to no difference"
     factor = max(ratio, 1 / ratio)
     size = "over a million" if factor > RAREST else _figure(factor)
     change = "more likely, multiplying" if ratio > 1 else "less likely, dividing"
-    return f"makes it {change} the odds by {size} (likelihood ratio {_figure(ratio)})"
+    return f"makes {subject} {change} the odds by {size} (likelihood ratio {_figure(ratio)})"
 
 
 def _amount(belief: dict[str, float]) -> str:
