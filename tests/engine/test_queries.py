@@ -152,3 +152,9 @@ def test_a_refused_query_is_answered_with_the_cause(query, words):
     send(engine, {"command": "facts", "facts": {"held": "hi"}}, kind="commands")
     send(engine, {"ts": T, "sure": "hi"})
     assert words in ask(engine, **query)["error"]
+
+
+def test_a_reading_can_change_the_supposed_decision():
+    actions = {"wait": {"ill": {"no": 0, "yes": -10}}, "treat": {"ill": {"no": -20, "yes": 0}}}
+    reply = ask(make(decision={"actions": actions}), readings={"s": "hi"})
+    assert (reply["present"]["decision"]["best"], reply["what_if"]["decision"]["best"]) == ("wait", "treat")

@@ -46,7 +46,8 @@ def word_chance(subject: str, part: dict[str, Any]) -> list[str]:
         given, alone = row["given_others"], row["alone"]
         line = f"{_finding(row)} {_effect(given, subject)}."
         if row["interaction"]:
-            line += f" On its own it {_effect(alone, subject)}: the other findings {_INTERACTIONS[row['interaction']]}."
+            why = _INTERACTIONS[row["interaction"]]
+            line += f" On its own it {_effect(alone, subject)}: the other findings {why}."
         lines.append(line)
     return lines
 
