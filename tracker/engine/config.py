@@ -13,6 +13,7 @@ from tracker.engine.chains import find_chains
 from tracker.engine.discovery import DiscoveryConfig
 from tracker.engine.outlook import check_outlook
 from tracker.engine.reasons import check_reasons
+from tracker.engine.routing.config import Route, check_routes
 from tracker.engine.topics import INBOUND, Topics
 from tracker.errors import Invalid, TrackerError, suggest
 from tracker.estimators import Estimator, build_estimator
@@ -23,8 +24,14 @@ class Limits(Section):
     payload_bytes: int = Field(default=4 * 2**20, ge=1)
     list_length: int = Field(default=20_000, ge=1)
     """Readings or labels in one message."""
+    state_bytes: int = Field(default=8 * 2**30, ge=2**20)
+    """The size of the store, past which its oldest history is dropped."""
     query_steps: int = Field(default=5_000, ge=1)
     """Steps of a model for one query or explanation."""
+    work_bytes: int = Field(default=2**31, ge=1)
+    """The steps that one message asks for, times the size of the model's state."""
+    memory_bytes: int = Field(default=2**33, ge=1)
+    """The states of one model's entities, with the copies kept for late readings."""
 
 
 def _build(settings: Any) -> Estimator[Any]:
@@ -45,6 +52,7 @@ class Config(Section):
     """From Python, a model may be given as its settings or as an estimator."""
 
     models: dict[str, Annotated[Estimator[Any], PlainValidator(_build)]] = Field(min_length=1)
+    routes: list[Route] = Field(default_factory=list)
     topics: Topics = Topics()
     limits: Limits = Limits()
     home_assistant: DiscoveryConfig = DiscoveryConfig(models=[])
@@ -53,6 +61,11 @@ class Config(Section):
     @model_validator(mode="after")
     def _check_chains(self) -> Self:
         find_chains(self.models)
+        return self
+
+    @model_validator(mode="after")
+    def _check_routes(self) -> Self:
+        check_routes(self.routes, self.models, self.topics, self.home_assistant.prefix)
         return self
 
     @model_validator(mode="after")

@@ -14,6 +14,8 @@ from tracker.engine.handlers import Handler, build_handlers
 from tracker.engine.messages import Event, Message, Rejected
 from tracker.engine.readings import parse_json
 from tracker.engine.replies import Replies
+from tracker.engine.routing.filters import cover
+from tracker.engine.routing.router import Router
 from tracker.engine.timers import Timers
 from tracker.engine.topics import INBOUND, Inbound
 from tracker.errors import TrackerError, suggest
@@ -42,12 +44,16 @@ class Engine:
         ]
         for (source, model), taps in find_chains(config.models).items():
             self.fleets[source].followers.append(partial(self._feed, model, taps))
-        self._replies = Replies(config, self.subscriptions)
+        self.router = Router(config, self.fleets, self._handlers)
+        self._filters = [config.topics.filter(kind, name) for name in self.fleets for kind in INBOUND]
+        self._filters += [each for route in config.routes for each in route.filters]
+        self._replies = Replies(config, self._filters)
         self._route = lru_cache(maxsize=2**17)(self._find_route)
 
     @property
     def subscriptions(self) -> list[str]:
-        return [self.config.topics.filter(kind, name) for name in self.fleets for kind in INBOUND]
+        """No topic matches two of them, so a broker sends each message once."""
+        return cover(self._filters)
 
     def warm_up(self) -> None:
         """Compiles the kernels, so that no reading waits for that."""
@@ -59,18 +65,22 @@ class Engine:
         at, payload = message.at, message.payload
         out = self.tick(at) if at is not None and at >= self._timers.next else []
         route = self._route(message.topic)
-        if route is None:
+        if route is None and not self.router.matches(message.topic):
             self.unrouted += 1
             return out
         response_topic = None
         try:
             if len(payload) > (most := self.config.limits.payload_bytes):
                 raise Rejected("limit", f"the payload is larger than limits.payload_bytes, {most:,}")
-            if message.response_topic is not None and route[2] == "commands":
+            if message.response_topic is not None and route and route[2] == "commands":
                 self._replies.require_safe(message.response_topic)
                 response_topic = message.response_topic
-            # An empty payload is how a retained message is deleted.
-            rejections = route[0](route[1], parse_json(payload), at, message.retain, out) if payload else []
+            if not payload:  # This is how a retained message is deleted.
+                rejections = []
+            elif route:
+                rejections = route[0](route[1], parse_json(payload), at, message.retain, out)
+            else:
+                rejections = self.router.handle(message, out)
         except Rejected as rejection:
             rejections = [rejection]
         except Exception as error:

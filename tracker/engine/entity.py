@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from statistics import median_low
+from typing import Any
 
 import msgspec
 
@@ -16,6 +17,32 @@ from tracker.times import YEAR, format_duration, format_time
 MAX_JUMP = 10 * YEAR
 _NUDGE = 1e-6
 _YEAR_1980, _YEAR_2000, _YEAR_2100 = 10 * YEAR, 30 * YEAR, 130 * YEAR
+
+
+class Feed(msgspec.Struct, array_like=True, gc=False):
+    """What a device has said of its availability."""
+
+    device: str
+    """Empty if it goes by its entity's id."""
+    inputs: list[str]
+    online: bool
+    since: float = -math.inf
+    """When it went offline, on the entity's clock."""
+
+    @property
+    def key(self) -> str:
+        return repr((self.device, *self.inputs))
+
+
+class Outgoing(msgspec.Struct, array_like=True, gc=False):
+    """Where an entity stands under its model's limits on publishing."""
+
+    said: dict[str, Any]
+    """The gist of the last posterior that went out."""
+    at: float
+    held: dict[str, Any] | None = None
+    """A newer one, which goes out at the arrival time `due`."""
+    due: float = math.inf
 
 
 class Entity(msgspec.Struct, array_like=True, gc=False):
@@ -48,6 +75,17 @@ class Entity(msgspec.Struct, array_like=True, gc=False):
     """Its alarms, once a rule has had anything to note."""
     announced: str = ""
     """A digest of what Home Assistant was last told of this entity."""
+    routed: dict[str, int] | None = None
+    """Digests of the latest samples from routes that ignore repeats."""
+    feeds: dict[str, Feed] | None = None
+    outgoing: Outgoing | None = None
+
+    def present(self, at: float | None) -> float:
+        """An arrival time on the entity's clock, after all its readings. The two clocks may disagree."""
+        clock = self.timeline.frame.ts
+        if clock == self.last_arrival_stamp:
+            return self.stamp(Reading(None, None, {}), at)
+        return max(_after(clock), clock if at is None else clock + (at - self.anchor))
 
     def stamp(self, reading: Reading, at: float | None) -> float:
         """A time for a reading that has none: distinct from all others, and in order of arrival."""

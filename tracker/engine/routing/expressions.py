@@ -1,0 +1,58 @@
+"""JMESPath (jmespath.org), with a function for headings. Only a config that needs it imports this."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jmespath
+from jmespath import functions
+
+from tracker.errors import excerpt, suggest
+
+
+class _Functions(functions.Functions):
+    @functions.signature({"types": ["object", "null"]})
+    def _func_heading(self, quaternion: dict[str, Any] | None) -> float | None:
+        """Yaw in radians. The quaternion need not have unit length, and all zeros means unknown."""
+        if quaternion is None:
+            return None
+        x, y, z, w = (float(quaternion[name]) for name in "xyzw")
+        return math.atan2(2 * (w * z + x * y), w * w + x * x - y * y - z * z) if any((x, y, z, w)) else None
+
+
+_OPTIONS = jmespath.Options(custom_functions=_Functions())
+
+
+def compile_expression(text: str) -> Callable[[Any], Any]:
+    """Both this and the function that it returns raise ValueError."""
+    try:
+        expression = jmespath.compile(text)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(
+            f"{excerpt(text)} is neither dotted keys nor JMESPath, where keys with - or : need double "
+            f"quotes: {str(error).splitlines()[0].rstrip(':')}"
+        ) from None
+    _check_calls(expression.parsed)
+
+    def search(data: Any) -> Any:
+        try:
+            return expression.search(data, _OPTIONS)
+        except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
+            raise ValueError(f"{text} does not fit this message: {str(error)[:200]}") from None
+
+    return search
+
+
+def _check_calls(node: Any) -> None:
+    """The library would only notice these mistakes when a message arrives."""
+    if not isinstance(node, dict):
+        return
+    if node["type"] == "function_expression":
+        name, known = node["value"], _Functions.FUNCTION_TABLE
+        if name not in known:
+            raise ValueError(f"unknown function {name!r}; {suggest(name, known)}")
+        signature, given = known[name]["signature"], len(node["children"])
+        if given < len(signature) or (given > len(signature) and not signature[-1].get("variadic")):
+            raise ValueError(f"{name}() takes {len(signature)} argument(s), not {given}")
+    for child in node["children"]:
+        _check_calls(child)

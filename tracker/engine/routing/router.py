@@ -1,0 +1,100 @@
+"""Finds the routes of a topic, and hands what they make of a message to the models."""
+
+import zlib
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
+from typing import Any
+
+from tracker.engine.config import Config
+from tracker.engine.fleet import Fleet
+from tracker.engine.handlers import Handler
+from tracker.engine.messages import Event, Message, Rejected
+from tracker.engine.routing.config import own_filters
+from tracker.engine.routing.translation import Translation, Translator
+from tracker.engine.topics import filter_pattern
+
+MAX_REMEMBERED = 1024
+"""The latest values that an entity keeps, one for each topic and input, to recognise repeats."""
+
+Match = tuple[str, Callable[[Translation], None]]
+
+
+class Router:
+    def __init__(
+        self, config: Config, fleets: Mapping[str, Fleet], handlers: Mapping[str, Mapping[Any, Handler]]
+    ) -> None:
+        self._fleets, self._handlers = fleets, handlers
+        most = config.limits.list_length
+        self._translators = [Translator(i, route, most) for i, route in enumerate(config.routes)]
+        own = own_filters(config.topics, config.models, config.home_assistant.prefix)
+        self._own = [filter_pattern(each) for each in own]
+        self.matches = lru_cache(maxsize=2**17)(self._find)
+        self.ignored = 0
+        """Messages on a route's topic in which there was nothing to read."""
+
+    def is_own(self, topic: str) -> bool:
+        return any(pattern.fullmatch(topic) for pattern in self._own)
+
+    def translate(self, message: Message) -> Translation:
+        result = Translation(message)
+        if not message.payload:
+            result.ignored.append("an empty payload only deletes a retained message")
+            return result
+        for name, translate in self.matches(message.topic):
+            try:
+                translate(result)
+            except Rejected as rejection:
+                result.rejections.append(Rejected(rejection.cause, f"{name}: {rejection}"))
+            except ValueError as error:
+                result.rejections.append(Rejected("bad_value", f"{name}: {error}"))
+        return result
+
+    def handle(self, message: Message, out: list[Event]) -> list[Rejected]:
+        """What one model or entity refuses does not keep the message from the others."""
+        result = self.translate(message)
+        rejections = result.rejections
+        self.ignored += not (result.parcels or rejections)
+        for (model, kind, name), items in result.parcels.items():
+            handler = self._handlers[model][kind]
+            watched = kind == "sensors" and result.cached
+            latest = self._drop_repeats(model, name, items, result) if watched else None
+            try:
+                for payload in items if kind == "availability" or len(items) == 1 else [items]:
+                    rejections += (refused := handler(name, payload, message.at, message.retain, out))
+            except Rejected as rejection:
+                rejections.append(rejection)
+                continue
+            if latest and not refused and (entity := self._fleets[model].entities.get(name)):
+                entity.routed = dict(list(latest.items())[-MAX_REMEMBERED:])
+                self._fleets[model].keep(name, entity)
+        return rejections
+
+    def _drop_repeats(
+        self, model: str, name: str, readings: list[dict[str, Any]], result: Translation
+    ) -> dict[str, int]:
+        """Removes unchanged samples, and returns digests of the latest. Other kinds do not count repeats."""
+        fleet = self._fleets[model]
+        entity = fleet.entities.get(name)
+        latest = dict(entity.routed or {}) if entity else {}
+        for reading in readings:
+            for source in [key for key in reading if (model, key) in result.cached]:
+                if fleet.estimator.inputs[source].config.kind == "sample":
+                    key = f"{source}@{result.message.topic}"
+                    digest = zlib.crc32(repr(reading[source]).encode())
+                    if latest.pop(key, None) == digest:
+                        del reading[source]
+                    latest[key] = digest
+        return latest
+
+    def _find(self, topic: str) -> tuple[Match, ...]:
+        if self.is_own(topic):
+            return ()
+        found: list[Match] = []
+        for translator in self._translators:
+            route = translator.route
+            if route.availability and (match := route.availability.topic.match(topic)):
+                if not any(pattern.match(topic) for pattern in route.skip):
+                    found.append((translator.name, partial(translator.availability, match.groupdict())))
+            elif (match := route.topic.match(topic)) and not translator.skips(topic):
+                found.append((translator.name, partial(translator.readings, match.groupdict())))
+        return tuple(found)
