@@ -1,0 +1,41 @@
+"""Limits on products, such as readings times particles, where each factor alone is within its own."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from tracker.engine.messages import Rejected
+from tracker.engine.timeline import CHECKPOINT_EVERY, MAX_CHECKPOINTS
+from tracker.estimators.protocol import Estimator
+from tracker.packing import pack
+
+if TYPE_CHECKING:
+    from tracker.engine.config import Limits
+
+
+class Budget:
+    """Goes by the size of a model's state, and not by the clock, so that a replay refuses the same."""
+
+    def __init__(self, estimator: Estimator[Any], limits: "Limits", *, keeps_late: bool) -> None:
+        self._estimator, self._limits = estimator, limits
+        checkpoints = MAX_CHECKPOINTS if keeps_late else estimator.config.window // CHECKPOINT_EVERY + 2
+        self._copies = 1 + min(checkpoints, MAX_CHECKPOINTS)
+
+    @cached_property
+    def _state_bytes(self) -> int:
+        return len(pack(self._estimator.start()))
+
+    def afford_steps(self, steps: int) -> None:
+        if steps * self._state_bytes > (most := self._limits.work_bytes):
+            raise Rejected(
+                "limit",
+                f"{steps:,} steps of a state of {self._state_bytes:,} bytes pass limits.work_bytes, "
+                f"{most:,}; one message may take {most // self._state_bytes:,}",
+            )
+
+    def afford_entities(self, count: int) -> None:
+        each = self._copies * self._state_bytes
+        if count * each > (most := self._limits.memory_bytes):
+            raise Rejected(
+                "limit",
+                f"{count:,} entities of up to {each:,} bytes each would pass limits.memory_bytes, {most:,}",
+            )
