@@ -7,12 +7,17 @@ from pydantic import BeforeValidator, Field, ValidationError
 
 from tracker.documents import Duration, Probability, Section, explain, normalised
 from tracker.engine.messages import Rejected
+from tracker.engine.readings import MAX_ID_LENGTH
 from tracker.errors import Invalid, suggest
 from tracker.estimators import Input, Variable
 from tracker.estimators.config import flag_or_names
 from tracker.estimators.protocol import Beliefs, Value
 from tracker.times import DAY, YEAR, parse_time
 from tracker.values import LARGEST
+
+
+def _device_id(raw: object) -> object:
+    return str(raw) if type(raw) is int else raw
 
 
 class Command(Section):
@@ -82,6 +87,19 @@ class Remove(Command):
     """Forgets the entity and its history, and clears its retained posterior."""
 
 
+class Bind(Command):
+    """Sends a device's readings from `ts` on to this entity."""
+
+    device: Annotated[str, BeforeValidator(_device_id)] = Field(min_length=1, max_length=MAX_ID_LENGTH)
+
+
+class Unbind(Command):
+    """Refuses a device's readings from `ts` on. `forget` drops all its bindings instead."""
+
+    device: Annotated[str, BeforeValidator(_device_id)] = Field(min_length=1, max_length=MAX_ID_LENGTH)
+    forget: bool = False
+
+
 class Query(Command):
     """Asks what would follow from other evidence, and changes nothing."""
 
@@ -119,6 +137,8 @@ COMMANDS: dict[str, type[Command]] = {
     "facts": Facts,
     "remove": Remove,
     "snooze": Snooze,
+    "bind": Bind,
+    "unbind": Unbind,
 }
 
 

@@ -15,6 +15,9 @@ log = logging.getLogger(__name__)
 Atom = tuple[str, Value]
 """One input's value."""
 
+ENDS = ""
+"""In place of an input: the value lists findings that end here. It sorts first, so a reading outlasts it."""
+
 
 class Findings(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """What outlasts its reading. Frames share these dicts, so they are never changed."""
@@ -64,7 +67,7 @@ class Evidence:
         except Exception:
             log.exception("an estimator failed, so its reading is treated as a conflict")
         # Time still passes and controls still act. Findings that cannot be integrated at all are let go.
-        controls = [atom for atom in atoms if self._inputs[atom[0]].kind == "control"]
+        controls = [atom for atom in atoms if atom[0] == ENDS or self._inputs[atom[0]].kind == "control"]
         facts = frame.findings.facts if frame.findings else {}
         bare = Frame(frame.ts, frame.place, frame.state, Findings(facts, facts=facts))
         for start in (frame, bare):
@@ -116,6 +119,9 @@ class Evidence:
         expiry: dict[str, float] = {}
         last: dict[str, Value] = {}
         for name, value in atoms:
+            if name == ENDS:
+                findings = _without(findings, set(value) - findings.facts.keys())
+                continue
             source = self._inputs[name]
             if source.kind == "sample":
                 fresh.append((name, value))
@@ -141,7 +147,10 @@ def _updated(old: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
 
 
 def _expire(findings: Findings, moment: float) -> Findings:
-    over = {name for name, end in findings.expiry.items() if end <= moment}
+    return _without(findings, {name for name, end in findings.expiry.items() if end <= moment})
+
+
+def _without(findings: Findings, over: set[str]) -> Findings:
     return Findings(
         {name: value for name, value in findings.in_force.items() if name not in over},
         {name: end for name, end in findings.expiry.items() if name not in over},

@@ -8,6 +8,8 @@ from typing import Any
 
 from tracker.calibration import History, Ledger
 from tracker.engine.alarms import Alarms
+from tracker.engine.bindings import Bindings
+from tracker.engine.budget import Budget
 from tracker.engine.config import Config
 from tracker.engine.discovery import Discovery
 from tracker.engine.entity import Entity
@@ -17,9 +19,10 @@ from tracker.engine.publisher import Publisher
 from tracker.engine.readings import MAX_ID_LENGTH, Reading
 from tracker.engine.reasons import Reasons
 from tracker.engine.silence import Silence
+from tracker.engine.throttle import Throttle
 from tracker.engine.timeline import Timeline
 from tracker.engine.timers import Timers
-from tracker.packing import pack, unpacker
+from tracker.packing import pack, unpack, unpacker
 from tracker.times import format_time
 
 _unpack_entity = unpacker(Entity).decode
@@ -40,7 +43,14 @@ class Fleet:
         self.ledger.pace.schedule = partial(timers.add, model, "")
         self.evidence = Evidence(estimator)
         self.publisher = Publisher(model, estimator, config.topics, self.ledger.steward)
-        self.reasons = Reasons(estimator, self.evidence, self.publisher.outlook, config.limits.query_steps)
+        self._throttle = Throttle(estimator.config.publish, partial(timers.add, model))
+        if self._throttle.active:
+            self.publisher.throttle = self._throttle
+        self.bindings = Bindings(estimator.config.max_entities)
+        self.budget = Budget(estimator, config.limits, keeps_late=self.evidence.longest_lateness > 0)
+        self.reasons = Reasons(
+            estimator, self.evidence, self.publisher.outlook, config.limits.query_steps, self.budget
+        )
         if estimator.config.explain or estimator.config.next:
             self.publisher.extras = self.reasons.configured
         self.silence = Silence(model, estimator, self.evidence, self.publisher, timers)
@@ -56,6 +66,7 @@ class Fleet:
             raise Rejected("limit", f"an entity's id needs 1 to {MAX_ID_LENGTH} characters")
         if len(self.entities) >= (most := self.estimator.config.max_entities):
             raise Rejected("limit", f"the model has its max_entities of {most:,}")
+        self.budget.afford_entities(len(self.entities) + 1)
         digest = hashlib.blake2b(f"{self.config.seed}/{name}".encode(), digest_size=8).digest()
         key = int.from_bytes(digest) >> 2
         timeline = Timeline.begin(key + 1, self.estimator.start(key))
@@ -84,16 +95,23 @@ class Fleet:
         log_likelihood: float,
         conflicts: list[float],
         out: list[Event],
+        *,
+        follow: bool = True,
     ) -> None:
-        """Publishes the belief at the entity's clock, and keeps it for the labels to come."""
+        """Publishes the belief at the entity's clock, and with `follow` feeds it to chained models."""
         frame = entity.timeline.frame
         posterior = self.publisher.posterior(
-            name, entity, frame, frame.ts, out, log_likelihood, bool(conflicts), news=True
+            name,
+            entity,
+            frame,
+            frame.ts,
+            out,
+            log_likelihood,
+            bool(conflicts),
+            news=True,
+            at=at,
+            limited=True,
         )
-        self.ledger.record(name, frame.ts, posterior["beliefs"])
-        if self.ledger.forecasts.scores:
-            entity.forecasts = entity.forecasts or {}
-            self.ledger.forecasts.record(entity.forecasts, frame.ts, posterior["forecast"])
         if conflicts:
             self.counts["conflicts"] += len(conflicts)
             inputs = sorted({source for ts in conflicts for source in entity.timeline.inputs_at(ts)})
@@ -102,23 +120,53 @@ class Fleet:
                 "the model, so it was left out"
             )
             out.append(self.publisher.notice(name, entity, frame.ts, "conflict", message, inputs=inputs))
-        if entity.awaited and entity.awaited[0] <= frame.ts:
+        self._record(name, entity, posterior, at, out)
+        if self._discovery:
+            self._discovery.announce(name, entity, out)
+        for follower in self.followers if follow else ():
+            follower(posterior, at, out)
+
+    def flush(self) -> list[Event]:
+        """Publishes every posterior that is being held back."""
+        out: list[Event] = []
+        for name, entity in self.entities.items():
+            self._release(name, entity, None, out)
+        return out
+
+    def _release(self, name: str, entity: Entity, at: float | None, out: list[Event]) -> None:
+        if posterior := self._throttle.release(entity, at):
+            self.changed.add(name)
+            out.append(Event(entity.topic, posterior, True))
+            if "predicted_for" not in posterior:
+                self._record(name, entity, posterior, at, out)
+
+    def _record(
+        self, name: str, entity: Entity, posterior: dict[str, Any], at: float | None, out: list[Event]
+    ) -> None:
+        """Keeps for the labels to come what subscribers know as of a posterior, which may be held back."""
+        ts = posterior["ts"]
+        if entity.outgoing and posterior["seq"] != entity.seq:
+            self.ledger.record(name, ts, entity.outgoing.said["beliefs"])
+        else:
+            self.ledger.record(name, ts, posterior["beliefs"])
+            if self.ledger.forecasts.scores and "forecast" in posterior:
+                entity.forecasts = entity.forecasts or {}
+                self.ledger.forecasts.record(entity.forecasts, ts, posterior["forecast"])
+        if entity.awaited and entity.awaited[0] <= ts:
             rescored = False
-            while entity.awaited and entity.awaited[0] <= frame.ts:
+            while entity.awaited and entity.awaited[0] <= ts:
                 rescored |= self.ledger.rejoin(name, entity.awaited.pop(0))
             if rescored:
                 self.labelled(at, out)
         self.note_drift(out)
-        if self._discovery:
-            self._discovery.announce(name, entity, out)
-        for follow in self.followers:
-            follow(posterior, at, out)
 
     def wake(self, name: str, due: float, now: float, out: list[Event]) -> None:
         """Acts on one entry of the timers."""
         if not name and due == self.ledger.pace.due:
             self._publish_scores(out)
         entity = self.entities.get(name)
+        if entity is not None and entity.outgoing and entity.outgoing.due == due:
+            self._release(name, entity, now, out)
         if entity is not None and entity.watch and entity.watch.scheduled == due:
             self.alarms.wake(name, entity, entity.watch, due, now, out)
             self.changed.add(name)
@@ -165,6 +213,15 @@ class Fleet:
     def calibration_event(self) -> Event:
         return self.publisher.calibration(self.ledger.report())
 
+    def dump_shared(self) -> bytes:
+        """What belongs to no one entity, as it is stored."""
+        return pack((self.ledger.dump(), self.bindings.dump()))
+
+    def load_shared(self, packed: bytes) -> None:
+        ledger, bindings = unpack(packed)
+        self.ledger.load(ledger)
+        self.bindings.load(bindings)
+
     def dump(self, name: str) -> bytes:
         """An entity as it is stored."""
         return pack(self.entities[name])
@@ -174,3 +231,4 @@ class Fleet:
         entity.topic = self.config.topics.of("posterior", self.model, name)
         self.silence.adopt(name, entity)
         self.alarms.adopt(name, entity)
+        self._throttle.adopt(name, entity)

@@ -5,7 +5,16 @@ from typing import Any, Literal
 import msgspec
 
 Cause = Literal[
-    "not_json", "bad_shape", "bad_value", "bad_time", "too_late", "future", "limit", "bad_command", "internal"
+    "not_json",
+    "bad_shape",
+    "bad_value",
+    "bad_time",
+    "too_late",
+    "future",
+    "limit",
+    "bad_command",
+    "unbound",
+    "internal",
 ]
 
 encode_json = msgspec.json.Encoder(enc_hook=lambda value: value.tolist()).encode

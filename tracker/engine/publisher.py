@@ -8,6 +8,7 @@ from tracker.engine.entity import Entity
 from tracker.engine.evidence import Frame
 from tracker.engine.messages import Event
 from tracker.engine.outlook import Outlook
+from tracker.engine.throttle import Throttle
 from tracker.engine.timeline import Timeline
 from tracker.engine.topics import Topics
 from tracker.estimators import Estimator
@@ -25,6 +26,7 @@ class Publisher:
         self.outlook = Outlook(estimator, steward)
         self.review: Callable[[str, Entity, Frame, dict[str, Any], bool, list[Event]], None] | None = None
         """Judges each posterior for alarms, and adds those raised to it."""
+        self.throttle: Throttle | None = None
 
     def posterior(
         self,
@@ -37,10 +39,14 @@ class Publisher:
         conflict: bool = False,
         *,
         news: bool = False,
+        at: float | None = None,
+        predicted: bool = False,
+        limited: bool = False,
     ) -> dict[str, Any]:
         """Issues the next posterior, which describes `frame`, and returns its payload.
 
-        `news` says that a reading or a fact brought it, rather than the passing of time.
+        `news` says that a reading or a fact brought it, rather than the passing of time. If the throttle
+        holds back one that is `limited` or `predicted`, the entity's `seq` stays behind the payload's.
         """
         summary = self.outlook.describe(frame, entity.timeline.key)
         suspects = summary["health"].get("suspect") if "health" in summary else None
@@ -63,11 +69,20 @@ class Publisher:
         }
         if self.extras:
             payload |= self.extras(entity.timeline, frame)
-        out.append(Event(entity.topic, payload, True))
+        event = Event(entity.topic, payload, True)
+        out.append(event)
         if self.review:
             self.review(name, entity, frame, payload, news, out)
         if suspects or entity.suspects:
             self._note_suspects(name, entity, ts, suspects or {}, out)
+        if predicted:
+            payload["predicted_for"] = frame.ts
+        if self.throttle:
+            # A notice names the posterior that it came with, so that one has to go out.
+            urgent = conflict or out[-1] is not event or not (limited or predicted)
+            if not self.throttle.admit(name, entity, payload, at, urgent=urgent):
+                out.pop()
+                entity.seq -= 1
         return payload
 
     def notice(self, name: str, entity: Entity, ts: float, kind: str, message: str, **details: Any) -> Event:

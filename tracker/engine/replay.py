@@ -36,6 +36,8 @@ def replay(
             yield from engine.read(model, entity, reading)
             if label is not None:
                 yield from engine.label(model, entity, label)
+    for fleet in engine.fleets.values():
+        yield from fleet.flush()
     yield from engine.calibration_events()
 
 

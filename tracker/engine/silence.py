@@ -69,6 +69,10 @@ class Silence:
             entity.refresh_at = entity.anchor + self._refresh
         self._schedule(name, entity)
 
+    def make_stale(self, entity: Entity) -> None:
+        self.stale_count += not entity.stale
+        entity.stale = True
+
     def forget(self, entity: Entity) -> None:
         self.stale_count -= entity.stale
 
@@ -82,10 +86,9 @@ class Silence:
             return "same"
         if self._forget_at(entity) <= now:
             return "gone"
-        going_stale = not entity.stale and entity.seen + self._stale_after <= due
+        going_stale = self._stale_at(entity) <= due
         if going_stale:
-            entity.stale = True
-            self.stale_count += 1
+            self.make_stale(entity)
         if entity.timeline.times:
             if now - due >= self._refresh:
                 due += (now - due) // self._refresh * self._refresh
@@ -117,7 +120,7 @@ class Silence:
         if always or differ_noticeably(
             summarise(shown.state)["beliefs"], summarise(present.state)["beliefs"]
         ):
-            self._publisher.posterior(name, entity, present, frame.ts, out)["predicted_for"] = present.ts
+            self._publisher.posterior(name, entity, present, frame.ts, out, at=due, predicted=True)
             entity.predicted = ahead
             entity.refresh_wait = self._refresh
         else:
@@ -136,8 +139,13 @@ class Silence:
         return self.project(entity, frame, frame.ts + ahead)
 
     def _due(self, entity: Entity) -> float:
-        stale_at = math.inf if entity.stale else entity.seen + self._stale_after
-        return min(entity.refresh_at, stale_at, self._forget_at(entity))
+        return min(entity.refresh_at, self._stale_at(entity), self._forget_at(entity))
+
+    def _stale_at(self, entity: Entity) -> float:
+        """Never while a device is known to be online, since it may report only changes."""
+        if entity.stale or (entity.feeds and any(feed.online for feed in entity.feeds.values())):
+            return math.inf
+        return entity.seen + self._stale_after
 
     def _forget_at(self, entity: Entity) -> float:
         """Never while an alarm is raised, which silence must not clear."""

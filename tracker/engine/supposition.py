@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from tracker.decisions.explanation import Finding
-from tracker.engine.evidence import Atom, Evidence, Findings, Frame
+from tracker.engine.evidence import ENDS, Atom, Evidence, Findings, Frame
 from tracker.engine.messages import Rejected
 from tracker.engine.timeline import Timeline
 from tracker.estimators import Estimator, Step
@@ -73,7 +73,7 @@ class Supposition:
         facts = standing.facts.keys() - self._without
         for ts, atoms in [*self._moments(), (self._now, self._readings)]:
             for name, value in atoms:
-                if name not in facts:
+                if name not in facts and name != ENDS:
                     latest[name] = value, ts
                     counts[name] += 1
         in_force = outcome.findings.in_force if outcome.findings else {}
@@ -97,7 +97,8 @@ class Supposition:
                     [
                         (name, value)
                         for name, value in timeline.atoms_at(ts)
-                        if name not in self._without and (ts not in conflicts or name in self._controls)
+                        if name not in self._without
+                        and (ts not in conflicts or name in self._controls or name == ENDS)
                     ],
                 )
                 for ts in timeline.times

@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from tracker.engine.evidence import Atom, Evidence, Frame
+from tracker.engine.evidence import ENDS, Atom, Evidence, Frame
 from tracker.engine.messages import Rejected
 from tracker.estimators.protocol import Value
 from tracker.packing import pack, unpack
@@ -127,8 +127,14 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
         index = bisect_left(self.times, ts)
         return _atoms(unpack(self.moments[index])) if self.times[index : index + 1] == [ts] else []
 
+    def convert_states(self, convert: Callable[[Any], Any]) -> None:
+        frames = (self.frame, self.previous, *self.checkpoints)
+        self.frame, self.previous, *self.checkpoints = (
+            msgspec.structs.replace(frame, state=convert(frame.state)) for frame in frames
+        )
+
     def inputs_at(self, ts: float) -> list[str]:
-        return sorted({name for name, _ in self.atoms_at(ts)})
+        return sorted({name for name, _ in self.atoms_at(ts)} - {ENDS})
 
     def _apply(self, ts: float, atoms: list[Atom], evidence: Evidence) -> float | None:
         self.previous = previous = self.frame

@@ -123,6 +123,15 @@ class CalibrationConfig(Section):
     """Whether an event says when calibration has gone."""
 
 
+class PublishConfig(Section):
+    """Which of an entity's posteriors go out at once."""
+
+    min_interval: Duration = 0.0
+    on_change: bool = False
+    small_changes: PositiveDuration = MINUTE
+    """With `on_change`, how long after the last posterior a change too small to notice goes out."""
+
+
 class TableConfig(Section):
     """Which columns of a table mean what, where their names do not say."""
 
@@ -162,4 +171,5 @@ class ModelConfig(Section):
     """Whether each posterior ranks what to measure next."""
     derived: dict[str, DerivedConfig] = Field(default_factory=dict, max_length=1024)
     calibration: CalibrationConfig = CalibrationConfig()
+    publish: PublishConfig = PublishConfig()
     table: TableConfig = TableConfig()

@@ -7,19 +7,24 @@ It returns the rejections of single items, such as one late reading in a list.
 from collections.abc import Callable
 
 from tracker.engine.fleet import Fleet
+from tracker.engine.handlers.availability import Availability
 from tracker.engine.handlers.commands import Commands
 from tracker.engine.handlers.labels import Labels
 from tracker.engine.handlers.sensors import Sensors
 from tracker.engine.messages import Event, Rejected
-from tracker.engine.topics import Inbound
 
 Handler = Callable[[str, object, float | None, bool, list[Event]], list[Rejected]]
 """Takes the entity's id, the payload, its arrival time, whether it was retained, and `out`."""
 
 
-def build_handlers(fleet: Fleet) -> dict[Inbound, Handler]:
+def build_handlers(fleet: Fleet) -> dict[str, Handler]:
+    """`sensors` takes an id as a device's if it has ever been bound; `entities` and `devices` are told."""
+    sensors = Sensors(fleet)
     return {
-        "sensors": Sensors(fleet).handle,
+        "sensors": sensors.handle,
+        "entities": sensors.handle_entity,
+        "devices": sensors.handle_device,
+        "availability": Availability(fleet).handle,
         "labels": Labels(fleet).handle,
         "commands": Commands(fleet).handle,
     }

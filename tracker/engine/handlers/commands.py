@@ -2,9 +2,10 @@
 
 import math
 
-from tracker.engine.commands import Command, Facts, Remove, Reset, Snooze, parse_command
+from tracker.engine.commands import Bind, Command, Facts, Remove, Reset, Snooze, Unbind, parse_command
 from tracker.engine.entity import Entity, require_not_ahead
 from tracker.engine.fleet import Fleet
+from tracker.engine.handlers.devices import rebind
 from tracker.engine.handlers.queries import Queries
 from tracker.engine.messages import Event, Rejected
 from tracker.engine.timeline import Timeline
@@ -37,6 +38,8 @@ class Commands:
                 self._set_facts(name, command, at, out)
             case Snooze():
                 self._snooze(name, command, at, out)
+            case Bind() | Unbind():
+                rebind(self._fleet, name, command, at, out)
             case Remove():
                 self._fleet.remove(name, out)
         self._fleet.counts["commands"] += 1
@@ -54,6 +57,8 @@ class Commands:
         fleet.alarms.drop(name, entity, "the entity was reset", out)
         entity.timeline = Timeline.begin(old.key, state, after)
         entity.last_arrival_stamp = -math.inf
+        for feed in (entity.feeds or {}).values():
+            feed.since = -math.inf
         self._confirm(name, entity, command, old.frame.ts, at, [], out)
 
     def _set_facts(self, name: str, command: Facts, at: float | None, out: list[Event]) -> None:
@@ -96,4 +101,4 @@ class Commands:
             fleet.issue(name, entity, at, 0.0, conflicts, out)
             return
         ts = next(ts for ts in (command.ts, clock, at, 0.0) if ts is not None and ts > -math.inf)
-        fleet.publisher.posterior(name, entity, entity.timeline.frame, ts, out, news=True)
+        fleet.publisher.posterior(name, entity, entity.timeline.frame, ts, out, news=True, at=at)

@@ -3,7 +3,7 @@
 import math
 from operator import itemgetter
 
-from tracker.engine.entity import MAX_JUMP, Entity, require_near, require_not_ahead
+from tracker.engine.entity import MAX_JUMP, Entity, Feed, require_near, require_not_ahead
 from tracker.engine.fleet import Fleet
 from tracker.engine.messages import Event, Rejected
 from tracker.engine.readings import Reading, parse_readings
@@ -20,8 +20,45 @@ class Sensors:
     def handle(
         self, name: str, payload: object, at: float | None, retained: bool, out: list[Event]
     ) -> list[Rejected]:
-        fleet = self._fleet
+        if name in self._fleet.bindings.devices:
+            return self.handle_device(name, payload, at, retained, out)
+        return self._file(name, self._parse(payload), at, retained, out)
+
+    def handle_entity(
+        self, name: str, payload: object, at: float | None, retained: bool, out: list[Event]
+    ) -> list[Rejected]:
+        return self._file(name, self._parse(payload), at, retained, out)
+
+    def handle_device(
+        self, name: str, payload: object, at: float | None, retained: bool, out: list[Event]
+    ) -> list[Rejected]:
+        """Each reading goes to the entity that the device was bound to at the reading's own time."""
+        shares: dict[str, list[Reading]] = {}
+        rejections = []
+        now = math.inf if at is None else at
+        for reading in self._parse(payload):
+            try:
+                entity = self._fleet.bindings.require(name, now if reading.ts is None else reading.ts)
+                shares.setdefault(entity, []).append(reading)
+            except Rejected as rejection:
+                rejections.append(rejection)
+        for entity, readings in shares.items():
+            try:
+                rejections += self._file(entity, readings, at, retained, out)
+            except Rejected as rejection:
+                rejections += [rejection] * len(readings)
+        return [] if retained else rejections
+
+    def _parse(self, payload: object) -> list[Reading]:
         readings = parse_readings(payload, self._parsers, self._most)
+        if len(readings) > 1:
+            self._fleet.budget.afford_steps(len(readings))
+        return readings
+
+    def _file(
+        self, name: str, readings: list[Reading], at: float | None, retained: bool, out: list[Event]
+    ) -> list[Rejected]:
+        fleet = self._fleet
         entity = fleet.entities.get(name) or fleet.create(name)
         timeline = entity.timeline
         clock, last_stamp = timeline.frame.ts, entity.last_arrival_stamp
@@ -60,9 +97,8 @@ class Sensors:
         if accepted:
             fleet.counts["readings"] += len(accepted)
             fleet.keep(name, entity)
-            fleet.silence.heard(
-                name, entity, at, alive=not retained, moved=timeline.frame.ts != clock, out=out
-            )
+            alive = not retained and (not entity.feeds or _revive(entity.feeds, accepted))
+            fleet.silence.heard(name, entity, at, alive=alive, moved=timeline.frame.ts != clock, out=out)
             if entity.forecasts:
                 fleet.score_forecasts(name, entity, accepted, at, out)
             fleet.issue(name, entity, at, log_likelihood, conflicts, out)
@@ -74,12 +110,14 @@ class Sensors:
         """What a retained message may add: held values that are stamped, or of an input never heard from."""
         findings = entity.timeline.frame.findings
         heard = findings.last if findings else ()
+        offline = [feed for feed in (entity.feeds or {}).values() if not feed.online]
+        lasting = self._fleet.evidence.lasting.difference(*(feed.inputs for feed in offline))
         for reading in readings:
             reading.id = None
             reading.values = {
                 name: value
                 for name, value in reading.values.items()
-                if name in self._fleet.evidence.lasting and (reading.ts is not None or name not in heard)
+                if name in lasting and (reading.ts is not None or name not in heard)
             }
         return [reading for reading in readings if reading.values]
 
@@ -108,3 +146,17 @@ class Sensors:
             placed = [item for item in placed if item[1].id is None or final[item[1].id] is item[1]]
             placed.sort(key=itemgetter(0))
         return placed, rejections
+
+
+def _revive(feeds: dict[str, Feed], accepted: list[tuple[float, Reading]]) -> bool:
+    """Whether readings are a sign of life. Those that a device took before it went offline are not."""
+    alive = False
+    for ts, reading in accepted:
+        offline = [
+            feed for feed in feeds.values() if not feed.online and reading.values.keys() & set(feed.inputs)
+        ]
+        over = [feed for feed in offline if ts >= feed.since]
+        alive |= bool(over) or not offline
+        for feed in over:
+            del feeds[feed.key]
+    return alive

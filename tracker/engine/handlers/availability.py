@@ -1,0 +1,75 @@
+"""What a device's going offline, or being online, does to the entity that it feeds."""
+
+import math
+from typing import Any
+
+import msgspec
+
+from tracker.engine.entity import Feed
+from tracker.engine.evidence import ENDS
+from tracker.engine.fleet import Fleet
+from tracker.engine.messages import Event, Rejected
+from tracker.engine.readings import MAX_ID_LENGTH
+
+
+class Availability:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+
+    def handle(
+        self, name: str, payload: Any, at: float | None, retained: bool, out: list[Event]
+    ) -> list[Rejected]:
+        """Takes `{"online": bool, "inputs": [what the device feeds], "device": whether `name` is one}`."""
+        if not 0 < len(name) <= MAX_ID_LENGTH:
+            raise Rejected("limit", f"an id needs 1 to {MAX_ID_LENGTH} characters")
+        feed = Feed(name if payload["device"] else "", sorted(payload["inputs"]), payload["online"])
+        names = [name]
+        if feed.device:
+            self._fleet.bindings.report(feed)
+            names = self._fleet.bindings.entities_from(name, math.inf if at is None else at)
+            if feed.online:
+                # Only the newest binding is told when it ends, so only that one may rely on the device.
+                newest = self._fleet.bindings.entity_at(name, math.inf)
+                names = [newest] if newest else []
+        for entity in names:
+            self._tell(entity, feed, at, out)
+        return []
+
+    def move(self, device: str, old: str | None, new: str | None, at: float | None, out: list[Event]) -> None:
+        """Takes what is known of a device from one entity to another."""
+        fleet = self._fleet
+        if old is not None and (entity := fleet.entities.get(old)) and entity.feeds:
+            entity.feeds = {key: feed for key, feed in entity.feeds.items() if feed.device != device}
+            fleet.keep(old, entity)
+            fleet.silence.mentioned(old, entity, at)
+        if new is not None:
+            for feed in fleet.bindings.feeds.get(device, {}).values():
+                self._tell(new, feed, at, out)
+
+    def _tell(self, name: str, feed: Feed, at: float | None, out: list[Event]) -> None:
+        fleet = self._fleet
+        entity = fleet.entities.get(name) or fleet.create(name)
+        feeds = entity.feeds = entity.feeds or {}
+        if feed.key in feeds and feeds[feed.key].online == feed.online:
+            return
+        feed = feeds[feed.key] = msgspec.structs.replace(feed)
+        fleet.keep(name, entity)
+        if not feed.online:
+            timeline, conflicts = entity.timeline, []
+            if timeline.times:
+                feed.since = ts = entity.present(at)
+                ended = [source for source in feed.inputs if source in fleet.evidence.lasting]
+                passing = fleet.alarms.passing(name, entity, out) if fleet.alarms.rules else None
+                if timeline.extend(ts, {ENDS: ended} if ended else {}, fleet.evidence, passing) is None:
+                    conflicts.append(ts)
+                fleet.silence.heard(name, entity, at, alive=False, moved=True, out=out)
+            fleet.silence.make_stale(entity)
+            if timeline.times:
+                fleet.issue(name, entity, at, 0.0, conflicts, out, follow=False)
+            who = f"device {feed.device}" if feed.device else "the device"
+            message = f"{who} is offline"
+            ts = timeline.frame.ts if timeline.times else at or 0.0
+            out.append(
+                fleet.publisher.notice(name, entity, ts, "stale", message, active=True, inputs=feed.inputs)
+            )
+        fleet.silence.mentioned(name, entity, at)
