@@ -43,7 +43,7 @@ class Fleet:
         self.ledger.pace.schedule = partial(timers.add, model, "")
         self.evidence = Evidence(estimator)
         self.publisher = Publisher(model, estimator, config.topics, self.ledger.steward)
-        self._throttle = Throttle(estimator.config.publish, partial(timers.add, model))
+        self._throttle = Throttle(estimator.config.publishing, partial(timers.add, model))
         if self._throttle.active:
             self.publisher.throttle = self._throttle
         self.bindings = Bindings(estimator.config.max_entities)

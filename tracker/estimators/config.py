@@ -171,5 +171,5 @@ class ModelConfig(Section):
     """Whether each posterior ranks what to measure next."""
     derived: dict[str, DerivedConfig] = Field(default_factory=dict, max_length=1024)
     calibration: CalibrationConfig = CalibrationConfig()
-    publish: PublishConfig = PublishConfig()
+    publishing: PublishConfig = PublishConfig()
     table: TableConfig = TableConfig()
