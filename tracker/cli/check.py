@@ -1,22 +1,42 @@
 """`tracker check`: validates a config with the loader that `run` uses."""
 
+import os
+from typing import Annotated
+
 import typer
 
 from tracker.cli.options import ConfigArgument
+from tracker.errors import TrackerError
 
 
-def check(config: ConfigArgument) -> None:
-    """Validate a config, and say what it reads and believes."""
+def check(
+    config: ConfigArgument,
+    topic: Annotated[str | None, typer.Option(help="The topic of a sample message.")] = None,
+    payload: Annotated[str | None, typer.Option(help="Its payload, to see what it would become.")] = None,
+) -> None:
+    """Validate a config, and say what it reads and believes, or what a sample message would become."""
+    from tracker.engine import Engine
     from tracker.engine.config import check_config
+    from tracker.engine.routing.preview import preview
 
+    if (topic is None) != (payload is None):
+        raise TrackerError("a sample message needs both --topic and --payload")
     loaded, warnings = check_config(config)
     for warning in warnings:
         typer.echo(f"warning: {warning}", err=True)
+    if topic is not None and payload is not None:
+        lines, taken = preview(loaded, topic, os.fsencode(payload))
+        typer.echo("\n".join(lines))
+        raise typer.Exit(0 if taken else 1)
     for name, estimator in loaded.models.items():
         inputs = [f"{key} ({source.config.kind})" for key, source in estimator.inputs.items()]
         typer.echo(f"{name}: {estimator.config.family}, version {estimator.version}")
         typer.echo(f"  reads {_some(inputs)} from {loaded.topics.of('sensors', name, '<entity>')}")
+        for route in (route for route in loaded.routes if route.model == name):
+            typer.echo(f"  reads {_some([*route.read, *route.label])} from {route.topic.text}")
         typer.echo(f"  believes {_some(list(estimator.variables))}")
+    if loaded.routes:
+        typer.echo(f"subscribes to {_some(Engine(loaded).subscriptions)}")
     typer.echo("The config is valid.")
 
 

@@ -10,8 +10,8 @@ from jmespath import functions
 from tracker.errors import excerpt, suggest
 
 
-class _Functions(functions.Functions):
-    @functions.signature({"types": ["object", "null"]})
+class _Functions(functions.Functions):  # type: ignore[misc]
+    @functions.signature({"types": ["object", "null"]})  # type: ignore[untyped-decorator]
     def _func_heading(self, quaternion: dict[str, Any] | None) -> float | None:
         """Yaw in radians. The quaternion need not have unit length, and all zeros means unknown."""
         if quaternion is None:

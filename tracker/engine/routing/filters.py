@@ -79,7 +79,7 @@ def cover(filters: Iterable[str]) -> list[str]:
 
 def _join(first: str, second: str) -> str:
     """For filters that overlap."""
-    levels = []
+    levels: list[str] = []
     for a, b in zip_longest(first.split("/"), second.split("/")):
         if "#" in (a, b):
             return "/".join([*levels, "#"])

@@ -21,7 +21,7 @@ Match = tuple[str, Callable[[Translation], None]]
 
 class Router:
     def __init__(
-        self, config: Config, fleets: Mapping[str, Fleet], handlers: Mapping[str, Mapping[Any, Handler]]
+        self, config: Config, fleets: Mapping[str, Fleet], handlers: Mapping[str, Mapping[str, Handler]]
     ) -> None:
         self._fleets, self._handlers = fleets, handlers
         most = config.limits.list_length
@@ -37,9 +37,6 @@ class Router:
 
     def translate(self, message: Message) -> Translation:
         result = Translation(message)
-        if not message.payload:
-            result.ignored.append("an empty payload only deletes a retained message")
-            return result
         for name, translate in self.matches(message.topic):
             try:
                 translate(result)
@@ -56,7 +53,7 @@ class Router:
         self.ignored += not (result.parcels or rejections)
         for (model, kind, name), items in result.parcels.items():
             handler = self._handlers[model][kind]
-            watched = kind == "sensors" and result.cached
+            watched = kind == "entities" and result.cached
             latest = self._drop_repeats(model, name, items, result) if watched else None
             try:
                 for payload in items if kind == "availability" or len(items) == 1 else [items]:

@@ -14,9 +14,9 @@ from tracker.engine.routing.fields import spelling, unmet
 from tracker.engine.routing.paths import ABSENT, Scope
 from tracker.errors import excerpt
 
-Kind = Literal["sensors", "devices", "labels", "availability"]
+Kind = Literal["entities", "devices", "labels", "availability"]
 
-_NOT_A_ZIGBEE_STATE = re.compile(r"^[^/]+/bridge(?:/|$)|/(?:set|get)(?:/[^/]*)?$|/availability$")
+_NOT_A_ZIGBEE_STATE = re.compile(r"/(?:set|get)(?:/[^/]*)?$|/availability$")
 _ONLINE: dict[str, bool | None] = {
     **dict.fromkeys(("online", "true", "1", "on", "connected"), True),
     **dict.fromkeys(("offline", "false", "0", "off", "disconnected"), False),
@@ -63,9 +63,11 @@ class Translator:
         self._needs_json = any(path.needs_json for path in route.paths())
         # Two kinds of device that feed one entity may well use the same ids.
         self._id_prefix = f"{zlib.crc32(repr((route.topic.text, sorted(route.read))).encode()):08x}:"
+        self._bridge = re.split("[+#]", route.topic.filter)[0] + "bridge/"
 
     def skips(self, topic: str) -> bool:
-        if self.route.format == "zigbee2mqtt" and _NOT_A_ZIGBEE_STATE.search(topic):
+        zigbee = self.route.format == "zigbee2mqtt"
+        if zigbee and (topic.startswith(self._bridge) or _NOT_A_ZIGBEE_STATE.search(topic)):
             return True
         return any(pattern.match(topic) for pattern in self.route.skip)
 
@@ -141,7 +143,7 @@ class Translator:
         stamp = {} if ts is None else {"ts": ts}
         if values or withdraws:
             identity = {"id": self._id_prefix + route.id.fill(scope)} if route.id else {}
-            kind: Kind = "devices" if route.device else "sensors"
+            kind: Kind = "devices" if route.device else "entities"
             result.parcels.setdefault((route.model, kind, name), []).append(stamp | identity | values)
         if labels:
             result.parcels.setdefault((route.model, "labels", name), []).append(stamp | labels)

@@ -1,0 +1,28 @@
+# Small models for the routes in docs/routes.md. Their numbers are invented.
+models:
+  room: {family: room}
+  climate:
+    family: kalman
+    components:
+      temperature: {type: level, mean: 18, sd: 20, wander: 1, per: 1h}
+    inputs:
+      temperature: {sd: 0.3}
+  robot: {family: particle, particles: 100, robot: {}}
+  rover:
+    family: particle
+    particles: 500
+    robot: {map: ../../../scenarios/laser/map.yaml}
+  glucose:
+    family: kalman
+    components:
+      glucose: {type: level, mean: 120, sd: 40, wander: 20, per: 1h}
+    inputs:
+      cgm: {measures: glucose, sd: 8, censored: {below: 40, above: 400}, missing_below: 39}
+  pressure:
+    family: kalman
+    components:
+      systolic: {type: level, mean: 120, sd: 20, wander: 5, per: 1h}
+      diastolic: {type: level, mean: 75, sd: 15, wander: 5, per: 1h}
+    inputs:
+      systolic: {sd: 6, censored: {below: 60}, lateness: 1d}
+      diastolic: {sd: 6, lateness: 1d}
