@@ -142,7 +142,9 @@ class Document:
                 f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
             )
             raise TrackerError(f"{path}:{mark.line + 1}: not valid YAML: {error.problem}{begun}") from None
-        except (YAMLError, RecursionError) as error:
+        except RecursionError:
+            raise TrackerError(f"{path}: more than {MAX_DEPTH} levels") from None
+        except YAMLError as error:
             raise TrackerError(f"{path}: not valid YAML in UTF-8: {str(error).splitlines()[0]}") from None
         if root is None:
             raise TrackerError(f"{path}:1: the file is empty")

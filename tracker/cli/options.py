@@ -1,7 +1,6 @@
 """Arguments and options that several commands share."""
 
-import os
-from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
@@ -30,7 +29,24 @@ ConfigArgument = Annotated[
     typer.Argument(metavar="CONFIG", help="A YAML file, a folder with tracker.yaml, or a scenario's name."),
 ]
 BrokerOption = Annotated[
-    str, typer.Option(metavar="URL", envvar="TRACKER_BROKER", help="mqtt://[USER@]HOST[:PORT]")
+    str,
+    typer.Option(
+        metavar="URL", envvar="TRACKER_BROKER", help="mqtt://[USER@]HOST[:PORT], or mqtts://, ws://, wss://"
+    ),
+]
+PasswordOption = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", envvar="TRACKER_PASSWORD_FILE", help="Holds the broker's password."),
+]
+CaOption = Annotated[
+    Path | None,
+    typer.Option(metavar="PEM", envvar="TRACKER_CA_FILE", help="Trust this CA, not the system's."),
+]
+CertOption = Annotated[
+    Path | None, typer.Option(metavar="PEM", envvar="TRACKER_CERT_FILE", help="The client's certificate.")
+]
+KeyOption = Annotated[
+    Path | None, typer.Option(metavar="PEM", envvar="TRACKER_KEY_FILE", help="Its key, if in a file apart.")
 ]
 VersionOption = Annotated[
     str,
@@ -45,14 +61,11 @@ DurationOption = Annotated[
 SeedOption = Annotated[int, typer.Option(help="The same seed gives the same simulated messages.")]
 
 
-def find_broker(url: str, version: str) -> "Broker":
+def find_broker(url: str, version: str, *files: Path | None) -> "Broker":
+    """`files` are those of the password, CA, certificate and key."""
     from tracker.service.broker import Broker, Version
+    from tracker.service.credentials import Credentials
 
     if version not in ("auto", "5", "3.1.1"):
         raise TrackerError(f"the MQTT version is auto, 5 or 3.1.1, not {version!r}")
-    broker = Broker.parse(url, cast(Version, version))
-    return replace(
-        broker,
-        username=broker.username or os.environ.get("TRACKER_USERNAME"),
-        password=broker.password or os.environ.get("TRACKER_PASSWORD"),
-    )
+    return Credentials(*files).apply(Broker.parse(url, cast(Version, version)))

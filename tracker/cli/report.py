@@ -7,6 +7,7 @@ import typer
 
 from tracker.cli.options import ConfigArgument, seconds_in
 from tracker.errors import TrackerError
+from tracker.private_files import make_private
 
 
 def report(
@@ -55,6 +56,7 @@ def report(
         sys.stdout.buffer.write(page)
         return
     try:
+        make_private(out)
         out.write_bytes(page)
     except OSError as error:
         raise TrackerError(f"{out}: {error.strerror}") from None

@@ -8,8 +8,12 @@ import typer
 from tracker.cli.options import (
     DEFAULT_BROKER,
     BrokerOption,
+    CaOption,
+    CertOption,
     ConfigArgument,
     DurationOption,
+    KeyOption,
+    PasswordOption,
     SeedOption,
     VersionOption,
     find_broker,
@@ -33,11 +37,15 @@ def run(
     ] = Path("tracker-state"),
     http: HttpOption = None,
     mqtt_version: VersionOption = "auto",
+    password_file: PasswordOption = None,
+    ca_file: CaOption = None,
+    cert_file: CertOption = None,
+    key_file: KeyOption = None,
     discard_state: Annotated[
         bool, typer.Option("--discard-state", help="Drop the stored state of models that no longer fit it.")
     ] = False,
 ) -> None:
-    """Run the service. `--broker embedded` starts a broker too, for trying things out."""
+    """Run the service. `--broker embedded[://HOST:PORT]` starts a broker too, for trying things out."""
     import asyncio
     import logging
     from contextlib import nullcontext
@@ -45,14 +53,22 @@ def run(
     from tracker.engine import load_config
     from tracker.service.app import Service
     from tracker.service.embedded import embedded_broker
-    from tracker.service.ports import http_listener, http_url
+    from tracker.service.ports import LOOPBACK, http_listener, http_url
     from tracker.service.tasks import stop_signal
 
+    embedded = broker.partition("://")[0] == "embedded"
+    place = broker.partition("://")[2]
+    url = f"mqtt://{place or LOOPBACK}" if embedded else broker
+    given = find_broker(url, mqtt_version, password_file, ca_file, cert_file, key_file)
     loaded = load_config(config)
 
     async def serve() -> None:
         stop = stop_signal()
-        source = embedded_broker() if broker == "embedded" else nullcontext(find_broker(broker, mqtt_version))
+        source = (
+            embedded_broker(given.port if place else None, given.host, given.username, given.password)
+            if embedded
+            else nullcontext(given)
+        )
         with http_listener(http) as listener:
             async with source as address:
                 service = Service(loaded, address, state, listener, discard_state=discard_state)

@@ -13,7 +13,11 @@ import typer
 from tracker.cli.options import (
     DEFAULT_BROKER,
     BrokerOption,
+    CaOption,
+    CertOption,
     DurationOption,
+    KeyOption,
+    PasswordOption,
     SeedOption,
     VersionOption,
     find_broker,
@@ -52,6 +56,10 @@ def simulate(
     ] = None,
     force: ForceOption = False,
     mqtt_version: VersionOption = "auto",
+    password_file: PasswordOption = None,
+    ca_file: CaOption = None,
+    cert_file: CertOption = None,
+    key_file: KeyOption = None,
 ) -> None:
     """Publish simulated sensors and delayed labels in real time, or write ten minutes of them to a file."""
     from tracker import simulation
@@ -76,7 +84,8 @@ def simulate(
     else:
         from tracker.service.traffic import play
 
-        _until_stopped(None, play(find_broker(broker, mqtt_version), messages))
+        address = find_broker(broker, mqtt_version, password_file, ca_file, cert_file, key_file)
+        _until_stopped(None, play(address, messages))
 
 
 def record(
@@ -90,6 +99,10 @@ def record(
     duration: DurationOption = None,
     force: ForceOption = False,
     mqtt_version: VersionOption = "auto",
+    password_file: PasswordOption = None,
+    ca_file: CaOption = None,
+    cert_file: CertOption = None,
+    key_file: KeyOption = None,
 ) -> None:
     """Save live traffic as a recording, to standard output unless --out names a file."""
     from tracker.engine import Engine, load_config
@@ -97,7 +110,7 @@ def record(
     from tracker.engine.topics import INBOUND, Topics
     from tracker.service.traffic import listen
 
-    address = find_broker(broker, mqtt_version)
+    address = find_broker(broker, mqtt_version, password_file, ca_file, cert_file, key_file)
     default = Engine(load_config(config)).subscriptions if config else [Topics().filter(k) for k in INBOUND]
     filters = topic or default
     count = 0
@@ -121,6 +134,10 @@ def watch(
     config: ConfigOption = None,
     duration: DurationOption = None,
     mqtt_version: VersionOption = "auto",
+    password_file: PasswordOption = None,
+    ca_file: CaOption = None,
+    cert_file: CertOption = None,
+    key_file: KeyOption = None,
 ) -> None:
     """Show live beliefs, notices and calibration in the terminal."""
     import json
@@ -130,7 +147,7 @@ def watch(
     from tracker.engine.topics import Topics
     from tracker.service.traffic import listen
 
-    address = find_broker(broker, mqtt_version)
+    address = find_broker(broker, mqtt_version, password_file, ca_file, cert_file, key_file)
     board = Board(load_config(config).topics if config else Topics())
 
     def note(message: "Message") -> None:

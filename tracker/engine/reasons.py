@@ -5,6 +5,7 @@ from typing import Any
 
 from tracker.decisions.explanation import Subset, explain
 from tracker.decisions.explanation_targets import Target, find_targets
+from tracker.engine.budget import Budget
 from tracker.engine.evidence import Evidence, Frame
 from tracker.engine.messages import Rejected
 from tracker.engine.outlook import Outlook
@@ -49,10 +50,10 @@ def check_reasons(estimator: Estimator[Any]) -> None:
 
 class Reasons:
     def __init__(
-        self, estimator: Estimator[Any], evidence: Evidence, outlook: Outlook, most_steps: int
+        self, estimator: Estimator[Any], evidence: Evidence, outlook: Outlook, most_steps: int, budget: Budget
     ) -> None:
         self._estimator, self._evidence, self._outlook = estimator, evidence, outlook
-        self._most_steps = most_steps
+        self._most_steps, self._budget = most_steps, budget
         config = estimator.config
         self._targets = choose_targets(estimator, config.explain)
         self._forecasts = len({*config.forecast, *(event.ahead for event in config.events.values())} - {0.0})
@@ -82,6 +83,7 @@ class Reasons:
                 f"this takes {steps:,} steps of the model, and limits.query_steps is {self._most_steps:,}; "
                 "raise that, or lower the model's `window` or its inputs' `lateness`",
             )
+        self._budget.afford_steps(steps)
 
     def explain(
         self,

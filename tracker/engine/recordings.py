@@ -15,6 +15,7 @@ from pydantic_core import from_json, to_json
 
 from tracker.engine.messages import Message
 from tracker.errors import TrackerError
+from tracker.private_files import make_private
 from tracker.times import parse_time
 
 _GZIP = b"\x1f\x8b"
@@ -90,9 +91,11 @@ def format_message(message: Message) -> bytes:
 
 
 def create_recording(path: Path, *, overwrite: bool) -> IO[bytes]:
-    """A file to write lines to, gzipped if its name says so."""
+    """A private file to write lines to, gzipped if its name says so."""
     mode = "wb" if overwrite or not path.is_file() or not path.stat().st_size else "xb"
     try:
+        if mode == "wb":
+            make_private(path)
         return cast(IO[bytes], gzip.open(path, mode, 6) if path.suffix == ".gz" else path.open(mode))
     except FileExistsError:
         raise TrackerError(f"{path} exists; add --force to replace it") from None

@@ -28,7 +28,7 @@ async def stay_connected(
     loop = asyncio.get_running_loop()
     wait, complaint, ever_connected = FIRST_WAIT, "", False
     while True:
-        began = loop.time()
+        began, hint = loop.time(), ""
         try:
             async with AsyncExitStack() as stack:
                 link = await _connect(broker, client, stack)
@@ -41,10 +41,11 @@ async def stay_connected(
             problem = f"cannot use the broker at {broker}: {error}"
         except aiomqtt.MqttError as error:
             problem = f"no MQTT broker answers at {broker} ({error})"
+            hint = "" if ever_connected else f" {advice}"
         if not ever_connected and advice is None:
             raise TrackerError(problem)
         if problem != complaint:
-            log.warning("%s; retrying. %s", problem, "" if ever_connected else advice)
+            log.warning("%s; retrying.%s", problem, hint)
         complaint = problem
         wait = FIRST_WAIT if loop.time() - began > 2 * LONGEST_WAIT else min(2 * wait, LONGEST_WAIT)
         await asyncio.sleep(wait * random.uniform(0.5, 1))

@@ -8,13 +8,14 @@ packets are written in batches. paho still encodes and decodes every packet.
 import asyncio
 import io
 import socket
+import ssl
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
 import aiomqtt
-from paho.mqtt.client import PUBACK, PUBLISH, MQTTMessage
+from paho.mqtt.client import PUBACK, PUBLISH, MQTTMessage, WebsocketConnectionError
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
@@ -25,6 +26,7 @@ SEND_WINDOW = 2000
 SESSION_EXPIRY = 30 * 86400
 PATIENCE = 10.0
 _BLOCK = 2**17
+_BAD_LOGIN = (0x86, 0x87)
 
 
 class Refused(aiomqtt.MqttError):
@@ -52,18 +54,21 @@ class Link:
         self.send_window = SEND_WINDOW
         self.largest_packet = 2**28 - 1
         self._may_retain = True
+        self._broker = broker
         self._mqtt = aiomqtt.Client(
             broker.host,
             broker.port,
             username=broker.username,
             password=broker.password,
+            tls_context=broker.tls,
+            transport="websockets" if broker.websocket_path else "tcp",
+            websocket_path=broker.websocket_path,
             identifier=client.session,
             will=client.will,
             keepalive=client.keepalive,
             max_inflight_messages=0,
             # Some brokers that lack MQTT 5 leave it unanswered, and the fallback should not wait long.
             timeout=2 if version5 and broker.version == "auto" else PATIENCE,
-            socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
             **_session_options(persistent=client.session is not None, version5=version5),
         )
         self._paho: Any = self._mqtt._client
@@ -82,13 +87,19 @@ class Link:
             await self._mqtt.__aenter__()
         except aiomqtt.MqttCodeError as error:
             self._paho._sock_close()
-            raise Refused(f"it refused the connection: {error.rc}") from None
+            bad_login = getattr(error.rc, "value", None) in _BAD_LOGIN
+            advice = "; check the user name and password" if bad_login else ""
+            raise Refused(f"it refused the connection: {error.rc}{advice}") from None
         except BaseException as error:
             reached = self._paho.socket() is not None
             self._paho._sock_close()
             if reached and isinstance(error, aiomqtt.MqttError):
                 raise Refused(f"it does not answer in MQTT {self.version}") from None
+            if isinstance(error, aiomqtt.MqttError) and (cause := _explain(error.__context__, self._broker)):
+                raise Refused(cause) from None
             raise
+        if stream := self._paho.socket():
+            getattr(stream, "_socket", stream).setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._mqtt.timeout = PATIENCE
         self._read_in_blocks()
         self._write_in_batches()
@@ -132,7 +143,7 @@ class Link:
 
     def flush(self) -> None:
         if self._packets:
-            data = b"".join(self._packets)
+            data = memoryview(b"".join(self._packets))
             self._packets.clear()
             self._paho._out_packet.append(
                 {"command": PUBACK, "mid": 0, "qos": 1, "pos": 0, "to_process": len(data), "packet": data}
@@ -149,7 +160,7 @@ class Link:
     def _on_disconnect(self, *details: Any) -> None:
         # aiomqtt would wait out its timeout for a broker that hangs up in place of answering.
         if not self._mqtt._connected.done():
-            self._mqtt._connected.set_exception(Refused("it closed the connection without an answer"))
+            self._mqtt._connected.set_exception(Refused(_hung_up(self._broker)))
         self._mqtt._on_disconnect(*details)
 
     def _read_in_blocks(self) -> None:
@@ -188,9 +199,39 @@ class Link:
                 return 0
             return queue_packet(command, packet, *details)
 
-        paho._packet_queue = queue
+        def send(data: bytes) -> int:
+            # Half a WebSocket frame is reported as 0 bytes, on which paho would drop the rest of the packet.
+            if count := int(send_bytes(data[:_BLOCK])):
+                return count
+            raise BlockingIOError
+
+        send_bytes = paho._sock_send
+        paho._packet_queue, paho._sock_send = queue, send
         # aiomqtt registers the writer a turn later, by when `flush` may have unregistered it for good.
         paho.on_socket_register_write = lambda _, __, sock: loop.add_writer(sock.fileno(), paho.loop_write)
+
+
+def _explain(error: BaseException | None, broker: Broker) -> str | None:
+    """Why a handshake failed, if something did answer."""
+    if isinstance(error, ssl.SSLCertVerificationError):
+        cause = error.verify_message.rstrip(".")
+        advice = "; --ca-file names the CA to trust" if "issuer" in cause or "signed" in cause else ""
+        return f"its certificate is not trusted: {cause}{advice}"
+    if isinstance(error, WebsocketConnectionError):
+        certificate = ", or a client certificate" if broker.tls else ""
+        return f"the WebSocket handshake failed; check the scheme, port and path{certificate}"
+    if broker.tls and isinstance(error, ssl.SSLError | ConnectionResetError | BrokenPipeError):
+        reason = getattr(error, "reason", None) or "it hung up"
+        return f"the TLS handshake failed ({reason}); check that this port has TLS, or a client certificate"
+    if isinstance(error, TimeoutError) and "handshake" in str(error):
+        return "the TLS handshake timed out; check that this port has TLS"
+    return None
+
+
+def _hung_up(broker: Broker) -> str:
+    """TLS 1.3 judges the client's certificate after the handshake, so a refusal looks like this."""
+    need = "a client certificate that it trusts (--cert-file)" if broker.tls else "mqtts://, ws:// or wss://"
+    return f"it closed the connection without an answer; it may want {need}"
 
 
 def _session_options(*, persistent: bool, version5: bool) -> dict[str, Any]:

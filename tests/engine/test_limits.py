@@ -1,0 +1,87 @@
+"""Past each limit comes a refusal that names it, before the model takes a step."""
+
+import pytest
+
+from tests.engine.rig import T, cause, make, on, send
+from tracker.engine import Config, Engine
+from tracker.engine.config import load_config
+from tracker.errors import TrackerError
+
+
+def heavy(particles=1_000_000, **limits):
+    model = {
+        "family": "particle",
+        "particles": particles,
+        "vitals": {"hr": {"mean": 80, "sd": 15, "timescale": 1800}},
+        "inputs": {"hr": {"sd": 3}},
+    }
+    return Engine(Config.model_validate({"models": {"m": model}, "limits": limits}))
+
+
+def series(count):
+    return [{"hr": 80, "ts": T + n} for n in range(count)]
+
+
+def refusal(engine, payload, **options):
+    engine.fleets["m"].estimator.step = lambda *_: pytest.fail("the model took a step")
+    events = send(engine, payload, **options)
+    assert cause(events) == "limit"
+    return events[0].payload["reason"]
+
+
+@pytest.mark.parametrize(
+    ("payload", "kind", "name"),
+    [
+        (b" " * (4 * 2**20 + 1), "sensors", "limits.payload_bytes"),
+        (b"[" * 2**21, "sensors", "200 levels of nesting"),
+        ([{"s": "hi"}] * 20_001, "sensors", "limits.list_length"),
+        ([{"ill": "yes"}] * 20_001, "labels", "limits.list_length"),
+    ],
+    ids=["size", "nesting", "readings", "labels"],
+)
+def test_a_payload_past_a_limit_is_refused(payload, kind, name):
+    assert name in refusal(make(), payload, kind=kind)
+
+
+def test_entities_past_their_number_or_length_of_id_are_refused():
+    engine = make(max_entities=1)
+    send(engine, {"s": "hi", "ts": T})
+    assert "max_entities" in refusal(engine, {"s": "hi", "ts": T}, entity="other")
+    assert "256" in refusal(make(), {"s": "hi", "ts": T}, entity="e" * 257)
+
+
+def test_too_many_particles_are_refused():
+    with pytest.raises(ValueError, match="1000000"):
+        heavy(1_000_001)
+
+
+def test_a_long_list_for_a_heavy_model_is_refused():
+    assert "limits.work_bytes" in refusal(heavy(), series(20_000))
+
+
+def test_a_query_that_is_short_but_heavy_is_refused():
+    engine = heavy(1000, work_bytes=30_000)
+    send(engine, series(1))
+    assert "limits.work_bytes" in str(send(engine, {"command": "query", "explain": True}, kind="commands"))
+
+
+def test_heavy_entities_stop_at_the_memory_limit_and_the_rest_go_on():
+    engine = heavy(1000, memory_bytes=300_000)
+    events = [send(engine, series(200), entity=f"e{n}") for n in range(5)]
+    assert "limits.memory_bytes" in on("rejected", events[-1])[0]["reason"]
+    fleet = engine.fleets["m"]
+    assert 150_000 < sum(len(fleet.dump(name)) for name in fleet.entities) <= 300_000
+    assert on("posterior", send(engine, {"hr": 80, "ts": T + 200}, entity="e0"))
+
+
+@pytest.mark.parametrize("scenario", ["ward", "robots", "glucose", "laser"])
+def test_the_shipped_models_have_room_for_a_full_list_and_a_large_fleet(scenario):
+    for fleet in Engine(load_config(scenario)).fleets.values():
+        fleet.budget.afford_steps(20_000)
+        fleet.budget.afford_entities(10_000)
+
+
+def test_a_config_nested_too_deep_is_refused(tmp_path):
+    (tmp_path / "tracker.yaml").write_text("models: " + "[" * 1000 + "]" * 1000)
+    with pytest.raises(TrackerError, match="50"):
+        load_config(tmp_path)
