@@ -1,8 +1,8 @@
 import asyncio
 import json
-import random
 
 import pytest
+from paho.mqtt.publish import multiple
 
 from tests.rig import (
     TrackerProcess,
@@ -15,27 +15,61 @@ from tests.rig import (
     tracker,
     wait_for,
 )
+from tests.service.chaos import FAULTS, endure
 from tests.service.test_service import POSTERIORS, heads_counted, toss
+from tracker.service.link import RECEIVE_WINDOW
 
 
 @pytest.mark.parametrize("version", ["5", "3.1.1"])
-async def test_kills_under_load_lose_no_reading_and_double_none(coin_config, mosquitto, tmp_path, version):
-    broker, chance, rounds, each = mosquitto.broker, random.Random(1), 4, 1000
-    with TrackerProcess(coin_config, broker, tmp_path, "--mqtt-version", version) as service:
-        async with subscribed(broker, POSTERIORS, "beliefs/status") as received:
-            for _ in range(rounds):
-                sending = asyncio.create_task(publish(broker, *[toss("a"), toss("b")] * each))
-                await asyncio.sleep(chance.uniform(0.02, 0.15))
-                service.kill()
-                await sending
-                await asyncio.to_thread(service.start)
-            await publish(broker, toss("end"))
-            await eventually(lambda: any("/end/" in item.topic for item in received[-5:]))
-    assert b"offline" in [item.payload for item in received]
-    for entity in "ab":
-        posteriors = payloads(item for item in received if f"/{entity}/" in item.topic)
-        assert {p["seq"] for p in posteriors} == set(range(1, rounds * each + 1))
-        assert all(heads_counted(p) == p["seq"] for p in posteriors)
+async def test_kills_cuts_and_restarts_under_load_lose_no_reading_and_double_none(
+    mosquitto, tmp_path_factory, version
+):
+    total, _ = await endure(tmp_path_factory.mktemp("chaos"), FAULTS * 3, seed=1, version=version)
+    assert total == 24_000
+
+
+async def test_what_was_journalled_survives_a_crash_of_the_broker(coin_config, mosquitto, tmp_path):
+    stamped = [toss(ts=1.7e9 + n) for n in range(30)]
+    with TrackerProcess(coin_config, mosquitto.broker, tmp_path) as service:
+        await publish(mosquitto.broker, *stamped[:20], toss(id="lab", ts=1.7e9 - 1))
+        wait_for(lambda: service.metric('tracker_readings_total{model="coin"}') == 21)
+        mosquitto.process.kill()
+        mosquitto.process.wait()
+        service.kill()
+        mosquitto.start()
+        service.start()
+        async with subscribed(mosquitto.broker, POSTERIORS) as received:
+            await publish(mosquitto.broker, toss(id="lab"), *stamped[10:])
+            await eventually(lambda: received and json.loads(received[-1].payload)["ts"] == 1.7e9 + 29)
+    assert heads_counted(payloads(received)[-1]) == 31
+
+
+async def test_a_slow_consumer_pushes_back_and_stays_connected(serving, mosquitto, tmp_path):
+    (tmp_path / "slow.yaml").write_text(
+        "models: {slow: {family: particle, particles: 30000, vitals: {x: {mean: 0, sd: 1, timescale: 9}},"
+        " inputs: {x: {sd: 1}}}}"
+    )
+    deepest = 0
+    async with serving(tmp_path / "slow.yaml", mosquitto.broker):
+        pass
+    await publish(mosquitto.broker, *[message("sensors/slow/a", {"x": 0.5})] * 4000)
+    async with serving(tmp_path / "slow.yaml", mosquitto.broker, keepalive=2) as service:
+        while service.pipeline.engine.fleets["slow"].counts["readings"] < 4000:
+            deepest = max(deepest, len(service.pipeline.intake.batch.messages))
+            await asyncio.sleep(0.01)
+    assert 0 < deepest <= RECEIVE_WINDOW and service.connections == 1
+
+
+async def test_qos_0_past_the_bound_is_dropped_and_counted(serving, coin_config, mosquitto, monkeypatch):
+    monkeypatch.setattr("tracker.service.intake.MAX_WAITING", 10)
+    async with serving(coin_config, mosquitto.broker) as service:
+        # Publishing blocks this process, and so the service, until all are on their way.
+        multiple(
+            [("sensors/coin/a", '{"toss": "heads"}')] * 500, mosquitto.broker.host, mosquitto.broker.port
+        )
+        await eventually(lambda: service.pipeline.intake.received == 500)
+    dropped = service.registry.get_sample_value("tracker_messages_dropped_total")
+    assert dropped > 0 and dropped + service.pipeline.engine.fleets["coin"].counts["readings"] == 500
 
 
 async def test_readings_sent_during_a_clean_restart_are_waiting(coin_config, mosquitto, tmp_path):

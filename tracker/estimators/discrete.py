@@ -45,6 +45,8 @@ class DiscreteConfig(ModelConfig):
 class Discrete(Estimator[Floats]):
     """One categorical belief, and inputs that are independent given its state."""
 
+    renewable = frozenset({"samples with a correlation time", "inputs watched for faults"})
+
     def __init__(
         self, config: DiscreteConfig, prior: Mapping[str, float] | None, standing: Collection[str]
     ) -> None:
@@ -98,6 +100,10 @@ class Discrete(Estimator[Floats]):
     def warnings(self) -> Iterable[Invalid]:
         for emission in self.emissions.values():
             yield from emission.warnings()
+
+    def renew(self, state: Floats) -> Floats:
+        kept = self._size * (2 if self._standing else 1)
+        return np.append(state[:kept], self.start()[kept:])
 
     def layout(self) -> dict[str, str]:
         return super().layout() | {"samples with a correlation time": ", ".join(self._correlated) or "none"}

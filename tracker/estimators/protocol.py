@@ -106,6 +106,9 @@ class Estimator(ABC, Generic[State]):
     temporal: ClassVar[bool]
     """Whether beliefs change as time passes."""
 
+    renewable: ClassVar[frozenset[str]] = frozenset()
+    """The entries of `layout` that may change without loss, since `renew` makes a state fit again."""
+
     inputs: Mapping[str, Input]
     variables: Mapping[str, Variable]
 
@@ -165,6 +168,10 @@ class Estimator(ABC, Generic[State]):
             ),
             **{f"input {name}": source.parse.form for name, source in self.inputs.items()},
         }
+
+    def renew(self, state: State) -> State:
+        """A stored state's belief, with what is noted for each input started afresh."""
+        return state
 
     @cached_property
     def version(self) -> str:

@@ -114,7 +114,7 @@ class Service:
             log.error("%s", self._subscription_problem)
             return
         if wanted != before:
-            self._store.put("subscriptions", wanted)
+            self.pipeline.write("settings", lambda: self._store.put("subscriptions", wanted))
         self._subscription_problem = None
         self._announce(b"online")
         self.started.set()

@@ -71,6 +71,11 @@ class ServiceCollector(Collector):
             ("messages_unrouted", "Messages on topics that no model reads.", pipeline.engine.unrouted),
             ("events_published", "Events that the broker acknowledged.", outbox.published),
             ("events_refused", "Events that the broker would not take.", outbox.refused),
+            (
+                "history_dropped",
+                "Records of history dropped to keep the store's size.",
+                pipeline.history_dropped,
+            ),
             ("connections", "Connections made to the broker.", service.connections),
         ):
             yield CounterMetricFamily(f"tracker_{name}", meaning, count)

@@ -15,6 +15,8 @@ from collections import deque
 from collections.abc import Callable
 
 from tracker.engine import Config, Event
+from tracker.engine.topics import filter_pattern
+from tracker.errors import TrackerError
 from tracker.service.intake import Intake
 from tracker.service.metrics import Timings
 from tracker.service.outbox import Outbox
@@ -30,6 +32,7 @@ TICK = 0.2
 SNAPSHOT_AFTER_WORK = 3.0
 """Seconds of work since the last snapshot. Recovery repeats at most about this much."""
 SNAPSHOT_AFTER = 60.0
+RETRY_AFTER = 2.0
 
 
 class Pipeline:
@@ -41,7 +44,7 @@ class Pipeline:
         self.engine = self._snapshots.engine
         self.intake = Intake(config.limits.payload_bytes, self._wake.set)
         self.outbox = Outbox(self._wake.set)
-        self.storage_problem: str | None = None
+        self._write_failures: dict[str, str] = {}
         self.listeners: list[Callable[[Event], None]] = []
         self._position = self._saved_position = self._published = 0
         self._marks: deque[tuple[int, int]] = deque()
@@ -52,6 +55,14 @@ class Pipeline:
         self._rejected_topic = config.topics.rejected
         self._rejections = Throttle(per_second=10, burst=100)
         self._rejection_logs = Throttle(per_second=0.2, burst=10)
+
+    @property
+    def storage_problem(self) -> str | None:
+        return next(iter(self._write_failures.values()), None)
+
+    @property
+    def history_dropped(self) -> int:
+        return self._snapshots.history_dropped
 
     def recover(self, *, discard_misfits: bool) -> None:
         """Loads the snapshot and replays the journal. It blocks, so it may be given a thread."""
@@ -65,6 +76,10 @@ class Pipeline:
             if self._published < self._position:
                 self.outbox.waiting.extend(map(tuple, store.get("outbox", ())))
             self._marks.append((self._position, self.outbox.added))
+            reading = store.get("reading")
+        began = time.perf_counter()
+        if reading is not None and not discard_misfits:
+            self._require_readable(journal, reading)
         for self._position, batch in journal:
             self.intake.remember(batch)
             events = [event for message in batch.messages for event in self.engine.handle(message)]
@@ -77,7 +92,22 @@ class Pipeline:
             log.info(
                 "replayed %d messages from the journal", sum(len(batch.messages) for _, batch in journal)
             )
-            self.snapshot()
+        self._work = time.perf_counter() - began
+        if reading != self.engine.subscriptions:
+            self.write("settings", lambda: store.put("reading", self.engine.subscriptions))
+
+    def _require_readable(self, journal: list[tuple[int, Batch]], filters: list[str]) -> None:
+        """After a crash the journal holds acknowledged messages, which an edited config might not read."""
+        old = [filter_pattern(each) for each in filters if each not in self.engine.subscriptions]
+        topics = {message.topic for _, batch in journal for message in batch.messages} if old else ()
+        new = [filter_pattern(each) for each in self.engine.subscriptions]
+        for topic in sorted(topics):
+            if any(p.fullmatch(topic) for p in old) and not any(p.fullmatch(topic) for p in new):
+                raise TrackerError(
+                    f"the last run did not stop cleanly, and its journal holds messages on {topic!r}, "
+                    "which this config does not read, so they would be lost\n"
+                    "start and stop once with the old config, or start once with --discard-state"
+                )
 
     async def run(self) -> None:
         """Works until `stop`, and then through what has already arrived."""
@@ -86,13 +116,15 @@ class Pipeline:
             self._wake.clear()
             if not self.outbox.full and await self._take_batch():
                 await asyncio.sleep(0)
-            elif self.storage_problem:
+            elif "journal" in self._write_failures:
                 await asyncio.sleep(TICK)
             else:
                 alarm = loop.call_later(TICK, self._wake.set)
                 await self._wake.wait()
                 alarm.cancel()
-            overdue = time.monotonic() - self._saved_at > (1 if self.storage_problem else SNAPSHOT_AFTER)
+            overdue = time.monotonic() - self._saved_at > (
+                RETRY_AFTER if self.storage_problem else SNAPSHOT_AFTER
+            )
             if overdue or self._work > SNAPSHOT_AFTER_WORK:
                 self.snapshot()
         await self._take_batch()
@@ -107,8 +139,10 @@ class Pipeline:
         if force or self._position != self._saved_position or self.storage_problem:
             settings = {"outbox": self.outbox.unsettled(), "deliveries": list(self.intake.deliveries)}
             with self._timings.snapshot.time():
-                if self._write(lambda: self._snapshots.save(self._position, settings)):
+                if self.write("snapshot", lambda: self._snapshots.save(self._position, settings)):
                     self._saved_position = self._position
+                    self._write_failures.pop("settings", None)
+            self._saved_at = time.monotonic()
 
     async def _take_batch(self) -> bool:
         batch = self.intake.batch
@@ -120,7 +154,7 @@ class Pipeline:
             self._published = self._marks.popleft()[0]
         batch.published = self._published
         began = time.perf_counter()
-        if not self._write(lambda: self._store.append(self._position + 1, batch)):
+        if not self.write("journal", lambda: self._store.append(self._position + 1, batch)):
             return False
         self._timings.commit.observe(time.perf_counter() - began)
         self._position += 1
@@ -165,16 +199,16 @@ class Pipeline:
         event.payload["suppressed"] = self._rejections.take_held_back()
         return True
 
-    def _write(self, change: Callable[[], None]) -> bool:
-        """A failure, such as a full disk, stops acknowledgements until a later write succeeds."""
+    def write(self, part: str, change: Callable[[], None]) -> bool:
+        """A failure, such as a full disk, fails readiness until that part of the store is written."""
         try:
             change()
         except sqlite3.Error as error:
-            if self.storage_problem is None:
-                log.error("cannot write to %s: %s; messages wait at the broker", self._store.path, error)
-            self.storage_problem = str(error)
+            if part not in self._write_failures:
+                log.error("cannot write the %s to %s: %s", part, self._store.path, error)
+            self._write_failures[part] = str(error)
             return False
-        if self.storage_problem is not None:
-            log.info("%s can be written again", self._store.path)
-        self.storage_problem = None
+        if part in self._write_failures:
+            del self._write_failures[part]
+            log.info("the %s can be written again", part)
         return True

@@ -13,7 +13,8 @@ log = logging.getLogger(__name__)
 
 _DROP_OLDEST = (
     "DELETE FROM posteriors WHERE rowid IN (SELECT rowid FROM posteriors ORDER BY rowid LIMIT 20)",
-    "DELETE FROM labels WHERE (model, entity, ts) IN (SELECT model, entity, ts FROM labels ORDER BY ts LIMIT 10000)",
+    "DELETE FROM labels WHERE (model, entity, ts) IN "
+    "(SELECT model, entity, ts FROM labels ORDER BY ts LIMIT 10000)",
 )
 
 

@@ -1,10 +1,10 @@
 """The state folder: one SQLite file that holds the journal and the last snapshot."""
 
-import os
 import secrets
 import sqlite3
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,15 @@ from tracker.packing import pack, unpack, unpacker
 FORMAT = 1
 FILE_NAME = "state.sqlite3"
 _APPLICATION_ID = int.from_bytes(b"BLFT")
+_CHECKED_WHOLE = 2**30
+"""Checking every page of a larger file would hold up the start."""
 
+_OPENING = f"""
+PRAGMA locking_mode = EXCLUSIVE;
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = FULL;
+PRAGMA journal_size_limit = {64 * 2**20};
+"""
 _SCHEMA = f"""
 BEGIN;
 PRAGMA application_id = {_APPLICATION_ID};
@@ -57,16 +65,20 @@ class Store:
         self.path = folder / FILE_NAME
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if not self.path.exists():
-                os.close(os.open(self.path, os.O_CREAT | os.O_WRONLY, 0o600))
+            if new := not self.path.exists():
+                self.path.touch(mode=0o600, exist_ok=False)
         except OSError as error:
             raise TrackerError(f"cannot use {folder} as the state folder: {error.strerror}") from None
         with self.explaining():
+            if not new:
+                self._inspect()
             self.db = sqlite3.connect(self.path, timeout=0.5, isolation_level=None, check_same_thread=False)
             try:
-                self._open()
+                self.db.executescript(_OPENING + (_SCHEMA if new else "BEGIN EXCLUSIVE; COMMIT;"))
             except BaseException:
                 self.db.close()
+                if new:
+                    self.path.unlink()
                 raise
 
     def close(self) -> None:
@@ -99,40 +111,59 @@ class Store:
 
     def get(self, name: str, default: Any = None) -> Any:
         row = self.db.execute("SELECT value FROM settings WHERE name = ?", (name,)).fetchone()
-        return unpack(row[0]) if row else default
+        return unpack(unseal(row[0])) if row else default
 
     def put(self, name: str, value: Any) -> None:
-        self.db.execute("REPLACE INTO settings VALUES (?, ?)", (name, pack(value)))
+        self.db.execute("REPLACE INTO settings VALUES (?, ?)", (name, seal(pack(value))))
 
     def client_id(self) -> str:
         """The same for the life of the folder, since the broker keeps the session under it."""
-        if self.get("client_id") is None:
-            self.put("client_id", "tracker" + secrets.token_hex(8))
-        return str(self.get("client_id"))
+        with self.explaining():
+            if self.get("client_id") is None:
+                self.put("client_id", "tracker" + secrets.token_hex(8))
+            return str(self.get("client_id"))
 
     def append(self, position: int, batch: Batch) -> None:
         """Returns once the batch is on the disk."""
-        self.db.execute("REPLACE INTO journal VALUES (?, ?)", (position, pack(batch)))
+        self.db.execute("REPLACE INTO journal VALUES (?, ?)", (position, seal(pack(batch))))
 
     def journal(self) -> list[tuple[int, Batch]]:
         rows = self.db.execute("SELECT position, batch FROM journal ORDER BY position")
-        return [(position, _unpack_batch(batch)) for position, batch in rows]
+        return [(position, _unpack_batch(unseal(batch))) for position, batch in rows]
 
     def trim(self, position: int) -> None:
         self.db.execute("DELETE FROM journal WHERE position <= ?", (position,))
 
-    def _open(self) -> None:
-        self.db.execute("PRAGMA locking_mode = EXCLUSIVE")
-        owner, version, tables = self.db.execute(
-            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
-        ).fetchone()
-        if tables and owner != _APPLICATION_ID:
-            raise TrackerError(f"{self.path} is not a tracker's store, and was left as it is")
-        if version > FORMAT:
-            raise TrackerError(
-                f"{self.path} has format {version}, which needs a newer release of the tracker"
-            )
-        self.db.execute("PRAGMA journal_mode = WAL")
-        self.db.execute("PRAGMA synchronous = FULL")
-        self.db.execute(f"PRAGMA journal_size_limit = {64 * 2**20}")
-        self.db.executescript("BEGIN EXCLUSIVE; COMMIT;" if tables else _SCHEMA)
+    def used_bytes(self) -> int:
+        query = (
+            "SELECT (page_count - freelist_count) * page_size "
+            "FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+        )
+        return int(self.db.execute(query).fetchone()[0])
+
+    def _inspect(self) -> None:
+        """Reads only, so that a file which is refused stays exactly as it was."""
+        with closing(sqlite3.connect(f"{self.path.resolve().as_uri()}?mode=ro", 0.5, uri=True)) as db:
+            owner, version = db.execute("SELECT * FROM pragma_application_id, pragma_user_version").fetchone()
+            if owner != _APPLICATION_ID:
+                raise sqlite3.DatabaseError("it is empty, or not a tracker's store")
+            if version > FORMAT:
+                raise TrackerError(
+                    f"{self.path} has format {version}, which needs a newer release of the tracker"
+                )
+            if self.path.stat().st_size <= _CHECKED_WHOLE:
+                (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
+                if verdict != "ok":
+                    raise sqlite3.DatabaseError(verdict.splitlines()[-1])
+
+
+def seal(data: bytes) -> bytes:
+    """SQLite keeps no checksums, and a flipped bit in a state would pass for a belief."""
+    return zlib.crc32(data).to_bytes(4) + data
+
+
+def unseal(sealed: bytes) -> bytes:
+    data = sealed[4:]
+    if not isinstance(data, bytes) or zlib.crc32(data).to_bytes(4) != sealed[:4]:
+        raise sqlite3.DatabaseError("a record fails its checksum")
+    return data

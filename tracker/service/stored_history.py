@@ -5,6 +5,7 @@ import zlib
 
 from tracker.calibration.history import History, Run
 from tracker.packing import pack, unpacker
+from tracker.service.store import seal, unseal
 
 _unpack_run = unpacker(Run).decode
 
@@ -36,7 +37,7 @@ class StoredHistory(History):
             return recent
         query = f"SELECT label FROM labels WHERE {_OF_ENTITY} AND ts = ?3"
         row = self._db.execute(query, (self._model, entity, ts)).fetchone()
-        return row[0] if row else None
+        return unseal(row[0]) if row else None
 
     def forget(self, entity: str) -> None:
         super().forget(entity)
@@ -56,7 +57,11 @@ class StoredHistory(History):
         )
         many(
             "REPLACE INTO labels VALUES (?, ?, ?, ?)",
-            ((model, entity, *item) for entity, labels in self.labels.items() for item in labels.items()),
+            (
+                (model, entity, ts, seal(label))
+                for entity, labels in self.labels.items()
+                for ts, label in labels.items()
+            ),
         )
         horizons = [(model, entity, run.times[-1] - keep) for entity, run in self.runs.items()]
         # The run that starts last before the horizon still answers for the time after it.

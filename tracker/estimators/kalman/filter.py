@@ -22,6 +22,7 @@ _SCORES = {level: NormalDist().inv_cdf(float(level)) for level in QUANTILES}
 class KalmanFilter(Estimator[Floats]):
     Config = KalmanConfig
     temporal = True
+    renewable = frozenset({"sensors"})
     config: KalmanConfig
 
     def __init__(self, config: KalmanConfig) -> None:
@@ -124,6 +125,10 @@ class KalmanFilter(Estimator[Floats]):
     def warm_up(self) -> None:
         super().warm_up()
         self.step(self.start(), Step(1.0, [(next(iter(self.order)), 0.0)]))
+
+    def renew(self, state: Floats) -> Floats:
+        kept = self.system.size * (self.system.size + 1) + steps.VOLATILITY
+        return np.append(state[:kept], self._prior[kept:])
 
     def layout(self) -> dict[str, str]:
         # The state holds departures from the means, so it would mean something else under other ones.
