@@ -3,6 +3,7 @@
 import pytest
 
 from tests.engine.rig import T, cause, make, on, send
+from tests.estimators.test_conformance import NETWORK
 from tracker.engine import Config, Engine
 from tracker.engine.config import load_config
 from tracker.errors import TrackerError
@@ -57,6 +58,12 @@ def test_too_many_particles_are_refused():
 
 def test_a_long_list_for_a_heavy_model_is_refused():
     assert "limits.work_bytes" in refusal(heavy(), series(20_000))
+
+
+def test_a_long_list_for_a_sampled_network_is_refused():
+    model = {"family": "network", "method": "likelihood_weighting", "samples": 100_000, **NETWORK}
+    engine = Engine(Config.model_validate({"models": {"m": model}}))
+    assert "limits.work_bytes" in refusal(engine, [{"ts": T + n} for n in range(20_000)])
 
 
 def test_a_query_that_is_short_but_heavy_is_refused():

@@ -68,6 +68,7 @@ def test_two_configs_are_scored_side_by_side_in_one_file(files, tmp_path):
 def test_continuous_beliefs_and_forecasts_are_reported(tmp_path):
     tracker("simulate", "ward", "--duration", 120, "--out", "ward.jsonl", cwd=tmp_path)
     assert tracker("report", "ward", "ward.jsonl", "--out", "r.html", cwd=tmp_path).returncode == 0
+    assert (tmp_path / "r.html").stat().st_mode & 0o777 == 0o600
     page = Page((tmp_path / "r.html").read_text())
     assert 0.8 < float(page.row("Inside the 90% interval")[0].split()[0]) < 0.97
     assert "coverage" in page.row("Forecast of hr, 10 s ahead")[0]

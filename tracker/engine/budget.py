@@ -25,11 +25,12 @@ class Budget:
         return len(pack(self._estimator.start()))
 
     def afford_steps(self, steps: int) -> None:
-        if steps * self._state_bytes > (most := self._limits.work_bytes):
+        each = self._state_bytes + self._estimator.scratch_bytes()
+        if steps * each > (most := self._limits.work_bytes):
             raise Rejected(
                 "limit",
-                f"{steps:,} steps of a state of {self._state_bytes:,} bytes pass limits.work_bytes, "
-                f"{most:,}; one message may take {most // self._state_bytes:,}",
+                f"{steps:,} steps of {each:,} bytes each pass limits.work_bytes, "
+                f"{most:,}; one message may take {most // each:,}",
             )
 
     def afford_entities(self, count: int) -> None:

@@ -150,6 +150,10 @@ class Estimator(ABC, Generic[State]):
         """The inputs whose readings can score a forecast."""
         return {}
 
+    def scratch_bytes(self) -> int:
+        """Roughly how much a step works through beyond its state, for `limits.work_bytes`."""
+        return 0
+
     def warm_up(self) -> None:
         """Compiles the kernels, so that no reading waits for that."""
         self.summarise(self.step(self.start(), Step(elapsed=1.0))[0])

@@ -40,6 +40,9 @@ class WithDerived(Estimator[State]):
         self._lasting = [(p, name, t.parse) for p, name, t in targets if t.config.kind != "sample"]
         self._samples = [(p, name, t.parse) for p, name, t in targets if t.config.kind == "sample"]
 
+    def scratch_bytes(self) -> int:
+        return self.inner.scratch_bytes()
+
     def _check(self, name: str, item: DerivedConfig) -> None:
         if name not in self.inner.inputs:
             raise Invalid(f"the model has no such input; {suggest(name, self.inner.inputs)}", "derived", name)

@@ -70,7 +70,7 @@ class NetworkEstimator(Estimator[State]):
         # `summarise` nearly always follows the `step` that made its state, and so can reuse its answer.
         self._latest: tuple[object, Marginals] | None = None
         try:
-            self._query({}, _NO_TILTS, 0, self._published)
+            self._sampled = self._query({}, _NO_TILTS, 0, self._published).errors is not None
         except TrackerError as error:
             raise Invalid(str(error), "method") from None
 
@@ -130,6 +130,9 @@ class NetworkEstimator(Estimator[State]):
                 raise ImpossibleEvidence(f"the findings on {node} rule out each of its states")
             evidence[node] = {"likelihood": dict(zip(states, weights.tolist(), strict=True))}
         return evidence
+
+    def scratch_bytes(self) -> int:
+        return 4 * self._samples * len(self.network.nodes) if self._sampled else 0
 
     def warnings(self) -> Iterable[Invalid]:
         yield from certainties(self.network.nodes, self._listed)
