@@ -99,3 +99,10 @@ def test_a_chain_that_cannot_work_is_refused(source, cause):
     follower = {**STATIC, "inputs": {"x": {"evidence": "classifier", "from": "a.ill"}}}
     with pytest.raises(ValidationError, match=cause):
         engine_of(a={**STATIC, "inputs": {"x": source}}, b=follower, pulse=PULSE)
+
+
+def test_a_chained_belief_stays_with_its_entity_when_a_device_has_the_same_id():
+    fed = {**STATIC, "inputs": {"score": {"evidence": "classifier", "from": "m.ill"}}}
+    engine = engine_of(m={**STATIC, "inputs": INPUTS}, fed=fed)
+    engine.command("fed", "other", {"command": "bind", "device": "7", "ts": T - 1})
+    assert [p["entity"] for p in on("posterior", engine.read("m", "7", {"ts": T, "s": "hi"}))] == ["7", "7"]

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import time
 
 import pytest
 from paho.mqtt.publish import multiple
@@ -17,7 +18,7 @@ from tests.rig import (
 )
 from tests.service.chaos import FAULTS, endure
 from tests.service.test_service import POSTERIORS, heads_counted, toss
-from tracker.service.link import RECEIVE_WINDOW
+from tracker.service.intake import MAX_WAITING
 
 
 @pytest.mark.parametrize("version", ["5", "3.1.1"])
@@ -44,32 +45,23 @@ async def test_what_was_journalled_survives_a_crash_of_the_broker(coin_config, m
     assert heads_counted(payloads(received)[-1]) == 31
 
 
-async def test_a_slow_consumer_pushes_back_and_stays_connected(serving, mosquitto, tmp_path):
+@pytest.mark.parametrize("qos", [0, 1])
+async def test_a_slow_consumer_pushes_back_and_stays_connected(serving, mosquitto, tmp_path, qos):
     (tmp_path / "slow.yaml").write_text(
-        "models: {slow: {family: particle, particles: 30000, vitals: {x: {mean: 0, sd: 1, timescale: 9}},"
+        "models: {slow: {family: particle, particles: 10000, vitals: {x: {mean: 0, sd: 1, timescale: 9}},"
         " inputs: {x: {sd: 1}}}}"
     )
-    deepest = 0
-    async with serving(tmp_path / "slow.yaml", mosquitto.broker):
-        pass
-    await publish(mosquitto.broker, *[message("sensors/slow/a", {"x": 0.5})] * 4000)
-    async with serving(tmp_path / "slow.yaml", mosquitto.broker, keepalive=2) as service:
-        while service.pipeline.engine.fleets["slow"].counts["readings"] < 4000:
-            deepest = max(deepest, len(service.pipeline.intake.batch.messages))
+    broker, count, deepest = mosquitto.broker, 15_000, 0
+    async with serving(tmp_path / "slow.yaml", broker, keepalive=10) as service:
+        # This blocks the process, and so the service, until the whole flood is on its way.
+        flood = [("sensors/slow/a", json.dumps({"x": 0.5, "note": "." * 100}), qos)] * count
+        multiple(flood, broker.host, broker.port)
+        pipeline, deadline = service.pipeline, time.monotonic() + 120
+        while pipeline.engine.fleets["slow"].counts["readings"] < count and time.monotonic() < deadline:
+            deepest = max(deepest, len(pipeline.intake.batch.messages))
             await asyncio.sleep(0.01)
-    assert 0 < deepest <= RECEIVE_WINDOW and service.connections == 1
-
-
-async def test_qos_0_past_the_bound_is_dropped_and_counted(serving, coin_config, mosquitto, monkeypatch):
-    monkeypatch.setattr("tracker.service.intake.MAX_WAITING", 10)
-    async with serving(coin_config, mosquitto.broker) as service:
-        # Publishing blocks this process, and so the service, until all are on their way.
-        multiple(
-            [("sensors/coin/a", '{"toss": "heads"}')] * 500, mosquitto.broker.host, mosquitto.broker.port
-        )
-        await eventually(lambda: service.pipeline.intake.received == 500)
-    dropped = service.registry.get_sample_value("tracker_messages_dropped_total")
-    assert dropped > 0 and dropped + service.pipeline.engine.fleets["coin"].counts["readings"] == 500
+    assert pipeline.engine.fleets["slow"].counts["readings"] == count
+    assert 0 < deepest < 2 * MAX_WAITING and service.connections == 1
 
 
 async def test_readings_sent_during_a_clean_restart_are_waiting(coin_config, mosquitto, tmp_path):

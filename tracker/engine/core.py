@@ -138,8 +138,16 @@ class Engine:
                 return handler, match[1], kind
         return None
 
-    def _deliver(self, kind: Inbound, model: str, entity: str, payload: Any, at: float | None) -> list[Event]:
-        handler = self._handler(kind, model)
+    def _deliver(
+        self,
+        kind: Inbound,
+        model: str,
+        entity: str,
+        payload: Any,
+        at: float | None,
+        handler: Handler | None = None,
+    ) -> list[Event]:
+        handler = handler or self._handler(kind, model)
         out = self.tick(at) if at is not None and at >= self._timers.next else []
         try:
             rejections = handler(entity, payload, at, False, out)
@@ -156,8 +164,10 @@ class Engine:
         """A posterior that is issued again for the same time corrects the reading that it gave before."""
         ts = posterior["ts"]
         reading = {name: tap.take(posterior) for name, tap in taps.items()}
-        out += self.read(
-            model, posterior["entity"], {**reading, "ts": ts, "id": f"{posterior['model']}@{ts!r}"}, at
+        reading |= {"ts": ts, "id": f"{posterior['model']}@{ts!r}"}
+        # The name is an entity's, even where a bound device has the same one.
+        out += self._deliver(
+            "sensors", model, posterior["entity"], reading, at, self._handlers[model]["entities"]
         )
 
     def _report(self, topic: str, excerpt: str, rejections: list[Rejected]) -> Event:

@@ -44,7 +44,9 @@ class Service:
         self._keepalive = keepalive
         self._status_topic = config.topics.status
         self._store = Store(state)
-        self._link: Link | None = None
+        self._reading: Link | None = None
+        self._publishing: Link | None = None
+        self._subscribed = asyncio.Event()
         self._subscription_problem: str | None = "subscribing"
         timings = Timings()
         self.pipeline = Pipeline(config, self._store, timings)
@@ -57,7 +59,7 @@ class Service:
 
     @property
     def connected(self) -> bool:
-        return self._link is not None and not self._link.lost.done()
+        return all(link and not link.lost.done() for link in (self._reading, self._publishing))
 
     @property
     def problem(self) -> str | None:
@@ -66,7 +68,9 @@ class Service:
             return "compiling and recovering"
         if self.pipeline.storage_problem:
             return f"cannot write the state: {self.pipeline.storage_problem}"
-        return self._subscription_problem if self.connected else "not connected to the broker"
+        if self._reading and not self._reading.lost.done() and self._subscription_problem:
+            return self._subscription_problem
+        return None if self.connected else "not connected to the broker"
 
     async def run(self, stop: asyncio.Event) -> None:
         pipeline = self.pipeline
@@ -76,18 +80,14 @@ class Service:
                 await stack.enter_async_context(serve_http(self, self._http))
             await asyncio.to_thread(self._prepare)
             self.recovered = True
-            client = Client(
-                pipeline.intake.on_message,
-                pipeline.outbox.on_published,
-                session=self._store.client_id(),
-                will=aiomqtt.Will(self._status_topic, b"offline", qos=1, retain=True),
-                keepalive=self._keepalive,
-            )
+            session = self._store.client_id()
+            reader = Client(pipeline.intake.on_message, session=session, keepalive=self._keepalive)
             async with (
-                in_background(stay_connected(self._broker, client, self._on_connect, ADVICE)) as connection,
+                in_background(stay_connected(self._broker, reader, self._subscribe, ADVICE)) as reading,
+                in_background(self._keep_publishing(session)) as publishing,
                 in_background(pipeline.run()) as work,
             ):
-                await until(stop, connection, work)
+                await until(stop, reading, publishing, work)
                 pipeline.stop()
                 await work
                 await self._take_leave()
@@ -100,12 +100,32 @@ class Service:
         # What exists by now stays, so the collector need not walk it again under load.
         gc.freeze()
 
-    async def _on_connect(self, link: Link) -> None:
-        self._link, self._subscription_problem = link, "subscribing"
+    async def _keep_publishing(self, session: str) -> None:
+        """Events have their own connection, so that their acknowledgements never wait behind a backlog."""
+
+        async def attach(link: Link) -> None:
+            self._publishing = link
+            self.pipeline.outbox.attach(link)
+            self._announce(b"online")
+            self.started.set()
+            log.info("ready")
+
+        publisher = Client(
+            lambda link, stray: link.acknowledge(stray.mid) if stray.qos else None,
+            self.pipeline.outbox.on_published,
+            session=session.replace("tracker", "beliefs"),
+            will=aiomqtt.Will(self._status_topic, b"offline", qos=1, retain=True),
+            keepalive=self._keepalive,
+            purpose="for events",
+        )
+        await self._subscribed.wait()
+        await stay_connected(self._broker, publisher, attach, advice="")
+
+    async def _subscribe(self, link: Link) -> None:
+        self._reading, self._subscription_problem = link, "subscribing"
         self.connections += 1
         if not link.session_present:
             self.pipeline.intake.new_session()
-        self.pipeline.outbox.attach(link)
         wanted, before = self.pipeline.engine.subscriptions, self._store.get("subscriptions", [])
         if outdated := sorted(set(before) - set(wanted)):
             await link.unsubscribe(outdated)
@@ -116,13 +136,12 @@ class Service:
         if wanted != before:
             self.pipeline.write("settings", lambda: self._store.put("subscriptions", wanted))
         self._subscription_problem = None
-        self._announce(b"online")
-        self.started.set()
-        log.info("ready")
+        self.pipeline.intake.open(link)
+        self._subscribed.set()
 
     async def _take_leave(self) -> None:
         """Events that the broker does not take in time go into the snapshot, for the next start."""
-        if self.connected:
+        if self._publishing and not self._publishing.lost.done():
             self._announce(b"offline")
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.pipeline.outbox.drain(), PARTING_SECONDS)

@@ -27,12 +27,13 @@ async def stay_connected(
     """
     loop = asyncio.get_running_loop()
     wait, complaint, ever_connected = FIRST_WAIT, "", False
+    purpose = client.purpose and f", {client.purpose}"
     while True:
         began, hint = loop.time(), ""
         try:
             async with AsyncExitStack() as stack:
                 link = await _connect(broker, client, stack)
-                log.info("connected to %s with MQTT %s", broker, link.version)
+                log.info("connected to %s with MQTT %s%s", broker, link.version, purpose)
                 complaint, ever_connected = "", True
                 await on_connect(link)
                 await asyncio.wait([link.lost])
@@ -45,7 +46,7 @@ async def stay_connected(
         if not ever_connected and advice is None:
             raise TrackerError(problem)
         if problem != complaint:
-            log.warning("%s; retrying.%s", problem, hint)
+            log.warning("%s%s; retrying.%s", problem, purpose, hint)
         complaint = problem
         wait = FIRST_WAIT if loop.time() - began > 2 * LONGEST_WAIT else min(2 * wait, LONGEST_WAIT)
         await asyncio.sleep(wait * random.uniform(0.5, 1))

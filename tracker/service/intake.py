@@ -12,24 +12,26 @@ from tracker.service.link import Link
 from tracker.service.store import Batch
 
 REMEMBERED_DELIVERIES = 32_768
-MAX_WAITING = 50_000
-MAX_WAITING_BYTES = 256 * 2**20
+MAX_WAITING = 2000
+MAX_WAITING_BYTES = 32 * 2**20
 
 
 class Intake:
     """Gathers arrivals into a batch, and recognises the broker's redeliveries.
 
-    The broker holds back QoS 1 messages while too many are unacknowledged. Nothing holds back QoS 0, so
-    past a bound those are dropped and counted.
+    MQTT's receive window is not enough to bound the batch: it does not cover QoS 0, and Mosquitto 2.0.11
+    answers each acknowledgement with a whole new window. So a full batch also stops the reading.
     """
 
     def __init__(self, largest_payload: int, on_arrival: Callable[[], None]) -> None:
         self.batch = Batch()
-        self.received = self.redelivered = self.dropped = 0
+        self.received = self.redelivered = 0
         self.deliveries: deque[int] = deque(maxlen=REMEMBERED_DELIVERIES)
         """The marks of the latest journalled deliveries: packet id and a hash of the content."""
         self._known: set[int] | None = None
         self._link: Link | None = None
+        self._open = False
+        """Until the link has subscribed, nothing may invite or hold up a backlog ahead of the answer."""
         self._unacknowledged: list[int] = []
         self._bytes = 0
         self._kept_bytes = largest_payload + 1
@@ -37,7 +39,13 @@ class Intake:
 
     @property
     def empty(self) -> bool:
-        return not (self.batch.messages or self._unacknowledged or self.batch.new_session)
+        return not (self.batch.messages or self.batch.new_session or (self._open and self._unacknowledged))
+
+    def open(self, link: Link) -> None:
+        """The link has subscribed, so acknowledgements may flow."""
+        self._adopt(link)
+        self._open = True
+        self._on_arrival()
 
     def on_message(self, link: Link, delivery: MQTTMessage) -> None:
         self.received += 1
@@ -45,18 +53,17 @@ class Intake:
         topic = delivery.topic
         # The engine refuses an oversized payload on its length alone, so the rest need not be stored.
         payload = bytes(delivery.payload[: self._kept_bytes])
+        if link is not self._link:
+            self._adopt(link)
+        if self._open and (len(self.batch.messages) >= MAX_WAITING or self._bytes >= MAX_WAITING_BYTES):
+            link.pause()
         if delivery.qos:
-            if link is not self._link:
-                self._link, self._unacknowledged, self._known = link, [], None
             self._unacknowledged.append(delivery.mid)
             mark = delivery.mid << 32 | zlib.crc32(payload, zlib.crc32(topic.encode()))
             if delivery.dup and self._seen(mark):
                 self.redelivered += 1
                 return
             self.batch.deliveries.append(mark)
-        elif len(self.batch.messages) >= MAX_WAITING or self._bytes >= MAX_WAITING_BYTES:
-            self.dropped += 1
-            return
         self._bytes += len(payload)
         response_topic = getattr(delivery.properties, "ResponseTopic", None)
         correlation = getattr(delivery.properties, "CorrelationData", None) if response_topic else None
@@ -88,11 +95,19 @@ class Intake:
         """The batch is on the disk, so the broker may forget it."""
         self.remember(self.batch)
         self.batch, self._bytes, self._known = Batch(), 0, None
+        if not self._open:
+            return
         if self._link and not self._link.lost.done():
             for packet_id in self._unacknowledged:
                 self._link.acknowledge(packet_id)
             self._link.flush()
+            self._link.resume()
         self._unacknowledged.clear()
+
+    def _adopt(self, link: Link) -> None:
+        """Packet ids belong to their connection. What the old one left unacknowledged will come again."""
+        if link is not self._link:
+            self._link, self._open, self._unacknowledged, self._known = link, False, [], None
 
     def _seen(self, mark: int) -> bool:
         # Redeliveries come in a run, so the set is built once for each batch that has any.

@@ -43,6 +43,8 @@ class Client:
     """The client id of a persistent session, whose messages are acknowledged with `Link.acknowledge`."""
     will: aiomqtt.Will | None = None
     keepalive: int = 60
+    purpose: str = ""
+    """For logs, where a process has several connections."""
 
 
 class Link:
@@ -81,6 +83,7 @@ class Link:
             packet_id, str(reason) if reason.value >= 0x80 else None
         )
         self._packets: list[bytes] = []
+        self._paused = False
 
     async def __aenter__(self) -> Self:
         try:
@@ -140,6 +143,27 @@ class Link:
 
     def acknowledge(self, packet_id: int) -> None:
         self._paho.ack(packet_id, 1)
+
+    def pause(self) -> None:
+        """Stops reading after the present block, so that TCP holds the broker back."""
+        if not self._paused and (stream := self._paho.socket()):
+            self._paused = True
+            asyncio.get_running_loop().remove_reader(stream.fileno())
+
+    def resume(self) -> None:
+        if self._paused and (stream := self._paho.socket()):
+            self._paused = False
+            asyncio.get_running_loop().add_reader(stream.fileno(), self._read)
+
+    def _read(self) -> None:
+        """What aiomqtt does with a readable socket. TLS may hold bytes that the socket no longer shows."""
+        try:
+            self._paho.loop_read()
+            while hasattr(stream := self._paho.socket(), "pending") and stream.pending():
+                self._paho.loop_read()
+        except Exception as error:
+            if not self.lost.done():
+                self.lost.set_exception(error)
 
     def flush(self) -> None:
         if self._packets:

@@ -67,7 +67,7 @@ class ServiceCollector(Collector):
         for name, meaning, count in (
             ("messages_received", "Messages delivered by the broker.", intake.received),
             ("messages_redelivered", "Deliveries recognised as repeats, and skipped.", intake.redelivered),
-            ("messages_dropped", "QoS 0 messages dropped under overload.", intake.dropped),
+            ("messages_ignored", "Messages in which a route found nothing.", pipeline.engine.router.ignored),
             ("messages_unrouted", "Messages on topics that no model reads.", pipeline.engine.unrouted),
             ("events_published", "Events that the broker acknowledged.", outbox.published),
             ("events_refused", "Events that the broker would not take.", outbox.refused),
@@ -76,7 +76,7 @@ class ServiceCollector(Collector):
                 "Records of history dropped to keep the store's size.",
                 pipeline.history_dropped,
             ),
-            ("connections", "Connections made to the broker.", service.connections),
+            ("connections", "Connections made to the broker for reading.", service.connections),
         ):
             yield CounterMetricFamily(f"tracker_{name}", meaning, count)
         yield GaugeMetricFamily("tracker_connected", "1 while connected to the broker.", service.connected)
