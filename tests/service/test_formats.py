@@ -1,0 +1,115 @@
+"""Stores of every released format still open whole.
+
+For a new format, `python -m tests.service.test_formats` writes its store. Never write an old one again.
+"""
+
+import gzip
+import json
+import math
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from tests.rig import message
+from tracker.engine import load_config
+from tracker.estimators import FAMILIES
+from tracker.service.metrics import Timings
+from tracker.service.pipeline import Pipeline
+from tracker.service.store import FILE_NAME, FORMAT, Batch, Store
+
+STORES = Path(__file__).parent / "stores"
+T = 1_772_442_900.0
+TRUTH = {"ill": "yes", "occupied": "yes", "x": 0.8}
+
+
+def readings(model, seconds):
+    for i in seconds:
+        sighting = [{"id": 1 + int(i) % 3, "range": 2, "bearing": 0.1}]
+        values = {
+            "x": 1 + math.sin(i),
+            "flag": 1,
+            "door": i % 9 == 0,
+            "motion": int(i) % 2,
+            "v": 0.1,
+            "landmarks": sighting,
+        }
+        yield message(f"sensors/{model}/bed", {"ts": T + i, "id": i, **values}, at=T + max(seconds))
+
+
+def label(model, variables, second):
+    truths = {
+        name: TRUTH[name] for name in variables if name in TRUTH and (name != "x" or "ill" not in variables)
+    }
+    return message(f"labels/{model}/patient", {"ts": T + second, **truths}, at=T + 20)
+
+
+def recover(folder):
+    store = Store(folder)
+    pipeline = Pipeline(load_config(STORES), store, Timings())
+    pipeline.recover(discard_misfits=False)
+    return store, pipeline
+
+
+def observe(engine, models):
+    """What needs all that was stored: a late reading, through a binding, and a label for an old posterior."""
+    seen = {}
+    for model in models:
+        fleet = engine.fleets[model]
+        posterior = engine.handle(next(readings(model, [3.5, 20])))[0].payload
+        engine.handle(label(model, fleet.estimator.variables, 4))
+        variable = next(iter(fleet.estimator.variables))
+        belief, scores = posterior["beliefs"][variable], fleet.ledger.report()["variables"][variable]
+        seen[model] = {
+            "entity": posterior["entity"],
+            "seq": posterior["seq"],
+            "alarms": len(posterior.get("alarms", ())),
+            "belief": belief["probs"]["yes"] if "probs" in belief else belief["mean"],
+            "count": scores["count"],
+            "score": scores.get("brier", scores.get("rmse")),
+        }
+    return seen
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_store_of_each_format_opens_whole(version, tmp_path):
+    (tmp_path / FILE_NAME).write_bytes(gzip.decompress((STORES / f"{version}.sqlite3.gz").read_bytes()))
+    expected = json.loads((STORES / f"{version}.json").read_text())
+    store, pipeline = recover(tmp_path)
+    with closing(store):
+        assert len(pipeline.outbox) >= 4 * len(expected)
+        seen = observe(pipeline.engine, expected)
+    for model, values in expected.items():
+        # Particles are float32, whose rounding differs between processors and can change a resampling.
+        loose = {"belief": seen[model]["belief"]} if model in ("robot", "vitals") else {}
+        assert seen[model] == pytest.approx(values | loose), model
+        assert (values["entity"], values["seq"], values["count"]) == ("patient", 17, 2)
+
+
+def test_the_kept_stores_cover_every_family():
+    assert {model.config.family for model in load_config(STORES).models.values()} == set(FAMILIES)
+
+
+def write_store():
+    """A snapshot, and a journal on top of it, as a crash leaves them."""
+    with tempfile.TemporaryDirectory() as folder:
+        store, pipeline = recover(Path(folder))
+        engine, journalled = pipeline.engine, []
+        for model, estimator in engine.config.models.items():
+            engine.command(model, "patient", {"command": "bind", "device": "bed", "ts": T - 1})
+            for item in [*readings(model, range(12)), label(model, estimator.variables, 2)]:
+                engine.handle(item)
+            journalled += readings(model, range(12, 16))
+        pipeline.snapshot(force=True)
+        store.append(1, Batch(journalled))
+        for item in journalled:
+            engine.handle(item)
+        expected = observe(engine, engine.config.models)
+        store.close()
+        (STORES / f"{FORMAT}.sqlite3.gz").write_bytes(gzip.compress(store.path.read_bytes(), mtime=0))
+        (STORES / f"{FORMAT}.json").write_text(json.dumps(expected, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    write_store()
