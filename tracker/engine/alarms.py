@@ -221,7 +221,7 @@ class Alarms:
         """Brings the retained posterior up to date."""
         frame = entity.timeline.frame
         if not entity.timeline.times:
-            self._publisher.posterior(name, entity, frame, _clock(entity), out)
+            self._publisher.posterior(name, entity, frame, _clock(entity), out, at=at)
         elif at is None:
             self._publisher.posterior(name, entity, frame, frame.ts, out)
         else:

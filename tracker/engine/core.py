@@ -171,7 +171,7 @@ class Engine:
 
     def calibration_events(self) -> list[Event]:
         """The present scores of every model whose scores are kept here."""
-        return [fleet.calibration_event() for fleet in self.fleets.values() if fleet.keeps_scores]
+        return [fleet.scoring.event() for fleet in self.fleets.values() if fleet.keeps_scores]
 
     def _models(self, topic: str) -> list[str]:
         if topic in self._forwarded:

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from tracker.calibration.early import EarlyLabels
 from tracker.calibration.forecasts import Pending
 from tracker.engine.alarm_state import Watch
 from tracker.engine.messages import Rejected
@@ -78,6 +79,8 @@ class Entity(msgspec.Struct, array_like=True, gc=False):
     """Digests of the latest samples from routes that ignore repeats."""
     feeds: dict[str, Feed] | None = None
     outgoing: Outgoing | None = None
+    early: EarlyLabels | None = None
+    """How far time has caught up with `awaited`."""
 
     def present(self, at: float | None) -> float:
         """An arrival time on the entity's clock, after all its readings. The two clocks may disagree."""

@@ -17,8 +17,9 @@ from tracker.engine.evidence import Evidence
 from tracker.engine.forwards import Post
 from tracker.engine.messages import Event, Rejected
 from tracker.engine.publisher import Publisher
-from tracker.engine.readings import MAX_ID_LENGTH, Reading
+from tracker.engine.readings import MAX_ID_LENGTH
 from tracker.engine.reasons import Reasons
+from tracker.engine.scoring import Scoring
 from tracker.engine.shares import Share
 from tracker.engine.silence import ScatteredSilence, Silence
 from tracker.engine.throttle import Throttle
@@ -44,20 +45,15 @@ class Fleet:
         self.followers: list[Callable[[dict[str, Any], float | None, list[Event]], None]] = []
         """Each gets every posterior that evidence brings, with its arrival time and `out`."""
         self.ledger = Ledger(estimator, history)
-        self.ledger.pace.schedule = partial(timers.add, model, "")
         self.share = share
         self.post = post = Post(model, estimator.version, share)
         self.keeps_scores = share is None or share.index == post.keeper
         """One partition has the scores, drift tests and recalibration of the whole fleet."""
-        self.ledger.tally = post.to_keeper("label", self.ledger.count)
-        self.ledger.forecasts.tally = post.to_keeper("forecast", self.ledger.forecasts.count)
-        self.labelled = post.to_keeper("labelled", self._labelled)
-        self._foretold = post.to_keeper("foretold", self._forecasts_scored)
-        self._share_corrections = post.to_others("corrections", self.ledger.steward.load)
-        self.shared_corrections = self.ledger.steward.corrections()
-        """Those that the other partitions were last sent."""
         self.evidence = Evidence(estimator, share.lateness if share else 0.0)
         self.publisher = Publisher(model, estimator, config.topics, self.ledger.steward)
+        self.scoring = Scoring(
+            self.ledger, self.publisher, post, partial(timers.add, model), partitioned=share is not None
+        )
         self._throttle = Throttle(estimator.config.publishing, partial(timers.add, model))
         if self._throttle.active:
             self.publisher.throttle = self._throttle
@@ -102,7 +98,7 @@ class Fleet:
             self.alarms.drop(name, entity, "the entity was removed", out)
             self.silence.forget(entity)
             self.publisher.suspected.pop(name, None)
-            self.ledger.history.forget(name)
+            self.scoring.forget(name)
         if self._discovery:
             out.append(self._discovery.withdraw(name))
         out.append(Event(self.config.topics.of("posterior", self.model, name), None, True))
@@ -140,7 +136,6 @@ class Fleet:
                 "the model, so it was left out"
             )
             out.append(self.publisher.notice(name, entity, frame.ts, "conflict", message, inputs=inputs))
-        self._record(name, entity, posterior, at, out)
         if self._discovery:
             self._discovery.announce(name, entity, out)
         for follower in self.followers if follow else ():
@@ -157,32 +152,10 @@ class Fleet:
         if posterior := self._throttle.release(entity, at):
             self.changed.add(name)
             out.append(Event(entity.topic, posterior, True))
-            if "predicted_for" not in posterior:
-                self._record(name, entity, posterior, at, out)
-
-    def _record(
-        self, name: str, entity: Entity, posterior: dict[str, Any], at: float | None, out: list[Event]
-    ) -> None:
-        """Keeps for the labels to come what subscribers know as of a posterior, which may be held back."""
-        ts = posterior["ts"]
-        if entity.outgoing and posterior["seq"] != entity.seq:
-            self.ledger.record(name, ts, entity.outgoing.said["beliefs"])
-        else:
-            self.ledger.record(name, ts, posterior["beliefs"])
-            if self.ledger.forecasts.scores and "forecast" in posterior:
-                entity.forecasts = entity.forecasts or {}
-                self.ledger.forecasts.record(entity.forecasts, ts, posterior["forecast"])
-        if entity.awaited and entity.awaited[0] <= ts:
-            rescored = False
-            while entity.awaited and entity.awaited[0] <= ts:
-                rescored |= self.ledger.rejoin(name, entity.awaited.pop(0))
-            if rescored:
-                self.labelled(at, out)
+            self.scoring.record(name, entity, posterior, at, out)
 
     def wake(self, name: str, due: float, now: float, out: list[Event]) -> None:
         """Acts on one entry of the timers."""
-        if not name and due == self.ledger.pace.due:
-            self._publish_scores(out)
         entity = self.entities.get(name)
         if entity is not None and entity.outgoing and entity.outgoing.due == due:
             self._release(name, entity, now, out)
@@ -196,51 +169,12 @@ class Fleet:
                 self.remove(name, out)
             elif outcome == "changed":
                 self.changed.add(name)
-
-    def _labelled(self, at: float | None, out: list[Event]) -> None:
-        """Publishes the scores that labels have changed, now or soon."""
-        if self.ledger.pace.labelled(at):
-            self._publish_scores(out)
-        self._note_drift(out)
-
-    def score_forecasts(
-        self,
-        name: str,
-        entity: Entity,
-        readings: list[tuple[float, Reading]],
-        at: float | None,
-        out: list[Event],
-    ) -> None:
-        """Takes accepted readings in order of time. Those in conflict with the model score nothing."""
-        forecasts, pending = self.ledger.forecasts, entity.forecasts or {}
-        for ts, reading in readings:
-            if ts not in entity.timeline.conflicts and forecasts.score(name, pending, ts, reading.values):
-                self._foretold(at, out)
-
-    def _forecasts_scored(self, at: float | None, out: list[Event]) -> None:
-        if self.ledger.pace.changed(at, self.ledger.forecasts.delay):
-            self._publish_scores(out)
-        self._note_drift(out)
-
-    def _publish_scores(self, out: list[Event]) -> None:
-        self.ledger.pace.published()
-        out.append(self.calibration_event())
-        if self.share and (corrections := self.ledger.steward.corrections()) != self.shared_corrections:
-            self.shared_corrections = corrections
-            self._share_corrections(corrections)
-
-    def _note_drift(self, out: list[Event]) -> None:
-        """Publishes the drift that has been raised or cleared since the last call."""
-        news = self.ledger.steward.news
-        while news:
-            out.append(self.publisher.drift(news.pop(0)))
-
-    def calibration_event(self) -> Event:
-        return self.publisher.calibration(self.ledger.report())
+        if self.scoring.wake(name, self.entities.get(name), due, out):
+            self.changed.add(name)
 
     def dump_shared(self) -> bytes:
         """What belongs to no one entity, as it is stored."""
-        partition = (self.post.dump(), self.shared_corrections) if self.share else ()
+        partition = (self.post.dump(), self.scoring.shared_corrections) if self.share else ()
         return pack((self.ledger.dump(), self.bindings.dump(), *partition))
 
     def load_shared(self, packed: bytes) -> None:
@@ -249,7 +183,7 @@ class Fleet:
         self.bindings.load(bindings)
         if partition:
             self.post.load(partition[0])
-            self.shared_corrections = partition[1]
+            self.scoring.shared_corrections = partition[1]
 
     def load_numbering(self, packed: bytes) -> None:
         """For a partition whose state is discarded: the others still know its forwards by their numbers."""
@@ -267,3 +201,4 @@ class Fleet:
         self.silence.adopt(name, entity)
         self.alarms.adopt(name, entity)
         self._throttle.adopt(name, entity)
+        self.scoring.adopt(name, entity)

@@ -93,6 +93,6 @@ def split(engine: Engine, engines: Sequence[Engine]) -> None:
         for fleet in fleets:
             if fleet.keeps_scores:
                 fleet.ledger.load(whole.ledger.dump())
-                fleet.shared_corrections = corrections
+                fleet.scoring.shared_corrections = corrections
             else:
                 fleet.ledger.steward.load(corrections)

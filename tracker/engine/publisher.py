@@ -29,6 +29,8 @@ class Publisher:
         self.throttle: Throttle | None = None
         self.observe: Callable[[str, dict[str, Any], bool, float | None], None] | None = None
         """Sees each posterior, even one that is held back, with its `news` and arrival time."""
+        self.record: Callable[[str, Entity, dict[str, Any], float | None, list[Event]], None] | None = None
+        """Keeps each posterior for scoring, once the throttle has let it out or held it back."""
         self.suspected: dict[str, Entity] = {}
         """The entities that have a suspect notice in force."""
 
@@ -89,6 +91,8 @@ class Publisher:
             if not self.throttle.admit(name, entity, payload, at, urgent=urgent):
                 out.pop()
                 entity.seq -= 1
+        if self.record:
+            self.record(name, entity, payload, at, out)
         return payload
 
     def notice(self, name: str, entity: Entity, ts: float, kind: str, message: str, **details: Any) -> Event:

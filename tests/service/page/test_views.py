@@ -154,7 +154,7 @@ def test_looking_changes_no_entity_and_no_event(scenarios, scenario):
                 finish(robots(source, Roster(source), "robots", ""))
     for fleet, twin in zip(watched.fleets.values(), alone.fleets.values(), strict=True):
         assert fleet.entities and all(fleet.dump(name) == twin.dump(name) for name in twin.entities)
-        assert fleet.calibration_event() == twin.calibration_event()
+        assert fleet.scoring.event() == twin.scoring.event()
 
 
 def test_a_cloud_that_could_be_anywhere_lies_on_the_free_cells_of_the_drawn_map(scenarios):

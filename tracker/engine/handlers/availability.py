@@ -78,4 +78,6 @@ class Availability:
             out.append(
                 fleet.publisher.notice(name, entity, ts, "stale", message, active=True, inputs=feed.inputs)
             )
+        else:
+            fleet.scoring.online(name, entity, at, out)
         fleet.silence.mentioned(name, entity, at)

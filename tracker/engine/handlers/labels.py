@@ -50,7 +50,7 @@ class Labels:
         if scored:
             fleet.keep(name, entity)
             fleet.silence.mentioned(name, entity, at)
-            fleet.labelled(at, out)
+            fleet.scoring.labelled(at, out)
         return [] if retained else rejections
 
     def _require_scored_variable(self, payload: Any) -> None:

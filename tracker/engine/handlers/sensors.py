@@ -120,7 +120,7 @@ class Sensors:
             alive = not retained and (not entity.feeds or _revive(entity.feeds, accepted))
             fleet.silence.heard(name, entity, at, alive=alive, moved=timeline.frame.ts != clock, out=out)
             if entity.forecasts:
-                fleet.score_forecasts(name, entity, accepted, at, out)
+                fleet.scoring.score_forecasts(name, entity, accepted, at, out)
             fleet.issue(name, entity, at, log_likelihood, conflicts, out)
         else:
             entity.last_arrival_stamp = last_stamp
