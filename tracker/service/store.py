@@ -143,7 +143,7 @@ class Store:
 
     def _inspect(self) -> None:
         """Reads only, so that a file which is refused stays exactly as it was."""
-        with closing(sqlite3.connect(f"{self.path.resolve().as_uri()}?mode=ro", 0.5, uri=True)) as db:
+        with closing(sqlite3.connect(f"{self.path.resolve().as_uri()}?mode=ro", timeout=0.5, uri=True)) as db:
             owner, version = db.execute("SELECT * FROM pragma_application_id, pragma_user_version").fetchone()
             if owner != _APPLICATION_ID:
                 raise sqlite3.DatabaseError("it is empty, or not a tracker's store")
