@@ -2,11 +2,17 @@
 
 import json
 import random
+import re
+import shutil
+import subprocess
 from importlib.metadata import version
+from itertools import islice
 
 import pytest
 from typer.testing import CliRunner
 
+from tests.conftest import ROOT, skip_or_fail
+from tests.rig import TrackerProcess, free_port
 from tracker.cli import app
 from tracker.errors import TrackerError
 
@@ -69,3 +75,25 @@ def test_fit_notices_entities_that_were_taken_for_one(options, warns, tmp_path):
     (tmp_path / "week.csv").write_text("\n".join(["ts,fridge,temp", *rows]))
     result = run("fit", tmp_path / "week.csv", "--family", "kalman", "--inputs", "temp", *options)
     assert ("add --entity" in result.stderr) == warns
+
+
+def test_the_readmes_first_steps_lose_nothing_on_the_embedded_broker(tmp_path):
+    if not shutil.which("mosquitto_pub"):
+        skip_or_fail("mosquitto_pub is not installed")
+    config = re.search(r"```yaml file=tracker.yaml\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    (tmp_path / "tracker.yaml").write_text(config[1])
+    port = free_port()
+    address = ["-h", "127.0.0.1", "-p", str(port)]
+    watch = ["mosquitto_sub", *address, "-t", "beliefs/#", "-F", "%t", "-W", "60"]
+    with (
+        TrackerProcess(tmp_path, f"embedded://127.0.0.1:{port}", tmp_path),
+        subprocess.Popen(watch, stdout=subprocess.PIPE, text=True) as watcher,
+    ):
+        topics = (line.strip() for line in watcher.stdout)
+        assert "beliefs/status" in topics
+        for n in range(40):
+            reading = ["-t", f"sensors/pump/p{n}", "-m", '{"vibration": 5.2}']
+            subprocess.run(["mosquitto_pub", *address, *reading], check=True)
+        posteriors = list(islice((topic for topic in topics if topic.endswith("/posterior")), 40))
+        watcher.kill()
+    assert posteriors == [f"beliefs/pump/p{n}/posterior" for n in range(40)]

@@ -4,8 +4,6 @@ import asyncio
 import time
 from collections.abc import Callable, Iterable, Sequence
 
-from paho.mqtt.client import topic_matches_sub
-
 from tracker.engine import Message
 from tracker.errors import TrackerError
 from tracker.service.broker import Broker
@@ -55,9 +53,7 @@ async def listen(
 
     def receive(link: Link, delivery: Delivery) -> None:
         try:
-            # The embedded broker also sends retained messages that nobody asked for.
-            if not delivery.retain or any(topic_matches_sub(wanted, delivery.topic) for wanted in filters):
-                on_message(Message(delivery.topic, delivery.payload, time.time(), delivery.retain))
+            on_message(Message(delivery.topic, delivery.payload, time.time(), delivery.retain))
         except Exception as error:
             if not failure.done():
                 failure.set_exception(error)
