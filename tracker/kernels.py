@@ -2,10 +2,12 @@
 
 import logging
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
+
+from tracker.kernel_cache import KernelCache
 
 log = logging.getLogger(__name__)
 
@@ -17,15 +19,15 @@ def kernel(**options: Any) -> Callable[[Function], Function]:
 
     The cache is in `NUMBA_CACHE_DIR`, or else beside the source, or else in the user's cache folder.
     """
-    njit = partial(numba.njit, error_model="numpy", **options)
 
     def compile_(function: Function) -> Function:
+        dispatcher = numba.njit(error_model="numpy", **options)(function)
         try:
-            return cast(Function, njit(cache=True)(function))
+            dispatcher._cache = KernelCache(function)
         except RuntimeError:
             # A shared folder such as /tmp is no way out, since a cache holds code that would be run.
             _warn_of_no_cache()
-            return cast(Function, njit()(function))
+        return cast(Function, dispatcher)
 
     return compile_
 
