@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from tracker.calibration.categorical import CategoricalScores
 from tracker.calibration.continuous import Z95, ContinuousScores
-from tracker.calibration.scores import GROUPS, Floats, Scores
+from tracker.calibration.scores import Floats, Scores
 
 
 def score_categorical(
@@ -51,4 +51,4 @@ def _score(scores: Scores, rows: Floats, entities: ArrayLike | None) -> dict[str
         raise ValueError("beliefs and true values must be finite numbers")
     count = len(rows)
     owners = np.arange(count) if entities is None else np.unique(np.asarray(entities), return_inverse=True)[1]
-    return scores.of_pairs(np.column_stack((np.ones(count), owners % GROUPS, np.zeros(count), rows)))
+    return scores.of_pairs(np.column_stack((np.ones(count), owners, np.zeros(count), rows)))

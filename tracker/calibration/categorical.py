@@ -27,7 +27,7 @@ class CategoricalScores(Scores):
         self._positive = int(not first_is_positive) if len(states) == 2 else None
         self._coarse = 4 + len(states)
         self._fine = self._coarse + 3 * bins
-        super().__init__(self._fine + 3 * _FINE, recent)
+        super().__init__(self._fine + 3 * _FINE, recent, self._states)
 
     def row(self, belief: dict[str, Any], truth: str) -> list[float]:
         probs = belief["probs"]
@@ -49,8 +49,14 @@ class CategoricalScores(Scores):
             return p, hit, (probs**2).sum(1) - 2 * probs[each, truth] + 1
         return p, hit, (p - hit) ** 2
 
+    def _outcome(self, rows: Floats) -> Indices:
+        return rows[:, -1].astype(np.intp)
+
+    def _by_outcome(self, sums: Floats) -> Floats:
+        return sums[:, 4 : self._coarse]
+
     def _terms(self, rows: Floats) -> list[tuple[Indices | int, Floats | float]]:
-        (p, hit, brier), truth = self.judge(rows), rows[:, -1].astype(np.intp)
+        (p, hit, brier), truth = self.judge(rows), self._outcome(rows)
         given, squared = rows[np.arange(len(rows)), truth], (p - hit) ** 2
         logit = np.log(np.maximum(p, SMALLEST_SCORED) / np.maximum(1 - p, SMALLEST_SCORED))
         coarse = self._coarse + 3 * np.minimum((p * self._bins).astype(np.intp), self._bins - 1)
@@ -89,7 +95,7 @@ class CategoricalScores(Scores):
         }
 
     def _details(self, sums: Floats) -> dict[str, Any]:
-        outcomes = dict(zip(self._states, map(round, sums[0, 4 : self._coarse].tolist()), strict=True))
+        outcomes = dict(zip(self._states, map(round, self._by_outcome(sums)[0].tolist()), strict=True))
         seen = [state for state, count in outcomes.items() if count]
         sizes, expected, hits = _by_bin(sums[:, self._coarse : self._fine])
         observed = hits / sizes

@@ -1,4 +1,4 @@
-"""Where an entity stands with the labels that came before their time."""
+"""What has run ahead of an entity's clock: labels, and the posteriors that answer for them."""
 
 import math
 
@@ -10,3 +10,7 @@ class EarlyLabels(msgspec.Struct, array_like=True, gc=False):
     """Silence has lasted to this time on the entity's clock."""
     due: float = math.inf
     """The arrival time at which it reaches the next label."""
+    frontier: float = -math.inf
+    """The latest time in the entity's history."""
+    offset: float = -math.inf
+    """The frontier less the arrival time at which it was set, until a late reading has used it."""

@@ -18,7 +18,7 @@ SPACING = 0.05
 MOST_PENDING = 48
 
 Pending = dict[str, list[tuple[float, float, float, float, float, float]]]
-"""Forecasts by horizon and input, ascending: their time, mean, quantiles, and raw over issued sd."""
+"""Forecasts by horizon, input and version, ascending: their time, mean, quantiles, and raw over issued sd."""
 
 _time = itemgetter(0)
 
@@ -32,15 +32,26 @@ class ForecastScores:
         self._gauges = estimator.gauges() if config.forecast and config.calibration.forecasts else {}
         self._horizons = sorted(set(config.forecast))
         self._tracks = [
-            (f"{seconds:.12g}/{name}", place, seconds, name, gauge)
+            (f"{seconds:.12g}/{name}@{estimator.version}", place, seconds, name, gauge)
             for place, seconds in enumerate(self._horizons)
             for name, gauge in self._gauges.items()
         ]
-        self.scores = {key: ContinuousScores(recent=config.calibration.recent) for key, *_ in self._tracks}
+        self._own = {key: key.rpartition("@")[0] for key, *_ in self._tracks}
+        """The keys of this version's forecasts → those of their scores."""
+        self.scores = {key: ContinuousScores(recent=config.calibration.recent) for key in self._own.values()}
         self.delay = max(10.0, min(self._horizons, default=0.0))
         """How long new scores may wait to be published."""
         self.tally: Callable[[str, str, float, dict[str, Any], float], None] = self.count
         """Takes each pair to the `count` of whichever ledger keeps the scores."""
+
+    def adopt(self, pending: Pending, unversioned: str) -> Pending:
+        """This version's share of stored forecasts. Those that name no version are of `unversioned`."""
+        return {
+            own: queue
+            for key, queue in pending.items()
+            for own in (key, f"{key}@{unversioned}")
+            if own in self._own
+        }
 
     def record(self, pending: Pending, ts: float, forecasts: dict[str, Beliefs]) -> None:
         """Keeps a posterior's forecasts, which ascend by horizon. Of those with one `ts`, the last stands."""
@@ -84,7 +95,7 @@ class ForecastScores:
         return scored
 
     def count(self, key: str, entity: str, ts: float, belief: dict[str, Any], reading: float) -> None:
-        if key in self.scores:
+        if key := self._own.get(key, ""):
             horizon, _, name = key.partition("/")
             self.scores[key].add(entity, ts, belief, reading)
             self._steward.learn(self._gauges[name].variable, entity, ts, belief, reading, horizon)
@@ -93,6 +104,6 @@ class ForecastScores:
         horizons: dict[str, dict[str, Any]] = {}
         for key, _, _, name, gauge in self._tracks:
             horizon = key.partition("/")[0]
-            scores = {**self.scores[key].report(), **self._steward.report(gauge.variable, horizon)}
+            scores = {**self.scores[self._own[key]].report(), **self._steward.report(gauge.variable, horizon)}
             horizons.setdefault(horizon, {})[name] = {"variable": gauge.variable, **scores}
         return horizons

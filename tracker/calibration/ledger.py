@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from tracker.calibration.categorical import CategoricalScores
 from tracker.calibration.continuous import ContinuousScores
 from tracker.calibration.forecasts import ForecastScores
 from tracker.calibration.history import History
+from tracker.calibration.issued import STAMP, Issued, unpack_issued
 from tracker.calibration.pace import Pace
 from tracker.calibration.recalibration_steward import Steward
-from tracker.calibration.scores import Scores
+from tracker.calibration.scorecard import Scorecard
 from tracker.estimators import Estimator
 from tracker.estimators.protocol import Beliefs, Value
 from tracker.packing import pack, unpack
@@ -20,7 +20,13 @@ Listener = Callable[[str, str, float, dict[str, Any], Value, int], None]
 """Takes an entity, variable, time, belief, truth and weight: 1 as a pair is added, -1 as it is taken out."""
 
 Scored = dict[str, list[Any]]
-"""Variable → its true value, and the belief that this was scored against or None."""
+"""Variable → its true value, and the belief that this was scored against or None.
+
+Such a belief names its `version`, and is marked `early` until its time has come.
+"""
+
+EARLIER_VERSIONS = 16
+"""So many versions keep their scores, besides the present one."""
 
 
 class Ledger:
@@ -28,12 +34,14 @@ class Ledger:
 
     def __init__(self, estimator: Estimator[Any], history: History) -> None:
         config = estimator.config
-        settings = config.calibration
+        self._settings = settings = config.calibration
         names = list(estimator.variables) if settings.variables is None else settings.variables
-        variables = {name: estimator.variables[name] for name in names}
+        self._variables = variables = {name: estimator.variables[name] for name in names}
+        self.estimator = estimator
         self.history = history
         self.steward = Steward(estimator)
-        self.listeners: list[Listener] = [self.steward.count]
+        self.listeners: list[Listener] = []
+        """They hear of the present version's pairs."""
         self.forecasts = ForecastScores(estimator, self.steward)
         self.pace = Pace()
         self.tally: Callable[[str, float, str, list[Any] | None, list[Any]], None] = self.count
@@ -42,32 +50,43 @@ class Ledger:
             name: Choice(variable.states) if variable.states else Number()
             for name, variable in variables.items()
         }
-        self._scores: dict[str, Scores] = {
-            name: CategoricalScores(variable.states, settings.bins, settings.recent)
-            if variable.states
-            else ContinuousScores(variable.circular, settings.recent)
-            for name, variable in variables.items()
-        }
+        self._version = self.unversioned = estimator.version
+        """The version of whatever was stored without one."""
+        self._card = Scorecard(variables, self.forecasts.scores, settings)
+        self._earlier: dict[str, Scorecard] = {}
+        """By version, in the order that they were replaced."""
         self._unmatched = dict.fromkeys(variables, 0)
         self._all = len(variables) == len(estimator.variables)
         self._keep = settings.keep
-        default_gap = (estimator.temporal and config.stale_after) or math.inf
-        self._max_gap = default_gap if settings.max_gap is None else settings.max_gap
+        self._stale_after = (estimator.temporal and config.stale_after) or math.inf
 
     def record(self, entity: str, ts: float, beliefs: Beliefs) -> None:
-        if self._scores:
-            kept = beliefs if self._all else {name: beliefs[name] for name in self._scores}
-            self.history.record(entity, ts, pack(kept), self._keep)
+        """Keeps the present version's beliefs at the entity's clock, which go stale as usual."""
+        if self._variables:
+            kept = beliefs if self._all else self._scored_part(beliefs)
+            self.history.record(entity, ts, pack({**kept, STAMP: self._version}), self._keep)
 
-    def score(self, entity: str, ts: float, truths: dict[str, Value]) -> bool:
-        """Scores a label, or corrects an earlier one for its time. False if it says nothing new."""
+    def record_issued(self, entity: str, ts: float, issued: Issued) -> None:
+        """Keeps beliefs that answer from `ts` on. `keep` runs on the clock, so silence drops nothing."""
+        packed = issued._replace(beliefs=self._scored_part(issued.beliefs)).pack()
+        self.history.record(entity, ts, packed, self._keep + ts - issued.clock)
+
+    def latest(self, entity: str, ts: float) -> tuple[float, Issued] | None:
+        found = self.history.latest(entity, ts)
+        return found and (found[0], unpack_issued(*found))
+
+    def score(self, entity: str, ts: float, truths: dict[str, Value], *, early: bool = False) -> bool:
+        """Scores a label, or corrects an earlier one for its time. False if it says nothing new.
+
+        An `early` one is not learned from until `rejoin`, since predictions for its time are to come.
+        """
         scored = self._scored(entity, ts)
         news = {
             name: truth for name, truth in truths.items() if name not in scored or scored[name][0] != truth
         }
         if not news:
             return False
-        issued = self._issued(entity, ts)
+        issued = self._issued(entity, ts, {"early": True} if early else {})
         for name, truth in news.items():
             self._replace(
                 entity, ts, scored, name, truth, scored[name][1] if name in scored else issued.get(name)
@@ -76,9 +95,11 @@ class Ledger:
         return True
 
     def rejoin(self, entity: str, ts: float) -> bool:
-        """Scores anew a label that came before the readings of its time. False if nothing changes."""
-        scored, issued = self._scored(entity, ts), self._issued(entity, ts)
-        outdated = [name for name in self._scores if name in scored and scored[name][1] != issued.get(name)]
+        """Scores anew a label that came before the posteriors of its time. False if nothing changes."""
+        scored, issued = self._scored(entity, ts), self._issued(entity, ts, {})
+        outdated = [
+            name for name in self._variables if name in scored and scored[name][1] != issued.get(name)
+        ]
         for name in outdated:
             self._replace(entity, ts, scored, name, scored[name][0], issued.get(name))
         if outdated:
@@ -87,7 +108,7 @@ class Ledger:
 
     def count(self, entity: str, ts: float, name: str, old: list[Any] | None, new: list[Any]) -> None:
         """Adds a truth and its belief to the scores, in place of the `old` pair if there is one."""
-        if name in self._scores:
+        if name in self._variables:
             if old:
                 self._count(entity, ts, name, *old, weight=-1)
             self._count(entity, ts, name, *new, weight=1)
@@ -96,16 +117,20 @@ class Ledger:
         return {
             "variables": {
                 name: {**scores.report(), "unmatched": self._unmatched[name], **self.steward.report(name)}
-                for name, scores in self._scores.items()
+                for name, scores in self._card.variables.items()
             },
             "forecasts": self.forecasts.report(),
+            "earlier": {
+                version: summary for version, card in self._earlier.items() if (summary := card.summary())
+            },
         }
 
     def dump(self) -> bytes:
         return pack(
             {
-                "variables": {name: scores.dump() for name, scores in self._scores.items()},
-                "forecasts": {key: scores.dump() for key, scores in self.forecasts.scores.items()},
+                **self._card.dump(),
+                "earlier": {version: card.dump() for version, card in self._earlier.items()},
+                "unversioned": self.unversioned,
                 "unmatched": self._unmatched,
                 "steward": self.steward.dump(),
                 "pace": self.pace.dump(),
@@ -114,11 +139,15 @@ class Ledger:
 
     def load(self, packed: bytes) -> None:
         stored = unpack(packed)
-        for name in stored["variables"].keys() & self._scores.keys():
-            self._scores[name].load(stored["variables"][name])
+        last = Steward.version_of(stored["steward"])
+        self.unversioned = stored.get("unversioned", last)
+        self._earlier = {}
+        for version, card in {**stored.get("earlier", {}), last: stored}.items():
+            self._card_of(version).load(card)
+        used = [(version, card) for version, card in self._earlier.items() if not card.empty]
+        self._earlier = dict(used[-EARLIER_VERSIONS:])
+        for name in stored["unmatched"].keys() & self._unmatched.keys():
             self._unmatched[name] = stored["unmatched"][name]
-        for key in stored["forecasts"].keys() & self.forecasts.scores.keys():
-            self.forecasts.scores[key].load(stored["forecasts"][key])
         self.steward.load(stored["steward"])
         self.pace.load(stored["pace"])
 
@@ -126,9 +155,31 @@ class Ledger:
         packed = self.history.label(entity, ts)
         return unpack(packed) if packed else {}
 
-    def _issued(self, entity: str, ts: float) -> Beliefs:
-        found = self.history.latest(entity, ts)
-        return unpack(found[1]) if found and ts - found[0] <= self._max_gap else {}
+    def _issued(self, entity: str, ts: float, marks: dict[str, Any]) -> Beliefs:
+        """The beliefs that answer for a time, with their version and further `marks`."""
+        if not (found := self.latest(entity, ts)) or ts > self._expiry(issued := found[1]):
+            return {}
+        if issued.version:
+            marks = marks | {"version": issued.version}
+        return {name: belief | marks for name, belief in issued.beliefs.items()}
+
+    def _expiry(self, issued: Issued) -> float:
+        if self._settings.max_gap is not None:
+            return issued.clock + self._settings.max_gap
+        if issued.stale_at is None or not self.estimator.temporal:
+            return issued.clock + self._stale_after
+        return issued.stale_at
+
+    def _scored_part(self, beliefs: Beliefs) -> Beliefs:
+        return {name: beliefs[name] for name in self._variables if name in beliefs}
+
+    def _card_of(self, version: str) -> Scorecard:
+        if version == self._version:
+            return self._card
+        if version not in self._earlier:
+            forecasts = {key: ContinuousScores(recent=self._settings.recent) for key in self.forecasts.scores}
+            self._earlier[version] = Scorecard(self._variables, forecasts, self._settings)
+        return self._earlier[version]
 
     def _replace(
         self, entity: str, ts: float, scored: Scored, name: str, truth: Value, belief: dict[str, Any] | None
@@ -141,7 +192,11 @@ class Ledger:
     ) -> None:
         if belief is None:
             self._unmatched[name] += weight
-        else:
-            self._scores[name].add(entity, ts, belief, truth, weight)
+            return
+        version = belief.get("version", self.unversioned)
+        self._card_of(version).variables[name].add(entity, ts, belief, truth, weight)
+        if version == self._version:
+            if "early" not in belief:
+                self.steward.count(entity, name, ts, belief, truth, weight)
             for listener in self.listeners:
                 listener(entity, name, ts, belief, truth, weight)

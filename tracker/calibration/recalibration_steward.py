@@ -109,6 +109,11 @@ class Steward:
         if (version, method) == (self._version, self._method):
             self._watches = watches
 
+    @staticmethod
+    def version_of(packed: bytes) -> str:
+        """Of the model that a dump was made under."""
+        return str(_unpack(packed)[0])
+
     def _watch(self, name: str, horizon: str) -> Watch:
         watches = self._watches.setdefault(horizon, {})
         if name not in watches:

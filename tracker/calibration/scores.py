@@ -8,12 +8,14 @@ delete-a-group jackknife (Kott 2001). Where entities are too few, groups of days
 import math
 import zlib
 from abc import ABC, abstractmethod
-from collections import OrderedDict
+from collections import Counter, OrderedDict
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tracker.calibration import cases
 from tracker.times import DAY
 
 Floats = NDArray[np.float64]
@@ -22,6 +24,8 @@ Indices = NDArray[np.intp]
 GROUPS = 32
 FEWEST_GROUPS = 5
 _BATCH = 512
+_DIARY_DAYS = 512
+"""Days this far apart share a place in the diary, which bounds it."""
 
 
 def group_of(entity: str) -> int:
@@ -35,12 +39,14 @@ def plain(values: Floats) -> list[float | None]:
 class Scores(ABC):
     """One variable's scores over all pairs, and over the last `recent` of them."""
 
-    def __init__(self, width: int, recent: int) -> None:
-        self._width, self._window = width, recent
+    def __init__(self, width: int, recent: int, outcomes: Sequence[str | None] = (None,)) -> None:
+        self._width, self._window, self._outcomes = width, recent, outcomes
+        self.diary: Counter[tuple[int, int, int]] = Counter()
+        """Labels by group of entities, day and outcome. It is kept while entities are too few to go by."""
         self._table: Floats | None = None
         """(2, GROUPS, width): sums by entity, and by day. The first sum is the count."""
         self._waiting: list[list[float]] = []
-        """Pairs not yet summed, each as its weight, its two groups and its row."""
+        """Pairs not yet summed, each as its weight, entity, day and row."""
         self._recent: OrderedDict[tuple[str, float], list[float]] = OrderedDict()
         self._report: dict[str, Any] | None = None
 
@@ -64,9 +70,17 @@ class Scores(ABC):
     def _details(self, sums: Floats) -> dict[str, Any]:
         """The fields that are not single scores."""
 
+    def _outcome(self, rows: Floats) -> Indices:
+        """Which outcome each row had."""
+        return np.zeros(len(rows), np.intp)
+
+    def _by_outcome(self, sums: Floats) -> Floats:
+        """(samples, width) → how many pairs had each outcome (samples, outcomes)."""
+        return sums[:, :1]
+
     def add(self, entity: str, ts: float, belief: dict[str, Any], truth: Any, weight: int = 1) -> None:
         """A weight of -1 takes the pair back out."""
-        pair = [weight, group_of(entity), ts // DAY % GROUPS, *self.row(belief, truth)]
+        pair = [weight, group_of(entity), ts // DAY, *self.row(belief, truth)]
         self._waiting.append(pair)
         self._report = None
         if weight < 0:
@@ -81,7 +95,8 @@ class Scores(ABC):
     def report(self) -> dict[str, Any]:
         if self._report is None:
             self._settle()
-            whole = self._describe(self._table)
+            groups = np.zeros((0, self._width)) if self._table is None else self._table[0]
+            whole = self._describe(self._table, (self._by_outcome(groups) > 0).sum(0).tolist(), self.diary)
             same = len(self._recent) == whole["count"]
             recent = whole if same else self.of_pairs(np.array(list(self._recent.values())))
             self._report = {**whole, "recent": recent}
@@ -89,7 +104,12 @@ class Scores(ABC):
 
     def of_pairs(self, pairs: Floats) -> dict[str, Any]:
         """The scores of these pairs alone: (n, 3 + row), as in `_waiting`."""
-        return self._describe(self._sum(None, pairs) if len(pairs) else None)
+        if not len(pairs):
+            return self._describe(None, [0] * len(self._outcomes), {})
+        table, size = self._sum(None, pairs), len(self._outcomes)
+        seen = np.unique(pairs[:, 1].astype(np.intp) * size + self._outcome(pairs[:, 3:]))
+        entities = np.bincount(seen % size, minlength=size).tolist()
+        return self._describe(table, entities, self._note(Counter(), table, pairs))
 
     def dump(self) -> list[Any]:
         self._settle()
@@ -104,28 +124,58 @@ class Scores(ABC):
             self._table = np.zeros((2, GROUPS, self._width))
             self._table.ravel()[used] = values
         kept = recent[max(0, len(recent) - self._window) :]
-        self._recent = OrderedDict(((entity, ts), pair) for (entity, ts), pair in kept)
+        self._recent = OrderedDict(
+            ((entity, ts), [*pair[:2], ts // DAY, *pair[3:]]) for (entity, ts), pair in kept
+        )
+        self.diary = Counter() if self._table is None else self._guess_diary(self._table)
+
+    def _guess_diary(self, table: Floats) -> Counter[tuple[int, int, int]]:
+        """For scores that were stored without one. Sums by day mix the outcomes of all entities."""
+        diary: Counter[tuple[int, int, int]] = Counter()
+        entities = np.flatnonzero(table[0, :, 0] > 0).tolist()
+        if len(entities) == 1 or (0 < len(entities) < cases.ENOUGH and len(self._outcomes) == 1):
+            for (day, outcome), count in np.ndenumerate(self._by_outcome(table[1])):
+                diary[entities[0], day, outcome] = round(count)
+        elif self._recent:
+            self._note(diary, table, np.array(list(self._recent.values())))
+        return diary
 
     def _settle(self) -> None:
         if self._waiting:
-            self._table, self._waiting = self._sum(self._table, np.array(self._waiting)), []
+            pairs, self._waiting = np.array(self._waiting), []
+            self._table = self._sum(self._table, pairs)
+            self._note(self.diary, self._table, pairs)
+
+    def _note(self, diary: Counter[tuple[int, int, int]], table: Floats, pairs: Floats) -> cases.Diary:
+        """Enters in a diary the pairs that were last added to `table`."""
+        if (table[0, :, 0] > 0).sum() >= cases.ENOUGH:
+            diary.clear()
+            return diary
+        columns = pairs[:, 0], pairs[:, 1], pairs[:, 2] % _DIARY_DAYS, self._outcome(pairs[:, 3:])
+        for weight, entity, day, outcome in np.column_stack(columns).astype(np.intp).tolist():
+            diary[entity, day, outcome] += weight
+        return diary
 
     def _sum(self, table: Floats | None, pairs: Floats) -> Floats:
         """Adds pairs one by one, so that rounding does not depend on when a report was asked for."""
         table = np.zeros((2, GROUPS, self._width)) if table is None else table
-        starts = (pairs[:, 1:3].astype(np.intp) + np.array([0, GROUPS])).T * self._width
+        starts = ((pairs[:, 1:3] % GROUPS).astype(np.intp) + np.array([0, GROUPS])).T * self._width
         with np.errstate(all="ignore"):
             for place, term in self._terms(pairs[:, 3:]):
                 values = pairs[:, 0] * term
                 np.add.at(table.ravel(), (starts + place).ravel(), np.concatenate((values, values)))
         return table
 
-    def _describe(self, table: Floats | None) -> dict[str, Any]:
+    def _describe(self, table: Floats | None, entities: list[int], diary: cases.Diary) -> dict[str, Any]:
+        """`entities` says how many had each outcome."""
+        counts = list(map(max, entities, cases.episodes(diary, len(entities))))
+        scarcest = cases.scarcest(counts)
         sums, unit = np.zeros((1, self._width)), None
         if table is not None:
             sums = table[0].sum(0, keepdims=True)
             for name, groups in zip(("entity", "day"), table, strict=True):
-                if (used := groups[:, 0] > 0).sum() >= FEWEST_GROUPS:
+                # Leaving out one group at a time cannot show how an outcome varies that hardly any group has.
+                if min((used := groups[:, 0] > 0).sum(), counts[scarcest]) >= FEWEST_GROUPS:
                     sums, unit = np.vstack((sums, sums - groups[used])), name
                     break
         with np.errstate(all="ignore"):
@@ -133,10 +183,15 @@ class Scores(ABC):
             values = np.array(list(measures.values())).T
             if not sums[0, 0]:
                 values[:] = np.nan
+            errors = dict(zip(measures, plain(self._error(values)), strict=True))
+            if errors.get("auroc") == 0:
+                errors["auroc"] = None  # The jackknife is blind where the outcomes do not overlap.
             return {
-                "count": round(sums[0, 0]),
+                "count": (count := round(sums[0, 0])),
+                "cases": min(counts[scarcest], GROUPS),
+                "warning": cases.warning(counts[scarcest], self._outcomes[scarcest]) if count else None,
                 **dict(zip(measures, plain(values[0]), strict=True)),
-                "errors": dict(zip(measures, plain(self._error(values)), strict=True)),
+                "errors": errors,
                 "errors_by": unit,
                 **self._details(sums),
             }

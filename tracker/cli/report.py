@@ -69,4 +69,5 @@ def report(
 def _headline(scores: dict[str, Any]) -> str:
     names = ("brier", "log_loss", "calibration_error", "slope", "rmse", "coverage")
     known = [f"{name} {scores[name]:.3g}" for name in names if scores.get(name) is not None]
-    return ", ".join([f"{scores['count']:,} labels", *known])
+    headline = ", ".join([f"{scores['count']:,} labels", *known])
+    return f"{headline}; {scores['warning']}" if scores["warning"] else headline

@@ -1,15 +1,26 @@
-"""Keeps what one model's subscribers were told, and publishes how it scores against labels and readings."""
+"""Keeps what one model's subscribers were told, and publishes how it scores against labels and readings.
 
+History is kept on each entity's clock, which runs on with arrival time through silence. Invariants:
+- A posterior that evidence brings answers for its own `ts`. Of several with one `ts`, the last stands.
+- What was published for a later time is not rewritten: a posterior that comes late follows it.
+- So the last entry of an entity's history, at its frontier, is always what subscribers have now.
+"""
+
+import math
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from tracker.calibration import Ledger
+from tracker.calibration.early import EarlyLabels
+from tracker.calibration.issued import Issued
 from tracker.engine.entity import Entity
 from tracker.engine.forwards import Post
 from tracker.engine.messages import Event
 from tracker.engine.publisher import Publisher
 from tracker.engine.readings import Reading
+from tracker.estimators.protocol import Value
 
 
 class Scoring:
@@ -25,6 +36,12 @@ class Scoring:
         self._ledger = ledger
         self._publisher = publisher
         self._partitioned = partitioned
+        self._add_timer = add_timer
+        settings = ledger.estimator.config
+        self._predicts = bool(ledger.estimator.temporal and settings.refresh)
+        self._stale_after = settings.stale_after or math.inf
+        self._resolution = settings.calibration.every
+        self._keep = settings.calibration.keep
         publisher.record = self.record
         ledger.pace.schedule = partial(add_timer, "")
         ledger.tally = post.to_keeper("label", ledger.count)
@@ -39,22 +56,52 @@ class Scoring:
         self, name: str, entity: Entity, posterior: dict[str, Any], at: float | None, out: list[Event]
     ) -> None:
         """Keeps for the labels to come what subscribers know as of a posterior, which may be held back."""
-        if "predicted_for" in posterior or not entity.timeline.times:
+        ledger, outgoing = self._ledger, entity.outgoing
+        held = outgoing is not None and posterior["seq"] != entity.seq
+        predicted = "predicted_for" in posterior
+        if not entity.timeline.times:
+            self._record_reset(name, entity, posterior, at)
             return
-        ledger, ts = self._ledger, posterior["ts"]
-        if entity.outgoing and posterior["seq"] != entity.seq:
-            ledger.record(name, ts, entity.outgoing.said["beliefs"])
-        else:
-            ledger.record(name, ts, posterior["beliefs"])
-            if ledger.forecasts.scores and "forecast" in posterior:
-                entity.forecasts = entity.forecasts or {}
-                ledger.forecasts.record(entity.forecasts, ts, posterior["forecast"])
-        if entity.awaited and entity.awaited[0] <= ts:
-            rescored = False
-            while entity.awaited and entity.awaited[0] <= ts:
-                rescored |= ledger.rejoin(name, entity.awaited.pop(0))
-            if rescored:
+        if ledger.forecasts.scores and "forecast" in posterior and not (held or predicted):
+            entity.forecasts = entity.forecasts or {}
+            ledger.forecasts.record(entity.forecasts, posterior["ts"], posterior["forecast"])
+        if (
+            not (predicted or outgoing or entity.early or entity.awaited or entity.feeds or entity.stale)
+            and entity.seen == entity.anchor
+            and (at is None or at == entity.anchor)
+        ):
+            ledger.record(name, posterior["ts"], posterior["beliefs"])
+        elif ledger.parsers and not (held and predicted):
+            if outgoing and not held:
+                outgoing.said["version"] = posterior["version"]  # It may outlast a change of model.
+            shown = outgoing.said if outgoing and held else posterior
+            clock = posterior["ts"]
+            issued = Issued(shown["beliefs"], shown.get("version"), clock, self._stale_at(entity, clock))
+            if predicted:
+                rescored = self._record_prediction(name, entity, issued, posterior["predicted_for"], at)
+            else:
+                rescored = self._record_evidence(name, entity, issued, at)
+            if self._catch_up(name, entity, at) or rescored:
                 self.labelled(at, out)
+
+    def label(
+        self, name: str, entity: Entity, times: list[float], truths: dict[str, Value], at: float | None
+    ) -> bool:
+        """Scores one label at each of its times. False if it says nothing new."""
+        clock, news = entity.timeline.frame.ts, False
+        if times[-1] > clock:
+            self._catch_up(name, entity, at)
+        frontier = entity.early.frontier if entity.early else clock
+        timed = self._predicts and at is not None and entity.anchor < math.inf and clock > -math.inf
+        reached = max(frontier, _present(entity, clock, at)) if timed else math.inf
+        for ts in times:
+            if self._ledger.score(name, ts, truths, early=ts > reached):
+                news = True
+                if ts > clock:
+                    insort(entity.awaited, ts)
+        if news and times[-1] > clock:
+            self._catch_up(name, entity, at)
+        return news
 
     def score_forecasts(
         self,
@@ -74,19 +121,114 @@ class Scoring:
         """Acts on one entry of the timers. True if the entity changed."""
         if not name and due == self._ledger.pace.due:
             self._publish(out)
-        return False
+        if not (entity and entity.early and entity.early.due == due):
+            return False
+        entity.early.due = math.inf
+        if self._catch_up(name, entity, due):
+            self.labelled(due, out)
+        return True
 
     def online(self, name: str, entity: Entity, at: float | None, out: list[Event]) -> None:
         """Notes that a device is known to be online, which keeps the last posterior from going stale."""
+        if not entity.stale and (last := self._ledger.latest(name, math.inf)):
+            self._ledger.record_issued(name, last[0], last[1]._replace(stale_at=math.inf))
 
     def adopt(self, name: str, entity: Entity) -> None:
-        """Takes on a stored entity."""
+        """Takes on a stored entity, whose model may be of another version by now."""
+        if entity.forecasts:
+            entity.forecasts = self._ledger.forecasts.adopt(entity.forecasts, self._ledger.unversioned)
+        if entity.early and entity.early.due < math.inf:
+            self._add_timer(name, entity.early.due)
 
     def forget(self, name: str) -> None:
         self._ledger.history.forget(name)
 
     def event(self) -> Event:
         return self._publisher.calibration(self._ledger.report())
+
+    def _record_evidence(self, name: str, entity: Entity, issued: Issued, at: float | None) -> bool:
+        """True if labels that waited for the entity's clock were scored anew."""
+        ledger, ts, early = self._ledger, issued.clock, entity.early
+        present = _present(entity, ts, at)
+        # It did not move the clock, or it was held back. A shorter delay is not worth two more entries.
+        delayed = present - ts >= self._resolution
+        if delayed and (seen := ledger.latest(name, after := math.nextafter(ts, math.inf))):
+            ledger.record_issued(name, after, seen[1])
+        overtaken = early is not None and early.frontier > ts
+        ledger.record_issued(name, ts, issued._replace(stale_at=None) if delayed or overtaken else issued)
+        if early and overtaken and at is not None:
+            # Only once, or a device whose clock has fallen behind would never catch up with the frontier.
+            present, early.offset = max(present, at + early.offset), -math.inf
+        if delayed or overtaken:
+            self._extend(name, entity, issued, present)
+        passed = bisect_right(entity.awaited, ts)
+        rescored = self._rejoin(name, entity.awaited[:passed])
+        del entity.awaited[:passed]
+        if early and not (delayed or overtaken or entity.awaited):
+            entity.early = None
+        elif early:
+            early.reached = min(early.reached, _present(entity, ts, at))
+        return rescored
+
+    def _record_prediction(
+        self, name: str, entity: Entity, issued: Issued, ts: float, at: float | None
+    ) -> bool:
+        """True if it answers for labels that were scored already."""
+        ts = max(ts, _present(entity, issued.clock, at))
+        early = self._extend(name, entity, issued, ts)
+        if at is not None and early.frontier == ts:
+            early.offset = ts - at
+        awaited = entity.awaited
+        return self._rejoin(
+            name, awaited[bisect_left(awaited, early.frontier) : bisect_right(awaited, early.reached)]
+        )
+
+    def _record_reset(self, name: str, entity: Entity, posterior: dict[str, Any], at: float | None) -> None:
+        """An entity without readings has no clock, so its posterior goes on that of its history, if any."""
+        if at is None or entity.anchor == math.inf or not (last := self._ledger.latest(name, math.inf)):
+            return
+        clock = last[1].clock
+        issued = Issued(posterior["beliefs"], posterior["version"], clock, self._stale_at(entity, clock))
+        self._extend(name, entity, issued, math.nextafter(_present(entity, clock, at), math.inf))
+
+    def _extend(self, name: str, entity: Entity, issued: Issued, ts: float) -> EarlyLabels:
+        """Makes beliefs the last of the entity's history, from `ts` or else from its frontier."""
+        early = entity.early = entity.early or EarlyLabels()
+        # A frontier that far ahead is from a clock that has been given up.
+        if not ts < early.frontier < ts + self._keep:
+            early.frontier = ts
+        self._ledger.record_issued(name, early.frontier, issued)
+        return early
+
+    def _stale_at(self, entity: Entity, clock: float) -> float | None:
+        """On the entity's clock, as far as is known now."""
+        if entity.stale:
+            return -math.inf
+        if entity.feeds and any(feed.online for feed in entity.feeds.values()):
+            return math.inf
+        if math.inf in (entity.seen, entity.anchor):
+            return None
+        return clock + (entity.seen - entity.anchor) + self._stale_after
+
+    def _catch_up(self, name: str, entity: Entity, at: float | None) -> bool:
+        """Scores anew the labels that silence has reached, and times the next. True if any change."""
+        awaited, clock = entity.awaited, entity.timeline.frame.ts
+        if not (awaited and self._predicts and entity.timeline.times) or at is None:
+            return False
+
+        def arrival(ts: float) -> float:
+            return entity.anchor + (ts - clock)
+
+        early = entity.early = entity.early or EarlyLabels()
+        start, end = bisect_right(awaited, early.reached), bisect_right(awaited, at, key=arrival)
+        early.reached = max([early.reached, _present(entity, clock, at), *awaited[max(0, end - 1) : end]])
+        if end < len(awaited) and (due := arrival(awaited[end])) < early.due:
+            early.due = due
+            self._add_timer(name, due)
+        return self._rejoin(name, awaited[start:end])
+
+    def _rejoin(self, name: str, times: list[float]) -> bool:
+        return sum(self._ledger.rejoin(name, ts) for ts in times) > 0
 
     def _labelled(self, at: float | None, out: list[Event]) -> None:
         """Publishes the scores that labels have changed, now or soon."""
@@ -114,3 +256,8 @@ class Scoring:
         news = self._ledger.steward.news
         while news:
             out.append(self._publisher.drift(news.pop(0)))
+
+
+def _present(entity: Entity, clock: float, at: float | None) -> float:
+    """An arrival time on the entity's clock, which last moved to `clock`."""
+    return clock if at is None else clock + max(0.0, at - entity.anchor)

@@ -66,6 +66,7 @@ def describe_states(
         ),
         f"Calibration: {_listed(scores, 'calibration_error', 'observed_over_expected', 'slope')}.",
         f"Separation: {_listed(scores, 'auroc', 'brier_resolution', 'brier_uncertainty')}.",
+        *_cautions(scores),
     ]
 
 
@@ -76,7 +77,12 @@ def judge_forecasts(forecasts: Mapping[str, Floats], unit: str) -> tuple[dict[st
         mean, sd, truth, owners = rows.T
         scores[name] = own = score_continuous(mean, sd, None, truth, owners if np.ptp(owners) else None)
         lines.append(f"  {name}, {len(rows):,} readings: {_listed(own, 'rmse', 'crps', 'coverage')}")
+        lines += _cautions(own, "  ")
     return scores, lines if scores else [f"No reading in {unit} could be scored."]
+
+
+def _cautions(scores: Mapping[str, Any], indent: str = "") -> list[str]:
+    return [f"{indent}Caution: {scores['warning']}."] if scores["warning"] else []
 
 
 def _listed(scores: Mapping[str, Any], *keys: str) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
 
+from tracker.calibration.cases import warning
 from tracker.estimators import Estimator
 from tracker.estimators.config import EventConfig
 from tracker.estimators.protocol import named_states
@@ -42,6 +43,19 @@ class Tally:
         self.delays += [raised - starts[episode] for episode, raised in first_alarm.items()]
 
 
+def time_outside_episodes(
+    alarms: list[Span], labels: list[tuple[float, bool]], lead: float
+) -> tuple[float, float]:
+    """One entity's labelled seconds outside episodes and their leads: those in alarm, and all of them."""
+    if not labels:
+        return 0.0, 0.0
+    episodes = _episodes(labels)
+    starts = [labels[0][0], *(end for _, end in episodes)]
+    ends = [*(start - lead for start, _ in episodes), labels[-1][0]]
+    calm = [(start, end) for start, end in zip(starts, ends, strict=True) if start < end]
+    return _overlap(alarms, calm), sum(end - start for start, end in calm)
+
+
 def alarm_cells(run: Run, model: str, rule: str, lead: float | None) -> dict[str, str]:
     """`lead` is how long before an episode a brief alarm still counts; by default, the rule's horizon."""
     estimator = run.config.models[model]
@@ -50,15 +64,20 @@ def alarm_cells(run: Run, model: str, rule: str, lead: float | None) -> dict[str
     for (entity, ts), (_, truth) in sorted(run.pairs.get((model, event.variable), {}).items()):
         labels[entity].append((ts, _holds(event, truth)))
     tally, timelines = Tally(), run.timelines[model]
+    lead, raised, calm = event.ahead if lead is None else lead, 0.0, 0.0
     for entity in timelines:
-        tally.add(
-            run.alarms.get((model, rule, entity), []), labels[entity], event.ahead if lead is None else lead
-        )
+        alarms = run.alarms.get((model, rule, entity), [])
+        tally.add(alarms, labels[entity], lead)
+        part, whole = time_outside_episodes(alarms, labels[entity], lead)
+        raised, calm = raised + part, calm + whole
     days = sum(timeline.last - timeline.points[0][0] for timeline in timelines.values()) / DAY
+    caution = warning(tally.episodes) if any(labels.values()) else None
     return {
+        **({"Caution": caution} if caution else {}),
         "Alarms": f"{tally.alarms:,}",
         "Alarms per entity-day": f"{tally.alarms / days:.3g}" if days > 0 else "unknown",
         "False alarms": _share(tally.false, tally.judged),
+        "Time raised outside episodes": _time_share(raised, calm),
         "Missed episodes": _share(tally.episodes - len(tally.delays), tally.episodes),
         "Median delay": _delay(median(tally.delays)) if tally.delays else "unknown",
     }
@@ -90,6 +109,20 @@ def _episodes(labels: list[tuple[float, bool]]) -> list[Span]:
     if during:
         episodes[-1] = (episodes[-1][0], math.nextafter(labels[-1][0], math.inf))
     return episodes
+
+
+def _overlap(alarms: list[Span], spans: list[Span]) -> float:
+    """The time that two lists share. `spans` ascend and do not overlap."""
+    starts, ends = [start for start, _ in spans], [end for _, end in spans]
+    return sum(
+        max(0.0, min(cleared, end) - max(raised, start))
+        for raised, cleared in alarms
+        for start, end in spans[bisect_right(ends, raised) : bisect_left(starts, cleared)]
+    )
+
+
+def _time_share(part: float, whole: float) -> str:
+    return f"{part / whole:.1%} ({format_duration(part)} of {format_duration(whole)})" if whole else "unknown"
 
 
 def _share(part: int, whole: int) -> str:

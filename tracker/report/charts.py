@@ -107,8 +107,10 @@ def _timeline(all_series: Sequence[Series], entity: str) -> Figure:
     for series in all_series:
         if not (timeline := series.run.timelines[model].get(entity)):
             continue
-        times = _axis([ts for ts, _ in timeline.points])
-        beliefs = [all_beliefs[name] for _, all_beliefs in timeline.points]
+        # A late reading's posterior comes after predictions for later times.
+        points = sorted(timeline.points, key=lambda point: point[0])
+        times = _axis([ts for ts, _ in points])
+        beliefs = [all_beliefs[name] for _, all_beliefs in points]
         if shown:
             traces.append(series.trace(times, [belief["probs"][shown] for belief in beliefs]))
         elif states:

@@ -28,13 +28,14 @@ class Timeline:
     seen: int = 0
     stride: int = 1
     last: float = -math.inf
+    """The entity's clock, which predictions run ahead of."""
 
     def add(self, ts: float, beliefs: dict[str, Belief]) -> None:
         if self.seen % self.stride == 0:
             self.points.append((ts, beliefs))
             if len(self.points) > MAX_POINTS:
                 self.points, self.stride = self.points[::2], 2 * self.stride
-        self.seen, self.last = self.seen + 1, ts
+        self.seen += 1
 
 
 class Run:
@@ -58,6 +59,8 @@ class Run:
                 self.first_rejection = event.payload["reason"]
             elif event.payload and event.payload.get("kind") == "alarm":
                 self._note_alarm(event.payload)
+            elif event.payload and "predicted_for" in event.payload and event.payload["status"] != "stale":
+                self._note_posterior(event.payload)
         self.calibration = {event.payload["model"]: event.payload for event in engine.calibration_events()}
 
     def subjects(self) -> list[Subject]:
@@ -89,4 +92,6 @@ class Run:
             spans[-1] = (spans[-1][0], alarm["ts"])
 
     def _note_posterior(self, posterior: dict[str, Any], *_: object) -> None:
-        self.timelines[posterior["model"]][posterior["entity"]].add(posterior["ts"], posterior["beliefs"])
+        timeline = self.timelines[posterior["model"]][posterior["entity"]]
+        timeline.add(posterior.get("predicted_for", posterior["ts"]), posterior["beliefs"])
+        timeline.last = posterior["ts"]

@@ -36,10 +36,12 @@ def _cells(event: dict[str, Any], variable: str) -> dict[str, str]:
     cells = {}
     if scores.get("count"):
         cells["Labels scored"] = f"{scores['count']:,}"
-        cells |= {title: _estimate(scores, key) for key, title in TITLES.items() if key in scores}
         if scores.get("only_outcome"):
             cells["Caution"] = f"every label is {scores['only_outcome']}, so these scores say little"
-        if scores.get("drift", {}).get("active"):
+        elif scores["warning"]:
+            cells["Caution"] = scores["warning"]
+        cells |= {title: _estimate(scores, key) for key, title in TITLES.items() if key in scores}
+        if (scores["drift"] or {}).get("active"):
             cells["Drift"] = "raised at the end of the file"
     if scores.get("unmatched"):
         cells["Labels with no posterior"] = f"{scores['unmatched']:,}"
@@ -49,7 +51,7 @@ def _cells(event: dict[str, Any], variable: str) -> dict[str, str]:
                 cells[f"Forecast of {name}, {horizon} s ahead"] = (
                     f"RMSE {_estimate(forecast, 'rmse')}, coverage {_estimate(forecast, 'coverage')}, "
                     f"over {forecast['count']:,} readings"
-                )
+                ) + (f"; {forecast['warning']}" if forecast["warning"] else "")
     return cells
 
 

@@ -177,26 +177,37 @@ STEWARDSHIP = {
 }
 
 
-def _scores(measures: str, details: Fields, own: Fields) -> Schema:
+def _summary(measures: str) -> Fields:
     numbers = dict.fromkeys(measures.split(), SCORE)
-    window = {
+    return {
         "count": COUNT,
+        "cases": COUNT | {"description": "Independent cases behind the scores, counted up to 32"},
+        "warning": _nullable(TEXT) | {"description": "Set while the cases are too few to trust the scores"},
         **numbers,
         "errors": _record(numbers),
         "errors_by": _enum("entity", "day", None),
     }
-    return _record(window | details | {"recent": _record(window | details)} | STEWARDSHIP | own)
+
+
+OF_NUMBERS = _summary("coverage width bias rmse crps")
+OF_STATES = _summary(
+    "brier log_loss brier_reliability brier_resolution brier_uncertainty brier_within_bins "
+    "calibration_error observed_over_expected slope auroc"
+)
+
+
+def _scores(summary: Fields, details: Fields, own: Fields) -> Schema:
+    return _record(summary | details | {"recent": _record(summary | details)} | STEWARDSHIP | own)
 
 
 def _continuous(own: Fields) -> Schema:
     details = {"level": PROBABILITY, "pit": _list(SCORE), "pit_errors": _list(SCORE)}
-    return _scores("coverage width bias rmse crps", details, own)
+    return _scores(OF_NUMBERS, details, own)
 
 
 BIN = {"low": PROBABILITY, "high": PROBABILITY, "count": COUNT}
 CATEGORICAL = _scores(
-    "brier log_loss brier_reliability brier_resolution brier_uncertainty brier_within_bins "
-    "calibration_error observed_over_expected slope auroc",
+    OF_STATES,
     {
         "state": _nullable(TEXT),
         "outcomes": _named(COUNT, "state"),
@@ -211,6 +222,7 @@ CALIBRATION = _record(
         "version": VERSION,
         "variables": _named(_either(CATEGORICAL, _continuous({"unmatched": COUNT})), "variable"),
         "forecasts": _named(_named(_continuous({"variable": TEXT}), "input"), "seconds ahead"),
+        "earlier": _named(_named(_either(_record(OF_STATES), _record(OF_NUMBERS)), "variable"), "version"),
     }
 )
 

@@ -1,7 +1,6 @@
 """Hands labels to the ledger, once their time is known to be sound."""
 
 import math
-from bisect import insort
 from typing import Any
 
 from tracker.engine.entity import Entity, require_near, require_not_ahead
@@ -28,7 +27,6 @@ class Labels:
         labels = parse_readings(payload, self._parsers, self._most)
         self._require_scored_variable(payload)
         entity = fleet.entities.get(name) or fleet.create(name)
-        clock = entity.timeline.frame.ts
         rejections, scored, room = [], False, self._most
         for label in labels:
             until = None if "until" in fleet.ledger.parsers else label.values.pop("until", None)
@@ -41,12 +39,9 @@ class Labels:
                 rejections.append(rejection)
                 continue
             room -= len(times)
-            if news := [ts for ts in times if fleet.ledger.score(name, ts, label.values)]:
+            if fleet.scoring.label(name, entity, times, label.values, at):
                 scored = True
                 fleet.counts["labels"] += 1
-                for ts in news:
-                    if ts > clock:
-                        insort(entity.awaited, ts)
         if scored:
             fleet.keep(name, entity)
             fleet.silence.mentioned(name, entity, at)

@@ -67,6 +67,8 @@ def _scores(prefix: str, when: str, labels: list[str], rows: Rows) -> list[Gauge
         return GaugeMetricFamily(f"{prefix}_{name}", meaning + when, labels=[*labels, *more])
 
     counts = gauge("labels", "Labels that the scores rest on.")
+    cases = gauge("cases", "Independent cases that the scores rest on, counted up to 32.")
+    few = gauge("few_cases", "1 while the cases are too few to trust the scores.")
     errors = gauge("standard_error", "Standard error of a score.", "score")
     scores = {key: gauge(name, meaning) for key, (name, meaning) in _SCORES.items()}
     bins = [gauge(f"bin_{name}", meaning, "bin") for name, meaning in _BINS.items()]
@@ -74,6 +76,8 @@ def _scores(prefix: str, when: str, labels: list[str], rows: Rows) -> list[Gauge
         counts.add_metric(values, report["count"])
         if not report["count"]:
             continue
+        cases.add_metric(values, report["cases"])
+        few.add_metric(values, report["warning"] is not None)
         for key, (name, _) in _SCORES.items():
             if (score := report.get(key)) is not None:
                 scores[key].add_metric(values, score)
@@ -84,7 +88,7 @@ def _scores(prefix: str, when: str, labels: list[str], rows: Rows) -> list[Gauge
                 sums = count, count * row["predicted"], round(count * row["observed"])
                 for family, total in zip(bins, sums, strict=True):
                     family.add_metric([*values, f"{row['low']:.3f}-{row['high']:.3f}"], total)
-    return [counts, *scores.values(), errors, *bins]
+    return [counts, cases, few, *scores.values(), errors, *bins]
 
 
 def _flags(kind: str, labels: list[str], rows: Rows) -> Iterator[GaugeMetricFamily]:

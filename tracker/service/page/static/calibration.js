@@ -66,7 +66,8 @@ function diagram(owner, card, scores) {
   const caution =
     scores.only_outcome != null
       ? `Every label says “${scores.only_outcome}”, which cannot show calibration.`
-      : scores.count < FEW && "With so few, expect a ragged line.";
+      : (scores.warning && `Caution: ${scores.warning}.`) ||
+        (scores.count < FEW && "With so few, expect a ragged line.");
   const figure = ([text, key, format]) => [
     h("dt", text),
     h(
@@ -79,6 +80,7 @@ function diagram(owner, card, scores) {
     "section.card.diagram",
     h("header", h("h2", heading), h("small.muted", `${owner} · ${unit}`)),
     card.drift?.active && badge("warning", "Calibration has drifted"),
+    scores.warning && badge("warning", "Too few independent cases"),
     square(heading, points, axes),
     h("dl", figures.map(figure)),
     caution && h("p.note", caution),
