@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tracker.estimators.protocol import Beliefs
-from tracker.packing import pack, unpack
+from tracker.packing import unpack
 
 STAMP = ""
 """Beside the variables' names. It holds the rest of `Issued` or, most often, the version alone."""
@@ -17,9 +17,6 @@ class Issued(NamedTuple):
     """The entity's clock, which a prediction runs ahead of."""
     stale_at: float | None = None
     """On that clock. None stands for `stale_after` later."""
-
-    def pack(self) -> bytes:
-        return pack({**self.beliefs, STAMP: self[1:]})
 
 
 def unpack_issued(ts: float, packed: bytes) -> Issued:

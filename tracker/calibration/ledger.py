@@ -60,16 +60,22 @@ class Ledger:
         self._keep = settings.keep
         self._stale_after = (estimator.temporal and config.stale_after) or math.inf
 
-    def record(self, entity: str, ts: float, beliefs: Beliefs) -> None:
-        """Keeps the present version's beliefs at the entity's clock, which go stale as usual."""
+    def record(
+        self,
+        entity: str,
+        ts: float,
+        beliefs: Beliefs,
+        version: str | None,
+        clock: float,
+        stale_at: float | None,
+    ) -> None:
+        """Keeps the fields of `Issued`, which answer from `ts` on. `keep` runs on the clock alone."""
         if self._variables:
-            kept = beliefs if self._all else self._scored_part(beliefs)
-            self.history.record(entity, ts, pack({**kept, STAMP: self._version}), self._keep)
-
-    def record_issued(self, entity: str, ts: float, issued: Issued) -> None:
-        """Keeps beliefs that answer from `ts` on. `keep` runs on the clock, so silence drops nothing."""
-        packed = issued._replace(beliefs=self._scored_part(issued.beliefs)).pack()
-        self.history.record(entity, ts, packed, self._keep + ts - issued.clock)
+            kept = (
+                beliefs if self._all else {name: beliefs[name] for name in self._variables if name in beliefs}
+            )
+            stamp = version if ts == clock and stale_at is None else (version, clock, stale_at)
+            self.history.record(entity, ts, pack({**kept, STAMP: stamp}), self._keep + (ts - clock))
 
     def latest(self, entity: str, ts: float) -> tuple[float, Issued] | None:
         found = self.history.latest(entity, ts)
@@ -169,9 +175,6 @@ class Ledger:
         if issued.stale_at is None or not self.estimator.temporal:
             return issued.clock + self._stale_after
         return issued.stale_at
-
-    def _scored_part(self, beliefs: Beliefs) -> Beliefs:
-        return {name: beliefs[name] for name in self._variables if name in beliefs}
 
     def _card_of(self, version: str) -> Scorecard:
         if version == self._version:

@@ -65,23 +65,27 @@ class Scoring:
         if ledger.forecasts.scores and "forecast" in posterior and not (held or predicted):
             entity.forecasts = entity.forecasts or {}
             ledger.forecasts.record(entity.forecasts, posterior["ts"], posterior["forecast"])
-        if (
-            not (predicted or outgoing or entity.early or entity.awaited or entity.feeds or entity.stale)
-            and entity.seen == entity.anchor
-            and (at is None or at == entity.anchor)
-        ):
-            ledger.record(name, posterior["ts"], posterior["beliefs"])
-        elif ledger.parsers and not (held and predicted):
-            if outgoing and not held:
-                outgoing.said["version"] = posterior["version"]  # It may outlast a change of model.
-            shown = outgoing.said if outgoing and held else posterior
-            clock = posterior["ts"]
-            issued = Issued(shown["beliefs"], shown.get("version"), clock, self._stale_at(entity, clock))
+        shown, clock = posterior, posterior["ts"]
+        if outgoing and held:
+            if predicted:
+                return
+            shown = outgoing.said
+        elif outgoing:
+            outgoing.said["version"] = posterior["version"]  # It may outlast a change of model.
+        usual = entity.seen == entity.anchor and not (entity.feeds or entity.stale)
+        stale_at = None if usual else self._stale_at(entity, clock)
+        prompt = at is None or at - entity.anchor < self._resolution
+        if prompt and not (predicted or entity.early or entity.awaited):
+            ledger.record(name, clock, shown["beliefs"], shown.get("version"), clock, stale_at)
+        elif ledger.parsers:
+            issued = Issued(shown["beliefs"], shown.get("version"), clock, stale_at)
             if predicted:
                 rescored = self._record_prediction(name, entity, issued, posterior["predicted_for"], at)
             else:
                 rescored = self._record_evidence(name, entity, issued, at)
-            if self._catch_up(name, entity, at) or rescored:
+            if entity.awaited:
+                rescored |= self._catch_up(name, entity, at)
+            if rescored:
                 self.labelled(at, out)
 
     def label(
@@ -131,7 +135,7 @@ class Scoring:
     def online(self, name: str, entity: Entity, at: float | None, out: list[Event]) -> None:
         """Notes that a device is known to be online, which keeps the last posterior from going stale."""
         if not entity.stale and (last := self._ledger.latest(name, math.inf)):
-            self._ledger.record_issued(name, last[0], last[1]._replace(stale_at=math.inf))
+            self._ledger.record(name, last[0], *last[1]._replace(stale_at=math.inf))
 
     def adopt(self, name: str, entity: Entity) -> None:
         """Takes on a stored entity, whose model may be of another version by now."""
@@ -153,9 +157,9 @@ class Scoring:
         # It did not move the clock, or it was held back. A shorter delay is not worth two more entries.
         delayed = present - ts >= self._resolution
         if delayed and (seen := ledger.latest(name, after := math.nextafter(ts, math.inf))):
-            ledger.record_issued(name, after, seen[1])
+            ledger.record(name, after, *seen[1])
         overtaken = early is not None and early.frontier > ts
-        ledger.record_issued(name, ts, issued._replace(stale_at=None) if delayed or overtaken else issued)
+        ledger.record(name, ts, *(issued._replace(stale_at=None) if delayed or overtaken else issued))
         if early and overtaken and at is not None:
             # Only once, or a device whose clock has fallen behind would never catch up with the frontier.
             present, early.offset = max(present, at + early.offset), -math.inf
@@ -197,15 +201,16 @@ class Scoring:
         # A frontier that far ahead is from a clock that has been given up.
         if not ts < early.frontier < ts + self._keep:
             early.frontier = ts
-        self._ledger.record_issued(name, early.frontier, issued)
+        self._ledger.record(name, early.frontier, *issued)
         return early
 
     def _stale_at(self, entity: Entity, clock: float) -> float | None:
         """On the entity's clock, as far as is known now."""
         if entity.stale:
             return -math.inf
-        if entity.feeds and any(feed.online for feed in entity.feeds.values()):
-            return math.inf
+        for feed in entity.feeds.values() if entity.feeds else ():
+            if feed.online:
+                return math.inf
         if math.inf in (entity.seen, entity.anchor):
             return None
         return clock + (entity.seen - entity.anchor) + self._stale_after
@@ -228,7 +233,10 @@ class Scoring:
         return self._rejoin(name, awaited[start:end])
 
     def _rejoin(self, name: str, times: list[float]) -> bool:
-        return sum(self._ledger.rejoin(name, ts) for ts in times) > 0
+        rescored = False
+        for ts in times:
+            rescored |= self._ledger.rejoin(name, ts)
+        return rescored
 
     def _labelled(self, at: float | None, out: list[Event]) -> None:
         """Publishes the scores that labels have changed, now or soon."""

@@ -112,7 +112,7 @@ class CalibrationConfig(Section):
     keep: PositiveDuration = 7 * DAY
     """How long, on the entity's clock, posteriors wait for their labels."""
     max_gap: Duration | None = None
-    """How long after the last reading a label may be; by default, until a temporal model's belief is stale."""
+    """How long after the last reading a label may be; by default, until a temporal model goes stale."""
     bins: int = Field(default=10, ge=1, le=100)
     recent: int = Field(default=1000, ge=1, le=100_000)
     """How many of the latest pairs the recent scores rest on."""
