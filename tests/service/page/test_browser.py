@@ -123,6 +123,7 @@ async def test_markup_stays_text_in_ids_states_and_readings(chromium):
         await expect(injected).to_have_count(0)
         await tab.get_by_role("link", name="Calibration").click()
         await expect(tab.locator(".diagram")).to_contain_text(MARKUP)
+        await expect(tab.locator(".diagram")).to_contain_text("Too few independent cases")
         await expect(injected).to_have_count(0)
 
 
