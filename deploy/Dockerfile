@@ -5,7 +5,7 @@ FROM base AS build
 WORKDIR /src
 COPY . .
 RUN python -m venv /opt/tracker \
- && /opt/tracker/bin/pip install --no-cache-dir --constraint constraints.txt . \
+ && /opt/tracker/bin/pip install --no-cache-dir --constraint constraints.txt '.[cluster]' \
  && chmod -R a+rX /opt/tracker
 
 FROM base

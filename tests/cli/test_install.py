@@ -1,7 +1,12 @@
 import os
 import subprocess
 import sys
+import tomllib
 import zipfile
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from tests.conftest import ROOT
 from tests.rig import tracker
@@ -15,3 +20,13 @@ def test_the_wheel_carries_its_scenarios(tmp_path):
     (tmp_path / "site" / "tracker" / "scenarios" / "ward").rename(tmp_path / "site/tracker/scenarios/moved")
     result = tracker("check", "moved", cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
     assert result.returncode == 0, result.stderr
+
+
+def test_the_lowest_constraints_are_the_declared_bounds():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    lines = (ROOT / "constraints-lowest.txt").read_text().splitlines()
+    pins = dict(line.split("==") for line in lines if not line.startswith("#"))
+    for text in project["dependencies"] + project["optional-dependencies"]["cluster"]:
+        requirement = Requirement(text)
+        (bound,) = (each.version for each in requirement.specifier if each.operator == ">=")
+        assert Version(pins[canonicalize_name(requirement.name)]) == Version(bound), text

@@ -1,6 +1,7 @@
 """Runs the compose file's services as plain processes, with their own commands, variables and mounts.
 
-Each gets a folder in place of its container's root. Only paths and addresses are rewritten.
+Each gets a folder in place of its container's root. Only paths and addresses are rewritten. The tracker's
+own services run from what the Dockerfile installs, and not from the checkout.
 """
 
 import json
@@ -23,7 +24,7 @@ from tests.rig import free_port, wait_for
 from tracker.service.broker import Broker
 
 DEPLOY = ROOT / "deploy"
-PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], "/usr/sbin"])
+PATH = os.pathsep.join([os.environ["PATH"], "/usr/sbin"])
 SINGLE = ("docker-compose.yml",)
 CLUSTER = (*SINGLE, "deploy/cluster/compose.yml")
 PORTS = {"mosquitto": [1883], "tracker": [8080], "prometheus": [9090], "nats": [4222, 6222, 8222]}
@@ -61,9 +62,27 @@ def _merge(under, over):
     return under + over if isinstance(under, list) else over
 
 
-def dockerfile(instruction):
+def dockerfile(instruction, index=-1):
     text = (DEPLOY / "Dockerfile").read_text().replace("\\\n", " ")
-    return re.findall(rf"^{instruction} (.*)", text, re.MULTILINE)[-1]
+    return re.findall(rf"^{instruction} (.*)", text, re.MULTILINE)[index]
+
+
+def install_image(folder):
+    """Runs the Dockerfile's build stage on a copy of its context, and returns the folder of its programs."""
+    context = folder / "context"
+    context.mkdir()
+    for name in re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.MULTILINE):
+        if (ROOT / name).is_dir():
+            shutil.copytree(ROOT / name, context / name, ignore=shutil.ignore_patterns("__pycache__"))
+        else:
+            shutil.copy(ROOT / name, context)
+    script = dockerfile("RUN", 0).replace("/opt/", f"{folder}/")
+    environment = os.environ | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), PATH])}
+    result = subprocess.run(script, shell=True, cwd=context, env=environment, capture_output=True, text=True)
+    if result.returncode:
+        skip_or_fail(f"the Dockerfile's install failed; it needs a package index:\n{result.stderr[-2000:]}")
+    shutil.rmtree(context)
+    return folder / "tracker" / "bin"
 
 
 def image_environment():
@@ -89,10 +108,11 @@ def login(stack, user):
 
 
 class Stack:
-    def __init__(self, folder, files=SINGLE, **variables):
+    def __init__(self, folder, files=SINGLE, image=None, **variables):
+        """`image` is from `install_image`. Only the tracker's own services need it."""
         for name in ("mosquitto", "mosquitto_sub", "prometheus", "wget"):
             program(name)
-        self.folder = folder
+        self.folder, self.image = folder, image
         self.file = compose(files, **variables)
         self.secrets = make_secrets(folder)
         names = [name for name in self.file["services"] if name != "grafana"]
@@ -197,7 +217,8 @@ class Stack:
         service = self.file["services"][name]
         given = (image_environment() if "build" in service else {}) | service.get("environment", {})
         given.pop("NUMBA_CACHE_DIR", None)  # An empty cache would have every kernel compiled again.
-        return {"PATH": PATH} | {key: self._rewrite(name, value) for key, value in given.items()}
+        path = str(self.image) if "build" in service else PATH
+        return {"PATH": path} | {key: self._rewrite(name, value) for key, value in given.items()}
 
     def _rewrite(self, name, text):
         folders = "tmp|run/secrets|mosquitto|prometheus|etc|var"

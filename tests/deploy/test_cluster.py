@@ -29,14 +29,14 @@ PANELS = panels("cluster", "service", "beliefs")
 
 
 @pytest.fixture(scope="module")
-def stack(tmp_path_factory):
+def stack(tmp_path_factory, image):
     program("nats-server")
     folder = tmp_path_factory.mktemp("cluster")
     ward = shutil.copytree(ROOT / "scenarios" / "ward", folder / "ward")
     # A shorter forecast is scored sooner.
     config = (ward / "tracker.yaml").read_text().replace("forecast: [10s]", "forecast: [2s]")
     (ward / "tracker.yaml").write_text(config + "metrics: {entities: [ward, vitals]}\n")
-    with Stack(folder, CLUSTER, CONFIG_DIR=ward) as stack:
+    with Stack(folder, CLUSTER, image, CONFIG_DIR=ward) as stack:
         stack.up("mosquitto", *SERVERS, "prometheus", *NODES, together=True)
         stack.up("simulator")
         stack.wait(stack.query, "min(tracker_cluster_partitions) == 5 and sum(tracker_ready) == 3")

@@ -1,8 +1,6 @@
-import os
 import re
 import shutil
 import subprocess
-import sys
 
 import pytest
 
@@ -75,7 +73,7 @@ def test_secrets_are_random_private_readable_in_containers_and_kept(tmp_path):
     assert again.pop("mqtt_pump") and again == secrets
 
 
-def test_the_image_keeps_state_and_kernels_in_volumes_that_its_user_owns(tmp_path):
+def test_the_image_keeps_state_and_kernels_in_volumes_that_its_user_owns(tmp_path, image):
     user = dockerfile("USER").partition(":")[0]
     owned = dockerfile("RUN").partition(f"install -d -o {user} ")[2].split()
     volumes = [volume.split(":")[1] for volume in SERVICES["tracker"]["volumes"]]
@@ -83,15 +81,10 @@ def test_the_image_keeps_state_and_kernels_in_volumes_that_its_user_owns(tmp_pat
     assert set(image_environment().values()) <= set(owned) & set(volumes)
 
     code = "from tracker.estimators import health; health.observe(health.start('a'), 0, 0.0, 0.0, 1.0, 0.0)"
-    subprocess.run([sys.executable, "-c", code], env=os.environ | {"NUMBA_CACHE_DIR": tmp_path}, check=True)
+    subprocess.run(
+        [image / "python", "-c", code], cwd=tmp_path, env={"NUMBA_CACHE_DIR": tmp_path}, check=True
+    )
     assert list(tmp_path.rglob("*.nbc"))
-
-
-def test_the_build_context_is_enough_for_the_wheel(tmp_path):
-    for name in re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.MULTILINE):
-        (tmp_path / name).symlink_to(ROOT / name)
-    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel"], cwd=tmp_path, check=True)
-    assert (tmp_path / "constraints.txt").exists() and list(tmp_path.glob("dist/*.whl"))
 
 
 def test_every_alert_rule_has_a_case_that_fires_and_one_that_does_not():

@@ -12,11 +12,11 @@ from tests.rig import eventually, message, payloads, publish, subscribed
 from tracker.errors import TrackerError
 
 
-async def test_simulated_readings_reach_an_operator_and_prometheus(tmp_path):
+async def test_simulated_readings_reach_an_operator_and_prometheus(tmp_path, image):
     config = shutil.copytree(ROOT / "scenarios" / "ward", tmp_path / "config")
     with (config / "tracker.yaml").open("a") as file:
         file.write("metrics: {entities: [ward]}\n")
-    with Stack(tmp_path, CONFIG_DIR=config) as stack:
+    with Stack(tmp_path, image=image, CONFIG_DIR=config) as stack:
         stack.start("prometheus")
         stack.up("mosquitto", "tracker", "simulator")
         operator = login(stack, "operator")
@@ -41,12 +41,12 @@ async def test_simulated_readings_reach_an_operator_and_prometheus(tmp_path):
         assert not any(stack.secret(name) in stack.logs() for name in stack.file["secrets"])
 
 
-async def test_a_backlog_outlasts_the_tracker_and_the_broker(tmp_path, coin_config):
+async def test_a_backlog_outlasts_the_tracker_and_the_broker(tmp_path, coin_config, image):
     config = tmp_path / "config"
     config.mkdir()
     shutil.copy(coin_config, config)
     tosses = [message("sensors/coin/c", {"toss": "heads"})] * 1500
-    with Stack(tmp_path, CONFIG_DIR=config) as stack:
+    with Stack(tmp_path, image=image, CONFIG_DIR=config) as stack:
         stack.up("mosquitto", "tracker")
         stack.stop("tracker")
         await publish(login(stack, "device"), *tosses)
