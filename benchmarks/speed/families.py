@@ -1,4 +1,4 @@
-"""The service for each family, beside the aiomqtt loop calling a library for the same model.
+"""The service for each family, beside the paho loop calling a library for the same model, in processor time.
 
 Where no library has the model, the loop only echoes, which no library could make faster.
 """
@@ -85,13 +85,13 @@ def require_same_beliefs(family, config, values):
 
 
 def rows(data):
-    echo = cost(loop, workload(10_000)).wall
+    echo = cost(loop, workload(10_000)).own
     for family, model, library, values in cases():
         config, peer = f"models:\n  ward: {model}", echo
         prepare = write_network if family == "network" else lambda folder: None
         if library:
             require_same_beliefs(family, config, values)
-            peer = cost(partial(loop, peer=family, prepare=prepare), workload(4000, values=values), 1).wall
+            peer = cost(partial(loop, peer=family, prepare=prepare), workload(4000, values=values), 1).own
         ours = cost(partial(service, config=config, prepare=prepare), workload(40_000, values=values), 1)
-        name = f"The loop with {library}" if library else "aiomqtt echo"
-        yield Row(f"Service, `{family}`", ours.wall, name, peer, 3, "the broker's time", ours.broker)
+        name = f"The loop with {library}" if library else "paho echo"
+        yield Row(f"Service, `{family}`", ours.own, name, peer, 1, "the broker's time", ours.broker)

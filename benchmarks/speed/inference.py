@@ -1,7 +1,8 @@
 """Exact queries on networks of the bnlearn repository, and reading their files, beside pyAgrum.
 
 A query gives all marginals, with new findings on a random half of the leaves at each call; both sides compile
-first, and pyAgrum gets the faster of its two engines, on one thread or all.
+first, and pyAgrum gets the faster of its two engines, on one thread or all. With fixed sensors the leaves
+are the same at each call, and pyAgrum is told that only their values changed, which lets it keep its tree.
 Reading a file includes checking it.
 """
 
@@ -35,23 +36,24 @@ def each(query, cases):
         query(case)
 
 
-def peer_query(kind, model, threads):
+def peer_query(kind, model, threads, fixed):
     engine, nodes = kind(model), sorted(model.nodes())
     engine.setNumberOfThreads(threads)
+    observe = engine.updateEvidence if fixed else engine.setEvidence
 
     def query(evidence):
-        engine.setEvidence(evidence)
+        observe(evidence)
         engine.makeInference()
         return [engine.posterior(node) for node in nodes]
 
     return query
 
 
-def querying(data, name, target, count):
+def querying(data, name, target, count, fixed):
     network = load(data, name)
-    model, cases = in_pyagrum(network), findings(network, count)
+    model, cases = in_pyagrum(network), findings(network, count, same_leaves=fixed)
     kinds = (gum.LazyPropagation, gum.ShaferShenoyInference)
-    peers = [peer_query(kind, model, threads) for kind in kinds for threads in THREADS]
+    peers = [peer_query(kind, model, threads, fixed) for kind in kinds for threads in THREADS]
     answer = network.query(cases[-1])
     for peer in peers:
         for ours, theirs in zip(answer.values(), peer(cases[-1]), strict=True):
@@ -64,7 +66,8 @@ def querying(data, name, target, count):
     trials = [timeit(partial(each, peer, cases), number=1) for peer in peers]
     calls = [partial(each, query, cases) for query in (network.query, floor, peers[np.argmin(trials)])]
     ours, least, *theirs = np.divide([*race(*calls, rounds=3, least=0.03), *trials], count)
-    return Row(f"All marginals, {name}", ours, "pyAgrum", min(theirs), target, "copying the answer", least)
+    work = f"All marginals, {name}{', fixed sensors' if fixed else ''}"
+    return Row(work, ours, "pyAgrum", min(theirs), target, "copying the answer", least)
 
 
 def reading(path):
@@ -84,5 +87,6 @@ def reading(path):
 def rows(data):
     for name in FILES:
         yield reading(public(data, "networks") / name)
-    for name, (target, count) in QUERIES.items():
-        yield querying(data, name, target, count)
+    for fixed in (False, True):
+        for name, (target, count) in QUERIES.items():
+            yield querying(data, name, target, count, fixed)

@@ -1,4 +1,4 @@
-"""From a sensor's publishing to a subscriber's receiving, at half the echo's top rate, for 20 seconds.
+"""From a sensor's publishing to a subscriber's receiving, at 2,000 messages a second, for 20 seconds.
 
 The service is held against the echo's time plus that of one commit to a journal on the same disk.
 """
@@ -13,12 +13,13 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.speed.measure import Row
-from benchmarks.speed.traffic import ENTITIES, cost, loop, service, workload
+from benchmarks.speed.traffic import ENTITIES, loop, service, workload
 from tests.rig import Mosquitto, eventually, subscribed
 from tracker.service.link import Client, Link
 from tracker.service.store import Batch, Store
 
 SECONDS = 20
+RATE = 2000
 LEVELS = {"median": 50, "99th percentile": 99}
 
 
@@ -57,9 +58,8 @@ def commits():
 
 
 def rows(data):
-    rate = 0.5 / cost(loop, workload(10_000)).wall
-    ours, echo, commit = delays(service, rate), delays(loop, rate), commits()
+    ours, echo, commit = delays(service, RATE), delays(loop, RATE), commits()
     for name, level in LEVELS.items():
         own, peer, floor = (np.percentile(times, level) for times in (ours, echo, commit))
-        work = f"Latency at {rate:,.0f} a second, {name}"
+        work = f"Latency at {RATE:,} a second, {name}"
         yield Row(work, own, "The echo and a commit", peer + floor, 0.5, "a commit", floor)

@@ -54,15 +54,13 @@ def in_pgmpy(network):
     return model
 
 
-def findings(network, cases, count=None):
+def findings(network, cases, count=None, *, same_leaves=False):
     """For each case drawn from the network, the states of some leaves: by default a random half."""
     leaves = [name for name, children in network.children.items() if not children]
     drawn, rng = draw(network, cases, 0), random.Random(0)
+    chosen = [rng.sample(leaves, count or math.ceil(len(leaves) / 2)) for _ in range(cases)]
     return [
-        {
-            leaf: network.nodes[leaf].states[drawn[leaf][case]]
-            for leaf in rng.sample(leaves, count or math.ceil(len(leaves) / 2))
-        }
+        {leaf: network.nodes[leaf].states[drawn[leaf][case]] for leaf in chosen[0 if same_leaves else case]}
         for case in range(cases)
     ]
 

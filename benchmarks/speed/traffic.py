@@ -35,6 +35,8 @@ class Cost(NamedTuple):
     wall: float
     broker: float
     """The broker's own processor time."""
+    own: float
+    """The consumer's processor time, on all its threads. Other work on the machine disturbs it least."""
 
 
 def heart_rate(chance):
@@ -91,14 +93,18 @@ def _run(consumer, messages):
         ):
             process.send_signal(signal.SIGSTOP)
             asyncio.run(publish(broker, *messages))
-            began, spent = time.perf_counter(), processor_time(server.process)
+            began = _clocks(server.process, process)
             process.send_signal(signal.SIGCONT)
             try:
                 subscriber.wait(300)
             finally:
                 subscriber.kill()
-            times = time.perf_counter() - began, processor_time(server.process) - spent
-            return [seconds / len(messages) for seconds in times]
+            ended = _clocks(server.process, process)
+            return [(end - start) / len(messages) for start, end in zip(began, ended, strict=True)]
+
+
+def _clocks(*processes):
+    return time.perf_counter(), *map(processor_time, processes)
 
 
 def processor_time(process):
