@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.estimators import Step, build_estimator
+from tracker.engine import Config, Engine
 
 Readings = NDArray[np.float64]
 """(steps, 2): two sensors of one vital, read every 10 s."""
@@ -38,15 +38,20 @@ def healthy(
 
 def watch(readings: Readings, sd: float = 2) -> Iterator[dict[str, Any]]:
     """The health after each step. NaN stands for no reading."""
-    inputs = {name: {"measures": "pulse", "sd": sd} for name in "ab"}
-    model = build_estimator(
-        {"family": "particle", "particles": 100, "vitals": {"pulse": VITAL}, "inputs": inputs}
-    )
-    state = model.start()
+    inputs = {name: {"measures": "pulse", "sd": sd, "every": "irregular"} for name in "ab"}
+    engine = start({"pulse": VITAL}, inputs)
     for i, row in enumerate(readings.tolist()):
-        fresh = [(name, value) for name, value in zip("ab", row, strict=True) if not math.isnan(value)]
-        state = model.step(state, Step(PERIOD, fresh, ts=i * PERIOD, key=i))[0]
-        yield model.summarise(state)["health"]
+        yield read(engine, "e", {"ts": i * PERIOD, **dict(zip("ab", row, strict=True))})
+
+
+def start(vitals: dict[str, Any], inputs: dict[str, Any]) -> Engine:
+    model = {"family": "particle", "particles": 100, "vitals": vitals, "inputs": inputs}
+    return Engine(Config.model_validate({"models": {"m": model}}))
+
+
+def read(engine: Engine, entity: str, reading: dict[str, Any]) -> dict[str, Any]:
+    events = engine.read("m", entity, reading)
+    return next((event.payload["health"] for event in events if "health" in event.payload), {})
 
 
 def notices(readings: Readings, sd: float = 2) -> list[tuple[int, str, str]]:
@@ -93,18 +98,17 @@ def intensive_care(path: Path) -> None:
     vitals = {name: {"mean": mean, "sd": sd, "timescale": "12h"} for name, (mean, sd, _) in ICU.items()}
     vitals["O2Sat"]["max"] = 100
     inputs = {name: {"sd": noise, "dof": 4} for name, (*_, noise) in ICU.items()}
-    model = build_estimator({"family": "particle", "particles": 100, "vitals": vitals, "inputs": inputs})
+    engine = start(vitals, inputs)
     found: Counter[str] = Counter()
     stays = readings = 0
     with gzip.open(path, "rt") as file:
         table = csv.DictReader(file)
         for _, rows in groupby(table, key=lambda row: next(iter(row.values()))):
-            stays, state, before = stays + 1, model.start(), {}
+            stays, before = stays + 1, {}
             for hour, row in enumerate(rows):
-                fresh = [(name, float(row[name])) for name in ICU if row[name]]
-                readings += len(fresh)
-                state = model.step(state, Step(3600.0, fresh, ts=3600.0 * hour, key=readings + hour))[0]
-                now = model.summarise(state)["health"].get("suspect", {})
+                values = {name: row[name] for name in ICU if row[name]}
+                readings += len(values)
+                now = read(engine, str(stays), {"ts": 3600.0 * hour, **values}).get("suspect", {})
                 found.update(f"{source} {now[source].split(':')[0]}" for source in now.keys() - before.keys())
                 before = now
     print(f"{path.name}: {found.total()} notices in {stays:,} stays, {readings:,} readings", dict(found))

@@ -11,6 +11,8 @@ MINUTE = 60.0
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 YEAR = 365.25 * DAY
+SYNCED_FROM = datetime(2001, 1, 1, tzinfo=UTC).timestamp()
+"""Clocks that have not been set count from 1970 or 2000."""
 
 _MILLISECONDS_FROM = 1e11  # As seconds this is the year 5138; as milliseconds, 1973.
 DURATION_UNITS = {

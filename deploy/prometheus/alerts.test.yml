@@ -298,3 +298,27 @@ tests:
         exp_alerts:
           - exp_labels: {job: tracker, instance: a, severity: warning}
             exp_annotations: {summary: "a keeps losing its leases. Look for pauses or a slow step, or raise --lease."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'tracker_errors_total{job="tracker",model="a"}', values: 0x4 1x20}
+      - {series: 'tracker_errors_total{job="tracker",model="b"}', values: 0x25}
+    alert_rule_test:
+      - {alertname: TrackerModelFailing, eval_time: 4m}
+      - alertname: TrackerModelFailing
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: tracker, model: a, severity: critical}
+            exp_annotations: {summary: "a fails with a programming error. The log has its traceback."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'tracker_suspect_sources{job="tracker",model="a",source="hr"}', values: 2x20}
+      - {series: 'tracker_suspect_sources{job="tracker",model="b",source="hr"}', values: 1x3 stale}
+    alert_rule_test:
+      - {alertname: TrackerSensorsSuspect, eval_time: 14m}
+      - alertname: TrackerSensorsSuspect
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {job: tracker, model: a, source: hr, severity: warning}
+            exp_annotations: {summary: "hr of a is suspect in some entities. Their posteriors say why."}

@@ -80,6 +80,19 @@ groups:
 
   - name: tracker-beliefs
     rules:
+      - alert: TrackerModelFailing
+        expr: sum by (job, model) (increase(tracker_errors_total[15m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.model }} fails with a programming error. The log has its traceback."
+
+      - alert: TrackerSensorsSuspect
+        expr: sum by (job, model, source) (tracker_suspect_sources) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.source }} of {{ $labels.model }} is suspect in some entities. Their posteriors say why."
+
       - alert: TrackerModelSilent
         expr: |-
           sum by (job, model) (increase(tracker_readings_total[30m])) == 0

@@ -80,7 +80,7 @@ def test_the_image_keeps_state_and_kernels_in_volumes_that_its_user_owns(tmp_pat
     assert int(user) > 0
     assert set(image_environment().values()) <= set(owned) & set(volumes)
 
-    code = "from tracker.estimators import health; health.observe(health.start('a'), 0, 0.0, 0.0, 1.0, 0.0)"
+    code = "from tracker.estimators import health; health.observe(health.start('a'), 0, 0.0, 1.0, True)"
     subprocess.run(
         [image / "python", "-c", code], cwd=tmp_path, env={"NUMBA_CACHE_DIR": tmp_path}, check=True
     )

@@ -42,6 +42,7 @@ def odds(events):
 
 
 def cause(events):
-    (event,) = events
-    assert event.topic == "beliefs/rejected"
-    return event.payload["cause"]
+    """That of the one rejection. A known entity also gets a notice, and a bad value still moves its time."""
+    (rejection,) = on("rejected", events)
+    assert rejection["cause"] == "bad_value" or not on("posterior", events)
+    return rejection["cause"]

@@ -1,12 +1,14 @@
 import math
+from functools import partial
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
-from tests.engine.rig import HMM, T, cause, chance, make, odds, on, send
+from tests.engine.rig import HMM, INPUTS, T, cause, chance, make, odds, on, send
 from tracker.engine import Config, Engine
+from tracker.packing import pack
 
 
 @pytest.mark.parametrize(("name", "expected"), [("s", 16), ("held", 4), ("event", 4)])
@@ -67,12 +69,31 @@ def test_a_lab_result_hours_late_and_then_amended_gives_the_sorted_belief():
     assert cause(send(engine, {"ts": T + 2, "s": "hi"})) == "too_late"
 
 
-def test_a_late_reading_may_follow_exactly_the_window():
+@pytest.mark.parametrize(("period", "oldest"), [(10, 67.5), (1, 39.5)], ids=["by count", "by time"])
+def test_a_late_reading_may_follow_exactly_the_window(period, oldest):
     engine = make()
-    send(engine, [{"ts": T + i, "x": 0.5} for i in range(100)])
-    assert cause(send(engine, {"ts": T + 66.5, "s": "hi"})) == "too_late"
-    events = send(engine, {"ts": T + 67.5, "s": "hi"})
-    assert odds(events) == approx(4) and events[0].payload["ts"] == T + 99
+    send(engine, [{"ts": T + period * i, "x": i % 2} for i in range(100)])
+    assert cause(send(engine, {"ts": T + period * (oldest - 1), "s": "hi"})) == "too_late"
+    events = send(engine, {"ts": T + period * oldest, "s": "hi"})
+    assert odds(events) == approx(4) and events[0].payload["ts"] == T + 99 * period
+
+
+def test_a_fast_stream_keeps_a_minute_within_a_bound_on_bytes():
+    sizes, late, prompt = [], [], partial(make, inputs={name: INPUTS[name] for name in "sx"})
+    for engine in (prompt(), prompt({"window_bytes": 20_000}), prompt(window_time=0)):
+        send(engine, [{"ts": T + i / 50, "x": i % 2} for i in range(10_000)])
+        sizes.append(len(engine.fleets["m"].dump("e")))
+        events = [send(engine, {"ts": T + 200 - behind, "s": "hi"}) for behind in (1.01, 59.01)]
+        late.append([not on("rejected", each) for each in events])
+    assert late == [[True, True], [True, False], [False, False]]
+    assert sizes[0] < 2**20 and sizes[1] < 30_000
+
+
+def test_an_explanation_reaches_no_further_for_the_minute_that_is_kept():
+    engine = make(**HMM, inputs={"x": INPUTS["x"]})
+    send(engine, [{"ts": T + i / 50, "x": i % 2} for i in range(4000)])
+    (reply,) = on("reply", send(engine, {"command": "query", "explain": True}, kind="commands"))
+    assert "explanation" in reply
 
 
 BAD = [
@@ -82,10 +103,6 @@ BAD = [
     (b" " * 5001, "limit"),
     ([{}] * 4, "limit"),
     (3, "bad_shape"),
-    ({"s": "maybe", "x": 1}, "bad_value"),
-    ({"x": 1e256}, "bad_value"),
-    ({"id": []}, "bad_value"),
-    ([{"s": "hi"}, {"x": "text"}], "bad_value"),
     ({"ts": "noon"}, "bad_time"),
     ({"ts": 5, "s": "hi"}, "bad_time"),
     ({"ts": "2161-01-01", "s": "hi"}, "future"),
@@ -93,27 +110,47 @@ BAD = [
 
 
 @pytest.mark.parametrize(("payload", "expected"), BAD, ids=[name for _, name in BAD])
-def test_a_bad_message_is_reported_and_changes_nothing(payload, expected):
+def test_a_bad_message_is_reported_on_its_entity_and_changes_no_belief(payload, expected):
     engine = make({"payload_bytes": 5000, "list_length": 3})
     send(engine, {"ts": T, "s": "hi"}, T)
-    before = engine.fleets["m"].dump("e")
-    assert cause(send(engine, payload, T + 1)) == expected
-    assert engine.fleets["m"].dump("e") == before
+    before = pack(engine.fleets["m"].entities["e"].timeline)
+    events = send(engine, payload, T + 1)
+    assert cause(events) == expected
+    assert [(notice["kind"], notice["cause"]) for notice in on("alarm", events)] == [("rejected", expected)]
+    assert pack(engine.fleets["m"].entities["e"].timeline) == before
     assert engine.rejections == {expected: 1}
 
 
-def test_a_refused_unstamped_reading_moves_no_clock():
+@pytest.mark.parametrize(
+    "payload",
+    [
+        {"s": "hi", "event": "maybe"},
+        {"s": "hi", "x": 1e256},
+        {"s": "hi", "x": 1e15},
+        {"s": "hi", "id": []},
+        [{"s": "hi"}, {"x": "text"}],
+        [{"s": "hi"}, 3],
+        [{"s": "hi"}, {"ts": "noon", "s": "hi"}],
+    ],
+)
+def test_a_bad_field_or_item_costs_only_itself(payload):
+    events = send(make(), payload, T)
+    assert odds(events) == approx(4)
+    assert [rejection["count"] for rejection in on("rejected", events)] == [1]
+
+
+def test_a_correction_with_nothing_usable_withdraws_nothing():
     engine = make()
-    send(engine, {"ts": 5, "s": "hi"}, T)
-    before = engine.fleets["m"].dump("e")
-    assert cause(send(engine, {"s": "hi"}, T + 1)) == "bad_time"
-    assert engine.fleets["m"].dump("e") == before
+    send(engine, {"ts": T, "id": 1, "s": "hi"})
+    assert cause(send(engine, {"ts": T, "id": 1, "s": "maybe"})) == "bad_value"
+    assert odds(send(engine, {"ts": T + 1})) == approx(4)
 
 
-def test_a_device_that_counted_from_1970_may_learn_the_date():
-    engine = make(**HMM)
-    send(engine, {"ts": 5, "s": "hi"}, T)
-    assert odds(send(engine, {"ts": T, "s": "lo"}, T)) == approx(1 / 4)
+def test_an_impossible_field_costs_only_itself():
+    engine = make()
+    send(engine, {"ts": T, "x": 0.5})
+    events = send(engine, [{"ts": T + 1, "sure": "hi", "s": "hi"}, {"ts": T + 1, "sure": "lo"}])
+    assert odds(events) == approx(4) and on("alarm", events)[-1]["inputs"] == ["sure"]
 
 
 @pytest.mark.parametrize("missing", [None, math.nan, "nan", "None", "unavailable", "unknown", ""])
@@ -153,9 +190,14 @@ VERSIONS = st.tuples(
 @settings(max_examples=150, deadline=None, database=None)
 @given(st.lists(st.lists(VERSIONS, min_size=1, max_size=8), min_size=1, max_size=15))
 def test_any_run_of_corrections_gives_the_belief_of_the_final_versions(messages):
-    engine, final, events = make(**HMM), {}, []
+    engine, final, events, stamps = make(**HMM), {}, [], {}
     for message in messages:
-        readings = [{"id": n, "ts": T + 20 * t, name: "hi" if high else "lo"} for n, t, name, high in message]
+        readings = []
+        for n, t, name, high in message:
+            # Stamps that keep moving on under one id are a device's readings, and no corrections.
+            t = min(t, stamps[n][-1]) if len(stamps.setdefault(n, [])) > 1 else t
+            stamps[n].append(t)
+            readings.append({"id": n, "ts": T + 20 * t, name: "hi" if high else "lo"})
         events += send(engine, readings)
         final |= {reading["id"]: reading for reading in readings}
     assert chance(events) == chance(send(make(**HMM), list(final.values())))

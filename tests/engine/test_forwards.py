@@ -65,7 +65,7 @@ def test_a_partition_refuses_entities_only_past_its_share_and_some_slack():
 
 
 def test_the_lateness_floor_takes_what_the_window_alone_would_refuse():
-    plain = make(window=4)
+    plain = make(window=4, window_time=0)
     partition = Engine(plain.config, share=Share(0, 1))
     for engine in (plain, partition):
         for second in range(200):

@@ -87,7 +87,7 @@ def test_a_query_that_is_short_but_heavy_is_refused():
 
 
 def test_heavy_entities_stop_at_the_memory_limit_and_the_rest_go_on():
-    engine = heavy(1000, memory_bytes=300_000)
+    engine = heavy(1000, memory_bytes=300_000, window_bytes=0)
     events = [send(engine, series(200), entity=f"e{n}") for n in range(5)]
     assert "limits.memory_bytes" in on("rejected", events[-1])[0]["reason"]
     fleet = engine.fleets["m"]

@@ -90,7 +90,7 @@ def from_beds(random, now, *, links=True):
     bed, who = random.choice(BEDS), random.choice(PEOPLE)
     readings = [
         {
-            "ts": now - random.choice([0, 3, 18, -1e6]),
+            "ts": now - random.choice([0, 3, 18, -random.uniform(1e6, 2e6)]),
             random.choice(["s", "held"]): random.choice(["lo", "hi"]),
         }
         for _ in range(random.randint(1, 3))

@@ -57,6 +57,7 @@ def test_every_family_answers_truly_and_changes_nothing(example):
     dropped = next(
         name for name in reversed(example.reading(0)) if name in asked.fleets["m"].estimator.inputs
     )
+    deprived.command("m", "e", {"command": "reset"})  # Readings with no value would create no entity.
     for i in range(6):
         for engine in (asked, control):
             engine.read("m", "e", {"ts": T + i, **example.reading(i)})

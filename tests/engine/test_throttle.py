@@ -60,7 +60,7 @@ def test_alarms_see_every_update_and_go_out_at_once_as_does_a_new_status():
 
 def test_followers_see_every_update_and_labels_score_what_was_said():
     engine, seen = make(publishing=SLOW), []
-    engine.fleets["m"].followers.append(lambda posterior, at, out: seen.append(posterior["ts"] - T))
+    engine.fleets["m"].followers.append(lambda posterior, *_: seen.append(posterior["ts"] - T))
     for i in range(3):
         send(engine, {"ts": T + i, "s": "hi"}, T + i)
     engine.tick(T + 10)

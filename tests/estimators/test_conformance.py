@@ -271,17 +271,18 @@ def test_any_order_and_duplication_gives_the_sorted_belief(example, data, settle
 @settings(max_examples=15, deadline=None, database=None)
 @given(data=st.data(), settled=st.sampled_from([0, 11]), count=st.integers(1, 12))
 def test_ids_ties_and_corrections_in_any_order_give_the_sorted_belief(example, data, settled, count):
-    """Drafts have other values and stamps. Each id's final version comes last, and may come twice."""
+    """Drafts have other values and another stamp. Each id's final version comes last, and may come twice."""
     stamps = st.integers(settled, settled + 5).map(lambda second: T + second)
     finals = [{"ts": data.draw(stamps), "id": i, **example.reading(i)} for i in range(count)]
     order = data.draw(
         st.permutations([*range(count), *data.draw(st.lists(st.integers(0, count - 1), max_size=8))])
     )
-    shuffled, ordered = start(example), start(example)
+    shuffled, ordered, drafted = start(example), start(example), {}
     events, expected = run(shuffled, example, range(settled)), run(ordered, example, range(settled))
     for place, i in enumerate(order):
         draft = i in order[place + 1 :] and data.draw(st.booleans())
-        reading = {"ts": data.draw(stamps), "id": i, **example.reading(i + 20)} if draft else finals[i]
+        ts = drafted.setdefault(i, data.draw(stamps))
+        reading = {"ts": ts, "id": i, **example.reading(i + 20)} if draft else finals[i]
         events += shuffled.read("m", "e", reading)
     for reading in sorted(finals, key=lambda reading: reading["ts"]):
         expected += ordered.read("m", "e", {**reading, "id": None})

@@ -183,7 +183,7 @@ def test_networks_keep_their_belief_through_an_absurd_number():
     static = {"family": "network", "network": {"variables": WEATHER["first"] | gauge}}
     for model in (static, WEATHER | {"variables": WEATHER["variables"] | gauge, "inputs": {"gauge": {}}}):
         out = follow(model, [(1, {"gauge": 5}), (2, {"gauge": 1e12}), (3, {"gauge": 6})])
-        assert [payload["status"] for payload in out] == ["ok", "conflict", "ok"]
+        assert out[1]["evidence"]["log_likelihood"] == pytest.approx(0, abs=1e-12)
         assert out[1]["beliefs"]["rain"]["probs"] == pytest.approx({"no": 0.8, "yes": 0.2})
 
 

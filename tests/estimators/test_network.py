@@ -95,7 +95,7 @@ def test_impossible_findings_keep_the_last_belief():
     engine = make()
     send(engine, {"ill": "no"})
     events = send(engine, {"rash": "yes"})
-    assert on("alarm", events)[0]["inputs"] == ["rash"]
+    assert on("alarm", events)[-1]["inputs"] == ["rash"]
     assert chances(events) == enumerated(ill=(1, 0))
     assert chances(send(engine, {"rash": "yes", "ill": "yes"})) == enumerated(rash=(0, 1))
 

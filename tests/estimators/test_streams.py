@@ -114,9 +114,10 @@ def test_200_000_ids_stop_at_the_cap_and_expire():
     example = EXAMPLES["bayes"]
     engine = start(example._replace(model=example.model | {"max_entities": 100, "forget_after": 60}))
     for i in range(200_000):
-        engine.read("m", str(i), {}, T)
+        engine.read("m", str(i), {"x": 0}, T)
     assert len(engine.fleets["m"].entities) == 100 and engine.rejections == {"limit": 199_900}
-    assert causes(engine.read("m", "new", {}, T + 60)) == [] and list(engine.fleets["m"].entities) == ["new"]
+    assert causes(engine.read("m", "new", {"x": 0}, T + 60)) == []
+    assert list(engine.fleets["m"].entities) == ["new"]
 
 
 def payloads(model, example):

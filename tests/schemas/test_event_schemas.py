@@ -80,6 +80,10 @@ def eventful():
     events += engine.read("m", "e", [{"ts": T + 2 + i, "x": i % 7 / 9} for i in range(40)], T + 50)
     events += engine.read("m", "e", [{"ts": T + 50 + i, "x": 0.3} for i in range(90)], T + 140)
     events += engine.read("m", "e", {"s": "sideways"}, T + 140)
+    events += engine.read("m", "unset", {"ts": 5, "s": "hi"}) + engine.read(
+        "m", "unset", {"ts": T, "s": "hi"}
+    )
+    engine.fleets["m"].failed("unset", KeyError("misspelt"), events)
     for query in ({"id": 7, "without": ["x"], "next": True}, {"id": "q", "readings": {"y": 1}}):
         events += engine.command("m", "e", {"command": "query", **query}, T + 140)
     events += engine.command("m", "ann", {"command": "bind", "device": "e", "ts": T + 100}, T + 141)

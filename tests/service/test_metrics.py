@@ -76,21 +76,30 @@ def test_a_scrape_does_not_walk_the_entities():
 def test_statuses_follow_the_posteriors_through_silence_restart_and_removal():
     scrape = Scraper(engine := make(PULSE))
     send(engine, {"hr": 80}, T + 60, entity="sound")
-    for second in range(60):
+    for second in range(-10, 60):
         events = send(engine, {"hr": 81.37}, T + second, entity="stuck")
+    assert scrape("suspect_sources", "source") == {"hr": 1}
     assert events[0].payload["status"] == "suspect"
-    assert scrape("entities", "status") == {"ok": 1, "suspect": 1, "stale": 0}
+    assert scrape("entities", "status") == {"ok": 1, "suspect": 1, "stale": 0, "error": 0}
 
     restored = make(PULSE)
     restored.fleets["m"].load("stuck", engine.fleets["m"].dump("stuck"))
-    assert Scraper(restored)("entities", "status") == {"ok": 0, "suspect": 1, "stale": 0}
+    assert Scraper(restored)("entities", "status") == {"ok": 0, "suspect": 1, "stale": 0, "error": 0}
     send(restored, {"command": "remove"}, T + 61, kind="commands", entity="stuck")
-    assert Scraper(restored)("entities", "status") == {"ok": 0, "suspect": 0, "stale": 0}
+    assert Scraper(restored)("entities", "status") == {"ok": 0, "suspect": 0, "stale": 0, "error": 0}
 
     list(engine.wait_until(T + 200))
-    assert scrape("entities", "status") == {"ok": 0, "suspect": 0, "stale": 2}
+    assert scrape("entities", "status") == {"ok": 0, "suspect": 0, "stale": 2, "error": 0}
     send(engine, {"hr": 83}, T + 201, entity="stuck")
-    assert scrape("entities", "status") == {"ok": 1, "suspect": 0, "stale": 1}
+    assert scrape("entities", "status") == {"ok": 1, "suspect": 0, "stale": 1, "error": 0}
+
+
+def test_a_failing_model_has_its_own_status_and_counter():
+    scrape = Scraper(engine := make(PULSE))
+    send(engine, {"hr": 80}, T)
+    engine.fleets["m"].failed("e", KeyError("misspelt"), [])
+    assert scrape("entities", "status") == {"ok": 0, "suspect": 0, "stale": 0, "error": 1}
+    assert (scrape("errors_total"), scrape("conflicts_total")) == (1, 0)
 
 
 def test_health_and_age_count_evidence_and_not_predictions():

@@ -47,5 +47,6 @@ def replay(
     if engine.unrouted:
         summary += f", {engine.unrouted:,} on topics outside {', '.join(engine.subscriptions[:6])}"
     typer.echo(summary, err=True)
+    engine.require_no_failure()
     if bad_lines:
         raise TrackerError(f"{file}: lines skipped because they hold no message: {bad_lines:,}")

@@ -5,12 +5,32 @@ import math
 import msgspec
 
 from tracker.decisions.alarms import Alarm
+from tracker.engine.evidence import Frame
 
 
 class Snoozed(msgspec.Struct, array_like=True, gc=False):
     until: float
     timed: bool
     """Whether `until` is an arrival time. If the command had none, it is on the entity's clock."""
+
+
+class Testimony(msgspec.Struct, gc=False):
+    """What one message says, by which an alarm may end. It is not stored."""
+
+    inputs: set[str] = set()
+    """Those that it gave, corrected or withdrew."""
+    frames: dict[str, Frame] = {}
+    """After a list or a late message, the belief at each one's newest reading."""
+    decreed: bool = False
+    """Whether they are facts, set by a command."""
+
+
+class Grounds(msgspec.Struct, array_like=True, gc=False):
+    """What raised an alarm."""
+
+    inputs: list[str]
+    weight: float
+    """The log odds that the strongest of their readings adds to the prior."""
 
 
 class Watch(msgspec.Struct, array_like=True, gc=False):
@@ -26,6 +46,14 @@ class Watch(msgspec.Struct, array_like=True, gc=False):
     """The time, on the entity's clock, of the last probabilities judged."""
     scheduled: float = math.inf
     """The arrival time at which the timers next look at it."""
+    grounds: dict[str, Grounds] = {}
+
+    def shift(self, seconds: float) -> None:
+        self.ts += seconds
+        for rule, alarm in self.alarms.items():
+            self.alarms[rule] = Alarm(alarm.severity, None if alarm.since is None else alarm.since + seconds)
+        for snooze in self.snoozes.values():
+            snooze.until += 0.0 if snooze.timed else seconds
 
     @property
     def raised(self) -> dict[str, str]:

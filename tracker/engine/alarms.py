@@ -7,13 +7,14 @@ from typing import Any
 
 from tracker.decisions.alarms import QUIET, URGENT, dwell_end, judge
 from tracker.engine.alarm_checks import find_chances
-from tracker.engine.alarm_state import Snoozed, Watch
+from tracker.engine.alarm_state import Snoozed, Testimony, Watch
 from tracker.engine.entity import Entity
 from tracker.engine.evidence import Frame
 from tracker.engine.messages import Event
 from tracker.engine.publisher import Publisher
 from tracker.engine.silence import Silence
 from tracker.engine.timeline import Passing
+from tracker.engine.witnesses import Witnesses
 from tracker.estimators import Estimator
 from tracker.times import format_duration
 
@@ -24,12 +25,14 @@ class Alarms:
         estimator: Estimator[Any],
         publisher: Publisher,
         silence: Silence,
+        witnesses: Witnesses,
         add_timer: Callable[[str, float], None],
     ) -> None:
         self.rules = estimator.config.alarms
         self._chances = find_chances(estimator)
         self._publisher = publisher
         self._silence = silence
+        self._witnesses = witnesses
         self._add_timer = add_timer
         self.raised: Counter[tuple[str, str]] = Counter()
         """How many entities are in alarm now, by rule and severity."""
@@ -38,16 +41,22 @@ class Alarms:
         if self.rules:
             publisher.review = self._review
 
-    def passing(self, name: str, entity: Entity, out: list[Event]) -> Passing:
+    def passing(self, name: str, entity: Entity, testimony: Testimony, out: list[Event]) -> Passing:
         """Judges, for one message, the beliefs that lie between the last posterior and the next."""
-        judged = entity.timeline.frame.ts
+        timeline = entity.timeline
+        judged = timeline.frame.ts
+
+        def read_at(frame: Frame) -> set[str]:
+            return {source for source, _ in timeline.counted_at(frame.ts)} if entity.watch else set()
 
         def leave(frame: Frame, until: float) -> None:
             nonlocal judged
             if frame.ts > judged:
                 judged = frame.ts
-                summary = self._publisher.outlook.describe(frame, entity.timeline.key)
-                self._judge(name, entity, frame.ts, summary, _informed(entity, frame.ts), out)
+                summary = self._publisher.outlook.describe(frame, timeline.key)
+                self._judge(name, entity, frame, frame.ts, summary, Testimony(read_at(frame)), out)
+            if testimony.inputs:
+                testimony.frames |= dict.fromkeys(testimony.inputs & read_at(frame), frame)
             if frame.ts == judged and frame.place:
                 self._finish_dwells(name, entity, frame, lambda end: end < until, out)
 
@@ -58,7 +67,7 @@ class Alarms:
     ) -> None:
         """Zero seconds end a snooze."""
         watch = entity.watch = entity.watch or Watch()
-        clock = _clock(entity)
+        clock = entity.now
         if seconds:
             until = (clock if at is None else at) + seconds
             watch.snoozes[rule] = Snoozed(until, at is not None)
@@ -66,7 +75,7 @@ class Alarms:
             out.append(self._publisher.notice(name, entity, clock, "snooze", message, rule=rule, active=True))
         elif rule in watch.snoozes:
             self._end_snooze(name, entity, watch, rule, out)
-        self._republish(name, entity, at, out)
+        self._silence.republish(name, entity, at, out)
 
     def drop(self, name: str, entity: Entity, why: str, out: list[Event]) -> None:
         """Clears every alarm aloud, and ends every snooze."""
@@ -95,15 +104,20 @@ class Alarms:
             if snooze.timed and snooze.until <= due:
                 self._end_snooze(name, entity, watch, rule, out)
         if shown != (watch.raised, set(watch.snoozes)):
-            self._republish(name, entity, now, out)
+            self._silence.republish(name, entity, now, out)
         self._schedule(name, entity, watch)
 
     def _review(
-        self, name: str, entity: Entity, frame: Frame, posterior: dict[str, Any], news: bool, out: list[Event]
+        self,
+        name: str,
+        entity: Entity,
+        frame: Frame,
+        posterior: dict[str, Any],
+        testimony: Testimony | None,
+        out: list[Event],
     ) -> None:
         started = bool(entity.timeline.times)
-        evidence = news and (not started or _informed(entity, frame.ts))
-        self._judge(name, entity, frame.ts if started else posterior["ts"], posterior, evidence, out)
+        self._judge(name, entity, frame, frame.ts if started else posterior["ts"], posterior, testimony, out)
         watch = entity.watch
         posterior["alarms"] = watch.raised if watch else {}
         if watch:
@@ -115,7 +129,14 @@ class Alarms:
             self._schedule(name, entity, watch)
 
     def _judge(
-        self, name: str, entity: Entity, ts: float, summary: dict[str, Any], evidence: bool, out: list[Event]
+        self,
+        name: str,
+        entity: Entity,
+        frame: Frame,
+        ts: float,
+        summary: dict[str, Any],
+        testimony: Testimony | None,
+        out: list[Event],
     ) -> None:
         chances = {rule: read(summary) for rule, read in self._chances.items()}
         if (watch := entity.watch) is None:
@@ -126,9 +147,17 @@ class Alarms:
         watch.chances |= chances
         for rule, settings in self.rules.items():
             old = watch.alarms.pop(rule, QUIET)
-            new = judge(settings, old, ts, chances[rule], evidence=evidence)
+            new = judge(settings, old, ts, chances[rule], evidence=False)
+            if testimony and judge(settings, old, ts, chances[rule]) != new:
+                shown = self._witnesses.chance_on_evidence(rule, entity, frame, chances[rule], testimony)
+                if shown is not None and (shown == chances[rule] or shown < settings.level):
+                    new = judge(settings, old, ts, shown)
             if new != QUIET:
                 watch.alarms[rule] = new
+            if new == QUIET:
+                watch.grounds.pop(rule, None)
+            elif old == QUIET and (grounds := self._witnesses.grounds(rule, entity, frame)):
+                watch.grounds[rule] = grounds
             snooze = watch.snoozes.get(rule)
             if new.severity != old.severity:
                 self._count(rule, old.severity, new.severity)
@@ -152,7 +181,7 @@ class Alarms:
                 return
             present = self._silence.project(entity, frame, end)
             summary = self._publisher.outlook.describe(present, entity.timeline.key)
-            self._judge(name, entity, end, summary, False, out)
+            self._judge(name, entity, frame, end, summary, None, out)
 
     def _dwell_ends(self, watch: Watch) -> Iterator[float]:
         for rule, alarm in watch.alarms.items():
@@ -175,7 +204,7 @@ class Alarms:
         del watch.snoozes[rule]
         message = f"{rule} is no longer snoozed"
         out.append(
-            self._publisher.notice(name, entity, _clock(entity), "snooze", message, rule=rule, active=False)
+            self._publisher.notice(name, entity, entity.now, "snooze", message, rule=rule, active=False)
         )
         if rule in watch.raised:
             self._announce(name, entity, watch, rule, "still raised after its snooze", out)
@@ -184,6 +213,7 @@ class Alarms:
         self, name: str, entity: Entity, watch: Watch, rule: str, why: str, out: list[Event]
     ) -> None:
         self._count(rule, watch.alarms.pop(rule, QUIET).severity, None)
+        watch.grounds.pop(rule, None)
         if rule in watch.announced:
             self._announce(name, entity, watch, rule, f"cleared, since {why}", out)
         if rule in watch.snoozes:
@@ -200,7 +230,7 @@ class Alarms:
             self._publisher.notice(
                 name,
                 entity,
-                _clock(entity),
+                entity.now,
                 "alarm",
                 f"{rule} is {change} (probability {chance:.3g})",
                 rule=rule,
@@ -217,28 +247,7 @@ class Alarms:
             self.raised[rule, new] += 1
             self.raises[rule, new] += 1
 
-    def _republish(self, name: str, entity: Entity, at: float | None, out: list[Event]) -> None:
-        """Brings the retained posterior up to date."""
-        frame = entity.timeline.frame
-        if not entity.timeline.times:
-            self._publisher.posterior(name, entity, frame, _clock(entity), out, at=at)
-        elif at is None:
-            self._publisher.posterior(name, entity, frame, frame.ts, out)
-        else:
-            self._silence.republish(name, entity, at, out)
-
-
-def _informed(entity: Entity, ts: float) -> bool:
-    """Whether a moment brought evidence. One with only missing or impossible values is silence."""
-    timeline = entity.timeline
-    return bool(entity.watch and ts not in timeline.conflicts and timeline.inputs_at(ts))
-
 
 def _arrival(entity: Entity, ts: float) -> float:
     """When the entity's clock reaches `ts`, if it runs on through silence."""
     return entity.anchor + (ts - entity.timeline.frame.ts)
-
-
-def _clock(entity: Entity) -> float:
-    known = (entity.watch.ts if entity.watch else -math.inf, entity.timeline.frame.ts, 0.0)
-    return next(ts for ts in known if ts > -math.inf)

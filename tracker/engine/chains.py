@@ -1,10 +1,11 @@
 """One model's belief as another's input, for the same entity."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
+from tracker.engine.readings import NOTES, Notes
 from tracker.errors import Invalid, suggest
 from tracker.estimators import Estimator
 from tracker.estimators.protocol import named_states
@@ -28,6 +29,28 @@ class Tap:
 
 Chains = dict[tuple[str, str], dict[str, Tap]]
 """(source model, model that it feeds) → input → tap."""
+
+
+def chained_reading(
+    source: Estimator[Any], taps: Mapping[str, Tap], posterior: Mapping[str, Any], read: Collection[str]
+) -> dict[object, Any]:
+    """What a posterior gives the next model: the beliefs that the inputs just `read` bear on.
+
+    Any other is only a prediction. A posterior that is issued again for one time corrects the first.
+    """
+    reading: dict[object, Any] = {}
+    suspects, doubts = posterior.get("health", {}).get("suspect", {}), {}
+    for name, tap in taps.items():
+        event = source.config.events.get(tap.variable)
+        variable = event.variable if event else tap.variable
+        if source.temporal and not any(source.bears_on(each, variable) for each in read):
+            continue
+        reading[name] = tap.take(posterior)
+        for each, trouble in suspects.items():
+            if each not in source.inputs or source.bears_on(each, variable):
+                doubts[name] = f"doubtful: {name} comes from {tap.model}, where this is wrong: {trouble}"
+    identity: dict[object, Any] = {"ts": posterior["ts"], "id": f"{posterior['model']}@{posterior['ts']!r}"}
+    return reading and {**reading, **identity, NOTES: Notes(doubts=doubts) if doubts else None}
 
 
 def find_chains(models: Mapping[str, Estimator[Any]]) -> Chains:

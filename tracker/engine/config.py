@@ -32,6 +32,8 @@ class Limits(Section):
     """The steps that one message asks for, times the size of the model's state."""
     memory_bytes: int = Field(default=2**33, ge=1)
     """The states of one model's entities, with the copies kept for late readings."""
+    window_bytes: int = Field(default=2**20, ge=0)
+    """The readings and states that one entity keeps for the sake of its model's `window_time`."""
 
 
 class Metrics(Section):

@@ -8,7 +8,7 @@ from itertools import chain
 from typing import Any
 
 from tracker.calibration import History
-from tracker.engine.chains import Tap, find_chains
+from tracker.engine.chains import Tap, chained_reading, find_chains
 from tracker.engine.config import Config
 from tracker.engine.fleet import Fleet
 from tracker.engine.forwards import PREFIX
@@ -108,6 +108,8 @@ class Engine:
                 rejections = self.router.handle(message, out)
         except Exception as error:
             rejections = [_refusal(error)]
+            if route and route[2] == "sensors" and rejections[0].cause != "internal" and not message.retain:
+                self.fleets[route[3]].refused(route[1], rejections, out)
         if rejections:
             out.append(
                 self._report(message.topic, payload[:EXCERPT_LENGTH].decode(errors="replace"), rejections)
@@ -138,6 +140,13 @@ class Engine:
         """Lets time pass as a running service would, firing each timer as it falls due."""
         while (due := self.next_due) <= now:
             yield from self.tick(due)
+
+    def require_no_failure(self) -> None:
+        """Raises if a model, or the tracker itself, has met a programming error."""
+        failed = [name for name, fleet in self.fleets.items() if fleet.counts["errors"]]
+        if failed or self.rejections["internal"]:
+            who = f"the model {', '.join(failed)}" if failed else "the tracker"
+            raise TrackerError(f"{who} failed with a programming error, so these results cannot be trusted")
 
     def is_heavy(self, topic: str) -> bool:
         return not self.heavy.isdisjoint(self._models(topic)) if self.heavy else False
@@ -217,8 +226,8 @@ class Engine:
             out: list[Event] = []
             try:
                 self.fleets[model].wake(name, due, now, out)
-            except Exception:
-                log.exception("a timer failed")
+            except Exception as error:
+                self.fleets[model].failed(name, error, out)
             yield out
 
     def _handler(self, kind: Inbound, model: str) -> Handler:
@@ -255,12 +264,16 @@ class Engine:
         return out
 
     def _feed(
-        self, model: str, taps: dict[str, Tap], posterior: dict[str, Any], at: float | None, out: list[Event]
+        self,
+        model: str,
+        taps: dict[str, Tap],
+        posterior: dict[str, Any],
+        read: set[str],
+        at: float | None,
+        out: list[Event],
     ) -> None:
-        """A posterior that is issued again for the same time corrects the reading that it gave before."""
-        ts = posterior["ts"]
-        reading = {name: tap.take(posterior) for name, tap in taps.items()}
-        reading |= {"ts": ts, "id": f"{posterior['model']}@{ts!r}"}
+        if not (reading := chained_reading(self.config.models[posterior["model"]], taps, posterior, read)):
+            return
         # The name is an entity's, even where a bound device has the same one.
         self._call(self._handlers[model]["entities"], "sensors", model, posterior["entity"], reading, at, out)
 

@@ -47,7 +47,7 @@ class Discovery:
         service = {"topic": self._topics.status}
         fresh = {
             "topic": entity.topic,
-            "value_template": "{{ 'offline' if value_json.status == 'stale' else 'online' }}",
+            "value_template": "{{ 'offline' if value_json.status in ('stale', 'error') else 'online' }}",
         }
         components = {
             key: {

@@ -1,7 +1,6 @@
 """All that is known of one entity. It is plain data, so it can be stored."""
 
 import math
-from statistics import median_low
 from typing import Any
 
 import msgspec
@@ -9,14 +8,16 @@ import msgspec
 from tracker.calibration.early import EarlyLabels
 from tracker.calibration.forecasts import Pending
 from tracker.engine.alarm_state import Watch
+from tracker.engine.clock_state import Clock
 from tracker.engine.messages import Rejected
+from tracker.engine.monitoring.state import InputHealth
 from tracker.engine.readings import Reading
 from tracker.engine.timeline import Timeline
 from tracker.times import YEAR, format_duration, format_time
 
 MAX_JUMP = 10 * YEAR
 _NUDGE = 1e-6
-_YEAR_1980, _YEAR_2000, _YEAR_2100 = 10 * YEAR, 30 * YEAR, 130 * YEAR
+_MOST_BORROWED = 3
 
 
 class Feed(msgspec.Struct, array_like=True, gc=False):
@@ -43,6 +44,15 @@ class Outgoing(msgspec.Struct, array_like=True, gc=False):
     held: dict[str, Any] | None = None
     """A newer one, which goes out at the arrival time `due`."""
     due: float = math.inf
+
+
+class Revision(msgspec.Struct, array_like=True, gc=False):
+    """A reading that was replaced under an id which may yet turn out to be a device's address."""
+
+    ts: float | None
+    values: dict[str, Any]
+    replaced: float
+    """The time of the version that replaced it."""
 
 
 class Entity(msgspec.Struct, array_like=True, gc=False):
@@ -82,32 +92,69 @@ class Entity(msgspec.Struct, array_like=True, gc=False):
     early: EarlyLabels | None = None
     """How far time has caught up with `awaited`."""
 
+    inputs: InputHealth = msgspec.field(default_factory=InputHealth)
+    clock: Clock = msgspec.field(default_factory=Clock)
+    addresses: tuple[str, ...] = ()
+    """What came under `id`, but names a device and not a reading."""
+    revisions: dict[str, Revision] | None = None
+    error: str = ""
+    """What the model raised, until it takes a reading again."""
+
+    @property
+    def now(self) -> float:
+        """The newest time, on its clock, of which anything has been said."""
+        known = (self.watch.ts if self.watch else -math.inf, self.timeline.frame.ts, 0.0)
+        return next(ts for ts in known if ts > -math.inf)
+
     def present(self, at: float | None) -> float:
         """An arrival time on the entity's clock, after all its readings. The two clocks may disagree."""
         clock = self.timeline.frame.ts
-        if clock == self.last_arrival_stamp:
-            return self.stamp(Reading(None, None, {}), at)
-        return max(_after(clock), clock if at is None else clock + (at - self.anchor))
+        if clock == -math.inf:
+            return at or 0.0
+        if at is None:
+            return after(clock)
+        arrived = at - self.clock.lag if clock == self.last_arrival_stamp else clock + (at - self.anchor)
+        return max(after(clock), arrived)
 
     def stamp(self, reading: Reading, at: float | None) -> float:
-        """A time for a reading that has none: distinct from all others, and in order of arrival."""
-        timeline = self.timeline
+        """A time for a reading that has none: on the entity's clock, after all others."""
+        timeline, clock = self.timeline, self.clock
         if reading.id in timeline.ids:
             return timeline.ids[reading.id]
-        if at is None:
-            at = _after(timeline.frame.ts) if timeline.frame.ts > -math.inf else 0.0
-        ts = max(at, _after(self.last_arrival_stamp))
-        while ts <= timeline.frame.ts and timeline.holds(ts):
-            ts = _after(ts)
-        self.last_arrival_stamp = ts
+        if clock.lag > 0 and not clock.steady:
+            # One old stamp may be a slow clock's, but also a lab result's or the end of a backlog.
+            same_source = reading.values.keys() <= self.inputs.records.keys()
+            clock.borrowed += at != self.anchor
+            if not same_source or clock.borrowed > _MOST_BORROWED:
+                clock.lag = 0.0
+        newest = max(timeline.frame.ts, self.last_arrival_stamp)
+        earliest = after(newest) if newest > -math.inf else 0.0
+        self.last_arrival_stamp = ts = earliest if at is None else max(at - clock.lag, earliest)
         return ts
 
-    def reference(self, readings: list[Reading], latest: float) -> float | None:
-        """The time that stamps must be near: the entity's clock, or else that of most of the readings."""
-        if self.timeline.times:
-            return self.timeline.frame.ts
-        stamps = [reading.ts for reading in readings if reading.ts is not None and reading.ts <= latest]
-        return median_low(stamps) if stamps else None
+    def label_time(self, ts: float | None, at: float | None) -> float | None:
+        """A label's time on its clock. One from a sound clock is taken as it is."""
+        if ts is None:
+            return None if at is None else at - (self.clock.lag if self.clock.steady else 0.0)
+        for correction in self.clock.corrections or ():
+            if (
+                abs(ts - self.timeline.frame.ts)
+                > MAX_JUMP
+                > abs(correction.apply(ts) - self.timeline.frame.ts)
+            ):
+                return correction.apply(ts)
+        return ts
+
+    def shift(self, seconds: float) -> None:
+        """Moves its clock, and all that is remembered on it, without letting time pass."""
+        self.timeline.shift(seconds)
+        self.inputs.shift(seconds)
+        self.last_arrival_stamp += seconds
+        self.clock, self.forecasts, self.revisions, self.early = Clock(), None, None, None
+        for feed in (self.feeds or {}).values():
+            feed.since += seconds
+        if self.watch:
+            self.watch.shift(seconds)
 
 
 def require_not_ahead(ts: float, at: float | None, max_ahead: float) -> None:
@@ -119,16 +166,15 @@ def require_not_ahead(ts: float, at: float | None, max_ahead: float) -> None:
         )
 
 
-def require_near(ts: float, reference: float | None, *, may_set_clock: bool) -> None:
-    """Refuses a jump of over ten years, unless a device that counted from 1970 has learned the date."""
-    if reference is None or abs(ts - reference) <= MAX_JUMP:
-        return
-    if not (may_set_clock and reference < _YEAR_1980 and _YEAR_2000 < ts < _YEAR_2100):
+def require_near(ts: float, reference: float | None) -> None:
+    """Refuses a jump of over ten years."""
+    if reference is not None and abs(ts - reference) > MAX_JUMP:
         raise Rejected(
             "bad_time",
             f"stamped {format_time(ts)}, over ten years from the entity's newest, {format_time(reference)}",
         )
 
 
-def _after(ts: float) -> float:
+def after(ts: float) -> float:
+    """The next time that is told apart from this one."""
     return max(ts + _NUDGE, math.nextafter(ts, math.inf))

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -42,6 +42,18 @@ class Frame(msgspec.Struct, frozen=True, array_like=True, gc=False):
     findings: Findings | None = None
 
 
+class Fault(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """Why some of a moment's evidence was left out."""
+
+    inputs: list[str]
+    error: str = ""
+    """What the family raised, if it failed. Otherwise the evidence was impossible."""
+
+
+class ModelError(Exception):
+    """A family has failed, as `describe_failure` put it."""
+
+
 _NO_FINDINGS = Findings()
 _NOTHING: Mapping[str, Value] = {}
 
@@ -49,34 +61,51 @@ _NOTHING: Mapping[str, Value] = {}
 class Evidence:
     """The rules for input kinds, expiry and conflicts, applied to one model."""
 
-    def __init__(self, estimator: Estimator[Any], least_lateness: float = 0.0) -> None:
+    def __init__(self, estimator: Estimator[Any]) -> None:
         self._step = estimator.step
         self._inputs = {name: source.config for name, source in estimator.inputs.items()}
         self._only_samples = all(source.kind == "sample" for source in self._inputs.values())
         self.lasting = {name for name, source in self._inputs.items() if source.kind in ("held", "control")}
-        self.lateness = {name: max(source.lateness, least_lateness) for name, source in self._inputs.items()}
-        self.least_lateness = least_lateness
-        self.longest_lateness = max(self.lateness.values(), default=0.0)
-        self.window = estimator.config.window
 
-    def advance(self, frame: Frame, ts: float, atoms: Sequence[Atom], key: int) -> tuple[Frame, float | None]:
-        """The frame after sorted atoms at `ts`, and their log-likelihood, which is None for a conflict."""
+    def advance(
+        self, frame: Frame, ts: float, atoms: Sequence[Atom], key: int
+    ) -> tuple[Frame, float, Fault | None]:
+        """The frame after sorted atoms at `ts`, the log-likelihood of those that count, and what does not."""
         try:
-            return self._advance(frame, ts, atoms, key)
-        except Conflict:
-            pass
-        except Exception:
-            log.exception("an estimator failed, so its reading is treated as a conflict")
+            after, log_likelihood = self._advance(frame, ts, atoms, key)
+        except Exception as error:
+            return self._salvage(frame, ts, atoms, key, error)
+        return after, log_likelihood, None
+
+    def _salvage(
+        self, frame: Frame, ts: float, atoms: Sequence[Atom], key: int, error: Exception
+    ) -> tuple[Frame, float, Fault]:
+        """Leaves out the inputs that fail alone. If the rest still fail together, none can be trusted."""
+        failure = "" if isinstance(error, Conflict) else describe_failure(error)
+        names = sorted({n for n, _ in atoms if n != ENDS and self._inputs[n].kind != "control"})
+
+        def without(absent: Collection[str], start: Frame = frame) -> tuple[Frame, float] | None:
+            try:
+                return self._advance(start, ts, [atom for atom in atoms if atom[0] not in absent], key)
+            except Exception:
+                return None
+
+        def failing(part: list[str]) -> list[str]:
+            if without(set(names).difference(part)):
+                return []
+            half = len(part) // 2
+            return failing(part[:half]) + failing(part[half:]) if half else part
+
         # Time still passes and controls still act. Findings that cannot be integrated at all are let go.
-        controls = [atom for atom in atoms if atom[0] == ENDS or self._inputs[atom[0]].kind == "control"]
+        if idle := without(set(names)):
+            culprits = failing(names) if len(names) > 1 else []
+            if culprits and (rest := without(set(culprits))):
+                return *rest, Fault(culprits, failure)
+            return idle[0], 0.0, Fault(names, failure)
         facts = frame.findings.facts if frame.findings else {}
         bare = Frame(frame.ts, frame.place, frame.state, Findings(facts, facts=facts))
-        for start in (frame, bare):
-            try:
-                return self._advance(start, ts, controls, key)[0], None
-            except Exception:
-                continue
-        return Frame(ts, frame.place + 1, frame.state, bare.findings), None
+        after, _ = without(set(names), bare) or (Frame(ts, frame.place + 1, frame.state, bare.findings), 0.0)
+        return after, 0.0, Fault(names, failure)
 
     def pin(self, frame: Frame, changes: Mapping[str, Value | None], key: int) -> Frame:
         """The frame with other facts; None withdraws one. Raises `Conflict` if they are impossible."""
@@ -110,7 +139,9 @@ class Evidence:
         step = Step(ts - frame.ts if place else 0.0, fresh, during, after, ts, key + place)
         state, log_likelihood = self._step(frame.state, step)
         if not math.isfinite(log_likelihood):
-            raise Conflict
+            if log_likelihood == -math.inf:
+                raise Conflict
+            raise ValueError(f"a step gave the log-likelihood {log_likelihood}")
         return Frame(ts, place + 1, state, findings), log_likelihood
 
     def _take(self, atoms: Sequence[Atom], findings: Findings, ts: float) -> tuple[list[Atom], Findings]:
@@ -140,6 +171,14 @@ class Evidence:
             _updated(findings.last, last),
             findings.facts,
         )
+
+
+def describe_failure(error: Exception) -> str:
+    """Logs a programming error with its traceback, and names it for an event."""
+    if isinstance(error, ModelError):
+        return str(error)
+    log.error("a model failed", exc_info=error)
+    return f"{type(error).__name__}: {error}"[:500]
 
 
 def _updated(old: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

@@ -7,15 +7,17 @@ from functools import partial
 from typing import Any
 
 from tracker.calibration import History, Ledger
+from tracker.engine.alarm_state import Testimony
 from tracker.engine.alarms import Alarms
 from tracker.engine.bindings import Bindings
 from tracker.engine.budget import Budget
 from tracker.engine.config import Config
 from tracker.engine.discovery import Discovery
 from tracker.engine.entity import Entity
-from tracker.engine.evidence import Evidence
+from tracker.engine.evidence import Fault, describe_failure
 from tracker.engine.forwards import Post
 from tracker.engine.messages import Event, Rejected
+from tracker.engine.monitoring.monitor import IN_A_ROW, Monitor
 from tracker.engine.publisher import Publisher
 from tracker.engine.readings import MAX_ID_LENGTH
 from tracker.engine.reasons import Reasons
@@ -25,8 +27,12 @@ from tracker.engine.silence import ScatteredSilence, Silence
 from tracker.engine.throttle import Throttle
 from tracker.engine.timeline import Timeline
 from tracker.engine.timers import Timers
+from tracker.engine.window import Window
+from tracker.engine.witnesses import Witnesses
 from tracker.packing import pack, unpack, unpacker
 from tracker.times import format_time
+
+Follower = Callable[[dict[str, Any], set[str], float | None, list[Event]], None]
 
 _unpack_entity = unpacker(Entity).decode
 
@@ -42,14 +48,16 @@ class Fleet:
         self.changed: set[str] = set()
         """The entities that changed or went since the last snapshot."""
         self.counts: Counter[str] = Counter()
-        self.followers: list[Callable[[dict[str, Any], float | None, list[Event]], None]] = []
-        """Each gets every posterior that evidence brings, with its arrival time and `out`."""
+        self.followers: list[Follower] = []
+        """Each gets every posterior that evidence brings, the inputs behind it, its arrival and `out`."""
         self.ledger = Ledger(estimator, history)
         self.share = share
         self.post = post = Post(model, estimator.version, share)
         self.keeps_scores = share is None or share.index == post.keeper
         """One partition has the scores, drift tests and recalibration of the whole fleet."""
-        self.evidence = Evidence(estimator, share.lateness if share else 0.0)
+        self.window = Window(estimator, config.limits.window_bytes, share.lateness if share else 0.0)
+        self.evidence = self.window.evidence
+        self.monitor = Monitor(estimator)
         self.publisher = Publisher(model, estimator, config.topics, self.ledger.steward)
         self.scoring = Scoring(
             self.ledger, self.publisher, post, partial(timers.add, model), partitioned=share is not None
@@ -57,16 +65,17 @@ class Fleet:
         self._throttle = Throttle(estimator.config.publishing, partial(timers.add, model))
         if self._throttle.active:
             self.publisher.throttle = self._throttle
-        self.budget = Budget(estimator, config.limits, share, keeps_late=self.evidence.longest_lateness > 0)
+        self.budget = Budget(estimator, config.limits, share, self.window)
         self.bindings = Bindings(self.budget.most_ids)
         self.reasons = Reasons(
-            estimator, self.evidence, self.publisher.outlook, config.limits.query_steps, self.budget
+            estimator, self.window, self.publisher.outlook, config.limits.query_steps, self.budget
         )
         if estimator.config.explain or estimator.config.next:
             self.publisher.extras = self.reasons.configured
         silence = ScatteredSilence if share else Silence
-        self.silence = silence(model, estimator, self.evidence, self.publisher, timers)
-        self.alarms = Alarms(estimator, self.publisher, self.silence, partial(timers.add, model))
+        self.silence = silence(model, estimator, self.evidence, self.monitor, self.publisher, timers)
+        witnesses = Witnesses(estimator, self.evidence, self.monitor, self.publisher.outlook.describe)
+        self.alarms = Alarms(estimator, self.publisher, self.silence, witnesses, partial(timers.add, model))
         announced = config.home_assistant.models
         self._discovery = None
         if announced is None or model in announced:
@@ -109,37 +118,80 @@ class Fleet:
         entity: Entity,
         at: float | None,
         log_likelihood: float,
-        conflicts: list[float],
+        conflicts: dict[float, Fault],
+        testimony: Testimony,
         out: list[Event],
         *,
         follow: bool = True,
     ) -> None:
-        """Publishes the belief at the entity's clock, and with `follow` feeds it to chained models."""
+        """Publishes the present belief, and with `follow` feeds that at the entity's clock to chained models.
+
+        In silence the present is a prediction, which a late reading or a fact must not take back.
+        """
         frame = entity.timeline.frame
+        if conflicts or testimony.inputs:
+            entity.error = next((fault.error for fault in conflicts.values() if fault.error), "")
         posterior = self.publisher.posterior(
             name,
             entity,
-            frame,
+            self.silence.project(entity, frame, frame.ts + entity.predicted) if entity.predicted else frame,
             frame.ts,
             out,
             log_likelihood,
             bool(conflicts),
-            news=True,
+            testimony=testimony,
             at=at,
+            predicted=entity.predicted > 0,
             limited=True,
         )
         if conflicts:
-            self.counts["conflicts"] += len(conflicts)
-            inputs = sorted({source for ts in conflicts for source in entity.timeline.inputs_at(ts)})
-            message = (
-                f"{', '.join(inputs) or 'a reading'} at {format_time(conflicts[0])} is impossible under "
-                "the model, so it was left out"
-            )
-            out.append(self.publisher.notice(name, entity, frame.ts, "conflict", message, inputs=inputs))
+            self._note_conflicts(name, entity, conflicts, out)
         if self._discovery:
             self._discovery.announce(name, entity, out)
         for follower in self.followers if follow else ():
-            follower(posterior, at, out)
+            if entity.predicted:
+                posterior = posterior | self.publisher.describe(entity, frame)
+            follower(posterior, testimony.inputs.union(dict(entity.timeline.counted_at(frame.ts))), at, out)
+
+    def refused(self, name: str, rejections: list[Rejected], out: list[Event]) -> None:
+        """Shows on an entity that a message about it was refused, in whole or in part."""
+        if entity := self.entities.get(name):
+            self.changed.add(name)
+            entity.inputs.rejections += 1
+            # By then the inputs concerned are suspect, or about to be missed.
+            if entity.inputs.rejections <= IN_A_ROW:
+                first, inputs = rejections[0], sorted({each for it in rejections for each in it.inputs})
+                details = {"cause": first.cause, "inputs": inputs}
+                message = str(first)[:1000]
+                out.append(self.publisher.notice(name, entity, entity.now, "rejected", message, **details))
+
+    def failed(self, name: str, error: Exception, out: list[Event]) -> str:
+        """Replaces an entity's posterior, after its model has raised something other than a conflict."""
+        failure = describe_failure(error)
+        self.counts["errors"] += 1
+        if entity := self.entities.get(name):
+            entity.error = failure
+            self.changed.add(name)
+            out.append(self.publisher.blank(name, entity))
+            message = f"the model failed, so it has no belief: {failure}"
+            out.append(self.publisher.notice(name, entity, entity.now, "error", message, inputs=[]))
+        return failure
+
+    def _note_conflicts(
+        self, name: str, entity: Entity, conflicts: dict[float, Fault], out: list[Event]
+    ) -> None:
+        for kind in ("conflict", "error"):
+            if found := {ts: it for ts, it in conflicts.items() if bool(it.error) == (kind == "error")}:
+                self.counts[kind + "s"] += len(found)
+                inputs = sorted({source for fault in found.values() for source in fault.inputs})
+                what = f"{', '.join(inputs) or 'a reading'} at {format_time(min(found))}"
+                message = (
+                    f"the model failed on {what}, so that was left out: {entity.error}"
+                    if kind == "error"
+                    else f"{what} is impossible under the model, so it was left out"
+                )
+                ts = entity.timeline.frame.ts
+                out.append(self.publisher.notice(name, entity, ts, kind, message, inputs=inputs))
 
     def flush(self) -> list[Event]:
         """Publishes every posterior that is being held back."""
@@ -196,7 +248,8 @@ class Fleet:
     def load(self, name: str, packed: bytes) -> None:
         self.entities[name] = entity = _unpack_entity(packed)
         entity.topic = self.config.topics.of("posterior", self.model, name)
-        if entity.suspects:
+        self.monitor.adopt(entity.inputs)
+        if entity.suspects or entity.error:
             self.publisher.suspected[name] = entity
         self.silence.adopt(name, entity)
         self.alarms.adopt(name, entity)

@@ -1,5 +1,6 @@
 """What goes into the engine, and what comes out."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import msgspec
@@ -49,6 +50,8 @@ class Event(msgspec.Struct, frozen=True, gc=False):
 class Rejected(Exception):
     """A message, or one reading in it, is refused. `cause` is one of few words, fit for a metric's label."""
 
-    def __init__(self, cause: Cause, reason: str) -> None:
+    def __init__(self, cause: Cause, reason: str, inputs: Iterable[str] = ()) -> None:
         super().__init__(reason)
         self.cause = cause
+        self.inputs = tuple(inputs)
+        """Those whose values it costs, where that is known."""

@@ -4,14 +4,18 @@ from collections.abc import Callable
 from typing import Any
 
 from tracker.calibration.recalibration_steward import Steward
+from tracker.engine.alarm_state import Testimony
 from tracker.engine.entity import Entity
 from tracker.engine.evidence import Frame
 from tracker.engine.messages import Event
+from tracker.engine.monitoring.monitor import merged
 from tracker.engine.outlook import Outlook
 from tracker.engine.throttle import Throttle
 from tracker.engine.timeline import Timeline
 from tracker.engine.topics import Topics
 from tracker.estimators import Estimator
+
+Review = Callable[[str, Entity, Frame, dict[str, Any], Testimony | None, list[Event]], None]
 
 
 class Publisher:
@@ -24,7 +28,7 @@ class Publisher:
         self.extras: Callable[[Timeline, Frame], dict[str, Any]] | None = None
         """Gives further keys for each posterior."""
         self.outlook = Outlook(estimator, steward)
-        self.review: Callable[[str, Entity, Frame, dict[str, Any], bool, list[Event]], None] | None = None
+        self.review: Review | None = None
         """Judges each posterior for alarms, and adds those raised to it."""
         self.throttle: Throttle | None = None
         self.observe: Callable[[str, dict[str, Any], bool, float | None], None] | None = None
@@ -32,7 +36,7 @@ class Publisher:
         self.record: Callable[[str, Entity, dict[str, Any], float | None, list[Event]], None] | None = None
         """Keeps each posterior for scoring, once the throttle has let it out or held it back."""
         self.suspected: dict[str, Entity] = {}
-        """The entities that have a suspect notice in force."""
+        """The entities that have a suspect notice in force, or on which the model has failed."""
 
     def posterior(
         self,
@@ -44,17 +48,17 @@ class Publisher:
         log_likelihood: float = 0.0,
         conflict: bool = False,
         *,
-        news: bool = False,
+        testimony: Testimony | None = None,
         at: float | None = None,
         predicted: bool = False,
         limited: bool = False,
     ) -> dict[str, Any]:
         """Issues the next posterior, which describes `frame`, and returns its payload.
 
-        `news` says that a reading or a fact brought it, rather than the passing of time. If the throttle
-        holds back one that is `limited` or `predicted`, the entity's `seq` stays behind the payload's.
+        It has `testimony` if a reading or a command brought it, rather than the passing of time. If the
+        throttle holds back one that is `limited` or `predicted`, the entity's `seq` stays behind its own.
         """
-        summary = self.outlook.describe(frame, entity.timeline.key)
+        summary = self.describe(entity, frame)
         suspects = summary["health"].get("suspect") if "health" in summary else None
         entity.seq += 1
         payload = {
@@ -63,7 +67,9 @@ class Publisher:
             "ts": ts,
             "seq": entity.seq,
             "version": self._version,
-            "status": "conflict"
+            "status": "error"
+            if entity.error
+            else "conflict"
             if conflict
             else "stale"
             if entity.stale
@@ -78,13 +84,13 @@ class Publisher:
         event = Event(entity.topic, payload, True)
         out.append(event)
         if self.review:
-            self.review(name, entity, frame, payload, news, out)
-        if suspects or entity.suspects:
+            self.review(name, entity, frame, payload, testimony, out)
+        if suspects or entity.suspects or entity.error or name in self.suspected:
             self._note_suspects(name, entity, ts, suspects or {}, out)
         if predicted:
             payload["predicted_for"] = frame.ts
         if self.observe:
-            self.observe(name, payload, news, at)
+            self.observe(name, payload, testimony is not None, at)
         if self.throttle:
             # A notice names the posterior that it came with, so that one has to go out.
             urgent = conflict or out[-1] is not event or not (limited or predicted)
@@ -94,6 +100,31 @@ class Publisher:
         if self.record:
             self.record(name, entity, payload, at, out)
         return payload
+
+    def describe(self, entity: Entity, frame: Frame) -> dict[str, Any]:
+        """A frame's summary, with the entity's faulty inputs among its suspects."""
+        summary = self.outlook.describe(frame, entity.timeline.key)
+        if entity.inputs.problems:
+            health = summary.get("health", {})
+            summary["health"] = health | {"suspect": merged(health.get("suspect", {}), entity.inputs)}
+        return summary
+
+    def blank(self, name: str, entity: Entity) -> Event:
+        """A posterior with no beliefs, for when the model cannot even describe its state."""
+        entity.seq, entity.outgoing, self.suspected[name] = entity.seq + 1, None, entity
+        payload = {
+            "model": self._model,
+            "entity": name,
+            "ts": entity.now,
+            "seq": entity.seq,
+            "version": self._version,
+            "status": "error",
+            "beliefs": {},
+            "evidence": {"log_likelihood": 0.0},
+        }
+        if self.review:
+            payload["alarms"] = entity.watch.raised if entity.watch else {}
+        return Event(entity.topic, payload, True)
 
     def notice(self, name: str, entity: Entity, ts: float, kind: str, message: str, **details: Any) -> Event:
         payload = {"model": self._model, "entity": name, "ts": ts, "seq": entity.seq, "kind": kind}
@@ -117,7 +148,7 @@ class Publisher:
                 self.notice(name, entity, ts, "suspect", message, source=source, active=source in suspects)
             )
         entity.suspects = tuple(sorted(suspects))
-        if suspects:
+        if suspects or entity.error:
             self.suspected[name] = entity
         else:
             self.suspected.pop(name, None)

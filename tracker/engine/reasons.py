@@ -6,11 +6,12 @@ from typing import Any
 from tracker.decisions.explanation import Subset, explain
 from tracker.decisions.explanation_targets import Target, find_targets
 from tracker.engine.budget import Budget
-from tracker.engine.evidence import Evidence, Frame
+from tracker.engine.evidence import Frame
 from tracker.engine.messages import Rejected
 from tracker.engine.outlook import Outlook
 from tracker.engine.supposition import Supposition
 from tracker.engine.timeline import Timeline
+from tracker.engine.window import Window
 from tracker.errors import Invalid, TrackerError
 from tracker.estimators import Conflict, Estimator
 from tracker.estimators.protocol import Beliefs
@@ -50,9 +51,9 @@ def check_reasons(estimator: Estimator[Any]) -> None:
 
 class Reasons:
     def __init__(
-        self, estimator: Estimator[Any], evidence: Evidence, outlook: Outlook, most_steps: int, budget: Budget
+        self, estimator: Estimator[Any], window: Window, outlook: Outlook, most_steps: int, budget: Budget
     ) -> None:
-        self._estimator, self._evidence, self._outlook = estimator, evidence, outlook
+        self._estimator, self._window, self._outlook = estimator, window, outlook
         self._most_steps, self._budget = most_steps, budget
         config = estimator.config
         self._targets = choose_targets(estimator, config.explain)
@@ -62,7 +63,7 @@ class Reasons:
         """What the model asks to have in every posterior. Trouble here never holds a posterior back."""
         extras: dict[str, Any] = {}
         if self._targets:
-            supposition = Supposition(self._estimator, self._evidence, timeline, frame.ts)
+            supposition = Supposition(self._estimator, self._window, timeline, frame.ts)
             try:
                 every = self._estimator.config.explain is True
                 extras["explanation"] = self.explain(supposition, frame, self._targets, timeline.key, every)

@@ -1,4 +1,4 @@
-"""What happens to an entity while nothing arrives: its prediction moves, it goes stale, it is forgotten.
+"""What happens to an entity while nothing arrives: its prediction moves, and it is missed, then forgotten.
 
 All of it runs on arrival time, and none of it touches the entity's state or clock.
 """
@@ -7,8 +7,9 @@ import math
 from typing import Any, Literal
 
 from tracker.engine.entity import Entity
-from tracker.engine.evidence import Evidence, Frame
+from tracker.engine.evidence import Evidence, Frame, ModelError
 from tracker.engine.messages import Event
+from tracker.engine.monitoring.monitor import Monitor
 from tracker.engine.publisher import Publisher
 from tracker.engine.timers import Timers, differ_noticeably
 from tracker.estimators import Estimator
@@ -17,12 +18,19 @@ from tracker.times import format_duration
 
 class Silence:
     def __init__(
-        self, model: str, estimator: Estimator[Any], evidence: Evidence, publisher: Publisher, timers: Timers
+        self,
+        model: str,
+        estimator: Estimator[Any],
+        evidence: Evidence,
+        monitor: Monitor,
+        publisher: Publisher,
+        timers: Timers,
     ) -> None:
         settings = estimator.config
         self._model = model
         self._estimator = estimator
         self._evidence = evidence
+        self._monitor = monitor
         self._publisher = publisher
         self._timers = timers
         self._refresh = (estimator.temporal and settings.refresh) or math.inf
@@ -35,13 +43,18 @@ class Silence:
         self, name: str, entity: Entity, at: float | None, *, alive: bool, moved: bool, out: list[Event]
     ) -> None:
         """Notes an accepted reading."""
-        entity.predicted = 0.0
+        if moved or at is None:
+            entity.predicted = 0.0
+        elif entity.predicted:
+            entity.predicted = max(entity.predicted, at - entity.anchor)
         if alive and entity.stale:
             entity.stale = False
             self.stale_count -= 1
             ts = entity.timeline.frame.ts
             out.append(self._publisher.notice(name, entity, ts, "stale", "readings are back", active=False))
         if at is None:
+            if not (alive or entity.stale):
+                self._check_without_timers(name, entity, out)
             return
         if moved or entity.anchor == math.inf:
             entity.anchor = at
@@ -51,7 +64,7 @@ class Silence:
             self.mentioned(name, entity, at)
             return
         entity.seen = at
-        if at + self._soonest < entity.scheduled:
+        if at + self._soonest < entity.scheduled or self._overdue_at(entity) < entity.scheduled:
             self._schedule(name, entity)
 
     def mentioned(self, name: str, entity: Entity, at: float | None) -> None:
@@ -87,12 +100,17 @@ class Silence:
         if self._forget_at(entity) <= now:
             return "gone"
         going_stale = self._stale_at(entity) <= due
+        missing = False
+        while self._overdue_at(entity) <= due:
+            missing |= self._monitor.expire(entity.inputs, entity.inputs.due)
         if going_stale:
             self.make_stale(entity)
-        if entity.timeline.times:
+        if not (going_stale or missing or entity.refresh_at <= due):
+            pass
+        elif entity.timeline.times:
             if now - due >= self._refresh:
                 due += (now - due) // self._refresh * self._refresh
-            self._predict(name, entity, due, out, always=going_stale)
+            self._predict(name, entity, due, out, always=going_stale or missing)
             if going_stale:
                 message = f"no reading for {format_duration(due - entity.seen)}"
                 ts = entity.timeline.frame.ts
@@ -102,15 +120,34 @@ class Silence:
         self._schedule(name, entity)
         return "changed"
 
-    def republish(self, name: str, entity: Entity, now: float, out: list[Event]) -> None:
-        """Issues the present prediction, even if it has not moved."""
-        self._predict(name, entity, now, out, always=True)
-        self._schedule(name, entity)
+    def republish(self, name: str, entity: Entity, at: float | None, out: list[Event]) -> None:
+        """Brings the retained posterior up to date, even if its belief has not moved."""
+        frame = entity.timeline.frame
+        if not entity.timeline.times:
+            self._publisher.posterior(name, entity, frame, entity.now, out, at=at)
+        elif at is None:
+            self._publisher.posterior(name, entity, frame, frame.ts, out)
+        else:
+            self._predict(name, entity, at, out, always=True)
+            self._schedule(name, entity)
 
     def project(self, entity: Entity, frame: Frame, ts: float) -> Frame:
         """What would be shown at `ts` on the entity's clock, had nothing come after `frame`."""
-        moves = self._refresh < math.inf and ts > frame.ts
-        return self._evidence.advance(frame, ts, (), entity.timeline.key)[0] if moves else frame
+        if self._refresh == math.inf or ts <= frame.ts:
+            return frame
+        present, _, fault = self._evidence.advance(frame, ts, (), entity.timeline.key)
+        if fault and fault.error:
+            raise ModelError(fault.error)
+        return present
+
+    def _check_without_timers(self, name: str, entity: Entity, out: list[Event]) -> None:
+        """With no arrival times, as in a table, rows that have no values are the only silence."""
+        ts = entity.timeline.frame.ts
+        last = max((record.ts for record in entity.inputs.records.values()), default=-math.inf)
+        if math.inf > ts - last >= self._stale_after:
+            self.make_stale(entity)
+            message = f"no reading for {format_duration(ts - last)}"
+            out.append(self._publisher.notice(name, entity, ts, "stale", message, active=True))
 
     def _predict(self, name: str, entity: Entity, due: float, out: list[Event], *, always: bool) -> None:
         frame = entity.timeline.frame
@@ -139,7 +176,15 @@ class Silence:
         return self.project(entity, frame, frame.ts + ahead)
 
     def _due(self, entity: Entity) -> float:
-        return min(entity.refresh_at, self._stale_at(entity), self._forget_at(entity))
+        return min(
+            entity.refresh_at, self._overdue_at(entity), self._stale_at(entity), self._forget_at(entity)
+        )
+
+    def _overdue_at(self, entity: Entity) -> float:
+        """When an input may next be missed, with time for a batch to come. A stale entity misses them all."""
+        if entity.stale or entity.inputs.due == math.inf:
+            return math.inf
+        return entity.anchor + (entity.inputs.due - entity.timeline.frame.ts) + 1.5 * entity.clock.batching
 
     def _stale_at(self, entity: Entity) -> float:
         """Never while a device is known to be online, since it may report only changes."""

@@ -1,14 +1,16 @@
 """An entity's recent past, to be run again with readings left out or added. The entity is only read."""
 
 import math
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from tracker.decisions.explanation import Finding
-from tracker.engine.evidence import ENDS, Atom, Evidence, Findings, Frame
+from tracker.engine.evidence import ENDS, Atom, Findings, Frame
 from tracker.engine.messages import Rejected
 from tracker.engine.timeline import Timeline
+from tracker.engine.window import Window
 from tracker.estimators import Estimator, Step
 from tracker.estimators.protocol import Value
 
@@ -22,14 +24,14 @@ class Supposition:
     def __init__(
         self,
         estimator: Estimator[Any],
-        evidence: Evidence,
+        window: Window,
         timeline: Timeline,
         now: float,
         readings: Mapping[str, Value] | None = None,
         without: Collection[str] = (),
         ahead: float = 0.0,
     ) -> None:
-        self._estimator, self._evidence, self._timeline = estimator, evidence, timeline
+        self._estimator, self._evidence, self._timeline = estimator, window.evidence, timeline
         self._now, self._end = now, now + ahead
         self._readings = sorted((readings or {}).items())
         self._without = frozenset(without)
@@ -37,18 +39,19 @@ class Supposition:
         self._controls = {name for name, kind in self._kinds.items() if kind == "control"}
         # Such a belief rests on the findings in force and not on their past, so nothing need be run again.
         self._memoryless = not estimator.temporal and set(self._kinds.values()) <= {"held"}
-        self._base = timeline.frame if self._memoryless else timeline.checkpoints[0]
+        self.base = timeline.frame if self._memoryless else timeline.promised(window)
+        self._times = timeline.times[bisect_right(timeline.times, self.base.ts) :]
         self._past: list[tuple[float, list[Atom]]] | None = None
 
     @property
     def steps(self) -> int:
         """The most steps that one run through the past takes, not counting expiries."""
-        return 3 + (0 if self._memoryless else len(self._timeline.times))
+        return 3 + len(self._times)
 
     @property
     def lumped(self) -> bool:
         """Whether the belief holds evidence from before the window, which cannot be told apart."""
-        return not self._memoryless and self._base.place > 0
+        return not self._memoryless and self.base.place > 0
 
     def outcome(self) -> Frame:
         """The frame that follows. Raises `Rejected` if the readings are impossible."""
@@ -65,7 +68,7 @@ class Supposition:
         """What bears on the outcome. Controls are no evidence, so they are not listed."""
         latest: dict[str, tuple[Value, float | None]] = {}
         counts: Counter[str] = Counter()
-        standing = self._base.findings or Findings()
+        standing = self.base.findings or Findings()
         for name, value in standing.in_force.items():
             if name not in self._without:
                 end, lasts = standing.expiry.get(name), self._estimator.inputs[name].config.expires
@@ -84,24 +87,17 @@ class Supposition:
                 age = None if when is None else self._end - when
                 found.append(Finding(name, value, age, 1 if once else max(1, counts[name])))
         if self.lumped:
-            found.append(Finding(None, None, self._end - self._base.ts, self._base.place))
+            found.append(Finding(None, None, self._end - self.base.ts, self.base.place))
         return found
 
     def _moments(self) -> list[tuple[float, list[Atom]]]:
         """What was left out as a conflict stays out."""
         if self._past is None:
-            timeline, conflicts = self._timeline, set(self._timeline.conflicts)
+            timeline = self._timeline
+            times = timeline.times if self._memoryless else self._times
             self._past = [
-                (
-                    ts,
-                    [
-                        (name, value)
-                        for name, value in timeline.atoms_at(ts)
-                        if name not in self._without
-                        and (ts not in conflicts or name in self._controls or name == ENDS)
-                    ],
-                )
-                for ts in timeline.times
+                (ts, [atom for atom in timeline.counted_at(ts) if atom[0] not in self._without])
+                for ts in times
             ]
         return self._past
 
@@ -109,11 +105,11 @@ class Supposition:
         frame, key = self._begin({*absent, *self._without}), self._timeline.key
         for ts, atoms in () if self._memoryless else self._moments():
             kept = [atom for atom in atoms if atom[0] not in absent]
-            frame, _ = self._evidence.advance(frame, ts, kept, key)
+            frame = self._evidence.advance(frame, ts, kept, key)[0]
         return frame
 
     def _begin(self, absent: set[str | None]) -> Frame:
-        base, key = self._base, self._timeline.key
+        base, key = self.base, self._timeline.key
         old = base.findings or Findings()
         state, during = (self._estimator.start(key - 1), {}) if None in absent else (base.state, old.in_force)
         kept = Findings(
@@ -131,8 +127,10 @@ class Supposition:
         advance, key, possible = self._evidence.advance, self._timeline.key, True
         if self._readings or (self._now > frame.ts and (frame.place or self._end > self._now)):
             atoms = [atom for atom in self._readings if atom[0] not in absent]
-            frame, log_likelihood = advance(frame, self._now, atoms, key)
-            possible = log_likelihood is not None or not atoms
+            frame, _, fault = advance(frame, self._now, atoms, key)
+            if fault and fault.error:
+                raise Rejected("internal", f"the model failed: {fault.error}")
+            possible = not (fault and atoms)
         if self._end > self._now:
             frame = advance(frame, self._end, (), key)[0]
         return frame, possible

@@ -13,6 +13,7 @@ from tracker.values import LARGEST, Number
 Bounded = Annotated[float, Field(ge=-LARGEST, le=LARGEST)]
 
 _WORDS = {"low": -1, "lo": -1, "high": 1, "hi": 1}
+_FAR = 20.0
 _SIGNS = {"<": -1, "≤": -1, ">": 1, "≥": 1}
 
 
@@ -55,7 +56,7 @@ class CensoredNumber:
     tells it from a measurement, and the value itself is the limit.
     """
 
-    __slots__ = ("_missing_below", "_number", "above", "below")
+    __slots__ = ("_least", "_missing_below", "_most", "_number", "above", "below")
     form = Number.form
 
     def __init__(self, config: NumericInput) -> None:
@@ -64,6 +65,10 @@ class CensoredNumber:
         self.above = math.inf if limits is None or limits.above is None else limits.above
         self._missing_below = -math.inf if config.missing_below is None else config.missing_below
         self._number = Number(config.min, config.max)
+        # A device gives a number near its limit for a bound. One far beyond that is a fault.
+        least = -self.below if self.below > 0 else self.below - _FAR * max(1.0, -self.below)
+        self._least = least if config.min is None else config.min
+        self._most = self.above + _FAR * max(1.0, abs(self.above)) if config.max is None else config.max
 
     def side(self, value: float) -> int:
         """-1 for a parsed value that means "below the range", 1 for "above it", and 0 for a measurement."""
@@ -77,6 +82,8 @@ class CensoredNumber:
             return None
         side = self.side(number)
         self._number(number)
+        if side and not self._least <= number <= self._most:
+            raise ValueError(f"{number:g} is absurdly far beyond what the sensor can measure")
         return self._beyond(side) if side else number
 
     def _beyond(self, side: int) -> float:

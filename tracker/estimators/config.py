@@ -1,8 +1,9 @@
 """Settings that every model and input has, whatever its family. The engine acts on them."""
 
+import math
 from typing import Annotated, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator, model_validator
 
 from tracker.documents import Duration, PositiveDuration, Section
 from tracker.errors import Invalid
@@ -15,6 +16,14 @@ Horizon = Annotated[PositiveDuration, Field(le=YEAR)]
 Operation = Literal["ratio", "latest", "since", "count", "mean", "slope", "min", "max"]
 
 
+def _listed(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _period(value: object, parse: ValidatorFunctionWrapHandler) -> object:
+    return math.inf if value in ("irregular", math.inf) else parse(value)
+
+
 class InputConfig(Section):
     """How an input's readings count as evidence."""
 
@@ -25,6 +34,20 @@ class InputConfig(Section):
     """How late a reading may come, where that is longer than the model's window."""
     source: str | None = Field(default=None, alias="from")
     """Another model's belief about the same entity, as MODEL.VARIABLE."""
+    # These two change no belief, so they are no part of the model's version.
+    every: Annotated[
+        PositiveDuration | None,
+        WrapValidator(_period, json_schema_input_type=PositiveDuration | Literal["irregular"] | None),
+    ] = Field(default=None, exclude=True)
+    """How often it reports, or `irregular` if it may stop at any time. By default this is learnt."""
+    rests_at: Annotated[
+        list[float] | Literal["any"],
+        BeforeValidator(
+            lambda value: value if value == "any" else _listed(value),
+            json_schema_input_type=float | list[float] | Literal["any"],
+        ),
+    ] = Field(default_factory=list, exclude=True)
+    """Values at which it may stay without being stuck."""
 
     @model_validator(mode="after")
     def _only_lasting_inputs_expire(self) -> Self:
@@ -67,10 +90,6 @@ class DerivedConfig(Section):
     def timed(self) -> bool:
         """Whether it depends on when readings were taken, beyond their order."""
         return bool(self.over or self.since or self.slope)
-
-
-def _listed(value: object) -> object:
-    return value if isinstance(value, list | tuple) else [value]
 
 
 def flag_or_names(value: object) -> object:
@@ -154,6 +173,8 @@ class ModelConfig(Section):
     family: str
     window: int = Field(default=32, ge=0, le=100_000)
     """How many newer readings a late one may follow."""
+    window_time: Duration = MINUTE
+    """How late a reading may also be, however many have followed, within `limits.window_bytes`."""
     max_ahead: Duration = 10 * MINUTE
     """How far a stamp may be ahead of its arrival."""
     refresh: PositiveDuration | None = MINUTE

@@ -61,7 +61,10 @@ class Discrete(Estimator[Floats]):
             name: build_emission(name, sensor, self.states, self.prior)
             for name, sensor in config.inputs.items()
         }
-        self.inputs = {name: Input(config.inputs[name], e.parse) for name, e in self.emissions.items()}
+        self.inputs = {
+            name: Input(config.inputs[name], e.parse, e.scale, inert=not config.inputs[name].weight)
+            for name, e in self.emissions.items()
+        }
         self._size = len(self.states)
         self._standing = frozenset(standing)
         self._correlated = {

@@ -5,7 +5,7 @@ has to say, so a step costs the same however long the stream is.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import accumulate
 from typing import Any, ClassVar, Self
 
@@ -18,8 +18,8 @@ from tracker.estimators.config import Kind, ModelConfig
 from tracker.estimators.hmm.periods import Period, boundaries, propagate
 from tracker.estimators.likelihoods import pearson, standardised
 from tracker.estimators.network.config import FindingConfig, NetworkConfig
-from tracker.estimators.network.inputs import build_parser, certainties, complete_inputs, refuse_absurd
-from tracker.estimators.protocol import Beliefs, Conflict, Estimator, Input, Step, Value, Variable
+from tracker.estimators.network.inputs import build_input, certainties, complete_inputs, refuse_absurd
+from tracker.estimators.protocol import Beliefs, Conflict, Estimator, Step, Value, Variable, connected
 from tracker.estimators.verdicts import Scores
 from tracker.networks import Gaussian, Network
 from tracker.networks.evidence import Findings
@@ -165,7 +165,7 @@ class DynamicNetwork(Estimator[State]):
         self._listed = listed
         self._targets = {name: source.node or name for name, source in sources.items()}
         self.inputs = {
-            name: Input(source, build_parser(name, source, first.nodes[self._targets[name]]))
+            name: build_input(name, source, first.nodes[self._targets[name]])
             for name, source in sources.items()
         }
         self._watched = sorted(
@@ -246,6 +246,14 @@ class DynamicNetwork(Estimator[State]):
         }
         return {"beliefs": beliefs, "health": health.report(state[1], self._watched)}
 
+    def bears_on(self, name: str, variable: str, findings: Collection[str] = ()) -> bool:
+        families = [
+            {each.removeprefix(PREVIOUS) for each in (node.name, *node.parents)}
+            for network in self.slices
+            for node in network.nodes.values()
+        ]
+        return self._targets[name] in connected(variable, families)
+
     def scratch_bytes(self) -> int:
         return 8 * self._entries
 
@@ -261,7 +269,7 @@ class DynamicNetwork(Estimator[State]):
     def warm_up(self) -> None:
         self.step(self.start(), Step(3 * self._period))
         z, sd = standardised(np.ones(1), np.ones(1), np.ones(1), 0.0)
-        health.observe(health.start([0]), 0, 0.0, z, sd, 0.0)
+        health.observe(health.start([0]), 0, z, sd, False)
 
     def _advance(self, belief: Belief, count: int, held: Mapping[str, Value]) -> Belief:
         """The belief `count` slices on, before that slice's findings."""
@@ -280,13 +288,12 @@ class DynamicNetwork(Estimator[State]):
         """Compares a reading with what the past and the slice's other findings predict."""
         node = (self._first if belief[0] is None else self._later).nodes[self._targets[name]]
         logs = self._posterior(belief, node.parents if isinstance(node, Gaussian) else (node.name,))[0]
-        shares, level = np.exp(logs), math.nan
+        shares = np.exp(logs)
         if isinstance(node, Gaussian):
             z, sd = standardised(shares, node.intercept.flatten(), node.sd.flatten() ** 2, value)
-            level = value or math.nan
         else:
             z, sd = pearson(shares[node.states.index(value)], len(shares)), 1.0
-        health.observe(table, self._watched.index(name), level, z, sd, math.inf)
+        health.observe(table, self._watched.index(name), z, sd, False)
 
     def _given(self, belief: Belief) -> tuple[_Slice, Floats]:
         past, findings, _, tilt = belief

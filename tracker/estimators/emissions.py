@@ -17,6 +17,7 @@ from tracker.errors import Invalid, excerpt
 from tracker.estimators import likelihoods
 from tracker.estimators.likelihoods import ABSURD, pack
 from tracker.estimators.protocol import Conflict, Parser, Value
+from tracker.estimators.scale import REACH, Scale
 from tracker.estimators.verdicts import Scores, VerdictConfig
 from tracker.estimators.words import Text, Vocabulary, WordsConfig, tokenise
 from tracker.values import LARGEST, Choice, Number
@@ -95,6 +96,7 @@ class Emission:
     width = 1
     """How many numbers `encode` gives."""
     absurdity = ""
+    scale: Scale | None = None
 
     def __init__(self, name: str, config: SensorConfig, states: Sequence[str]) -> None:
         self.name = name
@@ -194,6 +196,10 @@ class Poisson(Emission):
         assert config.poisson is not None
         means = np.array([config.poisson[state] for state in states])
         self.sensor = pack(likelihoods.COUNT, len(states), config.outliers, means)
+        # Counts repeat by chance, and have a long upper tail.
+        least, most = float(means.min()), float(means.max())
+        low, high = least - REACH * math.sqrt(least), most + REACH * (math.sqrt(most) + 1)
+        self.scale = Scale(low, high, noisy=least > 1, rests=(0.0,) if least < 1 else ())
 
 
 class Mixture(Emission):
@@ -222,6 +228,8 @@ class Mixture(Emission):
         outlier_peak = math.log(config.outliers / (math.pi * spread)) if config.outliers else -math.inf
         rows = np.array([*zip(owner, peaks, mean, sd, strict=True), (-1, outlier_peak, centre, spread)])
         self.parse = Number(config.min, config.max)
+        by_state = [[part[1:] for part in parts if part[0] == index] for index in range(len(states))]
+        self.scale = Scale.of_states(by_state)
         owners = owner.astype(np.intp)
         means = np.bincount(owners, share * mean)
         variances = np.bincount(owners, share * (sd**2 + (mean - means[owners]) ** 2))

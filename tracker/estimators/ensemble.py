@@ -1,7 +1,9 @@
 """Several models of one entity, averaged by how well each has lately predicted its readings."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from functools import reduce
 from operator import itemgetter
 from typing import Annotated, Any
 
@@ -12,7 +14,8 @@ from tracker.documents import PositiveDuration
 from tracker.errors import Invalid
 from tracker.estimators import build_estimator
 from tracker.estimators.config import InputConfig, ModelConfig
-from tracker.estimators.protocol import QUANTILES, Beliefs, Conflict, Estimator, Gauge, Step
+from tracker.estimators.protocol import QUANTILES, Beliefs, Conflict, Estimator, Gauge, Input, Step
+from tracker.estimators.scale import Scale
 from tracker.networks.summaries import quantile
 
 Member = Annotated[
@@ -45,7 +48,7 @@ class Ensemble(Estimator[State]):
         super().__init__(config)
         self._members = list(config.members.values())
         first = self._members[0]
-        self.inputs, self.variables = first.inputs, first.variables
+        self.variables = first.variables
         for name, member in config.members.items():
             if not member.temporal or any(variable.circular for variable in member.variables.values()):
                 raise Invalid("a member must change with time, and believe in no angle", "members", name)
@@ -57,6 +60,16 @@ class Ensemble(Estimator[State]):
                 member.config.model_fields_set & (set(ModelConfig.model_fields) - {"family", "table"})
             ):
                 raise Invalid("this key belongs to the ensemble, not to a member", "members", name, key)
+        self.inputs = {name: self._joined(name, each) for name, each in first.inputs.items()}
+
+    def _joined(self, name: str, first: Input) -> Input:
+        each = [member.inputs[name] for member in self._members]
+        scales = [source.scale for source in each if source.scale]
+        scale = reduce(Scale.union, scales) if len(scales) == len(each) else None
+        return replace(first, scale=scale, inert=all(source.inert for source in each))
+
+    def bears_on(self, name: str, variable: str, findings: Collection[str] = ()) -> bool:
+        return any(member.bears_on(name, variable, findings) for member in self._members)
 
     def start(self, key: int = 0, beliefs: Beliefs | None = None) -> State:
         count = len(self._members)

@@ -158,21 +158,20 @@ def _add_count(total: Floats, means: Floats, outliers: float, count: float, weig
 
 
 @in_place()
-def innovation(belief: Floats, sensor: Floats, x: float) -> tuple[float, float, float]:
-    """A reading's level, its error under a (states,) belief scaled to a mean square of 1, and that scale.
+def innovation(belief: Floats, sensor: Floats, x: float) -> tuple[float, float]:
+    """A reading's error under a (states,) belief, scaled to a mean square of 1, and that scale.
 
-    Only a number has a level, and scores have no error; those are NaN.
+    Scores have no error, so both are NaN.
     """
     kind, size, body = sensor[_KIND], len(belief), sensor[_BODY:]
     if kind == NAMED:
         chance = 0.0
         for i in range(size):
             chance += belief[i] * math.exp(body[int(x) * size + i])
-        return math.nan, pearson(chance, len(body) // size), 1.0
+        return pearson(chance, len(body) // size), 1.0
     if kind >= SCORES:
-        return math.nan, math.nan, math.nan
-    z, sd = standardised(belief, body[:size], body[size if kind == MIXTURE else 0 :], x)
-    return x, z, sd
+        return math.nan, math.nan
+    return standardised(belief, body[:size], body[size if kind == MIXTURE else 0 :], x)
 
 
 @register_jitable  # type: ignore[untyped-decorator]

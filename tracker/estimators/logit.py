@@ -12,6 +12,7 @@ from pydantic import Field, model_validator
 from tracker.errors import Invalid
 from tracker.estimators.config import InputConfig, ModelConfig
 from tracker.estimators.protocol import Beliefs, Estimator, Input, Step, Variable
+from tracker.estimators.scale import Scale
 from tracker.kernels import kernel
 from tracker.values import Choice, Number
 
@@ -19,6 +20,9 @@ Floats = NDArray[np.float64]
 
 _SUREST = 30.0
 """The largest log-odds, at which neither probability rounds to 0 or 1."""
+_FITTED_POINTS = 6
+_NEGLIGIBLE = 0.1
+"""Log-odds, which change a probability by a tenth of itself at most."""
 
 
 class Term(InputConfig):
@@ -75,7 +79,7 @@ class Logit(Estimator[Floats]):
         self._terms = terms
         self.variables = {config.variable: Variable(tuple(config.states))}
         self.inputs = {
-            name: Input(term, Choice(term.states) if term.states else Number())
+            name: Input(term, Choice(term.states) if term.states else Number(), _scale(term), _is_flat(term))
             for name, term in terms.items()
         }
         self._places = {name: place for place, name in enumerate(terms)}
@@ -120,6 +124,18 @@ class Logit(Estimator[Floats]):
     def layout(self) -> dict[str, str]:
         order = (" ".join([name, *term.states]) for name, term in self._terms.items())
         return super().layout() | {"order of inputs": ", ".join(order)}
+
+
+def _is_flat(term: Term) -> bool:
+    adds = (*term.adds, term.unseen)
+    return max(adds) - min(adds) < _NEGLIGIBLE
+
+
+def _scale(term: Term) -> Scale | None:
+    """A fitted curve spans the data, and ends where a sensor saturates. A few points are only thresholds."""
+    if len(term.at) < _FITTED_POINTS:
+        return Scale.of_thresholds(term.at) if len(term.at) > 1 else None
+    return Scale(term.at[0], term.at[-1], noisy=False, rests=(term.at[0], term.at[-1]))
 
 
 @kernel()

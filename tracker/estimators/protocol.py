@@ -11,7 +11,7 @@ only integrates what a `Step` holds.
 import hashlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
@@ -20,6 +20,7 @@ import msgspec
 
 from tracker.errors import Invalid
 from tracker.estimators.config import InputConfig, ModelConfig
+from tracker.estimators.scale import Scale
 
 State = TypeVar("State")
 
@@ -46,6 +47,10 @@ class Parser(Protocol):
 class Input:
     config: InputConfig
     parse: Parser
+    scale: Scale | None = None
+    """For a number, where the model says what to expect of it."""
+    inert: bool = False
+    """Whether it is accepted, but moves no belief enough to matter."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +105,15 @@ def normal_between(mean: float, sd: float, low: float, high: float) -> float:
     return max((math.erfc((mean - high) / scale) - math.erfc((mean - low) / scale)) / 2, math.ulp(0.0))
 
 
+def connected(name: str, groups: Sequence[Collection[str]]) -> set[str]:
+    """All that a chain of overlapping groups joins to `name`, itself included."""
+    reached, size = {name}, 0
+    while size < len(reached):
+        size = len(reached)
+        reached.update(*[group for group in groups if not reached.isdisjoint(group)])
+    return reached
+
+
 class Conflict(Exception):
     """The evidence is impossible or absurd under the model. The engine keeps the last good belief."""
 
@@ -150,6 +164,10 @@ class Estimator(ABC, Generic[State]):
         """
         belief = self.summarise(state)["beliefs"][variable]
         return normal_between(belief["mean"], belief["sd"], low, high)
+
+    def bears_on(self, name: str, variable: str, findings: Collection[str] = ()) -> bool:
+        """Whether a reading of an input can say anything about a variable, beside these findings in force."""
+        return not self.inputs[name].inert
 
     def gauges(self) -> dict[str, Gauge]:
         """The inputs whose readings can score a forecast."""

@@ -61,6 +61,7 @@ class Run:
                 self._note_alarm(event.payload)
             elif event.payload and "predicted_for" in event.payload and event.payload["status"] != "stale":
                 self._note_posterior(event.payload)
+        engine.require_no_failure()
         self.calibration = {event.payload["model"]: event.payload for event in engine.calibration_events()}
 
     def subjects(self) -> list[Subject]:

@@ -120,7 +120,7 @@ POSTERIOR = _record(
         "ts": TIME,
         "seq": SEQ,
         "version": VERSION,
-        "status": _enum("ok", "suspect", "stale", "conflict"),
+        "status": _enum("ok", "suspect", "stale", "conflict", "error"),
         "beliefs": BELIEFS,
         "evidence": _record({"log_likelihood": NUMBER}),
     },
@@ -147,6 +147,9 @@ ALARM = _either(
     _notice("stale", {"active": FLAG}, {"inputs": _list(TEXT)}),
     _notice("suspect", {"source": TEXT, "active": FLAG}),
     _notice("conflict", {"inputs": _list(TEXT)}),
+    _notice("error", {"inputs": _list(TEXT)}),
+    _notice("rejected", {"cause": CAUSE, "inputs": _list(TEXT)}),
+    _notice("clock", {"inputs": _list(TEXT)}),
     _notice("binding", {"device": TEXT, "since": TIME}),
 )
 

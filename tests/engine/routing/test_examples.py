@@ -14,7 +14,9 @@ from hypothesis import strategies as st
 
 from tests.rig import message, tracker
 from tracker.engine import Engine, load_config
+from tracker.engine.readings import NOTES
 from tracker.engine.routing.preview import preview
+from tracker.values import is_missing
 
 DOCS = Path(__file__).parents[3] / "docs"
 PAGE = (DOCS / "routes.md").read_text()
@@ -135,6 +137,10 @@ def test_every_example_is_run():
     assert {case[0] for case in CASES} == BLOCKS.keys()
 
 
+def has_value(item):
+    return any(not is_missing(value) for key, value in item.items() if key not in ("ts", "id", NOTES))
+
+
 @pytest.mark.parametrize(("name", "topic", "payload", "entity", "expected"), CASES)
 def test_an_example_reads_its_format(name, topic, payload, entity, expected):
     engine, sample = Engine(config(name)), message(topic, payload, at=T + 60)
@@ -145,7 +151,8 @@ def test_an_example_reads_its_format(name, topic, payload, entity, expected):
     assert found == ({entity: expected} if entity else {})
     events = engine.handle(sample)
     assert not engine.rejections, events
-    assert {each for fleet in engine.fleets.values() for each in fleet.entities} == found.keys()
+    usable = {name for name, items in found.items() if any(map(has_value, items))}
+    assert {each for fleet in engine.fleets.values() for each in fleet.entities} == usable
 
 
 def belief(engine, topic, payload, variable, at=T + 60):
@@ -240,4 +247,6 @@ def test_any_payload_is_read_ignored_or_counted_as_refused(case, retain, data):
     reports = [json.loads(event.encode()) for event in events if event.topic == "beliefs/rejected"]
     assert sum(report["count"] for report in reports) == engine.rejections.total()
     read = any(fleet.entities for fleet in engine.fleets.values())
-    assert read or reports or engine.router.ignored or retain
+    parcels = engine.router.translate(message(topic, raw, at=T + 60)).parcels.values()
+    empty = not any(has_value(item) for items in parcels for item in items)
+    assert read or reports or engine.router.ignored or retain or empty

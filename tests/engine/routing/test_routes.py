@@ -17,7 +17,7 @@ from tracker.service.app import Service
 from tracker.service.tasks import in_background, until
 
 MODELS = """models:
-  m: &model {family: bayes, variable: ill, states: [no, yes], inputs: {s: {categorical: {no: {lo: 0.8, hi: 0.2}, yes: {lo: 0.2, hi: 0.8}}}}}
+  m: &model {family: bayes, variable: ill, states: [no, yes], inputs: {s: {categorical: {no: {lo: 0.8, hi: 0.2}, yes: {lo: 0.2, hi: 0.8}}}, x: {gaussian: {no: {mean: 0, sd: 1}, yes: {mean: 1, sd: 1}}}}}
   n: *model
 routes:
 """  # noqa: E501
@@ -95,7 +95,7 @@ def test_a_route_never_reads_the_trackers_own_topics(routed):
     engine = routed("topic: '{entity...}', model: m, read: {s: $}")
     assert engine.subscriptions == ["#"]
     events = engine.handle(message("a", b"hi")) + engine.handle(message("a", b"what"))
-    assert len(events) == 2
+    assert len({event.topic for event in events}) == 3
     for topic in [*(event.topic for event in events), "beliefs/status", "homeassistant/device/x/config"]:
         assert engine.handle(message(topic, b"hi")) == []
     assert odds(engine.handle(message("sensors/m/b", {"s": "hi"}))) == pytest.approx(4)
@@ -164,3 +164,32 @@ async def test_overlapping_routes_count_a_message_once_on_a_real_broker(routed, 
         assert [p["beliefs"]["ill"]["probs"]["yes"] for p in ours] == pytest.approx([4 / 5, 16 / 17, 64 / 65])
     assert not service.pipeline.engine.rejections
     assert service.pipeline.engine.fleets["n"].entities.keys() == {"e", "last"}
+
+
+ZIGBEE = "topic: 'z2m/{entity...}', format: zigbee2mqtt, model: m"
+
+
+def test_each_zigbee_action_counts_and_its_plain_text_topic_is_ignored(routed):
+    engine, events = routed(ZIGBEE + ", read: {s: action}"), []
+    for i in range(3):
+        events += engine.handle(message("z2m/button", {"action": "hi"}, at=T + 60 * i))
+        events += engine.handle(message("z2m/button/action", b"hi", at=T + 60 * i))
+    assert odds(events) == pytest.approx(64) and not engine.rejections
+    assert list(engine.fleets["m"].entities) == ["button"]
+
+
+@pytest.mark.parametrize(("varied", "frozen"), [(30, 10), (0, 70)])
+def test_a_frozen_zigbee_value_counts_once_and_is_noticed(routed, varied, frozen):
+    engine, events = routed(ZIGBEE + ", read: {x: temperature}"), []
+    for i, value in enumerate([*(0.5 + (-1) ** i / 10 for i in range(varied)), *[0.5] * frozen]):
+        events += engine.handle(message("z2m/probe", {"temperature": value}, at=T + 60 * i))
+    assert odds(events) == pytest.approx(1)
+    assert on("posterior", events)[-1]["health"]["suspect"]["x"].startswith("stuck")
+
+
+def test_a_value_that_a_route_refuses_shows_on_its_entity_and_is_reported_once(routed):
+    engine = routed("topic: '{entity}', model: m, read: {x: {path: $, max: 5}}")
+    engine.handle(message("a", b"1", at=T))
+    events = [event for i in range(1, 4) for event in engine.handle(message("a", b"85", at=T + i))]
+    assert on("posterior", events)[-1]["status"] == "suspect" and engine.rejections == {"bad_value": 3}
+    assert on("alarm", events)[0]["inputs"] == ["x"]

@@ -79,7 +79,7 @@ def weigh_x(state, value):
     engine = Engine(load(code, custom=", angles: [x], lengths: {x: 2}"))
     belief = engine.read("m", "e", {"x": [-1, 0]})[0].payload["beliefs"]["x"]
     assert abs(belief["mean"]) == pytest.approx(math.pi, abs=0.03) and belief["sd"] < 0.3
-    assert "a list of 2 numbers" in engine.read("m", "e", {"x": [1]})[0].payload["reason"]
+    assert "a list of 2 numbers" in engine.read("m", "e", {"x": [1]})[-1].payload["reason"]
 
 
 def test_the_version_follows_the_code(load):
@@ -112,7 +112,7 @@ def test_a_failure_on_one_reading_is_logged_and_keeps_the_belief(load, caplog):
     engine = Engine(load(WALK.replace("    return -0.5", "    assert value != 7\n    return -0.5")))
     first, failed = (engine.read("m", "e", {"ts": 1.7e9 + i, "x": x}) for i, x in enumerate([1e9, 7]))
     (posterior,) = (event.payload for event in failed if "beliefs" in event.payload)
-    assert posterior["status"] == "conflict"
+    assert posterior["status"] == "error"
     mean = first[0].payload["beliefs"]["x"]["mean"]
     assert posterior["beliefs"]["x"]["mean"] == pytest.approx(mean, abs=0.1, rel=0)
     assert "walk.py:12: AssertionError" in caplog.text

@@ -171,8 +171,9 @@ def test_absurd_odometry_is_rejected_and_changes_nothing(site):
     robot, twin = Robot(map=site), Robot(map=site)
     for each in (robot, twin):
         each.read(odom=STILL, scan=scan(site, HERE))
-    assert [event.topic for event in robot.send(0.5, odom=STILL | {"x": 1e256})] == ["beliefs/rejected"]
-    assert robot.read(after=0.5, odom=STILL)["beliefs"] == twin.read(odom=STILL)["beliefs"]
+    assert robot.send(0.5, odom=STILL | {"x": 1e256})[-1].topic == "beliefs/rejected"
+    twin.send(0.5)
+    assert robot.read(after=0.5, odom=STILL)["beliefs"] == twin.read(after=0.5, odom=STILL)["beliefs"]
 
 
 def test_headings_wrap_in_the_world_and_in_odometry(site):

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from tracker.engine.alarm_state import Testimony
 from tracker.engine.entity import Feed
 from tracker.engine.evidence import ENDS
 from tracker.engine.fleet import Fleet
@@ -61,17 +62,16 @@ class Availability:
         feed = feeds[feed.key] = msgspec.structs.replace(feed)
         fleet.keep(name, entity)
         if not feed.online:
-            timeline, conflicts = entity.timeline, []
-            if timeline.times:
-                feed.since = ts = entity.present(at)
-                ended = [source for source in feed.inputs if source in fleet.evidence.lasting]
-                passing = fleet.alarms.passing(name, entity, out) if fleet.alarms.rules else None
-                if timeline.extend(ts, {ENDS: ended} if ended else {}, fleet.evidence, passing) is None:
-                    conflicts.append(ts)
-                fleet.silence.heard(name, entity, at, alive=False, moved=True, out=out)
+            timeline, testimony = entity.timeline, Testimony()
             fleet.silence.make_stale(entity)
             if timeline.times:
-                fleet.issue(name, entity, at, 0.0, conflicts, out, follow=False)
+                feed.since = entity.last_arrival_stamp = ts = entity.present(at)
+                ended = [source for source in feed.inputs if source in fleet.evidence.lasting]
+                passing = fleet.alarms.passing(name, entity, testimony, out) if fleet.alarms.rules else None
+                timeline.extend(ts, {ENDS: ended} if ended else {}, fleet.window, passing)
+                fleet.silence.heard(name, entity, at, alive=False, moved=True, out=out)
+                conflicts = {ts: timeline.conflicts[ts]} if ts in timeline.conflicts else {}
+                fleet.issue(name, entity, at, 0.0, conflicts, testimony, out, follow=False)
             who = f"device {feed.device}" if feed.device else "the device"
             message = f"{who} is offline"
             ts = timeline.frame.ts if timeline.times else at or 0.0

@@ -2,12 +2,16 @@
 
 import math
 
+from tracker.engine.alarm_state import Testimony
+from tracker.engine.clock_state import Clock
 from tracker.engine.commands import Bind, Command, Facts, Remove, Reset, Snooze, Unbind, parse_command
 from tracker.engine.entity import Entity, require_not_ahead
+from tracker.engine.evidence import Fault
 from tracker.engine.fleet import Fleet
 from tracker.engine.handlers.devices import Devices
 from tracker.engine.handlers.queries import Queries
 from tracker.engine.messages import Event, Rejected
+from tracker.engine.monitoring.state import InputHealth
 from tracker.engine.timeline import Timeline
 from tracker.errors import suggest
 from tracker.estimators import Conflict
@@ -57,21 +61,23 @@ class Commands:
         after = -math.inf if command.ts is None else math.nextafter(command.ts, -math.inf)
         fleet.alarms.drop(name, entity, "the entity was reset", out)
         entity.timeline = Timeline.begin(old.key, state, after)
-        entity.last_arrival_stamp = -math.inf
+        entity.last_arrival_stamp, entity.clock, entity.revisions = -math.inf, Clock(), None
+        entity.inputs, entity.error, entity.predicted = InputHealth(), "", 0.0
         for feed in (entity.feeds or {}).values():
             feed.since = -math.inf
-        self._confirm(name, entity, command, old.frame.ts, at, [], out)
+        self._confirm(name, entity, command, old.frame.ts, at, {}, set(), out)
 
     def _set_facts(self, name: str, command: Facts, at: float | None, out: list[Event]) -> None:
         fleet = self._fleet
         entity = fleet.entities.get(name) or fleet.create(name)
         try:
-            conflicts = entity.timeline.pin(command.parsed(fleet.estimator.inputs), fleet.evidence)
+            facts = command.parsed(fleet.estimator.inputs)
+            conflicts = entity.timeline.pin(facts, fleet.window)
         except ValueError as error:
             raise Rejected("bad_command", f"facts: {error}") from None
         except Conflict as error:
             raise Rejected("bad_command", f"these facts are impossible under the model: {error}") from None
-        self._confirm(name, entity, command, entity.timeline.frame.ts, at, conflicts, out)
+        self._confirm(name, entity, command, entity.timeline.frame.ts, at, conflicts, set(facts), out)
 
     def _snooze(self, name: str, command: Snooze, at: float | None, out: list[Event]) -> None:
         fleet, rules = self._fleet, self._settings.alarms
@@ -90,16 +96,17 @@ class Commands:
         command: Command,
         clock: float,
         at: float | None,
-        conflicts: list[float],
+        conflicts: dict[float, Fault],
+        facts: set[str],
         out: list[Event],
     ) -> None:
         """Publishes the belief that a command leaves."""
         fleet = self._fleet
         fleet.keep(name, entity)
         fleet.silence.mentioned(name, entity, at)
-        entity.predicted = 0.0
+        testimony = Testimony(facts, decreed=True)
         if entity.timeline.times:
-            fleet.issue(name, entity, at, 0.0, conflicts, out)
+            fleet.issue(name, entity, at, 0.0, conflicts, testimony, out)
             return
         ts = next(ts for ts in (command.ts, clock, at, 0.0) if ts is not None and ts > -math.inf)
-        fleet.publisher.posterior(name, entity, entity.timeline.frame, ts, out, news=True, at=at)
+        fleet.publisher.posterior(name, entity, entity.timeline.frame, ts, out, testimony=testimony, at=at)

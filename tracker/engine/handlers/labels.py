@@ -72,11 +72,11 @@ class Labels:
 
     def _label_time(self, entity: Entity, label: Reading, at: float | None) -> float:
         clock = entity.timeline.frame.ts if entity.timeline.times else None
-        ts = next((ts for ts in (label.ts, at, clock) if ts is not None), None)
+        ts = next((ts for ts in (entity.label_time(label.ts, at), clock) if ts is not None), None)
         if ts is None:
             raise Rejected("bad_time", "the label has no ts, and the entity has no reading yet")
         require_not_ahead(ts, at, self._settings.max_ahead)
-        require_near(ts, clock, may_set_clock=False)
+        require_near(ts, clock)
         keep = self._settings.calibration.keep
         if clock is not None and clock - ts > keep:
             raise Rejected(

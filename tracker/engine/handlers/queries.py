@@ -57,8 +57,8 @@ class Queries:
         targets = choose_targets(estimator, query.explain)
         now = self._now(entity, query, at)
 
-        present = Supposition(estimator, fleet.evidence, timeline, now).outcome()
-        supposed = Supposition(estimator, fleet.evidence, timeline, now, readings, query.without, query.ahead)
+        present = Supposition(estimator, fleet.window, timeline, now).outcome()
+        supposed = Supposition(estimator, fleet.window, timeline, now, readings, query.without, query.ahead)
         if query.without:
             reasons.afford(supposed, 1)
         outcome = supposed.outcome()
@@ -72,7 +72,7 @@ class Queries:
         }
         if query.without and supposed.lumped:
             answer["warning"] = (
-                f"readings up to {format_time(timeline.checkpoints[0].ts)} are older than the rewind window, "
+                f"readings up to {format_time(supposed.base.ts)} are older than the rewind window, "
                 "so they could not be left out"
             )
         if targets:
@@ -87,7 +87,7 @@ class Queries:
         estimator, clock = self._fleet.estimator, entity.timeline.frame.ts
         if query.ts is not None:
             require_not_ahead(query.ts, at, estimator.config.max_ahead)
-            require_near(query.ts, clock if entity.timeline.times else None, may_set_clock=False)
+            require_near(query.ts, clock if entity.timeline.times else None)
             if query.ts < clock:
                 raise Invalid(f"this is before the entity's newest reading, {format_time(clock)}", "ts")
             return query.ts

@@ -10,11 +10,8 @@ from tracker.documents import Section
 from tracker.engine.routing.fields import PathText
 from tracker.engine.routing.paths import ABSENT, Scope
 from tracker.errors import excerpt, suggest
-from tracker.times import format_time, parse_time
+from tracker.times import SYNCED_FROM, format_time, parse_time
 from tracker.values import Number, is_missing
-
-SYNCED_FROM = datetime(2001, 1, 1, tzinfo=UTC).timestamp()
-"""Clocks that have not been set count from 1970 or 2000."""
 
 _PER_SECOND = {"seconds": 1.0, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
 _COUNT = Number(-1e20, 1e20)

@@ -1,5 +1,6 @@
 """One entry of `routes`, and its checks against the rest of the config."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
@@ -22,6 +23,9 @@ _IMPLIED: dict[str, dict[str, str]] = {
     "senml": {"time": "t"},
     "zigbee2mqtt": {"time": "last_seen", "repeats": "ignore"},
 }
+
+
+_ACTION = re.compile(r"action(?![^\W_])")
 
 
 class Availability(Section):
@@ -98,6 +102,13 @@ class Route(Section):
     def filters(self) -> list[str]:
         return [self.topic.filter, *([self.availability.topic.filter] if self.availability else [])]
 
+    @property
+    def cached(self) -> list[str]:
+        """The inputs whose unchanged values are no news. Zigbee2MQTT never caches an action."""
+        zigbee = self.format == "zigbee2mqtt"
+        events = {name for name, source in self.read.items() if zigbee and _ACTION.match(source.path.text)}
+        return [name for name in self.read if self.repeats == "ignore" and name not in events]
+
     def paths(self) -> Iterator[Path]:
         yield from (*self.when, *self.retract)
         yield from (path for path in (self.each, self.time and self.time.path) if path)
@@ -132,8 +143,8 @@ def check_routes(
             for name in names:
                 if name not in known:
                     raise Invalid(f"unknown {what} {name!r}; {suggest(name, known)}", *place, key, name)
-        samples = [name for name in route.read if model.inputs[name].config.kind == "sample"]
-        if route.device and route.repeats == "ignore" and samples:
+        samples = [name for name in route.cached if model.inputs[name].config.kind == "sample"]
+        if route.device and samples:
             problem = f"repeats of {samples[0]} can only be ignored with 'entity'; set 'repeats: count'"
             raise Invalid(problem, *place, "repeats")
         for key, wanted in zip(("topic", "availability"), route.filters, strict=False):

@@ -7,7 +7,7 @@ from typing import Any
 from tracker.engine.config import Config
 from tracker.engine.core import Engine
 from tracker.engine.messages import Event, Message, Rejected
-from tracker.engine.readings import parse_json
+from tracker.engine.readings import NOTES, parse_json
 from tracker.engine.routing.translation import Translation
 from tracker.errors import excerpt, suggest
 from tracker.times import format_time
@@ -61,7 +61,7 @@ def preview(config: Config, topic: str, payload: bytes) -> tuple[list[str], bool
 def _describe(kind: str, item: dict[str, Any]) -> str:
     if kind == "availability":
         return f"{'online' if item['online'] else 'offline'} for {', '.join(item['inputs'])}"
-    values = {name: value for name, value in item.items() if name not in ("ts", "id")}
+    values = {name: value for name, value in item.items() if name not in ("ts", "id", NOTES)}
     when = format_time(item["ts"]) if "ts" in item else "its arrival"
     identity = f" with id {item['id'].partition(':')[2]!r}" if "id" in item else ""
     return f"{'label' if kind == 'labels' else 'reading'} at {when}{identity}: {json.dumps(values)[:1000]}"

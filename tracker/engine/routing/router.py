@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
 
@@ -9,6 +10,7 @@ from tracker.engine.config import Config
 from tracker.engine.fleet import Fleet
 from tracker.engine.handlers import Handler
 from tracker.engine.messages import Event, Message, Rejected
+from tracker.engine.readings import NOTES, Notes
 from tracker.engine.routing.config import own_filters
 from tracker.engine.routing.translation import Translation, Translator
 from tracker.engine.shares import Share
@@ -76,15 +78,16 @@ class Router:
             except Rejected as rejection:
                 rejections.append(rejection)
                 continue
-            if latest and not refused and (entity := self._fleets[model].entities.get(name)):
+            filed = all(each.cause == "bad_value" for each in refused)
+            if latest and filed and (entity := self._fleets[model].entities.get(name)):
                 entity.routed = dict(list(latest.items())[-MAX_REMEMBERED:])
                 self._fleets[model].keep(name, entity)
         return rejections
 
     def _drop_repeats(
-        self, model: str, name: str, readings: list[dict[str, Any]], result: Translation
+        self, model: str, name: str, readings: list[dict[Any, Any]], result: Translation
     ) -> dict[str, int]:
-        """Removes unchanged samples, and returns digests of the latest. Other kinds do not count repeats."""
+        """Marks unchanged samples, and returns digests of the latest. Other kinds do not count repeats."""
         fleet = self._fleets[model]
         entity = fleet.entities.get(name)
         latest = dict(entity.routed or {}) if entity else {}
@@ -94,7 +97,10 @@ class Router:
                     key = f"{source}@{result.message.topic}"
                     digest = zlib.crc32(repr(reading[source]).encode())
                     if latest.pop(key, None) == digest:
-                        del reading[source]
+                        with suppress(ValueError):  # A bad value stays, to be refused again.
+                            if (value := fleet.estimator.inputs[source].parse(reading[source])) is not None:
+                                reading.setdefault(NOTES, Notes()).repeats[source] = value
+                                del reading[source]
                     latest[key] = digest
         return latest
 

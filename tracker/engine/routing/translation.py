@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tracker.engine.messages import Message, Rejected
-from tracker.engine.readings import parse_json
+from tracker.engine.readings import NOTES, Notes, parse_json
 from tracker.engine.routing import senml
 from tracker.engine.routing.config import Route, Sources
 from tracker.engine.routing.fields import spelling, unmet
@@ -30,7 +30,7 @@ class Translation:
     """What a message becomes, over all routes."""
 
     message: Message
-    parcels: dict[tuple[str, Kind, str], list[dict[str, Any]]] = field(default_factory=dict)
+    parcels: dict[tuple[str, Kind, str], list[dict[Any, Any]]] = field(default_factory=dict)
     """Model, kind and entity or device → payloads in the tracker's own form."""
     cached: set[tuple[str, str]] = field(default_factory=set)
     """The models and inputs whose unchanged values are no news."""
@@ -60,6 +60,7 @@ class Translator:
         self.route = route
         self.name = f"routes.{position}"
         self._most = list_length
+        self._cached = [(route.model, name) for name in route.cached]
         self._needs_json = any(path.needs_json for path in route.paths())
         # Two kinds of device that feed one entity may well use the same ids.
         self._id_prefix = f"{zlib.crc32(repr((route.topic.text, sorted(route.read))).encode()):08x}:"
@@ -73,7 +74,11 @@ class Translator:
 
     def readings(self, levels: Mapping[str, str], result: Translation) -> None:
         """A fault in one item or value leaves the others standing."""
-        payload = result.decoded(self._needs_json)
+        zigbee = self.route.format == "zigbee2mqtt"
+        payload = result.decoded(self._needs_json and not zigbee)
+        if zigbee and self._needs_json and not isinstance(payload, dict | list):
+            result.ignored.append(f"{self.name}: a bare value only repeats an attribute, such as an action")
+            return
         items = self._items(Scope(payload, payload, levels), result.message)
         if not items:
             result.ignored.append(f"{self.name}: the message has no items")
@@ -84,8 +89,7 @@ class Translator:
                 result.rejections.append(Rejected(rejection.cause, f"{self.name}: {rejection}"))
             except ValueError as error:
                 result.rejections.append(Rejected("bad_value", f"{self.name}: {error}"))
-        if self.route.repeats == "ignore":
-            result.cached.update((self.route.model, name) for name in self.route.read)
+        result.cached.update(self._cached)
 
     def availability(self, levels: Mapping[str, str], result: Translation) -> None:
         route, settings = self.route, self.route.availability
@@ -125,12 +129,11 @@ class Translator:
             result.ignored.append(f"{self.name}: {reason}, so 'when' fails")
             return
         retracted = bool(route.retract) and not unmet(route.retract, scope)
-        faults = len(result.rejections)
-        values = {} if retracted else self._values(route.read, scope, result)
-        labels = {} if retracted else self._values(route.label, scope, result)
+        values, refused = ({}, {}) if retracted else self._values(route.read, scope, result)
+        labels = {} if retracted else self._values(route.label, scope, result)[0]
         # Under an id, a reading with no values withdraws what an earlier version said.
-        withdraws = bool(route.id and route.read) and len(result.rejections) == faults
-        if not (values or labels or withdraws):
+        withdraws = bool(route.id and route.read) and not refused
+        if not (values or refused or labels or withdraws):
             wanted = ", ".join(source.path.text for source in (route.read | route.label).values())
             hint = "; a list needs 'each: $'" if isinstance(scope.item, list) and not route.each else ""
             result.ignored.append(f"{self.name}: no value at {wanted}{hint}")
@@ -141,19 +144,25 @@ class Translator:
         except (ValueError, OverflowError) as error:
             raise Rejected("bad_time", f"time: {str(error)[:200]}") from None
         stamp = {} if ts is None else {"ts": ts}
-        if values or withdraws:
-            identity = {"id": self._id_prefix + route.id.fill(scope)} if route.id else {}
+        if values or refused or withdraws:
+            identity: dict[Any, Any] = {NOTES: Notes(refused, rejected=list(refused))} if refused else {}
+            if route.id and (values or withdraws):
+                identity["id"] = self._id_prefix + route.id.fill(scope)
             kind: Kind = "devices" if route.device else "entities"
             result.parcels.setdefault((route.model, kind, name), []).append(stamp | identity | values)
         if labels:
             result.parcels.setdefault((route.model, "labels", name), []).append(stamp | labels)
 
-    def _values(self, sources: Sources, scope: Scope, result: Translation) -> dict[str, Any]:
-        values = {}
+    def _values(
+        self, sources: Sources, scope: Scope, result: Translation
+    ) -> tuple[dict[str, Any], dict[str, str]]:
+        """Those that were found, and why the others were refused."""
+        values, refused = {}, {}
         for name, source in sources.items():
             try:
                 if (value := source.take(scope)) is not ABSENT:
                     values[name] = value
             except ValueError as error:
                 result.rejections.append(Rejected("bad_value", f"{self.name}: {name}: {error}"))
-        return values
+                refused[name] = str(error)[:200]
+        return values, refused

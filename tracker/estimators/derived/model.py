@@ -2,7 +2,8 @@
 
 import hashlib
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -12,12 +13,14 @@ from tracker.errors import Invalid, suggest
 from tracker.estimators.config import DerivedConfig, InputConfig
 from tracker.estimators.derived.windows import Derivation, Floats
 from tracker.estimators.protocol import Beliefs, Estimator, Gauge, Input, Step, Value
+from tracker.estimators.scale import Scale
 from tracker.values import Number
 
 State = list[Any]
 """The inner model's state, the derivation's memory, and the derived values."""
 
 _NUMERIC = (Number.form, "count")
+_SAME_UNIT = ("latest", "mean", "min", "max")
 
 
 class WithDerived(Estimator[State]):
@@ -34,6 +37,15 @@ class WithDerived(Estimator[State]):
         self.inputs = own | {name: Input(InputConfig(), Number()) for name in sorted(self._hidden)}
         for name, item in derived.items():
             self._check(name, item)
+            scale, source = inner.inputs[name].scale, item.sources[0]
+            if scale and source in self._hidden and item.operation in _SAME_UNIT:
+                # Single readings spread further than what is derived from them, so only its size applies.
+                self.inputs[source] = Input(
+                    InputConfig(), Number(), Scale.of_thresholds([scale.low, scale.high])
+                )
+            for source in item.sources:
+                inert = self.inputs[source].inert and inner.inputs[name].inert
+                self.inputs[source] = replace(self.inputs[source], inert=inert)
         self.temporal = inner.temporal or any(item.timed for item in derived.values())  # type: ignore[misc]
 
         targets = [(place, name, inner.inputs[name]) for place, name in enumerate(derived)]
@@ -114,6 +126,12 @@ class WithDerived(Estimator[State]):
 
     def probability(self, state: State, variable: str, low: float, high: float) -> float:
         return self.inner.probability(state[0], variable, low, high)
+
+    def bears_on(self, name: str, variable: str, findings: Collection[str] = ()) -> bool:
+        targets = [target for target, item in self.config.derived.items() if name in item.sources]
+        known = [each for each in (*findings, *self.config.derived) if each in self.inner.inputs]
+        own = [] if name in self._hidden else [name]
+        return any(self.inner.bears_on(each, variable, known) for each in (*own, *targets))
 
     def gauges(self) -> dict[str, Gauge]:
         return {name: gauge for name, gauge in self.inner.gauges().items() if name not in self.config.derived}

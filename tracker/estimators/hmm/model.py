@@ -220,7 +220,7 @@ class HiddenMarkov(Discrete):
         for on, condition, _ in self.dynamics.jumps:
             self.dynamics.jump(logs, on, condition)
         if self._watched:
-            health.observe(self._healthy.copy(), 0, 0.0, 0.0, 1.0, 0.0)
+            health.observe(self._healthy.copy(), 0, 0.0, 1.0, True)
 
     def _cross(self, logs: Floats, step: Step) -> float:
         """`_move` to normalised logarithms. Returns the log-likelihood of the lasting inputs' course."""
@@ -311,8 +311,7 @@ def _filter(
     while len(rest):
         role, entry, sensor, value, rest = weighing.first(bank, rest)
         if role == weighing.SAMPLE and entry[weighing.WATCHED] >= 0:
-            level, z, sd = likelihoods.innovation(predicted, sensor, value[0])
+            z, sd = likelihoods.innovation(predicted, sensor, value[0])
             if not math.isnan(z):
-                # A sensor may rest at 0 for hours, as a light meter does, so that is never stuck.
-                health.observe(table, int(entry[weighing.WATCHED]), level or math.nan, z, sd, math.inf)
+                health.observe(table, int(entry[weighing.WATCHED]), z, sd, False)
     return weighing.weigh(state, size, chain, ages, elapsed, bank, readings)

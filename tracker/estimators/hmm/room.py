@@ -118,7 +118,7 @@ class Room(HiddenMarkov):
             unchanged = Step(step.elapsed, during=step.during, after=step.during, ts=step.ts)
             chance = math.exp(self._cross(state.copy(), unchanged) - state.item(_SURPRISE))
             z = _QUANTILE(min(max(chance, 1e-9), 1 - 1e-9))
-            health.observe(moved[self._health].reshape(self._healthy.shape), 0, math.nan, z, 1.0, math.inf)
+            health.observe(moved[self._health].reshape(self._healthy.shape), 0, z, 1.0, False)
         moved[_SURPRISE], moved[_MOVING] = 0.0, now == "yes"
         return moved, log_likelihood
 

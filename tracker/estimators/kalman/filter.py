@@ -1,6 +1,7 @@
 """The `kalman` family: a linear model's exact belief, one step at a time."""
 
 import math
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 from statistics import NormalDist
 from typing import Any
@@ -23,8 +24,10 @@ from tracker.estimators.protocol import (
     Input,
     Step,
     Variable,
+    connected,
     normal_between,
 )
+from tracker.estimators.scale import Scale
 
 _SCORES = [(level, NormalDist().inv_cdf(float(level))) for level in QUANTILES]
 
@@ -51,8 +54,11 @@ class KalmanFilter(Estimator[Floats]):
         # In the order in which the engine sorts readings, so that a whole sequence gives the same beliefs.
         self.order = {name: index for index, name in enumerate(sorted(config.inputs))}
         self._names = list(self.order)
-        self.inputs = {name: Input(sensor, CensoredNumber(sensor)) for name, sensor in config.inputs.items()}
         self.sensors = np.array([self._sensor(name) for name in self.order])
+        self.inputs = {
+            name: Input(sensor, CensoredNumber(sensor), self._scale(name))
+            for name, sensor in config.inputs.items()
+        }
 
         n = system.size
         self._work, self._found = steps.scratch(n), np.empty((len(sums), 2))
@@ -78,6 +84,36 @@ class KalmanFilter(Estimator[Floats]):
         )
         settings = [weights @ system.means, sensor.sd**2, sensor.gate or math.inf, limits.below, limits.above]
         return np.concatenate([settings, learns, weights, direction / (weights @ direction)])
+
+    def _scale(self, name: str) -> Scale:
+        system, sensor, noise = self.system, self.sensors[self.order[name]], self.config.inputs[name].sd
+        weights = sensor[steps.WEIGHTS : steps.WEIGHTS + system.size]
+
+        def drift(seconds: float) -> float:
+            move = system.move(seconds)
+            roots = np.hstack([(move[0] - np.eye(system.size)) @ system.root, move[1], move[2]])
+            return math.hypot(noise, noise, *(weights @ roots))
+
+        sources = self._sources(self.config.inputs[name].measures or [name])
+        parts = [part for source, part in self.config.components.items() if source in sources]
+        unbounded = any(part.type in ("level", "trend") for part in parts)
+        spread = math.hypot(noise, *(weights @ system.root))
+        return Scale.normal(float(sensor[steps.OFFSET]), spread, drift=drift if unbounded else None)
+
+    def _sources(self, names: Iterable[str]) -> set[str]:
+        """The components that some variables or components are made of, or follow."""
+        components, found = self.config.components, set()
+        for name in names:
+            if name in components:
+                found |= {name, *self._sources(components[name].follows or ())}
+            else:
+                found |= self._sources((self.config.variables or {})[name])
+        return found
+
+    def bears_on(self, name: str, variable: str, findings: Collection[str] = ()) -> bool:
+        read = {each: self._sources(sensor.measures or [each]) for each, sensor in self.config.inputs.items()}
+        groups = list(read.values())
+        return any(connected(source, groups) & read[name] for source in self._sources([variable]))
 
     def start(self, key: int = 0, beliefs: Beliefs | None = None) -> Floats:
         state = self._prior.copy()

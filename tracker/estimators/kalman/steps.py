@@ -22,9 +22,9 @@ from tracker.kernels import in_place
 OFFSET, VARIANCE, GATE, BELOW, ABOVE, MEMORY, STRENGTH, WEIGHTS = range(8)
 """`MEMORY` is 0 except for the input that volatility is learned from."""
 SCALE, COUNT, SQUARES, AGE, VOLATILITY = range(5)
-MISSES, MISSED, SETTLED, WIDENED, PER_INPUT = range(5)
-"""The signed run of readings set aside, the last of them, the signal's variance after the last reading,
-and the variance that this reading added to the state for a jump."""
+MISSES, MISSED, _UNUSED, WIDENED, PER_INPUT = range(5)
+"""The signed run of readings set aside, the last of them, a slot that stored states have, and the variance
+that the last reading added to the state for a jump."""
 
 CONFIRMATIONS = 3
 """This many gated readings in a row on one side are a jump. So are two that agree."""
@@ -165,7 +165,7 @@ def update(state: Floats, sensors: Floats, index: int, value: float, work: Float
         shift *= side
     if len(health):
         table = health.reshape(len(sensors) + 1, COLUMNS)
-        observe(table, index, math.nan if side else value, shift, sd, max(variance - own[SETTLED], 0.0))
+        observe(table, index, shift, sd, not side)
 
     if sensor[MEMORY]:
         # The scaled inverse χ² posterior of a variance, with old readings discounted (West and Harrison).
@@ -206,7 +206,6 @@ def update(state: Floats, sensors: Floats, index: int, value: float, work: Float
         gain[i] = covariance / sd
         state[i] += gain[i] * shift
         add_multiple(state, n + i * n, f, 0, n, -shrink * covariance)
-    own[SETTLED] = left * variance
     return log_likelihood
 
 

@@ -6,21 +6,28 @@ from collections.abc import Iterable, Mapping, Sequence
 from tracker.errors import Invalid, suggest
 from tracker.estimators.likelihoods import ABSURD
 from tracker.estimators.network.config import FindingConfig, NetworkConfig
-from tracker.estimators.protocol import Conflict, Parser, Value
+from tracker.estimators.protocol import Conflict, Input, Parser, Value
+from tracker.estimators.scale import Scale
 from tracker.estimators.verdicts import Scores
 from tracker.networks.nodes import Gaussian, Node, Table
-from tracker.values import Choice, Number
+from tracker.values import LARGEST, Choice, Number
 
 RESERVED = ("ts", "id")
 """Keys that every reading has."""
+_FAR = 1e6
+"""Times the size of the edges."""
 
 
 class Bins:
     """Parses a number into the state of its bin."""
 
     def __init__(self, name: str, config: FindingConfig, node: Node) -> None:
-        self._number = Number(config.min, config.max)
         self._edges: Sequence[float] = config.edges or ()
+        # The engine sees only the bin, so an absurd number has to be refused here.
+        far = min(LARGEST, _FAR * max(1.0, *map(abs, self._edges)))
+        self._number = Number(
+            -far if config.min is None else config.min, far if config.max is None else config.max
+        )
         self._states = config.states or node.states
         self.form = Choice(node.states).form
         for position, state in enumerate(self._states):
@@ -98,7 +105,15 @@ def refuse_absurd(node: Node, value: Value) -> None:
         )
 
 
-def build_parser(name: str, config: FindingConfig, node: Node) -> Parser:
+def build_input(name: str, config: FindingConfig, node: Node) -> Input:
+    scale = None
+    if isinstance(node, Gaussian):
+        normals = list(zip(node.intercept.ravel().tolist(), node.sd.ravel().tolist(), strict=True))
+        scale = None if node.slopes.size else Scale.of_states([[(1.0, *normal)] for normal in normals])
+    return Input(config, _parser(name, config, node), scale)
+
+
+def _parser(name: str, config: FindingConfig, node: Node) -> Parser:
     if not node.states:
         if config.soft or config.edges:
             problem = f"{node.name} is continuous, so it takes its number as it is"

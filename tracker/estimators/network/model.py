@@ -1,7 +1,7 @@
 """Answers one network query for the findings that an entity holds."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,14 +10,15 @@ from tracker.errors import Invalid, TrackerError, suggest
 from tracker.estimators.network.config import NetworkConfig
 from tracker.estimators.network.inputs import (
     RESERVED,
-    build_parser,
+    build_input,
     certainties,
     complete_inputs,
     refuse_absurd,
 )
-from tracker.estimators.protocol import Beliefs, Conflict, Estimator, Input, Step, Value, Variable
+from tracker.estimators.protocol import Beliefs, Conflict, Estimator, Step, Value, Variable
 from tracker.estimators.verdicts import Scores
 from tracker.networks import ImpossibleEvidence, Marginals
+from tracker.networks.graph import d_separated
 from tracker.networks.nodes import Floats
 from tracker.networks.sampling.draws import UnreliableSamples
 from tracker.values import Choice
@@ -57,7 +58,7 @@ class NetworkEstimator(Estimator[State]):
         self.targets = {name: source.node or name for name, source in sources.items()}
         """The node of each input."""
         self.inputs = {
-            name: Input(source, build_parser(name, source, network.nodes[self.targets[name]]))
+            name: build_input(name, source, network.nodes[self.targets[name]])
             for name, source in sources.items()
         }
         self._divisors = {
@@ -130,6 +131,11 @@ class NetworkEstimator(Estimator[State]):
                 raise ImpossibleEvidence(f"the findings on {node} rule out each of its states")
             evidence[node] = {"likelihood": dict(zip(states, weights.tolist(), strict=True))}
         return evidence
+
+    def bears_on(self, name: str, variable: str, findings: Collection[str] = ()) -> bool:
+        node = self.targets[name]
+        given = {self.targets[other] for other in findings if other not in self._divisors} - {node}
+        return node == variable or not d_separated(self.network, node, variable, given)
 
     def scratch_bytes(self) -> int:
         draws = 4 * self._samples * len(self.network.nodes) if self._sampled else 0

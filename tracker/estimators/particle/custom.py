@@ -168,7 +168,7 @@ class Custom(Model):
                 added, sums = noise.weigh((expected - value).astype(np.float32), log_weights, side)
                 z, sd = noise.surprise(sums, side, key, place)
                 index = list(self._noises).index(name)
-                health.observe(table, index, math.nan if side else value, z, sd, math.inf)
+                health.observe(table, index, z, sd, not side)
                 log_weights += added
             if log_weights.max() <= NEVER / 2:
                 raise Conflict(f"no particle can explain {name} = {excerpt(value)}")

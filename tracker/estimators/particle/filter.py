@@ -1,6 +1,7 @@
 """The filter core: sequential importance sampling, with resampling when the weights grow uneven."""
 
 import math
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -87,6 +88,9 @@ class ParticleFilter(Estimator[Cloud]):
     @property
     def heavy(self) -> bool:
         return 16 * self.config.particles + self.scratch_bytes() >= _HEAVY_BYTES
+
+    def bears_on(self, name: str, variable: str, findings: Collection[str] = ()) -> bool:
+        return self.model.bears_on(name, variable)
 
     def gauges(self) -> dict[str, Gauge]:
         return self.model.gauges()

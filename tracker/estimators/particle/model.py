@@ -85,6 +85,10 @@ class Model(ABC):
     def annotate(self, cloud: Cloud, summary: dict[str, Any]) -> None:  # noqa: B027
         """Adds to or amends the filter's summary of the cloud, in place."""
 
+    def bears_on(self, name: str, variable: str) -> bool:
+        """As `Estimator.bears_on`."""
+        return True
+
     def gauges(self) -> dict[str, Gauge]:
         """As `Estimator.gauges`."""
         return {}

@@ -154,6 +154,9 @@ def _checked(name: str, role: str, source: ParticleInput | None) -> ParticleInpu
     allowed: Sequence[str] = ("min", "max") if role in COMMANDS else ("mount",) if role in SENSORS else ()
     for field in sorted(source.model_fields_set - {*InputConfig.model_fields, "measures", *allowed}):
         raise Invalid(f"{role} has no such setting; noise is set under robot", "inputs", name, field)
+    if role == "landmarks" and source.every is None:
+        # None may be in view for minutes.
+        return source.model_copy(update={"every": math.inf})
     return source
 
 

@@ -24,8 +24,9 @@ from tracker.estimators.particle.cores import blocks, share
 from tracker.estimators.particle.gaussians import between, observe, revert, spread
 from tracker.estimators.particle.model import Cloud, Model, even_cloud
 from tracker.estimators.particle.sensor_noise import SensorNoise
-from tracker.estimators.particle.vector import Doubles, Floats
+from tracker.estimators.particle.vector import Floats
 from tracker.estimators.protocol import Beliefs, Conflict, Gauge, Input, Step, Variable
+from tracker.estimators.scale import Scale
 
 ABSURD = 30.0
 """A reading this many standard deviations from the usual, and from the belief, is a conflict."""
@@ -36,8 +37,6 @@ class _Sensor:
     index: int
     vital: int
     noise: SensorNoise
-    wander: float
-    """The variance that the vital gains in a second."""
     low: float
     high: float
     """The vital's bounds. A reading at or beyond one says only that the process is there or further."""
@@ -66,7 +65,10 @@ class Vitals(Model):
         ]
         self._sensors = {name: self._sensor(i, name, inputs[name]) for i, name in enumerate(inputs)}
         self.variables = {name: Variable() for name in vitals}
-        self.inputs = {name: Input(inputs[name], self._sensors[name].noise.parse) for name in inputs}
+        self.inputs = {
+            name: Input(inputs[name], sensor.noise.parse, self._scale(sensor))
+            for name, sensor in self._sensors.items()
+        }
         self._watched = [f"{name} of {source.measures or name}" for name, source in inputs.items()]
 
     def _sensor(self, index: int, name: str, source: ParticleInput) -> _Sensor:
@@ -80,8 +82,14 @@ class Vitals(Model):
             raise Invalid("a vital's input must be a sample or an event", "inputs", name, "kind")
         vital = self._vitals[measured]
         noise = SensorNoise(source, source.sd, math.hypot(vital.sd, source.sd))
-        wander = 2 * vital.sd**2 / vital.timescale
-        return _Sensor(index, list(self._vitals).index(measured), noise, wander, *vital.bounds)
+        return _Sensor(index, list(self._vitals).index(measured), noise, *vital.bounds)
+
+    def _scale(self, sensor: _Sensor) -> Scale:
+        bounds = tuple(filter(math.isfinite, (sensor.low, sensor.high)))
+        return Scale.normal(self._dynamics.item(sensor.vital, 0), sensor.noise.spread, bounds)
+
+    def bears_on(self, name: str, variable: str) -> bool:
+        return list(self._vitals)[self._sensors[name].vital] == variable
 
     def start(self, count: int, key: int, beliefs: Beliefs) -> Cloud:
         priors = [beliefs.get(name) or vital.model_dump() for name, vital in self._vitals.items()]
@@ -100,8 +108,8 @@ class Vitals(Model):
             # Otherwise `move` has just made them.
             cloud["particles"] = cloud["particles"].copy()
         particles, count = cloud["particles"], len(cloud["log_weights"])
-        table, stamps = self._history(cloud)
-        cloud["memory"] = {"inputs": self._watched, "health": table, "stamps": stamps}
+        table = self._health(cloud)
+        cloud["memory"] = {"inputs": self._watched, "health": table}
         for place, (name, value) in enumerate(step.fresh):
             sensor = self._sensors[name]
             noise, vital = sensor.noise, sensor.vital
@@ -131,17 +139,13 @@ class Vitals(Model):
             cloud["log_weights"] = weighed
 
             z, sd = noise.surprise(sums, side, key, place)
-            wander = sensor.wander * max(step.ts - stamps.item(sensor.index), 0.0)
-            health.observe(table, sensor.index, math.nan if side else value, z, sd, wander)
-            stamps[sensor.index] = step.ts
+            health.observe(table, sensor.index, z, sd, not side)
 
-    def _history(self, cloud: Cloud) -> tuple[health.Health, Doubles]:
-        """Copies of the health table and each input's last stamp, which start anew if the inputs change."""
-        memory = cloud["memory"]
-        if memory.get("inputs") == self._watched:
-            return memory["health"].copy(), memory["stamps"].copy()
-        measured = [sensor.vital for sensor in self._sensors.values()]
-        return health.start(measured), np.full(len(measured), -math.inf)
+    def _health(self, cloud: Cloud) -> health.Health:
+        """A copy of the health table, which starts anew if the inputs change."""
+        if cloud["memory"].get("inputs") == self._watched:
+            return np.array(cloud["memory"]["health"])
+        return health.start([sensor.vital for sensor in self._sensors.values()])
 
     def values(self, cloud: Cloud) -> Floats:
         values = spread(cloud["particles"], _scores(len(cloud["log_weights"])))
@@ -150,7 +154,7 @@ class Vitals(Model):
         return values
 
     def annotate(self, cloud: Cloud, summary: dict[str, Any]) -> None:
-        summary["health"] |= health.report(self._history(cloud)[0], list(self._sensors))
+        summary["health"] |= health.report(self._health(cloud), list(self._sensors))
         # A histogram's bins, and rounding, may reach a little past a bound.
         for _, name, low, high in self._bounded:
             belief = summary["beliefs"][name]

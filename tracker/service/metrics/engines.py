@@ -25,6 +25,7 @@ _MODEL_COUNTS = {
     "readings": "Readings accepted.",
     "duplicates": "Readings that had been counted before.",
     "conflicts": "Readings that were impossible under the model.",
+    "errors": "Times that a model failed with a programming error.",
     "labels": "Labels accepted.",
     "commands": "Commands carried out.",
     "evictions": "Entities forgotten after long silence.",
@@ -39,6 +40,7 @@ _COUNTERS: Table = {
 _GAUGES: Table = {
     "entities": ("Entities being tracked.", ("model", "status")),
     "entities_capacity": ("The model's max_entities, or the part of it for the partitions here.", ("model",)),
+    "suspect_sources": ("Entities in which an input, or `filter`, is suspect now.", ("model", "source")),
     "alarms_active": ("Entities whose alarm is raised now.", ("model", "rule", "severity")),
 }
 
@@ -119,12 +121,17 @@ def _counts(engine: Engine) -> Iterator[Row]:
 
 
 def _levels(fleet: Fleet) -> Iterator[Row]:
-    model, stale = fleet.model, fleet.silence.stale_count
-    # As in a posterior's status, stale comes before suspect.
-    suspect = sum(not entity.stale for entity in fleet.publisher.suspected.values())
-    yield ("entities", model, "ok"), len(fleet.entities) - stale - suspect
+    model, troubled = fleet.model, fleet.publisher.suspected.values()
+    # As in a posterior's status, error comes before stale, and that before suspect.
+    error = sum(bool(entity.error) for entity in troubled)
+    stale = fleet.silence.stale_count - sum(entity.stale for entity in troubled if entity.error)
+    suspect = sum(not (entity.stale or entity.error) for entity in troubled)
+    yield ("entities", model, "ok"), len(fleet.entities) - error - stale - suspect
     yield ("entities", model, "suspect"), suspect
     yield ("entities", model, "stale"), stale
+    yield ("entities", model, "error"), error
+    for source, count in Counter(source for entity in troubled for source in entity.suspects).items():
+        yield ("suspect_sources", model, source), count
     most = fleet.estimator.config.max_entities
     yield ("entities_capacity", model), fleet.share.part(most) if fleet.share else most
     for tier in _tiers(fleet):

@@ -23,8 +23,7 @@ def present_frame(fleet: Fleet, entity: Entity) -> Frame:
 
 def in_conflict(entity: Entity) -> bool:
     """Whether the newest reading was impossible under the model."""
-    conflicts = entity.timeline.conflicts
-    return bool(conflicts) and conflicts[-1] == entity.timeline.frame.ts
+    return entity.timeline.frame.ts in entity.timeline.conflicts and not entity.error
 
 
 def standing(fleet: Fleet, name: str, entity: Entity) -> dict[str, Any]:
@@ -51,6 +50,7 @@ def standing(fleet: Fleet, name: str, entity: Entity) -> dict[str, Any]:
         "stale": entity.stale,
         "suspects": entity.suspects,
         "conflict": in_conflict(entity),
+        "error": entity.error,
         "silent_for": max(0.0, time.time() - entity.seen) if heard else None,
     }
 

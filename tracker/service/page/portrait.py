@@ -36,7 +36,7 @@ def portray(
     fleet, entity = find_entity(source, model, name)
     estimator, variables = fleet.estimator, _variables(fleet, part)
     frame = present_frame(fleet, entity)
-    summary = fleet.publisher.outlook.describe(frame, entity.timeline.key)
+    summary = fleet.publisher.describe(entity, frame)
     view = {
         **standing(fleet, name, entity),
         "family": estimator.config.family,
@@ -97,7 +97,7 @@ def explain(source: Source, model: str, name: str, label: str) -> Work[dict[str,
         wanted = [f"{label}.{state}" if state else label]
         targets = find_targets(wanted, estimator.variables, estimator.config.events)
         supposition = Supposition(
-            estimator, fleet.evidence, timeline, frame.ts if frame.ts > -math.inf else 0.0
+            estimator, fleet.window, timeline, frame.ts if frame.ts > -math.inf else 0.0
         )
         (found,) = fleet.reasons.explain(supposition, frame, targets, timeline.key, False).values()
     except (Rejected, Conflict, TrackerError) as error:

@@ -43,7 +43,7 @@ def rank(entity: Entity) -> int:
         return min(RANKS[severity] for severity in raised.values())
     if entity.stale:
         return RANKS["stale"]
-    return RANKS["suspect" if entity.suspects or in_conflict(entity) else "ok"]
+    return RANKS["suspect" if entity.suspects or entity.error or in_conflict(entity) else "ok"]
 
 
 class Roster:

@@ -131,6 +131,7 @@ function troubles(data) {
     Object.values(data.health.suspect ?? {}).map((reason) =>
       h("p.banner.suspect", h("b", "Suspect: "), reason),
     ),
+    data.error && h("p.banner.suspect", h("b", "The model failed: "), data.error),
     data.conflict &&
       h(
         "p.banner.suspect",

@@ -23,7 +23,8 @@ const SIGNS = { urgent: "‼", warning: "▲", advisory: "●", stale: "◌", su
 /** The one word for how an entity stands, which is also the class that colours it. */
 export function tone(entity) {
   const worst = SEVERITIES.find((severity) => entity.alarms.some((alarm) => alarm.severity === severity));
-  return worst ?? (entity.stale ? "stale" : entity.suspects.length || entity.conflict ? "suspect" : "ok");
+  const doubted = entity.suspects.length || entity.conflict || entity.error;
+  return worst ?? (entity.stale ? "stale" : doubted ? "suspect" : "ok");
 }
 
 export const capital = (text) => text[0].toUpperCase() + text.slice(1);
@@ -40,6 +41,7 @@ export function badges(entity) {
       badge("suspect", source === "filter" ? "Lost track" : `Check ${label(source)}`),
     ),
     entity.conflict && badge("suspect", "Impossible reading"),
+    entity.error && badge("suspect", "Model failed"),
   ].filter(Boolean);
   // A model with no alarm rules cannot say that all is well.
   return h("span.badges", all.length ? all : badge("ok", entity.watched ? "No alarm" : "Tracking"));

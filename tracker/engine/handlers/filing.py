@@ -1,0 +1,198 @@
+"""Files one message's readings on their entity's timeline, and publishes what follows."""
+
+from functools import partial
+
+from tracker.engine.alarm_state import Testimony
+from tracker.engine.clocks import Clocks, Placed
+from tracker.engine.entity import Entity, Feed
+from tracker.engine.evidence import Fault
+from tracker.engine.fleet import Fleet
+from tracker.engine.identities import without_addresses
+from tracker.engine.messages import Event, Rejected
+from tracker.engine.readings import Reading
+
+
+class Filing:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._clocks = Clocks(fleet.estimator)
+
+    def file(
+        self,
+        name: str,
+        readings: list[Reading],
+        at: float | None,
+        retained: bool,
+        rejections: list[Rejected],
+        out: list[Event],
+    ) -> None:
+        """Adds what it refuses to `rejections`, unless the message was retained, and so is no news."""
+        try:
+            self._file(name, readings, at, retained, [] if retained else rejections, out)
+        except Rejected:
+            raise
+        except Exception as error:
+            raise Rejected("internal", f"the model failed: {self._fleet.failed(name, error, out)}") from None
+
+    def _file(
+        self,
+        name: str,
+        readings: list[Reading],
+        at: float | None,
+        retained: bool,
+        rejections: list[Rejected],
+        out: list[Event],
+    ) -> None:
+        fleet, monitor = self._fleet, self._fleet.monitor
+        known = fleet.entities.get(name)
+        entity = known or fleet.create(name)
+        timeline, health = entity.timeline, entity.inputs
+        suspects, last_stamp = len(health.problems), entity.last_arrival_stamp
+        if retained:
+            readings = self._seeds(entity, readings)
+        elif any(reading.id is not None for reading in readings):
+            readings = without_addresses(name, entity, readings, at)
+        notify = None if retained else partial(self._note_clock, name, entity, out)
+        placed = self._clocks.place(entity, readings, at, notify, rejections)
+        untimely = [each for each in rejections if each.cause != "bad_value"]
+        for ts, reading in placed:
+            monitor.screen(health, ts, reading, rejections)
+        if known is None and not any(reading.values for _, reading in placed):
+            rejections += _error_codes(placed)
+            return
+
+        clock, parsed, testimony = timeline.frame.ts, len(rejections), Testimony()
+        accepted, log_likelihood, conflicts = self._apply(name, entity, placed, testimony, rejections, out)
+        for rejection in (*untimely, *rejections[parsed:]):
+            monitor.refuse(health, rejection.inputs, str(rejection), timely=False)
+        fleet.keep(name, entity)
+        if accepted:
+            fleet.counts["readings"] += len(accepted)
+            alive = self._note(entity, accepted, clock, testimony) and not retained
+            if at is not None and not retained:
+                self._clocks.learn(entity, accepted, clock, at)
+            alive = alive and (not entity.feeds or _revive(entity.feeds, accepted))
+            fleet.silence.heard(name, entity, at, alive=alive, moved=timeline.frame.ts != clock, out=out)
+            if entity.forecasts:
+                fleet.scoring.score_forecasts(name, entity, accepted, at, out)
+            fleet.issue(name, entity, at, log_likelihood, conflicts, testimony, out)
+        else:
+            entity.last_arrival_stamp = last_stamp
+            if len(health.problems) > suspects:
+                fleet.silence.republish(name, entity, at, out)
+        if shown := rejections or _refused_earlier(placed):
+            fleet.refused(name, shown, out)
+        else:
+            health.rejections = 0
+
+    def _apply(
+        self,
+        name: str,
+        entity: Entity,
+        placed: Placed,
+        testimony: Testimony,
+        rejections: list[Rejected],
+        out: list[Event],
+    ) -> tuple[Placed, float, dict[float, Fault]]:
+        """The readings that were news, their log-likelihood, and the conflicts that they made."""
+        fleet, timeline = self._fleet, entity.timeline
+        log_likelihood = 0.0
+        conflicts: dict[float, Fault] = {}
+        changed: set[float] = set()
+        accepted: Placed = []
+        passing = fleet.alarms.passing(name, entity, testimony, out) if fleet.alarms.rules else None
+        for ts, reading in placed:
+            if ts > timeline.frame.ts and reading.id is None and not changed:
+                log_likelihood += timeline.extend(ts, reading.values, fleet.window, passing)
+                if ts in timeline.conflicts:
+                    conflicts[ts] = timeline.conflicts[ts]
+            else:
+                old = None if reading.id is None else timeline.version(reading.id)
+                try:
+                    times = timeline.insert(ts, reading.id, reading.values, fleet.window)
+                except Rejected as rejection:
+                    rejections.append(rejection)
+                    continue
+                if not times:
+                    fleet.counts["duplicates"] += 1
+                    continue
+                changed.update(times)
+                testimony.inputs.update(old[1] if old else ())
+            accepted.append((ts, reading))
+            testimony.inputs.update(reading.values)
+        if changed:
+            result, late_conflicts = timeline.settle(changed, fleet.window, passing)
+            log_likelihood += result
+            conflicts |= late_conflicts
+        return accepted, log_likelihood, conflicts
+
+    def _note(self, entity: Entity, accepted: Placed, clock: float, testimony: Testimony) -> bool:
+        """Brings the inputs' health up to date. True if any reading is a sign of life."""
+        monitor, health, timeline = self._fleet.monitor, entity.inputs, entity.timeline
+        alive = False
+        for ts, reading in accepted:
+            fault = timeline.conflicts.get(ts)
+            alive |= monitor.note(health, ts, reading, clock, fault)
+            if fault:
+                testimony.inputs.difference_update(fault.inputs)
+        if health.due < timeline.frame.ts:
+            monitor.expire(health, timeline.frame.ts)
+        if entity.clock.stall:
+            for source in self._clocks.stalled(entity):
+                health.problems[source] = f"clock: the stamps of {source} have stopped or gone back"
+        return alive
+
+    def _note_clock(
+        self, name: str, entity: Entity, out: list[Event], message: str, inputs: list[str]
+    ) -> None:
+        ts = entity.timeline.frame.ts
+        out.append(self._fleet.publisher.notice(name, entity, ts, "clock", message, inputs=inputs))
+
+    def _seeds(self, entity: Entity, readings: list[Reading]) -> list[Reading]:
+        """What a retained message may add: held values that are stamped, or of an input never heard from."""
+        findings = entity.timeline.frame.findings
+        heard = findings.last if findings else ()
+        offline = [feed for feed in (entity.feeds or {}).values() if not feed.online]
+        lasting = self._fleet.evidence.lasting.difference(*(feed.inputs for feed in offline))
+        for reading in readings:
+            reading.id = reading.notes = None
+            reading.values = {
+                name: value
+                for name, value in reading.values.items()
+                if name in lasting and (reading.ts is not None or name not in heard)
+            }
+        return [reading for reading in readings if reading.values]
+
+
+def _refused_earlier(placed: Placed) -> list[Rejected]:
+    """The values that a route, or the partition of a bound device, has refused."""
+    return [
+        Rejected("bad_value", f"{name}: {reading.notes.unusable[name]}", [name])
+        for _, reading in placed
+        if reading.notes
+        for name in reading.notes.rejected
+    ]
+
+
+def _error_codes(placed: Placed) -> list[Rejected]:
+    """With no entity to show them on, these are reported like bad values."""
+    return [
+        Rejected("bad_value", f"{name}: {reason}; no entity is tracked until a value can be used")
+        for _, reading in placed
+        if reading.notes
+        for name, reason in reading.notes.unusable.items()
+        if name not in reading.notes.rejected
+    ]
+
+
+def _revive(feeds: dict[str, Feed], accepted: Placed) -> bool:
+    """Whether readings are a sign of life. Those that a device took before it went offline are not."""
+    alive = False
+    for ts, reading in accepted:
+        given = {*reading.values, *(reading.notes.repeats if reading.notes else ())}
+        offline = [feed for feed in feeds.values() if not feed.online and given.intersection(feed.inputs)]
+        over = [feed for feed in offline if ts >= feed.since]
+        alive |= bool(over) or not offline
+        for feed in over:
+            del feeds[feed.key]
+    return alive

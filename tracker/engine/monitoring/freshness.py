@@ -1,0 +1,61 @@
+"""Learns how often an input reports, and when its next reading is overdue."""
+
+import math
+
+from tracker.engine.monitoring.state import Record
+from tracker.estimators import InputConfig
+from tracker.times import HOUR, MINUTE
+
+PATIENCE = 9.0
+"""An input is overdue after this many of its usual gaps."""
+SHORTEST = 0.6
+"""Shorter gaps, in seconds, are added up, since a network bunches fast readings."""
+REGULAR, SUREST = 6, 20
+"""The score from which an input is regular, and the highest. It stays regular down to 0."""
+SLOW = 1.5 * HOUR
+"""An input with longer gaps needs twice that score, since a ward's rounds of tests look regular for a day."""
+
+
+def note_gap(record: Record, heard: float) -> None:
+    """Takes a gap of at least `SHORTEST`. A few missed readings, or one outage, leave an input regular."""
+    gap, usual = heard - record.heard, record.gap
+    record.heard = heard
+    if gap == math.inf:
+        return
+    record.pause = gap if gap > record.pause else 0.999 * record.pause
+    if abs(gap - usual) <= _tolerance(usual):
+        record.gap += (gap - usual) / 8
+        if record.score < SUREST:
+            record.score += 1
+            record.regular |= record.score >= (REGULAR if usual < SLOW else 2 * REGULAR)
+        return
+    record.score -= 5 if gap > PATIENCE * usual else 1 if record.regular else 2
+    if record.score <= 0:
+        record.gap, record.score, record.regular = gap, 1, False
+
+
+def _tolerance(usual: float) -> float:
+    """A network delays by seconds. Over longer gaps a device keeps time, and a person does not."""
+    return SHORTEST if usual < 2 * SHORTEST else usual / 2 if usual < MINUTE else MINUTE / 2 + usual / 5
+
+
+def note_repeat(record: Record, state: str) -> None:
+    record.heartbeat |= record.echo not in (None, state)
+    record.echo = state
+
+
+def deadline(record: Record, config: InputConfig) -> float:
+    """When the input is overdue; never, if its silence means nothing."""
+    if config.every:
+        return record.heard + PATIENCE * max(config.every, SHORTEST)
+    if not record.regular:
+        return math.inf
+    patience = PATIENCE * record.gap
+    if config.kind != "sample" and isinstance(record.value, str):
+        # It may report only changes, or repeat itself only while something happens, as a motion sensor does.
+        if not (record.heartbeat or (record.run and not config.expires)):
+            return math.inf
+        patience = max(patience, 2 * record.pause)
+    elif config.kind == "control" and (config.expires or not record.value):
+        return math.inf  # Commands end when a machine is at rest.
+    return record.heard + patience

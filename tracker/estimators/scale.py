@@ -1,0 +1,77 @@
+"""What a model expects of a numeric input, by which the engine recognises a faulty sensor."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+
+TAIL = 0.01
+"""The share of readings that may lie beyond each end of a scale."""
+REACH = NormalDist().inv_cdf(1 - TAIL)
+_NARROW = 0.02
+"""A normal this narrow, as a share of its whole scale, is a value at which the sensor rests."""
+
+Normals = Sequence[tuple[float, float, float]]
+"""A mixture, as (weight, mean, sd)."""
+
+
+@dataclass(frozen=True, slots=True)
+class Scale:
+    """Nearly all readings lie between `low` and `high`, whatever the hidden state."""
+
+    low: float
+    high: float
+    noisy: bool = True
+    """Whether the model takes each reading to have noise of its own, so that it cannot stay constant."""
+    rests: tuple[float, ...] = ()
+    """Values at which a sound sensor may stay, as a light meter does at 0."""
+    drift: Callable[[float], float] | None = None
+    """For an input that wanders without bound: the sd of the change between readings so many seconds apart.
+
+    The scale then holds only at the start.
+    """
+
+    @classmethod
+    def normal(
+        cls,
+        mean: float,
+        sd: float,
+        rests: tuple[float, ...] = (),
+        drift: Callable[[float], float] | None = None,
+    ) -> "Scale":
+        return cls(mean - REACH * sd, mean + REACH * sd, rests=rests, drift=drift)
+
+    @classmethod
+    def of_states(cls, states: Sequence[Normals]) -> "Scale":
+        """For an input with a mixture of normals in each hidden state."""
+        low = min(_quantile(parts, TAIL) for parts in states)
+        high = max(_quantile(parts, 1 - TAIL) for parts in states)
+        off = any(abs(mean) < sd < _NARROW * (high - low) for parts in states for _, mean, sd in parts)
+        return cls(low, high, rests=(0.0,) if off else ())
+
+    @classmethod
+    def of_thresholds(cls, points: Sequence[float]) -> "Scale":
+        """For a model that only compares readings with some points, which tell no more than their size."""
+        size = max(1.0, *map(abs, points))
+        return cls(-size, size, noisy=False, drift=lambda seconds: 10 * size)
+
+    def union(self, other: "Scale") -> "Scale":
+        """What either of two models expects."""
+        drifts = [scale.drift for scale in (self, other) if scale.drift]
+        return Scale(
+            min(self.low, other.low),
+            max(self.high, other.high),
+            self.noisy and other.noisy,
+            (*self.rests, *other.rests),
+            (lambda seconds: max(drift(seconds) for drift in drifts)) if drifts else None,
+        )
+
+
+def _quantile(parts: Normals, level: float) -> float:
+    ends = [NormalDist(mean, sd).inv_cdf(level) for _, mean, sd in parts]
+    low, high = min(ends), max(ends)
+    for _ in range(60 if low < high else 0):
+        middle = (low + high) / 2
+        below = math.fsum(weight * NormalDist(mean, sd).cdf(middle) for weight, mean, sd in parts)
+        low, high = (middle, high) if below < level else (low, middle)
+    return high
