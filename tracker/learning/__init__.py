@@ -32,8 +32,9 @@ def fit(table: "Table", family: str | None = None, **options: Any) -> "Fitted":
     if (family := choose_family(family, request)) != "network":
         of_networks = ("network", "require", "forbid", "max_parents", "score", "bins", "prior")
         request.refuse(f"the family {family!r}; it is for --family network", *of_networks)
-    fitted: Fitted = resolve_name(FITTERS[family])(table, request)
-    return fitted
+    from tracker.learning.habits import mark_irregular
+
+    return mark_irregular(resolve_name(FITTERS[family])(table, request), table)
 
 
 def choose_family(family: str | None, request: Request) -> str:

@@ -1,0 +1,16 @@
+from tracker.learning.fitted import Fitted
+from tracker.learning.habits import mark_irregular
+from tracker.tables import read_table
+
+
+def test_an_input_that_often_stops_for_good_is_marked_and_a_rare_failure_is_not(tmp_path):
+    rows = [
+        f"{patient},{3600 * hour},{80 if patient or hour < 10 else ''},"
+        f"{2 if hour < 10 else ''},{'' if hour % 4 else 37}"
+        for patient in range(20)
+        for hour in range(40)
+    ]
+    (path := tmp_path / "ward.csv").write_text("\n".join(["patient,ts,hr,lactate,temp", *rows]))
+    fitted = mark_irregular(Fitted({"inputs": {"hr": {}, "lactate": {}, "temp": {}}}), read_table(path))
+    assert fitted.config["inputs"] == {"hr": {}, "lactate": {"every": "irregular"}, "temp": {}}
+    assert "'lactate'" in fitted.summary[-1]
