@@ -1,11 +1,14 @@
 """Scores say when they rest on too few independent cases."""
 
+import zlib
+
 import numpy as np
 import pytest
 
 from tests.engine.rig import T, make, send
 from tracker.calibration import score_categorical, score_continuous
 from tracker.calibration.categorical import CategoricalScores
+from tracker.calibration.scores import GROUPS
 from tracker.learning.held_out import describe_states, judge_forecasts
 from tracker.packing import pack, unpack
 from tracker.service.metrics.scores import score_metrics
@@ -58,6 +61,28 @@ def test_one_room_that_is_used_daily_gives_a_case_a_day_even_if_stored_without_i
     restored = CategoricalScores(STATES, recent=24)
     restored.load(unpack(pack(room(12).dump())))
     assert restored.report() == room(12).report()
+
+
+def hourly(**stays):
+    """Each entity's function says whether it is ill at an hour of 12 weeks."""
+    scores = CategoricalScores(STATES, recent=10_000)
+    for hour in range(0, 24 * 84, 6):
+        for name, ill in stays.items():
+            scores.add(name, 3600 * hour, {"probs": {"no": 0.6, "yes": 0.4}}, STATES[ill(hour)])
+    return scores.report()["cases"]
+
+
+def test_an_illness_that_begins_and_ends_within_days_is_one_case():
+    assert hourly(**{f"p{n}": lambda hour: 36 <= hour < 204 for n in range(5)}) == 5
+
+
+def test_a_room_that_is_used_weekly_gives_a_case_a_week():
+    assert hourly(room=lambda hour: hour % 168 == 60) == 12
+
+
+def test_a_healthy_patient_in_the_same_group_adds_no_cases_to_a_septic_one():
+    assert zlib.crc32(b"p0") % GROUPS == zlib.crc32(b"p14") % GROUPS
+    assert hourly(p0=lambda hour: False, p14=lambda hour: True) == 1
 
 
 def test_cases_survive_a_restart_and_follow_a_correction():

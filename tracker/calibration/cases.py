@@ -14,17 +14,17 @@ def episodes(diary: Diary, outcomes: int) -> list[int]:
 
     A room that is used daily gives a case a day, and a patient who is ill for a week gives one.
     """
-    days: dict[tuple[int, int], set[int]] = defaultdict(set)
-    for (entity, day, outcome), count in diary.items():
+    entities: dict[int, dict[int, set[int]]] = defaultdict(dict)
+    for (entity, day, outcome), count in sorted(diary.items()):
         if count > 0:
-            days[entity, day].add(outcome)
-    counts, last = [0] * outcomes, dict[int, set[int]]()
-    for (entity, _), seen in sorted(days.items()):
-        # A continuous variable has no outcome that could last.
-        lasting = outcomes > 1 and len(seen) == 1
-        for outcome in seen - last.get(entity, set()) if lasting else seen:
-            counts[outcome] += 1
-        last[entity] = seen
+            entities[entity].setdefault(day, set()).add(outcome)
+    counts = [0] * outcomes
+    for days in entities.values():
+        padded = [set[int](), *days.values(), set[int]()]
+        for before, seen, after in zip(padded, padded[1:], padded[2:], strict=False):
+            # A continuous variable has no outcome that could last.
+            for outcome in seen - _continued(before, seen, after) if outcomes > 1 else seen:
+                counts[outcome] += 1
     return counts
 
 
@@ -38,3 +38,10 @@ def warning(cases: int, outcome: str | None = None) -> str | None:
         return None
     of = "" if outcome is None else f" of {outcome!r}"
     return f"too few independent cases{of} to trust these scores: {cases}, where {ENOUGH} are needed"
+
+
+def _continued(before: set[int], seen: set[int], after: set[int]) -> set[int]:
+    """A day's outcomes that go on from the day before: all day, or until they end for more than a day."""
+    if len(seen) == 1:
+        return before
+    return before - after if len(before) == 1 else set()

@@ -28,8 +28,9 @@ _DIARY_DAYS = 512
 """Days this far apart share a place in the diary, which bounds it."""
 
 
-def group_of(entity: str) -> int:
-    return zlib.crc32(entity.encode(errors="replace")) % GROUPS
+def _number_of(entity: str) -> int:
+    """Modulo `GROUPS`, it is the entity's group."""
+    return zlib.crc32(entity.encode(errors="replace"))
 
 
 def plain(values: Floats) -> list[float | None]:
@@ -42,7 +43,7 @@ class Scores(ABC):
     def __init__(self, width: int, recent: int, outcomes: Sequence[str | None] = (None,)) -> None:
         self._width, self._window, self._outcomes = width, recent, outcomes
         self.diary: Counter[tuple[int, int, int]] = Counter()
-        """Labels by group of entities, day and outcome. It is kept while entities are too few to go by."""
+        """Labels by entity, day and outcome. It is kept while entities are too few to go by."""
         self._table: Floats | None = None
         """(2, GROUPS, width): sums by entity, and by day. The first sum is the count."""
         self._waiting: list[list[float]] = []
@@ -80,7 +81,7 @@ class Scores(ABC):
 
     def add(self, entity: str, ts: float, belief: dict[str, Any], truth: Any, weight: int = 1) -> None:
         """A weight of -1 takes the pair back out."""
-        pair = [weight, group_of(entity), ts // DAY, *self.row(belief, truth)]
+        pair = [weight, _number_of(entity), ts // DAY, *self.row(belief, truth)]
         self._waiting.append(pair)
         self._report = None
         if weight < 0:
@@ -125,17 +126,18 @@ class Scores(ABC):
             self._table.ravel()[used] = values
         kept = recent[max(0, len(recent) - self._window) :]
         self._recent = OrderedDict(
-            ((entity, ts), [*pair[:2], ts // DAY, *pair[3:]]) for (entity, ts), pair in kept
+            ((entity, ts), [pair[0], _number_of(entity), ts // DAY, *pair[3:]]) for (entity, ts), pair in kept
         )
         self.diary = Counter() if self._table is None else self._guess_diary(self._table)
 
     def _guess_diary(self, table: Floats) -> Counter[tuple[int, int, int]]:
         """For scores that were stored without one. Sums by day mix the outcomes of all entities."""
         diary: Counter[tuple[int, int, int]] = Counter()
-        entities = np.flatnonzero(table[0, :, 0] > 0).tolist()
-        if len(entities) == 1 or (0 < len(entities) < cases.ENOUGH and len(self._outcomes) == 1):
+        groups = np.flatnonzero(table[0, :, 0] > 0).tolist()
+        if len(groups) == 1 or (0 < len(groups) < cases.ENOUGH and len(self._outcomes) == 1):
+            entity = next((_number_of(name) for name, _ in self._recent), groups[0])
             for (day, outcome), count in np.ndenumerate(self._by_outcome(table[1])):
-                diary[entities[0], day, outcome] = round(count)
+                diary[entity, day, outcome] = round(count)
         elif self._recent:
             self._note(diary, table, np.array(list(self._recent.values())))
         return diary
