@@ -60,7 +60,7 @@ class Run:
             elif event.payload and event.payload.get("kind") == "alarm":
                 self._note_alarm(event.payload)
             elif event.payload and "predicted_for" in event.payload and event.payload["status"] != "stale":
-                self._note_posterior(event.payload)
+                self._note_point(event.payload, event.payload["predicted_for"])
         engine.require_no_failure()
         self.calibration = {event.payload["model"]: event.payload for event in engine.calibration_events()}
 
@@ -93,6 +93,10 @@ class Run:
             spans[-1] = (spans[-1][0], alarm["ts"])
 
     def _note_posterior(self, posterior: dict[str, Any], *_: object) -> None:
+        """A follower gets the beliefs at the entity's clock, even when a prediction was published."""
+        self._note_point(posterior, posterior["ts"])
+
+    def _note_point(self, posterior: dict[str, Any], ts: float) -> None:
         timeline = self.timelines[posterior["model"]][posterior["entity"]]
-        timeline.add(posterior.get("predicted_for", posterior["ts"]), posterior["beliefs"])
+        timeline.add(ts, posterior["beliefs"])
         timeline.last = posterior["ts"]
