@@ -1,4 +1,5 @@
 import asyncio
+import json
 import random
 from collections import deque
 from contextlib import AsyncExitStack, aclosing
@@ -8,6 +9,7 @@ import pytest
 
 from tests.cluster.rig import Nats
 from tests.rig import message
+from tests.service.page.rig import Held
 from tracker.calibration import History
 from tracker.engine import load_config
 from tracker.engine.partitions import Share
@@ -21,6 +23,9 @@ from tracker.service.cluster.log import GENERATION, Reader, Record, Source, Writ
 from tracker.service.cluster.node import open_streams
 from tracker.service.cluster.roster import Membership, Replaced
 from tracker.service.errands import run_errand
+from tracker.service.page.pacing import Pacer
+from tracker.service.page.portrait import portray
+from tracker.service.page.trails import Trails
 
 pytestmark = pytest.mark.cluster
 
@@ -151,6 +156,15 @@ async def test_sealed_history_answers_as_plain_history_does(claim, nats, monkeyp
     for ts in chance.sample(range(-250, 1550), 100):
         assert await run_errand(partial(sealed.latest, "a", ts)) == plain.latest("a", ts)
         assert await run_errand(partial(sealed.label, "a", ts)) == plain.label("a", ts)
+
+
+async def test_the_page_charts_posteriors_that_have_been_sealed(claim):
+    holder = await claim(epoch=1)
+    for second in range(100):
+        holder.engine.read("coin", "a", {"ts": second, "toss": "heads"})
+    await holder.histories["coin"].seal(["a"])
+    work = partial(portray, Held([holder.engine]), Trails(), "coin", "a", 0, 240)
+    assert json.loads(await Pacer().answer("a", work, 0))["past"]["times"] == list(range(100))
 
 
 async def test_the_log_drops_repeats_and_replaced_writers_and_is_trimmed(claim, nats):

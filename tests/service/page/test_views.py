@@ -9,8 +9,11 @@ import pytest
 from PIL import Image
 
 from tests.engine.partitioned import Cluster
+from tests.engine.rig import make
+from tests.engine.test_sensor_faults import Broken
 from tests.service.page.rig import WARD, Held, client, engine_of, finish, ward
 from tracker.engine import Engine, Message, load_config
+from tracker.estimators import FAMILIES
 from tracker.service.page import roster, trails
 from tracker.service.page.maps import draw_site, robots
 from tracker.service.page.portrait import explain, portray
@@ -97,10 +100,10 @@ def test_a_trail_shows_what_was_published_and_outgrows_the_window_only_while_it_
             drawn(engine, watched)
     assert drawn(engine, watched) == published
     window = drawn(engine, Trails())
-    assert 32 <= len(window) < 50 and window.items() <= published.items()
+    assert 60 <= len(window) < 80 and window.items() <= published.items()
     assert drawn(engine, Trails(), span=100) == {ts: p for ts, p in published.items() if ts >= T + 99}
     sampled = drawn(engine, Trails(), span=2400)
-    assert sampled.items() <= published.items() and min(sampled) < T + 10 and len(sampled) < 70
+    assert sampled.items() <= published.items() and min(sampled) < T + 10 and len(sampled) < 100
 
 
 def test_late_and_corrected_readings_redraw_the_trail_and_a_reset_ends_it():
@@ -183,7 +186,7 @@ async def test_every_shipped_model_can_be_shown_before_its_first_reading(scenari
                 }
                 for view in ("fleet", "entity", "explanation", "calibration"):
                     answer = await (await session.get(f"/api/{view}", params=query)).json()
-                    assert "error" not in answer["view"], (path, view)
+                    assert not answer["view"].get("error"), (path, view)
 
 
 async def test_odd_requests_get_an_answer_and_create_nothing():
@@ -218,3 +221,15 @@ def test_views_are_drawn_while_a_long_list_of_readings_is_half_applied(monkeypat
     for _ in range(100):
         past = drawn(engine, kept)
     assert past[T + 699] == pytest.approx(chance(events))
+
+
+def test_an_entity_that_its_model_cannot_describe_hides_no_other(monkeypatch):
+    monkeypatch.setitem(FAMILIES, "broken", f"{Broken.__module__}:Broken")
+    source = Held([engine := make(family="broken")])
+    for name in ("failed", "sound", *["failed"] * 9):
+        engine.read("m", name, {"s": "hi"})
+    failed, sound = finish(Roster(source).page("", "", "all", 0))["rows"]
+    assert "ZeroDivisionError" in failed["error"] and not failed["beliefs"]
+    assert sound["beliefs"][0]["chance"] == pytest.approx(0.8)
+    with pytest.raises(Missing, match=r"The model failed.*ZeroDivisionError"):
+        finish(portray(source, Trails(), "m", "failed", 0, 0))

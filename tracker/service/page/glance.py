@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -11,6 +12,7 @@ from tracker.engine.evidence import Frame
 from tracker.engine.fleet import Fleet
 from tracker.estimators import Estimator
 from tracker.estimators.protocol import named_states
+from tracker.service.page.source import Missing
 
 AFFIRMATIVE = ("yes", "true", "on", "1", "present", "positive")
 
@@ -19,6 +21,17 @@ def present_frame(fleet: Fleet, entity: Entity) -> Frame:
     """The frame that the last posterior describes, which in silence is a prediction."""
     frame = entity.timeline.frame
     return fleet.silence.project(entity, frame, frame.ts + entity.predicted)
+
+
+@contextmanager
+def describing(entity: Entity) -> Iterator[None]:
+    """Raises `Missing` if a model that has failed on this entity fails again."""
+    try:
+        yield
+    except Exception:
+        if not entity.error:
+            raise
+        raise Missing(f"The model failed on this entity, so it has no belief: {entity.error}") from None
 
 
 def in_conflict(entity: Entity) -> bool:

@@ -60,7 +60,7 @@ def robots(source: Source, roster: Roster, model: str, site: str) -> Work[dict[s
         entity = fleet.entities.get(name)
         if entity and (entity.timeline.frame.state["memory"]["site"] or sites[0]) == site:
             members.append((name, fleet, entity))
-        yield
+        yield None
     each = min(MOST_EACH, ALL_PARTICLES // min(len(members) or 1, MOST_ROBOTS))
     shown = []
     for name, fleet, entity in islice(members, MOST_ROBOTS):
@@ -68,7 +68,7 @@ def robots(source: Source, roster: Roster, model: str, site: str) -> Work[dict[s
         shown.append(
             standing(fleet, name, entity) | locate(frame, fleet.estimator.summarise(frame.state), each)
         )
-        yield
+        yield None
     return {"model": model, "site": site, "sites": sites, "count": len(members), "robots": shown}
 
 

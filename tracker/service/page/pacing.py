@@ -6,10 +6,14 @@ from collections.abc import Callable, Generator, Hashable
 from typing import Any, TypeVar
 
 from tracker.engine.messages import encode_json
+from tracker.service.errands import run_errand
 
 Result = TypeVar("Result")
-Work = Generator[None, None, Result]
-"""Yields wherever the engine may take a turn, so entities may change or go at each yield."""
+Work = Generator[Callable[[], object] | None, None, Result]
+"""Yields wherever the engine may take a turn, so entities may change or go at each yield.
+
+A call that it yields is made on an errand before it goes on, and so may wait for a cluster's history.
+"""
 
 SHARE = 0.04
 BURST = 0.3
@@ -68,7 +72,8 @@ class Pacer:
             began, used = time.perf_counter(), time.thread_time()
             try:
                 while time.perf_counter() - began < SLICE:
-                    next(work)
+                    if call := next(work):
+                        await run_errand(call)
             except StopIteration as end:
                 return bytes(end.value)
             finally:

@@ -11,7 +11,7 @@ from tracker.engine.messages import Rejected
 from tracker.engine.supposition import Supposition
 from tracker.errors import TrackerError
 from tracker.estimators import Conflict
-from tracker.service.page.glance import featured, present_frame, standing
+from tracker.service.page.glance import describing, featured, present_frame, standing
 from tracker.service.page.maps import locate, robot_config
 from tracker.service.page.pacing import Work
 from tracker.service.page.source import Source, find_entity
@@ -35,8 +35,9 @@ def portray(
     """`part` counts groups of variables. With a `span`, the past reaches back so many seconds."""
     fleet, entity = find_entity(source, model, name)
     estimator, variables = fleet.estimator, _variables(fleet, part)
-    frame = present_frame(fleet, entity)
-    summary = fleet.publisher.describe(entity, frame)
+    with describing(entity):
+        frame = present_frame(fleet, entity)
+        summary = fleet.publisher.describe(entity, frame)
     view = {
         **standing(fleet, name, entity),
         "family": estimator.config.family,
@@ -88,7 +89,7 @@ def portray(
 
 def explain(source: Source, model: str, name: str, label: str) -> Work[dict[str, Any]]:
     """As a query's `explain` would, for one variable or event, and within the same limits."""
-    yield
+    yield None
     fleet, entity = find_entity(source, model, name)
     estimator, timeline = fleet.estimator, entity.timeline
     frame = present_frame(fleet, entity)

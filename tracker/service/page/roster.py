@@ -9,9 +9,9 @@ from typing import Any
 
 from tracker.engine.entity import Entity
 from tracker.engine.fleet import Fleet
-from tracker.service.page.glance import brief, featured, in_conflict, present_frame, standing
+from tracker.service.page.glance import brief, describing, featured, in_conflict, present_frame, standing
 from tracker.service.page.pacing import Work
-from tracker.service.page.source import Source
+from tracker.service.page.source import Missing, Source
 
 PAGE_ROWS = 50
 ROW_VARIABLES = 3
@@ -67,7 +67,7 @@ class Roster:
         ):
             if (entity := fleet.entities.get(name)) is not None:
                 rows.append(_row(fleet, name, entity))
-                yield
+                yield None
         return {"counts": counts, "page": number, "pages": pages, "first": number * PAGE_ROWS, "rows": rows}
 
     def select(self, model: str, search: str) -> Work[list[list[Member]]]:
@@ -86,7 +86,7 @@ class Roster:
                     for member in members[start : start + CHUNK]
                     if model in ("", member[1].model) and search in member[0].casefold()
                 ]
-                yield
+                yield None
         return found
 
     def _sort(self) -> Work[None]:
@@ -100,7 +100,7 @@ class Roster:
         for fleet, present in names.items():
             for start in range(len(self._names.get(fleet, ())) if grown else 0, len(present), CHUNK):
                 order += [(name, fleet, natural(name)) for name in present[start : start + CHUNK]]
-                yield
+                yield None
         order.sort(key=itemgetter(2))
         self._names, self._order = names, order
 
@@ -110,12 +110,16 @@ class Roster:
             for member in self._order[start : start + CHUNK]:
                 if (entity := member[1].entities.get(member[0])) is not None:
                     ranked[rank(entity)].append(member)
-            yield
+            yield None
         self._ranked, self._ranked_at = ranked, time.monotonic()
 
 
 def _row(fleet: Fleet, name: str, entity: Entity) -> dict[str, Any]:
-    summary = fleet.estimator.summarise(present_frame(fleet, entity).state)
+    try:
+        with describing(entity):
+            summary = fleet.estimator.summarise(present_frame(fleet, entity).state)
+    except Missing:
+        return {**standing(fleet, name, entity), "beliefs": [], "more": 0}
     beliefs = fleet.ledger.steward.correct(summary["beliefs"])
     shown = featured(fleet.estimator)
     return {

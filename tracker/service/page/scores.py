@@ -26,7 +26,7 @@ def calibration(source: Source, model: str) -> Work[dict[str, Any]]:
                 "more": max(0, len(scored) - MOST_CARDS),
             }
         )
-        yield
+        yield None
     return {"models": models, "partitioned": any(engine.share for engine in engines)}
 
 

@@ -8,6 +8,7 @@ import math
 import time
 from bisect import bisect_right
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from tracker.engine.entity import Entity
@@ -96,7 +97,7 @@ class Trails:
             spent += time.thread_time() - began
             if spent > WORK_PER_LOOK and ts in stops:
                 break
-            yield
+            yield None
         del points[:-MOST_POINTS]
         return points
 
@@ -107,14 +108,14 @@ def stored_points(
     """Posteriors that are kept for labels, from `start` to before `end`: the last of each `spacing`."""
     points: list[Point] = []
     until = math.nextafter(end, -math.inf)
-    while len(points) <= STORED_POINTS and (found := fleet.ledger.history.latest(name, until)):
-        ts, packed = found
-        if ts < start:
+    while len(points) <= STORED_POINTS:
+        yield (fetch := cache(partial(fleet.ledger.history.latest, name, until)))
+        if not (found := fetch()) or found[0] < start:
             break
+        ts, packed = found
         points.append(Point(ts, marks_of(unpack(packed), variables), []))
         # On a fixed grid, the same posteriors are chosen at every look.
         until = math.nextafter(min(ts, ts // spacing * spacing), -math.inf)
-        yield
     return points[::-1]
 
 
