@@ -24,6 +24,7 @@ from tracker.engine import Config, Engine, Message, load_config
 from tracker.engine.table_messages import table_rows
 
 GAPS = 10
+OUTCOMES = ("flagged", "right", "relapsed", "wrong")
 BEFORE, LEAST_BEFORE, DURING = 200, 12, 60
 """The most and fewest sound readings before a fault, and the most that it lasts for."""
 START = 1_772_442_900.0
@@ -115,6 +116,13 @@ def one_absurd(case: Case) -> list[Sent]:
     return case.values(lambda _: 1e15)[: case.start + 1] + case.sent[case.start + 1 :]
 
 
+def bad_field_beside(case: Case) -> list[Sent]:
+    """One message also has text for another of the model's inputs, where that had no value."""
+    sent, bad = list(case.sent), {"fingerstick": "strip error", "Lactate": "haemolysed", "Humidity": "--"}
+    sent[case.start] = replace(sent[case.start], payload=bad | sent[case.start].payload | {"Humidity": "--"})
+    return sent
+
+
 def lags(case: Case) -> list[Sent]:
     """For a while, the input comes a second after its stamp, behind more messages than the window counts."""
     sent, others = case.sent[: case.start], case.keys(None)
@@ -138,7 +146,7 @@ FAULTS: dict[str, Callable[[Case], list[Sent]]] = {
     "frozen at 0": lambda case: case.values(lambda _: 0),
     "1e15 once": one_absurd,
     "1e15 always": lambda case: case.values(lambda _: 1e15),
-    "a bad field beside it": lambda case: case.changed(lambda it: it | {"id": []}),
+    "a bad field beside it": bad_field_beside,
     "clock steps back 20 gaps": lambda case: case.stamps(lambda ts: ts - 20 * case.gap),
     "clock steps back a week": lambda case: case.stamps(lambda ts: ts - 7 * 86_400),
     "clock restarts in 2000": lambda case: case.stamps(lambda ts: ts - case.onset + YEAR_2000),
@@ -191,19 +199,19 @@ def is_right(belief: dict[str, Any], truth: dict[str, Any]) -> bool:
 
 
 def outcome(case: Case, seen: Iterator[tuple[float, Any]], clean: dict[float, Any]) -> str:
-    deadline = case.onset + GAPS * case.gap
+    """One of `OUTCOMES`. A fault that was flagged in time has relapsed if a wrong belief says `ok` later."""
+    deadline, flagged = case.onset + GAPS * case.gap, False
     for at, posterior in seen:
         if at not in clean:
             continue
         if posterior["status"] != "ok":
             # A status that the untouched stream has too is not the fault's doing.
-            if at <= deadline and clean[at]["status"] == "ok":
-                return "flagged"
+            flagged |= at <= deadline and clean[at]["status"] == "ok"
         elif at > deadline:
             truths = clean[at]["beliefs"]
             if not all(is_right(belief, truths[name]) for name, belief in posterior["beliefs"].items()):
-                return "wrong"
-    return "right"
+                return "relapsed" if flagged else "wrong"
+    return "flagged" if flagged else "right"
 
 
 def draw(random: Random, source: Source, all_streams: list[list[Sent]]) -> Case:
@@ -234,8 +242,8 @@ def inject(title: str, data: Path, count: int, seed: int) -> Counter[tuple[str, 
         clean = dict(follow(engine, case.sent[case.start :]))
         for name, fault in FAULTS.items():
             outcomes[name, result := outcome(case, resume(config, case, fault(case), stored), clean)] += 1
-            if result == "wrong":
-                outcomes[f"{name}: {case.input}", "detail"] += 1
+            if result in ("relapsed", "wrong"):
+                outcomes[f"{name}, {case.input}: {result}", "detail"] += 1
     return outcomes
 
 
@@ -268,19 +276,17 @@ def main() -> None:
         others = ", ".join(f"{name} {n:,}" for name, n in statuses.most_common(8) if name != "ok")
         share = statuses["ok"] / statuses.total()
         print(f"{title}, untouched: {share:.2%} of {statuses.total():,} ok; {others}")
-    print(f"\n| Fault: flagged, right, wrong | {' | '.join(SOURCES)} |\n|---|{'---|' * len(SOURCES)}")
+    print(f"\n| Fault: {', '.join(OUTCOMES)} | {' | '.join(SOURCES)} |\n|---|{'---|' * len(SOURCES)}")
     results = [job.result() for job in faulty.values()]
     for name in FAULTS:
-        cells = (
-            ", ".join(str(each[name, word]) for word in ("flagged", "right", "wrong")) for each in results
-        )
+        cells = (", ".join(str(each[name, word]) for word in OUTCOMES) for each in results)
         print(f"| {name} | {' | '.join(cells)} |")
     each_total = arguments.count * len(FAULTS)
     wrong = [sum(each[name, "wrong"] for name in FAULTS) for each in results]
     print(f"| Passed | {' | '.join(f'{1 - count / each_total:.2%}' for count in wrong)} |")
     total = each_total * len(results)
     print(f"\n{1 - sum(wrong) / total:.2%} of {total:,} injections passed")
-    print("wrong:", {name: n for (name, word), n in sum(results, Counter()).items() if word == "detail"})
+    print({name: n for (name, word), n in sum(results, Counter()).items() if word == "detail"})
 
 
 if __name__ == "__main__":

@@ -145,3 +145,41 @@ def test_retracting_the_reading_that_raised_it_ends_it():
     assert raised(engine)
     send(engine, {"ts": T, "id": 1}, T + 1)
     assert not raised(engine)
+
+
+@pytest.mark.parametrize("minutes", [1, 3, 10])
+@pytest.mark.parametrize("spo2", [SPO2, SPO2 | {"every": "irregular"}], ids=["learnt", "irregular"])
+def test_an_easing_pulse_does_not_end_it_however_briefly_the_probe_was_on(minutes, spo2):
+    engine = Engine(Config.model_validate({"models": {"m": RATES | {"inputs": {"spo2": spo2, "hr": HR}}}}))
+    for i in range(minutes + 25):
+        probe = {"spo2": 84 + i % 2} if i < minutes else {}
+        send(engine, {"ts": T + 60 * i, "hr": 120 - 2 * i, **probe}, T + 60 * i)
+    assert raised(engine)
+
+
+def test_an_old_lab_result_does_not_keep_it_for_ever():
+    engine = desaturated(RATES | {"inputs": {"spo2": SPO2, "hr": HR}}, minutes=1)
+    for i in range(1, 40):
+        send(engine, {"ts": T + 60 * i, "hr": 70 + i % 3}, T + 60 * i)
+    assert not raised(engine)
+
+
+def test_a_change_of_unit_does_not_end_it():
+    level = {"type": "level", "mean": 98, "sd": 3, "wander": 0.05, "per": 60}
+    fever = {"events": {"hot": {"variable": "t", "above": 101}}, "alarms": {"a": {"of": "hot", "raise": 0.8}}}
+    model = {"family": "kalman", "components": {"t": level}, "inputs": {"t": {"sd": 0.1}}, **fever}
+    engine = Engine(Config.model_validate({"models": {"m": model}}))
+    for i in range(20):
+        send(engine, {"ts": T + 60 * i, "t": (103 if i < 10 else 39.4) + i % 2 / 10})
+    assert raised(engine)
+
+
+def test_a_monitor_whose_clock_steps_back_does_not_speak_for_its_last_patient():
+    engine = Engine(Config.model_validate({"models": {"m": RATES | {"inputs": {"spo2": SPO2}}}}))
+    for who, minutes, spo2 in (("e", range(60), 84), ("next", range(60, 78), 98)):
+        bind = {"command": "bind", "device": "monitor", "ts": T + 60 * minutes[0]}
+        send(engine, bind, bind["ts"], kind="commands", entity=who)
+        for i in minutes:
+            reading = {"ts": T + 60 * i - 1830 * (i >= 70), "spo2": spo2 + i % 2}
+            send(engine, reading, T + 60 * i, entity="monitor")
+    assert raised(engine) and engine.fleets["m"].entities["e"].timeline.frame.ts == T + 60 * 59

@@ -5,7 +5,7 @@ import math
 import pytest
 from pytest import approx
 
-from tests.engine.rig import HMM, T, chance, make, odds, on, send
+from tests.engine.rig import HMM, TABLE, T, chance, make, odds, on, send
 
 YEAR_2000 = 946_684_800.0
 COUNT, FAULT_AT = 60, 40
@@ -165,3 +165,23 @@ def test_an_unstamped_result_may_be_amended():
     engine = make()
     send(engine, {"id": "lab-7", "lab": "hi"}, T)
     assert odds(send(engine, {"id": "lab-7", "lab": "lo"}, T + 600)) == approx(1 / 4)
+
+
+@pytest.mark.parametrize("second", [{"s": "hi"}, {"battery": 90}])
+def test_an_address_is_recognised_among_several_messages_to_a_stamp(second):
+    chances = []
+    for identity in ({}, {"id": 4711}):
+        engine = make(**HMM)
+        for i in range(5):
+            for values in ({"x": value(i)}, second):
+                events = send(engine, {"ts": T + 60 * i, **identity, **values}, T + 60 * i)
+                chances += [chance(events)] if events and i == 4 and "x" in values else []
+    assert chances[0] == approx(chances[1])
+
+
+def test_a_panel_that_is_sent_again_as_it_fills_is_no_stuck_clock():
+    engine, panel = make(inputs={name: {"categorical": TABLE} for name in "abcde"}), {"ts": T}
+    for i, name in enumerate("abcde"):
+        panel[name] = ("hi", "lo")[i % 2]
+        events = send(engine, panel, T + 600 * i)
+    assert odds(events) == approx(4) and send(engine, panel, T + 3000) == []

@@ -176,3 +176,35 @@ def test_a_chained_model_is_not_fed_predictions_and_shares_its_sources_doubts():
             events += engine.read("v", "e", reading, T + 60 * i)
         last = [each for each in on("posterior", events) if each["model"] == "m"][-1]
         assert last["status"] == "suspect" and last["health"]["suspect"]["oxygen"].startswith(word)
+
+
+def test_an_empty_message_feeds_no_chained_model():
+    base = {"family": "bayes", "variable": "ill", "states": ["no", "yes"]}
+    fed = base | {"inputs": {"p": INPUTS["x"] | {"from": "m.ill.yes", "kind": "sample"}}}
+    engine = Engine(Config.model_validate({"models": {"m": base | {"inputs": INPUTS}, "next": fed}}))
+    send(engine, {"ts": T, "s": "hi"})
+    assert [each["model"] for each in on("posterior", send(engine, {"ts": T + 1, "s": None}))] == ["m"]
+
+
+def test_a_late_reading_in_silence_does_not_make_a_missing_input_sound():
+    engine = ward()
+    play(engine, map(vitals, [*range(10), *range(11, 20)]))
+    list(engine.wait_until(T + 60 * 29))
+    assert suspects(send(engine, vitals(10), T + 60 * 29.5)).keys() == {"hr", "temp"}
+
+
+def test_an_edit_of_the_config_applies_to_stored_entities():
+    engine, edited = ward(), ward(temp=TEMP | {"weight": 0}, lab=NORMAL | {"every": "1min"})
+    readings = [vitals(i) if i < 20 else {"ts": T + 60 * i, "hr": 80 + i % 7} for i in range(60)]
+    assert list(suspects(play(engine, readings[:40]))) == ["temp"]
+    edited.fleets["m"].load("e", engine.fleets["m"].dump("e"))
+    assert list(suspects(play(edited, readings[40:]))) == ["lab"]
+
+
+def test_a_query_names_what_is_suspect_and_refuses_what_is_absurd():
+    engine = ward()
+    play(engine, [vitals(i) if i < 20 else {"ts": T + 60 * i, "hr": 80 + i % 7} for i in range(40)])
+    (reply,) = on("reply", send(engine, {"command": "query"}, kind="commands"))
+    assert list(reply["present"]["health"]["suspect"]) == ["temp"]
+    (reply,) = on("reply", send(engine, {"command": "query", "readings": {"hr": 1e15}}, kind="commands"))
+    assert "absurd" in reply["error"]

@@ -25,14 +25,6 @@ class Testimony(msgspec.Struct, gc=False):
     """Whether they are facts, set by a command."""
 
 
-class Grounds(msgspec.Struct, array_like=True, gc=False):
-    """What raised an alarm."""
-
-    inputs: list[str]
-    weight: float
-    """The log odds that the strongest of their readings adds to the prior."""
-
-
 class Watch(msgspec.Struct, array_like=True, gc=False):
     """Every dict is keyed by rule."""
 
@@ -46,7 +38,6 @@ class Watch(msgspec.Struct, array_like=True, gc=False):
     """The time, on the entity's clock, of the last probabilities judged."""
     scheduled: float = math.inf
     """The arrival time at which the timers next look at it."""
-    grounds: dict[str, Grounds] = {}
 
     def shift(self, seconds: float) -> None:
         self.ts += seconds

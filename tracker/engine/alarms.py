@@ -154,10 +154,6 @@ class Alarms:
                     new = judge(settings, old, ts, shown)
             if new != QUIET:
                 watch.alarms[rule] = new
-            if new == QUIET:
-                watch.grounds.pop(rule, None)
-            elif old == QUIET and (grounds := self._witnesses.grounds(rule, entity, frame)):
-                watch.grounds[rule] = grounds
             snooze = watch.snoozes.get(rule)
             if new.severity != old.severity:
                 self._count(rule, old.severity, new.severity)
@@ -213,7 +209,6 @@ class Alarms:
         self, name: str, entity: Entity, watch: Watch, rule: str, why: str, out: list[Event]
     ) -> None:
         self._count(rule, watch.alarms.pop(rule, QUIET).severity, None)
-        watch.grounds.pop(rule, None)
         if rule in watch.announced:
             self._announce(name, entity, watch, rule, f"cleared, since {why}", out)
         if rule in watch.snoozes:

@@ -43,7 +43,7 @@ def chained_reading(
     for name, tap in taps.items():
         event = source.config.events.get(tap.variable)
         variable = event.variable if event else tap.variable
-        if source.temporal and not any(source.bears_on(each, variable) for each in read):
+        if not any(not source.temporal or source.bears_on(each, variable) for each in read):
             continue
         reading[name] = tap.take(posterior)
         for each, trouble in suspects.items():

@@ -133,7 +133,11 @@ class Clocks:
         Then it returns the readings that showed the fault, with their right times.
         """
         clock, timeline = entity.clock, entity.timeline
-        stamped = [it for it in readings if it.ts is not None and it.values and it.id not in timeline.ids]
+        stamped = [
+            it
+            for it in readings
+            if it.ts is not None and it.values and not (it.former or it.id in timeline.ids)
+        ]
         if not stamped:
             return []
         reading = max(stamped, key=lambda each: each.ts or 0.0)
@@ -162,12 +166,16 @@ class Clocks:
             stall.readings.append(Misfiled(reading.id, stamp, at, dict(reading.values)))
         return []
 
+    def _allowed(self, stall: Stall) -> float:
+        """How late all its inputs are declared to come."""
+        return min(self._lateness.get(name, 0.0) for name in stall.inputs)
+
     def _judge_standstill(
         self, entity: Entity, stall: Stall, gap: float, at: float | None, notify: Notify
     ) -> None:
         entity.clock.coarse |= not gap and stall.count > 1
         patience = max(1.5 * gap, SMALLEST_STEP) if gap else FIRST_TICK
-        if stall.count >= CONFIRMATIONS and _waited(stall, at) >= patience:
+        if stall.count >= CONFIRMATIONS and _waited(stall, at) >= max(patience, self._allowed(stall)):
             _begin(entity, Correction(stall.inputs, stall.last, None))
             notify(
                 f"the clock is stuck at {format_time(stall.last)}, so arrival times stand in", stall.inputs
@@ -187,7 +195,7 @@ class Clocks:
         """A date before 2001 is no backlog's, so it needs no arrival times to show the fault."""
         present = entity.present(at) + (_usual_gap(entity, reading) * stall.count if at is None else 0.0)
         behind = present - ts
-        if -SMALLEST_STEP <= behind <= max(SMALLEST_STEP, *map(self._lateness.__getitem__, reading.values)):
+        if -SMALLEST_STEP <= behind <= max(SMALLEST_STEP, self._allowed(stall)):
             return
         needed = CONFIRMATIONS if abs(behind) > MINUTE else SLIGHT_CONFIRMATIONS
         if stall.count >= needed and (unset or _waited(stall, at) >= 2 * JITTER):
@@ -209,8 +217,9 @@ def _extend_stall(
     """The stall that a reading goes on with, or else starts. None for a repeat."""
     stall, stamp, digest = entity.clock.stall, reading.ts or 0.0, _digest(reading)
     filed = entity.timeline.atoms_at(ts)
-    if all(atom in filed for atom in reading.values.items()):
-        return None
+    shared = [atom for atom in reading.values.items() if atom[0] in dict(filed)]
+    if shared and all(atom in filed for atom in shared):
+        return None  # It may add inputs, as a lab panel does while its results come in.
     if stall and (stamp, digest) == (stall.last, stall.digest):
         return None
     if stall and stamp >= stall.last and not (stall.count > 1 and stall.first == stall.last != stamp):
@@ -246,7 +255,7 @@ def _reference(entity: Entity, readings: list[Reading], latest: float) -> float 
 
 def _correction(entity: Entity, reading: Reading, at: float | None) -> Correction | None:
     """The one that brings a stamp nearer to the present: its inputs' own, or another's that plainly fits."""
-    if (stamp := reading.ts) is None or not entity.clock.corrections:
+    if (stamp := reading.ts) is None or reading.former or not entity.clock.corrections:
         return None
     present = entity.present(at)
     for correction in entity.clock.corrections:
@@ -277,7 +286,7 @@ def _correct(entity: Entity, reading: Reading, at: float | None, notify: Notify 
         moved_on = (
             stamp > old.stamp if old.offset is None else any(each and stamp > each.ts for each in records)
         )
-        if notify and records and moved_on:
+        if notify and records and moved_on and not reading.former:
             clock.corrections = [each for each in clock.corrections or () if each is not old] or None
             notify("the clock's own stamps are used again", old.inputs)
     return True

@@ -227,7 +227,7 @@ class Engine:
             try:
                 self.fleets[model].wake(name, due, now, out)
             except Exception as error:
-                self.fleets[model].failed(name, error, out)
+                self.fleets[model].failed(name, error, now, out)
             yield out
 
     def _handler(self, kind: Inbound, model: str) -> Handler:

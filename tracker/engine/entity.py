@@ -46,15 +46,6 @@ class Outgoing(msgspec.Struct, array_like=True, gc=False):
     due: float = math.inf
 
 
-class Revision(msgspec.Struct, array_like=True, gc=False):
-    """A reading that was replaced under an id which may yet turn out to be a device's address."""
-
-    ts: float | None
-    values: dict[str, Any]
-    replaced: float
-    """The time of the version that replaced it."""
-
-
 class Entity(msgspec.Struct, array_like=True, gc=False):
     timeline: Timeline
     topic: str
@@ -96,7 +87,8 @@ class Entity(msgspec.Struct, array_like=True, gc=False):
     clock: Clock = msgspec.field(default_factory=Clock)
     addresses: tuple[str, ...] = ()
     """What came under `id`, but names a device and not a reading."""
-    revisions: dict[str, Revision] | None = None
+    revisions: dict[str, list[tuple[float, dict[str, Any]]]] | None = None
+    """The times and values that have come under ids which may yet turn out to be addresses."""
     error: str = ""
     """What the model raised, until it takes a reading again."""
 

@@ -165,14 +165,15 @@ class Fleet:
                 message = str(first)[:1000]
                 out.append(self.publisher.notice(name, entity, entity.now, "rejected", message, **details))
 
-    def failed(self, name: str, error: Exception, out: list[Event]) -> str:
+    def failed(self, name: str, error: Exception, at: float | None, out: list[Event]) -> str:
         """Replaces an entity's posterior, after its model has raised something other than a conflict."""
         failure = describe_failure(error)
         self.counts["errors"] += 1
         if entity := self.entities.get(name):
             entity.error = failure
             self.changed.add(name)
-            out.append(self.publisher.blank(name, entity))
+            out.append(blank := self.publisher.blank(name, entity))
+            self.scoring.record(name, entity, blank.payload | {"ts": entity.timeline.frame.ts}, at, out)
             message = f"the model failed, so it has no belief: {failure}"
             out.append(self.publisher.notice(name, entity, entity.now, "error", message, inputs=[]))
         return failure
@@ -248,7 +249,7 @@ class Fleet:
     def load(self, name: str, packed: bytes) -> None:
         self.entities[name] = entity = _unpack_entity(packed)
         entity.topic = self.config.topics.of("posterior", self.model, name)
-        self.monitor.adopt(entity.inputs)
+        self.monitor.adopt(entity.inputs, entity.timeline.frame.ts)
         if entity.suspects or entity.error:
             self.publisher.suspected[name] = entity
         self.silence.adopt(name, entity)

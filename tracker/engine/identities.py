@@ -3,53 +3,59 @@
 An address comes with one new reading after another. A corrected reading keeps its time, or changes it once.
 """
 
+import math
 import re
+from itertools import accumulate
 
-from tracker.engine.entity import Entity, Revision
+from tracker.engine.entity import Entity, after
 from tracker.engine.readings import Reading
 
-MOST_REMEMBERED = 64
+STAMPS = 3
+"""An id that has come with so many ever later stamps is an address."""
+MOST_IDS, MOST_VERSIONS = 64, 32
 
 _HARDWARE_ADDRESS = re.compile(r"(?:[0-9a-f]{2}[:-]){5,7}[0-9a-f]{2}|0x[0-9a-f]{16}", re.IGNORECASE)
 
 
-def without_addresses(name: str, entity: Entity, readings: list[Reading], at: float | None) -> list[Reading]:
-    """The readings, with no id where that is an address, and with those that one had wrongly replaced."""
-    result: list[Reading] = []
-    listed: dict[str, Reading] = {}
+def strip_addresses(name: str, entity: Entity, readings: list[Reading], at: float | None) -> list[Reading]:
+    """The readings, with no id where that is an address, after those that one had wrongly replaced."""
+    by_id: dict[str, list[Reading]] = {}
     for reading in readings:
-        if (id := reading.id) is None:
-            pass
-        elif id == name or id in entity.addresses or _HARDWARE_ADDRESS.fullmatch(id):
-            reading.id = None
-        else:
-            if id not in listed and (version := entity.timeline.version(id)):
-                listed[id] = Reading(version[0], id, version[1])
-            if id in listed:
-                result += _revise(entity, id, listed[id], reading, at, result)
-            listed[id] = reading
-        result.append(reading)
-    return result
+        if reading.id is not None:
+            by_id.setdefault(reading.id, []).append(reading)
+    restored: list[Reading] = []
+    for id, own in by_id.items():
+        known = id == name or id in entity.addresses or _HARDWARE_ADDRESS.fullmatch(id)
+        if known or _turns_out_an_address(entity, id, own, at, restored):
+            for reading in own:
+                reading.id = None
+    return restored + readings
 
 
-def _revise(
-    entity: Entity, id: str, old: Reading, new: Reading, at: float | None, listed: list[Reading]
-) -> list[Reading]:
-    """Notes a version that could be a new reading. At the second in a row, restores those replaced."""
-    if new.values == old.values and new.ts in (None, old.ts):
-        return []
+def _turns_out_an_address(
+    entity: Entity, id: str, own: list[Reading], at: float | None, restored: list[Reading]
+) -> bool:
+    """Notes an id's new versions. If they give it away, adds the earlier ones to `restored`."""
+    filed = entity.timeline.version(id)
+    if filed is None and len(own) == 1:
+        return False
     revisions = entity.revisions = entity.revisions or {}
-    first = revisions.pop(id, None)
-    if not new.values or (new.ts is not None and old.ts is not None and new.ts <= old.ts):
-        return []
-    if first is None:
-        revisions[id] = Revision(old.ts, old.values, entity.present(at) if new.ts is None else new.ts)
-        if len(revisions) > MOST_REMEMBERED:
+    stored = revisions.pop(id, None)
+    earlier = (stored or [filed]) if filed else []
+    versions = list(earlier)
+    for reading in own:
+        last_ts, last_values = versions[-1] if versions else (-math.inf, None)
+        if reading.ts is not None and (reading.ts, reading.values) != (last_ts, last_values):
+            versions.append((reading.ts, reading.values))
+        elif reading.ts is None and reading.values and reading.values != last_values:
+            present = entity.present(at)
+            versions.append((present if present > last_ts else after(last_ts), reading.values))
+    if len(set(accumulate((ts for ts, _ in versions), max))) < STAMPS:
+        revisions[id] = versions[-MOST_VERSIONS:]
+        if len(revisions) > MOST_IDS:
             del revisions[next(iter(revisions))]
-        return []
-    entity.addresses, new.id = (*entity.addresses, id)[-MOST_REMEMBERED:], None
-    if id not in entity.timeline.ids:
-        for earlier in listed:
-            earlier.id = None if earlier.id == id else earlier.id
-        return []
-    return [Reading(first.ts, id, first.values), Reading(first.replaced, None, old.values)]
+        return False
+    entity.addresses = (*entity.addresses, id)[-MOST_IDS:]
+    if filed:
+        restored += [Reading(filed[0], id, {}), *(Reading(ts, None, values) for ts, values in earlier)]
+    return True

@@ -32,6 +32,8 @@ class Notes(msgspec.Struct, gc=False):
     """Why the model that gave a value cannot vouch for it."""
     rejected: list[str] = []
     """Those of the unusable whose refusal has been reported."""
+    sporadic: list[str] = []
+    """Those that report what people do, and so keep no pace."""
 
 
 class Reading(msgspec.Struct, gc=False):
@@ -40,6 +42,8 @@ class Reading(msgspec.Struct, gc=False):
     values: dict[str, Value]
     """Missing and unusable values are left out."""
     notes: Notes | None = None
+    former: bool = False
+    """Whether its device has been bound to another entity since, so that it cannot be about the present."""
 
     def refuse(self, name: str, reason: str, *, rejected: bool = True) -> None:
         self.values.pop(name, None)

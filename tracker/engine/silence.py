@@ -58,6 +58,8 @@ class Silence:
             return
         if moved or entity.anchor == math.inf:
             entity.anchor = at
+        else:
+            self._expire(entity, at)
         entity.refresh_wait = self._refresh
         entity.refresh_at = at + self._refresh
         if not alive:
@@ -100,9 +102,7 @@ class Silence:
         if self._forget_at(entity) <= now:
             return "gone"
         going_stale = self._stale_at(entity) <= due
-        missing = False
-        while self._overdue_at(entity) <= due:
-            missing |= self._monitor.expire(entity.inputs, entity.inputs.due)
+        missing = self._expire(entity, due)
         if going_stale:
             self.make_stale(entity)
         if not (going_stale or missing or entity.refresh_at <= due):
@@ -139,6 +139,13 @@ class Silence:
         if fault and fault.error:
             raise ModelError(fault.error)
         return present
+
+    def _expire(self, entity: Entity, now: float) -> bool:
+        """Notes the inputs that are overdue at an arrival time. True if any is new."""
+        missing = False
+        while self._overdue_at(entity) <= now:
+            missing |= self._monitor.expire(entity.inputs, entity.inputs.due)
+        return missing
 
     def _check_without_timers(self, name: str, entity: Entity, out: list[Event]) -> None:
         """With no arrival times, as in a table, rows that have no values are the only silence."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tracker.engine.alarm_checks import find_chances
-from tracker.engine.alarm_state import Grounds, Testimony
+from tracker.engine.alarm_state import Testimony
 from tracker.engine.entity import Entity
 from tracker.engine.evidence import ENDS, Atom, Evidence, Frame
 from tracker.engine.monitoring.monitor import Monitor
@@ -14,12 +14,11 @@ from tracker.estimators import Estimator
 from tracker.estimators.protocol import Value, named_states
 from tracker.times import MINUTE
 
-RAISED_IT = 0.25
-"""An input helped to raise an alarm if its reading has this share of the strongest one's weight."""
-OUTWEIGHS = 0.5
-"""Any other may end it only with a reading that has this share of that weight, the other way."""
-DECISIVE = math.log(100)
-"""Or one of this weight, as from a second probe."""
+OUTWEIGHS, DECISIVE = 0.5, math.log(100)
+"""While one input's last reading speaks for an alarm, another's ends it only by speaking against it with this
+share of that weight, or with these log odds."""
+LAPSE = 30 * MINUTE
+"""How long the last reading of an input speaks, if that is not expected to report again."""
 _RECENT = 64
 """The moments that are searched for each input's last reading."""
 _SUREST = 1e-15
@@ -45,19 +44,6 @@ class Witnesses:
         controls = {name for name, source in estimator.inputs.items() if source.config.kind == "control"}
         self._mute = {ENDS, *(controls if len(controls) < len(estimator.inputs) else ())}
 
-    def grounds(self, rule: str, entity: Entity, frame: Frame) -> Grounds | None:
-        """The inputs whose last readings speak for an alarm that has just been raised, if any do alone."""
-        timeline = entity.timeline
-        end = bisect_right(timeline.times, frame.ts)
-        latest = dict(frame.findings.in_force) if frame.findings else {}
-        for ts in timeline.times[max(0, end - _RECENT) : end]:
-            latest.update(timeline.counted_at(ts))
-        atoms = [atom for atom in latest.items() if self._bears_on(rule, atom[0], frame)]
-        weights = {atom[0]: self._weight(rule, entity, frame.ts, atom) for atom in atoms}
-        if (most := max(weights.values(), default=0.0)) <= 0:
-            return None
-        return Grounds(sorted(name for name, weight in weights.items() if weight >= RAISED_IT * most), most)
-
     def chance_on_evidence(
         self, rule: str, entity: Entity, frame: Frame, chance: float, testimony: Testimony
     ) -> float | None:
@@ -66,21 +52,42 @@ class Witnesses:
         For a late reading that is the higher of the present one and that at its own time, since the
         present one may have fallen by prediction alone.
         """
-        grounds = entity.watch.grounds.get(rule) if entity.watch else None
-        awaited = grounds and all(self._monitor.is_awaited(entity.inputs, name) for name in grounds.inputs)
-        chances = []
-        for name, value, then in self._statements(entity, frame, testimony):
-            if not self._bears_on(rule, name, frame):
-                continue
-            if value is not None and not self._monitor.is_credible(entity.inputs, name, value):
-                continue
-            if grounds and awaited and name not in grounds.inputs and not testimony.decreed:
-                against = 0.0 if value is None else -self._weight(rule, entity, then.ts, (name, value))
-                if against < min(OUTWEIGHS * grounds.weight, DECISIVE):
-                    continue
-            own = chance if then is frame else self._chance(rule, entity, then)
-            chances.append(max(chance, own))
-        return min(chances, default=None)
+        statements = [
+            (name, value, then)
+            for name, value, then in self._statements(entity, frame, testimony)
+            if self._bears_on(rule, name, frame)
+            and (value is None or self._monitor.is_credible(entity.inputs, name, value))
+        ]
+        if statements and not testimony.decreed:
+            grounds = self._grounds(rule, entity, frame, {name for name, _, _ in statements})
+            if needed := min(OUTWEIGHS * grounds, DECISIVE):
+                statements = [
+                    (name, value, then)
+                    for name, value, then in statements
+                    if value is not None and -self._weight(rule, entity, then.ts, (name, value)) >= needed
+                ]
+        own = [chance if then is frame else self._chance(rule, entity, then) for _, _, then in statements]
+        return max(chance, min(own)) if own else None
+
+    def _grounds(self, rule: str, entity: Entity, frame: Frame, superseded: set[str]) -> float:
+        """The most that any other input's last credible reading speaks for an alarm, in log odds."""
+        timeline, health = entity.timeline, entity.inputs
+        latest = {
+            name: (it.ts, it.credible) for name, it in health.records.items() if it.credible is not None
+        }
+        end = bisect_right(timeline.times, frame.ts)
+        for ts in timeline.times[max(0, end - _RECENT) : end]:
+            for name, value in timeline.counted_at(ts):
+                if name != ENDS and self._monitor.is_credible(health, name, value):
+                    latest[name] = ts, value
+        weights = (
+            self._weight(rule, entity, frame.ts, (name, value))
+            for name, (ts, value) in latest.items()
+            if name not in superseded
+            and (frame.ts - ts < LAPSE or self._monitor.is_awaited(health, name))
+            and self._bears_on(rule, name, frame)
+        )
+        return max([0.0, *weights])
 
     def _statements(
         self, entity: Entity, frame: Frame, testimony: Testimony

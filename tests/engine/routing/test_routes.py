@@ -176,6 +176,9 @@ def test_each_zigbee_action_counts_and_its_plain_text_topic_is_ignored(routed):
         events += engine.handle(message("z2m/button/action", b"hi", at=T + 60 * i))
     assert odds(events) == pytest.approx(64) and not engine.rejections
     assert list(engine.fleets["m"].entities) == ["button"]
+    for i in range(3, 30):
+        engine.handle(message("z2m/button", {"action": "lo"}, at=T + 60 * i))
+    assert not on("alarm", engine.tick(T + 3000))
 
 
 @pytest.mark.parametrize(("varied", "frozen"), [(30, 10), (0, 70)])

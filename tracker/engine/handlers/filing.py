@@ -7,7 +7,7 @@ from tracker.engine.clocks import Clocks, Placed
 from tracker.engine.entity import Entity, Feed
 from tracker.engine.evidence import Fault
 from tracker.engine.fleet import Fleet
-from tracker.engine.identities import without_addresses
+from tracker.engine.identities import strip_addresses
 from tracker.engine.messages import Event, Rejected
 from tracker.engine.readings import Reading
 
@@ -32,7 +32,8 @@ class Filing:
         except Rejected:
             raise
         except Exception as error:
-            raise Rejected("internal", f"the model failed: {self._fleet.failed(name, error, out)}") from None
+            failure = self._fleet.failed(name, error, at, out)
+            raise Rejected("internal", f"the model failed: {failure}") from None
 
     def _file(
         self,
@@ -51,7 +52,7 @@ class Filing:
         if retained:
             readings = self._seeds(entity, readings)
         elif any(reading.id is not None for reading in readings):
-            readings = without_addresses(name, entity, readings, at)
+            readings = strip_addresses(name, entity, readings, at)
         notify = None if retained else partial(self._note_clock, name, entity, out)
         placed = self._clocks.place(entity, readings, at, notify, rejections)
         untimely = [each for each in rejections if each.cause != "bad_value"]

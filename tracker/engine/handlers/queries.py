@@ -1,13 +1,14 @@
 """Answers what-if queries. Nothing here writes to an entity or to its fleet."""
 
 import math
+from copy import deepcopy
 from typing import Any
 
 from tracker.engine.commands import Query, parse_command
 from tracker.engine.entity import Entity, require_near, require_not_ahead
 from tracker.engine.fleet import Fleet
 from tracker.engine.messages import Event, Rejected
-from tracker.engine.readings import MAX_ID_LENGTH
+from tracker.engine.readings import MAX_ID_LENGTH, Reading
 from tracker.engine.reasons import choose_targets, rank_next
 from tracker.engine.supposition import Supposition
 from tracker.errors import Invalid, TrackerError
@@ -56,19 +57,23 @@ class Queries:
             raise Invalid(f"a {family} model does not change with time, so it cannot look ahead", "in")
         targets = choose_targets(estimator, query.explain)
         now = self._now(entity, query, at)
+        absurd: list[Rejected] = []
+        fleet.monitor.screen(deepcopy(entity.inputs), now, Reading(now, None, dict(readings)), absurd)
+        if absurd:
+            raise Invalid(str(absurd[0]), "readings")
 
         present = Supposition(estimator, fleet.window, timeline, now).outcome()
         supposed = Supposition(estimator, fleet.window, timeline, now, readings, query.without, query.ahead)
         if query.without:
             reasons.afford(supposed, 1)
         outcome = supposed.outcome()
-        describe = fleet.publisher.outlook.describe
+        describe = fleet.publisher.describe
         answer = {
             "seq": entity.seq,
             "version": estimator.version,
             "known": name in fleet.entities,
-            "present": {"ts": now, **describe(present, timeline.key)},
-            "what_if": {"ts": now + query.ahead, **describe(outcome, timeline.key)},
+            "present": {"ts": now, **describe(entity, present)},
+            "what_if": {"ts": now + query.ahead, **describe(entity, outcome)},
         }
         if query.without and supposed.lumped:
             answer["warning"] = (

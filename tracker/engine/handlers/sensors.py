@@ -45,7 +45,9 @@ class Sensors:
         now = math.inf if at is None else at
         for reading in self._parse(payload, rejections):
             try:
-                shares.setdefault(self._bound_entity(name, reading.ts, now), []).append(reading)
+                entity = self._bound_entity(name, reading.ts, now)
+                reading.former = entity != self._fleet.bindings.entity_at(name, now)
+                shares.setdefault(entity, []).append(reading)
             except Rejected as rejection:
                 rejections.append(rejection)
         for entity, readings in shares.items():

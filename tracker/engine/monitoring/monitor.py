@@ -85,6 +85,8 @@ class Monitor:
             for name, reason in notes.unusable.items():
                 self.refuse(health, [name], reason)
             health.problems |= notes.doubts
+            for name in health.records.keys() & notes.sporadic:
+                health.records[name].score, health.records[name].regular = 0, False
         return bool(values or (notes and notes.repeats))
 
     def refuse(self, health: InputHealth, names: Iterable[str], reason: str, *, timely: bool = True) -> None:
@@ -109,14 +111,17 @@ class Monitor:
                 health.problems[name] = f"missing: {name} should report every {every}, but has not {last}"
         return len(health.problems) > known
 
-    def adopt(self, health: InputHealth) -> None:
+    def adopt(self, health: InputHealth, clock: float) -> None:
         """Takes on stored records, whose model may have other inputs or settings by now."""
         for known in (health.records, health.problems):
             for name in known.keys() - self._inputs.keys():
                 del known[name]
         for name, problem in list(health.problems.items()):
-            if problem.startswith("missing") and self._inputs[name].config.every == math.inf:
+            watched = self._inputs[name]
+            if watched.inert or (problem.startswith("missing") and watched.config.every == math.inf):
                 del health.problems[name]
+        if any(name not in health.records for name in self._expected) and clock > -math.inf:
+            self._expect(health, clock)
 
     def is_credible(self, health: InputHealth, name: str, value: Value) -> bool:
         """Whether a value is neither off its scale, nor one at which its sensor is stuck."""
@@ -124,16 +129,23 @@ class Monitor:
         if type(value) is not float or value in allowed.rests:
             return True
         stuck = health.problems.get(name, "").startswith(STUCK) and value == health.records[name].value
-        return allowed.low <= value <= allowed.high and not stuck
+        return allowed.low <= value <= allowed.high and not (stuck or _is_unsettled(health, name))
 
     def is_awaited(self, health: InputHealth, name: str) -> bool:
-        """Whether an input ought to report again: it is regular, or has been giving unusable values."""
-        record = health.records.get(name)
-        return bool(record and (record.unusable or deadline(record, self._inputs[name].config) < math.inf))
+        """Whether an input ought to report again: it keeps a pace, or is known to be at fault."""
+        if (record := health.records.get(name)) is None:
+            return False
+        config = self._inputs[name].config
+        paced = record.score > 1 and config.kind == "sample" and config.every != math.inf
+        return bool(
+            paced or record.unusable or name in health.problems or deadline(record, config) < math.inf
+        )
 
     def _expect(self, health: InputHealth, ts: float) -> None:
-        health.records = {name: Record(heard=ts) for name in self._expected}
-        health.due = ts
+        for name in self._expected:
+            if (record := health.records.setdefault(name, Record())).heard == -math.inf:
+                record.heard = ts
+        health.due = min(health.due, ts)
 
     def _note_value(
         self, health: InputHealth, name: str, ts: float, value: Value, clock: float, cached: bool
@@ -161,6 +173,8 @@ class Monitor:
             allowed = watched.range
             stray = kind is float and not allowed.low <= value <= allowed.high and value not in allowed.rests
             record.strays = record.strays + 1 if stray else 0
+            if not (stray or record.run or (health.levels and _is_unsettled(health, name))):
+                record.credible = value
         if watched.inert:
             return
         if record.strays or record.run >= FEWEST or health.levels or health.problems:
@@ -184,9 +198,13 @@ class Monitor:
             return (
                 f"off scale: {name} reads {value:g} where the model expects {watched.usual}; check its unit"
             )
-        if health.levels and name in health.levels and health.levels[name].unsettled:
+        if _is_unsettled(health, name):
             return f"off scale: {name} has jumped far more than the model allows; check its unit"
         return None
+
+
+def _is_unsettled(health: InputHealth, name: str) -> bool:
+    return bool(health.levels and name in health.levels and health.levels[name].unsettled)
 
 
 def merged(own: Mapping[str, str], health: InputHealth) -> dict[str, str]:

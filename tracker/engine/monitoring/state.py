@@ -12,6 +12,8 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     """The stamp of its newest usable value."""
     value: float | str | None = None
     """That value, if it is a number or a short text."""
+    credible: float | str | None = None
+    """The last such value that was neither off scale nor stuck."""
 
     heard: float = -math.inf
     """Where its present gap began."""

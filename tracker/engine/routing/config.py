@@ -103,11 +103,15 @@ class Route(Section):
         return [self.topic.filter, *([self.availability.topic.filter] if self.availability else [])]
 
     @property
+    def actions(self) -> list[str]:
+        """The inputs that read Zigbee2MQTT's actions, such as presses of a button."""
+        zigbee = self.format == "zigbee2mqtt"
+        return [name for name, source in self.read.items() if zigbee and _ACTION.match(source.path.text)]
+
+    @property
     def cached(self) -> list[str]:
         """The inputs whose unchanged values are no news. Zigbee2MQTT never caches an action."""
-        zigbee = self.format == "zigbee2mqtt"
-        events = {name for name, source in self.read.items() if zigbee and _ACTION.match(source.path.text)}
-        return [name for name in self.read if self.repeats == "ignore" and name not in events]
+        return [name for name in self.read if self.repeats == "ignore" and name not in self.actions]
 
     def paths(self) -> Iterator[Path]:
         yield from (*self.when, *self.retract)

@@ -60,6 +60,7 @@ class Translator:
         self.route = route
         self.name = f"routes.{position}"
         self._most = list_length
+        self._actions = route.actions
         self._cached = [(route.model, name) for name in route.cached]
         self._needs_json = any(path.needs_json for path in route.paths())
         # Two kinds of device that feed one entity may well use the same ids.
@@ -145,7 +146,9 @@ class Translator:
             raise Rejected("bad_time", f"time: {str(error)[:200]}") from None
         stamp = {} if ts is None else {"ts": ts}
         if values or refused or withdraws:
-            identity: dict[Any, Any] = {NOTES: Notes(refused, rejected=list(refused))} if refused else {}
+            identity: dict[Any, Any] = {}
+            if refused or self._actions:
+                identity[NOTES] = Notes(refused, rejected=list(refused), sporadic=self._actions)
             if route.id and (values or withdraws):
                 identity["id"] = self._id_prefix + route.id.fill(scope)
             kind: Kind = "devices" if route.device else "entities"

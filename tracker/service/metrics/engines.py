@@ -130,7 +130,8 @@ def _levels(fleet: Fleet) -> Iterator[Row]:
     yield ("entities", model, "suspect"), suspect
     yield ("entities", model, "stale"), stale
     yield ("entities", model, "error"), error
-    for source, count in Counter(source for entity in troubled for source in entity.suspects).items():
+    sources = Counter(source for entity in troubled if not entity.stale for source in entity.suspects)
+    for source, count in sources.items():
         yield ("suspect_sources", model, source), count
     most = fleet.estimator.config.max_entities
     yield ("entities_capacity", model), fleet.share.part(most) if fleet.share else most
