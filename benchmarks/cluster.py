@@ -39,7 +39,7 @@ models:
     particles: 20000
     refresh: null
     vitals: {hr: {mean: 80, sd: 15, timescale: 30min}}
-    inputs: {hr: {sd: 3, dof: 4}}
+    inputs: {hr: {sd: 3, dof: 4, every: irregular}}
 """
 
 

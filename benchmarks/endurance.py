@@ -25,7 +25,7 @@ models:
     family: particle
     particles: 5000
     vitals: {hr: {mean: 85, sd: 14, timescale: 1min}}
-    inputs: {hr: {sd: 10}}
+    inputs: {hr: {sd: 10, every: irregular}}
 """
 
 

@@ -20,6 +20,7 @@ from tracker.engine import Engine, load_config
 from tracker.service.tasks import in_background
 
 # Neither model forgets, so any reading that is lost or doubled shows in the final belief.
+# Their inputs are never missed, so that an outage adds no posterior to the count.
 CONFIG = """
 models:
   ward:
@@ -29,13 +30,13 @@ models:
     rates: {no: {yes: 0.0001}, yes: {no: 0.0002}}
     refresh: null
     inputs:
-      hr: {gaussian: {no: {mean: 80, sd: 30}, yes: {mean: 82, sd: 30}}}
+      hr: {gaussian: {no: {mean: 80, sd: 30}, yes: {mean: 82, sd: 30}}, every: irregular}
   coin:
     family: bayes
     variable: bias
     states: [fair, heavy]
     inputs:
-      toss: {categorical: {fair: {heads: 0.5, tails: 0.5}, heavy: {heads: 0.501, tails: 0.499}}}
+      toss: {categorical: {fair: {heads: 0.5, tails: 0.5}, heavy: {heads: 0.501, tails: 0.499}}, every: irregular}
 """
 FAULTS = ("kill", "pause", "add", "server")
 BEDS, COINS = 24, 8

@@ -56,11 +56,13 @@ def check_variables(stack, name):
 
 
 def check_rules(stack, absent):
-    """None fires, and each reads metrics that exist, but for those that begin with `absent`."""
+    """None fires, and each reads metrics that exist, but for suspects and those that begin with `absent`."""
     groups = stack.api("rules")["groups"]
     assert len(groups) == len(read_yaml(DEPLOY / "prometheus/alerts.yml")["groups"])
     for group in groups:
         for rule in group["rules"]:
             assert (rule["health"], rule["state"] != "firing") == ("ok", True), rule["name"]
             for selector in re.findall(r"\b(?:tracker|process)_\w+(?:{.*?})?", rule["query"]):
-                assert stack.query(selector) or selector.startswith(absent), selector
+                assert stack.query(selector) or selector.startswith((absent, "tracker_suspect_sources")), (
+                    selector
+                )

@@ -1,6 +1,7 @@
 """An input that reported regularly is missed, and one that never did is not."""
 
 import math
+from itertools import accumulate
 from random import Random
 
 import pytest
@@ -208,3 +209,11 @@ def test_a_query_names_what_is_suspect_and_refuses_what_is_absurd():
     assert list(reply["present"]["health"]["suspect"]) == ["temp"]
     (reply,) = on("reply", send(engine, {"command": "query", "readings": {"hr": 1e15}}, kind="commands"))
     assert "absurd" in reply["error"]
+
+
+def test_a_frequent_input_with_no_steady_pace_is_missed_after_thrice_its_longest_gap():
+    read = set(accumulate([15, 60, 30, 5, 60, 15] * 4))
+    readings = [vitals(i) | ({"lab": 70 + i % 29} if i in read else {}) for i in range(max(read) + 185)]
+    engine = ward()
+    assert notices(play(engine, readings[:-15])) == []
+    assert notices(play(engine, readings[-15:])) == [("lab", True)]

@@ -159,3 +159,35 @@ def test_a_replay_that_met_an_error_fails(broken, tmp_path, command):
     table.write_text("x,ill\n0,no\n7,no\n1,yes\n")
     result = CliRunner().invoke(app, [command, str(config), str(table)])
     assert result.exit_code and "programming error" in str(result.exception)
+
+
+RESTLESS = LEVEL | {"components": {"x": {"type": "level", "mean": 200, "sd": 200, "wander": 50, "per": 60}}}
+
+
+@pytest.mark.parametrize("fault", [lambda x: -200, lambda x: x / 1000], ids=["a code", "another unit"])
+def test_a_restless_level_is_suspect_for_just_as_long_as_it_is_far_from_all_that_it_has_read(fault):
+    engine, sound = model(RESTLESS), [300 + 250 * math.sin(i / 5) for i in range(150)]
+    assert notices(feed(engine, sound)) == []
+    for first, length in ((150, 1), (301, 150)):
+        events = feed(engine, map(fault, sound[:length]), start=first)
+        assert {posterior["status"] for posterior in on("posterior", events)} == {"suspect"}
+        events = feed(engine, sound, start=first + length)
+        assert not any("x" in suspects([event]) for event in events if "beliefs" in event.payload)
+
+
+def test_a_machine_that_keeps_switching_between_two_levels_becomes_ordinary():
+    engine, cycle = model(LEVEL), [*noise(20, 20, 0.1), *noise(20, 90, 0.1)]
+    feed(engine, cycle * 2 + cycle[:20])
+    assert ("x", True) not in notices(feed(engine, cycle * 3, start=100))
+
+
+def test_a_rain_gauge_is_stuck_at_0_only_until_it_has_rained():
+    engine = model(RESTLESS)
+    feed(engine, [0] * 100)
+    assert notices(feed(engine, [1, 3, 2, *[0] * 2000], start=100)) == [("x", False)]
+
+
+def test_a_code_among_the_first_readings_does_not_become_ordinary():
+    engine = model(RESTLESS)
+    feed(engine, [300, -200, *(300 + 250 * math.sin(i / 5) for i in range(35))])
+    assert suspects(feed(engine, [-200], start=40))["x"].startswith("off scale")

@@ -1,5 +1,5 @@
 from tracker.learning.fitted import Fitted
-from tracker.learning.habits import mark_irregular
+from tracker.learning.habits import note_habits
 from tracker.tables import read_table
 
 
@@ -11,6 +11,13 @@ def test_an_input_that_often_stops_for_good_is_marked_and_a_rare_failure_is_not(
         for hour in range(40)
     ]
     (path := tmp_path / "ward.csv").write_text("\n".join(["patient,ts,hr,lactate,temp", *rows]))
-    fitted = mark_irregular(Fitted({"inputs": {"hr": {}, "lactate": {}, "temp": {}}}), read_table(path))
+    fitted = note_habits(Fitted({"inputs": {"hr": {}, "lactate": {}, "temp": {}}}), read_table(path))
     assert fitted.config["inputs"] == {"hr": {}, "lactate": {"every": "irregular"}, "temp": {}}
     assert "'lactate'" in fitted.summary[-1]
+
+
+def test_a_quantity_that_is_often_exactly_0_rests_there(tmp_path):
+    rows = [f"{max(0, i % 10 - 6)},{i % 10 - 6},{i % 2}" for i in range(100)]
+    (path := tmp_path / "weather.csv").write_text("\n".join(["rain,celsius,door", *rows]))
+    fitted = note_habits(Fitted({"inputs": {"rain": {}, "celsius": {}, "door": {}}}), read_table(path))
+    assert fitted.config["inputs"] == {"rain": {"rests_at": 0}, "celsius": {}, "door": {}}

@@ -80,6 +80,7 @@ def eventful():
     events += engine.read("m", "e", [{"ts": T + 2 + i, "x": i % 7 / 9} for i in range(40)], T + 50)
     events += engine.read("m", "e", [{"ts": T + 50 + i, "x": 0.3} for i in range(90)], T + 140)
     events += engine.read("m", "e", {"s": "sideways"}, T + 140)
+    events += engine.read("m", "e", {"ts": "noon"}, T + 140)
     events += engine.read("m", "unset", {"ts": 5, "s": "hi"}) + engine.read(
         "m", "unset", {"ts": T, "s": "hi"}
     )
@@ -96,7 +97,7 @@ def test_every_notice_and_optional_field_fits(eventful):
     fields = {field for posterior in eventful["posterior"] for field in posterior}
     assert fields >= {"events", "decision", "alarms", "snoozed", "explanation", "next", "predicted_for"}
     assert ["warning" in reply for reply in eventful["reply"]] == [True, False]
-    assert [event["cause"] for event in eventful["rejected"]] == ["bad_value", "bad_command"]
+    assert [event["cause"] for event in eventful["rejected"]] == ["bad_value", "bad_time", "bad_command"]
 
 
 @pytest.mark.parametrize(("name", "truth"), [("hmm", {"ill": "yes"}), ("kalman", {"x": 4})])

@@ -25,7 +25,7 @@ models:
     rates: {no: {yes: 0.02}, yes: {no: 0.05}}
     refresh: null
     inputs:
-      hr: {gaussian: {no: {mean: 80, sd: 30}, yes: {mean: 84, sd: 30}}}
+      hr: {gaussian: {no: {mean: 80, sd: 30}, yes: {mean: 84, sd: 30}}, every: irregular}
 """
 FAULTS = ("kill", "cut", "restart")
 ENTITIES = 20

@@ -38,18 +38,19 @@ async def test_status_goes_online_and_then_offline(serving, coin_config, broker)
     assert [item.payload for item in received] == [b"online", b"offline"]
 
 
-async def test_a_bad_message_is_counted_and_reported_and_changes_nothing(serving, coin_config, broker):
+async def test_a_bad_message_is_counted_and_reported_and_changes_no_belief(serving, coin_config, broker):
     async with (
         serving(coin_config, broker) as service,
         subscribed(broker, "beliefs/coin/#", "beliefs/rejected") as got,
     ):
         await publish(broker, toss(), message("sensors/coin/a", b"\xff{"), toss(toss="edge"), toss())
-        await eventually(lambda: len(got) == 4)
+        await eventually(lambda: len(got) == 6)
         count = service.registry.get_sample_value("tracker_rejected_total", {"cause": "not_json"})
-    first, not_json, unknown, last = payloads(got)
+    first, notice, not_json, moved, unknown, last = payloads(got)
+    assert (notice["cause"], list(moved["evidence"]["unusable"])) == ("not_json", ["toss"])
     assert (not_json["topic"], count) == ("sensors/coin/a", 1)
     assert "edge" in unknown["reason"]
-    assert (heads_counted(first), heads_counted(last), last["seq"]) == (1, 2, 2)
+    assert (heads_counted(first), heads_counted(last), last["seq"]) == (1, 2, 3)
 
 
 async def test_a_flood_of_bad_payloads_is_throttled_and_good_ones_flow(

@@ -190,9 +190,9 @@ class Scores(ABC):
                 errors["auroc"] = None  # The jackknife is blind where the outcomes do not overlap.
             return {
                 "count": (count := round(sums[0, 0])),
+                **dict(zip(measures, plain(values[0]), strict=True)),
                 "cases": min(counts[scarcest], GROUPS),
                 "warning": cases.warning(counts[scarcest], self._outcomes[scarcest]) if count else None,
-                **dict(zip(measures, plain(values[0]), strict=True)),
                 "errors": errors,
                 "errors_by": unit,
                 **self._details(sums),

@@ -15,12 +15,14 @@ class Snoozed(msgspec.Struct, array_like=True, gc=False):
 
 
 class Testimony(msgspec.Struct, gc=False):
-    """What one message says, by which an alarm may end. It is not stored."""
+    """What one message says of each input. It is not stored."""
 
     inputs: set[str] = set()
     """Those that it gave, corrected or withdrew."""
     frames: dict[str, Frame] = {}
     """After a list or a late message, the belief at each one's newest reading."""
+    unusable: dict[str, str] = {}
+    """Why the values that it gave for others could not be used."""
     decreed: bool = False
     """Whether they are facts, set by a command."""
 

@@ -154,7 +154,7 @@ class Fleet:
             follower(posterior, testimony.inputs.union(dict(entity.timeline.counted_at(frame.ts))), at, out)
 
     def refused(self, name: str, rejections: list[Rejected], out: list[Event]) -> None:
-        """Shows on an entity that a message about it was refused, in whole or in part."""
+        """Shows on an entity that a message or reading about it was refused."""
         if entity := self.entities.get(name):
             self.changed.add(name)
             entity.inputs.rejections += 1

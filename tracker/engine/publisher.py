@@ -79,6 +79,8 @@ class Publisher:
             **summary,
             "evidence": {"log_likelihood": log_likelihood},
         }
+        if testimony and testimony.unusable:
+            payload["evidence"]["unusable"] = testimony.unusable
         if self.extras:
             payload |= self.extras(entity.timeline, frame)
         event = Event(entity.topic, payload, True)

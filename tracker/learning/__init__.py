@@ -32,9 +32,9 @@ def fit(table: "Table", family: str | None = None, **options: Any) -> "Fitted":
     if (family := choose_family(family, request)) != "network":
         of_networks = ("network", "require", "forbid", "max_parents", "score", "bins", "prior")
         request.refuse(f"the family {family!r}; it is for --family network", *of_networks)
-    from tracker.learning.habits import mark_irregular
+    from tracker.learning.habits import note_habits
 
-    return mark_irregular(resolve_name(FITTERS[family])(table, request), table)
+    return note_habits(resolve_name(FITTERS[family])(table, request), table)
 
 
 def choose_family(family: str | None, request: Request) -> str:

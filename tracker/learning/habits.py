@@ -1,6 +1,8 @@
-"""Which inputs commonly stop for good, as a course of lab tests does, so that their absence is no fault."""
+"""What is ordinary for an input in the training data, and so is no fault later."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,30 +13,42 @@ from tracker.tables import Table
 FEWEST_READINGS, GAPS = 7, 9
 """An input with so many readings has stopped if its entity outlasts it by so many of its usual gaps."""
 COMMON, FEWEST_ENTITIES = 0.1, 5
+_NAMED = {"bernoulli", "categorical", "states", "edges", "words"}
 
 
-def mark_irregular(fitted: Fitted, table: Table) -> Fitted:
-    """The model was fitted with such absences, so it allows for them."""
-    inputs = dict(fitted.config.get("inputs", {}))
-    if table.entity_column is None or table.time_column is None:
-        return fitted
-    found = [
-        name
-        for name, settings in inputs.items()
-        if "every" not in settings and (column := table.find(name)) and _stops(table, column)
-    ]
-    if not found:
-        return fitted
-    inputs |= {name: {**inputs[name], "every": "irregular"} for name in found}
-    line = f"These often stop for good, so they are not missed: {', '.join(map(repr, found))}."
-    return replace(fitted, config=fitted.config | {"inputs": inputs}, summary=[*fitted.summary, line])
+def note_habits(fitted: Fitted, table: Table) -> Fitted:
+    """Marks the inputs that often stop for good, as a course of lab tests does, or that rest at 0."""
+    inputs: dict[str, Mapping[str, Any]] = dict(fitted.config.get("inputs", {}))
+    summary = list(fitted.summary)
+    for key, value, test, words in (
+        ("every", "irregular", _stops, "These often stop for good, so they are not missed"),
+        ("rests_at", 0, _rests, "These often rest at 0, so they are not stuck there"),
+    ):
+        found = [
+            name
+            for name, settings in inputs.items()
+            if key not in settings
+            and (key == "every" or _NAMED.isdisjoint(settings))
+            and (column := table.find(name))
+            and test(table, column)
+        ]
+        inputs |= {name: {**inputs[name], key: value} for name in found}
+        summary += [f"{words}: {', '.join(map(repr, found))}."] if found else []
+    return replace(fitted, config=fitted.config | ({"inputs": inputs} if inputs else {}), summary=summary)
+
+
+def _rests(table: Table, column: str) -> bool:
+    values = table.frame[column].drop_nulls()
+    if not values.dtype.is_numeric() or values.n_unique() <= 2 or (values < 0).any():
+        return False
+    return bool((values == 0).sum() >= COMMON * len(values))
 
 
 def _stops(table: Table, column: str) -> bool:
     present = table.frame[column].is_not_null()
-    if present.all():
+    if present.all() or table.entity_column is None or table.time_column is None:
         return False
-    rows = pl.DataFrame({"entity": table.frame[str(table.entity_column)], "ts": table.times, "read": present})
+    rows = pl.DataFrame({"entity": table.frame[table.entity_column], "ts": table.times, "read": present})
     read = pl.col("ts").filter("read").unique().sort()
     entities = rows.group_by("entity").agg(
         count=read.len(), gap=read.diff().median(), silence=pl.col("ts").max() - read.max()

@@ -122,7 +122,7 @@ POSTERIOR = _record(
         "version": VERSION,
         "status": _enum("ok", "suspect", "stale", "conflict", "error"),
         "beliefs": BELIEFS,
-        "evidence": _record({"log_likelihood": NUMBER}),
+        "evidence": _record({"log_likelihood": NUMBER}, {"unusable": _named(TEXT, "input")}),
     },
     {
         **OUTLOOK,

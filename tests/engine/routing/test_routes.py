@@ -95,7 +95,7 @@ def test_a_route_never_reads_the_trackers_own_topics(routed):
     engine = routed("topic: '{entity...}', model: m, read: {s: $}")
     assert engine.subscriptions == ["#"]
     events = engine.handle(message("a", b"hi")) + engine.handle(message("a", b"what"))
-    assert len({event.topic for event in events}) == 3
+    assert len(events) == 2
     for topic in [*(event.topic for event in events), "beliefs/status", "homeassistant/device/x/config"]:
         assert engine.handle(message(topic, b"hi")) == []
     assert odds(engine.handle(message("sensors/m/b", {"s": "hi"}))) == pytest.approx(4)
@@ -195,4 +195,4 @@ def test_a_value_that_a_route_refuses_shows_on_its_entity_and_is_reported_once(r
     engine.handle(message("a", b"1", at=T))
     events = [event for i in range(1, 4) for event in engine.handle(message("a", b"85", at=T + i))]
     assert on("posterior", events)[-1]["status"] == "suspect" and engine.rejections == {"bad_value": 3}
-    assert on("alarm", events)[0]["inputs"] == ["x"]
+    assert list(on("posterior", events)[0]["evidence"]["unusable"]) == ["x"]

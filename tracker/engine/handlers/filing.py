@@ -62,6 +62,8 @@ class Filing:
             rejections += _error_codes(placed)
             return
 
+        if at is None:
+            placed = self._without_timeless(entity, placed)
         clock, parsed, testimony = timeline.frame.ts, len(rejections), Testimony()
         accepted, log_likelihood, conflicts = self._apply(name, entity, placed, testimony, rejections, out)
         for rejection in (*untimely, *rejections[parsed:]):
@@ -81,10 +83,21 @@ class Filing:
             entity.last_arrival_stamp = last_stamp
             if len(health.problems) > suspects:
                 fleet.silence.republish(name, entity, at, out)
-        if shown := rejections or _refused_earlier(placed):
-            fleet.refused(name, shown, out)
+        if refused := [each for each in rejections if each.cause != "bad_value"]:
+            fleet.refused(name, refused, out)
         else:
             health.rejections = 0
+
+    def _without_timeless(self, entity: Entity, placed: Placed) -> Placed:
+        """Bad values with neither a stamp nor an arrival time do not even say that time has passed."""
+        kept = []
+        for ts, reading in placed:
+            notes = reading.notes
+            if reading.ts is None and notes and not (reading.values or notes.repeats):
+                self._fleet.monitor.note(entity.inputs, ts, reading, ts, None)
+            else:
+                kept.append((ts, reading))
+        return kept
 
     def _apply(
         self,
@@ -134,6 +147,8 @@ class Filing:
         for ts, reading in accepted:
             fault = timeline.conflicts.get(ts)
             alive |= monitor.note(health, ts, reading, clock, fault)
+            if reading.notes:
+                testimony.unusable |= reading.notes.unusable
             if fault:
                 testimony.inputs.difference_update(fault.inputs)
         if health.due < timeline.frame.ts:
@@ -163,16 +178,6 @@ class Filing:
                 if name in lasting and (reading.ts is not None or name not in heard)
             }
         return [reading for reading in readings if reading.values]
-
-
-def _refused_earlier(placed: Placed) -> list[Rejected]:
-    """The values that a route, or the partition of a bound device, has refused."""
-    return [
-        Rejected("bad_value", f"{name}: {reading.notes.unusable[name]}", [name])
-        for _, reading in placed
-        if reading.notes
-        for name in reading.notes.rejected
-    ]
 
 
 def _error_codes(placed: Placed) -> list[Rejected]:

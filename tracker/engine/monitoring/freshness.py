@@ -14,6 +14,8 @@ REGULAR, SUREST = 6, 20
 """The score from which an input is regular, and the highest. It stays regular down to 0."""
 SLOW = 1.5 * HOUR
 """An input with longer gaps needs twice that score, since a ward's rounds of tests look regular for a day."""
+FREQUENT, LONGEST_PAUSE = 20, 4 * HOUR
+"""A measurement with no steady pace is expected again once it has had so many gaps, all under this."""
 
 
 def note_gap(record: Record, heard: float) -> None:
@@ -22,6 +24,7 @@ def note_gap(record: Record, heard: float) -> None:
     record.heard = heard
     if gap == math.inf:
         return
+    record.gaps += 1
     record.pause = gap if gap > record.pause else 0.999 * record.pause
     if abs(gap - usual) <= _tolerance(usual):
         record.gap += (gap - usual) / 8
@@ -49,6 +52,9 @@ def deadline(record: Record, config: InputConfig) -> float:
     if config.every:
         return record.heard + PATIENCE * max(config.every, SHORTEST)
     if not record.regular:
+        frequent = record.gaps >= FREQUENT and record.pause < LONGEST_PAUSE and config.kind == "sample"
+        if frequent and not isinstance(record.value, str):
+            return record.heard + max(3 * record.pause, PATIENCE * SHORTEST)
         return math.inf
     patience = PATIENCE * record.gap
     if config.kind != "sample" and isinstance(record.value, str):

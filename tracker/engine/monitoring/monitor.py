@@ -86,7 +86,8 @@ class Monitor:
                 self.refuse(health, [name], reason)
             health.problems |= notes.doubts
             for name in health.records.keys() & notes.sporadic:
-                health.records[name].score, health.records[name].regular = 0, False
+                record = health.records[name]
+                record.score, record.regular, record.gaps = 0, False, 0
         return bool(values or (notes and notes.repeats))
 
     def refuse(self, health: InputHealth, names: Iterable[str], reason: str, *, timely: bool = True) -> None:
@@ -106,7 +107,7 @@ class Monitor:
             if (due := math.inf if self._inputs[name].inert else deadline(record, config)) > now:
                 health.due = min(health.due, due)
             elif name not in health.problems:
-                every = format_duration(config.every or record.gap)
+                every = format_duration(config.every or (record.gap if record.regular else record.pause))
                 last = f"since {format_time(record.ts)}" if record.ts > -math.inf else "yet"
                 health.problems[name] = f"missing: {name} should report every {every}, but has not {last}"
         return len(health.problems) > known
@@ -129,7 +130,7 @@ class Monitor:
         if type(value) is not float or value in allowed.rests:
             return True
         stuck = health.problems.get(name, "").startswith(STUCK) and value == health.records[name].value
-        return allowed.low <= value <= allowed.high and not (stuck or _is_unsettled(health, name))
+        return allowed.low <= value <= allowed.high and not (stuck or _is_astray(health, name))
 
     def is_awaited(self, health: InputHealth, name: str) -> bool:
         """Whether an input ought to report again: it keeps a pace, or is known to be at fault."""
@@ -173,7 +174,7 @@ class Monitor:
             allowed = watched.range
             stray = kind is float and not allowed.low <= value <= allowed.high and value not in allowed.rests
             record.strays = record.strays + 1 if stray else 0
-            if not (stray or record.run or (health.levels and _is_unsettled(health, name))):
+            if not (stray or record.run or (health.levels and _is_astray(health, name))):
                 record.credible = value
         if watched.inert:
             return
@@ -198,13 +199,13 @@ class Monitor:
             return (
                 f"off scale: {name} reads {value:g} where the model expects {watched.usual}; check its unit"
             )
-        if _is_unsettled(health, name):
-            return f"off scale: {name} has jumped far more than the model allows; check its unit"
+        if _is_astray(health, name):
+            return f"off scale: {name} has leapt to {value:g}; is that another unit, or an error code?"
         return None
 
 
-def _is_unsettled(health: InputHealth, name: str) -> bool:
-    return bool(health.levels and name in health.levels and health.levels[name].unsettled)
+def _is_astray(health: InputHealth, name: str) -> bool:
+    return bool(health.levels and name in health.levels and health.levels[name].excursion)
 
 
 def merged(own: Mapping[str, str], health: InputHealth) -> dict[str, str]:

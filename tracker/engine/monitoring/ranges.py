@@ -2,6 +2,7 @@
 
 import math
 
+from tracker.engine.monitoring.levels import follow, limits
 from tracker.engine.monitoring.state import InputHealth, Level
 from tracker.estimators import Input
 from tracker.estimators.censoring import CensoredNumber
@@ -9,9 +10,6 @@ from tracker.estimators.scale import REACH
 
 ABSURD = 100.0
 """Standard deviations from all that is expected, at which a number is refused."""
-JUMP = 30.0
-"""Standard deviations of one change, at which doubling or halving looks like another unit."""
-UNSETTLED = 20
 CONFIRMATIONS = 3
 """This many different wild values in a row are a real move. A code for an error is always the same."""
 ENORMOUS = 1e9
@@ -33,14 +31,7 @@ class Range:
         self.low, self.high = -math.inf, math.inf
         self.bounded = False
         if (scale := self._scale) and not scale.drift:
-            self.bounded, width = True, scale.high - scale.low
-            # Another unit is at least a factor of 2 away, or for a narrow scale an offset.
-            below = max(width, -scale.low)
-            if scale.low > 0:
-                # A quantity that spans orders of magnitude is spread as widely below its scale.
-                below = scale.low - scale.low / max(2.0, scale.high / scale.low / 4)
-            self.low = scale.low - min(3 * width, below)
-            self.high = scale.high + min(3 * width, max(width, abs(scale.high)))
+            self.bounded, (self.low, self.high) = True, limits(scale.low, scale.high)
 
     def refusal(self, name: str, value: float, ts: float, health: InputHealth) -> str | None:
         """Why a number is absurd, if it is. One that `min` or `max` expressly allows never is."""
@@ -57,7 +48,7 @@ class Range:
             largest = ENORMOUS * max(1.0, abs(scale.low), abs(scale.high)) if scale else LARGEST_FIRST
             if abs(value) > min(largest, LARGEST_FIRST) and not self._declared[value > 0]:
                 return f"{value:g} is absurdly large"
-            levels[name] = Level(ts, value)
+            levels[name] = Level(ts, value, value, value)
             return None
         return self._follow(level, value, ts)
 
@@ -66,21 +57,18 @@ class Range:
         return (self._scale.high - self._scale.low) / (2 * REACH) if self._scale else 0.0
 
     def _follow(self, level: Level, value: float, ts: float) -> str | None:
-        change, jumped = abs(value - level.value), False
-        absurd = not self._declared[value > level.value]
-        if absurd and change > ENORMOUS * max(1.0, abs(level.value)):
-            return f"{value:g} is absurdly far from its last value, {level.value:g}"
-        if ts < level.ts:
-            return None
-        if self._scale and self._scale.drift and change > JUMP * level.step:
-            sd = max(self._scale.drift(ts - level.ts), level.step)
-            if absurd and change > ABSURD * max(sd, self._spread):
+        change, drift = abs(value - level.value), self._scale.drift if self._scale else None
+        if not self._declared[value > level.value]:
+            wild = change > ENORMOUS * max(1.0, abs(level.value))
+            # A return to where it has been is never wild, nor is a late reading far from the newest.
+            new = ts >= level.ts and not level.low <= value <= level.high
+            far = new and change > ABSURD * max(self._spread, level.step)
+            if far and drift and not wild and change > ABSURD * drift(ts - level.ts):
                 level.wild = sorted({*level.wild, value})
-                if len(level.wild) < CONFIRMATIONS:
-                    return f"{value:g} is absurdly far from its last value, {level.value:g}"
-            jumped = change > JUMP * sd and change > max(abs(value), abs(level.value)) / 2
-        level.unsettled = UNSETTLED if jumped else max(level.unsettled - 1, 0)
-        level.ts, level.value, level.step = ts, value, change or level.step
-        if level.wild:
-            level.wild = []
+                wild = len(level.wild) < CONFIRMATIONS
+            if wild:
+                return f"{value:g} is absurdly far from its last value, {level.value:g}"
+        if ts >= level.ts:
+            level.wild.clear()
+            follow(level, ts, value, drift)
         return None

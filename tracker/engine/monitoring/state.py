@@ -22,6 +22,8 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     score: int = 0
     """Rises with each gap that is near the usual one, and falls with the others."""
     regular: bool = False
+    gaps: int = 0
+    """How many it has had."""
     pause: float = 0.0
     """The longest recent gap."""
     echo: str | None = None
@@ -42,6 +44,8 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     """Its smallest change, which shows how it rounds."""
     stuck_at: float | None = None
     """The value of the last run that was called stuck."""
+    rested: bool = False
+    """Whether a long run at 0 has ended by itself."""
     habit: float = 0.0
     """The run that is tolerated for a while, after such runs have ended by themselves more than once."""
 
@@ -51,17 +55,34 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     """How many in a row were off its scale."""
 
 
+class Excursion(msgspec.Struct, array_like=True, gc=False):
+    """Readings since a leap that looks like another unit, or an error code."""
+
+    origin: float
+    """The value before it."""
+    low: float
+    high: float
+    count: int = 1
+
+
 class Level(msgspec.Struct, array_like=True, gc=False):
-    """Where an input has got to, if its model sets it no bounds."""
+    """Where an input has been, if its model sets it no bounds."""
 
     ts: float
     value: float
+    least: float
+    most: float
+    low: float = math.inf
+    high: float = -math.inf
+    """Its range without the one value at each end, which may be an error code."""
+    count: int = 1
     step: float = 0.0
-    """The size of its last change."""
+    """Its largest recent change. Like those before, this leaves out excursions."""
     wild: list[float] = []
-    """The different values that were refused since."""
-    unsettled: int = 0
-    """How many more readings are in doubt after a jump."""
+    """The different values that were refused since the last."""
+    excursion: Excursion | None = None
+    returned: bool = False
+    """Whether an excursion with varying values has ended before."""
 
 
 class InputHealth(msgspec.Struct, array_like=True, gc=False):

@@ -24,7 +24,10 @@ _YOUNG = 3
 def note_change(record: Record, ts: float, change: float, scale: Scale | None) -> None:
     """Ends a run. One that was called stuck teaches nothing the first time, and most if its value recurs."""
     if run := float(record.run):
-        if run >= FEWEST and _is_surprising(record, scale) and record.stuck_at != record.value:
+        long = run >= UNCHANGING or (run >= FEWEST and _is_surprising(record, scale))
+        if long and record.value == 0:
+            record.rested, run = True, record.longest
+        elif long and record.stuck_at != record.value:
             assert isinstance(record.value, float)
             if record.stuck_at is not None:
                 record.habit = min(max(2 * run, record.habit), UNCHANGING)
@@ -40,6 +43,8 @@ def note_change(record: Record, ts: float, change: float, scale: Scale | None) -
 
 
 def is_stuck(record: Record, scale: Scale | None, *, sample: bool, cached: bool) -> bool:
+    if record.value == 0 and record.rested:
+        return False  # It has rested there before, as a rain gauge does.
     young = record.changes < _YOUNG
     if record.run < FEWEST or record.ts - record.since < (UNCHANGING_CACHE if cached and young else SHORTEST):
         return False

@@ -1,0 +1,81 @@
+"""Judges an input that may wander anywhere by where it has been so far."""
+
+from collections.abc import Callable
+
+from tracker.engine.monitoring.state import Excursion, Level
+
+JUMP, STRIDE = 12.0, 2.5
+"""The standard deviations of one change that make a leap: anywhere, and to a place far from all before."""
+SETTLED = 10
+"""The readings after which the range so far means something."""
+LONGEST_EXCURSION = 200
+"""One with varying values is the new normal after so many readings, or as many as came before it."""
+FAMILIAR_EXCURSION = 20
+"""The same, for one that stays where the input has been before."""
+
+
+def limits(low: float, high: float) -> tuple[float, float]:
+    """Beyond these a number is off a scale: by a factor of 2, or for a narrow one by three widths."""
+    width = high - low
+    # A quantity that spans orders of magnitude is spread as widely below its scale.
+    below = low - low / max(2.0, high / low / 4) if low > 0 else max(width, -low)
+    return low - min(3 * width, below), high + min(3 * width, max(width, abs(high)))
+
+
+def follow(level: Level, ts: float, value: float, drift: Callable[[float], float] | None) -> None:
+    """Takes the next number. `drift` gives the sd of a change over so many seconds."""
+    if (excursion := level.excursion) and not _goes_on(level, excursion, value):
+        level.excursion = None
+    elif excursion is None and drift and _is_leap(level, ts, value, drift):
+        level.excursion = Excursion(level.value, value, value)
+    elif excursion is None:
+        if not level.low <= value <= level.high:
+            _widen(level, value)
+        if level.low <= min(value, level.value) and max(value, level.value) <= level.high:
+            level.step = max(abs(value - level.value), 0.999 * level.step)
+        level.count += 1
+    level.ts, level.value = ts, value
+
+
+def _widen(level: Level, value: float) -> None:
+    if value != level.least:
+        level.low, level.least = min(level.low, max(value, level.least)), min(value, level.least)
+    if value != level.most:
+        level.high, level.most = max(level.high, min(value, level.most)), max(value, level.most)
+    if level.least == 0:
+        level.low = 0.0  # That is where many quantities rest.
+
+
+def _is_leap(level: Level, ts: float, value: float, drift: Callable[[float], float]) -> bool:
+    change, (smaller, larger) = abs(value - level.value), sorted((abs(value), abs(level.value)))
+    if change <= larger / 2 or level.value == 0 or value == level.least == 0:
+        return False  # Many quantities leave 0, and return to it, with a leap.
+    if level.count >= SETTLED and level.low < level.high and not level.low <= value <= level.high:
+        low, high = limits(level.low, level.high)
+        if not low <= value <= high and value in (level.least, level.most):
+            return True
+        if (not low <= value <= high or larger > 10 * smaller > 0) and change > STRIDE * drift(ts - level.ts):
+            return True
+        if larger > 100 * smaller > 0:
+            return True
+    return change > 3 * level.step and change > JUMP * drift(ts - level.ts)
+
+
+def _goes_on(level: Level, excursion: Excursion, value: float) -> bool:
+    """It ends where most of the leap is undone. Values that vary are real, if they last or come back."""
+    away = abs(level.value - excursion.origin)
+    outside = excursion.high < level.low or level.high < excursion.low
+    ended = abs(value - excursion.origin) < away / 2 < abs(value - level.value)
+    ended |= outside and level.low <= value <= level.high
+    if not ended:
+        excursion.low, excursion.high = min(excursion.low, value), max(excursion.high, value)
+        excursion.count += 1
+    if excursion.low < excursion.high:
+        familiar = level.low <= excursion.low and excursion.high <= level.most
+        longest = FAMILIAR_EXCURSION if familiar else max(LONGEST_EXCURSION, level.count)
+        if (level.returned and ended) or excursion.count > longest:
+            level.low, level.high = min(level.low, excursion.low), max(level.high, excursion.high)
+            level.step = max(level.step, away)
+            return False
+        level.returned |= ended
+    return not ended
