@@ -36,7 +36,9 @@ models:
     variable: bias
     states: [fair, heavy]
     inputs:
-      toss: {categorical: {fair: {heads: 0.5, tails: 0.5}, heavy: {heads: 0.501, tails: 0.499}}, every: irregular}
+      toss:
+        categorical: {fair: {heads: 0.5, tails: 0.5}, heavy: {heads: 0.501, tails: 0.499}}
+        every: irregular
 """
 FAULTS = ("kill", "pause", "add", "server")
 BEDS, COINS = 24, 8

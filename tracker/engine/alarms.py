@@ -46,18 +46,15 @@ class Alarms:
         timeline = entity.timeline
         judged = timeline.frame.ts
 
-        def read_at(frame: Frame) -> set[str]:
-            return {source for source, _ in timeline.counted_at(frame.ts)} if entity.watch else set()
-
         def leave(frame: Frame, until: float) -> None:
             nonlocal judged
             if frame.ts > judged:
                 judged = frame.ts
                 summary = self._publisher.outlook.describe(frame, timeline.key)
-                self._judge(name, entity, frame, frame.ts, summary, Testimony(read_at(frame)), out)
-            if testimony.inputs:
-                testimony.frames |= dict.fromkeys(testimony.inputs & read_at(frame), frame)
-            if frame.ts == judged and frame.place:
+                self._judge(name, entity, frame, frame.ts, summary, Testimony(_read_at(entity, frame)), out)
+            if testimony.inputs and entity.watch:
+                testimony.frames |= dict.fromkeys(testimony.inputs & _read_at(entity, frame), frame)
+            if entity.watch and frame.ts == judged and frame.place:
                 self._finish_dwells(name, entity, frame, lambda end: end < until, out)
 
         return leave
@@ -241,6 +238,11 @@ class Alarms:
         if new:
             self.raised[rule, new] += 1
             self.raises[rule, new] += 1
+
+
+def _read_at(entity: Entity, frame: Frame) -> set[str]:
+    """The inputs that count at a moment. They matter only to an entity that has had an alarm."""
+    return {source for source, _ in entity.timeline.counted_at(frame.ts)} if entity.watch else set()
 
 
 def _arrival(entity: Entity, ts: float) -> float:

@@ -6,6 +6,7 @@ with its arrivals, with no newer stamp of the same input between.
 
 import math
 import zlib
+from bisect import bisect_right
 from collections.abc import Callable
 from operator import itemgetter
 from statistics import median_low
@@ -31,6 +32,8 @@ LONGEST_BATCH = 30 * MINUTE
 MOST_CORRECTIONS, MOST_MISFILED = 8, 16
 _YEAR_2100 = 130 * YEAR
 
+_time = itemgetter(0)
+
 Placed = list[tuple[float, Reading]]
 Notify = Callable[[str, list[str]], None]
 """Takes what has happened to the clock of some inputs."""
@@ -42,6 +45,15 @@ class Clocks:
     def __init__(self, estimator: Estimator[Any]) -> None:
         self._max_ahead = estimator.config.max_ahead
         self._lateness = {name: source.config.lateness for name, source in estimator.inputs.items()}
+
+    def is_next(self, entity: Entity, ts: float | None, at: float | None) -> bool:
+        """Whether a stamp simply moves a sound clock on, so that `place` would take it as it is."""
+        return (
+            ts is not None
+            and 0 < ts - entity.timeline.frame.ts < MAX_JUMP
+            and (at is None or ts <= at + self._max_ahead)
+            and not (entity.clock.stall or entity.clock.corrections)
+        )
 
     def place(
         self,
@@ -57,12 +69,9 @@ class Clocks:
         """
         latest = math.inf if at is None else at + self._max_ahead
         timeline, clock = entity.timeline, entity.clock
-        if len(readings) == 1 and timeline.times and not (clock.stall or clock.corrections):
-            ts = readings[0].ts
-            if ts is not None and 0 < ts - timeline.frame.ts < MAX_JUMP and ts <= latest:
-                return [(ts, readings[0])]
         refiled: list[Reading] = []
-        if notify and timeline.times:
+        # In a cluster, a message may be handled after one that arrived later. That says nothing of clocks.
+        if notify and timeline.times and not (at is not None and at < entity.anchor < math.inf):
             self._follow_setting(entity, readings, at, latest, notify)
             refiled = self._watch(entity, readings, at, latest, notify)
         if clock.corrections:
@@ -83,7 +92,7 @@ class Clocks:
             # Of several versions under one id, the last in the list stands, whatever their stamps.
             final = {reading.id: reading for _, reading in placed}
             placed = [item for item in placed if item[1].id is None or final[item[1].id] is item[1]]
-            placed.sort(key=itemgetter(0))
+            placed.sort(key=_time)
         return placed
 
     def learn(self, entity: Entity, accepted: Placed, before: float, at: float) -> None:
@@ -91,12 +100,14 @@ class Clocks:
         clock, (newest, reading) = entity.clock, accepted[-1]
         if reading.ts is None or newest <= before:
             return
-        oldest = newest if len(accepted) == 1 else next(ts for ts, _ in accepted if ts > before)
+        oldest = newest if len(accepted) == 1 else accepted[bisect_right(accepted, before, key=_time)][0]
         lag, held = at - newest, newest - oldest
         if clock.stamped > -math.inf:
-            clock.steady |= abs(lag - clock.lag) <= (newest - clock.stamped) / 2
-            waited = at - clock.lag - clock.stamped
-            held = max(at - oldest - clock.lag, clock.batching - waited / 10)
+            if not clock.steady:
+                clock.steady = abs(lag - clock.lag) <= (newest - clock.stamped) / 2
+            present = at - clock.lag
+            held, fading = present - oldest, clock.batching - (present - clock.stamped) / 10
+            held = held if held > fading else fading
         clock.lag, clock.stamped, clock.borrowed = lag, newest, 0
         clock.batching = 0.0 if held < 0 else held if held < LONGEST_BATCH else LONGEST_BATCH
 

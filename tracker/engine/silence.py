@@ -105,9 +105,9 @@ class Silence:
         missing = self._expire(entity, due)
         if going_stale:
             self.make_stale(entity)
-        if not (going_stale or missing or entity.refresh_at <= due):
-            pass
-        elif entity.timeline.times:
+        if not entity.timeline.times:
+            entity.refresh_at = math.inf if entity.refresh_at <= due else entity.refresh_at
+        elif going_stale or missing or entity.refresh_at <= due:
             if now - due >= self._refresh:
                 due += (now - due) // self._refresh * self._refresh
             self._predict(name, entity, due, out, always=going_stale or missing)
@@ -115,8 +115,6 @@ class Silence:
                 message = f"no reading for {format_duration(due - entity.seen)}"
                 ts = entity.timeline.frame.ts
                 out.append(self._publisher.notice(name, entity, ts, "stale", message, active=True))
-        elif entity.refresh_at <= due:
-            entity.refresh_at = math.inf
         self._schedule(name, entity)
         return "changed"
 

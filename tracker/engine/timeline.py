@@ -240,7 +240,7 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
             self.moments.drop_first(cut)
             if self.conflicts:
                 self.conflicts = {ts: it for ts, it in self.conflicts.items() if ts > checkpoints[0].ts}
-        if len(checkpoints) > window.checkpoints:
+        if len(checkpoints) > window.checkpoints_for(applied - cut):
             places = [frame.place for frame in checkpoints]
 
             def gap_for_age(i: int) -> float:

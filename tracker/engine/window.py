@@ -24,6 +24,7 @@ class Window:
         self._least = max(least_lateness, self._seconds)
         self._lateness = {name: source.config.lateness for name, source in estimator.inputs.items()}
         self._longest = max([least_lateness, *self._lateness.values()])
+        self._needed = MAX_CHECKPOINTS if self._longest else self.readings // CHECKPOINT_EVERY + 2
 
     def lateness_of(self, inputs: Iterable[str]) -> float:
         """How late a reading of these may be, however many have followed it."""
@@ -37,6 +38,12 @@ class Window:
         """Whether `window_time` keeps a time too. Half of its bytes are for readings, and half for states."""
         return ts >= newest - self._seconds and 2 * reading_bytes < self._most_bytes and self._spare > 0
 
+    def checkpoints_for(self, moments: int) -> int:
+        """Beyond those that are promised, one for each doubling of the moments that are kept."""
+        return min(
+            self._needed + (moments // (self.readings + CHECKPOINT_EVERY)).bit_length(), self.checkpoints
+        )
+
     @cached_property
     def state_bytes(self) -> int:
         return len(pack(self._estimator.start()))
@@ -44,8 +51,7 @@ class Window:
     @cached_property
     def checkpoints(self) -> int:
         """The most that an entity keeps."""
-        needed = MAX_CHECKPOINTS if self._longest else self.readings // CHECKPOINT_EVERY + 2
-        return min(needed + self._spare, MAX_CHECKPOINTS)
+        return min(self._needed + self._spare, MAX_CHECKPOINTS)
 
     @cached_property
     def _spare(self) -> int:

@@ -49,24 +49,21 @@ class Filing:
         entity = known or fleet.create(name)
         timeline, health = entity.timeline, entity.inputs
         suspects, last_stamp = len(health.problems), entity.last_arrival_stamp
-        if retained:
-            readings = self._seeds(entity, readings)
-        elif any(reading.id is not None for reading in readings):
-            readings = strip_addresses(name, entity, readings, at)
-        notify = None if retained else partial(self._note_clock, name, entity, out)
-        placed = self._clocks.place(entity, readings, at, notify, rejections)
-        untimely = [each for each in rejections if each.cause != "bad_value"]
+        first = readings[0] if len(readings) == 1 and not retained else None
+        if first and first.ts and first.id is None and self._clocks.is_next(entity, first.ts, at):
+            placed = [(first.ts, first)]
+        else:
+            placed = self._place(name, entity, readings, at, retained, rejections, out)
         for ts, reading in placed:
             monitor.screen(health, ts, reading, rejections)
         if known is None and not any(reading.values for _, reading in placed):
             rejections += _error_codes(placed)
             return
 
-        if at is None:
-            placed = self._without_timeless(entity, placed)
-        clock, parsed, testimony = timeline.frame.ts, len(rejections), Testimony()
+        clock, testimony = timeline.frame.ts, Testimony()
         accepted, log_likelihood, conflicts = self._apply(name, entity, placed, testimony, rejections, out)
-        for rejection in (*untimely, *rejections[parsed:]):
+        refused = rejections and [each for each in rejections if each.cause != "bad_value"]
+        for rejection in refused:
             monitor.refuse(health, rejection.inputs, str(rejection), timely=False)
         fleet.keep(name, entity)
         if accepted:
@@ -83,10 +80,28 @@ class Filing:
             entity.last_arrival_stamp = last_stamp
             if len(health.problems) > suspects:
                 fleet.silence.republish(name, entity, at, out)
-        if refused := [each for each in rejections if each.cause != "bad_value"]:
+        if refused:
             fleet.refused(name, refused, out)
         else:
             health.rejections = 0
+
+    def _place(
+        self,
+        name: str,
+        entity: Entity,
+        readings: list[Reading],
+        at: float | None,
+        retained: bool,
+        rejections: list[Rejected],
+        out: list[Event],
+    ) -> Placed:
+        if retained:
+            return self._clocks.place(entity, self._seeds(entity, readings), at, None, rejections)
+        readings = strip_addresses(name, entity, readings, at)
+        placed = self._clocks.place(
+            entity, readings, at, partial(self._note_clock, name, entity, out), rejections
+        )
+        return self._without_timeless(entity, placed) if at is None and entity.timeline.times else placed
 
     def _without_timeless(self, entity: Entity, placed: Placed) -> Placed:
         """Bad values with neither a stamp nor an arrival time do not even say that time has passed."""

@@ -25,9 +25,8 @@ class Sensors:
     def handle(
         self, name: str, payload: object, at: float | None, retained: bool, out: list[Event]
     ) -> list[Rejected]:
-        if name in self._fleet.bindings.devices:
-            return self.handle_device(name, payload, at, retained, out)
-        return self.handle_entity(name, payload, at, retained, out)
+        handle = self.handle_device if name in self._fleet.bindings.devices else self.handle_entity
+        return handle(name, payload, at, retained, out)
 
     def handle_entity(
         self, name: str, payload: object, at: float | None, retained: bool, out: list[Event]

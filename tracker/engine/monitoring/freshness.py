@@ -26,7 +26,7 @@ def note_gap(record: Record, heard: float) -> None:
         return
     record.gaps += 1
     record.pause = gap if gap > record.pause else 0.999 * record.pause
-    if abs(gap - usual) <= _tolerance(usual):
+    if -SHORTEST <= gap - usual <= SHORTEST or abs(gap - usual) <= _tolerance(usual):
         record.gap += (gap - usual) / 8
         if record.score < SUREST:
             record.score += 1
@@ -39,7 +39,7 @@ def note_gap(record: Record, heard: float) -> None:
 
 def _tolerance(usual: float) -> float:
     """A network delays by seconds. Over longer gaps a device keeps time, and a person does not."""
-    return SHORTEST if usual < 2 * SHORTEST else usual / 2 if usual < MINUTE else MINUTE / 2 + usual / 5
+    return usual / 2 if usual < MINUTE else MINUTE / 2 + usual / 5
 
 
 def note_repeat(record: Record, state: str) -> None:

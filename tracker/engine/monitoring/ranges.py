@@ -68,7 +68,7 @@ class Range:
                 wild = len(level.wild) < CONFIRMATIONS
             if wild:
                 return f"{value:g} is absurdly far from its last value, {level.value:g}"
-        if ts >= level.ts:
+        if ts > level.ts or (ts == level.ts and change):
             level.wild.clear()
             follow(level, ts, value, drift)
         return None
