@@ -7,7 +7,7 @@
 # Calibration: calibration error 0.001756 ± 0.00085, observed over expected 0.9633 ± 0.035, slope 0.9867 ± 0.032.
 # Separation: AUROC 0.8176 ± 0.0057, resolution 0.0007663 ± 8.1e-05, uncertainty 0.02176 ± 0.00069.
 # Most telling: ICULOS, FiO2_wait, HospAdmTime, Resp_usual, SBP_min, Phosphate, Glucose, Temp.
-# These often stop for good, so they are not missed: 'DBP', 'BaseExcess', 'HCO3', 'FiO2', 'pH', 'PaCO2', 'SaO2', 'AST', 'BUN', 'Alkalinephos', 'Chloride', 'Lactate', 'Magnesium', 'Hgb', 'WBC', 'Fibrinogen'.
+# These often stop for good, so they are not missed: 'DBP', 'BaseExcess', 'HCO3', 'FiO2', 'pH', 'PaCO2', 'SaO2', 'BUN', 'Chloride', 'Lactate', 'Hgb', 'WBC', 'Fibrinogen'.
 models:
   icu:
     family: logit
@@ -112,7 +112,6 @@ models:
         at: [9.0, 13.0, 17.0, 24.0, 44.0, 97.0, 336.0, 1250.0, 6610.0]
         adds: [0.076, 0.071, 0.068, 0.078, 0.1, 0.089, 0.045, 0.006, -0.031]
         unseen: -0.025
-        every: irregular
       BUN:
         at: [4.0, 6.0, 9.0, 12.0, 17.0, 27.0, 46.0, 76.0, 115.0]
         adds: [-0.027, -0.049, -0.094, -0.099, -0.049, 0.075, 0.098, 0.066, 0.037]
@@ -122,7 +121,6 @@ models:
         at: [25.0, 33.0, 43.0, 55.0, 76.0, 113.0, 188.0, 356.0, 780.0]
         adds: [-0.007, -0.007, -0.005, -0.008, 0.0, 0.008, 0.014, 0.014, 0.015]
         unseen: 0.0
-        every: irregular
       Calcium:
         at: [6.2, 7.0, 7.5, 7.9, 8.3, 8.8, 9.2, 9.7, 10.9]
         adds: [-0.033, -0.01, 0.038, 0.097, 0.111, 0.106, 0.073, 0.037, -0.003]
@@ -153,7 +151,6 @@ models:
         at: [1.2, 1.4, 1.6, 1.8, 2.0, 2.2, 2.5, 2.8, 3.3]
         adds: [-0.101, -0.071, -0.018, 0.073, 0.067, 0.016, -0.005, 0.011, -0.022]
         unseen: -0.1
-        every: irregular
       Phosphate:
         at: [1.1, 1.7, 2.2, 2.7, 3.4, 4.1, 5.0, 6.6, 9.4]
         adds: [0.057, 0.141, 0.169, 0.144, 0.072, 0.047, 0.02, -0.014, -0.066]

@@ -6,8 +6,10 @@
 #   yes: precision 95.5%, recall 99.1%
 # Calibration: calibration error 0.005589 ± 0.0033, observed over expected 0.9755 ± 0.039, slope 0.9614 ± 0.27.
 # Separation: AUROC 0.9925 ± 0.0069, resolution 0.1566 ± 0.045, uncertainty 0.1672 ± 0.049.
+# Caution: too few independent cases of 'yes' to trust these scores: 5, where 10 are needed.
 # These inputs did not help, and have weight 0: 'Temperature', 'Humidity'.
 # Rates are 4 times those of the labels, which scored better.
+# These often rest at 0, so they are not stuck there: 'Light'.
 models:
   occupancy:
     family: hmm
@@ -42,6 +44,7 @@ models:
           yes:
             - {weight: 0.7915, mean: 450.53, sd: 23.62}
             - {weight: 0.2085, mean: 495.95, sd: 67.99}
+        rests_at: 0
       CO2:
         correlation_time: 15min
         outliers: 0.01

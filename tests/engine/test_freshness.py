@@ -81,6 +81,12 @@ def test_an_irregular_input_raises_nothing_even_as_null(seed):
     assert notices(play(ward(), readings)) == []
 
 
+@pytest.mark.parametrize("lab", [NORMAL, NORMAL | {"every": "irregular"}])
+def test_one_spoilt_lab_result_raises_nothing(lab):
+    readings = [vitals(i) | ({"lab": "haemolysed"} if i == 5 else {}) for i in range(50)]
+    assert notices(play(ward(lab=lab), readings)) == []
+
+
 def test_a_sensor_that_reports_only_changes_may_rest():
     engine = ward(door={"categorical": TABLE, "kind": "held"})
     readings = [vitals(i) | ({"door": ("lo", "hi")[i % 2]} if i < 30 else {}) for i in range(200)]

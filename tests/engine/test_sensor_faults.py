@@ -187,6 +187,12 @@ def test_a_rain_gauge_is_stuck_at_0_only_until_it_has_rained():
     assert notices(feed(engine, [1, 3, 2, *[0] * 2000], start=100)) == [("x", False)]
 
 
+def test_a_level_that_is_back_at_rest_is_not_off_scale():
+    engine = model(LEVEL | {"inputs": {"x": {"sd": 0.1, "rests_at": 0}}})
+    shower = [1, 2, 3, 12, *[0] * 20]
+    assert suspects(feed(engine, [0] * 20 + shower * 2 + [1] + [0] * 3)) == {}
+
+
 def test_a_code_among_the_first_readings_does_not_become_ordinary():
     engine = model(RESTLESS)
     feed(engine, [300, -200, *(300 + 250 * math.sin(i / 5) for i in range(35))])

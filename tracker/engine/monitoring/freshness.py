@@ -49,6 +49,8 @@ def note_repeat(record: Record, state: str) -> None:
 
 def deadline(record: Record, config: InputConfig) -> float:
     """When the input is overdue; never, if its silence means nothing."""
+    if record.heard == -math.inf:
+        return math.inf
     if config.every:
         return record.heard + PATIENCE * max(config.every, SHORTEST)
     if not record.regular:

@@ -64,9 +64,12 @@ def _is_leap(level: Level, ts: float, value: float, drift: Callable[[float], flo
 def _goes_on(level: Level, excursion: Excursion, value: float) -> bool:
     """It ends where most of the leap is undone. Values that vary are real, if they last or come back."""
     away = abs(level.value - excursion.origin)
-    outside = excursion.high < level.low or level.high < excursion.low
     ended = abs(value - excursion.origin) < away / 2 < abs(value - level.value)
-    ended |= outside and level.low <= value <= level.high
+    if not level.low <= level.value <= level.high:
+        outside = excursion.high < level.low or level.high < excursion.low
+        abrupt = abs(value - level.value) > max(abs(value), abs(level.value)) / 2
+        ended |= level.low <= value <= level.high and (outside or abrupt)
+        ended |= value * level.value < 0 < value * excursion.origin and excursion.low == excursion.high
     if not ended:
         excursion.low, excursion.high = min(excursion.low, value), max(excursion.high, value)
         excursion.count += 1

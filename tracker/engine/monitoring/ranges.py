@@ -35,12 +35,10 @@ class Range:
 
     def refusal(self, name: str, value: float, ts: float, health: InputHealth) -> str | None:
         """Why a number is absurd, if it is. One that `min` or `max` expressly allows never is."""
-        if value in self.rests:
-            return None
-        scale = self._scale
+        scale, rests = self._scale, value in self.rests
         if scale and self.bounded:
             beyond = max(scale.low - value, value - scale.high)
-            if beyond < ABSURD * self._spread or self._declared[value > scale.high]:
+            if rests or beyond < ABSURD * self._spread or self._declared[value > scale.high]:
                 return None
             return f"{value:g} is absurd for a model that expects {scale.low:.4g} to {scale.high:.4g}"
         levels = health.levels = health.levels or {}
@@ -50,7 +48,12 @@ class Range:
                 return f"{value:g} is absurdly large"
             levels[name] = Level(ts, value, value, value)
             return None
-        return self._follow(level, value, ts)
+        if not rests:
+            return self._follow(level, value, ts)
+        if ts > level.ts:
+            level.excursion = None
+            follow(level, ts, value, None)
+        return None
 
     @property
     def _spread(self) -> float:

@@ -24,10 +24,10 @@ _YOUNG = 3
 def note_change(record: Record, ts: float, change: float, scale: Scale | None) -> None:
     """Ends a run. One that was called stuck teaches nothing the first time, and most if its value recurs."""
     if run := float(record.run):
-        long = run >= UNCHANGING or (run >= FEWEST and _is_surprising(record, scale))
-        if long and record.value == 0:
+        surprising = run >= FEWEST and _is_surprising(record, scale)
+        if record.value == 0 and (surprising or run >= UNCHANGING):
             record.rested, run = True, record.longest
-        elif long and record.stuck_at != record.value:
+        elif surprising and record.stuck_at != record.value:
             assert isinstance(record.value, float)
             if record.stuck_at is not None:
                 record.habit = min(max(2 * run, record.habit), UNCHANGING)
