@@ -183,3 +183,44 @@ def test_a_monitor_whose_clock_steps_back_does_not_speak_for_its_last_patient():
             reading = {"ts": T + 60 * i - 1830 * (i >= 70), "spo2": spo2 + i % 2}
             send(engine, reading, T + 60 * i, entity="monitor")
     assert raised(engine) and engine.fleets["m"].entities["e"].timeline.frame.ts == T + 60 * 59
+
+
+def test_one_borderline_reading_before_the_probe_falls_off_does_not_let_the_pulse_end_it():
+    slow = RATES | {"rates": {"no": {"yes": 1e-5}, "yes": {"no": 3e-3}}, "inputs": {"spo2": SPO2, "hr": HR}}
+    engine = desaturated(slow, minutes=20)
+    for i in range(20, 60):
+        send(engine, {"ts": T + 60 * i, "hr": 84 + i % 3} | ({"spo2": 92} if i == 20 else {}), T + 60 * i)
+    assert raised(engine)
+
+
+def test_a_few_lab_results_hours_apart_do_not_keep_it_for_ever():
+    engine = desaturated(RATES | {"inputs": {"spo2": SPO2, "hr": HR}}, minutes=1)
+    for i in range(1, 800):
+        lab = {} if i % 360 else {"spo2": 84}
+        send(engine, {"ts": T + 60 * i, "hr": 70 + i % 3, **lab}, T + 60 * i)
+    assert not raised(engine)
+
+
+@pytest.mark.parametrize("glitch", [[-1], [0] * 30, [-1, -2]])
+def test_a_belief_that_an_error_code_has_pulled_away_does_not_end_it(glitch):
+    level = {"type": "level", "mean": 50, "sd": 5, "wander": 0.2, "per": 60}
+    high = {"events": {"high": {"variable": "x", "above": 45}}, "alarms": {"a": {"of": "high", "raise": 0.8}}}
+    model = {"family": "kalman", "components": {"x": level}, "inputs": {"x": {"sd": 0.5}}, **high}
+    engine, sound = Engine(Config.model_validate({"models": {"m": model}})), [50.1, 49.8, 50.3] * 10
+    for i, value in enumerate(sound + (glitch + sound) * 3):
+        (posterior,) = on("posterior", send(engine, {"ts": T + 60 * i, "x": value}))
+        assert posterior["alarms"]
+        assert posterior["status"] != "ok" or posterior["beliefs"]["x"]["mean"] == pytest.approx(50, abs=2.5)
+    assert posterior["status"] == "ok"
+
+
+def test_two_sensors_that_take_turns_do_not_wait_for_each_other():
+    vital = {"type": "reverting", "mean": 36.8, "sd": 0.3, "timescale": "1h"}
+    fever = {"events": {"hot": {"variable": "t", "above": 38}}, "alarms": {"a": {"of": "hot", "raise": 0.8}}}
+    sensors = {name: {"measures": "t", "sd": 0.2} for name in "ab"}
+    model = {"family": "kalman", "components": {"t": vital}, "inputs": sensors, **fever}
+    engine = Engine(Config.model_validate({"models": {"m": model}}))
+    for i in range(80):
+        send(engine, {"ts": T + 30 * i, "ab"[i % 2]: (39 if i < 20 else 37.7) + i % 3 / 50}, T + 30 * i)
+        assert raised(engine) or i != 19
+    assert not raised(engine)

@@ -185,3 +185,10 @@ def test_a_panel_that_is_sent_again_as_it_fills_is_no_stuck_clock():
         panel[name] = ("hi", "lo")[i % 2]
         events = send(engine, panel, T + 600 * i)
     assert odds(events) == approx(4) and send(engine, panel, T + 3000) == []
+
+
+def test_a_result_that_was_amended_may_still_be_retracted():
+    engine = make()
+    for i, values in enumerate([{"lab": "hi"}, {"lab": "hi"}, {}]):
+        events = send(engine, {"ts": T + 60 * i, "id": "r1", **values}, T + 60 * i)
+    assert odds(events) == approx(1)

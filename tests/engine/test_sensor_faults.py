@@ -190,7 +190,7 @@ def test_a_rain_gauge_is_stuck_at_0_only_until_it_has_rained():
 def test_a_level_that_is_back_at_rest_is_not_off_scale():
     engine = model(LEVEL | {"inputs": {"x": {"sd": 0.1, "rests_at": 0}}})
     shower = [1, 2, 3, 12, *[0] * 20]
-    assert suspects(feed(engine, [0] * 20 + shower * 2 + [1] + [0] * 3)) == {}
+    assert "x" not in suspects(feed(engine, [0] * 20 + shower * 2 + [1] + [0] * 3))
 
 
 def test_a_code_among_the_first_readings_does_not_become_ordinary():

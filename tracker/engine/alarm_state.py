@@ -40,6 +40,8 @@ class Watch(msgspec.Struct, array_like=True, gc=False):
     """The time, on the entity's clock, of the last probabilities judged."""
     scheduled: float = math.inf
     """The arrival time at which the timers next look at it."""
+    calm: dict[str, list[str]] = {}
+    """The inputs that have reported since a raised alarm's probability fell below its clear level."""
 
     def shift(self, seconds: float) -> None:
         self.ts += seconds

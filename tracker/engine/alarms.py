@@ -149,6 +149,8 @@ class Alarms:
                 shown = self._witnesses.chance_on_evidence(rule, entity, frame, chances[rule], testimony)
                 if shown is not None and (shown == chances[rule] or shown < settings.level):
                     new = judge(settings, old, ts, shown)
+            if watch.calm and (new == QUIET or chances[rule] >= settings.clear_level):
+                watch.calm.pop(rule, None)
             if new != QUIET:
                 watch.alarms[rule] = new
             snooze = watch.snoozes.get(rule)
@@ -206,6 +208,7 @@ class Alarms:
         self, name: str, entity: Entity, watch: Watch, rule: str, why: str, out: list[Event]
     ) -> None:
         self._count(rule, watch.alarms.pop(rule, QUIET).severity, None)
+        watch.calm.pop(rule, None)
         if rule in watch.announced:
             self._announce(name, entity, watch, rule, f"cleared, since {why}", out)
         if rule in watch.snoozes:

@@ -45,9 +45,11 @@ def _turns_out_an_address(
     versions = list(earlier)
     for reading in own:
         last_ts, last_values = versions[-1] if versions else (-math.inf, None)
+        if not reading.values:
+            continue  # A retraction, or a message about something else.
         if reading.ts is not None and (reading.ts, reading.values) != (last_ts, last_values):
             versions.append((reading.ts, reading.values))
-        elif reading.ts is None and reading.values and reading.values != last_values:
+        elif reading.ts is None and reading.values != last_values:
             present = entity.present(at)
             versions.append((present if present > last_ts else after(last_ts), reading.values))
     if len(set(accumulate((ts for ts, _ in versions), max))) < STAMPS:

@@ -21,6 +21,8 @@ LAPSE = 30 * MINUTE
 """How long the last reading of an input speaks, if that is not expected to report again."""
 _RECENT = 64
 """The moments that are searched for each input's last reading."""
+_LAST_FEW = 2
+"""Of a noisy sensor's, the one that speaks most for an alarm counts."""
 _SUREST = 1e-15
 
 
@@ -59,7 +61,11 @@ class Witnesses:
             and (value is None or self._monitor.is_credible(entity.inputs, name, value))
         ]
         if statements and not testimony.decreed:
-            grounds = self._grounds(rule, entity, frame, {name for name, _, _ in statements})
+            calm = entity.watch.calm if entity.watch else {}
+            grounds = self._grounds(rule, entity, frame, {*calm.get(rule, ()), *(it[0] for it in statements)})
+            calm[rule] = sorted(
+                {*calm.get(rule, ()), *(name for name, _, then in statements if then is frame)}
+            )
             if needed := min(OUTWEIGHS * grounds, DECISIVE):
                 statements = [
                     (name, value, then)
@@ -70,24 +76,28 @@ class Witnesses:
         return max(chance, min(own)) if own else None
 
     def _grounds(self, rule: str, entity: Entity, frame: Frame, superseded: set[str]) -> float:
-        """The most that any other input's last credible reading speaks for an alarm, in log odds."""
+        """The most that any other input's last credible readings speak for an alarm, in log odds."""
         timeline, health = entity.timeline, entity.inputs
-        latest = {
-            name: (it.ts, it.credible) for name, it in health.records.items() if it.credible is not None
-        }
+        read: dict[str, list[tuple[float, Value]]] = {}
         end = bisect_right(timeline.times, frame.ts)
         for ts in timeline.times[max(0, end - _RECENT) : end]:
             for name, value in timeline.counted_at(ts):
                 if name != ENDS and self._monitor.is_credible(health, name, value):
-                    latest[name] = ts, value
-        weights = (
-            self._weight(rule, entity, frame.ts, (name, value))
-            for name, (ts, value) in latest.items()
-            if name not in superseded
-            and (frame.ts - ts < LAPSE or self._monitor.is_awaited(health, name))
-            and self._bears_on(rule, name, frame)
-        )
-        return max([0.0, *weights])
+                    read.setdefault(name, []).append((ts, value))
+        for name, record in health.records.items():
+            if len(found := read.get(name, [])) < _LAST_FEW and record.credible is not None:
+                older = [(record.ts, it) for it in (record.former, record.credible) if it is not None]
+                read[name] = older + [each for each in found if each[0] > record.ts]
+        weights = [0.0]
+        for name, own in read.items():
+            silence, values = frame.ts - own[-1][0], [value for _, value in own[-_LAST_FEW:]]
+            if name in superseded or not self._bears_on(rule, name, frame):
+                continue
+            if silence < LAPSE or self._monitor.is_awaited(health, name, silence):
+                sampled = type(values[-1]) is float and name not in self._evidence.lasting
+                tried = {min(values), max(values)} if sampled else values[-1:]
+                weights += (self._weight(rule, entity, frame.ts, (name, value)) for value in tried)
+        return max(weights)
 
     def _statements(
         self, entity: Entity, frame: Frame, testimony: Testimony

@@ -1,5 +1,6 @@
 """Judges an input that may wander anywhere by where it has been so far."""
 
+import math
 from collections.abc import Callable
 
 from tracker.engine.monitoring.state import Excursion, Level
@@ -8,10 +9,11 @@ JUMP, STRIDE = 12.0, 2.5
 """The standard deviations of one change that make a leap: anywhere, and to a place far from all before."""
 SETTLED = 10
 """The readings after which the range so far means something."""
-LONGEST_EXCURSION = 200
-"""One with varying values is the new normal after so many readings, or as many as came before it."""
-FAMILIAR_EXCURSION = 20
-"""The same, for one that stays where the input has been before."""
+BRIEF, LONG, LONGEST = 20, 200, 1000
+"""An excursion whose values vary is the new normal after as many readings as came before it, within the last
+two. The first holds where the input has been before, or if little came before."""
+GLITCH = 5
+"""A shorter one teaches nothing by coming back."""
 
 
 def limits(low: float, high: float) -> tuple[float, float]:
@@ -22,19 +24,36 @@ def limits(low: float, high: float) -> tuple[float, float]:
     return low - min(3 * width, below), high + min(3 * width, max(width, abs(high)))
 
 
-def follow(level: Level, ts: float, value: float, drift: Callable[[float], float] | None) -> None:
+def follow(
+    level: Level, ts: float, value: float, drift: Callable[[float], float] | None, *, rests: bool
+) -> None:
     """Takes the next number. `drift` gives the sd of a change over so many seconds."""
-    if (excursion := level.excursion) and not _goes_on(level, excursion, value):
+    if (excursion := level.excursion) and (rests or not _goes_on(level, excursion, value)):
         level.excursion = None
-    elif excursion is None and drift and _is_leap(level, ts, value, drift):
+    elif excursion is None and drift and not rests and _is_leap(level, ts, value, drift):
         level.excursion = Excursion(level.value, value, value)
+        level.shadow = level.value if level.shadow is None else level.shadow
     elif excursion is None:
         if not level.low <= value <= level.high:
             _widen(level, value)
         if level.low <= min(value, level.value) and max(value, level.value) <= level.high:
             level.step = max(abs(value - level.value), 0.999 * level.step)
         level.count += 1
+    if level.shadow is not None:
+        level.shadow = _shadow(level, level.shadow, ts, value, drift) if drift else None
     level.ts, level.value = ts, value
+
+
+def _shadow(
+    level: Level, last: float, ts: float, value: float, drift: Callable[[float], float]
+) -> float | None:
+    """Where a local level filter stands after an excursion has pulled at it; None once it has caught up."""
+    sd = drift(ts - level.ts)
+    # The signal-to-noise ratio, and the steady gain that it gives.
+    ratio = 2 * max((sd / drift(0.0)) ** 2 - 1, 0.0)
+    gain = max(2 / (1 + math.sqrt(1 + 4 / ratio)) if ratio else 0.0, 1 / (level.count + 1))
+    now = last + gain * (value - last)
+    return now if level.excursion or abs(now - value) > STRIDE * sd else None
 
 
 def _widen(level: Level, value: float) -> None:
@@ -75,10 +94,11 @@ def _goes_on(level: Level, excursion: Excursion, value: float) -> bool:
         excursion.count += 1
     if excursion.low < excursion.high:
         familiar = level.low <= excursion.low and excursion.high <= level.most
-        longest = FAMILIAR_EXCURSION if familiar else max(LONGEST_EXCURSION, level.count)
-        if (level.returned and ended) or excursion.count > longest:
+        longest = BRIEF if familiar or level.count < SETTLED else min(max(LONG, level.count), LONGEST)
+        recurs = ended and excursion.count >= GLITCH
+        if (level.returned and recurs) or excursion.count > longest:
             level.low, level.high = min(level.low, excursion.low), max(level.high, excursion.high)
             level.step = max(level.step, away)
             return False
-        level.returned |= ended
+        level.returned |= recurs
     return not ended

@@ -6,7 +6,7 @@ from typing import Any
 
 from tracker.engine.evidence import Fault
 from tracker.engine.messages import Rejected
-from tracker.engine.monitoring.freshness import SHORTEST, deadline, note_gap, note_repeat
+from tracker.engine.monitoring.freshness import PATIENCE, SHORTEST, SLOW, deadline, note_gap, note_repeat
 from tracker.engine.monitoring.ranges import Range
 from tracker.engine.monitoring.state import InputHealth, Record
 from tracker.engine.monitoring.stuck import FEWEST, is_stuck, note_change
@@ -132,15 +132,13 @@ class Monitor:
         stuck = health.problems.get(name, "").startswith(STUCK) and value == health.records[name].value
         return allowed.low <= value <= allowed.high and not (stuck or _is_astray(health, name))
 
-    def is_awaited(self, health: InputHealth, name: str) -> bool:
-        """Whether an input ought to report again: it keeps a pace, or is known to be at fault."""
+    def is_awaited(self, health: InputHealth, name: str, silence: float) -> bool:
+        """Whether an input ought to report again: it is regular, suspect, or may yet keep its recent pace."""
         if (record := health.records.get(name)) is None:
             return False
         config = self._inputs[name].config
-        paced = record.score > 1 and config.kind == "sample" and config.every != math.inf
-        return bool(
-            paced or record.unusable or name in health.problems or deadline(record, config) < math.inf
-        )
+        paced = config.kind == "sample" and record.gap < SLOW and silence < PATIENCE * record.gap
+        return paced or name in health.problems or deadline(record, config) < math.inf
 
     def _expect(self, health: InputHealth, ts: float) -> None:
         for name in self._expected:
@@ -175,7 +173,7 @@ class Monitor:
             stray = kind is float and not allowed.low <= value <= allowed.high and value not in allowed.rests
             record.strays = record.strays + 1 if stray else 0
             if not (stray or record.run or (health.levels and _is_astray(health, name))):
-                record.credible = value
+                record.former, record.credible = record.credible, value
         if watched.inert:
             return
         if record.strays or record.run >= FEWEST or health.levels or health.problems:
@@ -199,13 +197,15 @@ class Monitor:
             return (
                 f"off scale: {name} reads {value:g} where the model expects {watched.usual}; check its unit"
             )
-        if _is_astray(health, name):
+        if health.levels and _is_astray(health, name):
+            if not health.levels[name].excursion:
+                return f"off scale: the belief is still recovering from a leap of {name}"
             return f"off scale: {name} has leapt to {value:g}; is that another unit, or an error code?"
         return None
 
 
 def _is_astray(health: InputHealth, name: str) -> bool:
-    return bool(health.levels and name in health.levels and health.levels[name].excursion)
+    return bool(health.levels and name in health.levels and health.levels[name].shadow is not None)
 
 
 def merged(own: Mapping[str, str], health: InputHealth) -> dict[str, str]:

@@ -51,8 +51,7 @@ class Range:
         if not rests:
             return self._follow(level, value, ts)
         if ts > level.ts:
-            level.excursion = None
-            follow(level, ts, value, None)
+            follow(level, ts, value, scale.drift if scale else None, rests=True)
         return None
 
     @property
@@ -73,5 +72,5 @@ class Range:
                 return f"{value:g} is absurdly far from its last value, {level.value:g}"
         if ts > level.ts or (ts == level.ts and change):
             level.wild.clear()
-            follow(level, ts, value, drift)
+            follow(level, ts, value, drift, rests=False)
         return None

@@ -13,7 +13,8 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     value: float | str | None = None
     """That value, if it is a number or a short text."""
     credible: float | str | None = None
-    """The last such value that was neither off scale nor stuck."""
+    former: float | str | None = None
+    """The last two such values that were neither off scale nor repeats."""
 
     heard: float = -math.inf
     """Where its present gap began."""
@@ -83,6 +84,8 @@ class Level(msgspec.Struct, array_like=True, gc=False):
     excursion: Excursion | None = None
     returned: bool = False
     """Whether an excursion with varying values has ended before."""
+    shadow: float | None = None
+    """From an excursion until its pull has faded, roughly where the filter stands."""
 
 
 class InputHealth(msgspec.Struct, array_like=True, gc=False):

@@ -25,7 +25,7 @@ def note_change(record: Record, ts: float, change: float, scale: Scale | None) -
     """Ends a run. One that was called stuck teaches nothing the first time, and most if its value recurs."""
     if run := float(record.run):
         surprising = run >= FEWEST and _is_surprising(record, scale)
-        if record.value == 0 and (surprising or run >= UNCHANGING):
+        if record.value == 0 and run >= UNCHANGING:
             record.rested, run = True, record.longest
         elif surprising and record.stuck_at != record.value:
             assert isinstance(record.value, float)
