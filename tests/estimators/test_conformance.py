@@ -230,10 +230,10 @@ def test_a_seed_repeats_a_run(example):
 @each_example
 def test_memory_stays_flat(example):
     engine, sizes = start(example), []
-    for i in range(600):
+    for i in range(800):
         run(engine, example, [i])
         sizes.append(len(engine.fleets["m"].dump("e")))
-    assert max(sizes[400:]) <= 1.1 * max(sizes[:200])
+    assert max(sizes[600:]) <= 1.1 * max(sizes[:400])
 
 
 @each_example

@@ -154,7 +154,7 @@ def test_an_awkward_id_stays_one_label():
 
 def test_gauges_for_an_unknown_model_are_refused(coin_config):
     coin_config.write_text(coin_config.read_text() + "metrics: {entities: [coins]}\n")
-    with pytest.raises(TrackerError, match=r"tracker.yaml:9.*unknown model 'coins'"):
+    with pytest.raises(TrackerError, match=r"tracker.yaml:11.*unknown model 'coins'"):
         load_config(coin_config)
 
 
