@@ -21,10 +21,10 @@ from tracker.times import DAY, MINUTE, SYNCED_FROM, YEAR, format_duration, forma
 
 CONFIRMATIONS, SLIGHT_CONFIRMATIONS = 3, 8
 """The messages in a row that show a fault of the clock, and a step that a busy network could mimic."""
-JITTER = 1.0
-"""The seconds by which arrivals may always stray from the pace of their stamps."""
 UNEXPLAINED = 6
 """Those after which stamps that do not advance are suspect, where no arrival times can explain them."""
+JITTER = 1.0
+"""The seconds by which arrivals may always stray from the pace of their stamps."""
 SMALLEST_STEP = 5.0
 FIRST_TICK = 90.0
 """How long a stamp may stand before its clock has shown how finely it counts."""
@@ -228,7 +228,8 @@ def _extend_stall(
     """The stall that a reading goes on with, or else starts. None for a repeat."""
     stall, stamp, digest = entity.clock.stall, reading.ts or 0.0, _digest(reading)
     filed = entity.timeline.atoms_at(ts)
-    shared = [atom for atom in reading.values.items() if atom[0] in dict(filed)]
+    known = dict(filed)
+    shared = [atom for atom in reading.values.items() if atom[0] in known]
     if shared and all(atom in filed for atom in shared):
         return None  # It may add inputs, as a lab panel does while its results come in.
     if stall and (stamp, digest) == (stall.last, stall.digest):

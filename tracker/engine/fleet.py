@@ -148,10 +148,12 @@ class Fleet:
             self._note_conflicts(name, entity, conflicts, out)
         if self._discovery:
             self._discovery.announce(name, entity, out)
-        for follower in self.followers if follow else ():
+        if follow and self.followers:
             if entity.predicted:
                 posterior = posterior | self.publisher.describe(entity, frame)
-            follower(posterior, testimony.inputs.union(dict(entity.timeline.counted_at(frame.ts))), at, out)
+            read = testimony.inputs.union(dict(entity.timeline.counted_at(frame.ts)))
+            for follower in self.followers:
+                follower(posterior, read, at, out)
 
     def refused(self, name: str, rejections: list[Rejected], out: list[Event]) -> None:
         """Shows on an entity that a message or reading about it was refused."""

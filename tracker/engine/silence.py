@@ -112,9 +112,7 @@ class Silence:
                 due += (now - due) // self._refresh * self._refresh
             self._predict(name, entity, due, out, always=going_stale or missing)
             if going_stale:
-                message = f"no reading for {format_duration(due - entity.seen)}"
-                ts = entity.timeline.frame.ts
-                out.append(self._publisher.notice(name, entity, ts, "stale", message, active=True))
+                out.append(self._stale_notice(name, entity, due - entity.seen))
         self._schedule(name, entity)
         return "changed"
 
@@ -151,8 +149,11 @@ class Silence:
         last = max((record.ts for record in entity.inputs.records.values()), default=-math.inf)
         if math.inf > ts - last >= self._stale_after:
             self.make_stale(entity)
-            message = f"no reading for {format_duration(ts - last)}"
-            out.append(self._publisher.notice(name, entity, ts, "stale", message, active=True))
+            out.append(self._stale_notice(name, entity, ts - last))
+
+    def _stale_notice(self, name: str, entity: Entity, silence: float) -> Event:
+        message = f"no reading for {format_duration(silence)}"
+        return self._publisher.notice(name, entity, entity.timeline.frame.ts, "stale", message, active=True)
 
     def _predict(self, name: str, entity: Entity, due: float, out: list[Event], *, always: bool) -> None:
         frame = entity.timeline.frame

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from statistics import NormalDist
 from typing import Any
 
@@ -111,9 +111,17 @@ class KalmanFilter(Estimator[Floats]):
         return found
 
     def bears_on(self, name: str, variable: str, findings: Collection[str] = ()) -> bool:
+        return name in self._bearing[variable]
+
+    @cached_property
+    def _bearing(self) -> dict[str, set[str]]:
+        """Each variable's inputs: those that shared components link to it."""
         read = {each: self._sources(sensor.measures or [each]) for each, sensor in self.config.inputs.items()}
-        groups = list(read.values())
-        return any(connected(source, groups) & read[name] for source in self._sources([variable]))
+        bearing = {}
+        for variable in self.variables:
+            linked = [connected(source, list(read.values())) for source in self._sources([variable])]
+            bearing[variable] = {name for name, own in read.items() if any(own & each for each in linked)}
+        return bearing
 
     def start(self, key: int = 0, beliefs: Beliefs | None = None) -> Floats:
         state = self._prior.copy()
