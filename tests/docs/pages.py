@@ -1,4 +1,4 @@
-"""The manual's pages, as fenced blocks, links and anchors. docs/architecture.md explains the fences."""
+"""The manual's pages, as fenced blocks, links and anchors. docs/contributing.md explains the fences."""
 
 import re
 from collections import Counter

@@ -1,0 +1,97 @@
+# `make docs` builds the manual into site/. Neither building nor reading it needs a network.
+site_name: belief-tracker
+site_description: Turns noisy MQTT sensor readings into calibrated beliefs.
+strict: true
+use_directory_urls: false
+exclude_docs: |
+  _generate/
+  __pycache__/
+hooks: [docs/_generate/hooks.py]
+extra_css: [manual.css]
+extra: {generator: false}
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.footer, navigation.tabs, search.highlight, toc.follow]
+  palette: {primary: blue grey, accent: indigo}
+
+plugins:
+  - search:
+      # Keys such as `limits.max_entities` are found whole and by their parts.
+      separator: '[\s\-,:=\[\]()"`/]+|\.(?!\d)'
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            heading_level: 3
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
+
+markdown_extensions:
+  - tables
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - pymdownx.arithmatex: {generic: true, inline_syntax: [dollar], block_syntax: [dollar]}
+  - toc: {permalink: true, toc_depth: 3}
+
+nav:
+  - Start:
+      - index.md
+      - start/install.md
+      - start/tutorial.md
+      - start/concepts.md
+      - start/choosing.md
+  - Guides:
+      - guides/devices.md
+      - guides/tables.md
+      - guides/fitting.md
+      - guides/calibration.md
+      - guides/alarms.md
+      - guides/health.md
+      - guides/decisions.md
+      - guides/simulation.md
+      - guides/python.md
+      - guides/families.md
+  - Models:
+      - models/classifiers.md
+      - models/hmm.md
+      - models/networks.md
+      - models/state-space.md
+      - models/particles.md
+      - models/localisation.md
+      - models/ensembles.md
+  - Operate:
+      - operate/deploy.md
+      - operate/monitor.md
+      - operate/secure.md
+      - operate/cluster.md
+      - operate/guarantees.md
+  - Reference:
+      - reference/config.md
+      - reference/messages.md
+      - reference/events.md
+      - reference/commands.md
+      - reference/metrics.md
+      - reference/python.md
+      - reference/limits.md
+      - reference/glossary.md
+  - Evidence:
+      - evidence/accuracy.md
+      - evidence/faults.md
+      - evidence/speed.md
+  - Architecture:
+      - architecture.md
+      - contributing.md
