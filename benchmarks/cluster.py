@@ -21,15 +21,15 @@ from benchmarks.speed.traffic import CONFIG, heart_rate, processor_time, workloa
 from tests.cluster.rig import Nats, NodeProcess
 from tests.rig import Mosquitto, eventually, message, publish, wait_for
 from tracker.engine import load_config
-from tracker.engine.partitions import Share
+from tracker.engine.partition.dispatcher import Partition
 from tracker.service.cluster.checkpoints import Checkpoints
 from tracker.service.cluster.jetstream import JetStream
 from tracker.service.cluster.node import open_streams
 from tracker.service.cluster.settings import PARTITIONS
-from tracker.service.connection import stay_connected
-from tracker.service.link import Client
+from tracker.service.mqtt.connection import ConnectionOptions
+from tracker.service.mqtt.reconnect import stay_connected
+from tracker.service.mqtt.traffic import play
 from tracker.service.tasks import in_background
-from tracker.service.traffic import play
 
 NAME = "bench"
 PARTICLES = """
@@ -84,7 +84,7 @@ async def watching(broker, on_posterior):
         await link.subscribe(["beliefs/+/+/posterior"])
         ready.set()
 
-    client = Client(lambda link, delivery: on_posterior(link, delivery.topic.split("/")[2]))
+    client = ConnectionOptions(lambda link, delivery: on_posterior(link, delivery.topic.split("/")[2]))
     async with in_background(stay_connected(broker, client, subscribe)):
         await ready.wait()
         yield
@@ -219,7 +219,7 @@ async def _history_bytes(it, entities=100, posteriors=600):
     async with JetStream(it.servers.cluster("history")) as nats:
         await nats.open_keys()
         await open_streams(nats, config)
-        partition = Checkpoints(nats, config, Share(0, 1), 1)
+        partition = Checkpoints(nats, config, Partition(0, 1), 1)
         await partition.claim()
         for number, each in enumerate(workload(entities * posteriors, entities), 1):
             partition.engine.handle(each)

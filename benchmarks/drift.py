@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from tracker.calibration.drift import Drift, Pair
-from tracker.calibration.recalibration_steward import BATCH
+from tracker.calibration.recalibrator import BATCH
 
 STREAMS = {
     "500 entities, runs of 10": (500, 40, 10.0, 0.02),

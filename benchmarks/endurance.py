@@ -16,7 +16,7 @@ from pathlib import Path
 from benchmarks.speed.traffic import CONFIG, workload
 from tests.rig import Mosquitto, TrackerProcess, message, wait_for
 from tests.service.chaos import endure
-from tracker.service.traffic import play
+from tracker.service.mqtt.traffic import play
 
 READINGS = 'tracker_readings_total{model="ward"}'
 VITALS = """
@@ -80,7 +80,7 @@ def overload(folder, options):
         asyncio.run(flood())
 
 
-def fleet(folder, options):
+def runtime(folder, options):
     (folder / "tracker.yaml").write_text(CONFIG)
     size, each = 100_000, 48
     with Mosquitto(folder) as server, TrackerProcess(folder, server.broker, folder) as service:
@@ -101,7 +101,7 @@ def fleet(folder, options):
 
 
 def main():
-    trials = {trial.__name__: trial for trial in (faults, overload, fleet)}
+    trials = {trial.__name__: trial for trial in (faults, overload, runtime)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("trial", choices=trials)
     parser.add_argument("--minutes", type=int, default=10)

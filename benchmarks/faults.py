@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracker.engine import Config, Engine, Message, load_config
-from tracker.engine.table_messages import table_rows
+from tracker.engine.ingest.table_messages import table_rows
 
 GAPS = 10
 OUTCOMES = ("flagged", "right", "relapsed", "wrong")
@@ -171,7 +171,7 @@ def streams(config: Config, source: Source, data: Path) -> list[list[Sent]]:
 
 def follow(engine: Engine, sent: list[Sent]) -> Iterator[tuple[float, dict[str, Any]]]:
     """The retained posterior at each message's arrival, or when it would have arrived."""
-    (model,), posterior = engine.fleets, None
+    (model,), posterior = engine.runtimes, None
     for each in sent:
         events = engine.tick(each.at)
         if each.payload is not None:
@@ -186,7 +186,7 @@ def resume(config: Config, case: Case, sent: list[Sent], stored: bytes) -> Itera
     engine = Engine(config)
     if sent[: case.start] != case.sent[: case.start]:
         return follow(engine, sent)
-    next(iter(engine.fleets.values())).load("e", stored)
+    next(iter(engine.runtimes.values())).load("e", stored)
     return follow(engine, sent[case.start :])
 
 
@@ -238,7 +238,7 @@ def inject(title: str, data: Path, count: int, seed: int) -> Counter[tuple[str, 
         case = draw(random, source, all_streams)
         engine = Engine(config)
         list(follow(engine, case.sent[: case.start]))
-        stored = engine.fleets[source.scenario].dump("e")
+        stored = engine.runtimes[source.scenario].dump("e")
         clean = dict(follow(engine, case.sent[case.start :]))
         for name, fault in FAULTS.items():
             outcomes[name, result := outcome(case, resume(config, case, fault(case), stored), clean)] += 1

@@ -13,10 +13,10 @@ import numpy as np
 import polars as pl
 from glucose import DATA_SETS, ROOT, SCENARIO, half, read_tables
 
+from tracker.config.alarm import AlarmConfig
+from tracker.config.model import EventConfig
 from tracker.decisions.alarms import QUIET, judge
 from tracker.engine import Config, Engine, load_config
-from tracker.estimators.alarm_config import AlarmConfig
-from tracker.estimators.config import EventConfig
 from tracker.tables import Table
 
 LOW, LASTING, LONGEST_WARNING, AIM = 70, 15, 60, 10

@@ -12,11 +12,11 @@ import polars as pl
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from tracker import learning
-from tracker.documents import Document
+from tracker.base.documents import Document
+from tracker.base.times import DAY
 from tracker.engine import Config, Engine
-from tracker.engine.table_messages import table_rows
+from tracker.engine.ingest.table_messages import table_rows
 from tracker.tables import read_table
-from tracker.times import DAY
 
 ROOT = Path(__file__).parent.parent
 SCENARIO = ROOT / "scenarios" / "icu"

@@ -22,8 +22,8 @@ from PIL import Image
 from scipy.ndimage import distance_transform_edt, label
 
 from tracker.engine import Config, Engine, load_config
-from tracker.estimators.particle.floor import Floor, read_floor
-from tracker.estimators.particle.motion import wrapped
+from tracker.estimators.particle.localisation.motion import wrapped
+from tracker.estimators.particle.localisation.occupancy_grid import Floor, read_floor
 
 ROOT = Path(__file__).parent.parent
 SETTLING = 40

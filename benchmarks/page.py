@@ -15,10 +15,10 @@ from functools import partial
 
 from benchmarks.speed.traffic import CONFIG, cost, workload
 from tests.rig import TrackerProcess
-from tests.service.page.rig import Held, finish, ward
-from tracker.service.page import roster
-from tracker.service.page.portrait import explain, portray
-from tracker.service.page.trails import Trails
+from tests.web.rig import Held, finish, ward
+from tracker.web import fleet_view
+from tracker.web.entity_view import explain, portray
+from tracker.web.history import Trails
 
 
 def milliseconds(work):
@@ -37,13 +37,13 @@ def views(entities):
     gc.collect()
     gc.freeze()
     source = Held([engine])
-    known = roster.Roster(source)
+    known = fleet_view.Roster(source)
     tracemalloc.start()
     finish(known.page("", "", "all", 0))
     print(f"{entities:,} entities; {tracemalloc.get_traced_memory()[0] / 1e6:.1f} MB while the list is open")
     tracemalloc.stop()
     for name, work in {
-        "fleet, first look": lambda: roster.Roster(source).page("", "", "all", 0),
+        "fleet, first look": lambda: fleet_view.Roster(source).page("", "", "all", 0),
         "fleet, refresh": lambda: known.page("", "", "all", 0),
         "fleet, search": lambda: known.page("", "77", "all", 0),
         "entity, first look": lambda: portray(source, Trails(), "ward", "bed-1", 0, 0),
@@ -80,7 +80,7 @@ def main():
     parser.add_argument("--messages", type=int, default=150_000)
     parser.add_argument("--runs", type=int, default=3, help="of the service; 0 leaves it out")
     options = parser.parse_args()
-    roster.FRESH_FOR = -1
+    fleet_view.FRESH_FOR = -1
     for entities in (10_000, 100_000):
         views(entities)
     messages = list(workload(options.messages, 10_000, 1))

@@ -7,13 +7,13 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from benchmarks.drift import risks
 from tracker.calibration.drift import Pair
-from tracker.calibration.recalibration import Scaling, Stretch
-from tracker.calibration.recalibration_steward import BATCH
+from tracker.calibration.recalibration import IntervalScaling, Scaling
+from tracker.calibration.recalibrator import BATCH
 
 PATIENTS, HOURS = 2_000, 38
 
 
-def train(correction: Scaling | Stretch, pairs: list[Pair], delay: int = 0) -> list[dict]:
+def train(correction: Scaling | IntervalScaling, pairs: list[Pair], delay: int = 0) -> list[dict]:
     """The beliefs that would be issued, with each label `delay` batches late."""
     batches = [pairs[start : start + BATCH] for start in range(0, len(pairs), BATCH)]
     issued = []

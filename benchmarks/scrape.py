@@ -30,7 +30,7 @@ def measure(entities, settings):
         text = generate_latest(registry)
         scrapes.append(time.process_time() - began)
 
-    observe, update, clock = engine.fleets["ward"].publisher.observe, Timings().update, time.perf_counter
+    observe, update, clock = engine.runtimes["ward"].publisher.observe, Timings().update, time.perf_counter
     names = [str(i % entities) for i in range(200_000)]
     began = time.process_time()
     for name in names:

@@ -14,9 +14,9 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from tracker.engine import Message
-from tracker.service.broker import Broker
+from tracker.service.mqtt.broker import Broker
+from tracker.service.mqtt.traffic import listen, play
 from tracker.service.tasks import in_background
-from tracker.service.traffic import listen, play
 
 MOSQUITTO = shutil.which("mosquitto", path=os.environ["PATH"] + os.pathsep + "/usr/sbin")
 TRACKER = [sys.executable, "-m", "tracker"]

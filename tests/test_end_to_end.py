@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 from tests.rig import TrackerProcess, eventually, free_port, message, publish, subscribed
 from tracker.cli import app
 from tracker.engine import load_config
-from tracker.service.broker import Broker
+from tracker.service.mqtt.broker import Broker
 
 EVERY_FAMILY = Path(__file__).parent / "service" / "stores"
 T = 1_772_442_900

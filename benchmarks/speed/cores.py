@@ -5,7 +5,7 @@ from functools import partial
 from unittest.mock import patch
 
 from benchmarks.speed.measure import Row, race
-from tracker.packing import pack
+from tracker.base.packing import pack
 
 
 def limited(threads, call):

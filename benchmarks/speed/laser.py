@@ -19,9 +19,9 @@ from benchmarks.speed.cores import on_two_cores
 from benchmarks.speed.measure import Row, race
 from tracker.estimators import Step, build_estimator
 from tracker.estimators.particle.config import LaserConfig
-from tracker.estimators.particle.field import Field
-from tracker.estimators.particle.floor import read_floor
-from tracker.estimators.particle.motion import arc_between
+from tracker.estimators.particle.localisation.likelihood_field import Field
+from tracker.estimators.particle.localisation.motion import arc_between
+from tracker.estimators.particle.localisation.occupancy_grid import read_floor
 
 MAP = ROOT / "scenarios" / "laser" / "map.yaml"
 COUNT, BEAMS, SCANS, RATE = 2000, 60, 200, 10

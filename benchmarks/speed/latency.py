@@ -15,8 +15,8 @@ import numpy as np
 from benchmarks.speed.measure import Row
 from benchmarks.speed.traffic import ENTITIES, loop, service, workload
 from tests.rig import Mosquitto, eventually, subscribed
-from tracker.service.link import Client, Link
-from tracker.service.store import Batch, Store
+from tracker.service.mqtt.connection import ConnectionOptions, MqttConnection
+from tracker.service.storage.sqlite import Batch, Store
 
 SECONDS = 20
 RATE = 2000
@@ -27,7 +27,7 @@ def delays(consumer, rate):
     async def measure(broker):
         async with (
             subscribed(broker, "beliefs/+/+/posterior") as received,
-            Link(broker, Client(), version5=True) as sensor,
+            MqttConnection(broker, ConnectionOptions(), version5=True) as sensor,
         ):
             start = time.monotonic()
             for n in range(count):

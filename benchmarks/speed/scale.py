@@ -13,8 +13,8 @@ from benchmarks.speed.measure import Row
 from benchmarks.speed.traffic import ENTITIES, cost, service, workload
 from tests.rig import message
 from tracker.engine import load_config
-from tracker.service.snapshots import Snapshots
-from tracker.service.store import Store
+from tracker.service.storage.snapshots import Snapshots
+from tracker.service.storage.sqlite import Store
 
 COUNT = 200_000
 START = int(time.time()) - 86400

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from tests.engine.rig import T, make, send
+from tracker.base.packing import pack, unpack
 from tracker.calibration import score_categorical, score_continuous
 from tracker.calibration.categorical import CategoricalScores
 from tracker.calibration.scores import GROUPS
 from tracker.learning.held_out import describe_states, judge_forecasts
-from tracker.packing import pack, unpack
 from tracker.service.metrics.scores import score_metrics
 
 STATES = ["no", "yes"]
@@ -87,7 +87,7 @@ def test_a_healthy_patient_in_the_same_group_adds_no_cases_to_a_septic_one():
 
 def test_cases_survive_a_restart_and_follow_a_correction():
     engine, restored = ward(3, 2, days=4), make(inputs={"risk": {"evidence": "classifier"}})
-    restored.fleets["m"].ledger.load(engine.fleets["m"].ledger.dump())
+    restored.runtimes["m"].scorer.load(engine.runtimes["m"].scorer.dump())
     assert scores(restored)["cases"] == 2
     for truth, cases in (("yes", 3), ("no", 2)):
         send(engine, {"ts": T, "ill": truth}, kind="labels", entity="p2")
@@ -116,7 +116,7 @@ def test_fit_prints_the_warning():
 
 def test_metrics_carry_the_warning():
     reports = {"few": ward(3, 1, days=1), "many": ward(40, 20, days=1)}
-    families = score_metrics({name: engine.fleets["m"].ledger.report() for name, engine in reports.items()})
+    families = score_metrics({name: engine.runtimes["m"].scorer.report() for name, engine in reports.items()})
     samples = {
         (each.name, each.labels["model"]): each.value for family in families for each in family.samples
     }

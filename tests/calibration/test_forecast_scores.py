@@ -37,10 +37,10 @@ def test_a_reading_scores_what_was_forecast_for_its_time_once_and_after_a_restar
     engine, restored = make(), make()
     (posterior,) = on("posterior", send(engine, {"ts": T, "hr": 90}))
     forecast = posterior["forecast"]["60"]["rate"]
-    restored.fleets["m"].load("e", engine.fleets["m"].dump("e"))
+    restored.runtimes["m"].load("e", engine.runtimes["m"].dump("e"))
     for ts in (T + 30, T + 60, T + 60, T + 60.5):
         send(restored, {"ts": ts, "hr": 70})
-    engine.fleets["m"].ledger.load(restored.fleets["m"].ledger.dump())
+    engine.runtimes["m"].scorer.load(restored.runtimes["m"].scorer.dump())
     report = scores(engine)
     assert (report["count"], report["bias"]) == (1, approx(forecast["mean"] - 70))
     assert report["width"] == approx(2 * 1.6448536 * math.hypot(forecast["sd"], 4))

@@ -66,7 +66,7 @@ def test_scores_survive_dump_and_load():
     engine, restored = make(), make()
     send(engine, {"ts": T, "s": "hi"})
     label(engine, T, "yes")
-    restored.fleets["m"].ledger.load(engine.fleets["m"].ledger.dump())
+    restored.runtimes["m"].scorer.load(engine.runtimes["m"].scorer.dump())
     assert scores(restored) == (1, 0, approx(0.04))
 
 
@@ -91,7 +91,7 @@ def test_bad_intervals_are_refused():
 
 def test_listeners_hear_of_pairs_added_and_taken_out():
     engine, heard = make(), []
-    engine.fleets["m"].ledger.listeners.append(lambda *pair: heard.append((*pair[:3], *pair[4:])))
+    engine.runtimes["m"].scorer.listeners.append(lambda *pair: heard.append((*pair[:3], *pair[4:])))
     send(engine, {"ts": T, "s": "hi"})
     label(engine, T, "yes")
     label(engine, T, "no")
@@ -105,7 +105,7 @@ def test_a_busy_stream_publishes_seldom_and_its_last_label_goes_out_even_after_a
         events = send(engine, {"ts": T - i, "ill": "yes"}, T, kind="labels")
         counts += [event["variables"]["ill"]["count"] for event in on("calibration", events)]
     assert counts == [*range(1, 101), 1100]
-    restored.fleets["m"].ledger.load(engine.fleets["m"].ledger.dump())
+    restored.runtimes["m"].scorer.load(engine.runtimes["m"].scorer.dump())
     (last,) = on("calibration", engine.tick(T + 2))
     assert last["variables"]["ill"]["count"] == 1200
     assert on("calibration", restored.tick(T + 2)) == [last]

@@ -10,7 +10,7 @@ from benchmarks.drift import errors
 from benchmarks.recalibration import train, ward
 from tests.calibration.test_forecast_scores import make as make_kalman
 from tests.engine.rig import T, make, on, send
-from tracker.calibration.recalibration import Scaling, Stretch
+from tracker.calibration.recalibration import IntervalScaling, Scaling
 from tracker.service.metrics import EngineCollector
 
 
@@ -47,7 +47,7 @@ def test_the_true_distortion_of_three_states_is_found(method, slope, offsets):
 
 @pytest.mark.parametrize("factor", [0.3, 3])
 def test_intervals_adapt_to_the_true_spread(factor):
-    stretch = Stretch()
+    stretch = IntervalScaling()
     train(stretch, list(errors(0, 100, 100, 10, factor)))
     assert stretch.trial.applied
     assert stretch.scale == approx(factor, rel=0.15)
@@ -82,7 +82,7 @@ def test_a_restart_changes_nothing_and_a_new_version_starts_afresh():
     engine, restarted, edited = make(**ON), make(**ON), make(**ON, prior={"no": 0.6, "yes": 0.4})
     feed(engine, range(210))
     for other in (restarted, edited):
-        other.fleets["m"].ledger.load(engine.fleets["m"].ledger.dump())
+        other.runtimes["m"].scorer.load(engine.runtimes["m"].scorer.dump())
     assert on("posterior", feed(restarted, range(210, 300))) == on("posterior", feed(engine, range(210, 300)))
     assert "raw" not in on("posterior", feed(edited, [0]))[0]["beliefs"]["ill"]
 

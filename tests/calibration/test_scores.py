@@ -9,10 +9,10 @@ from sklearn.calibration import calibration_curve
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import brier_score_loss, log_loss, roc_auc_score
 
+from tracker.base.packing import pack, unpack
 from tracker.calibration import score_categorical, score_continuous
 from tracker.calibration.categorical import CategoricalScores
 from tracker.calibration.continuous import ContinuousScores
-from tracker.packing import pack, unpack
 
 
 def binary(p, truth, entities=None):

@@ -10,12 +10,12 @@ from pytest import approx
 from tests.engine.partitioned import Cluster
 from tests.engine.rig import T, on
 from tests.rig import message
+from tracker.base.packing import pack
 from tracker.calibration import History
 from tracker.engine import Config, Engine
-from tracker.packing import pack
-from tracker.service.snapshots import Snapshots
-from tracker.service.store import Store
-from tracker.service.stored_history import StoredHistory
+from tracker.service.storage.history import StoredHistory
+from tracker.service.storage.snapshots import Snapshots
+from tracker.service.storage.sqlite import Store
 
 MAT = {
     "family": "hmm",

@@ -2,8 +2,8 @@ from pytest import approx
 
 from tests.calibration.test_label_joins import scores
 from tests.engine.rig import T, make, send
-from tracker.service.snapshots import Snapshots
-from tracker.service.store import Store
+from tracker.service.storage.snapshots import Snapshots
+from tracker.service.storage.sqlite import Store
 
 
 def test_an_interval_over_a_burst_is_scored_and_corrected_across_restarts(tmp_path):

@@ -9,11 +9,11 @@ from tests.calibration import test_forecast_scores as forecasts
 from tests.engine.partitioned import Cluster
 from tests.engine.rig import T, make, send
 from tests.rig import message
-from tracker.calibration.ledger import EARLIER_VERSIONS
+from tracker.base.packing import pack, unpack
+from tracker.calibration.label_scorer import EARLIER_VERSIONS
 from tracker.engine import Engine
-from tracker.packing import pack, unpack
-from tracker.service.snapshots import Snapshots
-from tracker.service.store import Store
+from tracker.service.storage.snapshots import Snapshots
+from tracker.service.storage.sqlite import Store
 
 EDIT = {"prior": {"no": 0.8, "yes": 0.2}}
 HI, YES = {"ts": T, "s": "hi"}, {"ts": T, "ill": "yes"}
@@ -86,15 +86,15 @@ def test_what_was_stored_without_a_version_stays_with_the_one_that_stored_it():
     old, new, newer = make(), make(**EDIT), make(**EDIT)
     send(old, HI)
     send(old, YES, kind="labels")
-    stored = unpack(old.fleets["m"].ledger.dump())
-    new.fleets["m"].ledger.load(
+    stored = unpack(old.runtimes["m"].scorer.dump())
+    new.runtimes["m"].scorer.load(
         pack({key: stored[key] for key in ("variables", "forecasts", "unmatched", "steward", "pace")})
     )
-    ledger = newer.fleets["m"].ledger
-    ledger.load(new.fleets["m"].ledger.dump())
-    ledger.history.record("b", T, pack({"ill": {"probs": {"no": 0.2, "yes": 0.8}}}), 1e9)
+    scorer = newer.runtimes["m"].scorer
+    scorer.load(new.runtimes["m"].scorer.dump())
+    scorer.history.record("b", T, pack({"ill": {"probs": {"no": 0.2, "yes": 0.8}}}), 1e9)
     send(newer, YES, kind="labels", entity="b")
-    report = ledger.report()
+    report = scorer.report()
     assert brief(report["variables"]) == (0, None)
     assert brief(report["earlier"][old.config.models["m"].version]) == (2, approx(0.04))
 
@@ -122,8 +122,8 @@ def test_a_reading_does_not_score_the_old_versions_forecast_for_the_new_one():
         config = forecasts.make().config
         config.models["m"].version = version
         engine = Engine(config)
-        engine.fleets["m"].load_shared(old.fleets["m"].dump_shared())
-        engine.fleets["m"].load("e", old.fleets["m"].dump("e"))
+        engine.runtimes["m"].load_shared(old.runtimes["m"].dump_shared())
+        engine.runtimes["m"].load("e", old.runtimes["m"].dump("e"))
         send(engine, {"ts": T + 60, "hr": 70})
         counts.append(forecasts.scores(engine)["count"])
     assert counts == [1, 0]

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from tests.rig import TRACKER, TrackerProcess, message, publish, tracker
-from tracker.engine.recordings import read_recording
-from tracker.scenario_files import scenario_names
+from tracker.base.scenarios import scenario_names
+from tracker.engine.ingest.recordings import read_recording
 
 
 def events_of(result):

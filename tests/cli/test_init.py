@@ -3,11 +3,11 @@ import json
 import pytest
 from typer.testing import CliRunner
 
+from tracker.base.scenarios import scenario_names
 from tracker.cli import app
 from tracker.engine import load_config
 from tracker.engine.config import check_config
 from tracker.errors import TrackerError
-from tracker.scenario_files import scenario_names
 from tracker.schemas import json_schema
 
 

@@ -168,7 +168,7 @@ def _compare(judge, load, single):
         assert newest["beliefs"] == truth["beliefs"], (model, entity)
     scores, truth = (
         judge.scores("ward", "sepsis"),
-        single.fleets["ward"].ledger.report()["variables"]["sepsis"],
+        single.runtimes["ward"].scorer.report()["variables"]["sepsis"],
     )
     assert (scores["count"], scores["unmatched"]) == (truth["count"], truth["unmatched"]) == (load.labels, 0)
 

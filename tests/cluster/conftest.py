@@ -7,7 +7,7 @@ from tests.cluster import rig
 from tests.conftest import skip_or_fail
 from tests.rig import eventually
 from tracker.engine import load_config
-from tracker.service.cluster import slot
+from tracker.service.cluster import ingest_shard
 from tracker.service.cluster.jetstream import JetStream
 from tracker.service.cluster.node import Node
 
@@ -62,7 +62,7 @@ class Running:
 async def start(servers, name, mosquitto, monkeypatch):
     """Starts a node, and returns once it is ready."""
     started = []
-    monkeypatch.setattr(slot, "QUIET", 0.1)
+    monkeypatch.setattr(ingest_shard, "QUIET", 0.1)
 
     async def start(config, *, discard_state=False, broker=None, **layout):
         cluster = servers.cluster(name, **{"partitions": 4, "slots": 2, **layout})

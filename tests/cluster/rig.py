@@ -15,9 +15,9 @@ import nats
 
 from tests.rig import TrackerProcess, free_port, wait_for
 from tracker.service.cluster.settings import Cluster, parse_servers
-from tracker.service.connection import stay_connected
-from tracker.service.credentials import Credentials
-from tracker.service.link import Client
+from tracker.service.mqtt.connection import ConnectionOptions
+from tracker.service.mqtt.credentials import Credentials
+from tracker.service.mqtt.reconnect import stay_connected
 from tracker.service.tasks import in_background
 
 NATS_SERVER = shutil.which("nats-server", path=os.environ["PATH"] + os.pathsep + "/usr/sbin")
@@ -139,6 +139,6 @@ async def judging(broker):
         await link.subscribe(["beliefs/#"])
         ready.set()
 
-    async with in_background(stay_connected(broker, Client(judge.note), subscribe)):
+    async with in_background(stay_connected(broker, ConnectionOptions(judge.note), subscribe)):
         await asyncio.wait_for(ready.wait(), 30)
         yield judge

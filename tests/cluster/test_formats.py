@@ -14,9 +14,9 @@ import pytest
 
 from tests.cluster.rig import Nats
 from tests.service.test_formats import STORES, fill, observe, require_same
+from tracker.base.packing import pack, unpack
 from tracker.engine import load_config
-from tracker.engine.partitions import Share
-from tracker.packing import pack, unpack
+from tracker.engine.partition.dispatcher import Partition
 from tracker.service.cluster import history
 from tracker.service.cluster.checkpoints import Checkpoints
 from tracker.service.cluster.jetstream import JetStream
@@ -33,7 +33,7 @@ KEPT = Path(__file__).parent / "stores"
 async def resume(nats, epoch):
     """Loads the checkpoint, works through the log, and looks at what needs all that was stored."""
     config = load_config(STORES)
-    holder = Checkpoints(nats, config, Share(0, 1), epoch)
+    holder = Checkpoints(nats, config, Partition(0, 1), epoch)
     await holder.load(discard_misfits=False)
     reader, behind = Reader(holder.head.sources), 1
     async with aclosing(nats.follow("log.0", holder.head.position)) as records:
@@ -66,7 +66,7 @@ async def write_store(servers):
         await Membership(nats, cluster, "kept").join()
         append, history.SEAL_AT = nats.append, 10
         nats.append = lambda *entry: appended.append(entry) or append(*entry)
-        holder = Checkpoints(nats, config, Share(0, 1), 1)
+        holder = Checkpoints(nats, config, Partition(0, 1), 1)
         await holder.load(discard_misfits=False)
         later = fill(holder.engine)
         await holder.save(0, {})

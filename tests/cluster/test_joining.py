@@ -8,7 +8,7 @@ from tests.rig import eventually, tracker
 from tests.service.chaos import Wire
 from tracker.cli.cluster import find_servers
 from tracker.errors import TrackerError
-from tracker.service.cluster import reach
+from tracker.service.cluster import broker_probe
 from tracker.service.cluster.jetstream import JetStream
 from tracker.service.cluster.settings import Cluster
 
@@ -30,7 +30,7 @@ async def test_a_node_that_disagrees_is_refused_and_the_others_go_on(start, coin
 async def test_a_node_that_loses_the_broker_leaves_its_share_to_the_others(
     start, coin_config, mosquitto, monkeypatch
 ):
-    monkeypatch.setattr(reach, "PATIENCE", 0.5)
+    monkeypatch.setattr(broker_probe, "PATIENCE", 0.5)
     first = await start(coin_config, lease=1)
     async with Wire(mosquitto.broker) as wire:
         second = await start(coin_config, broker=wire.address, lease=30)

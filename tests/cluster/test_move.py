@@ -12,7 +12,7 @@ from tracker.errors import TrackerError
 from tracker.service.app import Service
 from tracker.service.cluster import move as moving
 from tracker.service.cluster.move import move
-from tracker.service.store import Store
+from tracker.service.storage.sqlite import Store
 from tracker.service.tasks import in_background
 
 pytestmark = pytest.mark.cluster
@@ -99,7 +99,7 @@ async def test_a_folder_moves_in_whole_while_devices_publish(
     async with in_background(service.run(asyncio.Event())):
         await service.started.wait()
         await publish(broker, reading("bob", 102))
-        await eventually(lambda: service.pipeline.engine.fleets["ward"].entities["bob"].seq == 102)
+        await eventually(lambda: service.pipeline.engine.runtimes["ward"].entities["bob"].seq == 102)
 
 
 async def test_a_folder_that_is_absent_or_in_use_is_refused(servers, name, mosquitto, coin_config, tmp_path):

@@ -9,23 +9,23 @@ import pytest
 
 from tests.cluster.rig import Nats
 from tests.rig import message
-from tests.service.page.rig import Held
+from tests.web.rig import Held
+from tracker.base.packing import pack
 from tracker.calibration import History
 from tracker.engine import load_config
-from tracker.engine.partitions import Share
+from tracker.engine.partition.dispatcher import Partition
 from tracker.errors import TrackerError
-from tracker.packing import pack
 from tracker.service.cluster import checkpoints, history
 from tracker.service.cluster.checkpoints import Checkpoints
 from tracker.service.cluster.history import SealedHistory
 from tracker.service.cluster.jetstream import JetStream
-from tracker.service.cluster.log import GENERATION, Reader, Record, Source, Writer
+from tracker.service.cluster.log import GENERATION, Producer, Reader, Record, Writer
 from tracker.service.cluster.node import open_streams
 from tracker.service.cluster.roster import Membership, Replaced
 from tracker.service.errands import run_errand
-from tracker.service.page.pacing import Pacer
-from tracker.service.page.portrait import portray
-from tracker.service.page.trails import Trails
+from tracker.web.entity_view import portray
+from tracker.web.history import Trails
+from tracker.web.pacing import Pacer
 
 pytestmark = pytest.mark.cluster
 
@@ -35,7 +35,7 @@ async def claim(nats, coin_config):
     await open_streams(nats, load_config(coin_config))
 
     async def claim(epoch, discard=False):
-        holder = Checkpoints(nats, load_config(coin_config), Share(0, 1), epoch)
+        holder = Checkpoints(nats, load_config(coin_config), Partition(0, 1), epoch)
         await holder.load(discard_misfits=discard)
         return holder
 
@@ -48,8 +48,8 @@ def toss(holder, *names, model="coin"):
 
 
 def states(holder, model="coin"):
-    fleet = holder.engine.fleets[model]
-    return {name: (entity.seq, pack(entity.timeline)) for name, entity in fleet.entities.items()}
+    runtime = holder.engine.runtimes[model]
+    return {name: (entity.seq, pack(entity.timeline)) for name, entity in runtime.entities.items()}
 
 
 async def test_of_rivals_for_one_revision_exactly_one_wins(servers, name, nats):
@@ -207,7 +207,7 @@ async def test_what_is_trimmed_from_one_subject_is_not_from_others_when_the_serv
 
 
 def test_marks_are_forgotten_before_packet_ids_wrap():
-    source, reading = Source(), message("a", b"1")
+    source, reading = Producer(), message("a", b"1")
     assert source.sift(Record([reading], [7], 1)) == [reading]
     assert source.sift(Record([reading], [-7], 32_000)) == []
     for _ in range(10):

@@ -8,8 +8,8 @@ from tests.cluster.chaos import CONFIG, endure
 from tests.cluster.rig import Nats, judging
 from tests.rig import eventually, message, publish
 from tracker.engine import Engine, load_config
-from tracker.engine.partitions import partition_of
-from tracker.service.link import Client, Link
+from tracker.engine.partition.dispatcher import partition_of
+from tracker.service.mqtt.connection import ConnectionOptions, MqttConnection
 
 pytestmark = pytest.mark.cluster
 
@@ -76,7 +76,7 @@ async def test_states_and_payloads_over_a_megabyte_change_hands(start, tmp_path,
     sent = readings("ann", range(3), model="vitals")
     sent.append(message("sensors/vitals/ann", {"ts": PAST + 3, "hr": 77, "padding": "x" * 3_000_000}))
     engine, expected = replayed(config, sent)
-    assert len(engine.fleets["vitals"].dump("ann")) > 2**20
+    assert len(engine.runtimes["vitals"].dump("ann")) > 2**20
     async with judging(mosquitto.broker) as judge:
         first = await start(config)
         await publish(mosquitto.broker, *sent[:3])
@@ -98,7 +98,7 @@ async def test_a_late_label_finds_its_posterior_after_a_takeover(start, config, 
         await first.stop()
         second = await start(config, slots=1)
         runs = [
-            run for each in second.node.engines for run in each.fleets["ward"].ledger.history.runs.values()
+            run for each in second.node.engines for run in each.runtimes["ward"].scorer.history.runs.values()
         ]
         assert sum(len(run.times) for run in runs) < 40
         await publish(mosquitto.broker, *labels)
@@ -115,7 +115,7 @@ async def test_a_device_feeds_an_entity_on_another_node_across_a_crash(start, co
         first, second = await start(config), await start(config)
         assert (first.node.scope, second.node.scope) == ("partitions 0-1 of 4", "partitions 2-3 of 4")
         await publish(mosquitto.broker, bind)
-        await eventually(lambda: any(each.fleets["ward"].bindings.devices for each in first.node.engines))
+        await eventually(lambda: any(each.runtimes["ward"].bindings.devices for each in first.node.engines))
         await publish(mosquitto.broker, *sent[:20])
         await eventually(lambda: judge.count() == 20)
         await first.crash()
@@ -175,8 +175,8 @@ async def test_a_replaced_worker_loses_its_connection_and_does_not_take_it_back(
         roster.holders["partition"][0] = "successor", roster.epoch + 1
 
     await node.membership.amend(give_away)
-    async with Link(
-        mosquitto.broker, Client(session=node.membership.roster.client_id("p")), version5=True
+    async with MqttConnection(
+        mosquitto.broker, ConnectionOptions(session=node.membership.roster.client_id("p")), version5=True
     ) as link:
         await eventually(lambda: node.membership.node != name)
         await asyncio.sleep(0.3)

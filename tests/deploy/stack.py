@@ -21,7 +21,7 @@ from ruamel.yaml import YAML
 
 from tests.conftest import ROOT, skip_or_fail
 from tests.rig import free_port, wait_for
-from tracker.service.broker import Broker
+from tracker.service.mqtt.broker import Broker
 
 DEPLOY = ROOT / "deploy"
 PATH = os.pathsep.join([os.environ["PATH"], "/usr/sbin"])

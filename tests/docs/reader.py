@@ -18,9 +18,9 @@ from ruamel.yaml import YAML
 
 from tests.conftest import ROOT, skip_or_fail
 from tests.rig import MOSQUITTO, Mosquitto, wait_for
+from tracker.base.documents import Document
 from tracker.cli import build_command
 from tracker.decisions.trees_file import TreeConfig
-from tracker.documents import Document
 from tracker.engine import load_config
 from tracker.errors import TrackerError
 from tracker.networks.formats import read_network

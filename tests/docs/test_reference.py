@@ -8,14 +8,15 @@ import pytest
 
 from tests.conftest import ROOT
 from tests.docs.pages import PAGES, anchors, links, name
-from tracker.engine.commands import Command
-from tracker.engine.config import Config, Limits
+from tracker.base.scenarios import scenario_names
+from tracker.base.times import parse_duration
+from tracker.config.limits import Limits
+from tracker.config.topics import Topics
+from tracker.engine.config import Config
+from tracker.engine.ingest.commands import Command
 from tracker.engine.messages import Cause
-from tracker.engine.topics import Topics
 from tracker.estimators import FAMILIES, InputConfig, ModelConfig
-from tracker.scenario_files import scenario_names
 from tracker.schemas import json_schema
-from tracker.times import parse_duration
 
 DOCS = ROOT / "docs"
 

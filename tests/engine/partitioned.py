@@ -5,10 +5,10 @@ from collections import defaultdict
 
 from tracker.calibration import History
 from tracker.engine import Engine, Message
-from tracker.engine.partitions import Dispatcher, Share
+from tracker.engine.partition.dispatcher import Dispatcher, Partition
 
 
-class Partition:
+class Node:
     def __init__(self, config, share):
         self.config, self.share = config, share
         self.stream = []
@@ -32,8 +32,8 @@ class Partition:
 
     def save(self):
         dumps = {
-            model: (fleet.dump_shared(), {name: fleet.dump(name) for name in fleet.entities})
-            for model, fleet in self.engine.fleets.items()
+            model: (runtime.dump_shared(), {name: runtime.dump(name) for name in runtime.entities})
+            for model, runtime in self.engine.runtimes.items()
         }
         self._saved = dumps, copy.deepcopy(self.histories), self.position
 
@@ -44,15 +44,15 @@ class Partition:
         self.histories, self.position = histories, position
         self.engine = Engine(self.config, histories.__getitem__, self.share)
         for model, (shared, entities) in dumps.items():
-            self.engine.fleets[model].load_shared(shared)
+            self.engine.runtimes[model].load_shared(shared)
             for name, packed in entities.items():
-                self.engine.fleets[model].load(name, packed)
+                self.engine.runtimes[model].load(name, packed)
 
 
 class Cluster:
     def __init__(self, config, count, **share):
         self.dispatcher = Dispatcher(config, count)
-        self.partitions = [Partition(config, Share(index, count, **share)) for index in range(count)]
+        self.partitions = [Node(config, Partition(index, count, **share)) for index in range(count)]
 
     @property
     def engines(self):

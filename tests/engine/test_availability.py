@@ -7,7 +7,7 @@ from tracker.engine.handlers import build_handlers
 def say(engine, online, at, inputs=("held",), name="e", device=False, retained=False):
     out = engine.tick(at)
     payload = {"online": online, "inputs": list(inputs), "device": device}
-    assert build_handlers(engine.fleets["m"])["availability"](name, payload, at, retained, out) == []
+    assert build_handlers(engine.runtimes["m"])["availability"](name, payload, at, retained, out) == []
     return out
 
 
@@ -33,7 +33,7 @@ def test_offline_acts_as_an_expiry_would_and_survives_a_restart_and_a_rewind():
     engine, restored, oracle = make(**HMM), make(**HMM), make(**HMM)
     send(engine, {"ts": T, "held": "hi"}, T + 3600)  # The device's clock is an hour slow.
     say(engine, False, T + 3700)
-    restored.fleets["m"].load("e", engine.fleets["m"].dump("e"))
+    restored.runtimes["m"].load("e", engine.runtimes["m"].dump("e"))
     late = send(restored, {"ts": T + 50, "held": "hi", "s": "lo"}, T + 3701)
     assert on("posterior", late)[-1]["status"] == "stale"
     send(oracle, [{"ts": T, "brief": "hi"}, {"ts": T + 50, "s": "lo"}])

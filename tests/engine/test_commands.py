@@ -40,9 +40,9 @@ def test_remove_forgets_the_entity():
 def test_a_bad_or_retained_command_changes_nothing(payload, retain):
     engine = make()
     send(engine, {"s": "hi"})
-    before = engine.fleets["m"].dump("e")
+    before = engine.runtimes["m"].dump("e")
     assert cause(send(engine, payload, kind="commands", retain=retain)) == "bad_command"
-    assert engine.fleets["m"].dump("e") == before
+    assert engine.runtimes["m"].dump("e") == before
 
 
 def test_a_fact_neither_expires_nor_yields_to_readings_until_it_is_withdrawn():
@@ -58,4 +58,4 @@ def test_a_fact_neither_expires_nor_yields_to_readings_until_it_is_withdrawn():
 def test_a_bad_fact_is_refused(facts):
     engine = make()
     assert cause(send(engine, {"command": "facts", "facts": facts}, kind="commands")) == "bad_command"
-    assert not any(fleet.entities for fleet in engine.fleets.values())
+    assert not any(runtime.entities for runtime in engine.runtimes.values())

@@ -8,7 +8,7 @@ from tests.estimators.test_conformance import NETWORK
 from tracker.engine import Config, Engine
 from tracker.engine.config import load_config
 from tracker.errors import TrackerError
-from tracker.networks import Network, Table
+from tracker.networks import Network, TableNode
 
 
 def heavy(particles=1_000_000, **limits):
@@ -26,7 +26,7 @@ def series(count):
 
 
 def refusal(engine, payload, **options):
-    engine.fleets["m"].estimator.step = lambda *_: pytest.fail("the model took a step")
+    engine.runtimes["m"].estimator.step = lambda *_: pytest.fail("the model took a step")
     events = send(engine, payload, **options)
     assert cause(events) == "limit"
     return events[0].payload["reason"]
@@ -70,8 +70,8 @@ def test_a_long_list_for_a_sampled_network_is_refused():
 
 def test_a_long_list_is_refused_for_a_network_with_large_exact_tables():
     def engine(parents):
-        roots = [Table(f"r{at}", ("no", "yes"), (), np.full(2, 0.5)) for at in range(parents)]
-        child = Table("c", ("no", "yes"), tuple(r.name for r in roots), np.full([2] * (parents + 1), 0.5))
+        roots = [TableNode(f"r{at}", ("no", "yes"), (), np.full(2, 0.5)) for at in range(parents)]
+        child = TableNode("c", ("no", "yes"), tuple(r.name for r in roots), np.full([2] * (parents + 1), 0.5))
         model = {"family": "network", "network": Network([*roots, child])}
         return Engine(Config.model_validate({"models": {"m": model}}))
 
@@ -90,16 +90,16 @@ def test_heavy_entities_stop_at_the_memory_limit_and_the_rest_go_on():
     engine = heavy(1000, memory_bytes=300_000, window_bytes=0)
     events = [send(engine, series(200), entity=f"e{n}") for n in range(5)]
     assert "limits.memory_bytes" in on("rejected", events[-1])[0]["reason"]
-    fleet = engine.fleets["m"]
-    assert 150_000 < sum(len(fleet.dump(name)) for name in fleet.entities) <= 300_000
+    runtime = engine.runtimes["m"]
+    assert 150_000 < sum(len(runtime.dump(name)) for name in runtime.entities) <= 300_000
     assert on("posterior", send(engine, {"hr": 80, "ts": T + 200}, entity="e0"))
 
 
 @pytest.mark.parametrize("scenario", ["ward", "robots", "glucose", "laser"])
 def test_the_shipped_models_have_room_for_a_full_list_and_a_large_fleet(scenario):
-    for fleet in Engine(load_config(scenario)).fleets.values():
-        fleet.budget.afford_steps(2000 if scenario == "laser" else 20_000)
-        fleet.budget.afford_entities(10_000)
+    for runtime in Engine(load_config(scenario)).runtimes.values():
+        runtime.budget.afford_steps(2000 if scenario == "laser" else 20_000)
+        runtime.budget.afford_entities(10_000)
 
 
 def test_a_config_nested_too_deep_is_refused(tmp_path):

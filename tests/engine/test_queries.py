@@ -39,7 +39,7 @@ def test_a_query_creates_no_entity():
     reply = ask(engine, T, readings={"s": "hi"}, explain=True, next=True)
     assert odds_in(reply["what_if"]) == approx(4) and not reply["known"]
     assert {"s", "x"} <= {row["input"] for row in reply["next"]}
-    assert not engine.fleets["m"].entities and not engine.fleets["m"].changed
+    assert not engine.runtimes["m"].entities and not engine.runtimes["m"].changed
 
 
 def test_a_query_counts_the_silence_and_looks_ahead():
@@ -55,24 +55,24 @@ def test_a_query_counts_the_silence_and_looks_ahead():
 def test_every_family_answers_truly_and_changes_nothing(example):
     asked, control, deprived = start(example), start(example), start(example)
     dropped = next(
-        name for name in reversed(example.reading(0)) if name in asked.fleets["m"].estimator.inputs
+        name for name in reversed(example.reading(0)) if name in asked.runtimes["m"].estimator.inputs
     )
     deprived.command("m", "e", {"command": "reset"})  # Readings with no value would create no entity.
     for i in range(6):
         for engine in (asked, control):
             engine.read("m", "e", {"ts": T + i, **example.reading(i)})
         expected = deprived.read("m", "e", {"ts": T + i, **example.reading(i), dropped: None})
-    before = asked.fleets["m"].dump("e")
-    readings = {k: v for k, v in example.reading(6).items() if k in asked.fleets["m"].estimator.inputs}
+    before = asked.runtimes["m"].dump("e")
+    readings = {k: v for k, v in example.reading(6).items() if k in asked.runtimes["m"].estimator.inputs}
     reply = ask(asked, ts=T + 6, readings=readings, explain=True)
     json.dumps(reply, allow_nan=False)
     assert all(part["text"] for part in reply["explanation"].values()) and reply["explanation"]
     less = ask(asked, without=[dropped])["what_if"]["beliefs"]
-    if not example.random or asked.fleets["m"].estimator.temporal:
+    if not example.random or asked.runtimes["m"].estimator.temporal:
         for name, belief in on("posterior", expected)[0]["beliefs"].items():
             key = "probs" if "probs" in belief else "mean"
             assert less[name][key] == approx(belief[key])
-    assert asked.fleets["m"].dump("e") == before
+    assert asked.runtimes["m"].dump("e") == before
     later, untouched = (e.read("m", "e", {"ts": T + 6, **readings}) for e in (asked, control))
     assert later == untouched
     assert reply["what_if"]["beliefs"] == on("posterior", later)[0]["beliefs"]

@@ -11,10 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.conftest import ROOT
+from tracker.base.packing import pack
 from tracker.engine import Config, Engine
 from tracker.estimators import FAMILIES, Step
-from tracker.networks import Network, Table
-from tracker.packing import pack
+from tracker.networks import Network, TableNode
 
 T = 1_772_442_900.0
 
@@ -48,9 +48,9 @@ FEATURES = {
 NETWORK = {
     "network": Network(
         [
-            Table("ill", ("no", "yes"), (), np.array([0.7, 0.3])),
-            Table("level", ("low", "high"), ("ill",), np.array([[0.9, 0.1], [0.4, 0.6]])),
-            Table("flag", ("0", "1"), ("ill",), np.array([[0.8, 0.2], [0.3, 0.7]])),
+            TableNode("ill", ("no", "yes"), (), np.array([0.7, 0.3])),
+            TableNode("level", ("low", "high"), ("ill",), np.array([[0.9, 0.1], [0.4, 0.6]])),
+            TableNode("flag", ("0", "1"), ("ill",), np.array([[0.8, 0.2], [0.3, 0.7]])),
         ]
     ),
     "expires": 2.5,
@@ -211,7 +211,7 @@ def test_beliefs_are_valid_and_strict_json_even_after_years(example):
 def test_step_and_summarise_leave_their_state_alone(example):
     engine = start(example)
     run(engine, example, [0])
-    timeline = engine.fleets["m"].entities["e"].timeline
+    timeline = engine.runtimes["m"].entities["e"].timeline
     for i in range(1, 20):
         state = timeline.frame.state
         before = pack(state)
@@ -232,7 +232,7 @@ def test_memory_stays_flat(example):
     engine, sizes = start(example), []
     for i in range(800):
         run(engine, example, [i])
-        sizes.append(len(engine.fleets["m"].dump("e")))
+        sizes.append(len(engine.runtimes["m"].dump("e")))
     assert max(sizes[600:]) <= 1.1 * max(sizes[:400])
 
 
@@ -240,7 +240,7 @@ def test_memory_stays_flat(example):
 def test_a_restored_entity_continues_identically(example):
     engine, restored = start(example), start(example)
     run(engine, example, [i for i in range(50) if i != 37])
-    restored.fleets["m"].load("e", engine.fleets["m"].dump("e"))
+    restored.runtimes["m"].load("e", engine.runtimes["m"].dump("e"))
     rest = [50, 45, 37, *range(51, 70)]
     assert run(restored, example, rest) == run(engine, example, rest) != []
 
@@ -249,7 +249,7 @@ def test_a_restored_entity_continues_identically(example):
 def test_two_half_steps_equal_a_whole_one(name):
     engine = start(EXAMPLES[name])
     run(engine, EXAMPLES[name], range(5))
-    model, state = engine.config.models["m"], engine.fleets["m"].entities["e"].timeline.frame.state
+    model, state = engine.config.models["m"], engine.runtimes["m"].entities["e"].timeline.frame.state
     halves = model.step(model.step(state, Step(1.5))[0], Step(1.5))[0]
     for variable, belief in model.summarise(model.step(state, Step(3.0))[0])["beliefs"].items():
         for key, value in belief.items():

@@ -7,9 +7,9 @@ from hmmlearn.hmm import GaussianHMM
 from scipy.linalg import expm, null_space
 from scipy.stats import norm
 
+from tracker.base.times import YEAR
 from tracker.estimators import Conflict, Step, build_estimator
 from tracker.estimators.hmm.sequences import forward
-from tracker.times import YEAR
 
 STATES = ["a", "b", "c"]
 RATES = {"a": {"b": 0.6, "c": 0.06}, "b": {"a": 1.2, "c": 0.3}, "c": {"a": 0.12}}

@@ -8,7 +8,7 @@ from sklearn.naive_bayes import BernoulliNB, CategoricalNB, GaussianNB, Multinom
 from tests.engine.rig import cause, chance, make, odds, send
 from tracker.engine.config import check_config
 from tracker.errors import TrackerError
-from tracker.estimators.words import MAX_TEXT, Vocabulary, tokenise
+from tracker.models.words import MAX_TEXT, Vocabulary, tokenise
 
 STATES = ["no", "yes"]
 CLASSES = np.arange(60) % 3 // 2

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from tests.estimators.test_conformance import EXAMPLES, T, each_example, last_belief, run, start
 from tracker.engine import Message
-from tracker.engine.commands import COMMANDS
 from tracker.engine.handlers import build_handlers
+from tracker.engine.ingest.commands import COMMANDS
 
 MISSING = [None, math.nan, "nan", "None", "unavailable", "unknown", ""]
 
@@ -46,12 +46,12 @@ def test_a_held_state_repeated_while_other_fields_vary_counts_once(example):
 def test_reconnections_and_overlapping_subscriptions_change_nothing(example):
     engine, reading = start(example), example.reading(0)
     send(engine, {"ts": T, **reading}, T)
-    before = engine.fleets["m"].dump("e")
+    before = engine.runtimes["m"].dump("e")
     for i in range(1, 6):
         assert send(engine, {"ts": T, **reading}, T + i) == []
         assert send(engine, {"ts": T, **reading}, T + i, retain=True) == []
         assert send(engine, reading, T + i, retain=True) == []
-    assert engine.fleets["m"].dump("e") == before
+    assert engine.runtimes["m"].dump("e") == before
 
 
 @each_example
@@ -61,9 +61,9 @@ def test_offline_ends_every_finding_in_any_order_of_earlier_readings(example):
         engine, out = start(example), []
         run(engine, example, before)
         payload = {"online": False, "inputs": list(engine.config.models["m"].inputs), "device": False}
-        build_handlers(engine.fleets["m"])["availability"]("e", payload, None, False, out)
+        build_handlers(engine.runtimes["m"])["availability"]("e", payload, None, False, out)
         out += run(engine, example, after)
-        findings = engine.fleets["m"].entities["e"].timeline.frame.findings
+        findings = engine.runtimes["m"].entities["e"].timeline.frame.findings
         assert not (findings and findings.in_force)
         assert [event.payload["status"] for event in out if "status" in event.payload][-1] == "stale"
         beliefs.append(last_belief(out))
@@ -115,9 +115,9 @@ def test_200_000_ids_stop_at_the_cap_and_expire():
     engine = start(example._replace(model=example.model | {"max_entities": 100, "forget_after": 60}))
     for i in range(200_000):
         engine.read("m", str(i), {"x": 0}, T)
-    assert len(engine.fleets["m"].entities) == 100 and engine.rejections == {"limit": 199_900}
+    assert len(engine.runtimes["m"].entities) == 100 and engine.rejections == {"limit": 199_900}
     assert causes(engine.read("m", "new", {"x": 0}, T + 60)) == []
-    assert list(engine.fleets["m"].entities) == ["new"]
+    assert list(engine.runtimes["m"].entities) == ["new"]
 
 
 def payloads(model, example):

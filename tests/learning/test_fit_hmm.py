@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from tracker.cli.fit import fit
 from tracker.engine import Engine, load_config
-from tracker.engine.table_messages import table_rows
+from tracker.engine.ingest.table_messages import table_rows
 from tracker.errors import TrackerError
 from tracker.estimators import build_estimator
 from tracker.learning import fit as learn

@@ -6,7 +6,7 @@ from sklearn.metrics import roc_auc_score
 
 from tracker import learning
 from tracker.engine import Engine, load_config
-from tracker.engine.table_messages import table_rows
+from tracker.engine.ingest.table_messages import table_rows
 from tracker.errors import TrackerError
 from tracker.tables import read_table
 

@@ -7,8 +7,8 @@ from typer.testing import CliRunner
 
 from tests.conftest import ROOT
 from tests.rig import tracker
+from tracker.base.documents import Document
 from tracker.cli import app
-from tracker.documents import Document
 from tracker.engine import load_config
 from tracker.errors import TrackerError
 from tracker.estimators import FAMILIES

@@ -8,8 +8,8 @@ from jsonschema import Draft202012Validator
 
 from tests.engine.rig import HMM, INPUTS, T, make
 from tests.estimators.test_conformance import EXAMPLES
+from tracker.config.topics import INBOUND, Topics
 from tracker.engine import Config, Engine
-from tracker.engine.topics import INBOUND, Topics
 from tracker.estimators import FAMILIES
 from tracker.schemas import SCHEMAS, json_schema
 
@@ -84,7 +84,7 @@ def eventful():
     events += engine.read("m", "unset", {"ts": 5, "s": "hi"}) + engine.read(
         "m", "unset", {"ts": T, "s": "hi"}
     )
-    engine.fleets["m"].failed("unset", KeyError("misspelt"), None, events)
+    engine.runtimes["m"].failed("unset", KeyError("misspelt"), None, events)
     for query in ({"id": 7, "without": ["x"], "next": True}, {"id": "q", "readings": {"y": 1}}):
         events += engine.command("m", "e", {"command": "query", **query}, T + 140)
     events += engine.command("m", "ann", {"command": "bind", "device": "e", "ts": T + 100}, T + 141)

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from tests.rig import Mosquitto, TrackerProcess, eventually, message, publish, wait_for
 from tracker.engine import Engine, load_config
-from tracker.service.broker import Broker
-from tracker.service.connection import stay_connected
-from tracker.service.link import Client
+from tracker.service.mqtt.broker import Broker
+from tracker.service.mqtt.connection import ConnectionOptions
+from tracker.service.mqtt.reconnect import stay_connected
 from tracker.service.tasks import in_background
 
 CONFIG = """
@@ -99,7 +99,7 @@ async def endure(folder, faults, *, seed=0, version="5"):
         subscribed.set()
 
     with Mosquitto(folder) as server:
-        listener = stay_connected(server.broker, Client(note, session="judge"), subscribe)
+        listener = stay_connected(server.broker, ConnectionOptions(note, session="judge"), subscribe)
         async with Wire(server.broker) as wire, in_background(listener):
             await subscribed.wait()
             service = TrackerProcess(folder, wire.address, folder, "--mqtt-version", version)

@@ -6,7 +6,7 @@ import pytest
 
 from tracker.engine import load_config
 from tracker.service.app import Service
-from tracker.service.embedded import embedded_broker
+from tracker.service.mqtt.embedded import embedded_broker
 from tracker.service.tasks import in_background, until
 
 

@@ -17,7 +17,7 @@ from tracker.engine import load_config
 from tracker.estimators import FAMILIES
 from tracker.service.metrics import Timings
 from tracker.service.pipeline import Pipeline
-from tracker.service.store import FILE_NAME, FORMAT, Batch, Store
+from tracker.service.storage.sqlite import FILE_NAME, FORMAT, Batch, Store
 
 STORES = Path(__file__).parent / "stores"
 T = 1_772_442_900.0
@@ -56,11 +56,11 @@ def observe(engine, models):
     """What needs all that was stored: a late reading, through a binding, and a label for an old posterior."""
     seen = {}
     for model in models:
-        fleet = engine.fleets[model]
+        runtime = engine.runtimes[model]
         posterior = engine.handle(next(readings(model, [3.5, 20])))[0].payload
-        engine.handle(label(model, fleet.estimator.variables, 4))
-        variable = next(iter(fleet.estimator.variables))
-        belief, scores = posterior["beliefs"][variable], fleet.ledger.report()["variables"][variable]
+        engine.handle(label(model, runtime.estimator.variables, 4))
+        variable = next(iter(runtime.estimator.variables))
+        belief, scores = posterior["beliefs"][variable], runtime.scorer.report()["variables"][variable]
         seen[model] = {
             "entity": posterior["entity"],
             "seq": posterior["seq"],

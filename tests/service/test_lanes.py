@@ -4,8 +4,8 @@ from contextlib import asynccontextmanager
 
 from tests.rig import eventually, message, payloads, publish, subscribed
 from tracker.engine import Config, Engine, Message
-from tracker.engine.lanes import heavy_models
-from tracker.engine.partitions import Share
+from tracker.engine.partition.dispatcher import Partition
+from tracker.engine.partition.lanes import heavy_models
 from tracker.estimators import build_estimator
 from tracker.service.app import Service
 from tracker.service.lanes import Lanes, with_threads
@@ -131,7 +131,7 @@ def test_a_partitions_events_do_not_depend_on_where_its_batches_end():
     ]
 
     def events(*batches):
-        lanes = Lanes(Engine(config, share=Share(0, 1)), print, print, Timings(), print)
+        lanes = Lanes(Engine(config, share=Partition(0, 1)), print, print, Timings(), print)
         return sorted(event.encode() for batch in batches for event in lanes.repeat(batch, None))
 
     assert events(messages[:2], messages[2:]) == events(messages)

@@ -69,7 +69,7 @@ def test_a_scrape_does_not_walk_the_entities():
 
     scrape = Scraper(engine := make(entities=["m"]))
     send(engine, {"s": "hi"}, T)
-    engine.fleets["m"].entities = Unwalkable(engine.fleets["m"].entities)
+    engine.runtimes["m"].entities = Unwalkable(engine.runtimes["m"].entities)
     assert scrape("entities") == 1
 
 
@@ -83,7 +83,7 @@ def test_statuses_follow_the_posteriors_through_silence_restart_and_removal():
     assert scrape("entities", "status") == {"ok": 1, "suspect": 1, "stale": 0, "error": 0}
 
     restored = make(PULSE)
-    restored.fleets["m"].load("stuck", engine.fleets["m"].dump("stuck"))
+    restored.runtimes["m"].load("stuck", engine.runtimes["m"].dump("stuck"))
     assert Scraper(restored)("entities", "status") == {"ok": 0, "suspect": 1, "stale": 0, "error": 0}
     send(restored, {"command": "remove"}, T + 61, kind="commands", entity="stuck")
     assert Scraper(restored)("entities", "status") == {"ok": 0, "suspect": 0, "stale": 0, "error": 0}
@@ -97,7 +97,7 @@ def test_statuses_follow_the_posteriors_through_silence_restart_and_removal():
 def test_a_failing_model_has_its_own_status_and_counter():
     scrape = Scraper(engine := make(PULSE))
     send(engine, {"hr": 80}, T)
-    engine.fleets["m"].failed("e", KeyError("misspelt"), None, [])
+    engine.runtimes["m"].failed("e", KeyError("misspelt"), None, [])
     assert scrape("entities", "status") == {"ok": 0, "suspect": 0, "stale": 0, "error": 1}
     assert (scrape("errors_total"), scrape("conflicts_total")) == (1, 0)
 

@@ -5,8 +5,8 @@ from collections import defaultdict
 
 from tests.rig import eventually, message, payloads, publish, subscribed, tracker
 from tracker.engine import load_config
-from tracker.engine.recordings import read_recording
-from tracker.engine.table_messages import table_rows
+from tracker.engine.ingest.recordings import read_recording
+from tracker.engine.ingest.table_messages import table_rows
 
 
 async def compare(serving, broker, scenario, file, messages):

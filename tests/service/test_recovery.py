@@ -19,8 +19,8 @@ from tests.rig import (
 )
 from tests.service.chaos import FAULTS, endure
 from tests.service.test_service import POSTERIORS, heads_counted, toss
-from tracker.service.intake import MAX_WAITING, REMEMBERED_DELIVERIES
-from tracker.service.store import Store
+from tracker.service.mqtt.intake import MAX_WAITING, REMEMBERED_DELIVERIES
+from tracker.service.storage.sqlite import Store
 
 
 @pytest.mark.parametrize("version", ["5", "3.1.1"])
@@ -59,10 +59,10 @@ async def test_a_slow_consumer_pushes_back_and_stays_connected(serving, mosquitt
         flood = [("sensors/slow/a", json.dumps({"x": 0.5, "note": "." * 100}), qos)] * count
         multiple(flood, broker.host, broker.port)
         pipeline, deadline = service.pipeline, time.monotonic() + 120
-        while pipeline.engine.fleets["slow"].counts["readings"] < count and time.monotonic() < deadline:
+        while pipeline.engine.runtimes["slow"].counts["readings"] < count and time.monotonic() < deadline:
             deepest = max(deepest, len(pipeline.intake.batch.messages))
             await asyncio.sleep(0.01)
-    assert pipeline.engine.fleets["slow"].counts["readings"] == count
+    assert pipeline.engine.runtimes["slow"].counts["readings"] == count
     assert 0 < deepest < 2 * MAX_WAITING and service.connections == 1
 
 
@@ -78,7 +78,7 @@ async def test_a_backlog_that_was_in_flight_is_taken_a_batch_at_a_time(
         first.process.send_signal(signal.SIGCONT)
         wait_for(lambda: first.metric('tracker_readings_total{model="coin"}') > 3000)
     async with serving(coin_config, mosquitto.broker) as service:
-        (entity,) = service.pipeline.engine.fleets["coin"].entities.values()
+        (entity,) = service.pipeline.engine.runtimes["coin"].entities.values()
         await eventually(lambda: entity.seq >= count)
     assert entity.seq == count and max(batches, default=0) < REMEMBERED_DELIVERIES / 4
 

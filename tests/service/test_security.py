@@ -31,10 +31,10 @@ from tests.rig import (
 )
 from tracker.cli import app
 from tracker.cli.options import find_broker
-from tracker.engine.recordings import create_recording
+from tracker.engine.ingest.recordings import create_recording
 from tracker.errors import TrackerError
-from tracker.service.embedded import embedded_broker
-from tracker.service.link import Client, Link, Refused
+from tracker.service.mqtt.connection import ConnectionOptions, MqttConnection, Refused
+from tracker.service.mqtt.embedded import embedded_broker
 from tracker.service.ports import http_listener
 
 SECRET = "hunter2"
@@ -97,7 +97,7 @@ async def test_a_full_socket_loses_nothing(site, scheme):
     payload = random.Random(0).randbytes(2**19)
     async with (
         subscribed(site.broker("mqtt"), "t") as received,
-        Link(site.broker(scheme), Client(), version5=True) as link,
+        MqttConnection(site.broker(scheme), ConnectionOptions(), version5=True) as link,
     ):
         with socket.socket(fileno=os.dup(link._paho.socket().fileno())) as same:
             same.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**15)
@@ -116,7 +116,7 @@ async def test_a_burst_with_large_payloads_arrives_whole_on_one_connection(site,
     sent = [message("t", noise.randbytes(size)) for size in sizes]
     async with (
         subscribed(broker, "t") as received,
-        Link(site.broker("mqtt"), Client(), version5=True) as other,
+        MqttConnection(site.broker("mqtt"), ConnectionOptions(), version5=True) as other,
     ):
         await publish(broker, *sent)
         async with asyncio.timeout(15):
@@ -187,7 +187,7 @@ def test_an_odd_password_in_a_url_is_never_shown(scheme, odd):
 
 
 async def test_the_embedded_broker_needs_a_login_to_leave_loopback(monkeypatch):
-    monkeypatch.setattr("tracker.service.embedded.listen", lambda *_, **__: pytest.fail("it listened"))
+    monkeypatch.setattr("tracker.service.mqtt.embedded.listen", lambda *_, **__: pytest.fail("it listened"))
     with pytest.raises(TrackerError, match="only with a login"):
         async with embedded_broker(0, "0.0.0.0", "ann"):
             pass
@@ -195,16 +195,18 @@ async def test_the_embedded_broker_needs_a_login_to_leave_loopback(monkeypatch):
 
 async def test_the_embedded_broker_enforces_its_login_before_touching_a_session():
     received = []
-    owner = Client(lambda link, delivery: received.append(delivery.payload), session="owner")
+    owner = ConnectionOptions(lambda link, delivery: received.append(delivery.payload), session="owner")
     async with (
         embedded_broker(0, "127.0.0.1", "ann", SECRET) as broker,
-        Link(broker, owner, version5=False) as link,
+        MqttConnection(broker, owner, version5=False) as link,
     ):
         await link.subscribe(["t"])
         for username, password in [(None, None), ("ann", None), ("ann", "no"), ("bob", SECRET)]:
             stranger = replace(broker, username=username, password=password)
             with pytest.raises(Refused, match="user name and password"):
-                await Link(stranger, Client(session="owner"), version5=False).__aenter__()
+                await MqttConnection(
+                    stranger, ConnectionOptions(session="owner"), version5=False
+                ).__aenter__()
         await publish(replace(broker, version="auto"), message("t", 1))
         await asyncio.wait_for(eventually(lambda: received), 5)
     assert received == [b"1"]

@@ -112,10 +112,10 @@ async def test_a_model_that_no_longer_fits_its_state_needs_a_flag(serving, coin_
         await eventually(lambda: service.pipeline.outbox.published > 1)
     coin_config.write_text(coin_config.read_text().replace("0.501", "0.6").replace("0.499", "0.4"))
     async with serving(coin_config, mosquitto.broker) as service:
-        assert list(service.pipeline.engine.fleets["coin"].entities) == ["a"]
+        assert list(service.pipeline.engine.runtimes["coin"].entities) == ["a"]
     coin_config.write_text(coin_config.read_text().replace("heavy", "bent"))
     with pytest.raises(TrackerError, match=r"1 entities.*\n.*--discard-state"):
         async with serving(coin_config, mosquitto.broker):
             pass
     async with serving(coin_config, mosquitto.broker, discard_state=True) as service:
-        assert not service.pipeline.engine.fleets["coin"].entities
+        assert not service.pipeline.engine.runtimes["coin"].entities

@@ -11,8 +11,8 @@ from tests.rig import TrackerProcess, eventually, payloads, publish, subscribed,
 from tests.service.test_service import POSTERIORS, heads_counted, toss
 from tracker.engine import Config, load_config
 from tracker.errors import TrackerError
-from tracker.service.snapshots import Snapshots
-from tracker.service.store import FILE_NAME, Store
+from tracker.service.storage.snapshots import Snapshots
+from tracker.service.storage.sqlite import FILE_NAME, Store
 
 T = 1.7e9
 

@@ -2,6 +2,6 @@
 
 from tracker.calibration.arrays import score_categorical, score_continuous
 from tracker.calibration.history import History
-from tracker.calibration.ledger import Ledger
+from tracker.calibration.label_scorer import LabelScorer
 
-__all__ = ["History", "Ledger", "score_categorical", "score_continuous"]
+__all__ = ["History", "LabelScorer", "score_categorical", "score_continuous"]

@@ -23,7 +23,7 @@ Pair = tuple[str, dict[str, Any], Any]
 """An entity, a belief about it, and the truth."""
 
 
-class Check(msgspec.Struct):
+class DriftTest(msgspec.Struct):
     """Whether one kind of event happens as often as it was said to."""
 
     residuals: Blocks = msgspec.field(default_factory=Blocks)
@@ -60,7 +60,7 @@ class Check(msgspec.Struct):
 class Drift(msgspec.Struct):
     """One variable's checks. They start again at each verdict, so that clearing rests on newer labels."""
 
-    checks: dict[str, Check] = {}
+    checks: dict[str, DriftTest] = {}
     count: int = 0
     cause: dict[str, Any] | None = None
     """The check that failed, while drift is raised."""
@@ -74,7 +74,7 @@ class Drift(msgspec.Struct):
             for name, chance, happened in _events(belief, truth, circular):
                 events.setdefault(name, []).append((entity, chance, happened))
         for name, rows in events.items():
-            self.checks.setdefault(name, Check()).add(rows)
+            self.checks.setdefault(name, DriftTest()).add(rows)
         self.count += len(pairs)
         evidence = {name: check.evidence() for name, check in self.checks.items()}
         if not evidence:

@@ -7,7 +7,7 @@ from operator import itemgetter
 from typing import Any
 
 from tracker.calibration.continuous import Z95, ContinuousScores
-from tracker.calibration.recalibration_steward import Steward
+from tracker.calibration.recalibrator import Recalibrator
 from tracker.estimators import Estimator
 from tracker.estimators.protocol import QUANTILES, Beliefs, Value
 
@@ -26,8 +26,8 @@ _time = itemgetter(0)
 class ForecastScores:
     """One model's scores for each horizon, and each input that measures a variable directly."""
 
-    def __init__(self, estimator: Estimator[Any], steward: Steward) -> None:
-        self._steward = steward
+    def __init__(self, estimator: Estimator[Any], recalibrator: Recalibrator) -> None:
+        self._recalibrator = recalibrator
         config = estimator.config
         self._gauges = estimator.gauges() if config.forecast and config.calibration.forecasts else {}
         self._horizons = sorted(set(config.forecast))
@@ -98,12 +98,15 @@ class ForecastScores:
         if key := self._own.get(key, ""):
             horizon, _, name = key.partition("/")
             self.scores[key].add(entity, ts, belief, reading)
-            self._steward.learn(self._gauges[name].variable, entity, ts, belief, reading, horizon)
+            self._recalibrator.learn(self._gauges[name].variable, entity, ts, belief, reading, horizon)
 
     def report(self) -> dict[str, dict[str, Any]]:
         horizons: dict[str, dict[str, Any]] = {}
         for key, _, _, name, gauge in self._tracks:
             horizon = key.partition("/")[0]
-            scores = {**self.scores[self._own[key]].report(), **self._steward.report(gauge.variable, horizon)}
+            scores = {
+                **self.scores[self._own[key]].report(),
+                **self._recalibrator.report(gauge.variable, horizon),
+            }
             horizons.setdefault(horizon, {})[name] = {"variable": gauge.variable, **scores}
         return horizons

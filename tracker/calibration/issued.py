@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from tracker.base.packing import unpack
 from tracker.estimators.protocol import Beliefs
-from tracker.packing import unpack
 
 STAMP = ""
 """Beside the variables' names. It holds the rest of `Issued` or, most often, the version alone."""

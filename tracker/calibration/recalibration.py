@@ -21,7 +21,7 @@ _LEAST_FROM_READINGS = 0.5
 """Readings closer than the sensor's stated noise allows would otherwise narrow a forecast to nothing."""
 
 
-class Trial(msgspec.Struct):
+class PrequentialTest(msgspec.Struct):
     """Compares a correction with the raw model on labels that the correction has yet to learn from."""
 
     gains: Blocks = msgspec.field(default_factory=Blocks)
@@ -56,7 +56,7 @@ class Scaling(msgspec.Struct, tag=True):
     pull: list[float] = []
     """The gradient of past labels' log-likelihood at the weights."""
     residuals: Blocks = msgspec.field(default_factory=Blocks)
-    trial: Trial = msgspec.field(default_factory=Trial)
+    trial: PrequentialTest = msgspec.field(default_factory=PrequentialTest)
 
     def __post_init__(self) -> None:
         size = len(self.states) + 1
@@ -78,7 +78,7 @@ class Scaling(msgspec.Struct, tag=True):
 
     def bare(self) -> "Scaling":
         """What `correct` needs, without what was learned from."""
-        return Scaling(self.method, self.states, self.weights, trial=Trial(applied=True))
+        return Scaling(self.method, self.states, self.weights, trial=PrequentialTest(applied=True))
 
     def learn(self, pairs: Sequence[Pair], circular: bool = False) -> None:
         raw = np.array([[belief["probs"][state] for state in self.states] for _, belief, _ in pairs])
@@ -152,7 +152,7 @@ class Scaling(msgspec.Struct, tag=True):
         return float(np.trace(np.linalg.solve((prior + curvature)[block], curvature[block])))
 
 
-class Stretch(msgspec.Struct, tag=True):
+class IntervalScaling(msgspec.Struct, tag="Stretch"):
     """Widens or narrows a continuous belief about its mean until its 90% interval misses one time in ten.
 
     The log of the scale follows the misses, as in adaptive conformal inference. The loss is the interval
@@ -161,15 +161,15 @@ class Stretch(msgspec.Struct, tag=True):
     """
 
     scale: float = 1.0
-    trial: Trial = msgspec.field(default_factory=Trial)
+    trial: PrequentialTest = msgspec.field(default_factory=PrequentialTest)
 
     def correct(self, belief: dict[str, Any]) -> dict[str, Any]:
         mean = belief["mean"]
         quantiles = {level: mean + self.scale * (q - mean) for level, q in belief["quantiles"].items()}
         return {"sd": self.scale * belief["sd"], "quantiles": quantiles}
 
-    def bare(self) -> "Stretch":
-        return Stretch(self.scale, Trial(applied=True))
+    def bare(self) -> "IntervalScaling":
+        return IntervalScaling(self.scale, PrequentialTest(applied=True))
 
     def learn(self, pairs: Sequence[Pair], circular: bool = False) -> None:
         gains, scale, excess, count, least = self.trial.gains, self.scale, 0.0, 0, 1e-3

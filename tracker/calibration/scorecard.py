@@ -7,7 +7,7 @@ from typing import Any
 from tracker.calibration.categorical import CategoricalScores
 from tracker.calibration.continuous import ContinuousScores
 from tracker.calibration.scores import Scores
-from tracker.estimators.config import CalibrationConfig
+from tracker.config.model import CalibrationConfig
 from tracker.estimators.protocol import Variable
 
 

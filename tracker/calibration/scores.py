@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tracker.base.times import DAY
 from tracker.calibration import cases
-from tracker.times import DAY
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]

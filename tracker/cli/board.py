@@ -10,7 +10,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from tracker.engine.topics import Topics
+from tracker.config.topics import Topics
 
 MAX_ROWS = 100_000
 

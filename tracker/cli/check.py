@@ -15,9 +15,9 @@ def check(
     payload: Annotated[str | None, typer.Option(help="Its payload, to see what it would become.")] = None,
 ) -> None:
     """Validate a config, and say what it reads and believes, or what a sample message would become."""
+    from tracker.cli.preview import preview
     from tracker.engine import Engine
     from tracker.engine.config import check_config
-    from tracker.engine.routing.preview import preview
 
     if (topic is None) != (payload is None):
         raise TrackerError("a sample message needs both --topic and --payload")

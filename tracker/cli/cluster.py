@@ -48,7 +48,7 @@ NatsKeyOption = Annotated[Path | None, _option("CLUSTER_KEY_FILE", "PEM", "Its k
 def find_servers(urls: str, *files: Path | None) -> "tuple[Server, ...]":
     """`files` are those of the password, CA, certificate and key."""
     from tracker.service.cluster.settings import parse_servers
-    from tracker.service.credentials import Credentials
+    from tracker.service.mqtt.credentials import Credentials
 
     login = Credentials(*files, options="--cluster-", variables="TRACKER_CLUSTER_", secure="tls://")
     return parse_servers(urls, login)

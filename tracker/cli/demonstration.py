@@ -10,17 +10,17 @@ from tempfile import TemporaryDirectory
 
 import typer
 
+from tracker.base.scenarios import find_config
 from tracker.cli.board import Board
 from tracker.engine import Config, Message, load_config
 from tracker.errors import TrackerError
-from tracker.scenario_files import find_config
 from tracker.service.app import Service
-from tracker.service.embedded import embedded_broker
-from tracker.service.page.access import Access
+from tracker.service.mqtt.embedded import embedded_broker
+from tracker.service.mqtt.traffic import play
 from tracker.service.ports import http_listener, http_url
 from tracker.service.tasks import in_background, stop_signal, until
-from tracker.service.traffic import play
 from tracker.simulation import simulate
+from tracker.web.access import Access
 
 
 async def demonstrate(

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from tracker import learning
+from tracker.base.times import parse_duration
 from tracker.errors import TrackerError, suggest
-from tracker.times import parse_duration
 
 
 def fit(
@@ -109,10 +109,10 @@ def fit(
     if out is not None and out.is_file() and not force:
         raise TrackerError(f"{out} exists; add --force to replace it")
 
+    from tracker.config.model import TableConfig
     from tracker.engine import load_config
-    from tracker.engine.recorded_table import recorded_table
-    from tracker.engine.recordings import is_recording
-    from tracker.estimators.config import TableConfig
+    from tracker.engine.ingest.recorded_table import recorded_table
+    from tracker.engine.ingest.recordings import is_recording
     from tracker.tables import read_table
 
     def progress(message: str) -> None:
@@ -177,9 +177,9 @@ def fit(
 
 def _starting_model(source: str, name: str | None) -> tuple[str, dict[str, Any], Any]:
     """The name and settings of one model in a config, and that config."""
-    from tracker.documents import Document
+    from tracker.base.documents import Document
+    from tracker.base.scenarios import find_config
     from tracker.engine import load_config
-    from tracker.scenario_files import find_config
 
     config = load_config(source)
     if len(config.models) > 1 and name not in config.models:

@@ -10,8 +10,8 @@ from typing import Annotated
 
 import typer
 
+from tracker.base.scenarios import CONFIG_NAME, SCENARIOS, scenario_names
 from tracker.errors import TrackerError, suggest
-from tracker.scenario_files import CONFIG_NAME, SCENARIOS, scenario_names
 from tracker.schemas import json_schema
 
 SCHEMA_NAME = "tracker.schema.json"

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
+from tracker.base.scenarios import scenario_names
+from tracker.base.times import parse_duration
 from tracker.errors import TrackerError
-from tracker.scenario_files import scenario_names
-from tracker.times import parse_duration
 
 if TYPE_CHECKING:
-    from tracker.service.broker import Broker
+    from tracker.service.mqtt.broker import Broker
 
 DEFAULT_BROKER = "mqtt://localhost:1883"
 
@@ -76,8 +76,8 @@ SeedOption = Annotated[int, typer.Option(help="The same seed gives the same simu
 
 def find_broker(url: str, version: str, *files: Path | None) -> "Broker":
     """`files` are those of the password, CA, certificate and key."""
-    from tracker.service.broker import Broker, Version
-    from tracker.service.credentials import Credentials
+    from tracker.service.mqtt.broker import Broker, Version
+    from tracker.service.mqtt.credentials import Credentials
 
     if version not in ("auto", "5", "3.1.1"):
         raise TrackerError(f"the MQTT version is auto, 5 or 3.1.1, not {version!r}")

@@ -184,7 +184,7 @@ def _json(answer: dict[str, Any]) -> str:
 def locate(file: Path) -> Path:
     """The file itself, or the shipped one that textbook/NAME stands for."""
     if not file.exists() and file.parent == Path("textbook"):
-        from tracker.scenario_files import SCENARIOS
+        from tracker.base.scenarios import SCENARIOS
 
         file = SCENARIOS / file.with_suffix(".yaml")
     return file
@@ -200,10 +200,10 @@ def _advice(
     network: "Network", findings: dict[str, Any], about: Many, file: Path | None, rank: bool, how: Any
 ) -> dict[str, Any]:
     """`decision` if a file gives utilities, and `next` if a ranking is wanted."""
+    from tracker.base.documents import Document
+    from tracker.config.decision import DecisionConfig
     from tracker.decisions.information import rank_network
     from tracker.decisions.utility import decide_network
-    from tracker.documents import Document
-    from tracker.estimators.actions import DecisionConfig
 
     advice: dict[str, Any] = {}
     decision = None

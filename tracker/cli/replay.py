@@ -39,7 +39,7 @@ def replay(
     sys.stdout.flush()
 
     counts = {
-        key: sum(fleet.counts[key] for fleet in engine.fleets.values())
+        key: sum(runtime.counts[key] for runtime in engine.runtimes.values())
         for key in ("readings", "labels", "duplicates")
     }
     counts["rejected"] = engine.rejections.total()

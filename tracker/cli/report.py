@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
+from tracker.base.files import make_private
 from tracker.cli.options import ConfigArgument, seconds_in
 from tracker.errors import TrackerError
-from tracker.private_files import make_private
 
 
 def report(
@@ -35,7 +35,7 @@ def report(
     import sys
 
     from tracker.engine import load_config
-    from tracker.report import Run, render
+    from tracker.report import ReplayResult, render
 
     if out is None and sys.stdout.isatty():
         out = Path("report.html")
@@ -47,7 +47,7 @@ def report(
     runs = []
     for name, loaded in configs:
         typer.echo(f"replaying {file} through {name}", err=True)
-        runs.append(Run(name, loaded, file, model))
+        runs.append(ReplayResult(name, loaded, file, model))
         if not runs[-1].timelines:
             cause = runs[-1].first_rejection or f"it reads {', '.join(runs[-1].engine.subscriptions[:6])}"
             raise TrackerError(f"{file} holds no reading that {name} accepts: {cause}")

@@ -24,7 +24,7 @@ from tracker.errors import TrackerError
 
 if TYPE_CHECKING:
     from tracker.service.cluster.node import Node
-    from tracker.service.page.access import Access
+    from tracker.web.access import Access
 
 HttpOption = Annotated[
     str | None,
@@ -53,8 +53,8 @@ HostOption = Annotated[
 
 
 def _access(http: str | None, token_file: Path | None, hosts: list[str] | None) -> "Access":
-    from tracker.service.page.access import Access
     from tracker.service.ports import parse_address
+    from tracker.web.access import Access
 
     return Access.read(token_file, [*(hosts or ()), *(parse_address(http)[:1] if http else ())])
 
@@ -92,7 +92,7 @@ def run(
     from tracker.engine import load_config
     from tracker.service.app import Service
     from tracker.service.cluster.settings import Cluster
-    from tracker.service.embedded import embedded_broker
+    from tracker.service.mqtt.embedded import embedded_broker
     from tracker.service.ports import LOOPBACK, http_listener, http_url
     from tracker.service.tasks import stop_signal
 

@@ -10,6 +10,7 @@ from typing import IO, TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from tracker.base.times import parse_time
 from tracker.cli.logs import log
 from tracker.cli.options import (
     DEFAULT_BROKER,
@@ -25,7 +26,6 @@ from tracker.cli.options import (
     find_broker,
 )
 from tracker.errors import TrackerError
-from tracker.times import parse_time
 
 if TYPE_CHECKING:
     from tracker.engine import Message
@@ -70,8 +70,8 @@ def simulate(
 ) -> None:
     """Publish simulated sensors and delayed labels in real time, or write ten minutes of them to a file."""
     from tracker import simulation
-    from tracker.engine.recordings import format_message
-    from tracker.scenario_files import find_config
+    from tracker.base.scenarios import find_config
+    from tracker.engine.ingest.recordings import format_message
 
     try:
         first = parse_time(start)
@@ -89,7 +89,7 @@ def simulate(
         with _output(out, force) as file:
             file.writelines(map(format_message, messages))
     else:
-        from tracker.service.traffic import play
+        from tracker.service.mqtt.traffic import play
 
         address = find_broker(broker, mqtt_version, password_file, ca_file, cert_file, key_file)
         _until_stopped(None, play(address, messages))
@@ -112,10 +112,10 @@ def record(
     key_file: KeyOption = None,
 ) -> None:
     """Save live traffic as a recording, to standard output unless --out names a file."""
+    from tracker.config.topics import INBOUND, Topics
     from tracker.engine import Engine, load_config
-    from tracker.engine.recordings import format_message
-    from tracker.engine.topics import INBOUND, Topics
-    from tracker.service.traffic import listen
+    from tracker.engine.ingest.recordings import format_message
+    from tracker.service.mqtt.traffic import listen
 
     address = find_broker(broker, mqtt_version, password_file, ca_file, cert_file, key_file)
     default = Engine(load_config(config)).subscriptions if config else [Topics().filter(k) for k in INBOUND]
@@ -150,9 +150,9 @@ def watch(
     import json
 
     from tracker.cli.board import Board
+    from tracker.config.topics import Topics
     from tracker.engine import load_config
-    from tracker.engine.topics import Topics
-    from tracker.service.traffic import listen
+    from tracker.service.mqtt.traffic import listen
 
     address = find_broker(broker, mqtt_version, password_file, ca_file, cert_file, key_file)
     board = Board(load_config(config).topics if config else Topics())
@@ -168,7 +168,7 @@ def watch(
 
 
 def _output(out: Path | None, force: bool) -> AbstractContextManager[IO[bytes]]:
-    from tracker.engine.recordings import create_recording
+    from tracker.engine.ingest.recordings import create_recording
 
     if out is None or str(out) == "-":
         return nullcontext(sys.stdout.buffer)

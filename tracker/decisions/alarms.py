@@ -4,7 +4,7 @@ import math
 
 import msgspec
 
-from tracker.estimators.alarm_config import AlarmConfig, half_the_odds
+from tracker.config.alarm import AlarmConfig, half_the_odds
 
 URGENT = "urgent"
 

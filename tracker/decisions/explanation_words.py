@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
+from tracker.base.times import format_duration
 from tracker.errors import excerpt
-from tracker.times import format_duration
 
 RAREST = 10**6
 _NOTICEABLE = 1.05

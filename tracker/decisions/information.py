@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from tracker.config.decision import DecisionConfig
 from tracker.decisions.utility import Utilities, network_utilities
 from tracker.errors import TrackerError
 from tracker.estimators import Conflict, Estimator, Step
-from tracker.estimators.actions import DecisionConfig
 from tracker.estimators.protocol import Value
 from tracker.networks import ImpossibleEvidence, Network
 from tracker.networks.evidence import Evidence, resolve

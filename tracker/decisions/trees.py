@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tracker.base.documents import Document, Location, require_keys
 from tracker.decisions.trees_file import Branch, TreeConfig
-from tracker.documents import Document, Location, require_keys
 from tracker.errors import Invalid, TrackerError, suggest
 from tracker.networks import Network
 from tracker.networks.evidence import resolve
@@ -19,7 +19,7 @@ _TIE = 1e-12
 
 
 @dataclass(frozen=True)
-class Choice:
+class DecisionNode:
     best: str
     expected_utility: dict[str, float]
     """Of each option, from this choice on."""
@@ -34,15 +34,15 @@ class Tree:
     overrides: Mapping[Route, Mapping[str, float]] = field(default_factory=dict)
     """Probabilities that replace those written at a chance."""
 
-    def solve(self) -> dict[Route, Choice]:
+    def solve(self) -> dict[Route, DecisionNode]:
         """The best option at each choice that can be reached. The first choice has the empty route."""
-        choices: dict[Route, Choice] = {}
+        choices: dict[Route, DecisionNode] = {}
         self._fold(self.root, (), self.evidence, choices)
         order = {route: place for place, (route, _, _) in enumerate(walk(self.root))}
         return {route: choices[route] for route in sorted(choices, key=order.__getitem__)}
 
     def _fold(
-        self, branch: Branch, route: Route, known: Mapping[str, Any], choices: dict[Route, Choice]
+        self, branch: Branch, route: Route, known: Mapping[str, Any], choices: dict[Route, DecisionNode]
     ) -> float:
         total = branch.utility or 0.0
         if branch.choose:
@@ -50,7 +50,7 @@ class Tree:
             # Rounding must not pick between equals, or a sweep would find flips that are not there.
             enough = max(values.values()) - _TIE * max(map(abs, values.values()))
             best = next(name for name, value in values.items() if value >= enough)
-            choices[route] = Choice(best, values)
+            choices[route] = DecisionNode(best, values)
             return total + values[best]
         for name, chance in self._chances(branch, route, known).items():
             if chance > 0 or branch.variable is None:
@@ -76,7 +76,7 @@ def walk(branch: Branch, route: Route = (), at: Location = ()) -> Iterator[tuple
         yield from walk(child, (*route, name), (*at, branch.kind, name))
 
 
-def policy(choices: Mapping[Route, Choice]) -> list[dict[str, Any]]:
+def policy(choices: Mapping[Route, DecisionNode]) -> list[dict[str, Any]]:
     """Every choice, and whether it can come up when each earlier one is made well."""
     return [
         {

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from tracker.documents import File, Probability, Section, normalised
+from tracker.base.documents import File, Probability, Section, normalised
+from tracker.config.decision import Utility
 from tracker.errors import Invalid
-from tracker.estimators.actions import Utility
 
 
 class Branch(Section):

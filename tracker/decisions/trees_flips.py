@@ -9,7 +9,7 @@ import numpy as np
 
 from tracker.decisions.trees import Route, Tree, walk
 from tracker.errors import TrackerError, excerpt, suggest
-from tracker.networks import Network, Table
+from tracker.networks import Network, TableNode
 from tracker.networks.evidence import resolve
 from tracker.networks.nodes import Floats
 
@@ -85,7 +85,7 @@ def _entry(tree: Tree, network: Network, text: str) -> Dial:
     pairs = [part.partition("=") for part in text.replace("|", ",").split(",")]
     named = {name.strip(): state.strip() for name, _, state in pairs}
     node = network.node(next(iter(named)))
-    if not isinstance(node, Table):
+    if not isinstance(node, TableNode):
         raise TrackerError(f"{node.name} has no table, so it has no entry to vary")
     positions = resolve(network, named).hard
     if len(pairs) != len(positions) or positions.keys() != {node.name, *node.parents}:

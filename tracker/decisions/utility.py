@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tracker.documents import require_keys
+from tracker.base.documents import require_keys
+from tracker.config.decision import DecisionConfig, Interval
 from tracker.errors import Invalid, excerpt, suggest
-from tracker.estimators.actions import DecisionConfig, Range
 from tracker.estimators.protocol import Beliefs, Variable, normal_between
 from tracker.networks import Network
 from tracker.networks.evidence import Evidence
@@ -69,7 +69,7 @@ class Utilities:
         return dict(zip(self.actions, totals.tolist(), strict=True))
 
     def _add(
-        self, column: int, name: str, term: dict[str, float] | list[Range], path: tuple[str, ...]
+        self, column: int, name: str, term: dict[str, float] | list[Interval], path: tuple[str, ...]
     ) -> None:
         if name not in self._variables:
             raise Invalid(f"unknown variable {name!r}; {suggest(name, self._variables)}", *path)

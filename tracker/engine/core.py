@@ -8,20 +8,20 @@ from itertools import chain
 from typing import Any
 
 from tracker.calibration import History
-from tracker.engine.chains import Tap, chained_reading, find_chains
+from tracker.config.topics import INBOUND, Inbound
 from tracker.engine.config import Config
-from tracker.engine.fleet import Fleet
-from tracker.engine.forwards import PREFIX
 from tracker.engine.handlers import Handler, build_handlers
-from tracker.engine.lanes import heavy_models
+from tracker.engine.ingest.chains import Tap, chained_reading, find_chains
+from tracker.engine.ingest.readings import parse_json
+from tracker.engine.ingest.routing.filters import cover
+from tracker.engine.ingest.routing.router import Router
 from tracker.engine.messages import Event, Message, Rejected
-from tracker.engine.readings import parse_json
-from tracker.engine.replies import Replies
-from tracker.engine.routing.filters import cover
-from tracker.engine.routing.router import Router
-from tracker.engine.shares import Share
-from tracker.engine.timers import Timers
-from tracker.engine.topics import INBOUND, Inbound
+from tracker.engine.output.replies import Replies
+from tracker.engine.partition.channel import PREFIX
+from tracker.engine.partition.lanes import heavy_models
+from tracker.engine.partition.ownership import Partition
+from tracker.engine.runtime import ModelRuntime
+from tracker.engine.state.timers import Timers
 from tracker.errors import TrackerError, suggest
 
 log = logging.getLogger(__name__)
@@ -36,16 +36,16 @@ class Engine:
         self,
         config: Config,
         history: Callable[[str], History] = lambda model: History(),
-        share: Share | None = None,
+        share: Partition | None = None,
     ) -> None:
         self.config = config
         self.share = share
-        """Set if this is one partition of several; see `tracker.engine.partitions`."""
+        """Set if this is one partition of several; see `tracker.engine.partition.dispatcher`."""
         self.heavy = heavy_models(config)
         """The models whose messages and timers may be handled apart from all others', with `steps`."""
         self._timers, self.heavy_timers = Timers(), Timers()
-        self.fleets = {
-            name: Fleet(
+        self.runtimes = {
+            name: ModelRuntime(
                 name, config, self.heavy_timers if name in self.heavy else self._timers, history(name), share
             )
             for name in config.models
@@ -54,16 +54,16 @@ class Engine:
         """Refused messages and readings, by cause."""
         self.unrouted = 0
         """Messages on topics that no model reads."""
-        self._handlers = {name: build_handlers(fleet) for name, fleet in self.fleets.items()}
+        self._handlers = {name: build_handlers(runtime) for name, runtime in self.runtimes.items()}
         self._patterns = [
             (config.topics.pattern(kind, name), self._handler(kind, name), kind, name)
             for name in config.models
             for kind in INBOUND
         ]
         for (source, model), taps in find_chains(config.models).items():
-            self.fleets[source].followers.append(partial(self._feed, model, taps))
-        self.router = Router(config, self.fleets, self._handlers, share)
-        self._filters = [config.topics.filter(kind, name) for name in self.fleets for kind in INBOUND]
+            self.runtimes[source].followers.append(partial(self._feed, model, taps))
+        self.router = Router(config, self.runtimes, self._handlers, share)
+        self._filters = [config.topics.filter(kind, name) for name in self.runtimes for kind in INBOUND]
         self._filters += [each for route in config.routes for each in route.filters]
         self._replies = Replies(config, self._filters)
         self._forwarded = {PREFIX + name: name for name in config.models if share}
@@ -109,7 +109,7 @@ class Engine:
         except Exception as error:
             rejections = [_refusal(error)]
             if route and route[2] == "sensors" and rejections[0].cause != "internal" and not message.retain:
-                self.fleets[route[3]].refused(route[1], rejections, out)
+                self.runtimes[route[3]].refused(route[1], rejections, out)
         if rejections:
             out.append(
                 self._report(message.topic, payload[:EXCERPT_LENGTH].decode(errors="replace"), rejections)
@@ -143,7 +143,7 @@ class Engine:
 
     def require_no_failure(self) -> None:
         """Raises if a model, or the tracker itself, has met a programming error."""
-        failed = [name for name, fleet in self.fleets.items() if fleet.counts["errors"]]
+        failed = [name for name, runtime in self.runtimes.items() if runtime.counts["errors"]]
         if failed or self.rejections["internal"]:
             who = f"the model {', '.join(failed)}" if failed else "the tracker"
             raise TrackerError(f"{who} failed with a programming error, so these results cannot be trusted")
@@ -158,7 +158,7 @@ class Engine:
 
     def take_forwards(self) -> list[tuple[int, Message]]:
         """What other partitions must be given, each with its destination."""
-        return [forward for fleet in self.fleets.values() for forward in fleet.post.take()]
+        return [forward for runtime in self.runtimes.values() for forward in runtime.post.take()]
 
     def steps(
         self, messages: Iterable[Message], tick: float | None, *, heavy: bool = False
@@ -180,7 +180,7 @@ class Engine:
 
     def calibration_events(self) -> list[Event]:
         """The present scores of every model whose scores are kept here."""
-        return [fleet.scoring.event() for fleet in self.fleets.values() if fleet.keeps_scores]
+        return [runtime.scoring.event() for runtime in self.runtimes.values() if runtime.keeps_scores]
 
     def _models(self, topic: str) -> list[str]:
         if topic in self._forwarded:
@@ -196,14 +196,14 @@ class Engine:
             if message.at is not None and message.at >= timers.next:
                 yield from self._fire(timers, message.at)
             for model in self._models(message.topic):
-                self.fleets[model].post.cause = message.topic, message.payload[:EXCERPT_LENGTH]
+                self.runtimes[model].post.cause = message.topic, message.payload[:EXCERPT_LENGTH]
             yield self._take(message, [])
 
     def _receive(self, forward: Message, timers: Timers) -> Iterator[list[Event]]:
         """Each call in a bundle is a step of its own, with the arrival time of the message that caused it."""
         if forward.topic not in self._forwarded:  # Its model has left the config.
             return
-        for call in self.fleets[self._forwarded[forward.topic]].post.receive(forward.payload):
+        for call in self.runtimes[self._forwarded[forward.topic]].post.receive(forward.payload):
             if call.at is not None:
                 yield from self._fire(timers, call.at)
             out: list[Event] = []
@@ -225,14 +225,14 @@ class Engine:
             due, model, name = timers.pop()
             out: list[Event] = []
             try:
-                self.fleets[model].wake(name, due, now, out)
+                self.runtimes[model].wake(name, due, now, out)
             except Exception as error:
-                self.fleets[model].failed(name, error, now, out)
+                self.runtimes[model].failed(name, error, now, out)
             yield out
 
     def _handler(self, kind: Inbound, model: str) -> Handler:
-        if model not in self.fleets:
-            raise TrackerError(f"unknown model {model!r}; {suggest(model, self.fleets)}")
+        if model not in self.runtimes:
+            raise TrackerError(f"unknown model {model!r}; {suggest(model, self.runtimes)}")
         return self._handlers[model][kind]
 
     def _find_route(self, topic: str) -> tuple[Handler, str, Inbound, str] | None:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tracker.engine.core import Engine
+from tracker.engine.ingest.recordings import is_recording, read_recording
+from tracker.engine.ingest.table_messages import table_rows
 from tracker.engine.messages import Event
-from tracker.engine.recordings import is_recording, read_recording
-from tracker.engine.table_messages import table_rows
 from tracker.errors import TrackerError, suggest
 
 
@@ -36,8 +36,8 @@ def replay(
             yield from engine.read(model, entity, reading)
             if label is not None:
                 yield from engine.label(model, entity, label)
-    for fleet in engine.fleets.values():
-        yield from fleet.flush()
+    for runtime in engine.runtimes.values():
+        yield from runtime.flush()
     yield from engine.calibration_events()
 
 

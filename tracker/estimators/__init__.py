@@ -5,8 +5,8 @@ from importlib.metadata import entry_points
 from pkgutil import resolve_name
 from typing import Any
 
+from tracker.config.model import InputConfig, ModelConfig
 from tracker.errors import Invalid, suggest
-from tracker.estimators.config import InputConfig, ModelConfig
 from tracker.estimators.protocol import Conflict, Estimator, Input, Step, Variable
 
 __all__ = [
@@ -22,13 +22,13 @@ __all__ = [
 ]
 
 FAMILIES = {
-    "bayes": "tracker.estimators.bayes:Bayes",
-    "dynamic_network": "tracker.estimators.dynamic:DynamicNetwork",
-    "ensemble": "tracker.estimators.ensemble:Ensemble",
+    "bayes": "tracker.estimators.bayes.model:Bayes",
+    "dynamic_network": "tracker.estimators.dynamic.model:DynamicNetwork",
+    "ensemble": "tracker.estimators.ensemble.model:Ensemble",
     "hmm": "tracker.estimators.hmm:HiddenMarkov",
     "kalman": "tracker.estimators.kalman:KalmanFilter",
-    "logit": "tracker.estimators.logit:Logit",
-    "naive_bayes": "tracker.estimators.naive_bayes:NaiveBayes",
+    "logit": "tracker.estimators.logit.model:Logit",
+    "naive_bayes": "tracker.estimators.bayes.naive:NaiveBayes",
     "network": "tracker.estimators.network:NetworkEstimator",
     "particle": "tracker.estimators.particle:ParticleFilter",
     "room": "tracker.estimators.hmm.room:Room",

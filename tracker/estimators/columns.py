@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tracker.errors import TrackerError
 from tracker.estimators.protocol import Parser
-from tracker.kernels import in_place
+from tracker.numerics.kernels import in_place
 from tracker.values import Number
 
 Floats = NDArray[np.float64]

@@ -14,13 +14,13 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from tracker.documents import Probability, normalised, require_keys
+from tracker.base.documents import Probability, normalised, require_keys
+from tracker.config.model import ModelConfig
 from tracker.errors import Invalid
-from tracker.estimators.config import ModelConfig
-from tracker.estimators.emissions import Floats, SensorConfig, build_emission
-from tracker.estimators.likelihoods import add
 from tracker.estimators.protocol import Beliefs, Conflict, Estimator, Input, Step, Value, Variable
-from tracker.estimators.weighing import KEPT, NEW, SAMPLE, normalise, weigh
+from tracker.models.emissions import Floats, SensorConfig, build_emission
+from tracker.models.likelihoods import add
+from tracker.models.update import KEPT, NEW, SAMPLE, normalise, weigh
 
 MAX_STATES = 256
 _SMALLEST = sys.float_info.min

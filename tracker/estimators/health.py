@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.kernels import in_place
+from tracker.numerics.kernels import in_place
 
 Health = NDArray[np.float64]
 """(inputs + 1, columns): a row for each input, then one for the filter."""

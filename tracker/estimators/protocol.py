@@ -18,9 +18,9 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import msgspec
 
+from tracker.config.model import InputConfig, ModelConfig
 from tracker.errors import Invalid
-from tracker.estimators.config import InputConfig, ModelConfig
-from tracker.estimators.scale import Scale
+from tracker.models.scale import Scale
 
 State = TypeVar("State")
 

@@ -12,11 +12,11 @@ import numpy as np
 from scipy.linalg import expm
 from scipy.special import gammaln
 
-from tracker.estimators.emissions import Floats
 from tracker.estimators.hmm.exponentials import exponentiate
 from tracker.estimators.hmm.products import FADED, Width, carry, shift
-from tracker.kernels import in_place, kernel
 from tracker.learning.labelled import Feature, Indices
+from tracker.models.emissions import Floats
+from tracker.numerics.kernels import in_place, kernel
 
 _NAMED, _COUNT, _NORMAL = range(3)
 _TINY = 1e-10

@@ -13,13 +13,13 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 from tracker.errors import TrackerError
-from tracker.estimators.emissions import Floats, SensorConfig, build_emission
 from tracker.learning.fitted import Fitted, table_section
 from tracker.learning.held_out import judge_states
 from tracker.learning.labelled import Feature, Indices, Labelled, Mask, label_table
 from tracker.learning.request import Request
 from tracker.learning.sensors import SensorFit, Shape, rounded
 from tracker.learning.terms import Corpus
+from tracker.models.emissions import Floats, SensorConfig, build_emission
 from tracker.tables import Table
 
 _TELLING = 10

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from tracker.errors import TrackerError
-from tracker.estimators.censoring import NumericInput
 from tracker.estimators.particle.config import ParticleConfig
 from tracker.learning.fitted import Fitted, table_section
 from tracker.learning.held_out import hold_out, judge_forecasts
@@ -18,6 +17,7 @@ from tracker.learning.labelled import in_order, read_features
 from tracker.learning.rates import clock_settings, duration
 from tracker.learning.request import Request
 from tracker.learning.sensors import rounded, rounded_gaussian
+from tracker.models.censoring import NumericInput
 from tracker.tables import Table
 
 _GATE = 6.0

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from tracker.errors import TrackerError
-from tracker.estimators.emissions import Floats, SensorConfig, build_emission
 from tracker.estimators.hmm.chain import stationary
 from tracker.estimators.hmm.sequences import forward
 from tracker.learning.fitted import Fitted, table_section
@@ -23,6 +22,7 @@ from tracker.learning.rates import MAX_STATES, clock_settings, duration, fit_rat
 from tracker.learning.request import Request
 from tracker.learning.sensors import SensorFit, Shape, rounded
 from tracker.learning.unlabelled import fit_unlabelled
+from tracker.models.emissions import Floats, SensorConfig, build_emission
 from tracker.tables import Table
 
 _SCORED_ROWS = 40_000

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tracker.base.times import DAY, HOUR, MINUTE
 from tracker.errors import TrackerError, suggest
 from tracker.estimators.kalman import KalmanConfig, KalmanFilter, steps
 from tracker.estimators.kalman.sequences import forward
 from tracker.estimators.kalman.system import Floats
 from tracker.tables import Table
-from tracker.times import DAY, HOUR, MINUTE
 
 Recording = tuple[Floats, Floats]
 """One entity's ascending times (rows,) and parsed readings (rows, inputs)."""

@@ -10,10 +10,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from tracker.base.times import DAY
 from tracker.errors import TrackerError, excerpt, suggest
-from tracker.estimators.emissions import Count, Floats
+from tracker.models.emissions import Count, Floats
 from tracker.tables import Table
-from tracker.times import DAY
 from tracker.values import Choice, Number, fold
 
 Mask = NDArray[np.bool_]

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from scipy.linalg import expm
 from scipy.optimize import minimize
 
-from tracker.estimators.config import ModelConfig
-from tracker.estimators.emissions import Floats
+from tracker.base.times import DAY, HOUR, MINUTE
+from tracker.config.model import ModelConfig
 from tracker.learning.sensors import rounded
-from tracker.times import DAY, HOUR, MINUTE
+from tracker.models.emissions import Floats
 
 MAX_STATES = 16
 _PRIOR_JUMPS = 0.5

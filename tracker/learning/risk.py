@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from tracker.config.model import DerivedConfig
 from tracker.errors import TrackerError
-from tracker.estimators.config import DerivedConfig
 from tracker.estimators.derived import Derivation
-from tracker.estimators.emissions import Floats
-from tracker.estimators.logit import LogitConfig
+from tracker.estimators.logit.model import LogitConfig
 from tracker.learning.fitted import Fitted, table_section
 from tracker.learning.held_out import judge_states
 from tracker.learning.labelled import Feature, Indices, Labelled, in_order, label_table
 from tracker.learning.request import Request
-from tracker.learning.risk_curves import Curves, Solver
+from tracker.learning.risk_curves import Curves, CurveSolver
+from tracker.models.emissions import Floats
 from tracker.tables import Table
 
 _STRENGTHS = (300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01)
@@ -35,7 +35,7 @@ def fit_risk_model(table: Table, request: Request) -> Fitted:
 
     rows, counts = _sample(data, request.seed)
     design, truth, folds = curves.design(rows), data.labels[rows] == 1, data.groups[rows] % _FOLDS
-    solver = Solver(curves, design, truth, counts)
+    solver = CurveSolver(curves, design, truth, counts)
     fits = dict.fromkeys(np.unique(folds).tolist(), solver.flat)
     if any(len(np.unique(truth[folds != fold])) < 2 for fold in fits):
         raise TrackerError(f"{table.path}: to validate the fit, each state must occur in more {data.unit}")

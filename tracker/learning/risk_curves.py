@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import linalg, optimize, sparse, special
 
-from tracker.estimators.emissions import Floats
 from tracker.learning.labelled import Feature, Indices, Mask
+from tracker.models.emissions import Floats
 
 _LEVELS = (0.005, 0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97, 0.995)
 _SLOPE_COST, _BEND_COST = 2.0, 4.0
@@ -92,7 +92,7 @@ def _points(feature: Feature) -> Floats:
     return np.unique([round(point, decimals) for point in quantiles.tolist()])
 
 
-class Solver:
+class CurveSolver:
     """Minimises weighted log loss + strength · wᵀ penalty w / 2 on subsets of one design's rows."""
 
     def __init__(self, curves: Curves, design: sparse.csr_array, truth: Mask, counts: Floats) -> None:

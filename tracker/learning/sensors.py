@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.estimators.emissions import Floats
 from tracker.learning.labelled import Feature
+from tracker.models.emissions import Floats
 
 _QUANTILES = 500
 """A mixture is fitted to this many quantiles, so its cost does not grow with the table."""

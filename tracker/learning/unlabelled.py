@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tracker.base.times import DAY, HOUR, MINUTE
 from tracker.errors import TrackerError
-from tracker.estimators.emissions import Floats
 from tracker.learning.baum_welch import Estimate, Sequences
 from tracker.learning.fitted import Fitted, table_section
 from tracker.learning.held_out import hold_out
@@ -15,8 +15,8 @@ from tracker.learning.labelled import Feature, in_order, read_features
 from tracker.learning.rates import MAX_STATES, clock_settings, rate_settings
 from tracker.learning.request import Request
 from tracker.learning.sensors import rounded, rounded_gaussian
+from tracker.models.emissions import Floats
 from tracker.tables import Table
-from tracker.times import DAY, HOUR, MINUTE
 
 _RESTARTS = 10
 _TRIAL_ITERATIONS, _FINALISTS, _MOST_ITERATIONS = 25, 3, 1000

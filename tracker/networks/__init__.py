@@ -2,7 +2,15 @@
 
 from tracker.networks.evidence import ImpossibleEvidence
 from tracker.networks.network import Network
-from tracker.networks.nodes import Gaussian, NoisyMax, Regression, Table
+from tracker.networks.nodes import GaussianNode, NoisyMax, Regression, TableNode
 from tracker.networks.results import Marginals
 
-__all__ = ["Gaussian", "ImpossibleEvidence", "Marginals", "Network", "NoisyMax", "Regression", "Table"]
+__all__ = [
+    "GaussianNode",
+    "ImpossibleEvidence",
+    "Marginals",
+    "Network",
+    "NoisyMax",
+    "Regression",
+    "TableNode",
+]

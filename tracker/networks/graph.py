@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from tracker.networks.network import Network
-from tracker.networks.nodes import Gaussian, Node, NoisyMax, Table
+from tracker.networks.nodes import GaussianNode, Node, NoisyMax, TableNode
 
 Names = str | Iterable[str]
 
@@ -77,10 +77,10 @@ def free_parameters(network: Network) -> int:
 
 
 def _free_parameters(node: Node) -> int:
-    if isinstance(node, Gaussian):
+    if isinstance(node, GaussianNode):
         return node.intercept.size + node.slopes.size + node.sd.size
     width = len(node.states)
-    if isinstance(node, Table):
+    if isinstance(node, TableNode):
         return 0 if node.deterministic else node.probabilities.size // width * (width - 1)
     if isinstance(node, NoisyMax):
         # A row that can only draw the absent state, as for a cause that is off, is fixed by the model's form.

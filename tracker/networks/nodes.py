@@ -14,7 +14,7 @@ Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class TableNode:
     """A discrete variable with discrete parents."""
 
     name: str
@@ -45,7 +45,7 @@ class NoisyMax:
 
 
 @dataclass(frozen=True, eq=False)
-class Gaussian:
+class GaussianNode:
     """Normal around a linear function of the continuous parents, given the states of the discrete ones."""
 
     name: str
@@ -72,4 +72,4 @@ class Regression:
     """For each parent: a term for each of its states, or for a continuous one its slope, with shape (1,)."""
 
 
-Node = Table | NoisyMax | Gaussian | Regression
+Node = TableNode | NoisyMax | GaussianNode | Regression

@@ -15,7 +15,7 @@ from tracker.errors import TrackerError, excerpt, suggest
 from tracker.networks.evidence import Findings, ImpossibleEvidence
 from tracker.networks.methods import Solver
 from tracker.networks.network import Network
-from tracker.networks.nodes import Table
+from tracker.networks.nodes import TableNode
 from tracker.networks.results import Probability
 from tracker.values import Choice
 
@@ -62,7 +62,7 @@ def probability(
 class _Gates:
     def __init__(self, network: Network) -> None:
         self.network = network
-        self.nodes: list[Table] = []
+        self.nodes: list[TableNode] = []
         self.tested: set[str] = set()
 
     def add(self, text: str) -> list[str]:
@@ -113,5 +113,5 @@ class _Gates:
     def _gate(self, parents: tuple[str, ...], truth: ArrayLike) -> str:
         name = f"(proposition {len(self.nodes)})"
         table = np.eye(2)[np.asarray(truth, dtype=int)]
-        self.nodes.append(Table(name, ("false", "true"), parents, table, deterministic=True))
+        self.nodes.append(TableNode(name, ("false", "true"), parents, table, deterministic=True))
         return name

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tracker.kernels import kernel
 from tracker.networks.nodes import Floats
+from tracker.numerics.kernels import kernel
 
 LEVELS = (0.05, 0.5, 0.95)
 

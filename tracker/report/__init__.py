@@ -1,6 +1,6 @@
 """Scores a replay against its labels, as one self-contained HTML page."""
 
 from tracker.report.page import render
-from tracker.report.run import Run
+from tracker.report.run import ReplayResult
 
-__all__ = ["Run", "render"]
+__all__ = ["ReplayResult", "render"]

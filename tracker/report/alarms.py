@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
 
+from tracker.base.times import DAY, format_duration
 from tracker.calibration.cases import warning
+from tracker.config.model import EventConfig
 from tracker.estimators import Estimator
-from tracker.estimators.config import EventConfig
 from tracker.estimators.protocol import named_states
-from tracker.report.run import Run, Span
-from tracker.times import DAY, format_duration
+from tracker.report.run import ReplayResult, Span
 
 
 @dataclass
@@ -56,7 +56,7 @@ def time_outside_episodes(
     return _overlap(alarms, calm), sum(end - start for start, end in calm)
 
 
-def alarm_cells(run: Run, model: str, rule: str, lead: float | None) -> dict[str, str]:
+def alarm_cells(run: ReplayResult, model: str, rule: str, lead: float | None) -> dict[str, str]:
     """`lead` is how long before an episode a brief alarm still counts; by default, the rule's horizon."""
     estimator = run.config.models[model]
     event = _watched(estimator, estimator.config.alarms[rule].of)

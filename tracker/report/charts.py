@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tracker.base.times import YEAR
 from tracker.calibration.categorical import CategoricalScores
 from tracker.calibration.continuous import ContinuousScores
-from tracker.report.run import Run, Subject
-from tracker.times import YEAR
+from tracker.report.run import ReplayResult, Subject
 
 COLOURS = ("31,119,180", "230,110,20")
 GROUPS = 10
@@ -23,7 +23,7 @@ Figure = dict[str, Any]
 class Series:
     """One run's scored pairs for one variable, in order of time."""
 
-    def __init__(self, run: Run, subject: Subject, colour: str) -> None:
+    def __init__(self, run: ReplayResult, subject: Subject, colour: str) -> None:
         self.run, self.subject, self.colour = run, subject, colour
         self.variable = run.config.models[subject[0]].variables[subject[1]]
         self.scores = run.calibration[subject[0]]["variables"].get(subject[1], {})

@@ -11,11 +11,11 @@ from tracker.engine.messages import encode_json
 from tracker.report import charts
 from tracker.report.alarms import alarm_cells
 from tracker.report.charts import Figure, Series
-from tracker.report.run import Run, Subject
+from tracker.report.run import ReplayResult, Subject
 from tracker.report.scores import score_rows, side_by_side
 
 
-def render(runs: Sequence[Run], source: str, lead: float | None = None) -> str:
+def render(runs: Sequence[ReplayResult], source: str, lead: float | None = None) -> str:
     """One page for one run, or for two side by side, over the file named `source`."""
     subjects = dict.fromkeys(subject for run in runs for subject in run.subjects())
     body = [
@@ -27,7 +27,7 @@ def render(runs: Sequence[Run], source: str, lead: float | None = None) -> str:
     return template.substitute(source=escape(source), body="\n".join(body), plotly=get_plotlyjs())
 
 
-def table(runs: Sequence[Run], rows: Iterable[Sequence[str]]) -> str:
+def table(runs: Sequence[ReplayResult], rows: Iterable[Sequence[str]]) -> str:
     """Each row is a heading and a cell for each run."""
     head = "".join(f"<th>{escape(run.name)}</th>" for run in runs)
     lines = (
@@ -37,9 +37,9 @@ def table(runs: Sequence[Run], rows: Iterable[Sequence[str]]) -> str:
     return f"<table><thead><tr><td></td>{head}</tr></thead><tbody>{''.join(lines)}</tbody></table>"
 
 
-def _overview(runs: Sequence[Run]) -> list[list[str]]:
-    def total(run: Run, key: str) -> str:
-        return f"{sum(fleet.counts[key] for fleet in run.engine.fleets.values()):,}"
+def _overview(runs: Sequence[ReplayResult]) -> list[list[str]]:
+    def total(run: ReplayResult, key: str) -> str:
+        return f"{sum(runtime.counts[key] for runtime in run.engine.runtimes.values()):,}"
 
     rows = [
         ["Models", *(", ".join(f"{n} ({m.version})" for n, m in run.config.models.items()) for run in runs)],
@@ -52,7 +52,7 @@ def _overview(runs: Sequence[Run]) -> list[list[str]]:
     return rows
 
 
-def _alarm_sections(runs: Sequence[Run], lead: float | None) -> Iterator[str]:
+def _alarm_sections(runs: Sequence[ReplayResult], lead: float | None) -> Iterator[str]:
     rules = [
         [(model, rule) for model in run.timelines for rule in run.config.models[model].config.alarms]
         for run in runs
@@ -66,7 +66,7 @@ def _alarm_sections(runs: Sequence[Run], lead: float | None) -> Iterator[str]:
         yield f"<section>{heading}{table(runs, side_by_side(columns))}</section>"
 
 
-def _section(runs: Sequence[Run], subject: Subject) -> str:
+def _section(runs: Sequence[ReplayResult], subject: Subject) -> str:
     present = [
         Series(run, subject, colour)
         for run, colour in zip(runs, charts.COLOURS, strict=False)

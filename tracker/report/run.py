@@ -21,7 +21,7 @@ Span = tuple[float, float]
 
 
 @dataclass
-class Timeline:
+class BeliefSeries:
     """One entity's posteriors. A long one keeps every second, every fourth, and so on."""
 
     points: list[tuple[float, dict[str, Belief]]] = field(default_factory=list)
@@ -38,7 +38,7 @@ class Timeline:
         self.seen += 1
 
 
-class Run:
+class ReplayResult:
     """One config over one recording or table. A line that holds no message is an error."""
 
     def __init__(self, name: str, config: Config, path: Path, model: str | None = None) -> None:
@@ -47,13 +47,13 @@ class Run:
         self.engine = engine = Engine(config)
         self.pairs: dict[Subject, dict[tuple[str, float], tuple[Belief, Any]]] = defaultdict(dict)
         """(entity, time) → the belief as it was issued, and the truth."""
-        self.timelines: dict[str, dict[str, Timeline]] = defaultdict(lambda: defaultdict(Timeline))
+        self.timelines: dict[str, dict[str, BeliefSeries]] = defaultdict(lambda: defaultdict(BeliefSeries))
         self.alarms: dict[tuple[str, str, str], list[Span]] = defaultdict(list)
         """(model, rule, entity) → when each alarm was raised and cleared."""
         self.first_rejection: str | None = None
-        for key, fleet in engine.fleets.items():
-            fleet.ledger.listeners.append(partial(self._note_pair, key))
-            fleet.followers.append(self._note_posterior)
+        for key, runtime in engine.runtimes.items():
+            runtime.scorer.listeners.append(partial(self._note_pair, key))
+            runtime.followers.append(self._note_posterior)
         for event in replay(engine, path, model=model):
             if event.topic == config.topics.rejected and self.first_rejection is None:
                 self.first_rejection = event.payload["reason"]

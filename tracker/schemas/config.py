@@ -13,10 +13,10 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
+from tracker.base.times import DURATION_UNITS, parse_duration
 from tracker.engine.config import Config
 from tracker.estimators import FAMILIES
 from tracker.schemas import Schema
-from tracker.times import DURATION_UNITS, parse_duration
 
 _MODEL = {"$ref": "#/$defs/Model"}
 _FLAG = {"enum": [True, False, "yes", "no", "on", "off"]}

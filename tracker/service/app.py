@@ -11,15 +11,15 @@ import aiomqtt
 from prometheus_client import CollectorRegistry
 
 from tracker.engine import Config, Engine
-from tracker.service.broker import Broker
-from tracker.service.connection import resubscribe, stay_connected
-from tracker.service.link import Client, Link, is_up
 from tracker.service.metrics import EngineCollector, Timings, TransportCollector
-from tracker.service.page.access import Access
+from tracker.service.mqtt.broker import Broker
+from tracker.service.mqtt.connection import ConnectionOptions, MqttConnection, is_up
+from tracker.service.mqtt.reconnect import resubscribe, stay_connected
 from tracker.service.pipeline import Pipeline
-from tracker.service.store import Store
+from tracker.service.storage.sqlite import Store
 from tracker.service.tasks import in_background, until
-from tracker.service.web import serve_http
+from tracker.web.access import Access
+from tracker.web.server import serve_http
 
 log = logging.getLogger(__name__)
 
@@ -51,8 +51,8 @@ class Service:
         self._keepalive = keepalive
         self._status_topic = config.topics.status
         self._store = Store(state)
-        self._reading: Link | None = None
-        self._publishing: Link | None = None
+        self._reading: MqttConnection | None = None
+        self._publishing: MqttConnection | None = None
         self._subscribed = asyncio.Event()
         self._subscription_problem: str | None = "subscribing"
         timings = Timings()
@@ -97,7 +97,7 @@ class Service:
             self.recovered = True
             self._engine_metrics.refresh()
             session = self._store.client_id()
-            reader = Client(pipeline.intake.on_message, session=session, keepalive=self._keepalive)
+            reader = ConnectionOptions(pipeline.intake.on_message, session=session, keepalive=self._keepalive)
             async with (
                 in_background(stay_connected(self._broker, reader, self._subscribe, ADVICE)) as reading,
                 in_background(self._keep_publishing(session)) as publishing,
@@ -119,14 +119,14 @@ class Service:
     async def _keep_publishing(self, session: str) -> None:
         """Events have their own connection, so that their acknowledgements never wait behind a backlog."""
 
-        async def attach(link: Link) -> None:
+        async def attach(link: MqttConnection) -> None:
             self._publishing = link
             self.pipeline.outbox.attach(link)
             self._announce(b"online")
             self.started.set()
             log.info("ready")
 
-        publisher = Client(
+        publisher = ConnectionOptions(
             lambda link, stray: link.acknowledge(stray.mid) if stray.qos else None,
             self.pipeline.outbox.on_published,
             session=session.replace("tracker", "beliefs"),
@@ -137,7 +137,7 @@ class Service:
         await self._subscribed.wait()
         await stay_connected(self._broker, publisher, attach, advice="")
 
-    async def _subscribe(self, link: Link) -> None:
+    async def _subscribe(self, link: MqttConnection) -> None:
         wanted, before = self.pipeline.engine.subscriptions, self._store.get("subscriptions", [])
         self._reading = link
         self._subscription_problem = None if link.session_present and wanted == before else "subscribing"

@@ -14,16 +14,16 @@ import time
 from collections import deque
 from collections.abc import Callable
 
+from tracker.config.topics import filter_pattern
 from tracker.engine import Config, Event
-from tracker.engine.topics import filter_pattern
 from tracker.errors import TrackerError
-from tracker.service.intake import Intake
 from tracker.service.lanes import Lanes, with_threads
 from tracker.service.metrics import Timings
-from tracker.service.outbox import Outbox
+from tracker.service.mqtt.intake import Intake
+from tracker.service.mqtt.outbox import Outbox
 from tracker.service.rejections import Rejections
-from tracker.service.snapshots import Snapshots
-from tracker.service.store import Batch, Store
+from tracker.service.storage.snapshots import Snapshots
+from tracker.service.storage.sqlite import Batch, Store
 from tracker.service.tasks import in_background, until
 
 log = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ import socket
 from urllib.parse import urlsplit
 
 from tracker.errors import TrackerError
-from tracker.service.broker import join_address
+from tracker.service.mqtt.broker import join_address
 
 LOOPBACK = "127.0.0.1"
 USUAL_HTTP_PORT = 8080

@@ -3,15 +3,15 @@
 import logging
 
 from tracker.engine import Event
-from tracker.service.throttle import Throttle
+from tracker.service.token_bucket import TokenBucket
 
 log = logging.getLogger(__name__)
 
 
 class Rejections:
     def __init__(self) -> None:
-        self._events = Throttle(per_second=10, burst=100)
-        self._logs = Throttle(per_second=0.2, burst=10)
+        self._events = TokenBucket(per_second=10, burst=100)
+        self._logs = TokenBucket(per_second=0.2, burst=10)
 
     def admit(self, event: Event) -> bool:
         """Whether to publish a rejection. If so, it is told how many were held back before it."""

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
-from tracker.documents import Duration, PositiveDuration, Probability, Section
+from tracker.base.documents import Duration, PositiveDuration, Probability, Section
 
 Period = Annotated[Duration, Field(ge=0.001)]
 """Seconds between repeats. Stamps have millisecond resolution."""

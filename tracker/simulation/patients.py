@@ -13,7 +13,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from tracker.documents import Duration, PositiveDuration, Probability, Section
+from tracker.base.documents import Duration, PositiveDuration, Probability, Section
 from tracker.errors import Invalid, suggest
 from tracker.simulation.link import LinkConfig, Period, Report
 

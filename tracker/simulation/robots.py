@@ -13,8 +13,8 @@ from typing import Any
 
 from pydantic import Field
 
-from tracker.documents import Duration, File, Probability, Section
-from tracker.estimators.particle.landmarks import read_landmarks
+from tracker.base.documents import Duration, File, Probability, Section
+from tracker.estimators.particle.localisation.landmarks import read_landmarks
 from tracker.simulation.link import LinkConfig, Period, Report
 
 _ARRIVED = 0.5  # Metres from a goal.

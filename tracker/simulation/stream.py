@@ -10,7 +10,7 @@ from typing import Self
 import msgspec
 from pydantic import model_validator
 
-from tracker.documents import Document, Section
+from tracker.base.documents import Document, Section
 from tracker.engine import Message, load_config
 from tracker.errors import Invalid, TrackerError, suggest
 from tracker.simulation.link import carry

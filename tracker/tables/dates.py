@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from tracker.base.times import DAY, HOUR, MINUTE, YEAR
 from tracker.errors import TrackerError, excerpt
-from tracker.times import DAY, HOUR, MINUTE, YEAR
 
 Seconds = NDArray[np.float64]
 Fault = Callable[[int, str], TrackerError]

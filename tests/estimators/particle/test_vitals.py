@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from tracker.base.times import YEAR
 from tracker.estimators import Conflict, Step, build_estimator
 from tracker.estimators.particle.gaussians import JUMPS
-from tracker.times import YEAR
 
 HEART = {"mean": 80, "sd": 15, "timescale": "30min"}
 MONITOR = {"measures": "heart_rate", "sd": 3, "outliers": 0.02, "min": 20, "max": 300}

@@ -5,19 +5,19 @@ from typing import Any
 
 import msgspec
 
-from tracker.engine.alarm_state import Testimony
-from tracker.engine.entity import Feed
-from tracker.engine.evidence import ENDS
-from tracker.engine.fleet import Fleet
+from tracker.engine.alarms.state import Testimony
+from tracker.engine.ingest.readings import MAX_ID_LENGTH
 from tracker.engine.messages import Event, Rejected
-from tracker.engine.readings import MAX_ID_LENGTH
+from tracker.engine.runtime import ModelRuntime
+from tracker.engine.state.entity import Feed
+from tracker.engine.state.stepper import ENDS
 
 
 class Availability:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
-        self._tell = fleet.post.to_holder("feed", self._note_feed)
-        self._part = fleet.post.to_holder("parted", self._drop_feeds)
+    def __init__(self, runtime: ModelRuntime) -> None:
+        self._runtime = runtime
+        self._tell = runtime.post.to_owner("feed", self._note_feed)
+        self._part = runtime.post.to_owner("parted", self._drop_feeds)
 
     def handle(
         self, name: str, payload: Any, at: float | None, retained: bool, out: list[Event]
@@ -28,11 +28,11 @@ class Availability:
         feed = Feed(name if payload["device"] else "", sorted(payload["inputs"]), payload["online"])
         names = [name]
         if feed.device:
-            self._fleet.bindings.report(feed)
-            names = self._fleet.bindings.entities_from(name, math.inf if at is None else at)
+            self._runtime.bindings.report(feed)
+            names = self._runtime.bindings.entities_from(name, math.inf if at is None else at)
             if feed.online:
                 # Only the newest binding is told when it ends, so only that one may rely on the device.
-                newest = self._fleet.bindings.entity_at(name, math.inf)
+                newest = self._runtime.bindings.entity_at(name, math.inf)
                 names = [newest] if newest else []
         for entity in names:
             self._tell(entity, feed, at, out)
@@ -43,41 +43,43 @@ class Availability:
         if old is not None:
             self._part(old, device, at)
         if new is not None:
-            for feed in self._fleet.bindings.feeds.get(device, {}).values():
+            for feed in self._runtime.bindings.feeds.get(device, {}).values():
                 self._tell(new, feed, at, out)
 
     def _drop_feeds(self, name: str, device: str, at: float | None) -> None:
-        fleet = self._fleet
-        if (entity := fleet.entities.get(name)) and entity.feeds:
+        runtime = self._runtime
+        if (entity := runtime.entities.get(name)) and entity.feeds:
             entity.feeds = {key: feed for key, feed in entity.feeds.items() if feed.device != device}
-            fleet.keep(name, entity)
-            fleet.silence.mentioned(name, entity, at)
+            runtime.keep(name, entity)
+            runtime.silence.mentioned(name, entity, at)
 
     def _note_feed(self, name: str, feed: Feed, at: float | None, out: list[Event]) -> None:
-        fleet = self._fleet
-        entity = fleet.entities.get(name) or fleet.create(name)
+        runtime = self._runtime
+        entity = runtime.entities.get(name) or runtime.create(name)
         feeds = entity.feeds = entity.feeds or {}
         if feed.key in feeds and feeds[feed.key].online == feed.online:
             return
         feed = feeds[feed.key] = msgspec.structs.replace(feed)
-        fleet.keep(name, entity)
+        runtime.keep(name, entity)
         if not feed.online:
             timeline, testimony = entity.timeline, Testimony()
-            fleet.silence.make_stale(entity)
+            runtime.silence.make_stale(entity)
             if timeline.times:
                 feed.since = entity.last_arrival_stamp = ts = entity.present(at)
-                ended = [source for source in feed.inputs if source in fleet.evidence.lasting]
-                passing = fleet.alarms.passing(name, entity, testimony, out) if fleet.alarms.rules else None
-                timeline.extend(ts, {ENDS: ended} if ended else {}, fleet.window, passing)
-                fleet.silence.heard(name, entity, at, alive=False, moved=True, out=out)
+                ended = [source for source in feed.inputs if source in runtime.evidence.lasting]
+                passing = (
+                    runtime.alarms.passing(name, entity, testimony, out) if runtime.alarms.rules else None
+                )
+                timeline.extend(ts, {ENDS: ended} if ended else {}, runtime.window, passing)
+                runtime.silence.heard(name, entity, at, alive=False, moved=True, out=out)
                 conflicts = {ts: timeline.conflicts[ts]} if ts in timeline.conflicts else {}
-                fleet.issue(name, entity, at, 0.0, conflicts, testimony, out, follow=False)
+                runtime.issue(name, entity, at, 0.0, conflicts, testimony, out, follow=False)
             who = f"device {feed.device}" if feed.device else "the device"
             message = f"{who} is offline"
             ts = timeline.frame.ts if timeline.times else at or 0.0
             out.append(
-                fleet.publisher.notice(name, entity, ts, "stale", message, active=True, inputs=feed.inputs)
+                runtime.publisher.notice(name, entity, ts, "stale", message, active=True, inputs=feed.inputs)
             )
         else:
-            fleet.scoring.online(name, entity, at, out)
-        fleet.silence.mentioned(name, entity, at)
+            runtime.scoring.online(name, entity, at, out)
+        runtime.silence.mentioned(name, entity, at)

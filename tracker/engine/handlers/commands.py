@@ -2,27 +2,27 @@
 
 import math
 
-from tracker.engine.alarm_state import Testimony
-from tracker.engine.clock_state import Clock
-from tracker.engine.commands import Bind, Command, Facts, Remove, Reset, Snooze, Unbind, parse_command
-from tracker.engine.entity import Entity, require_not_ahead
-from tracker.engine.evidence import Fault
-from tracker.engine.fleet import Fleet
+from tracker.engine.alarms.state import Testimony
 from tracker.engine.handlers.devices import Devices
 from tracker.engine.handlers.queries import Queries
+from tracker.engine.ingest.commands import Bind, Command, Facts, Remove, Reset, Snooze, Unbind, parse_command
+from tracker.engine.ingest.monitoring.state import InputHealth
 from tracker.engine.messages import Event, Rejected
-from tracker.engine.monitoring.state import InputHealth
-from tracker.engine.timeline import Timeline
+from tracker.engine.runtime import ModelRuntime
+from tracker.engine.state.clocks import Clock
+from tracker.engine.state.entity import Entity, require_not_ahead
+from tracker.engine.state.stepper import Fault
+from tracker.engine.state.timeline import Timeline
 from tracker.errors import suggest
 from tracker.estimators import Conflict
 
 
 class Commands:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
-        self._queries = Queries(fleet)
-        self._devices = Devices(fleet)
-        self._settings = fleet.estimator.config
+    def __init__(self, runtime: ModelRuntime) -> None:
+        self._runtime = runtime
+        self._queries = Queries(runtime)
+        self._devices = Devices(runtime)
+        self._settings = runtime.estimator.config
 
     def handle(
         self, name: str, payload: object, at: float | None, retained: bool, out: list[Event]
@@ -31,7 +31,7 @@ class Commands:
             raise Rejected("bad_command", "a retained command would run again at every reconnection")
         if isinstance(payload, dict) and payload.get("command") == "query":
             self._queries.handle(name, payload, at, out)
-            self._fleet.counts["commands"] += 1
+            self._runtime.counts["commands"] += 1
             return []
         command = parse_command(payload)
         if command.ts is not None:
@@ -46,20 +46,22 @@ class Commands:
             case Bind() | Unbind():
                 self._devices.rebind(name, command, at, out)
             case Remove():
-                self._fleet.remove(name, out)
-        self._fleet.counts["commands"] += 1
+                self._runtime.remove(name, out)
+        self._runtime.counts["commands"] += 1
         return []
 
     def _reset(self, name: str, command: Reset, at: float | None, out: list[Event]) -> None:
-        fleet = self._fleet
-        entity = fleet.entities.get(name) or fleet.create(name)
+        runtime = self._runtime
+        entity = runtime.entities.get(name) or runtime.create(name)
         old = entity.timeline
         try:
-            state = fleet.estimator.start(old.key - 1, command.starting_beliefs(fleet.estimator.variables))
+            state = runtime.estimator.start(
+                old.key - 1, command.starting_beliefs(runtime.estimator.variables)
+            )
         except (ValueError, Conflict) as error:
             raise Rejected("bad_command", f"reset.beliefs: {error}") from None
         after = -math.inf if command.ts is None else math.nextafter(command.ts, -math.inf)
-        fleet.alarms.drop(name, entity, "the entity was reset", out)
+        runtime.alarms.drop(name, entity, "the entity was reset", out)
         entity.timeline = Timeline.begin(old.key, state, after)
         entity.last_arrival_stamp, entity.clock, entity.revisions = -math.inf, Clock(), None
         entity.inputs, entity.error, entity.predicted = InputHealth(), "", 0.0
@@ -68,11 +70,11 @@ class Commands:
         self._confirm(name, entity, command, old.frame.ts, at, {}, set(), out)
 
     def _set_facts(self, name: str, command: Facts, at: float | None, out: list[Event]) -> None:
-        fleet = self._fleet
-        entity = fleet.entities.get(name) or fleet.create(name)
+        runtime = self._runtime
+        entity = runtime.entities.get(name) or runtime.create(name)
         try:
-            facts = command.parsed(fleet.estimator.inputs)
-            conflicts = entity.timeline.pin(facts, fleet.window)
+            facts = command.parsed(runtime.estimator.inputs)
+            conflicts = entity.timeline.pin(facts, runtime.window)
         except ValueError as error:
             raise Rejected("bad_command", f"facts: {error}") from None
         except Conflict as error:
@@ -80,14 +82,14 @@ class Commands:
         self._confirm(name, entity, command, entity.timeline.frame.ts, at, conflicts, set(facts), out)
 
     def _snooze(self, name: str, command: Snooze, at: float | None, out: list[Event]) -> None:
-        fleet, rules = self._fleet, self._settings.alarms
+        runtime, rules = self._runtime, self._settings.alarms
         if command.rule not in rules:
             hint = suggest(command.rule, rules) if rules else "the model has no alarms"
             raise Rejected("bad_command", f"snooze.rule: unknown rule; {hint}")
-        if (entity := fleet.entities.get(name)) is None:
+        if (entity := runtime.entities.get(name)) is None:
             raise Rejected("bad_command", "snooze: no such entity is being tracked")
-        fleet.keep(name, entity)
-        fleet.alarms.snooze(name, entity, command.rule, command.seconds, at, out)
+        runtime.keep(name, entity)
+        runtime.alarms.snooze(name, entity, command.rule, command.seconds, at, out)
 
     def _confirm(
         self,
@@ -101,12 +103,12 @@ class Commands:
         out: list[Event],
     ) -> None:
         """Publishes the belief that a command leaves."""
-        fleet = self._fleet
-        fleet.keep(name, entity)
-        fleet.silence.mentioned(name, entity, at)
+        runtime = self._runtime
+        runtime.keep(name, entity)
+        runtime.silence.mentioned(name, entity, at)
         testimony = Testimony(facts, decreed=True)
         if entity.timeline.times:
-            fleet.issue(name, entity, at, 0.0, conflicts, testimony, out)
+            runtime.issue(name, entity, at, 0.0, conflicts, testimony, out)
             return
         ts = next(ts for ts in (command.ts, clock, at, 0.0) if ts is not None and ts > -math.inf)
-        fleet.publisher.posterior(name, entity, entity.timeline.frame, ts, out, testimony=testimony, at=at)
+        runtime.publisher.posterior(name, entity, entity.timeline.frame, ts, out, testimony=testimony, at=at)

@@ -2,23 +2,23 @@
 
 import math
 
-from tracker.engine.commands import Bind, Unbind
-from tracker.engine.fleet import Fleet
+from tracker.base.times import format_time
 from tracker.engine.handlers.availability import Availability
+from tracker.engine.ingest.commands import Bind, Unbind
 from tracker.engine.messages import Event, Rejected
+from tracker.engine.runtime import ModelRuntime
 from tracker.errors import excerpt
-from tracker.times import format_time
 
 
 class Devices:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
-        self._availability = Availability(fleet)
-        self._notify = fleet.post.to_holder("rebound", self._note_rebinding)
+    def __init__(self, runtime: ModelRuntime) -> None:
+        self._runtime = runtime
+        self._availability = Availability(runtime)
+        self._notify = runtime.post.to_owner("rebound", self._note_rebinding)
 
     def rebind(self, name: str, command: Bind | Unbind, at: float | None, out: list[Event]) -> None:
         """Readings that were applied stay where they are, and the entity that may have had them is told."""
-        bindings, device = self._fleet.bindings, command.device
+        bindings, device = self._runtime.bindings, command.device
         newest = bindings.entity_at(device, math.inf)
         if isinstance(command, Unbind) and command.forget:
             bindings.forget(device)
@@ -39,7 +39,7 @@ class Devices:
             problem = f"device {excerpt(device)} is bound to another entity at {format_time(ts)}"
             raise Rejected("bad_command", f"unbind: {problem}")
         if new is not None:
-            self._fleet.require_room(new)  # Refuses now what every reading would be refused for.
+            self._runtime.require_room(new)  # Refuses now what every reading would be refused for.
         # Until its first binding, a device's id on the default topics named an entity of its own.
         fed = old if device in bindings.devices else device
         until = bindings.bind(device, new, ts)
@@ -49,12 +49,14 @@ class Devices:
             self._availability.move(device, newest, new, at, out)
 
     def _note_rebinding(self, name: str, device: str, ts: float, until: float, out: list[Event]) -> None:
-        entity = self._fleet.entities.get(name)
+        entity = self._runtime.entities.get(name)
         if entity and entity.timeline.times and (clock := entity.timeline.frame.ts) >= ts:
             message = (
                 f"device {device} was rebound from {format_time(ts)}; its readings up to "
                 f"{format_time(min(clock, until))} that were already applied stay in this belief"
             )
             out.append(
-                self._fleet.publisher.notice(name, entity, clock, "binding", message, device=device, since=ts)
+                self._runtime.publisher.notice(
+                    name, entity, clock, "binding", message, device=device, since=ts
+                )
             )

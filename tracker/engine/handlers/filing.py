@@ -2,20 +2,20 @@
 
 from functools import partial
 
-from tracker.engine.alarm_state import Testimony
-from tracker.engine.clocks import Clocks, Placed
-from tracker.engine.entity import Entity, Feed
-from tracker.engine.evidence import Fault
-from tracker.engine.fleet import Fleet
-from tracker.engine.identities import strip_addresses
+from tracker.engine.alarms.state import Testimony
+from tracker.engine.ingest.clocks import Clocks, Placed
+from tracker.engine.ingest.identities import strip_addresses
+from tracker.engine.ingest.readings import Reading
 from tracker.engine.messages import Event, Rejected
-from tracker.engine.readings import Reading
+from tracker.engine.runtime import ModelRuntime
+from tracker.engine.state.entity import Entity, Feed
+from tracker.engine.state.stepper import Fault
 
 
 class Filing:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
-        self._clocks = Clocks(fleet.estimator)
+    def __init__(self, runtime: ModelRuntime) -> None:
+        self._runtime = runtime
+        self._clocks = Clocks(runtime.estimator)
 
     def file(
         self,
@@ -32,7 +32,7 @@ class Filing:
         except Rejected:
             raise
         except Exception as error:
-            failure = self._fleet.failed(name, error, at, out)
+            failure = self._runtime.failed(name, error, at, out)
             raise Rejected("internal", f"the model failed: {failure}") from None
 
     def _file(
@@ -44,9 +44,9 @@ class Filing:
         rejections: list[Rejected],
         out: list[Event],
     ) -> None:
-        fleet, monitor = self._fleet, self._fleet.monitor
-        known = fleet.entities.get(name)
-        entity = known or fleet.create(name)
+        runtime, monitor = self._runtime, self._runtime.monitor
+        known = runtime.entities.get(name)
+        entity = known or runtime.create(name)
         timeline, health = entity.timeline, entity.inputs
         suspects, last_stamp = len(health.problems), entity.last_arrival_stamp
         first = readings[0] if len(readings) == 1 and not retained else None
@@ -65,23 +65,23 @@ class Filing:
         refused = rejections and [each for each in rejections if each.cause != "bad_value"]
         for rejection in refused:
             monitor.refuse(health, rejection.inputs, str(rejection), timely=False)
-        fleet.keep(name, entity)
+        runtime.keep(name, entity)
         if accepted:
-            fleet.counts["readings"] += len(accepted)
+            runtime.counts["readings"] += len(accepted)
             alive = self._note(entity, accepted, clock, testimony) and not retained
             if at is not None and not retained:
                 self._clocks.learn(entity, accepted, clock, at)
             alive = alive and (not entity.feeds or _revive(entity.feeds, accepted))
-            fleet.silence.heard(name, entity, at, alive=alive, moved=timeline.frame.ts != clock, out=out)
+            runtime.silence.heard(name, entity, at, alive=alive, moved=timeline.frame.ts != clock, out=out)
             if entity.forecasts:
-                fleet.scoring.score_forecasts(name, entity, accepted, at, out)
-            fleet.issue(name, entity, at, log_likelihood, conflicts, testimony, out)
+                runtime.scoring.score_forecasts(name, entity, accepted, at, out)
+            runtime.issue(name, entity, at, log_likelihood, conflicts, testimony, out)
         else:
             entity.last_arrival_stamp = last_stamp
             if len(health.problems) > suspects:
-                fleet.silence.republish(name, entity, at, out)
+                runtime.silence.republish(name, entity, at, out)
         if refused:
-            fleet.refused(name, refused, out)
+            runtime.refused(name, refused, out)
         else:
             health.rejections = 0
 
@@ -109,7 +109,7 @@ class Filing:
         for ts, reading in placed:
             notes = reading.notes
             if reading.ts is None and notes and not (reading.values or notes.repeats):
-                self._fleet.monitor.note(entity.inputs, ts, reading, ts, None)
+                self._runtime.monitor.note(entity.inputs, ts, reading, ts, None)
             else:
                 kept.append((ts, reading))
         return kept
@@ -124,40 +124,40 @@ class Filing:
         out: list[Event],
     ) -> tuple[Placed, float, dict[float, Fault]]:
         """The readings that were news, their log-likelihood, and the conflicts that they made."""
-        fleet, timeline = self._fleet, entity.timeline
+        runtime, timeline = self._runtime, entity.timeline
         log_likelihood = 0.0
         conflicts: dict[float, Fault] = {}
         changed: set[float] = set()
         accepted: Placed = []
-        passing = fleet.alarms.passing(name, entity, testimony, out) if fleet.alarms.rules else None
+        passing = runtime.alarms.passing(name, entity, testimony, out) if runtime.alarms.rules else None
         for ts, reading in placed:
             if ts > timeline.frame.ts and reading.id is None and not changed:
-                log_likelihood += timeline.extend(ts, reading.values, fleet.window, passing)
+                log_likelihood += timeline.extend(ts, reading.values, runtime.window, passing)
                 if ts in timeline.conflicts:
                     conflicts[ts] = timeline.conflicts[ts]
             else:
                 old = None if reading.id is None else timeline.version(reading.id)
                 try:
-                    times = timeline.insert(ts, reading.id, reading.values, fleet.window)
+                    times = timeline.insert(ts, reading.id, reading.values, runtime.window)
                 except Rejected as rejection:
                     rejections.append(rejection)
                     continue
                 if not times:
-                    fleet.counts["duplicates"] += 1
+                    runtime.counts["duplicates"] += 1
                     continue
                 changed.update(times)
                 testimony.inputs.update(old[1] if old else ())
             accepted.append((ts, reading))
             testimony.inputs.update(reading.values)
         if changed:
-            result, late_conflicts = timeline.settle(changed, fleet.window, passing)
+            result, late_conflicts = timeline.settle(changed, runtime.window, passing)
             log_likelihood += result
             conflicts |= late_conflicts
         return accepted, log_likelihood, conflicts
 
     def _note(self, entity: Entity, accepted: Placed, clock: float, testimony: Testimony) -> bool:
         """Brings the inputs' health up to date. True if any reading is a sign of life."""
-        monitor, health, timeline = self._fleet.monitor, entity.inputs, entity.timeline
+        monitor, health, timeline = self._runtime.monitor, entity.inputs, entity.timeline
         alive = False
         for ts, reading in accepted:
             fault = timeline.conflicts.get(ts)
@@ -177,14 +177,14 @@ class Filing:
         self, name: str, entity: Entity, out: list[Event], message: str, inputs: list[str]
     ) -> None:
         ts = entity.timeline.frame.ts
-        out.append(self._fleet.publisher.notice(name, entity, ts, "clock", message, inputs=inputs))
+        out.append(self._runtime.publisher.notice(name, entity, ts, "clock", message, inputs=inputs))
 
     def _seeds(self, entity: Entity, readings: list[Reading]) -> list[Reading]:
         """What a retained message may add: held values that are stamped, or of an input never heard from."""
         findings = entity.timeline.frame.findings
         heard = findings.last if findings else ()
         offline = [feed for feed in (entity.feeds or {}).values() if not feed.online]
-        lasting = self._fleet.evidence.lasting.difference(*(feed.inputs for feed in offline))
+        lasting = self._runtime.evidence.lasting.difference(*(feed.inputs for feed in offline))
         for reading in readings:
             reading.id = reading.notes = None
             reading.values = {

@@ -3,33 +3,33 @@
 import math
 from typing import Any
 
-from tracker.engine.entity import Entity, require_near, require_not_ahead
-from tracker.engine.fleet import Fleet
+from tracker.base.times import format_duration, format_time, parse_time
+from tracker.engine.ingest.readings import Parsers, Reading, parse_readings
 from tracker.engine.messages import Event, Rejected
-from tracker.engine.readings import Parsers, Reading, parse_readings
+from tracker.engine.runtime import ModelRuntime
+from tracker.engine.state.entity import Entity, require_near, require_not_ahead
 from tracker.errors import suggest
-from tracker.times import format_duration, format_time, parse_time
 
 MAX_AWAITED_LABELS = 100_000
 
 
 class Labels:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
-        self._settings = fleet.estimator.config
-        self._most = fleet.config.limits.list_length
-        self._parsers: Parsers = {"until": parse_time, **fleet.ledger.parsers}
+    def __init__(self, runtime: ModelRuntime) -> None:
+        self._runtime = runtime
+        self._settings = runtime.estimator.config
+        self._most = runtime.config.limits.list_length
+        self._parsers: Parsers = {"until": parse_time, **runtime.scorer.parsers}
 
     def handle(
         self, name: str, payload: object, at: float | None, retained: bool, out: list[Event]
     ) -> list[Rejected]:
-        fleet = self._fleet
+        runtime = self._runtime
         labels = parse_readings(payload, self._parsers, self._most)
         self._require_scored_variable(payload)
-        entity = fleet.entities.get(name) or fleet.create(name)
+        entity = runtime.entities.get(name) or runtime.create(name)
         rejections, scored, room = [], False, self._most
         for label in labels:
-            until = None if "until" in fleet.ledger.parsers else label.values.pop("until", None)
+            until = None if "until" in runtime.scorer.parsers else label.values.pop("until", None)
             if not label.values or (retained and label.ts is None):
                 continue
             try:
@@ -39,20 +39,20 @@ class Labels:
                 rejections.append(rejection)
                 continue
             room -= len(times)
-            if fleet.scoring.label(name, entity, times, label.values, at):
+            if runtime.scoring.label(name, entity, times, label.values, at):
                 scored = True
-                fleet.counts["labels"] += 1
+                runtime.counts["labels"] += 1
         if scored:
-            fleet.keep(name, entity)
-            fleet.silence.mentioned(name, entity, at)
-            fleet.scoring.labelled(at, out)
+            runtime.keep(name, entity)
+            runtime.silence.mentioned(name, entity, at)
+            runtime.scoring.labelled(at, out)
         return [] if retained else rejections
 
     def _require_scored_variable(self, payload: Any) -> None:
         items = payload if isinstance(payload, list) else [payload]
         keys = {key for item in items for key in item}
-        if items and keys.isdisjoint(self._fleet.ledger.parsers):
-            hint = suggest(min(keys - {"ts", "id", "until"}, default=""), self._fleet.ledger.parsers)
+        if items and keys.isdisjoint(self._runtime.scorer.parsers):
+            hint = suggest(min(keys - {"ts", "id", "until"}, default=""), self._runtime.scorer.parsers)
             raise Rejected("bad_shape", f"the label names no scored variable; {hint}")
 
     def _interval(self, entity: Entity, ts: float, until: float, at: float | None, room: int) -> list[float]:

@@ -4,31 +4,31 @@ import math
 from copy import deepcopy
 from typing import Any
 
-from tracker.engine.commands import Query, parse_command
-from tracker.engine.entity import Entity, require_near, require_not_ahead
-from tracker.engine.fleet import Fleet
+from tracker.base.times import format_time
+from tracker.engine.ingest.commands import Query, parse_command
+from tracker.engine.ingest.readings import MAX_ID_LENGTH, Reading
 from tracker.engine.messages import Event, Rejected
-from tracker.engine.readings import MAX_ID_LENGTH, Reading
-from tracker.engine.reasons import choose_targets, rank_next
-from tracker.engine.supposition import Supposition
+from tracker.engine.output.explainer import choose_targets, rank_next
+from tracker.engine.runtime import ModelRuntime
+from tracker.engine.state.entity import Entity, require_near, require_not_ahead
+from tracker.engine.state.what_if import WhatIf
 from tracker.errors import Invalid, TrackerError
 from tracker.estimators import Conflict
-from tracker.times import format_time
 
 
 class Queries:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
+    def __init__(self, runtime: ModelRuntime) -> None:
+        self._runtime = runtime
 
     def handle(self, name: str, payload: dict[str, Any], at: float | None, out: list[Event]) -> None:
         """Replies even to a query that it refuses, since the asker is waiting."""
-        fleet = self._fleet
+        runtime = self._runtime
         if not 0 < len(name) <= MAX_ID_LENGTH:
             raise Rejected("limit", f"an entity's id needs 1 to {MAX_ID_LENGTH} characters")
-        topic = fleet.config.topics.of("reply", fleet.model, name)
+        topic = runtime.config.topics.of("reply", runtime.model, name)
         id = payload.get("id")
         fits = isinstance(id, str | int | float) and len(str(id)) <= MAX_ID_LENGTH
-        head = {"model": fleet.model, "entity": name, "id": id if fits else None}
+        head = {"model": runtime.model, "entity": name, "id": id if fits else None}
         try:
             if id is not None and not fits:
                 problem = f"query.id: expected a number, or text of at most {MAX_ID_LENGTH} characters"
@@ -45,10 +45,10 @@ class Queries:
             raise
 
     def _answer(self, name: str, query: Query, at: float | None) -> dict[str, Any]:
-        fleet = self._fleet
-        estimator, reasons = fleet.estimator, fleet.reasons
+        runtime = self._runtime
+        estimator, reasons = runtime.estimator, runtime.reasons
         # An entity that `create` gives joins the fleet only if it is kept.
-        entity = fleet.entities.get(name) or fleet.create(name)
+        entity = runtime.entities.get(name) or runtime.create(name)
         timeline = entity.timeline
         facts = timeline.frame.findings.facts if timeline.frame.findings else {}
         readings = query.parsed(estimator.inputs, facts)
@@ -58,20 +58,20 @@ class Queries:
         targets = choose_targets(estimator, query.explain)
         now = self._now(entity, query, at)
         absurd: list[Rejected] = []
-        fleet.monitor.screen(deepcopy(entity.inputs), now, Reading(now, None, dict(readings)), absurd)
+        runtime.monitor.screen(deepcopy(entity.inputs), now, Reading(now, None, dict(readings)), absurd)
         if absurd:
             raise Invalid(str(absurd[0]), "readings")
 
-        present = Supposition(estimator, fleet.window, timeline, now).outcome()
-        supposed = Supposition(estimator, fleet.window, timeline, now, readings, query.without, query.ahead)
+        present = WhatIf(estimator, runtime.window, timeline, now).outcome()
+        supposed = WhatIf(estimator, runtime.window, timeline, now, readings, query.without, query.ahead)
         if query.without:
             reasons.afford(supposed, 1)
         outcome = supposed.outcome()
-        describe = fleet.publisher.describe
+        describe = runtime.publisher.describe
         answer = {
             "seq": entity.seq,
             "version": estimator.version,
-            "known": name in fleet.entities,
+            "known": name in runtime.entities,
             "present": {"ts": now, **describe(entity, present)},
             "what_if": {"ts": now + query.ahead, **describe(entity, outcome)},
         }
@@ -89,7 +89,7 @@ class Queries:
 
     def _now(self, entity: Entity, query: Query, at: float | None) -> float:
         """The query's stamp, or else the entity's clock, moved on by the silence since it last moved."""
-        estimator, clock = self._fleet.estimator, entity.timeline.frame.ts
+        estimator, clock = self._runtime.estimator, entity.timeline.frame.ts
         if query.ts is not None:
             require_not_ahead(query.ts, at, estimator.config.max_ahead)
             require_near(query.ts, clock if entity.timeline.times else None)

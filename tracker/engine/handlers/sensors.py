@@ -3,29 +3,29 @@
 import logging
 import math
 
-from tracker.engine.fleet import Fleet
+from tracker.base.times import SYNCED_FROM
 from tracker.engine.handlers.filing import Filing
+from tracker.engine.ingest.readings import NOTES, Reading, parse_readings
 from tracker.engine.messages import Event, Rejected
-from tracker.engine.readings import NOTES, Reading, parse_readings
+from tracker.engine.runtime import ModelRuntime
 from tracker.errors import excerpt, suggest
-from tracker.times import SYNCED_FROM
 
 log = logging.getLogger(__name__)
 
 
 class Sensors:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
-        self._filing = Filing(fleet)
-        self._most = fleet.config.limits.list_length
-        self._parsers = {name: source.parse for name, source in fleet.estimator.inputs.items()}
-        self._pass_on = fleet.post.to_holder("readings", self._file_share)
+    def __init__(self, runtime: ModelRuntime) -> None:
+        self._runtime = runtime
+        self._filing = Filing(runtime)
+        self._most = runtime.config.limits.list_length
+        self._parsers = {name: source.parse for name, source in runtime.estimator.inputs.items()}
+        self._pass_on = runtime.post.to_owner("readings", self._file_share)
         self._warned = False
 
     def handle(
         self, name: str, payload: object, at: float | None, retained: bool, out: list[Event]
     ) -> list[Rejected]:
-        handle = self.handle_device if name in self._fleet.bindings.devices else self.handle_entity
+        handle = self.handle_device if name in self._runtime.bindings.devices else self.handle_entity
         return handle(name, payload, at, retained, out)
 
     def handle_entity(
@@ -45,7 +45,7 @@ class Sensors:
         for reading in self._parse(payload, rejections):
             try:
                 entity = self._bound_entity(name, reading.ts, now)
-                reading.former = entity != self._fleet.bindings.entity_at(name, now)
+                reading.former = entity != self._runtime.bindings.entity_at(name, now)
                 shares.setdefault(entity, []).append(reading)
             except Rejected as rejection:
                 rejections.append(rejection)
@@ -55,7 +55,7 @@ class Sensors:
 
     def _bound_entity(self, device: str, ts: float | None, now: float) -> str:
         """A clock that has not been set says nothing of when a reading was taken."""
-        bindings = self._fleet.bindings
+        bindings = self._runtime.bindings
         if ts is None or (ts < SYNCED_FROM <= now and bindings.entity_at(device, ts) is None):
             ts = now
         return bindings.require(device, ts)
@@ -73,7 +73,7 @@ class Sensors:
     def _parse(self, payload: object, rejections: list[Rejected]) -> list[Reading]:
         readings = parse_readings(payload, self._parsers, self._most, rejections)
         if len(readings) > 1:
-            self._fleet.budget.afford_steps(len(readings))
+            self._runtime.budget.afford_steps(len(readings))
         elif readings and not readings[0].values and not self._warned and isinstance(payload, dict):
             self._warn_of_strange_keys(payload.keys() - {"ts", "id", NOTES})
         return readings
@@ -83,4 +83,4 @@ class Sensors:
         if keys and keys.isdisjoint(self._parsers):
             self._warned, key = True, min(map(str, keys))
             hint = suggest(key[:100], self._parsers)
-            log.warning("%s got a reading with %s but no input; %s", self._fleet.model, excerpt(key), hint)
+            log.warning("%s got a reading with %s but no input; %s", self._runtime.model, excerpt(key), hint)

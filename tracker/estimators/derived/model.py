@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from tracker.config.model import DerivedConfig, InputConfig
 from tracker.errors import Invalid, suggest
-from tracker.estimators.config import DerivedConfig, InputConfig
 from tracker.estimators.derived.windows import Derivation, Floats
 from tracker.estimators.protocol import Beliefs, Estimator, Gauge, Input, Step, Value
-from tracker.estimators.scale import Scale
+from tracker.models.scale import Scale
 from tracker.values import Number
 
 State = list[Any]

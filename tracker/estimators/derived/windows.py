@@ -12,8 +12,8 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.estimators.config import DerivedConfig, Operation
-from tracker.kernels import kernel
+from tracker.config.model import DerivedConfig, Operation
+from tracker.numerics.kernels import kernel
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]

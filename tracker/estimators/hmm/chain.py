@@ -9,9 +9,9 @@ import math
 
 import numpy as np
 
-from tracker.estimators.likelihoods import Floats, log_add
-from tracker.estimators.weighing import normalise
-from tracker.kernels import in_place, kernel
+from tracker.models.likelihoods import Floats, log_add
+from tracker.models.update import normalise
+from tracker.numerics.kernels import in_place, kernel
 
 _LONGEST_SERIES = 32.0
 """The λ·t beyond which squaring a matrix replaces the series on a vector."""

@@ -5,9 +5,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from tracker.documents import PositiveDuration, Probability, Section
+from tracker.base.documents import PositiveDuration, Probability, Section
+from tracker.config.model import InputConfig
 from tracker.errors import Invalid, suggest
-from tracker.estimators.config import InputConfig
 from tracker.estimators.discrete import DiscreteConfig
 from tracker.estimators.hmm.periods import Period
 from tracker.values import Choice

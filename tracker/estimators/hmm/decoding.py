@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tracker.estimators.emissions import Floats
+from tracker.models.emissions import Floats
 
 
 class Decoder:

@@ -6,16 +6,16 @@ from functools import lru_cache
 
 import numpy as np
 
-from tracker.documents import normalised
+from tracker.base.documents import normalised
 from tracker.errors import Invalid, suggest
-from tracker.estimators.emissions import Floats
 from tracker.estimators.hmm.chain import advance
 from tracker.estimators.hmm.config import HiddenMarkovConfig, Rates
 from tracker.estimators.hmm.periods import boundaries, propagate
 from tracker.estimators.protocol import Step, Value
-from tracker.kernels import kernel
+from tracker.models.emissions import Floats
 from tracker.networks.exact.factors import log
 from tracker.networks.formats.conditions import States, parse
+from tracker.numerics.kernels import kernel
 
 FASTEST = 1e4
 """Per second, the limit on rates and on a held finding's pull. Beyond it, rounding would bury slow rates."""

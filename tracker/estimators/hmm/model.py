@@ -9,12 +9,12 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tracker.base.times import MINUTE
+from tracker.config.model import ModelConfig
 from tracker.errors import Invalid, TrackerError, suggest
-from tracker.estimators import health, likelihoods, weighing
+from tracker.estimators import health
 from tracker.estimators.columns import checked_times, distinct_gaps, plain_numbers
-from tracker.estimators.config import ModelConfig
 from tracker.estimators.discrete import Discrete
-from tracker.estimators.emissions import Floats, Switching
 from tracker.estimators.hmm.chain import advance_briefly, cross, stationary
 from tracker.estimators.hmm.config import Aliased, HiddenMarkovConfig
 from tracker.estimators.hmm.decoding import Decoder
@@ -22,9 +22,10 @@ from tracker.estimators.hmm.dynamics import Dynamics
 from tracker.estimators.hmm.periods import ticks
 from tracker.estimators.hmm.trellis import Trellis
 from tracker.estimators.protocol import Beliefs, Conflict, Input, Step, Value
-from tracker.kernels import in_place
+from tracker.models import likelihoods, update
+from tracker.models.emissions import Floats, Switching
 from tracker.networks.exact.factors import log
-from tracker.times import MINUTE
+from tracker.numerics.kernels import in_place
 from tracker.values import Choice
 
 HELD_CORRELATION_TIME = MINUTE
@@ -132,7 +133,7 @@ class HiddenMarkov(Discrete):
         if self._decoder:
             evidence, samples = before.copy(), self._readings(Step(fresh=step.fresh))
             evidence[:size] = 0.0
-            weighing.weigh(evidence, size, 0, ages, elapsed, bank, samples)
+            update.weigh(evidence, size, 0, ages, elapsed, bank, samples)
             self._decoder.extend(state[self._memory], self._transfer(step) + evidence[:size], step.ts)
         return state, log_likelihood + log_new if step.fresh or self._standing else log_likelihood
 
@@ -309,9 +310,9 @@ def _filter(
     table = state[chain + size :][: (watched + 1) * health.COLUMNS].reshape(watched + 1, health.COLUMNS)
     rest = readings
     while len(rest):
-        role, entry, sensor, value, rest = weighing.first(bank, rest)
-        if role == weighing.SAMPLE and entry[weighing.WATCHED] >= 0:
+        role, entry, sensor, value, rest = update.first(bank, rest)
+        if role == update.SAMPLE and entry[update.WATCHED] >= 0:
             z, sd = likelihoods.innovation(predicted, sensor, value[0])
             if not math.isnan(z):
-                health.observe(table, int(entry[weighing.WATCHED]), z, sd, False)
-    return weighing.weigh(state, size, chain, ages, elapsed, bank, readings)
+                health.observe(table, int(entry[update.WATCHED]), z, sd, False)
+    return update.weigh(state, size, chain, ages, elapsed, bank, readings)

@@ -6,11 +6,11 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from tracker.documents import Duration
-from tracker.estimators.emissions import Floats
+from tracker.base.documents import Duration
 from tracker.estimators.hmm.chain import log_product
 from tracker.estimators.protocol import Step
-from tracker.kernels import kernel
+from tracker.models.emissions import Floats
+from tracker.numerics.kernels import kernel
 
 Period = Annotated[Duration, Field(ge=1e-3)]
 

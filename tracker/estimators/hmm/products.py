@@ -11,8 +11,8 @@ from llvmlite import ir  # type: ignore[import-untyped]
 from numba import types
 from numba.extending import intrinsic
 
-from tracker.estimators.likelihoods import Floats
-from tracker.kernels import in_place
+from tracker.models.likelihoods import Floats
+from tracker.numerics.kernels import in_place
 
 Width = tuple[int, ...]
 

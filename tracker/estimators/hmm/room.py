@@ -8,14 +8,14 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from tracker.documents import Duration, PositiveDuration
+from tracker.base.documents import Duration, PositiveDuration
+from tracker.base.times import DAY, HOUR, MINUTE
+from tracker.config.model import ModelConfig
 from tracker.estimators import health
-from tracker.estimators.config import ModelConfig
-from tracker.estimators.emissions import Floats
 from tracker.estimators.hmm.config import Aliased, HiddenMarkovConfig
 from tracker.estimators.hmm.model import HiddenMarkov
 from tracker.estimators.protocol import Beliefs, Input, Step, Variable
-from tracker.times import DAY, HOUR, MINUTE
+from tracker.models.emissions import Floats
 
 _MOTION = {"motion": "yes", "detected": "yes", "active": "yes"}
 _MOTION |= {"no motion": "no", "no_motion": "no", "clear": "no", "inactive": "no"}

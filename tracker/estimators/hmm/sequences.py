@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from tracker.estimators.emissions import Floats
 from tracker.estimators.hmm.chain import advance, advance_briefly
-from tracker.estimators.weighing import normalise
-from tracker.kernels import kernel
+from tracker.models.emissions import Floats
+from tracker.models.update import normalise
+from tracker.numerics.kernels import kernel
 
 
 @kernel()

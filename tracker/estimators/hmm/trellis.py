@@ -12,13 +12,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from tracker.errors import TrackerError
 from tracker.estimators.discrete import MAX_STATES
-from tracker.estimators.emissions import Floats
 from tracker.estimators.hmm.chain import log_product
 from tracker.estimators.hmm.exponentials import exponentiate
 from tracker.estimators.hmm.products import FADED, NARROW, Width, carry, maximise_narrow, shift
-from tracker.estimators.weighing import normalise
-from tracker.kernels import in_place, kernel
+from tracker.models.emissions import Floats
+from tracker.models.update import normalise
 from tracker.networks.exact.factors import log
+from tracker.numerics.kernels import in_place, kernel
 
 Indices = NDArray[np.intp]
 Moves = NDArray[np.int32]

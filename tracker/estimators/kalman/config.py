@@ -4,11 +4,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from tracker.documents import PositiveDuration, Section
+from tracker.base.documents import PositiveDuration, Section
+from tracker.base.times import DAY
+from tracker.config.model import ModelConfig
 from tracker.errors import Invalid, suggest
-from tracker.estimators.censoring import Bounded, NumericInput
-from tracker.estimators.config import ModelConfig
-from tracker.times import DAY
+from tracker.models.censoring import Bounded, NumericInput
 from tracker.values import LARGEST
 
 MAX_COMPONENTS = 32

@@ -10,7 +10,6 @@ import numpy as np
 
 from tracker.errors import Invalid
 from tracker.estimators import health
-from tracker.estimators.censoring import CensoredNumber
 from tracker.estimators.kalman import steps
 from tracker.estimators.kalman.config import KalmanConfig
 from tracker.estimators.kalman.steps import advance
@@ -27,7 +26,8 @@ from tracker.estimators.protocol import (
     connected,
     normal_between,
 )
-from tracker.estimators.scale import Scale
+from tracker.models.censoring import CensoredNumber
+from tracker.models.scale import Scale
 
 _SCORES = [(level, NormalDist().inv_cdf(float(level))) for level in QUANTILES]
 

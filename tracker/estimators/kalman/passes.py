@@ -13,7 +13,7 @@ from tracker.estimators.kalman import steps
 from tracker.estimators.kalman.rows import add_multiple, dot
 from tracker.estimators.kalman.steps import ABOVE, BELOW, GATE, OFFSET, WEIGHTS
 from tracker.estimators.kalman.system import Floats
-from tracker.kernels import in_place, kernel
+from tracker.numerics.kernels import in_place, kernel
 
 Size = tuple[int, ...]
 """An entry for each element, which makes their number a constant to the compiler, in inlined kernels too."""

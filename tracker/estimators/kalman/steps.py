@@ -17,7 +17,7 @@ from numba.extending import register_jitable
 from tracker.estimators.health import COLUMNS, observe
 from tracker.estimators.kalman.rows import add_multiple, dot
 from tracker.estimators.kalman.system import Floats
-from tracker.kernels import in_place
+from tracker.numerics.kernels import in_place
 
 OFFSET, VARIANCE, GATE, BELOW, ABOVE, MEMORY, STRENGTH, WEIGHTS = range(8)
 """`MEMORY` is 0 except for the input that volatility is learned from."""

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker.estimators.kalman.config import Component
-from tracker.kernels import kernel
+from tracker.numerics.kernels import kernel
 
 Floats = NDArray[np.float64]
 

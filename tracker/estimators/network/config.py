@@ -8,17 +8,17 @@ from typing import Annotated, Self
 
 from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, model_validator
 
-from tracker.documents import File, PositiveDuration
+from tracker.base.documents import File, PositiveDuration
+from tracker.base.packing import pack
+from tracker.config.model import Kind, ModelConfig
 from tracker.errors import Invalid, TrackerError
-from tracker.estimators.config import Kind, ModelConfig
-from tracker.estimators.verdicts import VerdictConfig
+from tracker.models.soft_evidence import SoftEvidenceConfig
 from tracker.networks import Network, formats
 from tracker.networks.formats.spec import NetworkSpec
-from tracker.packing import pack
 from tracker.values import LARGEST
 
 
-class FindingConfig(VerdictConfig):
+class FindingConfig(SoftEvidenceConfig):
     """An input that gives one node a finding."""
 
     kind: Kind = "held"

@@ -4,12 +4,12 @@ from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 
 from tracker.errors import Invalid, suggest
-from tracker.estimators.likelihoods import ABSURD
 from tracker.estimators.network.config import FindingConfig, NetworkConfig
 from tracker.estimators.protocol import Conflict, Input, Parser, Value
-from tracker.estimators.scale import Scale
-from tracker.estimators.verdicts import Scores
-from tracker.networks.nodes import Gaussian, Node, Table
+from tracker.models.likelihoods import ABSURD
+from tracker.models.scale import Scale
+from tracker.models.soft_evidence import SoftEvidenceParser
+from tracker.networks.nodes import GaussianNode, Node, TableNode
 from tracker.values import LARGEST, Choice, Number
 
 RESERVED = ("ts", "id")
@@ -79,7 +79,7 @@ def certainties(nodes: Mapping[str, Node], inputs: Mapping[str, FindingConfig]) 
     parents = {parent for node in nodes.values() for parent in node.parents}
     for name, source in inputs.items():
         node = nodes[source.node or name]
-        if source.soft or node.name in parents or not isinstance(node, Table) or node.deterministic:
+        if source.soft or node.name in parents or not isinstance(node, TableNode) or node.deterministic:
             continue
         for axis, parent in enumerate(node.parents):
             others = tuple(other for other in range(len(node.parents)) if other != axis)
@@ -96,7 +96,7 @@ def certainties(nodes: Mapping[str, Node], inputs: Mapping[str, FindingConfig]) 
 def refuse_absurd(node: Node, value: Value) -> None:
     """Raises `Conflict` for a number that no states of a node's discrete parents come near."""
     if (
-        isinstance(node, Gaussian)
+        isinstance(node, GaussianNode)
         and not node.slopes.size
         and (abs(value - node.intercept) > ABSURD * node.sd).all()
     ):
@@ -107,7 +107,7 @@ def refuse_absurd(node: Node, value: Value) -> None:
 
 def build_input(name: str, config: FindingConfig, node: Node) -> Input:
     scale = None
-    if isinstance(node, Gaussian):
+    if isinstance(node, GaussianNode):
         normals = list(zip(node.intercept.ravel().tolist(), node.sd.ravel().tolist(), strict=True))
         scale = None if node.slopes.size else Scale.of_states([[(1.0, *normal)] for normal in normals])
     return Input(config, _parser(name, config, node), scale)
@@ -124,4 +124,4 @@ def _parser(name: str, config: FindingConfig, node: Node) -> Parser:
     for bound in ("min", "max"):
         if getattr(config, bound) is not None:
             raise Invalid(f"{node.name} has states, so a number needs 'edges'", "inputs", name, bound)
-    return Scores(name, config, node.states) if config.soft else Choice(node.states)
+    return SoftEvidenceParser(name, config, node.states) if config.soft else Choice(node.states)

@@ -16,7 +16,7 @@ from tracker.estimators.network.inputs import (
     refuse_absurd,
 )
 from tracker.estimators.protocol import Beliefs, Conflict, Estimator, Step, Value, Variable
-from tracker.estimators.verdicts import Scores
+from tracker.models.soft_evidence import SoftEvidenceParser
 from tracker.networks import ImpossibleEvidence, Marginals
 from tracker.networks.graph import d_separated
 from tracker.networks.nodes import Floats
@@ -64,7 +64,7 @@ class NetworkEstimator(Estimator[State]):
         self._divisors = {
             name: source.parse.divisor(self._prior(self.targets[name]))
             for name, source in self.inputs.items()
-            if isinstance(source.parse, Scores)
+            if isinstance(source.parse, SoftEvidenceParser)
         }
         self._numeric = {name for name, node in self.targets.items() if not network.nodes[node].states}
         self._indirect = {name for name, node in self.targets.items() if name != node} | set(self._divisors)

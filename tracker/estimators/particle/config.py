@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from tracker.documents import Duration, File, PositiveDuration, Probability, Section
+from tracker.base.documents import Duration, File, PositiveDuration, Probability, Section
+from tracker.config.model import ModelConfig
 from tracker.errors import Invalid
-from tracker.estimators.censoring import Bounded, NumericInput
-from tracker.estimators.config import ModelConfig
-from tracker.estimators.particle.floor import MapFile
+from tracker.estimators.particle.localisation.occupancy_grid import MapFile
+from tracker.models.censoring import Bounded, NumericInput
 
 MAX_PARTICLES = 1_000_000
 MAX_VITALS = 64

@@ -14,7 +14,6 @@ import numpy as np
 
 from tracker.errors import Invalid, excerpt, suggest
 from tracker.estimators import health
-from tracker.estimators.censoring import CensoredNumber
 from tracker.estimators.particle.config import CustomConfig, ParticleInput
 from tracker.estimators.particle.custom_code import Code, CodeError, Function
 from tracker.estimators.particle.model import Cloud, Model, even_cloud, weight_between
@@ -22,6 +21,7 @@ from tracker.estimators.particle.noise import branch
 from tracker.estimators.particle.sensor_noise import NEVER, SensorNoise
 from tracker.estimators.particle.vector import Doubles, Floats
 from tracker.estimators.protocol import Beliefs, Conflict, Input, Parser, Step, Variable
+from tracker.models.censoring import CensoredNumber
 from tracker.values import LARGEST, Number, is_missing
 
 TRIAL_PARTICLES = 257

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from tracker.estimators.particle.cores import BLOCK, Tickets, claim
 from tracker.estimators.particle.noise import branch, normal_pair, uniform_pair
 from tracker.estimators.particle.sensor_noise import explain, moments
 from tracker.estimators.particle.vector import Doubles, Floats, exp, f32, stage, strict, vectorised
+from tracker.numerics.parallel import BLOCK, Tickets, claim
 
 JUMPS = 0.005
 """The share of outliers that are real: the variable has jumped to where the reading says."""

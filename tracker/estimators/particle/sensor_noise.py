@@ -11,12 +11,12 @@ from statistics import NormalDist
 import numpy as np
 
 from tracker.estimators import health
-from tracker.estimators.censoring import CensoredNumber
 from tracker.estimators.particle.config import ParticleInput
-from tracker.estimators.particle.cores import BLOCK, Tickets, blocks, claim, share
 from tracker.estimators.particle.noise import uniform_pair
 from tracker.estimators.particle.vector import Doubles, Floats, exp, f32, log, stage, strict, vectorised
-from tracker.kernels import kernel
+from tracker.models.censoring import CensoredNumber
+from tracker.numerics.kernels import kernel
+from tracker.numerics.parallel import BLOCK, Tickets, blocks, claim, share
 
 OUTLIER_WIDTH = 20.0
 """How many standard deviations of its readings a sensor's outliers spread over at most."""

@@ -5,10 +5,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.estimators.particle.cores import Tickets, claim, share
 from tracker.estimators.particle.vector import Doubles, Floats, f32, sincos, stage, vectorised, wrap
 from tracker.estimators.particle.weights import exponentiate
 from tracker.estimators.protocol import QUANTILES
+from tracker.numerics.parallel import Tickets, claim, share
 
 LEVELS = tuple(map(float, QUANTILES))
 REACH = 4.5

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.kernels import kernel
+from tracker.numerics.kernels import kernel
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]

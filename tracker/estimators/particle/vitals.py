@@ -20,13 +20,13 @@ import numpy as np
 from tracker.errors import Invalid, suggest
 from tracker.estimators import health
 from tracker.estimators.particle.config import ParticleInput, VitalConfig
-from tracker.estimators.particle.cores import blocks, share
 from tracker.estimators.particle.gaussians import between, observe, revert, spread
 from tracker.estimators.particle.model import Cloud, Model, even_cloud
 from tracker.estimators.particle.sensor_noise import SensorNoise
 from tracker.estimators.particle.vector import Floats
 from tracker.estimators.protocol import Beliefs, Conflict, Gauge, Input, Step, Variable
-from tracker.estimators.scale import Scale
+from tracker.models.scale import Scale
+from tracker.numerics.parallel import blocks, share
 
 ABSURD = 30.0
 """A reading this many standard deviations from the usual, and from the belief, is a conflict."""

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from tracker.estimators.particle.cores import BLOCK
 from tracker.estimators.particle.noise import uniform_pair
 from tracker.estimators.particle.vector import Floats, exp, f32, largest, stage, vectorised
+from tracker.numerics.parallel import BLOCK
 
 
 @vectorised

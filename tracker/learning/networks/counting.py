@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.kernels import in_place, kernel
-from tracker.networks.nodes import Floats, Node, Table
+from tracker.networks.nodes import Floats, Node, TableNode
+from tracker.numerics.kernels import in_place, kernel
 
 Codes = NDArray[np.unsignedinteger[Any]]
 Ints = NDArray[np.int64]
@@ -34,7 +34,7 @@ def encode(columns: Sequence[Floats], sizes: Sequence[int]) -> tuple[Codes, bool
 class Families:
     """Some tables laid end to end, so that one kernel call fits them all."""
 
-    def __init__(self, nodes: Sequence[Table]) -> None:
+    def __init__(self, nodes: Sequence[TableNode]) -> None:
         members = [name for node in nodes for name in (*node.parents, node.name)]
         axes = [size for node in nodes for size in node.probabilities.shape]
         sizes = dict(zip(members, axes, strict=True))
@@ -60,13 +60,13 @@ class Families:
         _fit(codes, self._members, self._stops, weights, float(prior), flat)
         flat.setflags(write=False)
         return {
-            name: Table(name, states, parents, flat[part].reshape(shape))
+            name: TableNode(name, states, parents, flat[part].reshape(shape))
             for name, states, parents, part, shape in self._parts
         }
 
 
 def fit_tables(
-    nodes: Sequence[Table], columns: Mapping[str, Floats], weights: Floats | None, prior: float
+    nodes: Sequence[TableNode], columns: Mapping[str, Floats], weights: Floats | None, prior: float
 ) -> dict[str, Node]:
     if not nodes:
         return {}

@@ -17,18 +17,18 @@ from tracker.learning.networks.parameters import Learned, learn_parameters, log_
 from tracker.learning.networks.readings import Readings, read_variables
 from tracker.learning.networks.structure import Arc, learn_structure
 from tracker.learning.request import Request
-from tracker.networks import Gaussian, Network, Table
+from tracker.networks import GaussianNode, Network, TableNode
 from tracker.networks.formats import read_network
 from tracker.networks.formats.writing import yaml_text
 from tracker.networks.nodes import Floats
-from tracker.tables import Table as DataTable
+from tracker.tables import Table
 
 _FOLDS = 5
 _ENOUGH_HELD_OUT = 2000
 """Rows. No further fold is fitted once so many are scored."""
 
 
-def fit_network_model(table: DataTable, request: Request) -> Fitted:
+def fit_network_model(table: Table, request: Request) -> Fitted:
     if request.start:
         raise TrackerError("a network starts from a network file; name it with --network, and not --from")
     request.refuse("a network", "fixed", "horizon", "ngrams", "min_count", "max_terms")
@@ -152,9 +152,9 @@ def _empty(cases: Cases) -> set[str]:
 
 def _unconnected(cases: Cases) -> Network:
     return Network(
-        Table(name, states, (), np.full(len(states), 1 / len(states)))
+        TableNode(name, states, (), np.full(len(states), 1 / len(states)))
         if states
-        else Gaussian(name, (), np.zeros(()), np.zeros(0), np.ones(()))
+        else GaussianNode(name, (), np.zeros(()), np.zeros(0), np.ones(()))
         for name, states in cases.states.items()
         if not np.isnan(cases.columns[name]).all()
     )

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tracker.learning.networks.cases import States
 from tracker.learning.networks.counting import FLOOR, fit_tables
-from tracker.networks.nodes import Floats, Gaussian, Node, NoisyMax, Regression, Table
+from tracker.networks.nodes import Floats, GaussianNode, Node, NoisyMax, Regression, TableNode
 
 Columns = Sequence[Floats]
 
@@ -24,7 +24,7 @@ def family(node: Node) -> tuple[str, ...]:
 
 def fit_node(node: Node, states: States, columns: Columns, weights: Floats, prior: float) -> Node:
     """A node of the same kind and parents. Rows with a missing value are left out."""
-    if isinstance(node, Table):
+    if isinstance(node, TableNode):
         named = dict(zip(family(node), columns, strict=True))
         return node if node.deterministic else fit_tables([node], named, weights, prior)[node.name]
     kept = (weights > 0) & ~np.isnan(columns).any(axis=0)
@@ -34,7 +34,7 @@ def fit_node(node: Node, states: States, columns: Columns, weights: Floats, prio
     if isinstance(node, NoisyMax):
         rows, inverse = np.unique(columns, axis=1, return_inverse=True)
         return _noisy_max(node, list(rows), np.bincount(inverse.ravel(), weights).astype(float), prior)
-    if isinstance(node, Gaussian):
+    if isinstance(node, GaussianNode):
         return _gaussian(node, states, columns, weights, prior)
     return _regression(node, states, columns, weights, prior)
 
@@ -44,14 +44,14 @@ def log_density(node: Node, states: States, columns: Columns) -> Floats:
     kept = ~np.isnan(columns).any(axis=0)
     logs = np.full(len(columns[-1]), -math.log(len(node.states) or 1))
     columns = [column[kept] for column in columns]
-    if isinstance(node, Table):
+    if isinstance(node, TableNode):
         chances = node.probabilities[tuple(column.astype(np.intp) for column in columns)]
         with np.errstate(divide="ignore"):
             logs[kept] = np.log(chances if node.deterministic else np.maximum(chances, FLOOR))
     elif isinstance(node, NoisyMax):
         _, at_most, below = _draws(node, columns)
         logs[kept] = np.log(np.maximum(at_most.prod(axis=0) - below.prod(axis=0), FLOOR))
-    elif isinstance(node, Gaussian):
+    elif isinstance(node, GaussianNode):
         cell, design = _linear_design(node, states, columns)
         slopes = node.slopes.reshape(node.sd.size, -1)[cell]
         mean, sd = node.intercept.ravel()[cell] + (slopes * design).sum(axis=1), node.sd.ravel()[cell]
@@ -64,7 +64,7 @@ def log_density(node: Node, states: States, columns: Columns) -> Floats:
 
 def readable(node: Node) -> Node:
     """A table to four figures, for people to read. Each row's largest entry takes up the difference."""
-    if not isinstance(node, Table):
+    if not isinstance(node, TableNode):
         return node
     rows = np.array([float(f"{p:.4g}") for p in node.probabilities.flat]).reshape(-1, len(node.states))
     largest = np.arange(len(rows)), rows.argmax(axis=1)
@@ -120,7 +120,7 @@ def _noisy_max(node: NoisyMax, columns: Columns, weights: Floats, prior: float) 
     return fitted
 
 
-def _linear_design(node: Gaussian, states: States, columns: Columns) -> tuple[NDArray[np.intp], Floats]:
+def _linear_design(node: GaussianNode, states: States, columns: Columns) -> tuple[NDArray[np.intp], Floats]:
     """Each row's combination of the discrete parents, and the continuous ones as (rows, parents)."""
     cell = np.zeros(len(columns[-1]), dtype=np.intp)
     numbers = [np.empty((len(cell), 0))]
@@ -141,7 +141,9 @@ def _least_squares(design: Floats, target: Floats, weights: Floats) -> tuple[flo
     return intercept, slopes, float(share @ (target - intercept - design @ slopes) ** 2)
 
 
-def _gaussian(node: Gaussian, states: States, columns: Columns, weights: Floats, prior: float) -> Gaussian:
+def _gaussian(
+    node: GaussianNode, states: States, columns: Columns, weights: Floats, prior: float
+) -> GaussianNode:
     """A regression for each combination. One with too few rows for its own takes that of all rows."""
     (cell, design), target = _linear_design(node, states, columns), columns[-1]
     pooled = _least_squares(design, target, weights)

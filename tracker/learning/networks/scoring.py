@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker.errors import TrackerError
-from tracker.kernels import in_place, kernel
 from tracker.learning.networks.counting import Codes, Ints, locate
 from tracker.networks.nodes import Floats
+from tracker.numerics.kernels import in_place, kernel
 
 SCORES = ("bic", "bdeu")
 LARGEST_TABLE = 2048

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracker.errors import TrackerError
-from tracker.estimators.dynamic import PREVIOUS, DynamicConfig, DynamicNetwork
+from tracker.estimators.dynamic.model import PREVIOUS, DynamicConfig, DynamicNetwork
 from tracker.estimators.protocol import Parser
 from tracker.learning import labelled
 from tracker.learning.fitted import Fitted, table_section

@@ -7,10 +7,10 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.kernels import kernel
 from tracker.networks.exact.factors import Factor, Variable, sizes_of
 from tracker.networks.exact.ordering import Ordering
 from tracker.networks.nodes import Floats
+from tracker.numerics.kernels import kernel
 
 
 class Contraction:

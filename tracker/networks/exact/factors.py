@@ -10,7 +10,7 @@ import numpy as np
 from tracker.errors import TrackerError
 from tracker.networks.evidence import Findings
 from tracker.networks.network import Network
-from tracker.networks.nodes import Floats, Node, NoisyMax, Regression, Table
+from tracker.networks.nodes import Floats, Node, NoisyMax, Regression, TableNode
 
 Variable = Hashable
 """A node's name, or (name, step) for an auxiliary variable of a noisy-MAX."""
@@ -77,7 +77,7 @@ def factorise(
 
 
 def _factors(node: Node, hard: Mapping[str, int], largest: int) -> Iterable[Factor]:
-    if isinstance(node, Table):
+    if isinstance(node, TableNode):
         return [Factor((*node.parents, node.name), log(node.probabilities)).given(hard)]
     if isinstance(node, NoisyMax):
         return [factor.given(hard) for factor in _noisy_max(node, hard, largest)]

@@ -8,8 +8,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.kernels import in_place
 from tracker.networks.nodes import Floats
+from tracker.numerics.kernels import in_place
 
 Indices = NDArray[np.uint32]
 

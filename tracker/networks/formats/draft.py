@@ -10,7 +10,7 @@ import numpy as np
 from tracker.errors import Invalid, TrackerError, excerpt, suggest
 from tracker.networks.formats.source import MAX_ENTRIES, MAX_PARENTS, MAX_VARIABLES
 from tracker.networks.network import Network
-from tracker.networks.nodes import Floats, Node, Table
+from tracker.networks.nodes import Floats, Node, TableNode
 from tracker.networks.rows import FaultyRow, distributions
 from tracker.networks.validation import topological_order
 
@@ -18,7 +18,7 @@ RowLine = Callable[[tuple[int, ...]], int]
 """Finds the line of a table's row."""
 
 
-class Budget:
+class SizeLimit:
     """Counts table entries before they are allocated."""
 
     def __init__(self) -> None:
@@ -68,7 +68,7 @@ class Draft:
         self._tables: list[tuple[str, tuple[str, ...], Floats, bool, RowLine | None]] = []
         """Their rows are checked together at the end, and until then their nodes are None."""
         self._lines: dict[str, int] = {}
-        self._budget = Budget()
+        self._budget = SizeLimit()
 
     def error(self, line: int, message: str) -> TrackerError:
         return TrackerError(f"{self.path}:{line}: {message}")
@@ -163,7 +163,7 @@ class Draft:
             line = row_line(tuple(row)) if row_line else self._lines[name]
             raise self.error(line, f"{self.row_name(name, parents, row)}: {error}") from None
         for (name, parents, _, deterministic, _), rows in zip(self._tables, tables, strict=True):
-            self._nodes[name] = Table(name, self.states[name], parents, rows, deterministic)
+            self._nodes[name] = TableNode(name, self.states[name], parents, rows, deterministic)
 
     def finish(self) -> Network:
         if not self.states:

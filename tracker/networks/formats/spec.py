@@ -7,13 +7,13 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
-from tracker.documents import Probability, Section
+from tracker.base.documents import Probability, Section
 from tracker.errors import Invalid, excerpt, suggest
 from tracker.networks.formats.conditions import ELSE, Condition, States, choose_rows, parse
-from tracker.networks.formats.draft import Budget, repeated, rescaled
+from tracker.networks.formats.draft import SizeLimit, repeated, rescaled
 from tracker.networks.formats.source import MAX_VARIABLES
 from tracker.networks.network import Network
-from tracker.networks.nodes import Floats, Gaussian, Node, NoisyMax, Regression, Table
+from tracker.networks.nodes import Floats, GaussianNode, Node, NoisyMax, Regression, TableNode
 
 KINDS = ("probs", "table", "function", "noisy_or", "noisy_max", "normal", "probit", "logit")
 NO_YES = ("no", "yes")
@@ -117,7 +117,7 @@ class NetworkSpec(Section):
             name: () if spec.normal else tuple(map(str, spec.states or NO_YES))
             for name, spec in self.variables.items()
         }
-        nodes, budget = [], Budget()
+        nodes, budget = [], SizeLimit()
         for name, spec in self.variables.items():
             try:
                 nodes.append(_Builder(name, spec, states, budget).node())
@@ -132,7 +132,7 @@ class NetworkSpec(Section):
 class _Builder:
     """Makes one variable's node. `Invalid.path` leads from that variable to the fault."""
 
-    def __init__(self, name: str, spec: VariableSpec, states: States, budget: Budget) -> None:
+    def __init__(self, name: str, spec: VariableSpec, states: States, budget: SizeLimit) -> None:
         self.name, self.spec, self.states, self.budget = name, spec, states, budget
         self.own = states[name]
         self.positions = {state: at for at, state in enumerate(self.own)}
@@ -223,17 +223,17 @@ class _Builder:
 
     def _reserve(self, conditions: Mapping[str, Condition], parents: list[str], width: int) -> None:
         self.budget.spend([*(len(self.states[parent]) for parent in parents), width])
-        Budget().spend([len(conditions), width])
+        SizeLimit().spend([len(conditions), width])
 
-    def _table(self, rows: Mapping[str, Mapping[str, float]], kind: str) -> Table:
+    def _table(self, rows: Mapping[str, Mapping[str, float]], kind: str) -> TableNode:
         conditions = {key: parse(key, self.states, kind) for key in rows}
         parents = self._discrete(self._parents(conditions.values()))
         self._reserve(conditions, parents, len(self.own))
         values = np.array([self._distribution(row, kind, key) for key, row in rows.items()])
         table = choose_rows(conditions, values, parents, self.states, kind)
-        return Table(self.name, self.own, tuple(parents), table, deterministic=kind == "function")
+        return TableNode(self.name, self.own, tuple(parents), table, deterministic=kind == "function")
 
-    def _gaussian(self, rows: Mapping[str, NormalSpec]) -> Gaussian:
+    def _gaussian(self, rows: Mapping[str, NormalSpec]) -> GaussianNode:
         conditions = {key: parse(key, self.states, "normal") for key in rows}
         for key, row in rows.items():
             for parent in row.slopes:
@@ -250,7 +250,7 @@ class _Builder:
             [row.mean, row.sd, *(row.slopes.get(name, 0.0) for name in continuous)] for row in rows.values()
         ]
         table = choose_rows(conditions, np.array(values), discrete, self.states, "normal")
-        return Gaussian(self.name, tuple(parents), table[..., 0], table[..., 2:], table[..., 1])
+        return GaussianNode(self.name, tuple(parents), table[..., 0], table[..., 2:], table[..., 1])
 
     def _noisy(self, spec: NoisyMaxSpec, kind: str) -> NoisyMax:
         severity = [self._position(state, kind, "severity") for state in spec.severity or self.own]

@@ -10,9 +10,9 @@ import numpy as np
 
 from tracker.errors import Invalid, TrackerError
 from tracker.networks.formats.conditions import ELSE, spell
-from tracker.networks.formats.draft import Budget
+from tracker.networks.formats.draft import SizeLimit
 from tracker.networks.network import Network
-from tracker.networks.nodes import Floats, Gaussian, Node, NoisyMax, Regression, Table
+from tracker.networks.nodes import Floats, GaussianNode, Node, NoisyMax, Regression, TableNode
 
 _PLAIN_KEY = re.compile(r"\w[\w=,/.+<> -]*(?<! )", re.ASCII)
 _PLAIN_WORD = re.compile(r"\w[\w.-]*", re.ASCII)
@@ -84,11 +84,11 @@ def variable_spec(network: Network, node: Node) -> dict[str, Any]:
             for state, value in zip(network.nodes[parent].states or [None], array, strict=True)
         }
 
-    if isinstance(node, Table) and node.deterministic:
+    if isinstance(node, TableNode) and node.deterministic:
         fields["function"] = {
             key: node.states[row.index(max(row))] for key, row in keyed(node.probabilities).items()
         }
-    elif isinstance(node, Table):
+    elif isinstance(node, TableNode):
         rows = {key: _distribution(node.states, row) for key, row in keyed(node.probabilities).items()}
         fields |= {"table": rows} if node.parents else {"probs": rows[ELSE]}
     elif isinstance(node, NoisyMax):
@@ -100,7 +100,7 @@ def variable_spec(network: Network, node: Node) -> dict[str, Any]:
             },
             "leak": _distribution(node.states, node.leak),
         }
-    elif isinstance(node, Gaussian):
+    elif isinstance(node, GaussianNode):
         continuous = [parent for parent in node.parents if parent not in discrete]
         table = np.concatenate([node.intercept[..., None], node.sd[..., None], node.slopes], axis=-1)
         rows = {
@@ -121,7 +121,7 @@ def variable_spec(network: Network, node: Node) -> dict[str, Any]:
 
 def bif_text(network: Network) -> str:
     """BIF has tables alone, so noisy and regression nodes are spelt out in full."""
-    budget = Budget()
+    budget = SizeLimit()
     for name, node in network.nodes.items():
         if not node.states:
             raise TrackerError(f"BIF cannot hold the continuous variable {name}; write YAML")
@@ -136,7 +136,7 @@ def bif_text(network: Network) -> str:
         states = f"  type discrete [ {len(node.states)} ] {{ {_words(node.states)} }};"
         lines += [f"variable {_words([name])} {{", states, "}"]
     for name, node in network.nodes.items():
-        assert not isinstance(node, Gaussian)
+        assert not isinstance(node, GaussianNode)
         lines.append(
             f"probability ( {_words([name])}{' | ' if node.parents else ''}{_words(node.parents)} ) {{"
         )
@@ -153,8 +153,8 @@ def _words(names: Iterable[str]) -> str:
     )
 
 
-def _as_table(node: Table | NoisyMax | Regression) -> Floats:
-    if isinstance(node, Table):
+def _as_table(node: TableNode | NoisyMax | Regression) -> Floats:
+    if isinstance(node, TableNode):
         return node.probabilities
     if isinstance(node, NoisyMax):
         at_most = node.leak[node.severity,].cumsum()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from tracker.documents import Document
+from tracker.base.documents import Document
 from tracker.errors import TrackerError
 from tracker.networks.formats.source import read_bytes, refusal
 from tracker.networks.formats.spec import NetworkSpec

@@ -18,7 +18,7 @@ POINTS = 1 << 13
 
 
 @dataclass(frozen=True)
-class Cluster:
+class ContinuousCluster:
     members: list[str]
     """Gaussian nodes, and regression nodes with an unobserved continuous parent, in topological order."""
     switches: list[str]
@@ -36,7 +36,7 @@ def hidden_parents(network: "Network", findings: Findings, node: Node) -> list[s
 
 def find_clusters(
     network: "Network", findings: Findings, variables: Collection[str], keep: Collection[str] = ()
-) -> list[Cluster]:
+) -> list[ContinuousCluster]:
     """For these variables and findings. A regression node in `keep` is always a switch."""
     relevant = network.ancestry([*variables, *findings.names()])
     needed = {
@@ -74,5 +74,5 @@ def find_clusters(
         size = combinations * max(len(members) ** 2, 4 * POINTS if switches else 0)
         drivers = {parent for node in switches for parent in hidden_parents(network, findings, node)}
         cost = math.inf if (len(switches) > 1 and len(drivers) > 1) or size > 1e300 else float(size)
-        clusters.append(Cluster(members, [node.name for node in switches], scope, cost))
+        clusters.append(ContinuousCluster(members, [node.name for node in switches], scope, cost))
     return clusters

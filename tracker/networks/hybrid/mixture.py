@@ -11,8 +11,8 @@ import numpy as np
 from scipy.special import log_expit, log_ndtr, logsumexp, ndtr
 
 from tracker.networks.evidence import Findings
-from tracker.networks.hybrid.clusters import POINTS, Cluster, hidden_parents
-from tracker.networks.nodes import Floats, Gaussian, Regression
+from tracker.networks.hybrid.clusters import POINTS, ContinuousCluster, hidden_parents
+from tracker.networks.nodes import Floats, GaussianNode, Regression
 from tracker.networks.summaries import mixture
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ LOG_ROOT_TAU = 0.5 * math.log(math.tau)
 
 
 class Mixture:
-    def __init__(self, network: "Network", findings: Findings, cluster: Cluster) -> None:
+    def __init__(self, network: "Network", findings: Findings, cluster: ContinuousCluster) -> None:
         self.network, self.cluster = network, cluster
         self.shape = tuple(len(network.nodes[name].states) for name in cluster.scope)
         count, size = math.prod(self.shape), len(cluster.members)
@@ -67,7 +67,7 @@ class Mixture:
     def _add(self, at: int, name: str, states: dict[str, Any], findings: Findings) -> None:
         node, means, loadings = self.network.nodes[name], self._means, self._loadings
         continuous = [parent for parent in node.parents if not self.network.nodes[parent].states]
-        if isinstance(node, Gaussian):
+        if isinstance(node, GaussianNode):
             index = tuple(states[parent] for parent in node.parents if parent in states)
             means[:, at], loadings[:, at, at], slopes = (
                 node.intercept[index],

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tracker.networks.evidence import Findings
-from tracker.networks.nodes import Floats, Gaussian, NoisyMax, Regression, Table
+from tracker.networks.nodes import Floats, GaussianNode, NoisyMax, Regression, TableNode
 from tracker.networks.sampling.program import LOG_ROOT_TAU, SIZE, Program
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def tabulate(network: "Network", findings: Findings, program: Program) -> Factor
             continue
         scope = tuple(rows[parent] for parent in node.parents if parent not in findings.values)
         values = np.array([findings.values[parent] for parent in node.parents if parent in findings.values])
-        if isinstance(node, Table):
+        if isinstance(node, TableNode):
             tables.append(((*scope, row), _log(node.probabilities)))
         elif isinstance(node, NoisyMax) and hard.get(row) == node.severity[0]:
             # An absent effect means that every draw was absent, which ties no parent to another.
@@ -48,7 +48,7 @@ def tabulate(network: "Network", findings: Findings, program: Program) -> Factor
             tables += [((at, row), _log(effect)) for at, effect in zip(scope, node.effects, strict=True)]
         elif isinstance(node, NoisyMax):
             tables += _chain(node, scope, row, sizes)
-        elif isinstance(node, Gaussian) and name in findings.values:
+        elif isinstance(node, GaussianNode) and name in findings.values:
             score = (findings.values[name] - node.intercept - node.slopes @ values) / node.sd
             tables.append((scope, np.asarray(-0.5 * score**2 - np.log(node.sd) - LOG_ROOT_TAU)))
         elif isinstance(node, Regression) and math.prod(sizes[at] for at in scope) <= LARGEST_REGRESSION:

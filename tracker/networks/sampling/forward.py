@@ -5,7 +5,6 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.kernels import kernel
 from tracker.networks.nodes import Floats
 from tracker.networks.sampling.program import (
     FIRST,
@@ -24,6 +23,7 @@ from tracker.networks.sampling.program import (
     distribution,
     normal,
 )
+from tracker.numerics.kernels import kernel
 
 
 @kernel(inline="always")

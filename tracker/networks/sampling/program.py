@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.kernels import in_place, kernel
 from tracker.networks.evidence import Findings
-from tracker.networks.nodes import Floats, Gaussian, Node, NoisyMax, Table
+from tracker.networks.nodes import Floats, GaussianNode, Node, NoisyMax, TableNode
+from tracker.numerics.kernels import in_place, kernel
 
 if TYPE_CHECKING:
     from tracker.networks.network import Network
@@ -57,7 +57,7 @@ def compile_program(network: "Network", findings: Findings, variables: Iterable[
             log_bound[at] = math.log(findings.soft[name].max())
         elif name in findings.hard:
             observed[at] = findings.hard[name]
-        elif name in findings.values and isinstance(node, Gaussian):
+        elif name in findings.values and isinstance(node, GaussianNode):
             observed[at], log_bound[at] = findings.values[name], -math.log(node.sd.min()) - LOG_ROOT_TAU
         nodes.append((kind, len(node.states), len(edges), len(edges) + len(steps), start, soft))
         edges += [(rows[parent], at, *step) for parent, step in zip(node.parents, steps, strict=True)]
@@ -76,10 +76,10 @@ def compile_program(network: "Network", findings: Findings, variables: Iterable[
 def _layout(network: "Network", node: Node, start: int) -> tuple[int, Floats, list[tuple[int, int]]]:
     """A node's kind, its numbers, and the STEP and SLOPE of each edge into it."""
     sizes = [len(network.nodes[parent].states) for parent in node.parents]
-    if isinstance(node, Table):
+    if isinstance(node, TableNode):
         shape = node.probabilities.shape
         return TABLE, node.probabilities.ravel(), [(math.prod(shape[k + 1 :]), -1) for k in range(len(sizes))]
-    if isinstance(node, Gaussian):
+    if isinstance(node, GaussianNode):
         table = np.concatenate([node.intercept[..., None], node.sd[..., None], node.slopes], axis=-1)
         strides = (math.prod(table.shape[k + 1 :]) for k in range(table.ndim))
         slopes = iter(range(2, table.shape[-1]))

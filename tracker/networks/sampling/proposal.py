@@ -13,10 +13,10 @@ from operator import mul
 
 import numpy as np
 
-from tracker.kernels import kernel
 from tracker.networks.nodes import Floats
 from tracker.networks.sampling.factors import Factor, Factors
 from tracker.networks.sampling.program import Ints, choose
+from tracker.numerics.kernels import kernel
 
 STORAGE = 1 << 24
 """Entries in all messages together, past which the remaining products are kept small."""

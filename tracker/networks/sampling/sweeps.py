@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from tracker.kernels import in_place, kernel
 from tracker.networks.nodes import Floats
 from tracker.networks.sampling.program import (
     CHILD,
@@ -24,6 +23,7 @@ from tracker.networks.sampling.program import (
     locate,
     normal,
 )
+from tracker.numerics.kernels import in_place, kernel
 
 
 @kernel()

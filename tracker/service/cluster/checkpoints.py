@@ -16,15 +16,15 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from tracker.base.packing import pack, unpacker
 from tracker.engine import Config, Engine
-from tracker.engine.partitions import Share
+from tracker.engine.partition.dispatcher import Partition
 from tracker.errors import TrackerError
-from tracker.packing import pack, unpacker
 from tracker.service.cluster.history import SealedHistory
 from tracker.service.cluster.jetstream import Blob, JetStream
-from tracker.service.cluster.log import Source
+from tracker.service.cluster.log import Producer
 from tracker.service.cluster.roster import Replaced
-from tracker.service.edits import Edits
+from tracker.service.storage.migration import StateMigration
 
 PIECE_BYTES = 400_000
 LEAST_COST = 2**14
@@ -45,7 +45,7 @@ class _Manifest(msgspec.Struct):
 
 class _Head(msgspec.Struct):
     position: int = 0
-    sources: dict[str, Source] = {}
+    sources: dict[str, Producer] = {}
     models: dict[str, tuple[dict[str, str], bytes]] = {}
     """Each one's layout and shared state."""
     pieces: list[Blob] = []
@@ -66,7 +66,7 @@ _unpack_piece = unpacker(list[tuple[Key, Entry]]).decode
 
 
 class Checkpoints:
-    def __init__(self, nats: JetStream, config: Config, share: Share, epoch: int) -> None:
+    def __init__(self, nats: JetStream, config: Config, share: Partition, epoch: int) -> None:
         self._nats, self._index, self._epoch = nats, share.index, epoch
         self._key, self._subject = f"partition.{share.index}", f"state.{share.index}"
         self.histories = {name: SealedHistory(nats) for name in config.models}
@@ -89,9 +89,9 @@ class Checkpoints:
     @property
     def outdated(self) -> bool:
         """Whether a model is not stored as the config now has it."""
-        stored, fleets = self.head.models, self.engine.fleets
+        stored, runtimes = self.head.models, self.engine.runtimes
         return any(
-            name not in stored or stored[name][0] != fleets[name].estimator.layout() for name in fleets
+            name not in stored or stored[name][0] != runtimes[name].estimator.layout() for name in runtimes
         )
 
     async def claim(self, *, afresh: bool = False) -> Blob | None:
@@ -110,10 +110,12 @@ class Checkpoints:
         if (blob := await self.claim()) is None:
             return
         self.head = head = _unpack_head(await self._fetch(blob))
-        self._in_use, fleets = [*head.pieces, blob], self.engine.fleets
-        edits = Edits({model: layout for model, (layout, _) in head.models.items()}, fleets)
-        for model in head.models.keys() & fleets.keys():
-            load = fleets[model].load_numbering if model in edits.misfits else fleets[model].load_shared
+        self._in_use, runtimes = [*head.pieces, blob], self.engine.runtimes
+        edits = StateMigration({model: layout for model, (layout, _) in head.models.items()}, runtimes)
+        for model in head.models.keys() & runtimes.keys():
+            load = (
+                runtimes[model].load_numbering if model in edits.incompatible else runtimes[model].load_shared
+            )
             load(head.models[model][1])
         seen: set[Key] = set()
         lost: Counter[str] = Counter()
@@ -126,7 +128,7 @@ class Checkpoints:
                     if key not in seen:
                         seen.add(key)
                         self._settle(key, entry, piece)
-                        if key[0] in edits.misfits:
+                        if key[0] in edits.incompatible:
                             self.histories[key[0]].touched.add(key[1])
                             lost[key[0]] += entry[0] is not None
                         else:
@@ -135,20 +137,20 @@ class Checkpoints:
         edits.require_fit(
             lost.__getitem__, discard=discard_misfits, where=f" in partition {self._index} alone"
         )
-        for fleet in fleets.values():
-            edits.renew(fleet)
+        for runtime in runtimes.values():
+            edits.renew(runtime)
 
-    async def save(self, position: int, sources: dict[str, Source]) -> None:
+    async def save(self, position: int, sources: dict[str, Producer]) -> None:
         """The engine must stand still meanwhile, with all of its events and forwards delivered."""
         models, keys = dict(self.head.models), list[Key]()
-        for model, fleet in self.engine.fleets.items():
+        for model, runtime in self.engine.runtimes.items():
             history = self.histories[model]
-            names = fleet.changed | history.touched
-            fleet.changed.clear()
+            names = runtime.changed | history.touched
+            runtime.changed.clear()
             history.touched.clear()
             await history.seal(names)
             keys += [(model, name) for name in names]
-            models[model] = fleet.estimator.layout(), fleet.dump_shared()
+            models[model] = runtime.estimator.layout(), runtime.dump_shared()
         await self._write(self._make_room(keys))
         head = _Head(position, sources, models, [piece.blob for piece in self._pieces])
         blob = await self._put(pack(head))
@@ -210,9 +212,9 @@ class Checkpoints:
 
     def _dump(self, key: Key) -> Entry:
         model, name = key
-        if (fleet := self.engine.fleets.get(model)) is None:
+        if (runtime := self.engine.runtimes.get(model)) is None:
             return self._dormant[key]
-        return fleet.dump(name) if name in fleet.entities else None, self.histories[model].dump(name)
+        return runtime.dump(name) if name in runtime.entities else None, self.histories[model].dump(name)
 
     def _restore(self, key: Key, entry: Entry) -> None:
         (model, name), (state, history) = key, entry
@@ -220,7 +222,7 @@ class Checkpoints:
             self._dormant[key] = entry
             return
         if state:
-            self.engine.fleets[model].load(name, state)
+            self.engine.runtimes[model].load(name, state)
         if history:
             self.histories[model].load(name, history)
 

@@ -13,8 +13,8 @@ from itertools import groupby
 
 import msgspec
 
+from tracker.base.packing import pack, unpacker
 from tracker.calibration.history import History, Run
-from tracker.packing import pack, unpacker
 from tracker.service.cluster.jetstream import Blob, JetStream
 from tracker.service.errands import suspend
 
@@ -38,14 +38,14 @@ class Pointer(msgspec.Struct, array_like=True, gc=False):
     place: int
 
 
-class Page(msgspec.Struct, array_like=True, gc=False):
+class HistoryPage(msgspec.Struct, array_like=True, gc=False):
     run: Run = msgspec.field(default_factory=Run)
     labels: dict[float, bytes] = {}
     older: list[Pointer] = []
     """In order of sealing."""
 
 
-_unpack_page, _unpack_volume = unpacker(Page).decode, unpacker(list[msgspec.Raw]).decode
+_unpack_page, _unpack_volume = unpacker(HistoryPage).decode, unpacker(list[msgspec.Raw]).decode
 
 
 class SealedHistory(History):
@@ -76,7 +76,7 @@ class SealedHistory(History):
 
     def dump(self, entity: str) -> bytes | None:
         run, labels, older = self.runs.get(entity), self.labels.get(entity), self._older.get(entity)
-        return pack(Page(run or Run(), labels or {}, older or [])) if run or labels or older else None
+        return pack(HistoryPage(run or Run(), labels or {}, older or [])) if run or labels or older else None
 
     def load(self, entity: str, packed: bytes) -> None:
         page = _unpack_page(packed)
@@ -97,28 +97,28 @@ class SealedHistory(History):
     def _length(self, entity: str) -> int:
         return len(self.runs[entity].times if entity in self.runs else ()) + len(self.labels.get(entity, ()))
 
-    def _cut(self, entity: str) -> Iterator[Page]:
+    def _cut(self, entity: str) -> Iterator[HistoryPage]:
         run, labels = self.runs.get(entity) or Run(), sorted(self.labels.pop(entity, {}).items())
         times, beliefs = run.times[:-KEPT], run.beliefs[:-KEPT]
         del run.times[:-KEPT], run.beliefs[:-KEPT]
         for start in range(0, max(len(times), len(labels)), LONGEST_PAGE):
             part = slice(start, start + LONGEST_PAGE)
-            yield Page(Run(times[part], beliefs[part]), dict(labels[part]))
+            yield HistoryPage(Run(times[part], beliefs[part]), dict(labels[part]))
 
     def _crowded(self, entity: str) -> bool:
         """Levels descend along an entity's pointers, so only the last level can have grown."""
         older = self._older[entity]
         return len(older) >= FAN_OUT and older[-FAN_OUT].level == older[-1].level
 
-    def _fold(self, entity: str) -> tuple[str, int, Page]:
+    def _fold(self, entity: str) -> tuple[str, int, HistoryPage]:
         *_, (level, last) = (
             (key, list(run)) for key, run in groupby(self._older[entity], lambda it: it.level)
         )
         del self._older[entity][-len(last) :]
-        return entity, level + 1, Page(older=last)
+        return entity, level + 1, HistoryPage(older=last)
 
-    async def _store(self, pages: Iterable[tuple[str, int, Page]]) -> None:
-        gathered: list[tuple[str, int, Page]] = []
+    async def _store(self, pages: Iterable[tuple[str, int, HistoryPage]]) -> None:
+        gathered: list[tuple[str, int, HistoryPage]] = []
         packed: list[msgspec.Raw] = []
 
         async def write() -> None:
@@ -160,9 +160,9 @@ class SealedHistory(History):
                     return found
         return None
 
-    def _page(self, pointer: Pointer) -> Page:
+    def _page(self, pointer: Pointer) -> HistoryPage:
         pages = self._volume(pointer.volume)
-        return _unpack_page(pages[pointer.place]) if pages else Page()
+        return _unpack_page(pages[pointer.place]) if pages else HistoryPage()
 
     def _fetch(self, volume: Blob) -> list[msgspec.Raw]:
         """Nothing once it has expired."""

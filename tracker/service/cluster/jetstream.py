@@ -21,7 +21,7 @@ from nats.js.errors import APIError
 
 from tracker.errors import TrackerError
 from tracker.service.cluster.settings import Cluster
-from tracker.service.throttle import Throttle
+from tracker.service.token_bucket import TokenBucket
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ class JetStream:
         self._replicas = REPLICAS
         self._ever_connected = False
         self._failures: dict[object, str] = {}
-        self._complaints = Throttle(per_second=0.1, burst=2)
+        self._complaints = TokenBucket(per_second=0.1, burst=2)
         self._ids = map(f"{secrets.token_hex(8)}-{{}}".format, count())
 
     def __str__(self) -> str:

@@ -17,10 +17,10 @@ from typing import Any
 
 import msgspec
 
+from tracker.base.packing import pack, unpacker
 from tracker.engine import Message
-from tracker.packing import pack, unpacker
 from tracker.service.cluster.jetstream import JetStream
-from tracker.service.intake import REMEMBERED_DELIVERIES
+from tracker.service.mqtt.intake import REMEMBERED_DELIVERIES
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ class _Part(msgspec.Struct, array_like=True, gc=False):
     last: bool
 
 
-class Source(msgspec.Struct, array_like=True):
+class Producer(msgspec.Struct, array_like=True):
     """What a partition knows of one that writes to it."""
 
     epoch: int = 0
@@ -105,14 +105,14 @@ def _shorten(whole: Record) -> Iterable[Record]:
 class Reader:
     """`sources` belongs in the checkpoint."""
 
-    def __init__(self, sources: dict[str, Source]) -> None:
+    def __init__(self, sources: dict[str, Producer]) -> None:
         self.sources = sources
         self.redelivered = 0
 
     def read(self, data: bytes) -> Record | None:
         """What is news in the stream's next message."""
         part = _unpack_part(data)
-        source = self.sources.setdefault(part.source, Source())
+        source = self.sources.setdefault(part.source, Producer())
         if (part.epoch, part.number) <= (source.epoch, source.number):
             return None
         if part.epoch > source.epoch:

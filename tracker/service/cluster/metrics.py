@@ -8,7 +8,7 @@ from prometheus_client import Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from tracker.service.cluster.slot import Slot
+from tracker.service.cluster.ingest_shard import IngestShard
 from tracker.service.cluster.worker import Worker
 from tracker.service.metrics.buckets import histogram
 from tracker.service.metrics.transport import traffic_metrics
@@ -24,14 +24,14 @@ class NodeCollector(Collector):
         self._departed = Counter(messages_received=0, messages_redelivered=0, connections=0)
         self._departed.update(events_published=0, events_refused=0, checkpoint_bytes=0)
 
-    def retire(self, duty: Slot | Worker) -> None:
+    def retire(self, duty: IngestShard | Worker) -> None:
         """Keeps its counts, since a counter that fell would read as a restart."""
         self._departed.update(_counts(duty))
 
     def collect(self) -> Iterator[Metric]:
         node = self._node
         slots, workers, membership = node.slots, node.workers, node.membership
-        duties: list[Slot | Worker] = [*slots, *workers]
+        duties: list[IngestShard | Worker] = [*slots, *workers]
         counts = self._departed.copy()
         for duty in duties:
             counts.update(_counts(duty))
@@ -66,8 +66,8 @@ class NodeCollector(Collector):
         yield from self._process.collect()
 
 
-def _counts(duty: Slot | Worker) -> dict[str, int]:
-    if isinstance(duty, Slot):
+def _counts(duty: IngestShard | Worker) -> dict[str, int]:
+    if isinstance(duty, IngestShard):
         return {
             "messages_received": duty.intake.received,
             "messages_redelivered": duty.intake.redelivered,

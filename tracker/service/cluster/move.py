@@ -19,24 +19,24 @@ from pathlib import Path
 
 import aiomqtt
 
+from tracker.base.packing import pack
 from tracker.engine import Config, Message
-from tracker.engine.partitions import Share, partition_of, split
+from tracker.engine.partition.dispatcher import Partition, partition_of, split
 from tracker.errors import TrackerError
-from tracker.packing import pack
 from tracker.service.app import Service
-from tracker.service.broker import Broker
 from tracker.service.cluster.checkpoints import Checkpoints
+from tracker.service.cluster.ingest_shard import shared
 from tracker.service.cluster.jetstream import JetStream
 from tracker.service.cluster.node import open_streams, with_version_5
 from tracker.service.cluster.roster import Roster, read_roster
 from tracker.service.cluster.settings import Cluster
-from tracker.service.cluster.slot import shared
-from tracker.service.link import Client, Delivery, Link
-from tracker.service.snapshots import Snapshots
-from tracker.service.store import FILE_NAME, Store
-from tracker.service.stored_history import StoredHistory
+from tracker.service.mqtt.broker import Broker
+from tracker.service.mqtt.connection import ConnectionOptions, Delivery, MqttConnection
+from tracker.service.mqtt.traffic import play
+from tracker.service.storage.history import StoredHistory
+from tracker.service.storage.snapshots import Snapshots
+from tracker.service.storage.sqlite import FILE_NAME, Store
 from tracker.service.tasks import in_background, until
-from tracker.service.traffic import play
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class _Marker:
         self.filter = f"{config.topics.status}/move/+"
         self.topic = self.filter.replace("+", secrets.token_hex(8))
 
-    async def subscribe(self, link: Link, others: list[str]) -> None:
+    async def subscribe(self, link: MqttConnection, others: list[str]) -> None:
         if refused := await link.subscribe([*others, self.filter]):
             raise TrackerError(f"the broker refuses the subscription to {', '.join(refused)}")
 
@@ -76,7 +76,7 @@ class _LastRun(Service):
         self._marker, self._reached, self._listening = marker, False, asyncio.Event()
         take = self.pipeline.intake.on_message
 
-        def take_until_marker(link: Link, delivery: Delivery) -> None:
+        def take_until_marker(link: MqttConnection, delivery: Delivery) -> None:
             if not self._reached:
                 # The marker is empty, and to the engine an empty message means nothing.
                 take(link, delivery)
@@ -102,7 +102,7 @@ class _LastRun(Service):
             lambda: (intake.received, outbox.full and outbox.published, lanes.busy and lanes.work),
         )
 
-    async def _subscribe(self, link: Link) -> None:
+    async def _subscribe(self, link: MqttConnection) -> None:
         await super()._subscribe(link)
         await self._marker.subscribe(link, [])
         self._listening.set()
@@ -160,27 +160,27 @@ async def _reserve(nats: JetStream, cluster: Cluster, session: str) -> tuple[Ros
 
 
 async def _end_session(broker: Broker, session: str) -> None:
-    async with Link(broker, Client(replaces=session), version5=True):
+    async with MqttConnection(broker, ConnectionOptions(replaces=session), version5=True):
         pass
 
 
 async def _subscribe_afresh(broker: Broker, session: str, filters: list[str], marker: _Marker) -> None:
     await _end_session(broker, session)
-    async with Link(broker, Client(session=session), version5=True) as link:
+    async with MqttConnection(broker, ConnectionOptions(session=session), version5=True) as link:
         await marker.subscribe(link, filters)
 
 
 async def _skip_to_marker(broker: Broker, session: str, marker: _Marker) -> None:
     skipped, reached = 0, False
 
-    def skip(link: Link, delivery: Delivery) -> None:
+    def skip(link: MqttConnection, delivery: Delivery) -> None:
         nonlocal skipped, reached
         if not reached:
             skipped, reached = skipped + 1, delivery.topic == marker.topic
             if delivery.qos:
                 link.acknowledge(delivery.mid)
 
-    async with Link(broker, Client(skip, session=session), version5=True) as link:
+    async with MqttConnection(broker, ConnectionOptions(skip, session=session), version5=True) as link:
         await marker.wait(lambda: reached, lambda: skipped)
         # Its answer also shows that the broker has read the acknowledgements.
         await link.unsubscribe([marker.filter])
@@ -189,7 +189,7 @@ async def _skip_to_marker(broker: Broker, session: str, marker: _Marker) -> None
 async def _copy(nats: JetStream, config: Config, store: Store, roster: Roster) -> int:
     whole, count = Snapshots(config, store), roster.count("partition")
     await asyncio.to_thread(whole.load, discard_misfits=False)
-    parts = [Checkpoints(nats, config, Share(index, count), roster.epoch) for index in range(count)]
+    parts = [Checkpoints(nats, config, Partition(index, count), roster.epoch) for index in range(count)]
     await asyncio.to_thread(split, whole.engine, [part.engine for part in parts])
     for model in config.models:
         held, names = 0, list[list[str]]([] for _ in parts)
@@ -209,4 +209,4 @@ async def _copy(nats: JetStream, config: Config, store: Store, roster: Roster) -
     for part in parts:
         await part.claim(afresh=True)
         await part.save(0, {})
-    return sum(len(fleet.entities) for fleet in whole.engine.fleets.values())
+    return sum(len(runtime.entities) for runtime in whole.engine.runtimes.values())

@@ -11,26 +11,26 @@ from socket import socket
 from prometheus_client import CollectorRegistry
 
 from tracker.engine import Config, Engine, Message
-from tracker.engine.partitions import Dispatcher
+from tracker.engine.partition.dispatcher import Dispatcher
 from tracker.errors import TrackerError
-from tracker.service.broker import Broker
-from tracker.service.cluster.commons import Commons
+from tracker.service.cluster.broker_probe import BrokerProbe, CutOff
+from tracker.service.cluster.context import NodeContext
+from tracker.service.cluster.ingest_shard import IngestShard
 from tracker.service.cluster.jetstream import JetStream
 from tracker.service.cluster.metrics import NodeCollector
 from tracker.service.cluster.pacing import Progress
-from tracker.service.cluster.reach import CutOff, Reach
 from tracker.service.cluster.roster import Lease, Membership, Replaced, Roster
 from tracker.service.cluster.settings import Cluster, fingerprint
-from tracker.service.cluster.slot import Slot
 from tracker.service.cluster.status import stay_online
 from tracker.service.cluster.worker import Worker
 from tracker.service.lanes import with_threads
 from tracker.service.metrics import EngineCollector, Timings
 from tracker.service.metrics.buckets import Buckets
-from tracker.service.page.access import Access
+from tracker.service.mqtt.broker import Broker
+from tracker.service.mqtt.traffic import play
 from tracker.service.tasks import in_background, until
-from tracker.service.traffic import play
-from tracker.service.web import serve_http
+from tracker.web.access import Access
+from tracker.web.server import serve_http
 
 log = logging.getLogger(__name__)
 
@@ -69,13 +69,13 @@ class Node:
     ) -> None:
         self._config, self._broker = with_threads(config), with_version_5(broker)
         self._http, self._access, self._discard_state = http, access or Access(), discard_state
-        self.nats, self._reach = JetStream(cluster), Reach(self._broker)
+        self.nats, self._reach = JetStream(cluster), BrokerProbe(self._broker)
         self.membership = Membership(self.nats, cluster, fingerprint(config))
         self.timings, self.loads = Timings(), Buckets((0.01, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60))
         self.replaced = self.log_bytes = 0
         self._phase: str | None = "starting"
-        self._commons: Commons | None = None
-        self._duties: dict[Lease, tuple[Slot | Worker, asyncio.Task[None]]] = {}
+        self._commons: NodeContext | None = None
+        self._duties: dict[Lease, tuple[IngestShard | Worker, asyncio.Task[None]]] = {}
         self.metrics_name_entities = bool(config.metrics.entities)
         self._metrics = NodeCollector(self)
         self._engine_metrics = EngineCollector(
@@ -86,8 +86,8 @@ class Node:
         self.registry.register(self._engine_metrics)
 
     @property
-    def slots(self) -> list[Slot]:
-        return [duty for duty, _ in self._duties.values() if isinstance(duty, Slot)]
+    def slots(self) -> list[IngestShard]:
+        return [duty for duty, _ in self._duties.values() if isinstance(duty, IngestShard)]
 
     @property
     def workers(self) -> list[Worker]:
@@ -165,18 +165,18 @@ class Node:
                 self._phase = "joining the cluster"
                 await self._abandon()
 
-    async def _prepare(self) -> Commons:
+    async def _prepare(self) -> NodeContext:
         roster = self.membership.roster
         await open_streams(self.nats, self._config)
         progress = Progress(self.nats, roster.count("slot"))
         await progress.listen()
         dispatcher = Dispatcher(self._config, roster.count("partition"))
-        return Commons(
+        return NodeContext(
             *(self._config, self._broker, self.nats, self.membership, dispatcher, progress),
             *(self.timings, self.loads, self._engine_metrics.refresh, self._discard_state),
         )
 
-    async def _hold_share(self, commons: Commons) -> None:
+    async def _hold_share(self, commons: NodeContext) -> None:
         """Returns once the node is leaving, and has finished with all that it held."""
         membership, scope = self.membership, None
         node = membership.node
@@ -207,8 +207,8 @@ class Node:
                 log.info("ready, with %s", scope)
             await asyncio.sleep(membership.interval)
 
-    def _begin(self, commons: Commons, lease: Lease) -> None:
-        duty = Slot(commons, lease) if lease.kind == "slot" else Worker(commons, lease)
+    def _begin(self, commons: NodeContext, lease: Lease) -> None:
+        duty = IngestShard(commons, lease) if lease.kind == "slot" else Worker(commons, lease)
 
         async def run_with_status() -> None:
             async with (
@@ -232,7 +232,7 @@ class Node:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _measure_log(self, commons: Commons) -> None:
+    async def _measure_log(self, commons: NodeContext) -> None:
         while True:
             self.log_bytes = await self.nats.size("log")
             commons.log_is_full = self.log_bytes > MAX_LOG_BYTES * (0.75 if commons.log_is_full else 1)

@@ -12,8 +12,8 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
+from tracker.base.packing import pack, unpack
 from tracker.engine import Message
-from tracker.packing import pack, unpack
 from tracker.service.cluster.jetstream import JetStream
 
 AWAY = 15.0

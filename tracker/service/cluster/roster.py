@@ -17,8 +17,8 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from tracker.base.packing import pack, unpacker
 from tracker.errors import TrackerError
-from tracker.packing import pack, unpacker
 from tracker.service.cluster.jetstream import JetStream
 from tracker.service.cluster.settings import LEASE, PARTITIONS, SLOTS, Cluster
 

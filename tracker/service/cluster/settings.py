@@ -9,8 +9,8 @@ import msgspec
 
 from tracker.engine import Config
 from tracker.errors import TrackerError
-from tracker.service.broker import Broker, join_address
-from tracker.service.credentials import Credentials
+from tracker.service.mqtt.broker import Broker, join_address
+from tracker.service.mqtt.credentials import Credentials
 
 PARTITIONS = 16
 SLOTS = 4

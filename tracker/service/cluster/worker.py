@@ -14,15 +14,15 @@ from contextlib import aclosing
 from functools import partial
 
 from tracker.engine import Event
-from tracker.engine.partitions import Share
+from tracker.engine.partition.dispatcher import Partition
 from tracker.service.cluster.checkpoints import Checkpoints
-from tracker.service.cluster.commons import Commons
+from tracker.service.cluster.context import NodeContext
 from tracker.service.cluster.log import Reader, Record, Writer
 from tracker.service.cluster.roster import Lease
-from tracker.service.connection import stay_connected
 from tracker.service.lanes import SLICE, Lanes
-from tracker.service.link import Client, Link, is_up
-from tracker.service.outbox import Outbox
+from tracker.service.mqtt.connection import ConnectionOptions, MqttConnection, is_up
+from tracker.service.mqtt.outbox import Outbox
+from tracker.service.mqtt.reconnect import stay_connected
 from tracker.service.pipeline import TICK
 from tracker.service.tasks import in_background, until
 
@@ -42,10 +42,10 @@ FORWARD_LINGER = 0.02
 
 
 class Worker:
-    def __init__(self, commons: Commons, lease: Lease) -> None:
+    def __init__(self, commons: NodeContext, lease: Lease) -> None:
         self._commons, self._lease = commons, lease
         self._wake = asyncio.Event()
-        share = Share(lease.number, commons.partitions)
+        share = Partition(lease.number, commons.partitions)
         self.checkpoints = Checkpoints(commons.nats, commons.config, share, lease.epoch)
         self.engine = self.checkpoints.engine
         self.outbox = Outbox(self._wake.set)
@@ -60,7 +60,7 @@ class Worker:
         )
         self.reader = Reader({})
         self.loaded = False
-        self._link: Link | None = None
+        self._link: MqttConnection | None = None
         self._waiting: deque[tuple[int, bytes]] = deque()
         self._room, self._to_forward, self._forwarded = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._forwards: dict[int, Record] = defaultdict(Record)
@@ -101,7 +101,7 @@ class Worker:
         commons.loads.observe(time.perf_counter() - began)
         self.loaded = True
         commons.on_loaded()
-        client = Client(
+        client = ConnectionOptions(
             on_published=self.outbox.on_published,
             session=commons.membership.roster.client_id("p", self._lease.number),
             purpose=f"for partition {self._lease.number}",
@@ -117,7 +117,7 @@ class Worker:
         ):
             await until(asyncio.Event(), connection, reading, forwarding, collecting, heavy, working)
 
-    async def _attach(self, link: Link) -> None:
+    async def _attach(self, link: MqttConnection) -> None:
         # If the lease is ours now, any successor connects later, and the broker then drops this connection.
         await self._commons.membership.confirm(self._lease)
         self._link = link

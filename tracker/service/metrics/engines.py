@@ -11,8 +11,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from tracker.engine import Engine
-from tracker.engine.fleet import Fleet
 from tracker.engine.messages import Cause
+from tracker.engine.runtime import ModelRuntime
 from tracker.service.metrics.posteriors import Observer, Shown, entity_metrics, health_metrics
 from tracker.service.metrics.scores import score_metrics
 
@@ -72,40 +72,47 @@ class EngineCollector(Collector):
             self._departed.update(dict(_counts(engine)))
         for engine in engines:
             settings = engine.config.metrics
-            for model, fleet in engine.fleets.items():
+            for model, runtime in engine.runtimes.items():
                 if model not in self._observers:
                     shown = (
-                        Shown(settings, fleet.estimator, self._clock) if model in settings.entities else None
+                        Shown(settings, runtime.estimator, self._clock)
+                        if model in settings.entities
+                        else None
                     )
                     self._observers[model] = Observer(shown)
-                fleet.publisher.observe = self._observers[model].note
+                runtime.publisher.observe = self._observers[model].note
         self._engines = engines
 
     def collect(self) -> Iterator[Metric]:
         self.refresh()
         counts, levels = self._departed.copy(), Counter[tuple[str, ...]]()
         counts["messages_unrouted",] += self._unrouted()
-        fleets: dict[str, list[Fleet]] = defaultdict(list)
+        runtimes: dict[str, list[ModelRuntime]] = defaultdict(list)
         for engine in self._engines:
             counts.update(dict(_counts(engine)))
-            for model, fleet in engine.fleets.items():
-                levels.update(dict(_levels(fleet)))
-                fleets[model].append(fleet)
+            for model, runtime in engine.runtimes.items():
+                levels.update(dict(_levels(runtime)))
+                runtimes[model].append(runtime)
         yield from _families(CounterMetricFamily, _COUNTERS, counts)
         yield from _families(GaugeMetricFamily, _GAUGES, levels)
         yield from health_metrics(self._observers)
         yield from score_metrics(
-            {model: each.ledger.report() for model in fleets for each in fleets[model] if each.keeps_scores}
+            {
+                model: each.scorer.report()
+                for model in runtimes
+                for each in runtimes[model]
+                if each.keeps_scores
+            }
         )
         yield from entity_metrics(
-            (model, observer.shown, partial(_tracks, fleets[model]))
+            (model, observer.shown, partial(_tracks, runtimes[model]))
             for model, observer in self._observers.items()
             if observer.shown
         )
 
 
-def _tracks(fleets: list[Fleet], name: str) -> bool:
-    return any(name in fleet.entities for fleet in fleets)
+def _tracks(runtimes: list[ModelRuntime], name: str) -> bool:
+    return any(name in runtime.entities for runtime in runtimes)
 
 
 def _counts(engine: Engine) -> Iterator[Row]:
@@ -113,34 +120,34 @@ def _counts(engine: Engine) -> Iterator[Row]:
     yield ("messages_unrouted",), engine.unrouted
     for cause in get_args(Cause):
         yield ("rejected", cause), engine.rejections[cause]
-    for model, fleet in engine.fleets.items():
+    for model, runtime in engine.runtimes.items():
         for name in _MODEL_COUNTS:
-            yield (name, model), fleet.counts[name]
-        for tier in _tiers(fleet):
-            yield ("alarms", model, *tier), fleet.alarms.raises[tier]
+            yield (name, model), runtime.counts[name]
+        for tier in _tiers(runtime):
+            yield ("alarms", model, *tier), runtime.alarms.raises[tier]
 
 
-def _levels(fleet: Fleet) -> Iterator[Row]:
-    model, troubled = fleet.model, fleet.publisher.suspected.values()
+def _levels(runtime: ModelRuntime) -> Iterator[Row]:
+    model, troubled = runtime.model, runtime.publisher.suspected.values()
     # As in a posterior's status, error comes before stale, and that before suspect.
     error = sum(bool(entity.error) for entity in troubled)
-    stale = fleet.silence.stale_count - sum(entity.stale for entity in troubled if entity.error)
+    stale = runtime.silence.stale_count - sum(entity.stale for entity in troubled if entity.error)
     suspect = sum(not (entity.stale or entity.error) for entity in troubled)
-    yield ("entities", model, "ok"), len(fleet.entities) - error - stale - suspect
+    yield ("entities", model, "ok"), len(runtime.entities) - error - stale - suspect
     yield ("entities", model, "suspect"), suspect
     yield ("entities", model, "stale"), stale
     yield ("entities", model, "error"), error
     sources = Counter(source for entity in troubled if not entity.stale for source in entity.suspects)
     for source, count in sources.items():
         yield ("suspect_sources", model, source), count
-    most = fleet.estimator.config.max_entities
-    yield ("entities_capacity", model), fleet.share.part(most) if fleet.share else most
-    for tier in _tiers(fleet):
-        yield ("alarms_active", model, *tier), fleet.alarms.raised[tier]
+    most = runtime.estimator.config.max_entities
+    yield ("entities_capacity", model), runtime.share.part(most) if runtime.share else most
+    for tier in _tiers(runtime):
+        yield ("alarms_active", model, *tier), runtime.alarms.raised[tier]
 
 
-def _tiers(fleet: Fleet) -> list[tuple[str, str]]:
-    return [(name, severity) for name, rule in fleet.alarms.rules.items() for severity in rule.severities]
+def _tiers(runtime: ModelRuntime) -> list[tuple[str, str]]:
+    return [(name, severity) for name, rule in runtime.alarms.rules.items() for severity in rule.severities]
 
 
 def _families(

@@ -7,7 +7,7 @@ from typing import Any
 from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 
-from tracker.engine.config import Metrics
+from tracker.config.limits import Metrics
 from tracker.estimators import Estimator
 from tracker.service.metrics.buckets import Buckets, histogram
 

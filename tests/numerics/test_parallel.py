@@ -1,0 +1,165 @@
+import os
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tracker.base.packing import pack
+from tracker.errors import TrackerError
+from tracker.estimators import Step, build_estimator
+from tracker.numerics import parallel
+
+SCENARIOS = Path(__file__).parents[2] / "scenarios"
+VITAL = {"mean": 80, "sd": 15, "timescale": "30min"}
+SCAN = {"angle_min": -1.5, "angle_increment": 0.05, "ranges": [2 + i / 30 for i in range(61)]}
+MODELS = {
+    "vitals": (
+        {
+            "vitals": {"a": VITAL, "b": VITAL},
+            "inputs": {"a": {"sd": 3, "dof": 4}, "b": {"sd": 2, "censored": {"above": 100}}},
+        },
+        {"a": 83, "b": "High"},
+    ),
+    "landmarks": (
+        {"robot": {"landmarks": str(SCENARIOS / "landmarks" / "landmarks.csv")}},
+        {"landmarks": [{"id": 7, "range": 2, "bearing": 0.1}, {"id": 8, "range": 3, "bearing": -0.3}]},
+    ),
+    "laser": ({"robot": {"map": str(SCENARIOS / "laser" / "map.yaml")}}, {"scan": SCAN}),
+    "fixes": ({"robot": {}}, {"fix": {"x": 1, "y": 2}}),
+}
+
+
+def build(name, particles=20_011):
+    return build_estimator({"family": "particle", "particles": particles, **MODELS[name][0]})
+
+
+def outcome(name, estimator):
+    """Everything that the estimator says over a few steps, as bytes."""
+    fresh = [(source, estimator.inputs[source].parse(raw)) for source, raw in MODELS[name][1].items()]
+    state, said = estimator.start(1), []
+    for key in range(3):
+        before = pack(state)
+        after, log_likelihood = estimator.step(state, Step(key / 2, fresh, {"v": 0.2}, ts=key, key=key))
+        assert pack(state) == before
+        state = after
+        chance = estimator.probability(state, next(iter(estimator.variables)), 1.0, 82.0)
+        said.append([state, log_likelihood, estimator.summarise(state), chance])
+    return pack(said)
+
+
+@pytest.fixture
+def many_cores(monkeypatch):
+    """Five cores, among which even a little work is shared."""
+    monkeypatch.delenv("TRACKER_THREADS", raising=False)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(5), raising=False)
+    monkeypatch.setattr(parallel, "WORTHWHILE", 2000)
+    monkeypatch.setattr(parallel, "REST", 0)
+    monkeypatch.setattr(parallel._helpers, "resting_until", 0.0)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_results_are_the_same_bits_on_any_number_of_threads_and_for_callers_at_once(
+    name, many_cores, monkeypatch
+):
+    estimator, outcomes = build(name), set()
+    for threads in "125":
+        monkeypatch.setenv("TRACKER_THREADS", threads)
+        outcomes.add(outcome(name, estimator))
+    with ThreadPoolExecutor(3) as callers:
+        outcomes.update(callers.map(outcome, [name] * 3, [estimator] * 3))
+    assert len(outcomes) == 1
+
+
+def meet(threads, nanoseconds=1e9):
+    """Returns only if that many threads take part, and says which did."""
+    barrier, seen = threading.Barrier(threads, timeout=20), []
+    parallel.share(lambda _: (seen.append(threading.current_thread()), barrier.wait()), nanoseconds)
+    return seen
+
+
+def test_threads_follow_the_affinity_the_setting_and_the_size_of_the_work(many_cores, monkeypatch):
+    assert len(set(meet(5))) == 5
+    assert meet(1, nanoseconds=3000) == [threading.current_thread()]
+    monkeypatch.setenv("TRACKER_THREADS", "2")
+    assert len(set(meet(2))) == 2
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {3})
+    assert meet(1) == [threading.current_thread()]
+
+
+def test_a_caller_does_not_wait_for_helpers_that_are_busy(many_cores, monkeypatch):
+    monkeypatch.setattr(parallel, "_helpers", parallel._Helpers())
+    entered, finish, seen = threading.Barrier(6, timeout=20), threading.Event(), []
+    with ThreadPoolExecutor(1) as other:
+        held = other.submit(parallel.share, lambda _: (entered.wait(), finish.wait(20)), 1e9)
+        entered.wait()
+        parallel.share(lambda _: seen.append(threading.current_thread()), 1e9)
+        assert not held.done()
+        finish.set()
+    meet(5)
+    assert seen == [threading.current_thread()]
+
+
+def test_after_a_helper_has_kept_it_waiting_a_caller_works_alone(many_cores, monkeypatch):
+    monkeypatch.setattr(parallel, "REST", 20)
+    monkeypatch.setattr(parallel, "LONGEST_REST", 60)
+    barrier, caller = threading.Barrier(5, timeout=20), threading.current_thread()
+    parallel.share(
+        lambda _: (barrier.wait(), time.sleep(0 if threading.current_thread() is caller else 0.5)), 1e9
+    )
+    seen = []
+    parallel.share(lambda _: (seen.append(threading.current_thread()), time.sleep(0.1)), 1e9)
+    assert seen == [caller]
+
+
+def test_a_failure_on_a_helper_reaches_the_caller(many_cores):
+    barrier, caller = threading.Barrier(5, timeout=20), threading.current_thread()
+
+    def fail(_):
+        barrier.wait()
+        if threading.current_thread() is not caller:
+            raise MemoryError
+
+    with pytest.raises(MemoryError):
+        parallel.share(fail, 1e9)
+    assert len(meet(5)) == 5
+
+
+def test_a_forked_child_has_helpers_of_its_own():
+    code = """
+import os, threading
+from tracker.estimators.particle import cores
+cores.most_threads, cores.REST = lambda: 2, 0
+barrier = threading.Barrier(2, timeout=10)
+cores.share(lambda _: barrier.wait(), 1e9)
+if os.fork():
+    assert os.wait()[1] == 0
+cores.share(lambda _: barrier.wait(), 1e9)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=60)
+
+
+@pytest.mark.parametrize("setting", ["0", "two", "-1", "1.5"])
+def test_a_bad_thread_limit_is_refused_when_the_model_loads(setting, monkeypatch):
+    monkeypatch.setenv("TRACKER_THREADS", setting)
+    with pytest.raises(TrackerError, match="TRACKER_THREADS must be a whole number"):
+        build("vitals")
+
+
+def test_each_block_draws_its_own_random_numbers():
+    for name in ("vitals", "fixes"):
+        estimator = build(name, 2 * parallel.BLOCK)
+        state = estimator.start(0, {variable: {"mean": 1, "sd": 0} for variable in estimator.variables})
+        state = estimator.step(state, Step(1.0, [("a", 5.0)] if name == "vitals" else []))[0]
+        assert not np.array_equal(*state["particles"][0].reshape(2, -1))
+
+
+def test_scratch_bytes_count_every_beam_of_every_scanner():
+    robot = MODELS["laser"][0]["robot"] | {"laser": {"beams": 500}}
+    inputs = {"front": {"measures": "scan"}, "rear": {"measures": "scan"}}
+    estimator = build_estimator({"family": "particle", "particles": 1000, "robot": robot, "inputs": inputs})
+    assert estimator.scratch_bytes() == 4 * 1000 * 2 * 500

@@ -1,0 +1,79 @@
+"""These fail if an upgrade of aiomqtt or paho breaks the access beneath aiomqtt."""
+
+import asyncio
+from dataclasses import replace
+
+import aiomqtt
+import pytest
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+
+from tests.rig import eventually, message, publish, subscribed
+from tracker.service.mqtt.connection import ConnectionOptions, MqttConnection
+from tracker.service.mqtt.embedded import embedded_broker
+
+
+@pytest.mark.parametrize("version5", [True, False])
+async def test_only_acknowledged_messages_leave_the_session(mosquitto, version5):
+    received = []
+    client = ConnectionOptions(lambda link, delivery: received.append(delivery), session="by-hand")
+    async with MqttConnection(mosquitto.broker, client, version5=version5) as link:
+        assert not link.session_present
+        await link.subscribe(["t"])
+        await publish(mosquitto.broker, *(message("t", n) for n in range(5)))
+        await eventually(lambda: len(received) == 5)
+        for delivery in received[:2]:
+            link.acknowledge(delivery.mid)
+    received.clear()
+    async with MqttConnection(mosquitto.broker, client, version5=version5) as link:
+        assert link.session_present
+        await eventually(lambda: len(received) == 3)
+    assert [(delivery.payload, delivery.dup) for delivery in received] == [(b"2", 1), (b"3", 1), (b"4", 1)]
+
+
+async def test_messages_larger_than_a_block_or_the_socket_buffer_arrive_whole(mosquitto):
+    sent = [message("t", bytes([n]) * size) for n, size in enumerate([1, 2**17, 3, 2**23, 5])]
+    async with subscribed(mosquitto.broker, "t") as received:
+        await publish(mosquitto.broker, *sent)
+        await eventually(lambda: len(received) == len(sent))
+    assert [item.payload for item in received] == [item.payload for item in sent]
+
+
+async def test_a_message_whose_properties_paho_cannot_read_arrives_without_them(mosquitto):
+    received, broker = [], mosquitto.broker
+    client = ConnectionOptions(
+        lambda link, delivery: received.append(delivery.message(delivery.payload)), session="s"
+    )
+    async with (
+        MqttConnection(broker, client, version5=True) as link,
+        aiomqtt.Client(broker.host, broker.port, protocol=aiomqtt.ProtocolVersion.V5) as device,
+    ):
+        await link.subscribe(["t"])
+        for site in ("\ufeffnorth", "north" * 50):
+            properties = Properties(PacketTypes.PUBLISH)
+            properties.UserProperty, properties.ResponseTopic = ("site", site), "r"
+            await device.publish("t", b"21.5", qos=1, properties=properties)
+        await eventually(lambda: len(received) == 2 or link.lost.done())
+    assert [(each.payload, each.response_topic) for each in received] == [(b"21.5", None), (b"21.5", "r")]
+
+
+async def test_a_lost_connection_is_noticed(mosquitto):
+    async with MqttConnection(mosquitto.broker, ConnectionOptions(), version5=True) as link:
+        mosquitto.stop()
+        await asyncio.wait([link.lost], timeout=10)
+        assert link.lost.done()
+
+
+async def test_a_broker_without_mqtt_5_is_reached_with_the_older_version():
+    async with embedded_broker(0) as broker, subscribed(broker, "t") as received:
+        await publish(replace(broker, version="auto"), message("t", 1))
+        await eventually(lambda: received)
+    assert received[0].payload == b"1"
+
+
+async def test_a_pause_that_outlasts_the_keepalive_keeps_the_connection(mosquitto):
+    async with MqttConnection(mosquitto.broker, ConnectionOptions(keepalive=2), version5=False) as link:
+        link.pause()
+        await asyncio.sleep(5.5)
+        link.resume()
+        assert await link.subscribe(["t"]) == [] and not link.lost.done()

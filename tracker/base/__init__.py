@@ -1,0 +1,1 @@
+"""Times, documents, conditions, packing and files, which every layer uses."""

@@ -1,0 +1,142 @@
+"""Feeds one model's labels to its drift tests and corrections, and applies the corrections that help."""
+
+from typing import Any
+
+import msgspec
+
+from tracker.base.packing import pack, unpacker
+from tracker.calibration.drift import Drift, Pair
+from tracker.calibration.recalibration import IntervalScaling, Scaling
+from tracker.estimators import Estimator
+from tracker.estimators.protocol import Beliefs, Value
+
+BATCH = 32
+"""Labels are learned from in batches of this many, whatever messages they came in."""
+
+
+class VariableCalibration(msgspec.Struct):
+    """All that is kept for one variable, now or at one forecast horizon."""
+
+    drift: Drift = msgspec.field(default_factory=Drift)
+    correction: Scaling | IntervalScaling | None = None
+    waiting: dict[str, Pair] = {}
+
+
+_unpack = unpacker(tuple[str, str, dict[str, dict[str, VariableCalibration]]]).decode
+
+
+class Recalibrator:
+    """A horizon is a forecast's key in the posterior, or "" for the present."""
+
+    def __init__(self, estimator: Estimator[Any]) -> None:
+        self._variables = estimator.variables
+        self._version = estimator.version
+        settings = estimator.config.calibration
+        self._method = "logistic" if settings.recalibrate is True else settings.recalibrate or ""
+        self._watches_drift = settings.drift
+        self._watches: dict[str, dict[str, VariableCalibration]] = {}
+        self._settled: tuple[str, str, float] | None = None
+        self.news: list[dict[str, Any]] = []
+        """Drift that was raised or cleared, and has yet to be published."""
+
+    def correct(self, beliefs: Beliefs, horizon: str = "") -> Beliefs:
+        """The beliefs to issue. Each one that is corrected holds the model's own as `raw`."""
+        if not self._method:
+            return beliefs
+        return beliefs | {
+            name: beliefs[name]
+            | watch.correction.correct(beliefs[name])
+            | {"raw": beliefs[name].get("probs", beliefs[name])}
+            for name, watch in self._watches.get(horizon, {}).items()
+            if watch.correction and watch.correction.trial.applied
+        }
+
+    def learn(
+        self, name: str, entity: str, ts: float, belief: dict[str, Any], truth: Value, horizon: str = ""
+    ) -> None:
+        """Takes a belief as it was issued. A pair for the same entity and time replaces one that waits."""
+        if not (self._method or self._watches_drift):
+            return
+        watch = self._watch(name, horizon)
+        watch.waiting[f"{ts} {entity}"] = (entity, belief, truth)
+        if len(watch.waiting) < BATCH:
+            return
+        pairs, watch.waiting = list(watch.waiting.values()), {}
+        circular = self._variables[name].circular
+        if self._watches_drift and watch.drift.learn(pairs, circular):
+            subject = f"the {horizon} s forecast of {name}" if horizon else name
+            self.news.append({"variable": name, "horizon": horizon or None, **_worded(subject, watch.drift)})
+        if watch.correction:
+            watch.correction.learn([(who, _raw(said), value) for who, said, value in pairs], circular)
+
+    def count(
+        self, entity: str, name: str, ts: float, belief: dict[str, Any], truth: Value, weight: int
+    ) -> None:
+        """Takes a label's pair, or with a weight of -1 takes it out just before its replacement comes.
+
+        A pair that has already been learned from is left to fade, and its replacement is passed over.
+        """
+        if weight < 0:
+            if self._watch(name, "").waiting.pop(f"{ts} {entity}", None) is None:
+                self._settled = (entity, name, ts)
+            return
+        if self._settled != (entity, name, ts):
+            self.learn(name, entity, ts, belief, truth)
+        self._settled = None
+
+    def report(self, name: str, horizon: str = "") -> dict[str, Any]:
+        watch = self._watch(name, horizon)
+        return {
+            "drift": watch.drift.report() if self._watches_drift else None,
+            "recalibration": watch.correction.report() if watch.correction else None,
+        }
+
+    def corrections(self) -> bytes:
+        """Those that are applied, for a steward that does not learn to `load`."""
+        applied: dict[str, dict[str, VariableCalibration]] = {}
+        for horizon, watches in sorted(self._watches.items()):
+            for name, watch in sorted(watches.items()):
+                if watch.correction and watch.correction.trial.applied:
+                    applied.setdefault(horizon, {})[name] = VariableCalibration(
+                        correction=watch.correction.bare()
+                    )
+        return pack([self._version, self._method, applied])
+
+    def dump(self) -> bytes:
+        return pack([self._version, self._method, self._watches])
+
+    def load(self, packed: bytes) -> None:
+        """Starts afresh if the model's parameters or the method have changed."""
+        version, method, watches = _unpack(packed)
+        if (version, method) == (self._version, self._method):
+            self._watches = watches
+
+    @staticmethod
+    def version_of(packed: bytes) -> str:
+        """Of the model that a dump was made under."""
+        return str(_unpack(packed)[0])
+
+    def _watch(self, name: str, horizon: str) -> VariableCalibration:
+        watches = self._watches.setdefault(horizon, {})
+        if name not in watches:
+            watches[name] = VariableCalibration()
+            if self._method:
+                states = list(self._variables[name].states)
+                watches[name].correction = Scaling(self._method, states) if states else IntervalScaling()
+        return watches[name]
+
+
+def _raw(belief: dict[str, Any]) -> dict[str, Any]:
+    if "raw" not in belief:
+        return belief
+    return {"probs": belief["raw"]} if "probs" in belief else dict(belief["raw"])
+
+
+def _worded(name: str, drift: Drift) -> dict[str, Any]:
+    message = f"{name} seems calibrated again"
+    if cause := drift.cause:
+        message = (
+            f"{name} is no longer calibrated: {cause['check']}, "
+            f"{cause['observed']:,.0f} seen where {cause['expected']:,.0f} were expected"
+        )
+    return {**drift.report(), "message": message}

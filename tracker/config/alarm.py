@@ -1,0 +1,44 @@
+"""The settings of one alarm rule."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from tracker.base.documents import Duration, Section
+from tracker.base.times import YEAR
+from tracker.errors import Invalid
+
+Level = Annotated[float, Field(gt=0, le=1)]
+
+
+def half_the_odds(level: float) -> float:
+    """The default gap below a level. It suits a level near 0 as well as one near 1."""
+    return level / (2 - level)
+
+
+class AlarmConfig(Section):
+    of: str
+    """An event's name, or VARIABLE.STATE."""
+    level: Level = Field(alias="raise")
+    clear: Level | None = None
+    """A raised alarm clears below this."""
+    dwell: Duration = Field(default=0.0, le=YEAR)
+    severity: Literal["advisory", "warning"] = "warning"
+    urgent: Level | None = None
+    """From this level on the alarm is urgent, with no dwell."""
+
+    @model_validator(mode="after")
+    def _levels_ascend(self) -> Self:
+        if self.clear is not None and self.clear > self.level:
+            raise Invalid(f"this cannot be above `raise`, which is {self.level:g}", "clear")
+        if self.urgent is not None and self.urgent < self.level:
+            raise Invalid(f"this cannot be below `raise`, which is {self.level:g}", "urgent")
+        return self
+
+    @property
+    def clear_level(self) -> float:
+        return self.clear or half_the_odds(self.level)
+
+    @property
+    def severities(self) -> tuple[str, ...]:
+        return (self.severity,) if self.urgent is None else (self.severity, "urgent")

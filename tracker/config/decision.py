@@ -1,0 +1,57 @@
+"""The settings of a model's decision: its actions, their utilities, and what measuring costs."""
+
+from collections.abc import Mapping
+from typing import Annotated, Self
+
+from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
+
+from tracker.base.documents import Duration, Section
+from tracker.base.times import YEAR
+from tracker.errors import Invalid
+from tracker.values import LARGEST
+
+Utility = Annotated[float, Field(ge=-LARGEST, le=LARGEST)]
+
+
+class Interval(Section):
+    """A utility that is gained if a continuous variable lies between the bounds."""
+
+    above: float | None = None
+    below: float | None = None
+    utility: Utility
+
+    @model_validator(mode="after")
+    def _is_not_empty(self) -> Self:
+        if self.above is not None and self.below is not None and self.above >= self.below:
+            raise Invalid("the range lies between 'above' and 'below', so this must be larger", "below")
+        return self
+
+
+def _shape(raw: object) -> str:
+    return "<table>" if isinstance(raw, Mapping) else "<ranges>" if isinstance(raw, list) else "<number>"
+
+
+Term = Annotated[
+    Annotated[dict[str, Utility], Field(min_length=1, max_length=1024), Tag("<table>")]
+    | Annotated[list[Interval], Field(max_length=64), Tag("<ranges>")]
+    | Annotated[Utility, Tag("<number>")],
+    Discriminator(_shape),
+]
+"""Utilities by state, or at points of a continuous variable; its ranges; or a constant."""
+
+Action = Annotated[
+    dict[str, Term],
+    BeforeValidator(
+        lambda raw: {"": raw} if isinstance(raw, str | int | float) else raw,
+        json_schema_input_type=dict[str, Term] | Utility,
+    ),
+]
+"""Terms that add up, each named for its variable. A bare number is one constant."""
+
+
+class DecisionConfig(Section):
+    actions: dict[str, Action] = Field(min_length=2, max_length=256)
+    ahead: Duration = Field(default=0.0, alias="in", le=YEAR)
+    """How far ahead the variables are judged."""
+    costs: dict[str, Annotated[Utility, Field(ge=0)]] = Field(default_factory=dict)
+    """Input → the utility that one reading of it costs."""

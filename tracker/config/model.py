@@ -1,0 +1,201 @@
+"""Settings that every model and input has, whatever its family. The engine acts on them."""
+
+import math
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator, model_validator
+
+from tracker.base.documents import Duration, PositiveDuration, Section
+from tracker.base.times import DAY, MINUTE, YEAR
+from tracker.config.alarm import AlarmConfig
+from tracker.config.decision import DecisionConfig
+from tracker.errors import Invalid
+
+Kind = Literal["sample", "held", "event", "control"]
+Horizon = Annotated[PositiveDuration, Field(le=YEAR)]
+Operation = Literal["ratio", "latest", "since", "count", "mean", "slope", "min", "max"]
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _period(value: object, parse: ValidatorFunctionWrapHandler) -> object:
+    return math.inf if value in ("irregular", math.inf) else parse(value)
+
+
+class InputConfig(Section):
+    """How an input's readings count as evidence."""
+
+    kind: Kind = "sample"
+    expires: PositiveDuration | None = None
+    """How long a held finding or a control stays in force without being repeated."""
+    lateness: Duration = 0.0
+    """How late a reading may come, where that is longer than the model's window."""
+    source: str | None = Field(default=None, alias="from")
+    """Another model's belief about the same entity, as MODEL.VARIABLE."""
+    # These two change no belief, so they are no part of the model's version.
+    every: Annotated[
+        PositiveDuration | None,
+        WrapValidator(_period, json_schema_input_type=PositiveDuration | Literal["irregular"] | None),
+    ] = Field(default=None, exclude=True)
+    """How often it reports, or `irregular` if it may stop at any time. By default this is learnt."""
+    rests_at: Annotated[
+        list[float] | Literal["any"],
+        BeforeValidator(
+            lambda value: value if value == "any" else _listed(value),
+            json_schema_input_type=float | list[float] | Literal["any"],
+        ),
+    ] = Field(default_factory=list, exclude=True)
+    """Values at which it may stay without being stuck."""
+
+    @model_validator(mode="after")
+    def _only_lasting_inputs_expire(self) -> Self:
+        if self.expires is not None and self.kind not in ("held", "control"):
+            raise Invalid(f"only held and control inputs expire, and this one is {self.kind}", "expires")
+        return self
+
+
+class DerivedConfig(Section):
+    """An input computed from readings. One operation names its source, or for a ratio its two."""
+
+    ratio: list[str] | None = Field(default=None, min_length=2, max_length=2)
+    latest: str | None = None
+    since: str | None = None
+    count: str | None = None
+    mean: str | None = None
+    slope: str | None = None
+    min: str | None = None
+    max: str | None = None
+    over: PositiveDuration | None = None
+    """How old a reading may be and still count; any age by default."""
+
+    @model_validator(mode="after")
+    def _has_one_operation(self) -> Self:
+        if sum(bool(getattr(self, name)) for name in get_args(Operation)) != 1:
+            raise Invalid(f"a derived input needs exactly one of: {', '.join(get_args(Operation))}")
+        if self.since and self.over:
+            raise Invalid("`since` has no window", "over")
+        return self
+
+    @property
+    def operation(self) -> str:
+        return next(str(name) for name in get_args(Operation) if getattr(self, name))
+
+    @property
+    def sources(self) -> list[str]:
+        return self.ratio or [getattr(self, self.operation)]
+
+    @property
+    def timed(self) -> bool:
+        """Whether it depends on when readings were taken, beyond their order."""
+        return bool(self.over or self.since or self.slope)
+
+
+def flag_or_names(value: object) -> object:
+    if isinstance(value, bool):
+        return value
+    names = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError("expected true, false, or a list of names")
+    return names
+
+
+class EventConfig(Section):
+    """Something whose chance each posterior gives: a variable in some states or a range, now or later."""
+
+    variable: str
+    states: Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])] = Field(
+        default_factory=list, alias="is"
+    )
+    above: float | None = None
+    below: float | None = None
+    ahead: Duration = Field(default=0.0, alias="in", le=YEAR)
+
+    @model_validator(mode="after")
+    def _has_one_condition(self) -> Self:
+        if bool(self.states) == (self.above is not None or self.below is not None):
+            raise Invalid("an event needs either 'is', or 'above' and/or 'below'")
+        if self.above is not None and self.below is not None and self.above >= self.below:
+            raise Invalid(
+                "with both bounds the event is the range between them, so this must be larger", "below"
+            )
+        return self
+
+
+class CalibrationConfig(Section):
+    """How labels are joined to past posteriors and scored."""
+
+    variables: list[str] | None = None
+    """The variables to score; all of them by default."""
+    keep: PositiveDuration = 7 * DAY
+    """How long, on the entity's clock, posteriors wait for their labels."""
+    max_gap: Duration | None = None
+    """How long after the last reading a label may be; by default, until a temporal model goes stale."""
+    bins: int = Field(default=10, ge=1, le=100)
+    recent: int = Field(default=1000, ge=1, le=100_000)
+    """How many of the latest pairs the recent scores rest on."""
+    every: PositiveDuration = MINUTE
+    """How far apart the times are at which a label that covers an interval is scored."""
+    forecasts: bool = True
+    """Whether forecasts are scored against later readings."""
+    recalibrate: bool | Literal["logistic", "base_rate", "temperature"] = False
+    """How probabilities are corrected online; `true` is logistic. Any of them also adapts intervals."""
+    drift: bool = True
+    """Whether an event says when calibration has gone."""
+
+
+class PublishConfig(Section):
+    """Which of an entity's posteriors go out at once."""
+
+    min_interval: Duration = 0.0
+    on_change: bool = False
+    small_changes: PositiveDuration = MINUTE
+    """With `on_change`, how long after the last posterior a change too small to notice goes out."""
+
+
+class TableConfig(Section):
+    """Which columns of a table mean what, where their names do not say."""
+
+    time: str | None = None
+    time_unit: PositiveDuration | None = None
+    """What 1 stands for in a column of times that are plain numbers, such as `1h`."""
+    day_first: bool | None = None
+    """Whether 01/02/2026 is in February, where no date in the file settles it."""
+    entity: str | None = None
+    labels: dict[str, str] = Field(default_factory=dict)
+    """Variable → the column that holds its true value."""
+
+
+class ModelConfig(Section):
+    """The base of each family's config."""
+
+    family: str
+    window: int = Field(default=32, ge=0, le=100_000)
+    """How many newer readings a late one may follow."""
+    window_time: Duration = MINUTE
+    """How late a reading may also be, however many have followed, within `limits.window_bytes`."""
+    max_ahead: Duration = 10 * MINUTE
+    """How far a stamp may be ahead of its arrival."""
+    refresh: PositiveDuration | None = MINUTE
+    """How often a temporal model republishes its prediction during silence."""
+    stale_after: PositiveDuration | None = 30 * MINUTE
+    forget_after: PositiveDuration | None = 90 * DAY
+    max_entities: int = Field(default=150_000, ge=1)
+    forecast: Annotated[
+        list[Horizon], BeforeValidator(_listed, json_schema_input_type=Horizon | list[Horizon])
+    ] = Field(default_factory=list, max_length=32)
+    """How far ahead each posterior also looks."""
+    events: dict[str, EventConfig] = Field(default_factory=dict, max_length=256)
+    decision: DecisionConfig | None = None
+    alarms: dict[str, AlarmConfig] = Field(default_factory=dict, max_length=256)
+    explain: Annotated[
+        bool | list[str], BeforeValidator(flag_or_names, json_schema_input_type=bool | str | list[str])
+    ] = False
+    """What each posterior explains: events, VARIABLE or VARIABLE.STATE; `true` is all of them."""
+    next: bool = False
+    """Whether each posterior ranks what to measure next."""
+    derived: dict[str, DerivedConfig] = Field(default_factory=dict, max_length=1024)
+    calibration: CalibrationConfig = CalibrationConfig()
+    publishing: PublishConfig = PublishConfig()
+    table: TableConfig = TableConfig()

@@ -1,0 +1,79 @@
+"""Topic templates, and entity ids made safe for a topic."""
+
+import re
+from typing import Literal, Self
+from urllib.parse import quote
+
+from pydantic import model_validator
+
+from tracker.base.documents import Section
+from tracker.errors import Invalid
+
+Inbound = Literal["sensors", "labels", "commands"]
+INBOUND: tuple[Inbound, ...] = ("sensors", "labels", "commands")
+
+MAX_LEVELS = 200
+"""Mosquitto drops a client that publishes to a deeper topic."""
+
+_NONCHARACTERS = "".join(f"{chr(plane << 16 | 0xFFFE)}{chr(plane << 16 | 0xFFFF)}" for plane in range(17))
+# Brokers drop a client that publishes to a topic with a control character or a noncharacter.
+_FORBIDDEN = f"+#\x00-\x1f\x7f-\x9f\ufdd0-\ufdef{_NONCHARACTERS}"
+_INVALID = re.compile(f"[{_FORBIDDEN}]")
+_UNSAFE = re.compile(f"^[$]|[/%{_FORBIDDEN}]")
+
+
+def escape(entity: str) -> str:
+    """One topic level for an entity. Different ids give different levels, and `unquote` undoes it."""
+    return _UNSAFE.sub(lambda match: quote(match[0], safe=""), entity)
+
+
+def is_publishable(topic: str) -> bool:
+    usable = bool(topic) and topic.count("/") < MAX_LEVELS
+    return usable and not topic.startswith("$") and not _INVALID.search(topic)
+
+
+def filter_pattern(subscription: str) -> re.Pattern[str]:
+    """Matches the topics of an MQTT filter, with a group for each wildcard."""
+    expression = re.escape(subscription).replace(r"/\#", "(?:/|$)(.*)").replace(r"\#", "(.*)")
+    return re.compile(expression.replace(r"\+", "([^/]*)"), re.DOTALL)
+
+
+class Topics(Section):
+    """Where messages come from and events go. `{model}` and `{entity}` each stand for a whole level."""
+
+    sensors: str = "sensors/{model}/{entity}"
+    labels: str = "labels/{model}/{entity}"
+    commands: str = "commands/{model}/{entity}"
+    posterior: str = "beliefs/{model}/{entity}/posterior"
+    alarm: str = "beliefs/{model}/{entity}/alarm"
+    reply: str = "beliefs/{model}/{entity}/reply"
+    calibration: str = "beliefs/{model}/calibration"
+    drift: str = "beliefs/{model}/drift"
+    rejected: str = "beliefs/rejected"
+    status: str = "beliefs/status"
+
+    @model_validator(mode="after")
+    def _check_templates(self) -> Self:
+        for kind, field in Topics.model_fields.items():
+            template = getattr(self, kind)
+            needed = sorted(level for level in field.default.split("/") if "{" in level)
+            if sorted(level for level in template.split("/") if "{" in level or "}" in level) != needed:
+                wanted = " and ".join(needed) + ", each as a whole level" if needed else "no {placeholder}"
+                raise Invalid(f"this topic must hold {wanted}, as in {field.default}", kind)
+            if not is_publishable(template):
+                raise Invalid("a topic cannot be empty, start with $, or hold + or #", kind)
+        return self
+
+    def of(self, kind: str, model: str = "", entity: str = "") -> str:
+        """The topic of one kind for an entity. Inbound topics carry the id as it is."""
+        template: str = getattr(self, kind)
+        return template.format(model=model, entity=entity if kind in INBOUND else escape(entity))
+
+    def filter(self, kind: str, model: str = "+") -> str:
+        """The subscription that covers every entity. At the end of a topic, an id may hold slashes."""
+        template: str = getattr(self, kind)
+        return template.format(model=model, entity="#" if template.endswith("{entity}") else "+")
+
+    def pattern(self, kind: str, model: str) -> re.Pattern[str]:
+        """Matches what `filter` subscribes to. Its one group is the entity's id."""
+        return filter_pattern(self.filter(kind, model))

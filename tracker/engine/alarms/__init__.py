@@ -1,0 +1,1 @@
+"""Alarm rules over beliefs."""

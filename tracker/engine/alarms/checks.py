@@ -1,0 +1,96 @@
+"""Finds the probability that each alarm rule watches, and the levels that make no sense for it."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import product
+from typing import Any
+
+from tracker.calibration import History, LabelScorer
+from tracker.engine.output.posterior import PosteriorBuilder
+from tracker.engine.state.stepper import FilterState, Stepper
+from tracker.errors import Invalid, suggest
+from tracker.estimators import Estimator
+from tracker.estimators.hmm.config import HiddenMarkovConfig
+from tracker.estimators.protocol import named_states
+from tracker.values import Choice
+
+MAX_COMBINATIONS = 4096
+
+Chance = Callable[[dict[str, Any]], float]
+"""Reads one probability from a posterior."""
+
+
+def _read(path: tuple[str, ...], posterior: Any) -> float:
+    for key in path:
+        posterior = posterior[key]
+    return float(posterior)
+
+
+def find_chances(estimator: Estimator[Any]) -> dict[str, Chance]:
+    """By rule. Raises `Invalid` for a rule on something that the model does not give."""
+    config = estimator.config
+    if not config.alarms:
+        return {}
+    paths: dict[str, tuple[str, ...]] = {
+        label: ("beliefs", name, "probs", state)
+        for label, (name, state) in named_states(estimator.variables).items()
+    }
+    paths |= {name: ("events", name) for name in config.events}
+    for name, rule in config.alarms.items():
+        if rule.of not in paths:
+            hint = suggest(rule.of, paths) if paths else "for a continuous variable, add an entry to `events`"
+            raise Invalid(f"{rule.of!r} is neither an event nor VARIABLE.STATE; {hint}", "alarms", name, "of")
+    return {name: partial(_read, paths[rule.of]) for name, rule in config.alarms.items()}
+
+
+def alarm_warnings(estimator: Estimator[Any]) -> Iterator[Invalid]:
+    """A warning for each level that the prior passes, or that no evidence can reach."""
+    if not (chances := find_chances(estimator)):
+        return
+    config = estimator.config
+    outlook = PosteriorBuilder(estimator, LabelScorer(estimator, History()).recalibrator)
+    start = FilterState(-math.inf, 0, estimator.start())
+    prior = outlook.describe(start, 0)
+    # Recalibration may carry a probability past the model's own bounds.
+    extremes = [] if config.calibration.recalibrate else _extremes(estimator, start)
+    summaries = [outlook.describe(frame, 0) for frame in extremes]
+    for name, rule in config.alarms.items():
+        first = chances[name](prior)
+        if first >= rule.level:
+            problem = (
+                f"the prior of {rule.of}, {first:.3g}, already reaches this, so the alarm needs no evidence"
+            )
+            yield Invalid(problem, "alarms", name, "raise")
+        most = max(map(chances[name], summaries), default=1.0)
+        if first == 0 and not estimator.temporal and rule.of not in config.events:
+            most = 0.0
+        for key, level in (("raise", rule.level), ("urgent", rule.urgent)):
+            if level is not None and most < level:
+                problem = f"no evidence can reach this, since {rule.of} is at most {most:.3g}"
+                yield Invalid(problem, "alarms", name, key)
+                break
+
+
+def _extremes(estimator: Estimator[Any], start: FilterState) -> list[FilterState]:
+    """Frames among which every probability takes its largest value; none where they are not known."""
+    if estimator.temporal:
+        # Under fixed rates a forecast is linear in the belief, so it is largest where one state is certain.
+        config = estimator.config
+        if not isinstance(config, HiddenMarkovConfig) or config.controls or config.period:
+            return []
+        ((name, variable),) = estimator.variables.items()
+        none = dict.fromkeys(variable.states, 0.0)
+        return [
+            FilterState(-math.inf, 0, estimator.start(0, {name: {"probs": none | {state: 1.0}}}))
+            for state in variable.states
+        ]
+    choices = []
+    for name, source in sorted(estimator.inputs.items()):
+        if source.config.kind != "held" or not isinstance(source.parse, Choice):
+            return []
+        choices.append([None, *((name, state) for state in source.parse.states)])
+    if estimator.config.derived or math.prod(map(len, choices)) > MAX_COMBINATIONS:
+        return []
+    advance = Stepper(estimator).advance
+    return [advance(start, 0.0, [atom for atom in atoms if atom], 0)[0] for atoms in product(*choices)]

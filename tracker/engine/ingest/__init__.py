@@ -1,0 +1,1 @@
+"""From a message to checked readings, each with its entity and its time."""

@@ -1,0 +1,45 @@
+"""Limits on products, such as readings times particles, where each factor alone is within its own."""
+
+from typing import TYPE_CHECKING, Any
+
+from tracker.engine.messages import Rejected
+from tracker.engine.partition.ownership import Partition
+from tracker.engine.state.window import Window
+from tracker.estimators.protocol import Estimator
+
+if TYPE_CHECKING:
+    from tracker.config.limits import Limits
+
+
+class WorkBudget:
+    """Goes by the size of a model's state, and not by the clock, so that a replay refuses the same."""
+
+    def __init__(
+        self, estimator: Estimator[Any], limits: "Limits", share: Partition | None, window: Window
+    ) -> None:
+        self._estimator, self._limits, self._window = estimator, limits, window
+        self._share = share or Partition(0, 1)
+        self.most_ids = self._share.room(estimator.config.max_entities)
+        """Entities, and apart from them devices."""
+
+    def afford_steps(self, steps: int) -> None:
+        each = self._window.state_bytes + self._estimator.scratch_bytes()
+        if steps * each > (most := self._limits.work_bytes):
+            raise Rejected(
+                "limit",
+                f"{steps:,} steps of {each:,} bytes each pass limits.work_bytes, "
+                f"{most:,}; one message may take {most // each:,}",
+            )
+
+    def afford_entities(self, count: int) -> None:
+        part = "this partition's share of " if self._share.count > 1 else ""
+        if count > self.most_ids:
+            most = self._estimator.config.max_entities
+            raise Rejected("limit", f"the model has {part}its max_entities of {most:,}")
+        each = (1 + self._window.checkpoints) * self._window.state_bytes
+        if count > self._share.room((most := self._limits.memory_bytes) // each):
+            raise Rejected(
+                "limit",
+                f"{count:,} entities of up to {each:,} bytes each would pass {part}limits.memory_bytes, "
+                f"{most:,}",
+            )

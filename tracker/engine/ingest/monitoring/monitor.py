@@ -1,0 +1,221 @@
+"""Puts each input's freshness, range and repeats together into one verdict."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tracker.base.times import MINUTE, format_duration, format_time
+from tracker.engine.ingest.monitoring.freshness import (
+    PATIENCE,
+    SHORTEST,
+    SLOW,
+    deadline,
+    note_gap,
+    note_repeat,
+)
+from tracker.engine.ingest.monitoring.ranges import Range
+from tracker.engine.ingest.monitoring.state import InputHealth, InputRecord
+from tracker.engine.ingest.monitoring.stuck import FEWEST, is_stuck, note_change
+from tracker.engine.ingest.readings import Reading
+from tracker.engine.messages import Rejected
+from tracker.engine.state.stepper import Fault
+from tracker.estimators import Estimator, Input
+from tracker.estimators.protocol import Value
+
+IN_A_ROW = 3
+"""Fewer bad samples are a glitch. A held value stands for long, so one is enough."""
+STUCK = "stuck"
+_LONGEST_TEXT = 64
+
+
+class _Watched:
+    """How one input is watched, for all entities."""
+
+    def __init__(self, source: Input, *, temporal: bool) -> None:
+        config, scale = self.config, self.scale = source.config, source.scale
+        self.inert = source.inert
+        self.range = Range(source)
+        self.lateness = max(config.lateness, MINUTE)
+        self.frozen = config.kind in ("sample", "held") and config.rests_at != "any"
+        self.frozen &= not config.source
+        """Whether it can be."""
+        self.rests = self.range.rests.union(scale.rests if scale else ())
+        self.unusable = IN_A_ROW if config.kind == "sample" else 1
+        self.strays = self.unusable if temporal else 1
+        self.usual = f"{scale.low:.4g} to {scale.high:.4g}" if scale else ""
+
+
+class Monitor:
+    """One model's. It changes nothing of an entity but its `InputHealth`."""
+
+    def __init__(self, estimator: Estimator[Any]) -> None:
+        self._inputs = {
+            name: _Watched(source, temporal=estimator.temporal) for name, source in estimator.inputs.items()
+        }
+        self._expected = [
+            name for name, each in self._inputs.items() if (each.config.every or math.inf) < math.inf
+        ]
+
+    def screen(self, health: InputHealth, ts: float, reading: Reading, rejections: list[Rejected]) -> None:
+        """Takes absurd numbers out of a reading."""
+        refused = []
+        for name, value in reading.values.items():
+            if type(value) is float:
+                allowed = self._inputs[name].range
+                if not (allowed.bounded and allowed.low <= value <= allowed.high) and (
+                    reason := allowed.refusal(name, value, ts, health)
+                ):
+                    refused.append((name, reason))
+        for name, reason in refused:
+            rejections.append(Rejected("bad_value", f"{name}: {reason}", [name]))
+            reading.refuse(name, reason)
+
+    def note(
+        self, health: InputHealth, ts: float, reading: Reading, clock: float, fault: Fault | None
+    ) -> bool:
+        """Takes a reading that was filed, and says whether it is a sign of life.
+
+        `clock` is the entity's before the message, and `fault` that of the reading's moment.
+        """
+        if self._expected and not health.records:
+            self._expect(health, ts)
+        values, notes = reading.values, reading.notes
+        if fault:
+            reason = "the model failed on it" if fault.error else "it is impossible under the model"
+            self.refuse(health, values.keys() & fault.inputs, reason)
+            values = {name: value for name, value in values.items() if name not in fault.inputs}
+        for name, value in values.items():
+            self._note_value(health, name, ts, value, clock, False)
+        if notes:
+            for name, value in notes.repeats.items():
+                self._note_value(health, name, ts, value, clock, True)
+            for name, reason in notes.unusable.items():
+                self.refuse(health, [name], reason)
+            health.problems |= notes.doubts
+            for name in health.records.keys() & notes.sporadic:
+                record = health.records[name]
+                record.score, record.regular, record.gaps = 0, False, 0
+        return bool(values or (notes and notes.repeats))
+
+    def refuse(self, health: InputHealth, names: Iterable[str], reason: str, *, timely: bool = True) -> None:
+        """Notes values that could not be used. One with a bad time need not be about the present."""
+        for name in names:
+            record = health.records.setdefault(name, InputRecord())
+            record.unusable += 1
+            watched = self._inputs[name]
+            if record.unusable >= (watched.unusable if timely else IN_A_ROW) and not watched.inert:
+                health.problems[name] = f"unusable: {name} gives no usable value: {reason}"
+
+    def expire(self, health: InputHealth, now: float) -> bool:
+        """Notes the inputs that are overdue at a time on the entity's clock. True if any is new."""
+        known, health.due = len(health.problems), math.inf
+        for name, record in health.records.items():
+            config = self._inputs[name].config
+            if (due := math.inf if self._inputs[name].inert else deadline(record, config)) > now:
+                health.due = min(health.due, due)
+            elif name not in health.problems:
+                every = format_duration(config.every or (record.gap if record.regular else record.pause))
+                last = f"since {format_time(record.ts)}" if record.ts > -math.inf else "yet"
+                health.problems[name] = f"missing: {name} should report every {every}, but has not {last}"
+        return len(health.problems) > known
+
+    def adopt(self, health: InputHealth, clock: float) -> None:
+        """Takes on stored records, whose model may have other inputs or settings by now."""
+        for known in (health.records, health.problems):
+            for name in known.keys() - self._inputs.keys():
+                del known[name]
+        for name, problem in list(health.problems.items()):
+            watched = self._inputs[name]
+            if watched.inert or (problem.startswith("missing") and watched.config.every == math.inf):
+                del health.problems[name]
+        if any(name not in health.records for name in self._expected) and clock > -math.inf:
+            self._expect(health, clock)
+
+    def is_credible(self, health: InputHealth, name: str, value: Value) -> bool:
+        """Whether a value is neither off its scale, nor one at which its sensor is stuck."""
+        allowed = self._inputs[name].range
+        if type(value) is not float or value in allowed.rests:
+            return True
+        stuck = health.problems.get(name, "").startswith(STUCK) and value == health.records[name].value
+        return allowed.low <= value <= allowed.high and not (stuck or _is_astray(health, name))
+
+    def is_awaited(self, health: InputHealth, name: str, silence: float) -> bool:
+        """Whether an input ought to report again: it is regular, suspect, or may yet keep its recent pace."""
+        if (record := health.records.get(name)) is None:
+            return False
+        config = self._inputs[name].config
+        paced = config.kind == "sample" and record.gap < SLOW and silence < PATIENCE * record.gap
+        return paced or name in health.problems or deadline(record, config) < math.inf
+
+    def _expect(self, health: InputHealth, ts: float) -> None:
+        for name in self._expected:
+            if (record := health.records.setdefault(name, InputRecord())).heard == -math.inf:
+                record.heard = ts
+        health.due = min(health.due, ts)
+
+    def _note_value(
+        self, health: InputHealth, name: str, ts: float, value: Value, clock: float, cached: bool
+    ) -> None:
+        watched = self._inputs[name]
+        if (record := health.records.get(name)) is None:
+            record = health.records[name] = InputRecord()
+        record.unusable = 0
+        # An input that always lags a little is fresh while it keeps coming.
+        heard = ts if ts >= clock else min(clock, ts + watched.lateness)
+        if heard - record.heard >= SHORTEST:
+            note_gap(record, heard)
+        if ts >= record.ts:
+            if (kind := type(value)) is not float and (kind is not str or len(value) > _LONGEST_TEXT):
+                value = None
+            if value == record.value:
+                record.run += ts > record.ts
+                if kind is str:
+                    note_repeat(record, value)
+            elif kind is float and type(last := record.value) is float and last not in watched.rests:
+                note_change(record, ts, abs(value - last), watched.scale)
+            else:
+                record.run, record.since = 0, ts
+            record.ts, record.value = ts, value
+            allowed = watched.range
+            stray = kind is float and not allowed.low <= value <= allowed.high and value not in allowed.rests
+            record.strays = record.strays + 1 if stray else 0
+            if not (stray or record.run or (health.levels and _is_astray(health, name))):
+                record.former, record.credible = record.credible, value
+        if watched.inert:
+            return
+        if record.strays or record.run >= FEWEST or health.levels or health.problems:
+            health.problems.pop(name, None)
+            if problem := self._diagnose(health, name, record, cached):
+                health.problems[name] = problem
+        if (due := deadline(record, watched.config)) < health.due:
+            health.due = due
+
+    def _diagnose(self, health: InputHealth, name: str, record: InputRecord, cached: bool) -> str | None:
+        watched, value = self._inputs[name], record.value
+        if not isinstance(value, float):
+            return None
+        if (
+            watched.frozen
+            and value not in watched.rests
+            and is_stuck(record, watched.scale, sample=watched.config.kind == "sample", cached=cached)
+        ):
+            return f"{STUCK}: {name} has read {value:g} for {record.run + 1} readings in a row"
+        if record.strays >= watched.strays:
+            return (
+                f"off scale: {name} reads {value:g} where the model expects {watched.usual}; check its unit"
+            )
+        if health.levels and _is_astray(health, name):
+            if not health.levels[name].excursion:
+                return f"off scale: the belief is still recovering from a leap of {name}"
+            return f"off scale: {name} has leapt to {value:g}; is that another unit, or an error code?"
+        return None
+
+
+def _is_astray(health: InputHealth, name: str) -> bool:
+    return bool(health.levels and name in health.levels and health.levels[name].shadow is not None)
+
+
+def merged(own: Mapping[str, str], health: InputHealth) -> dict[str, str]:
+    """A family's suspects with the monitor's. Beside a stuck sensor, the family's blame the wrong source."""
+    stuck = any(problem.startswith(STUCK) for problem in health.problems.values())
+    return dict(health.problems) if stuck else {**own, **health.problems}

@@ -1,0 +1,131 @@
+"""Turns a message's payload into readings: a time, an id and the values of known fields."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+from pydantic_core import from_json
+
+from tracker.base.times import parse_time
+from tracker.engine.messages import Rejected
+from tracker.errors import excerpt
+from tracker.estimators.protocol import Value
+from tracker.values import is_missing
+
+MAX_ID_LENGTH = 256
+
+Parsers = Mapping[str, Callable[[object], Value | None]]
+
+
+NOTES = object()
+"""The key of a payload's `Notes`. No message can have it."""
+
+
+class Notes(msgspec.Struct, gc=False):
+    """What is known of a reading's inputs beyond their usable values. Each dict is keyed by input."""
+
+    unusable: dict[str, str] = {}
+    """Why a value that was given cannot be used."""
+    repeats: dict[str, Value] = {}
+    """Values that a bridge sent again from its cache, and that are no new evidence."""
+    doubts: dict[str, str] = {}
+    """Why the model that gave a value cannot vouch for it."""
+    rejected: list[str] = []
+    """Those of the unusable whose refusal has been reported."""
+    sporadic: list[str] = []
+    """Those that report what people do, and so keep no pace."""
+
+
+class Reading(msgspec.Struct, gc=False):
+    ts: float | None
+    id: str | None
+    values: dict[str, Value]
+    """Missing and unusable values are left out."""
+    notes: Notes | None = None
+    former: bool = False
+    """Whether its device has been bound to another entity since, so that it cannot be about the present."""
+
+    def refuse(self, name: str, reason: str, *, rejected: bool = True) -> None:
+        self.values.pop(name, None)
+        self.notes = self.notes or Notes()
+        self.notes.unusable[name] = reason[:200]
+        self.notes.rejected += [name] * rejected
+        if not self.values:
+            self.id = None  # Otherwise it would withdraw an earlier version.
+
+
+def parse_json(payload: bytes) -> Any:
+    """JSON as devices write it, which includes bare NaN and Infinity."""
+    try:
+        return from_json(payload)
+    except ValueError as error:
+        if "recursion limit" in str(error):
+            raise Rejected("limit", "the payload passes the limit of 200 levels of nesting") from None
+        raise Rejected("not_json", f"the payload is not JSON: {error}") from None
+
+
+def parse_readings(
+    payload: object, parsers: Parsers, most: int, rejections: list[Rejected] | None = None
+) -> list[Reading]:
+    """One object or a list of them.
+
+    A bad field or item is left out and added to `rejections`. Without that, it refuses the whole payload.
+    """
+    found = [] if rejections is None else rejections
+    if not isinstance(payload, list):
+        readings = _parse(payload, parsers, found)
+    elif len(payload) > most:
+        raise Rejected("limit", f"the list has {len(payload):,} items; limits.list_length is {most:,}")
+    else:
+        readings, known = [], len(found)
+        for number, item in enumerate(payload, 1):
+            readings += _parse(item, parsers, found)
+            if len(found) > known:
+                found[known:] = [
+                    Rejected(it.cause, f"item {number}: {it}", it.inputs) for it in found[known:]
+                ]
+                known = len(found)
+    if rejections is None and found:
+        raise found[0]
+    return readings
+
+
+def _parse(item: object, parsers: Parsers, rejections: list[Rejected]) -> list[Reading]:
+    """The item's reading, or none if it cannot be placed in time."""
+    if not isinstance(item, dict):
+        example = f'{{"{next(iter(parsers), "name")}": …}}'
+        rejections.append(Rejected("bad_shape", f"expected an object such as {example}, not {excerpt(item)}"))
+        return []
+    try:
+        ts = parse_time(item["ts"]) if "ts" in item else None
+    except ValueError as error:
+        rejections.append(Rejected("bad_time", f"ts: {error}", (name for name in item if name in parsers)))
+        return []
+    values: dict[str, Value] = {}
+    reading, unusable = Reading(ts, None, values, item.get(NOTES)), []
+    for name, raw in item.items():
+        if name in parsers:
+            try:
+                if (value := parsers[name](raw)) is not None:
+                    values[name] = value
+                elif not is_missing(raw):
+                    unusable.append((name, f"{excerpt(raw)} is an error code, or in another unit", False))
+            except ValueError as error:
+                rejections.append(Rejected("bad_value", f"{name}: {error}", [name]))
+                unusable.append((name, str(error), True))
+    if "id" in item:
+        try:
+            reading.id = _parse_id(item["id"])
+        except Rejected as rejection:
+            rejections.append(rejection)
+    for name, reason, rejected in unusable:
+        reading.refuse(name, reason, rejected=rejected)
+    return [reading]
+
+
+def _parse_id(raw: object) -> str | None:
+    if is_missing(raw):
+        return None
+    if not isinstance(raw, str | int | float) or len(str(raw)) > MAX_ID_LENGTH:
+        raise Rejected("bad_value", f"id: expected a number, or text of at most {MAX_ID_LENGTH} characters")
+    return str(raw)

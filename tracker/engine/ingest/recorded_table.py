@@ -1,0 +1,119 @@
+"""Turns what a recording holds for one model into a table, to learn from."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tracker.base.times import parse_time
+from tracker.config.topics import Topics
+from tracker.engine.config import Config
+from tracker.engine.core import Engine
+from tracker.engine.ingest.readings import parse_json
+from tracker.engine.ingest.recordings import read_recording
+from tracker.engine.ingest.routing.router import Router
+from tracker.engine.messages import Message, Rejected, encode_json
+from tracker.errors import TrackerError, suggest
+
+if TYPE_CHECKING:
+    from tracker.tables import Table
+
+Row = dict[str, Any]
+MAX_FIELDS = 2000
+
+
+def recorded_table(
+    path: Path, model: str | None, config: Config | None, notify: Callable[[str], None]
+) -> tuple[str, "Table"]:
+    """The model's name, and a row for each of its readings, with the columns `ts` and `entity`.
+
+    A label joins the entity's latest reading that is not after it or, with `until`, all in that interval.
+    Repeats count once. `config` gives the topics and routes, where they are not the default ones.
+    """
+    import numpy as np
+    import polars as pl
+
+    from tracker.tables.table import make_table
+
+    topics = config.topics if config else Topics()
+    found = _sort_messages(path, topics, Engine(config).router if config else None, notify)
+    models = [name for kind, name in found if kind == "sensors"]
+    if not models:
+        hint = ", or one that a route reads" if config else "; for other topics or routes, add --config"
+        raise TrackerError(f"{path}: no message has a topic such as {topics.sensors}{hint}")
+    if len(models) > 1 and model not in models:
+        raise TrackerError(f"{path}: choose a model with --name; {suggest(model or '', models)}")
+    source = model if model in models else models[0]
+
+    rows: dict[str, dict[float, tuple[int, Row]]] = {}
+    for line, entity, ts, values in _items(found["sensors", source], notify):
+        values.pop("until", None)
+        rows.setdefault(entity, {}).setdefault(ts, (line, {}))[1].update(values)
+    times = {entity: sorted(own) for entity, own in rows.items()}
+    for _, entity, ts, values in _items(found.get(("labels", source), []), notify):
+        own, until = times.get(entity, []), values.pop("until", None)
+        last = bisect_right(own, ts if until is None else until)
+        for covered in own[max(0, last - 1) if until is None else bisect_left(own, ts) : last]:
+            rows[entity][covered][1].update(values)
+    flat = [(*rows[entity][ts], entity, ts) for entity in rows for ts in times[entity]]
+    fields = dict.fromkeys(name for _, values, _, _ in flat for name in values)
+    if len(fields) > MAX_FIELDS:
+        raise TrackerError(f"{path}: the readings have {len(fields):,} fields; the limit is {MAX_FIELDS:,}")
+    columns = [pl.Series(name, [row[1].get(name) for row in flat], pl.String) for name in fields]
+    keys = [pl.Series("entity", [row[2] for row in flat]), pl.Series("ts", [row[3] for row in flat])]
+    lines = np.array([row[0] for row in flat], dtype=np.int64)
+    table = make_table(path, pl.DataFrame([*keys, *columns]), lines, "", "ts", "entity", 1.0, None)
+    return model or source, table
+
+
+def _sort_messages(
+    path: Path, topics: Topics, router: Router | None, notify: Callable[[str], None]
+) -> dict[tuple[str, str], list[tuple[int, str, Message]]]:
+    """(`sensors` or `labels`, model) → each line, entity and message, in the tracker's own form."""
+    found: dict[tuple[str, str], list[tuple[int, str, Message]]] = {}
+    unread = 0
+    for line, message in enumerate(read_recording(path), 1):
+        if isinstance(message, TrackerError):
+            raise message
+        levels, parcels = message.topic.split("/"), []
+        for kind in ("sensors", "labels"):
+            name = "".join(levels[getattr(topics, kind).split("/").index("{model}") :][:1])
+            if match := topics.pattern(kind, name).fullmatch(message.topic):
+                parcels.append((kind, name, match[1], message))
+        if router and message.payload:
+            for (name, kind, entity), items in router.translate(message).parcels.items():
+                if kind != "availability":
+                    own = Message(message.topic, encode_json(items), message.at)
+                    parcels.append(("labels" if kind == "labels" else "sensors", name, entity, own))
+        for kind, name, entity, parcel in parcels:
+            found.setdefault((kind, name), []).append((line, entity, parcel))
+        unread += not parcels
+    if unread and any(kind == "sensors" for kind, _ in found):
+        hint = "" if router else "; if routes read them, add --config"
+        notify(f"Leaving out {unread:,} messages that hold no reading or label{hint}")
+    return found
+
+
+def _items(
+    messages: list[tuple[int, str, Message]], notify: Callable[[str], None]
+) -> Iterator[tuple[int, str, float, Row]]:
+    """(line, entity, time, plain values as text) of each object in the payloads."""
+    unusable = 0
+    for line, entity, message in messages:
+        try:
+            payload = parse_json(message.payload) if message.payload else []
+            for item in payload if isinstance(payload, list) else [payload]:
+                ts = parse_time(item.get("ts")) if isinstance(item, dict) else None
+                if (ts := message.at if ts is None else ts) is None or not isinstance(item, dict):
+                    unusable += 1
+                    continue
+                plain: Row = {
+                    key: str(raw) for key, raw in item.items() if isinstance(raw, str | int | float)
+                }
+                if "until" in plain:
+                    plain["until"] = parse_time(item["until"])
+                yield line, entity, ts, {k: v for k, v in plain.items() if k not in ("ts", "id", "entity")}
+        except (Rejected, ValueError):
+            unusable += 1
+    if unusable:
+        notify(f"Leaving out {unusable:,} payloads that are no JSON object with a time")

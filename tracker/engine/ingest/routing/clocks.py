@@ -1,0 +1,80 @@
+"""The time of a reading, from the ways in which devices write it."""
+
+from datetime import UTC, datetime, tzinfo
+from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, PlainValidator
+
+from tracker.base.documents import Section
+from tracker.base.times import SYNCED_FROM, format_time, parse_time
+from tracker.engine.ingest.routing.fields import PathText
+from tracker.engine.ingest.routing.paths import ABSENT, Scope
+from tracker.errors import excerpt, suggest
+from tracker.values import Number, is_missing
+
+_PER_SECOND = {"seconds": 1.0, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
+_COUNT = Number(-1e20, 1e20)
+
+
+def _zone(name: object) -> tzinfo:
+    try:
+        return UTC if str(name).upper() == "UTC" else ZoneInfo(str(name))
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"unknown time zone {excerpt(name)}; write one such as Europe/Berlin") from None
+
+
+def _format(text: str) -> str:
+    if "%" not in text:
+        if text not in ("auto", *_PER_SECOND):
+            hint = suggest(text, ["auto", *_PER_SECOND, "%d.%m.%Y %H:%M"])
+            raise ValueError(f"unknown time format; {hint}")
+        return text
+    example = datetime(2026, 3, 2, tzinfo=UTC)
+    if "%y" not in text.lower() or datetime.strptime(example.strftime(text), text).date() != example.date():
+        raise ValueError("a time format needs the year, the month and the day")
+    return text
+
+
+class TimeField(Section):
+    path: PathText
+    format: Annotated[str, AfterValidator(_format)] = "auto"
+    zone: Annotated[tzinfo, PlainValidator(_zone, json_schema_input_type=str)] | None = None
+    unsynced: Literal["arrival", "keep", "refuse"] = "arrival"
+
+    def take(self, scope: Scope, at: float | None) -> float | None:
+        """Epoch seconds, or None where the arrival time must stand in."""
+        raw = self.path.find(scope)
+        ts = None if raw is ABSENT or is_missing(raw) else self._parse(raw, at)
+        if ts is None or ts >= SYNCED_FROM or self.unsynced == "keep":
+            return ts
+        if self.unsynced == "refuse":
+            raise ValueError(f"{format_time(ts)} is from a clock that has not been set")
+        return None
+
+    def _parse(self, raw: Any, at: float | None) -> float | None:
+        if isinstance(raw, dict):
+            seconds = _COUNT(raw.get("sec", raw.get("secs")))
+            if seconds is None:
+                raise ValueError(f"{excerpt(raw)} has neither sec nor secs")
+            return seconds + (_COUNT(raw.get("nanosec", raw.get("nsecs"))) or 0.0) / 1e9
+        if self.format in _PER_SECOND:
+            return (_COUNT(raw) or 0.0) / _PER_SECOND[self.format]
+        if self.format != "auto":
+            return self._place(datetime.strptime(str(raw).strip(), self.format), at)
+        if isinstance(raw, str) and not raw.strip().replace(".", "").isdigit():
+            try:
+                moment = datetime.fromisoformat(raw.strip().upper())
+            except ValueError:
+                raise ValueError(f"{excerpt(raw)} is not ISO 8601; set time.format") from None
+            return self._place(moment, at)
+        return parse_time(raw)
+
+    def _place(self, moment: datetime, at: float | None) -> float:
+        if moment.tzinfo:
+            return moment.timestamp()
+        # The hour in which summer time ends comes twice, and the arrival tells which one is meant.
+        choices = [moment.replace(tzinfo=self.zone or UTC, fold=fold).timestamp() for fold in (0, 1)]
+        if self.zone is None and choices[0] >= SYNCED_FROM:
+            raise ValueError(f"{moment.isoformat()} has no offset; set time.zone")
+        return choices[0] if at is None else min(choices, key=lambda ts: abs(ts - at))

@@ -1,0 +1,164 @@
+"""One entry of `routes`, and its checks against the rest of the config."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, PlainValidator, model_validator
+
+from tracker.base.documents import Section
+from tracker.config.topics import INBOUND, Topics
+from tracker.engine.ingest.routing.clocks import TimeField
+from tracker.engine.ingest.routing.fields import (
+    Conditions,
+    FieldSource,
+    PathText,
+    listed,
+    shorthand,
+    spelling,
+)
+from tracker.engine.ingest.routing.filters import TopicPattern, contains
+from tracker.engine.ingest.routing.paths import Path, Template
+from tracker.errors import Invalid, suggest
+from tracker.estimators import Estimator
+
+Pattern = Annotated[TopicPattern, PlainValidator(TopicPattern, json_schema_input_type=str)]
+TemplateText = Annotated[Template, PlainValidator(Template, json_schema_input_type=str)]
+Sources = dict[str, Annotated[FieldSource, shorthand("path", FieldSource | str)]]
+
+_IMPLIED: dict[str, dict[str, str]] = {
+    "senml": {"time": "t"},
+    "zigbee2mqtt": {"time": "last_seen", "repeats": "ignore"},
+}
+
+
+_ACTION = re.compile(r"action(?![^\W_])")
+
+
+class AvailabilityConfig(Section):
+    topic: Pattern
+    path: PathText | None = None
+    map: dict[Annotated[str, PlainValidator(spelling)], Any] = Field(default_factory=dict)
+
+
+class Route(Section):
+    topic: Pattern
+    skip: Annotated[list[Pattern], BeforeValidator(listed, json_schema_input_type=str | list[str])] = Field(
+        default_factory=list
+    )
+    format: Literal["auto", "senml", "zigbee2mqtt"] = "auto"
+    model: str
+    entity: TemplateText | None = None
+    device: TemplateText | None = None
+    each: PathText | None = None
+    when: Conditions = Field(default_factory=dict)
+    read: Sources = Field(default_factory=dict)
+    label: Sources = Field(default_factory=dict)
+    time: Annotated[TimeField, shorthand("path", TimeField | str)] | None = None
+    id: TemplateText | None = None
+    retract: Conditions = Field(default_factory=dict)
+    repeats: Literal["count", "ignore"] = "count"
+    availability: Annotated[AvailabilityConfig, shorthand("topic", AvailabilityConfig | str)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _add_what_is_implied(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        implied = dict(_IMPLIED.get(str(data.get("format")), {}))
+        if not data.keys() & {"entity", "device"}:
+            topic = str(data.get("topic")).replace("...}", "}")
+            implied |= {key: f"{{{key}}}" for key in ("entity", "device") if f"{{{key}}}" in topic}
+        return implied | data
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if (self.entity is None) == (self.device is None):
+            raise Invalid("a route needs one of 'entity' and 'device', as a key or in braces in its topic")
+        if not self.read and not self.label:
+            raise Invalid("a route needs 'read', 'label' or both")
+        if self.device and self.label:
+            raise Invalid("a label is about an entity, so its route needs 'entity'", "label")
+        if self.id and not self.id.paths:
+            raise Invalid(f'every reading would replace the last; write "{{{self.id.text}}}"', "id")
+        if self.retract and not (self.id and self.read):
+            raise Invalid("only a reading with an 'id' can be retracted", "retract")
+        if self.id and self.repeats == "ignore":
+            raise Invalid("a correction would lose its unchanged values; set 'repeats: count'", "id")
+        for path in self.paths():
+            if path.level and path.level not in self.topic.names:
+                raise Invalid(f"{path.text} needs {{{path.level}}} in the topic", "topic")
+        if self.availability:
+            if not self.read:
+                raise Invalid("availability is that of the inputs under 'read'", "availability")
+            needed = {path.level or path.text for path in self.owner.paths} & set(self.topic.names)
+            if self.availability.path and self.availability.path.level:
+                needed.add(self.availability.path.level)
+            for name in sorted(needed - set(self.availability.topic.names)):
+                raise Invalid(f"this topic needs {{{name}}} too", "availability")
+        return self
+
+    @property
+    def owner(self) -> Template:
+        """Whom a message is about."""
+        owner = self.entity or self.device
+        assert owner
+        return owner
+
+    @property
+    def filters(self) -> list[str]:
+        return [self.topic.filter, *([self.availability.topic.filter] if self.availability else [])]
+
+    @property
+    def actions(self) -> list[str]:
+        """The inputs that read Zigbee2MQTT's actions, such as presses of a button."""
+        zigbee = self.format == "zigbee2mqtt"
+        return [name for name, source in self.read.items() if zigbee and _ACTION.match(source.path.text)]
+
+    @property
+    def cached(self) -> list[str]:
+        """The inputs whose unchanged values are no news. Zigbee2MQTT never caches an action."""
+        return [name for name in self.read if self.repeats == "ignore" and name not in self.actions]
+
+    def paths(self) -> Iterator[Path]:
+        yield from (*self.when, *self.retract)
+        yield from (path for path in (self.each, self.time and self.time.path) if path)
+        for source in (*self.read.values(), *self.label.values()):
+            yield from source.paths()
+        for template in (self.owner, self.id):
+            yield from (
+                (path for path in template.paths if path.text not in self.topic.names) if template else ()
+            )
+
+
+def own_filters(topics: Topics, models: Mapping[str, object], discovery_prefix: str) -> list[str]:
+    """What no route reads: all that the tracker publishes, and the topics that it reads without a route."""
+    own = [topics.filter(kind, name) for kind in Topics.model_fields for name in models]
+    return [*dict.fromkeys(own), f"{discovery_prefix}/device/+/config"]
+
+
+def check_routes(
+    routes: Sequence[Route], models: Mapping[str, Estimator[Any]], topics: Topics, discovery_prefix: str
+) -> None:
+    own = own_filters(topics, models, discovery_prefix)
+    inbound = {topics.filter(kind, name) for kind in INBOUND for name in models}
+    for position, route in enumerate(routes):
+        place = ("routes", position)
+        if route.model not in models:
+            raise Invalid(f"unknown model {route.model!r}; {suggest(route.model, models)}", *place, "model")
+        model = models[route.model]
+        for key, what, names, known in (
+            ("read", "input", route.read, list(model.inputs)),
+            ("label", "variable", route.label, [*model.variables, "until"]),
+        ):
+            for name in names:
+                if name not in known:
+                    raise Invalid(f"unknown {what} {name!r}; {suggest(name, known)}", *place, key, name)
+        samples = [name for name in route.cached if model.inputs[name].config.kind == "sample"]
+        if route.device and samples:
+            problem = f"repeats of {samples[0]} can only be ignored with 'entity'; set 'repeats: count'"
+            raise Invalid(problem, *place, "repeats")
+        for key, wanted in zip(("topic", "availability"), route.filters, strict=False):
+            for taken in (each for each in own if contains(each, wanted)):
+                use = "already reads" if taken in inbound else "itself publishes on"
+                raise Invalid(f"the tracker {use} {taken}; move that with 'topics'", *place, key)

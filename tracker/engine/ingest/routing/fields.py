@@ -1,0 +1,129 @@
+"""Conditions on a message, and the steps from a device's value to an input's."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, PlainValidator, model_validator
+
+from tracker.base.documents import Section
+from tracker.engine.ingest.routing.paths import ABSENT, Path, Scope
+from tracker.errors import Invalid, excerpt
+from tracker.values import Number, fold, is_missing
+
+PathText = Annotated[Path, PlainValidator(Path, json_schema_input_type=str)]
+
+_NUMBER = Number()
+
+
+def shorthand(key: str, written: object) -> BeforeValidator:
+    """Lets a section be written as the value of its main key. `written` is the type of both forms."""
+    return BeforeValidator(
+        lambda raw: raw if isinstance(raw, dict) else {key: raw}, json_schema_input_type=written
+    )
+
+
+def listed(raw: object) -> object:
+    return raw if isinstance(raw, list | tuple) else [raw]
+
+
+def spelling(value: object) -> str:
+    """What a config's text and a payload's value share if they mean the same, as `1` and 1.0 do."""
+    if value is None or value is ABSENT:
+        return "null"
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    text = fold(str(value))
+    whole = text.removesuffix(".0")
+    return whole if whole.removeprefix("-").isdigit() else text
+
+
+Values = str | list[str | None] | None
+Spellings = Annotated[
+    list[Annotated[str, PlainValidator(spelling)]], BeforeValidator(listed, json_schema_input_type=Values)
+]
+
+
+class FieldCondition(Section):
+    among: Spellings = Field(default_factory=list, alias="is")
+    excluded: Spellings = Field(default_factory=list, alias="not")
+    above: float | None = None
+    below: float | None = None
+
+    def passes(self, value: object) -> bool:
+        """Of a list, any item will do for `is`, and none may be excluded."""
+        found = {spelling(item) for item in (value if isinstance(value, list) else [value])}
+        if (self.among and found.isdisjoint(self.among)) or not found.isdisjoint(self.excluded):
+            return False
+        if self.above is None and self.below is None:
+            return True
+        number = None if value is ABSENT else _NUMBER(value)
+        return (
+            number is not None
+            and (self.above is None or number > self.above)
+            and (self.below is None or number < self.below)
+        )
+
+
+Checks = dict[PathText, Annotated[FieldCondition, shorthand("is", FieldCondition | Values)]]
+Conditions = Annotated[
+    Checks,
+    BeforeValidator(
+        lambda raw: {raw: "true"} if isinstance(raw, str) else raw, json_schema_input_type=Checks | str
+    ),
+]
+
+
+def unmet(conditions: Conditions, scope: Scope) -> str | None:
+    """The first condition that fails, in words."""
+    for path, check in conditions.items():
+        if not check.passes(value := path.find(scope)):
+            return f"{path.text} is {'absent' if value is ABSENT else excerpt(value)}"
+    return None
+
+
+class FieldSource(Section):
+    """Where one value comes from. The steps apply in the order of the keys here."""
+
+    when: Conditions = Field(default_factory=dict)
+    path: PathText
+    map: dict[Annotated[str, PlainValidator(spelling)], Any] = Field(default_factory=dict)
+    scale: float = 1.0
+    offset: float = 0.0
+    min: float | None = None
+    max: float | None = None
+    comparator: PathText | None = None
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.min is not None and self.max is not None and self.min >= self.max:
+            raise Invalid(f"max must be above min, which is {self.min:g}", "max")
+        if self.comparator and self.scale < 0:
+            raise Invalid("a negative scale would turn the comparator around", "scale")
+        return self
+
+    @cached_property
+    def _valid(self) -> Number | None:
+        numeric = self.model_fields_set & {"scale", "offset", "min", "max", "comparator"}
+        return Number(self.min, self.max) if numeric else None
+
+    def paths(self) -> Iterator[Path]:
+        yield from (path for path in (self.path, self.comparator, *self.when) if path)
+
+    def take(self, scope: Scope) -> Any:
+        """The value, None for a missing one, or ABSENT. Raises ValueError for a bad one."""
+        if (self.when and unmet(self.when, scope)) or (value := self.path.find(scope)) is ABSENT:
+            return ABSENT
+        if self.map:
+            value = self.map.get(spelling(value), value)
+        if self._valid is None:
+            return value
+        if (number := _NUMBER(value)) is None:
+            return None
+        number = self._valid(number * self.scale + self.offset)
+        sign = self.comparator.find(scope) if self.comparator else ABSENT
+        if sign is ABSENT or is_missing(sign):
+            return number
+        if sign not in ("<", "<=", ">", ">="):
+            raise ValueError(f"{excerpt(sign)} is not one of <, <=, > and >=")
+        return f"{sign}{number}"

@@ -1,0 +1,118 @@
+"""Finds the routes of a topic, and hands what they make of a message to the models."""
+
+import zlib
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import Any
+
+from tracker.config.topics import filter_pattern
+from tracker.engine.config import Config
+from tracker.engine.handlers import Handler
+from tracker.engine.ingest.readings import NOTES, Notes
+from tracker.engine.ingest.routing.config import own_filters
+from tracker.engine.ingest.routing.translation import Translation, Translator
+from tracker.engine.messages import Event, Message, Rejected
+from tracker.engine.partition.ownership import Partition
+from tracker.engine.runtime import ModelRuntime
+
+MAX_REMEMBERED = 1024
+"""The latest values that an entity keeps, one for each topic and input, to recognise repeats."""
+
+Match = tuple[Translator, Callable[[Translation], None]]
+
+
+class Router:
+    def __init__(
+        self,
+        config: Config,
+        runtimes: Mapping[str, ModelRuntime],
+        handlers: Mapping[str, Mapping[str, Handler]],
+        share: Partition | None,
+    ) -> None:
+        self._runtimes, self._handlers, self._share = runtimes, handlers, share
+        most = config.limits.list_length
+        self._translators = [Translator(i, route, most) for i, route in enumerate(config.routes)]
+        own = own_filters(config.topics, config.models, config.home_assistant.prefix)
+        self._own = [filter_pattern(each) for each in own]
+        self.matches = lru_cache(maxsize=2**17)(self._find)
+        self.ignored = 0
+        """Messages on a route's topic in which there was nothing to read."""
+
+    def is_own(self, topic: str) -> bool:
+        return any(pattern.fullmatch(topic) for pattern in self._own)
+
+    def models(self, topic: str) -> list[str]:
+        return [translator.route.model for translator, _ in self.matches(topic)]
+
+    def translate(self, message: Message) -> Translation:
+        result = Translation(message)
+        for translator, translate in self.matches(message.topic):
+            try:
+                translate(result)
+            except Rejected as rejection:
+                result.rejections.append(Rejected(rejection.cause, f"{translator.name}: {rejection}"))
+            except ValueError as error:
+                result.rejections.append(Rejected("bad_value", f"{translator.name}: {error}"))
+        return result
+
+    def handle(self, message: Message, out: list[Event]) -> list[Rejected]:
+        """What one model or entity refuses does not keep the message from the others."""
+        result = self.translate(message)
+        rejections = result.rejections
+        self.ignored += not (result.parcels or rejections)
+        if self._share and result.parcels:
+            # Every partition finds the same faults in the message, so that of the first parcel reports them.
+            if not self._share.holds(next(iter(result.parcels))[2]):
+                rejections = []
+            result.parcels = {
+                key: items for key, items in result.parcels.items() if self._share.holds(key[2])
+            }
+        for (model, kind, name), items in result.parcels.items():
+            handler = self._handlers[model][kind]
+            watched = kind == "entities" and result.cached
+            latest = self._drop_repeats(model, name, items, result) if watched else None
+            try:
+                for payload in items if kind == "availability" or len(items) == 1 else [items]:
+                    rejections += (refused := handler(name, payload, message.at, message.retain, out))
+            except Rejected as rejection:
+                rejections.append(rejection)
+                continue
+            filed = all(each.cause == "bad_value" for each in refused)
+            if latest and filed and (entity := self._runtimes[model].entities.get(name)):
+                entity.routed = dict(list(latest.items())[-MAX_REMEMBERED:])
+                self._runtimes[model].keep(name, entity)
+        return rejections
+
+    def _drop_repeats(
+        self, model: str, name: str, readings: list[dict[Any, Any]], result: Translation
+    ) -> dict[str, int]:
+        """Marks unchanged samples, and returns digests of the latest. Other kinds do not count repeats."""
+        runtime = self._runtimes[model]
+        entity = runtime.entities.get(name)
+        latest = dict(entity.routed or {}) if entity else {}
+        for reading in readings:
+            for source in [key for key in reading if (model, key) in result.cached]:
+                if runtime.estimator.inputs[source].config.kind == "sample":
+                    key = f"{source}@{result.message.topic}"
+                    digest = zlib.crc32(repr(reading[source]).encode())
+                    if latest.pop(key, None) == digest:
+                        with suppress(ValueError):  # A bad value stays, to be refused again.
+                            if (value := runtime.estimator.inputs[source].parse(reading[source])) is not None:
+                                reading.setdefault(NOTES, Notes()).repeats[source] = value
+                                del reading[source]
+                    latest[key] = digest
+        return latest
+
+    def _find(self, topic: str) -> tuple[Match, ...]:
+        if self.is_own(topic):
+            return ()
+        found: list[Match] = []
+        for translator in self._translators:
+            route = translator.route
+            if route.availability and (match := route.availability.topic.match(topic)):
+                if not any(pattern.match(topic) for pattern in route.skip):
+                    found.append((translator, partial(translator.availability, match.groupdict())))
+            elif (match := route.topic.match(topic)) and not translator.skips(topic):
+                found.append((translator, partial(translator.readings, match.groupdict())))
+        return tuple(found)

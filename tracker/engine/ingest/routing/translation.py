@@ -1,0 +1,171 @@
+"""What one message means to one route. Nothing here changes an entity."""
+
+import re
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tracker.engine.ingest.readings import NOTES, Notes, parse_json
+from tracker.engine.ingest.routing import senml
+from tracker.engine.ingest.routing.config import Route, Sources
+from tracker.engine.ingest.routing.fields import spelling, unmet
+from tracker.engine.ingest.routing.paths import ABSENT, Scope
+from tracker.engine.messages import Message, Rejected
+from tracker.errors import excerpt
+
+Kind = Literal["entities", "devices", "labels", "availability"]
+
+_NOT_A_ZIGBEE_STATE = re.compile(r"/(?:set|get)(?:/[^/]*)?$|/availability$")
+_ONLINE: dict[str, bool | None] = {
+    **dict.fromkeys(("online", "true", "1", "on", "connected"), True),
+    **dict.fromkeys(("offline", "false", "0", "off", "disconnected"), False),
+    **dict.fromkeys(("connectionbroken", "connection_broken"), False),
+    **dict.fromkeys(("hibernating", "null"), None),
+}
+
+
+@dataclass
+class Translation:
+    """What a message becomes, over all routes."""
+
+    message: Message
+    parcels: dict[tuple[str, Kind, str], list[dict[Any, Any]]] = field(default_factory=dict)
+    """Model, kind and entity or device → payloads in the tracker's own form."""
+    cached: set[tuple[str, str]] = field(default_factory=set)
+    """The models and inputs whose unchanged values are no news."""
+    ignored: list[str] = field(default_factory=list)
+    rejections: list[Rejected] = field(default_factory=list)
+    _json: Any = ABSENT
+
+    def decoded(self, needs_json: bool) -> Any:
+        payload = self.message.payload
+        try:
+            if self._json is ABSENT:
+                self._json = parse_json(payload)
+        except Rejected:
+            if needs_json or payload.lstrip().startswith((b"{", b"[")):
+                raise
+            try:
+                return payload.decode().strip()
+            except UnicodeDecodeError:
+                raise Rejected("not_json", "the payload is neither JSON nor UTF-8 text") from None
+        if needs_json and not isinstance(self._json, dict | list):
+            raise Rejected("bad_shape", f"expected an object or a list, not {excerpt(self._json)}")
+        return self._json
+
+
+class Translator:
+    def __init__(self, position: int, route: Route, list_length: int) -> None:
+        self.route = route
+        self.name = f"routes.{position}"
+        self._most = list_length
+        self._actions = route.actions
+        self._cached = [(route.model, name) for name in route.cached]
+        self._needs_json = any(path.needs_json for path in route.paths())
+        # Two kinds of device that feed one entity may well use the same ids.
+        self._id_prefix = f"{zlib.crc32(repr((route.topic.text, sorted(route.read))).encode()):08x}:"
+        self._bridge = re.split("[+#]", route.topic.filter)[0] + "bridge/"
+
+    def skips(self, topic: str) -> bool:
+        zigbee = self.route.format == "zigbee2mqtt"
+        if zigbee and (topic.startswith(self._bridge) or _NOT_A_ZIGBEE_STATE.search(topic)):
+            return True
+        return any(pattern.match(topic) for pattern in self.route.skip)
+
+    def readings(self, levels: Mapping[str, str], result: Translation) -> None:
+        """A fault in one item or value leaves the others standing."""
+        zigbee = self.route.format == "zigbee2mqtt"
+        payload = result.decoded(self._needs_json and not zigbee)
+        if zigbee and self._needs_json and not isinstance(payload, dict | list):
+            result.ignored.append(f"{self.name}: a bare value only repeats an attribute, such as an action")
+            return
+        items = self._items(Scope(payload, payload, levels), result.message)
+        if not items:
+            result.ignored.append(f"{self.name}: the message has no items")
+        for item in items:
+            try:
+                self._translate(Scope(item, payload, levels), result)
+            except Rejected as rejection:
+                result.rejections.append(Rejected(rejection.cause, f"{self.name}: {rejection}"))
+            except ValueError as error:
+                result.rejections.append(Rejected("bad_value", f"{self.name}: {error}"))
+        result.cached.update(self._cached)
+
+    def availability(self, levels: Mapping[str, str], result: Translation) -> None:
+        route, settings = self.route, self.route.availability
+        assert settings
+        state = payload = result.decoded(needs_json=False)
+        scope = Scope(payload, payload, levels)
+        if settings.path:
+            state = settings.path.find(scope)
+        elif isinstance(payload, dict):
+            state = payload.get("state", payload.get("connectionState", payload))
+        word = spelling(settings.map.get(spelling(state), state))
+        if word not in _ONLINE:
+            raise ValueError(f"{excerpt(state)} is neither online nor offline; set availability.map or .path")
+        if (online := _ONLINE[word]) is None:
+            result.ignored.append(f"{self.name}: {word} says neither online nor offline")
+            return
+        notice = {"online": online, "inputs": list(route.read), "device": route.device is not None}
+        result.parcels.setdefault((route.model, "availability", route.owner.fill(scope)), []).append(notice)
+
+    def _items(self, scope: Scope, message: Message) -> list[Any]:
+        route = self.route
+        if not route.each and route.format != "senml":
+            return [scope.payload]
+        items = route.each.find(scope) if route.each else scope.payload
+        if items is ABSENT or items is None:
+            return []
+        items = items if isinstance(items, list) else [items]
+        if len(items) > self._most:
+            raise Rejected(
+                "limit", f"the list has {len(items):,} items; limits.list_length is {self._most:,}"
+            )
+        return senml.resolve(items, message.at, message.retain) if route.format == "senml" else list(items)
+
+    def _translate(self, scope: Scope, result: Translation) -> None:
+        route = self.route
+        if reason := unmet(route.when, scope):
+            result.ignored.append(f"{self.name}: {reason}, so 'when' fails")
+            return
+        retracted = bool(route.retract) and not unmet(route.retract, scope)
+        values, refused = ({}, {}) if retracted else self._values(route.read, scope, result)
+        labels = {} if retracted else self._values(route.label, scope, result)[0]
+        # Under an id, a reading with no values withdraws what an earlier version said.
+        withdraws = bool(route.id and route.read) and not refused
+        if not (values or refused or labels or withdraws):
+            wanted = ", ".join(source.path.text for source in (route.read | route.label).values())
+            hint = "; a list needs 'each: $'" if isinstance(scope.item, list) and not route.each else ""
+            result.ignored.append(f"{self.name}: no value at {wanted}{hint}")
+            return
+        name = route.owner.fill(scope)
+        try:
+            ts = route.time.take(scope, result.message.at) if route.time else None
+        except (ValueError, OverflowError) as error:
+            raise Rejected("bad_time", f"time: {str(error)[:200]}") from None
+        stamp = {} if ts is None else {"ts": ts}
+        if values or refused or withdraws:
+            identity: dict[Any, Any] = {}
+            if refused or self._actions:
+                identity[NOTES] = Notes(refused, rejected=list(refused), sporadic=self._actions)
+            if route.id and (values or withdraws):
+                identity["id"] = self._id_prefix + route.id.fill(scope)
+            kind: Kind = "devices" if route.device else "entities"
+            result.parcels.setdefault((route.model, kind, name), []).append(stamp | identity | values)
+        if labels:
+            result.parcels.setdefault((route.model, "labels", name), []).append(stamp | labels)
+
+    def _values(
+        self, sources: Sources, scope: Scope, result: Translation
+    ) -> tuple[dict[str, Any], dict[str, str]]:
+        """Those that were found, and why the others were refused."""
+        values, refused = {}, {}
+        for name, source in sources.items():
+            try:
+                if (value := source.take(scope)) is not ABSENT:
+                    values[name] = value
+            except ValueError as error:
+                result.rejections.append(Rejected("bad_value", f"{self.name}: {name}: {error}"))
+                refused[name] = str(error)[:200]
+        return values, refused

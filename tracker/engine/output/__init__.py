@@ -1,0 +1,1 @@
+"""From a belief to the events that subscribers get."""

@@ -1,0 +1,126 @@
+"""The costly extras of a posterior: why it is what it is, and what to measure next."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tracker.decisions.explanation import Subset, explain
+from tracker.decisions.explanation_targets import Target, find_targets
+from tracker.engine.ingest.budget import WorkBudget
+from tracker.engine.messages import Rejected
+from tracker.engine.output.posterior import PosteriorBuilder
+from tracker.engine.state.stepper import FilterState
+from tracker.engine.state.timeline import Timeline
+from tracker.engine.state.what_if import WhatIf
+from tracker.engine.state.window import Window
+from tracker.errors import Invalid, TrackerError
+from tracker.estimators import Conflict, Estimator
+from tracker.estimators.protocol import Beliefs
+
+MAX_TARGETS = 64
+
+
+def choose_targets(estimator: Estimator[Any], wanted: bool | Sequence[str]) -> dict[str, Target]:
+    """True stands for every variable and event. Raises `Invalid`."""
+    variables, events = estimator.variables, estimator.config.events
+    labels = ([*variables, *events] if wanted else []) if isinstance(wanted, bool) else wanted
+    if len(labels) > MAX_TARGETS:
+        problem = f"at most {MAX_TARGETS} beliefs are explained at once, not {len(labels):,}; list some"
+        raise Invalid(problem, "explain")
+    try:
+        return find_targets(labels, variables, events) if labels else {}
+    except Invalid as error:
+        raise Invalid(str(error), "explain") from None
+
+
+def rank_next(estimator: Estimator[Any], frame: FilterState) -> list[dict[str, Any]]:
+    """Raises `TrackerError` if the model cannot rank its inputs."""
+    from tracker.decisions.information import rank_inputs
+
+    return rank_inputs(estimator, frame.state, frame.findings.in_force if frame.findings else {}, frame.ts)
+
+
+def check_reasons(estimator: Estimator[Any]) -> None:
+    """Raises `Invalid` for an `explain` or a `next` that the model cannot give."""
+    choose_targets(estimator, estimator.config.explain)
+    if estimator.config.next:
+        try:
+            rank_next(estimator, FilterState(0.0, 0, estimator.start()))
+        except TrackerError as error:
+            raise Invalid(str(error), "next") from None
+
+
+class Explainer:
+    def __init__(
+        self,
+        estimator: Estimator[Any],
+        window: Window,
+        outlook: PosteriorBuilder,
+        most_steps: int,
+        budget: WorkBudget,
+    ) -> None:
+        self._estimator, self._window, self._outlook = estimator, window, outlook
+        self._most_steps, self._budget = most_steps, budget
+        config = estimator.config
+        self._targets = choose_targets(estimator, config.explain)
+        self._forecasts = len({*config.forecast, *(event.ahead for event in config.events.values())} - {0.0})
+
+    def configured(self, timeline: Timeline, frame: FilterState) -> dict[str, Any]:
+        """What the model asks to have in every posterior. Trouble here never holds a posterior back."""
+        extras: dict[str, Any] = {}
+        if self._targets:
+            supposition = WhatIf(self._estimator, self._window, timeline, frame.ts)
+            try:
+                every = self._estimator.config.explain is True
+                extras["explanation"] = self.explain(supposition, frame, self._targets, timeline.key, every)
+            except (Rejected, Conflict, TrackerError) as error:
+                extras["explanation_error"] = str(error)
+        if self._estimator.config.next:
+            try:
+                extras["next"] = rank_next(self._estimator, frame)
+            except TrackerError as error:
+                extras["next_error"] = str(error)
+        return extras
+
+    def afford(self, supposition: WhatIf, runs: int) -> None:
+        """Refuses so many runs through an entity's past if they pass the limit."""
+        if (steps := runs * (supposition.steps + self._forecasts)) > self._most_steps:
+            raise Rejected(
+                "limit",
+                f"this takes {steps:,} steps of the model, and limits.query_steps is {self._most_steps:,}; "
+                "raise that, or lower the model's `window` or its inputs' `lateness`",
+            )
+        self._budget.afford_steps(steps)
+
+    def explain(
+        self,
+        supposition: WhatIf,
+        outcome: FilterState,
+        targets: Mapping[str, Target],
+        key: int,
+        skip_observed: bool,
+    ) -> dict[str, Any]:
+        self.afford(supposition, 1)
+        findings = supposition.findings(outcome)
+        self.afford(supposition, 2 * len(findings) + 2)
+        everything = frozenset(finding.input for finding in findings)
+        present = self._beliefs(outcome, key)
+
+        def believe(subset: Subset) -> Beliefs:
+            if subset == everything:
+                return present
+            return self._beliefs(supposition.leaving_out(everything - subset), key)
+
+        def observed(name: str) -> bool:
+            belief = present[name]
+            certain = 1 in belief["probs"].values() if "probs" in belief else belief["sd"] == 0
+            return name in everything and certain
+
+        if skip_observed:
+            targets = {label: target for label, target in targets.items() if not observed(target.name)}
+        return explain(believe, findings, targets)
+
+    def _beliefs(self, frame: FilterState, key: int) -> Beliefs:
+        """As they would be published, with each event as a variable of two states."""
+        summary = self._outlook.describe(frame, key)
+        events = {name: {"probs": {"no": 1 - p, "yes": p}} for name, p in summary.get("events", {}).items()}
+        return {**summary["beliefs"], **events}

@@ -1,0 +1,127 @@
+"""Home Assistant's MQTT discovery: each entity is a device, with a sensor for each belief and alarm."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import Field, model_validator
+
+from tracker.base.documents import Section
+from tracker.config.topics import Topics
+from tracker.engine.messages import Event, encode_json
+from tracker.engine.state.entity import Entity
+from tracker.estimators import Estimator
+from tracker.values import Choice
+
+MAX_VARIABLES = 50
+
+
+class DiscoveryConfig(Section):
+    prefix: str = Field(default="homeassistant", pattern=r"^[\w-]+(/[\w-]+)*$")
+    models: list[str] | None = None
+    """All of them by default."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _may_be_a_switch(cls, data: Any) -> Any:
+        if isinstance(data, str | bool):
+            return {} if Choice(("true", "false"))(data) == "true" else {"models": []}
+        return data
+
+
+class Discovery:
+    """Announces one model's entities. Config and state are both retained, so Home Assistant may restart."""
+
+    def __init__(self, model: str, estimator: Estimator[Any], topics: Topics, prefix: str) -> None:
+        self._model, self._topics, self._prefix = model, topics, prefix
+        self._components = dict(_components(estimator))
+        self._digest = _hash(encode_json([self._components, prefix, topics.posterior, topics.status]))
+
+    def announce(self, name: str, entity: Entity, out: list[Event]) -> None:
+        """Publishes the device when it is new, and again when an edit of the config has changed it."""
+        if entity.announced == self._digest:
+            return
+        entity.announced = self._digest
+        device = self._device(name)
+        service = {"topic": self._topics.status}
+        fresh = {
+            "topic": entity.topic,
+            "value_template": "{{ 'offline' if value_json.status in ('stale', 'error') else 'online' }}",
+        }
+        components = {
+            key: {
+                **component,
+                "unique_id": f"{device}_{key}",
+                # Silence makes a belief unavailable, but must not hide an alarm.
+                "availability": [service, fresh] if component["platform"] == "sensor" else [service],
+                "availability_mode": "all",
+            }
+            for key, component in self._components.items()
+        }
+        payload = {
+            "device": {"identifiers": [device], "name": f"{self._model} {name}", "model": self._model},
+            "origin": {"name": "belief-tracker"},
+            "state_topic": entity.topic,
+            "components": components,
+        }
+        out.append(Event(self._topic(name), payload, True))
+
+    def withdraw(self, name: str) -> Event:
+        return Event(self._topic(name), None, True)
+
+    def _device(self, name: str) -> str:
+        return _identifier("belief", self._model, name)
+
+    def _topic(self, name: str) -> str:
+        return f"{self._prefix}/device/{self._device(name)}/config"
+
+
+def _components(estimator: Estimator[Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    def sensor(name: str, expression: str, **extras: str) -> dict[str, Any]:
+        return {"platform": "sensor", "name": name, "value_template": f"{{{{ {expression} }}}}", **extras}
+
+    def chance(name: str, probability: str) -> dict[str, Any]:
+        return sensor(
+            name, f"({probability} * 100) | round(1)", unit_of_measurement="%", state_class="measurement"
+        )
+
+    for name, variable in list(estimator.variables.items())[:MAX_VARIABLES]:
+        belief = f"value_json.beliefs[{_literal(name)}]"
+        if not variable.states:
+            yield (
+                _identifier("mean", name),
+                sensor(name, f"{belief}.mean | round(3)", state_class="measurement"),
+            )
+            yield (
+                _identifier("sd", name),
+                sensor(f"{name} uncertainty", f"{belief}.sd | round(3)", state_class="measurement"),
+            )
+            continue
+        likeliest = f"({belief}.probs | dictsort(by='value') | last)[0]"
+        yield _identifier("state", name), sensor(name, likeliest)
+        for state in variable.states[:10]:
+            yield (
+                _identifier("chance", name, state),
+                chance(f"{name}: {state}", f"{belief}.probs[{_literal(state)}]"),
+            )
+    for name in estimator.config.events:
+        yield _identifier("event", name), chance(f"{name} chance", f"value_json.events[{_literal(name)}]")
+    for name in estimator.config.alarms:
+        template = f"{{{{ 'ON' if {_literal(name)} in value_json.alarms else 'OFF' }}}}"
+        component = {"platform": "binary_sensor", "device_class": "problem", "value_template": template}
+        yield _identifier("alarm", name), {**component, "name": f"{name} alarm"}
+
+
+def _identifier(*parts: str) -> str:
+    """Only letters, digits, `_` and `-` are allowed. The hash keeps `a/b` and `a b` apart."""
+    return re.sub(r"[^A-Za-z0-9-]+", "_", "_".join(parts))[:80] + "_" + _hash(encode_json(parts))
+
+
+def _literal(text: str) -> str:
+    """A Jinja string that holds any text as text."""
+    return "'" + re.sub(r"[^A-Za-z0-9_ ]", lambda match: f"\\U{ord(match[0]):08x}", text) + "'"
+
+
+def _hash(data: bytes) -> str:
+    return hashlib.blake2b(data, digest_size=6).hexdigest()

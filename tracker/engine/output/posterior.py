@@ -1,0 +1,120 @@
+"""What a frame says of the present and the future: beliefs, forecasts and the chances of named events."""
+
+import math
+from typing import Any
+
+from tracker.calibration.recalibrator import Recalibrator
+from tracker.config.model import EventConfig
+from tracker.decisions.utility import Utilities, verdict
+from tracker.engine.state.stepper import FilterState
+from tracker.errors import Invalid, suggest
+from tracker.estimators import Estimator, Step
+
+
+class PosteriorBuilder:
+    def __init__(self, estimator: Estimator[Any], recalibrator: Recalibrator) -> None:
+        self._estimator = estimator
+        self._recalibrator = recalibrator
+        self._events = estimator.config.events
+        self._horizons = {horizon_key(seconds): seconds for seconds in sorted(estimator.config.forecast)}
+        self._utilities = _utilities(estimator)
+        wanted = {*self._horizons.values(), *(event.ahead for event in self._events.values())}
+        self._ahead = sorted({*wanted, self._utilities.ahead if self._utilities else 0.0} - {0.0})
+        self._controls = {
+            name for name, source in estimator.inputs.items() if source.config.kind == "control"
+        }
+
+    def describe(self, frame: FilterState, key: int) -> dict[str, Any]:
+        """The family's summary, with `forecast`, `events` and `decision` where they are configured."""
+        estimator = self._estimator
+        summary = estimator.summarise(frame.state)
+        summary["beliefs"] = self._recalibrator.correct(summary["beliefs"])
+        if not (self._horizons or self._events or self._utilities):
+            return summary
+        states = {0.0: frame.state} | {
+            seconds: self._forecast(frame, seconds, key) for seconds in self._ahead
+        }
+        beliefs = {0.0: summary["beliefs"]} | {
+            s: self._recalibrator.correct(estimator.summarise(states[s])["beliefs"], horizon_key(s))
+            for s in self._ahead
+        }
+        if self._horizons:
+            summary["forecast"] = {name: beliefs[seconds] for name, seconds in self._horizons.items()}
+        if self._events:
+            summary["events"] = {
+                name: self._chance(event, states[event.ahead], beliefs[event.ahead][event.variable])
+                for name, event in self._events.items()
+            }
+        if utilities := self._utilities:
+            state, then = states[utilities.ahead], beliefs[utilities.ahead]
+            summary["decision"] = verdict(
+                utilities.expected(then, lambda name, *span: self._between(state, name, then[name], *span))
+            )
+        return summary
+
+    def _forecast(self, frame: FilterState, seconds: float, key: int) -> Any:
+        """Controls go on acting until they expire. Held findings do not, since the future is not yet seen."""
+        in_force, expiry = (frame.findings.in_force, frame.findings.expiry) if frame.findings else ({}, {})
+        controls = {name: value for name, value in in_force.items() if name in self._controls}
+        now = frame.ts if frame.ts > -math.inf else 0.0
+        state, horizon = frame.state, now + seconds
+        ends = {expiry[name] for name in controls if now < expiry.get(name, math.inf) < horizon}
+        for place, end in enumerate([*sorted(ends), horizon], frame.place):
+            during = {name: value for name, value in controls.items() if expiry.get(name, math.inf) > now}
+            state = self._estimator.forecast(state, Step(end - now, (), during, during, end, key + place))
+            now = end
+        return state
+
+    def _chance(self, event: EventConfig, state: Any, belief: dict[str, Any]) -> float:
+        if event.states:
+            return min(1.0, math.fsum(belief["probs"][name] for name in set(event.states)))
+        low = -math.inf if event.above is None else event.above
+        high = math.inf if event.below is None else event.below
+        return self._between(state, event.variable, belief, low, high)
+
+    def _between(self, state: Any, variable: str, belief: dict[str, Any], low: float, high: float) -> float:
+        if "raw" in belief and belief["sd"] > 0:
+            # The belief was stretched about its mean, so the bounds shrink by as much for the model's own.
+            mean, shrink = belief["mean"], belief["raw"]["sd"] / belief["sd"]
+            low, high = mean + shrink * (low - mean), mean + shrink * (high - mean)
+        return min(1.0, self._estimator.probability(state, variable, low, high))
+
+
+def _utilities(estimator: Estimator[Any]) -> Utilities | None:
+    decision = estimator.config.decision
+    return Utilities(decision, estimator.variables, estimator.inputs) if decision else None
+
+
+def horizon_key(seconds: float) -> str:
+    """How a posterior names the forecast for so many seconds ahead."""
+    return f"{seconds:.12g}"
+
+
+def check_outlook(estimator: Estimator[Any]) -> None:
+    """Raises `Invalid` for a forecast, an event or a decision that the model cannot give."""
+    config, variables = estimator.config, estimator.variables
+    timeless = f"a {config.family} model does not change with time, so it cannot look ahead"
+    if config.forecast and not estimator.temporal:
+        raise Invalid(timeless, "forecast")
+    if (utilities := _utilities(estimator)) and utilities.ahead and not estimator.temporal:
+        raise Invalid(timeless, "decision", "in")
+    for name, event in config.events.items():
+        path = ("events", name)
+        if name in variables:
+            raise Invalid("an event cannot share its name with a variable", *path)
+        if event.ahead and not estimator.temporal:
+            raise Invalid(timeless, *path, "in")
+        if event.variable not in variables:
+            problem = f"unknown variable {event.variable!r}; {suggest(event.variable, variables)}"
+            raise Invalid(problem, *path, "variable")
+        variable = variables[event.variable]
+        if variable.circular:
+            raise Invalid("an angle has no above or below", *path, "variable")
+        if bool(variable.states) != bool(event.states):
+            needed = (
+                "has states, so give 'is'" if variable.states else "is continuous, so give 'above' or 'below'"
+            )
+            raise Invalid(f"{event.variable} {needed}", *path)
+        for state in event.states:
+            if state not in variable.states:
+                raise Invalid(f"unknown state {state!r}; {suggest(state, variable.states)}", *path, "is")

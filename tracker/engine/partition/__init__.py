@@ -1,0 +1,1 @@
+"""One config as several engines."""

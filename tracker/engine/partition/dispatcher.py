@@ -1,0 +1,98 @@
+"""Runs one config as `count` engines, each `Engine(config, history, share=Partition(index, count))`.
+
+What the caller does:
+- It stamps each message, and gives it to every partition that `Dispatcher.partitions` names.
+- It gives each of `engine.take_forwards()` to its destination, which takes it like any other message.
+  A forward has no `at`. Each destination must get an origin's forwards in order and without gaps, and may get
+  them any number of times. None may be left untaken at `fleet.dump_shared()`.
+- To restore a partition, it loads a dump and gives the same messages, forwards and ticks in the same order.
+  If it discards a model's state, it still calls `fleet.load_numbering` with the old `dump_shared()`.
+
+Where a fleet in partitions differs from a single process:
+- A bound device's readings take a detour, so a label or command sent just after them may come first. Stamped
+  readings give the same raw belief in any order. A `reset`, `remove` or `facts`, an offline notice, and the
+  posterior that a label scores depend on the order, as they do in one process.
+- A reading that overtakes its device's `bind` follows the binding that was known.
+- Every input's `lateness` is at least `Partition.lateness`. So an entity may keep more readings, `facts` and
+  explanations reach further back, and `limits.memory_bytes` counts 17 copies of each state.
+- `max_entities` and `limits.memory_bytes` bound all entities. Each partition admits `Partition.room` of them.
+  A `bind` to an entity whose partition is full is accepted, and the readings are refused.
+- Scores are the whole fleet's. Their `recent` window, drift and recalibration depend on the order in which
+  pairs reach them. Other partitions get the corrections whenever the scores are published.
+- A refusal is reported once, but those of one message may come in an event from each partition.
+"""
+
+from collections.abc import Sequence
+
+from tracker.engine.config import Config
+from tracker.engine.core import Engine
+from tracker.engine.ingest.commands import Bind, Unbind, parse_command
+from tracker.engine.ingest.readings import parse_json
+from tracker.engine.messages import Message
+from tracker.engine.partition.channel import PREFIX
+from tracker.engine.partition.ownership import Partition, partition_of
+
+__all__ = ["Dispatcher", "Partition", "partition_of", "split"]
+
+
+class Dispatcher:
+    """Its answers depend on the config and the message alone."""
+
+    def __init__(self, config: Config, count: int) -> None:
+        self._count = count
+        self._most = config.limits.payload_bytes
+        self._engine = Engine(config)
+        """Reads topics and routes, and is never given a message."""
+        self.subscriptions = self._engine.subscriptions
+        self.unrouted = 0
+        """Messages on topics that no model reads, which no partition can count."""
+
+    def partitions(self, message: Message) -> Sequence[int]:
+        """Those that must get a message, which has its arrival time. One that is refused goes to one."""
+        return sorted({partition_of(id, self._count) for id in self._ids(message)})
+
+    def _ids(self, message: Message) -> list[str]:
+        topic, router = message.topic, self._engine.router
+        readable = len(message.payload) <= self._most
+        if topic.startswith(PREFIX) or not (
+            (found := self._engine.addressee(topic)) or router.matches(topic)
+        ):
+            self.unrouted += 1
+            return []
+        try:
+            if found and found[0] == "commands" and readable:
+                command = parse_command(parse_json(message.payload))
+                if isinstance(command, Bind | Unbind):
+                    return [command.device]
+            if not found and readable and (parcels := router.translate(message).parcels):
+                return [name for _, _, name in parcels]
+        except Exception:
+            pass  # The partition meets the same fault, and reports it.
+        return [found[1] if found else topic]
+
+
+def split(engine: Engine, engines: Sequence[Engine]) -> None:
+    """Deals a single process's state into fresh engines, one for each partition in order.
+
+    Every entity is marked as changed. History stays with the caller, who moves it by `partition_of`.
+    """
+    count = len(engines)
+    if [(each.share.index, each.share.count) for each in engines if each.share] != [
+        (index, count) for index in range(count)
+    ]:
+        raise ValueError("there must be one engine for each partition, in order")
+    for model, whole in engine.runtimes.items():
+        runtimes = [each.runtimes[model] for each in engines]
+        for name in whole.entities:
+            runtime = runtimes[partition_of(name, count)]
+            runtime.load(name, whole.dump(name))
+            runtime.changed.add(name)
+        for device in dict.fromkeys([*whole.bindings.devices, *whole.bindings.feeds]):
+            runtimes[partition_of(device, count)].bindings.copy(device, whole.bindings)
+        corrections = whole.scorer.recalibrator.corrections()
+        for runtime in runtimes:
+            if runtime.keeps_scores:
+                runtime.scorer.load(whole.scorer.dump())
+                runtime.scoring.shared_corrections = corrections
+            else:
+                runtime.scorer.recalibrator.load(corrections)

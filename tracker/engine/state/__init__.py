@@ -1,0 +1,1 @@
+"""What is kept of each entity, and how readings move it."""

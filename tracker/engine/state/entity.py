@@ -1,0 +1,172 @@
+"""All that is known of one entity. It is plain data, so it can be stored."""
+
+import math
+from typing import Any
+
+import msgspec
+
+from tracker.base.times import YEAR, format_duration, format_time
+from tracker.calibration.early import EarlyLabels
+from tracker.calibration.forecasts import Pending
+from tracker.engine.alarms.state import AlarmState
+from tracker.engine.ingest.monitoring.state import InputHealth
+from tracker.engine.ingest.readings import Reading
+from tracker.engine.messages import Rejected
+from tracker.engine.state.clocks import Clock
+from tracker.engine.state.timeline import Timeline
+
+MAX_JUMP = 10 * YEAR
+_NUDGE = 1e-6
+_MOST_BORROWED = 3
+
+
+class Feed(msgspec.Struct, array_like=True, gc=False):
+    """What a device has said of its availability."""
+
+    device: str
+    """Empty if it goes by its entity's id."""
+    inputs: list[str]
+    online: bool
+    since: float = -math.inf
+    """When it went offline, on the entity's clock."""
+
+    @property
+    def key(self) -> str:
+        return repr((self.device, *self.inputs))
+
+
+class Outgoing(msgspec.Struct, array_like=True, gc=False):
+    """Where an entity stands under its model's limits on publishing."""
+
+    said: dict[str, Any]
+    """The gist of the last posterior that went out."""
+    at: float
+    held: dict[str, Any] | None = None
+    """A newer one, which goes out at the arrival time `due`."""
+    due: float = math.inf
+
+
+class Entity(msgspec.Struct, array_like=True, gc=False):
+    timeline: Timeline
+    topic: str
+    """Where its posteriors go."""
+    seq: int = 0
+    last_arrival_stamp: float = -math.inf
+    awaited: list[float] = []
+    """The times of labels that came before the readings that they score, ascending."""
+
+    # Arrival times, which stay infinite while messages come without one.
+    seen: float = math.inf
+    """The last sign of life."""
+    anchor: float = math.inf
+    """When the entity's clock last moved."""
+    refresh_at: float = math.inf
+    scheduled: float = math.inf
+    """When the timers next look at this entity."""
+
+    refresh_wait: float = 0.0
+    predicted: float = 0.0
+    """How far past the entity's clock the last posterior looked."""
+    stale: bool = False
+    suspects: tuple[str, ...] = ()
+    """What has a suspect notice in force."""
+    forecasts: Pending | None = None
+    """Those that wait for a reading to score them."""
+    watch: AlarmState | None = None
+    """Its alarms, once a rule has had anything to note."""
+    announced: str = ""
+    """A digest of what Home Assistant was last told of this entity."""
+    routed: dict[str, int] | None = None
+    """Digests of the latest samples from routes that ignore repeats."""
+    feeds: dict[str, Feed] | None = None
+    outgoing: Outgoing | None = None
+    early: EarlyLabels | None = None
+    """How far time has caught up with `awaited`."""
+
+    inputs: InputHealth = msgspec.field(default_factory=InputHealth)
+    clock: Clock = msgspec.field(default_factory=Clock)
+    addresses: tuple[str, ...] = ()
+    """What came under `id`, but names a device and not a reading."""
+    revisions: dict[str, list[tuple[float, dict[str, Any]]]] | None = None
+    """The times and values that have come under ids which may yet turn out to be addresses."""
+    error: str = ""
+    """What the model raised, until it takes a reading again."""
+
+    @property
+    def now(self) -> float:
+        """The newest time, on its clock, of which anything has been said."""
+        known = (self.watch.ts if self.watch else -math.inf, self.timeline.frame.ts, 0.0)
+        return next(ts for ts in known if ts > -math.inf)
+
+    def present(self, at: float | None) -> float:
+        """An arrival time on the entity's clock, after all its readings. The two clocks may disagree."""
+        clock = self.timeline.frame.ts
+        if clock == -math.inf:
+            return at or 0.0
+        if at is None:
+            return after(clock)
+        arrived = at - self.clock.lag if clock == self.last_arrival_stamp else clock + (at - self.anchor)
+        return max(after(clock), arrived)
+
+    def stamp(self, reading: Reading, at: float | None) -> float:
+        """A time for a reading that has none: on the entity's clock, after all others."""
+        timeline, clock = self.timeline, self.clock
+        if reading.id in timeline.ids:
+            return timeline.ids[reading.id]
+        if clock.lag > 0 and not clock.steady:
+            # One old stamp may be a slow clock's, but also a lab result's or the end of a backlog.
+            same_source = reading.values.keys() <= self.inputs.records.keys()
+            clock.borrowed += at != self.anchor
+            if not same_source or clock.borrowed > _MOST_BORROWED:
+                clock.lag = 0.0
+        newest = max(timeline.frame.ts, self.last_arrival_stamp)
+        earliest = after(newest) if newest > -math.inf else 0.0
+        self.last_arrival_stamp = ts = earliest if at is None else max(at - clock.lag, earliest)
+        return ts
+
+    def label_time(self, ts: float | None, at: float | None) -> float | None:
+        """A label's time on its clock. One from a sound clock is taken as it is."""
+        if ts is None:
+            return None if at is None else at - (self.clock.lag if self.clock.steady else 0.0)
+        for correction in self.clock.corrections or ():
+            if (
+                abs(ts - self.timeline.frame.ts)
+                > MAX_JUMP
+                > abs(correction.apply(ts) - self.timeline.frame.ts)
+            ):
+                return correction.apply(ts)
+        return ts
+
+    def shift(self, seconds: float) -> None:
+        """Moves its clock, and all that is remembered on it, without letting time pass."""
+        self.timeline.shift(seconds)
+        self.inputs.shift(seconds)
+        self.last_arrival_stamp += seconds
+        self.clock, self.forecasts, self.revisions, self.early = Clock(), None, None, None
+        for feed in (self.feeds or {}).values():
+            feed.since += seconds
+        if self.watch:
+            self.watch.shift(seconds)
+
+
+def require_not_ahead(ts: float, at: float | None, max_ahead: float) -> None:
+    if at is not None and ts > at + max_ahead:
+        raise Rejected(
+            "future",
+            f"stamped {format_time(ts)}, in the future: {format_duration(ts - at)} after its arrival, "
+            f"and max_ahead is {format_duration(max_ahead)}",
+        )
+
+
+def require_near(ts: float, reference: float | None) -> None:
+    """Refuses a jump of over ten years."""
+    if reference is not None and abs(ts - reference) > MAX_JUMP:
+        raise Rejected(
+            "bad_time",
+            f"stamped {format_time(ts)}, over ten years from the entity's newest, {format_time(reference)}",
+        )
+
+
+def after(ts: float) -> float:
+    """The next time that is told apart from this one."""
+    return max(ts + _NUDGE, math.nextafter(ts, math.inf))

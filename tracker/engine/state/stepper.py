@@ -1,0 +1,211 @@
+"""Decides what is in force at each moment, and has the estimator integrate it."""
+
+import logging
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from tracker.estimators import Conflict, Estimator, Step
+from tracker.estimators.protocol import Value
+
+log = logging.getLogger(__name__)
+
+Observation = tuple[str, Value]
+"""One input's value."""
+
+ENDS = ""
+"""In place of an input: the value lists findings that end here. It sorts first, so a reading outlasts it."""
+
+
+class HeldFindings(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """What outlasts its reading. Frames share these dicts, so they are never changed."""
+
+    in_force: dict[str, Value] = {}
+    """Held findings and controls."""
+    expiry: dict[str, float] = {}
+    last: dict[str, Value] = {}
+    """The latest value of every input that is not a sample, whether expired or not."""
+    facts: dict[str, Value] = {}
+    """What is in force by command. It never expires, and readings do not replace it."""
+
+
+class FilterState(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """An entity's belief just after one moment."""
+
+    ts: float
+    """Minus infinity before the first reading."""
+    place: int
+    """How many steps led here. It keys the next step's randomness."""
+    state: Any
+    findings: HeldFindings | None = None
+
+
+class Fault(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """Why some of a moment's evidence was left out."""
+
+    inputs: list[str]
+    error: str = ""
+    """What the family raised, if it failed. Otherwise the evidence was impossible."""
+
+
+class ModelError(Exception):
+    """A family has failed, as `describe_failure` put it."""
+
+
+_NO_FINDINGS = HeldFindings()
+_NOTHING: Mapping[str, Value] = {}
+
+
+class Stepper:
+    """The rules for input kinds, expiry and conflicts, applied to one model."""
+
+    def __init__(self, estimator: Estimator[Any]) -> None:
+        self._step = estimator.step
+        self._inputs = {name: source.config for name, source in estimator.inputs.items()}
+        self._only_samples = all(source.kind == "sample" for source in self._inputs.values())
+        self.lasting = {name for name, source in self._inputs.items() if source.kind in ("held", "control")}
+
+    def advance(
+        self, frame: FilterState, ts: float, atoms: Sequence[Observation], key: int
+    ) -> tuple[FilterState, float, Fault | None]:
+        """The frame after sorted atoms at `ts`, the log-likelihood of those that count, and what does not."""
+        try:
+            after, log_likelihood = self._advance(frame, ts, atoms, key)
+        except Exception as error:
+            return self._salvage(frame, ts, atoms, key, error)
+        return after, log_likelihood, None
+
+    def _salvage(
+        self, frame: FilterState, ts: float, atoms: Sequence[Observation], key: int, error: Exception
+    ) -> tuple[FilterState, float, Fault]:
+        """Leaves out the inputs that fail alone. If the rest still fail together, none can be trusted."""
+        failure = "" if isinstance(error, Conflict) else describe_failure(error)
+        names = sorted({n for n, _ in atoms if n != ENDS and self._inputs[n].kind != "control"})
+
+        def without(absent: Collection[str], start: FilterState = frame) -> tuple[FilterState, float] | None:
+            try:
+                return self._advance(start, ts, [atom for atom in atoms if atom[0] not in absent], key)
+            except Exception:
+                return None
+
+        def failing(part: list[str]) -> list[str]:
+            if without(set(names).difference(part)):
+                return []
+            half = len(part) // 2
+            return failing(part[:half]) + failing(part[half:]) if half else part
+
+        # Time still passes and controls still act. Findings that cannot be integrated at all are let go.
+        if idle := without(set(names)):
+            culprits = failing(names) if len(names) > 1 else []
+            if culprits and (rest := without(set(culprits))):
+                return *rest, Fault(culprits, failure)
+            return idle[0], 0.0, Fault(names, failure)
+        facts = frame.findings.facts if frame.findings else {}
+        bare = FilterState(frame.ts, frame.place, frame.state, HeldFindings(facts, facts=facts))
+        after, _ = without(set(names), bare) or (
+            FilterState(ts, frame.place + 1, frame.state, bare.findings),
+            0.0,
+        )
+        return after, 0.0, Fault(names, failure)
+
+    def pin(self, frame: FilterState, changes: Mapping[str, Value | None], key: int) -> FilterState:
+        """The frame with other facts; None withdraws one. Raises `Conflict` if they are impossible."""
+        old = frame.findings or _NO_FINDINGS
+        facts = {name: value for name, value in {**old.facts, **changes}.items() if value is not None}
+        in_force = {name: value for name, value in old.in_force.items() if name not in old.facts} | facts
+        expiry = {name: end for name, end in old.expiry.items() if name not in facts}
+        ts = frame.ts if frame.ts > -math.inf else 0.0
+        state, _ = self._step(frame.state, Step(0.0, (), old.in_force, in_force, ts, key + frame.place))
+        return FilterState(frame.ts, frame.place, state, HeldFindings(in_force, expiry, old.last, facts))
+
+    def _advance(
+        self, frame: FilterState, ts: float, atoms: Sequence[Observation], key: int
+    ) -> tuple[FilterState, float]:
+        before = findings = frame.findings
+        total = 0.0
+        while before and before.expiry and (moment := min(before.expiry.values())) < ts:
+            findings = _expire(before, moment)
+            frame, log_likelihood = self._integrate(frame, moment, (), findings, key)
+            before = findings
+            total += log_likelihood
+        if not self._only_samples:
+            atoms, findings = self._take(atoms, before or _NO_FINDINGS, ts)
+        frame, log_likelihood = self._integrate(frame, ts, atoms, findings, key)
+        return frame, total + log_likelihood
+
+    def _integrate(
+        self,
+        frame: FilterState,
+        ts: float,
+        fresh: Sequence[Observation],
+        findings: HeldFindings | None,
+        key: int,
+    ) -> tuple[FilterState, float]:
+        place, before = frame.place, frame.findings
+        during = before.in_force if before else _NOTHING
+        after = findings.in_force if findings else _NOTHING
+        step = Step(ts - frame.ts if place else 0.0, fresh, during, after, ts, key + place)
+        state, log_likelihood = self._step(frame.state, step)
+        if not math.isfinite(log_likelihood):
+            if log_likelihood == -math.inf:
+                raise Conflict
+            raise ValueError(f"a step gave the log-likelihood {log_likelihood}")
+        return FilterState(ts, place + 1, state, findings), log_likelihood
+
+    def _take(
+        self, atoms: Sequence[Observation], findings: HeldFindings, ts: float
+    ) -> tuple[list[Observation], HeldFindings]:
+        """Splits atoms into fresh evidence and the findings that they leave behind."""
+        fresh = []
+        in_force: dict[str, Value] = {}
+        expiry: dict[str, float] = {}
+        last: dict[str, Value] = {}
+        for name, value in atoms:
+            if name == ENDS:
+                findings = _without(findings, set(value) - findings.facts.keys())
+                continue
+            source = self._inputs[name]
+            if source.kind == "sample":
+                fresh.append((name, value))
+            elif source.kind == "event":
+                if last.get(name, findings.last.get(name)) != value:
+                    fresh.append((name, value))
+                    last[name] = value
+            elif name not in findings.facts:
+                in_force[name] = last[name] = value
+                if source.expires:
+                    expiry[name] = ts + source.expires
+        return fresh, HeldFindings(
+            _updated(findings.in_force, in_force),
+            _updated(findings.expiry, expiry),
+            _updated(findings.last, last),
+            findings.facts,
+        )
+
+
+def describe_failure(error: Exception) -> str:
+    """Logs a programming error with its traceback, and names it for an event."""
+    if isinstance(error, ModelError):
+        return str(error)
+    log.error("a model failed", exc_info=error)
+    return f"{type(error).__name__}: {error}"[:500]
+
+
+def _updated(old: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """The old dict itself where nothing changes, so that frames share it."""
+    return old if changes.items() <= old.items() else old | changes
+
+
+def _expire(findings: HeldFindings, moment: float) -> HeldFindings:
+    return _without(findings, {name for name, end in findings.expiry.items() if end <= moment})
+
+
+def _without(findings: HeldFindings, over: set[str]) -> HeldFindings:
+    return HeldFindings(
+        {name: value for name, value in findings.in_force.items() if name not in over},
+        {name: end for name, end in findings.expiry.items() if name not in over},
+        findings.last,
+        findings.facts,
+    )

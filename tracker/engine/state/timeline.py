@@ -1,0 +1,255 @@
+"""One entity's recent readings in event-time order, with checkpoints to rewind to.
+
+Invariants:
+- `times` ascends strictly. `moments[i]` holds all the readings stamped `times[i]`.
+- `checkpoints` ascends. Its first frame is the belief just before `moments[0]`.
+- After `settle`, `frame` is what stepping through the moments in order gives, however they arrived.
+"""
+
+import math
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import msgspec
+
+from tracker.base.packing import pack, unpack
+from tracker.base.times import format_duration, format_time
+from tracker.engine.messages import Rejected
+from tracker.engine.state.reading_buffer import Entry, ReadingBuffer, Times
+from tracker.engine.state.stepper import ENDS, Fault, FilterState, Observation
+from tracker.engine.state.window import CHECKPOINT_EVERY, Window
+from tracker.estimators.protocol import Value
+
+MAX_PER_MOMENT = 1000
+
+Passing = Callable[[FilterState, float], None]
+"""Is shown each frame that is about to be left behind, and the time of the next."""
+
+
+class Timeline(msgspec.Struct, array_like=True, gc=False):
+    key: int
+    """The root of the entity's randomness."""
+    frame: FilterState
+    previous: FilterState
+    """The frame before the newest moment, so that a second message with its stamp costs one step."""
+    checkpoints: list[FilterState]
+    times: Times = msgspec.field(default_factory=lambda: array("d"))
+    moments: ReadingBuffer = msgspec.field(default_factory=ReadingBuffer)
+    ids: dict[str, float] = {}
+    _bare_conflicts: list[float] = []
+    """How format 1 could also store conflicts: as moments that were left out whole."""
+    conflicts: dict[float, Fault] = {}
+    """The moments at which some evidence was left out."""
+
+    def __post_init__(self) -> None:
+        while self._bare_conflicts:
+            ts = self._bare_conflicts.pop(0)
+            self.conflicts[ts] = Fault(self.inputs_at(ts))
+
+    @classmethod
+    def begin(cls, key: int, state: Any, after: float = -math.inf) -> "Timeline":
+        """A timeline at its starting state, for readings stamped later than `after`."""
+        frame = FilterState(after, 0, state)
+        return cls(key, frame, frame, [frame])
+
+    def extend(
+        self, ts: float, values: dict[str, Value], window: Window, passing: Passing | None = None
+    ) -> float:
+        """`insert` and `settle` in one, for a reading that has no id and is newer than all others."""
+        if passing:
+            passing(self.frame, ts)
+        self.times.append(ts)
+        self.moments.append(((None, values),))
+        return self._apply(ts, sorted(values.items()), window)
+
+    def insert(self, ts: float, id: str | None, values: dict[str, Value], window: Window) -> list[float]:
+        """Files a reading, and returns the times whose evidence it changed: none for a duplicate."""
+        index = bisect_left(self.times, ts)
+        known = index < len(self.times) and self.times[index] == ts
+        entries = self.moments[index] if known else []
+        entry: Entry = unpack(pack((id, values)))
+        before = _atoms(entries)
+        if entry in entries or (id is None and known and _atoms([*entries, entry]) == before):
+            return []
+        self._require_in_window(ts, values, window)
+        if len(entries) >= MAX_PER_MOMENT:
+            problem = f"the limit of {MAX_PER_MOMENT:,} readings with one stamp is reached"
+            raise Rejected("limit", problem, values)
+
+        changed = []
+        if id is not None:
+            if self.ids.get(id, ts) != ts:
+                changed.append(self._withdraw(id))
+                index = bisect_left(self.times, ts)
+            entries = [other for other in entries if other[0] != id]
+            self.ids[id] = ts
+        # A reading under a new id is kept even if it adds nothing: its twin may yet be corrected.
+        entries.append(entry)
+        self.moments.replace(index, index + known, entries)
+        if not known:
+            self.times.insert(index, ts)
+        return changed if known and _atoms(entries) == before else [*changed, ts]
+
+    def settle(
+        self, changed: Collection[float], window: Window, passing: Passing | None = None
+    ) -> tuple[float, dict[float, Fault]]:
+        """Recomputes from before the earliest change.
+
+        Returns the log-likelihood of the changed moments, and the conflicts that are news.
+        """
+        earliest = min(changed)
+        while len(self.checkpoints) > 1 and self.checkpoints[-1].ts >= earliest:
+            self.checkpoints.pop()
+        usable = (frame for frame in (self.frame, self.previous) if frame.ts < earliest)
+        self.frame = self.previous = next(usable, self.checkpoints[-1])
+        known = self.conflicts
+        self.conflicts = {ts: fault for ts, fault in known.items() if ts <= self.frame.ts}
+
+        total, conflicts = 0.0, {}
+        start = bisect_right(self.times, self.frame.ts)
+        # Applying a moment may drop old ones, so these are counted from the end.
+        for behind in range(len(self.times) - start, 0, -1):
+            ts, entries = self.times[-behind], self.moments[len(self.times) - behind]
+            if passing:
+                passing(self.frame, ts)
+            log_likelihood = self._apply(ts, _atoms(entries), window)
+            if (fault := self.conflicts.get(ts)) and (ts in changed or fault != known.get(ts)):
+                conflicts[ts] = fault
+            if ts in changed:
+                total += log_likelihood
+        return total, conflicts
+
+    def pin(self, facts: Mapping[str, Value | None], window: Window) -> dict[float, Fault]:
+        """Changes the facts for the whole window, and returns the conflicts that this makes."""
+        self.frame = self.previous = window.evidence.pin(self.checkpoints[0], facts, self.key)
+        self.checkpoints = [self.frame]
+        return self.settle([-math.inf], window)[1]
+
+    def holds(self, ts: float) -> bool:
+        return bisect_left(self.times, ts) < bisect_right(self.times, ts)
+
+    def atoms_at(self, ts: float) -> list[Observation]:
+        return _atoms(self.moments[bisect_left(self.times, ts)]) if self.holds(ts) else []
+
+    def counted_at(self, ts: float) -> list[Observation]:
+        """A moment's atoms, less those that were left out."""
+        absent = self.conflicts[ts].inputs if ts in self.conflicts else ()
+        return [atom for atom in self.atoms_at(ts) if atom[0] not in absent]
+
+    def version(self, id: str) -> tuple[float, dict[str, Value]] | None:
+        """The time and values of the reading that has an id."""
+        if (ts := self.ids.get(id)) is None:
+            return None
+        return ts, next(values for known, values in self.moments[bisect_left(self.times, ts)] if known == id)
+
+    def shift(self, seconds: float) -> None:
+        """Moves all that is remembered to another time, with no belief changed."""
+
+        def shifted(frame: FilterState) -> FilterState:
+            if findings := frame.findings:
+                expiry = {name: end + seconds for name, end in findings.expiry.items()}
+                findings = msgspec.structs.replace(findings, expiry=expiry)
+            return msgspec.structs.replace(frame, ts=frame.ts + seconds, findings=findings)
+
+        self.frame, self.previous, *self.checkpoints = map(
+            shifted, (self.frame, self.previous, *self.checkpoints)
+        )
+        self.times = array("d", [ts + seconds for ts in self.times])
+        self.ids = {id: ts + seconds for id, ts in self.ids.items()}
+        self.conflicts = {ts + seconds: fault for ts, fault in self.conflicts.items()}
+
+    def convert_states(self, convert: Callable[[Any], Any]) -> None:
+        frames = (self.frame, self.previous, *self.checkpoints)
+        self.frame, self.previous, *self.checkpoints = (
+            msgspec.structs.replace(frame, state=convert(frame.state)) for frame in frames
+        )
+
+    def inputs_at(self, ts: float) -> list[str]:
+        return sorted({name for name, _ in self.atoms_at(ts)} - {ENDS})
+
+    def _apply(self, ts: float, atoms: list[Observation], window: Window) -> float:
+        self.previous = previous = self.frame
+        self.frame, log_likelihood, fault = window.evidence.advance(previous, ts, atoms, self.key)
+        if fault:
+            self.conflicts[ts] = fault
+        if previous.place - self.checkpoints[-1].place >= CHECKPOINT_EVERY:
+            self.checkpoints.append(previous)
+            self._trim(ts, window)
+        return log_likelihood
+
+    def _require_in_window(self, ts: float, values: dict[str, Value], window: Window) -> None:
+        base = self.checkpoints[0]
+        if ts <= base.ts and not base.place:
+            raise Rejected(
+                "too_late", f"stamped {format_time(ts)}, which is before the entity's reset", values
+            )
+        newer = len(self.times) - bisect_right(self.times, ts)
+        if ts <= base.ts or (newer > window.readings and self.times[-1] - ts > window.lateness_of(values)):
+            raise Rejected(
+                "too_late",
+                f"too late: {', '.join(values) or 'a reading'} stamped {format_time(ts)} is "
+                f"{format_duration(self.frame.ts - ts)} behind the entity's newest, past the rewind "
+                f"window of {window.readings} readings; raise `window` or the input's `lateness`",
+                values,
+            )
+
+    def _withdraw(self, id: str) -> float:
+        ts = self.ids[id]
+        index = bisect_left(self.times, ts)
+        rest = [entry for entry in self.moments[index] if entry[0] != id]
+        self.moments.replace(index, index + 1, rest)
+        if not rest:
+            del self.times[index]
+        return ts
+
+    def promised(self, window: Window) -> FilterState:
+        """The newest checkpoint before all that `window` and `lateness` keep, `window_time` aside."""
+        return next(
+            (
+                frame
+                for frame in self.checkpoints[:0:-1]
+                if not window.promises(
+                    frame.ts, self.frame.ts, len(self.times) - bisect_right(self.times, frame.ts)
+                )
+            ),
+            self.checkpoints[0],
+        )
+
+    def _trim(self, newest: float, window: Window) -> None:
+        """Forgets what no reading can precede any more, and keeps older checkpoints further apart."""
+        checkpoints, times, bounds = self.checkpoints, self.times, self.moments.bounds
+        applied = bisect_right(times, newest)
+        cut = 0
+        while len(checkpoints) > 1:
+            ts = checkpoints[1].ts
+            index = bisect_right(times, ts)
+            if window.promises(ts, newest, applied - index):
+                break
+            if window.affords(ts, newest, bounds[applied] - bounds[cut]):
+                break
+            del checkpoints[0]
+            cut = index
+        if cut:
+            if self.ids:
+                for index in range(cut):
+                    for id, _ in self.moments[index]:
+                        self.ids.pop(id, None)
+            del times[:cut]
+            self.moments.drop_first(cut)
+            if self.conflicts:
+                self.conflicts = {ts: it for ts, it in self.conflicts.items() if ts > checkpoints[0].ts}
+        if len(checkpoints) > window.checkpoints_for(applied - cut):
+            places = [frame.place for frame in checkpoints]
+
+            def gap_for_age(i: int) -> float:
+                return (places[i + 1] - places[i - 1]) / (self.frame.place - places[i + 1])
+
+            del checkpoints[min(range(1, len(places) - 1), key=gap_for_age)]
+
+
+def _atoms(entries: list[Entry]) -> list[Observation]:
+    """The distinct values of one moment, by input and then by value."""
+    atoms = sorted(atom for _, values in entries for atom in values.items())
+    return [atom for i, atom in enumerate(atoms) if not i or atom != atoms[i - 1]]

@@ -1,0 +1,136 @@
+"""An entity's recent past, to be run again with readings left out or added. The entity is only read."""
+
+import math
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from tracker.decisions.explanation import Finding
+from tracker.engine.messages import Rejected
+from tracker.engine.state.stepper import ENDS, FilterState, HeldFindings, Observation
+from tracker.engine.state.timeline import Timeline
+from tracker.engine.state.window import Window
+from tracker.estimators import Estimator, Step
+from tracker.estimators.protocol import Value
+
+
+class WhatIf:
+    """The past without the inputs `without`, then `readings` at the time `now`, then `ahead` seconds.
+
+    Findings are named by input, and None names all that came before the rewind window.
+    """
+
+    def __init__(
+        self,
+        estimator: Estimator[Any],
+        window: Window,
+        timeline: Timeline,
+        now: float,
+        readings: Mapping[str, Value] | None = None,
+        without: Collection[str] = (),
+        ahead: float = 0.0,
+    ) -> None:
+        self._estimator, self._evidence, self._timeline = estimator, window.evidence, timeline
+        self._now, self._end = now, now + ahead
+        self._readings = sorted((readings or {}).items())
+        self._without = frozenset(without)
+        self._kinds = {name: source.config.kind for name, source in estimator.inputs.items()}
+        self._controls = {name for name, kind in self._kinds.items() if kind == "control"}
+        # Such a belief rests on the findings in force and not on their past, so nothing need be run again.
+        self._memoryless = not estimator.temporal and set(self._kinds.values()) <= {"held"}
+        self.base = timeline.frame if self._memoryless else timeline.promised(window)
+        self._times = timeline.times[bisect_right(timeline.times, self.base.ts) :]
+        self._past: list[tuple[float, list[Observation]]] | None = None
+
+    @property
+    def steps(self) -> int:
+        """The most steps that one run through the past takes, not counting expiries."""
+        return 3 + len(self._times)
+
+    @property
+    def lumped(self) -> bool:
+        """Whether the belief holds evidence from before the window, which cannot be told apart."""
+        return not self._memoryless and self.base.place > 0
+
+    def outcome(self) -> FilterState:
+        """The frame that follows. Raises `Rejected` if the readings are impossible."""
+        frame, possible = self._finish(self._rerun(()) if self._without else self._timeline.frame, ())
+        if not possible:
+            names = ", ".join(name for name, _ in self._readings)
+            raise Rejected("bad_command", f"readings: {names} would be impossible under the model")
+        return frame
+
+    def leaving_out(self, absent: Collection[str | None]) -> FilterState:
+        return self._finish(self._rerun(absent), absent)[0] if absent else self.outcome()
+
+    def findings(self, outcome: FilterState) -> list[Finding]:
+        """What bears on the outcome. Controls are no evidence, so they are not listed."""
+        latest: dict[str, tuple[Value, float | None]] = {}
+        counts: Counter[str] = Counter()
+        standing = self.base.findings or HeldFindings()
+        for name, value in standing.in_force.items():
+            if name not in self._without:
+                end, lasts = standing.expiry.get(name), self._estimator.inputs[name].config.expires
+                latest[name] = value, end - lasts if end is not None and lasts else None
+        facts = standing.facts.keys() - self._without
+        for ts, atoms in [*self._moments(), (self._now, self._readings)]:
+            for name, value in atoms:
+                if name not in facts and name != ENDS:
+                    latest[name] = value, ts
+                    counts[name] += 1
+        in_force = outcome.findings.in_force if outcome.findings else {}
+        found = []
+        for name, (value, when) in sorted(latest.items()):
+            once = self._kinds[name] == "held" and not self._estimator.temporal
+            if name not in self._controls and (name in in_force or not once):
+                age = None if when is None else self._end - when
+                found.append(Finding(name, value, age, 1 if once else max(1, counts[name])))
+        if self.lumped:
+            found.append(Finding(None, None, self._end - self.base.ts, self.base.place))
+        return found
+
+    def _moments(self) -> list[tuple[float, list[Observation]]]:
+        """What was left out as a conflict stays out."""
+        if self._past is None:
+            timeline = self._timeline
+            times = timeline.times if self._memoryless else self._times
+            self._past = [
+                (ts, [atom for atom in timeline.counted_at(ts) if atom[0] not in self._without])
+                for ts in times
+            ]
+        return self._past
+
+    def _rerun(self, absent: Collection[str | None]) -> FilterState:
+        frame, key = self._begin({*absent, *self._without}), self._timeline.key
+        for ts, atoms in () if self._memoryless else self._moments():
+            kept = [atom for atom in atoms if atom[0] not in absent]
+            frame = self._evidence.advance(frame, ts, kept, key)[0]
+        return frame
+
+    def _begin(self, absent: set[str | None]) -> FilterState:
+        base, key = self.base, self._timeline.key
+        old = base.findings or HeldFindings()
+        state, during = (self._estimator.start(key - 1), {}) if None in absent else (base.state, old.in_force)
+        kept = HeldFindings(
+            *(
+                {name: value for name, value in part.items() if name not in absent}
+                for part in (old.in_force, old.expiry, old.last, old.facts)
+            )
+        )
+        if kept.in_force != during:
+            ts = base.ts if base.ts > -math.inf else 0.0
+            state, _ = self._estimator.step(state, Step(0.0, (), during, kept.in_force, ts, key + base.place))
+        return FilterState(base.ts, base.place, state, kept if base.findings else None)
+
+    def _finish(self, frame: FilterState, absent: Collection[str | None]) -> tuple[FilterState, bool]:
+        advance, key, possible = self._evidence.advance, self._timeline.key, True
+        if self._readings or (self._now > frame.ts and (frame.place or self._end > self._now)):
+            atoms = [atom for atom in self._readings if atom[0] not in absent]
+            frame, _, fault = advance(frame, self._now, atoms, key)
+            if fault and fault.error:
+                raise Rejected("internal", f"the model failed: {fault.error}")
+            possible = not (fault and atoms)
+        if self._end > self._now:
+            frame = advance(frame, self._end, (), key)[0]
+        return frame, possible

@@ -1,0 +1,58 @@
+"""How far back one model's entities can rewind for a late reading."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+from tracker.base.packing import pack
+from tracker.engine.state.stepper import Stepper
+from tracker.estimators import Estimator
+
+CHECKPOINT_EVERY = 8
+MAX_CHECKPOINTS = 16
+MAX_MOMENTS = 500_000
+
+
+class Window:
+    """A count of readings and each input's `lateness` are promised. `window_time` holds while it is cheap."""
+
+    def __init__(self, estimator: Estimator[Any], most_bytes: int, least_lateness: float = 0.0) -> None:
+        self.evidence = Stepper(estimator)
+        self.readings = estimator.config.window
+        self._estimator, self._most_bytes = estimator, most_bytes
+        self._seconds = estimator.config.window_time
+        self._least = max(least_lateness, self._seconds)
+        self._lateness = {name: source.config.lateness for name, source in estimator.inputs.items()}
+        self._longest = max([least_lateness, *self._lateness.values()])
+        self._needed = MAX_CHECKPOINTS if self._longest else self.readings // CHECKPOINT_EVERY + 2
+
+    def lateness_of(self, inputs: Iterable[str]) -> float:
+        """How late a reading of these may be, however many have followed it."""
+        return max([self._least, *(self._lateness.get(name, 0.0) for name in inputs)])
+
+    def promises(self, ts: float, newest: float, newer: int) -> bool:
+        """Whether a reading may still come for a time that so many newer ones follow."""
+        return newer <= self.readings or (ts >= newest - self._longest and newer < MAX_MOMENTS)
+
+    def affords(self, ts: float, newest: float, reading_bytes: int) -> bool:
+        """Whether `window_time` keeps a time too. Half of its bytes are for readings, and half for states."""
+        return ts >= newest - self._seconds and 2 * reading_bytes < self._most_bytes and self._spare > 0
+
+    def checkpoints_for(self, moments: int) -> int:
+        """Beyond those that are promised, one for each doubling of the moments that are kept."""
+        return min(
+            self._needed + (moments // (self.readings + CHECKPOINT_EVERY)).bit_length(), self.checkpoints
+        )
+
+    @cached_property
+    def state_bytes(self) -> int:
+        return len(pack(self._estimator.start()))
+
+    @cached_property
+    def checkpoints(self) -> int:
+        """The most that an entity keeps."""
+        return min(self._needed + self._spare, MAX_CHECKPOINTS)
+
+    @cached_property
+    def _spare(self) -> int:
+        return self._most_bytes // (2 * self.state_bytes) if self._seconds else 0

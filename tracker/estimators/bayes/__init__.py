@@ -1,0 +1,1 @@
+"""The `bayes` and `naive_bayes` families: beliefs about something that does not change."""

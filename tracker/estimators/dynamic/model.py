@@ -1,0 +1,316 @@
+"""A dynamic Bayesian network, filtered exactly by the interface algorithm (Murphy 2002).
+
+The interface is the variables that the next slice depends on. Their joint distribution is all that the past
+has to say, so a step costs the same however long the stream is.
+"""
+
+import math
+from collections.abc import Collection, Iterable, Mapping
+from itertools import accumulate
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from tracker.config.model import Kind, ModelConfig
+from tracker.errors import Invalid, suggest
+from tracker.estimators import health
+from tracker.estimators.hmm.periods import Period, boundaries, propagate
+from tracker.estimators.network.config import FindingConfig, NetworkConfig
+from tracker.estimators.network.inputs import build_input, certainties, complete_inputs, refuse_absurd
+from tracker.estimators.protocol import Beliefs, Conflict, Estimator, Step, Value, Variable, connected
+from tracker.models.likelihoods import pearson, standardised
+from tracker.models.soft_evidence import SoftEvidenceParser
+from tracker.networks import GaussianNode, Network
+from tracker.networks.evidence import Findings
+from tracker.networks.exact.contraction import Contraction
+from tracker.networks.exact.elimination import plan
+from tracker.networks.exact.factors import Factor, TooDense, factorise, log, log_sum, probabilities
+from tracker.networks.formats.spec import NetworkSpec, VariableSpec
+from tracker.networks.nodes import Floats
+
+PREVIOUS = "previous."
+MAX_INTERFACE = 256
+MAX_ENTRIES = 2_000_000
+
+Belief = tuple[Floats | None, dict[str, Value], float, Floats | None]
+"""The log joint of the previous slice's interface, or None in the first slice; this slice's findings by
+input; their log-probability; and log-weights on this slice's interface that give a starting belief."""
+
+State = tuple[Belief, health.Health]
+
+
+class SliceInput(FindingConfig):
+    kind: Kind = "sample"
+
+    @model_validator(mode="after")
+    def _is_one_finding(self) -> Self:
+        if self.kind == "control":
+            raise Invalid("a dynamic network takes no controls; use a held finding", "kind")
+        FindingConfig._is_one_finding(self.model_copy(update={"kind": "held"}))  # type: ignore[operator]
+        return self
+
+
+class DynamicConfig(ModelConfig):
+    period: Period
+    variables: dict[str, VariableSpec] = Field(min_length=1, max_length=200)
+    """One slice. `previous.NAME` is a variable in the slice before."""
+    first: dict[str, VariableSpec] = Field(default_factory=dict)
+    """What replaces, in the first slice, each variable that depends on the slice before."""
+    inputs: dict[str, SliceInput] = Field(min_length=1)
+
+
+def _network(variables: Mapping[str, VariableSpec], first: Mapping[str, VariableSpec]) -> Network:
+    try:
+        return NetworkSpec.model_construct(variables={**variables, **first}).build()
+    except Invalid as error:
+        path = ("first", *error.path[1:]) if error.path[1:] and error.path[1] in first else error.path
+        raise Invalid(str(error), *path) from None
+
+
+class _Slice:
+    """Sums over one slice, with an elimination laid out for each question. `carried` have a prior table."""
+
+    def __init__(self, network: Network, carried: tuple[str, ...]) -> None:
+        self.nodes, self._positions = network.nodes, network.positions
+        own = {name for name, node in network.nodes.items() if node.states and not name.startswith(PREVIOUS)}
+        scopes = {}
+        for name, node in network.nodes.items():
+            if isinstance(node, GaussianNode):
+                if network.children[name]:
+                    raise Invalid("a continuous variable can have no children here", "variables", name)
+                scopes[name] = node.parents
+            elif name in own:
+                scopes[name] = (name,)
+        blanks = [
+            Factor(scope, np.zeros([len(self.nodes[name].states) for name in scope]))
+            for scope in (carried, *scopes.values())
+        ]
+        self._factors = [*blanks, *factorise(network, own, Findings())]
+        self._numbers = np.concatenate([factor.logs.ravel() for factor in self._factors])
+        ends = list(accumulate(blank.logs.size for blank in blanks))
+        self._spans = dict(zip(scopes, map(slice, ends, ends[1:]), strict=True))
+        self.questions: dict[tuple[str, ...], Contraction] = {}
+
+    def given(self, prior: Floats | None, findings: Iterable[tuple[str, Value]]) -> Floats:
+        """The slice's numbers, with log-weights on the carried variables, and findings by node."""
+        numbers = self._numbers.copy()
+        if prior is not None:
+            numbers[: prior.size] = prior.ravel()
+        for name, value in findings:
+            node, logs = self.nodes[name], numbers[self._spans[name]]
+            if isinstance(node, GaussianNode):
+                refuse_absurd(node, value)
+                z = (value - node.intercept) / node.sd
+                logs += np.ravel(-0.5 * z * z - np.log(node.sd * math.sqrt(2 * math.pi)))
+            elif isinstance(value, str):
+                seen = self._positions[name][value]
+                logs[:seen] = logs[seen + 1 :] = -math.inf
+            else:
+                logs += log(np.array(value, dtype=np.float64))
+        return numbers
+
+    def posterior(self, keep: tuple[str, ...], numbers: Floats) -> tuple[Floats, float]:
+        """log P(keep | what is given), flattened, and the log-probability of what is given."""
+        if keep not in self.questions:
+            ordering = plan(self._factors, keep)
+            if ordering.entries > MAX_ENTRIES:
+                raise TooDense
+            self.questions[keep] = Contraction(self._factors, ordering, keep)
+        return self.questions[keep](numbers)
+
+
+class DynamicNetwork(Estimator[State]):
+    Config: ClassVar[type[DynamicConfig]] = DynamicConfig
+    temporal = True
+
+    def __init__(self, config: DynamicConfig) -> None:
+        super().__init__(config)
+        self._period, own = config.period, config.variables
+        for name in config.first.keys() - own.keys():
+            raise Invalid(f"unknown variable {name!r}; {suggest(name, own)}", "first", name)
+        earlier = {
+            PREVIOUS + name: VariableSpec(states=states, function={"else": states[0]})
+            for name, spec in own.items()
+            if not spec.normal and (states := spec.states or ["no", "yes"])
+        }
+        for name in own:
+            if name.startswith(PREVIOUS):
+                raise Invalid(f"a name cannot begin with {PREVIOUS!r}", "variables", name)
+        later = _network(earlier | own, {})
+        self._before = tuple(name for name in earlier if later.children[name])
+        self._interface = tuple(name.removeprefix(PREVIOUS) for name in self._before)
+        self._shape = tuple(len(later.nodes[name].states) for name in self._before)
+        if math.prod(self._shape) > MAX_INTERFACE:
+            problem = f"those that the next slice depends on have over {MAX_INTERFACE} joint states"
+            raise Invalid(problem, "variables")
+        for name in sorted(
+            {child for old in self._before for child in later.children[old]} - {*config.first}
+        ):
+            raise Invalid(f"{name} depends on the slice before, so add it to 'first'", "variables", name)
+        replaced = {
+            n: s.model_copy(update={"states": s.states or own[n].states}) for n, s in config.first.items()
+        }
+        first = _network(own, replaced)
+        for name in config.first:
+            if first.nodes[name].states != later.nodes[name].states:
+                raise Invalid("its states must be those under 'variables', in their order", "first", name)
+        self.slices = first, later
+        self._first, self._later = _Slice(first, self._interface), _Slice(later, self._before)
+        self.variables = {name: Variable(node.states) for name, node in first.nodes.items() if node.states}
+        listed: dict[str, FindingConfig] = dict(config.inputs)
+        sources = complete_inputs(
+            NetworkConfig.model_construct(family="network", network=first, inputs=listed, other_inputs=False)
+        )
+        self._listed = listed
+        self._targets = {name: source.node or name for name, source in sources.items()}
+        self.inputs = {
+            name: build_input(name, source, first.nodes[self._targets[name]])
+            for name, source in sources.items()
+        }
+        self._watched = sorted(
+            n for n, source in sources.items() if source.kind != "held" and not source.soft
+        )
+        self._healthy = health.start(self._watched)
+        self._divisors: dict[str, Floats] = {}
+        """The prior that each classifier was trained with."""
+        try:
+            self._transfer({})
+            priors = self.summarise(self.start())["beliefs"]
+            for name, source in self.inputs.items():
+                if isinstance(source.parse, SoftEvidenceParser) and sources[name].evidence == "classifier":
+                    self._divisors[name] = source.parse.divisor(priors[self._targets[name]]["probs"])
+            for past in (None, np.zeros(self._shape)):
+                self.summarise(((past, {}, 0.0, None), self._healthy))
+        except TooDense:
+            raise Invalid(f"a slice needs over {MAX_ENTRIES:,} table entries", "variables") from None
+        self._entries = sum(question.entries for question in self._later.questions.values())
+
+    def start(self, key: int = 0, beliefs: Beliefs | None = None) -> State:
+        if not beliefs:
+            return (None, {}, 0.0, None), self._healthy
+        if others := beliefs.keys() - self._interface:
+            raise Conflict(f"the next slice does not depend on {min(others)}, so it takes no starting belief")
+        prior = self._posterior((None, {}, 0.0, None), self._interface)[0].reshape(self._shape)
+        tilt = np.zeros(self._shape)
+        for _ in range(200):  # Iterative proportional fitting.
+            worst = 0.0
+            for name, belief in beliefs.items():
+                target = np.array([belief["probs"][state] for state in self.variables[name].states])
+                rest = tuple(axis for axis, other in enumerate(self._interface) if other != name)
+                present = log_sum(prior + tilt, rest)
+                worst = max(worst, np.abs(np.exp(present) - target).max())
+                tilt += np.expand_dims(log(target) - np.nan_to_num(present, neginf=0.0), rest)
+            if worst < 1e-7:
+                return (None, {}, 0.0, tilt), self._healthy
+        raise Conflict(f"the network cannot hold these beliefs about {', '.join(beliefs)}")
+
+    def step(self, state: State, step: Step) -> tuple[State, float]:
+        """A classifier's score never reaches the next slice, where it would be counted again."""
+        (past, findings, log_before, tilt), table = state
+        if count := boundaries(step, self._period)[0]:
+            belief = state[0]
+            if scores := {name: value for name, value in findings.items() if name in self._divisors}:
+                belief = past, self._unscored(findings), 0.0, tilt
+            past, findings, log_before, tilt = self._advance(belief, count, step.during)
+            if scores := {name: value for name, value in scores.items() if step.after.get(name) == value}:
+                log_before += self._posterior((past, scores, 0.0, None), ())[1]
+        kept = {name: value for name, value in findings.items() if self.inputs[name].config.kind != "held"}
+        findings = kept | dict(step.fresh) | dict(step.after)
+        log_after = self._posterior((past, findings, 0.0, tilt), ())[1]
+        if not math.isfinite(log_after):
+            raise Conflict(f"the network rules out these findings on {', '.join(findings)}")
+        table = table.copy()
+        for name, value in step.fresh:
+            if name in self._watched:
+                others = {other: found for other, found in findings.items() if other != name}
+                self._watch(table, (past, others, 0.0, tilt), name, value)
+        return ((past, findings, log_after, tilt), table), log_after - log_before
+
+    def forecast(self, state: State, step: Step) -> State:
+        """Starts from the published belief, so that a classifier's score counts now and then fades."""
+        if not (count := boundaries(step, self._period)[0]):
+            return state
+        belief = self._advance(state[0], count, step.during)
+        return self.step((belief, state[1]), Step(after=self._unscored(step.after), ts=step.ts))[0]
+
+    def summarise(self, state: State) -> dict[str, Any]:
+        part, numbers = self._given(state[0])
+        logs = np.concatenate(
+            [part.posterior((name,), numbers)[0] for name in self.variables] or [np.zeros(0)]
+        )
+        shares = iter(probabilities(logs).tolist())
+        beliefs = {
+            name: {"probs": dict(zip(variable.states, shares, strict=False))}
+            for name, variable in self.variables.items()
+        }
+        return {"beliefs": beliefs, "health": health.report(state[1], self._watched)}
+
+    def bears_on(self, name: str, variable: str, findings: Collection[str] = ()) -> bool:
+        families = [
+            {each.removeprefix(PREVIOUS) for each in (node.name, *node.parents)}
+            for network in self.slices
+            for node in network.nodes.values()
+        ]
+        return self._targets[name] in connected(variable, families)
+
+    def scratch_bytes(self) -> int:
+        return 8 * self._entries
+
+    def warnings(self) -> Iterable[Invalid]:
+        return certainties(self._later.nodes, self._listed)
+
+    def layout(self) -> dict[str, str]:
+        return super().layout() | {
+            "interface": ", ".join(self._interface) or "none",
+            "inputs watched for faults": ", ".join(self._watched) or "none",
+        }
+
+    def warm_up(self) -> None:
+        self.step(self.start(), Step(3 * self._period))
+        z, sd = standardised(np.ones(1), np.ones(1), np.ones(1), 0.0)
+        health.observe(health.start([0]), 0, z, sd, False)
+
+    def _advance(self, belief: Belief, count: int, held: Mapping[str, Value]) -> Belief:
+        """The belief `count` slices on, before that slice's findings."""
+        logs, total = self._posterior(belief, self._interface)[0], 0.0
+        if count > 1:
+            logs = propagate(logs, self._transfer(self._unscored(held)), count - 1)
+            if (total := float(log_sum(logs))) == -math.inf:
+                raise Conflict(f"the network cannot keep {', '.join(held)} at one value for so long")
+            logs = logs - total
+        return logs.reshape(self._shape), {}, -total, None
+
+    def _unscored(self, findings: Mapping[str, Value]) -> dict[str, Value]:
+        return {name: value for name, value in findings.items() if name not in self._divisors}
+
+    def _watch(self, table: health.Health, belief: Belief, name: str, value: Value) -> None:
+        """Compares a reading with what the past and the slice's other findings predict."""
+        node = (self._first if belief[0] is None else self._later).nodes[self._targets[name]]
+        logs = self._posterior(belief, node.parents if isinstance(node, GaussianNode) else (node.name,))[0]
+        shares = np.exp(logs)
+        if isinstance(node, GaussianNode):
+            z, sd = standardised(shares, node.intercept.flatten(), node.sd.flatten() ** 2, value)
+        else:
+            z, sd = pearson(shares[node.states.index(value)], len(shares)), 1.0
+        health.observe(table, self._watched.index(name), z, sd, False)
+
+    def _given(self, belief: Belief) -> tuple[_Slice, Floats]:
+        past, findings, _, tilt = belief
+        part, prior = (self._first, tilt) if past is None else (self._later, past)
+        by_node = [
+            (self._targets[name], value / self._divisors[name] if name in self._divisors else value)
+            for name, value in sorted(findings.items())
+        ]
+        return part, part.given(prior, by_node)
+
+    def _posterior(self, belief: Belief, keep: tuple[str, ...]) -> tuple[Floats, float]:
+        """log P(keep | all findings), flattened, and log P(this slice's findings | earlier ones)."""
+        part, numbers = self._given(belief)
+        return part.posterior(keep, numbers)
+
+    def _transfer(self, held: Mapping[str, Value]) -> Floats:
+        """(interface before, interface now): log P(now, held findings | before)."""
+        belief = np.zeros(self._shape), dict(held), 0.0, None
+        logs, total = self._posterior(belief, (*self._before, *self._interface))
+        return (logs + total).reshape(math.prod(self._shape), -1)

@@ -1,0 +1,184 @@
+"""Several models of one entity, averaged by how well each has lately predicted its readings."""
+
+import math
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from functools import reduce
+from operator import itemgetter
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field, PlainSerializer, PlainValidator
+
+from tracker.base.documents import PositiveDuration
+from tracker.config.model import InputConfig, ModelConfig
+from tracker.errors import Invalid
+from tracker.estimators import build_estimator
+from tracker.estimators.protocol import QUANTILES, Beliefs, Conflict, Estimator, Gauge, Input, Step
+from tracker.models.scale import Scale
+from tracker.networks.summaries import quantile
+
+Member = Annotated[
+    Estimator[Any], PlainValidator(build_estimator), PlainSerializer(lambda member: member.version)
+]
+
+State = list[Any]
+"""The members' log-weights, then their states."""
+
+_LEAST_LOG_WEIGHT = -30.0
+"""However long a member has been wrong, it can take over again soon after it is right."""
+_NEGLIGIBLE = 1e-9
+_WEIGHT = itemgetter(0)
+
+
+class EnsembleConfig(ModelConfig):
+    members: dict[str, Member] = Field(min_length=2, max_length=16)
+    memory: PositiveDuration | None = None
+    """The time in which old readings lose all but 1/e of their say in the weights."""
+
+
+class Ensemble(Estimator[State]):
+    """Bayesian model averaging from equal weights, with forgetting (Raftery, Kárný and Ettler 2010)."""
+
+    Config = EnsembleConfig
+    temporal = True
+    config: EnsembleConfig
+
+    def __init__(self, config: EnsembleConfig) -> None:
+        super().__init__(config)
+        self._members = list(config.members.values())
+        first = self._members[0]
+        self.variables = first.variables
+        for name, member in config.members.items():
+            if not member.temporal or any(variable.circular for variable in member.variables.values()):
+                raise Invalid("a member must change with time, and believe in no angle", "members", name)
+            if member.variables != first.variables or _reading_rules(member) != _reading_rules(first):
+                raise Invalid(
+                    "members need the same variables, and inputs of the same kind and form", "members", name
+                )
+            for key in sorted(
+                member.config.model_fields_set & (set(ModelConfig.model_fields) - {"family", "table"})
+            ):
+                raise Invalid("this key belongs to the ensemble, not to a member", "members", name, key)
+        self.inputs = {name: self._joined(name, each) for name, each in first.inputs.items()}
+
+    def _joined(self, name: str, first: Input) -> Input:
+        each = [member.inputs[name] for member in self._members]
+        scales = [source.scale for source in each if source.scale]
+        scale = reduce(Scale.union, scales) if len(scales) == len(each) else None
+        return replace(first, scale=scale, inert=all(source.inert for source in each))
+
+    def bears_on(self, name: str, variable: str, findings: Collection[str] = ()) -> bool:
+        return any(member.bears_on(name, variable, findings) for member in self._members)
+
+    def start(self, key: int = 0, beliefs: Beliefs | None = None) -> State:
+        count = len(self._members)
+        return [[-math.log(count)] * count, *(member.start(key, beliefs) for member in self._members)]
+
+    def step(self, state: State, step: Step) -> tuple[State, float]:
+        kept = math.exp(-step.elapsed / self.config.memory) if self.config.memory else 1.0
+        before, _ = _normalised([kept * log for log in state[0]])
+        logs, states = [], []
+        for log, member, own in zip(before, self._members, state[1:], strict=True):
+            try:
+                own, log_likelihood = member.step(own, step)
+            except Conflict:
+                own, log_likelihood = (
+                    member.step(own, Step(step.elapsed, (), step.during, step.during, step.ts, step.key))[0],
+                    -math.inf,
+                )
+            logs.append(log + log_likelihood)
+            states.append(own)
+        if max(logs) == -math.inf:
+            raise Conflict("no member of the ensemble can explain the readings")
+        logs, total = _normalised(logs)
+        return [[max(log, _LEAST_LOG_WEIGHT) for log in logs], *states], total
+
+    def forecast(self, state: State, step: Step) -> State:
+        return [
+            state[0],
+            *(member.forecast(own, step) for member, own in zip(self._members, state[1:], strict=True)),
+        ]
+
+    def probability(self, state: State, variable: str, low: float, high: float) -> float:
+        return sum(
+            w * member.probability(own, variable, low, high) for w, member, own in self._weighted(state)
+        )
+
+    def summarise(self, state: State) -> dict[str, Any]:
+        """The heaviest member's extras, such as `health`, with the mixture's beliefs and the weights."""
+        parts = [(w, member.summarise(own)) for w, member, own in self._weighted(state)]
+        summary = max(parts, key=_WEIGHT)[1]
+        beliefs = {name: _mix([(w, part["beliefs"][name]) for w, part in parts]) for name in self.variables}
+        weights = dict(zip(self.config.members, map(math.exp, state[0]), strict=True))
+        return {**summary, "beliefs": beliefs, "members": weights}
+
+    def gauges(self) -> dict[str, Gauge]:
+        """Those on whose variable the members agree, with their mean noise variance."""
+        each, gauges = [member.gauges() for member in self._members], {}
+        for name, first in each[0].items():
+            if all(name in own and own[name].variable == first.variable for own in each):
+                sd = math.hypot(*(own[name].sd for own in each)) / math.sqrt(len(each))
+                gauges[name] = Gauge(first.variable, sd, first.low, first.high)
+        return gauges
+
+    def warm_up(self) -> None:
+        for member in self._members:
+            member.warm_up()
+        quantile(np.ones((1, 3)), 0.5, 0.0, 1.0)
+
+    def warnings(self) -> Iterable[Invalid]:
+        for name, member in self.config.members.items():
+            for warning in member.warnings():
+                yield Invalid(str(warning), "members", name, *warning.path)
+
+    def layout(self) -> dict[str, str]:
+        own = {
+            f"{name}'s {key}": text
+            for name, member in self.config.members.items()
+            for key, text in member.layout().items()
+        }
+        return {"family": "ensemble", "members": ", ".join(self.config.members), **own}
+
+    def _weighted(self, state: State) -> list[tuple[float, Estimator[Any], Any]]:
+        weights = list(map(math.exp, state[0]))
+        total = sum(weights)
+        return [(weights[i] / total, member, state[i + 1]) for i, member in enumerate(self._members)]
+
+
+def _reading_rules(member: Estimator[Any]) -> dict[str, object]:
+    """The engine reads each value once for all members, by the first one's rules."""
+    return {
+        name: (source.parse.form, [getattr(source.config, key) for key in InputConfig.model_fields])
+        for name, source in member.inputs.items()
+    }
+
+
+def _normalised(logs: list[float]) -> tuple[list[float], float]:
+    top = max(logs)
+    total = top + math.log(sum(math.exp(log - top) for log in logs))
+    return [log - total for log in logs], total
+
+
+def _mix(parts: list[tuple[float, dict[str, Any]]]) -> dict[str, Any]:
+    weight, heaviest = max(parts, key=_WEIGHT)
+    if "probs" in heaviest:
+        return {
+            "probs": {
+                s: min(1.0, sum(w * belief["probs"][s] for w, belief in parts)) for s in heaviest["probs"]
+            }
+        }
+    if weight > 1 - _NEGLIGIBLE:
+        return heaviest
+    rows = [(w, belief["mean"], belief["sd"]) for w, belief in parts]
+    mean = variance = 0.0
+    for w, own, _ in rows:
+        mean += w * own
+    for w, own, sd in rows:
+        variance += w * (sd * sd + (own - mean) ** 2)
+    normals, quantiles = np.array(rows), {}
+    for level in QUANTILES:
+        # Each member is taken as normal. The answer lies among their own quantiles, so it keeps their bounds.
+        ends = sorted([belief["quantiles"][level] for _, belief in parts])
+        quantiles[level] = quantile(normals, float(level), float(ends[0]), float(ends[-1]))
+    return {"mean": mean, "sd": math.sqrt(variance), "quantiles": quantiles}

@@ -1,0 +1,1 @@
+"""Monte Carlo localisation of wheeled robots."""

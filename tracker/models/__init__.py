@@ -1,0 +1,1 @@
+"""What a sensor or a process is, apart from any filter."""

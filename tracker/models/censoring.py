@@ -1,0 +1,108 @@
+"""Sensors with a limited range, whose readings beyond it say only which side the value is on."""
+
+import math
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from tracker.base.documents import Section
+from tracker.config.model import InputConfig
+from tracker.errors import Invalid, excerpt
+from tracker.values import LARGEST, Number
+
+Bounded = Annotated[float, Field(ge=-LARGEST, le=LARGEST)]
+
+_WORDS = {"low": -1, "lo": -1, "high": 1, "hi": 1}
+_FAR = 20.0
+_SIGNS = {"<": -1, "≤": -1, ">": 1, "≥": 1}
+
+
+class Censored(Section):
+    """The ends of what a sensor can measure. A reading at an end is still a measurement."""
+
+    below: Bounded | None = None
+    above: Bounded | None = None
+
+    @model_validator(mode="after")
+    def _is_a_range(self) -> Self:
+        if self.below is None and self.above is None:
+            raise Invalid("give 'below', 'above' or both")
+        if self.below is not None and self.above is not None and self.below >= self.above:
+            raise Invalid(f"'above' must be more than 'below', which is {self.below:g}", "above")
+        return self
+
+
+class NumericInput(InputConfig):
+    """An input that reads one number."""
+
+    min: Bounded | None = None
+    max: Bounded | None = None
+    """Numbers outside `min` and `max` are rejected."""
+    censored: Censored | None = None
+    missing_below: Bounded | None = None
+    """Smaller numbers are a device's error codes, and count as missing."""
+
+    @model_validator(mode="after")
+    def _range_is_not_empty(self) -> Self:
+        if self.min is not None and self.max is not None and self.min >= self.max:
+            raise Invalid(f"max must be above min, which is {self.min:g}", "max")
+        return self
+
+
+class CensoredNumber:
+    """Parses a `NumericInput`'s values to floats.
+
+    A censored reading becomes the nearest float beyond its limit, so `value < below` or `value > above`
+    tells it from a measurement, and the value itself is the limit.
+    """
+
+    __slots__ = ("_least", "_missing_below", "_most", "_number", "above", "below")
+    form = Number.form
+
+    def __init__(self, config: NumericInput) -> None:
+        limits = config.censored
+        self.below = -math.inf if limits is None or limits.below is None else limits.below
+        self.above = math.inf if limits is None or limits.above is None else limits.above
+        self._missing_below = -math.inf if config.missing_below is None else config.missing_below
+        self._number = Number(config.min, config.max)
+        # A device gives a number near its limit for a bound. One far beyond that is a fault.
+        least = -self.below if self.below > 0 else self.below - _FAR * max(1.0, -self.below)
+        self._least = least if config.min is None else config.min
+        self._most = self.above + _FAR * max(1.0, abs(self.above)) if config.max is None else config.max
+
+    def side(self, value: float) -> int:
+        """-1 for a parsed value that means "below the range", 1 for "above it", and 0 for a measurement."""
+        return int(value > self.above) - int(value < self.below)
+
+    def __call__(self, raw: object) -> float | None:
+        if isinstance(raw, str) and (side := self._written_side(raw)):
+            return self._beyond(side)
+        number = _ANY_NUMBER(raw)
+        if number is None or number < self._missing_below:
+            return None
+        side = self.side(number)
+        self._number(number)
+        if side and not self._least <= number <= self._most:
+            raise ValueError(f"{number:g} is absurdly far beyond what the sensor can measure")
+        return self._beyond(side) if side else number
+
+    def _beyond(self, side: int) -> float:
+        return math.nextafter(self.below if side < 0 else self.above, side * math.inf)
+
+    def _written_side(self, raw: str) -> int:
+        """The side that text such as "Low" or ">400" names, or 0."""
+        text = raw.strip().casefold()
+        side = _WORDS.get(text) or _SIGNS.get(text[:1], 0)
+        if not side:
+            return 0
+        key, limit = ("below", self.below) if side < 0 else ("above", self.above)
+        if math.isinf(limit):
+            raise ValueError(f"{excerpt(raw)} is not a number; to read it as a bound, set 'censored.{key}'")
+        if text not in _WORDS:
+            stated = _ANY_NUMBER(text[1:].removeprefix("="))
+            if stated is None or side * (stated - limit) < 0:
+                raise ValueError(f"{excerpt(raw)} does not match 'censored.{key}', which is {limit:g}")
+        return side
+
+
+_ANY_NUMBER = Number()

@@ -1,0 +1,1 @@
+"""Arithmetic that several families share, and the means to compile it."""

@@ -1,0 +1,71 @@
+"""Plain clients, for playing messages to a broker and listening to it."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable, Sequence
+
+from tracker.engine import Message
+from tracker.errors import TrackerError
+from tracker.service.mqtt.broker import Broker
+from tracker.service.mqtt.connection import SEND_WINDOW, ConnectionOptions, Delivery, MqttConnection
+from tracker.service.mqtt.outbox import Outbox
+from tracker.service.mqtt.reconnect import stay_connected
+from tracker.service.tasks import in_background, until
+
+
+async def play(broker: Broker, messages: Iterable[Message], *, paced: bool = True) -> None:
+    """Publishes at QoS 1, each message at its `at` if paced. Returns once the broker has them all."""
+    outbox, connected = Outbox(), asyncio.Event()
+
+    async def on_connect(link: MqttConnection) -> None:
+        outbox.attach(link)
+        connected.set()
+
+    async def feed() -> None:
+        await connected.wait()
+        for message in messages:
+            if paced and message.at is not None and (wait := message.at - time.time()) > 0:
+                outbox.send()
+                await asyncio.sleep(wait)
+            outbox.waiting.append((message.topic, message.payload, message.retain, None))
+            if outbox.full:
+                await outbox.drain(down_to=SEND_WINDOW)
+        await outbox.drain()
+
+    client = ConnectionOptions(on_published=outbox.on_published)
+    async with (
+        in_background(stay_connected(broker, client, on_connect)) as connection,
+        in_background(feed()) as fed,
+    ):
+        await until(asyncio.Event(), connection, fed)
+    if outbox.refused:
+        raise TrackerError(f"the broker refused {outbox.refused:,} messages")
+
+
+async def listen(
+    broker: Broker,
+    filters: Sequence[str],
+    on_message: Callable[[Message], None],
+    on_subscribed: Callable[[], None] = lambda: None,
+) -> None:
+    """Hands over each message on the filters' topics, until cancelled. A failure of `on_message` ends it."""
+    failure: asyncio.Future[None] = asyncio.Future()
+
+    def receive(link: MqttConnection, delivery: Delivery) -> None:
+        try:
+            on_message(Message(delivery.topic, delivery.payload, time.time(), delivery.retain))
+        except Exception as error:
+            if not failure.done():
+                failure.set_exception(error)
+
+    async def on_connect(link: MqttConnection) -> None:
+        try:
+            refused = await link.subscribe(filters)
+        except ValueError:
+            raise TrackerError(f"not a valid topic filter: {', '.join(filters)}") from None
+        if refused:
+            raise TrackerError(f"the broker refuses the subscription to {', '.join(refused)}")
+        on_subscribed()
+
+    async with in_background(stay_connected(broker, ConnectionOptions(receive), on_connect)) as connection:
+        await until(asyncio.Event(), connection, failure)

@@ -1,0 +1,166 @@
+"""The entity view: one entity's past, present and forecasts, and why it is believed."""
+
+import math
+from itertools import pairwise
+from typing import Any
+
+from tracker.decisions.explanation_targets import find_targets
+from tracker.engine.messages import Rejected
+from tracker.engine.runtime import ModelRuntime
+from tracker.engine.state.stepper import FilterState
+from tracker.engine.state.what_if import WhatIf
+from tracker.errors import TrackerError
+from tracker.estimators import Conflict
+from tracker.web.history import MOST_INPUTS, STORED_POINTS, Point, Shown, Trails, marks_of, stored_points
+from tracker.web.maps import locate, robot_config
+from tracker.web.pacing import Work
+from tracker.web.source import Source, find_entity
+from tracker.web.summary import describing, featured, present_frame, standing
+
+VARIABLES_AT_ONCE = 8
+CLOUD_PARTICLES = 1000
+
+
+def portray(
+    source: Source, trails: Trails, model: str, name: str, part: int, span: float
+) -> Work[dict[str, Any]]:
+    """`part` counts groups of variables. With a `span`, the past reaches back so many seconds."""
+    runtime, entity = find_entity(source, model, name)
+    estimator, variables = runtime.estimator, _variables(runtime, part)
+    with describing(entity):
+        frame = present_frame(runtime, entity)
+        summary = runtime.publisher.describe(entity, frame)
+    view = {
+        **standing(runtime, name, entity),
+        "family": estimator.config.family,
+        "temporal": estimator.temporal,
+        "also_in": [
+            standing(other, name, other.entities[name])
+            for engine in source.engines
+            for other in engine.runtimes.values()
+            if other.model != model and name in other.entities
+        ],
+        "variables": [_variable(runtime, variable) for variable in variables],
+        "variable_count": len(estimator.variables),
+        "at_once": VARIABLES_AT_ONCE,
+        "ts": frame.ts,
+        "predicted": entity.predicted,
+        "now": marks_of(summary["beliefs"], variables),
+        "forecasts": [
+            (float(ahead), marks_of(beliefs, variables))
+            for ahead, beliefs in summary.get("forecast", {}).items()
+        ],
+        "events": [
+            {"name": event, "chance": summary["events"][event], **settings.model_dump()}
+            for event, settings in estimator.config.events.items()
+        ],
+        "decision": summary.get("decision"),
+        "health": summary.get("health", {}),
+        "facts": _facts(frame),
+        "robot": locate(frame, summary, CLOUD_PARTICLES) if robot_config(estimator) else None,
+        "stores_past": bool(runtime.scorer.parsers),
+    }
+    newest = entity.timeline.frame.ts
+    points = yield from trails.follow(runtime, name, entity, variables)
+    if span and points:
+        start = points[-1].ts - span
+        # Stored posteriors also fill the gaps that a trail has from when nobody looked.
+        unbroken = max((index for index, point in enumerate(points) if point.after_gap), default=0)
+        earlier = yield from stored_points(
+            runtime, name, variables, start, points[unbroken].ts, span / STORED_POINTS
+        )
+        kept = [points[unbroken]._replace(after_gap=False), *points[unbroken + 1 :]] if earlier else points
+        points = earlier + [point for point in kept if point.ts >= start]
+    # A line through a long silence would claim beliefs that nobody held.
+    silence = (estimator.temporal and estimator.config.stale_after) or math.inf
+    past = _columns(points, variables, silence + 2 * span / STORED_POINTS)
+    if points and points[-1].ts < newest:
+        past["gaps"].append(len(points))  # The trail has yet to catch up with the present.
+    return view | {"past": past, "inputs": _inputs(runtime, points)}
+
+
+def explain(source: Source, model: str, name: str, label: str) -> Work[dict[str, Any]]:
+    """As a query's `explain` would, for one variable or event, and within the same limits."""
+    yield None
+    runtime, entity = find_entity(source, model, name)
+    estimator, timeline = runtime.estimator, entity.timeline
+    frame = present_frame(runtime, entity)
+    state = featured(estimator).get(label)
+    try:
+        wanted = [f"{label}.{state}" if state else label]
+        targets = find_targets(wanted, estimator.variables, estimator.config.events)
+        supposition = WhatIf(estimator, runtime.window, timeline, frame.ts if frame.ts > -math.inf else 0.0)
+        (found,) = runtime.reasons.explain(supposition, frame, targets, timeline.key, False).values()
+    except (Rejected, Conflict, TrackerError) as error:
+        return {"of": label, "error": str(error)}
+    findings = [{key: part for key, part in each.items() if key != "value"} for each in found["findings"]]
+    return {**found, "of": label, "findings": findings, "ts": frame.ts}
+
+
+def _variables(runtime: ModelRuntime, part: int) -> tuple[str, ...]:
+    names = tuple(featured(runtime.estimator))
+    start = min(part, (len(names) - 1) // VARIABLES_AT_ONCE) * VARIABLES_AT_ONCE
+    return names[start : start + VARIABLES_AT_ONCE]
+
+
+def _variable(runtime: ModelRuntime, name: str) -> dict[str, Any]:
+    estimator = runtime.estimator
+    variable, state = estimator.variables[name], featured(estimator)[name]
+    return {
+        "name": name,
+        "states": variable.states,
+        "state": state,
+        "circular": variable.circular,
+        "alarm_levels": [
+            rule.level for rule in estimator.config.alarms.values() if rule.of == f"{name}.{state}"
+        ],
+        "bounds": [
+            {"name": event, "at": bound}
+            for event, settings in estimator.config.events.items()
+            for bound in (settings.above, settings.below)
+            if settings.variable == name and bound is not None
+        ],
+    }
+
+
+def _facts(frame: FilterState) -> dict[str, str]:
+    return {name: str(value)[:80] for name, value in frame.findings.facts.items()} if frame.findings else {}
+
+
+def _columns(points: list[Point], variables: tuple[str, ...], longest: float) -> dict[str, Any]:
+    return {
+        "times": [point.ts for point in points],
+        "gaps": [
+            index
+            for index, (before, point) in enumerate(pairwise(points), 1)
+            if point.after_gap or point.ts - before.ts > longest
+        ],
+        "marks": [[point.marks.get(name) for point in points] for name in variables],
+    }
+
+
+def _inputs(runtime: ModelRuntime, points: list[Point]) -> list[dict[str, Any]]:
+    """The inputs heard from last, in the model's order, each with its readings as (time, value)."""
+    series: dict[str, list[tuple[float, Shown]]] = {}
+    for point in reversed(points):
+        for name, value in point.readings:
+            if name in series or len(series) < MOST_INPUTS:
+                series.setdefault(name, []).append((point.ts, value))
+    gauges = runtime.estimator.gauges()
+    return [
+        {
+            "name": name,
+            "measures": gauges[name].variable if name in gauges else None,
+            "states": _states_scored(runtime, name),
+            "readings": series[name][::-1],
+        }
+        for name in runtime.estimator.inputs
+        if name in series
+    ]
+
+
+def _states_scored(runtime: ModelRuntime, name: str) -> tuple[str, ...]:
+    """For an input that gives a number for each state, such as a classifier: those states."""
+    variables = list(runtime.estimator.variables.values())
+    direct = getattr(runtime.estimator.inputs[name].config, "evidence", None)
+    return variables[0].states if direct and len(variables) == 1 else ()

@@ -1,0 +1,99 @@
+"""What every view says of an entity: how it stands, and its beliefs in few words."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+from tracker.engine.runtime import ModelRuntime
+from tracker.engine.state.entity import Entity
+from tracker.engine.state.stepper import FilterState
+from tracker.estimators import Estimator
+from tracker.estimators.protocol import named_states
+from tracker.web.source import Missing
+
+AFFIRMATIVE = ("yes", "true", "on", "1", "present", "positive")
+
+
+def present_frame(runtime: ModelRuntime, entity: Entity) -> FilterState:
+    """The frame that the last posterior describes, which in silence is a prediction."""
+    frame = entity.timeline.frame
+    return runtime.silence.project(entity, frame, frame.ts + entity.predicted)
+
+
+@contextmanager
+def describing(entity: Entity) -> Iterator[None]:
+    """Raises `Missing` if a model that has failed on this entity fails again."""
+    try:
+        yield
+    except Exception:
+        if not entity.error:
+            raise
+        raise Missing(f"The model failed on this entity, so it has no belief: {entity.error}") from None
+
+
+def in_conflict(entity: Entity) -> bool:
+    """Whether the newest reading was impossible under the model."""
+    return entity.timeline.frame.ts in entity.timeline.conflicts and not entity.error
+
+
+def standing(runtime: ModelRuntime, name: str, entity: Entity) -> dict[str, Any]:
+    watch = entity.watch
+    alarms = (
+        [
+            {
+                "rule": rule,
+                "severity": severity,
+                "chance": watch.chances.get(rule),
+                "snoozed": rule in watch.snoozes,
+            }
+            for rule, severity in watch.raised.items()
+        ]
+        if watch
+        else []
+    )
+    heard = entity.timeline.frame.place and entity.seen < math.inf
+    return {
+        "model": runtime.model,
+        "entity": name,
+        "alarms": alarms,
+        "watched": bool(runtime.alarms.rules),
+        "stale": entity.stale,
+        "suspects": entity.suspects,
+        "conflict": in_conflict(entity),
+        "error": entity.error,
+        "silent_for": max(0.0, time.time() - entity.seen) if heard else None,
+    }
+
+
+@lru_cache(maxsize=256)
+def featured(estimator: Estimator[Any]) -> dict[str, str | None]:
+    """Each variable, those that alarms watch first, with the one state that speaks for it, if one does."""
+    config, variables = estimator.config, estimator.variables
+    states = named_states(variables)
+    shown: dict[str, str | None] = {}
+    for rule in config.alarms.values():
+        if rule.of in config.events:
+            name = config.events[rule.of].variable
+            shown.setdefault(name, _speaking_state(variables[name].states))
+        else:
+            name, state = states[rule.of]
+            shown.setdefault(name, state if len(variables[name].states) == 2 else None)
+    # What a sensor reports outright is of less interest than what is inferred.
+    for name in sorted(variables, key=estimator.inputs.__contains__):
+        shown.setdefault(name, _speaking_state(variables[name].states))
+    return shown
+
+
+def _speaking_state(states: Sequence[str]) -> str | None:
+    return states[states[0].casefold() not in AFFIRMATIVE] if len(states) == 2 else None
+
+
+def brief(belief: dict[str, Any], state: str | None) -> dict[str, Any]:
+    """A state and its chance, the likeliest by default; or the mean and the 90% interval."""
+    if probs := belief.get("probs"):
+        state = state or max(probs, key=probs.__getitem__)
+        return {"state": state, "chance": probs[state]}
+    return {"mean": belief["mean"], "low": belief["quantiles"]["0.05"], "high": belief["quantiles"]["0.95"]}
