@@ -10,7 +10,7 @@ from scipy import special, stats
 import tracker
 from tracker.errors import TrackerError
 from tracker.networks import sampling
-from tracker.networks.evidence import ImpossibleEvidence, resolve
+from tracker.networks.evidence import ImpossibleEvidence
 from tracker.networks.network import Network
 from tracker.networks.nodes import GaussianNode, NoisyMax, Regression, TableNode
 from tracker.networks.sampling import UnreliableSamples, weighting
@@ -28,7 +28,7 @@ def table(name, parents, rows):
 
 
 def estimate(network, evidence, method, samples=4000, seed=0):
-    return sampling.estimate(network, resolve(network, evidence), None, method, samples, seed)
+    return sampling.estimate(network, network.findings(evidence), None, method, samples, seed)
 
 
 @pytest.fixture(scope="module")

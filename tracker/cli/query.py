@@ -59,15 +59,13 @@ def query(
     draw: DrawOption = None,
 ) -> None:
     """Give the posteriors of a Bayesian network."""
-    from tracker.networks.evidence import resolve
-
     if joint and not variables:
         raise TrackerError("--joint needs its variables, each given by --variable")
     if rank and not (variables or decision):
         raise TrackerError("--next needs what to learn about, given by --variable or --decision")
     network = _load(file)
     findings = _findings(network, evidence, likelihood, scores, trained_on)
-    observed = resolve(network, findings).names()
+    observed = network.findings(findings).names()
     for name in findings:
         if name not in observed:
             typer.echo(f"warning: {findings[name]!r} means no value, so {name} is left unobserved", err=True)

@@ -71,9 +71,7 @@ def explain_network(
 
     `how` holds the `method`, `samples` and `seed` of the queries.
     """
-    from tracker.networks.evidence import resolve
-
-    observed = resolve(network, evidence).names()
+    observed = network.findings(evidence).names()
     variables = {name: Variable(node.states) for name, node in network.nodes.items()}
     try:
         chosen = find_targets(targets or [name for name in variables if name not in observed], variables)

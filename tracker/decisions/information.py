@@ -16,7 +16,7 @@ from tracker.errors import TrackerError
 from tracker.estimators import Conflict, Estimator, Step
 from tracker.estimators.protocol import Value
 from tracker.networks import ImpossibleEvidence, Network
-from tracker.networks.evidence import Evidence, resolve
+from tracker.networks.evidence import Evidence
 from tracker.networks.nodes import Floats
 
 Ranking = list[dict[str, Any]]
@@ -122,7 +122,7 @@ def _rank_nodes(
             raise TrackerError(f"{name} is continuous, and a network ranks readings only about states")
     if not targets:
         raise TrackerError("ranking what to measure next needs a variable to learn about, or utilities")
-    found = resolve(network, evidence)
+    found = network.findings(evidence)
     known = {*found.hard, *found.values, *(n for n, w in found.soft.items() if np.count_nonzero(w) == 1)}
     nodes = {name: node for name, node in nodes.items() if network.node(node).name not in known}
     if (queries := sum(len(network.nodes[node].states or _GRID) for node in nodes.values())) > MAX_QUERIES:

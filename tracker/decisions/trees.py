@@ -9,7 +9,6 @@ from tracker.base.documents import Document, Location, require_keys
 from tracker.decisions.trees_file import Branch, TreeConfig
 from tracker.errors import Invalid, TrackerError, suggest
 from tracker.networks import Network
-from tracker.networks.evidence import resolve
 
 Route = tuple[str, ...]
 """The options and outcomes that lead to a branch."""
@@ -111,7 +110,7 @@ def _check(root: Branch, network: Network | None, evidence: Mapping[str, Any]) -
     if network and evidence:
         try:
             network.query(
-                evidence, resolve(network, evidence).names()[:1] or None, method=network.one_off_method
+                evidence, network.findings(evidence).names()[:1] or None, method=network.one_off_method
             )
         except TrackerError as error:
             raise Invalid(str(error), "evidence") from None

@@ -10,7 +10,6 @@ import numpy as np
 from tracker.decisions.trees import Route, Tree, walk
 from tracker.errors import TrackerError, excerpt, suggest
 from tracker.networks import Network, TableNode
-from tracker.networks.evidence import resolve
 from tracker.networks.nodes import Floats
 
 STEPS = 100
@@ -87,7 +86,7 @@ def _entry(tree: Tree, network: Network, text: str) -> Dial:
     node = network.node(next(iter(named)))
     if not isinstance(node, TableNode):
         raise TrackerError(f"{node.name} has no table, so it has no entry to vary")
-    positions = resolve(network, named).hard
+    positions = network.findings(named).hard
     if len(pairs) != len(positions) or positions.keys() != {node.name, *node.parents}:
         given = ", ".join(f"{parent}=STATE" for parent in node.parents)
         raise TrackerError(f"an entry of this table is written {node.name}=STATE{given and ' | '}{given}")

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from tracker.networks.dag import Dag
 from tracker.networks.layout import Point, lay_out
-from tracker.networks.network import Network
 from tracker.networks.screening import Screening
 
 MAX_ROWS = 8
@@ -44,7 +44,7 @@ def _picture(width: float, height: float, title: str, parts: list[str]) -> str:
 
 
 def draw_network(
-    network: Network, posteriors: Mapping[str, Mapping[str, Any]], observed: Collection[str] = ()
+    network: Dag, posteriors: Mapping[str, Mapping[str, Any]], observed: Collection[str] = ()
 ) -> str:
     """`posteriors` is the result of a query. A variable that it lacks is drawn by its name alone."""
     rows = {name: _rows(posteriors.get(name, {}), bool(node.states)) for name, node in network.nodes.items()}

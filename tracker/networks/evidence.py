@@ -1,18 +1,16 @@
 """Turns evidence given by name into the indices and likelihoods that inference takes."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tracker.errors import TrackerError, excerpt, suggest
+from tracker.networks.dag import Dag
 from tracker.networks.nodes import Floats, Node
 from tracker.values import Choice, Number
-
-if TYPE_CHECKING:
-    from tracker.networks.network import Network
 
 Evidence = Mapping[str, Any]
 """For each variable: a state, a number, `{"likelihood": …}`, `{"probs": …, "prior": …}`, or None."""
@@ -24,6 +22,8 @@ class ImpossibleEvidence(TrackerError):
 
 @dataclass(slots=True)
 class Findings:
+    """Evidence as the solvers take it, by variable."""
+
     hard: dict[str, int] = field(default_factory=dict)
     """The position of the observed state."""
     soft: dict[str, Floats] = field(default_factory=dict)
@@ -42,8 +42,11 @@ class Findings:
         )
 
 
-def resolve(network: "Network", evidence: Evidence | None) -> Findings:
-    """Checks evidence against the network. A missing value, such as None, is left out."""
+def resolve(network: Dag, evidence: Evidence | None, prior_of: Callable[[str], Floats]) -> Findings:
+    """Checks evidence against the network. A missing value, such as None, is left out.
+
+    `prior_of` gives what is divided out of a classifier's probabilities that come without a prior.
+    """
     if evidence is None:
         return Findings()
     positions = network.positions
@@ -61,7 +64,7 @@ def resolve(network: "Network", evidence: Evidence | None) -> Findings:
                 if (number := Number()(value)) is not None:
                     findings.values[name] = number
             elif isinstance(value, Mapping):
-                findings.soft[name] = _likelihood(network, node, value)
+                findings.soft[name] = _likelihood(node, value, prior_of)
             elif (state := Choice(node.states)(value)) is not None:
                 findings.hard[name] = positions[name][state]
         except ValueError as error:
@@ -69,14 +72,14 @@ def resolve(network: "Network", evidence: Evidence | None) -> Findings:
     return findings
 
 
-def _likelihood(network: "Network", node: Node, value: Mapping[str, Any]) -> Floats:
+def _likelihood(node: Node, value: Mapping[str, Any], prior_of: Callable[[str], Floats]) -> Floats:
     if value.keys() == {"likelihood"}:
         return _weights(node, value, "likelihood")
     if "probs" not in value or not value.keys() <= {"probs", "prior"}:
         raise ValueError("expected a state, {likelihood: …}, or {probs: …} with an optional prior")
     scores = _distribution(node, value, "probs")
     if value.get("prior") is None:
-        prior = network.prior(node.name)
+        prior = prior_of(node.name)
     else:
         prior = _distribution(node, value, "prior")
         if ((prior == 0) & (scores > 0)).any():

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
-from tracker.networks.network import Network
+from tracker.networks.dag import Dag
 from tracker.networks.nodes import GaussianNode, Node, NoisyMax, TableNode
 
 Names = str | Iterable[str]
@@ -24,20 +24,16 @@ class ActivePath:
         return self.variables[0] + "".join(f" {'->' if down else '<-'} {name}" for down, name in steps)
 
 
-def _known(network: Network, names: Names) -> list[str]:
-    return [network.node(name).name for name in ([names] if isinstance(names, str) else names)]
-
-
-def active_path(network: Network, first: Names, second: Names, given: Names = ()) -> ActivePath | None:
+def active_path(network: Dag, first: Names, second: Names, given: Names = ()) -> ActivePath | None:
     """A shortest active path between two sets of variables, or None if `given` d-separates them.
 
     Koller and Friedman, Probabilistic Graphical Models, algorithm 3.1, searched breadth first.
     """
-    observed, targets = set(_known(network, given)), set(_known(network, second))
+    observed, targets = set(network.names(given)), set(network.names(second))
     opened = network.ancestry(observed)
     # A visit is a variable, and whether it was reached from a parent.
     came_from: dict[tuple[str, bool], tuple[str, bool] | None] = {
-        (name, False): None for name in _known(network, first)
+        (name, False): None for name in network.names(first)
     }
     waiting = deque(came_from)
     while waiting:
@@ -58,12 +54,12 @@ def active_path(network: Network, first: Names, second: Names, given: Names = ()
     return None
 
 
-def d_separated(network: Network, first: Names, second: Names, given: Names = ()) -> bool:
+def d_separated(network: Dag, first: Names, second: Names, given: Names = ()) -> bool:
     """Whether the two are independent once `given` is known, whatever the network's numbers."""
     return active_path(network, first, second, given) is None
 
 
-def markov_blanket(network: Network, name: str) -> list[str]:
+def markov_blanket(network: Dag, name: str) -> list[str]:
     """A variable's parents, its children and their other parents, in the network's order."""
     members = {*network.node(name).parents, *network.children[name]}
     for child in network.children[name]:
@@ -71,7 +67,7 @@ def markov_blanket(network: Network, name: str) -> list[str]:
     return [member for member in network.nodes if member in members and member != name]
 
 
-def free_parameters(network: Network) -> int:
+def free_parameters(network: Dag) -> int:
     """How many numbers can be chosen independently."""
     return sum(map(_free_parameters, network.nodes.values()))
 

@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 from statistics import fmean
 
 from tracker.errors import TrackerError
-from tracker.networks.network import Network
+from tracker.networks.dag import Dag
 
 MAX_PLACES = 50_000
 """Variables, and crossings of a layer by an arc."""
@@ -20,6 +20,8 @@ _Place = str | tuple[str, str, int]
 
 @dataclass(frozen=True)
 class Layout:
+    """Where the boxes and arcs of a picture go, in pixels from its top left."""
+
     width: float
     height: float
     corners: dict[str, Point]
@@ -28,7 +30,7 @@ class Layout:
     """Where each arc leaves its parent, then where it enters and leaves each gap between layers."""
 
 
-def lay_out(network: Network, width: float, heights: Mapping[str, float]) -> Layout:
+def lay_out(network: Dag, width: float, heights: Mapping[str, float]) -> Layout:
     """Every box is `width` wide."""
     depth: dict[str, int] = {}
     for name in network.order:

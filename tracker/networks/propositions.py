@@ -4,7 +4,6 @@ Each operator becomes a deterministic node of a copy of the network. So every me
 and the cost does not grow with the number of ways in which a proposition can be true.
 """
 
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -12,11 +11,8 @@ from lark import Lark, Token, Tree, UnexpectedInput
 from numpy.typing import ArrayLike
 
 from tracker.errors import TrackerError, excerpt, suggest
-from tracker.networks.evidence import Findings, ImpossibleEvidence
-from tracker.networks.methods import Solver
-from tracker.networks.network import Network
+from tracker.networks.dag import Dag
 from tracker.networks.nodes import TableNode
-from tracker.networks.results import Probability
 from tracker.values import Choice
 
 LONGEST = 20_000
@@ -43,24 +39,10 @@ def _parser() -> Lark:
     return Lark(GRAMMAR, parser="lalr")
 
 
-def probability(
-    network: Network, text: str, given: str | None, findings: Findings, method: str, samples: int, seed: int
-) -> Probability:
-    gates = _Gates(network)
-    asked, *conditions = gates.add(text) + (gates.add(given) if given else [])
-    needed = network.ancestry([*gates.tested, *findings.names()])
-    extended = Network([*(node for name, node in network.nodes.items() if name in needed), *gates.nodes])
-    known = replace(findings, hard=findings.hard | dict.fromkeys(conditions, 1))
-    try:
-        joint = Solver(extended).joint(known, [asked], method, samples, seed)
-    except ImpossibleEvidence:
-        raise ImpossibleEvidence(f"what is given for {excerpt(text)} has probability zero") from None
-    error = None if joint.standard_errors is None else float(joint.standard_errors[1])
-    return Probability(joint["true"], joint.method, error)
+class Gates:
+    """The deterministic `nodes` that compute some propositions, and the variables `tested` by them."""
 
-
-class _Gates:
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Dag) -> None:
         self.network = network
         self.nodes: list[TableNode] = []
         self.tested: set[str] = set()

@@ -14,6 +14,8 @@ ROUNDING = 1e-14
 
 
 class FaultyRow(ValueError):
+    """A row that is not a distribution: which table it is in, its index there, and what is wrong."""
+
     def __init__(self, table: int, row: tuple[int, ...], entries: Floats) -> None:
         self.table, self.row = table, row
         self.negative, self.finite = bool((entries < 0).any()), bool(np.isfinite(entries).all())

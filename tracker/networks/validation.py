@@ -17,6 +17,7 @@ _NOT_FINITE = "holds something that is not a finite number"
 
 
 def topological_order(nodes: Mapping[str, Node]) -> tuple[str, ...]:
+    """The names, each after its parents. Refuses an unknown parent or a cycle."""
     for name, node in nodes.items():
         for parent in node.parents:
             if parent not in nodes:

@@ -20,6 +20,8 @@ MOST_GROUPS = 32
 
 @dataclass(eq=False)
 class Clique:
+    """A node of a junction tree, with the factors that were assigned to it."""
+
     scope: tuple[Variable, ...]
     separator: tuple[Variable, ...]
     """What it shares with its parent. All scopes and separators list variables in one order."""

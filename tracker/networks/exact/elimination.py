@@ -23,10 +23,12 @@ STEP_COST = 2000
 
 
 def plan(factors: Sequence[Factor], keep: Collection[Variable] = ()) -> Ordering:
+    """An order for one query, which eliminates all but `keep`. Raises TooDense if none is affordable."""
     return choose_order(factors, MOST_ENTRIES, keep, patience=PATIENCE)
 
 
 def product(factors: Sequence[Factor], scope: Sequence[Variable], sizes: Mapping[Variable, int]) -> Floats:
+    """The logarithm of the factors' product, with an axis for each variable of `scope`."""
     logs = np.zeros([sizes[variable] for variable in scope])
     for factor in factors:
         logs += factor.over(scope)

@@ -3,15 +3,15 @@
 import math
 from collections.abc import Collection
 
+from tracker.networks.dag import Dag
 from tracker.networks.evidence import Findings
 from tracker.networks.exact.elimination import product
 from tracker.networks.exact.factors import Factor, TooDense, factorise, sizes_of
-from tracker.networks.network import Network
 
 MOST_ENTRIES = 2**23
 
 
-def enumerate_joint(network: Network, names: Collection[str], findings: Findings) -> Factor:
+def enumerate_joint(network: Dag, names: Collection[str], findings: Findings) -> Factor:
     """log P(the unobserved among `names`, findings)."""
     free = tuple(name for name in network.order if name in names and name not in findings.hard)
     if math.prod(max(2, len(network.nodes[name].states)) for name in free) > MOST_ENTRIES:

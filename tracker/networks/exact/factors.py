@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tracker.errors import TrackerError
+from tracker.networks.dag import Dag
 from tracker.networks.evidence import Findings
-from tracker.networks.network import Network
 from tracker.networks.nodes import Floats, Node, NoisyMax, Regression, TableNode
 
 Variable = Hashable
@@ -25,6 +25,8 @@ class TooDense(TrackerError):
 
 
 class Factor(NamedTuple):
+    """A function of some discrete variables, as a table of logarithms."""
+
     scope: tuple[Variable, ...]
     logs: Floats
     """An axis for each variable of the scope."""
@@ -59,11 +61,12 @@ def probabilities(logs: Floats) -> Floats:
 
 
 def sizes_of(factors: Iterable[Factor]) -> dict[Variable, int]:
+    """The number of states of each variable that the factors mention."""
     return {v: size for factor in factors for v, size in zip(factor.scope, factor.logs.shape, strict=True)}
 
 
 def factorise(
-    network: Network, names: Collection[str], findings: Findings, largest: int = SMALL_TABLE
+    network: Dag, names: Collection[str], findings: Findings, largest: int = SMALL_TABLE
 ) -> list[Factor]:
     """Factors whose product is P(the unobserved among `names`, findings). `names` holds its ancestors.
 

@@ -19,6 +19,8 @@ ENTRIES_PER_VISIT = 150
 
 
 class Ordering(NamedTuple):
+    """An elimination order, and its cost."""
+
     steps: list[tuple[Variable, tuple[Variable, ...]]]
     """Each variable, with its neighbours at the time that it is eliminated."""
     entries: int

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tracker.networks.dag import Dag
 from tracker.networks.evidence import Findings
 from tracker.networks.exact import elimination
 from tracker.networks.exact.enumeration import enumerate_joint
 from tracker.networks.exact.factors import Factor, TooDense, factorise, log_sum, probabilities
 from tracker.networks.exact.ordering import TREE_ENTRIES, Ordering, choose_order
-from tracker.networks.network import Network
 from tracker.networks.nodes import Floats, Regression
 from tracker.networks.results import Explanation, Marginals
 
@@ -34,7 +34,9 @@ Slot = tuple[str, tuple[str, ...], int, int]
 
 
 class ExactSolver:
-    def __init__(self, network: Network) -> None:
+    """Exact inference in one network. It keeps the whole network's junction tree between queries."""
+
+    def __init__(self, network: Dag) -> None:
         self.network = network
         self.compiled: set[str] = set()
         """The variables of the junction tree that is kept between queries."""

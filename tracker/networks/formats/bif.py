@@ -29,6 +29,7 @@ Entry = tuple[int, str, str]
 
 
 def read_bif(path: Path, data: bytes) -> Network:
+    """The network in `data`, the content of the BIF file at `path`."""
     scanner, draft = Scanner(path, data, _SYNTAX), Draft(path)
     blocks = []
     while keyword := scanner.next().lower():

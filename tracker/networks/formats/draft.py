@@ -59,6 +59,8 @@ def rescaled(tables: Sequence[Floats], *, weights: bool = False) -> list[Floats]
 
 
 class Draft:
+    """A network that is being read: variables are declared, then given their distributions."""
+
     def __init__(self, path: Path, *, weights: bool = False) -> None:
         """With `weights`, the rows of tables are scaled to sum to 1 whatever their sums."""
         self.path, self._weights = path, weights

@@ -31,6 +31,7 @@ Attributes = dict[str, tuple[int, str]]
 
 
 def read_hugin(path: Path, data: bytes) -> Network:
+    """The network in `data`, the content of the `.net` file at `path`."""
     scanner = Scanner(path, data, _SYNTAX)
     draft = Draft(path, weights=True)  # Hugin takes a row as weights, and normalises it.
     potentials, continuous, in_class = [], False, False

@@ -38,6 +38,7 @@ def refusal(kind: str, reason: str = "") -> str:
 
 
 def unquote(word: str) -> str:
+    """A word without its double quotes and escapes, if it has any."""
     if not (len(word) > 1 and word[0] == word[-1] == '"'):
         return word
     return re.sub(r'\\(["\\])', r"\1", word[1:-1]) if "\\" in word else word[1:-1]

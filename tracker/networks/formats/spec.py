@@ -40,6 +40,8 @@ Distribution = Annotated[
 
 
 class NormalSpec(Section):
+    """A normal distribution whose mean is linear in the continuous parents."""
+
     mean: float = 0.0
     """Where every continuous parent is 0."""
     slopes: dict[str, float] = Field(default_factory=dict)
@@ -47,6 +49,8 @@ class NormalSpec(Section):
 
 
 class NoisyOrSpec(Section):
+    """A variable with two states, which each cause may bring about independently of the others."""
+
     causes: dict[str, Probability]
     """`parent=state` → the probability that this alone brings `state` about, leak excluded."""
     leak: Probability = 0.0
@@ -54,6 +58,8 @@ class NoisyOrSpec(Section):
 
 
 class NoisyMaxSpec(Section):
+    """A graded variable, which takes the severest of the states that its causes draw independently."""
+
     causes: dict[str, Distribution]
     leak: Distribution | None = None
     severity: list[str] | None = None
@@ -61,6 +67,8 @@ class NoisyMaxSpec(Section):
 
 
 class RegressionSpec(Section):
+    """A variable with two states, whose probability is a probit or logit of a weighted sum."""
+
     intercept: float = 0.0
     weights: dict[str, float]
     """A continuous parent → its slope, and `parent=state` → what that adds."""
@@ -68,6 +76,8 @@ class RegressionSpec(Section):
 
 
 class VariableSpec(Section):
+    """One variable of a network: its states, and exactly one kind of distribution given its parents."""
+
     states: Annotated[list[str], Field(min_length=1)] | None = None
     parents: list[str] | None = None
     """By default, the variables that its rows, causes or weights name."""
@@ -100,6 +110,8 @@ class VariableSpec(Section):
 
 
 class NetworkSpec(Section):
+    """A Bayesian network, variable by variable."""
+
     name: str = ""
     variables: dict[str, VariableSpec] = Field(min_length=1, max_length=MAX_VARIABLES)
 

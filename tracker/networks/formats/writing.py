@@ -27,6 +27,7 @@ def _rows(
 
 
 def yaml_text(network: Network) -> str:
+    """YAML that keeps every kind of node and every digit, with a line for each row of a table."""
     lines = [f"name: {_inline(network.name)}"] if network.name else []
     lines.append("variables:")
     for name, node in network.nodes.items():
@@ -68,6 +69,7 @@ def _distribution(states: Sequence[str], row: Iterable[float]) -> _Inline:
 
 
 def variable_spec(network: Network, node: Node) -> dict[str, Any]:
+    """One node as the plain data of a `VariableSpec`."""
     fields: dict[str, Any] = {key: names for key in ("states", "parents") if (names := getattr(node, key))}
     discrete = [parent for parent in node.parents if network.nodes[parent].states]
 

@@ -43,6 +43,7 @@ class _Element:
 
 
 def read_xml(path: Path, data: bytes) -> Network:
+    """The network in `data`, the content of the file at `path`. Its root element tells the format."""
     draft = Draft(path)
     root = _parse(draft, data)
     if root.tag == "bif":

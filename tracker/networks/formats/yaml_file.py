@@ -27,6 +27,7 @@ class _LimitedPath(type(Path())):  # type: ignore[misc]
 
 
 def read_yaml(path: Path) -> Network:
+    """The network in a YAML file. A file that holds another kind of model is refused as such."""
     document = Document(_LimitedPath(path))
     for key, kind in _OTHER_KINDS.items():
         if isinstance(document.data, Mapping) and key in document.data:

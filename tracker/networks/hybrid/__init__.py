@@ -7,23 +7,18 @@ neighbours becomes an observed child of them, and the discrete network that rema
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tracker.networks.dag import Dag
 from tracker.networks.evidence import Findings, ImpossibleEvidence
 from tracker.networks.exact.factors import TooDense
 from tracker.networks.exact.solver import ExactSolver
 from tracker.networks.hybrid.clusters import LARGEST, find_clusters
-from tracker.networks.network import Network
+from tracker.networks.hybrid.mixture import ClusterPosterior
 from tracker.networks.nodes import Node, Regression, TableNode
 from tracker.networks.results import Joint, Marginals
 from tracker.networks.summaries import certain
-
-if TYPE_CHECKING:
-    from tracker.networks.hybrid.mixture import Mixture
-
-__all__ = ["cost", "joint", "solve"]
 
 LOG_RANGE = 600
 """A table cannot hold likelihoods further apart than this, so wider ones are shared among several."""
@@ -34,22 +29,20 @@ MOST_SHARES = 256
 class Reduction:
     """A discrete network and evidence that give the discrete variables the same posterior."""
 
-    network: Network
+    network: Dag
     findings: Findings
     log_scale: float
     """Add it to this network's log-evidence to get the original's."""
-    mixtures: list["Mixture"]
+    mixtures: list[ClusterPosterior]
     method: str
 
 
-def cost(
-    network: Network, findings: Findings, variables: Collection[str], keep: Collection[str] = ()
-) -> float:
+def cost(network: Dag, findings: Findings, variables: Collection[str], keep: Collection[str] = ()) -> float:
     """The numbers in the largest array needed for these variables together. Past LARGEST, sample instead."""
     return max((cluster.cost for cluster in find_clusters(network, findings, variables, keep)), default=0.0)
 
 
-def solve(network: Network, findings: Findings, variables: Sequence[str]) -> Marginals:
+def solve(network: Dag, findings: Findings, variables: Sequence[str]) -> Marginals:
     """The posterior of each variable. Raises TooDense if they can only be sampled."""
     _afford(cost(network, findings, ()))
     posteriors = {name: certain(value) for name, value in findings.values.items()}
@@ -78,7 +71,7 @@ def solve(network: Network, findings: Findings, variables: Sequence[str]) -> Mar
     return Marginals({name: posteriors[name] for name in variables}, max(methods), log_evidence)
 
 
-def joint(network: Network, findings: Findings, variables: Sequence[str]) -> Joint:
+def joint(network: Dag, findings: Findings, variables: Sequence[str]) -> Joint:
     """The posterior of discrete variables together. Raises TooDense if it can only be sampled."""
     _afford(cost(network, findings, variables, variables))
     reduction = _reduce(network, findings, variables, variables)
@@ -91,11 +84,9 @@ def joint(network: Network, findings: Findings, variables: Sequence[str]) -> Joi
 
 
 def _reduce(
-    network: Network, findings: Findings, variables: Collection[str], keep: Collection[str] = ()
+    network: Dag, findings: Findings, variables: Collection[str], keep: Collection[str] = ()
 ) -> Reduction:
     """Integrates out the continuous variables. Discrete variables in `keep` all remain."""
-    from tracker.networks.hybrid.mixture import Mixture
-
     relevant = network.ancestry([*variables, *findings.names()])
     clusters = find_clusters(network, findings, variables, keep)
     absorbed = {name for cluster in clusters for name in cluster.members}
@@ -109,7 +100,7 @@ def _reduce(
     prefix = "cluster".ljust(max(map(len, network.nodes)), "_")
     # A network needs a variable, and there may be no discrete one.
     nodes.append(TableNode(f"{prefix}_", ("one", "other"), (), np.array([1.0, 0.0])))
-    mixtures, log_scale = [Mixture(network, findings, cluster) for cluster in clusters], 0.0
+    mixtures, log_scale = [ClusterPosterior(network, findings, cluster) for cluster in clusters], 0.0
     for number, mixture in enumerate(mixtures):
         cluster, top = mixture.cluster, float(mixture.log_likelihood.max())
         if not math.isfinite(top):
@@ -129,10 +120,10 @@ def _reduce(
             hard[name] = 0
     curved = any(network.nodes[name].states for name in absorbed)
     method = "quadrature" if curved else "conditional_gaussian"
-    return Reduction(Network(nodes), Findings(hard, findings.soft), log_scale, mixtures, method)
+    return Reduction(Dag(nodes), Findings(hard, findings.soft), log_scale, mixtures, method)
 
 
-def _groups(network: Network, findings: Findings, names: list[str]) -> list[list[str]]:
+def _groups(network: Dag, findings: Findings, names: list[str]) -> list[list[str]]:
     """Splits a query in parts that are each affordable: fewer variables have fewer discrete ancestors."""
     size = cost(network, findings, names)
     if size <= LARGEST or len(names) <= 1:

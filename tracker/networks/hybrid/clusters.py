@@ -3,13 +3,10 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from tracker.networks.dag import Dag
 from tracker.networks.evidence import Findings
 from tracker.networks.nodes import Node
-
-if TYPE_CHECKING:
-    from tracker.networks.network import Network
 
 LARGEST = 1 << 22
 """The most numbers in one array of a cluster."""
@@ -19,6 +16,8 @@ POINTS = 1 << 13
 
 @dataclass(frozen=True)
 class ContinuousCluster:
+    """Continuous variables that are linked through unobserved ones, and so are integrated out together."""
+
     members: list[str]
     """Gaussian nodes, and regression nodes with an unobserved continuous parent, in topological order."""
     switches: list[str]
@@ -29,13 +28,13 @@ class ContinuousCluster:
     """The numbers in its largest array; infinite if the switches need a quadrature in several dimensions."""
 
 
-def hidden_parents(network: "Network", findings: Findings, node: Node) -> list[str]:
+def hidden_parents(network: Dag, findings: Findings, node: Node) -> list[str]:
     """Those that are continuous and unobserved."""
     return [name for name in node.parents if not network.nodes[name].states and name not in findings.values]
 
 
 def find_clusters(
-    network: "Network", findings: Findings, variables: Collection[str], keep: Collection[str] = ()
+    network: Dag, findings: Findings, variables: Collection[str], keep: Collection[str] = ()
 ) -> list[ContinuousCluster]:
     """For these variables and findings. A regression node in `keep` is always a switch."""
     relevant = network.ancestry([*variables, *findings.names()])

@@ -5,24 +5,24 @@ square-root form cannot make a variance negative. A regression node is held as i
 """
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy.special import log_expit, log_ndtr, logsumexp, ndtr
 
+from tracker.networks.dag import Dag
 from tracker.networks.evidence import Findings
 from tracker.networks.hybrid.clusters import POINTS, ContinuousCluster, hidden_parents
 from tracker.networks.nodes import Floats, GaussianNode, Regression
 from tracker.networks.summaries import mixture
 
-if TYPE_CHECKING:
-    from tracker.networks.network import Network
-
 LOG_ROOT_TAU = 0.5 * math.log(math.tau)
 
 
-class Mixture:
-    def __init__(self, network: "Network", findings: Findings, cluster: ContinuousCluster) -> None:
+class ClusterPosterior:
+    """A conditional Gaussian for each combination, bent by any switches and then found by quadrature."""
+
+    def __init__(self, network: Dag, findings: Findings, cluster: ContinuousCluster) -> None:
         self.network, self.cluster = network, cluster
         self.shape = tuple(len(network.nodes[name].states) for name in cluster.scope)
         count, size = math.prod(self.shape), len(cluster.members)

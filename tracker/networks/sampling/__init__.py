@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from numpy.typing import NDArray
 
 from tracker.errors import TrackerError, excerpt, suggest
+from tracker.networks.dag import Dag
 from tracker.networks.evidence import Findings
 from tracker.networks.results import SAMPLING_METHODS as METHODS
 from tracker.networks.results import Marginals
@@ -15,9 +16,6 @@ from tracker.networks.sampling.draws import FEWEST_EFFECTIVE, Draws, UnreliableS
 from tracker.networks.sampling.gibbs import gibbs
 from tracker.networks.sampling.weighting import Sampler
 from tracker.networks.summaries import certain
-
-if TYPE_CHECKING:
-    from tracker.networks.network import Network
 
 __all__ = ["METHODS", "Draws", "UnreliableSamples", "draw", "estimate", "weighted"]
 
@@ -27,7 +25,7 @@ SHORT_CHAINS = 6e7
 
 
 def weighted(
-    network: "Network", findings: Findings, variables: Sequence[str], method: str, samples: int, seed: int
+    network: Dag, findings: Findings, variables: Sequence[str], method: str, samples: int, seed: int
 ) -> Draws:
     """Weighted draws of these variables from their posterior.
 
@@ -60,7 +58,7 @@ def weighted(
 
 
 def estimate(
-    network: "Network",
+    network: Dag,
     findings: Findings,
     variables: Sequence[str] | None,
     method: str,
@@ -96,14 +94,14 @@ def estimate(
     return Marginals(posteriors, draws.method, draws.log_evidence, report)
 
 
-def draw(network: "Network", n: int, seed: int = 0) -> dict[str, NDArray[Any]]:
+def draw(network: Dag, n: int, seed: int = 0) -> dict[str, NDArray[Any]]:
     """`n` cases from the prior. For each variable, shape (n,): positions of states, or numbers."""
     names = list(network.nodes)
     _check(network, names, n, 1, seed)
     return Sampler(network, Findings(), names, seed).collect(names, n, None)[0]
 
 
-def _check(network: "Network", kept: list[str], samples: object, fewest: int, seed: object) -> None:
+def _check(network: Dag, kept: list[str], samples: object, fewest: int, seed: object) -> None:
     if not isinstance(seed, Integral) or int(seed) < 0:
         raise TrackerError(f"the seed must be a whole number, 0 or more, but is {excerpt(seed)}")
     most = MOST_BYTES // (48 + sum(1 if network.nodes[name].states else 8 for name in kept))

@@ -25,6 +25,8 @@ class UnreliableSamples(TrackerError):
 
 @dataclass(frozen=True, eq=False)
 class Draws:
+    """Weighted samples from a posterior: independent ones, or those of Markov chains."""
+
     columns: dict[str, NDArray[Any]]
     """For each variable, shape (samples,): positions of states, or numbers."""
     weights: Floats

@@ -2,16 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tracker.networks.dag import Dag
 from tracker.networks.evidence import Findings
 from tracker.networks.nodes import Floats, GaussianNode, NoisyMax, Regression, TableNode
 from tracker.networks.sampling.program import LOG_ROOT_TAU, SIZE, Program
-
-if TYPE_CHECKING:
-    from tracker.networks.network import Network
 
 Factor = tuple[tuple[int, ...], Floats]
 """Rows of the program, and a table with an axis for each."""
@@ -20,6 +17,8 @@ LARGEST_REGRESSION = 1 << 16
 
 @dataclass(frozen=True)
 class Factors:
+    """The tables that a proposal is built from, and the rows of the program that they cover."""
+
     tables: list[Factor]
     """Logarithms. Their sum is the log-probability of the covered nodes and the findings on them."""
     sizes: list[int]
@@ -27,7 +26,7 @@ class Factors:
     covered: set[int]
 
 
-def tabulate(network: "Network", findings: Findings, program: Program) -> Factors:
+def tabulate(network: Dag, findings: Findings, program: Program) -> Factors:
     """Covers the findings and their ancestors, except those below an unobserved continuous variable."""
     rows, sizes = program.rows, program.nodes[:, SIZE].tolist()
     hard = {rows[name]: state for name, state in findings.hard.items()}

@@ -6,17 +6,14 @@ Samples are the columns of an array `x` with a row for each node: a state's posi
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tracker.networks.dag import Dag
 from tracker.networks.evidence import Findings
 from tracker.networks.nodes import Floats, GaussianNode, Node, NoisyMax, TableNode
 from tracker.numerics.kernels import in_place, kernel
-
-if TYPE_CHECKING:
-    from tracker.networks.network import Network
 
 Ints = NDArray[np.int64]
 
@@ -30,6 +27,8 @@ LOG_ROOT_TAU = 0.5 * math.log(math.tau)
 
 @dataclass(frozen=True)
 class Program:
+    """What the sampling kernels read: a row of `nodes` for each node, and of `edges` for each arc."""
+
     rows: dict[str, int]
     """Each node's row, in topological order."""
     nodes: Ints
@@ -41,7 +40,7 @@ class Program:
     """For each node, an upper bound on the log-likelihood of its finding; 0 without one."""
 
 
-def compile_program(network: "Network", findings: Findings, variables: Iterable[str]) -> Program:
+def compile_program(network: Dag, findings: Findings, variables: Iterable[str]) -> Program:
     """Lays out the nodes that bear on these variables and findings."""
     relevant = network.ancestry([*variables, *findings.names()])
     rows = {name: at for at, name in enumerate(name for name in network.order if name in relevant)}
@@ -73,7 +72,7 @@ def compile_program(network: "Network", findings: Findings, variables: Iterable[
     )
 
 
-def _layout(network: "Network", node: Node, start: int) -> tuple[int, Floats, list[tuple[int, int]]]:
+def _layout(network: Dag, node: Node, start: int) -> tuple[int, Floats, list[tuple[int, int]]]:
     """A node's kind, its numbers, and the STEP and SLOPE of each edge into it."""
     sizes = [len(network.nodes[parent].states) for parent in node.parents]
     if isinstance(node, TableNode):

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tracker.networks.dag import Dag
 from tracker.networks.evidence import Findings
 from tracker.networks.exact.factors import Factor
 from tracker.networks.exact.ordering import quick_order
@@ -17,9 +18,6 @@ from tracker.networks.sampling.factors import tabulate
 from tracker.networks.sampling.forward import forward
 from tracker.networks.sampling.program import compile_program
 from tracker.networks.sampling.proposal import Proposal
-
-if TYPE_CHECKING:
-    from tracker.networks.network import Network
 
 CHUNK = 1024
 PILOT = 2048
@@ -37,7 +35,7 @@ Guide = tuple[Proposal, set[int]]
 class Sampler:
     """Draws for one query."""
 
-    def __init__(self, network: "Network", findings: Findings, variables: Sequence[str], seed: int) -> None:
+    def __init__(self, network: Dag, findings: Findings, variables: Sequence[str], seed: int) -> None:
         self.network, self.findings, self.variables = network, findings, variables
         self.program = compile_program(network, findings, variables)
         self.rng = np.random.default_rng(seed)
