@@ -213,7 +213,7 @@ def test_step_and_summarise_leave_their_state_alone(example):
     run(engine, example, [0])
     timeline = engine.runtimes["m"].entities["e"].timeline
     for i in range(1, 20):
-        state = timeline.frame.state
+        state = timeline.estimate.state
         before = pack(state)
         engine.config.models["m"].summarise(state)
         run(engine, example, [i])
@@ -249,7 +249,7 @@ def test_a_restored_entity_continues_identically(example):
 def test_two_half_steps_equal_a_whole_one(name):
     engine = start(EXAMPLES[name])
     run(engine, EXAMPLES[name], range(5))
-    model, state = engine.config.models["m"], engine.runtimes["m"].entities["e"].timeline.frame.state
+    model, state = engine.config.models["m"], engine.runtimes["m"].entities["e"].timeline.estimate.state
     halves = model.step(model.step(state, Step(1.5))[0], Step(1.5))[0]
     for variable, belief in model.summarise(model.step(state, Step(3.0))[0])["beliefs"].items():
         for key, value in belief.items():

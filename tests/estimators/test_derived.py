@@ -58,7 +58,7 @@ def test_a_table_and_a_stream_give_identical_values():
     for row, entity in enumerate(map(str, entities)):
         engine.read("m", entity, {"ts": float(times[row]), "x": float(x[row]), "y": float(y[row])})
         if not ((times[row + 1 :] == times[row]) & (entities[row + 1 :] == entities[row])).any():
-            seen_by_model = engine.runtimes["m"].entities[entity].timeline.frame.state[0][:-1]
+            seen_by_model = engine.runtimes["m"].entities[entity].timeline.estimate.state[0][:-1]
             np.testing.assert_array_equal(seen_by_model, [table[name][row] for name in DERIVED])
 
 

@@ -63,7 +63,7 @@ def test_offline_ends_every_finding_in_any_order_of_earlier_readings(example):
         payload = {"online": False, "inputs": list(engine.config.models["m"].inputs), "device": False}
         build_handlers(engine.runtimes["m"])["availability"]("e", payload, None, False, out)
         out += run(engine, example, after)
-        findings = engine.runtimes["m"].entities["e"].timeline.frame.findings
+        findings = engine.runtimes["m"].entities["e"].timeline.estimate.findings
         assert not (findings and findings.in_force)
         assert [event.payload["status"] for event in out if "status" in event.payload][-1] == "stale"
         beliefs.append(last_belief(out))

@@ -131,7 +131,7 @@ def test_a_partitions_events_do_not_depend_on_where_its_batches_end():
     ]
 
     def events(*batches):
-        lanes = Lanes(Engine(config, share=Partition(0, 1)), print, print, Timings(), print)
+        lanes = Lanes(Engine(config, partition=Partition(0, 1)), print, print, Timings(), print)
         return sorted(event.encode() for batch in batches for event in lanes.repeat(batch, None))
 
     assert events(messages[:2], messages[2:]) == events(messages)

@@ -134,7 +134,7 @@ async def test_a_node_says_where_the_scores_that_it_lacks_are(chromium):
         await tab.goto(url)
         await tab.get_by_role("link", name="Calibration").click()
         card = tab.locator(".diagrams .card")
-        await expect(card).to_contain_text(f"on the node that holds partition {keeper.share.index}")
+        await expect(card).to_contain_text(f"on the node that holds partition {keeper.partition.index}")
         source.engines = engines
         await expect(card).to_contain_text("ward, whole fleetNothing has been scored yet")
 

@@ -82,9 +82,9 @@ def test_a_node_says_which_partition_has_the_scores_or_the_entity_that_it_lacks(
     (kept,) = finish(calibration(Held(cluster.engines), ""))["models"]
     assert (kept["elsewhere"], kept["cards"][0]["count"]) == (None, 20)
     (lacked,) = finish(calibration(others, ""))["models"]
-    assert (lacked["elsewhere"], lacked["cards"]) == (keeper.share.index, [])
+    assert (lacked["elsewhere"], lacked["cards"]) == (keeper.partition.index, [])
     bed = next(iter(keeper.runtimes["ward"].entities))
-    with pytest.raises(Missing, match=f"belongs to partition {keeper.share.index}, which is not on this"):
+    with pytest.raises(Missing, match=f"belongs to partition {keeper.partition.index}, which is not on this"):
         find_entity(others, "ward", bed)
     with pytest.raises(Missing, match="Nothing is tracked"):
         find_entity(Held(cluster.engines), "ward", "nobody")
@@ -205,7 +205,7 @@ def test_views_are_drawn_while_a_long_list_of_readings_is_half_applied(monkeypat
     """As they are whenever a heavy model's step is on its thread."""
     engine, seen = engine_of(), []
     engine.read("ward", "a", {"ts": T, "hr": 80})
-    evidence, kept = engine.runtimes["ward"].evidence, Trails()
+    evidence, kept = engine.runtimes["ward"].stepper, Trails()
     advance = evidence.advance
 
     def look_first(frame, ts, *arguments):

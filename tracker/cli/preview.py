@@ -23,7 +23,7 @@ def preview(config: Config, topic: str, payload: bytes) -> tuple[list[str], bool
     result, lines = Translation(message), []
     if engine.router.matches(topic) and len(payload) <= config.limits.payload_bytes:
         result = engine.router.translate(message)
-    for (model, kind, name), items in result.parcels.items():
+    for (model, kind, name), items in result.payloads.items():
         whom = f"entity {name!r}"
         if kind == "devices":
             whom = f"device {name!r} (taken as bound to an entity of that name)"

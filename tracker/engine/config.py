@@ -14,9 +14,9 @@ from tracker.config.topics import INBOUND, Topics
 from tracker.engine.alarms.checks import alarm_warnings, find_chances
 from tracker.engine.ingest.chains import find_chains
 from tracker.engine.ingest.routing.config import Route, check_routes
-from tracker.engine.output.explainer import check_reasons
+from tracker.engine.output.explainer import check_explanations
 from tracker.engine.output.home_assistant import DiscoveryConfig
-from tracker.engine.output.posterior import check_outlook
+from tracker.engine.output.posterior import check_forecasts
 from tracker.errors import Invalid, TrackerError, suggest
 from tracker.estimators import Estimator, build_estimator
 
@@ -29,8 +29,8 @@ def _build(settings: Any) -> Estimator[Any]:
         if name not in estimator.variables:
             problem = f"unknown variable {name!r}; {suggest(name, estimator.variables)}"
             raise Invalid(problem, "calibration", "variables", position)
-    check_outlook(estimator)
-    check_reasons(estimator)
+    check_forecasts(estimator)
+    check_explanations(estimator)
     find_chances(estimator)
     return estimator
 

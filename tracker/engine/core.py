@@ -36,17 +36,21 @@ class Engine:
         self,
         config: Config,
         history: Callable[[str], History] = lambda model: History(),
-        share: Partition | None = None,
+        partition: Partition | None = None,
     ) -> None:
         self.config = config
-        self.share = share
+        self.partition = partition
         """Set if this is one partition of several; see `tracker.engine.partition.dispatcher`."""
         self.heavy = heavy_models(config)
         """The models whose messages and timers may be handled apart from all others', with `steps`."""
         self._timers, self.heavy_timers = Timers(), Timers()
         self.runtimes = {
             name: ModelRuntime(
-                name, config, self.heavy_timers if name in self.heavy else self._timers, history(name), share
+                name,
+                config,
+                self.heavy_timers if name in self.heavy else self._timers,
+                history(name),
+                partition,
             )
             for name in config.models
         }
@@ -62,11 +66,11 @@ class Engine:
         ]
         for (source, model), taps in find_chains(config.models).items():
             self.runtimes[source].followers.append(partial(self._feed, model, taps))
-        self.router = Router(config, self.runtimes, self._handlers, share)
+        self.router = Router(config, self.runtimes, self._handlers, partition)
         self._filters = [config.topics.filter(kind, name) for name in self.runtimes for kind in INBOUND]
         self._filters += [each for route in config.routes for each in route.filters]
         self._replies = Replies(config, self._filters)
-        self._forwarded = {PREFIX + name: name for name in config.models if share}
+        self._forwarded = {PREFIX + name: name for name in config.models if partition}
         self._route = lru_cache(maxsize=2**17)(self._find_route)
 
     @property
@@ -82,7 +86,7 @@ class Engine:
 
     def handle(self, message: Message) -> list[Event]:
         """The events that a message causes, after those of any timer that was due at its arrival."""
-        if self.share:
+        if self.partition:
             heavy = self.is_heavy(message.topic)
             return self._catch_up(message.at) + list(chain(*self.steps([message], None, heavy=heavy)))
         return self._take(message, self._catch_up(message.at))
@@ -158,7 +162,7 @@ class Engine:
 
     def take_forwards(self) -> list[tuple[int, Message]]:
         """What other partitions must be given, each with its destination."""
-        return [forward for runtime in self.runtimes.values() for forward in runtime.post.take()]
+        return [forward for runtime in self.runtimes.values() for forward in runtime.channel.take()]
 
     def steps(
         self, messages: Iterable[Message], tick: float | None, *, heavy: bool = False
@@ -168,7 +172,7 @@ class Engine:
         The messages must all be of that kind, and nothing else may change those models until this ends.
         """
         timers = self.heavy_timers if heavy else self._timers
-        if self.share:
+        if self.partition:
             yield from self._partition_steps(messages, timers)
             messages = ()
         for message in messages:
@@ -196,14 +200,14 @@ class Engine:
             if message.at is not None and message.at >= timers.next:
                 yield from self._fire(timers, message.at)
             for model in self._models(message.topic):
-                self.runtimes[model].post.cause = message.topic, message.payload[:EXCERPT_LENGTH]
+                self.runtimes[model].channel.cause = message.topic, message.payload[:EXCERPT_LENGTH]
             yield self._take(message, [])
 
     def _receive(self, forward: Message, timers: Timers) -> Iterator[list[Event]]:
         """Each call in a bundle is a step of its own, with the arrival time of the message that caused it."""
         if forward.topic not in self._forwarded:  # Its model has left the config.
             return
-        for call in self.runtimes[self._forwarded[forward.topic]].post.receive(forward.payload):
+        for call in self.runtimes[self._forwarded[forward.topic]].channel.receive(forward.payload):
             if call.at is not None:
                 yield from self._fire(timers, call.at)
             out: list[Event] = []

@@ -39,7 +39,7 @@ _unpack_entity = unpacker(Entity).decode
 
 class ModelRuntime:
     def __init__(
-        self, model: str, config: Config, timers: Timers, history: History, share: Partition | None = None
+        self, model: str, config: Config, timers: Timers, history: History, partition: Partition | None = None
     ) -> None:
         self.model = model
         self.config = config
@@ -51,31 +51,35 @@ class ModelRuntime:
         self.followers: list[Follower] = []
         """Each gets every posterior that evidence brings, the inputs behind it, its arrival and `out`."""
         self.scorer = LabelScorer(estimator, history)
-        self.share = share
-        self.post = post = PartitionChannel(model, estimator.version, share)
-        self.keeps_scores = share is None or share.index == post.keeper
+        self.partition = partition
+        self.channel = channel = PartitionChannel(model, estimator.version, partition)
+        self.keeps_scores = partition is None or partition.index == channel.aggregator
         """One partition has the scores, drift tests and recalibration of the whole fleet."""
-        self.window = Window(estimator, config.limits.window_bytes, share.lateness if share else 0.0)
-        self.evidence = self.window.evidence
+        self.window = Window(estimator, config.limits.window_bytes, partition.lateness if partition else 0.0)
+        self.stepper = self.window.stepper
         self.monitor = Monitor(estimator)
         self.publisher = EventFactory(model, estimator, config.topics, self.scorer.recalibrator)
         self.scoring = Scoring(
-            self.scorer, self.publisher, post, partial(timers.add, model), partitioned=share is not None
+            self.scorer,
+            self.publisher,
+            channel,
+            partial(timers.add, model),
+            partitioned=partition is not None,
         )
         self._throttle = Throttle(estimator.config.publishing, partial(timers.add, model))
         if self._throttle.active:
             self.publisher.throttle = self._throttle
-        self.budget = WorkBudget(estimator, config.limits, share, self.window)
+        self.budget = WorkBudget(estimator, config.limits, partition, self.window)
         self.bindings = Bindings(self.budget.most_ids)
-        self.reasons = Explainer(
+        self.explainer = Explainer(
             estimator, self.window, self.publisher.outlook, config.limits.query_steps, self.budget
         )
         if estimator.config.explain or estimator.config.next:
-            self.publisher.extras = self.reasons.configured
-        silence = OutOfOrderIdleTimers if share else IdleTimers
-        self.silence = silence(model, estimator, self.evidence, self.monitor, self.publisher, timers)
-        witnesses = Witnesses(estimator, self.evidence, self.monitor, self.publisher.outlook.describe)
-        self.alarms = Alarms(estimator, self.publisher, self.silence, witnesses, partial(timers.add, model))
+            self.publisher.extras = self.explainer.configured
+        silence = OutOfOrderIdleTimers if partition else IdleTimers
+        self.idle = silence(model, estimator, self.stepper, self.monitor, self.publisher, timers)
+        witnesses = Witnesses(estimator, self.stepper, self.monitor, self.publisher.outlook.describe)
+        self.alarms = Alarms(estimator, self.publisher, self.idle, witnesses, partial(timers.add, model))
         announced = config.home_assistant.models
         self._discovery = None
         if announced is None or model in announced:
@@ -85,7 +89,7 @@ class ModelRuntime:
         """Refuses an id that can be no entity's. Whether another partition is full is not known here."""
         if not 0 < len(name) <= MAX_ID_LENGTH:
             raise Rejected("limit", f"an entity's id needs 1 to {MAX_ID_LENGTH} characters")
-        if name not in self.entities and (self.share is None or self.share.holds(name)):
+        if name not in self.entities and (self.partition is None or self.partition.holds(name)):
             self.budget.afford_entities(len(self.entities) + 1)
 
     def create(self, name: str) -> Entity:
@@ -105,7 +109,7 @@ class ModelRuntime:
         if entity := self.entities.pop(name, None):
             self.changed.add(name)
             self.alarms.drop(name, entity, "the entity was removed", out)
-            self.silence.forget(entity)
+            self.idle.forget(entity)
             self.publisher.suspected.pop(name, None)
             self.scoring.forget(name)
         if self._discovery:
@@ -128,14 +132,16 @@ class ModelRuntime:
 
         In silence the present is a prediction, which a late reading or a fact must not take back.
         """
-        frame = entity.timeline.frame
+        estimate = entity.timeline.estimate
         if conflicts or testimony.inputs:
             entity.error = next((fault.error for fault in conflicts.values() if fault.error), "")
         posterior = self.publisher.posterior(
             name,
             entity,
-            self.silence.project(entity, frame, frame.ts + entity.predicted) if entity.predicted else frame,
-            frame.ts,
+            self.idle.project(entity, estimate, estimate.ts + entity.predicted)
+            if entity.predicted
+            else estimate,
+            estimate.ts,
             out,
             log_likelihood,
             bool(conflicts),
@@ -150,8 +156,8 @@ class ModelRuntime:
             self._discovery.announce(name, entity, out)
         if follow and self.followers:
             if entity.predicted:
-                posterior = posterior | self.publisher.describe(entity, frame)
-            read = testimony.inputs.union(dict(entity.timeline.counted_at(frame.ts)))
+                posterior = posterior | self.publisher.describe(entity, estimate)
+            read = testimony.inputs.union(dict(entity.timeline.counted_at(estimate.ts)))
             for follower in self.followers:
                 follower(posterior, read, at, out)
 
@@ -175,7 +181,7 @@ class ModelRuntime:
             entity.error = failure
             self.changed.add(name)
             out.append(blank := self.publisher.blank(name, entity))
-            self.scoring.record(name, entity, blank.payload | {"ts": entity.timeline.frame.ts}, at, out)
+            self.scoring.record(name, entity, blank.payload | {"ts": entity.timeline.estimate.ts}, at, out)
             message = f"the model failed, so it has no belief: {failure}"
             out.append(self.publisher.notice(name, entity, entity.now, "error", message, inputs=[]))
         return failure
@@ -193,7 +199,7 @@ class ModelRuntime:
                     if kind == "error"
                     else f"{what} is impossible under the model, so it was left out"
                 )
-                ts = entity.timeline.frame.ts
+                ts = entity.timeline.estimate.ts
                 out.append(self.publisher.notice(name, entity, ts, kind, message, inputs=inputs))
 
     def flush(self) -> list[Event]:
@@ -214,11 +220,11 @@ class ModelRuntime:
         entity = self.entities.get(name)
         if entity is not None and entity.outgoing and entity.outgoing.due == due:
             self._release(name, entity, now, out)
-        if entity is not None and entity.watch and entity.watch.scheduled == due:
-            self.alarms.wake(name, entity, entity.watch, due, now, out)
+        if entity is not None and entity.alarm_state and entity.alarm_state.scheduled == due:
+            self.alarms.wake(name, entity, entity.alarm_state, due, now, out)
             self.changed.add(name)
         if entity is not None and entity.scheduled == due:
-            outcome = self.silence.wake(name, entity, due, now, out)
+            outcome = self.idle.wake(name, entity, due, now, out)
             if outcome == "gone":
                 self.counts["evictions"] += 1
                 self.remove(name, out)
@@ -229,7 +235,7 @@ class ModelRuntime:
 
     def dump_shared(self) -> bytes:
         """What belongs to no one entity, as it is stored."""
-        partition = (self.post.dump(), self.scoring.shared_corrections) if self.share else ()
+        partition = (self.channel.dump(), self.scoring.shared_corrections) if self.partition else ()
         return pack((self.scorer.dump(), self.bindings.dump(), *partition))
 
     def load_shared(self, packed: bytes) -> None:
@@ -237,12 +243,12 @@ class ModelRuntime:
         self.scorer.load(scorer)
         self.bindings.load(bindings)
         if partition:
-            self.post.load(partition[0])
+            self.channel.load(partition[0])
             self.scoring.shared_corrections = partition[1]
 
     def load_numbering(self, packed: bytes) -> None:
         """For a partition whose state is discarded: the others still know its forwards by their numbers."""
-        self.post.load(unpack(packed)[2], discarded=True)
+        self.channel.load(unpack(packed)[2], discarded=True)
 
     def dump(self, name: str) -> bytes:
         """An entity as it is stored."""
@@ -251,10 +257,10 @@ class ModelRuntime:
     def load(self, name: str, packed: bytes) -> None:
         self.entities[name] = entity = _unpack_entity(packed)
         entity.topic = self.config.topics.of("posterior", self.model, name)
-        self.monitor.adopt(entity.inputs, entity.timeline.frame.ts)
+        self.monitor.adopt(entity.inputs, entity.timeline.estimate.ts)
         if entity.suspects or entity.error:
             self.publisher.suspected[name] = entity
-        self.silence.adopt(name, entity)
+        self.idle.adopt(name, entity)
         self.alarms.adopt(name, entity)
         self._throttle.adopt(name, entity)
         self.scoring.adopt(name, entity)

@@ -171,7 +171,7 @@ class Lanes:
         shares: tuple[list[Message], list[Message]] = [], []
         for message in messages:
             shares[self._engine.is_heavy(message.topic)].append(message)
-        return *shares, messages[-1].at if tick is None and not self._engine.share else tick
+        return *shares, messages[-1].at if tick is None and not self._engine.partition else tick
 
     def _end(self, messages: Sequence[Message]) -> None:
         self._flush()

@@ -60,7 +60,7 @@ def portray(
         "robot": locate(frame, summary, CLOUD_PARTICLES) if robot_config(estimator) else None,
         "stores_past": bool(runtime.scorer.parsers),
     }
-    newest = entity.timeline.frame.ts
+    newest = entity.timeline.estimate.ts
     points = yield from trails.follow(runtime, name, entity, variables)
     if span and points:
         start = points[-1].ts - span
@@ -90,7 +90,7 @@ def explain(source: Source, model: str, name: str, label: str) -> Work[dict[str,
         wanted = [f"{label}.{state}" if state else label]
         targets = find_targets(wanted, estimator.variables, estimator.config.events)
         supposition = WhatIf(estimator, runtime.window, timeline, frame.ts if frame.ts > -math.inf else 0.0)
-        (found,) = runtime.reasons.explain(supposition, frame, targets, timeline.key, False).values()
+        (found,) = runtime.explainer.explain(supposition, frame, targets, timeline.key, False).values()
     except (Rejected, Conflict, TrackerError) as error:
         return {"of": label, "error": str(error)}
     findings = [{key: part for key, part in each.items() if key != "value"} for each in found["findings"]]

@@ -39,7 +39,7 @@ def natural(name: str) -> str:
 
 
 def rank(entity: Entity) -> int:
-    if entity.watch and entity.watch.alarms and (raised := entity.watch.raised):
+    if entity.alarm_state and entity.alarm_state.alarms and (raised := entity.alarm_state.raised):
         return min(RANKS[severity] for severity in raised.values())
     if entity.stale:
         return RANKS["stale"]

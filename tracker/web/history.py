@@ -90,7 +90,7 @@ class Trails:
             if ts <= frame.ts:
                 continue
             began = time.thread_time()
-            frame = runtime.evidence.advance(frame, ts, atoms, timeline.key)[0]
+            frame = runtime.stepper.advance(frame, ts, atoms, timeline.key)[0]
             beliefs = runtime.scorer.recalibrator.correct(runtime.estimator.summarise(frame.state)["beliefs"])
             readings = [(source, _shown(value)) for source, value in atoms[:MOST_INPUTS] if source != ENDS]
             points.append(Point(ts, marks_of(beliefs, variables), readings, digests[ts], ts in gaps))
@@ -140,7 +140,7 @@ def _window(timeline: Timeline) -> tuple[list[FilterState], list[tuple[float, li
         each for each in timeline.checkpoints if len(times) - bisect_right(times, each.ts) <= MOST_POINTS
     ] or timeline.checkpoints[-1:]
     start = bisect_right(times, checkpoints[0].ts)
-    return checkpoints, [(ts, timeline.atoms_at(ts)) for ts in times[start : start + MOST_POINTS]]
+    return checkpoints, [(ts, timeline.observations_at(ts)) for ts in times[start : start + MOST_POINTS]]
 
 
 def _facts(frame: FilterState) -> dict[str, Value]:

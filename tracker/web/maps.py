@@ -58,7 +58,7 @@ def robots(source: Source, roster: FleetView, model: str, site: str) -> Work[dic
     members = []
     for name, runtime, _ in chain(*(yield from roster.select(model, ""))):
         entity = runtime.entities.get(name)
-        if entity and (entity.timeline.frame.state["memory"]["site"] or sites[0]) == site:
+        if entity and (entity.timeline.estimate.state["memory"]["site"] or sites[0]) == site:
             members.append((name, runtime, entity))
         yield None
     each = min(MOST_EACH, ALL_PARTICLES // min(len(members) or 1, MOST_ROBOTS))

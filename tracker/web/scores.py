@@ -19,7 +19,7 @@ def calibration(source: Source, model: str) -> Work[dict[str, Any]]:
         models.append(
             {
                 "model": name,
-                "elsewhere": None if runtime.keeps_scores else runtime.post.keeper,
+                "elsewhere": None if runtime.keeps_scores else runtime.channel.aggregator,
                 "topic": runtime.config.topics.of("calibration", name),
                 "label_topic": runtime.config.topics.of("labels", name, "ID"),
                 "cards": scored[:MOST_CARDS],
@@ -27,7 +27,7 @@ def calibration(source: Source, model: str) -> Work[dict[str, Any]]:
             }
         )
         yield None
-    return {"models": models, "partitioned": any(engine.share for engine in engines)}
+    return {"models": models, "partitioned": any(engine.partition for engine in engines)}
 
 
 def _cards(report: dict[str, Any]) -> list[dict[str, Any]]:

@@ -42,7 +42,7 @@ def find_entity(source: Source, model: str, name: str) -> tuple[ModelRuntime, En
     for runtime in runtimes:
         if (entity := runtime.entities.get(name)) is not None:
             return runtime, entity
-    shares = [runtime.share for runtime in runtimes if runtime.share]
+    shares = [runtime.partition for runtime in runtimes if runtime.partition]
     if shares and not any(share.holds(name) for share in shares):
         raise Missing(
             f"This id belongs to partition {partition_of(name, shares[0].count)}, which is not on this node. "

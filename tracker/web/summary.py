@@ -19,8 +19,8 @@ AFFIRMATIVE = ("yes", "true", "on", "1", "present", "positive")
 
 def present_frame(runtime: ModelRuntime, entity: Entity) -> FilterState:
     """The frame that the last posterior describes, which in silence is a prediction."""
-    frame = entity.timeline.frame
-    return runtime.silence.project(entity, frame, frame.ts + entity.predicted)
+    frame = entity.timeline.estimate
+    return runtime.idle.project(entity, frame, frame.ts + entity.predicted)
 
 
 @contextmanager
@@ -36,11 +36,11 @@ def describing(entity: Entity) -> Iterator[None]:
 
 def in_conflict(entity: Entity) -> bool:
     """Whether the newest reading was impossible under the model."""
-    return entity.timeline.frame.ts in entity.timeline.conflicts and not entity.error
+    return entity.timeline.estimate.ts in entity.timeline.conflicts and not entity.error
 
 
 def standing(runtime: ModelRuntime, name: str, entity: Entity) -> dict[str, Any]:
-    watch = entity.watch
+    watch = entity.alarm_state
     alarms = (
         [
             {
@@ -54,7 +54,7 @@ def standing(runtime: ModelRuntime, name: str, entity: Entity) -> dict[str, Any]
         if watch
         else []
     )
-    heard = entity.timeline.frame.place and entity.seen < math.inf
+    heard = entity.timeline.estimate.steps and entity.seen < math.inf
     return {
         "model": runtime.model,
         "entity": name,

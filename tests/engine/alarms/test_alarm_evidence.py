@@ -64,7 +64,7 @@ def desaturated(settings, minutes=10):
 
 
 def raised(engine):
-    return bool(engine.runtimes["m"].entities["e"].watch.raised)
+    return bool(engine.runtimes["m"].entities["e"].alarm_state.raised)
 
 
 UNUSABLE = st.sampled_from([None, "nan", "probe off", 1e15, [], -1e9])
@@ -182,7 +182,7 @@ def test_a_monitor_whose_clock_steps_back_does_not_speak_for_its_last_patient():
         for i in minutes:
             reading = {"ts": T + 60 * i - 1830 * (i >= 70), "spo2": spo2 + i % 2}
             send(engine, reading, T + 60 * i, entity="monitor")
-    assert raised(engine) and engine.runtimes["m"].entities["e"].timeline.frame.ts == T + 60 * 59
+    assert raised(engine) and engine.runtimes["m"].entities["e"].timeline.estimate.ts == T + 60 * 59
 
 
 def test_one_borderline_reading_before_the_probe_falls_off_does_not_let_the_pulse_end_it():

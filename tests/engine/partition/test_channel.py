@@ -24,7 +24,7 @@ def named(index, among, prefix="e"):
 
 def bound(config):
     """Two partitions, with a device of the first bound to an entity of the second."""
-    first, second = (Engine(config, share=Partition(index, 2)) for index in range(2))
+    first, second = (Engine(config, partition=Partition(index, 2)) for index in range(2))
     device, entity = named(0, 2, "bed"), named(1, 2)
     send(first, {"command": "bind", "device": device, "ts": T - 1}, T, kind="commands", entity=entity)
     return first, second, device, entity
@@ -66,7 +66,7 @@ def test_a_partition_refuses_entities_only_past_its_share_and_some_slack():
 
 def test_the_lateness_floor_takes_what_the_window_alone_would_refuse():
     plain = make(window=4, window_time=0)
-    partition = Engine(plain.config, share=Partition(0, 1))
+    partition = Engine(plain.config, partition=Partition(0, 1))
     for engine in (plain, partition):
         for second in range(200):
             send(engine, {"ts": T + second, "s": "hi" if second % 2 else "lo"})
@@ -76,7 +76,7 @@ def test_the_lateness_floor_takes_what_the_window_alone_would_refuse():
 
 
 def test_a_message_that_was_held_up_does_not_make_its_entity_stale():
-    engine = Engine(make(**HMM, stale_after=30).config, share=Partition(0, 1))
+    engine = Engine(make(**HMM, stale_after=30).config, partition=Partition(0, 1))
     send(engine, {"ts": T, "s": "hi"}, T)
     engine.tick(T + 20)
     send(engine, {"ts": T + 25, "s": "hi"}, T + 25)
@@ -148,7 +148,7 @@ def test_discarded_state_keeps_its_numbering_and_voids_what_the_old_model_sent()
     second.handle(first.take_forwards()[0][1])
     send(first, {"ts": T + 1, "s": "hi"}, T, entity=device)
     ((_, old),) = first.take_forwards()
-    renewed = [Engine(make(**HMM).config, share=engine.share) for engine in (first, second)]
+    renewed = [Engine(make(**HMM).config, partition=engine.partition) for engine in (first, second)]
     for before, after in zip((first, second), renewed, strict=True):
         after.runtimes["m"].load_numbering(before.runtimes["m"].dump_shared())
     assert renewed[1].handle(old) == []

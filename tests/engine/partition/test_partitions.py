@@ -125,7 +125,7 @@ def play(engine, records):
 
 def raw_beliefs(engines):
     return {
-        (model, name): runtime.estimator.summarise(entity.timeline.frame.state)["beliefs"]
+        (model, name): runtime.estimator.summarise(entity.timeline.estimate.state)["beliefs"]
         for engine in engines
         for model, runtime in engine.runtimes.items()
         for name, entity in runtime.entities.items()

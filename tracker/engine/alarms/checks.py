@@ -54,7 +54,7 @@ def alarm_warnings(estimator: Estimator[Any]) -> Iterator[Invalid]:
     prior = outlook.describe(start, 0)
     # Recalibration may carry a probability past the model's own bounds.
     extremes = [] if config.calibration.recalibrate else _extremes(estimator, start)
-    summaries = [outlook.describe(frame, 0) for frame in extremes]
+    summaries = [outlook.describe(estimate, 0) for estimate in extremes]
     for name, rule in config.alarms.items():
         first = chances[name](prior)
         if first >= rule.level:
@@ -73,7 +73,7 @@ def alarm_warnings(estimator: Estimator[Any]) -> Iterator[Invalid]:
 
 
 def _extremes(estimator: Estimator[Any], start: FilterState) -> list[FilterState]:
-    """Frames among which every probability takes its largest value; none where they are not known."""
+    """Estimates among which every probability takes its largest value; none where they are not known."""
     if estimator.temporal:
         # Under fixed rates a forecast is linear in the belief, so it is largest where one state is certain.
         config = estimator.config
@@ -93,4 +93,7 @@ def _extremes(estimator: Estimator[Any], start: FilterState) -> list[FilterState
     if estimator.config.derived or math.prod(map(len, choices)) > MAX_COMBINATIONS:
         return []
     advance = Stepper(estimator).advance
-    return [advance(start, 0.0, [atom for atom in atoms if atom], 0)[0] for atoms in product(*choices)]
+    return [
+        advance(start, 0.0, [observation for observation in observations if observation], 0)[0]
+        for observations in product(*choices)
+    ]

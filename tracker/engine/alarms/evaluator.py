@@ -44,18 +44,20 @@ class Alarms:
     def passing(self, name: str, entity: Entity, testimony: Testimony, out: list[Event]) -> Passing:
         """Judges, for one message, the beliefs that lie between the last posterior and the next."""
         timeline = entity.timeline
-        judged = timeline.frame.ts
+        judged = timeline.estimate.ts
 
-        def leave(frame: FilterState, until: float) -> None:
+        def leave(estimate: FilterState, until: float) -> None:
             nonlocal judged
-            if frame.ts > judged:
-                judged = frame.ts
-                summary = self._publisher.outlook.describe(frame, timeline.key)
-                self._judge(name, entity, frame, frame.ts, summary, Testimony(_read_at(entity, frame)), out)
-            if testimony.inputs and entity.watch:
-                testimony.frames |= dict.fromkeys(testimony.inputs & _read_at(entity, frame), frame)
-            if entity.watch and frame.ts == judged and frame.place:
-                self._finish_dwells(name, entity, frame, lambda end: end < until, out)
+            if estimate.ts > judged:
+                judged = estimate.ts
+                summary = self._publisher.outlook.describe(estimate, timeline.key)
+                self._judge(
+                    name, entity, estimate, estimate.ts, summary, Testimony(_read_at(entity, estimate)), out
+                )
+            if testimony.inputs and entity.alarm_state:
+                testimony.estimates |= dict.fromkeys(testimony.inputs & _read_at(entity, estimate), estimate)
+            if entity.alarm_state and estimate.ts == judged and estimate.steps:
+                self._finish_dwells(name, entity, estimate, lambda end: end < until, out)
 
         return leave
 
@@ -63,7 +65,7 @@ class Alarms:
         self, name: str, entity: Entity, rule: str, seconds: float, at: float | None, out: list[Event]
     ) -> None:
         """Zero seconds end a snooze."""
-        watch = entity.watch = entity.watch or AlarmState()
+        watch = entity.alarm_state = entity.alarm_state or AlarmState()
         clock = entity.now
         if seconds:
             until = (clock if at is None else at) + seconds
@@ -76,15 +78,15 @@ class Alarms:
 
     def drop(self, name: str, entity: Entity, why: str, out: list[Event]) -> None:
         """Clears every alarm aloud, and ends every snooze."""
-        if watch := entity.watch:
+        if watch := entity.alarm_state:
             for rule in sorted({*watch.alarms, *watch.snoozes}):
                 self._drop_rule(name, entity, watch, rule, why, out)
-            entity.watch = None
+            entity.alarm_state = None
             self._silence.mentioned(name, entity, None)
 
     def adopt(self, name: str, entity: Entity) -> None:
         """Takes on a stored entity, whose rules may be others by now."""
-        if watch := entity.watch:
+        if watch := entity.alarm_state:
             self.raised.update(watch.raised.items())
             watch.scheduled = math.inf
             self._schedule(name, entity, watch)
@@ -97,8 +99,8 @@ class Alarms:
         shown = watch.raised, set(watch.snoozes)
         for rule in self._orphans(watch):
             self._drop_rule(name, entity, watch, rule, "its rule was removed", out)
-        frame = entity.timeline.frame
-        self._finish_dwells(name, entity, frame, lambda end: _arrival(entity, end) <= due, out)
+        estimate = entity.timeline.estimate
+        self._finish_dwells(name, entity, estimate, lambda end: _arrival(entity, end) <= due, out)
         for rule, snooze in list(watch.snoozes.items()):
             if snooze.timed and snooze.until <= due:
                 self._end_snooze(name, entity, watch, rule, out)
@@ -110,14 +112,16 @@ class Alarms:
         self,
         name: str,
         entity: Entity,
-        frame: FilterState,
+        estimate: FilterState,
         posterior: dict[str, Any],
         testimony: Testimony | None,
         out: list[Event],
     ) -> None:
         started = bool(entity.timeline.times)
-        self._judge(name, entity, frame, frame.ts if started else posterior["ts"], posterior, testimony, out)
-        watch = entity.watch
+        self._judge(
+            name, entity, estimate, estimate.ts if started else posterior["ts"], posterior, testimony, out
+        )
+        watch = entity.alarm_state
         posterior["alarms"] = watch.raised if watch else {}
         if watch:
             if not started:
@@ -131,24 +135,24 @@ class Alarms:
         self,
         name: str,
         entity: Entity,
-        frame: FilterState,
+        estimate: FilterState,
         ts: float,
         summary: dict[str, Any],
         testimony: Testimony | None,
         out: list[Event],
     ) -> None:
         chances = {rule: read(summary) for rule, read in self._chances.items()}
-        if (watch := entity.watch) is None:
+        if (watch := entity.alarm_state) is None:
             if all(chances[rule] < settings.level for rule, settings in self.rules.items()):
                 return
-            watch = entity.watch = AlarmState()
+            watch = entity.alarm_state = AlarmState()
         watch.ts = ts
         watch.chances |= chances
         for rule, settings in self.rules.items():
             old = watch.alarms.pop(rule, QUIET)
             new = judge(settings, old, ts, chances[rule], evidence=False)
             if testimony and judge(settings, old, ts, chances[rule]) != new:
-                shown = self._witnesses.chance_on_evidence(rule, entity, frame, chances[rule], testimony)
+                shown = self._witnesses.chance_on_evidence(rule, entity, estimate, chances[rule], testimony)
                 if shown is not None and (shown == chances[rule] or shown < settings.level):
                     new = judge(settings, old, ts, shown)
             if watch.calm and (new == QUIET or chances[rule] >= settings.clear_level):
@@ -173,17 +177,19 @@ class Alarms:
         self,
         name: str,
         entity: Entity,
-        frame: FilterState,
+        estimate: FilterState,
         is_over: Callable[[float], bool],
         out: list[Event],
     ) -> None:
-        """Judges the prediction from `frame` at the end of each dwell that ran out with no reading."""
-        while entity.watch and is_over(end := min(self._dwell_ends(entity.watch), default=math.inf)):
+        """Judges the prediction from `estimate` at the end of each dwell that ran out with no reading."""
+        while entity.alarm_state and is_over(
+            end := min(self._dwell_ends(entity.alarm_state), default=math.inf)
+        ):
             if end == math.inf:
                 return
-            present = self._silence.project(entity, frame, end)
+            present = self._silence.project(entity, estimate, end)
             summary = self._publisher.outlook.describe(present, entity.timeline.key)
-            self._judge(name, entity, frame, end, summary, None, out)
+            self._judge(name, entity, estimate, end, summary, None, out)
 
     def _dwell_ends(self, watch: AlarmState) -> Iterator[float]:
         for rule, alarm in watch.alarms.items():
@@ -250,11 +256,11 @@ class Alarms:
             self.raises[rule, new] += 1
 
 
-def _read_at(entity: Entity, frame: FilterState) -> set[str]:
+def _read_at(entity: Entity, estimate: FilterState) -> set[str]:
     """The inputs that count at a moment. They matter only to an entity that has had an alarm."""
-    return {source for source, _ in entity.timeline.counted_at(frame.ts)} if entity.watch else set()
+    return {source for source, _ in entity.timeline.counted_at(estimate.ts)} if entity.alarm_state else set()
 
 
 def _arrival(entity: Entity, ts: float) -> float:
     """When the entity's clock reaches `ts`, if it runs on through silence."""
-    return entity.anchor + (ts - entity.timeline.frame.ts)
+    return entity.anchor + (ts - entity.timeline.estimate.ts)

@@ -19,7 +19,7 @@ class Testimony(msgspec.Struct, gc=False):
 
     inputs: set[str] = set()
     """Those that it gave, corrected or withdrew."""
-    frames: dict[str, FilterState] = {}
+    estimates: dict[str, FilterState] = {}
     """After a list or a late message, the belief at each one's newest reading."""
     unusable: dict[str, str] = {}
     """Why the values that it gave for others could not be used."""

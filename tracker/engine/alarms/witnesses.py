@@ -32,11 +32,11 @@ class Witnesses:
     def __init__(
         self,
         estimator: Estimator[Any],
-        evidence: Stepper,
+        stepper: Stepper,
         monitor: Monitor,
         describe: Callable[[FilterState, int], dict[str, Any]],
     ) -> None:
-        self._estimator, self._evidence, self._monitor = estimator, evidence, monitor
+        self._estimator, self._stepper, self._monitor = estimator, stepper, monitor
         self._describe = describe
         self._chances = find_chances(estimator)
         config = estimator.config
@@ -47,7 +47,7 @@ class Witnesses:
         self._mute = {ENDS, *(controls if len(controls) < len(estimator.inputs) else ())}
 
     def chance_on_evidence(
-        self, rule: str, entity: Entity, frame: FilterState, chance: float, testimony: Testimony
+        self, rule: str, entity: Entity, estimate: FilterState, chance: float, testimony: Testimony
     ) -> float | None:
         """The probability by which a rule may be lowered, or None if the message says nothing about it.
 
@@ -56,15 +56,17 @@ class Witnesses:
         """
         statements = [
             (name, value, then)
-            for name, value, then in self._statements(entity, frame, testimony)
-            if self._bears_on(rule, name, frame)
+            for name, value, then in self._statements(entity, estimate, testimony)
+            if self._bears_on(rule, name, estimate)
             and (value is None or self._monitor.is_credible(entity.inputs, name, value))
         ]
         if statements and not testimony.decreed:
-            calm = entity.watch.calm if entity.watch else {}
-            grounds = self._grounds(rule, entity, frame, {*calm.get(rule, ()), *(it[0] for it in statements)})
+            calm = entity.alarm_state.calm if entity.alarm_state else {}
+            grounds = self._grounds(
+                rule, entity, estimate, {*calm.get(rule, ()), *(it[0] for it in statements)}
+            )
             calm[rule] = sorted(
-                {*calm.get(rule, ()), *(name for name, _, then in statements if then is frame)}
+                {*calm.get(rule, ()), *(name for name, _, then in statements if then is estimate)}
             )
             if needed := min(OUTWEIGHS * grounds, DECISIVE):
                 statements = [
@@ -72,14 +74,14 @@ class Witnesses:
                     for name, value, then in statements
                     if value is not None and -self._weight(rule, entity, then.ts, (name, value)) >= needed
                 ]
-        own = [chance if then is frame else self._chance(rule, entity, then) for _, _, then in statements]
+        own = [chance if then is estimate else self._chance(rule, entity, then) for _, _, then in statements]
         return max(chance, min(own)) if own else None
 
-    def _grounds(self, rule: str, entity: Entity, frame: FilterState, superseded: set[str]) -> float:
+    def _grounds(self, rule: str, entity: Entity, estimate: FilterState, superseded: set[str]) -> float:
         """The most that any other input's last credible readings speak for an alarm, in log odds."""
         timeline, health = entity.timeline, entity.inputs
         read: dict[str, list[tuple[float, Value]]] = {}
-        end = bisect_right(timeline.times, frame.ts)
+        end = bisect_right(timeline.times, estimate.ts)
         for ts in timeline.times[max(0, end - _RECENT) : end]:
             for name, value in timeline.counted_at(ts):
                 if name != ENDS and self._monitor.is_credible(health, name, value):
@@ -90,46 +92,48 @@ class Witnesses:
                 read[name] = older + [each for each in found if each[0] > record.ts]
         weights = [0.0]
         for name, own in read.items():
-            silence, values = frame.ts - own[-1][0], [value for _, value in own[-_LAST_FEW:]]
-            if name in superseded or not self._bears_on(rule, name, frame):
+            silence, values = estimate.ts - own[-1][0], [value for _, value in own[-_LAST_FEW:]]
+            if name in superseded or not self._bears_on(rule, name, estimate):
                 continue
             if silence < LAPSE or self._monitor.is_awaited(health, name, silence):
-                sampled = type(values[-1]) is float and name not in self._evidence.lasting
+                sampled = type(values[-1]) is float and name not in self._stepper.lasting
                 tried = {min(values), max(values)} if sampled else values[-1:]
-                weights += (self._weight(rule, entity, frame.ts, (name, value)) for value in tried)
+                weights += (self._weight(rule, entity, estimate.ts, (name, value)) for value in tried)
         return max(weights)
 
     def _statements(
-        self, entity: Entity, frame: FilterState, testimony: Testimony
+        self, entity: Entity, estimate: FilterState, testimony: Testimony
     ) -> Iterator[tuple[str, Value | None, FilterState]]:
         """Each input's newest value and the belief at its time. A fact or a withdrawal has no value."""
-        last = frame if entity.timeline.holds(frame.ts) else entity.timeline.frame
+        last = estimate if entity.timeline.holds(estimate.ts) else entity.timeline.estimate
         newest = dict(entity.timeline.counted_at(last.ts))
         for name in sorted(testimony.inputs):
             if testimony.decreed:
-                yield name, None, frame
+                yield name, None, estimate
             elif name in newest:
                 yield name, newest[name], last
-            elif then := testimony.frames.get(name):
+            elif then := testimony.estimates.get(name):
                 yield name, dict(entity.timeline.counted_at(then.ts)).get(name), then
             else:
-                yield name, None, frame
+                yield name, None, estimate
 
-    def _bears_on(self, rule: str, name: str, frame: FilterState) -> bool:
-        findings = frame.findings.in_force if frame.findings else {}
+    def _bears_on(self, rule: str, name: str, estimate: FilterState) -> bool:
+        findings = estimate.findings.in_force if estimate.findings else {}
         return name not in self._mute and self._estimator.bears_on(name, self._variables[rule], findings)
 
-    def _weight(self, rule: str, entity: Entity, ts: float, atom: Observation) -> float:
+    def _weight(self, rule: str, entity: Entity, ts: float, observation: Observation) -> float:
         """The log odds that a reading adds to the prior. A held one is given a minute to count."""
-        key, advance = entity.timeline.key, self._evidence.advance
+        key, advance = entity.timeline.key, self._stepper.advance
         start = FilterState(-math.inf, 0, self._estimator.start(key - 1))
-        lasts = self._estimator.temporal and atom[0] in self._evidence.lasting
+        lasts = self._estimator.temporal and observation[0] in self._stepper.lasting
         odds = []
-        for atoms in ([atom], []):
-            frame = advance(start, ts, atoms, key)[0]
-            chance = self._chance(rule, entity, advance(frame, ts + MINUTE, (), key)[0] if lasts else frame)
+        for observations in ([observation], []):
+            estimate = advance(start, ts, observations, key)[0]
+            chance = self._chance(
+                rule, entity, advance(estimate, ts + MINUTE, (), key)[0] if lasts else estimate
+            )
             odds.append(math.log(max(chance, _SUREST) / max(1 - chance, _SUREST)))
         return odds[0] - odds[1]
 
-    def _chance(self, rule: str, entity: Entity, frame: FilterState) -> float:
-        return self._chances[rule](self._describe(frame, entity.timeline.key))
+    def _chance(self, rule: str, entity: Entity, estimate: FilterState) -> float:
+        return self._chances[rule](self._describe(estimate, entity.timeline.key))

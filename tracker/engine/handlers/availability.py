@@ -16,8 +16,8 @@ from tracker.engine.state.stepper import ENDS
 class Availability:
     def __init__(self, runtime: ModelRuntime) -> None:
         self._runtime = runtime
-        self._tell = runtime.post.to_owner("feed", self._note_feed)
-        self._part = runtime.post.to_owner("parted", self._drop_feeds)
+        self._tell = runtime.channel.to_owner("feed", self._note_feed)
+        self._part = runtime.channel.to_owner("parted", self._drop_feeds)
 
     def handle(
         self, name: str, payload: Any, at: float | None, retained: bool, out: list[Event]
@@ -51,7 +51,7 @@ class Availability:
         if (entity := runtime.entities.get(name)) and entity.feeds:
             entity.feeds = {key: feed for key, feed in entity.feeds.items() if feed.device != device}
             runtime.keep(name, entity)
-            runtime.silence.mentioned(name, entity, at)
+            runtime.idle.mentioned(name, entity, at)
 
     def _note_feed(self, name: str, feed: Feed, at: float | None, out: list[Event]) -> None:
         runtime = self._runtime
@@ -63,23 +63,23 @@ class Availability:
         runtime.keep(name, entity)
         if not feed.online:
             timeline, testimony = entity.timeline, Testimony()
-            runtime.silence.make_stale(entity)
+            runtime.idle.make_stale(entity)
             if timeline.times:
                 feed.since = entity.last_arrival_stamp = ts = entity.present(at)
-                ended = [source for source in feed.inputs if source in runtime.evidence.lasting]
+                ended = [source for source in feed.inputs if source in runtime.stepper.lasting]
                 passing = (
                     runtime.alarms.passing(name, entity, testimony, out) if runtime.alarms.rules else None
                 )
                 timeline.extend(ts, {ENDS: ended} if ended else {}, runtime.window, passing)
-                runtime.silence.heard(name, entity, at, alive=False, moved=True, out=out)
+                runtime.idle.heard(name, entity, at, alive=False, moved=True, out=out)
                 conflicts = {ts: timeline.conflicts[ts]} if ts in timeline.conflicts else {}
                 runtime.issue(name, entity, at, 0.0, conflicts, testimony, out, follow=False)
             who = f"device {feed.device}" if feed.device else "the device"
             message = f"{who} is offline"
-            ts = timeline.frame.ts if timeline.times else at or 0.0
+            ts = timeline.estimate.ts if timeline.times else at or 0.0
             out.append(
                 runtime.publisher.notice(name, entity, ts, "stale", message, active=True, inputs=feed.inputs)
             )
         else:
             runtime.scoring.online(name, entity, at, out)
-        runtime.silence.mentioned(name, entity, at)
+        runtime.idle.mentioned(name, entity, at)

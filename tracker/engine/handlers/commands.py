@@ -67,7 +67,7 @@ class Commands:
         entity.inputs, entity.error, entity.predicted = InputHealth(), "", 0.0
         for feed in (entity.feeds or {}).values():
             feed.since = -math.inf
-        self._confirm(name, entity, command, old.frame.ts, at, {}, set(), out)
+        self._confirm(name, entity, command, old.estimate.ts, at, {}, set(), out)
 
     def _set_facts(self, name: str, command: Facts, at: float | None, out: list[Event]) -> None:
         runtime = self._runtime
@@ -79,7 +79,7 @@ class Commands:
             raise Rejected("bad_command", f"facts: {error}") from None
         except Conflict as error:
             raise Rejected("bad_command", f"these facts are impossible under the model: {error}") from None
-        self._confirm(name, entity, command, entity.timeline.frame.ts, at, conflicts, set(facts), out)
+        self._confirm(name, entity, command, entity.timeline.estimate.ts, at, conflicts, set(facts), out)
 
     def _snooze(self, name: str, command: Snooze, at: float | None, out: list[Event]) -> None:
         runtime, rules = self._runtime, self._settings.alarms
@@ -105,10 +105,12 @@ class Commands:
         """Publishes the belief that a command leaves."""
         runtime = self._runtime
         runtime.keep(name, entity)
-        runtime.silence.mentioned(name, entity, at)
+        runtime.idle.mentioned(name, entity, at)
         testimony = Testimony(facts, decreed=True)
         if entity.timeline.times:
             runtime.issue(name, entity, at, 0.0, conflicts, testimony, out)
             return
         ts = next(ts for ts in (command.ts, clock, at, 0.0) if ts is not None and ts > -math.inf)
-        runtime.publisher.posterior(name, entity, entity.timeline.frame, ts, out, testimony=testimony, at=at)
+        runtime.publisher.posterior(
+            name, entity, entity.timeline.estimate, ts, out, testimony=testimony, at=at
+        )

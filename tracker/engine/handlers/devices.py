@@ -14,7 +14,7 @@ class Devices:
     def __init__(self, runtime: ModelRuntime) -> None:
         self._runtime = runtime
         self._availability = Availability(runtime)
-        self._notify = runtime.post.to_owner("rebound", self._note_rebinding)
+        self._notify = runtime.channel.to_owner("rebound", self._note_rebinding)
 
     def rebind(self, name: str, command: Bind | Unbind, at: float | None, out: list[Event]) -> None:
         """Readings that were applied stay where they are, and the entity that may have had them is told."""
@@ -50,7 +50,7 @@ class Devices:
 
     def _note_rebinding(self, name: str, device: str, ts: float, until: float, out: list[Event]) -> None:
         entity = self._runtime.entities.get(name)
-        if entity and entity.timeline.times and (clock := entity.timeline.frame.ts) >= ts:
+        if entity and entity.timeline.times and (clock := entity.timeline.estimate.ts) >= ts:
             message = (
                 f"device {device} was rebound from {format_time(ts)}; its readings up to "
                 f"{format_time(min(clock, until))} that were already applied stay in this belief"

@@ -60,7 +60,7 @@ class Filing:
             rejections += _error_codes(placed)
             return
 
-        clock, testimony = timeline.frame.ts, Testimony()
+        clock, testimony = timeline.estimate.ts, Testimony()
         accepted, log_likelihood, conflicts = self._apply(name, entity, placed, testimony, rejections, out)
         refused = rejections and [each for each in rejections if each.cause != "bad_value"]
         for rejection in refused:
@@ -72,14 +72,14 @@ class Filing:
             if at is not None and not retained:
                 self._clocks.learn(entity, accepted, clock, at)
             alive = alive and (not entity.feeds or _revive(entity.feeds, accepted))
-            runtime.silence.heard(name, entity, at, alive=alive, moved=timeline.frame.ts != clock, out=out)
+            runtime.idle.heard(name, entity, at, alive=alive, moved=timeline.estimate.ts != clock, out=out)
             if entity.forecasts:
                 runtime.scoring.score_forecasts(name, entity, accepted, at, out)
             runtime.issue(name, entity, at, log_likelihood, conflicts, testimony, out)
         else:
             entity.last_arrival_stamp = last_stamp
             if len(health.problems) > suspects:
-                runtime.silence.republish(name, entity, at, out)
+                runtime.idle.republish(name, entity, at, out)
         if refused:
             runtime.refused(name, refused, out)
         else:
@@ -131,7 +131,7 @@ class Filing:
         accepted: Placed = []
         passing = runtime.alarms.passing(name, entity, testimony, out) if runtime.alarms.rules else None
         for ts, reading in placed:
-            if ts > timeline.frame.ts and reading.id is None and not changed:
+            if ts > timeline.estimate.ts and reading.id is None and not changed:
                 log_likelihood += timeline.extend(ts, reading.values, runtime.window, passing)
                 if ts in timeline.conflicts:
                     conflicts[ts] = timeline.conflicts[ts]
@@ -166,8 +166,8 @@ class Filing:
                 testimony.unusable |= reading.notes.unusable
             if fault:
                 testimony.inputs.difference_update(fault.inputs)
-        if health.due < timeline.frame.ts:
-            monitor.expire(health, timeline.frame.ts)
+        if health.due < timeline.estimate.ts:
+            monitor.expire(health, timeline.estimate.ts)
         if entity.clock.stall:
             for source in self._clocks.stalled(entity):
                 health.problems[source] = f"clock: the stamps of {source} have stopped or gone back"
@@ -176,15 +176,15 @@ class Filing:
     def _note_clock(
         self, name: str, entity: Entity, out: list[Event], message: str, inputs: list[str]
     ) -> None:
-        ts = entity.timeline.frame.ts
+        ts = entity.timeline.estimate.ts
         out.append(self._runtime.publisher.notice(name, entity, ts, "clock", message, inputs=inputs))
 
     def _seeds(self, entity: Entity, readings: list[Reading]) -> list[Reading]:
         """What a retained message may add: held values that are stamped, or of an input never heard from."""
-        findings = entity.timeline.frame.findings
+        findings = entity.timeline.estimate.findings
         heard = findings.last if findings else ()
         offline = [feed for feed in (entity.feeds or {}).values() if not feed.online]
-        lasting = self._runtime.evidence.lasting.difference(*(feed.inputs for feed in offline))
+        lasting = self._runtime.stepper.lasting.difference(*(feed.inputs for feed in offline))
         for reading in readings:
             reading.id = reading.notes = None
             reading.values = {

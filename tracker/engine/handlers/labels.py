@@ -44,7 +44,7 @@ class Labels:
                 runtime.counts["labels"] += 1
         if scored:
             runtime.keep(name, entity)
-            runtime.silence.mentioned(name, entity, at)
+            runtime.idle.mentioned(name, entity, at)
             runtime.scoring.labelled(at, out)
         return [] if retained else rejections
 
@@ -71,7 +71,7 @@ class Labels:
         return [step * every for step in range(first, end)] or [ts]
 
     def _label_time(self, entity: Entity, label: Reading, at: float | None) -> float:
-        clock = entity.timeline.frame.ts if entity.timeline.times else None
+        clock = entity.timeline.estimate.ts if entity.timeline.times else None
         ts = next((ts for ts in (entity.label_time(label.ts, at), clock) if ts is not None), None)
         if ts is None:
             raise Rejected("bad_time", "the label has no ts, and the entity has no reading yet")

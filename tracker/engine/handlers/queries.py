@@ -46,11 +46,11 @@ class Queries:
 
     def _answer(self, name: str, query: Query, at: float | None) -> dict[str, Any]:
         runtime = self._runtime
-        estimator, reasons = runtime.estimator, runtime.reasons
+        estimator, explainer = runtime.estimator, runtime.explainer
         # An entity that `create` gives joins the fleet only if it is kept.
         entity = runtime.entities.get(name) or runtime.create(name)
         timeline = entity.timeline
-        facts = timeline.frame.findings.facts if timeline.frame.findings else {}
+        facts = timeline.estimate.findings.facts if timeline.estimate.findings else {}
         readings = query.parsed(estimator.inputs, facts)
         if query.ahead and not estimator.temporal:
             family = estimator.config.family
@@ -65,7 +65,7 @@ class Queries:
         present = WhatIf(estimator, runtime.window, timeline, now).outcome()
         supposed = WhatIf(estimator, runtime.window, timeline, now, readings, query.without, query.ahead)
         if query.without:
-            reasons.afford(supposed, 1)
+            explainer.afford(supposed, 1)
         outcome = supposed.outcome()
         describe = runtime.publisher.describe
         answer = {
@@ -82,14 +82,14 @@ class Queries:
             )
         if targets:
             every = query.explain is True
-            answer["explanation"] = reasons.explain(supposed, outcome, targets, timeline.key, every)
+            answer["explanation"] = explainer.explain(supposed, outcome, targets, timeline.key, every)
         if query.next:
             answer["next"] = rank_next(estimator, outcome)
         return answer
 
     def _now(self, entity: Entity, query: Query, at: float | None) -> float:
         """The query's stamp, or else the entity's clock, moved on by the silence since it last moved."""
-        estimator, clock = self._runtime.estimator, entity.timeline.frame.ts
+        estimator, clock = self._runtime.estimator, entity.timeline.estimate.ts
         if query.ts is not None:
             require_not_ahead(query.ts, at, estimator.config.max_ahead)
             require_near(query.ts, clock if entity.timeline.times else None)

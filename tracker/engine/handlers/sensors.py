@@ -19,7 +19,7 @@ class Sensors:
         self._filing = Filing(runtime)
         self._most = runtime.config.limits.list_length
         self._parsers = {name: source.parse for name, source in runtime.estimator.inputs.items()}
-        self._pass_on = runtime.post.to_owner("readings", self._file_share)
+        self._pass_on = runtime.channel.to_owner("readings", self._file_share)
         self._warned = False
 
     def handle(

@@ -15,11 +15,11 @@ class WorkBudget:
     """Goes by the size of a model's state, and not by the clock, so that a replay refuses the same."""
 
     def __init__(
-        self, estimator: Estimator[Any], limits: "Limits", share: Partition | None, window: Window
+        self, estimator: Estimator[Any], limits: "Limits", partition: Partition | None, window: Window
     ) -> None:
         self._estimator, self._limits, self._window = estimator, limits, window
-        self._share = share or Partition(0, 1)
-        self.most_ids = self._share.room(estimator.config.max_entities)
+        self._partition = partition or Partition(0, 1)
+        self.most_ids = self._partition.room(estimator.config.max_entities)
         """Entities, and apart from them devices."""
 
     def afford_steps(self, steps: int) -> None:
@@ -32,12 +32,12 @@ class WorkBudget:
             )
 
     def afford_entities(self, count: int) -> None:
-        part = "this partition's share of " if self._share.count > 1 else ""
+        part = "this partition's share of " if self._partition.count > 1 else ""
         if count > self.most_ids:
             most = self._estimator.config.max_entities
             raise Rejected("limit", f"the model has {part}its max_entities of {most:,}")
         each = (1 + self._window.checkpoints) * self._window.state_bytes
-        if count > self._share.room((most := self._limits.memory_bytes) // each):
+        if count > self._partition.room((most := self._limits.memory_bytes) // each):
             raise Rejected(
                 "limit",
                 f"{count:,} entities of up to {each:,} bytes each would pass {part}limits.memory_bytes, "

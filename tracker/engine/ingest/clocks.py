@@ -15,7 +15,7 @@ from typing import Any
 from tracker.base.times import DAY, MINUTE, SYNCED_FROM, YEAR, format_duration, format_time
 from tracker.engine.ingest.readings import Reading
 from tracker.engine.messages import Rejected
-from tracker.engine.state.clocks import Correction, Misfiled, Stall
+from tracker.engine.state.clocks import Correction, DoubtfulReading, Stall
 from tracker.engine.state.entity import MAX_JUMP, Entity, require_near, require_not_ahead
 from tracker.estimators import Estimator
 
@@ -29,7 +29,7 @@ SMALLEST_STEP = 5.0
 FIRST_TICK = 90.0
 """How long a stamp may stand before its clock has shown how finely it counts."""
 LONGEST_BATCH = 30 * MINUTE
-MOST_CORRECTIONS, MOST_MISFILED = 8, 16
+MOST_CORRECTIONS, MOST_DOUBTFUL = 8, 16
 _YEAR_2100 = 130 * YEAR
 
 _time = itemgetter(0)
@@ -50,7 +50,7 @@ class Clocks:
         """Whether a stamp simply moves a sound clock on, so that `place` would take it as it is."""
         return (
             ts is not None
-            and 0 < ts - entity.timeline.frame.ts < MAX_JUMP
+            and 0 < ts - entity.timeline.estimate.ts < MAX_JUMP
             and (at is None or ts <= at + self._max_ahead)
             and not (entity.clock.stall or entity.clock.corrections)
         )
@@ -122,7 +122,7 @@ class Clocks:
         self, entity: Entity, readings: list[Reading], at: float | None, latest: float, notify: Notify
     ) -> None:
         """When a clock learns the date, the past moves with it, since those years did not pass."""
-        before = entity.timeline.frame.ts
+        before = entity.timeline.estimate.ts
         if before < SYNCED_FROM:
             earliest = max(before + MAX_JUMP, SYNCED_FROM)
         else:
@@ -156,7 +156,7 @@ class Clocks:
         if correction and correction.offset is None:
             return []
         ts = correction.apply(stamp) if correction else stamp
-        unset = ts < SYNCED_FROM and timeline.frame.ts - ts > MAX_JUMP
+        unset = ts < SYNCED_FROM and timeline.estimate.ts - ts > MAX_JUMP
         if not (unset or ts > latest or _is_behind(entity, reading, ts)):
             if clock.stall and not reading.values.keys().isdisjoint(clock.stall.inputs):
                 clock.stall = None
@@ -172,9 +172,9 @@ class Clocks:
                 Reading(_right_time(entity, clock.corrections[0], it), it.id, it.values)
                 for it in stall.readings
             ]
-        if reading.id is None and len(stall.readings) < MOST_MISFILED:
+        if reading.id is None and len(stall.readings) < MOST_DOUBTFUL:
             reading.id = f"\0{stamp!r}:{stall.digest}"
-            stall.readings.append(Misfiled(reading.id, stamp, at, dict(reading.values)))
+            stall.readings.append(DoubtfulReading(reading.id, stamp, at, dict(reading.values)))
         return []
 
     def _allowed(self, stall: Stall) -> float:
@@ -227,10 +227,10 @@ def _extend_stall(
 ) -> Stall | None:
     """The stall that a reading goes on with, or else starts. None for a repeat."""
     stall, stamp, digest = entity.clock.stall, reading.ts or 0.0, _digest(reading)
-    filed = entity.timeline.atoms_at(ts)
+    filed = entity.timeline.observations_at(ts)
     known = dict(filed)
-    shared = [atom for atom in reading.values.items() if atom[0] in known]
-    if shared and all(atom in filed for atom in shared):
+    shared = [observation for observation in reading.values.items() if observation[0] in known]
+    if shared and all(observation in filed for observation in shared):
         return None  # It may add inputs, as a lab panel does while its results come in.
     if stall and (stamp, digest) == (stall.last, stall.digest):
         return None
@@ -244,7 +244,7 @@ def _extend_stall(
     return entity.clock.stall
 
 
-def _right_time(entity: Entity, correction: Correction, reading: Misfiled) -> float:
+def _right_time(entity: Entity, correction: Correction, reading: DoubtfulReading) -> float:
     return entity.present(reading.at) if correction.offset is None else correction.apply(reading.stamp)
 
 
@@ -256,7 +256,7 @@ def _waited(stall: Stall, at: float | None) -> float:
 def _reference(entity: Entity, readings: list[Reading], latest: float) -> float | None:
     """The time that stamps must be near: the entity's clock, or else that of most of the readings."""
     if entity.timeline.times:
-        return entity.timeline.frame.ts
+        return entity.timeline.estimate.ts
     stamps = [reading.ts for reading in readings if reading.ts is not None and reading.ts <= latest]
     if not stamps:
         return None

@@ -81,7 +81,7 @@ def _sort_messages(
             if match := topics.pattern(kind, name).fullmatch(message.topic):
                 parcels.append((kind, name, match[1], message))
         if router and message.payload:
-            for (name, kind, entity), items in router.translate(message).parcels.items():
+            for (name, kind, entity), items in router.translate(message).payloads.items():
                 if kind != "availability":
                     own = Message(message.topic, encode_json(items), message.at)
                     parcels.append(("labels" if kind == "labels" else "sensors", name, entity, own))

@@ -44,7 +44,7 @@ class EventFactory:
         self,
         name: str,
         entity: Entity,
-        frame: FilterState,
+        estimate: FilterState,
         ts: float,
         out: list[Event],
         log_likelihood: float = 0.0,
@@ -55,12 +55,12 @@ class EventFactory:
         predicted: bool = False,
         limited: bool = False,
     ) -> dict[str, Any]:
-        """Issues the next posterior, which describes `frame`, and returns its payload.
+        """Issues the next posterior, which describes `estimate`, and returns its payload.
 
         It has `testimony` if a reading or a command brought it, rather than the passing of time. If the
         throttle holds back one that is `limited` or `predicted`, the entity's `seq` stays behind its own.
         """
-        summary = self.describe(entity, frame)
+        summary = self.describe(entity, estimate)
         suspects = summary["health"].get("suspect") if "health" in summary else None
         entity.seq += 1
         payload = {
@@ -84,15 +84,15 @@ class EventFactory:
         if testimony and testimony.unusable:
             payload["evidence"]["unusable"] = testimony.unusable
         if self.extras:
-            payload |= self.extras(entity.timeline, frame)
+            payload |= self.extras(entity.timeline, estimate)
         event = Event(entity.topic, payload, True)
         out.append(event)
         if self.review:
-            self.review(name, entity, frame, payload, testimony, out)
+            self.review(name, entity, estimate, payload, testimony, out)
         if suspects or entity.suspects or entity.error or name in self.suspected:
             self._note_suspects(name, entity, ts, suspects or {}, out)
         if predicted:
-            payload["predicted_for"] = frame.ts
+            payload["predicted_for"] = estimate.ts
         if self.observe:
             self.observe(name, payload, testimony is not None, at)
         if self.throttle:
@@ -105,9 +105,9 @@ class EventFactory:
             self.record(name, entity, payload, at, out)
         return payload
 
-    def describe(self, entity: Entity, frame: FilterState) -> dict[str, Any]:
-        """A frame's summary, with the entity's faulty inputs among its suspects."""
-        summary = self.outlook.describe(frame, entity.timeline.key)
+    def describe(self, entity: Entity, estimate: FilterState) -> dict[str, Any]:
+        """An estimate's summary, with the entity's faulty inputs among its suspects."""
+        summary = self.outlook.describe(estimate, entity.timeline.key)
         if entity.inputs.problems:
             health = summary.get("health", {})
             summary["health"] = health | {"suspect": merged(health.get("suspect", {}), entity.inputs)}
@@ -127,7 +127,7 @@ class EventFactory:
             "evidence": {"log_likelihood": 0.0},
         }
         if self.review:
-            payload["alarms"] = entity.watch.raised if entity.watch else {}
+            payload["alarms"] = entity.alarm_state.raised if entity.alarm_state else {}
         return Event(entity.topic, payload, True)
 
     def notice(self, name: str, entity: Entity, ts: float, kind: str, message: str, **details: Any) -> Event:

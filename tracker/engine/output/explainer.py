@@ -32,14 +32,16 @@ def choose_targets(estimator: Estimator[Any], wanted: bool | Sequence[str]) -> d
         raise Invalid(str(error), "explain") from None
 
 
-def rank_next(estimator: Estimator[Any], frame: FilterState) -> list[dict[str, Any]]:
+def rank_next(estimator: Estimator[Any], estimate: FilterState) -> list[dict[str, Any]]:
     """Raises `TrackerError` if the model cannot rank its inputs."""
     from tracker.decisions.information import rank_inputs
 
-    return rank_inputs(estimator, frame.state, frame.findings.in_force if frame.findings else {}, frame.ts)
+    return rank_inputs(
+        estimator, estimate.state, estimate.findings.in_force if estimate.findings else {}, estimate.ts
+    )
 
 
-def check_reasons(estimator: Estimator[Any]) -> None:
+def check_explanations(estimator: Estimator[Any]) -> None:
     """Raises `Invalid` for an `explain` or a `next` that the model cannot give."""
     choose_targets(estimator, estimator.config.explain)
     if estimator.config.next:
@@ -64,26 +66,26 @@ class Explainer:
         self._targets = choose_targets(estimator, config.explain)
         self._forecasts = len({*config.forecast, *(event.ahead for event in config.events.values())} - {0.0})
 
-    def configured(self, timeline: Timeline, frame: FilterState) -> dict[str, Any]:
+    def configured(self, timeline: Timeline, estimate: FilterState) -> dict[str, Any]:
         """What the model asks to have in every posterior. Trouble here never holds a posterior back."""
         extras: dict[str, Any] = {}
         if self._targets:
-            supposition = WhatIf(self._estimator, self._window, timeline, frame.ts)
+            what_if = WhatIf(self._estimator, self._window, timeline, estimate.ts)
             try:
                 every = self._estimator.config.explain is True
-                extras["explanation"] = self.explain(supposition, frame, self._targets, timeline.key, every)
+                extras["explanation"] = self.explain(what_if, estimate, self._targets, timeline.key, every)
             except (Rejected, Conflict, TrackerError) as error:
                 extras["explanation_error"] = str(error)
         if self._estimator.config.next:
             try:
-                extras["next"] = rank_next(self._estimator, frame)
+                extras["next"] = rank_next(self._estimator, estimate)
             except TrackerError as error:
                 extras["next_error"] = str(error)
         return extras
 
-    def afford(self, supposition: WhatIf, runs: int) -> None:
+    def afford(self, what_if: WhatIf, runs: int) -> None:
         """Refuses so many runs through an entity's past if they pass the limit."""
-        if (steps := runs * (supposition.steps + self._forecasts)) > self._most_steps:
+        if (steps := runs * (what_if.steps + self._forecasts)) > self._most_steps:
             raise Rejected(
                 "limit",
                 f"this takes {steps:,} steps of the model, and limits.query_steps is {self._most_steps:,}; "
@@ -93,22 +95,22 @@ class Explainer:
 
     def explain(
         self,
-        supposition: WhatIf,
+        what_if: WhatIf,
         outcome: FilterState,
         targets: Mapping[str, Target],
         key: int,
         skip_observed: bool,
     ) -> dict[str, Any]:
-        self.afford(supposition, 1)
-        findings = supposition.findings(outcome)
-        self.afford(supposition, 2 * len(findings) + 2)
+        self.afford(what_if, 1)
+        findings = what_if.findings(outcome)
+        self.afford(what_if, 2 * len(findings) + 2)
         everything = frozenset(finding.input for finding in findings)
         present = self._beliefs(outcome, key)
 
         def believe(subset: Subset) -> Beliefs:
             if subset == everything:
                 return present
-            return self._beliefs(supposition.leaving_out(everything - subset), key)
+            return self._beliefs(what_if.leaving_out(everything - subset), key)
 
         def observed(name: str) -> bool:
             belief = present[name]
@@ -119,8 +121,8 @@ class Explainer:
             targets = {label: target for label, target in targets.items() if not observed(target.name)}
         return explain(believe, findings, targets)
 
-    def _beliefs(self, frame: FilterState, key: int) -> Beliefs:
+    def _beliefs(self, estimate: FilterState, key: int) -> Beliefs:
         """As they would be published, with each event as a variable of two states."""
-        summary = self._outlook.describe(frame, key)
+        summary = self._outlook.describe(estimate, key)
         events = {name: {"probs": {"no": 1 - p, "yes": p}} for name, p in summary.get("events", {}).items()}
         return {**summary["beliefs"], **events}

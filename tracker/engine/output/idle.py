@@ -21,7 +21,7 @@ class IdleTimers:
         self,
         model: str,
         estimator: Estimator[Any],
-        evidence: Stepper,
+        stepper: Stepper,
         monitor: Monitor,
         publisher: EventFactory,
         timers: Timers,
@@ -29,7 +29,7 @@ class IdleTimers:
         settings = estimator.config
         self._model = model
         self._estimator = estimator
-        self._evidence = evidence
+        self._stepper = stepper
         self._monitor = monitor
         self._publisher = publisher
         self._timers = timers
@@ -50,7 +50,7 @@ class IdleTimers:
         if alive and entity.stale:
             entity.stale = False
             self.stale_count -= 1
-            ts = entity.timeline.frame.ts
+            ts = entity.timeline.estimate.ts
             out.append(self._publisher.notice(name, entity, ts, "stale", "readings are back", active=False))
         if at is None:
             if not (alive or entity.stale):
@@ -118,20 +118,20 @@ class IdleTimers:
 
     def republish(self, name: str, entity: Entity, at: float | None, out: list[Event]) -> None:
         """Brings the retained posterior up to date, even if its belief has not moved."""
-        frame = entity.timeline.frame
+        estimate = entity.timeline.estimate
         if not entity.timeline.times:
-            self._publisher.posterior(name, entity, frame, entity.now, out, at=at)
+            self._publisher.posterior(name, entity, estimate, entity.now, out, at=at)
         elif at is None:
-            self._publisher.posterior(name, entity, frame, frame.ts, out)
+            self._publisher.posterior(name, entity, estimate, estimate.ts, out)
         else:
             self._predict(name, entity, at, out, always=True)
             self._schedule(name, entity)
 
-    def project(self, entity: Entity, frame: FilterState, ts: float) -> FilterState:
-        """What would be shown at `ts` on the entity's clock, had nothing come after `frame`."""
-        if self._refresh == math.inf or ts <= frame.ts:
-            return frame
-        present, _, fault = self._evidence.advance(frame, ts, (), entity.timeline.key)
+    def project(self, entity: Entity, estimate: FilterState, ts: float) -> FilterState:
+        """What would be shown at `ts` on the entity's clock, had nothing come after `estimate`."""
+        if self._refresh == math.inf or ts <= estimate.ts:
+            return estimate
+        present, _, fault = self._stepper.advance(estimate, ts, (), entity.timeline.key)
         if fault and fault.error:
             raise ModelError(fault.error)
         return present
@@ -145,7 +145,7 @@ class IdleTimers:
 
     def _check_without_timers(self, name: str, entity: Entity, out: list[Event]) -> None:
         """With no arrival times, as in a table, rows that have no values are the only silence."""
-        ts = entity.timeline.frame.ts
+        ts = entity.timeline.estimate.ts
         last = max((record.ts for record in entity.inputs.records.values()), default=-math.inf)
         if math.inf > ts - last >= self._stale_after:
             self.make_stale(entity)
@@ -153,33 +153,35 @@ class IdleTimers:
 
     def _stale_notice(self, name: str, entity: Entity, silence: float) -> Event:
         message = f"no reading for {format_duration(silence)}"
-        return self._publisher.notice(name, entity, entity.timeline.frame.ts, "stale", message, active=True)
+        return self._publisher.notice(
+            name, entity, entity.timeline.estimate.ts, "stale", message, active=True
+        )
 
     def _predict(self, name: str, entity: Entity, due: float, out: list[Event], *, always: bool) -> None:
-        frame = entity.timeline.frame
+        estimate = entity.timeline.estimate
         ahead = max(0.0, due - entity.anchor) if self._refresh < math.inf else 0.0
-        shown, present = self._frame(entity, entity.predicted), self._frame(entity, ahead)
+        shown, present = self._estimate(entity, entity.predicted), self._estimate(entity, ahead)
         summarise = self._estimator.summarise
         if always or differ_noticeably(
             summarise(shown.state)["beliefs"], summarise(present.state)["beliefs"]
         ):
-            self._publisher.posterior(name, entity, present, frame.ts, out, at=due, predicted=True)
+            self._publisher.posterior(name, entity, present, estimate.ts, out, at=due, predicted=True)
             entity.predicted = ahead
             entity.refresh_wait = self._refresh
         else:
             # A settled belief is looked at ever more rarely, so a quiet fleet costs next to nothing.
             entity.refresh_wait *= 2
-        ends = frame.findings.expiry.values() if frame.findings else ()
+        ends = estimate.findings.expiry.values() if estimate.findings else ()
         until_expiry = min(
-            (end - frame.ts - ahead for end in ends if end > frame.ts + ahead), default=math.inf
+            (end - estimate.ts - ahead for end in ends if end > estimate.ts + ahead), default=math.inf
         )
         if until_expiry + self._refresh < entity.refresh_wait:
             entity.refresh_wait = until_expiry + self._refresh
         entity.refresh_at = due + entity.refresh_wait
 
-    def _frame(self, entity: Entity, ahead: float) -> FilterState:
-        frame = entity.timeline.frame
-        return self.project(entity, frame, frame.ts + ahead)
+    def _estimate(self, entity: Entity, ahead: float) -> FilterState:
+        estimate = entity.timeline.estimate
+        return self.project(entity, estimate, estimate.ts + ahead)
 
     def _due(self, entity: Entity) -> float:
         return min(
@@ -190,7 +192,7 @@ class IdleTimers:
         """When an input may next be missed, with time for a batch to come. A stale entity misses them all."""
         if entity.stale or entity.inputs.due == math.inf:
             return math.inf
-        return entity.anchor + (entity.inputs.due - entity.timeline.frame.ts) + 1.5 * entity.clock.batching
+        return entity.anchor + (entity.inputs.due - entity.timeline.estimate.ts) + 1.5 * entity.clock.batching
 
     def _stale_at(self, entity: Entity) -> float:
         """Never while a device is known to be online, since it may report only changes."""
@@ -200,7 +202,9 @@ class IdleTimers:
 
     def _forget_at(self, entity: Entity) -> float:
         """Never while an alarm is raised, which silence must not clear."""
-        return math.inf if entity.watch and entity.watch.raised else entity.seen + self._forget_after
+        return (
+            math.inf if entity.alarm_state and entity.alarm_state.raised else entity.seen + self._forget_after
+        )
 
     def _schedule(self, name: str, entity: Entity) -> None:
         self._timers.schedule(self._model, name, entity, self._due(entity))

@@ -1,4 +1,4 @@
-"""What a frame says of the present and the future: beliefs, forecasts and the chances of named events."""
+"""What an estimate says of the present and the future: beliefs, forecasts and the chances of named events."""
 
 import math
 from typing import Any
@@ -24,15 +24,15 @@ class PosteriorBuilder:
             name for name, source in estimator.inputs.items() if source.config.kind == "control"
         }
 
-    def describe(self, frame: FilterState, key: int) -> dict[str, Any]:
+    def describe(self, estimate: FilterState, key: int) -> dict[str, Any]:
         """The family's summary, with `forecast`, `events` and `decision` where they are configured."""
         estimator = self._estimator
-        summary = estimator.summarise(frame.state)
+        summary = estimator.summarise(estimate.state)
         summary["beliefs"] = self._recalibrator.correct(summary["beliefs"])
         if not (self._horizons or self._events or self._utilities):
             return summary
-        states = {0.0: frame.state} | {
-            seconds: self._forecast(frame, seconds, key) for seconds in self._ahead
+        states = {0.0: estimate.state} | {
+            seconds: self._forecast(estimate, seconds, key) for seconds in self._ahead
         }
         beliefs = {0.0: summary["beliefs"]} | {
             s: self._recalibrator.correct(estimator.summarise(states[s])["beliefs"], horizon_key(s))
@@ -52,14 +52,16 @@ class PosteriorBuilder:
             )
         return summary
 
-    def _forecast(self, frame: FilterState, seconds: float, key: int) -> Any:
+    def _forecast(self, estimate: FilterState, seconds: float, key: int) -> Any:
         """Controls go on acting until they expire. Held findings do not, since the future is not yet seen."""
-        in_force, expiry = (frame.findings.in_force, frame.findings.expiry) if frame.findings else ({}, {})
+        in_force, expiry = (
+            (estimate.findings.in_force, estimate.findings.expiry) if estimate.findings else ({}, {})
+        )
         controls = {name: value for name, value in in_force.items() if name in self._controls}
-        now = frame.ts if frame.ts > -math.inf else 0.0
-        state, horizon = frame.state, now + seconds
+        now = estimate.ts if estimate.ts > -math.inf else 0.0
+        state, horizon = estimate.state, now + seconds
         ends = {expiry[name] for name in controls if now < expiry.get(name, math.inf) < horizon}
-        for place, end in enumerate([*sorted(ends), horizon], frame.place):
+        for place, end in enumerate([*sorted(ends), horizon], estimate.steps):
             during = {name: value for name, value in controls.items() if expiry.get(name, math.inf) > now}
             state = self._estimator.forecast(state, Step(end - now, (), during, during, end, key + place))
             now = end
@@ -90,7 +92,7 @@ def horizon_key(seconds: float) -> str:
     return f"{seconds:.12g}"
 
 
-def check_outlook(estimator: Estimator[Any]) -> None:
+def check_forecasts(estimator: Estimator[Any]) -> None:
     """Raises `Invalid` for a forecast, an event or a decision that the model cannot give."""
     config, variables = estimator.config, estimator.variables
     timeless = f"a {config.family} model does not change with time, so it cannot look ahead"

@@ -28,7 +28,7 @@ class Scoring:
         self,
         scorer: LabelScorer,
         publisher: EventFactory,
-        post: PartitionChannel,
+        channel: PartitionChannel,
         add_timer: Callable[[str, float], None],
         *,
         partitioned: bool,
@@ -44,11 +44,11 @@ class Scoring:
         self._keep = settings.calibration.keep
         publisher.record = self.record
         scorer.pace.schedule = partial(add_timer, "")
-        scorer.tally = post.to_aggregator("label", scorer.count)
-        scorer.forecasts.tally = post.to_aggregator("forecast", scorer.forecasts.count)
-        self.labelled = post.to_aggregator("labelled", self._labelled)
-        self._foretold = post.to_aggregator("foretold", self._forecasts_scored)
-        self._share_corrections = post.to_others("corrections", scorer.recalibrator.load)
+        scorer.tally = channel.to_aggregator("label", scorer.count)
+        scorer.forecasts.tally = channel.to_aggregator("forecast", scorer.forecasts.count)
+        self.labelled = channel.to_aggregator("labelled", self._labelled)
+        self._foretold = channel.to_aggregator("foretold", self._forecasts_scored)
+        self._share_corrections = channel.to_others("corrections", scorer.recalibrator.load)
         self.shared_corrections = scorer.recalibrator.corrections()
         """Those that the other partitions were last sent."""
 
@@ -92,7 +92,7 @@ class Scoring:
         self, name: str, entity: Entity, times: list[float], truths: dict[str, Value], at: float | None
     ) -> bool:
         """Scores one label at each of its times. False if it says nothing new."""
-        clock, news = entity.timeline.frame.ts, False
+        clock, news = entity.timeline.estimate.ts, False
         if times[-1] > clock:
             self._catch_up(name, entity, at)
         frontier = entity.early.frontier if entity.early else clock
@@ -217,7 +217,7 @@ class Scoring:
 
     def _catch_up(self, name: str, entity: Entity, at: float | None) -> bool:
         """Scores anew the labels that silence has reached, and times the next. True if any change."""
-        awaited, clock = entity.awaited, entity.timeline.frame.ts
+        awaited, clock = entity.awaited, entity.timeline.estimate.ts
         if not (awaited and self._predicts and entity.timeline.times) or at is None:
             return False
 

@@ -62,10 +62,10 @@ _unpack_bundle = unpacker(tuple[int, str, int, list[Item]]).decode
 class PartitionChannel:
     """One model's calls to and from other partitions."""
 
-    def __init__(self, model: str, version: str, share: Partition | None) -> None:
-        self._share, self._version = share, version
+    def __init__(self, model: str, version: str, partition: Partition | None) -> None:
+        self._partition, self._version = partition, version
         self._topic = PREFIX + model
-        self.keeper = partition_of(model, share.count) if share else 0
+        self.aggregator = partition_of(model, partition.count) if partition else 0
         """The partition that has the model's scores."""
         self.cause = "", b""
         """The topic and excerpt of the message that is being handled."""
@@ -78,14 +78,14 @@ class PartitionChannel:
 
     def to_owner(self, name: str, method: Callable[P, Refusals]) -> Callable[P, Refusals]:
         """`method`, run where the id that is its first argument is held, which reports what it refuses."""
-        if (share := self._share) is None:
+        if (partition := self._partition) is None:
             return method
         self._methods[name] = method
 
         def call(*arguments: Any, **_: Any) -> Refusals:
-            if (holder := partition_of(arguments[0], share.count)) == share.index:
+            if (owner := partition_of(arguments[0], partition.count)) == partition.index:
                 return self._methods[name](*arguments)
-            self._send([holder], name, self.cause, *arguments)
+            self._send([owner], name, self.cause, *arguments)
             return None
 
         return call
@@ -93,20 +93,20 @@ class PartitionChannel:
     def to_aggregator(self, name: str, method: Callable[P, None]) -> Callable[P, None]:
         """`method`, run where the model's scores are kept."""
         self._methods[name] = method
-        if self._share is None or self._share.index == self.keeper:
+        if self._partition is None or self._partition.index == self.aggregator:
             return method
-        return partial(self._send, [self.keeper], name, None)
+        return partial(self._send, [self.aggregator], name, None)
 
     def to_others(self, name: str, method: Callable[P, None]) -> Callable[P, None]:
         """`method`, run in every partition but this one."""
         self._methods[name] = method
-        share = self._share
-        others = [index for index in range(share.count) if index != share.index] if share else []
+        partition = self._partition
+        others = [index for index in range(partition.count) if index != partition.index] if partition else []
         return partial(self._send, others, name, None)
 
     def take(self) -> Iterator[tuple[int, Message]]:
         """What waits, as bundles with their destinations."""
-        if not (self._waiting and self._share):
+        if not (self._waiting and self._partition):
             return
         waiting, self._waiting = self._waiting, defaultdict(list)
         for destination, items in waiting.items():
@@ -115,7 +115,7 @@ class PartitionChannel:
                 self._sent[destination] = first + len(bundle)
                 yield (
                     destination,
-                    Message(self._topic, pack((self._share.index, self._version, first, bundle))),
+                    Message(self._topic, pack((self._partition.index, self._version, first, bundle))),
                 )
 
     def receive(self, payload: bytes) -> Iterator[Call]:

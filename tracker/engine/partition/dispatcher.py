@@ -1,4 +1,4 @@
-"""Runs one config as `count` engines, each `Engine(config, history, share=Partition(index, count))`.
+"""Runs one config as `count` engines, each `Engine(config, history, partition=Partition(index, count))`.
 
 What the caller does:
 - It stamps each message, and gives it to every partition that `Dispatcher.partitions` names.
@@ -64,7 +64,7 @@ class Dispatcher:
                 command = parse_command(parse_json(message.payload))
                 if isinstance(command, Bind | Unbind):
                     return [command.device]
-            if not found and readable and (parcels := router.translate(message).parcels):
+            if not found and readable and (parcels := router.translate(message).payloads):
                 return [name for _, _, name in parcels]
         except Exception:
             pass  # The partition meets the same fault, and reports it.
@@ -77,7 +77,7 @@ def split(engine: Engine, engines: Sequence[Engine]) -> None:
     Every entity is marked as changed. History stays with the caller, who moves it by `partition_of`.
     """
     count = len(engines)
-    if [(each.share.index, each.share.count) for each in engines if each.share] != [
+    if [(each.partition.index, each.partition.count) for each in engines if each.partition] != [
         (index, count) for index in range(count)
     ]:
         raise ValueError("there must be one engine for each partition, in order")

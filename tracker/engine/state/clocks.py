@@ -27,7 +27,7 @@ class Correction(msgspec.Struct, array_like=True, gc=False):
         return stamp + (max(0.0, offset - SLEW * max(0.0, stamp - self.stamp)) if self.slews else offset)
 
 
-class Misfiled(msgspec.Struct, array_like=True, gc=False):
+class DoubtfulReading(msgspec.Struct, array_like=True, gc=False):
     """A reading that was filed or refused by its stamp, and is filed again if that proves wrong."""
 
     id: str
@@ -46,7 +46,7 @@ class Stall(msgspec.Struct, array_like=True, gc=False):
     last: float
     digest: int
     count: int = 1
-    readings: list[Misfiled] = []
+    readings: list[DoubtfulReading] = []
 
 
 class Clock(msgspec.Struct, array_like=True, gc=False):

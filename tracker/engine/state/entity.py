@@ -72,7 +72,7 @@ class Entity(msgspec.Struct, array_like=True, gc=False):
     """What has a suspect notice in force."""
     forecasts: Pending | None = None
     """Those that wait for a reading to score them."""
-    watch: AlarmState | None = None
+    alarm_state: AlarmState | None = None
     """Its alarms, once a rule has had anything to note."""
     announced: str = ""
     """A digest of what Home Assistant was last told of this entity."""
@@ -95,12 +95,12 @@ class Entity(msgspec.Struct, array_like=True, gc=False):
     @property
     def now(self) -> float:
         """The newest time, on its clock, of which anything has been said."""
-        known = (self.watch.ts if self.watch else -math.inf, self.timeline.frame.ts, 0.0)
+        known = (self.alarm_state.ts if self.alarm_state else -math.inf, self.timeline.estimate.ts, 0.0)
         return next(ts for ts in known if ts > -math.inf)
 
     def present(self, at: float | None) -> float:
         """An arrival time on the entity's clock, after all its readings. The two clocks may disagree."""
-        clock = self.timeline.frame.ts
+        clock = self.timeline.estimate.ts
         if clock == -math.inf:
             return at or 0.0
         if at is None:
@@ -119,7 +119,7 @@ class Entity(msgspec.Struct, array_like=True, gc=False):
             clock.borrowed += at != self.anchor
             if not same_source or clock.borrowed > _MOST_BORROWED:
                 clock.lag = 0.0
-        newest = max(timeline.frame.ts, self.last_arrival_stamp)
+        newest = max(timeline.estimate.ts, self.last_arrival_stamp)
         earliest = after(newest) if newest > -math.inf else 0.0
         self.last_arrival_stamp = ts = earliest if at is None else max(at - clock.lag, earliest)
         return ts
@@ -130,9 +130,9 @@ class Entity(msgspec.Struct, array_like=True, gc=False):
             return None if at is None else at - (self.clock.lag if self.clock.steady else 0.0)
         for correction in self.clock.corrections or ():
             if (
-                abs(ts - self.timeline.frame.ts)
+                abs(ts - self.timeline.estimate.ts)
                 > MAX_JUMP
-                > abs(correction.apply(ts) - self.timeline.frame.ts)
+                > abs(correction.apply(ts) - self.timeline.estimate.ts)
             ):
                 return correction.apply(ts)
         return ts
@@ -145,8 +145,8 @@ class Entity(msgspec.Struct, array_like=True, gc=False):
         self.clock, self.forecasts, self.revisions, self.early = Clock(), None, None, None
         for feed in (self.feeds or {}).values():
             feed.since += seconds
-        if self.watch:
-            self.watch.shift(seconds)
+        if self.alarm_state:
+            self.alarm_state.shift(seconds)
 
 
 def require_not_ahead(ts: float, at: float | None, max_ahead: float) -> None:

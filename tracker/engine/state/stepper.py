@@ -20,7 +20,7 @@ ENDS = ""
 
 
 class HeldFindings(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """What outlasts its reading. Frames share these dicts, so they are never changed."""
+    """What outlasts its reading. Estimates share these dicts, so they are never changed."""
 
     in_force: dict[str, Value] = {}
     """Held findings and controls."""
@@ -36,7 +36,7 @@ class FilterState(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
     ts: float
     """Minus infinity before the first reading."""
-    place: int
+    steps: int
     """How many steps led here. It keys the next step's randomness."""
     state: Any
     findings: HeldFindings | None = None
@@ -68,25 +68,37 @@ class Stepper:
         self.lasting = {name for name, source in self._inputs.items() if source.kind in ("held", "control")}
 
     def advance(
-        self, frame: FilterState, ts: float, atoms: Sequence[Observation], key: int
+        self, estimate: FilterState, ts: float, observations: Sequence[Observation], key: int
     ) -> tuple[FilterState, float, Fault | None]:
-        """The frame after sorted atoms at `ts`, the log-likelihood of those that count, and what does not."""
+        """The estimate after sorted observations, the log-likelihood of those that count, and any fault."""
         try:
-            after, log_likelihood = self._advance(frame, ts, atoms, key)
+            after, log_likelihood = self._advance(estimate, ts, observations, key)
         except Exception as error:
-            return self._salvage(frame, ts, atoms, key, error)
+            return self._salvage(estimate, ts, observations, key, error)
         return after, log_likelihood, None
 
     def _salvage(
-        self, frame: FilterState, ts: float, atoms: Sequence[Observation], key: int, error: Exception
+        self,
+        estimate: FilterState,
+        ts: float,
+        observations: Sequence[Observation],
+        key: int,
+        error: Exception,
     ) -> tuple[FilterState, float, Fault]:
         """Leaves out the inputs that fail alone. If the rest still fail together, none can be trusted."""
         failure = "" if isinstance(error, Conflict) else describe_failure(error)
-        names = sorted({n for n, _ in atoms if n != ENDS and self._inputs[n].kind != "control"})
+        names = sorted({n for n, _ in observations if n != ENDS and self._inputs[n].kind != "control"})
 
-        def without(absent: Collection[str], start: FilterState = frame) -> tuple[FilterState, float] | None:
+        def without(
+            absent: Collection[str], start: FilterState = estimate
+        ) -> tuple[FilterState, float] | None:
             try:
-                return self._advance(start, ts, [atom for atom in atoms if atom[0] not in absent], key)
+                return self._advance(
+                    start,
+                    ts,
+                    [observation for observation in observations if observation[0] not in absent],
+                    key,
+                )
             except Exception:
                 return None
 
@@ -102,52 +114,54 @@ class Stepper:
             if culprits and (rest := without(set(culprits))):
                 return *rest, Fault(culprits, failure)
             return idle[0], 0.0, Fault(names, failure)
-        facts = frame.findings.facts if frame.findings else {}
-        bare = FilterState(frame.ts, frame.place, frame.state, HeldFindings(facts, facts=facts))
+        facts = estimate.findings.facts if estimate.findings else {}
+        bare = FilterState(estimate.ts, estimate.steps, estimate.state, HeldFindings(facts, facts=facts))
         after, _ = without(set(names), bare) or (
-            FilterState(ts, frame.place + 1, frame.state, bare.findings),
+            FilterState(ts, estimate.steps + 1, estimate.state, bare.findings),
             0.0,
         )
         return after, 0.0, Fault(names, failure)
 
-    def pin(self, frame: FilterState, changes: Mapping[str, Value | None], key: int) -> FilterState:
-        """The frame with other facts; None withdraws one. Raises `Conflict` if they are impossible."""
-        old = frame.findings or _NO_FINDINGS
+    def pin(self, estimate: FilterState, changes: Mapping[str, Value | None], key: int) -> FilterState:
+        """The estimate with other facts; None withdraws one. Raises `Conflict` if they are impossible."""
+        old = estimate.findings or _NO_FINDINGS
         facts = {name: value for name, value in {**old.facts, **changes}.items() if value is not None}
         in_force = {name: value for name, value in old.in_force.items() if name not in old.facts} | facts
         expiry = {name: end for name, end in old.expiry.items() if name not in facts}
-        ts = frame.ts if frame.ts > -math.inf else 0.0
-        state, _ = self._step(frame.state, Step(0.0, (), old.in_force, in_force, ts, key + frame.place))
-        return FilterState(frame.ts, frame.place, state, HeldFindings(in_force, expiry, old.last, facts))
+        ts = estimate.ts if estimate.ts > -math.inf else 0.0
+        state, _ = self._step(estimate.state, Step(0.0, (), old.in_force, in_force, ts, key + estimate.steps))
+        return FilterState(
+            estimate.ts, estimate.steps, state, HeldFindings(in_force, expiry, old.last, facts)
+        )
 
     def _advance(
-        self, frame: FilterState, ts: float, atoms: Sequence[Observation], key: int
+        self, estimate: FilterState, ts: float, observations: Sequence[Observation], key: int
     ) -> tuple[FilterState, float]:
-        before = findings = frame.findings
+        before = findings = estimate.findings
         total = 0.0
         while before and before.expiry and (moment := min(before.expiry.values())) < ts:
             findings = _expire(before, moment)
-            frame, log_likelihood = self._integrate(frame, moment, (), findings, key)
+            estimate, log_likelihood = self._integrate(estimate, moment, (), findings, key)
             before = findings
             total += log_likelihood
         if not self._only_samples:
-            atoms, findings = self._take(atoms, before or _NO_FINDINGS, ts)
-        frame, log_likelihood = self._integrate(frame, ts, atoms, findings, key)
-        return frame, total + log_likelihood
+            observations, findings = self._take(observations, before or _NO_FINDINGS, ts)
+        estimate, log_likelihood = self._integrate(estimate, ts, observations, findings, key)
+        return estimate, total + log_likelihood
 
     def _integrate(
         self,
-        frame: FilterState,
+        estimate: FilterState,
         ts: float,
         fresh: Sequence[Observation],
         findings: HeldFindings | None,
         key: int,
     ) -> tuple[FilterState, float]:
-        place, before = frame.place, frame.findings
+        place, before = estimate.steps, estimate.findings
         during = before.in_force if before else _NOTHING
         after = findings.in_force if findings else _NOTHING
-        step = Step(ts - frame.ts if place else 0.0, fresh, during, after, ts, key + place)
-        state, log_likelihood = self._step(frame.state, step)
+        step = Step(ts - estimate.ts if place else 0.0, fresh, during, after, ts, key + place)
+        state, log_likelihood = self._step(estimate.state, step)
         if not math.isfinite(log_likelihood):
             if log_likelihood == -math.inf:
                 raise Conflict
@@ -155,14 +169,14 @@ class Stepper:
         return FilterState(ts, place + 1, state, findings), log_likelihood
 
     def _take(
-        self, atoms: Sequence[Observation], findings: HeldFindings, ts: float
+        self, observations: Sequence[Observation], findings: HeldFindings, ts: float
     ) -> tuple[list[Observation], HeldFindings]:
-        """Splits atoms into fresh evidence and the findings that they leave behind."""
+        """Splits observations into fresh evidence and the findings that they leave behind."""
         fresh = []
         in_force: dict[str, Value] = {}
         expiry: dict[str, float] = {}
         last: dict[str, Value] = {}
-        for name, value in atoms:
+        for name, value in observations:
             if name == ENDS:
                 findings = _without(findings, set(value) - findings.facts.keys())
                 continue
@@ -194,7 +208,7 @@ def describe_failure(error: Exception) -> str:
 
 
 def _updated(old: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """The old dict itself where nothing changes, so that frames share it."""
+    """The old dict itself where nothing changes, so that estimates share it."""
     return old if changes.items() <= old.items() else old | changes
 
 

@@ -2,8 +2,8 @@
 
 Invariants:
 - `times` ascends strictly. `moments[i]` holds all the readings stamped `times[i]`.
-- `checkpoints` ascends. Its first frame is the belief just before `moments[0]`.
-- After `settle`, `frame` is what stepping through the moments in order gives, however they arrived.
+- `checkpoints` ascends. Its first estimate is the belief just before `moments[0]`.
+- After `settle`, `estimate` is what stepping through the moments in order gives, however they arrived.
 """
 
 import math
@@ -22,21 +22,21 @@ from tracker.engine.state.stepper import ENDS, Fault, FilterState, Observation
 from tracker.engine.state.window import CHECKPOINT_EVERY, Window
 from tracker.estimators.protocol import Value
 
-MAX_PER_MOMENT = 1000
+MAX_PER_STAMP = 1000
 
 Passing = Callable[[FilterState, float], None]
-"""Is shown each frame that is about to be left behind, and the time of the next."""
+"""Is shown each estimate that is about to be left behind, and the time of the next."""
 
 
 class Timeline(msgspec.Struct, array_like=True, gc=False):
     key: int
     """The root of the entity's randomness."""
-    frame: FilterState
+    estimate: FilterState
     previous: FilterState
-    """The frame before the newest moment, so that a second message with its stamp costs one step."""
+    """The estimate before the newest moment, so that a second message with its stamp costs one step."""
     checkpoints: list[FilterState]
     times: Times = msgspec.field(default_factory=lambda: array("d"))
-    moments: ReadingBuffer = msgspec.field(default_factory=ReadingBuffer)
+    readings: ReadingBuffer = msgspec.field(default_factory=ReadingBuffer)
     ids: dict[str, float] = {}
     _bare_conflicts: list[float] = []
     """How format 1 could also store conflicts: as moments that were left out whole."""
@@ -51,31 +51,31 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
     @classmethod
     def begin(cls, key: int, state: Any, after: float = -math.inf) -> "Timeline":
         """A timeline at its starting state, for readings stamped later than `after`."""
-        frame = FilterState(after, 0, state)
-        return cls(key, frame, frame, [frame])
+        estimate = FilterState(after, 0, state)
+        return cls(key, estimate, estimate, [estimate])
 
     def extend(
         self, ts: float, values: dict[str, Value], window: Window, passing: Passing | None = None
     ) -> float:
         """`insert` and `settle` in one, for a reading that has no id and is newer than all others."""
         if passing:
-            passing(self.frame, ts)
+            passing(self.estimate, ts)
         self.times.append(ts)
-        self.moments.append(((None, values),))
+        self.readings.append(((None, values),))
         return self._apply(ts, sorted(values.items()), window)
 
     def insert(self, ts: float, id: str | None, values: dict[str, Value], window: Window) -> list[float]:
         """Files a reading, and returns the times whose evidence it changed: none for a duplicate."""
         index = bisect_left(self.times, ts)
         known = index < len(self.times) and self.times[index] == ts
-        entries = self.moments[index] if known else []
+        entries = self.readings[index] if known else []
         entry: Entry = unpack(pack((id, values)))
-        before = _atoms(entries)
-        if entry in entries or (id is None and known and _atoms([*entries, entry]) == before):
+        before = _observations(entries)
+        if entry in entries or (id is None and known and _observations([*entries, entry]) == before):
             return []
         self._require_in_window(ts, values, window)
-        if len(entries) >= MAX_PER_MOMENT:
-            problem = f"the limit of {MAX_PER_MOMENT:,} readings with one stamp is reached"
+        if len(entries) >= MAX_PER_STAMP:
+            problem = f"the limit of {MAX_PER_STAMP:,} readings with one stamp is reached"
             raise Rejected("limit", problem, values)
 
         changed = []
@@ -87,10 +87,10 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
             self.ids[id] = ts
         # A reading under a new id is kept even if it adds nothing: its twin may yet be corrected.
         entries.append(entry)
-        self.moments.replace(index, index + known, entries)
+        self.readings.replace(index, index + known, entries)
         if not known:
             self.times.insert(index, ts)
-        return changed if known and _atoms(entries) == before else [*changed, ts]
+        return changed if known and _observations(entries) == before else [*changed, ts]
 
     def settle(
         self, changed: Collection[float], window: Window, passing: Passing | None = None
@@ -102,19 +102,19 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
         earliest = min(changed)
         while len(self.checkpoints) > 1 and self.checkpoints[-1].ts >= earliest:
             self.checkpoints.pop()
-        usable = (frame for frame in (self.frame, self.previous) if frame.ts < earliest)
-        self.frame = self.previous = next(usable, self.checkpoints[-1])
+        usable = (estimate for estimate in (self.estimate, self.previous) if estimate.ts < earliest)
+        self.estimate = self.previous = next(usable, self.checkpoints[-1])
         known = self.conflicts
-        self.conflicts = {ts: fault for ts, fault in known.items() if ts <= self.frame.ts}
+        self.conflicts = {ts: fault for ts, fault in known.items() if ts <= self.estimate.ts}
 
         total, conflicts = 0.0, {}
-        start = bisect_right(self.times, self.frame.ts)
+        start = bisect_right(self.times, self.estimate.ts)
         # Applying a moment may drop old ones, so these are counted from the end.
         for behind in range(len(self.times) - start, 0, -1):
-            ts, entries = self.times[-behind], self.moments[len(self.times) - behind]
+            ts, entries = self.times[-behind], self.readings[len(self.times) - behind]
             if passing:
-                passing(self.frame, ts)
-            log_likelihood = self._apply(ts, _atoms(entries), window)
+                passing(self.estimate, ts)
+            log_likelihood = self._apply(ts, _observations(entries), window)
             if (fault := self.conflicts.get(ts)) and (ts in changed or fault != known.get(ts)):
                 conflicts[ts] = fault
             if ts in changed:
@@ -123,65 +123,65 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
 
     def pin(self, facts: Mapping[str, Value | None], window: Window) -> dict[float, Fault]:
         """Changes the facts for the whole window, and returns the conflicts that this makes."""
-        self.frame = self.previous = window.evidence.pin(self.checkpoints[0], facts, self.key)
-        self.checkpoints = [self.frame]
+        self.estimate = self.previous = window.stepper.pin(self.checkpoints[0], facts, self.key)
+        self.checkpoints = [self.estimate]
         return self.settle([-math.inf], window)[1]
 
     def holds(self, ts: float) -> bool:
         return bisect_left(self.times, ts) < bisect_right(self.times, ts)
 
-    def atoms_at(self, ts: float) -> list[Observation]:
-        return _atoms(self.moments[bisect_left(self.times, ts)]) if self.holds(ts) else []
+    def observations_at(self, ts: float) -> list[Observation]:
+        return _observations(self.readings[bisect_left(self.times, ts)]) if self.holds(ts) else []
 
     def counted_at(self, ts: float) -> list[Observation]:
-        """A moment's atoms, less those that were left out."""
+        """A moment's observations, less those that were left out."""
         absent = self.conflicts[ts].inputs if ts in self.conflicts else ()
-        return [atom for atom in self.atoms_at(ts) if atom[0] not in absent]
+        return [observation for observation in self.observations_at(ts) if observation[0] not in absent]
 
     def version(self, id: str) -> tuple[float, dict[str, Value]] | None:
         """The time and values of the reading that has an id."""
         if (ts := self.ids.get(id)) is None:
             return None
-        return ts, next(values for known, values in self.moments[bisect_left(self.times, ts)] if known == id)
+        return ts, next(values for known, values in self.readings[bisect_left(self.times, ts)] if known == id)
 
     def shift(self, seconds: float) -> None:
         """Moves all that is remembered to another time, with no belief changed."""
 
-        def shifted(frame: FilterState) -> FilterState:
-            if findings := frame.findings:
+        def shifted(estimate: FilterState) -> FilterState:
+            if findings := estimate.findings:
                 expiry = {name: end + seconds for name, end in findings.expiry.items()}
                 findings = msgspec.structs.replace(findings, expiry=expiry)
-            return msgspec.structs.replace(frame, ts=frame.ts + seconds, findings=findings)
+            return msgspec.structs.replace(estimate, ts=estimate.ts + seconds, findings=findings)
 
-        self.frame, self.previous, *self.checkpoints = map(
-            shifted, (self.frame, self.previous, *self.checkpoints)
+        self.estimate, self.previous, *self.checkpoints = map(
+            shifted, (self.estimate, self.previous, *self.checkpoints)
         )
         self.times = array("d", [ts + seconds for ts in self.times])
         self.ids = {id: ts + seconds for id, ts in self.ids.items()}
         self.conflicts = {ts + seconds: fault for ts, fault in self.conflicts.items()}
 
     def convert_states(self, convert: Callable[[Any], Any]) -> None:
-        frames = (self.frame, self.previous, *self.checkpoints)
-        self.frame, self.previous, *self.checkpoints = (
-            msgspec.structs.replace(frame, state=convert(frame.state)) for frame in frames
+        estimates = (self.estimate, self.previous, *self.checkpoints)
+        self.estimate, self.previous, *self.checkpoints = (
+            msgspec.structs.replace(estimate, state=convert(estimate.state)) for estimate in estimates
         )
 
     def inputs_at(self, ts: float) -> list[str]:
-        return sorted({name for name, _ in self.atoms_at(ts)} - {ENDS})
+        return sorted({name for name, _ in self.observations_at(ts)} - {ENDS})
 
-    def _apply(self, ts: float, atoms: list[Observation], window: Window) -> float:
-        self.previous = previous = self.frame
-        self.frame, log_likelihood, fault = window.evidence.advance(previous, ts, atoms, self.key)
+    def _apply(self, ts: float, observations: list[Observation], window: Window) -> float:
+        self.previous = previous = self.estimate
+        self.estimate, log_likelihood, fault = window.stepper.advance(previous, ts, observations, self.key)
         if fault:
             self.conflicts[ts] = fault
-        if previous.place - self.checkpoints[-1].place >= CHECKPOINT_EVERY:
+        if previous.steps - self.checkpoints[-1].steps >= CHECKPOINT_EVERY:
             self.checkpoints.append(previous)
             self._trim(ts, window)
         return log_likelihood
 
     def _require_in_window(self, ts: float, values: dict[str, Value], window: Window) -> None:
         base = self.checkpoints[0]
-        if ts <= base.ts and not base.place:
+        if ts <= base.ts and not base.steps:
             raise Rejected(
                 "too_late", f"stamped {format_time(ts)}, which is before the entity's reset", values
             )
@@ -190,7 +190,7 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
             raise Rejected(
                 "too_late",
                 f"too late: {', '.join(values) or 'a reading'} stamped {format_time(ts)} is "
-                f"{format_duration(self.frame.ts - ts)} behind the entity's newest, past the rewind "
+                f"{format_duration(self.estimate.ts - ts)} behind the entity's newest, past the rewind "
                 f"window of {window.readings} readings; raise `window` or the input's `lateness`",
                 values,
             )
@@ -198,8 +198,8 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
     def _withdraw(self, id: str) -> float:
         ts = self.ids[id]
         index = bisect_left(self.times, ts)
-        rest = [entry for entry in self.moments[index] if entry[0] != id]
-        self.moments.replace(index, index + 1, rest)
+        rest = [entry for entry in self.readings[index] if entry[0] != id]
+        self.readings.replace(index, index + 1, rest)
         if not rest:
             del self.times[index]
         return ts
@@ -208,10 +208,10 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
         """The newest checkpoint before all that `window` and `lateness` keep, `window_time` aside."""
         return next(
             (
-                frame
-                for frame in self.checkpoints[:0:-1]
+                estimate
+                for estimate in self.checkpoints[:0:-1]
                 if not window.promises(
-                    frame.ts, self.frame.ts, len(self.times) - bisect_right(self.times, frame.ts)
+                    estimate.ts, self.estimate.ts, len(self.times) - bisect_right(self.times, estimate.ts)
                 )
             ),
             self.checkpoints[0],
@@ -219,7 +219,7 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
 
     def _trim(self, newest: float, window: Window) -> None:
         """Forgets what no reading can precede any more, and keeps older checkpoints further apart."""
-        checkpoints, times, bounds = self.checkpoints, self.times, self.moments.bounds
+        checkpoints, times, bounds = self.checkpoints, self.times, self.readings.bounds
         applied = bisect_right(times, newest)
         cut = 0
         while len(checkpoints) > 1:
@@ -234,22 +234,26 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
         if cut:
             if self.ids:
                 for index in range(cut):
-                    for id, _ in self.moments[index]:
+                    for id, _ in self.readings[index]:
                         self.ids.pop(id, None)
             del times[:cut]
-            self.moments.drop_first(cut)
+            self.readings.drop_first(cut)
             if self.conflicts:
                 self.conflicts = {ts: it for ts, it in self.conflicts.items() if ts > checkpoints[0].ts}
         if len(checkpoints) > window.checkpoints_for(applied - cut):
-            places = [frame.place for frame in checkpoints]
+            places = [estimate.steps for estimate in checkpoints]
 
             def gap_for_age(i: int) -> float:
-                return (places[i + 1] - places[i - 1]) / (self.frame.place - places[i + 1])
+                return (places[i + 1] - places[i - 1]) / (self.estimate.steps - places[i + 1])
 
             del checkpoints[min(range(1, len(places) - 1), key=gap_for_age)]
 
 
-def _atoms(entries: list[Entry]) -> list[Observation]:
+def _observations(entries: list[Entry]) -> list[Observation]:
     """The distinct values of one moment, by input and then by value."""
-    atoms = sorted(atom for _, values in entries for atom in values.items())
-    return [atom for i, atom in enumerate(atoms) if not i or atom != atoms[i - 1]]
+    observations = sorted(observation for _, values in entries for observation in values.items())
+    return [
+        observation
+        for i, observation in enumerate(observations)
+        if not i or observation != observations[i - 1]
+    ]

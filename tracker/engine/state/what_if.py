@@ -31,7 +31,7 @@ class WhatIf:
         without: Collection[str] = (),
         ahead: float = 0.0,
     ) -> None:
-        self._estimator, self._evidence, self._timeline = estimator, window.evidence, timeline
+        self._estimator, self._stepper, self._timeline = estimator, window.stepper, timeline
         self._now, self._end = now, now + ahead
         self._readings = sorted((readings or {}).items())
         self._without = frozenset(without)
@@ -39,7 +39,7 @@ class WhatIf:
         self._controls = {name for name, kind in self._kinds.items() if kind == "control"}
         # Such a belief rests on the findings in force and not on their past, so nothing need be run again.
         self._memoryless = not estimator.temporal and set(self._kinds.values()) <= {"held"}
-        self.base = timeline.frame if self._memoryless else timeline.promised(window)
+        self.base = timeline.estimate if self._memoryless else timeline.promised(window)
         self._times = timeline.times[bisect_right(timeline.times, self.base.ts) :]
         self._past: list[tuple[float, list[Observation]]] | None = None
 
@@ -51,15 +51,15 @@ class WhatIf:
     @property
     def lumped(self) -> bool:
         """Whether the belief holds evidence from before the window, which cannot be told apart."""
-        return not self._memoryless and self.base.place > 0
+        return not self._memoryless and self.base.steps > 0
 
     def outcome(self) -> FilterState:
-        """The frame that follows. Raises `Rejected` if the readings are impossible."""
-        frame, possible = self._finish(self._rerun(()) if self._without else self._timeline.frame, ())
+        """The estimate that follows. Raises `Rejected` if the readings are impossible."""
+        estimate, possible = self._finish(self._rerun(()) if self._without else self._timeline.estimate, ())
         if not possible:
             names = ", ".join(name for name, _ in self._readings)
             raise Rejected("bad_command", f"readings: {names} would be impossible under the model")
-        return frame
+        return estimate
 
     def leaving_out(self, absent: Collection[str | None]) -> FilterState:
         return self._finish(self._rerun(absent), absent)[0] if absent else self.outcome()
@@ -74,8 +74,8 @@ class WhatIf:
                 end, lasts = standing.expiry.get(name), self._estimator.inputs[name].config.expires
                 latest[name] = value, end - lasts if end is not None and lasts else None
         facts = standing.facts.keys() - self._without
-        for ts, atoms in [*self._moments(), (self._now, self._readings)]:
-            for name, value in atoms:
+        for ts, observations in [*self._moments(), (self._now, self._readings)]:
+            for name, value in observations:
                 if name not in facts and name != ENDS:
                     latest[name] = value, ts
                     counts[name] += 1
@@ -87,7 +87,7 @@ class WhatIf:
                 age = None if when is None else self._end - when
                 found.append(Finding(name, value, age, 1 if once else max(1, counts[name])))
         if self.lumped:
-            found.append(Finding(None, None, self._end - self.base.ts, self.base.place))
+            found.append(Finding(None, None, self._end - self.base.ts, self.base.steps))
         return found
 
     def _moments(self) -> list[tuple[float, list[Observation]]]:
@@ -96,17 +96,24 @@ class WhatIf:
             timeline = self._timeline
             times = timeline.times if self._memoryless else self._times
             self._past = [
-                (ts, [atom for atom in timeline.counted_at(ts) if atom[0] not in self._without])
+                (
+                    ts,
+                    [
+                        observation
+                        for observation in timeline.counted_at(ts)
+                        if observation[0] not in self._without
+                    ],
+                )
                 for ts in times
             ]
         return self._past
 
     def _rerun(self, absent: Collection[str | None]) -> FilterState:
-        frame, key = self._begin({*absent, *self._without}), self._timeline.key
-        for ts, atoms in () if self._memoryless else self._moments():
-            kept = [atom for atom in atoms if atom[0] not in absent]
-            frame = self._evidence.advance(frame, ts, kept, key)[0]
-        return frame
+        estimate, key = self._begin({*absent, *self._without}), self._timeline.key
+        for ts, observations in () if self._memoryless else self._moments():
+            kept = [observation for observation in observations if observation[0] not in absent]
+            estimate = self._stepper.advance(estimate, ts, kept, key)[0]
+        return estimate
 
     def _begin(self, absent: set[str | None]) -> FilterState:
         base, key = self.base, self._timeline.key
@@ -120,17 +127,17 @@ class WhatIf:
         )
         if kept.in_force != during:
             ts = base.ts if base.ts > -math.inf else 0.0
-            state, _ = self._estimator.step(state, Step(0.0, (), during, kept.in_force, ts, key + base.place))
-        return FilterState(base.ts, base.place, state, kept if base.findings else None)
+            state, _ = self._estimator.step(state, Step(0.0, (), during, kept.in_force, ts, key + base.steps))
+        return FilterState(base.ts, base.steps, state, kept if base.findings else None)
 
-    def _finish(self, frame: FilterState, absent: Collection[str | None]) -> tuple[FilterState, bool]:
-        advance, key, possible = self._evidence.advance, self._timeline.key, True
-        if self._readings or (self._now > frame.ts and (frame.place or self._end > self._now)):
-            atoms = [atom for atom in self._readings if atom[0] not in absent]
-            frame, _, fault = advance(frame, self._now, atoms, key)
+    def _finish(self, estimate: FilterState, absent: Collection[str | None]) -> tuple[FilterState, bool]:
+        advance, key, possible = self._stepper.advance, self._timeline.key, True
+        if self._readings or (self._now > estimate.ts and (estimate.steps or self._end > self._now)):
+            observations = [observation for observation in self._readings if observation[0] not in absent]
+            estimate, _, fault = advance(estimate, self._now, observations, key)
             if fault and fault.error:
                 raise Rejected("internal", f"the model failed: {fault.error}")
-            possible = not (fault and atoms)
+            possible = not (fault and observations)
         if self._end > self._now:
-            frame = advance(frame, self._end, (), key)[0]
-        return frame, possible
+            estimate = advance(estimate, self._end, (), key)[0]
+        return estimate, possible

@@ -10,14 +10,14 @@ from tracker.estimators import Estimator
 
 CHECKPOINT_EVERY = 8
 MAX_CHECKPOINTS = 16
-MAX_MOMENTS = 500_000
+MAX_STAMPS = 500_000
 
 
 class Window:
     """A count of readings and each input's `lateness` are promised. `window_time` holds while it is cheap."""
 
     def __init__(self, estimator: Estimator[Any], most_bytes: int, least_lateness: float = 0.0) -> None:
-        self.evidence = Stepper(estimator)
+        self.stepper = Stepper(estimator)
         self.readings = estimator.config.window
         self._estimator, self._most_bytes = estimator, most_bytes
         self._seconds = estimator.config.window_time
@@ -32,7 +32,7 @@ class Window:
 
     def promises(self, ts: float, newest: float, newer: int) -> bool:
         """Whether a reading may still come for a time that so many newer ones follow."""
-        return newer <= self.readings or (ts >= newest - self._longest and newer < MAX_MOMENTS)
+        return newer <= self.readings or (ts >= newest - self._longest and newer < MAX_STAMPS)
 
     def affords(self, ts: float, newest: float, reading_bytes: int) -> bool:
         """Whether `window_time` keeps a time too. Half of its bytes are for readings, and half for states."""

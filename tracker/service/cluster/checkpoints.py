@@ -70,7 +70,7 @@ class Checkpoints:
         self._nats, self._index, self._epoch = nats, share.index, epoch
         self._key, self._subject = f"partition.{share.index}", f"state.{share.index}"
         self.histories = {name: SealedHistory(nats) for name in config.models}
-        self.engine = Engine(config, self.histories.__getitem__, share=share)
+        self.engine = Engine(config, self.histories.__getitem__, partition=share)
         self.head = _Head()
         self.written = 0
         """Bytes, in all."""

@@ -99,7 +99,7 @@ class Node:
 
     @property
     def scope(self) -> str:
-        numbers = sorted(engine.share.index for engine in self.engines if engine.share)
+        numbers = sorted(engine.partition.index for engine in self.engines if engine.partition)
         runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda it: it[1] - it[0])]
         text = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
         which = f"partition{'s' * (len(numbers) > 1)} {text}" if numbers else "no partition"

@@ -131,7 +131,7 @@ def _levels(runtime: ModelRuntime) -> Iterator[Row]:
     model, troubled = runtime.model, runtime.publisher.suspected.values()
     # As in a posterior's status, error comes before stale, and that before suspect.
     error = sum(bool(entity.error) for entity in troubled)
-    stale = runtime.silence.stale_count - sum(entity.stale for entity in troubled if entity.error)
+    stale = runtime.idle.stale_count - sum(entity.stale for entity in troubled if entity.error)
     suspect = sum(not (entity.stale or entity.error) for entity in troubled)
     yield ("entities", model, "ok"), len(runtime.entities) - error - stale - suspect
     yield ("entities", model, "suspect"), suspect
@@ -141,7 +141,7 @@ def _levels(runtime: ModelRuntime) -> Iterator[Row]:
     for source, count in sources.items():
         yield ("suspect_sources", model, source), count
     most = runtime.estimator.config.max_entities
-    yield ("entities_capacity", model), runtime.share.part(most) if runtime.share else most
+    yield ("entities_capacity", model), runtime.partition.part(most) if runtime.partition else most
     for tier in _tiers(runtime):
         yield ("alarms_active", model, *tier), runtime.alarms.raised[tier]
 

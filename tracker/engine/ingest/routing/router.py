@@ -28,9 +28,9 @@ class Router:
         config: Config,
         runtimes: Mapping[str, ModelRuntime],
         handlers: Mapping[str, Mapping[str, Handler]],
-        share: Partition | None,
+        partition: Partition | None,
     ) -> None:
-        self._runtimes, self._handlers, self._share = runtimes, handlers, share
+        self._runtimes, self._handlers, self._partition = runtimes, handlers, partition
         most = config.limits.list_length
         self._translators = [Translator(i, route, most) for i, route in enumerate(config.routes)]
         own = own_filters(config.topics, config.models, config.home_assistant.prefix)
@@ -60,15 +60,15 @@ class Router:
         """What one model or entity refuses does not keep the message from the others."""
         result = self.translate(message)
         rejections = result.rejections
-        self.ignored += not (result.parcels or rejections)
-        if self._share and result.parcels:
+        self.ignored += not (result.payloads or rejections)
+        if self._partition and result.payloads:
             # Every partition finds the same faults in the message, so that of the first parcel reports them.
-            if not self._share.holds(next(iter(result.parcels))[2]):
+            if not self._partition.holds(next(iter(result.payloads))[2]):
                 rejections = []
-            result.parcels = {
-                key: items for key, items in result.parcels.items() if self._share.holds(key[2])
+            result.payloads = {
+                key: items for key, items in result.payloads.items() if self._partition.holds(key[2])
             }
-        for (model, kind, name), items in result.parcels.items():
+        for (model, kind, name), items in result.payloads.items():
             handler = self._handlers[model][kind]
             watched = kind == "entities" and result.cached
             latest = self._drop_repeats(model, name, items, result) if watched else None

@@ -30,7 +30,7 @@ class Translation:
     """What a message becomes, over all routes."""
 
     message: Message
-    parcels: dict[tuple[str, Kind, str], list[dict[Any, Any]]] = field(default_factory=dict)
+    payloads: dict[tuple[str, Kind, str], list[dict[Any, Any]]] = field(default_factory=dict)
     """Model, kind and entity or device → payloads in the tracker's own form."""
     cached: set[tuple[str, str]] = field(default_factory=set)
     """The models and inputs whose unchanged values are no news."""
@@ -108,7 +108,7 @@ class Translator:
             result.ignored.append(f"{self.name}: {word} says neither online nor offline")
             return
         notice = {"online": online, "inputs": list(route.read), "device": route.device is not None}
-        result.parcels.setdefault((route.model, "availability", route.owner.fill(scope)), []).append(notice)
+        result.payloads.setdefault((route.model, "availability", route.owner.fill(scope)), []).append(notice)
 
     def _items(self, scope: Scope, message: Message) -> list[Any]:
         route = self.route
@@ -152,9 +152,9 @@ class Translator:
             if route.id and (values or withdraws):
                 identity["id"] = self._id_prefix + route.id.fill(scope)
             kind: Kind = "devices" if route.device else "entities"
-            result.parcels.setdefault((route.model, kind, name), []).append(stamp | identity | values)
+            result.payloads.setdefault((route.model, kind, name), []).append(stamp | identity | values)
         if labels:
-            result.parcels.setdefault((route.model, "labels", name), []).append(stamp | labels)
+            result.payloads.setdefault((route.model, "labels", name), []).append(stamp | labels)
 
     def _values(
         self, sources: Sources, scope: Scope, result: Translation
