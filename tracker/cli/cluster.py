@@ -29,16 +29,33 @@ _SERVERS = _option("CLUSTER", "URLS", "A cluster's NATS servers: nats://HOST[:PO
 ServersOption = Annotated[str | None, _SERVERS]
 NameOption = Annotated[str, _option("CLUSTER_NAME", "NAME", "Sets clusters on the same servers apart.")]
 PartitionsOption = Annotated[
-    int | None, _option("PARTITIONS", "N", "Of a new cluster, for good. Default: 16.", min=1, max=1000)
+    int | None,
+    _option(
+        "PARTITIONS",
+        "N",
+        "The most nodes that can work; fixed when the cluster first starts. Default: 16.",
+        min=1,
+        max=1000,
+    ),
 ]
 SlotsOption = Annotated[
-    int | None, _option("SLOTS", "N", "A new cluster's intake sessions, for good. Default: 4.", min=1, max=64)
+    int | None,
+    _option(
+        "SLOTS", "N", "The most nodes that can take messages in; fixed likewise. Default: 4.", min=1, max=64
+    ),
 ]
 LeaseOption = Annotated[
-    float, _option("LEASE", "S", "Seconds of silence after which a node is replaced.", min=0.25, max=600)
+    float,
+    _option(
+        "LEASE",
+        "S",
+        "Seconds of silence after which a node is replaced. The first node sets it for all.",
+        min=0.25,
+        max=600,
+    ),
 ]
 NatsPasswordOption = Annotated[
-    Path | None, _option("CLUSTER_PASSWORD_FILE", "FILE", "Holds NATS's password.")
+    Path | None, _option("CLUSTER_PASSWORD_FILE", "FILE", "A file that holds the password for NATS.")
 ]
 NatsCaOption = Annotated[Path | None, _option("CLUSTER_CA_FILE", "PEM", "Trust this CA for NATS.")]
 NatsCertOption = Annotated[Path | None, _option("CLUSTER_CERT_FILE", "PEM", "The certificate for NATS.")]

@@ -15,7 +15,11 @@ from tracker.errors import TrackerError, suggest
 def fit(
     table: Annotated[Path, typer.Argument(help="A table (CSV, TSV or Parquet) or a recording.")],
     label: Annotated[
-        str | None, typer.Option(metavar="[VARIABLE=]COLUMN", help="The column that holds the true state.")
+        str | None,
+        typer.Option(
+            metavar="[VARIABLE=]COLUMN",
+            help="The column of true states, and the belief's name. Its cells may be empty.",
+        ),
     ] = None,
     family: Annotated[
         str | None,
@@ -23,7 +27,10 @@ def fit(
     ] = None,
     inputs: Annotated[
         list[str] | None,
-        typer.Option(metavar="A,B,…", help="The columns to read. Default: all that could be readings."),
+        typer.Option(
+            metavar="A,B,…",
+            help="The columns to read. Default: all but row numbers, constants and identifiers.",
+        ),
     ] = None,
     states: Annotated[
         list[str] | None,
@@ -35,7 +42,9 @@ def fit(
     sensor: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="COLUMN=MODEL", help="Reads a column as gaussian, categorical, poisson or words."
+            metavar="COLUMN=MODEL",
+            help="Reads a column as gaussian, categorical, poisson or words. "
+            "Default: gaussian for numbers, categorical for names and 0/1.",
         ),
     ] = None,
     start: Annotated[
@@ -64,7 +73,12 @@ def fit(
         int | None, typer.Option(min=1, help="Keeps this many of the most telling terms. Default: 10,000.")
     ] = None,
     restarts: Annotated[
-        int | None, typer.Option(min=1, max=1000, help="Random starts of a fit with hidden states.")
+        int | None,
+        typer.Option(
+            min=1,
+            max=1000,
+            help="Random starts of a fit with hidden states. Default: 10 for an HMM, 3 for a network.",
+        ),
     ] = None,
     network: Annotated[
         Path | None, typer.Option(help="A network file whose arcs and kinds of node are kept.")
@@ -75,13 +89,22 @@ def fit(
     forbid: Annotated[
         list[str] | None, typer.Option(metavar="PARENT:CHILD", help="Arcs that it must not; * is any node.")
     ] = None,
-    max_parents: Annotated[int | None, typer.Option(min=1, help="Of a network's node. Default: 4.")] = None,
-    score: Annotated[str | None, typer.Option(help="Of a network's arcs: bic (the default) or bdeu.")] = None,
+    max_parents: Annotated[
+        int | None, typer.Option(min=1, help="The most parents that the search gives a node. Default: 4.")
+    ] = None,
+    score: Annotated[
+        str | None,
+        typer.Option(help="How the search scores arcs: bic (the default), or bdeu with a sample size of 1."),
+    ] = None,
     bins: Annotated[
         int | None, typer.Option(min=2, max=50, help="The most bins of a network's reading. Default: 5.")
     ] = None,
     prior: Annotated[
-        float | None, typer.Option(min=0, help="Imaginary rows in each of a network's rows. Default: 1.")
+        float | None,
+        typer.Option(
+            min=0,
+            help="Imaginary rows in each distribution of a network; 0 is maximum likelihood. Default: 1.",
+        ),
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Seeds random starts and folds.")] = 0,
     time: Annotated[str | None, typer.Option(help="The column of times, if its name is unusual.")] = None,

@@ -21,11 +21,14 @@ def init(
     scenario: Annotated[
         str | None,
         typer.Argument(
-            metavar="[SCENARIO]", help="Without it, the scenarios are listed.", autocompletion=scenario_names
+            metavar="[SCENARIO]",
+            help="The scenario to copy. Without it, the scenarios are listed.",
+            autocompletion=scenario_names,
         ),
     ] = None,
     folder: Annotated[
-        Path | None, typer.Argument(metavar="[FOLDER]", help="Default: a folder named as the scenario.")
+        Path | None,
+        typer.Argument(metavar="[FOLDER]", help="Where to copy it. Default: a folder named as the scenario."),
     ] = None,
 ) -> None:
     """Copy a scenario as a starting point, or list the scenarios."""

@@ -41,19 +41,24 @@ ConfigArgument = Annotated[
 BrokerOption = Annotated[
     str,
     typer.Option(
-        metavar="URL", envvar="TRACKER_BROKER", help="mqtt://[USER@]HOST[:PORT], or mqtts://, ws://, wss://"
+        metavar="URL",
+        envvar="TRACKER_BROKER",
+        help="The broker: mqtt://[USER@]HOST[:PORT], or mqtts://, ws://, wss://.",
     ),
 ]
 PasswordOption = Annotated[
     Path | None,
-    typer.Option(metavar="FILE", envvar="TRACKER_PASSWORD_FILE", help="Holds the broker's password."),
+    typer.Option(
+        metavar="FILE", envvar="TRACKER_PASSWORD_FILE", help="A file whose one line is the broker's password."
+    ),
 ]
 CaOption = Annotated[
     Path | None,
     typer.Option(metavar="PEM", envvar="TRACKER_CA_FILE", help="Trust this CA, not the system's."),
 ]
 CertOption = Annotated[
-    Path | None, typer.Option(metavar="PEM", envvar="TRACKER_CERT_FILE", help="The client's certificate.")
+    Path | None,
+    typer.Option(metavar="PEM", envvar="TRACKER_CERT_FILE", help="The client's certificate, for the broker."),
 ]
 KeyOption = Annotated[
     Path | None, typer.Option(metavar="PEM", envvar="TRACKER_KEY_FILE", help="Its key, if in a file apart.")
@@ -65,7 +70,12 @@ VersionOption = Annotated[
     ),
 ]
 StateOption = Annotated[
-    Path, typer.Option(metavar="DIR", envvar="TRACKER_STATE", help="The folder that outlives restarts.")
+    Path,
+    typer.Option(
+        metavar="DIR",
+        envvar="TRACKER_STATE",
+        help="The state folder, which outlives restarts. One process at a time may use it.",
+    ),
 ]
 DurationOption = Annotated[
     float | None,

@@ -33,15 +33,26 @@ def query(
     evidence: Annotated[
         Many, _many("--evidence", "VAR=STATE", "A state, or a number. Repeatable.", "-e")
     ] = None,
-    likelihood: Annotated[Many, _many("--likelihood", "VAR=STATE:W,…", "Soft evidence.")] = None,
-    scores: Annotated[Many, _many("--scores", "VAR=STATE:P,…", "A classifier's probabilities.")] = None,
-    trained_on: Annotated[Many, _many("--trained-on", "VAR=STATE:P,…", "That classifier's prior.")] = None,
+    likelihood: Annotated[
+        Many, _many("--likelihood", "VAR=STATE:W,…", "Soft evidence: the likelihood of each state.")
+    ] = None,
+    scores: Annotated[
+        Many, _many("--scores", "VAR=STATE:P,…", "A classifier's probabilities; its prior is divided out.")
+    ] = None,
+    trained_on: Annotated[
+        Many, _many("--trained-on", "VAR=STATE:P,…", "That classifier's prior. Default: the network's.")
+    ] = None,
     variables: Annotated[Many, _many("--variable", "VAR", "Show only this. Repeatable.", "-v")] = None,
     joint: Annotated[
         bool, typer.Option("--joint", help="Add the chosen variables' joint posterior.")
     ] = False,
     proposition: Annotated[
-        str | None, typer.Option("--probability", metavar="TEXT", help="As in 'a=yes or b=yes | not c=no'.")
+        str | None,
+        typer.Option(
+            "--probability",
+            metavar="TEXT",
+            help="Add the probability of a proposition, as in 'a=yes or b=yes | not c=no'.",
+        ),
     ] = None,
     explain: Annotated[
         bool, typer.Option("--explain", help="Add each finding's weight, and the most probable explanation.")
@@ -51,7 +62,11 @@ def query(
     ] = None,
     rank: Annotated[bool, typer.Option("--next", help="Rank what to measure next.")] = False,
     method: Annotated[
-        str, typer.Option(metavar="NAME", help="By default, chosen by estimated cost.")
+        str,
+        typer.Option(
+            metavar="NAME",
+            help="An exact or a sampling method of inference. By default it is chosen by estimated cost.",
+        ),
     ] = "auto",
     samples: Annotated[int, typer.Option(min=1, help="For a sampling method.")] = 100_000,
     seed: Annotated[int, typer.Option(min=0, help="For a sampling method.")] = 0,

@@ -26,7 +26,9 @@ def report(
     lead: Annotated[
         float | None,
         typer.Option(
-            metavar="S", parser=seconds_in, help="How long before an episode an alarm still counts as true."
+            metavar="S",
+            parser=seconds_in,
+            help="How long before an episode an alarm still counts as true. Default: the rule's horizon.",
         ),
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the HTML file if it exists.")] = False,

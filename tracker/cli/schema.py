@@ -13,7 +13,9 @@ def schema(
     name: Annotated[
         str | None,
         typer.Argument(
-            metavar="[NAME]", help="Without it, the names are listed.", autocompletion=lambda: list(SCHEMAS)
+            metavar="[NAME]",
+            help="`config`, or an event's name. Without it, the names are listed.",
+            autocompletion=lambda: list(SCHEMAS),
         ),
     ] = None,
 ) -> None:

@@ -47,7 +47,7 @@ HostOption = Annotated[
     typer.Option(
         metavar="NAME",
         envvar="TRACKER_HTTP_HOSTS",
-        help="A host name that browsers may use. Repeat for more.",
+        help="A further host name that browsers may use. Repeat it, or list several with commas.",
     ),
 ]
 
@@ -72,7 +72,11 @@ def run(
     cert_file: CertOption = None,
     key_file: KeyOption = None,
     discard_state: Annotated[
-        bool, typer.Option("--discard-state", help="Drop the stored state of models that no longer fit it.")
+        bool,
+        typer.Option(
+            "--discard-state",
+            help="Drop the stored state of models whose variables or inputs no longer fit it.",
+        ),
     ] = False,
     cluster: nats.ServersOption = None,
     cluster_name: nats.NameOption = "tracker",
@@ -139,7 +143,8 @@ def run(
 
 def demo(
     scenarios: Annotated[
-        list[str] | None, typer.Argument(metavar="[SCENARIO]...", help="Default: ward and robots.")
+        list[str] | None,
+        typer.Argument(metavar="[SCENARIO]...", help="The scenarios to play. Default: ward and robots."),
     ] = None,
     duration: DurationOption = None,
     http: HttpOption = None,
@@ -147,7 +152,12 @@ def demo(
     http_host: HostOption = None,
     broker_port: Annotated[
         int | None,
-        typer.Option(metavar="PORT", min=0, max=65535, help="Default: 1883, or a free port if that is busy."),
+        typer.Option(
+            metavar="PORT",
+            min=0,
+            max=65535,
+            help="The embedded broker's port. Default: 1883, or a free port if that is busy.",
+        ),
     ] = None,
     seed: SeedOption = 0,
 ) -> None:

@@ -100,7 +100,10 @@ def record(
     broker: BrokerOption = DEFAULT_BROKER,
     topic: Annotated[
         list[str] | None,
-        typer.Option(metavar="FILTER", help="May be repeated. Default: all sensors, labels and commands."),
+        typer.Option(
+            metavar="FILTER",
+            help="A topic filter to record. Repeatable. Default: all sensors, labels and commands.",
+        ),
     ] = None,
     config: ConfigOption = None,
     duration: DurationOption = None,

@@ -18,14 +18,18 @@ def half_the_odds(level: float) -> float:
 
 class AlarmConfig(Section):
     of: str
-    """An event's name, or VARIABLE.STATE."""
+    """The probability to watch: an event's name, or `VARIABLE.STATE`."""
     level: Level = Field(alias="raise")
+    """The alarm is raised at or above this probability."""
     clear: Level | None = None
-    """A raised alarm clears below this."""
+    """A raised alarm clears below this. By default, half the odds of `raise`: 0.33 for 0.5."""
     dwell: Duration = Field(default=0.0, le=YEAR)
+    """How long it waits after first reaching `raise`, on the entity's clock. Falling below `clear` ends the
+    wait."""
     severity: Literal["advisory", "warning"] = "warning"
+    """The severity of a raised alarm."""
     urgent: Level | None = None
-    """From this level on the alarm is urgent, with no dwell."""
+    """From this probability the severity is `urgent`, with no dwell. It steps down below half these odds."""
 
     @model_validator(mode="after")
     def _levels_ascend(self) -> Self:

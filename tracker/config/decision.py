@@ -17,8 +17,11 @@ class Interval(Section):
     """A utility that is gained if a continuous variable lies between the bounds."""
 
     above: float | None = None
+    """The lower bound."""
     below: float | None = None
+    """The upper bound."""
     utility: Utility
+    """What is gained. Ranges that hold together add up."""
 
     @model_validator(mode="after")
     def _is_not_empty(self) -> Self:
@@ -51,7 +54,10 @@ Action = Annotated[
 
 class DecisionConfig(Section):
     actions: dict[str, Action] = Field(min_length=2, max_length=256)
+    """Action → its utility: a number, or terms that add up. A term maps a variable to a utility for each
+    state, to points that are joined by straight lines, or to a list of ranges; under any other name it is a
+    constant. A tie goes to the action listed first."""
     ahead: Duration = Field(default=0.0, alias="in", le=YEAR)
-    """How far ahead the variables are judged."""
+    """How far ahead the variables are judged. The action does not alter the forecast."""
     costs: dict[str, Annotated[Utility, Field(ge=0)]] = Field(default_factory=dict)
-    """Input → the utility that one reading of it costs."""
+    """Input → the utility that one reading of it costs; 0 by default."""

@@ -28,12 +28,15 @@ class InputConfig(Section):
     """How an input's readings count as evidence."""
 
     kind: Kind = "sample"
+    """A `sample` counts each time, a `held` value until it is replaced or expires, and an `event` once for
+    each change. A `control` drives the dynamics and is no evidence."""
     expires: PositiveDuration | None = None
-    """How long a held finding or a control stays in force without being repeated."""
+    """How long a held value or a control stays in force without being repeated; for ever by default."""
     lateness: Duration = 0.0
-    """How late a reading may come, where that is longer than the model's window."""
+    """How late a reading may come, where that is longer than the model's rewind window."""
     source: str | None = Field(default=None, alias="from")
-    """Another model's belief about the same entity, as MODEL.VARIABLE."""
+    """Takes the readings from another model's posteriors for the same entity: `MODEL.VARIABLE`,
+    `MODEL.VARIABLE.STATE`, `MODEL.VARIABLE.sd` or `MODEL.EVENT`."""
     # These two change no belief, so they are no part of the model's version.
     every: Annotated[
         PositiveDuration | None,
@@ -47,7 +50,7 @@ class InputConfig(Section):
             json_schema_input_type=float | list[float] | Literal["any"],
         ),
     ] = Field(default_factory=list, exclude=True)
-    """Values at which it may stay without being stuck."""
+    """Values at which it may stay without being called stuck; `any` turns that test off."""
 
     @model_validator(mode="after")
     def _only_lasting_inputs_expire(self) -> Self:
@@ -60,15 +63,24 @@ class DerivedConfig(Section):
     """An input computed from readings. One operation names its source, or for a ratio its two."""
 
     ratio: list[str] | None = Field(default=None, min_length=2, max_length=2)
+    """The latest of the first over the latest of the second. Missing if either is, or the second is 0."""
     latest: str | None = None
+    """The latest reading."""
     since: str | None = None
+    """Seconds since the latest reading."""
     count: str | None = None
+    """The number of readings. It is never missing."""
     mean: str | None = None
+    """The mean of the readings, each with equal weight."""
     slope: str | None = None
+    """The least-squares change per second. Missing while all readings have one time."""
     min: str | None = None
+    """The smallest reading."""
     max: str | None = None
+    """The largest reading."""
     over: PositiveDuration | None = None
-    """How old a reading may be and still count; any age by default."""
+    """How old a reading may be and still count; any age by default. Readings within 1/32 of this of each
+    other are pooled, and leave the window together."""
 
     @model_validator(mode="after")
     def _has_one_operation(self) -> Self:
@@ -105,12 +117,17 @@ class EventConfig(Section):
     """Something whose chance each posterior gives: a variable in some states or a range, now or later."""
 
     variable: str
+    """Any variable but an angle."""
     states: Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])] = Field(
         default_factory=list, alias="is"
     )
+    """For a variable with states: one of them, or a list."""
     above: float | None = None
+    """For a continuous variable: it lies above this."""
     below: float | None = None
+    """It lies below this. With `above`, it lies between the two."""
     ahead: Duration = Field(default=0.0, alias="in", le=YEAR)
+    """How far ahead. The event is about that moment, and not about any moment before it."""
 
     @model_validator(mode="after")
     def _has_one_condition(self) -> Self:
@@ -127,42 +144,49 @@ class CalibrationConfig(Section):
     """How labels are joined to past posteriors and scored."""
 
     variables: list[str] | None = None
-    """The variables to score; all of them by default."""
+    """The variables to score; all of them by default. `[]` keeps no history."""
     keep: PositiveDuration = 7 * DAY
-    """How long, on the entity's clock, posteriors wait for their labels."""
+    """How long, on the entity's clock, posteriors wait for their labels. Older labels are refused."""
     max_gap: Duration | None = None
     """How long after the last reading a label may be; by default, until a temporal model goes stale."""
     bins: int = Field(default=10, ge=1, le=100)
+    """The number of reliability bins, of equal width. Stored scores keep the bins that they began with."""
     recent: int = Field(default=1000, ge=1, le=100_000)
-    """How many of the latest pairs the recent scores rest on."""
+    """How many of the latest pairs of belief and truth the recent scores rest on."""
     every: PositiveDuration = MINUTE
     """How far apart the times are at which a label that covers an interval is scored."""
     forecasts: bool = True
     """Whether forecasts are scored against later readings."""
     recalibrate: bool | Literal["logistic", "base_rate", "temperature"] = False
-    """How probabilities are corrected online; `true` is logistic. Any of them also adapts intervals."""
+    """How probabilities are corrected online: `logistic` or `true` learns a slope and offsets on the log
+    scale, `base_rate` the offsets alone, `temperature` the slope alone. Each also adapts intervals."""
     drift: bool = True
-    """Whether an event says when calibration has gone."""
+    """Whether to test for calibration drift, and publish an event when it starts and ends."""
 
 
 class PublishConfig(Section):
-    """Which of an entity's posteriors go out at once."""
+    """Which of an entity's posteriors go out at once. A change of status or alarms always does."""
 
     min_interval: Duration = 0.0
+    """The least time between posteriors. The newest one held back goes out when that has passed."""
     on_change: bool = False
+    """Publishes at once only for a new best action, or if a probability moved by 0.001, or a mean or spread
+    by 2% of the spread. An identical belief is not published."""
     small_changes: PositiveDuration = MINUTE
-    """With `on_change`, how long after the last posterior a change too small to notice goes out."""
+    """With `on_change`, any smaller change goes out this long after the last posterior."""
 
 
 class TableConfig(Section):
     """Which columns of a table mean what, where their names do not say."""
 
     time: str | None = None
+    """The column of times."""
     time_unit: PositiveDuration | None = None
     """What 1 stands for in a column of times that are plain numbers, such as `1h`."""
     day_first: bool | None = None
     """Whether 01/02/2026 is in February, where no date in the file settles it."""
     entity: str | None = None
+    """The column that says whose row it is."""
     labels: dict[str, str] = Field(default_factory=dict)
     """Variable → the column that holds its true value."""
 
@@ -171,31 +195,42 @@ class ModelConfig(Section):
     """The base of each family's config."""
 
     family: str
+    """The kind of estimator, which decides what further keys the model has."""
     window: int = Field(default=32, ge=0, le=100_000)
-    """How many newer readings a late one may follow."""
+    """The rewind window: how many newer timestamps a late reading may follow."""
     window_time: Duration = MINUTE
     """How late a reading may also be, however many have followed, within `limits.window_bytes`."""
     max_ahead: Duration = 10 * MINUTE
-    """How far a stamp may be ahead of its arrival."""
+    """How far a timestamp may be ahead of its arrival."""
     refresh: PositiveDuration | None = MINUTE
-    """How often a temporal model republishes its prediction during silence."""
+    """How often a temporal model republishes its prediction during silence; `null` is never."""
     stale_after: PositiveDuration | None = 30 * MINUTE
+    """The silence that makes an entity stale; `null` is never."""
     forget_after: PositiveDuration | None = 90 * DAY
+    """The silence that removes an entity, unless it is in alarm; `null` is never."""
     max_entities: int = Field(default=150_000, ge=1)
+    """The most entities that are tracked. Messages for further ones are refused."""
     forecast: Annotated[
         list[Horizon], BeforeValidator(_listed, json_schema_input_type=Horizon | list[Horizon])
     ] = Field(default_factory=list, max_length=32)
-    """How far ahead each posterior also looks."""
+    """How far ahead each posterior of a temporal model also looks: up to 32 horizons of up to a year."""
     events: dict[str, EventConfig] = Field(default_factory=dict, max_length=256)
+    """Name → an event whose chance each posterior gives."""
     decision: DecisionConfig | None = None
+    """Actions and their utilities, of which each posterior names the best."""
     alarms: dict[str, AlarmConfig] = Field(default_factory=dict, max_length=256)
+    """Name → a rule that raises an alarm."""
     explain: Annotated[
         bool | list[str], BeforeValidator(flag_or_names, json_schema_input_type=bool | str | list[str])
     ] = False
-    """What each posterior explains: events, VARIABLE or VARIABLE.STATE; `true` is all of them."""
+    """What each posterior explains: events, `VARIABLE` or `VARIABLE.STATE`; `true` is all of them."""
     next: bool = False
     """Whether each posterior ranks what to measure next."""
     derived: dict[str, DerivedConfig] = Field(default_factory=dict, max_length=1024)
+    """Input → how it is computed from readings."""
     calibration: CalibrationConfig = CalibrationConfig()
+    """How labels and forecasts are scored, and whether beliefs are corrected."""
     publishing: PublishConfig = PublishConfig()
+    """Publishes fewer posteriors: at a highest rate, or only on change."""
     table: TableConfig = TableConfig()
+    """Which columns of a table mean what, where their names do not say."""

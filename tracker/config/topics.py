@@ -42,15 +42,25 @@ class Topics(Section):
     """Where messages come from and events go. `{model}` and `{entity}` each stand for a whole level."""
 
     sensors: str = "sensors/{model}/{entity}"
+    """Readings come in here."""
     labels: str = "labels/{model}/{entity}"
+    """True values come in here, to score past posteriors."""
     commands: str = "commands/{model}/{entity}"
+    """Commands come in here."""
     posterior: str = "beliefs/{model}/{entity}/posterior"
+    """Each entity's beliefs, retained. An empty payload means that the entity was removed."""
     alarm: str = "beliefs/{model}/{entity}/alarm"
+    """Alarms, and notices about an entity."""
     reply: str = "beliefs/{model}/{entity}/reply"
+    """Answers to queries that name no MQTT 5 response topic."""
     calibration: str = "beliefs/{model}/calibration"
+    """Each model's scores, retained."""
     drift: str = "beliefs/{model}/drift"
+    """Says that a variable's calibration has gone, or is back."""
     rejected: str = "beliefs/rejected"
+    """Messages that were refused."""
     status: str = "beliefs/status"
+    """`online` or `offline` as plain text, retained."""
 
     @model_validator(mode="after")
     def _check_templates(self) -> Self:

@@ -18,7 +18,9 @@ class Branch(Section):
     p: Probability | None = None
     """For an outcome of a chance. One outcome may leave it out, and takes the rest."""
     choose: Annotated[dict[str, "Branch"], Field(min_length=1)] | None = None
+    """Options, of which the best is taken."""
     chance: Annotated[dict[str, "Branch"], Field(min_length=1)] | None = None
+    """Outcomes, each with its probability `p` unless `variable` is given."""
     variable: str | None = None
     """The network's variable whose states are the outcomes of `chance`."""
 
@@ -62,13 +64,18 @@ class Branch(Section):
 
 
 class TreeConfig(Section):
+    """A decision tree of at most 10,000 branches."""
+
     name: str | None = None
+    """A title for the output."""
     network: File | None = None
+    """The Bayesian network file that gives the probabilities of each `variable`. They must be exact."""
     evidence: dict[str, Any] = Field(default_factory=dict)
     """What is known in the network before the first choice."""
     vary: str | None = None
-    """The probability whose flips are sought."""
+    """The probability to vary in search of where a choice flips: an outcome's path, or a table's entry."""
     choose: dict[str, Branch] = Field(min_length=1)
+    """The options of the first choice."""
 
     @model_validator(mode="after")
     def _is_a_choice(self) -> Self:

@@ -39,12 +39,19 @@ class Config(Section):
     """From Python, a model may be given as its settings or as an estimator."""
 
     models: dict[str, Annotated[Estimator[Any], PlainValidator(_build)]] = Field(min_length=1)
+    """Name → model. A name has letters, digits, `_`, `.` and `-`."""
     routes: list[Route] = Field(default_factory=list)
+    """How to read devices' own topics and payloads. Every route that matches a message takes it."""
     topics: Topics = Topics()
+    """The topics that the tracker reads and writes."""
     limits: Limits = Limits()
+    """How much a message, a query or a model may ask for."""
     metrics: Metrics = Metrics()
+    """Prometheus gauges for single entities, which are off by default."""
     home_assistant: DiscoveryConfig = DiscoveryConfig(models=[])
+    """Announces entities by Home Assistant's MQTT discovery. `true` announces every model's."""
     seed: int = 0
+    """The root of all randomness."""
 
     @model_validator(mode="after")
     def _check_chains(self) -> Self:

@@ -28,9 +28,14 @@ _SMALLEST = sys.float_info.min
 
 class DiscreteConfig(ModelConfig):
     variable: str = Field(min_length=1)
+    """The belief's name."""
     states: list[str] = Field(min_length=2, max_length=MAX_STATES)
+    """Its states. Everything else refers to them by name, in any order."""
     prior: dict[str, Probability] | None = None
+    """State → probability before the first reading. By default it is uniform, or for an `hmm` the long-run
+    distribution, which needs every state to be reachable from every other."""
     inputs: dict[str, SensorConfig] = Field(min_length=1)
+    """Name → sensor. Inputs count as independent given the state."""
 
     @model_validator(mode="after")
     def _names_each_state_once(self) -> Self:

@@ -21,7 +21,9 @@ class Censored(Section):
     """The ends of what a sensor can measure. A reading at an end is still a measurement."""
 
     below: Bounded | None = None
+    """A smaller number, `Low`, `Lo` or `<LIMIT` says only that the sensor would have read less than this."""
     above: Bounded | None = None
+    """A larger number, `High`, `Hi` or `>LIMIT` says only that it would have read more than this."""
 
     @model_validator(mode="after")
     def _is_a_range(self) -> Self:
@@ -36,9 +38,11 @@ class NumericInput(InputConfig):
     """An input that reads one number."""
 
     min: Bounded | None = None
+    """A smaller number is rejected."""
     max: Bounded | None = None
-    """Numbers outside `min` and `max` are rejected."""
+    """A larger number is rejected."""
     censored: Censored | None = None
+    """The ends of the sensor's range, beyond which a reading counts as a bound."""
     missing_below: Bounded | None = None
     """Smaller numbers are a device's error codes, and count as missing."""
 

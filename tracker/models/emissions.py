@@ -27,40 +27,55 @@ Floats = NDArray[np.float64]
 
 class GaussianConfig(Section):
     mean: float = Field(ge=-LARGEST, le=LARGEST)
+    """The mean reading in this state."""
     sd: float = Field(gt=0, le=LARGEST)
+    """The standard deviation of readings in this state."""
 
 
 class MixtureComponent(GaussianConfig):
     weight: Probability
+    """This Gaussian's share of the mixture."""
 
 
 class Switch(Section):
     """How long a two-valued sensor typically stays at each value."""
 
     on: PositiveDuration
+    """How long it typically stays on."""
     off: PositiveDuration
+    """How long it typically stays off."""
 
 
 class SensorConfig(SoftEvidenceConfig):
     """An input with one sensor model, which has an entry for each state, or else direct `evidence`."""
 
     bernoulli: dict[str, Probability] | None = None
-    """State → the probability of a yes."""
+    """State → the probability of a yes. Readings are `yes`/`no`, `true`/`false`, `on`/`off` or 1/0."""
     categorical: dict[str, dict[str, Probability]] | None = None
+    """State → reading → probability."""
     gaussian: dict[str, GaussianConfig] | None = None
+    """State → the normal distribution of a numeric reading."""
     mixture: dict[str, list[MixtureComponent]] | None = None
+    """State → a weighted list of normal distributions."""
     poisson: dict[str, Annotated[float, Field(gt=0, le=1e9)]] | None = None
-    """State → the mean count in one reading."""
+    """State → the mean count in one reading. Readings are whole numbers from 0."""
     switch: dict[str, Switch] | None = None
+    """State → how long a yes/no sensor stays on and off. It needs `kind: held`. In an `hmm` each change is
+    evidence, and so is the time without one."""
     words: WordsConfig | None = None
+    """Reads text, by the counts of its terms in each state."""
     min: float | None = Field(default=None, ge=-LARGEST)
+    """A smaller number is rejected."""
     max: float | None = Field(default=None, le=LARGEST)
+    """A larger number is rejected."""
     outliers: float = Field(default=0.0, ge=0, lt=1)
-    """The share of readings that have nothing to do with the state."""
+    """The share of readings that have nothing to do with the state. They are uniform over categories and
+    heavy-tailed for numbers, so a number that no state expects favours none."""
     weight: float = Field(default=1.0, ge=0, le=100)
-    """The power that the likelihood is raised to: below 1 where other inputs say the same thing."""
+    """The power that the likelihood is raised to. Give two sensors that repeat each other 0.5 each."""
     correlation_time: PositiveDuration | None = None
-    """How long the input takes to give one independent reading's worth of evidence."""
+    """How long the input takes to give one independent reading's worth of evidence. By default each sample
+    counts in full, and a held value in an `hmm` takes a minute."""
 
     @property
     def model(self) -> str:

@@ -19,11 +19,13 @@ from tracker.values import Choice, Number, is_missing
 
 class SoftEvidenceConfig(InputConfig):
     evidence: Literal["hard", "likelihood", "classifier"] | None = None
-    """What a reading is: the state itself, a weight for each state, or a classifier's probabilities."""
+    """Makes a reading speak of the states directly: the state itself, a likelihood for each state, or a
+    classifier's probabilities. A classifier is always held."""
     trained_prior: dict[str, Probability] | None = None
     """Each state's share of the classifier's training data; by default, the model's prior."""
     positive: str | None = None
-    """The one of two states that a bare number speaks for."""
+    """The one of two states that a bare number speaks for; by default `yes`, `true`, `on` or `1`, or else the
+    second."""
 
     @property
     def soft(self) -> bool:

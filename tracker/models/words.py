@@ -50,6 +50,8 @@ class Text:
 
 class WordsConfig(Section):
     vocabulary: File
+    """A JSON file with `states`, and under `counts` each term's count in each state. With `documents`, the
+    number of texts in each state, only a term's presence counts."""
     smoothing: float = Field(default=1.0, ge=1e-10, le=LARGEST)
     """Added to every count."""
     bias: dict[str, Annotated[float, Field(ge=-1e6, le=1e6)]] | None = None

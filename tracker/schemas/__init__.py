@@ -24,7 +24,8 @@ def json_schema(name: str) -> Schema:
         body = config_schema()
     else:
         from tracker.schemas.events import EVENTS
+        from tracker.schemas.meanings import described
 
-        body = EVENTS[name]
+        body = described(EVENTS[name], (name,))
     head = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": f"belief-tracker {name}"}
     return head | body | {"description": SCHEMAS[name]}

@@ -45,9 +45,17 @@ def config_schema() -> Schema:
     }
     root = definitions.pop("Config")
     root["properties"]["models"]["additionalProperties"] = _MODEL
-    root["properties"]["home_assistant"] = {"anyOf": [root["properties"]["home_assistant"], _FLAG]}
+    discovery = root["properties"]["home_assistant"]
+    discovery["anyOf"] = [{"$ref": discovery.pop("$ref")}, _FLAG]
     definitions["EnsembleConfig"]["properties"]["members"]["additionalProperties"] = _MODEL
     schema: Schema = _finished(root | {"$defs": definitions})
+    return schema
+
+
+def section_schema(model: type[BaseModel]) -> Schema:
+    """The schema of any one section, in the same form as the config's."""
+    whole = models_json_schema([(model, "validation")], schema_generator=_AsYaml)[1]["$defs"]
+    schema: Schema = _finished(whole[model.__name__] | {"$defs": whole})
     return schema
 
 

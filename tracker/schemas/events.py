@@ -14,7 +14,7 @@ FLAG: Schema = {"type": "boolean"}
 COUNT: Schema = {"type": "integer", "minimum": 0}
 SPREAD: Schema = {"type": "number", "minimum": 0}
 PROBABILITY: Schema = {"type": "number", "minimum": 0, "maximum": 1}
-TIME: Schema = {"type": "number", "description": "Epoch seconds"}
+TIME: Schema = {"type": "number", "description": "In epoch seconds"}
 
 
 def _record(required: Fields, optional: Fields | None = None) -> Schema:
@@ -22,7 +22,7 @@ def _record(required: Fields, optional: Fields | None = None) -> Schema:
 
 
 def _named(values: Schema, keys: str) -> Schema:
-    return {"type": "object", "description": f"By {keys}", "additionalProperties": values}
+    return {"type": "object", "description": f"Keyed by {keys}", "additionalProperties": values}
 
 
 def _list(items: Schema) -> Schema:
@@ -44,8 +44,6 @@ def _enum(*words: str | None) -> Schema:
 SCORE = _nullable(NUMBER)
 CAUSE = _enum(*get_args(Cause))
 SEVERITY = _enum("advisory", "warning", "urgent")
-VERSION = TEXT | {"description": "Identifies the model's parameters"}
-SEQ = COUNT | {"description": "Rises by one with each published posterior of the entity"}
 ENTITY = {"model": TEXT, "entity": TEXT}
 
 PROBS = _named(PROBABILITY, "state") | {"minProperties": 1}
@@ -54,7 +52,7 @@ AMOUNT = MOMENTS | {"quantiles": _record(dict.fromkeys(QUANTILES, NUMBER))}
 BELIEFS = _named(
     _either(_record({"probs": PROBS}, {"raw": PROBS}), _record(AMOUNT, {"raw": _record(AMOUNT)})), "variable"
 )
-OUTLOOK = {
+EXTRAS = {
     "forecast": _named(BELIEFS, "seconds ahead"),
     "events": _named(PROBABILITY, "event"),
     "decision": _record({"best": TEXT, "margin": SPREAD, "expected_utility": _named(NUMBER, "action")}),
@@ -118,14 +116,14 @@ POSTERIOR = _record(
     {
         **ENTITY,
         "ts": TIME,
-        "seq": SEQ,
-        "version": VERSION,
+        "seq": COUNT,
+        "version": TEXT,
         "status": _enum("ok", "suspect", "stale", "conflict", "error"),
         "beliefs": BELIEFS,
         "evidence": _record({"log_likelihood": NUMBER}, {"unusable": _named(TEXT, "input")}),
     },
     {
-        **OUTLOOK,
+        **EXTRAS,
         **REASONS,
         "explanation_error": TEXT,
         "next_error": TEXT,
@@ -137,7 +135,7 @@ POSTERIOR = _record(
 
 
 def _notice(kind: str, required: Fields, optional: Fields | None = None) -> Schema:
-    head = {**ENTITY, "ts": TIME, "seq": SEQ, "kind": {"const": kind}, "message": TEXT}
+    head = {**ENTITY, "ts": TIME, "seq": COUNT, "kind": {"const": kind}, "message": TEXT}
     return _record(head | required, optional)
 
 
@@ -154,17 +152,17 @@ ALARM = _either(
 )
 
 ASKED: Fields = {**ENTITY, "id": {"type": ["string", "number", "boolean", "null"]}}
-SUPPOSED = _record({"ts": TIME, "beliefs": BELIEFS}, OUTLOOK)
+SUPPOSED = _record({"ts": TIME, "beliefs": BELIEFS}, EXTRAS)
 REPLY = _either(
     _record(
-        ASKED | {"seq": SEQ, "version": VERSION, "known": FLAG, "present": SUPPOSED, "what_if": SUPPOSED},
+        ASKED | {"seq": COUNT, "version": TEXT, "known": FLAG, "present": SUPPOSED, "what_if": SUPPOSED},
         REASONS | {"warning": TEXT},
     ),
     _record(ASKED | {"error": TEXT, "cause": CAUSE}),
 )
 
 FAILED_CHECK = {"check": TEXT, "observed": NUMBER, "expected": NUMBER}
-STEWARDSHIP = {
+SUPERVISION = {
     "drift": _nullable(_record({"active": FLAG}, FAILED_CHECK)),
     "recalibration": _nullable(
         _record(
@@ -184,8 +182,8 @@ def _summary(measures: str) -> Fields:
     numbers = dict.fromkeys(measures.split(), SCORE)
     return {
         "count": COUNT,
-        "cases": COUNT | {"description": "Independent cases behind the scores, counted up to 32"},
-        "warning": _nullable(TEXT) | {"description": "Set while the cases are too few to trust the scores"},
+        "cases": COUNT,
+        "warning": _nullable(TEXT),
         **numbers,
         "errors": _record(numbers),
         "errors_by": _enum("entity", "day", None),
@@ -200,7 +198,7 @@ OF_STATES = _summary(
 
 
 def _scores(summary: Fields, details: Fields, own: Fields) -> Schema:
-    return _record(summary | details | {"recent": _record(summary | details)} | STEWARDSHIP | own)
+    return _record(summary | details | {"recent": _record(summary | details)} | SUPERVISION | own)
 
 
 def _continuous(own: Fields) -> Schema:
@@ -222,7 +220,7 @@ CATEGORICAL = _scores(
 CALIBRATION = _record(
     {
         "model": TEXT,
-        "version": VERSION,
+        "version": TEXT,
         "variables": _named(_either(CATEGORICAL, _continuous({"unmatched": COUNT})), "variable"),
         "forecasts": _named(_named(_continuous({"variable": TEXT}), "input"), "seconds ahead"),
         "earlier": _named(_named(_either(_record(OF_STATES), _record(OF_NUMBERS)), "variable"), "version"),
@@ -232,9 +230,9 @@ CALIBRATION = _record(
 DRIFT = _record(
     {
         "model": TEXT,
-        "version": VERSION,
+        "version": TEXT,
         "variable": TEXT,
-        "horizon": _nullable(TEXT) | {"description": "A forecast's key: its seconds ahead, as text"},
+        "horizon": _nullable(TEXT),
         "active": FLAG,
         "message": TEXT,
     },

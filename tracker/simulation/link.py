@@ -28,18 +28,24 @@ class Outages(Section):
     every: Period
     """The mean time from the end of one outage to the next."""
     lasting: PositiveDuration
+    """The mean length of an outage."""
 
 
 class LinkConfig(Section):
     """What happens to readings. Labels come another way, and all arrive."""
 
     latency: Duration = 0.02
+    """The mean travel time of a message."""
     lost: float = Field(default=0.0, ge=0, lt=1)
+    """The share of readings that vanish."""
     late: Probability = 0.0
+    """The share of readings that are held up."""
     late_by: Duration = 2.0
     """The longest that a late message is held up."""
     repeated: Probability = 0.0
+    """The share of readings that come twice."""
     outages: Outages | None = None
+    """Silences of one entity."""
 
 
 def carry(reports: Iterable[Report], link: LinkConfig, random: Random) -> Iterator[tuple[float, Report]]:

@@ -24,10 +24,13 @@ _STAY_SHAPE = 3  # Of the gamma distribution of stays; 1 would be a Markov chain
 
 class Illness(Section):
     variable: str
+    """The label's name."""
     states: tuple[str, str] = ("no", "yes")
     """The labels for well and for ill."""
     well_for: Period
+    """The mean time spent well."""
     ill_for: Period
+    """The mean time spent ill."""
     onset: PositiveDuration
     """The time constant with which signs appear and fade."""
     severity_spread: float = Field(default=0.25, ge=0, le=2)
@@ -36,10 +39,13 @@ class Illness(Section):
 
 class Vital(Section):
     mean: float
+    """The mean of patients' baselines."""
     between_patients: Spread = 0.0
+    """The standard deviation of patients' baselines."""
     wander: Spread = 0.0
     """The standard deviation of a patient's own slow changes."""
     timescale: PositiveDuration = 60.0
+    """The time in which those changes are forgotten."""
     when_ill: float = 0.0
     """The shift in an episode of severity 1."""
     max: float = math.inf
@@ -64,38 +70,55 @@ class Classifier(Section):
 
 class Sensor(Section):
     measures: str
+    """The vital that it reads."""
     models: list[str] = Field(min_length=1)
+    """The models that its readings are sent to."""
     sd: Spread
+    """The standard deviation of its noise."""
     every: Period | None = None
-    """Rounded to whole ticks; each tick by default."""
+    """How often it reads, rounded to whole ticks; each tick by default."""
     delay: Duration = 0.0
     """The mean time until the result is sent, as for a laboratory test."""
     artefacts: Probability = 0.0
     """The share of readings with ten times the noise."""
     dropouts: Probability = 0.0
+    """The share of readings that are left out."""
     decimals: int = Field(default=1, ge=0, le=9)
+    """The decimal places that it rounds to."""
     min: float = -math.inf
+    """The least that the device can show."""
     max: float = math.inf
-    """The least and the most that the device can show."""
+    """The most that the device can show."""
     classifier: Classifier | None = None
+    """Makes it send an outside classifier's probability of illness in place of its reading."""
 
 
 class Labels(Section):
     every: Period
+    """How often the truth is told, rounded to whole ticks."""
     delay: Duration
+    """How late it is told."""
     models: dict[str, list[str]]
     """Model → the variables that it is told: the illness, or vitals."""
 
 
 class PatientsConfig(Section):
     entities: int = Field(default=6, ge=1)
+    """How many patients there are, up to 100,000."""
     prefix: str = "bed-"
+    """The start of their names."""
     tick: Period = 1.0
+    """The time step of the truth."""
     illness: Illness
+    """The hidden condition, which comes and goes."""
     vitals: dict[str, Vital]
+    """Name → a vital sign."""
     sensors: dict[str, Sensor] = Field(min_length=1)
+    """Input → the sensor that gives it."""
     labels: Labels
+    """When and to which models the truth is told."""
     link: LinkConfig = LinkConfig()
+    """How the network delays, loses and repeats readings."""
 
     @model_validator(mode="after")
     def _names_are_known(self) -> Self:

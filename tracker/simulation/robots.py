@@ -23,9 +23,9 @@ _STEERING = 1.5  # Turn rate, in rad/s, for each radian off course.
 
 class Drive(Section):
     speed: float = Field(default=0.5, gt=0)
-    """Metres a second."""
+    """The largest command of speed, in metres a second."""
     turn_rate: float = Field(default=1.0, gt=0)
-    """Radians a second."""
+    """The largest command of turning, in radians a second."""
     lag: Duration = 0.1
     """The motors' time constant."""
     scale_error: float = Field(default=0.03, ge=0)
@@ -36,32 +36,49 @@ class Drive(Section):
 
 class Camera(Section):
     every: Period = 0.4
+    """How often it looks, rounded to whole ticks."""
     reach: float = Field(default=6.0, gt=0)
+    """How far it sees, in metres."""
     field_of_view: float = Field(default=math.pi, gt=0)
-    """Radians, centred on the heading."""
+    """How wide it sees, in radians centred on the heading."""
     range_sd: float = Field(default=0.05, ge=0)
+    """The standard deviation of a range's error, in metres."""
     range_sd_per_metre: float = Field(default=0.01, ge=0)
+    """What each metre of range adds to that."""
     bearing_sd: float = Field(default=0.02, ge=0)
+    """The standard deviation of a bearing's error, in radians."""
     missed: Probability = 0.1
+    """The share of sightings that are lost."""
     misread: Probability = 0.01
     """The share of sightings that are given the id of a random landmark."""
 
 
 class Labels(Section):
     every: Period = 1.0
+    """How often the truth is told, rounded to whole ticks."""
     delay: Duration = 2.0
+    """How late it is told."""
 
 
 class RobotsConfig(Section):
     model: str
+    """The model that the messages are sent to."""
     entities: int = Field(default=3, ge=1)
+    """How many robots there are, up to 100,000."""
     prefix: str = "robot-"
+    """The start of their names."""
     tick: Period = 0.2
+    """The time step of the truth."""
     landmarks: File
+    """A table of `id`, `x` and `y`. Robots drive between random goals in the rectangle that holds them."""
     drive: Drive = Drive()
+    """The motors and wheels."""
     camera: Camera = Camera()
+    """The sensor that sights landmarks."""
     labels: Labels = Labels()
+    """When the true pose is told."""
     link: LinkConfig = LinkConfig()
+    """How the network delays, loses and repeats readings."""
 
     @cached_property
     def places(self) -> list[tuple[str, float, float]]:

@@ -24,7 +24,9 @@ class SimulationConfig(Section):
     """Each key is a kind of world, whose config can tell the story of one entity."""
 
     patients: PatientsConfig | None = None
+    """A ward of patients."""
     robots: RobotsConfig | None = None
+    """Robots among landmarks."""
 
     @model_validator(mode="after")
     def _has_a_world(self) -> Self:

@@ -22,13 +22,18 @@ def _device_id(raw: object) -> object:
 
 class Command(Section):
     command: str
+    """The command's name."""
     ts: Annotated[float | None, BeforeValidator(parse_time)] = None
+    """When a reset, a binding or a query takes effect, written as in a reading."""
 
 
 class Belief(Section):
     probs: dict[str, Probability] | None = None
+    """State → probability, for a variable with states."""
     mean: float | None = Field(default=None, ge=-LARGEST, le=LARGEST)
+    """The mean of a continuous variable."""
     sd: float | None = Field(default=None, ge=0, le=LARGEST)
+    """Its standard deviation."""
     quantiles: Any = None
     """Ignored, so that a published belief can be sent back as it is."""
 
@@ -37,6 +42,7 @@ class Reset(Command):
     """Starts again from the prior, or from `beliefs`. With `ts`, earlier readings are refused."""
 
     beliefs: dict[str, Belief] = Field(default_factory=dict)
+    """Variable → the belief to start from."""
 
     def starting_beliefs(self, variables: Mapping[str, Variable]) -> Beliefs:
         checked: Beliefs = {}
@@ -58,9 +64,13 @@ class Reset(Command):
 
 
 class Facts(Command):
-    """Pins held inputs or controls until the next reset. Null withdraws a fact."""
+    """Pins held inputs or controls until the next reset.
+
+    They never expire, readings do not replace them, and they apply to the whole rewind window.
+    """
 
     facts: dict[str, Any] = Field(min_length=1)
+    """Input → its value, or null to withdraw the fact."""
 
     def parsed(self, inputs: Mapping[str, Input]) -> dict[str, Value | None]:
         values = {}
@@ -80,7 +90,9 @@ class Snooze(Command):
     """Keeps one alarm rule quiet for a while. Zero ends a snooze."""
 
     rule: str
+    """The alarm rule's name."""
     seconds: Duration = Field(alias="for", le=7 * DAY)
+    """How long, from the command's arrival."""
 
 
 class Remove(Command):
@@ -88,27 +100,40 @@ class Remove(Command):
 
 
 class Bind(Command):
-    """Sends a device's readings from `ts` on to this entity."""
+    """Sends a device's readings to this entity, from `ts` or else from the command's arrival."""
 
     device: Annotated[str, BeforeValidator(_device_id)] = Field(min_length=1, max_length=MAX_ID_LENGTH)
+    """The device's id."""
 
 
 class Unbind(Command):
-    """Refuses a device's readings from `ts` on. `forget` drops all its bindings instead."""
+    """Ends a binding, from `ts` or else from the command's arrival. Later readings are refused."""
 
     device: Annotated[str, BeforeValidator(_device_id)] = Field(min_length=1, max_length=MAX_ID_LENGTH)
+    """The device's id."""
     forget: bool = False
+    """Whether to drop all that is known of the device instead."""
 
 
 class Query(Command):
-    """Asks what would follow from other evidence, and changes nothing."""
+    """Asks what would follow from other evidence, and changes nothing.
+
+    `ts` cannot precede the newest reading; by default it is the entity's clock, plus the silence since if the
+    model refreshes.
+    """
 
     id: Any = None
+    """A number, or text of up to 256 characters, which the reply echoes."""
     readings: dict[str, Any] = Field(default_factory=dict)
+    """Input → a reading that is supposed to be taken now."""
     without: list[str] = Field(default_factory=list)
+    """Inputs whose past readings and facts are left out. To replace a fact, list it here too."""
     ahead: Duration = Field(default=0.0, alias="in", le=YEAR)
+    """Time that then passes with no further reading. Only for a temporal model."""
     explain: Annotated[bool | list[str], BeforeValidator(flag_or_names)] = False
+    """Up to 64 targets to explain in the supposed belief; `true` is every event and unobserved variable."""
     next: bool = False
+    """Whether to rank what to measure next from the supposed belief."""
 
     def parsed(self, inputs: Mapping[str, Input], facts: Mapping[str, Value]) -> dict[str, Value]:
         """The readings. Unlike a sensor's, one with an unknown name is a mistake."""

@@ -19,8 +19,9 @@ MAX_VARIABLES = 50
 
 class DiscoveryConfig(Section):
     prefix: str = Field(default="homeassistant", pattern=r"^[\w-]+(/[\w-]+)*$")
+    """Home Assistant's discovery prefix."""
     models: list[str] | None = None
-    """All of them by default."""
+    """The models whose entities are announced; all of them by default."""
 
     @model_validator(mode="before")
     @classmethod

@@ -12,10 +12,12 @@ from tracker.models.emissions import SensorConfig
 
 class FeatureConfig(SensorConfig):
     kind: Kind = "held"
+    """A `held` feature counts by its latest value; the readings of a `sample` add up."""
 
 
 class NaiveBayesConfig(DiscreteConfig):
     inputs: dict[str, FeatureConfig] = Field(min_length=1)  # type: ignore[assignment]
+    """Name → feature. One that never came, or has expired, is left out."""
 
 
 class NaiveBayes(Bayes):

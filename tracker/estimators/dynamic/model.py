@@ -42,6 +42,7 @@ State = tuple[Belief, health.Health]
 
 class SliceInput(FindingConfig):
     kind: Kind = "sample"
+    """A `sample` is a finding in its own slice; a `held` value in each slice at whose end it is in force."""
 
     @model_validator(mode="after")
     def _is_one_finding(self) -> Self:
@@ -53,11 +54,13 @@ class SliceInput(FindingConfig):
 
 class DynamicConfig(ModelConfig):
     period: Period
+    """The length of a slice. A new one begins at each multiple of this since the epoch."""
     variables: dict[str, VariableSpec] = Field(min_length=1, max_length=200)
-    """One slice. `previous.NAME` is a variable in the slice before."""
+    """One slice, written as in a network. `previous.NAME` is a variable in the slice before."""
     first: dict[str, VariableSpec] = Field(default_factory=dict)
     """What replaces, in the first slice, each variable that depends on the slice before."""
     inputs: dict[str, SliceInput] = Field(min_length=1)
+    """Name → the node that it gives a finding on."""
 
 
 def _network(variables: Mapping[str, VariableSpec], first: Mapping[str, VariableSpec]) -> Network:

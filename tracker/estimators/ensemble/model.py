@@ -33,8 +33,10 @@ _WEIGHT = itemgetter(0)
 
 class EnsembleConfig(ModelConfig):
     members: dict[str, Member] = Field(min_length=2, max_length=16)
+    """Name → a temporal model. All need the same variables, none an angle, and inputs of the same form."""
     memory: PositiveDuration | None = None
-    """The time in which old readings lose all but 1/e of their say in the weights."""
+    """The time in which old readings lose all but 1/e of their say in the weights; by default they keep
+    it."""
 
 
 class Ensemble(Estimator[State]):

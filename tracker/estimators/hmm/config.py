@@ -24,7 +24,9 @@ class ControlConfig(InputConfig):
     """An input that steers the transitions and is no evidence."""
 
     kind: Literal["control"] = "control"
+    """Always `control`."""
     values: list[str] = Field(min_length=2)
+    """The values that it can take."""
     aliases: dict[str, str] = Field(default_factory=dict)
     """Another spelling → the value that it means."""
 
@@ -50,21 +52,34 @@ class Jump(Section):
     """A transition at the instant that an input takes a value."""
 
     on: str
+    """`INPUT=VALUE`: a control or held input takes that value, or a sample or event brings it. A sample is
+    weighed after its jump."""
     when: str | None = None
+    """A condition on controls or held inputs that must hold too."""
     transition: Matrix
+    """From → to → probability. Staying takes the rest."""
 
 
 class HiddenMarkovConfig(DiscreteConfig):
     rates: Rates | None = None
+    """From → to → jumps for each `rates_per` spent in the first state; a mean stay of 20 hours is 0.05 an
+    hour. Omitted pairs are 0, and the most is 10,000 a second."""
     rates_per: PositiveDuration = 1.0
+    """The unit of `rates`."""
     transition: Matrix | None = None
+    """In place of `rates`: from → to → probability in one `period`. Staying takes the rest."""
     period: Period | None = None
+    """The chain steps at each multiple of this since the epoch. A reading on a boundary follows the step."""
     controls: dict[str, ControlConfig] | None = None
+    """Name → an input that steers the chain and is no evidence."""
     when: dict[str, Rates] | None = None
-    """A condition such as `door=closed` → rows that replace those of `rates` or `transition` meanwhile."""
+    """A condition on controls or held inputs, such as `load=heavy, shift=night` → rows that replace those of
+    `rates` or `transition` while it holds. Later conditions win."""
     jumps: list[Jump] | None = None
+    """Transitions at the instant that an input takes a value."""
     viterbi_lag: int | None = Field(default=None, ge=0, le=1000)
-    """How many steps before the latest the published likeliest path begins."""
+    """Adds the likeliest `path` to each posterior, from this many steps before the latest. For at most 64
+    states."""
 
     @model_validator(mode="after")
     def _has_one_clock(self) -> Self:

@@ -32,13 +32,21 @@ _QUANTILE = NormalDist().inv_cdf
 
 class RoomConfig(ModelConfig):
     stale_after: PositiveDuration | None = DAY
+    """The silence that makes a room stale; `null` is never."""
     typical_stay: Duration = Field(default=30 * MINUTE, ge=1)
+    """How long the room typically stays occupied."""
     typical_absence: Duration = Field(default=3 * HOUR, ge=1)
+    """How long it typically stays empty."""
     motion_every: Duration = Field(default=5 * MINUTE, ge=1)
+    """How often someone in the room sets off the motion sensor."""
     motion_stays_on: Duration = Field(default=MINUTE, ge=1)
+    """How long the sensor stays on after the last motion."""
     false_triggers_a_day: float = Field(default=0.5, ge=1e-6, le=10_000)
+    """How often the sensor fires in an empty room."""
     unnoticed_entries_a_day: float = Field(default=2.0, ge=0, le=10_000)
+    """How often someone comes in while the door is reported closed."""
     door_true_means: Literal["open", "closed"] = "open"
+    """What `true`, `ON` and `1` from the door mean. Zigbee's `contact` needs `closed`."""
 
 
 def as_hmm(room: RoomConfig) -> dict[str, Any]:

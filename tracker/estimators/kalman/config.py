@@ -48,19 +48,27 @@ class Component(Section):
     """One hidden process. `KEYS` says which settings each type takes."""
 
     type: Literal["level", "trend", "reverting", "oscillation", "bias", "follower"]
+    """A `level` is a random walk, and a `trend` a level whose slope is one. `reverting` returns towards
+    `mean`, and `oscillation` is a damped spring. A `bias` is a sensor's offset, constant unless it has a
+    `timescale`. A `follower` lags other components."""
     mean: Bounded = 0.0
+    """The mean at the start, and the value that a reverting process returns to."""
     sd: Spread = 0.0
-    """With `mean`, the belief at the start; also in the long run, except for a level or a trend."""
+    """The standard deviation at the start; also in the long run, except for a level or a trend."""
     wander: Spread = 0.0
     """The standard deviation of a level's random change in the time `per`."""
     slope_sd: Spread = 0.0
+    """The standard deviation of a trend's slope at the start, in units per `per`."""
     slope_wander: Spread = 0.0
-    """Like `sd` and `wander`, for a slope in units per `per`."""
+    """The standard deviation of that slope's random change in the time `per`."""
     per: Timescale | None = None
+    """The unit of time of `wander` and of slopes."""
     timescale: Timescale | None = None
     """The time in which a departure shrinks by a factor of e."""
     period: Timescale | None = None
+    """The period of an oscillation."""
     follows: Sum | None = None
+    """What a follower lags: a sum of components listed above it, other than steady ones and biases."""
     steady: bool = False
     """Whether it is the same for every entity, whatever its volatility. A bias always is."""
 
@@ -77,10 +85,12 @@ class Component(Section):
 
 class KalmanInput(NumericInput):
     measures: Sum | None = None
-    """Variables or components; by default, the one named as this input."""
+    """A sum of variables or components; by default, the one named as this input."""
     sd: float = Field(ge=1e-15, le=LARGEST)
+    """The standard deviation of the sensor's noise."""
     gate: float | None = Field(default=None, ge=2, le=1000)
-    """A reading this many standard deviations from its prediction is set aside until others confirm it."""
+    """A reading this many standard deviations from its prediction is set aside. Two in a row that agree, or
+    three on one side, are a jump, which the belief follows."""
 
     @model_validator(mode="after")
     def _is_evidence_once(self) -> Self:
@@ -93,17 +103,22 @@ class Volatility(Section):
     """Learns, for each entity, a factor on the variance of the process and of one input's noise."""
 
     input: str
+    """The input whose errors the factor is learnt from."""
     memory: Timescale = DAY
+    """The time over which old errors are forgotten."""
     strength: float = Field(default=5.0, ge=1e-3, le=LARGEST)
     """How many readings the configured noise is worth."""
 
 
 class KalmanConfig(ModelConfig):
     components: dict[str, Component] = Field(min_length=1, max_length=MAX_COMPONENTS)
+    """Name → a hidden linear process."""
     variables: dict[str, Sum] | None = Field(default=None, min_length=1)
-    """The beliefs to publish, as sums of components; by default, each component."""
+    """Belief → a sum of components, as a name, a list or `{name: weight}`; by default, each component."""
     inputs: dict[str, KalmanInput] = Field(min_length=1)
+    """Name → sensor."""
     volatility: Volatility | None = None
+    """Learns a noise scale for each entity, which is published as `health.volatility`."""
 
     @model_validator(mode="after")
     def _names_are_known(self) -> Self:

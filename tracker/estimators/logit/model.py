@@ -29,11 +29,13 @@ class Term(InputConfig):
     """What an input adds to the log-odds: straight between the points, and level beyond them."""
 
     at: list[float] = Field(default_factory=list)
+    """Ascending values of the input, at which the curve has its points."""
     states: list[str] = Field(default_factory=list)
     """In place of `at`, for an input that names a state."""
     adds: list[float] = Field(default_factory=list)
-    """Empty in a model that is yet to be fitted."""
+    """What each value or state adds to the log-odds. Empty in a model that is yet to be fitted."""
     unseen: float = 0.0
+    """What it adds while it has no value."""
 
     @model_validator(mode="after")
     def _is_a_curve(self) -> Self:
@@ -50,10 +52,13 @@ class Term(InputConfig):
 
 class LogitConfig(ModelConfig):
     variable: str
+    """The belief's name."""
     states: list[str] = Field(default=["no", "yes"], min_length=2, max_length=2)
+    """Its two states."""
     intercept: float = 0.0
     """The log-odds of the second state, before the inputs add theirs."""
     inputs: dict[str, Term] = Field(default_factory=dict)
+    """Name → the curve of its latest value."""
 
 
 class Logit(Estimator[Floats]):

@@ -22,14 +22,17 @@ class FindingConfig(SoftEvidenceConfig):
     """An input that gives one node a finding."""
 
     kind: Kind = "held"
+    """A finding is `held`: it stands until it is replaced or expires."""
     node: str | None = None
-    """By default, the node with the input's name."""
+    """The node that it is evidence on; by default, the one with the input's name."""
     edges: list[float] | None = Field(default=None, min_length=1)
     """Ascending numbers that part readings into bins. A reading on an edge is in the bin above."""
     states: list[str] | None = None
-    """The state of each bin, from the lowest; by default the node's states in their order."""
+    """The state of each bin, from the lowest; by default the node's states in order. A state may repeat."""
     min: float | None = Field(default=None, ge=-LARGEST)
+    """A smaller number is rejected."""
     max: float | None = Field(default=None, le=LARGEST)
+    """A larger number is rejected."""
 
     @model_validator(mode="after")
     def _is_one_finding(self) -> Self:
@@ -68,13 +71,17 @@ class NetworkConfig(ModelConfig):
         PlainValidator(_load, json_schema_input_type=Path | NetworkSpec),
         PlainSerializer(_digest, when_used="json"),
     ]
-    """A file, the content of a YAML network, or from Python a `Network`."""
+    """A network file in any format, a YAML network written in place, or from Python a `Network`."""
     inputs: dict[str, FindingConfig] = Field(default_factory=dict)
+    """Name → how its readings become findings. A node may have one hard input and any number of soft ones."""
     other_inputs: bool = True
     """Whether the nodes that `inputs` leaves without a hard finding are inputs by their own names."""
     expires: PositiveDuration | None = None
-    """For each input that sets none."""
+    """How long a finding lasts, for each input that sets none; for ever by default."""
     publish: list[str] | None = Field(default=None, min_length=1)
-    """The variables in a posterior; all of them by default."""
+    """The variables in a posterior, which labels can score; all by default. Naming few makes messages
+    cheaper."""
     method: str = "auto"
+    """The method of inference, as for `tracker query`."""
     samples: int = Field(default=10_000, ge=100, le=1_000_000)
+    """The number of samples, if the method samples."""

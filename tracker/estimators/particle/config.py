@@ -26,15 +26,21 @@ class Mount(Section):
     """A sensor's pose on its robot: metres ahead and to the left, and radians anticlockwise."""
 
     x: float = Field(default=0.0, ge=-100, le=100)
+    """Metres ahead of the robot's centre."""
     y: float = Field(default=0.0, ge=-100, le=100)
+    """Metres to its left."""
     theta: float = Field(default=0.0, ge=-6.3, le=6.3)
+    """Radians anticlockwise from its heading."""
 
 
 class ParticleInput(NumericInput):
     measures: str | None = None
-    """A vital, or for a robot a role such as `scan` or a setting. By default, the input's own name."""
+    """A vital, or a custom model's function; for a robot, a role such as `scan`, or a setting such as
+    `motion.speed_gain` to set for one entity. By default, the input's own name."""
     mount: Mount | None = None
+    """Where the sensor sits on its robot."""
     sd: Spread | None = None
+    """The standard deviation of the sensor's noise, which a vital's input needs."""
     outliers: float = Field(default=0.01, ge=0, lt=1)
     """The share of a vital's readings that say nothing about it."""
     dof: float | None = Field(default=None, ge=1, le=1000)
@@ -45,11 +51,15 @@ class VitalConfig(Section):
     """A variable that wanders around `mean` by `sd`, and forgets where it was over `timescale`."""
 
     mean: Bounded
+    """The long-run mean."""
     sd: Spread
+    """The long-run standard deviation."""
     timescale: PositiveDuration
+    """The time in which a departure from the mean shrinks by a factor of e."""
     min: Bounded | None = None
+    """The variable is clipped to this from below. A reading at or beyond it counts as censored there."""
     max: Bounded | None = None
-    """The variable itself never passes these."""
+    """The same from above."""
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -69,7 +79,9 @@ class CustomConfig(Section):
     """A model written in Python."""
 
     file: File
+    """The Python file. It runs with the tracker's own rights, even in `tracker check`."""
     parameters: dict[str, Parameter] = Field(default_factory=dict)
+    """Numbers, lists or tables of numbers, and text, for functions that take `parameters`."""
     angles: list[str] = Field(default_factory=list)
     """The variables that are angles in radians."""
     lengths: dict[str, Annotated[int, Field(ge=1, le=10_000)]] = Field(default_factory=dict)
@@ -82,7 +94,9 @@ class MotionConfig(Section):
     lag: Duration = 0.0
     """The time constant with which real velocities approach commanded ones."""
     speed_gain: Gain = 1.0
+    """Real travel over commanded or reported travel."""
     turn_gain: Gain = 1.0
+    """Real turning over commanded or reported turning."""
     turn_slip: Noise = 0.0
     """Metres of travel lost for each radian turned."""
     forward_noise: Noise = 0.1
@@ -105,18 +119,25 @@ class SightingConfig(Section):
     range_is: Literal["distance", "depth"] = "distance"
     """Depth is distance · cos(bearing), which a camera gets from a landmark's apparent size."""
     range_gain: Gain = 1.0
+    """A reported range is this times the true range, plus `range_offset`."""
     range_offset: float = Field(default=0.0, ge=-100, le=100)
+    """Metres added to each reported range."""
     range_gain_sd: float = Field(default=0.01, ge=0, le=0.2)
     """How far one robot's gain may be from `range_gain`. The filter estimates it."""
     range_sd: float = Field(default=0.1, ge=1e-4, le=100)
+    """The scale of a range's error, in metres. Errors are Student's t."""
     range_sd_per_metre: float = Field(default=0.01, ge=0, le=1)
+    """What each metre of range adds to that scale."""
     bearing_sd: float = Field(default=0.03, ge=1e-4, le=1)
+    """The scale of a bearing's error, in radians."""
     outliers: float = Field(default=0.05, ge=1e-9, lt=1)
     """The share of sightings that are of something else."""
     fresh_after_metres: float = Field(default=0.1, ge=1e-6)
+    """The travel after which a landmark's next sighting counts in full again."""
     fresh_after_radians: float = Field(default=0.2, ge=1e-6)
+    """The turn after which it does."""
     fresh_after: Annotated[Duration, Field(ge=1e-6)] = 20.0
-    """The travel, turn or time after which a landmark's next sighting has an error of its own."""
+    """The time after which it does."""
 
 
 class LaserConfig(Section):
@@ -127,31 +148,41 @@ class LaserConfig(Section):
     beams: int = Field(default=90, ge=4, le=2000)
     """The most returns used from one scan."""
     independent_beams: float = Field(default=20, gt=0)
-    """How many beams with errors of their own a scan is worth."""
+    """How many independent beams a scan is worth. A repeat from one spot counts in part, by the `fresh_after`
+    settings of `sightings`."""
     outliers: float = Field(default=0.1, ge=1e-3, lt=1)
     """The share of beams that usually miss the map, against which `fit` is measured."""
 
 
 class FixConfig(Section):
     sd: float = Field(default=0.3, ge=1e-4, le=1e4)
+    """The standard deviation of a position fix, in metres."""
     theta_sd: float = Field(default=0.1, ge=1e-4, le=10)
+    """That of its heading, in radians."""
     outliers: float = Field(default=0.02, ge=1e-9, lt=1)
+    """The share of fixes that are stray."""
 
 
 class SiteConfig(Section):
     landmarks: File | None = None
+    """A table of up to 100,000 landmarks with `id`, `x` and `y`. Its origin may be anywhere, UTM included."""
     map: MapFile | None = None
+    """The YAML file of a ROS occupancy grid, whose image is PGM, PNG or BMP with up to 25 million cells."""
 
 
 class RobotConfig(SiteConfig):
     maps: dict[str, SiteConfig] = Field(default_factory=dict, max_length=100)
-    """Sites among which the input `map` chooses. The first holds until it does."""
+    """Name → a site, among which the input `map` chooses. The first holds until it does."""
     min_particles: int | None = Field(default=None, ge=10, le=MAX_PARTICLES)
-    """The count for a compact belief: by default 500 with a laser, else the model's `particles`."""
+    """The fewest that KLD-sampling keeps: by default 500 with a laser, else the model's `particles`."""
     laser: LaserConfig = LaserConfig()
+    """The model of laser scans."""
     fixes: FixConfig = FixConfig()
+    """The model of position fixes."""
     motion: MotionConfig = MotionConfig()
+    """The model of motion."""
     sightings: SightingConfig = SightingConfig()
+    """The model of landmark sightings."""
 
     def sites(self) -> Mapping[str, SiteConfig]:
         return self.maps or {"": self}
@@ -170,12 +201,17 @@ def _is_control(role: str) -> bool:
 
 class ParticleConfig(ModelConfig):
     particles: int = Field(default=2000, ge=10, le=MAX_PARTICLES)
+    """The number of particles. Each takes 20 bytes for a robot, or 4 and 8 more for each vital."""
     resample_below: Probability = 0.5
-    """Resamples when the effective sample size falls below this share of the particles."""
+    """Resamples systematically when the effective sample size falls below this share of the particles."""
     vitals: dict[str, VitalConfig] | None = Field(default=None, min_length=1, max_length=MAX_VITALS)
+    """Name → an independent Ornstein-Uhlenbeck process. A model has one of `vitals`, `robot` and `custom`."""
     robot: RobotConfig | None = None
+    """Tracks a robot's pose."""
     custom: CustomConfig | None = None
+    """Tracks a model written in Python."""
     inputs: dict[str, ParticleInput] = Field(default_factory=dict)
+    """Name → sensor. A robot has default inputs, so list one only to add, rename or mount it."""
 
     @field_validator("inputs", mode="before")
     @classmethod

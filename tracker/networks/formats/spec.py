@@ -43,9 +43,11 @@ class NormalSpec(Section):
     """A normal distribution whose mean is linear in the continuous parents."""
 
     mean: float = 0.0
-    """Where every continuous parent is 0."""
+    """The mean where every continuous parent is 0."""
     slopes: dict[str, float] = Field(default_factory=dict)
+    """Continuous parent → what one unit of it adds to the mean."""
     sd: float = Field(gt=0)
+    """The standard deviation about that mean."""
 
 
 class NoisyOrSpec(Section):
@@ -54,38 +56,53 @@ class NoisyOrSpec(Section):
     causes: dict[str, Probability]
     """`parent=state` → the probability that this alone brings `state` about, leak excluded."""
     leak: Probability = 0.0
+    """The probability of `state` with no cause present."""
     state: str = "yes"
+    """The one of two states that the causes bring about."""
 
 
 class NoisyMaxSpec(Section):
     """A graded variable, which takes the severest of the states that its causes draw independently."""
 
     causes: dict[str, Distribution]
+    """`parent=state` → the distribution of the state that this alone brings about."""
     leak: Distribution | None = None
+    """The same with no cause present. The absent state takes the probability left over."""
     severity: list[str] | None = None
-    """From absent to severest; by default, the order of `states`."""
+    """The states from absent to severest; by default, the order of `states`."""
 
 
 class RegressionSpec(Section):
     """A variable with two states, whose probability is a probit or logit of a weighted sum."""
 
     intercept: float = 0.0
+    """The linear predictor before the parents add theirs."""
     weights: dict[str, float]
     """A continuous parent → its slope, and `parent=state` → what that adds."""
     state: str = "yes"
+    """The one of two states that is predicted."""
 
 
 class VariableSpec(Section):
-    """One variable of a network: its states, and exactly one kind of distribution given its parents."""
+    """One variable of a network: its states, and exactly one kind of distribution given its parents.
+
+    A row's key names parents' states, as in `flu=yes, age=senior`, and `else` covers the rest.
+    """
 
     states: Annotated[list[str], Field(min_length=1)] | None = None
+    """Its states; `no` and `yes` by default. A `normal` node has none."""
     parents: list[str] | None = None
-    """By default, the variables that its rows, causes or weights name."""
+    """Fixes the parents and their order; by default, those that its rows, causes or weights name."""
     probs: Distribution | None = None
+    """State → probability, for a node with no parents. A lone number is the probability of `yes`."""
     table: Annotated[dict[str, Distribution], Field(min_length=1)] | None = None
+    """Row → a distribution, written like `probs`. One state left out takes the rest."""
     function: Annotated[dict[str, str], Field(min_length=1)] | None = None
+    """Row → a state, for a deterministic node."""
     noisy_or: NoisyOrSpec | None = None
+    """Causes that each bring the variable about independently."""
     noisy_max: NoisyMaxSpec | None = None
+    """Causes that each draw a state, of which the severest wins."""
     normal: (
         Annotated[
             dict[str, NormalSpec],
@@ -93,8 +110,11 @@ class VariableSpec(Section):
         ]
         | None
     ) = None
+    """A linear Gaussian: once, or for each row of the discrete parents."""
     probit: RegressionSpec | None = None
+    """A probit regression on the parents, for two states."""
     logit: RegressionSpec | None = None
+    """A logistic regression on the parents, for two states."""
 
     @model_validator(mode="after")
     def _has_one_distribution(self) -> Self:
@@ -113,7 +133,9 @@ class NetworkSpec(Section):
     """A Bayesian network, variable by variable."""
 
     name: str = ""
+    """The network's title."""
     variables: dict[str, VariableSpec] = Field(min_length=1, max_length=MAX_VARIABLES)
+    """Name → node."""
 
     @model_validator(mode="after")
     def _makes_a_network(self) -> Self:

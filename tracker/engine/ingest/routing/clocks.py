@@ -38,9 +38,15 @@ def _format(text: str) -> str:
 
 class TimeField(Section):
     path: PathText
+    """Where the time is. A message without it is stamped on arrival."""
     format: Annotated[str, AfterValidator(_format)] = "auto"
+    """`seconds`, `milliseconds`, `microseconds`, `nanoseconds` or a `strptime` pattern. `auto` reads ISO
+    8601, epoch seconds or milliseconds, `{sec, nanosec}` and `{secs, nsecs}`."""
     zone: Annotated[tzinfo, PlainValidator(_zone, json_schema_input_type=str)] | None = None
+    """The zone of times with no offset, such as `Europe/Berlin`; without it they are refused. In the hour
+    that comes twice, the time nearer to the arrival is taken."""
     unsynced: Literal["arrival", "keep", "refuse"] = "arrival"
+    """What to do with a time before 2001, which comes from a clock that has not been set."""
 
     def take(self, scope: Scope, at: float | None) -> float | None:
         """Epoch seconds, or None where the arrival time must stand in."""

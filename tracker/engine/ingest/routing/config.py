@@ -37,28 +37,49 @@ _ACTION = re.compile(r"action(?![^\W_])")
 
 class AvailabilityConfig(Section):
     topic: Pattern
+    """The topic on which the device says whether it is online."""
     path: PathText | None = None
+    """Where the word is; by default the payload itself, or its `state` or `connectionState`."""
     map: dict[Annotated[str, PlainValidator(spelling)], Any] = Field(default_factory=dict)
+    """The device's own words → `online` or `offline`. Already known are `connected`, `true`, `on` and `1`;
+    `disconnected`, `false`, `off`, `0`, `CONNECTIONBROKEN` and `CONNECTION_BROKEN`; and `HIBERNATING`, which
+    changes nothing."""
 
 
 class Route(Section):
     topic: Pattern
+    """An MQTT filter in which `{name}` is one level, and `{name...}` one or more."""
     skip: Annotated[list[Pattern], BeforeValidator(listed, json_schema_input_type=str | list[str])] = Field(
         default_factory=list
     )
+    """Topics to leave out."""
     format: Literal["auto", "senml", "zigbee2mqtt"] = "auto"
+    """A payload convention to apply. JSON, with bare `NaN` and `Infinity`, and plain text need none."""
     model: str
+    """The model that the route feeds."""
     entity: TemplateText | None = None
+    """The entity's id. Braces hold a placeholder of the topic or a path, as in `{maker}-{serial}`. By
+    default, the topic's `{entity}`."""
     device: TemplateText | None = None
+    """In place of `entity`: the id of a device that a `bind` command ties to an entity."""
     each: PathText | None = None
+    """The path of a list whose items are each read; `$` if the payload is the list."""
     when: Conditions = Field(default_factory=dict)
+    """Conditions on the message, or on each item: path → test, or one JMESPath expression."""
     read: Sources = Field(default_factory=dict)
+    """Input → where its value is: a path, or the keys of a value."""
     label: Sources = Field(default_factory=dict)
+    """Variable, or `until` → where its true value is. It needs `entity`."""
     time: Annotated[TimeField, shorthand("path", TimeField | str)] | None = None
+    """Where the reading's time is: a path, or the keys of a time. By default, the arrival time."""
     id: TemplateText | None = None
+    """The reading's id, written like `entity`. A later reading with this id from this route replaces it."""
     retract: Conditions = Field(default_factory=dict)
+    """Conditions under which a message withdraws the reading with its `id`."""
     repeats: Literal["count", "ignore"] = "count"
+    """`ignore` drops a sample that equals the last one from its topic. It needs `entity`."""
     availability: Annotated[AvailabilityConfig, shorthand("topic", AvailabilityConfig | str)] | None = None
+    """The topic that says whether the device is online. It speaks for the inputs under `read`."""
 
     @model_validator(mode="before")
     @classmethod

@@ -45,10 +45,16 @@ Spellings = Annotated[
 
 
 class FieldCondition(Section):
+    """A test of one value, in which letter case is ignored and `1` equals `1.0` and `"1"`."""
+
     among: Spellings = Field(default_factory=list, alias="is")
+    """The value is one of these; of a list, any item will do. `null` also matches an absent key."""
     excluded: Spellings = Field(default_factory=list, alias="not")
+    """The value is none of these."""
     above: float | None = None
+    """The value is a number above this."""
     below: float | None = None
+    """The value is a number below this."""
 
     def passes(self, value: object) -> bool:
         """Of a list, any item will do for `is`, and none may be excluded."""
@@ -86,13 +92,22 @@ class FieldSource(Section):
     """Where one value comes from. The steps apply in the order of the keys here."""
 
     when: Conditions = Field(default_factory=dict)
+    """Conditions for this value alone."""
     path: PathText
+    """Where the value is. An absent key gives no value."""
     map: dict[Annotated[str, PlainValidator(spelling)], Any] = Field(default_factory=dict)
+    """Replacements, as in `{true: closed}`; `{-127: null}` makes an error code missing. Others pass."""
     scale: float = 1.0
+    """The value is multiplied by this."""
     offset: float = 0.0
+    """This is then added."""
     min: float | None = None
+    """A smaller result is refused."""
     max: float | None = None
+    """A larger result is refused."""
     comparator: PathText | None = None
+    """The path of `<`, `<=`, `>` or `>=`, which makes the value a bound. It counts as the input's `censored`
+    limit, and a looser bound is refused."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
