@@ -57,6 +57,7 @@ nav:
   - Guides:
       - guides/devices.md
       - guides/tables.md
+      - guides/derived.md
       - guides/fitting.md
       - guides/calibration.md
       - guides/alarms.md
@@ -69,6 +70,7 @@ nav:
       - models/classifiers.md
       - models/hmm.md
       - models/networks.md
+      - models/network-algorithms.md
       - models/state-space.md
       - models/particles.md
       - models/localisation.md

@@ -1,4 +1,4 @@
-"""Runs the very lines of docs/routes.md."""
+"""Runs the very lines of docs/guides/devices.md."""
 
 import json
 import math
@@ -19,7 +19,7 @@ from tracker.engine.ingest.readings import NOTES
 from tracker.values import is_missing
 
 DOCS = Path(__file__).parents[4] / "docs"
-PAGE = (DOCS / "routes.md").read_text()
+PAGE = (DOCS / "guides/devices.md").read_text()
 BLOCKS = dict(re.findall(r"### (.+)\n\n```yaml\n([^`]+)```", PAGE))
 T = 1_772_442_900
 ISO = "2026-03-02T09:15:00.000Z"
