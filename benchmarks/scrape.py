@@ -8,17 +8,20 @@ from prometheus_client import CollectorRegistry, generate_latest
 
 from tracker.engine import Engine, Message, load_config
 from tracker.engine.config import Metrics
-from tracker.service.metrics import EngineCollector, Timings
+from tracker.service.metrics import EngineCollector, PosteriorCollector, Timings
 
 START = 1_767_225_600.0
 READING = json.dumps({"hr": 90}).encode()
 
 
 def measure(entities, settings):
-    engine = Engine(load_config("ward").model_copy(update={"metrics": settings}))
+    config = load_config("ward").model_copy(update={"metrics": settings})
+    posteriors = PosteriorCollector(config, lambda: [engine])
+    engine = Engine(config, observers=posteriors.observers)
     engine.warm_up()
     registry = CollectorRegistry()
     registry.register(EngineCollector(lambda: [engine]))
+    registry.register(posteriors)
     for i in range(entities):
         posterior = engine.handle(Message(f"sensors/ward/{i}", READING, START))[0].payload
 
@@ -30,14 +33,14 @@ def measure(entities, settings):
         text = generate_latest(registry)
         scrapes.append(time.process_time() - began)
 
-    observe, update, clock = engine.runtimes["ward"].publisher.observe, Timings().update, time.perf_counter
-    names = [str(i % entities) for i in range(200_000)]
+    observe, update, clock = posteriors.observers.posterior, Timings().update, time.perf_counter
+    seen = [posterior | {"entity": str(i % entities)} for i in range(200_000)]
     began = time.process_time()
-    for name in names:
+    for posterior in seen:
         taken = clock()
-        observe(name, posterior, True, START)
+        observe(posterior, True, START)
         update.observe(clock() - taken)
-    each = (time.process_time() - began) / len(names)
+    each = (time.process_time() - began) / len(seen)
     print(
         f"{entities:>7,} entities, gauges for {settings.entities}: scrape {median(scrapes) * 1e3:.1f} ms, "
         f"{len(text) / 1e3:.0f} kB; {each * 1e6:.2f} µs a message"

@@ -1,6 +1,8 @@
 from pytest import approx
 
 from tests.engine.rig import HMM, T, cause, make, on, send
+from tracker.engine import Engine
+from tracker.engine.observers import Observers
 
 
 def label(engine, ts, truth):
@@ -89,9 +91,10 @@ def test_bad_intervals_are_refused():
     assert scores(engine) == (0, 0, None)
 
 
-def test_listeners_hear_of_pairs_added_and_taken_out():
-    engine, heard = make(), []
-    engine.runtimes["m"].scorer.listeners.append(lambda *pair: heard.append((*pair[:3], *pair[4:])))
+def test_observers_hear_of_pairs_added_and_taken_out():
+    heard = []
+    observers = Observers(pair=lambda _, *pair: heard.append((*pair[:3], *pair[4:])))
+    engine = Engine(make().config, observers=observers)
     send(engine, {"ts": T, "s": "hi"})
     label(engine, T, "yes")
     label(engine, T, "no")

@@ -8,7 +8,7 @@ from tests.engine.rig import HMM, INPUTS, T, send
 from tests.estimators.test_conformance import EXAMPLES
 from tracker.engine import Config, Engine, load_config
 from tracker.errors import TrackerError
-from tracker.service.metrics import EngineCollector
+from tracker.service.metrics import EngineCollector, PosteriorCollector
 from tracker.service.metrics.buckets import Buckets, histogram
 
 ILL = {"variable": "ill", "states": ["no", "yes"], "inputs": INPUTS, "refresh": 10, **HMM}
@@ -22,15 +22,29 @@ PULSE = {
 }
 
 
-def make(model=ILL, **metrics):
-    return Engine(Config.model_validate({"models": {"m": model}, "metrics": metrics}))
+def configure(model=ILL, **metrics):
+    return Config.model_validate({"models": {"m": model}, "metrics": metrics})
+
+
+def watched(model=ILL, **metrics):
+    """A scraper, and the one engine that it reads."""
+    scrape = Scraper(configure(model, **metrics))
+    return scrape, scrape.start()
 
 
 class Scraper:
-    def __init__(self, *engines):
-        self.engines, self.now = list(engines), 0.0
+    def __init__(self, config):
+        self.config, self.engines, self.now = config, [], 0.0
+        self.posteriors = PosteriorCollector(config, lambda: self.engines, lambda: self.now)
         self.registry = CollectorRegistry()
-        self.registry.register(EngineCollector(lambda: self.engines, lambda: self.now))
+        self.registry.register(self.posteriors)
+        self.counters = EngineCollector(lambda: self.engines)
+        self.registry.register(self.counters)
+
+    def start(self, partition=None):
+        self.engines.append(Engine(self.config, partition=partition, observers=self.posteriors.observers))
+        self.counters.refresh()
+        return self.engines[-1]
 
     def text(self):
         return generate_latest(self.registry).decode()
@@ -57,7 +71,7 @@ def test_buckets_agree_with_the_client_librarys_histogram():
 
 
 def test_no_entity_is_named_by_default():
-    scrape = Scraper(engine := make())
+    scrape, engine = watched()
     send(engine, {"s": "hi"}, T, entity="alice")
     assert scrape("readings_total") == 1
     assert "alice" not in scrape.text() and "tracker_entity_" not in scrape.text()
@@ -67,14 +81,14 @@ def test_a_scrape_does_not_walk_the_entities():
     class Unwalkable(dict):
         __iter__ = items = values = keys = None
 
-    scrape = Scraper(engine := make(entities=["m"]))
+    scrape, engine = watched(entities=["m"])
     send(engine, {"s": "hi"}, T)
     engine.runtimes["m"].entities = Unwalkable(engine.runtimes["m"].entities)
     assert scrape("entities") == 1
 
 
 def test_statuses_follow_the_posteriors_through_silence_restart_and_removal():
-    scrape = Scraper(engine := make(PULSE))
+    scrape, engine = watched(PULSE)
     send(engine, {"hr": 80}, T + 60, entity="sound")
     for second in range(-10, 60):
         events = send(engine, {"hr": 81.37}, T + second, entity="stuck")
@@ -82,11 +96,11 @@ def test_statuses_follow_the_posteriors_through_silence_restart_and_removal():
     assert events[0].payload["status"] == "suspect"
     assert scrape("entities", "status") == {"ok": 1, "suspect": 1, "stale": 0, "error": 0}
 
-    restored = make(PULSE)
+    after, restored = watched(PULSE)
     restored.runtimes["m"].load("stuck", engine.runtimes["m"].dump("stuck"))
-    assert Scraper(restored)("entities", "status") == {"ok": 0, "suspect": 1, "stale": 0, "error": 0}
+    assert after("entities", "status") == {"ok": 0, "suspect": 1, "stale": 0, "error": 0}
     send(restored, {"command": "remove"}, T + 61, kind="commands", entity="stuck")
-    assert Scraper(restored)("entities", "status") == {"ok": 0, "suspect": 0, "stale": 0, "error": 0}
+    assert after("entities", "status") == {"ok": 0, "suspect": 0, "stale": 0, "error": 0}
 
     list(engine.wait_until(T + 200))
     assert scrape("entities", "status") == {"ok": 0, "suspect": 0, "stale": 2, "error": 0}
@@ -95,7 +109,7 @@ def test_statuses_follow_the_posteriors_through_silence_restart_and_removal():
 
 
 def test_a_failing_model_has_its_own_status_and_counter():
-    scrape = Scraper(engine := make(PULSE))
+    scrape, engine = watched(PULSE)
     send(engine, {"hr": 80}, T)
     engine.runtimes["m"].failed("e", KeyError("misspelt"), None, [])
     assert scrape("entities", "status") == {"ok": 0, "suspect": 0, "stale": 0, "error": 1}
@@ -103,7 +117,7 @@ def test_a_failing_model_has_its_own_status_and_counter():
 
 
 def test_health_and_age_count_evidence_and_not_predictions():
-    scrape = Scraper(engine := make(PULSE))
+    scrape, engine = watched(PULSE)
     healths = [send(engine, {"hr": 95 + i, "ts": T + i}, T + i + 3)[0].payload["health"] for i in range(5)]
     assert list(engine.wait_until(T + 90))
     assert scrape("filter_fit_count") == 5
@@ -114,7 +128,7 @@ def test_health_and_age_count_evidence_and_not_predictions():
 
 
 def test_entity_gauges_are_capped_and_expire():
-    scrape = Scraper(engine := make(entities=["m"], max_series=5, expires="1min"))
+    scrape, engine = watched(entities=["m"], max_series=5, expires="1min")
     for name in "ab":
         send(engine, {"s": "hi"}, T, entity=name)
     assert scrape("entity_gauges_capped") == 0
@@ -137,7 +151,7 @@ def test_entity_gauges_are_capped_and_expire():
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_every_family_is_watched_within_the_cap(name):
-    scrape = Scraper(engine := make(EXAMPLES[name].model, entities=["m"], max_series=30))
+    scrape, engine = watched(EXAMPLES[name].model, entities=["m"], max_series=30)
     for i in range(20):
         engine.read("m", f"e{i}", {"ts": T, **EXAMPLES[name].reading(i)}, T)
     assert scrape("evidence_age_seconds_count") == 20
@@ -145,7 +159,8 @@ def test_every_family_is_watched_within_the_cap(name):
 
 
 def test_an_awkward_id_stays_one_label():
-    scrape, name = Scraper(engine := make(PULSE, entities=["m"])), 'bed "1"\\\n} 9 é'
+    scrape, engine = watched(PULSE, entities=["m"])
+    name = 'bed "1"\\\n} 9 é'
     posterior = engine.read("m", name, {"hr": 99}, T)[0].payload
     assert scrape("entity_mean", "entity") == {name: posterior["beliefs"]["pulse"]["mean"]}
     assert scrape("entity_standard_deviation") == posterior["beliefs"]["pulse"]["sd"]
@@ -166,9 +181,11 @@ def test_gauges_for_an_unknown_model_are_refused(coin_config):
     ],
 )
 def test_nodes_add_up_to_one_engine_and_one_has_the_scores(model, scores):
-    whole, random = make(model), np.random.default_rng(1)
+    (one, whole), random = watched(model), np.random.default_rng(1)
     cluster = Cluster(whole.config, 3)
-    one, nodes = Scraper(whole), [Scraper(*cluster.engines[:2]), Scraper(cluster.engines[2])]
+    nodes = [Scraper(whole.config), Scraper(whole.config)]
+    for index, part in enumerate(cluster.partitions):
+        part.engine = nodes[index // 2].start(part.engine.partition)
     for i in range(60):
         x = random.normal()
         reading, label = (
@@ -186,7 +203,8 @@ def test_nodes_add_up_to_one_engine_and_one_has_the_scores(model, scores):
 
 
 def test_counters_do_not_fall_when_an_engine_leaves():
-    scrape = Scraper(first := make(), second := make())
+    scrape, first = watched()
+    second = scrape.start()
     for engine in (first, second):
         send(engine, {"s": "hi"}, T)
     scrape.engines.remove(first)

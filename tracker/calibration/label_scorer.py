@@ -32,7 +32,7 @@ EARLIER_VERSIONS = 16
 class LabelScorer:
     """One model's scores. Each entity, time and variable counts once, so bursts of readings gain nothing."""
 
-    def __init__(self, estimator: Estimator[Any], history: History) -> None:
+    def __init__(self, estimator: Estimator[Any], history: History, listener: Listener | None = None) -> None:
         config = estimator.config
         self._settings = settings = config.calibration
         names = list(estimator.variables) if settings.variables is None else settings.variables
@@ -40,8 +40,8 @@ class LabelScorer:
         self.estimator = estimator
         self.history = history
         self.recalibrator = Recalibrator(estimator)
-        self.listeners: list[Listener] = []
-        """They hear of the present version's pairs."""
+        self._listener = listener
+        """It hears of the present version's pairs."""
         self.forecasts = ForecastScores(estimator, self.recalibrator)
         self.pace = ReportSchedule()
         self.tally: Callable[[str, float, str, list[Any] | None, list[Any]], None] = self.count
@@ -205,5 +205,5 @@ class LabelScorer:
         if version == self._version:
             if "early" not in belief:
                 self.recalibrator.count(entity, name, ts, belief, truth, weight)
-            for listener in self.listeners:
-                listener(entity, name, ts, belief, truth, weight)
+            if self._listener:
+                self._listener(entity, name, ts, belief, truth, weight)

@@ -11,10 +11,10 @@ from dataclasses import asdict, dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from tracker.decisions.explanation_targets import Target, find_targets
 from tracker.decisions.explanation_words import interaction, natural_frequency, word_amount, word_chance
 from tracker.errors import Invalid, TrackerError
 from tracker.estimators.protocol import Beliefs, Value, Variable
+from tracker.estimators.quantities import Quantity, find_quantities
 
 if TYPE_CHECKING:
     from tracker.networks import Network
@@ -38,7 +38,7 @@ class Finding:
 def explain(
     believe: Callable[[Subset], Beliefs],
     findings: Sequence[Finding],
-    targets: Mapping[str, Target],
+    targets: Mapping[str, Quantity],
 ) -> dict[str, Any]:
     """An explanation of each target. `believe` gives the beliefs that follow from some of the inputs.
 
@@ -74,7 +74,7 @@ def explain_network(
     observed = network.findings(evidence).names()
     variables = {name: Variable(node.states) for name, node in network.nodes.items()}
     try:
-        chosen = find_targets(targets or [name for name in variables if name not in observed], variables)
+        chosen = find_quantities(targets or [name for name in variables if name not in observed], variables)
     except Invalid as error:
         raise TrackerError(str(error)) from None
     names = [target.name for target in chosen.values()]
@@ -92,9 +92,9 @@ Cases = list[tuple[Finding, dict[str, Any], dict[str, Any]]]
 
 
 def _explain_chance(
-    target: Target, prior: dict[str, float], posterior: dict[str, float], cases: Cases
+    target: Quantity, prior: dict[str, float], posterior: dict[str, float], cases: Cases
 ) -> dict[str, Any]:
-    state = target.state or _of_interest(prior, posterior)
+    state = target.part or _of_interest(prior, posterior)
     ranked = []
     for finding, only, others in cases:
         alone = _log_ratio(prior, only["probs"], state)
@@ -145,7 +145,7 @@ def _weight(log_ratio: float) -> dict[str, float | None]:
 
 
 def _explain_amount(
-    target: Target, prior: dict[str, Any], posterior: dict[str, Any], cases: Cases
+    target: Quantity, prior: dict[str, Any], posterior: dict[str, Any], cases: Cases
 ) -> dict[str, Any]:
     def shift(before: dict[str, Any], after: dict[str, Any]) -> dict[str, float]:
         moved = after["mean"] - before["mean"]

@@ -11,7 +11,7 @@ from tracker.base.documents import Document, Section
 from tracker.base.scenarios import find_config
 from tracker.config.limits import Limits, Metrics
 from tracker.config.topics import INBOUND, Topics
-from tracker.engine.alarms.checks import alarm_warnings, find_chances
+from tracker.engine.alarms.checks import alarm_warnings, watched_quantities
 from tracker.engine.ingest.chains import find_chains
 from tracker.engine.ingest.routing.config import Route, check_routes
 from tracker.engine.output.explainer import check_explanations
@@ -31,7 +31,7 @@ def _build(settings: Any) -> Estimator[Any]:
             raise Invalid(problem, "calibration", "variables", position)
     check_forecasts(estimator)
     check_explanations(estimator)
-    find_chances(estimator)
+    watched_quantities(estimator)
     return estimator
 
 

@@ -11,11 +11,12 @@ from tracker.calibration import History
 from tracker.config.topics import INBOUND, Inbound
 from tracker.engine.config import Config
 from tracker.engine.handlers import Handler, build_handlers
-from tracker.engine.ingest.chains import Tap, chained_reading, find_chains
+from tracker.engine.ingest.chains import chained_reading, find_chains
 from tracker.engine.ingest.readings import parse_json
 from tracker.engine.ingest.routing.filters import cover
 from tracker.engine.ingest.routing.router import Router
 from tracker.engine.messages import Event, Message, Rejected
+from tracker.engine.observers import NO_OBSERVERS, Observers
 from tracker.engine.output.replies import Replies
 from tracker.engine.partition.channel import PREFIX
 from tracker.engine.partition.lanes import heavy_models
@@ -23,6 +24,7 @@ from tracker.engine.partition.ownership import Partition
 from tracker.engine.runtime import ModelRuntime
 from tracker.engine.state.timers import Timers
 from tracker.errors import TrackerError, suggest
+from tracker.estimators.quantities import Quantity
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +39,7 @@ class Engine:
         config: Config,
         history: Callable[[str], History] = lambda model: History(),
         partition: Partition | None = None,
+        observers: Observers = NO_OBSERVERS,
     ) -> None:
         self.config = config
         self.partition = partition
@@ -44,6 +47,9 @@ class Engine:
         self.heavy = heavy_models(config)
         """The models whose messages and timers may be handled apart from all others', with `steps`."""
         self._timers, self.heavy_timers = Timers(), Timers()
+        followers: dict[str, list[Any]] = {name: [] for name in config.models}
+        for (source, model), taps in find_chains(config.models).items():
+            followers[source].append(partial(self._feed, model, taps))
         self.runtimes = {
             name: ModelRuntime(
                 name,
@@ -51,6 +57,8 @@ class Engine:
                 self.heavy_timers if name in self.heavy else self._timers,
                 history(name),
                 partition,
+                followers[name],
+                observers,
             )
             for name in config.models
         }
@@ -64,8 +72,6 @@ class Engine:
             for name in config.models
             for kind in INBOUND
         ]
-        for (source, model), taps in find_chains(config.models).items():
-            self.runtimes[source].followers.append(partial(self._feed, model, taps))
         self.router = Router(config, self.runtimes, self._handlers, partition)
         self._filters = [config.topics.filter(kind, name) for name in self.runtimes for kind in INBOUND]
         self._filters += [each for route in config.routes for each in route.filters]
@@ -270,7 +276,7 @@ class Engine:
     def _feed(
         self,
         model: str,
-        taps: dict[str, Tap],
+        taps: dict[str, Quantity],
         posterior: dict[str, Any],
         read: set[str],
         at: float | None,

@@ -17,6 +17,7 @@ from tracker.engine.ingest.budget import WorkBudget
 from tracker.engine.ingest.monitoring.monitor import IN_A_ROW, Monitor
 from tracker.engine.ingest.readings import MAX_ID_LENGTH
 from tracker.engine.messages import Event, Rejected
+from tracker.engine.observers import Observers
 from tracker.engine.output.events import EventFactory
 from tracker.engine.output.explainer import Explainer
 from tracker.engine.output.home_assistant import Discovery
@@ -39,7 +40,14 @@ _unpack_entity = unpacker(Entity).decode
 
 class ModelRuntime:
     def __init__(
-        self, model: str, config: Config, timers: Timers, history: History, partition: Partition | None = None
+        self,
+        model: str,
+        config: Config,
+        timers: Timers,
+        history: History,
+        partition: Partition | None,
+        followers: list[Follower],
+        observers: Observers,
     ) -> None:
         self.model = model
         self.config = config
@@ -48,9 +56,11 @@ class ModelRuntime:
         self.changed: set[str] = set()
         """The entities that changed or went since the last snapshot."""
         self.counts: Counter[str] = Counter()
-        self.followers: list[Follower] = []
+        self.followers = followers
         """Each gets every posterior that evidence brings, the inputs behind it, its arrival and `out`."""
-        self.scorer = LabelScorer(estimator, history)
+        if update := observers.update:
+            followers.append(lambda posterior, *_: update(posterior))
+        self.scorer = LabelScorer(estimator, history, observers.pair and partial(observers.pair, model))
         self.partition = partition
         self.channel = channel = PartitionChannel(model, estimator.version, partition)
         self.keeps_scores = partition is None or partition.index == channel.aggregator
@@ -59,6 +69,7 @@ class ModelRuntime:
         self.stepper = self.window.stepper
         self.monitor = Monitor(estimator)
         self.publisher = EventFactory(model, estimator, config.topics, self.scorer.recalibrator)
+        self.publisher.observe = observers.posterior
         self.scoring = Scoring(
             self.scorer,
             self.publisher,

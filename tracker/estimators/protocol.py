@@ -62,11 +62,6 @@ class Variable:
     """An angle in radians. Its quantiles ascend around the mean, so they may pass ±π."""
 
 
-def named_states(variables: Mapping[str, Variable]) -> dict[str, tuple[str, str]]:
-    """What each VARIABLE.STATE stands for. Names may hold dots themselves, so a label is never split."""
-    return {f"{name}.{state}": (name, state) for name, each in variables.items() for state in each.states}
-
-
 @dataclass(frozen=True, slots=True)
 class Gauge:
     """An input that reads a continuous variable directly, with noise of this `sd`."""

@@ -11,7 +11,7 @@ from tracker.base.times import DAY, format_duration
 from tracker.calibration.cases import warning
 from tracker.config.model import EventConfig
 from tracker.estimators import Estimator
-from tracker.estimators.protocol import named_states
+from tracker.estimators.quantities import probabilities
 from tracker.report.run import ReplayResult, Span
 
 
@@ -86,8 +86,8 @@ def alarm_cells(run: ReplayResult, model: str, rule: str, lead: float | None) ->
 def _watched(estimator: Estimator[Any], of: str) -> EventConfig:
     if of in estimator.config.events:
         return estimator.config.events[of]
-    name, state = named_states(estimator.variables)[of]
-    return EventConfig.model_validate({"variable": name, "is": state})
+    quantity = probabilities(estimator.variables)[of]
+    return EventConfig.model_validate({"variable": quantity.variable, "is": quantity.part})
 
 
 def _holds(event: EventConfig, truth: Any) -> bool:

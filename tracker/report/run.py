@@ -3,11 +3,11 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tracker.engine import Config, Engine
+from tracker.engine.observers import Observers
 from tracker.engine.replay import replay
 
 MAX_POINTS = 1500
@@ -44,16 +44,15 @@ class ReplayResult:
     def __init__(self, name: str, config: Config, path: Path, model: str | None = None) -> None:
         self.name = name
         self.config = config
-        self.engine = engine = Engine(config)
+        self.engine = engine = Engine(
+            config, observers=Observers(update=self._note_update, pair=self._note_pair)
+        )
         self.pairs: dict[Subject, dict[tuple[str, float], tuple[Belief, Any]]] = defaultdict(dict)
         """(entity, time) → the belief as it was issued, and the truth."""
         self.timelines: dict[str, dict[str, BeliefSeries]] = defaultdict(lambda: defaultdict(BeliefSeries))
         self.alarms: dict[tuple[str, str, str], list[Span]] = defaultdict(list)
         """(model, rule, entity) → when each alarm was raised and cleared."""
         self.first_rejection: str | None = None
-        for key, runtime in engine.runtimes.items():
-            runtime.scorer.listeners.append(partial(self._note_pair, key))
-            runtime.followers.append(self._note_posterior)
         for event in replay(engine, path, model=model):
             if event.topic == config.topics.rejected and self.first_rejection is None:
                 self.first_rejection = event.payload["reason"]
@@ -92,8 +91,7 @@ class ReplayResult:
         elif raised and not alarm["active"]:
             spans[-1] = (spans[-1][0], alarm["ts"])
 
-    def _note_posterior(self, posterior: dict[str, Any], *_: object) -> None:
-        """A follower gets the beliefs at the entity's clock, even when a prediction was published."""
+    def _note_update(self, posterior: dict[str, Any]) -> None:
         self._note_point(posterior, posterior["ts"])
 
     def _note_point(self, posterior: dict[str, Any], ts: float) -> None:

@@ -11,7 +11,7 @@ import aiomqtt
 from prometheus_client import CollectorRegistry
 
 from tracker.engine import Config, Engine
-from tracker.service.metrics import EngineCollector, Timings, TransportCollector
+from tracker.service.metrics import EngineCollector, PosteriorCollector, Timings, TransportCollector
 from tracker.service.mqtt.broker import Broker
 from tracker.service.mqtt.connection import ConnectionOptions, MqttConnection, is_up
 from tracker.service.mqtt.reconnect import resubscribe, stay_connected
@@ -56,14 +56,15 @@ class Service:
         self._subscribed = asyncio.Event()
         self._subscription_problem: str | None = "subscribing"
         timings = Timings()
-        self.pipeline = Pipeline(config, self._store, timings)
+        posteriors = PosteriorCollector(config, lambda: self.engines)
+        self.pipeline = Pipeline(config, self._store, timings, posteriors.observers)
         self.metrics_name_entities = bool(config.metrics.entities)
         self.connections = 0
         self.recovered = False
-        self._engine_metrics = EngineCollector(lambda: self.engines)
         self.registry = CollectorRegistry()
         self.registry.register(TransportCollector(self, timings, self._store.path))
-        self.registry.register(self._engine_metrics)
+        self.registry.register(EngineCollector(lambda: self.engines))
+        self.registry.register(posteriors)
         self.started = asyncio.Event()
         """Set when the service is first ready."""
 
@@ -95,7 +96,6 @@ class Service:
                 await stack.enter_async_context(serve_http(self, self._http, self._access))
             await asyncio.to_thread(self._prepare)
             self.recovered = True
-            self._engine_metrics.refresh()
             session = self._store.client_id()
             reader = ConnectionOptions(pipeline.intake.on_message, session=session, keepalive=self._keepalive)
             async with (

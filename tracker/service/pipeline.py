@@ -16,6 +16,7 @@ from collections.abc import Callable
 
 from tracker.config.topics import filter_pattern
 from tracker.engine import Config, Event
+from tracker.engine.observers import NO_OBSERVERS, Observers
 from tracker.errors import TrackerError
 from tracker.service.lanes import Lanes, with_threads
 from tracker.service.metrics import Timings
@@ -38,10 +39,12 @@ RETRY_AFTER = 2.0
 
 
 class Pipeline:
-    def __init__(self, config: Config, store: Store, timings: Timings) -> None:
+    def __init__(
+        self, config: Config, store: Store, timings: Timings, observers: Observers = NO_OBSERVERS
+    ) -> None:
         self._wake = asyncio.Event()
         self._store = store
-        self._snapshots = Snapshots(with_threads(config), store)
+        self._snapshots = Snapshots(with_threads(config), store, observers)
         self._timings = timings
         self.engine = self._snapshots.engine
         self.intake = Intake(config.limits.payload_bytes, self._wake.set)

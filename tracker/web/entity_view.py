@@ -4,13 +4,13 @@ import math
 from itertools import pairwise
 from typing import Any
 
-from tracker.decisions.explanation_targets import find_targets
 from tracker.engine.messages import Rejected
 from tracker.engine.runtime import ModelRuntime
 from tracker.engine.state.stepper import FilterState
 from tracker.engine.state.what_if import WhatIf
 from tracker.errors import TrackerError
 from tracker.estimators import Conflict
+from tracker.estimators.quantities import find_quantities
 from tracker.web.history import MOST_INPUTS, STORED_POINTS, Point, Shown, Trails, marks_of, stored_points
 from tracker.web.maps import locate, robot_config
 from tracker.web.pacing import Work
@@ -88,7 +88,7 @@ def explain(source: Source, model: str, name: str, label: str) -> Work[dict[str,
     state = featured(estimator).get(label)
     try:
         wanted = [f"{label}.{state}" if state else label]
-        targets = find_targets(wanted, estimator.variables, estimator.config.events)
+        targets = find_quantities(wanted, estimator.variables, estimator.config.events)
         supposition = WhatIf(estimator, runtime.window, timeline, frame.ts if frame.ts > -math.inf else 0.0)
         (found,) = runtime.explainer.explain(supposition, frame, targets, timeline.key, False).values()
     except (Rejected, Conflict, TrackerError) as error:

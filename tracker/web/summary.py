@@ -11,7 +11,7 @@ from tracker.engine.runtime import ModelRuntime
 from tracker.engine.state.entity import Entity
 from tracker.engine.state.stepper import FilterState
 from tracker.estimators import Estimator
-from tracker.estimators.protocol import named_states
+from tracker.estimators.quantities import probabilities
 from tracker.web.source import Missing
 
 AFFIRMATIVE = ("yes", "true", "on", "1", "present", "positive")
@@ -72,15 +72,12 @@ def standing(runtime: ModelRuntime, name: str, entity: Entity) -> dict[str, Any]
 def featured(estimator: Estimator[Any]) -> dict[str, str | None]:
     """Each variable, those that alarms watch first, with the one state that speaks for it, if one does."""
     config, variables = estimator.config, estimator.variables
-    states = named_states(variables)
+    known = probabilities(variables, config.events)
     shown: dict[str, str | None] = {}
-    for rule in config.alarms.values():
-        if rule.of in config.events:
-            name = config.events[rule.of].variable
-            shown.setdefault(name, _speaking_state(variables[name].states))
-        else:
-            name, state = states[rule.of]
-            shown.setdefault(name, state if len(variables[name].states) == 2 else None)
+    for quantity in (known[rule.of] for rule in config.alarms.values()):
+        states = variables[quantity.variable].states
+        named = quantity.event is None and len(states) == 2
+        shown.setdefault(quantity.variable, quantity.part if named else _speaking_state(states))
     # What a sensor reports outright is of less interest than what is inferred.
     for name in sorted(variables, key=estimator.inputs.__contains__):
         shown.setdefault(name, _speaking_state(variables[name].states))

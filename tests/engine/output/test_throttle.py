@@ -1,6 +1,8 @@
 import pytest
 
 from tests.engine.rig import HMM, T, chance, make, odds, on, send
+from tracker.engine import Engine
+from tracker.engine.observers import Observers
 from tracker.engine.replay import replay
 
 SLOW = {"min_interval": 10}
@@ -58,9 +60,10 @@ def test_alarms_see_every_update_and_go_out_at_once_as_does_a_new_status():
     assert engine.tick(T + 100) == []
 
 
-def test_followers_see_every_update_and_labels_score_what_was_said():
-    engine, seen = make(publishing=SLOW), []
-    engine.runtimes["m"].followers.append(lambda posterior, *_: seen.append(posterior["ts"] - T))
+def test_observers_see_every_update_and_labels_score_what_was_said():
+    seen = []
+    observers = Observers(update=lambda posterior: seen.append(posterior["ts"] - T))
+    engine = Engine(make(publishing=SLOW).config, observers=observers)
     for i in range(3):
         send(engine, {"ts": T + i, "s": "hi"}, T + i)
     engine.tick(T + 10)

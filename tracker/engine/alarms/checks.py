@@ -1,8 +1,7 @@
 """Finds the probability that each alarm rule watches, and the levels that make no sense for it."""
 
 import math
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from itertools import product
 from typing import Any
 
@@ -12,41 +11,26 @@ from tracker.engine.state.stepper import FilterState, Stepper
 from tracker.errors import Invalid, suggest
 from tracker.estimators import Estimator
 from tracker.estimators.hmm.config import HiddenMarkovConfig
-from tracker.estimators.protocol import named_states
+from tracker.estimators.quantities import Quantity, probabilities
 from tracker.values import Choice
 
 MAX_COMBINATIONS = 4096
 
-Chance = Callable[[dict[str, Any]], float]
-"""Reads one probability from a posterior."""
 
-
-def _read(path: tuple[str, ...], posterior: Any) -> float:
-    for key in path:
-        posterior = posterior[key]
-    return float(posterior)
-
-
-def find_chances(estimator: Estimator[Any]) -> dict[str, Chance]:
-    """By rule. Raises `Invalid` for a rule on something that the model does not give."""
+def watched_quantities(estimator: Estimator[Any]) -> dict[str, Quantity]:
+    """The probability that each rule watches. Raises `Invalid` for one that the model does not give."""
     config = estimator.config
-    if not config.alarms:
-        return {}
-    paths: dict[str, tuple[str, ...]] = {
-        label: ("beliefs", name, "probs", state)
-        for label, (name, state) in named_states(estimator.variables).items()
-    }
-    paths |= {name: ("events", name) for name in config.events}
+    known = probabilities(estimator.variables, config.events) if config.alarms else {}
     for name, rule in config.alarms.items():
-        if rule.of not in paths:
-            hint = suggest(rule.of, paths) if paths else "for a continuous variable, add an entry to `events`"
+        if rule.of not in known:
+            hint = suggest(rule.of, known) if known else "for a continuous variable, add an entry to `events`"
             raise Invalid(f"{rule.of!r} is neither an event nor VARIABLE.STATE; {hint}", "alarms", name, "of")
-    return {name: partial(_read, paths[rule.of]) for name, rule in config.alarms.items()}
+    return {name: known[rule.of] for name, rule in config.alarms.items()}
 
 
 def alarm_warnings(estimator: Estimator[Any]) -> Iterator[Invalid]:
     """A warning for each level that the prior passes, or that no evidence can reach."""
-    if not (chances := find_chances(estimator)):
+    if not (watched := watched_quantities(estimator)):
         return
     config = estimator.config
     outlook = PosteriorBuilder(estimator, LabelScorer(estimator, History()).recalibrator)
@@ -56,13 +40,13 @@ def alarm_warnings(estimator: Estimator[Any]) -> Iterator[Invalid]:
     extremes = [] if config.calibration.recalibrate else _extremes(estimator, start)
     summaries = [outlook.describe(estimate, 0) for estimate in extremes]
     for name, rule in config.alarms.items():
-        first = chances[name](prior)
+        first = watched[name].read(prior)
         if first >= rule.level:
             problem = (
                 f"the prior of {rule.of}, {first:.3g}, already reaches this, so the alarm needs no evidence"
             )
             yield Invalid(problem, "alarms", name, "raise")
-        most = max(map(chances[name], summaries), default=1.0)
+        most = max(map(watched[name].read, summaries), default=1.0)
         if first == 0 and not estimator.temporal and rule.of not in config.events:
             most = 0.0
         for key, level in (("raise", rule.level), ("urgent", rule.urgent)):

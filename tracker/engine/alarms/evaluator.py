@@ -7,7 +7,7 @@ from typing import Any
 
 from tracker.base.times import format_duration
 from tracker.decisions.alarms import QUIET, URGENT, dwell_end, judge
-from tracker.engine.alarms.checks import find_chances
+from tracker.engine.alarms.checks import watched_quantities
 from tracker.engine.alarms.state import AlarmState, Snoozed, Testimony
 from tracker.engine.alarms.witnesses import Witnesses
 from tracker.engine.messages import Event
@@ -29,7 +29,7 @@ class Alarms:
         add_timer: Callable[[str, float], None],
     ) -> None:
         self.rules = estimator.config.alarms
-        self._chances = find_chances(estimator)
+        self._watched = watched_quantities(estimator)
         self._publisher = publisher
         self._silence = silence
         self._witnesses = witnesses
@@ -141,7 +141,7 @@ class Alarms:
         testimony: Testimony | None,
         out: list[Event],
     ) -> None:
-        chances = {rule: read(summary) for rule, read in self._chances.items()}
+        chances = {rule: quantity.read(summary) for rule, quantity in self._watched.items()}
         if (watch := entity.alarm_state) is None:
             if all(chances[rule] < settings.level for rule, settings in self.rules.items()):
                 return

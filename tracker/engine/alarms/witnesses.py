@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tracker.base.times import MINUTE
-from tracker.engine.alarms.checks import find_chances
+from tracker.engine.alarms.checks import watched_quantities
 from tracker.engine.alarms.state import Testimony
 from tracker.engine.ingest.monitoring.monitor import Monitor
 from tracker.engine.state.entity import Entity
 from tracker.engine.state.stepper import ENDS, FilterState, Observation, Stepper
 from tracker.estimators import Estimator
-from tracker.estimators.protocol import Value, named_states
+from tracker.estimators.protocol import Value
 
 OUTWEIGHS, DECISIVE = 0.5, math.log(100)
 """While one input's last reading speaks for an alarm, another's ends it only by speaking against it with this
@@ -38,11 +38,7 @@ class Witnesses:
     ) -> None:
         self._estimator, self._stepper, self._monitor = estimator, stepper, monitor
         self._describe = describe
-        self._chances = find_chances(estimator)
-        config = estimator.config
-        variables = {label: name for label, (name, _) in named_states(estimator.variables).items()}
-        variables |= {name: event.variable for name, event in config.events.items()}
-        self._variables = {name: variables[rule.of] for name, rule in config.alarms.items()}
+        self._watched = watched_quantities(estimator)
         controls = {name for name, source in estimator.inputs.items() if source.config.kind == "control"}
         self._mute = {ENDS, *(controls if len(controls) < len(estimator.inputs) else ())}
 
@@ -119,7 +115,9 @@ class Witnesses:
 
     def _bears_on(self, rule: str, name: str, estimate: FilterState) -> bool:
         findings = estimate.findings.in_force if estimate.findings else {}
-        return name not in self._mute and self._estimator.bears_on(name, self._variables[rule], findings)
+        return name not in self._mute and self._estimator.bears_on(
+            name, self._watched[rule].variable, findings
+        )
 
     def _weight(self, rule: str, entity: Entity, ts: float, observation: Observation) -> float:
         """The log odds that a reading adds to the prior. A held one is given a minute to count."""
@@ -136,4 +134,4 @@ class Witnesses:
         return odds[0] - odds[1]
 
     def _chance(self, rule: str, entity: Entity, estimate: FilterState) -> float:
-        return self._chances[rule](self._describe(estimate, entity.timeline.key))
+        return float(self._watched[rule].read(self._describe(estimate, entity.timeline.key)))

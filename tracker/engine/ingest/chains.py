@@ -1,38 +1,23 @@
 """One model's belief as another's input, for the same entity."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from tracker.engine.ingest.readings import NOTES, Notes
 from tracker.errors import Invalid, suggest
-from tracker.estimators import Estimator
-from tracker.estimators.protocol import named_states
+from tracker.estimators import Estimator, Input
+from tracker.estimators.quantities import Quantity, probabilities
 
-
-@dataclass(frozen=True, slots=True)
-class Tap:
-    """Where in a posterior one input's value lies."""
-
-    model: str
-    variable: str
-    part: str | None
-    """A state, `mean`, `sd`, or None for all the probabilities."""
-
-    def take(self, summary: Mapping[str, Any]) -> Any:
-        if self.variable not in summary["beliefs"]:
-            return summary["events"][self.variable]
-        belief = summary["beliefs"][self.variable]
-        return belief.get("probs", belief)[self.part] if self.part else {"probs": belief["probs"]}
-
-
-Chains = dict[tuple[str, str], dict[str, Tap]]
-"""(source model, model that it feeds) → input → tap."""
+Chains = dict[tuple[str, str], dict[str, Quantity]]
+"""(source model, model that it feeds) → input → what it takes from the source's posteriors."""
 
 
 def chained_reading(
-    source: Estimator[Any], taps: Mapping[str, Tap], posterior: Mapping[str, Any], read: Collection[str]
+    source: Estimator[Any],
+    inputs: Mapping[str, Quantity],
+    posterior: Mapping[str, Any],
+    read: Collection[str],
 ) -> dict[object, Any]:
     """What a posterior gives the next model: the beliefs that the inputs just `read` bear on.
 
@@ -40,16 +25,15 @@ def chained_reading(
     """
     reading: dict[object, Any] = {}
     suspects, doubts = posterior.get("health", {}).get("suspect", {}), {}
-    for name, tap in taps.items():
-        event = source.config.events.get(tap.variable)
-        variable = event.variable if event else tap.variable
-        if not any(not source.temporal or source.bears_on(each, variable) for each in read):
+    model = posterior["model"]
+    for name, quantity in inputs.items():
+        if not any(not source.temporal or source.bears_on(each, quantity.variable) for each in read):
             continue
-        reading[name] = tap.take(posterior)
+        reading[name] = quantity.read(posterior)
         for each, trouble in suspects.items():
-            if each not in source.inputs or source.bears_on(each, variable):
-                doubts[name] = f"doubtful: {name} comes from {tap.model}, where this is wrong: {trouble}"
-    identity: dict[object, Any] = {"ts": posterior["ts"], "id": f"{posterior['model']}@{posterior['ts']!r}"}
+            if each not in source.inputs or source.bears_on(each, quantity.variable):
+                doubts[name] = f"doubtful: {name} comes from {model}, where this is wrong: {trouble}"
+    identity: dict[object, Any] = {"ts": posterior["ts"], "id": f"{model}@{posterior['ts']!r}"}
     return reading and {**reading, **identity, NOTES: Notes(doubts=doubts) if doubts else None}
 
 
@@ -61,11 +45,12 @@ def find_chains(models: Mapping[str, Estimator[Any]]) -> Chains:
             if (source := target.config.source) is None:
                 continue
             path = ("models", model, "inputs", name, "from")
-            taps = _taps(models)
-            if source not in taps:
-                raise Invalid(f"there is no belief {source!r}; {suggest(source, taps)}", *path)
-            _require_fit(models[taps[source].model], taps[source], estimator, name, path)
-            chains.setdefault((taps[source].model, model), {})[name] = taps[source]
+            outputs = _outputs(models)
+            if source not in outputs:
+                raise Invalid(f"there is no belief {source!r}; {suggest(source, outputs)}", *path)
+            origin, quantity = outputs[source]
+            _require_fit(models[origin], quantity, target, path)
+            chains.setdefault((origin, model), {})[name] = quantity
     graph = {model: [source for source, fed in chains if fed == model] for model in models}
     try:
         TopologicalSorter(graph).prepare()
@@ -79,24 +64,21 @@ def find_chains(models: Mapping[str, Estimator[Any]]) -> Chains:
     return chains
 
 
-def _taps(models: Mapping[str, Estimator[Any]]) -> dict[str, Tap]:
-    taps = {}
+def _outputs(models: Mapping[str, Estimator[Any]]) -> dict[str, tuple[str, Quantity]]:
+    """What each MODEL.… stands for. A continuous variable alone stands for its mean."""
+    outputs: dict[str, tuple[str, Quantity]] = {}
     for model, estimator in models.items():
-        for name in estimator.config.events:
-            taps[f"{model}.{name}"] = Tap(model, name, None)
+        own = probabilities({}, estimator.config.events)
         for name, variable in estimator.variables.items():
-            taps[f"{model}.{name}"] = Tap(model, name, None if variable.states else "mean")
+            own[name] = Quantity(name, None if variable.states else "mean")
             if not variable.states:
-                taps |= {f"{model}.{name}.{part}": Tap(model, name, part) for part in ("mean", "sd")}
-        for label, (name, state) in named_states(estimator.variables).items():
-            taps[f"{model}.{label}"] = Tap(model, name, state)
-    return taps
+                own |= {f"{name}.{part}": Quantity(name, part) for part in ("mean", "sd")}
+        own |= probabilities(estimator.variables)
+        outputs |= {f"{model}.{label}": (model, quantity) for label, quantity in own.items()}
+    return outputs
 
 
-def _require_fit(
-    source: Estimator[Any], tap: Tap, fed: Estimator[Any], name: str, path: tuple[str, ...]
-) -> None:
-    target = fed.inputs[name]
+def _require_fit(source: Estimator[Any], quantity: Quantity, target: Input, path: tuple[str, ...]) -> None:
     config = target.config
     if config.kind == "sample" and not {"kind", "correlation_time"} & config.model_fields_set:
         raise Invalid(
@@ -104,9 +86,9 @@ def _require_fit(
             "give it 'kind: held' or a 'correlation_time', or 'kind: sample' to count each in full",
             *path,
         )
-    variable = source.variables.get(tap.variable)
-    if variable and tap.part is None:
-        example: Any = {"probs": dict.fromkeys(variable.states, 1 / len(variable.states))}
+    if quantity.part is None:
+        states = source.variables[quantity.variable].states
+        example: Any = {"probs": dict.fromkeys(states, 1 / len(states))}
     elif target.parse.form == "number":
         return
     else:

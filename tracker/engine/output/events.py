@@ -33,7 +33,7 @@ class EventFactory:
         self.review: Review | None = None
         """Judges each posterior for alarms, and adds those raised to it."""
         self.throttle: Throttle | None = None
-        self.observe: Callable[[str, dict[str, Any], bool, float | None], None] | None = None
+        self.observe: Callable[[dict[str, Any], bool, float | None], None] | None = None
         """Sees each posterior, even one that is held back, with its `news` and arrival time."""
         self.record: Callable[[str, Entity, dict[str, Any], float | None, list[Event]], None] | None = None
         """Keeps each posterior for scoring, once the throttle has let it out or held it back."""
@@ -94,7 +94,7 @@ class EventFactory:
         if predicted:
             payload["predicted_for"] = estimate.ts
         if self.observe:
-            self.observe(name, payload, testimony is not None, at)
+            self.observe(payload, testimony is not None, at)
         if self.throttle:
             # A notice names the posterior that it came with, so that one has to go out.
             urgent = conflict or out[-1] is not event or not (limited or predicted)

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tracker.decisions.explanation import Subset, explain
-from tracker.decisions.explanation_targets import Target, find_targets
 from tracker.engine.ingest.budget import WorkBudget
 from tracker.engine.messages import Rejected
 from tracker.engine.output.posterior import PosteriorBuilder
@@ -15,11 +14,12 @@ from tracker.engine.state.window import Window
 from tracker.errors import Invalid, TrackerError
 from tracker.estimators import Conflict, Estimator
 from tracker.estimators.protocol import Beliefs
+from tracker.estimators.quantities import Quantity, find_quantities
 
 MAX_TARGETS = 64
 
 
-def choose_targets(estimator: Estimator[Any], wanted: bool | Sequence[str]) -> dict[str, Target]:
+def choose_targets(estimator: Estimator[Any], wanted: bool | Sequence[str]) -> dict[str, Quantity]:
     """True stands for every variable and event. Raises `Invalid`."""
     variables, events = estimator.variables, estimator.config.events
     labels = ([*variables, *events] if wanted else []) if isinstance(wanted, bool) else wanted
@@ -27,7 +27,7 @@ def choose_targets(estimator: Estimator[Any], wanted: bool | Sequence[str]) -> d
         problem = f"at most {MAX_TARGETS} beliefs are explained at once, not {len(labels):,}; list some"
         raise Invalid(problem, "explain")
     try:
-        return find_targets(labels, variables, events) if labels else {}
+        return find_quantities(labels, variables, events) if labels else {}
     except Invalid as error:
         raise Invalid(str(error), "explain") from None
 
@@ -97,7 +97,7 @@ class Explainer:
         self,
         what_if: WhatIf,
         outcome: FilterState,
-        targets: Mapping[str, Target],
+        targets: Mapping[str, Quantity],
         key: int,
         skip_observed: bool,
     ) -> dict[str, Any]:

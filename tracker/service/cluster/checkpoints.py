@@ -18,6 +18,7 @@ import msgspec
 
 from tracker.base.packing import pack, unpacker
 from tracker.engine import Config, Engine
+from tracker.engine.observers import NO_OBSERVERS, Observers
 from tracker.engine.partition.dispatcher import Partition
 from tracker.errors import TrackerError
 from tracker.service.cluster.history import SealedHistory
@@ -66,11 +67,18 @@ _unpack_piece = unpacker(list[tuple[Key, Entry]]).decode
 
 
 class Checkpoints:
-    def __init__(self, nats: JetStream, config: Config, share: Partition, epoch: int) -> None:
+    def __init__(
+        self,
+        nats: JetStream,
+        config: Config,
+        share: Partition,
+        epoch: int,
+        observers: Observers = NO_OBSERVERS,
+    ) -> None:
         self._nats, self._index, self._epoch = nats, share.index, epoch
         self._key, self._subject = f"partition.{share.index}", f"state.{share.index}"
         self.histories = {name: SealedHistory(nats) for name in config.models}
-        self.engine = Engine(config, self.histories.__getitem__, partition=share)
+        self.engine = Engine(config, self.histories.__getitem__, share, observers)
         self.head = _Head()
         self.written = 0
         """Bytes, in all."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tracker.engine import Config
+from tracker.engine.observers import Observers
 from tracker.engine.partition.dispatcher import Dispatcher
 from tracker.service.cluster.jetstream import JetStream
 from tracker.service.cluster.pacing import Progress
@@ -27,6 +28,7 @@ class NodeContext:
     loads: Buckets
     on_loaded: Callable[[], None]
     discard_state: bool
+    observers: Observers
     rejections: Rejections = field(default_factory=Rejections)
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Workers take turns, so that a pass of the event loop holds one slice of work, and heartbeats go."""

@@ -24,7 +24,7 @@ from tracker.service.cluster.settings import Cluster, fingerprint
 from tracker.service.cluster.status import stay_online
 from tracker.service.cluster.worker import Worker
 from tracker.service.lanes import with_threads
-from tracker.service.metrics import EngineCollector, Timings
+from tracker.service.metrics import EngineCollector, PosteriorCollector, Timings
 from tracker.service.metrics.buckets import Buckets
 from tracker.service.mqtt.broker import Broker
 from tracker.service.mqtt.traffic import play
@@ -84,6 +84,8 @@ class Node:
         self.registry = CollectorRegistry()
         self.registry.register(self._metrics)
         self.registry.register(self._engine_metrics)
+        self._posteriors = PosteriorCollector(config, lambda: self.engines)
+        self.registry.register(self._posteriors)
 
     @property
     def slots(self) -> list[IngestShard]:
@@ -174,6 +176,7 @@ class Node:
         return NodeContext(
             *(self._config, self._broker, self.nats, self.membership, dispatcher, progress),
             *(self.timings, self.loads, self._engine_metrics.refresh, self._discard_state),
+            self._posteriors.observers,
         )
 
     async def _hold_share(self, commons: NodeContext) -> None:

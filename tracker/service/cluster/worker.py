@@ -46,7 +46,7 @@ class Worker:
         self._commons, self._lease = commons, lease
         self._wake = asyncio.Event()
         share = Partition(lease.number, commons.partitions)
-        self.checkpoints = Checkpoints(commons.nats, commons.config, share, lease.epoch)
+        self.checkpoints = Checkpoints(commons.nats, commons.config, share, lease.epoch, commons.observers)
         self.engine = self.checkpoints.engine
         self.outbox = Outbox(self._wake.set)
         self.lanes = Lanes(

@@ -1,9 +1,7 @@
 """Metrics of a process's engines, added up. A scrape visits no entity but the suspect ones."""
 
-import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from typing import get_args
 
 from prometheus_client import Metric
@@ -13,7 +11,6 @@ from prometheus_client.registry import Collector
 from tracker.engine import Engine
 from tracker.engine.messages import Cause
 from tracker.engine.runtime import ModelRuntime
-from tracker.service.metrics.posteriors import Observer, Shown, entity_metrics, health_metrics
 from tracker.service.metrics.scores import score_metrics
 
 Table = dict[str, tuple[str, tuple[str, ...]]]
@@ -54,33 +51,19 @@ class EngineCollector(Collector):
     def __init__(
         self,
         engines: Callable[[], Iterable[Engine]],
-        clock: Callable[[], float] = time.monotonic,
         unrouted: Callable[[], int] = int,
     ) -> None:
-        self._clock = clock
         self._source, self._unrouted = engines, unrouted
         self._engines: list[Engine] = []
         self._departed: Counter[tuple[str, ...]] = Counter()
         """The counts of engines that have gone, since a counter that fell would read as a restart."""
-        self._observers: dict[str, Observer] = {}
         self.refresh()
 
     def refresh(self) -> None:
-        """Starts to watch the posteriors of new engines. Each scrape does this too."""
+        """Notes the engines that have come and gone. Each scrape does this too."""
         engines = list(self._source())
         for engine in set(self._engines).difference(engines):
             self._departed.update(dict(_counts(engine)))
-        for engine in engines:
-            settings = engine.config.metrics
-            for model, runtime in engine.runtimes.items():
-                if model not in self._observers:
-                    shown = (
-                        Shown(settings, runtime.estimator, self._clock)
-                        if model in settings.entities
-                        else None
-                    )
-                    self._observers[model] = Observer(shown)
-                runtime.publisher.observe = self._observers[model].note
         self._engines = engines
 
     def collect(self) -> Iterator[Metric]:
@@ -95,7 +78,6 @@ class EngineCollector(Collector):
                 runtimes[model].append(runtime)
         yield from _families(CounterMetricFamily, _COUNTERS, counts)
         yield from _families(GaugeMetricFamily, _GAUGES, levels)
-        yield from health_metrics(self._observers)
         yield from score_metrics(
             {
                 model: each.scorer.report()
@@ -104,15 +86,6 @@ class EngineCollector(Collector):
                 if each.keeps_scores
             }
         )
-        yield from entity_metrics(
-            (model, observer.shown, partial(_tracks, runtimes[model]))
-            for model, observer in self._observers.items()
-            if observer.shown
-        )
-
-
-def _tracks(runtimes: list[ModelRuntime], name: str) -> bool:
-    return any(name in runtime.entities for runtime in runtimes)
 
 
 def _counts(engine: Engine) -> Iterator[Row]:

@@ -1,13 +1,17 @@
 """Metrics that come from watching posteriors go by: filter health, the age of evidence, single entities."""
 
+import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
 
 from tracker.config.limits import Metrics
+from tracker.engine import Config, Engine
+from tracker.engine.observers import Observers
 from tracker.estimators import Estimator
 from tracker.service.metrics.buckets import Buckets, histogram
 
@@ -63,9 +67,9 @@ class Shown:
         latest[name] = (now + self._expires, posterior)
         latest.move_to_end(name)
 
-    def posteriors(self, tracked: Callable[[str], bool]) -> dict[str, dict[str, Any]]:
+    def posteriors(self, tracked: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
         self._expire(self._clock())
-        for name in [name for name in self._latest if not tracked(name)]:
+        for name in [name for name in self._latest if not any(name in each for each in tracked)]:
             del self._latest[name]
         return {name: posterior for name, (_, posterior) in self._latest.items()}
 
@@ -74,7 +78,7 @@ class Shown:
             self._latest.popitem(last=False)
 
 
-class Observer:
+class _ModelMetrics:
     """Sees each posterior of one model, from however many engines."""
 
     def __init__(self, shown: Shown | None) -> None:
@@ -83,7 +87,7 @@ class Observer:
         self.ess = Buckets((2, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 10_000, 100_000))
         self.shown = shown
 
-    def note(self, name: str, posterior: dict[str, Any], news: bool, at: float | None) -> None:
+    def note(self, posterior: dict[str, Any], news: bool, at: float | None) -> None:
         if news:
             if at is not None:
                 age = at - posterior["ts"]
@@ -94,10 +98,33 @@ class Observer:
                 if "ess" in health:
                     self.ess.observe(health["ess"])
         if self.shown:
-            self.shown.note(name, posterior, news)
+            self.shown.note(posterior["entity"], posterior, news)
 
 
-def health_metrics(observers: dict[str, Observer]) -> Iterator[Metric]:
+class PosteriorCollector(Collector):
+    """Watches the engines that are built with its `observers`. `engines` gives those that are running."""
+
+    def __init__(
+        self,
+        config: Config,
+        engines: Callable[[], Iterable[Engine]],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._engines, settings = engines, config.metrics
+        self._models = models = {
+            name: _ModelMetrics(Shown(settings, estimator, clock) if name in settings.entities else None)
+            for name, estimator in config.models.items()
+        }
+        self.observers = Observers(
+            lambda posterior, news, at: models[posterior["model"]].note(posterior, news, at)
+        )
+
+    def collect(self) -> Iterator[Metric]:
+        yield from _health_metrics(self._models)
+        yield from _entity_metrics(self._models, list(self._engines()))
+
+
+def _health_metrics(models: dict[str, _ModelMetrics]) -> Iterator[Metric]:
     """A model has a series once it has had something to count."""
     for part, name, meaning in (
         ("age", "evidence_age_seconds", "Arrival time less the stamp of the posterior that evidence brings."),
@@ -106,14 +133,13 @@ def health_metrics(observers: dict[str, Observer]) -> Iterator[Metric]:
     ):
         rows: dict[tuple[str, ...], Buckets] = {
             (model,): buckets
-            for model, observer in observers.items()
-            if any((buckets := getattr(observer, part)).counts)
+            for model, metrics in models.items()
+            if any((buckets := getattr(metrics, part)).counts)
         }
         yield histogram(f"tracker_{name}", meaning, ["model"], rows)
 
 
-def entity_metrics(models: Iterable[tuple[str, Shown, Callable[[str], bool]]]) -> Iterator[Metric]:
-    """Each model comes with a test of whether an entity still exists."""
+def _entity_metrics(models: dict[str, _ModelMetrics], engines: list[Engine]) -> Iterator[Metric]:
     capped = GaugeMetricFamily(
         "tracker_entity_gauges_capped", "1 while metrics.max_series leaves entities out.", labels=["model"]
     )
@@ -121,7 +147,10 @@ def entity_metrics(models: Iterable[tuple[str, Shown, Callable[[str], bool]]]) -
         key: GaugeMetricFamily(f"tracker_entity_{key}", meaning, labels=["model", "entity", *labels])
         for key, (meaning, labels) in _GAUGES.items()
     }
-    for model, shown, tracked in models:
+    for model, metrics in models.items():
+        if not (shown := metrics.shown):
+            continue
+        tracked = [engine.runtimes[model].entities for engine in engines]
         capped.add_metric([model], shown.capped)
         for name, posterior in shown.posteriors(tracked).items():
             for key, values, value in _samples(posterior):

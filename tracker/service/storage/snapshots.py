@@ -5,6 +5,7 @@ from typing import Any
 
 from tracker.base.packing import pack, unpack
 from tracker.engine import Config, Engine
+from tracker.engine.observers import NO_OBSERVERS, Observers
 from tracker.service.storage.history import StoredHistory
 from tracker.service.storage.migration import StateMigration
 from tracker.service.storage.sqlite import Store, seal, unseal
@@ -19,11 +20,11 @@ _DROP_OLDEST = (
 
 
 class Snapshots:
-    def __init__(self, config: Config, store: Store) -> None:
+    def __init__(self, config: Config, store: Store, observers: Observers = NO_OBSERVERS) -> None:
         self._store = store
         self.history_dropped = 0
         self._histories = {name: StoredHistory(store.db, name) for name in config.models}
-        self.engine = Engine(config, self._histories.__getitem__)
+        self.engine = Engine(config, self._histories.__getitem__, observers=observers)
 
     def load(self, *, discard_misfits: bool) -> None:
         """Restores the last snapshot. A model that left the config keeps its rows, for when it returns."""

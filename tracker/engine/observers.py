@@ -1,0 +1,22 @@
+"""What an engine shows to metrics and reports, beyond the events that it gives."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from tracker.estimators.protocol import Value
+
+
+@dataclass(frozen=True, slots=True)
+class Observers:
+    """Each is called on the thread that runs the model, and must change nothing that it is shown."""
+
+    posterior: Callable[[dict[str, Any], bool, float | None], None] | None = None
+    """Takes every posterior, even one that is held back, whether evidence brought it, and its arrival."""
+    update: Callable[[dict[str, Any]], None] | None = None
+    """Takes each posterior that evidence brings, with the beliefs at its `ts` and not a prediction."""
+    pair: Callable[[str, str, str, float, dict[str, Any], Value, int], None] | None = None
+    """Takes a model, entity, variable, time, belief and truth, with 1 as they are scored or -1 if undone."""
+
+
+NO_OBSERVERS = Observers()

@@ -1,0 +1,51 @@
+"""What a config or a query can name in a posterior: VARIABLE, VARIABLE.STATE or an event."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from tracker.config.model import EventConfig
+from tracker.errors import Invalid, excerpt, suggest
+from tracker.estimators.protocol import Variable
+
+
+class Quantity(NamedTuple):
+    """A variable's whole belief, one number of it, or the probability of an event about it."""
+
+    variable: str
+    part: str | None = None
+    """A state, `mean` or `sd`. An event is taken as a variable whose state is `yes`."""
+    event: str | None = None
+    circular: bool = False
+
+    @property
+    def name(self) -> str:
+        """Its key among a posterior's beliefs or events."""
+        return self.variable if self.event is None else self.event
+
+    def read(self, posterior: Mapping[str, Any]) -> Any:
+        """Its number in a posterior, or for a whole categorical variable `{"probs": …}`."""
+        if self.event is not None:
+            return posterior["events"][self.event]
+        belief = posterior["beliefs"][self.variable]
+        return {"probs": belief["probs"]} if self.part is None else belief.get("probs", belief)[self.part]
+
+
+def probabilities(
+    variables: Mapping[str, Variable], events: Mapping[str, EventConfig] | None = None
+) -> dict[str, Quantity]:
+    """Each VARIABLE.STATE and event. Names may hold dots themselves, so a label is never split."""
+    states = {f"{name}.{it}": Quantity(name, it) for name, each in variables.items() for it in each.states}
+    return states | {name: Quantity(event.variable, "yes", name) for name, event in (events or {}).items()}
+
+
+def find_quantities(
+    labels: Iterable[str], variables: Mapping[str, Variable], events: Mapping[str, EventConfig] | None = None
+) -> dict[str, Quantity]:
+    """Each label is an event, VARIABLE or VARIABLE.STATE. Raises `Invalid` for any other."""
+    whole = {name: Quantity(name, circular=each.circular) for name, each in variables.items()}
+    known, found = probabilities(variables) | whole | probabilities({}, events), {}
+    for label in labels:
+        if label not in known:
+            raise Invalid(f"{excerpt(label)} is no variable, state or event; {suggest(label, known)}")
+        found[label] = known[label]
+    return found
