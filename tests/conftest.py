@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -26,6 +27,13 @@ def public_data():
 @pytest.fixture(scope="session")
 def scenarios():
     return ROOT / "scenarios"
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    if not (path := shutil.which("chromium")):
+        skip_or_fail("chromium is not installed")
+    return path
 
 
 @pytest.fixture

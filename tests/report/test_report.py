@@ -1,11 +1,14 @@
 import json
+import re
 from html.parser import HTMLParser
 
 import numpy as np
 import pytest
+from playwright.async_api import expect
 from sklearn.metrics import brier_score_loss
 
 from tests.rig import tracker
+from tests.web.rig import browsing
 
 MODEL = """
 models:
@@ -59,7 +62,7 @@ def test_two_configs_are_scored_side_by_side_in_one_file(files, tmp_path):
     page = Page(result.stdout)
     expected = [brier_score_loss(ill, 1 / (1 + np.exp((0.5 - x) / variance))) for variance in (1, 0.25)]
     assert [float(cell.split()[0]) for cell in page.row("Brier score")] == pytest.approx(expected, abs=1e-3)
-    right, sure = (np.abs(np.subtract(t["x"], t["y"])).mean() for t in page.figures[0][""]["data"])
+    right, sure = (np.abs(np.diff(trace["points"])).mean() for trace in page.figures[0][""]["traces"])
     assert right < 0.04 < 0.1 < sure
     assert set(page.figures[-1]) == {HOSTILE, "b"}
     assert not [tag for tag, attributes in page.tags if tag == "img" or {"src", "href"} & attributes.keys()]
@@ -79,3 +82,32 @@ def test_a_file_that_the_config_does_not_read_is_an_error(coin_config, tmp_path)
     (tmp_path / "other.jsonl").write_text('{"topic": "sensors/dice/a", "payload": {}}')
     result = tracker("report", coin_config, tmp_path / "other.jsonl")
     assert result.returncode == 1 and "sensors/coin/#" in result.stderr
+
+
+async def test_a_browser_draws_reads_and_zooms_the_report_with_no_network(files, tmp_path, chromium):
+    tracker("report", "right.yaml", "rows.csv", "--compare", "sure.yaml", "--out", "r.html", cwd=tmp_path)
+    async with browsing(chromium) as tab:
+        await tab.goto((tmp_path / "r.html").as_uri())
+        await expect(tab.get_by_role("img", name="Reliability").locator("circle")).to_have_count(20)
+        timeline = tab.locator("figure").last
+        await timeline.get_by_label("Entity").select_option(label=HOSTILE)
+        await expect(tab.locator("img")).to_have_count(0)
+
+        async def points():
+            return (await timeline.locator("path.line.series-0").get_attribute("d")).count("L") + 1
+
+        assert await points() == 1000
+        await timeline.get_by_role("img").hover(position={"x": 400, "y": 100})
+        await expect(timeline.get_by_role("button", name="truth")).to_contain_text("2023 22:2")
+        await tab.mouse.down()
+        await timeline.get_by_role("img").hover(position={"x": 500, "y": 100})
+        await tab.mouse.up()
+        assert 70 < await points() < 110
+        await timeline.get_by_role("button", name="Show all").click()
+        assert await points() == 1000
+        await timeline.get_by_role("button", name="sure.yaml").click()
+        await expect(timeline.locator("path.series-1")).to_have_count(0)
+
+        await tab.set_viewport_size({"width": 360, "height": 740})
+        await expect(timeline.get_by_role("img")).to_have_attribute("viewBox", re.compile(r"^0 0 3\d\d "))
+        assert await tab.evaluate("document.documentElement.scrollWidth") <= 360

@@ -91,7 +91,7 @@ async def browsing(chromium):
         )
         tab.on(
             "request",
-            lambda ask: ask.url.startswith(("http://127.0.0.1:", "data:")) or faults.append(ask.url),
+            lambda ask: ask.url.startswith(("http://127.0.0.1:", "data:", "file:")) or faults.append(ask.url),
         )
         try:
             yield tab

@@ -17,6 +17,8 @@ from tracker.report.run import ReplayResult, Span
 
 @dataclass
 class Tally:
+    """How one rule's alarms met the episodes, summed over entities."""
+
     alarms: int = 0
     judged: int = 0
     """Alarms with a label during them, or within their lead."""

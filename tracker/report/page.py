@@ -1,11 +1,12 @@
 """Lays out a report as HTML that needs no network."""
 
+import hashlib
+import re
+from base64 import b64encode
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from importlib.resources import files
 from string import Template
-
-from plotly.offline import get_plotlyjs
 
 from tracker.engine.messages import encode_json
 from tracker.report import charts
@@ -14,17 +15,37 @@ from tracker.report.charts import Figure, Series
 from tracker.report.run import ReplayResult, Subject
 from tracker.report.scores import score_rows, side_by_side
 
+SCRIPTS = (*(f"web/static/{name}.js" for name in ("words", "dom", "axes", "plot")), "report/report.js")
+"""Each comes after those that it imports. They are joined into one module, so no two may define one name."""
+STYLES = ("web/static/page.css", "web/static/charts.css", "report/report.css")
+
 
 def render(runs: Sequence[ReplayResult], source: str, lead: float | None = None) -> str:
     """One page for one run, or for two side by side, over the file named `source`."""
     subjects = dict.fromkeys(subject for run in runs for subject in run.subjects())
     body = [
-        table(runs, _overview(runs)),
+        _card(table(runs, _overview(runs))),
         *_alarm_sections(runs, lead),
         *(_section(runs, subject) for subject in subjects),
     ]
-    template = Template(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
-    return template.substitute(source=escape(source), body="\n".join(body), plotly=get_plotlyjs())
+    script, style = re.sub(r"(?m)^import [^;]*;$", "", _read(*SCRIPTS)), _read(*STYLES)
+    return Template(_read("report/page.html")).substitute(
+        source=escape(source),
+        body="\n".join(body),
+        script=script,
+        style=style,
+        script_hash=_hash_source(script),
+        style_hash=_hash_source(style),
+    )
+
+
+def _read(*names: str) -> str:
+    return "\n".join(files("tracker").joinpath(name).read_text(encoding="utf-8") for name in names)
+
+
+def _hash_source(text: str) -> str:
+    """What lets a content security policy allow this inline text and no other."""
+    return f"'sha256-{b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
 def table(runs: Sequence[ReplayResult], rows: Iterable[Sequence[str]]) -> str:
@@ -63,14 +84,12 @@ def _alarm_sections(runs: Sequence[ReplayResult], lead: float | None) -> Iterato
             for run, own in zip(runs, rules, strict=True)
         ]
         heading = f"<h2>Alarm {escape(rule)} <small>in {escape(model)}</small></h2>"
-        yield f"<section>{heading}{table(runs, side_by_side(columns))}</section>"
+        yield _card(heading, table(runs, side_by_side(columns)))
 
 
 def _section(runs: Sequence[ReplayResult], subject: Subject) -> str:
     present = [
-        Series(run, subject, colour)
-        for run, colour in zip(runs, charts.COLOURS, strict=False)
-        if subject in run.subjects()
+        Series(run, subject, f"series-{at}") for at, run in enumerate(runs) if subject in run.subjects()
     ]
     # A variable of one name but other states in the second config is scored, but cannot share the axes.
     drawn = [series for series in present if set(series.variable.states) == set(present[0].variable.states)]
@@ -84,11 +103,15 @@ def _section(runs: Sequence[ReplayResult], subject: Subject) -> str:
         parts.append("<p>No label was scored for this variable.</p>")
     order = ", worst scored first" if scored else ""
     parts.append(f"<h3>Entities{order}</h3>{_chart(charts.timelines(drawn))}")
-    return f"<section>{''.join(parts)}</section>"
+    return _card(*parts)
+
+
+def _card(*parts: str) -> str:
+    return f'<section class="card">{"".join(parts)}</section>'
 
 
 def _chart(figures: dict[str, Figure]) -> str:
     """A chart with a menu if it has several named figures. Its data rides in an attribute, as inert text."""
     data = encode_json(list(figures.items())).decode()
     attribute = escape(data, quote=False).replace("'", "&#39;")
-    return f"<figure data-figures='{attribute}'></figure>"
+    return f"<figure class=chart data-figures='{attribute}'></figure>"

@@ -27,6 +27,7 @@ def score_rows(events: Sequence[dict[str, Any]], variable: str) -> list[list[str
 
 
 def side_by_side(columns: Sequence[dict[str, str]]) -> list[list[str]]:
+    """Rows of a title and a cell for each column, from columns that map titles to cells."""
     titles = dict.fromkeys(title for column in columns for title in column)
     return [[title, *(column.get(title, "") for column in columns)] for title in titles]
 

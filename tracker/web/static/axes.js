@@ -1,8 +1,6 @@
-// Scales, ticks and paths for the SVG charts.
+// The axes of a chart. Each has a `range`, and `ticks` as [value, text]; it may also be given a `title`.
 
-import { isDate } from "./words.js";
-
-export const scale = (low, high, from, to) => (value) => from + ((value - low) / (high - low)) * (to - from);
+import { isDate, number, tick, zoneOffset } from "./words.js";
 
 /** The smallest of 1, 2 or 5 times a power of ten that is at least `least`. */
 export function roundStep(least) {
@@ -16,30 +14,42 @@ export function multiples(low, high, step, shift = 0) {
   return Array.from({ length }, (_, i) => (first + i) * step + shift);
 }
 
-const TIME_STEPS = [
-  1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400,
-];
-
-/** Ticks fall on round times of the browser's own zone. */
-export function timeTicks(start, end, most) {
-  const least = (end - start) / most;
-  if (!isDate(start)) return { step: roundStep(least), ticks: multiples(start, end, roundStep(least)) };
-  const step = TIME_STEPS.find((each) => each >= least) ?? 86400 * roundStep(least / 86400);
-  return { step, ticks: multiples(start, end, step, 60 * new Date(1000 * end).getTimezoneOffset()) };
-}
-
 /** The range of the values, with a margin. It is never empty. */
-export function extent(values) {
+export function extent(values, share = 0.08) {
   let [low, high] = [Infinity, -Infinity];
   for (const value of values)
     if (Number.isFinite(value)) [low, high] = [Math.min(low, value), Math.max(high, value)];
   if (low > high) return [0, 1];
-  const margin = 0.08 * (high - low) || 0.05 * Math.abs(high) || 1;
+  const margin = share * (high - low) || 0.05 * Math.abs(high) || 1;
   return [low - margin, high + margin];
 }
 
-const at = ([x, y]) => `${x.toFixed(1)},${y.toFixed(1)}`;
-export const line = (points) => (points.length ? `M${points.map(at).join("L")}h0` : "");
-export const area = (upper, lower) => (upper.length ? `${line([...upper, ...lower.toReversed()])}Z` : "");
-/** Round line caps turn these into dots, so hundreds of them make one element. */
-export const dots = (points) => points.map((point) => `M${at(point)}h0`).join("");
+export function numberAxis([low, high], most) {
+  const step = roundStep((high - low) / most);
+  const text = (level) => (Math.abs(level) >= 1e5 ? level.toExponential(1) : number(level, 5.001 * step));
+  return { range: [low, high], ticks: multiples(low, high, step).map((level) => [level, text(level)]) };
+}
+
+export const percentAxis = (levels, range = [0, 1]) => ({
+  range,
+  ticks: levels.map((level) => [level, `${100 * level}%`]),
+});
+
+/** A lane for each name, at 0, 1, 2 and so on. Longer names are cut to so many `letters`. */
+export const laneAxis = (names, letters = 6) => ({
+  range: [-0.4, names.length - 0.8],
+  ticks: names.map((name, lane) => [lane, name.length > letters ? `${name.slice(0, letters - 1)}…` : name]),
+  indent: 6 * (letters - 6),
+});
+
+const STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400];
+
+/** Ticks fall on round times of the zone that they are written in. */
+export function timeAxis([start, end], most) {
+  const least = (end - start) / most;
+  const dated = isDate(start);
+  const onClock = STEPS.find((each) => each >= least) ?? 86400 * roundStep(least / 86400);
+  const step = dated ? onClock : roundStep(least);
+  const ticks = multiples(start, end, step, dated ? zoneOffset(end) : 0);
+  return { range: [start, end], ticks: ticks.map((ts) => [ts, tick(ts, step)]) };
+}

@@ -1,16 +1,14 @@
 // Reliability diagrams: whether what each model says comes true as often as it says.
 
-import { line, scale } from "./axes.js";
-import { h, svg } from "./dom.js";
+import { percentAxis } from "./axes.js";
+import { h } from "./dom.js";
 import { badge, modelChooser, segments } from "./parts.js";
+import { circle, errorBars, lines, plot } from "./plot.js";
 import { claim, count, duration, label, number, percent, plural } from "./words.js";
 
 export const every = 2000;
 export const title = "Calibration";
 
-const [WIDTH, HEIGHT] = [320, 270];
-const x = scale(0, 1, 54, WIDTH - 18);
-const y = scale(0, 1, HEIGHT - 42, 12);
 const FEW = 100;
 const THIN = 5;
 
@@ -81,7 +79,7 @@ function diagram(owner, card, scores) {
     h("header", h("h2", heading), h("small.muted", `${owner} · ${unit}`)),
     card.drift?.active && badge("warning", "Calibration has drifted"),
     scores.warning && badge("warning", "Too few independent cases"),
-    square(heading, points, axes),
+    reliability(heading, points, axes),
     h("dl", figures.map(figure)),
     caution && h("p.note", caution),
   );
@@ -138,41 +136,18 @@ function ofQuantity({ variable }, scores) {
   };
 }
 
-function square(heading, points, [across, up]) {
-  const levels = [0, 0.25, 0.5, 0.75, 1];
+function reliability(heading, points, titles) {
+  const [x, y] = titles.map((title) => ({ ...percentAxis([0, 0.25, 0.5, 0.75, 1]), title }));
+  const description = `Reliability of ${heading}. ${points.map(({ words }) => words).join(". ")}`;
   const clamp = (p) => Math.min(1, Math.max(0, p));
-  const bars = points
-    .filter(({ error, thin }) => error && !thin)
-    .map(({ said, found, error }) => `M${x(said)},${y(clamp(found - error))}V${y(clamp(found + error))}`);
+  const place = ({ said, found, error }) => [said, found, clamp(found - error), clamp(found + error)];
   // A line across bins with next to no cases would pass for evidence.
-  const joins = points.map((point, i) =>
-    i === 0 || point.thin || point.apart
-      ? ""
-      : line([points[i - 1], point].map(({ said, found }) => [x(said), y(found)])),
-  );
-  return svg(
-    "svg.square",
-    {
-      viewBox: `0 0 ${WIDTH} ${HEIGHT}`,
-      role: "img",
-      "aria-label": `Reliability of ${heading}. ${points.map(({ words }) => words).join(". ")}`,
-    },
-    svg("path.grid", { d: levels.map((p) => `M${x(0)},${y(p)}H${x(1)}M${x(p)},${y(0)}V${y(1)}`).join("") }),
-    levels.map((p) => [
-      svg("text.end", { x: x(0) - 6, y: y(p) + 4 }, `${100 * p}%`),
-      svg("text.middle", { x: x(p), y: y(0) + 17 }, `${100 * p}%`),
-    ]),
-    svg("text.middle", { x: x(0.5), y: HEIGHT - 6 }, across),
-    svg("text.middle", { transform: `translate(11,${y(0.5)}) rotate(-90)` }, up),
-    svg("path.diagonal", { d: `M${x(0)},${y(0)}L${x(1)},${y(1)}` }),
-    svg("path.error", { d: bars.join("") }),
-    svg("path.line.thin", { d: joins.join("") }),
-    points.map(({ said, found, radius, thin, words }) =>
-      svg(
-        "circle.point",
-        { class: thin && "hollow", cx: x(said), cy: y(found), r: radius },
-        svg("title", words),
-      ),
-    ),
+  const joins = points.map((point, i) => (!i || point.thin || point.apart ? [] : [points[i - 1], point]));
+  return plot(
+    { width: 320, height: 270, description, x, y, grid: true },
+    lines([x.range.map((p) => [p, p])], "ideal"),
+    errorBars(points.filter(({ error, thin }) => error && !thin).map(place)),
+    joins.map((pair) => lines([pair.map(place)], "thin")),
+    points.map((point) => circle(place(point), point.radius, point.words, point.thin && "hollow")),
   );
 }

@@ -15,7 +15,8 @@ import {
   segments,
   tone,
 } from "./parts.js";
-import { beliefChart, readingChart, timeAxis } from "./timecharts.js";
+import { pointedAt } from "./plot.js";
+import { beliefChart, readingChart, timeFrame } from "./timecharts.js";
 import { ago, count, duration, label, moment, number, percent } from "./words.js";
 
 export const every = 1000;
@@ -32,14 +33,14 @@ const SPANS = [
 
 let width = 600;
 let cursor = null;
-let axis = null;
+let frame = null;
 let times = [];
 
 export const answered = refreshExplanation;
 
 export function render(data, options) {
   times = data.past.times;
-  axis = timeAxis(data, width, cursor);
+  frame = timeFrame(data, width, cursor);
   const measured = new Set(data.variables.map(({ name }) => name));
   const others = data.inputs.filter((input) => !measured.has(input.measures));
   return [
@@ -76,13 +77,13 @@ export function render(data, options) {
             role: "group",
             "aria-label": "Charts. The left and right arrow keys step through time.",
           },
-          data.variables.map((_, position) => beliefChart(data, position, axis)),
+          data.variables.map((_, position) => beliefChart(data, position, frame)),
           others.length > 0 &&
             h(
               "section.card.readings",
               { "data-key": "readings" },
               h("h2", "Readings"),
-              others.map((input) => readingChart(input, axis)),
+              others.map((input) => readingChart(input, frame)),
             ),
         ),
       ),
@@ -206,12 +207,12 @@ function point(ts) {
   redraw();
 }
 
-addEventListener("pointermove", ({ target, clientX }) => {
-  const plot = target.closest?.("#charts .plot");
+addEventListener("pointermove", (event) => {
+  const plot = event.target.closest?.("#charts .plot");
   if (!plot) return document.activeElement.id === "charts" || point(null);
-  const ts = axis.timeAt(clientX - plot.getBoundingClientRect().left);
+  const ts = pointedAt(frame, plot, event);
   point(
-    ts > axis.now || !times.length
+    ts > frame.now || !times.length
       ? null
       : times.reduce((a, b) => (Math.abs(b - ts) < Math.abs(a - ts) ? b : a)),
   );

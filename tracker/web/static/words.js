@@ -48,34 +48,30 @@ export const ago = (seconds) =>
 const YEAR_1980 = 315532800;
 const LAST_DATE = 8e12;
 export const isDate = (ts) => ts >= YEAR_1980 && ts < LAST_DATE;
+
+// The page tells the time as the browser does. A report is passed around, so its times are in UTC.
+const timeZone = "utc" in document.documentElement.dataset ? "UTC" : undefined;
+export const zoneOffset = (ts) => (timeZone ? 0 : 60 * new Date(1000 * ts).getTimezoneOffset());
+const clock = (parts) => new Intl.DateTimeFormat([], { ...parts, hourCycle: "h23", timeZone }).format;
 const formats = {
-  second: new Intl.DateTimeFormat([], {
-    hour: "2-digit",
-    minute: "2-digit",
-    second: "2-digit",
-    hourCycle: "h23",
-  }),
-  minute: new Intl.DateTimeFormat([], { hour: "2-digit", minute: "2-digit", hourCycle: "h23" }),
-  day: new Intl.DateTimeFormat([], { day: "numeric", month: "short" }),
-  year: new Intl.DateTimeFormat([], { day: "numeric", month: "short", year: "numeric" }),
+  second: clock({ hour: "2-digit", minute: "2-digit", second: "2-digit" }),
+  minute: clock({ hour: "2-digit", minute: "2-digit" }),
+  day: clock({ day: "numeric", month: "short" }),
+  year: clock({ day: "numeric", month: "short", year: "numeric" }),
 };
 
 /** A tick on an axis whose ticks are `step` seconds apart. A device that counts from its start has no date. */
 export function tick(ts, step) {
   if (!isDate(ts)) return `${number(ts)} s`;
-  const date = new Date(1000 * ts);
-  const midnight = step >= 3600 && date.getHours() === 0;
-  return formats[
-    step >= 30 * 86400 ? "year" : step >= 86400 || midnight ? "day" : step >= 60 ? "minute" : "second"
-  ].format(date);
+  const daily = step >= 86400 || (step >= 3600 && (ts - zoneOffset(ts)) % 86400 < 3600);
+  return formats[step >= 30 * 86400 ? "year" : daily ? "day" : step >= 60 ? "minute" : "second"](1000 * ts);
 }
 
-/** The time of day, with the date unless that is today. */
+/** The time of day, with the date unless that is today on the live page. */
 export function moment(ts) {
   if (!isDate(ts)) return `${number(ts)} s`;
-  const date = new Date(1000 * ts);
-  const today = date.toDateString() === new Date().toDateString();
-  return `${today ? "" : `${formats.year.format(date)} `}${formats.second.format(date)}`;
+  const [day, time] = [formats.year(1000 * ts), formats.second(1000 * ts)];
+  return !timeZone && day === formats.year(Date.now()) ? time : `${day} ${time}`;
 }
 
 /** How a belief in one state is headed: "sepsis" for sepsis = yes, and otherwise "door: open". */
