@@ -19,6 +19,10 @@ class Invalid(ValueError):
         self.path = path
 
 
+class Conflict(Exception):
+    """The evidence is impossible or absurd under the model. The engine keeps the last good belief."""
+
+
 def suggest(word: object, known: Iterable[str]) -> str:
     """The end of a message about an unknown word: its likely fix, or else the choices."""
     choices = {choice.casefold(): choice for choice in known}

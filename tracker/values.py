@@ -6,6 +6,7 @@ A parser returns None for a missing value and raises ValueError, with the cause,
 import math
 import unicodedata
 from collections.abc import Sequence
+from typing import Any, Protocol
 
 from tracker.errors import excerpt, suggest
 
@@ -15,6 +16,20 @@ LARGEST = 1e15
 
 _TRUE = ("1", "true", "yes", "on")
 _FALSE = ("0", "false", "no", "off")
+
+
+Value = Any
+"""A parsed reading: a float, a string, or lists of them. Values of one input can be sorted."""
+
+
+class Parser(Protocol):
+    """Turns a value from a message into a `Value`, or None if it is missing; else raises ValueError."""
+
+    @property
+    def form(self) -> str:
+        """What it returns, in words. Stored values fit a parser of the same form."""
+
+    def __call__(self, raw: object, /) -> Value | None: ...
 
 
 def is_missing(raw: object) -> bool:

@@ -7,9 +7,9 @@ from scipy.stats import poisson
 
 from tests.engine.rig import send
 from tracker.engine import Config, Engine
+from tracker.errors import Conflict
 from tracker.estimators import Step, build_estimator
 from tracker.estimators.hmm import Trellis
-from tracker.estimators.protocol import Conflict
 from tracker.networks.formats.spec import NetworkSpec
 
 T = 1_772_442_900.0

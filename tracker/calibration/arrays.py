@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 
 from tracker.calibration.categorical import CategoricalScores
 from tracker.calibration.continuous import Z95, ContinuousScores
-from tracker.calibration.scores import Floats, Scores
+from tracker.calibration.scores import Scores
+from tracker.numerics.types import Floats
 
 
 def score_categorical(

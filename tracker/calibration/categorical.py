@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tracker.calibration.scores import Floats, Indices, Scores, plain
+from tracker.calibration.scores import Scores, plain
+from tracker.numerics.types import Floats, Indices
 
 SMALLEST_SCORED = 1e-15
 """A smaller probability is taken as this, so that one certain miss leaves the mean log loss finite."""

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tracker.calibration.scores import Floats, Indices, Scores, plain
+from tracker.calibration.scores import Scores, plain
 from tracker.estimators.protocol import QUANTILES
+from tracker.numerics.types import Floats, Indices
 
 Z95 = NormalDist().inv_cdf(0.95)
 _PIT_BINS = 10

@@ -13,13 +13,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tracker.base.times import DAY
 from tracker.calibration import cases
-
-Floats = NDArray[np.float64]
-Indices = NDArray[np.intp]
+from tracker.numerics.types import Floats, Indices
 
 GROUPS = 32
 FEWEST_GROUPS = 5

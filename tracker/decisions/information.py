@@ -17,7 +17,7 @@ from tracker.estimators import Conflict, Estimator, Step
 from tracker.estimators.protocol import Value
 from tracker.networks import ImpossibleEvidence, Network
 from tracker.networks.evidence import Evidence
-from tracker.networks.nodes import Floats
+from tracker.numerics.types import Floats
 
 Ranking = list[dict[str, Any]]
 

@@ -10,7 +10,7 @@ import numpy as np
 from tracker.decisions.trees import Route, Tree, walk
 from tracker.errors import TrackerError, excerpt, suggest
 from tracker.networks import Network, TableNode
-from tracker.networks.nodes import Floats
+from tracker.numerics.types import Floats
 
 STEPS = 100
 MAX_BRANCHES = 1_000

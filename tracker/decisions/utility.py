@@ -10,10 +10,11 @@ import numpy as np
 from tracker.base.documents import require_keys
 from tracker.config.decision import DecisionConfig, Interval
 from tracker.errors import Invalid, excerpt, suggest
-from tracker.estimators.protocol import Beliefs, Variable, normal_between
+from tracker.estimators.protocol import Beliefs, Variable
 from tracker.networks import Network
 from tracker.networks.evidence import Evidence
-from tracker.networks.nodes import Floats
+from tracker.numerics.gaussian import normal_between
+from tracker.numerics.types import Floats
 from tracker.values import LARGEST
 
 Between = Callable[[str, float, float], float]

@@ -6,8 +6,8 @@ from pkgutil import resolve_name
 from typing import Any
 
 from tracker.config.model import InputConfig, ModelConfig
-from tracker.errors import Invalid, suggest
-from tracker.estimators.protocol import Conflict, Estimator, Input, Step, Variable
+from tracker.errors import Conflict, Invalid, suggest
+from tracker.estimators.protocol import Estimator, Input, Step, Variable
 
 __all__ = [
     "FAMILIES",

@@ -5,15 +5,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from tracker.errors import TrackerError
 from tracker.estimators.protocol import Parser
 from tracker.numerics.kernels import in_place
+from tracker.numerics.types import Floats, Indices
 from tracker.values import Number
-
-Floats = NDArray[np.float64]
-Indices = NDArray[np.intp]
 
 
 def checked_times(times: ArrayLike) -> Floats:

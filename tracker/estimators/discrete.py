@@ -16,11 +16,13 @@ from pydantic import Field, model_validator
 
 from tracker.base.documents import Probability, normalised, require_keys
 from tracker.config.model import ModelConfig
-from tracker.errors import Invalid
-from tracker.estimators.protocol import Beliefs, Conflict, Estimator, Input, Step, Value, Variable
-from tracker.models.emissions import Floats, SensorConfig, build_emission
-from tracker.models.likelihoods import add
-from tracker.models.update import KEPT, NEW, SAMPLE, normalise, weigh
+from tracker.errors import Conflict, Invalid
+from tracker.estimators.protocol import Beliefs, Estimator, Input, Step, Value, Variable
+from tracker.models.emissions import SensorConfig, build_emission
+from tracker.models.observations import add
+from tracker.models.update import KEPT, NEW, SAMPLE, update
+from tracker.numerics.logspace import log, normalise
+from tracker.numerics.types import Floats
 
 MAX_STATES = 256
 _SMALLEST = sys.float_info.min
@@ -82,22 +84,21 @@ class Discrete(Estimator[Floats]):
         self._describe_inputs(())
 
     def _describe_inputs(self, watched: Sequence[str]) -> None:
-        """Lays out the `bank` of `weighing`."""
+        """Lays out the sensor table of `models.update`."""
         slots = {name: index - len(self._correlated) for index, name in enumerate(self._correlated)}
-        bank: list[float] = []
+        sensor_table: list[float] = []
         self._entries = {}
         for name, emission in self.emissions.items():
-            self._entries[name] = float(len(bank)), emission.encode
-            bank += [len(emission.sensor), emission.width, self.sensors[name].weight]
-            bank += [slots.get(name, 0), self._correlated.get(name, 0)]
-            bank += [watched.index(name) if name in watched else -1, *emission.sensor.tolist()]
-        self._bank = np.array(bank)
+            self._entries[name] = float(len(sensor_table)), emission.encode
+            sensor_table += [len(emission.sensor), emission.width, self.sensors[name].weight]
+            sensor_table += [slots.get(name, 0), self._correlated.get(name, 0)]
+            sensor_table += [watched.index(name) if name in watched else -1, *emission.sensor.tolist()]
+        self._sensor_table = np.array(sensor_table)
 
     def start(self, key: int = 0, beliefs: Beliefs | None = None) -> Floats:
         given = beliefs[self.variable]["probs"] if beliefs and self.variable in beliefs else self.prior
         probabilities = np.array([given[state] for state in self.states], dtype=np.float64)
-        with np.errstate(divide="ignore"):
-            logs = np.log(probabilities / probabilities.sum())
+        logs = log(probabilities / probabilities.sum())
         return np.append(np.tile(logs, 2 if self._standing else 1), list(self._correlated.values()))
 
     def summarise(self, state: Floats) -> dict[str, Any]:
@@ -105,8 +106,8 @@ class Discrete(Estimator[Floats]):
 
     def _beliefs(self, logs: list[float]) -> Beliefs:
         probs = {}
-        for name, log in zip(self.states, logs):  # noqa: B905 (the logs are the longer)
-            probs[name] = math.exp(log) if log > -708.0 else _SMALLEST if log > -math.inf else 0.0
+        for name, own in zip(self.states, logs):  # noqa: B905 (the logs are the longer)
+            probs[name] = math.exp(own) if own > -708.0 else _SMALLEST if own > -math.inf else 0.0
         return {self.variable: {"probs": probs}}
 
     def warm_up(self) -> None:
@@ -114,7 +115,7 @@ class Discrete(Estimator[Floats]):
         emission = next(iter(self.emissions.values()))
         add(np.zeros(self._size), emission.sensor, np.zeros(self._size), 0.0)
         self._normalise(self.start(), ())
-        self._weigh(self.start(), Step())
+        self._update(self.start(), Step())
 
     def warnings(self) -> Iterable[Invalid]:
         for emission in self.emissions.values():
@@ -127,19 +128,19 @@ class Discrete(Estimator[Floats]):
     def layout(self) -> dict[str, str]:
         return super().layout() | {"samples with a correlation time": ", ".join(self._correlated) or "none"}
 
-    def _weigh(self, state: Floats, step: Step) -> float:
+    def _update(self, state: Floats, step: Step) -> float:
         """Applies the step's samples and standing findings in place.
 
         Returns the log-likelihood of what is new, given what stays.
         """
         size, ages, readings = self._size, len(self._correlated), self._readings(step)
-        total = weigh(state, size, self._chain, ages, float(step.elapsed), self._bank, readings)
+        total = update(state, size, self._chain, ages, float(step.elapsed), self._sensor_table, readings)
         if not total > -math.inf:
             raise self._conflict(step, total)
         return total
 
     def _readings(self, step: Step) -> Floats:
-        """The step's standing findings and samples, as `weighing` takes them."""
+        """The step's standing findings and samples, as `update` takes them."""
         numbers: list[float] = []
         if self._standing:
             for name, value in step.after.items():
@@ -154,7 +155,7 @@ class Discrete(Estimator[Floats]):
         return np.array(numbers)
 
     def _conflict(self, step: Step, total: float) -> Conflict:
-        """Why `weigh` gave this total, which is NaN or −inf."""
+        """Why `update` gave this total, which is NaN or −inf."""
         findings = [atom for atom in step.after.items() if atom[0] in self._standing]
         for name, value in (*findings, *step.fresh):
             try:

@@ -14,33 +14,23 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import msgspec
 
 from tracker.config.model import InputConfig, ModelConfig
 from tracker.errors import Invalid
 from tracker.models.scale import Scale
+from tracker.numerics.gaussian import normal_between
+from tracker.values import Parser as Parser
+from tracker.values import Value as Value
 
 State = TypeVar("State")
-
-Value = Any
-"""A parsed reading: a float, a string, or lists of them. Values of one input can be sorted."""
 
 Beliefs = dict[str, dict[str, Any]]
 """Variable → `{"probs": {state: p}}`, or `{"mean": …, "sd": …, "quantiles": {level: …}}`."""
 
 QUANTILES = ("0.05", "0.5", "0.95")
-
-
-class Parser(Protocol):
-    """Turns a value from a message into a `Value`, or None if it is missing; else raises ValueError."""
-
-    @property
-    def form(self) -> str:
-        """What it returns, in words. Stored values fit a parser of the same form."""
-
-    def __call__(self, raw: object, /) -> Value | None: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,16 +80,6 @@ class Step(msgspec.Struct, frozen=True, gc=False):
     """The step's only source of randomness, below 2**63. Neighbours differ by one, so hash it."""
 
 
-def normal_between(mean: float, sd: float, low: float, high: float) -> float:
-    if sd == 0:
-        return float(low < mean < high)
-    if low - mean > mean - high:
-        # Mirrored into the lower tail, where a small probability is not lost in 1 − p.
-        mean, low, high = -mean, -high, -low
-    scale = sd * math.sqrt(2)
-    return max((math.erfc((mean - high) / scale) - math.erfc((mean - low) / scale)) / 2, math.ulp(0.0))
-
-
 def connected(name: str, groups: Sequence[Collection[str]]) -> set[str]:
     """All that a chain of overlapping groups joins to `name`, itself included."""
     reached, size = {name}, 0
@@ -107,10 +87,6 @@ def connected(name: str, groups: Sequence[Collection[str]]) -> set[str]:
         size = len(reached)
         reached.update(*[group for group in groups if not reached.isdisjoint(group)])
     return reached
-
-
-class Conflict(Exception):
-    """The evidence is impossible or absurd under the model. The engine keeps the last good belief."""
 
 
 class Estimator(ABC, Generic[State]):

@@ -14,9 +14,10 @@ from scipy.special import gammaln
 
 from tracker.estimators.hmm.exponentials import exponentiate
 from tracker.estimators.hmm.products import FADED, Width, carry, shift
-from tracker.learning.labelled import Feature, Indices
-from tracker.models.emissions import Floats
+from tracker.learning.labelled import Feature
+from tracker.numerics.gaussian import log_density
 from tracker.numerics.kernels import in_place, kernel
+from tracker.numerics.types import Floats, Indices
 
 _NAMED, _COUNT, _NORMAL = range(3)
 _TINY = 1e-10
@@ -200,7 +201,7 @@ def _maximise(moments: Floats, kinds: Indices, edges: Indices) -> tuple[Floats, 
                 mean = moments[first + 1, j] / count
                 variance = max((moments[first + 2, j] + _TINY) / count - mean * mean, _LEAST_VARIANCE)
                 own[first + 1, j], own[first + 2, j] = mean, variance
-                natural[first, j] = -0.5 * (mean * mean / variance + math.log(2 * math.pi * variance))
+                natural[first, j] = log_density(mean / math.sqrt(variance), math.sqrt(variance))
                 natural[first + 1, j], natural[first + 2, j] = mean / variance, -0.5 / variance
     return own, natural
 

@@ -15,11 +15,12 @@ from scipy.special import log_softmax
 from tracker.errors import TrackerError
 from tracker.learning.fitted import Fitted, table_section
 from tracker.learning.held_out import judge_states
-from tracker.learning.labelled import Feature, Indices, Labelled, Mask, label_table
+from tracker.learning.labelled import Feature, Labelled, label_table
 from tracker.learning.request import Request
 from tracker.learning.sensors import SensorFit, Shape, rounded
 from tracker.learning.terms import Corpus
-from tracker.models.emissions import Floats, SensorConfig, build_emission
+from tracker.models.emissions import SensorConfig, build_emission
+from tracker.numerics.types import Floats, Indices, Mask
 from tracker.tables import Table
 
 _TELLING = 10

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from tracker.calibration import score_categorical, score_continuous
-from tracker.learning.labelled import Indices, Labelled, Mask
-from tracker.models.emissions import Floats
+from tracker.learning.labelled import Labelled
+from tracker.numerics.types import Floats, Indices, Mask
 
 _NAMES = {
     "brier": "Brier",

@@ -17,12 +17,13 @@ from tracker.estimators.hmm.chain import stationary
 from tracker.estimators.hmm.sequences import forward
 from tracker.learning.fitted import Fitted, table_section
 from tracker.learning.held_out import judge_states
-from tracker.learning.labelled import Labelled, Mask, label_table
+from tracker.learning.labelled import Labelled, label_table
 from tracker.learning.rates import MAX_STATES, clock_settings, duration, fit_rates, rate_settings
 from tracker.learning.request import Request
 from tracker.learning.sensors import SensorFit, Shape, rounded
 from tracker.learning.unlabelled import fit_unlabelled
-from tracker.models.emissions import Floats, SensorConfig, build_emission
+from tracker.models.emissions import SensorConfig, build_emission
+from tracker.numerics.types import Floats, Mask
 from tracker.tables import Table
 
 _SCORED_ROWS = 40_000

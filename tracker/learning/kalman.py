@@ -14,7 +14,8 @@ from tracker.base.times import DAY, HOUR, MINUTE
 from tracker.errors import TrackerError, suggest
 from tracker.estimators.kalman import KalmanConfig, KalmanFilter, steps
 from tracker.estimators.kalman.sequences import forward
-from tracker.estimators.kalman.system import Floats
+from tracker.numerics.gaussian import log_density
+from tracker.numerics.types import Floats
 from tracker.tables import Table
 
 Recording = tuple[Floats, Floats]
@@ -248,7 +249,7 @@ def _scores(model: KalmanFilter, recording: Recording, horizon: float | None) ->
         square = np.square(readings - mean) / variance
         within = np.minimum(square, sensor[steps.GATE] ** 2)
         cost = within + 2 * np.log(np.maximum(square / sensor[steps.GATE] ** 2, 1.0))
-        scores[rows] -= 0.5 * (cost + np.log(2 * math.pi * variance))[rows]
+        scores[rows] += log_density(np.sqrt(cost), np.sqrt(variance))[rows]
     return scores
 
 

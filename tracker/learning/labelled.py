@@ -8,16 +8,13 @@ from functools import cached_property
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from tracker.base.times import DAY
 from tracker.errors import TrackerError, excerpt, suggest
-from tracker.models.emissions import Count, Floats
+from tracker.models.emissions import Count
+from tracker.numerics.types import Floats, Indices, Mask
 from tracker.tables import Table
 from tracker.values import Choice, Number, fold
-
-Mask = NDArray[np.bool_]
-Indices = NDArray[np.intp]
 
 MAX_CHOICES = 50
 SENSORS = ("categorical", "gaussian", "poisson", "words")

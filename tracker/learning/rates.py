@@ -11,7 +11,7 @@ from scipy.optimize import minimize
 from tracker.base.times import DAY, HOUR, MINUTE
 from tracker.config.model import ModelConfig
 from tracker.learning.sensors import rounded
-from tracker.models.emissions import Floats
+from tracker.numerics.types import Floats
 
 MAX_STATES = 16
 _PRIOR_JUMPS = 0.5

@@ -12,10 +12,10 @@ from tracker.estimators.derived import Derivation
 from tracker.estimators.logit.model import LogitConfig
 from tracker.learning.fitted import Fitted, table_section
 from tracker.learning.held_out import judge_states
-from tracker.learning.labelled import Feature, Indices, Labelled, in_order, label_table
+from tracker.learning.labelled import Feature, Labelled, in_order, label_table
 from tracker.learning.request import Request
 from tracker.learning.risk_curves import Curves, CurveSolver
-from tracker.models.emissions import Floats
+from tracker.numerics.types import Floats, Indices
 from tracker.tables import Table
 
 _STRENGTHS = (300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import linalg, optimize, sparse, special
 
-from tracker.learning.labelled import Feature, Indices, Mask
-from tracker.models.emissions import Floats
+from tracker.learning.labelled import Feature
+from tracker.numerics.types import Floats, Indices, Mask
 
 _LEVELS = (0.005, 0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97, 0.995)
 _SLOPE_COST, _BEND_COST = 2.0, 4.0

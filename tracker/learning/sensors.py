@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker.learning.labelled import Feature
-from tracker.models.emissions import Floats
+from tracker.numerics.types import Floats
 
 _QUANTILES = 500
 """A mixture is fitted to this many quantiles, so its cost does not grow with the table."""

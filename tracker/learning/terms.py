@@ -8,10 +8,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from tracker.errors import TrackerError
-from tracker.learning.labelled import Indices, Labelled, Mask
+from tracker.learning.labelled import Labelled
 from tracker.learning.request import Request
-from tracker.models.emissions import Floats
 from tracker.models.words import Vocabulary, tokenise
+from tracker.numerics.types import Floats, Indices, Mask
 
 MAX_TERMS = 10_000
 _SMOOTHINGS = (1.0, 0.3, 0.1, 0.03)

@@ -15,7 +15,7 @@ from tracker.learning.labelled import Feature, in_order, read_features
 from tracker.learning.rates import MAX_STATES, clock_settings, rate_settings
 from tracker.learning.request import Request
 from tracker.learning.sensors import rounded, rounded_gaussian
-from tracker.models.emissions import Floats
+from tracker.numerics.types import Floats
 from tracker.tables import Table
 
 _RESTARTS = 10

@@ -1,6 +1,6 @@
 """Sensor models: how likely a reading is in each state of a categorical variable.
 
-Every family with such a variable weighs its readings here, in logarithms, so that no amount of
+Every family with such a variable takes its likelihoods from here, in logarithms, so that no amount of
 evidence underflows.
 """
 
@@ -14,15 +14,15 @@ from pydantic import Field, model_validator
 
 from tracker.base.documents import PositiveDuration, Probability, Section, normalised, require_keys
 from tracker.errors import Invalid, excerpt
-from tracker.estimators.protocol import Conflict, Parser, Value
-from tracker.models import likelihoods
-from tracker.models.likelihoods import ABSURD, pack
+from tracker.models import observations
+from tracker.models.observations import ABSURD, absurd_reading, certainty_warning, pack
 from tracker.models.scale import REACH, Scale
 from tracker.models.soft_evidence import SoftEvidenceConfig, SoftEvidenceParser
 from tracker.models.words import Text, Vocabulary, WordsConfig, tokenise
-from tracker.values import LARGEST, Choice, Number
-
-Floats = NDArray[np.float64]
+from tracker.numerics.gaussian import log_density
+from tracker.numerics.logspace import log
+from tracker.numerics.types import Floats
+from tracker.values import LARGEST, Choice, Number, Parser, Value
 
 
 class GaussianConfig(Section):
@@ -107,10 +107,11 @@ class Emission:
 
     parse: Parser
     sensor: Floats
-    """The parameters, as `likelihoods` lays them out."""
+    """The parameters, as `observations` lays them out."""
     width = 1
     """How many numbers `encode` gives."""
-    absurdity = ""
+    absurd_sds: float | None = None
+    """The standard deviations at which a reading is refused, where it has any."""
     scale: Scale | None = None
 
     def __init__(self, name: str, config: SensorConfig, states: Sequence[str]) -> None:
@@ -121,18 +122,18 @@ class Emission:
             require_keys(by_state, states, "state", *self.path)
 
     def encode(self, value: Value) -> Sequence[float]:
-        """A reading as the numbers that `likelihoods` takes."""
+        """A reading as the numbers that `observations` takes."""
         return (value,)
 
     def add(self, total: Floats, value: Value, weight: float) -> None:
         """Adds `weight` · log P(value | state) to the first (states,) entries. May raise `Conflict`."""
-        if not likelihoods.add(total, self.sensor, np.array(self.encode(value), np.float64), weight):
-            raise Conflict(f"{self.name} = {value:g} is {self.absurdity} from what any state expects")
+        if not observations.add(total, self.sensor, np.array(self.encode(value), np.float64), weight):
+            raise absurd_reading(self.name, value, self.absurd_sds)
 
     def log_likelihoods(self, values: NDArray[Any]) -> Floats:
         """(readings, states) for numbers, positions among the choices, or objects; 0 where there is none."""
         if self.width == 1:
-            return likelihoods.weigh_each(self.sensor, np.array(values, np.float64), np.ones(1))[0]
+            return observations.log_likelihoods(self.sensor, np.array(values, np.float64), np.ones(1))[0]
         result = np.zeros((len(values), len(self.states)))
         for total, value in zip(result, values, strict=True):
             if value is not None:
@@ -155,26 +156,19 @@ class Categorical(Emission):
             require_keys(rows[state], choices, "reading", *self.path, state)
         rows = {state: normalised(rows[state], *self.path, state) for state in states}
         table = np.array([[rows[state][choice] for state in states] for choice in choices])
-        with np.errstate(divide="ignore"):
-            self._table = np.log((1 - config.outliers) * table + config.outliers / len(choices))
+        self._table = log((1 - config.outliers) * table + config.outliers / len(choices))
         self._positions = {choice: (float(index),) for index, choice in enumerate(choices)}
         self.parse = Choice(choices)
-        self.sensor = pack(likelihoods.NAMED, len(states), config.outliers, self._table)
+        self.sensor = pack(observations.NAMED, len(states), config.outliers, self._table)
 
     def encode(self, value: Value) -> Sequence[float]:
         return self._positions[value]
 
     def warnings(self) -> Iterable[Invalid]:
         for choice, row in zip(self._positions, self._table, strict=True):
-            if ruled_out := [state for state, log in zip(self.states, row, strict=True) if log == -math.inf]:
-                yield Invalid(
-                    f"a single reading of {self.name} = {choice!r} would rule out "
-                    f"{' and '.join(map(repr, ruled_out))} with certainty; no sensor is perfect, "
-                    "so use a small probability in place of 0, or set 'outliers'",
-                    *self.path,
-                    ruled_out[0],
-                    choice,
-                )
+            if ruled_out := [self.states[index] for index in np.flatnonzero(row == -math.inf).tolist()]:
+                path = (*self.path, ruled_out[0], choice)
+                yield certainty_warning(self.name, choice, map(repr, ruled_out), ", or set 'outliers'", *path)
 
 
 class Switching(Categorical):
@@ -204,13 +198,12 @@ class Poisson(Emission):
     """Counts. Outliers have P(k) = m / ((k + m)(k + m + 1)), whose median is about the mean of means, m."""
 
     parse = Count(0.0)
-    absurdity = "absurdly far"
 
     def __init__(self, name: str, config: SensorConfig, states: Sequence[str]) -> None:
         super().__init__(name, config, states)
         assert config.poisson is not None
         means = np.array([config.poisson[state] for state in states])
-        self.sensor = pack(likelihoods.COUNT, len(states), config.outliers, means)
+        self.sensor = pack(observations.COUNT, len(states), config.outliers, means)
         # Counts repeat by chance, and have a long upper tail.
         least, most = float(means.min()), float(means.max())
         low, high = least - REACH * math.sqrt(least), most + REACH * (math.sqrt(most) + 1)
@@ -224,7 +217,7 @@ class GaussianMixture(Emission):
     tails outlast any Gaussian's, so a reading that no state expects favours none.
     """
 
-    absurdity = f"over {ABSURD:g} standard deviations"
+    absurd_sds = ABSURD
 
     def __init__(self, name: str, config: SensorConfig, states: Sequence[str]) -> None:
         super().__init__(name, config, states)
@@ -239,7 +232,7 @@ class GaussianMixture(Emission):
         owner, share, mean, sd = np.array(sorted(parts)).T
         centre = np.average(mean, weights=share)
         spread = math.hypot(*(np.sqrt(share / len(states)) * np.hypot(sd, mean - centre)))
-        peaks = np.log(share * (1 - config.outliers)) - np.log(sd) - 0.5 * math.log(2 * math.pi)
+        peaks = np.log(share * (1 - config.outliers)) + log_density(0.0, sd)
         outlier_peak = math.log(config.outliers / (math.pi * spread)) if config.outliers else -math.inf
         rows = np.array([*zip(owner, peaks, mean, sd, strict=True), (-1, outlier_peak, centre, spread)])
         self.parse = Number(config.min, config.max)
@@ -248,7 +241,7 @@ class GaussianMixture(Emission):
         owners = owner.astype(np.intp)
         means = np.bincount(owners, share * mean)
         variances = np.bincount(owners, share * (sd**2 + (mean - means[owners]) ** 2))
-        self.sensor = pack(likelihoods.MIXTURE, len(states), config.outliers, means, variances, rows)
+        self.sensor = pack(observations.MIXTURE, len(states), config.outliers, means, variances, rows)
 
 
 class Words(Emission):
@@ -269,7 +262,7 @@ class Words(Emission):
         if config.words.bias is not None:
             require_keys(config.words.bias, states, "state", *self.path, "bias")
             self._empty += [config.words.bias[state] for state in states]
-        self.sensor, self.width = pack(likelihoods.LOGS, len(states), 0.0), len(states)
+        self.sensor, self.width = pack(observations.LOGS, len(states), 0.0), len(states)
 
     def encode(self, value: Value) -> Sequence[float]:
         terms = tokenise(value, self._ngrams)
@@ -300,7 +293,10 @@ class SoftEvidence(Emission):
             divisor = scores.divisor(prior or dict.fromkeys(states, 1.0))
         else:
             self.parse, divisor = Choice(states), np.ones(len(states))
-        self.sensor, self.width = pack(likelihoods.SCORES, len(states), config.outliers, divisor), len(states)
+        self.sensor, self.width = (
+            pack(observations.SCORES, len(states), config.outliers, divisor),
+            len(states),
+        )
 
     def encode(self, value: Value) -> Sequence[float]:
         return [float(state == value) for state in self.states] if isinstance(value, str) else value

@@ -1,13 +1,15 @@
 """What a model expects of a numeric input, by which the engine recognises a faulty sensor."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
+
+import numpy as np
+
+from tracker.numerics.gaussian import STANDARD, mixture_quantile
 
 TAIL = 0.01
 """The share of readings that may lie beyond each end of a scale."""
-REACH = NormalDist().inv_cdf(1 - TAIL)
+REACH = STANDARD.inv_cdf(1 - TAIL)
 _NARROW = 0.02
 """A normal this narrow, as a share of its whole scale, is a value at which the sensor rests."""
 
@@ -44,8 +46,8 @@ class Scale:
     @classmethod
     def of_states(cls, states: Sequence[Normals]) -> "Scale":
         """For an input with a mixture of normals in each hidden state."""
-        low = min(_quantile(parts, TAIL) for parts in states)
-        high = max(_quantile(parts, 1 - TAIL) for parts in states)
+        low = min(mixture_quantile(np.array(parts), TAIL) for parts in states)
+        high = max(mixture_quantile(np.array(parts), 1 - TAIL) for parts in states)
         off = any(abs(mean) < sd < _NARROW * (high - low) for parts in states for _, mean, sd in parts)
         return cls(low, high, rests=(0.0,) if off else ())
 
@@ -65,13 +67,3 @@ class Scale:
             (*self.rests, *other.rests),
             (lambda seconds: max(drift(seconds) for drift in drifts)) if drifts else None,
         )
-
-
-def _quantile(parts: Normals, level: float) -> float:
-    ends = [NormalDist(mean, sd).inv_cdf(level) for _, mean, sd in parts]
-    low, high = min(ends), max(ends)
-    for _ in range(60 if low < high else 0):
-        middle = (low + high) / 2
-        below = math.fsum(weight * NormalDist(mean, sd).cdf(middle) for weight, mean, sd in parts)
-        low, high = (middle, high) if below < level else (low, middle)
-    return high

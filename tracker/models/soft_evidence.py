@@ -13,7 +13,7 @@ from pydantic import model_validator
 from tracker.base.documents import Probability, normalised, require_keys
 from tracker.config.model import InputConfig
 from tracker.errors import Invalid, excerpt, suggest
-from tracker.networks.nodes import Floats
+from tracker.numerics.types import Floats
 from tracker.values import Choice, Number, is_missing
 
 

@@ -1,13 +1,15 @@
-"""A step's readings weighed in one kernel call, which costs more than the arithmetic of a small model does.
+"""A step's readings applied in one kernel call, which costs more than the arithmetic of a small model does.
 
-`bank` has an entry for each input, end to end: the columns named below, then its sensor of `likelihoods`.
+`sensor_table` has an entry for each input, end to end: the columns named below, then its `sensor` array.
 `readings` is one flat array too. Each reading is its role, where its input's entry begins, and its value.
 """
 
 import math
 
-from tracker.models.likelihoods import Floats, add
+from tracker.models.observations import add
 from tracker.numerics.kernels import in_place
+from tracker.numerics.logspace import normalise
+from tracker.numerics.types import Floats
 
 LENGTH, WIDTH, WEIGHT, SLOT, MEMORY, WATCHED, SENSOR = range(7)
 """`LENGTH` is the sensor's and `WIDTH` a value's. An input with a correlation time, `MEMORY`, has its age in
@@ -17,8 +19,8 @@ KEPT, NEW, SAMPLE = 0.0, 1.0, 2.0
 
 
 @in_place()
-def weigh(
-    state: Floats, size: int, chain: int, ages: int, elapsed: float, bank: Floats, readings: Floats
+def update(
+    state: Floats, size: int, chain: int, ages: int, elapsed: float, sensor_table: Floats, readings: Floats
 ) -> float:
     """Applies readings to a state of `Discrete` in place. A sample that comes early counts in part.
 
@@ -29,23 +31,23 @@ def weigh(
         state[i] += elapsed
     base = state[chain:]
     if not chain:
-        return normalise(base, size) if _add_all(base, SAMPLE, bank, readings) else math.nan
+        return normalise(base, size) if _add_all(base, SAMPLE, sensor_table, readings) else math.nan
     for i in range(size):
         state[i] = base[i]
-    plausible = _add_all(state, KEPT, bank, readings)
+    plausible = _add_all(state, KEPT, sensor_table, readings)
     before = normalise(state, size)
-    plausible &= _add_all(base, SAMPLE, bank, readings)
+    plausible &= _add_all(base, SAMPLE, sensor_table, readings)
     for i in range(size):
         state[i] = base[i]
-    plausible &= _add_all(state, KEPT, bank, readings) & _add_all(state, NEW, bank, readings)
+    plausible &= _add_all(state, KEPT, sensor_table, readings) & _add_all(state, NEW, sensor_table, readings)
     normalise(base, size)
     return normalise(state, size) - before if plausible else math.nan
 
 
 @in_place(no_cpython_wrapper=True)
-def _add_all(total: Floats, role: float, bank: Floats, readings: Floats) -> bool:
+def _add_all(total: Floats, role: float, sensor_table: Floats, readings: Floats) -> bool:
     while len(readings):
-        given, entry, sensor, value, readings = first(bank, readings)
+        given, entry, sensor, value, readings = first_reading(sensor_table, readings)
         if given == role:
             weight, slot = entry[WEIGHT], int(entry[SLOT])
             if slot:
@@ -57,25 +59,7 @@ def _add_all(total: Floats, role: float, bank: Floats, readings: Floats) -> bool
 
 
 @in_place(inline="always")
-def first(bank: Floats, readings: Floats) -> tuple[float, Floats, Floats, Floats, Floats]:
+def first_reading(sensor_table: Floats, readings: Floats) -> tuple[float, Floats, Floats, Floats, Floats]:
     """The first reading's role, entry, sensor and value, and then the other readings."""
-    entry, value = bank[int(readings[1]) :], readings[2:]
+    entry, value = sensor_table[int(readings[1]) :], readings[2:]
     return readings[0], entry, entry[SENSOR : SENSOR + int(entry[LENGTH])], value, value[int(entry[WIDTH]) :]
-
-
-@in_place()
-def normalise(logs: Floats, size: int) -> float:
-    """Shifts the first `size` log-weights to log-probabilities, and returns the log of their sum."""
-    top = -math.inf
-    for i in range(size):
-        top = max(top, logs[i])
-    if top == -math.inf:
-        return top
-    total = 0.0
-    for i in range(size):
-        logs[i] -= top
-        total += math.exp(logs[i])
-    log_total = math.log(total)
-    for i in range(size):
-        logs[i] -= log_total
-    return top + log_total

@@ -15,7 +15,7 @@ from pydantic import Field
 
 from tracker.base.documents import File, Section, require_keys
 from tracker.errors import Invalid, excerpt
-from tracker.networks.nodes import Floats
+from tracker.numerics.types import Floats
 from tracker.values import LARGEST, is_missing
 
 MAX_TEXT = 100_000

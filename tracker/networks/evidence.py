@@ -9,7 +9,8 @@ import numpy as np
 
 from tracker.errors import TrackerError, excerpt, suggest
 from tracker.networks.dag import Dag
-from tracker.networks.nodes import Floats, Node
+from tracker.networks.nodes import Node
+from tracker.numerics.types import Floats
 from tracker.values import Choice, Number
 
 Evidence = Mapping[str, Any]

@@ -15,9 +15,10 @@ from tracker.errors import TrackerError, excerpt, suggest
 from tracker.networks.dag import Dag
 from tracker.networks.evidence import Evidence, Findings, ImpossibleEvidence, resolve
 from tracker.networks.exact import solver
-from tracker.networks.exact.factors import TooDense, probabilities
-from tracker.networks.nodes import Floats
+from tracker.networks.exact.factors import TooDense
 from tracker.networks.results import SAMPLING_METHODS, Explanation, Joint, Marginals, Probability
+from tracker.numerics.logspace import probabilities
+from tracker.numerics.types import Floats
 
 SAMPLES = 100_000
 CONDITIONAL_GAUSSIAN = "conditional_gaussian"

@@ -7,10 +7,7 @@ and of each variable's `states`.
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-from numpy.typing import NDArray
-
-Floats = NDArray[np.float64]
+from tracker.numerics.types import Floats
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tracker.networks.nodes import Floats
+from tracker.numerics.types import Floats
 
 SAMPLING_METHODS = ("prior", "rejection", "likelihood_weighting", "importance", "gibbs")
 

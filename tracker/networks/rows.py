@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.networks.nodes import Floats
+from tracker.numerics.types import Floats
 
 ROUNDING = 1e-14
 """Rows this close to 1 keep their bits, so a network written and read again is the same."""

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tracker.errors import Invalid, suggest
-from tracker.networks.nodes import Floats, GaussianNode, Node, NoisyMax, Regression, TableNode
+from tracker.networks.nodes import GaussianNode, Node, NoisyMax, Regression, TableNode
 from tracker.networks.rows import FaultyRow, distributions
+from tracker.numerics.types import Floats
 
 SUM_TOLERANCE = 0.011
 """Published tables are rounded, as in 0.33, 0.33, 0.33. Rows this close to 1 are rescaled."""

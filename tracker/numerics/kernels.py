@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
 
 from tracker.numerics.kernel_cache import KernelCache
 
@@ -38,6 +39,11 @@ def in_place(**options: Any) -> Callable[[Function], Function]:
     It goes without reference counts, which cost more than small loops do, to compile and to run.
     """
     return kernel(_nrt=False, no_cfunc_wrapper=True, **options)
+
+
+def jitable(function: Function) -> Function:
+    """Leaves a function as it is for Python, and lets kernels compile it in."""
+    return cast(Function, register_jitable(error_model="numpy")(function))
 
 
 @cache

@@ -7,7 +7,7 @@ from scipy.stats import norm
 
 from tests.engine.rig import HMM, INPUTS, RATE, T, chance, make, on, send
 from tracker.engine import Config, Engine
-from tracker.estimators.protocol import normal_between
+from tracker.numerics.gaussian import normal_between
 
 PULSE = {
     "family": "particle",

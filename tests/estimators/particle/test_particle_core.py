@@ -5,12 +5,13 @@ import pytest
 from scipy import stats
 
 from tracker.estimators import Step, Variable
-from tracker.estimators.particle import ParticleFilter, vector
+from tracker.estimators.particle import ParticleFilter
 from tracker.estimators.particle.config import ParticleConfig
 from tracker.estimators.particle.model import Model, even_cloud
 from tracker.estimators.particle.noise import branch, normals, uniforms
 from tracker.estimators.particle.summary import describe
 from tracker.estimators.particle.weights import normalise, resample
+from tracker.numerics import simd
 
 
 class RandomWalk(Model):
@@ -58,10 +59,10 @@ def test_agrees_with_kalman_however_rare_resampling_is(resample_below):
 @pytest.mark.parametrize(
     ("ours", "exact", "points"),
     [
-        (vector.exp, np.exp, np.linspace(-50, 50, 999)),
-        (vector.log, np.log, np.geomspace(1e-30, 1e30, 999)),
+        (simd.exp, np.exp, np.linspace(-50, 50, 999)),
+        (simd.log, np.log, np.geomspace(1e-30, 1e30, 999)),
         (
-            lambda x: np.add(vector.sincos(x), 2),
+            lambda x: np.add(simd.sincos(x), 2),
             lambda x: 2 + np.c_[np.sin(x), np.cos(x)],
             np.linspace(-9, 9, 999),
         ),

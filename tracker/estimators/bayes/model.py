@@ -6,7 +6,7 @@ from typing import ClassVar
 from tracker.errors import Invalid
 from tracker.estimators.discrete import Discrete, DiscreteConfig
 from tracker.estimators.protocol import Step
-from tracker.models.emissions import Floats
+from tracker.numerics.types import Floats
 
 
 class Bayes(Discrete):
@@ -25,7 +25,7 @@ class Bayes(Discrete):
 
     def step(self, state: Floats, step: Step) -> tuple[Floats, float]:
         state = state.copy()
-        return state, self._weigh(state, step)
+        return state, self._update(state, step)
 
     def warnings(self) -> Iterable[Invalid]:
         yield from super().warnings()

@@ -11,9 +11,10 @@ import numpy as np
 
 from tracker.config.model import DerivedConfig, InputConfig
 from tracker.errors import Invalid, suggest
-from tracker.estimators.derived.windows import Derivation, Floats
+from tracker.estimators.derived.windows import Derivation
 from tracker.estimators.protocol import Beliefs, Estimator, Gauge, Input, Step, Value
 from tracker.models.scale import Scale
+from tracker.numerics.types import Floats
 from tracker.values import Number
 
 State = list[Any]

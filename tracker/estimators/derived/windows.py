@@ -14,9 +14,7 @@ from numpy.typing import NDArray
 
 from tracker.config.model import DerivedConfig, Operation
 from tracker.numerics.kernels import kernel
-
-Floats = NDArray[np.float64]
-Indices = NDArray[np.int64]
+from tracker.numerics.types import Floats, Ints
 
 BUCKETS = 32
 _RATIO, _LATEST, _SINCE, _COUNT, _MEAN, _SLOPE, _MIN, _MAX = range(len(get_args(Operation)))
@@ -83,7 +81,7 @@ class Derivation:
 
 @kernel()
 def _run(
-    start: Floats, elapsed: Floats, readings: Floats, plan: Indices, over: Floats, windows: Floats
+    start: Floats, elapsed: Floats, readings: Floats, plan: Ints, over: Floats, windows: Floats
 ) -> Floats:
     """(names, rows). An entity begins where `elapsed` is NaN."""
     values = np.empty((len(plan), len(elapsed)))
@@ -100,7 +98,7 @@ def _run(
 
 @kernel()
 def _step(
-    old: Floats, elapsed: float, readings: Floats, plan: Indices, over: Floats, windows: Floats
+    old: Floats, elapsed: float, readings: Floats, plan: Ints, over: Floats, windows: Floats
 ) -> tuple[Floats, Floats]:
     """`windows` has rows of (source, length); `plan` of (operation, source or window, second source)."""
     now, fixed = old[0, _T] + elapsed, 1 + len(readings)

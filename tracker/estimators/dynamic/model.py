@@ -13,21 +13,22 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from tracker.config.model import Kind, ModelConfig
-from tracker.errors import Invalid, suggest
+from tracker.errors import Conflict, Invalid, suggest
 from tracker.estimators import health
 from tracker.estimators.hmm.periods import Period, boundaries, propagate
 from tracker.estimators.network.config import FindingConfig, NetworkConfig
-from tracker.estimators.network.inputs import build_input, certainties, complete_inputs, refuse_absurd
-from tracker.estimators.protocol import Beliefs, Conflict, Estimator, Step, Value, Variable, connected
-from tracker.models.likelihoods import pearson, standardised
+from tracker.estimators.network.inputs import build_input, certainties, complete_inputs
+from tracker.estimators.protocol import Beliefs, Estimator, Step, Value, Variable, connected
+from tracker.models.observations import normal_log_likelihoods, pearson, standardised
 from tracker.models.soft_evidence import SoftEvidenceParser
 from tracker.networks import GaussianNode, Network
 from tracker.networks.evidence import Findings
 from tracker.networks.exact.contraction import Contraction
 from tracker.networks.exact.elimination import plan
-from tracker.networks.exact.factors import Factor, TooDense, factorise, log, log_sum, probabilities
+from tracker.networks.exact.factors import Factor, TooDense, factorise
 from tracker.networks.formats.spec import NetworkSpec, VariableSpec
-from tracker.networks.nodes import Floats
+from tracker.numerics.logspace import log, log_sum, probabilities
+from tracker.numerics.types import Floats
 
 PREVIOUS = "previous."
 MAX_INTERFACE = 256
@@ -103,9 +104,7 @@ class _Slice:
         for name, value in findings:
             node, logs = self.nodes[name], numbers[self._spans[name]]
             if isinstance(node, GaussianNode):
-                refuse_absurd(node, value)
-                z = (value - node.intercept) / node.sd
-                logs += np.ravel(-0.5 * z * z - np.log(node.sd * math.sqrt(2 * math.pi)))
+                logs += normal_log_likelihoods(name, value, node.intercept, node.sd).ravel()
             elif isinstance(value, str):
                 seen = self._positions[name][value]
                 logs[:seen] = logs[seen + 1 :] = -math.inf

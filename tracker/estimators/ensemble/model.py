@@ -12,11 +12,12 @@ from pydantic import Field, PlainSerializer, PlainValidator
 
 from tracker.base.documents import PositiveDuration
 from tracker.config.model import InputConfig, ModelConfig
-from tracker.errors import Invalid
+from tracker.errors import Conflict, Invalid
 from tracker.estimators import build_estimator
-from tracker.estimators.protocol import QUANTILES, Beliefs, Conflict, Estimator, Gauge, Input, Step
+from tracker.estimators.protocol import QUANTILES, Beliefs, Estimator, Gauge, Input, Step
 from tracker.models.scale import Scale
-from tracker.networks.summaries import quantile
+from tracker.numerics.gaussian import quantile_within
+from tracker.numerics.logspace import normalise
 
 Member = Annotated[
     Estimator[Any], PlainValidator(build_estimator), PlainSerializer(lambda member: member.version)
@@ -127,7 +128,7 @@ class Ensemble(Estimator[State]):
     def warm_up(self) -> None:
         for member in self._members:
             member.warm_up()
-        quantile(np.ones((1, 3)), 0.5, 0.0, 1.0)
+        quantile_within(np.ones((1, 3)), 0.5, 0.0, 1.0)
 
     def warnings(self) -> Iterable[Invalid]:
         for name, member in self.config.members.items():
@@ -157,9 +158,8 @@ def _reading_rules(member: Estimator[Any]) -> dict[str, object]:
 
 
 def _normalised(logs: list[float]) -> tuple[list[float], float]:
-    top = max(logs)
-    total = top + math.log(sum(math.exp(log - top) for log in logs))
-    return [log - total for log in logs], total
+    total = normalise(shifted := np.array(logs, float), len(logs))
+    return shifted.tolist(), total
 
 
 def _mix(parts: list[tuple[float, dict[str, Any]]]) -> dict[str, Any]:
@@ -182,5 +182,5 @@ def _mix(parts: list[tuple[float, dict[str, Any]]]) -> dict[str, Any]:
     for level in QUANTILES:
         # Each member is taken as normal. The answer lies among their own quantiles, so it keeps their bounds.
         ends = sorted([belief["quantiles"][level] for _, belief in parts])
-        quantiles[level] = quantile(normals, float(level), float(ends[0]), float(ends[-1]))
+        quantiles[level] = quantile_within(normals, float(level), float(ends[0]), float(ends[-1]))
     return {"mean": mean, "sd": math.sqrt(variance), "quantiles": quantiles}

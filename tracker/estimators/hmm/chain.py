@@ -9,14 +9,12 @@ import math
 
 import numpy as np
 
-from tracker.models.likelihoods import Floats, log_add
-from tracker.models.update import normalise
 from tracker.numerics.kernels import in_place, kernel
+from tracker.numerics.logspace import RELIABLE, log_product, normalise
+from tracker.numerics.types import Floats
 
 _LONGEST_SERIES = 32.0
 """The λ·t beyond which squaring a matrix replaces the series on a vector."""
-_RELIABLE = 1e-280
-"""A sum below this may have lost terms to underflow, and is redone in logarithms."""
 
 
 def stationary(generator: Floats) -> Floats | None:
@@ -46,7 +44,7 @@ def advance_briefly(logs: Floats, generator: Floats, seconds: float, work: Float
         work[0, i] = math.exp(logs[i])
     _series(work, generator, shift, seconds)
     for j in range(len(generator)):
-        if not work[0, j] > _RELIABLE:
+        if not work[0, j] > RELIABLE:
             # A state that is ruled out stays at exactly 0, unless one that is not leads to it.
             for i in range(len(generator)):
                 if logs[j] != -math.inf or (generator[i, j] > 0 and work[0, i] > 0):
@@ -125,32 +123,3 @@ def _series(work: Floats, generator: Floats, shift: float, seconds: float) -> No
             work[1, j] = work[2, j]
             work[0, j] += work[2, j]
             growing |= work[2, j] > 1e-17 * work[0, j]
-
-
-@kernel()
-def log_product(left: Floats, right: Floats, out: Floats) -> None:
-    """out = log(exp(left) @ exp(right)), for a square `right`."""
-    size = len(right)
-    tops, scaled, sums = np.empty(size), np.empty((size, size)), np.empty(size)
-    for k in range(size):
-        tops[k] = -1e300  # Finite, so that a row of zeros gives no NaN.
-        for j in range(size):
-            tops[k] = max(tops[k], right[k, j])
-        for j in range(size):
-            scaled[k, j] = math.exp(right[k, j] - tops[k])
-    for i in range(len(left)):
-        top = -math.inf
-        for k in range(size):
-            top = max(top, left[i, k] + tops[k])
-            sums[k] = 0.0
-        for k in range(size):
-            share = math.exp(left[i, k] + tops[k] - top)
-            for j in range(size):
-                sums[j] += share * scaled[k, j]
-        for j in range(size):
-            if sums[j] > _RELIABLE:
-                out[i, j] = top + math.log(sums[j])
-            else:
-                out[i, j] = -math.inf
-                for k in range(size):
-                    out[i, j] = log_add(out[i, j], left[i, k] + right[k, j])

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tracker.models.emissions import Floats
+from tracker.numerics.types import Floats
 
 
 class Decoder:

@@ -12,10 +12,10 @@ from tracker.estimators.hmm.chain import advance
 from tracker.estimators.hmm.config import HiddenMarkovConfig, Rates
 from tracker.estimators.hmm.periods import boundaries, propagate
 from tracker.estimators.protocol import Step, Value
-from tracker.models.emissions import Floats
-from tracker.networks.exact.factors import log
 from tracker.networks.formats.conditions import States, parse
 from tracker.numerics.kernels import kernel
+from tracker.numerics.logspace import log
+from tracker.numerics.types import Floats
 
 FASTEST = 1e4
 """Per second, the limit on rates and on a held finding's pull. Beyond it, rounding would bury slow rates."""

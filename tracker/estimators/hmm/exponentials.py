@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from tracker.models.likelihoods import Floats
 from tracker.numerics.kernels import in_place
+from tracker.numerics.types import Floats
 
 _LOG_2 = math.log(2)
 _LOG_2_ERROR = 2.3190468138462996e-17

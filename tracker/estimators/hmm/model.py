@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from tracker.base.times import MINUTE
 from tracker.config.model import ModelConfig
-from tracker.errors import Invalid, TrackerError, suggest
+from tracker.errors import Conflict, Invalid, TrackerError, suggest
 from tracker.estimators import health
 from tracker.estimators.columns import checked_times, distinct_gaps, plain_numbers
 from tracker.estimators.discrete import Discrete
@@ -21,11 +21,13 @@ from tracker.estimators.hmm.decoding import Decoder
 from tracker.estimators.hmm.dynamics import Dynamics
 from tracker.estimators.hmm.periods import ticks
 from tracker.estimators.hmm.trellis import Trellis
-from tracker.estimators.protocol import Beliefs, Conflict, Input, Step, Value
-from tracker.models import likelihoods, update
-from tracker.models.emissions import Floats, Switching
-from tracker.networks.exact.factors import log
+from tracker.estimators.protocol import Beliefs, Input, Step, Value
+from tracker.models import observations
+from tracker.models.emissions import Switching
+from tracker.models.update import SAMPLE, WATCHED, first_reading, update
 from tracker.numerics.kernels import in_place
+from tracker.numerics.logspace import log
+from tracker.numerics.types import Floats
 from tracker.values import Choice
 
 HELD_CORRELATION_TIME = MINUTE
@@ -116,15 +118,19 @@ class HiddenMarkov(Discrete):
     def step(self, state: Floats, step: Step) -> tuple[Floats, float]:
         before, state = state, state.copy()
         size, elapsed, log_likelihood, log_new = self._size, float(step.elapsed), 0.0, math.inf
-        bank, readings = self._bank, self._readings(step)
+        sensor_table, readings = self._sensor_table, self._readings(step)
         at, watched, ages = self._chain, len(self._watched), len(self._correlated)
         if self._plain and not (step.during and self._steered):
             generator = self.dynamics.matrix
-            log_new = _filter(state, at, watched, ages, elapsed, bank, readings, self._work, generator)
+            log_new = _filter(
+                state, at, watched, ages, elapsed, sensor_table, readings, self._work, generator
+            )
         if log_new == math.inf:
             log_likelihood, log_new = self._cross(state[at:] if at else state, step), 0.0
             if len(readings) or at or ages:
-                log_new = _filter(state, at, watched, ages, elapsed, bank, readings, self._work, _NO_MOVE)
+                log_new = _filter(
+                    state, at, watched, ages, elapsed, sensor_table, readings, self._work, _NO_MOVE
+                )
         if not log_new > -math.inf:
             raise self._conflict(step, log_new)
         if self._rules_out and step.after != step.during and (pull := self._pull(step.after)) is not None:
@@ -133,7 +139,7 @@ class HiddenMarkov(Discrete):
         if self._decoder:
             evidence, samples = before.copy(), self._readings(Step(fresh=step.fresh))
             evidence[:size] = 0.0
-            update.weigh(evidence, size, 0, ages, elapsed, bank, samples)
+            update(evidence, size, 0, ages, elapsed, sensor_table, samples)
             self._decoder.extend(state[self._memory], self._transfer(step) + evidence[:size], step.ts)
         return state, log_likelihood + log_new if step.fresh or self._standing else log_likelihood
 
@@ -183,7 +189,7 @@ class HiddenMarkov(Discrete):
                 read, weights = ~np.isnan(numbers), weights.repeat(len(stamps))
                 weights[read] *= np.minimum(1.0, np.diff(stamps[read], prepend=-math.inf) / memory)
             if emission.width == 1:
-                evidence, row = likelihoods.weigh_each(emission.sensor, numbers, weights)
+                evidence, row = observations.log_likelihoods(emission.sensor, numbers, weights)
                 if row >= 0:
                     emission.add(evidence[row], numbers.item(row), 1.0)  # Raises the conflict.
                 return evidence
@@ -293,12 +299,12 @@ def _filter(
     watched: int,
     ages: int,
     elapsed: float,
-    bank: Floats,
+    sensor_table: Floats,
     readings: Floats,
     work: Floats,
     generator: Floats,
 ) -> float:
-    """Moves the chain by the generator, unless that is empty, notes the sensors' health, and then `weigh`s.
+    """Moves the chain by the generator, unless that is empty, notes the sensors' health, and then `update`s.
 
     Where the move is not a brief one, it changes nothing and returns +inf.
     """
@@ -310,9 +316,9 @@ def _filter(
     table = state[chain + size :][: (watched + 1) * health.COLUMNS].reshape(watched + 1, health.COLUMNS)
     rest = readings
     while len(rest):
-        role, entry, sensor, value, rest = update.first(bank, rest)
-        if role == update.SAMPLE and entry[update.WATCHED] >= 0:
-            z, sd = likelihoods.innovation(predicted, sensor, value[0])
+        role, entry, sensor, value, rest = first_reading(sensor_table, rest)
+        if role == SAMPLE and entry[WATCHED] >= 0:
+            z, sd = observations.innovation(predicted, sensor, value[0])
             if not math.isnan(z):
-                health.observe(table, int(entry[update.WATCHED]), z, sd, False)
-    return update.weigh(state, size, chain, ages, elapsed, bank, readings)
+                health.observe(table, int(entry[WATCHED]), z, sd, False)
+    return update(state, size, chain, ages, elapsed, sensor_table, readings)

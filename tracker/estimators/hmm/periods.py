@@ -7,10 +7,10 @@ import numpy as np
 from pydantic import Field
 
 from tracker.base.documents import Duration
-from tracker.estimators.hmm.chain import log_product
 from tracker.estimators.protocol import Step
-from tracker.models.emissions import Floats
 from tracker.numerics.kernels import kernel
+from tracker.numerics.logspace import log_product
+from tracker.numerics.types import Floats
 
 Period = Annotated[Duration, Field(ge=1e-3)]
 

@@ -11,8 +11,8 @@ from llvmlite import ir  # type: ignore[import-untyped]
 from numba import types
 from numba.extending import intrinsic
 
-from tracker.models.likelihoods import Floats
 from tracker.numerics.kernels import in_place
+from tracker.numerics.types import Floats
 
 Width = tuple[int, ...]
 

@@ -15,7 +15,7 @@ from tracker.estimators import health
 from tracker.estimators.hmm.config import Aliased, HiddenMarkovConfig
 from tracker.estimators.hmm.model import HiddenMarkov
 from tracker.estimators.protocol import Beliefs, Input, Step, Variable
-from tracker.models.emissions import Floats
+from tracker.numerics.types import Floats
 
 _MOTION = {"motion": "yes", "detected": "yes", "active": "yes"}
 _MOTION |= {"no motion": "no", "no_motion": "no", "clear": "no", "inactive": "no"}

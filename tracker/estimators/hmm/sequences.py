@@ -3,9 +3,9 @@
 import numpy as np
 
 from tracker.estimators.hmm.chain import advance, advance_briefly
-from tracker.models.emissions import Floats
-from tracker.models.update import normalise
 from tracker.numerics.kernels import kernel
+from tracker.numerics.logspace import normalise
+from tracker.numerics.types import Floats
 
 
 @kernel()

@@ -12,15 +12,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from tracker.errors import TrackerError
 from tracker.estimators.discrete import MAX_STATES
-from tracker.estimators.hmm.chain import log_product
 from tracker.estimators.hmm.exponentials import exponentiate
 from tracker.estimators.hmm.products import FADED, NARROW, Width, carry, maximise_narrow, shift
-from tracker.models.emissions import Floats
-from tracker.models.update import normalise
-from tracker.networks.exact.factors import log
 from tracker.numerics.kernels import in_place, kernel
+from tracker.numerics.logspace import log, log_product, normalise
+from tracker.numerics.types import Floats, Indices
 
-Indices = NDArray[np.intp]
 Moves = NDArray[np.int32]
 
 _SAFE = 1e-130

@@ -8,26 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from tracker.errors import Invalid
+from tracker.errors import Conflict, Invalid
 from tracker.estimators import health
 from tracker.estimators.kalman import steps
 from tracker.estimators.kalman.config import KalmanConfig
 from tracker.estimators.kalman.steps import advance
-from tracker.estimators.kalman.system import Floats, System
-from tracker.estimators.protocol import (
-    QUANTILES,
-    Beliefs,
-    Conflict,
-    Estimator,
-    Gauge,
-    Input,
-    Step,
-    Variable,
-    connected,
-    normal_between,
-)
+from tracker.estimators.kalman.system import System
+from tracker.estimators.protocol import QUANTILES, Beliefs, Estimator, Gauge, Input, Step, Variable, connected
 from tracker.models.censoring import CensoredNumber
 from tracker.models.scale import Scale
+from tracker.numerics.gaussian import normal_between
+from tracker.numerics.types import Floats
 
 _SCORES = [(level, NormalDist().inv_cdf(float(level))) for level in QUANTILES]
 

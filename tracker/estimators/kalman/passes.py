@@ -8,12 +8,11 @@ import math
 
 import numpy as np
 
-from tracker.estimators.columns import Indices
 from tracker.estimators.kalman import steps
 from tracker.estimators.kalman.rows import add_multiple, dot
 from tracker.estimators.kalman.steps import ABOVE, BELOW, GATE, OFFSET, WEIGHTS
-from tracker.estimators.kalman.system import Floats
 from tracker.numerics.kernels import in_place, kernel
+from tracker.numerics.types import Floats, Indices
 
 Size = tuple[int, ...]
 """An entry for each element, which makes their number a constant to the compiler, in inlined kernels too."""

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tracker.errors import TrackerError, suggest
-from tracker.estimators.columns import Indices, checked_times, distinct_gaps, plain_numbers
+from tracker.estimators.columns import checked_times, distinct_gaps, plain_numbers
 from tracker.estimators.kalman import passes
 from tracker.estimators.kalman.filter import KalmanFilter
-from tracker.estimators.kalman.system import Floats
+from tracker.numerics.types import Floats, Indices
 
 Readings = Mapping[str, Iterable[object]]
 

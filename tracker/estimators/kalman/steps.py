@@ -12,12 +12,12 @@ which the state is taken to have moved when that input shows a jump.
 import math
 
 import numpy as np
-from numba.extending import register_jitable
 
 from tracker.estimators.health import COLUMNS, observe
 from tracker.estimators.kalman.rows import add_multiple, dot
-from tracker.estimators.kalman.system import Floats
-from tracker.numerics.kernels import in_place
+from tracker.numerics.gaussian import log_density, upper_tail
+from tracker.numerics.kernels import in_place, jitable
+from tracker.numerics.types import Floats
 
 OFFSET, VARIANCE, GATE, BELOW, ABOVE, MEMORY, STRENGTH, WEIGHTS = range(8)
 """`MEMORY` is 0 except for the input that volatility is learned from."""
@@ -32,10 +32,9 @@ LARGEST_SQUARE = 25.0
 """One reading counts towards the volatility as five standard deviations at most."""
 _NEGLIGIBLE = 1e-145
 """A standard deviation whose square is close to underflow."""
-_LOG_2PI = math.log(2 * math.pi)
 
 
-@register_jitable  # type: ignore[untyped-decorator]
+@jitable
 def scratch(n: int) -> Floats:
     """Rows for a wide root, and then one for a vector and one for what `update` leaves."""
     return np.empty((n + 2, n + 2))
@@ -126,17 +125,6 @@ def _widen(state: Floats, sensor: Floats, n: int, size: float, wide: Floats) -> 
 
 
 @in_place()
-def _tail(z: float) -> tuple[float, float, float]:
-    """log P(Z > z), and the mean and variance of a standard normal Z given Z > z."""
-    if z > 30:
-        mean = z + 1 / z - 2 / (z * z * z)
-        return -0.5 * (z * z + _LOG_2PI) - math.log(mean), mean, 1 / (z * z)
-    chance = 0.5 * math.erfc(z / math.sqrt(2.0))
-    mean = math.exp(-0.5 * (z * z + _LOG_2PI)) / chance
-    return math.log(chance), mean, 1 - mean * (mean - z)
-
-
-@in_place()
 def update(state: Floats, sensors: Floats, index: int, value: float, work: Floats) -> float:
     """Conditions on one reading by Potter's method, and returns its log-likelihood.
 
@@ -157,11 +145,11 @@ def update(state: Floats, sensors: Floats, index: int, value: float, work: Float
     error, gate = value - mean, sensor[GATE]
     z = error / sd
     side = (value > sensor[ABOVE]) - (value < sensor[BELOW])
-    peak = -0.5 * _LOG_2PI - math.log(sd)
+    peak: float = log_density(0.0, sd)
     log_likelihood, shift, width = peak - 0.5 * z * z, z, 0.0
     gain[n], gain[n + 1] = 0.0 if side or sensor[MEMORY] or abs(z) > gate else 1 / sd, peak
     if side:
-        log_likelihood, shift, width = _tail(side * z)
+        log_likelihood, shift, width = upper_tail(side * z)
         shift *= side
     if len(health):
         table = health.reshape(len(sensors) + 1, COLUMNS)
@@ -181,7 +169,7 @@ def update(state: Floats, sensors: Floats, index: int, value: float, work: Float
     own[WIDENED] = 0.0
     if (side * z if side else abs(z)) > gate:
         # Past the gate the density falls as 1/z², so that one wild reading cannot rule a likelihood.
-        at_gate = _tail(gate)[0] if side else peak - 0.5 * gate * gate
+        at_gate = upper_tail(gate)[0] if side else peak - 0.5 * gate * gate
         log_likelihood = at_gate - 2 * math.log(abs(z) / gate)
         run = abs(own[MISSES]) + 1 if own[MISSES] * z > 0 else 1.0
         agrees = run > 1 and abs(value - own[MISSED]) < 0.5 * abs(error)
@@ -194,7 +182,7 @@ def update(state: Floats, sensors: Floats, index: int, value: float, work: Float
         sd = math.sqrt(variance + noise)
         shift = error / sd
         if side:
-            _, shift, width = _tail(side * shift)
+            _, shift, width = upper_tail(side * shift)
             shift *= side
     own[MISSES] = 0.0
 

@@ -7,12 +7,10 @@ import math
 from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tracker.estimators.kalman.config import Component
 from tracker.numerics.kernels import kernel
-
-Floats = NDArray[np.float64]
+from tracker.numerics.types import Floats
 
 
 class System:

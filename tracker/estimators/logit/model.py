@@ -14,9 +14,8 @@ from tracker.errors import Invalid
 from tracker.estimators.protocol import Beliefs, Estimator, Input, Step, Variable
 from tracker.models.scale import Scale
 from tracker.numerics.kernels import kernel
+from tracker.numerics.types import Floats
 from tracker.values import Choice, Number
-
-Floats = NDArray[np.float64]
 
 _SUREST = 30.0
 """The largest log-odds, at which neither probability rounds to 0 or 1."""

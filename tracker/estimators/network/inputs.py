@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tracker.errors import Invalid, suggest
 from tracker.estimators.network.config import FindingConfig, NetworkConfig
-from tracker.estimators.protocol import Conflict, Input, Parser, Value
-from tracker.models.likelihoods import ABSURD
+from tracker.estimators.protocol import Input, Parser, Value
+from tracker.models.observations import certainty_warning, normal_log_likelihoods
 from tracker.models.scale import Scale
 from tracker.models.soft_evidence import SoftEvidenceParser
 from tracker.networks.nodes import GaussianNode, Node, TableNode
@@ -84,25 +84,14 @@ def certainties(nodes: Mapping[str, Node], inputs: Mapping[str, FindingConfig]) 
         for axis, parent in enumerate(node.parents):
             others = tuple(other for other in range(len(node.parents)) if other != axis)
             for state, reading in zip(*(node.probabilities.max(axis=others) == 0).nonzero(), strict=True):
-                yield Invalid(
-                    f"a single reading of {name} = {node.states[reading]!r} would rule out "
-                    f"{parent} = {nodes[parent].states[state]!r} with certainty; no sensor is perfect, "
-                    "so use a small probability in place of 0",
-                    "inputs",
-                    name,
-                )
+                ruled_out = [f"{parent} = {nodes[parent].states[state]!r}"]
+                yield certainty_warning(name, node.states[reading], ruled_out, "", "inputs", name)
 
 
 def refuse_absurd(node: Node, value: Value) -> None:
     """Raises `Conflict` for a number that no states of a node's discrete parents come near."""
-    if (
-        isinstance(node, GaussianNode)
-        and not node.slopes.size
-        and (abs(value - node.intercept) > ABSURD * node.sd).all()
-    ):
-        raise Conflict(
-            f"{node.name} = {value:g} is over {ABSURD:g} standard deviations from all that is expected"
-        )
+    if isinstance(node, GaussianNode) and not node.slopes.size:
+        normal_log_likelihoods(node.name, value, node.intercept, node.sd)
 
 
 def build_input(name: str, config: FindingConfig, node: Node) -> Input:

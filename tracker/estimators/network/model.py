@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tracker.errors import Invalid, TrackerError, suggest
+from tracker.errors import Conflict, Invalid, TrackerError, suggest
 from tracker.estimators.network.config import NetworkConfig
 from tracker.estimators.network.inputs import (
     RESERVED,
@@ -15,12 +15,12 @@ from tracker.estimators.network.inputs import (
     complete_inputs,
     refuse_absurd,
 )
-from tracker.estimators.protocol import Beliefs, Conflict, Estimator, Step, Value, Variable
+from tracker.estimators.protocol import Beliefs, Estimator, Step, Value, Variable
 from tracker.models.soft_evidence import SoftEvidenceParser
 from tracker.networks import ImpossibleEvidence, Marginals
 from tracker.networks.graph import d_separated
-from tracker.networks.nodes import Floats
 from tracker.networks.sampling.draws import UnreliableSamples
+from tracker.numerics.types import Floats
 from tracker.values import Choice
 
 log = logging.getLogger(__name__)

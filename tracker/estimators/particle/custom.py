@@ -12,16 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from tracker.errors import Invalid, excerpt, suggest
+from tracker.errors import Conflict, Invalid, excerpt, suggest
 from tracker.estimators import health
 from tracker.estimators.particle.config import CustomConfig, ParticleInput
 from tracker.estimators.particle.custom_code import Code, CodeError, Function
 from tracker.estimators.particle.model import Cloud, Model, even_cloud, weight_between
 from tracker.estimators.particle.noise import branch
 from tracker.estimators.particle.sensor_noise import NEVER, SensorNoise
-from tracker.estimators.particle.vector import Doubles, Floats
-from tracker.estimators.protocol import Beliefs, Conflict, Input, Parser, Step, Variable
+from tracker.estimators.protocol import Beliefs, Input, Parser, Step, Variable
 from tracker.models.censoring import CensoredNumber
+from tracker.numerics.types import Floats, Singles
 from tracker.values import LARGEST, Number, is_missing
 
 TRIAL_PARTICLES = 257
@@ -130,12 +130,12 @@ class Custom(Model):
             "controls": {name: np.array(v) if isinstance(v, list) else v for name, v in given.items()},
         }
 
-    def _stack(self, count: int, state: Any) -> Doubles:
+    def _stack(self, count: int, state: Any) -> Floats:
         if not isinstance(state, Mapping) or state.keys() != set(self._names):
             raise CodeError(f"must return a dict of {', '.join(self._names)}, not {_sketch(state)}")
         return np.array([_column(count, repr(name), state[name]) for name in self._names])
 
-    def _keep(self, cloud: Cloud, table: Doubles) -> None:
+    def _keep(self, cloud: Cloud, table: Floats) -> None:
         cloud["particles"] = np.arange(table.shape[1], dtype=np.float32)[None]
         cloud["origin"] = table[: len(self.variables)].mean(axis=1)
         cloud["memory"] = cloud["memory"] | {"state": table}
@@ -179,7 +179,7 @@ class Custom(Model):
             return np.array(cloud["memory"]["health"])
         return health.start([self._sensors[name].name for name in self._noises])
 
-    def values(self, cloud: Cloud) -> Floats:
+    def values(self, cloud: Cloud) -> Singles:
         return (_table(cloud)[: len(self.variables)] - cloud["origin"][:, None]).astype(np.float32, order="C")
 
     def annotate(self, cloud: Cloud, summary: dict[str, Any]) -> None:
@@ -212,9 +212,9 @@ class Custom(Model):
         return Step(elapsed=1.0, fresh=fresh)
 
 
-def _table(cloud: Cloud) -> Doubles:
+def _table(cloud: Cloud) -> Floats:
     """(names, n): a copy of the particles' state."""
-    table: Doubles = cloud["memory"]["state"].take(cloud["particles"][0].astype(np.intp), axis=1)
+    table: Floats = cloud["memory"]["state"].take(cloud["particles"][0].astype(np.intp), axis=1)
     return table
 
 
@@ -230,7 +230,7 @@ def _names(state: Any) -> list[str]:
     return sorted(state, key=lambda name: name.startswith("_"))
 
 
-def _shaped(count: int, what: str, result: Any) -> Doubles:
+def _shaped(count: int, what: str, result: Any) -> Floats:
     values = np.asarray(result)
     if values.shape not in ((), (count,)) or values.dtype.kind not in "biuf":
         found = f"the shape {values.shape}" if values.shape not in ((), (count,)) else excerpt(result)
@@ -238,14 +238,14 @@ def _shaped(count: int, what: str, result: Any) -> Doubles:
     return np.full(count, values, float)
 
 
-def _column(count: int, what: str, result: Any) -> Doubles:
+def _column(count: int, what: str, result: Any) -> Floats:
     values = _shaped(count, what, result)
     if not np.abs(values).max() <= LARGEST:
         raise CodeError(f"gave {what} that is NaN or beyond ±{LARGEST:g}")
     return values
 
 
-def _log_likelihoods(count: int, result: Any) -> Floats:
+def _log_likelihoods(count: int, result: Any) -> Singles:
     values = _shaped(count, "a log-likelihood", result)
     if not values.max() <= LARGEST:
         raise CodeError("gave a log-likelihood that is NaN or +inf")

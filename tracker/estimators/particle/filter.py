@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tracker.errors import Conflict
 from tracker.estimators.particle.config import ParticleConfig
 from tracker.estimators.particle.custom import Custom
 from tracker.estimators.particle.localisation.robot import Robot
@@ -14,7 +15,7 @@ from tracker.estimators.particle.noise import branch
 from tracker.estimators.particle.summary import describe
 from tracker.estimators.particle.vitals import Vitals
 from tracker.estimators.particle.weights import normalise, resample
-from tracker.estimators.protocol import QUANTILES, Beliefs, Conflict, Estimator, Gauge, Step
+from tracker.estimators.protocol import QUANTILES, Beliefs, Estimator, Gauge, Step
 from tracker.numerics.parallel import most_threads
 
 _START, _RESAMPLE, _MOVE, _WEIGH = range(4)

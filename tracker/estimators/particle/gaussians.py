@@ -6,8 +6,10 @@ import numpy as np
 
 from tracker.estimators.particle.noise import branch, normal_pair, uniform_pair
 from tracker.estimators.particle.sensor_noise import explain, moments
-from tracker.estimators.particle.vector import Doubles, Floats, exp, f32, stage, strict, vectorised
+from tracker.numerics.gaussian import normal_between
 from tracker.numerics.parallel import BLOCK, Tickets, claim
+from tracker.numerics.simd import exp, f32, stage, strict, vectorised
+from tracker.numerics.types import Floats, Singles
 
 JUMPS = 0.005
 """The share of outliers that are real: the variable has jumped to where the reading says."""
@@ -18,7 +20,7 @@ _IGNORED, _JUMPED = -1.0, -2.0
 
 
 @vectorised
-def spread(particles: Floats, scores: Floats) -> Floats:
+def spread(particles: Singles, scores: Singles) -> Singles:
     """One point from each particle's Gaussians: (vitals, n)."""
     values = np.empty((len(particles) // 2, len(scores)), np.float32)
     for vital in range(len(values)):
@@ -29,7 +31,7 @@ def spread(particles: Floats, scores: Floats) -> Floats:
 
 @vectorised
 def revert(
-    tickets: Tickets, particles: Floats, origin: Doubles, dynamics: Doubles, elapsed: float, moved: Floats
+    tickets: Tickets, particles: Singles, origin: Floats, dynamics: Floats, elapsed: float, moved: Singles
 ) -> None:
     """The exact Ornstein-Uhlenbeck prediction. `dynamics` is (vitals, 3): mean, variance, timescale."""
     while True:
@@ -48,18 +50,18 @@ def revert(
 @vectorised
 def observe(
     tickets: Tickets,
-    particles: Floats,
-    log_weights: Floats,
+    particles: Singles,
+    log_weights: Singles,
     vital: int,
     reading: float,
     side: int,
-    mixture: Doubles,
+    mixture: Floats,
     log_outlier: float,
     usual: float,
     key: int,
     place: int,
-    weighed: Floats,
-    sums: Doubles,
+    weighed: Singles,
+    sums: Floats,
 ) -> None:
     """Conditions `particles` in place on a step's reading number `place`, whose `usual` variance is given.
 
@@ -83,7 +85,7 @@ def observe(
 
 
 @stage
-def _choose(table: Floats, variances: Doubles, log_weights: Floats, key: int, weighed: Floats) -> Floats:
+def _choose(table: Singles, variances: Floats, log_weights: Singles, key: int, weighed: Singles) -> Singles:
     """Draws each particle's noise variance from the table of `explain`, and weighs it, jumps allowed for."""
     count, good, either, added = len(log_weights), table[-3], table[-2], table[-1]
     draws, noises = np.empty(count, np.float32), np.empty(count, np.float32)
@@ -104,7 +106,7 @@ def _choose(table: Floats, variances: Doubles, log_weights: Floats, key: int, we
 
 @strict
 def _uncensor(
-    readings: Floats, means: Floats, variances: Floats, noises: Floats, side: int, key: int
+    readings: Singles, means: Singles, variances: Singles, noises: Singles, side: int, key: int
 ) -> None:
     """Replaces each limit by a draw from the particle's prediction beyond it (Robert 1995)."""
     place = 0
@@ -130,7 +132,7 @@ def _uncensor(
 
 
 @stage
-def _condition(means: Floats, variances: Floats, readings: Floats, noises: Floats, usual: float) -> None:
+def _condition(means: Singles, variances: Singles, readings: Singles, noises: Singles, usual: float) -> None:
     """Each particle's Kalman update, in place. A jump lands on the reading, with the `usual` variance."""
     after_jump = f32(usual)
     for i in range(len(means)):
@@ -143,12 +145,12 @@ def _condition(means: Floats, variances: Floats, readings: Floats, noises: Float
 @strict
 def between(
     tickets: Tickets,
-    means: Floats,
-    variances: Floats,
-    log_weights: Floats,
+    means: Singles,
+    variances: Singles,
+    log_weights: Singles,
     low: float,
     high: float,
-    sums: Doubles,
+    sums: Floats,
 ) -> None:
     """Fills `sums` (blocks, 2) with each block's mass between two values, and its whole mass."""
     while True:
@@ -157,11 +159,7 @@ def between(
             return
         mass = total = 0.0
         for i in range(block * BLOCK, min((block + 1) * BLOCK, len(means))):
-            weight, scale = exp(log_weights[i]), max(math.sqrt(2.0 * variances[i]), 1e-300)
-            a, b = (low - means[i]) / scale, (high - means[i]) / scale
-            if a > -b:
-                # Taken from the nearer tail, which keeps a small mass.
-                a, b = -b, -a
-            mass += weight * (math.erfc(-b) - math.erfc(-a)) / 2
+            weight, sd = exp(log_weights[i]), max(math.sqrt(np.float64(variances[i])), 1e-300)
+            mass += weight * normal_between(means[i], sd, low, high)
             total += weight
         sums[block, 0], sums[block, 1] = mass, total

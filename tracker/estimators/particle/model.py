@@ -7,26 +7,26 @@ from typing import Any, ClassVar, TypedDict
 
 import numpy as np
 
-from tracker.estimators.particle.vector import Doubles, Floats
 from tracker.estimators.protocol import Beliefs, Gauge, Input, Step, Variable
+from tracker.numerics.types import Floats, Singles
 
 
 class Cloud(TypedDict):
     """An entity's state. Its values are replaced, and never changed in place."""
 
-    particles: Floats
+    particles: Singles
     """(rows, n). The model decides what the rows mean."""
-    log_weights: Floats
+    log_weights: Singles
     """(n,). Between steps the weights sum to 1."""
     ess: float
     """The effective sample size of those weights."""
-    origin: Doubles
+    origin: Floats
     """(variables,). What the particles are measured from, so that float32 is enough anywhere."""
     memory: dict[str, Any]
     """Whatever the model keeps for the entity as a whole."""
 
 
-def even_cloud(particles: Floats, origin: Doubles, memory: dict[str, Any]) -> Cloud:
+def even_cloud(particles: Singles, origin: Floats, memory: dict[str, Any]) -> Cloud:
     count = particles.shape[1]
     log_weights = np.full(count, -math.log(count), np.float32)
     return Cloud(particles=particles, log_weights=log_weights, ess=float(count), origin=origin, memory=memory)
@@ -78,7 +78,7 @@ class Model(ABC):
         """Whether `weigh` must run although the step has no fresh reading."""
         return False
 
-    def values(self, cloud: Cloud) -> Floats:
+    def values(self, cloud: Cloud) -> Singles:
         """An array whose leading rows hold each particle's variables, less the origin."""
         return cloud["particles"]
 
@@ -102,5 +102,5 @@ class Model(ABC):
         return weight_between(values, cloud["log_weights"], low, high)
 
 
-def weight_between(values: Doubles, log_weights: Floats, low: float, high: float) -> float:
+def weight_between(values: Floats, log_weights: Singles, low: float, high: float) -> float:
     return float(np.average((low < values) & (values < high), weights=np.exp(log_weights, dtype=float)))

@@ -8,7 +8,8 @@ import math
 
 import numpy as np
 
-from tracker.estimators.particle.vector import Floats, Scalar, f32, inlined, log, sincos, vectorised
+from tracker.numerics.simd import Scalar, f32, inlined, log, sincos, vectorised
+from tracker.numerics.types import Singles
 
 
 @inlined
@@ -44,7 +45,7 @@ def normal_pair(key: int, place: int) -> tuple[Scalar, Scalar]:
 
 
 @vectorised
-def uniforms(key: int, count: int) -> Floats:
+def uniforms(key: int, count: int) -> Singles:
     drawn = np.empty(count, np.float32)
     for i in range(count):
         drawn[i] = uniform_pair(key, i)[0]
@@ -52,7 +53,7 @@ def uniforms(key: int, count: int) -> Floats:
 
 
 @vectorised
-def normals(key: int, count: int) -> Floats:
+def normals(key: int, count: int) -> Singles:
     drawn = np.empty(count, np.float32)
     for i in range(count):
         drawn[i] = normal_pair(key, i)[0]

@@ -6,17 +6,18 @@ has to draw a rare wide one by luck.
 """
 
 import math
-from statistics import NormalDist
 
 import numpy as np
 
 from tracker.estimators import health
 from tracker.estimators.particle.config import ParticleInput
 from tracker.estimators.particle.noise import uniform_pair
-from tracker.estimators.particle.vector import Doubles, Floats, exp, f32, log, stage, strict, vectorised
 from tracker.models.censoring import CensoredNumber
+from tracker.numerics.gaussian import LOG_ROOT_TAU, STANDARD, cdf, mixture_quantile, upper_tail
 from tracker.numerics.kernels import kernel
 from tracker.numerics.parallel import BLOCK, Tickets, blocks, claim, share
+from tracker.numerics.simd import exp, f32, log, stage, strict, vectorised
+from tracker.numerics.types import Floats, Singles
 
 OUTLIER_WIDTH = 20.0
 """How many standard deviations of its readings a sensor's outliers spread over at most."""
@@ -25,8 +26,7 @@ CENSORED_OUTLIERS = 0.05
 NEVER = -1e30
 """Stands for the logarithm of 0."""
 
-_NORMAL = NormalDist()
-_EDGE = _NORMAL.cdf(-2 * health.MISS)
+_EDGE = cdf(-2 * health.MISS)
 
 
 class SensorNoise:
@@ -49,22 +49,18 @@ class SensorNoise:
 
     def normal_sd(self) -> float:
         """That of the normal noise with the same 90% interval, outliers aside."""
-        parts = list(zip(self.mixture[1].tolist(), np.sqrt(self.mixture[0]).tolist(), strict=True))
-        low, high = 0.0, 10 * self.sd
-        for _ in range(40):
-            middle = (low + high) / 2
-            below = sum(weight * _NORMAL.cdf(middle / sd) for weight, sd in parts)
-            low, high = (middle, high) if below < 0.95 else (low, middle)
-        return high / _NORMAL.inv_cdf(0.95)
+        variances, shares, _ = self.mixture
+        parts = np.column_stack((shares, np.zeros(len(shares)), np.sqrt(variances)))
+        return mixture_quantile(parts, 0.95) / STANDARD.inv_cdf(0.95)
 
-    def weigh(self, errors: Floats, log_weights: Floats, side: int) -> tuple[Floats, Doubles]:
+    def weigh(self, errors: Singles, log_weights: Singles, side: int) -> tuple[Singles, Floats]:
         """The log-likelihoods (n,) and `moments` of points that expect a reading `errors` higher."""
         added, sums = np.empty(len(errors), np.float32), np.empty((blocks(len(errors)), 4))
         work, log_outlier = self.cost * len(errors), self.log_outlier[abs(side)]
         share(_weigh_points, work, errors, log_weights, side, self.mixture, log_outlier, added, sums)
         return added, sums
 
-    def surprise(self, sums: Doubles, side: int, key: int, place: int) -> tuple[float, float]:
+    def surprise(self, sums: Floats, side: int, key: int, place: int) -> tuple[float, float]:
         """A reading's normal score and its prediction's standard deviation, from each block's `moments`."""
         below, variance = _predict(sums, self.mixture)
         sd = math.sqrt(variance + self.sd**2)
@@ -74,10 +70,10 @@ class SensorNoise:
             below = beyond if side < 0 else 1 - beyond
         if not _EDGE < below < 1 - _EDGE:
             return math.copysign(2 * health.MISS, below - 0.5), sd
-        return _NORMAL.inv_cdf(below), sd
+        return STANDARD.inv_cdf(below), sd
 
 
-def _student(dof: float) -> tuple[Doubles, Doubles]:
+def _student(dof: float) -> tuple[Floats, Floats]:
     """The variances and shares of Gaussians that add up to a standard Student's t."""
     shape = dof / 2
     log_precisions = np.arange(-16, 4, min(0.8, 1 / math.sqrt(shape + 0.5)))
@@ -89,8 +85,8 @@ def _student(dof: float) -> tuple[Doubles, Doubles]:
 
 @stage
 def explain(
-    means: Floats, variances: Floats, reading: float, side: int, mixture: Doubles, log_outlier: float
-) -> Floats:
+    means: Singles, variances: Singles, reading: float, side: int, mixture: Floats, log_outlier: float
+) -> Singles:
     """How each Gaussian particle accounts for a reading, which is a limit if `side` is -1 or 1.
 
     Returns (components + 2, n): the cumulative odds of each component and of an outlier, then the
@@ -102,7 +98,7 @@ def explain(
     for i in range(count):
         totals[i], tops[i] = f32(0), f32(log_outlier)
     for k in range(parts):
-        row, r, constant = table[k], f32(mixture[0, k]), f32(mixture[2, k] - 0.5 * math.log(math.tau))
+        row, r, constant = table[k], f32(mixture[0, k]), f32(mixture[2, k] - LOG_ROOT_TAU)
         if side:
             _log_tails(row, means, variances, reading, side, mixture[0, k], mixture[2, k])
         else:
@@ -123,18 +119,15 @@ def explain(
 
 @strict
 def _log_tails(
-    row: Floats, means: Floats, variances: Floats, limit: float, side: int, noise: float, log_share: float
+    row: Singles, means: Singles, variances: Singles, limit: float, side: int, noise: float, log_share: float
 ) -> None:
     for i in range(len(means)):
         a = min(side * (limit - means[i]) / math.sqrt(variances[i] + noise), 1e10)
-        if a < 30:
-            row[i] = log_share + math.log(math.erfc(a / math.sqrt(2.0)) / 2)
-        else:
-            row[i] = log_share - a * a / 2 - math.log(a * math.sqrt(math.tau))
+        row[i] = log_share + upper_tail(a)[0]
 
 
 @stage
-def moments(means: Floats, variances: Floats, log_weights: Floats, reading: float, sums: Doubles) -> None:
+def moments(means: Singles, variances: Singles, log_weights: Singles, reading: float, sums: Floats) -> None:
     """Fills `sums` (4,) with the weighted sums of 1, a mean's error, its square, and the variance."""
     total = errors = squares = spreads = 0.0
     for i in range(len(means)):
@@ -149,13 +142,13 @@ def moments(means: Floats, variances: Floats, log_weights: Floats, reading: floa
 @vectorised
 def _weigh_points(
     tickets: Tickets,
-    errors: Floats,
-    log_weights: Floats,
+    errors: Singles,
+    log_weights: Singles,
     side: int,
-    mixture: Doubles,
+    mixture: Floats,
     log_outlier: float,
-    added: Floats,
-    sums: Doubles,
+    added: Singles,
+    sums: Floats,
 ) -> None:
     exact = np.zeros(BLOCK, np.float32)
     while True:
@@ -170,7 +163,7 @@ def _weigh_points(
 
 
 @kernel()
-def _predict(sums: Doubles, mixture: Doubles) -> tuple[float, float]:
+def _predict(sums: Floats, mixture: Floats) -> tuple[float, float]:
     """The chance of a smaller reading, and the variance, of the Gaussian with the particles' moments."""
     total = errors = squares = spreads = below = 0.0
     for block in range(len(sums)):
@@ -179,5 +172,5 @@ def _predict(sums: Doubles, mixture: Doubles) -> tuple[float, float]:
     error = errors / total
     variance = spreads / total + max(squares / total - error * error, 0.0)
     for k in range(mixture.shape[1]):
-        below += mixture[1, k] * math.erfc(error / math.sqrt(2 * (variance + mixture[0, k]))) / 2
+        below += mixture[1, k] * cdf(-error / math.sqrt(variance + mixture[0, k]))
     return below, variance

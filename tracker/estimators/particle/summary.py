@@ -5,10 +5,11 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.estimators.particle.vector import Doubles, Floats, f32, sincos, stage, vectorised, wrap
 from tracker.estimators.particle.weights import exponentiate
 from tracker.estimators.protocol import QUANTILES
 from tracker.numerics.parallel import Tickets, claim, share
+from tracker.numerics.simd import f32, sincos, stage, vectorised, wrap
+from tracker.numerics.types import Floats, Mask, Singles
 
 LEVELS = tuple(map(float, QUANTILES))
 REACH = 4.5
@@ -27,7 +28,7 @@ Bins = NDArray[np.uint8]
 
 
 @stage
-def _mean(values: Floats, weights: Floats, circular: bool) -> tuple[float, float]:
+def _mean(values: Singles, weights: Singles, circular: bool) -> tuple[float, float]:
     """The weighted mean, and the total weight."""
     total = along = across = 0.0
     if circular:
@@ -44,7 +45,7 @@ def _mean(values: Floats, weights: Floats, circular: bool) -> tuple[float, float
 
 
 @stage
-def _histogram(offsets: Floats, weights: Floats, low: float, width: float, bins: Bins) -> Doubles:
+def _histogram(offsets: Singles, weights: Singles, low: float, width: float, bins: Bins) -> Floats:
     """The weight in each bin, with the tails in the two outermost. Fills `bins` with each particle's."""
     start, scale = f32(low), f32(1 / width)
     for i in range(len(offsets)):
@@ -57,7 +58,7 @@ def _histogram(offsets: Floats, weights: Floats, low: float, width: float, bins:
 
 @stage
 def _quantile(
-    offsets: Floats, weights: Floats, masses: Doubles, low: float, width: float, level: float
+    offsets: Singles, weights: Singles, masses: Floats, low: float, width: float, level: float
 ) -> float:
     for zoom in range(3):
         below, found = 0.0, 0
@@ -73,7 +74,7 @@ def _quantile(
 
 
 @stage
-def _hills(masses: Doubles, closed: bool) -> Bins:
+def _hills(masses: Floats, closed: bool) -> Bins:
     """Numbers the hills of a histogram from 0, for each pool of bins. If `closed`, its two ends meet."""
     pooled = np.zeros(BINS // POOL)
     for i in range(BINS):
@@ -95,8 +96,8 @@ def _hills(masses: Doubles, closed: bool) -> Bins:
 
 
 def describe(
-    values: Floats, log_weights: Floats, origin: Doubles, circular: NDArray[np.bool_], joint: int
-) -> tuple[Doubles, Doubles]:
+    values: Singles, log_weights: Singles, origin: Floats, circular: Mask, joint: int
+) -> tuple[Floats, Floats]:
     """Summarises the first len(origin) rows of `values` (rows, n), under normalised log weights.
 
     Returns (variables, 5): mean, sd and the three quantiles; and (modes, 1 + joint): the weight and
@@ -111,18 +112,18 @@ def describe(
 
 
 @vectorised
-def _weights(log_weights: Floats) -> Floats:
+def _weights(log_weights: Singles) -> Singles:
     return exponentiate(log_weights)
 
 
 @vectorised
 def _describe_rows(
     tickets: Tickets,
-    values: Floats,
-    weights: Floats,
-    origin: Doubles,
-    circular: NDArray[np.bool_],
-    table: Doubles,
+    values: Singles,
+    weights: Singles,
+    origin: Floats,
+    circular: Mask,
+    table: Floats,
     hills: Bins,
 ) -> None:
     """A row of `hills` gets each particle's hill, if there are several, and lastly how many there are."""
@@ -158,9 +159,7 @@ def _describe_rows(
 
 
 @vectorised
-def _modes(
-    values: Floats, weights: Floats, origin: Doubles, circular: NDArray[np.bool_], hills: Bins
-) -> Doubles:
+def _modes(values: Singles, weights: Singles, origin: Floats, circular: Mask, hills: Bins) -> Floats:
     count, joint, cell_count = len(weights), len(hills), 1
     cells, own = np.zeros(count, np.uint32), np.empty(count, np.float32)
     for row in range(joint):
@@ -188,7 +187,7 @@ def _modes(
 
 
 @vectorised
-def pose_covariance(particles: Floats, log_weights: Floats) -> Doubles:
+def pose_covariance(particles: Singles, log_weights: Singles) -> Floats:
     """(3, 3) for the rows x, y and heading, under normalised log weights."""
     weights, offsets = exponentiate(log_weights), np.empty((3, len(log_weights)), np.float32)
     covariance = np.empty((3, 3))

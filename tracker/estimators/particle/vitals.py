@@ -12,7 +12,6 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -23,13 +22,12 @@ from tracker.estimators.particle.config import ParticleInput, VitalConfig
 from tracker.estimators.particle.gaussians import between, observe, revert, spread
 from tracker.estimators.particle.model import Cloud, Model, even_cloud
 from tracker.estimators.particle.sensor_noise import SensorNoise
-from tracker.estimators.particle.vector import Floats
-from tracker.estimators.protocol import Beliefs, Conflict, Gauge, Input, Step, Variable
+from tracker.estimators.protocol import Beliefs, Gauge, Input, Step, Variable
+from tracker.models.observations import ABSURD_JUMP, absurd_reading
 from tracker.models.scale import Scale
+from tracker.numerics.gaussian import STANDARD
 from tracker.numerics.parallel import blocks, share
-
-ABSURD = 30.0
-"""A reading this many standard deviations from the usual, and from the belief, is a conflict."""
+from tracker.numerics.types import Singles
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,9 +113,9 @@ class Vitals(Model):
             noise, vital = sensor.noise, sensor.vital
             reading, side = sensor.interpret(value)
             reading -= cloud["origin"].item(vital)
-            limit = ABSURD * noise.spread
+            limit = ABSURD_JUMP * noise.spread
             if not side and abs(reading) > limit and np.abs(particles[2 * vital] - reading).min() > limit:
-                raise Conflict(f"{name} = {value:g} is over {ABSURD:g} standard deviations from the usual")
+                raise absurd_reading(name, value, ABSURD_JUMP)
 
             weighed, sums = np.empty(count, np.float32), np.empty((blocks(count), 4))
             share(
@@ -147,7 +145,7 @@ class Vitals(Model):
             return np.array(cloud["memory"]["health"])
         return health.start([sensor.vital for sensor in self._sensors.values()])
 
-    def values(self, cloud: Cloud) -> Floats:
+    def values(self, cloud: Cloud) -> Singles:
         values = spread(cloud["particles"], _scores(len(cloud["log_weights"])))
         for row, _, low, high in self._bounded:
             values[row] = values[row].clip(low - cloud["origin"][row], high - cloud["origin"][row])
@@ -199,8 +197,8 @@ class Vitals(Model):
 
 
 @lru_cache(maxsize=8)
-def _scores(count: int) -> Floats:
+def _scores(count: int) -> Singles:
     """Evenly spaced normal quantiles, in an order that spreads any run of neighbours over them all."""
-    scores = np.array([NormalDist().inv_cdf((i + 0.5) / count) for i in range(count)])
+    scores = np.array([STANDARD.inv_cdf((i + 0.5) / count) for i in range(count)])
     ranks = np.argsort(np.argsort(np.arange(count) * (math.sqrt(5) - 1) / 2 % 1))
     return np.asarray(scores[ranks] / scores.std(), np.float32)

@@ -5,12 +5,13 @@ import math
 import numpy as np
 
 from tracker.estimators.particle.noise import uniform_pair
-from tracker.estimators.particle.vector import Floats, exp, f32, largest, stage, vectorised
 from tracker.numerics.parallel import BLOCK
+from tracker.numerics.simd import exp, f32, largest, stage, vectorised
+from tracker.numerics.types import Singles
 
 
 @vectorised
-def normalise(log_weights: Floats) -> tuple[Floats, float, float]:
+def normalise(log_weights: Singles) -> tuple[Singles, float, float]:
     """Log weights whose weights sum to 1, the log of their former sum, and the effective sample size."""
     top = largest(log_weights)
     total = squares = 0.0
@@ -31,7 +32,7 @@ def normalise(log_weights: Floats) -> tuple[Floats, float, float]:
 
 
 @stage
-def exponentiate(log_weights: Floats) -> Floats:
+def exponentiate(log_weights: Singles) -> Singles:
     weights = np.empty(len(log_weights), np.float32)
     for i in range(len(weights)):
         weights[i] = exp(log_weights[i])
@@ -39,7 +40,7 @@ def exponentiate(log_weights: Floats) -> Floats:
 
 
 @vectorised
-def resample(particles: Floats, log_weights: Floats, count: int, key: int) -> tuple[Floats, Floats]:
+def resample(particles: Singles, log_weights: Singles, count: int, key: int) -> tuple[Singles, Singles]:
     """`count` equally weighted columns of `particles` (rows, n), and their log weights.
 
     Systematic resampling (Kitagawa 1996) of normalised weights: a particle of weight w leaves

@@ -8,7 +8,7 @@ import numpy as np
 
 from tracker.errors import TrackerError
 from tracker.networks import Network
-from tracker.networks.nodes import Floats
+from tracker.numerics.types import Floats
 
 States = Mapping[str, tuple[str, ...]]
 

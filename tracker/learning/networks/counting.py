@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.networks.nodes import Floats, Node, TableNode
+from tracker.networks.nodes import Node, TableNode
 from tracker.numerics.kernels import in_place, kernel
+from tracker.numerics.types import Floats, Ints
 
 Codes = NDArray[np.unsignedinteger[Any]]
-Ints = NDArray[np.int64]
 
 FLOOR = 1e-100
 """Stands for a learnable 0, so that a row which a starting guess rules out can still correct it."""

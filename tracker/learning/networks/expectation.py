@@ -13,10 +13,12 @@ import numpy as np
 from tracker.errors import TrackerError
 from tracker.learning.networks.cases import Cases
 from tracker.learning.networks.nodes import family, log_density
-from tracker.networks.exact.factors import Factor, TooDense, log
+from tracker.networks.exact.factors import Factor, TooDense
 from tracker.networks.exact.junction import JunctionTree
 from tracker.networks.exact.ordering import TREE_ENTRIES, choose_order
-from tracker.networks.nodes import Floats, Node
+from tracker.networks.nodes import Node
+from tracker.numerics.logspace import log
+from tracker.numerics.types import Floats
 
 MOST_COMBINATIONS = 2048
 MOST_COMPLETIONS = 20_000_000

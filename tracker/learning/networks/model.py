@@ -10,7 +10,6 @@ import numpy as np
 from tracker.errors import TrackerError
 from tracker.learning.fitted import Fitted, table_section
 from tracker.learning.held_out import describe_states
-from tracker.learning.labelled import Mask
 from tracker.learning.networks.cases import Cases
 from tracker.learning.networks.nodes import readable
 from tracker.learning.networks.parameters import Learned, learn_parameters, log_likelihoods, predict
@@ -20,7 +19,7 @@ from tracker.learning.request import Request
 from tracker.networks import GaussianNode, Network, TableNode
 from tracker.networks.formats import read_network
 from tracker.networks.formats.writing import yaml_text
-from tracker.networks.nodes import Floats
+from tracker.numerics.types import Floats, Mask
 from tracker.tables import Table
 
 _FOLDS = 5

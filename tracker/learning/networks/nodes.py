@@ -9,7 +9,10 @@ from numpy.typing import NDArray
 
 from tracker.learning.networks.cases import States
 from tracker.learning.networks.counting import FLOOR, fit_tables
-from tracker.networks.nodes import Floats, GaussianNode, Node, NoisyMax, Regression, TableNode
+from tracker.networks.nodes import GaussianNode, Node, NoisyMax, Regression, TableNode
+from tracker.numerics import gaussian
+from tracker.numerics.logspace import log
+from tracker.numerics.types import Floats
 
 Columns = Sequence[Floats]
 
@@ -46,8 +49,7 @@ def log_density(node: Node, states: States, columns: Columns) -> Floats:
     columns = [column[kept] for column in columns]
     if isinstance(node, TableNode):
         chances = node.probabilities[tuple(column.astype(np.intp) for column in columns)]
-        with np.errstate(divide="ignore"):
-            logs[kept] = np.log(chances if node.deterministic else np.maximum(chances, FLOOR))
+        logs[kept] = log(chances if node.deterministic else np.maximum(chances, FLOOR))
     elif isinstance(node, NoisyMax):
         _, at_most, below = _draws(node, columns)
         logs[kept] = np.log(np.maximum(at_most.prod(axis=0) - below.prod(axis=0), FLOOR))
@@ -55,7 +57,7 @@ def log_density(node: Node, states: States, columns: Columns) -> Floats:
         cell, design = _linear_design(node, states, columns)
         slopes = node.slopes.reshape(node.sd.size, -1)[cell]
         mean, sd = node.intercept.ravel()[cell] + (slopes * design).sum(axis=1), node.sd.ravel()[cell]
-        logs[kept] = -0.5 * ((columns[-1] - mean) / sd) ** 2 - np.log(sd * math.sqrt(math.tau))
+        logs[kept] = gaussian.log_density((columns[-1] - mean) / sd, sd)
     else:
         score = node.intercept + _regression_design(node, states, columns) @ np.concatenate([[], *node.terms])
         logs[kept] = _log_link(node, (2 * columns[-1] - 1) * score)[0]
@@ -184,7 +186,7 @@ def _log_link(node: Regression, score: Floats) -> tuple[Floats, Floats]:
     if node.link == "logit":
         return log_expit(score), expit(-score)
     logs = log_ndtr(score)
-    return logs, np.exp(-0.5 * score**2 - logs) / math.sqrt(math.tau)
+    return logs, np.exp(gaussian.log_density(score, 1.0) - logs)
 
 
 def _regression(

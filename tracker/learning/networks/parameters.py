@@ -14,7 +14,8 @@ from tracker.learning.networks.expectation import Expectation
 from tracker.learning.networks.nodes import family, fit_node
 from tracker.networks import Network, TableNode
 from tracker.networks.graph import markov_blanket
-from tracker.networks.nodes import Floats, Node
+from tracker.networks.nodes import Node
+from tracker.numerics.types import Floats
 
 Progress = Callable[[str], None]
 

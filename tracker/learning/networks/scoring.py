@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker.errors import TrackerError
-from tracker.learning.networks.counting import Codes, Ints, locate
-from tracker.networks.nodes import Floats
+from tracker.learning.networks.counting import Codes, locate
 from tracker.numerics.kernels import in_place, kernel
+from tracker.numerics.types import Floats, Ints
 
 SCORES = ("bic", "bdeu")
 LARGEST_TABLE = 2048

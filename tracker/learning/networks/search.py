@@ -8,10 +8,9 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.learning.networks.counting import Ints
 from tracker.learning.networks.scoring import Scorer, family_gains
-from tracker.networks.nodes import Floats
 from tracker.numerics.kernels import in_place, kernel
+from tracker.numerics.types import Floats, Ints
 
 Arcs = NDArray[np.bool_]
 

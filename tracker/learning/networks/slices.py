@@ -13,13 +13,13 @@ from tracker.estimators.protocol import Parser
 from tracker.learning import labelled
 from tracker.learning.fitted import Fitted, table_section
 from tracker.learning.held_out import hold_out
-from tracker.learning.labelled import Mask
 from tracker.learning.networks.cases import Cases
 from tracker.learning.networks.nodes import family, fit_node, log_density, readable
 from tracker.learning.request import Request
 from tracker.networks import Network
 from tracker.networks.formats import writing
-from tracker.networks.nodes import Floats, Node
+from tracker.networks.nodes import Node
+from tracker.numerics.types import Floats, Mask
 from tracker.tables import Table
 from tracker.values import Choice, Number
 

@@ -6,12 +6,10 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tracker.networks.exact.factors import Factor, Variable
 from tracker.networks.exact.ordering import Ordering
-
-Mask = NDArray[np.bool_]
+from tracker.numerics.types import Mask
 
 WORTH_GROUPING = 128
 """Below this many entries, a further clique costs more than the passes that it saves."""

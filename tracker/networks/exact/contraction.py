@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from tracker.networks.exact.factors import Factor, Variable, sizes_of
 from tracker.networks.exact.ordering import Ordering
-from tracker.networks.nodes import Floats
 from tracker.numerics.kernels import kernel
+from tracker.numerics.logspace import add_term, normalise
+from tracker.numerics.types import Floats
 
 
 class Contraction:
@@ -45,14 +46,6 @@ def _strides(scope: Sequence[Variable], sizes: Mapping[Variable, int]) -> dict[V
     return {variable: math.prod(sizes[v] for v in scope[at + 1 :]) for at, variable in enumerate(scope)}
 
 
-@kernel(inline="always")
-def _add(peak: float, total: float, term: float) -> tuple[float, float]:
-    """Adds exp(term) to the sum that is total × exp(peak)."""
-    if term > peak:
-        return term, total * math.exp(peak - term) + 1.0 if total else 1.0
-    return peak, total + math.exp(term - peak) if term > -np.inf else total
-
-
 @kernel()
 def _contract(code: NDArray[np.int64], numbers: Floats, room: int, logs: Floats) -> float:
     """For each step, `code` holds: where its result starts, the result's size, the number of states summed
@@ -76,7 +69,7 @@ def _contract(code: NDArray[np.int64], numbers: Floats, room: int, logs: Floats)
                 term = 0.0
                 for t in range(tables):
                     term += work[places[t] + state * code[strides + axes * tables + t]]
-                peak, total = _add(peak, total, term)
+                peak, total = add_term(peak, total, term)
             work[result + i] = peak + np.log(total)
             for axis in range(axes - 1, -1, -1):
                 move = 1 if counters[axis] + 1 < code[shape + axis] else -counters[axis]
@@ -86,10 +79,6 @@ def _contract(code: NDArray[np.int64], numbers: Floats, room: int, logs: Floats)
                 if move == 1:
                     break
         at = strides + (axes + 1) * tables
-    peak, total = -np.inf, 0.0
-    for i in range(room - len(logs), room):
-        peak, total = _add(peak, total, work[i])
-    whole = peak + np.log(total)
     for i in range(len(logs)):
-        logs[i] = work[room - len(logs) + i] - whole if total else -np.inf
-    return float(whole)
+        logs[i] = work[room - len(logs) + i]
+    return normalise(logs, len(logs))

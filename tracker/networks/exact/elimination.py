@@ -7,9 +7,10 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.networks.exact.factors import Factor, TooDense, Variable, log_sum, sizes_of
+from tracker.networks.exact.factors import Factor, TooDense, Variable, sizes_of
 from tracker.networks.exact.ordering import Ordering, choose_order
-from tracker.networks.nodes import Floats
+from tracker.numerics.logspace import log_sum
+from tracker.numerics.types import Floats
 
 States = NDArray[np.unsignedinteger]
 

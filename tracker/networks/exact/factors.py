@@ -10,7 +10,9 @@ import numpy as np
 from tracker.errors import TrackerError
 from tracker.networks.dag import Dag
 from tracker.networks.evidence import Findings
-from tracker.networks.nodes import Floats, Node, NoisyMax, Regression, TableNode
+from tracker.networks.nodes import Node, NoisyMax, Regression, TableNode
+from tracker.numerics.logspace import log
+from tracker.numerics.types import Floats
 
 Variable = Hashable
 """A node's name, or (name, step) for an auxiliary variable of a noisy-MAX."""
@@ -42,22 +44,6 @@ class Factor(NamedTuple):
         at = [hard.get(variable) if isinstance(variable, str) else None for variable in self.scope]
         scope = tuple(variable for variable, state in zip(self.scope, at, strict=True) if state is None)
         return Factor(scope, np.asarray(self.logs[tuple(slice(None) if i is None else i for i in at)]))
-
-
-def log(values: Floats) -> Floats:
-    with np.errstate(divide="ignore"):
-        return np.log(values)
-
-
-def log_sum(logs: Floats, axis: int | tuple[int, ...] | None = None) -> Floats:
-    peak = np.nan_to_num(logs.max(axis=axis, keepdims=True), neginf=0.0)
-    shifted = np.asarray(logs - peak)
-    return np.asarray(log(np.exp(shifted, out=shifted).sum(axis=axis)) + peak.squeeze(axis))
-
-
-def probabilities(logs: Floats) -> Floats:
-    """`exp`, except that what is possible but too small for a float becomes the smallest normal float."""
-    return np.where(logs > -np.inf, np.maximum(np.exp(logs), np.finfo(float).tiny), 0.0)
 
 
 def sizes_of(factors: Iterable[Factor]) -> dict[Variable, int]:

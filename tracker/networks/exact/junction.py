@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker.networks.evidence import Findings
-from tracker.networks.exact.cliques import Clique, Mask, build_tree, project, supports
-from tracker.networks.exact.factors import Factor, TooDense, Variable, log, sizes_of
+from tracker.networks.exact.cliques import Clique, build_tree, project, supports
+from tracker.networks.exact.factors import Factor, TooDense, Variable, sizes_of
 from tracker.networks.exact.ordering import Ordering
-from tracker.networks.exact.propagation import OWN_INDEX, PROBE, SAFE, SOFT, UNOBSERVED, Indices, propagate
-from tracker.networks.nodes import Floats
+from tracker.networks.exact.propagation import OWN_INDEX, PROBE, SAFE, SOFT, UNOBSERVED, Offsets, propagate
+from tracker.numerics.logspace import log
+from tracker.numerics.types import Floats, Mask
 
 MOST_BYTES = 1.0e9
 
@@ -130,12 +131,12 @@ class JunctionTree:
 
 
 def _index(
-    places: Indices,
+    places: Offsets,
     separator: tuple[Variable, ...],
     scope: tuple[Variable, ...],
     mask: Mask,
     sizes: Mapping[Variable, int],
-) -> Indices:
+) -> Offsets:
     """For each entry that a clique keeps, its place in the message over a separator."""
     shaped = places.reshape([sizes[variable] if variable in separator else 1 for variable in scope])
     return np.broadcast_to(shaped, mask.shape)[mask]

@@ -8,10 +8,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.networks.nodes import Floats
 from tracker.numerics.kernels import in_place
+from tracker.numerics.types import Floats
 
-Indices = NDArray[np.uint32]
+Offsets = NDArray[np.uint32]
 
 UNOBSERVED, SOFT = -1, -2
 SAFE = 1e-290
@@ -23,7 +23,7 @@ TABLE, SIZE, MESSAGE, WIDTH, OWN_INDEX, PARENT_INDEX, PARENT, PROBE = range(8)
 
 
 @in_place()
-def _multiply(table: Floats, message: Floats, index: Indices, logs: bool) -> bool:
+def _multiply(table: Floats, message: Floats, index: Offsets, logs: bool) -> bool:
     """table[i] *= message[index[i]]. Returns whether a product underflowed."""
     lost = False
     if logs:
@@ -38,7 +38,7 @@ def _multiply(table: Floats, message: Floats, index: Indices, logs: bool) -> boo
 
 
 @in_place()
-def _project(table: Floats, message: Floats, index: Indices, logs: bool) -> None:
+def _project(table: Floats, message: Floats, index: Offsets, logs: bool) -> None:
     """message[j] = the sum of table[i] where index[i] = j."""
     for j in range(len(message)):
         message[j] = -np.inf if logs else 0.0
@@ -91,7 +91,7 @@ def _normalise(table: Floats, logs: bool) -> None:
 @in_place()
 def propagate(
     layout: NDArray[np.int64],
-    indices: Indices,
+    indices: Offsets,
     tables: Floats,
     sent: Floats,
     scratch: Floats,

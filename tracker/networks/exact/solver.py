@@ -12,10 +12,12 @@ from tracker.networks.dag import Dag
 from tracker.networks.evidence import Findings
 from tracker.networks.exact import elimination
 from tracker.networks.exact.enumeration import enumerate_joint
-from tracker.networks.exact.factors import Factor, TooDense, factorise, log_sum, probabilities
+from tracker.networks.exact.factors import Factor, TooDense, factorise
 from tracker.networks.exact.ordering import TREE_ENTRIES, Ordering, choose_order
-from tracker.networks.nodes import Floats, Regression
+from tracker.networks.nodes import Regression
 from tracker.networks.results import Explanation, Marginals
+from tracker.numerics.logspace import log_sum, probabilities
+from tracker.numerics.types import Floats
 
 if TYPE_CHECKING:
     from tracker.networks.exact.junction import JunctionTree

@@ -10,9 +10,10 @@ import numpy as np
 from tracker.errors import Invalid, TrackerError, excerpt, suggest
 from tracker.networks.formats.source import MAX_ENTRIES, MAX_PARENTS, MAX_VARIABLES
 from tracker.networks.network import Network
-from tracker.networks.nodes import Floats, Node, TableNode
+from tracker.networks.nodes import Node, TableNode
 from tracker.networks.rows import FaultyRow, distributions
 from tracker.networks.validation import topological_order
+from tracker.numerics.types import Floats
 
 RowLine = Callable[[tuple[int, ...]], int]
 """Finds the line of a table's row."""

@@ -13,7 +13,8 @@ from tracker.networks.formats.conditions import ELSE, Condition, States, choose_
 from tracker.networks.formats.draft import SizeLimit, repeated, rescaled
 from tracker.networks.formats.source import MAX_VARIABLES
 from tracker.networks.network import Network
-from tracker.networks.nodes import Floats, GaussianNode, Node, NoisyMax, Regression, TableNode
+from tracker.networks.nodes import GaussianNode, Node, NoisyMax, Regression, TableNode
+from tracker.numerics.types import Floats
 
 KINDS = ("probs", "table", "function", "noisy_or", "noisy_max", "normal", "probit", "logit")
 NO_YES = ("no", "yes")

@@ -12,7 +12,8 @@ from tracker.errors import Invalid, TrackerError
 from tracker.networks.formats.conditions import ELSE, spell
 from tracker.networks.formats.draft import SizeLimit
 from tracker.networks.network import Network
-from tracker.networks.nodes import Floats, GaussianNode, Node, NoisyMax, Regression, TableNode
+from tracker.networks.nodes import GaussianNode, Node, NoisyMax, Regression, TableNode
+from tracker.numerics.types import Floats
 
 _PLAIN_KEY = re.compile(r"\w[\w=,/.+<> -]*(?<! )", re.ASCII)
 _PLAIN_WORD = re.compile(r"\w[\w.-]*", re.ASCII)

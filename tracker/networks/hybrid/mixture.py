@@ -8,15 +8,16 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.special import log_expit, log_ndtr, logsumexp, ndtr
+from scipy.special import log_expit, log_ndtr, ndtr
 
 from tracker.networks.dag import Dag
 from tracker.networks.evidence import Findings
 from tracker.networks.hybrid.clusters import POINTS, ContinuousCluster, hidden_parents
-from tracker.networks.nodes import Floats, GaussianNode, Regression
+from tracker.networks.nodes import GaussianNode, Regression
 from tracker.networks.summaries import mixture
-
-LOG_ROOT_TAU = 0.5 * math.log(math.tau)
+from tracker.numerics import gaussian
+from tracker.numerics.logspace import log_sum
+from tracker.numerics.types import Floats
 
 
 class ClusterPosterior:
@@ -92,7 +93,7 @@ class ClusterPosterior:
         score = (value - self._means[:, at]) / sd
         gain = np.einsum("cij,cj->ci", self._loadings, unit)
         with np.errstate(over="ignore"):
-            self.log_likelihood -= 0.5 * score**2 + np.log(sd) + LOG_ROOT_TAU
+            self.log_likelihood += gaussian.log_density(score, sd)
         self._means += gain * score[:, None]
         self._loadings -= gain[:, :, None] * unit[:, None, :]
 
@@ -110,7 +111,7 @@ class ClusterPosterior:
             links.append((link, sign * self._means[:, at, None], sign * slope))
 
         def log_density(z: Floats) -> Floats:
-            return np.asarray(sum(link(a + b * z) for link, a, b in links) - 0.5 * z**2 - LOG_ROOT_TAU)
+            return np.asarray(sum(link(a + b * z) for link, a, b in links) + gaussian.log_density(z, 1.0))
 
         # The density is log-concave, so zooming in on its top cannot lose a second peak.
         high = np.sqrt(60 - 2 * log_density(self._z))
@@ -134,7 +135,7 @@ class ClusterPosterior:
         self._spacing = np.tile(width, 2)
         with np.errstate(divide="ignore"):
             log_mass = log_density(self._z) + np.log(self._spacing / 2)
-        total = logsumexp(log_mass, axis=1, keepdims=True)
+        total = log_sum(log_mass, axis=1)[:, None]
         self._mass = np.exp(log_mass - total)
         self.log_likelihood += total[:, 0]
 

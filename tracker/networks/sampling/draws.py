@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker.errors import TrackerError
-from tracker.networks.nodes import Floats
 from tracker.networks.summaries import LEVELS
 from tracker.numerics.kernels import kernel
+from tracker.numerics.types import Floats
 
 FEWEST_EFFECTIVE = 100
 """With a smaller effective sample size, the standard errors are themselves unreliable."""

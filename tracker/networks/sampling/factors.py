@@ -7,8 +7,11 @@ import numpy as np
 
 from tracker.networks.dag import Dag
 from tracker.networks.evidence import Findings
-from tracker.networks.nodes import Floats, GaussianNode, NoisyMax, Regression, TableNode
-from tracker.networks.sampling.program import LOG_ROOT_TAU, SIZE, Program
+from tracker.networks.nodes import GaussianNode, NoisyMax, Regression, TableNode
+from tracker.networks.sampling.program import SIZE, Program
+from tracker.numerics.gaussian import log_density
+from tracker.numerics.logspace import log
+from tracker.numerics.types import Floats
 
 Factor = tuple[tuple[int, ...], Floats]
 """Rows of the program, and a table with an axis for each."""
@@ -40,22 +43,22 @@ def tabulate(network: Dag, findings: Findings, program: Program) -> Factors:
         scope = tuple(rows[parent] for parent in node.parents if parent not in findings.values)
         values = np.array([findings.values[parent] for parent in node.parents if parent in findings.values])
         if isinstance(node, TableNode):
-            tables.append(((*scope, row), _log(node.probabilities)))
+            tables.append(((*scope, row), log(node.probabilities)))
         elif isinstance(node, NoisyMax) and hard.get(row) == node.severity[0]:
             # An absent effect means that every draw was absent, which ties no parent to another.
-            tables.append(((row,), _log(node.leak)))
-            tables += [((at, row), _log(effect)) for at, effect in zip(scope, node.effects, strict=True)]
+            tables.append(((row,), log(node.leak)))
+            tables += [((at, row), log(effect)) for at, effect in zip(scope, node.effects, strict=True)]
         elif isinstance(node, NoisyMax):
             tables += _chain(node, scope, row, sizes)
         elif isinstance(node, GaussianNode) and name in findings.values:
             score = (findings.values[name] - node.intercept - node.slopes @ values) / node.sd
-            tables.append((scope, np.asarray(-0.5 * score**2 - np.log(node.sd) - LOG_ROOT_TAU)))
+            tables.append((scope, np.asarray(log_density(score, node.sd))))
         elif isinstance(node, Regression) and math.prod(sizes[at] for at in scope) <= LARGEST_REGRESSION:
             tables.append(((*scope, row), _regression(node, findings)))
         else:
             continue
         if name in findings.soft:
-            tables.append(((row,), _log(findings.soft[name])))
+            tables.append(((row,), log(findings.soft[name])))
         known.add(name)
         covered.add(row)
     reduced = [
@@ -68,11 +71,6 @@ def tabulate(network: Dag, findings: Findings, program: Program) -> Factors:
     return Factors(reduced, sizes, covered)
 
 
-def _log(table: Floats) -> Floats:
-    with np.errstate(divide="ignore"):
-        return np.log(table)
-
-
 def _chain(node: NoisyMax, parents: tuple[int, ...], row: int, sizes: list[int]) -> list[Factor]:
     """A running maximum that takes in one parent at a time. Appends its new variables to `sizes`."""
     size = len(node.states)
@@ -80,8 +78,8 @@ def _chain(node: NoisyMax, parents: tuple[int, ...], row: int, sizes: list[int])
     sizes += [size] * len(parents)
     rank = np.argsort(node.severity)
     severer = np.maximum.outer(rank, rank)[:, :, None] == rank
-    return [((links[0],), _log(node.leak))] + [
-        ((links[k], parent, links[k + 1]), _log(effect @ severer))
+    return [((links[0],), log(node.leak))] + [
+        ((links[k], parent, links[k + 1]), log(effect @ severer))
         for k, (parent, effect) in enumerate(zip(parents, node.effects, strict=True))
     ]
 

@@ -5,25 +5,24 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.networks.nodes import Floats
 from tracker.networks.sampling.program import (
     FIRST,
     GAUSSIAN,
     KIND,
     LAST,
-    LOG_ROOT_TAU,
     PARENT,
     SIZE,
     SOFT,
     START,
     STEP,
     TABLE,
-    Ints,
     choose,
     distribution,
     normal,
 )
+from tracker.numerics.gaussian import log_density
 from tracker.numerics.kernels import kernel
+from tracker.numerics.types import Floats, Ints
 
 
 @kernel(inline="always")
@@ -64,7 +63,7 @@ def forward(
                 mean, sd = normal(nodes, edges, numbers, x, i, j)
                 x[i, j] = mean + sd * rng.standard_normal() if free else seen
                 if not free:
-                    log_weights[j] -= 0.5 * ((seen - mean) / sd) ** 2 + math.log(sd) + LOG_ROOT_TAU
+                    log_weights[j] += log_density((seen - mean) / sd, sd)
         elif kind == TABLE and free and soft < 0:
             drawn = x[i]
             for j in range(len(drawn)):

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.networks.nodes import Floats
 from tracker.networks.sampling.draws import (
     BATCHES,
     CHAINS,
@@ -19,6 +18,7 @@ from tracker.networks.sampling.forward import forward
 from tracker.networks.sampling.program import CHILD, PARENT, SIZE
 from tracker.networks.sampling.sweeps import sweep
 from tracker.networks.sampling.weighting import CHUNK, PILOT, Sampler, normalise
+from tracker.numerics.types import Floats
 
 LARGEST_R_HAT = 1.05
 LARGEST_GAP = 5

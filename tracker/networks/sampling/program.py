@@ -8,21 +8,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tracker.networks.dag import Dag
 from tracker.networks.evidence import Findings
-from tracker.networks.nodes import Floats, GaussianNode, Node, NoisyMax, TableNode
+from tracker.networks.nodes import GaussianNode, Node, NoisyMax, TableNode
+from tracker.numerics.gaussian import cdf, log_density
 from tracker.numerics.kernels import in_place, kernel
-
-Ints = NDArray[np.int64]
+from tracker.numerics.types import Floats, Ints
 
 TABLE, NOISY_MAX, GAUSSIAN, PROBIT, LOGIT = range(5)
 KIND, SIZE, FIRST, LAST, START, SOFT = range(6)
 """Columns of `nodes`: its edges are FIRST to LAST; START and SOFT (-1 if none) point into `numbers`."""
 PARENT, CHILD, STEP, SLOPE = range(4)
 """Columns of `edges`. STEP is a stride, or where the parent's own numbers begin. SLOPE is -1 if discrete."""
-LOG_ROOT_TAU = 0.5 * math.log(math.tau)
 
 
 @dataclass(frozen=True)
@@ -57,7 +55,7 @@ def compile_program(network: Dag, findings: Findings, variables: Iterable[str]) 
         elif name in findings.hard:
             observed[at] = findings.hard[name]
         elif name in findings.values and isinstance(node, GaussianNode):
-            observed[at], log_bound[at] = findings.values[name], -math.log(node.sd.min()) - LOG_ROOT_TAU
+            observed[at], log_bound[at] = findings.values[name], log_density(0.0, node.sd.min())
         nodes.append((kind, len(node.states), len(edges), len(edges) + len(steps), start, soft))
         edges += [(rows[parent], at, *step) for parent, step in zip(node.parents, steps, strict=True)]
         blocks.append(block)
@@ -139,10 +137,7 @@ def distribution(nodes: Ints, edges: Ints, numbers: Floats, x: Floats, i: int, j
         score += (
             numbers[edges[e, STEP] + int(value)] if edges[e, SLOPE] < 0 else numbers[edges[e, STEP]] * value
         )
-    if nodes[i, KIND] == PROBIT:
-        rarer = 0.5 * math.erfc(abs(score) / math.sqrt(2.0))
-    else:
-        rarer = 1.0 / (1.0 + math.exp(abs(score)))
+    rarer = cdf(-abs(score)) if nodes[i, KIND] == PROBIT else 1.0 / (1.0 + math.exp(abs(score)))
     out[0], out[1] = (rarer, 1.0 - rarer) if score > 0 else (1.0 - rarer, rarer)
 
 

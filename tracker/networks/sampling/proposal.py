@@ -13,10 +13,11 @@ from operator import mul
 
 import numpy as np
 
-from tracker.networks.nodes import Floats
 from tracker.networks.sampling.factors import Factor, Factors
-from tracker.networks.sampling.program import Ints, choose
+from tracker.networks.sampling.program import choose
 from tracker.numerics.kernels import kernel
+from tracker.numerics.logspace import log_sum
+from tracker.numerics.types import Floats, Ints
 
 STORAGE = 1 << 24
 """Entries in all messages together, past which the remaining products are kept small."""
@@ -116,20 +117,14 @@ def _messages(
         # Parts that agree on the variables they share give a much tighter bound.
         for part in parts:
             scope, total = product(*part)
-            shifts.append(_log_sum(total, tuple(k for k, row in enumerate(scope) if row not in shared)))
+            shifts.append(log_sum(total, tuple(k for k, row in enumerate(scope) if row not in shared)))
         mean = np.mean(shifts, axis=0)
         shifts = [mean - np.where(np.isfinite(own), own, 0.0) for own in shifts]
     for at, part in enumerate(parts):
         scope, total = product(*part)
         if shifts:
             total += shifts[at].reshape([sizes[row] if row in shared else 1 for row in scope])
-        yield scope[1:], np.asarray(_log_sum(total, (0,)) / len(parts))
-
-
-def _log_sum(table: Floats, axes: tuple[int, ...]) -> Floats:
-    top = np.maximum(table.max(axes, keepdims=True), -1e300)
-    with np.errstate(divide="ignore"):
-        return np.asarray(np.log(np.exp(table - top).sum(axes)) + top.squeeze(axes))
+        yield scope[1:], np.asarray(log_sum(total, (0,)) / len(parts))
 
 
 @kernel()

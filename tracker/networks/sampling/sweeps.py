@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from tracker.networks.nodes import Floats
 from tracker.networks.sampling.program import (
     CHILD,
     GAUSSIAN,
@@ -17,13 +16,13 @@ from tracker.networks.sampling.program import (
     START,
     STEP,
     TABLE,
-    Ints,
     choose,
     distribution,
     locate,
     normal,
 )
 from tracker.numerics.kernels import in_place, kernel
+from tracker.numerics.types import Floats, Ints
 
 
 @kernel()

@@ -12,12 +12,13 @@ from tracker.networks.dag import Dag
 from tracker.networks.evidence import Findings
 from tracker.networks.exact.factors import Factor
 from tracker.networks.exact.ordering import quick_order
-from tracker.networks.nodes import Floats
 from tracker.networks.sampling.draws import FEWEST_EFFECTIVE, Draws, UnreliableSamples
 from tracker.networks.sampling.factors import tabulate
 from tracker.networks.sampling.forward import forward
 from tracker.networks.sampling.program import compile_program
 from tracker.networks.sampling.proposal import Proposal
+from tracker.numerics.logspace import log_sum
+from tracker.numerics.types import Floats
 
 CHUNK = 1024
 PILOT = 2048
@@ -163,10 +164,9 @@ class Sampler:
 
 def normalise(log_weights: Floats) -> tuple[Floats, float, float]:
     """Weights that sum to 1, the logarithm of the mean weight, and the effective sample size."""
-    top = log_weights.max()
-    if not np.isfinite(top):
+    total = float(log_sum(log_weights))
+    if not math.isfinite(total):
         return np.zeros(len(log_weights)), -math.inf, 0.0
-    weights = np.exp(log_weights - top)
-    total = weights.sum()
-    weights /= total
-    return weights, float(top + math.log(total / len(weights))), float(1 / (weights @ weights))
+    weights = np.exp(log_weights - total)
+    weights /= weights.sum()  # Beside huge logarithms, the total itself is coarsely rounded.
+    return weights, total - math.log(len(weights)), float(1 / (weights @ weights))

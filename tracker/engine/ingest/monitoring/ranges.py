@@ -6,10 +6,9 @@ from tracker.engine.ingest.monitoring.levels import follow, limits
 from tracker.engine.ingest.monitoring.state import InputHealth, Level
 from tracker.estimators import Input
 from tracker.models.censoring import CensoredNumber
+from tracker.models.observations import ABSURD
 from tracker.models.scale import REACH
 
-ABSURD = 100.0
-"""Standard deviations from all that is expected, at which a number is refused."""
 CONFIRMATIONS = 3
 """This many different wild values in a row are a real move. A code for an error is always the same."""
 ENORMOUS = 1e9

@@ -17,8 +17,8 @@ from tracker.estimators.particle.localisation.sightings import (
 )
 from tracker.estimators.particle.model import Cloud
 from tracker.estimators.particle.noise import branch, normals
-from tracker.estimators.particle.vector import Doubles
 from tracker.estimators.particle.weights import normalise, resample
+from tracker.numerics.types import Floats
 
 CANDIDATES = 40_000
 """The fewest poses tried when placing a robot, since several sightings leave few that fit."""
@@ -75,8 +75,8 @@ def weigh_views(
 
 
 def _tabulate(
-    landmarks: Landmarks, sensor: SightingConfig, views: Views, origin: Doubles, memory: dict[str, Any]
-) -> tuple[list[str], Doubles]:
+    landmarks: Landmarks, sensor: SightingConfig, views: Views, origin: Floats, memory: dict[str, Any]
+) -> tuple[list[str], Floats]:
     """The ids and table of the usable sightings, which it notes in `memory` as seen."""
     view, (origin_x, origin_y, _) = memory["view"], origin.tolist()
     seen = memory["seen"] = {name: at for name, at in memory["seen"].items() if view - at < 1}
@@ -103,7 +103,7 @@ def _tabulate(
     return ids, np.array(rows)
 
 
-def _redraw(cloud: Cloud, sensor: SightingConfig, table: Doubles, key: int, anywhere: float) -> None:
+def _redraw(cloud: Cloud, sensor: SightingConfig, table: Floats, key: int, anywhere: float) -> None:
     """Weighs many poses by the sightings, and resamples the cloud from them.
 
     They come from the belief, loosened, and with prior weight `anywhere` from the sightings alone.

@@ -6,36 +6,33 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.estimators.particle.vector import Doubles, Floats, Scalar, exp, f32, log, vectorised, wrap
+from tracker.numerics.simd import Scalar, exp, f32, log, vectorised, wrap
+from tracker.numerics.types import Floats, Ints, Singles
 
 FREEDOM = 6
 """A cluster stands for a Student's t with this many degrees of freedom, as wheels slip now and then."""
 LOG_PEAK = math.lgamma((FREEDOM + 3) / 2) - math.lgamma(FREEDOM / 2) - 1.5 * math.log((FREEDOM - 2) * math.pi)
 """The peak of that density in three dimensions, when its covariance is the identity."""
 
-Indices = NDArray[np.int64]
-
 
 class Places(NamedTuple):
     """Where the robot may be, in the grid's frame."""
 
-    poses: Doubles
+    poses: Floats
     """(k, 3), matched to the scan."""
-    means: Doubles
-    precisions: Doubles
+    means: Floats
+    precisions: Floats
     """(k, 3, 3). With `means`, the prior around each pose."""
-    log_peaks: Doubles
+    log_peaks: Floats
     """The log of the prior's density at `means`."""
 
-    def log_prior(self, poses: Floats, counts: Indices) -> Floats:
+    def log_prior(self, poses: Singles, counts: Ints) -> Singles:
         """At `poses` (3, n), of which the first `counts[0]` belong to the first place, and so on."""
         return _log_prior(poses, counts, self.means, self.precisions, self.log_peaks)
 
 
 @vectorised
-def _log_prior(
-    poses: Floats, counts: Indices, means: Doubles, precisions: Doubles, log_peaks: Doubles
-) -> Floats:
+def _log_prior(poses: Singles, counts: Ints, means: Floats, precisions: Floats, log_peaks: Floats) -> Singles:
     densities, start = np.empty(poses.shape[1], np.float32), 0
     for k in range(len(counts)):
         part, p, start = slice(start, start + counts[k]), precisions[k], start + counts[k]
@@ -50,7 +47,9 @@ def _log_prior(
 
 
 @vectorised
-def gather(poses: Floats, scores: Floats, metres: float, radians: float, most: int) -> tuple[Scalar, Scalar]:
+def gather(
+    poses: Singles, scores: Singles, metres: float, radians: float, most: int
+) -> tuple[Scalar, Scalar]:
     """Groups `poses` (3, n) around the best-scoring ones. Returns those, and each pose's group or -1."""
     groups, leaders = np.full(len(scores), -1, np.int32), np.empty(most, np.int64)
     x, y, theta, reach, turn, left = (
@@ -79,8 +78,8 @@ def gather(poses: Floats, scores: Floats, metres: float, radians: float, most: i
 
 @vectorised
 def fit_clusters(
-    poses: Floats, log_weights: Floats, leaders: Indices, groups: NDArray[np.int32]
-) -> tuple[Doubles, Doubles, Doubles]:
+    poses: Singles, log_weights: Singles, leaders: Ints, groups: NDArray[np.int32]
+) -> tuple[Floats, Floats, Floats]:
     """The weight (k,), mean (k, 3) and covariance (k, 3, 3) of each group that `gather` made."""
     count, size = len(log_weights), len(leaders)
     masses, means, covariances = np.empty(size), np.empty((size, 3)), np.empty((size, 3, 3))
@@ -108,8 +107,8 @@ def fit_clusters(
 
 @vectorised
 def draw(
-    noise: Floats, counts: Indices, centres: Doubles, roots: Doubles, extra: Doubles
-) -> tuple[Floats, Floats]:
+    noise: Singles, counts: Ints, centres: Floats, roots: Floats, extra: Floats
+) -> tuple[Singles, Singles]:
     """Turns standard normal `noise` (3, n) into so many poses around each centre, by lower-triangular roots.
 
     Also returns what each draw adds to its log weight: its place's `extra`, shared among the place's draws,

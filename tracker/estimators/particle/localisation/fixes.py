@@ -9,8 +9,8 @@ from tracker.estimators.particle.localisation.kidnap_detection import note
 from tracker.estimators.particle.localisation.motion import FARTHEST, wrapped
 from tracker.estimators.particle.model import Cloud
 from tracker.estimators.particle.noise import branch, normals, uniforms
-from tracker.estimators.particle.vector import Doubles
 from tracker.estimators.particle.weights import normalise, resample
+from tracker.numerics.types import Floats
 
 GATE = 16.0
 """The squared error, in standard deviations of belief and fix together, beyond which a fix misses."""
@@ -63,29 +63,29 @@ def weigh_fix(cloud: Cloud, fix: list[float], config: FixConfig, mount: Mount, k
     cloud["log_weights"] = even + np.float32(log_likelihood)
 
 
-def _moments(rows: Doubles, weights: Doubles) -> tuple[Doubles, Doubles]:
+def _moments(rows: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """The mean and covariance, without BLAS, whose threads spin and make sums depend on the core count."""
     mean = np.einsum("in,n->i", rows, weights)
     offsets = rows - mean[:, None]
     return mean, np.einsum("in,jn->ij", offsets * weights, offsets)
 
 
-def _lever(theta: Doubles, mount: Mount) -> Doubles:
+def _lever(theta: Floats, mount: Mount) -> Floats:
     """(2, n): from the robot to its sensor, at each heading."""
     sin, cos = np.sin(theta), np.cos(theta)
     return np.array([mount.x * cos - mount.y * sin, mount.x * sin + mount.y * cos])
 
 
-def _errors(cloud: Cloud, fix: list[float], mount: Mount) -> Doubles:
+def _errors(cloud: Cloud, fix: list[float], mount: Mount) -> Floats:
     """(len(fix), n): what each particle expects, less the fix."""
     poses = cloud["particles"][:3].astype(float)
-    errors: Doubles = poses[: len(fix)] + (cloud["origin"][: len(fix)] - fix)[:, None]
+    errors: Floats = poses[: len(fix)] + (cloud["origin"][: len(fix)] - fix)[:, None]
     errors[:2] += _lever(poses[2], mount)
     errors[2:] = wrapped(errors[2:] + mount.theta)
     return errors
 
 
-def _place(cloud: Cloud, fix: list[float], sd: Doubles, mount: Mount, key: int) -> None:
+def _place(cloud: Cloud, fix: list[float], sd: Floats, mount: Mount, key: int) -> None:
     particles = cloud["particles"].copy()
     count = particles.shape[1]
     noise = sd * normals(branch(key, 0), len(fix) * count).reshape(-1, count)

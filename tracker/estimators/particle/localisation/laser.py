@@ -19,8 +19,8 @@ from tracker.estimators.particle.localisation.scan_matching import lay_beams
 from tracker.estimators.particle.model import Cloud
 from tracker.estimators.particle.noise import branch, normals
 from tracker.estimators.particle.summary import pose_covariance
-from tracker.estimators.particle.vector import Doubles, Floats
 from tracker.estimators.particle.weights import normalise, resample
+from tracker.numerics.types import Floats, Singles
 
 FEWEST_BEAMS = 4
 PLACES = 12
@@ -38,14 +38,14 @@ EAGER, SELDOM = 10, 8
 """After so many poor scans in a row, only one in so many starts a search."""
 
 
-def place_beams(scans: list[tuple[Mount, list[list[float]]]], offset: float) -> Doubles:
+def place_beams(scans: list[tuple[Mount, list[list[float]]]], offset: float) -> Floats:
     """Parsed scans as beams (see `matching`), each `offset` metres longer."""
     return np.concatenate(
         [lay_beams(np.array(scan, float), at.x, at.y, at.theta, offset) for at, scan in scans]
     )
 
 
-def weigh_scan(cloud: Cloud, field: Field, config: LaserConfig, beams: Doubles, most: int, key: int) -> None:
+def weigh_scan(cloud: Cloud, field: Field, config: LaserConfig, beams: Floats, most: int, key: int) -> None:
     """Updates the cloud and its memory, which must be the step's own copy, with up to `most` particles."""
     memory = cloud["memory"]
     # Beams share their errors, and so do scans from one spot.
@@ -81,7 +81,7 @@ def weigh_scan(cloud: Cloud, field: Field, config: LaserConfig, beams: Doubles, 
         _learn_offset(memory, field, beams, places.poses[best], worth / fresh)
 
 
-def _learn_offset(memory: dict[str, Any], field: Field, beams: Doubles, pose: Doubles, share: float) -> None:
+def _learn_offset(memory: dict[str, Any], field: Field, beams: Floats, pose: Floats, share: float) -> None:
     """Maps differ in how deep inside a cell its wall lies, which is worth up to a cell of error."""
     gradient, information = field.linearise(pose[None], beams)
     change = np.linalg.solve(information[0] + np.eye(4) / field.sd**2, gradient[0])[3]
@@ -90,7 +90,7 @@ def _learn_offset(memory: dict[str, Any], field: Field, beams: Doubles, pose: Do
     )
 
 
-def _search(field: Field, beams: Doubles, chance: float, key: int) -> Places:
+def _search(field: Field, beams: Floats, chance: float, key: int) -> Places:
     poses = field.search(beams, PLACES, branch(key, 0))
     density = math.log(chance / (field.area * math.tau))
     # Each find stands for about a metre around it, which bounds the draw where the scan does not.
@@ -98,7 +98,7 @@ def _search(field: Field, beams: Doubles, chance: float, key: int) -> Places:
 
 
 def _follow(
-    field: Field, beams: Doubles, poses: Floats, log_weights: Floats, scores: Floats, worth: float
+    field: Field, beams: Floats, poses: Singles, log_weights: Singles, scores: Singles, worth: float
 ) -> Places:
     """The clusters of the particles, each matched to the scan."""
     leaders, groups = gather(poses, log_weights + np.float32(worth) * scores, 1.0, 0.8, PLACES)
@@ -116,7 +116,7 @@ def _follow(
     return places._replace(poses=np.where((first >= second)[:, None], tried[0], tried[1]))
 
 
-def _log_posterior(field: Field, beams: Doubles, places: Places, poses: Doubles, worth: float) -> Floats:
+def _log_posterior(field: Field, beams: Floats, places: Places, poses: Floats, worth: float) -> Singles:
     """At one of `poses` (k, 3) for each place."""
     columns = np.ascontiguousarray(poses.T, np.float32)
     return places.log_prior(columns, np.ones(len(poses), np.int64)) + np.float32(worth) * field.score(
@@ -125,7 +125,7 @@ def _log_posterior(field: Field, beams: Doubles, places: Places, poses: Doubles,
 
 
 def _redraw(
-    cloud: Cloud, field: Field, beams: Doubles, places: Places, worth: float, most: int, key: int
+    cloud: Cloud, field: Field, beams: Floats, places: Places, worth: float, most: int, key: int
 ) -> int:
     """Replaces the particles by weighted draws around the places, and returns the likeliest place."""
     information = worth * field.linearise(places.poses, beams)[1][:, :3, :3] / 2 + places.precisions

@@ -18,7 +18,7 @@ from tracker.estimators.particle.localisation.scan_matching import (
     transform,
 )
 from tracker.estimators.particle.noise import branch, uniforms
-from tracker.estimators.particle.vector import Doubles, Floats
+from tracker.numerics.types import Floats, Singles
 
 BORDER = 1.0
 """Metres of empty cells put around the map."""
@@ -56,7 +56,7 @@ class Field:
         self.corners = np.array([floor.to_world(x, y) for x in (0, width) for y in (0, height)])
         # Beams end on a wall's face, so the inside of a thick wall must not attract them.
         faces = occupied & binary_dilation(~occupied)
-        self._distances: Floats = (distance_transform_edt(~faces) * size).astype(np.float32)
+        self._distances: Singles = (distance_transform_edt(~faces) * size).astype(np.float32)
         self._clearance = self._distances
         edges = binary_dilation(free) & ~free
         if faces.sum() < FAINT * edges.sum():
@@ -74,32 +74,32 @@ class Field:
         self._places = self._free[np.unique(rows // tile * free.shape[1] + columns // tile, True)[1]]
 
     @staticmethod
-    def _blurred(distances: Floats, sd: float) -> Floats:
+    def _blurred(distances: Singles, sd: float) -> Singles:
         return np.asarray(np.log(FLOOR + (1 - FLOOR) * closeness(distances, sd)), np.float32)
 
-    def to_grid(self, particles: Floats, origin: Doubles) -> Floats:
+    def to_grid(self, particles: Singles, origin: Floats) -> Singles:
         """Poses (3, n) of particles that are measured from `origin` in the world."""
         shift = (complex(origin[0], origin[1]) - self._corner) * cmath.rect(1, -self._yaw)
         return transform(particles, shift.real, shift.imag, -self._yaw)
 
-    def to_world(self, poses: Floats | Doubles, origin: Doubles) -> Floats:
+    def to_world(self, poses: Singles | Floats, origin: Floats) -> Singles:
         shift = self._corner - complex(origin[0], origin[1])
         return transform(np.ascontiguousarray(poses, np.float32), shift.real, shift.imag, self._yaw)
 
-    def _centres(self, cells: np.ndarray) -> Doubles:
+    def _centres(self, cells: np.ndarray) -> Floats:
         return np.asarray(np.add(np.divmod(cells, self._distances.shape[1])[::-1], 0.5) * self.resolution)
 
-    def scatter(self, count: int, key: int) -> Doubles:
+    def scatter(self, count: int, key: int) -> Floats:
         """Poses (3, count) spread evenly over the free cells."""
         u = uniforms(key, 4 * count).reshape(4, count).astype(float)
         places = self._centres(self._free[(u[0] * len(self._free)).astype(int)])
         return np.vstack([places + (u[1:3] - 0.5) * self.resolution, math.tau * u[3]])
 
-    def score(self, poses: Floats | Doubles, beams: Doubles) -> Floats:
+    def score(self, poses: Singles | Floats, beams: Floats) -> Singles:
         """The log-likelihood, summed over the beams, at each of `poses` (3, n)."""
         return score_poses(np.ascontiguousarray(poses, np.float32), beams, self._fine, self.resolution)
 
-    def judge(self, poses: Doubles, beams: Doubles) -> Doubles:
+    def judge(self, poses: Floats, beams: Floats) -> Floats:
         return judge(
             np.ascontiguousarray(poses, float),
             beams,
@@ -109,13 +109,13 @@ class Field:
             self.sd,
         )
 
-    def linearise(self, poses: Doubles, beams: Doubles, blur: float = 0.0) -> tuple[Doubles, Doubles]:
+    def linearise(self, poses: Floats, beams: Floats, blur: float = 0.0) -> tuple[Floats, Floats]:
         poses = np.ascontiguousarray(poses, float)
         return linearise(poses, beams, self._distances, self.resolution, max(self.sd, blur), FLOOR)
 
     def match(
-        self, poses: Doubles, beams: Doubles, prior: tuple[Doubles, Doubles], blurs: Sequence[float]
-    ) -> Doubles:
+        self, poses: Floats, beams: Floats, prior: tuple[Floats, Floats], blurs: Sequence[float]
+    ) -> Floats:
         """Moves `poses` (n, 3) uphill by one Gauss-Newton step for each blur.
 
         `prior` holds means (n, 3) and precisions (n, 3, 3), the latter relative to one beam's weight.
@@ -124,7 +124,7 @@ class Field:
             poses = climb(poses, *self.linearise(poses, beams, blur), *prior)
         return poses
 
-    def search(self, beams: Doubles, most: int, key: int) -> Doubles:
+    def search(self, beams: Floats, most: int, key: int) -> Floats:
         """Up to `most` distinct poses (n, 3), anywhere on the floor, at which the scan fits best."""
         share = math.ceil(len(self._places) / MAX_PLACES)
         poses = np.empty((3, len(self._places[key % share :: share])), np.float32)
@@ -138,9 +138,7 @@ class Field:
             headings[scores > best] = heading
             np.maximum(best, scores, out=best)
         poses[2] = headings
-        found: Doubles = poses[:, np.argsort(-best, kind="stable")[:SHORTLIST]].T.astype(
-            np.float64, order="C"
-        )
+        found: Floats = poses[:, np.argsort(-best, kind="stable")[:SHORTLIST]].T.astype(np.float64, order="C")
         found = self.match(
             found, beams, (found, np.tile(np.eye(3), (len(found), 1, 1))), (0.3, 0.2, 0.2, 0.1, 0.1, 0, 0, 0)
         )

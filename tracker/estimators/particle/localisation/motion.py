@@ -8,8 +8,9 @@ import numpy as np
 
 from tracker.estimators.particle.config import MotionConfig
 from tracker.estimators.particle.noise import branch, normal_pair, uniform_pair
-from tracker.estimators.particle.vector import Floats, copy_columns, f32, sincos, vectorised, wrap
 from tracker.numerics.parallel import BLOCK, Tickets, claim, share
+from tracker.numerics.simd import copy_columns, f32, sincos, vectorised, wrap
+from tracker.numerics.types import Singles
 
 LEG = 0.5
 """The longest leg, in metres plus radians, so that early errors of heading bend the later path."""
@@ -48,8 +49,8 @@ def follow(
 
 
 def drive(
-    config: MotionConfig, particles: Floats, arc: tuple[float, float, float], elapsed: float, key: int
-) -> Floats:
+    config: MotionConfig, particles: Singles, arc: tuple[float, float, float], elapsed: float, key: int
+) -> Singles:
     """Particles whose first rows are x, y and heading, after a noisy arc (see `arc_between`)."""
     distance, slide, turn = arc
     length, idle = math.hypot(distance, slide), config.drift**2 * elapsed
@@ -76,7 +77,7 @@ def drive(
 @vectorised
 def _drive(
     tickets: Tickets,
-    particles: Floats,
+    particles: Singles,
     distance: float,
     slide: float,
     turn: float,
@@ -85,7 +86,7 @@ def _drive(
     heading: float,
     legs: int,
     key: int,
-    moved: Floats,
+    moved: Singles,
 ) -> None:
     """`forward`, `sideways` and `heading` are the variances that the whole arc adds."""
     half = turn / legs / 2

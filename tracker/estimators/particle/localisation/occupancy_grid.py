@@ -8,15 +8,14 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, model_validator
 
 from tracker.base.documents import Document, File, Probability
 from tracker.errors import Invalid, TrackerError
+from tracker.numerics.types import Mask, Singles
 
 MAX_CELLS = 25_000_000
 
-Cells = NDArray[np.bool_]
 Coordinate = Annotated[float, Field(ge=-1e8, le=1e8)]
 
 
@@ -51,10 +50,10 @@ MapFile = Annotated[File, PlainSerializer(_digest, when_used="json")]
 
 @dataclass(frozen=True, slots=True)
 class Floor:
-    """Cells are [row, column], where columns run along the map's own x axis and rows along its y axis."""
+    """Mask are [row, column], where columns run along the map's own x axis and rows along its y axis."""
 
-    occupied: Cells
-    free: Cells
+    occupied: Mask
+    free: Mask
     resolution: float
     origin: tuple[float, float, float]
     """The pose, in the world, of the outer corner of cell [0, 0]."""
@@ -88,7 +87,7 @@ def read_floor(path: Path) -> Floor:
     return Floor(occupied[window].copy(), free[window].copy(), size, (*corner, described.origin[2]))
 
 
-def _read_image(path: Path) -> tuple[NDArray[np.float32], Cells]:
+def _read_image(path: Path) -> tuple[Singles, Mask]:
     """Each pixel's shade from 0 to 255, and whether it is opaque, with the bottom row first."""
     from PIL import Image
 

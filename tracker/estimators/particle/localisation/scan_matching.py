@@ -9,18 +9,9 @@ import math
 
 import numpy as np
 
-from tracker.estimators.particle.vector import (
-    Doubles,
-    Floats,
-    Scalar,
-    f32,
-    inlined,
-    sincos,
-    strict,
-    vectorised,
-    wrap,
-)
 from tracker.numerics.parallel import BLOCK, Tickets, claim, share
+from tracker.numerics.simd import Scalar, f32, inlined, sincos, strict, vectorised, wrap
+from tracker.numerics.types import Floats, Singles
 
 NEAR = 3.0
 """A beam fits when it ends within this many standard deviations of a wall."""
@@ -34,7 +25,7 @@ def closeness(distance: Scalar, sd: float) -> Scalar:
     return 1 / (1 + distance * distance / (3 * sd * sd)) ** 2
 
 
-def score_poses(poses: Floats, beams: Doubles, field: Floats, resolution: float) -> Floats:
+def score_poses(poses: Singles, beams: Floats, field: Singles, resolution: float) -> Singles:
     """For each of `poses` (3, n), the sum of `field` over the cells in which the beams end."""
     scores = np.empty(poses.shape[1], np.float32)
     share(_score, 0.4 * len(scores) * len(beams), poses, beams, field, resolution, scores)
@@ -43,7 +34,7 @@ def score_poses(poses: Floats, beams: Doubles, field: Floats, resolution: float)
 
 @vectorised
 def _score(
-    tickets: Tickets, poses: Floats, beams: Doubles, field: Floats, resolution: float, scores: Floats
+    tickets: Tickets, poses: Singles, beams: Floats, field: Singles, resolution: float, scores: Singles
 ) -> None:
     (height, width), cells = field.shape, field.ravel()
     scale, right, top = f32(1 / resolution), f32(width - 1), f32(height - 1)
@@ -77,7 +68,7 @@ def _score(
 
 
 @inlined
-def _interpolate(distances: Floats, column: float, row: float) -> tuple[float, float, float]:
+def _interpolate(distances: Singles, column: float, row: float) -> tuple[float, float, float]:
     """The distance to a wall at a place given in cells, and its change per cell along each axis."""
     u = min(max(column - 0.5, 0.0), distances.shape[1] - 1.001)
     v = min(max(row - 0.5, 0.0), distances.shape[0] - 1.001)
@@ -92,8 +83,8 @@ def _interpolate(distances: Floats, column: float, row: float) -> tuple[float, f
 
 @vectorised
 def linearise(
-    poses: Doubles, beams: Doubles, distances: Floats, resolution: float, sd: float, floor: float
-) -> tuple[Doubles, Doubles]:
+    poses: Floats, beams: Floats, distances: Singles, resolution: float, sd: float, floor: float
+) -> tuple[Floats, Floats]:
     """The gradient (n, 4) and Gauss-Newton information (n, 4, 4) of the log-likelihood at `poses` (n, 3).
 
     The fourth parameter is a length added to every beam. `floor` is the likelihood far from any wall.
@@ -124,9 +115,7 @@ def linearise(
 
 
 @strict
-def climb(
-    poses: Doubles, gradient: Doubles, information: Doubles, means: Doubles, precisions: Doubles
-) -> Doubles:
+def climb(poses: Floats, gradient: Floats, information: Floats, means: Floats, precisions: Floats) -> Floats:
     """`poses` (n, 3) after one Gauss-Newton step, from the results of `linearise` and normal priors."""
     moved, system = np.empty(poses.shape), np.empty((3, 4))
     for i in range(len(poses)):
@@ -148,8 +137,8 @@ def climb(
 
 @vectorised
 def judge(
-    poses: Doubles, beams: Doubles, distances: Floats, clearance: Floats, resolution: float, sd: float
-) -> Doubles:
+    poses: Floats, beams: Floats, distances: Singles, clearance: Singles, resolution: float, sd: float
+) -> Floats:
     """(n, 2): at each of `poses` (n, 3), the shares of beams that do not fit, and that pass through walls.
 
     `distances` are to wherever a beam may end, and `clearance` to the cells that must stop it.
@@ -189,7 +178,7 @@ def judge(
 
 
 @vectorised
-def transform(poses: Floats, x: float, y: float, turn: float) -> Floats:
+def transform(poses: Singles, x: float, y: float, turn: float) -> Singles:
     """The first three rows of `poses`, turned about the origin and then shifted."""
     moved, sin, cos = np.empty((3, poses.shape[1]), np.float32), math.sin(turn), math.cos(turn)
     for i in range(poses.shape[1]):
@@ -202,7 +191,7 @@ def transform(poses: Floats, x: float, y: float, turn: float) -> Floats:
 
 
 @strict
-def lay_beams(scan: Doubles, x: float, y: float, theta: float, offset: float) -> Doubles:
+def lay_beams(scan: Floats, x: float, y: float, theta: float, offset: float) -> Floats:
     """Beams, each `offset` metres longer, from the angles and ranges (2, n) of a scanner mounted there."""
     beams = np.empty((scan.shape[1], 4))
     for i in range(len(beams)):

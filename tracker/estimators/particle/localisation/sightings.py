@@ -13,19 +13,11 @@ import numpy as np
 
 from tracker.errors import excerpt
 from tracker.estimators.particle.noise import branch, normal_pair, uniform_pair
-from tracker.estimators.particle.vector import (
-    Doubles,
-    Floats,
-    copy_columns,
-    f32,
-    log,
-    sincos,
-    vectorised,
-    wrap,
-)
 from tracker.estimators.particle.weights import exponentiate
 from tracker.numerics.kernels import kernel
 from tracker.numerics.parallel import BLOCK, Tickets, blocks, claim, share
+from tracker.numerics.simd import copy_columns, f32, log, sincos, vectorised, wrap
+from tracker.numerics.types import Floats, Singles
 from tracker.values import Number, is_missing
 
 MAX_SIGHTINGS = 256
@@ -81,8 +73,8 @@ class Sightings:
 
 
 def weigh_sightings(
-    particles: Floats, log_weights: Floats, table: Doubles, outliers: float
-) -> tuple[Floats, int]:
+    particles: Singles, log_weights: Singles, table: Floats, outliers: float
+) -> tuple[Singles, int]:
     """The log weights with the sightings' log-likelihood added, and how many of them miss."""
     count = len(log_weights)
     weighed, fits = np.empty(count, np.float32), np.empty((blocks(count), len(table)))
@@ -93,12 +85,12 @@ def weigh_sightings(
 @vectorised
 def _weigh(
     tickets: Tickets,
-    particles: Floats,
-    log_weights: Floats,
-    table: Doubles,
+    particles: Singles,
+    log_weights: Singles,
+    table: Floats,
     outliers: float,
-    weighed: Floats,
-    fits: Doubles,
+    weighed: Singles,
+    fits: Floats,
 ) -> None:
     """`fits` (blocks, sightings) gets the weight of each block's particles that a sighting fits."""
     floor = f32(outliers * CLUTTER)
@@ -135,7 +127,7 @@ def _weigh(
 
 
 @kernel()
-def _misses(fits: Doubles) -> int:
+def _misses(fits: Floats) -> int:
     misses = 0
     for row in range(fits.shape[1]):
         fit = 0.0
@@ -146,7 +138,7 @@ def _misses(fits: Doubles) -> int:
 
 
 @vectorised
-def place_around(seen: Doubles, gain_sd: float, count: int, key: int) -> Floats:
+def place_around(seen: Floats, gain_sd: float, count: int, key: int) -> Singles:
     """Poses (4, count) on the circle from which a landmark looks as one row of the table says."""
     poses = np.empty((4, count), np.float32)
     first, second, third = branch(key, 0), branch(key, 1), branch(key, 2)
@@ -163,7 +155,7 @@ def place_around(seen: Doubles, gain_sd: float, count: int, key: int) -> Floats:
     return poses
 
 
-def shift_gains(particles: Floats, gain_sd: float, forgotten: float, key: int) -> Floats:
+def shift_gains(particles: Singles, gain_sd: float, forgotten: float, key: int) -> Singles:
     """Lets range gains wander around 1, so that resampling does not leave only one."""
     shifted, sd = np.empty(particles.shape, np.float32), gain_sd * math.sqrt(forgotten * (2 - forgotten))
     share(_shift_gains, 1.5 * particles.shape[1], particles, forgotten, sd, key, shifted)
@@ -172,7 +164,7 @@ def shift_gains(particles: Floats, gain_sd: float, forgotten: float, key: int) -
 
 @vectorised
 def _shift_gains(
-    tickets: Tickets, particles: Floats, pull: float, sd: float, key: int, shifted: Floats
+    tickets: Tickets, particles: Singles, pull: float, sd: float, key: int, shifted: Singles
 ) -> None:
     while True:
         start = claim(tickets) * BLOCK

@@ -9,7 +9,7 @@ from tracker.estimators.particle.localisation.landmarks import read_landmarks
 from tracker.estimators.particle.localisation.likelihood_field import Field
 from tracker.estimators.particle.localisation.occupancy_grid import read_floor
 from tracker.estimators.particle.noise import branch, uniforms
-from tracker.estimators.particle.vector import Floats
+from tracker.numerics.types import Singles
 
 MARGIN = 2.0
 """Metres around the landmarks that the belief covers before the first sighting."""
@@ -27,7 +27,7 @@ class Site:
         self._extent = np.append(np.ptp(places, axis=0) + 2 * MARGIN, math.tau)
         self.width = float(self._extent[:2].max())
 
-    def scatter(self, count: int, key: int) -> Floats:
+    def scatter(self, count: int, key: int) -> Singles:
         """Poses (3, count) anywhere that a robot may be, measured from the centre."""
         if self.field:
             return self.field.to_world(self.field.scatter(count, branch(key, 4)), self.centre)

@@ -1,6 +1,7 @@
-"""The arithmetic of the sensor models, in a form that lets one kernel weigh readings of any of them.
+"""Observation models: how likely a reading is in each state, and which readings are too absurd to believe.
 
-A `sensor` is one flat array: its kind, its number of states, its share of outliers, and then
+So that one kernel serves them all, a `sensor` is one flat array: its kind, its number of states, its share
+of outliers, and then
 
 - `NAMED`: the log-likelihoods, (choices, states). A reading is a position among the choices.
 - `COUNT`: each state's mean.
@@ -11,35 +12,55 @@ A `sensor` is one flat array: its kind, its number of states, its share of outli
 """
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from tracker.numerics.kernels import in_place, kernel
-
-Floats = NDArray[np.float64]
+from tracker.errors import Conflict, Invalid
+from tracker.numerics.gaussian import log_density
+from tracker.numerics.kernels import in_place, jitable, kernel
+from tracker.numerics.logspace import log_add
+from tracker.numerics.types import Floats
 
 NAMED, COUNT, MIXTURE, SCORES, LOGS = range(5)
 _KIND, _STATES, _OUTLIERS, _BODY = range(4)
 
 ABSURD = 100.0
 """A reading this many standard deviations from everything expected is a fault, not evidence."""
+ABSURD_JUMP = 30.0
+"""The same for a model that may take a wild reading for a real jump of its state, and follow it."""
 _FAR = 1e100
 """Standard deviations, at which a square is still finite."""
 _BLOCK = 256
 
 
+def absurd_reading(name: str, value: float, limit: float | None = ABSURD) -> Conflict:
+    """The refusal of a number that lies over `limit` standard deviations off, where there is such a scale."""
+    distance = f"over {limit:g} standard deviations" if limit else "absurdly far"
+    return Conflict(f"{name} = {value:g} is {distance} from all that is expected")
+
+
+def normal_log_likelihoods(name: str, value: float, means: Floats, sds: Floats) -> Floats:
+    """A reading's log density under each of some normals. Raises `Conflict` if it is absurd for them all."""
+    if (abs(value - means) > ABSURD * sds).all():
+        raise absurd_reading(name, value)
+    return np.asarray(log_density((value - means) / sds, sds))
+
+
+def certainty_warning(name: str, reading: str, ruled_out: Iterable[str], remedy: str, *path: str) -> Invalid:
+    """The warning that a sensor model gives a reading no chance in some states. `remedy` ends its text."""
+    return Invalid(
+        f"a single reading of {name} = {reading!r} would rule out {' and '.join(ruled_out)} with certainty; "
+        f"no sensor is perfect, so use a small probability in place of 0{remedy}",
+        *path,
+    )
+
+
 def pack(kind: int, states: int, outliers: float, *body: NDArray[Any]) -> Floats:
+    """A `sensor` array, with the parts of its body end to end."""
     return np.concatenate([[kind, states, outliers], *(part.ravel() for part in body)], dtype=np.float64)
-
-
-@in_place()
-def log_add(a: float, b: float) -> float:
-    """log(exp(a) + exp(b))."""
-    high, low = max(a, b), min(a, b)
-    return high if low == -math.inf else high + math.log1p(math.exp(low - high))
 
 
 @in_place()
@@ -60,7 +81,7 @@ def add(total: Floats, sensor: Floats, reading: Floats, weight: float) -> bool:
     return True
 
 
-def weigh_each(sensor: Floats, readings: Floats, weights: Floats) -> tuple[Floats, int]:
+def log_likelihoods(sensor: Floats, readings: Floats, weights: Floats) -> tuple[Floats, int]:
     """(rows, states) weighted log-likelihoods of (rows,) readings, with a weight for each or one for all.
 
     A reading that is NaN or absurd gets zeros. Also returns the first absurd row, or −1.
@@ -174,7 +195,7 @@ def innovation(belief: Floats, sensor: Floats, x: float) -> tuple[float, float]:
     return standardised(belief, body[:size], body[size if kind == MIXTURE else 0 :], x)
 
 
-@register_jitable  # type: ignore[untyped-decorator]
+@jitable
 def pearson(chance: float, choices: int) -> float:
     """The size of Pearson's residual for a named reading that had this chance. Its mean square is 1."""
     return math.sqrt(max(0.0, 1 - chance) / max(chance, 1e-12) / max(1, choices - 1))
@@ -182,6 +203,7 @@ def pearson(chance: float, choices: int) -> float:
 
 @in_place()
 def standardised(belief: Floats, means: Floats, variances: Floats, x: float) -> tuple[float, float]:
+    """A number's z-score under a mixture with these (states,) weights and moments, and the mixture's sd."""
     mean = variance = 0.0
     for i in range(len(means)):
         mean += belief[i] * means[i]

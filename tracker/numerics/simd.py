@@ -9,12 +9,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tracker.numerics.kernels import kernel
+from tracker.numerics.types import Singles
 
-Floats = NDArray[np.float32]
-Doubles = NDArray[np.float64]
 Scalar = Any
 """A machine number inside a kernel."""
 
@@ -80,7 +78,7 @@ def sincos(angle: Scalar) -> tuple[Scalar, Scalar]:
 
 
 @stage
-def largest(values: Floats) -> Scalar:
+def largest(values: Singles) -> Scalar:
     """The maximum. LLVM vectorises that only for integers, so this compares bits, mirrored if negative."""
     bits, top = values.view(np.int32), np.int32(-(2**31))
     for i in range(len(bits)):
@@ -89,7 +87,7 @@ def largest(values: Floats) -> Scalar:
 
 
 @stage
-def copy_columns(source: Floats, target: Floats, part: slice) -> None:
+def copy_columns(source: Singles, target: Singles, part: slice) -> None:
     """`target[:, part] = source[:, part]`, which Numba takes seconds to compile."""
     for row in range(len(source)):
         given, copied = source[row][part], target[row][part]
