@@ -16,7 +16,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 
 docs: .venv/installed-docs
-	$(BIN)/mkdocs build $(ARGS)
+	$(BIN)/python -m mkdocs build $(ARGS)
 	@echo "The manual is in site/. To read it with its search: $(BIN)/mkdocs serve"
 
 bench: .venv/installed-bench

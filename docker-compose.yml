@@ -1,5 +1,5 @@
 # deploy/make-secrets && docker compose up --build --detach
-# See docs/deployment.md.
+# See docs/operate/deploy.md.
 
 services:
   mosquitto:

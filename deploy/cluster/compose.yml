@@ -1,7 +1,7 @@
 # Makes a cluster of docker-compose.yml, whose tracker becomes the first of three nodes. From the repository's top:
 #   deploy/make-secrets
 #   docker compose --file docker-compose.yml --file deploy/cluster/compose.yml up --build --detach
-# Paths start there too. See docs/deployment.md.
+# Paths start there too. See docs/operate/cluster.md.
 
 x-nats: &nats
   extends: {file: deploy/base.yml, service: service}

@@ -7,6 +7,8 @@ from pathlib import Path
 from latex2mathml.converter import convert
 from pymdownx.slugs import slugify
 
+from docs._generate.reference import filled
+
 FENCE = re.compile(r"^( *)```(\w*)(.*)\n((?:.*\n)*?) *```$", re.MULTILINE)
 LINK = re.compile(r"\[([^\[\]]+)\]\((\.\./[^)#]*)[^)]*\)")
 EQUATION = re.compile(r'(<(span|div) class="arithmatex">)\\[(\[](.*?)\\[)\]](</\2>)', re.DOTALL)
@@ -18,7 +20,7 @@ def on_config(config):
 
 
 def on_page_markdown(markdown, page, config, files):
-    """Drops the marks that tests read from fences, and unlinks files that lie outside the manual."""
+    """Fills in the reference, drops the fences' test marks, and unlinks files outside docs/."""
 
     def plain_fence(match):
         indent, language, marks, body = match.groups()
@@ -30,7 +32,7 @@ def on_page_markdown(markdown, page, config, files):
         target = (Path(config.docs_dir) / page.file.src_uri).parent / match[2]
         return match[0] if target.resolve().is_relative_to(Path(config.docs_dir).resolve()) else match[1]
 
-    return LINK.sub(within_site, FENCE.sub(plain_fence, markdown))
+    return LINK.sub(within_site, FENCE.sub(plain_fence, filled(markdown)))
 
 
 def on_page_content(content, page, config, files):

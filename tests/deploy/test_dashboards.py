@@ -16,6 +16,7 @@ from tests.deploy.dashboards import (
     panels,
 )
 from tests.deploy.stack import Stack, fetch
+from tests.docs.pages import shown
 from tests.rig import TRACKER
 
 NAMES = sorted(DASHBOARDS.keys() - {"cluster"})
@@ -53,12 +54,10 @@ def test_promtool_finds_no_fault_in_the_metrics(exposition):
 
 
 def test_every_metric_is_in_the_manual(exposition):
-    manual = (ROOT / "docs" / "metrics.md").read_text()
-    names = re.findall(
-        r"^# TYPE tracker_(?:(?:calibration|forecast)_(?:recent_)?)?(\w+)", exposition, re.MULTILINE
-    )
+    manual = shown(ROOT / "docs/reference/metrics.md")
+    names = re.findall(r"^# TYPE (tracker_\w+)", exposition, re.MULTILINE)
     assert len(names) > 50
-    assert [name for name in names if not re.search(rf"`(tracker_(calibration_)?)?{name}`", manual)] == []
+    assert [name for name in names if f"`{name}`" not in manual] == []
 
 
 @pytest.mark.parametrize("title", PANELS)

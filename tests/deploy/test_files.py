@@ -16,6 +16,7 @@ from tests.deploy.stack import (
     program,
     read_yaml,
 )
+from tests.docs.pages import shown
 
 SERVICES = compose(CLUSTER)["services"]
 
@@ -99,5 +100,5 @@ def test_every_alert_rule_has_a_case_that_fires_and_one_that_does_not():
     assert {(case["alertname"], "exp_alerts" in case) for case in cases} == {
         (rule, fires) for rule in rules for fires in (True, False)
     }
-    manual = (ROOT / "docs" / "deployment.md").read_text()
+    manual = shown(ROOT / "docs/reference/metrics.md")
     assert [rule for rule in rules if f"`{rule}`" not in manual] == []

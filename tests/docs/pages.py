@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from markdown_it import MarkdownIt
 
+from docs._generate.reference import filled
 from tests.conftest import ROOT
 
 PAGES = sorted(
@@ -28,12 +29,22 @@ def name(page):
 
 
 @cache
+def shown(page):
+    """The page with its generated parts."""
+    return filled(page.read_text(encoding="utf-8"))
+
+
+@cache
+def _parsed(text):
+    return MarkdownIt("commonmark").enable("table").parse(text)
+
+
 def _tokens(page):
-    return MarkdownIt("commonmark").enable("table").parse(page.read_text(encoding="utf-8"))
+    return _parsed(shown(page))
 
 
 def blocks(page):
-    for token in _tokens(page):
+    for token in _parsed(page.read_text(encoding="utf-8")):
         if token.type == "fence" and token.info:
             language, *marks = token.info.split()
             marks = dict(mark.partition("=")[::2] for mark in marks)

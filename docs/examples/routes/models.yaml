@@ -1,4 +1,4 @@
-# Small models for the routes in docs/routes.md. Their numbers are invented.
+# Small models for the routes in docs/guides/devices.md. Their numbers are invented.
 models:
   room: {family: room}
   climate:

@@ -30,12 +30,12 @@ _MODEL_COUNTS = {
 _COUNTERS: Table = {
     "messages_ignored": ("Messages in which a route found nothing.", ()),
     "messages_unrouted": ("Messages on topics that no model reads.", ()),
-    "rejected": ("Messages and readings refused.", ("cause",)),
+    "rejected": ("Messages and readings refused, by the cause on the rejected topic.", ("cause",)),
     **{name: (meaning, ("model",)) for name, meaning in _MODEL_COUNTS.items()},
     "alarms": ("Times that an alarm took on a severity.", ("model", "rule", "severity")),
 }
 _GAUGES: Table = {
-    "entities": ("Entities being tracked.", ("model", "status")),
+    "entities": ("Entities being tracked, as ok, suspect, stale or error.", ("model", "status")),
     "entities_capacity": ("The model's max_entities, or the part of it for the partitions here.", ("model",)),
     "suspect_sources": ("Entities in which an input, or `filter`, is suspect now.", ("model", "source")),
     "alarms_active": ("Entities whose alarm is raised now.", ("model", "rule", "severity")),
@@ -78,7 +78,7 @@ class EngineCollector(Collector):
                 runtimes[model].append(runtime)
         yield from _families(CounterMetricFamily, _COUNTERS, counts)
         yield from _families(GaugeMetricFamily, _GAUGES, levels)
-        yield from score_metrics(
+        scores = score_metrics(
             {
                 model: each.scorer.report()
                 for model in runtimes
@@ -86,6 +86,7 @@ class EngineCollector(Collector):
                 if each.keeps_scores
             }
         )
+        yield from (family for family in scores if family.samples)
 
 
 def _counts(engine: Engine) -> Iterator[Row]:

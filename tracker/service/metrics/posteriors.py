@@ -120,11 +120,13 @@ class PosteriorCollector(Collector):
         )
 
     def collect(self) -> Iterator[Metric]:
-        yield from _health_metrics(self._models)
-        yield from _entity_metrics(self._models, list(self._engines()))
+        yield from health_metrics(self._models)
+        yield from (
+            family for family in entity_metrics(self._models, list(self._engines())) if family.samples
+        )
 
 
-def _health_metrics(models: dict[str, _ModelMetrics]) -> Iterator[Metric]:
+def health_metrics(models: dict[str, _ModelMetrics]) -> Iterator[Metric]:
     """A model has a series once it has had something to count."""
     for part, name, meaning in (
         ("age", "evidence_age_seconds", "Arrival time less the stamp of the posterior that evidence brings."),
@@ -139,7 +141,8 @@ def _health_metrics(models: dict[str, _ModelMetrics]) -> Iterator[Metric]:
         yield histogram(f"tracker_{name}", meaning, ["model"], rows)
 
 
-def _entity_metrics(models: dict[str, _ModelMetrics], engines: list[Engine]) -> Iterator[Metric]:
+def entity_metrics(models: dict[str, _ModelMetrics], engines: list[Engine]) -> list[Metric]:
+    """Every family of gauges for single entities, even those with no sample."""
     capped = GaugeMetricFamily(
         "tracker_entity_gauges_capped", "1 while metrics.max_series leaves entities out.", labels=["model"]
     )
@@ -155,4 +158,4 @@ def _entity_metrics(models: dict[str, _ModelMetrics], engines: list[Engine]) -> 
         for name, posterior in shown.posteriors(tracked).items():
             for key, values, value in _samples(posterior):
                 gauges[key].add_metric([model, name, *values], value)
-    return (family for family in (capped, *gauges.values()) if family.samples)
+    return [capped, *gauges.values()]

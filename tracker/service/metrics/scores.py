@@ -34,7 +34,7 @@ _BINS = {
 
 
 def score_metrics(reports: Mapping[str, Report]) -> Iterator[Metric]:
-    """From each model's `Ledger.report`."""
+    """Every family, even those with no sample, from each model's calibration report."""
     labelled: Rows = {}
     forecasts: Rows = {}
     for model, report in reports.items():
@@ -48,12 +48,9 @@ def score_metrics(reports: Mapping[str, Report]) -> Iterator[Metric]:
         ("tracker_forecast", ["model", "variable", "input", "horizon"], forecasts),
     ):
         recent = {values: scores["recent"] for values, scores in rows.items()}
-        families = [
-            *_scores(kind, "", labels, rows),
-            *_scores(f"{kind}_recent", " Over the recent window.", labels, recent),
-            *_flags(kind, labels, rows),
-        ]
-        yield from (family for family in families if family.samples)
+        yield from _scores(kind, "", labels, rows)
+        yield from _scores(f"{kind}_recent", " Over the recent window.", labels, recent)
+        yield from _flags(kind, labels, rows)
     unmatched = GaugeMetricFamily(
         "tracker_calibration_unmatched", "Labels that found no posterior.", labels=["model", "variable"]
     )
