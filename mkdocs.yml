@@ -31,11 +31,15 @@ plugins:
         python:
           paths: [.]
           options:
+            filters: ["!^_"]
             heading_level: 3
             members_order: source
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
+            show_attribute_values: false
+            show_if_no_docstring: true
+            show_labels: false
             show_root_heading: true
             show_signature_annotations: true
             show_source: false
@@ -49,7 +53,7 @@ markdown_extensions:
 
 nav:
   - Start:
-      - index.md
+      - Overview: index.md
       - start/install.md
       - start/tutorial.md
       - start/concepts.md

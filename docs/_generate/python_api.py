@@ -40,6 +40,11 @@ PUBLIC = {
         "tracker.simulation": "simulate",
     },
 }
+MEMBERS = {
+    "Engine": "read label command handle tick next_due calibration_events warm_up",
+    **dict.fromkeys(("Config", "ModelConfig", "InputConfig"), ""),
+}
+"""For classes of which only some members are for users. The config reference has the settings' keys."""
 
 
 def python_api() -> Iterator[str]:
@@ -48,4 +53,5 @@ def python_api() -> Iterator[str]:
         yield f"## {subject}"
         for module, names in modules.items():
             for name in names.split():
-                yield f"::: {module}.{name}"
+                options = f"\n    options: {{members: {MEMBERS[name].split()}}}" if name in MEMBERS else ""
+                yield f"::: {module}.{name}{options}"

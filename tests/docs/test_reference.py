@@ -64,7 +64,7 @@ def test_relative_links_and_anchors_exist(page):
 
 
 def test_the_site_lists_every_page():
-    listed = re.findall(r"- (\S+\.md)$", (ROOT / "mkdocs.yml").read_text(), re.MULTILINE)
+    listed = re.findall(r"(\S+\.md)$", (ROOT / "mkdocs.yml").read_text(), re.MULTILINE)
     assert {str(page.relative_to(DOCS)) for page in DOCS.rglob("*.md")} <= set(listed)
 
 
