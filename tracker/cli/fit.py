@@ -7,7 +7,6 @@ from typing import Annotated, Any
 
 import typer
 
-from tracker import learning
 from tracker.base.times import parse_duration
 from tracker.errors import TrackerError, suggest
 
@@ -23,7 +22,10 @@ def fit(
     ] = None,
     family: Annotated[
         str | None,
-        typer.Option(help=f"{', '.join(learning.FITTERS)}. Default: that of --from, or else hmm."),
+        typer.Option(
+            help="Any installed family that can be fitted, such as naive_bayes, logit, network or kalman. "
+            "Default: that of --from, or else hmm."
+        ),
     ] = None,
     inputs: Annotated[
         list[str] | None,
@@ -132,10 +134,12 @@ def fit(
     if out is not None and out.is_file() and not force:
         raise TrackerError(f"{out} exists; add --force to replace it")
 
+    from tracker import learning
     from tracker.config.model import TableConfig
     from tracker.engine import load_config
     from tracker.engine.ingest.recorded_table import recorded_table
     from tracker.engine.ingest.recordings import is_recording
+    from tracker.learning.fitters import find_fitter
     from tracker.tables import read_table
 
     def progress(message: str) -> None:
@@ -146,7 +150,7 @@ def fit(
         name, settings, layout = _starting_model(start, name)
     if config is not None:
         layout = load_config(config)
-    family = learning.choose_family(family, learning.Request(start=settings))
+    find_fitter(family, learning.Request(start=settings))  # A wrong family shows before a long read.
     if table.is_file() and table.stat().st_size and is_recording(table):
         name, rows = recorded_table(table, name, layout, progress)
     elif config is not None and table.is_file():

@@ -52,6 +52,11 @@ class Utilities:
                 else:
                     self.constants[column] += term
 
+    @property
+    def variables(self) -> list[str]:
+        """Those that carry utilities."""
+        return [*self.tables, *sorted(self.continuous)]
+
     def expected(self, beliefs: Beliefs, between: Between | None = None) -> dict[str, float]:
         """Each action's expected utility. Without `between`, continuous beliefs are taken to be normal."""
 
@@ -115,7 +120,7 @@ def decide_network(
 ) -> dict[str, Any]:
     """The `verdict` given the evidence. A continuous posterior is taken to be normal."""
     utilities = network_utilities(network, decision)
-    beliefs = network.query(evidence, [*utilities.tables, *utilities.continuous] or None, **how).beliefs()
+    beliefs = network.query(evidence, utilities.variables or None, **how).beliefs()
     return verdict(utilities.expected(beliefs))
 
 

@@ -1,20 +1,34 @@
 """The times and readings of a whole sequence, checked and parsed a column at a time."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tracker.errors import TrackerError
-from tracker.estimators.protocol import Parser
+from tracker.estimators.protocol import Parser, Step, Value
 from tracker.numerics.kernels import in_place
 from tracker.numerics.types import Floats, Indices
 from tracker.values import Number
 
 
+def as_columns(steps: Sequence[Step]) -> tuple[list[float], dict[str, list[Value]], list[int]]:
+    """The steps' times and samples, with a row for each sample, and the row at which each step ends."""
+    times: list[float] = []
+    cells: dict[str, dict[int, Value]] = {}
+    ends = []
+    for step in steps:
+        for row, (name, value) in enumerate(step.fresh, len(times)):
+            cells.setdefault(name, {})[row] = value
+        times += [step.ts] * max(1, len(step.fresh))
+        ends.append(len(times) - 1)
+    return times, {name: list(map(own.get, range(len(times)))) for name, own in cells.items()}, ends
+
+
 def checked_times(times: ArrayLike) -> Floats:
+    """The times as a contiguous array of seconds. Raises `TrackerError` unless they ascend."""
     stamps = np.array(times, np.float64, order="C", copy=None)
     if stamps.ndim != 1 or not _ascend(stamps):
         raise TrackerError("times must be a list of finite seconds, in ascending order")

@@ -8,7 +8,7 @@ even if it ruled a state out.
 
 import math
 import sys
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -17,9 +17,11 @@ from pydantic import Field, model_validator
 from tracker.base.documents import Probability, normalised, require_keys
 from tracker.config.model import ModelConfig
 from tracker.errors import Conflict, Invalid
-from tracker.estimators.protocol import Beliefs, Estimator, Input, Step, Value, Variable
+from tracker.estimators.capabilities import Capability, Sample
+from tracker.estimators.protocol import Beliefs, Estimator, Input, Prediction, Step, Value, Variable
 from tracker.models.emissions import SensorConfig, build_emission
 from tracker.models.observations import add
+from tracker.models.outcomes import draw_index, draw_reading, is_generative, outcome_table
 from tracker.models.update import KEPT, NEW, SAMPLE, update
 from tracker.numerics.logspace import log, normalise
 from tracker.numerics.types import Floats
@@ -127,6 +129,49 @@ class Discrete(Estimator[Floats]):
 
     def layout(self) -> dict[str, str]:
         return super().layout() | {"samples with a correlation time": ", ".join(self._correlated) or "none"}
+
+    def predict_readings(
+        self, state: Floats, inputs: Sequence[str], variables: Sequence[str]
+    ) -> dict[str, Prediction]:
+        predictions: dict[str, Prediction] = {}
+        for name in inputs:
+            sensor = self.sensors[name]
+            table = outcome_table(sensor, self.emissions[name]) if sensor.weight else "its weight is 0"
+            joint = table if isinstance(table, str) else {self.variable: table * np.exp(state[: self._size])}
+            predictions[name] = joint
+        return predictions
+
+    def sample(self, steps: Iterable[Step], random: np.random.Generator) -> Iterator[Sample]:
+        """An input is silent for its correlation time, so that each reading is a whole, independent one."""
+        state = draw_index(np.exp(self.start()[: self._size]), random)
+        waits = dict.fromkeys(self._simulated(), 0.0)
+        for step in steps:
+            state, readings = self._draw_next(state, step, random), {}
+            for name in waits:
+                waits[name] -= step.elapsed
+                if waits[name] <= 0:
+                    readings[name] = draw_reading(self.sensors[name], self.emissions[name], state, random)
+                    waits[name] = self._correlated.get(name, 0.0)
+            yield Sample({self.variable: self.states[state]}, readings)
+
+    def lacks(self) -> dict[Capability, str]:
+        if self._simulated():
+            return super().lacks()
+        return super().lacks() | {"sample": "where no input is an independent reading of the state"}
+
+    def _simulated(self) -> list[str]:
+        """The inputs whose every reading is a draw from its sensor model. An event drops repeats."""
+        return [
+            name
+            for name, sensor in self.sensors.items()
+            if (sensor.kind == "sample" or name in self._standing)
+            and is_generative(sensor)
+            and not sensor.source
+        ]
+
+    def _draw_next(self, state: int, step: Step, random: np.random.Generator) -> int:
+        """The position of the true state after a step."""
+        return state
 
     def _update(self, state: Floats, step: Step) -> float:
         """Applies the step's samples and standing findings in place.

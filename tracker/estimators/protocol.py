@@ -6,22 +6,30 @@ is given, since the engine keeps old ones to rewind to. A stored tuple comes bac
 
 The engine orders readings, drops duplicates and decides which findings are in force; the family
 only integrates what a `Step` holds.
+
+A family gains a capability by defining its method, or for `fit` its `fitter`. Nothing outside a family asks
+for its name or class.
 """
 
 import hashlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import NormalDist
 from typing import Any, ClassVar, Generic, TypeVar
 
 import msgspec
+import numpy as np
 
 from tracker.config.model import InputConfig, ModelConfig
 from tracker.errors import Invalid
+from tracker.estimators.capabilities import ABILITIES, Capability, Sample, SiteMap, Unsupported, Whereabouts
+from tracker.estimators.fitting import Fitter
 from tracker.models.scale import Scale
 from tracker.numerics.gaussian import normal_between
+from tracker.numerics.types import Floats
 from tracker.values import Parser as Parser
 from tracker.values import Value as Value
 
@@ -31,10 +39,14 @@ Beliefs = dict[str, dict[str, Any]]
 """Variable → `{"probs": {state: p}}`, or `{"mean": …, "sd": …, "quantiles": {level: …}}`."""
 
 QUANTILES = ("0.05", "0.5", "0.95")
+_LOW, _MEDIAN, _HIGH = QUANTILES
+_REACH = NormalDist().inv_cdf(float(_HIGH))
 
 
 @dataclass(frozen=True, slots=True)
 class Input:
+    """Something that a model reads: its settings, and how its values are parsed."""
+
     config: InputConfig
     parse: Parser
     scale: Scale | None = None
@@ -52,6 +64,17 @@ class Variable:
     """An angle in radians. Its quantiles ascend around the mean, so they may pass ±π."""
 
 
+def normal_belief(mean: float, sd: float) -> dict[str, Any]:
+    """A normal distribution, as `summarise` gives a continuous variable."""
+    quantiles = {_LOW: mean - _REACH * sd, _MEDIAN: mean, _HIGH: mean + _REACH * sd}
+    return {"mean": mean, "sd": sd, "quantiles": quantiles}
+
+
+def certainties(name: str, variable: Variable) -> list[Beliefs]:
+    """For each of a variable's states, the belief that is certain of it."""
+    return [{name: {"probs": {s: float(s == one) for s in variable.states}}} for one in variable.states]
+
+
 @dataclass(frozen=True, slots=True)
 class Gauge:
     """An input that reads a continuous variable directly, with noise of this `sd`."""
@@ -61,6 +84,11 @@ class Gauge:
     low: float = -math.inf
     high: float = math.inf
     """A reading outside these is censored."""
+
+
+Prediction = Mapping[str, Floats] | Gauge | str
+"""What one more reading of an input would say. That is, for each categorical variable of interest,
+P(reading, state) as (readings, states); or a gauge of a normal belief; or the reason why it is unknown."""
 
 
 class Step(msgspec.Struct, frozen=True, gc=False):
@@ -93,10 +121,13 @@ class Estimator(ABC, Generic[State]):
     """One model. The constructor takes a validated `Config`, and may raise `Invalid`."""
 
     Config: ClassVar[type[ModelConfig]]
-    temporal: ClassVar[bool]
+    temporal: bool
     """Whether beliefs change as time passes."""
 
-    renewable: ClassVar[frozenset[str]] = frozenset()
+    fitter: ClassVar[Fitter | None] = None
+    """How `tracker fit` learns a model of this family."""
+
+    renewable: frozenset[str] = frozenset()
     """The entries of `layout` that may change without loss, since `renew` makes a state fit again."""
 
     inputs: Mapping[str, Input]
@@ -144,6 +175,13 @@ class Estimator(ABC, Generic[State]):
         """The inputs whose readings can score a forecast."""
         return {}
 
+    def extreme_beliefs(self) -> Sequence[Beliefs]:
+        """Starting beliefs among which every probability, present or forecast, takes its largest value.
+
+        `tracker check` uses them to warn of an alarm level that no evidence can reach. None, if unknown.
+        """
+        return ()
+
     def scratch_bytes(self) -> int:
         """Roughly how much a step works through beyond its state, for `limits.work_bytes`."""
         return 0
@@ -178,6 +216,59 @@ class Estimator(ABC, Generic[State]):
     def renew(self, state: State) -> State:
         """A stored state's belief, with what is noted for each input started afresh."""
         return state
+
+    def lacks(self) -> dict[Capability, str]:
+        """The capabilities that this model does not have: by default, those that its class leaves undefined.
+
+        A family adds any that only some of its models lack, each with a clause such as "with held inputs".
+        """
+        family = type(self)
+        defined = {
+            "fit": family.fitter is not None,
+            "smooth": family.smooth is not Estimator.smooth,
+            "sample": family.sample is not Estimator.sample,
+            "rank": family.predict_readings is not Estimator.predict_readings,
+            "draw": family.locate is not Estimator.locate,
+        }
+        return {capability: "" for capability in ABILITIES if not defined[capability]}
+
+    @cached_property
+    def capabilities(self) -> frozenset[Capability]:
+        """Which of `fit`, `smooth`, `sample`, `rank` and `draw` this model has."""
+        return frozenset(ABILITIES.keys() - self.lacks().keys())
+
+    def require(self, capability: Capability) -> None:
+        """Raises `Unsupported`, which names the family, unless the model has this capability."""
+        if capability not in self.capabilities:
+            raise Unsupported(self.config.family, capability, self.lacks()[capability])
+
+    def smooth(self, steps: Sequence[Step]) -> list[Beliefs]:
+        """`smooth`: the belief after each of an entity's steps from its start, given all of them."""
+        raise Unsupported(self.config.family, "smooth")
+
+    def sample(self, steps: Iterable[Step], random: np.random.Generator) -> Iterator[Sample]:
+        """`sample`: one entity drawn from the prior, and its truth and readings at the end of each step.
+
+        The steps hold only time and controls, and may never end.
+        """
+        raise Unsupported(self.config.family, "sample")
+
+    def predict_readings(
+        self, state: State, inputs: Sequence[str], variables: Sequence[str]
+    ) -> Mapping[str, Prediction]:
+        """`rank`: what a reading would say now, for each of these inputs that can be measured.
+
+        Tables are about `variables`, which carry a decision's utilities; with none, the family chooses.
+        """
+        raise Unsupported(self.config.family, "rank")
+
+    def site_maps(self) -> Mapping[str, Callable[[], SiteMap]]:
+        """`draw`: by site, a function that reads its map. The page calls it on another thread."""
+        return {}
+
+    def locate(self, state: State) -> Whereabouts:
+        """`draw`: where on those maps the entity may be. The page asks this of many, so it must be quick."""
+        raise Unsupported(self.config.family, "draw")
 
     @cached_property
     def version(self) -> str:

@@ -13,10 +13,9 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 from tracker.errors import TrackerError
-from tracker.learning.fitted import Fitted, table_section
+from tracker.estimators.fitting import Fitted, Request, table_section
 from tracker.learning.held_out import judge_states
 from tracker.learning.labelled import Feature, Labelled, label_table
-from tracker.learning.request import Request
 from tracker.learning.sensors import SensorFit, Shape, rounded
 from tracker.learning.terms import Corpus
 from tracker.models.emissions import SensorConfig, build_emission
@@ -42,7 +41,6 @@ def fit_bayes(table: Table, request: Request) -> Fitted:
 
 
 def _fit(table: Table, request: Request, family: str) -> Fitted:
-    request.refuse(f"a {family} fit", "start", "fixed", "horizon", "restarts")
     data = label_table(
         table,
         request.need_label(family),

@@ -1,4 +1,4 @@
-"""Fits Kalman filters, ensembles of them, and vitals, and scores their forecasts on left-out rows."""
+"""Fits Kalman filters and vitals, and scores their forecasts on left-out rows."""
 
 import copy
 import math
@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from tracker.errors import TrackerError
+from tracker.estimators.fitting import Fitted, Request, table_section
 from tracker.estimators.particle.config import ParticleConfig
-from tracker.learning.fitted import Fitted, table_section
 from tracker.learning.held_out import hold_out, judge_forecasts
 from tracker.learning.kalman import fit_kalman, forecasts
-from tracker.learning.labelled import in_order, read_features
+from tracker.learning.labelled import in_order, read_features, require_times
 from tracker.learning.rates import clock_settings, duration
-from tracker.learning.request import Request
 from tracker.learning.sensors import rounded, rounded_gaussian
 from tracker.models.censoring import NumericInput
 from tracker.tables import Table
@@ -26,33 +25,13 @@ _GATE = 6.0
 
 def fit_kalman_model(table: Table, request: Request) -> Fitted:
     """Improves `request.start`. With none, each numeric column is a level that wanders, plus noise."""
-    _check(table, request, "kalman")
+    _check(table, request)
     return _fit(table, request, request.start or _first_guess(table, request, "kalman"))
-
-
-def fit_ensemble(table: Table, request: Request) -> Fitted:
-    """Refits each member by itself. Members that differ only in their numbers may end up alike."""
-    _check(table, request, "ensemble")
-    if request.start is None:
-        raise TrackerError("an ensemble is refitted member by member; name its config with --from")
-    fitters = {"kalman": fit_kalman_model, "particle": fit_vitals}
-    for name, member in request.start["members"].items():
-        if member["family"] not in fitters:
-            raise TrackerError(f"the member {name!r} cannot be refitted: its family is {member['family']!r}")
-    fits = {}
-    for name, member in request.start["members"].items():
-        request.progress(f"Member {name}")
-        fits[name] = fitters[member["family"]](table, replace(request, start=member))
-    members = {name: {k: v for k, v in fit.config.items() if k != "table"} for name, fit in fits.items()}
-    config = {**request.start, "members": members}
-    config["table"] = config.get("table", {}) | table_section(table)
-    summary = [f"{name}: {line}" for name, fit in fits.items() for line in fit.summary]
-    return Fitted(config, summary, {name: fit.scores for name, fit in fits.items()})
 
 
 def fit_vitals(table: Table, request: Request) -> Fitted:
     """A vital without its bounds is a reverting Kalman component, whose likelihood is exact."""
-    _check(table, request, "particle")
+    _check(table, request)
     config = copy.deepcopy(dict(request.start or _first_guess(table, request, "particle")))
     parsed = ParticleConfig.model_validate(config)
     if parsed.vitals is None:
@@ -87,15 +66,10 @@ def fit_vitals(table: Table, request: Request) -> Fitted:
     return replace(fitted, config=config)
 
 
-def _check(table: Table, request: Request, family: str) -> None:
-    unused = ("label", "states", "sensors", "restarts", "ngrams", "min_count", "max_terms")
-    request.refuse(f"the {family} family's fit", *unused)
+def _check(table: Table, request: Request) -> None:
     if request.start is not None:
         request.refuse("a fit --from a config, which names the inputs", "inputs")
-        if request.start.get("family") != family:
-            raise TrackerError(f"--from has the family {request.start.get('family')!r}, not {family!r}")
-    if table.times is None:
-        raise TrackerError(f"{table.path}: found no column of times; name it with --time")
+    require_times(table)
 
 
 def _first_guess(table: Table, request: Request, family: str) -> dict[str, Any]:

@@ -70,6 +70,14 @@ def describe_states(
     ]
 
 
+def describe_amounts(
+    beliefs: Floats, truth: Floats, groups: Indices | None
+) -> tuple[dict[str, Any], list[str]]:
+    """The scores of continuous beliefs, given as rows of the mean, the sd and three quantiles."""
+    scores = score_continuous(beliefs[:, 0], beliefs[:, 1], beliefs[:, 2:], truth, groups)
+    return scores, [f"This model: {_listed(scores, 'rmse', 'crps', 'coverage')}.", *_cautions(scores)]
+
+
 def judge_forecasts(forecasts: Mapping[str, Floats], unit: str) -> tuple[dict[str, Any], list[str]]:
     """Each input's scores, from rows of (mean, sd, reading, entity)."""
     scores, lines = {}, [f"Fitted without {unit}, it forecasts each next reading there:"]

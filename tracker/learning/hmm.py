@@ -13,13 +13,12 @@ from typing import Any
 import numpy as np
 
 from tracker.errors import TrackerError
+from tracker.estimators.fitting import Fitted, Request, table_section
 from tracker.estimators.hmm.chain import stationary
 from tracker.estimators.hmm.sequences import forward
-from tracker.learning.fitted import Fitted, table_section
 from tracker.learning.held_out import judge_states
 from tracker.learning.labelled import Labelled, label_table
 from tracker.learning.rates import MAX_STATES, clock_settings, duration, fit_rates, rate_settings
-from tracker.learning.request import Request
 from tracker.learning.sensors import SensorFit, Shape, rounded
 from tracker.learning.unlabelled import fit_unlabelled
 from tracker.models.emissions import SensorConfig, build_emission
@@ -56,7 +55,6 @@ class Settings:
 
 def fit_hmm(table: Table, request: Request) -> Fitted:
     """A model of the label's column or, with no label, of hidden states."""
-    request.refuse("an hmm fit", "start", "fixed", "horizon", "ngrams", "min_count", "max_terms")
     if request.label is None:
         return fit_unlabelled(table, request)
     request.refuse("an hmm fit with a label", "restarts")

@@ -97,8 +97,8 @@ def label_table(
     With `cases`, rows need no time, a row with no entity is its own, and inputs may be prose or grades.
     """
     label = table.column(label).name
-    if table.times is None and not cases:
-        raise TrackerError(f"{table.path}: found no column of times; name it with --time")
+    if not cases:
+        require_times(table)
     order, times, entities = in_order(table)
     states, labels = read_labels(table, label, states)
     features = read_features(table, label, order, inputs, sensors, notify, cases)
@@ -112,6 +112,12 @@ def label_table(
     return Labelled(
         table, label, variable or label, states, labels[order], features, times, entities, groups, unit
     )
+
+
+def require_times(table: Table) -> None:
+    """Raises `TrackerError` unless the table says when each row was measured."""
+    if table.times is None:
+        raise TrackerError(f"{table.path}: found no column of times; name it with --time")
 
 
 def in_order(table: Table) -> tuple[Indices, Floats, Indices]:

@@ -9,11 +9,10 @@ from scipy import special
 from tracker.config.model import DerivedConfig
 from tracker.errors import TrackerError
 from tracker.estimators.derived import Derivation
+from tracker.estimators.fitting import Fitted, Request, table_section
 from tracker.estimators.logit.model import LogitConfig
-from tracker.learning.fitted import Fitted, table_section
 from tracker.learning.held_out import judge_states
 from tracker.learning.labelled import Feature, Labelled, in_order, label_table
-from tracker.learning.request import Request
 from tracker.learning.risk_curves import Curves, CurveSolver
 from tracker.numerics.types import Floats, Indices
 from tracker.tables import Table
@@ -27,7 +26,6 @@ _LEARNED = ("at", "states", "adds", "unseen")
 
 def fit_risk_model(table: Table, request: Request) -> Fitted:
     """The penalty's strength is chosen by log loss on left-out groups of rows."""
-    request.refuse("a logit", "fixed", "horizon", "sensors", "ngrams", "min_count", "max_terms", "restarts")
     start = dict(request.start or {"family": "logit", "variable": ""})
     config = LogitConfig.model_validate(start)
     data, features = _read(table, request, config)

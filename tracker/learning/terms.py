@@ -8,8 +8,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from tracker.errors import TrackerError
+from tracker.estimators.fitting import Request
 from tracker.learning.labelled import Labelled
-from tracker.learning.request import Request
 from tracker.models.words import Vocabulary, tokenise
 from tracker.numerics.types import Floats, Indices, Mask
 

@@ -8,12 +8,11 @@ import numpy as np
 
 from tracker.base.times import DAY, HOUR, MINUTE
 from tracker.errors import TrackerError
+from tracker.estimators.fitting import Fitted, Request, table_section
 from tracker.learning.baum_welch import Estimate, Sequences
-from tracker.learning.fitted import Fitted, table_section
 from tracker.learning.held_out import hold_out
 from tracker.learning.labelled import Feature, in_order, read_features
 from tracker.learning.rates import MAX_STATES, clock_settings, rate_settings
-from tracker.learning.request import Request
 from tracker.learning.sensors import rounded, rounded_gaussian
 from tracker.numerics.types import Floats
 from tracker.tables import Table

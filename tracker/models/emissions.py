@@ -235,6 +235,8 @@ class GaussianMixture(Emission):
         peaks = np.log(share * (1 - config.outliers)) + log_density(0.0, sd)
         outlier_peak = math.log(config.outliers / (math.pi * spread)) if config.outliers else -math.inf
         rows = np.array([*zip(owner, peaks, mean, sd, strict=True), (-1, outlier_peak, centre, spread)])
+        self.centre, self.spread = centre, spread
+        """Of the outliers."""
         self.parse = Number(config.min, config.max)
         by_state = [[part[1:] for part in parts if part[0] == index] for index in range(len(states))]
         self.scale = Scale.of_states(by_state)

@@ -12,7 +12,7 @@ from tracker.errors import TrackerError
 from tracker.estimators import Conflict
 from tracker.estimators.quantities import find_quantities
 from tracker.web.history import MOST_INPUTS, STORED_POINTS, Point, Shown, Trails, marks_of, stored_points
-from tracker.web.maps import locate, robot_config
+from tracker.web.maps import locate
 from tracker.web.pacing import Work
 from tracker.web.source import Source, find_entity
 from tracker.web.summary import describing, featured, present_frame, standing
@@ -30,6 +30,7 @@ def portray(
     with describing(entity):
         frame = present_frame(runtime, entity)
         summary = runtime.publisher.describe(entity, frame)
+    on_map = "draw" in estimator.capabilities
     view = {
         **standing(runtime, name, entity),
         "family": estimator.config.family,
@@ -57,7 +58,7 @@ def portray(
         "decision": summary.get("decision"),
         "health": summary.get("health", {}),
         "facts": _facts(frame),
-        "robot": locate(frame, summary, CLOUD_PARTICLES) if robot_config(estimator) else None,
+        "robot": locate(estimator, frame.state, summary, CLOUD_PARTICLES) if on_map else None,
         "stores_past": bool(runtime.scorer.parsers),
     }
     newest = entity.timeline.estimate.ts

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from tracker.engine.state.stepper import FilterState
 from tracker.estimators import Estimator
 from tracker.web.fleet_view import FleetView
 from tracker.web.pacing import Work
@@ -23,27 +22,18 @@ PALETTE = bytes((0, 0, 0, 0, 128, 146, 170, 44, 104, 118, 140, 255))
 """RGBA for unknown, free and occupied cells, which shows on a light page and on a dark one."""
 
 
-def robot_config(estimator: Estimator[Any]) -> Any:
-    """The model's `robot` settings, or None."""
-    return getattr(estimator.config, "robot", None)
-
-
-def site_names(estimator: Estimator[Any]) -> list[str]:
-    return list(config.sites()) if (config := robot_config(estimator)) else []
-
-
-def locate(frame: FilterState, summary: dict[str, Any], most: int) -> dict[str, Any]:
+def locate(estimator: Estimator[Any], state: Any, summary: dict[str, Any], most: int) -> dict[str, Any]:
     """A robot's pose, and particles drawn evenly by weight, as millimetres from that pose."""
-    cloud = frame.state
+    cloud = estimator.locate(state)
     pose = [summary["beliefs"][name]["mean"] for name in ("x", "y", "theta")]
-    weights = np.exp(cloud["log_weights"], dtype=float).cumsum()
+    weights = np.exp(cloud.log_weights, dtype=float).cumsum()
     count = min(most, len(weights))
     drawn = np.searchsorted(weights, (np.arange(count) + 0.5) / count * weights[-1])
-    offsets = cloud["particles"][:2, drawn].T + (cloud["origin"][:2] - pose[:2])
+    offsets = cloud.points[:, drawn].T + (cloud.origin - pose[:2])
     return {
-        "site": summary.get("map", ""),
+        "site": cloud.site,
         "pose": pose,
-        "placed": cloud["memory"]["placed"],
+        "placed": cloud.placed,
         "within": float(np.quantile(np.hypot(*offsets.T), 0.9)),
         "particles": np.rint(1000 * offsets).astype(np.int64),
     }
@@ -51,40 +41,35 @@ def locate(frame: FilterState, summary: dict[str, Any], most: int) -> dict[str, 
 
 def robots(source: Source, roster: FleetView, model: str, site: str) -> Work[dict[str, Any]]:
     """Those on a site. Where there are too many, those that need attention come first."""
-    sites = site_names(fleets_of(source, model)[0].estimator)
+    estimator = fleets_of(source, model)[0].estimator
+    sites = list(estimator.site_maps())
     if not sites:
         raise Missing("This model does not track robots.")
     site = site if site in sites else sites[0]
     members = []
     for name, runtime, _ in chain(*(yield from roster.select(model, ""))):
         entity = runtime.entities.get(name)
-        if entity and (entity.timeline.estimate.state["memory"]["site"] or sites[0]) == site:
+        if entity and estimator.locate(entity.timeline.estimate.state).site == site:
             members.append((name, runtime, entity))
         yield None
     each = min(MOST_EACH, ALL_PARTICLES // min(len(members) or 1, MOST_ROBOTS))
     shown = []
     for name, runtime, entity in islice(members, MOST_ROBOTS):
-        frame = present_frame(runtime, entity)
-        shown.append(
-            standing(runtime, name, entity) | locate(frame, runtime.estimator.summarise(frame.state), each)
-        )
+        state = present_frame(runtime, entity).state
+        located = locate(estimator, state, estimator.summarise(state), each)
+        shown.append(standing(runtime, name, entity) | located)
         yield None
     return {"model": model, "site": site, "sites": sites, "count": len(members), "robots": shown}
 
 
 def draw_site(estimator: Estimator[Any], site: str) -> dict[str, Any]:
     """Reads the site's files and nothing of an engine, so it may be given a thread."""
-    from tracker.estimators.particle.localisation.landmarks import read_landmarks
-    from tracker.estimators.particle.localisation.occupancy_grid import read_floor
-
-    config = robot_config(estimator).sites()[site]
-    landmarks = read_landmarks(config.landmarks) if config.landmarks else {}
+    landmarks, floor = estimator.site_maps()[site]()
     drawn: dict[str, Any] = {
         "landmarks": [(name, *place) for name, place in landmarks.items()],
         "floor": None,
     }
-    if config.map:
-        floor = read_floor(config.map)
+    if floor:
         stride = math.ceil(max(floor.free.shape) / WIDEST_IMAGE)
         cells = np.where(floor.occupied, np.uint8(2), floor.free.astype(np.uint8))
         for axis in (0, 1):

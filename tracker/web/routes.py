@@ -18,7 +18,7 @@ from tracker.web.auth import Gate
 from tracker.web.entity_view import explain, portray
 from tracker.web.fleet_view import GROUPS, FleetView
 from tracker.web.history import Trails
-from tracker.web.maps import draw_site, robots, site_names
+from tracker.web.maps import draw_site, robots
 from tracker.web.pacing import Busy, Pacer, Work
 from tracker.web.scores import calibration
 from tracker.web.source import Missing, Source, fleets_of
@@ -131,7 +131,7 @@ class Page:
 
     async def _site(self, model: str, site: str) -> bytes:
         estimator = fleets_of(self._source, model)[0].estimator
-        if site not in site_names(estimator):
+        if site not in estimator.site_maps():
             raise Missing("There is no such map.")
         async with self._drawing:
             if (model, site) not in self._sites:
@@ -152,7 +152,9 @@ class Page:
             "alarms": sum(
                 runtime.alarms.raised.total() for engine in engines for runtime in engine.runtimes.values()
             ),
-            "models": [{"name": name, "robots": bool(site_names(model))} for name, model in models.items()],
+            "models": [
+                {"name": name, "robots": "draw" in model.capabilities} for name, model in models.items()
+            ],
         }
 
 

@@ -10,7 +10,6 @@ from tracker.engine.output.posterior import PosteriorBuilder
 from tracker.engine.state.stepper import FilterState, Stepper
 from tracker.errors import Invalid, suggest
 from tracker.estimators import Estimator
-from tracker.estimators.hmm.config import HiddenMarkovConfig
 from tracker.estimators.quantities import Quantity, probabilities
 from tracker.values import Choice
 
@@ -58,17 +57,8 @@ def alarm_warnings(estimator: Estimator[Any]) -> Iterator[Invalid]:
 
 def _extremes(estimator: Estimator[Any], start: FilterState) -> list[FilterState]:
     """Estimates among which every probability takes its largest value; none where they are not known."""
-    if estimator.temporal:
-        # Under fixed rates a forecast is linear in the belief, so it is largest where one state is certain.
-        config = estimator.config
-        if not isinstance(config, HiddenMarkovConfig) or config.controls or config.period:
-            return []
-        ((name, variable),) = estimator.variables.items()
-        none = dict.fromkeys(variable.states, 0.0)
-        return [
-            FilterState(-math.inf, 0, estimator.start(0, {name: {"probs": none | {state: 1.0}}}))
-            for state in variable.states
-        ]
+    if (beliefs := estimator.extreme_beliefs()) or estimator.temporal:
+        return [FilterState(-math.inf, 0, estimator.start(0, each)) for each in beliefs]
     choices = []
     for name, source in sorted(estimator.inputs.items()):
         if source.config.kind != "held" or not isinstance(source.parse, Choice):

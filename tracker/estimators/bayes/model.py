@@ -5,8 +5,11 @@ from typing import ClassVar
 
 from tracker.errors import Invalid
 from tracker.estimators.discrete import Discrete, DiscreteConfig
+from tracker.estimators.fitting import Fitter
 from tracker.estimators.protocol import Step
 from tracker.numerics.types import Floats
+
+FIT_OPTIONS = ("label", "states", "inputs", "sensors", "ngrams", "min_count", "max_terms")
 
 
 class Bayes(Discrete):
@@ -14,6 +17,7 @@ class Bayes(Discrete):
 
     Config: ClassVar[type[DiscreteConfig]] = DiscreteConfig
     temporal = False
+    fitter = Fitter("tracker.learning.classifier:fit_bayes", FIT_OPTIONS)
 
     def __init__(self, config: DiscreteConfig) -> None:
         held = [name for name, sensor in config.inputs.items() if sensor.kind == "held"]

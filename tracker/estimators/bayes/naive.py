@@ -5,8 +5,9 @@ from typing import ClassVar
 from pydantic import Field
 
 from tracker.config.model import Kind
-from tracker.estimators.bayes.model import Bayes
+from tracker.estimators.bayes.model import FIT_OPTIONS, Bayes
 from tracker.estimators.discrete import DiscreteConfig
+from tracker.estimators.fitting import Fitter
 from tracker.models.emissions import SensorConfig
 
 
@@ -24,3 +25,4 @@ class NaiveBayes(Bayes):
     """`Bayes` in which each feature's latest value stands, and one that never came is left out."""
 
     Config: ClassVar[type[DiscreteConfig]] = NaiveBayesConfig
+    fitter = Fitter("tracker.learning.classifier:fit_naive_bayes", FIT_OPTIONS)

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -11,25 +11,27 @@ import numpy as np
 
 from tracker.config.model import DerivedConfig, InputConfig
 from tracker.errors import Invalid, suggest
+from tracker.estimators.capabilities import Capability
 from tracker.estimators.derived.windows import Derivation
-from tracker.estimators.protocol import Beliefs, Estimator, Gauge, Input, Step, Value
+from tracker.estimators.protocol import Beliefs, Estimator, Gauge, Input, Prediction, Step, Value
+from tracker.estimators.wrapper import State, Wrapper
 from tracker.models.scale import Scale
 from tracker.numerics.types import Floats
 from tracker.values import Number
-
-State = list[Any]
-"""The inner model's state, the derivation's memory, and the derived values."""
 
 _NUMERIC = (Number.form, "count")
 _SAME_UNIT = ("latest", "mean", "min", "max")
 
 
-class WithDerived(Estimator[State]):
-    """The engine sees the sources as inputs, and the inner model sees what is derived from them."""
+class WithDerived(Wrapper):
+    """The engine sees the sources as inputs, and the inner model sees what is derived from them.
+
+    A state is the inner model's, the derivation's memory, and the derived values.
+    """
 
     def __init__(self, inner: Estimator[Any]) -> None:
-        super().__init__(inner.config)
-        self.inner, self.variables = inner, inner.variables
+        super().__init__(inner.config, [inner])
+        self.inner = inner
         derived = inner.config.derived
         self._derivation = Derivation(derived)
         self._places = {name: place for place, name in enumerate(self._derivation.sources)}
@@ -47,18 +49,11 @@ class WithDerived(Estimator[State]):
             for source in item.sources:
                 inert = self.inputs[source].inert and inner.inputs[name].inert
                 self.inputs[source] = replace(self.inputs[source], inert=inert)
-        self.temporal = inner.temporal or any(item.timed for item in derived.values())  # type: ignore[misc]
+        self.temporal |= any(item.timed for item in derived.values())
 
         targets = [(place, name, inner.inputs[name]) for place, name in enumerate(derived)]
         self._lasting = [(p, name, t.parse) for p, name, t in targets if t.config.kind != "sample"]
         self._samples = [(p, name, t.parse) for p, name, t in targets if t.config.kind == "sample"]
-
-    @property
-    def heavy(self) -> bool:
-        return self.inner.heavy
-
-    def scratch_bytes(self) -> int:
-        return self.inner.scratch_bytes()
 
     def _check(self, name: str, item: DerivedConfig) -> None:
         if name not in self.inner.inputs:
@@ -122,11 +117,25 @@ class WithDerived(Estimator[State]):
             after = {**after, **_parsed(self._lasting, values)}
         return memory, values, Step(step.elapsed, fresh, during, after, step.ts, step.key)
 
+    def member_steps(self, steps: Iterable[Step]) -> Iterator[Step]:
+        state = self.start()
+        for step in steps:
+            state[1], state[2], derived = self._derive(state, step)
+            yield derived
+
     def summarise(self, state: State) -> dict[str, Any]:
         return self.inner.summarise(state[0])
 
-    def probability(self, state: State, variable: str, low: float, high: float) -> float:
-        return self.inner.probability(state[0], variable, low, high)
+    def lacks(self) -> dict[Capability, str]:
+        # The inner model can draw a derived value, but not readings that would give it.
+        return {"sample": "with derived inputs", **super().lacks()}
+
+    def predict_readings(
+        self, state: State, inputs: Sequence[str], variables: Sequence[str]
+    ) -> Mapping[str, Prediction]:
+        return super().predict_readings(
+            state, [name for name in inputs if name not in self._hidden], variables
+        )
 
     def bears_on(self, name: str, variable: str, findings: Collection[str] = ()) -> bool:
         targets = [target for target, item in self.config.derived.items() if name in item.sources]
@@ -135,20 +144,20 @@ class WithDerived(Estimator[State]):
         return any(self.inner.bears_on(each, variable, known) for each in (*own, *targets))
 
     def gauges(self) -> dict[str, Gauge]:
-        return {name: gauge for name, gauge in self.inner.gauges().items() if name not in self.config.derived}
+        return {name: gauge for name, gauge in super().gauges().items() if name not in self.config.derived}
 
     def warm_up(self) -> None:
-        self.inner.warm_up()
+        super().warm_up()
         self._derive(self.start(), Step())
 
     def warnings(self) -> Iterable[Invalid]:
-        yield from self.inner.warnings()
+        yield from super().warnings()
         for _, name, _ in self._lasting:
             if "expires" in self.inner.inputs[name].config.model_fields_set:
                 yield Invalid(f"`expires` has no effect on {name!r}; limit it with `over`", "derived", name)
 
     def layout(self) -> dict[str, str]:
-        return self.inner.layout() | {"derived inputs": self._definitions()}
+        return super().layout() | {"derived inputs": self._definitions()}
 
     @cached_property
     def version(self) -> str:

@@ -6,6 +6,7 @@ has to say, so a step costs the same however long the stream is.
 
 import math
 from collections.abc import Collection, Iterable, Mapping
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, ClassVar, Self
 
@@ -15,18 +16,20 @@ from pydantic import Field, model_validator
 from tracker.config.model import Kind, ModelConfig
 from tracker.errors import Conflict, Invalid, suggest
 from tracker.estimators import health
+from tracker.estimators.fitting import Fitter
 from tracker.estimators.hmm.periods import Period, boundaries, propagate
 from tracker.estimators.network.config import FindingConfig, NetworkConfig
-from tracker.estimators.network.inputs import build_input, certainties, complete_inputs
+from tracker.estimators.network.inputs import build_input, certainty_warnings, complete_inputs
 from tracker.estimators.protocol import Beliefs, Estimator, Step, Value, Variable, connected
 from tracker.models.observations import normal_log_likelihoods, pearson, standardised
 from tracker.models.soft_evidence import SoftEvidenceParser
-from tracker.networks import GaussianNode, Network
+from tracker.networks import GaussianNode, ImpossibleEvidence, Network
 from tracker.networks.evidence import Findings
 from tracker.networks.exact.contraction import Contraction
 from tracker.networks.exact.elimination import plan
 from tracker.networks.exact.factors import Factor, TooDense, factorise
 from tracker.networks.formats.spec import NetworkSpec, VariableSpec
+from tracker.networks.proportional_fitting import Tilts, fit_marginals
 from tracker.numerics.logspace import log, log_sum, probabilities
 from tracker.numerics.types import Floats
 
@@ -125,6 +128,7 @@ class _Slice:
 class DynamicNetwork(Estimator[State]):
     Config: ClassVar[type[DynamicConfig]] = DynamicConfig
     temporal = True
+    fitter = Fitter("tracker.learning.networks.slices:fit_dynamic_network", ("label", "start"))
 
     def __init__(self, config: DynamicConfig) -> None:
         super().__init__(config)
@@ -191,21 +195,30 @@ class DynamicNetwork(Estimator[State]):
     def start(self, key: int = 0, beliefs: Beliefs | None = None) -> State:
         if not beliefs:
             return (None, {}, 0.0, None), self._healthy
-        if others := beliefs.keys() - self._interface:
-            raise Conflict(f"the next slice does not depend on {min(others)}, so it takes no starting belief")
+        if unused := beliefs.keys() - self._interface:
+            raise Conflict(f"the next slice does not depend on {min(unused)}, so it takes no starting belief")
         prior = self._posterior((None, {}, 0.0, None), self._interface)[0].reshape(self._shape)
-        tilt = np.zeros(self._shape)
-        for _ in range(200):  # Iterative proportional fitting.
-            worst = 0.0
-            for name, belief in beliefs.items():
-                target = np.array([belief["probs"][state] for state in self.variables[name].states])
-                rest = tuple(axis for axis, other in enumerate(self._interface) if other != name)
-                present = log_sum(prior + tilt, rest)
-                worst = max(worst, np.abs(np.exp(present) - target).max())
-                tilt += np.expand_dims(log(target) - np.nan_to_num(present, neginf=0.0), rest)
-            if worst < 1e-7:
-                return (None, {}, 0.0, tilt), self._healthy
-        raise Conflict(f"the network cannot hold these beliefs about {', '.join(beliefs)}")
+        others = {
+            name: tuple(axis for axis, other in enumerate(self._interface) if other != name)
+            for name in beliefs
+        }
+
+        def joined(tilts: Tilts) -> Floats:
+            return sum(
+                (np.expand_dims(log(tilts[name]), others[name]) for name in tilts), np.zeros(self._shape)
+            )
+
+        def marginal(name: str, tilts: Tilts) -> tuple[Floats, float]:
+            return probabilities(log_sum(prior + joined(tilts), others[name])), 0.0
+
+        targets = {
+            name: np.array([belief["probs"][state] for state in self.variables[name].states])
+            for name, belief in beliefs.items()
+        }
+        try:
+            return (None, {}, 0.0, joined(fit_marginals(targets, marginal))), self._healthy
+        except ImpossibleEvidence as error:
+            raise Conflict(str(error)) from None
 
     def step(self, state: State, step: Step) -> tuple[State, float]:
         """A classifier's score never reaches the next slice, where it would be counted again."""
@@ -249,18 +262,23 @@ class DynamicNetwork(Estimator[State]):
         return {"beliefs": beliefs, "health": health.report(state[1], self._watched)}
 
     def bears_on(self, name: str, variable: str, findings: Collection[str] = ()) -> bool:
+        return self._targets[name] in self._linked[variable]
+
+    @cached_property
+    def _linked(self) -> dict[str, set[str]]:
+        """For each variable, those that arcs join to it, within a slice or between two."""
         families = [
             {each.removeprefix(PREVIOUS) for each in (node.name, *node.parents)}
             for network in self.slices
             for node in network.nodes.values()
         ]
-        return self._targets[name] in connected(variable, families)
+        return {variable: connected(variable, families) for variable in self.variables}
 
     def scratch_bytes(self) -> int:
         return 8 * self._entries
 
     def warnings(self) -> Iterable[Invalid]:
-        return certainties(self._later.nodes, self._listed)
+        return certainty_warnings(self._later.nodes, self._listed)
 
     def layout(self) -> dict[str, str]:
         return super().layout() | {

@@ -1,7 +1,7 @@
 """Several models of one entity, averaged by how well each has lately predicted its readings."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import reduce
 from operator import itemgetter
@@ -13,8 +13,10 @@ from pydantic import Field, PlainSerializer, PlainValidator
 from tracker.base.documents import PositiveDuration
 from tracker.config.model import InputConfig, ModelConfig
 from tracker.errors import Conflict, Invalid
-from tracker.estimators import build_estimator
+from tracker.estimators.fitting import Fitter
 from tracker.estimators.protocol import QUANTILES, Beliefs, Estimator, Gauge, Input, Step
+from tracker.estimators.registry import build_estimator
+from tracker.estimators.wrapper import State, Wrapper
 from tracker.models.scale import Scale
 from tracker.numerics.gaussian import quantile_within
 from tracker.numerics.logspace import normalise
@@ -22,9 +24,6 @@ from tracker.numerics.logspace import normalise
 Member = Annotated[
     Estimator[Any], PlainValidator(build_estimator), PlainSerializer(lambda member: member.version)
 ]
-
-State = list[Any]
-"""The members' log-weights, then their states."""
 
 _LEAST_LOG_WEIGHT = -30.0
 """However long a member has been wrong, it can take over again soon after it is right."""
@@ -40,18 +39,23 @@ class EnsembleConfig(ModelConfig):
     it."""
 
 
-class Ensemble(Estimator[State]):
-    """Bayesian model averaging from equal weights, with forgetting (Raftery, Kárný and Ettler 2010)."""
+class Ensemble(Wrapper):
+    """Bayesian model averaging from equal weights, with forgetting (Raftery, Kárný and Ettler 2010).
+
+    A state is the members' log-weights, and then their states.
+    """
 
     Config = EnsembleConfig
-    temporal = True
+    fitter = Fitter("tracker.learning.ensemble:fit_ensemble", ("start", "label", "fixed", "horizon"))
+    first_member = 1
     config: EnsembleConfig
 
     def __init__(self, config: EnsembleConfig) -> None:
-        super().__init__(config)
-        self._members = list(config.members.values())
-        first = self._members[0]
-        self.variables = first.variables
+        super().__init__(config, list(config.members.values()))
+        first = self.members[0]
+        self.renewable = frozenset(
+            f"{name}'s {key}" for name, member in config.members.items() for key in member.renewable
+        )
         for name, member in config.members.items():
             if not member.temporal or any(variable.circular for variable in member.variables.values()):
                 raise Invalid("a member must change with time, and believe in no angle", "members", name)
@@ -66,23 +70,20 @@ class Ensemble(Estimator[State]):
         self.inputs = {name: self._joined(name, each) for name, each in first.inputs.items()}
 
     def _joined(self, name: str, first: Input) -> Input:
-        each = [member.inputs[name] for member in self._members]
+        each = [member.inputs[name] for member in self.members]
         scales = [source.scale for source in each if source.scale]
         scale = reduce(Scale.union, scales) if len(scales) == len(each) else None
         return replace(first, scale=scale, inert=all(source.inert for source in each))
 
-    def bears_on(self, name: str, variable: str, findings: Collection[str] = ()) -> bool:
-        return any(member.bears_on(name, variable, findings) for member in self._members)
-
     def start(self, key: int = 0, beliefs: Beliefs | None = None) -> State:
-        count = len(self._members)
-        return [[-math.log(count)] * count, *(member.start(key, beliefs) for member in self._members)]
+        count = len(self.members)
+        return [[-math.log(count)] * count, *(member.start(key, beliefs) for member in self.members)]
 
     def step(self, state: State, step: Step) -> tuple[State, float]:
         kept = math.exp(-step.elapsed / self.config.memory) if self.config.memory else 1.0
         before, _ = _normalised([kept * log for log in state[0]])
         logs, states = [], []
-        for log, member, own in zip(before, self._members, state[1:], strict=True):
+        for log, member, own in zip(before, self.members, state[1:], strict=True):
             try:
                 own, log_likelihood = member.step(own, step)
             except Conflict:
@@ -97,20 +98,14 @@ class Ensemble(Estimator[State]):
         logs, total = _normalised(logs)
         return [[max(log, _LEAST_LOG_WEIGHT) for log in logs], *states], total
 
-    def forecast(self, state: State, step: Step) -> State:
-        return [
-            state[0],
-            *(member.forecast(own, step) for member, own in zip(self._members, state[1:], strict=True)),
-        ]
-
-    def probability(self, state: State, variable: str, low: float, high: float) -> float:
-        return sum(
-            w * member.probability(own, variable, low, high) for w, member, own in self._weighted(state)
-        )
+    def weights(self, state: State) -> list[float]:
+        weights = list(map(math.exp, state[0]))
+        total = sum(weights)
+        return [weight / total for weight in weights]
 
     def summarise(self, state: State) -> dict[str, Any]:
         """The heaviest member's extras, such as `health`, with the mixture's beliefs and the weights."""
-        parts = [(w, member.summarise(own)) for w, member, own in self._weighted(state)]
+        parts = [(w, member.summarise(own)) for w, member, own in self.parts(state)]
         summary = max(parts, key=_WEIGHT)[1]
         beliefs = {name: _mix([(w, part["beliefs"][name]) for w, part in parts]) for name in self.variables}
         weights = dict(zip(self.config.members, map(math.exp, state[0]), strict=True))
@@ -118,7 +113,7 @@ class Ensemble(Estimator[State]):
 
     def gauges(self) -> dict[str, Gauge]:
         """Those on whose variable the members agree, with their mean noise variance."""
-        each, gauges = [member.gauges() for member in self._members], {}
+        each, gauges = [member.gauges() for member in self.members], {}
         for name, first in each[0].items():
             if all(name in own and own[name].variable == first.variable for own in each):
                 sd = math.hypot(*(own[name].sd for own in each)) / math.sqrt(len(each))
@@ -126,8 +121,7 @@ class Ensemble(Estimator[State]):
         return gauges
 
     def warm_up(self) -> None:
-        for member in self._members:
-            member.warm_up()
+        super().warm_up()
         quantile_within(np.ones((1, 3)), 0.5, 0.0, 1.0)
 
     def warnings(self) -> Iterable[Invalid]:
@@ -142,11 +136,6 @@ class Ensemble(Estimator[State]):
             for key, text in member.layout().items()
         }
         return {"family": "ensemble", "members": ", ".join(self.config.members), **own}
-
-    def _weighted(self, state: State) -> list[tuple[float, Estimator[Any], Any]]:
-        weights = list(map(math.exp, state[0]))
-        total = sum(weights)
-        return [(weights[i] / total, member, state[i + 1]) for i, member in enumerate(self._members)]
 
 
 def _reading_rules(member: Estimator[Any]) -> dict[str, object]:

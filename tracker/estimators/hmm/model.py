@@ -1,7 +1,7 @@
 """Forward filtering of a hidden state, over any elapsed time."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache, cached_property, lru_cache, reduce
 from operator import iadd
 from typing import Any, ClassVar
@@ -13,17 +13,20 @@ from tracker.base.times import MINUTE
 from tracker.config.model import ModelConfig
 from tracker.errors import Conflict, Invalid, TrackerError, suggest
 from tracker.estimators import health
-from tracker.estimators.columns import checked_times, distinct_gaps, plain_numbers
+from tracker.estimators.capabilities import Capability
+from tracker.estimators.columns import as_columns, checked_times, distinct_gaps, plain_numbers
 from tracker.estimators.discrete import Discrete
+from tracker.estimators.fitting import Fitter
 from tracker.estimators.hmm.chain import advance_briefly, cross, stationary
 from tracker.estimators.hmm.config import Aliased, HiddenMarkovConfig
 from tracker.estimators.hmm.decoding import Decoder
 from tracker.estimators.hmm.dynamics import Dynamics
 from tracker.estimators.hmm.periods import ticks
 from tracker.estimators.hmm.trellis import Trellis
-from tracker.estimators.protocol import Beliefs, Input, Step, Value
+from tracker.estimators.protocol import Beliefs, Input, Step, Value, certainties
 from tracker.models import observations
 from tracker.models.emissions import Switching
+from tracker.models.outcomes import draw_index
 from tracker.models.update import SAMPLE, WATCHED, first_reading, update
 from tracker.numerics.kernels import in_place
 from tracker.numerics.logspace import log
@@ -50,6 +53,9 @@ class HiddenMarkov(Discrete):
 
     Config: ClassVar[type[ModelConfig]] = HiddenMarkovConfig
     temporal = True
+    fitter: ClassVar[Fitter | None] = Fitter(
+        "tracker.learning.hmm:fit_hmm", ("label", "states", "inputs", "sensors", "restarts")
+    )
 
     def __init__(self, config: HiddenMarkovConfig) -> None:
         states, prior = config.states, config.prior
@@ -67,6 +73,7 @@ class HiddenMarkov(Discrete):
         self._lasting = {n: v for n, v in named.items() if self.inputs[n].config.kind in ("held", "control")}
         self.dynamics.read_conditions(named, self._lasting)
         self._switches = {n: e.leaving for n, e in self.emissions.items() if isinstance(e, Switching)}
+        self._jumping = {on[0] for on, _, _ in self.dynamics.jumps}
         self._eventful = bool(self._switches or self.dynamics.jumps)
         self._readings_a_second = {
             name: sensor.weight / (sensor.correlation_time or HELD_CORRELATION_TIME)
@@ -90,7 +97,7 @@ class HiddenMarkov(Discrete):
 
     def _has_few_passages(self) -> bool:
         settings = math.prod(len(values) + 1 for values in self._lasting.values())
-        jumping = {*self._switches, *(on[0] for on, _, _ in self.dynamics.jumps)}
+        jumping = {*self._switches, *self._jumping}
         few = self._size <= _FEW_STATES and settings <= _FEW_SETTINGS
         if self.dynamics.period or self._rules_out or not (self._steered or self._eventful):
             return False
@@ -168,10 +175,36 @@ class HiddenMarkov(Discrete):
         lengths, moves = distinct_gaps(ticks(stamps, period) if period else stamps)
         return Trellis(self._shares, [self._carry(gap * (period or 1)) for gap in lengths], evidence, moves)
 
+    def smooth(self, steps: Sequence[Step]) -> list[Beliefs]:
+        self.require("smooth")
+        times, readings, rows = as_columns(steps)
+        smoothed = self.sequence(times, readings).smooth()[rows].tolist()
+        return [{self.variable: {"probs": dict(zip(self.states, row, strict=True))}} for row in smoothed]
+
+    def lacks(self) -> dict[Capability, str]:
+        plain = [name for name, sensor in self.sensors.items() if sensor.kind == "sample" and not sensor.soft]
+        if len(plain) == len(self.inputs) and not self._jumping:
+            return super().lacks()
+        return super().lacks() | {"smooth": "unless all inputs are samples, with no soft evidence or jumps"}
+
+    def extreme_beliefs(self) -> Sequence[Beliefs]:
+        """Under fixed rates a forecast is linear in the belief, so it is largest at a certainty."""
+        if self.dynamics.period or len(self.inputs) > len(self.sensors):
+            return ()
+        return certainties(self.variable, self.variables[self.variable])
+
+    def _simulated(self) -> list[str]:
+        return [name for name in super()._simulated() if name not in self._jumping]
+
+    def _draw_next(self, state: int, step: Step, random: np.random.Generator) -> int:
+        logs = log(np.eye(1, self._size, state)[0])
+        self._move(logs, step)
+        return draw_index(np.exp(logs - logs.max()), random)
+
     def _evidence(self, name: str, stamps: Floats, column: Collection[object]) -> Floats:
         """One input's weighted log-likelihoods, (rows, states)."""
         samples = [name for name, sensor in self.sensors.items() if sensor.kind == "sample"]
-        if name not in samples or any(on[0] == name for on, _, _ in self.dynamics.jumps):
+        if name not in samples or name in self._jumping:
             raise TrackerError(f"{name!r} is not a sample input without jumps; {suggest(name, samples)}")
         if len(column) != len(stamps):
             raise TrackerError(f"{name} has {len(column)} values for {len(stamps)} times")

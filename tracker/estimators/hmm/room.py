@@ -12,6 +12,7 @@ from tracker.base.documents import Duration, PositiveDuration
 from tracker.base.times import DAY, HOUR, MINUTE
 from tracker.config.model import ModelConfig
 from tracker.estimators import health
+from tracker.estimators.capabilities import Capability
 from tracker.estimators.hmm.config import Aliased, HiddenMarkovConfig
 from tracker.estimators.hmm.model import HiddenMarkov
 from tracker.estimators.protocol import Beliefs, Input, Step, Variable
@@ -100,6 +101,7 @@ class Room(HiddenMarkov):
     """
 
     Config: ClassVar[type[ModelConfig]] = RoomConfig
+    fitter = None
 
     def __init__(self, config: RoomConfig) -> None:
         super().__init__(HiddenMarkovConfig.model_validate({"family": "hmm", **as_hmm(config)}))
@@ -129,6 +131,10 @@ class Room(HiddenMarkov):
             health.observe(moved[self._health].reshape(self._healthy.shape), 0, z, 1.0, False)
         moved[_SURPRISE], moved[_MOVING] = 0.0, now == "yes"
         return moved, log_likelihood
+
+    def lacks(self) -> dict[Capability, str]:
+        """It publishes fewer states than its chain has, and these capabilities speak of the chain's."""
+        return super().lacks() | {"smooth": "", "sample": "", "rank": ""}
 
     def summarise(self, state: Floats) -> dict[str, Any]:
         summary = super().summarise(state)

@@ -1,31 +1,42 @@
 """The `kalman` family: a linear model's exact belief, one step at a time."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property, lru_cache
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
 from tracker.errors import Conflict, Invalid
 from tracker.estimators import health
+from tracker.estimators.columns import as_columns
+from tracker.estimators.fitting import Fitter
 from tracker.estimators.kalman import steps
 from tracker.estimators.kalman.config import KalmanConfig
+from tracker.estimators.kalman.sequences import smooth
 from tracker.estimators.kalman.steps import advance
 from tracker.estimators.kalman.system import System
-from tracker.estimators.protocol import QUANTILES, Beliefs, Estimator, Gauge, Input, Step, Variable, connected
+from tracker.estimators.protocol import (
+    Beliefs,
+    Estimator,
+    Gauge,
+    Input,
+    Prediction,
+    Step,
+    Variable,
+    connected,
+    normal_belief,
+)
 from tracker.models.censoring import CensoredNumber
 from tracker.models.scale import Scale
 from tracker.numerics.gaussian import normal_between
 from tracker.numerics.types import Floats
 
-_SCORES = [(level, NormalDist().inv_cdf(float(level))) for level in QUANTILES]
-
 
 class KalmanFilter(Estimator[Floats]):
     Config = KalmanConfig
     temporal = True
+    fitter = Fitter("tracker.learning.continuous:fit_kalman_model", ("inputs", "start", "fixed", "horizon"))
     renewable = frozenset({"sensors"})
     config: KalmanConfig
 
@@ -52,7 +63,7 @@ class KalmanFilter(Estimator[Floats]):
         }
 
         n = system.size
-        self._work, self._found = steps.scratch(n), np.empty((len(sums), 2))
+        self._work = steps.scratch(n)
         """For the kernels, which hold the GIL throughout."""
         table = health.start([row[steps.WEIGHTS :].tobytes() for row in self.sensors])
         self.health_at = n + n * n + steps.VOLATILITY + steps.PER_INPUT * len(self.order)
@@ -151,10 +162,7 @@ class KalmanFilter(Estimator[Floats]):
     def summarise(self, state: Floats) -> dict[str, Any]:
         n, beliefs = self.system.size, {}
         for name, (mean, sd) in zip(self.variables, self._read(state), strict=True):
-            quantiles = {}
-            for level, score in _SCORES:
-                quantiles[level] = mean + score * sd
-            beliefs[name] = {"mean": mean, "sd": sd, "quantiles": quantiles}
+            beliefs[name] = normal_belief(mean, sd)
         report = health.report_from(state[self.health_at :].tolist(), 0, self._names)
         if self.config.volatility:
             report["volatility"] = math.sqrt(state.item(n + n * n + steps.SCALE))
@@ -166,8 +174,10 @@ class KalmanFilter(Estimator[Floats]):
 
     def _read(self, state: Floats) -> list[list[float]]:
         """Each variable's mean and sd."""
-        steps.read(state, self._gauges, self._work, self._found)
-        found: list[list[float]] = self._found.tolist()
+        # Not kept between calls, since a member of a heavy ensemble is read from two threads.
+        table = np.empty((len(self._gauges), 2))
+        steps.read(state, self._gauges, self._work, table)
+        found: list[list[float]] = table.tolist()
         return found
 
     def gauges(self) -> dict[str, Gauge]:
@@ -178,6 +188,23 @@ class KalmanFilter(Estimator[Floats]):
                 limits = CensoredNumber(sensor)
                 gauges[name] = Gauge(measured, sensor.sd, limits.below, limits.above)
         return gauges
+
+    def predict_readings(
+        self, state: Floats, inputs: Sequence[str], variables: Sequence[str]
+    ) -> dict[str, Prediction]:
+        gauges = self.gauges()
+        return {name: gauges.get(name, "it does not read one variable directly") for name in inputs}
+
+    def smooth(self, steps: Sequence[Step]) -> list[Beliefs]:
+        times, readings, rows = as_columns(steps)
+        track = smooth(self, times, readings)
+        return [
+            {
+                name: normal_belief(track.mean[name].item(row), track.sd[name].item(row))
+                for name in self.variables
+            }
+            for row in rows
+        ]
 
     def warm_up(self) -> None:
         super().warm_up()

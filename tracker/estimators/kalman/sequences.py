@@ -4,8 +4,9 @@ Each function takes ascending `times` (rows,) in seconds, and `readings`: for an
 a value for each row, as a message would hold it. None and NaN are missing.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,10 +14,27 @@ from numpy.typing import ArrayLike
 from tracker.errors import TrackerError, suggest
 from tracker.estimators.columns import checked_times, distinct_gaps, plain_numbers
 from tracker.estimators.kalman import passes
-from tracker.estimators.kalman.filter import KalmanFilter
+from tracker.estimators.kalman.system import System
+from tracker.estimators.protocol import Input, Variable
 from tracker.numerics.types import Floats, Indices
 
 Readings = Mapping[str, Iterable[object]]
+
+
+class LinearModel(Protocol):
+    """What these functions read of a `KalmanFilter`."""
+
+    system: System
+    inputs: Mapping[str, Input]
+    variables: Mapping[str, Variable]
+    order: dict[str, int]
+    sensors: Floats
+    weights: Floats
+    health_at: int
+
+    @property
+    def move(self) -> Callable[[float], Floats]: ...
+    def start(self) -> Floats: ...
 
 
 @dataclass(frozen=True)
@@ -30,18 +48,18 @@ class Track:
     log_likelihood: float
 
 
-def log_likelihood(model: KalmanFilter, times: ArrayLike, readings: Readings) -> float:
+def log_likelihood(model: LinearModel, times: ArrayLike, readings: Readings) -> float:
     return float(_Filtered(model, *_parse(model, times, readings), slice(0, 0)).scores.sum())
 
 
-def filter_sequence(model: KalmanFilter, times: ArrayLike, readings: Readings) -> Track:
+def filter_sequence(model: LinearModel, times: ArrayLike, readings: Readings) -> Track:
     """The belief at each row given the readings up to it, as the engine would publish it."""
     n = model.system.size
     found = _Filtered(model, *_parse(model, times, readings), slice(n, n + n * n))
     return _track(model, found, found.states, found.places)
 
 
-def smooth(model: KalmanFilter, times: ArrayLike, readings: Readings) -> Track:
+def smooth(model: LinearModel, times: ArrayLike, readings: Readings) -> Track:
     """The belief at each row given all readings (Rauch, Tung and Striebel 1965), in square-root form.
 
     Volatility, spikes and jumps stay as the filter judged them.
@@ -53,7 +71,7 @@ def smooth(model: KalmanFilter, times: ArrayLike, readings: Readings) -> Track:
     return _track(model, found, roots, places)
 
 
-def forward(model: KalmanFilter, times: Floats, values: Floats, width: int) -> tuple[Floats, Floats]:
+def forward(model: LinearModel, times: Floats, values: Floats, width: int) -> tuple[Floats, Floats]:
     """Each row's log-likelihood, and the first `width` numbers of the state after it, other than `AGE`.
 
     `values` (rows, inputs) are already parsed, and in the model's `order`.
@@ -67,7 +85,7 @@ def forward(model: KalmanFilter, times: Floats, values: Floats, width: int) -> t
 class _Filtered:
     """What `passes.run` takes and gives."""
 
-    def __init__(self, model: KalmanFilter, stamps: Floats, values: Floats, kept: slice) -> None:
+    def __init__(self, model: LinearModel, stamps: Floats, values: Floats, kept: slice) -> None:
         self.size = (0,) * model.system.size
         gaps, which = distinct_gaps(stamps)
         self.moves = np.array([model.move(gap) for gap in gaps])
@@ -79,7 +97,7 @@ class _Filtered:
         )
 
 
-def _parse(model: KalmanFilter, times: ArrayLike, readings: Readings) -> tuple[Floats, Floats]:
+def _parse(model: LinearModel, times: ArrayLike, readings: Readings) -> tuple[Floats, Floats]:
     """The stamps, and the values as (inputs, rows)."""
     stamps = checked_times(times)
     values = np.empty((len(model.order), len(stamps)))
@@ -99,7 +117,7 @@ def _parse(model: KalmanFilter, times: ArrayLike, readings: Readings) -> tuple[F
     return stamps, values
 
 
-def _track(model: KalmanFilter, found: _Filtered, roots: Floats, places: Indices) -> Track:
+def _track(model: LinearModel, found: _Filtered, roots: Floats, places: Indices) -> Track:
     n, (means, sds) = model.system.size, np.empty((2, len(model.weights), len(places)))
     work = np.empty(n * n + n)
     passes.describe(

@@ -11,6 +11,7 @@ from pydantic import Field, model_validator
 
 from tracker.config.model import InputConfig, ModelConfig
 from tracker.errors import Invalid
+from tracker.estimators.fitting import Fitter
 from tracker.estimators.protocol import Beliefs, Estimator, Input, Step, Variable
 from tracker.models.scale import Scale
 from tracker.numerics.kernels import kernel
@@ -65,6 +66,7 @@ class Logit(Estimator[Floats]):
 
     Config = LogitConfig
     temporal = False
+    fitter = Fitter("tracker.learning.risk:fit_risk_model", ("label", "states", "inputs", "start"))
     config: LogitConfig
 
     def __init__(self, config: LogitConfig) -> None:

@@ -45,6 +45,11 @@ class Bins:
         number = self._number(raw)
         return None if number is None else self._states[bisect_right(self._edges, number)]
 
+    def example(self, state: str) -> float | None:
+        """A number in the first bin of this state, if it has one."""
+        lowest = max(self._edges[0] - 1, self._number.low)
+        return (lowest, *self._edges)[self._states.index(state)] if state in self._states else None
+
 
 def complete_inputs(config: NetworkConfig) -> dict[str, FindingConfig]:
     """Every input, listed or implied, with its `node` and `expires` filled in."""
@@ -74,7 +79,7 @@ def complete_inputs(config: NetworkConfig) -> dict[str, FindingConfig]:
     return inputs
 
 
-def certainties(nodes: Mapping[str, Node], inputs: Mapping[str, FindingConfig]) -> Iterable[Invalid]:
+def certainty_warnings(nodes: Mapping[str, Node], inputs: Mapping[str, FindingConfig]) -> Iterable[Invalid]:
     """A warning for each sensor, an observed table without children, that can rule out a parent's state."""
     parents = {parent for node in nodes.values() for parent in node.parents}
     for name, source in inputs.items():

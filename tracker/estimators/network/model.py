@@ -1,38 +1,42 @@
 """Answers one network query for the findings that an entity holds."""
 
 import logging
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
 from tracker.errors import Conflict, Invalid, TrackerError, suggest
+from tracker.estimators.capabilities import Capability, Sample
+from tracker.estimators.fitting import Fitter
 from tracker.estimators.network.config import NetworkConfig
 from tracker.estimators.network.inputs import (
     RESERVED,
+    Bins,
     build_input,
-    certainties,
+    certainty_warnings,
     complete_inputs,
     refuse_absurd,
 )
-from tracker.estimators.protocol import Beliefs, Estimator, Step, Value, Variable
+from tracker.estimators.protocol import Beliefs, Estimator, Prediction, Step, Value, Variable
 from tracker.models.soft_evidence import SoftEvidenceParser
 from tracker.networks import ImpossibleEvidence, Marginals
 from tracker.networks.graph import d_separated
+from tracker.networks.preposterior import predict_nodes
+from tracker.networks.proportional_fitting import Tilts, fit_marginals
+from tracker.networks.sampling import draw
 from tracker.networks.sampling.draws import UnreliableSamples
 from tracker.numerics.types import Floats
 from tracker.values import Choice
 
 log = logging.getLogger(__name__)
 
-Tilts = Mapping[str, Floats]
-"""Node → the likelihood that turns the network's prior into an entity's starting belief."""
-
 State = tuple[Mapping[str, Value], Tilts, int, float]
 """The findings by input, the tilts, the seed for sampling, and the log-probability of the findings."""
 
 _NO_TILTS: Tilts = {}
-_MAX_SWEEPS = 100
+_FIT_OPTIONS = ("label", "states", "inputs", "sensors", "restarts", "bins", "prior")
+_STRUCTURE_OPTIONS = ("network", "require", "forbid", "max_parents", "score")
 
 
 class NetworkEstimator(Estimator[State]):
@@ -40,6 +44,7 @@ class NetworkEstimator(Estimator[State]):
 
     Config: ClassVar[type[NetworkConfig]] = NetworkConfig
     temporal = False
+    fitter = Fitter("tracker.learning.networks.model:fit_network_model", _FIT_OPTIONS + _STRUCTURE_OPTIONS)
 
     def __init__(self, config: NetworkConfig) -> None:
         super().__init__(config)
@@ -137,12 +142,55 @@ class NetworkEstimator(Estimator[State]):
         given = {self.targets[other] for other in findings if other not in self._divisors} - {node}
         return node == variable or not d_separated(self.network, node, variable, given)
 
+    def predict_readings(
+        self, state: State, inputs: Sequence[str], variables: Sequence[str]
+    ) -> Mapping[str, Prediction]:
+        """Without utilities, the tables are about the published variables, or else all that have children."""
+        findings, tilts, seed, _ = state
+        network, decision = self.network, self.config.decision
+        named = self._published or [name for name, children in network.children.items() if children]
+        about = variables or [name for name in named if network.nodes[name].states]
+        # The hidden causes are inputs too unless the config says otherwise, but nobody can measure them.
+        hidden = set(about if decision or self._published else ())
+        hidden -= {*self._listed, *(decision.costs if decision else ())}
+        nodes = {n: self.targets[n] for n in inputs if n not in self._divisors and n not in hidden}
+        how = {"method": self._method, "samples": self._samples, "seed": seed}
+        return predict_nodes(network, self.evidence(findings, tilts), about, nodes, **how)
+
+    def sample(self, steps: Iterable[Step], random: np.random.Generator) -> Iterator[Sample]:
+        """An entity is one case, so its readings repeat."""
+        case = {}
+        for name, column in draw(self.network, 1, int(random.integers(2**31))).items():
+            states = self.network.nodes[name].states
+            case[name] = states[column.item()] if states else column.item()
+        readings = {}
+        for name in self._simulated():
+            parse, value = self.inputs[name].parse, case[self.targets[name]]
+            readings[name] = parse.example(value) if isinstance(parse, Bins) else value
+        truth = {name: case[name] for name in self.variables}
+        return (Sample(truth, readings) for _ in steps)
+
+    def lacks(self) -> dict[Capability, str]:
+        if self._simulated():
+            return super().lacks()
+        return super().lacks() | {"sample": "where no input observes a node"}
+
+    def _simulated(self) -> list[str]:
+        """The hard findings that the config lists, and those on leaves that `publish` does not name."""
+        causes = {node for node, children in self.network.children.items() if children}
+        hidden = {*causes, *(self._published or ())} - self._listed.keys()
+        return [
+            name
+            for name, source in self.inputs.items()
+            if name not in hidden and name not in self._divisors and not source.config.source
+        ]
+
     def scratch_bytes(self) -> int:
         draws = 4 * self._samples * len(self.network.nodes) if self._sampled else 0
         return draws + self.network.table_bytes(self._published, method=self._method)
 
     def warnings(self) -> Iterable[Invalid]:
-        yield from certainties(self.network.nodes, self._listed)
+        yield from certainty_warnings(self.network.nodes, self._listed)
         for name in RESERVED:
             if name in self.network.nodes and name not in self.targets.values():
                 problem = f"every reading has the key {name!r}, so that node needs an input of another name"
@@ -168,29 +216,17 @@ class NetworkEstimator(Estimator[State]):
         return dict(zip(self.network.nodes[node].states, self.network.prior(node).tolist(), strict=True))
 
     def _tilts(self, beliefs: Beliefs, seed: int) -> Tilts:
-        """Likelihoods that give each variable its belief, by iterative proportional fitting.
-
-        Each turn is Jeffrey's rule, and leaves the distribution of the rest, given that variable, as it was.
-        """
+        """Likelihoods that turn the network's prior into an entity's starting belief."""
         targets = {}
         for name, belief in beliefs.items():
             if not (states := self.network.nodes[name].states):
                 raise Invalid(f"{name} is continuous, and a network starts only from beliefs about states")
             targets[name] = np.array([belief["probs"][state] for state in states])
-        tilts: dict[str, Floats] = {}
-        for _ in range(_MAX_SWEEPS):
-            settled = True
-            for name, target in targets.items():
-                answer = self._query({}, tilts, seed, [name])
-                present = np.array(list(answer[name].values()))
-                if (target[present == 0] > 0).any():
-                    raise Conflict(f"the network rules out a state of {name} that this belief allows")
-                if np.abs(target - present).max() > (
-                    1e-7 if answer.errors is None else 2 / self._samples**0.5
-                ):
-                    ratios = np.divide(target, present, out=np.zeros_like(target), where=present > 0)
-                    tilts[name] = tilts.get(name, 1.0) * ratios
-                    settled = False
-            if settled:
-                return tilts
-        raise Conflict(f"the network cannot hold these beliefs about {', '.join(targets)} together")
+
+        def marginal(name: str, tilts: Tilts) -> tuple[Floats, float]:
+            answer = self._query({}, tilts, seed, [name])
+            return np.array(
+                list(answer[name].values())
+            ), 0.0 if answer.errors is None else 2 / self._samples**0.5
+
+        return fit_marginals(targets, marginal)

@@ -1,12 +1,14 @@
 """The filter core: sequential importance sampling, with resampling when the weights grow uneven."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from tracker.errors import Conflict
+from tracker.estimators.capabilities import Capability, SiteMap, Whereabouts
+from tracker.estimators.fitting import Fitter
 from tracker.estimators.particle.config import ParticleConfig
 from tracker.estimators.particle.custom import Custom
 from tracker.estimators.particle.localisation.robot import Robot
@@ -29,6 +31,7 @@ class ParticleFilter(Estimator[Cloud]):
 
     Config = ParticleConfig
     temporal = True
+    fitter = Fitter("tracker.learning.continuous:fit_vitals", ("inputs", "start", "fixed", "horizon"))
     config: ParticleConfig
 
     def __init__(self, config: ParticleConfig, model: Model | None = None) -> None:
@@ -98,6 +101,20 @@ class ParticleFilter(Estimator[Cloud]):
 
     def scratch_bytes(self) -> int:
         return self.model.scratch_bytes(self.config.particles)
+
+    def lacks(self) -> dict[Capability, str]:
+        lacking = super().lacks()
+        if not self.config.vitals:
+            lacking["fit"] = "unless it models 'vitals'"
+        if not self.site_maps():
+            lacking["draw"] = "unless it models a 'robot'"
+        return lacking
+
+    def site_maps(self) -> Mapping[str, Callable[[], SiteMap]]:
+        return self.model.site_maps()
+
+    def locate(self, state: Cloud) -> Whereabouts:
+        return self.model.locate(state)
 
     def warm_up(self) -> None:
         cloud = self.start()

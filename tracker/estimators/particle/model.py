@@ -2,11 +2,12 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, TypedDict
 
 import numpy as np
 
+from tracker.estimators.capabilities import SiteMap, Unsupported, Whereabouts
 from tracker.estimators.protocol import Beliefs, Gauge, Input, Step, Variable
 from tracker.numerics.types import Floats, Singles
 
@@ -92,6 +93,14 @@ class Model(ABC):
     def gauges(self) -> dict[str, Gauge]:
         """As `Estimator.gauges`."""
         return {}
+
+    def site_maps(self) -> Mapping[str, Callable[[], SiteMap]]:
+        """As `Estimator.site_maps`."""
+        return {}
+
+    def locate(self, cloud: Cloud) -> Whereabouts:
+        """As `Estimator.locate`."""
+        raise Unsupported("particle", "draw", "unless it models a 'robot'")
 
     def probability(self, cloud: Cloud, variable: str, low: float, high: float) -> float:
         """P(low < variable < high): the weight of the particles there. Angles lie between -π and π."""

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from tracker.errors import TrackerError
-from tracker.learning.fitted import Fitted, table_section
+from tracker.estimators.fitting import Fitted, Request, table_section
 from tracker.learning.held_out import describe_states
 from tracker.learning.networks.cases import Cases
 from tracker.learning.networks.nodes import readable
 from tracker.learning.networks.parameters import Learned, learn_parameters, log_likelihoods, predict
 from tracker.learning.networks.readings import Readings, read_variables
 from tracker.learning.networks.structure import Arc, learn_structure
-from tracker.learning.request import Request
 from tracker.networks import GaussianNode, Network, TableNode
 from tracker.networks.formats import read_network
 from tracker.networks.formats.writing import yaml_text
@@ -28,9 +27,7 @@ _ENOUGH_HELD_OUT = 2000
 
 
 def fit_network_model(table: Table, request: Request) -> Fitted:
-    if request.start:
-        raise TrackerError("a network starts from a network file; name it with --network, and not --from")
-    request.refuse("a network", "fixed", "horizon", "ngrams", "min_count", "max_terms")
+    """Learns the arcs, unless `request.network` gives them, and then the numbers."""
     like = None if request.network is None else read_network(request.network)
     if like is not None:
         unused = ("require", "forbid", "max_parents", "score", "states", "bins", "sensors")

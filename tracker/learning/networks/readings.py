@@ -6,11 +6,11 @@ from itertools import pairwise
 import numpy as np
 
 from tracker.errors import TrackerError
+from tracker.estimators.fitting import Request
 from tracker.learning import labelled
 from tracker.learning.bins import learn_edges
 from tracker.learning.labelled import Feature
 from tracker.learning.networks.cases import Cases
-from tracker.learning.request import Request
 from tracker.networks import Network
 from tracker.numerics.types import Indices, Mask
 from tracker.tables import Table

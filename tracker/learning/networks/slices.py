@@ -9,13 +9,12 @@ import numpy as np
 
 from tracker.errors import TrackerError
 from tracker.estimators.dynamic.model import PREVIOUS, DynamicConfig, DynamicNetwork
+from tracker.estimators.fitting import Fitted, Request, table_section
 from tracker.estimators.protocol import Parser
 from tracker.learning import labelled
-from tracker.learning.fitted import Fitted, table_section
 from tracker.learning.held_out import hold_out
 from tracker.learning.networks.cases import Cases
 from tracker.learning.networks.nodes import family, fit_node, log_density, readable
-from tracker.learning.request import Request
 from tracker.networks import Network
 from tracker.networks.formats import writing
 from tracker.networks.nodes import Node
@@ -28,22 +27,10 @@ _ENOUGH_STARTS = 30
 
 
 def fit_dynamic_network(table: Table, request: Request) -> Fitted:
-    unused = (
-        "states",
-        "inputs",
-        "fixed",
-        "horizon",
-        "sensors",
-        "ngrams",
-        "min_count",
-        "max_terms",
-        "restarts",
-    )
-    request.refuse("a dynamic network", *unused)
-    if not request.start or request.start.get("family") != "dynamic_network":
+    """Keeps the arcs of `request.start`, all of whose variables the table must observe."""
+    if not request.start:
         raise TrackerError("a dynamic network keeps the arcs of an existing one; name its config with --from")
-    if table.times is None:
-        raise TrackerError(f"{table.path}: found no column of times; name it with --time")
+    labelled.require_times(table)
     config = DynamicConfig.model_validate(request.start)
     model = DynamicNetwork(config)
     first, later = model.slices

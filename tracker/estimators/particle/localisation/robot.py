@@ -1,12 +1,14 @@
 """A robot's pose, from commands or odometry, and from laser scans, landmarks and position fixes."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from tracker.base.documents import Section
+from tracker.estimators.capabilities import SiteMap, Whereabouts
 from tracker.estimators.particle.config import Mount, ParticleInput, RobotConfig
 from tracker.estimators.particle.localisation.camera import GAIN_MEMORY, weigh_views
 from tracker.estimators.particle.localisation.fixes import weigh_fix
@@ -14,7 +16,7 @@ from tracker.estimators.particle.localisation.inputs import SENSORS, assign_role
 from tracker.estimators.particle.localisation.kidnap_detection import TRUSTING, report
 from tracker.estimators.particle.localisation.laser import FEWEST_BEAMS, place_beams, weigh_scan
 from tracker.estimators.particle.localisation.motion import FARTHEST, arc_between, drive, follow, wrapped
-from tracker.estimators.particle.localisation.site import Site
+from tracker.estimators.particle.localisation.site import Site, read_site
 from tracker.estimators.particle.model import Cloud, Model, even_cloud
 from tracker.estimators.particle.noise import branch, normals
 from tracker.estimators.particle.summary import pose_covariance
@@ -210,6 +212,13 @@ class Robot(Model):
         summary["health"] |= {"particles": len(cloud["log_weights"]), **report(cloud["memory"])}
         if self._config.maps:
             summary["map"] = cloud["memory"]["site"] or self._first
+
+    def site_maps(self) -> dict[str, Callable[[], SiteMap]]:
+        return {name: partial(read_site, site) for name, site in self._config.sites().items()}
+
+    def locate(self, cloud: Cloud) -> Whereabouts:
+        site, placed = cloud["memory"]["site"] or self._first, cloud["memory"]["placed"]
+        return Whereabouts(site, cloud["particles"][:2], cloud["log_weights"], cloud["origin"][:2], placed)
 
     def example(self) -> Step:
         # The second scan starts a match and a search, as no map fits a ring of returns this wide.

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from tracker.estimators.capabilities import SiteMap
 from tracker.estimators.particle.config import LaserConfig, SiteConfig
 from tracker.estimators.particle.localisation.landmarks import read_landmarks
 from tracker.estimators.particle.localisation.likelihood_field import Field
@@ -15,6 +16,12 @@ MARGIN = 2.0
 """Metres around the landmarks that the belief covers before the first sighting."""
 UNMAPPED = 1000.0
 """Metres across that the belief covers before the first fix, where there is no map."""
+
+
+def read_site(config: SiteConfig) -> SiteMap:
+    """The landmarks and the floor, from their files."""
+    landmarks = read_landmarks(config.landmarks) if config.landmarks else {}
+    return SiteMap(landmarks, read_floor(config.map) if config.map else None)
 
 
 class Site:

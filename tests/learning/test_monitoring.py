@@ -1,5 +1,5 @@
-from tracker.learning.fitted import Fitted
-from tracker.learning.habits import note_habits
+from tracker.estimators.fitting import Fitted
+from tracker.learning.monitoring import tune_monitoring
 from tracker.tables import read_table
 
 
@@ -11,7 +11,7 @@ def test_an_input_that_often_stops_for_good_is_marked_and_a_rare_failure_is_not(
         for hour in range(40)
     ]
     (path := tmp_path / "ward.csv").write_text("\n".join(["patient,ts,hr,lactate,temp", *rows]))
-    fitted = note_habits(Fitted({"inputs": {"hr": {}, "lactate": {}, "temp": {}}}), read_table(path))
+    fitted = tune_monitoring(Fitted({"inputs": {"hr": {}, "lactate": {}, "temp": {}}}), read_table(path))
     assert fitted.config["inputs"] == {"hr": {}, "lactate": {"every": "irregular"}, "temp": {}}
     assert "'lactate'" in fitted.summary[-1]
 
@@ -19,5 +19,5 @@ def test_an_input_that_often_stops_for_good_is_marked_and_a_rare_failure_is_not(
 def test_a_quantity_that_is_often_exactly_0_rests_there(tmp_path):
     rows = [f"{max(0, i % 10 - 6)},{i % 10 - 6},{i % 2}" for i in range(100)]
     (path := tmp_path / "weather.csv").write_text("\n".join(["rain,celsius,door", *rows]))
-    fitted = note_habits(Fitted({"inputs": {"rain": {}, "celsius": {}, "door": {}}}), read_table(path))
+    fitted = tune_monitoring(Fitted({"inputs": {"rain": {}, "celsius": {}, "door": {}}}), read_table(path))
     assert fitted.config["inputs"] == {"rain": {"rests_at": 0}, "celsius": {}, "door": {}}

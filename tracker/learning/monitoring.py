@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tracker.learning.fitted import Fitted
+from tracker.estimators.fitting import Fitted
 from tracker.tables import Table
 
 FEWEST_READINGS, GAPS = 7, 9
@@ -16,7 +16,7 @@ COMMON, FEWEST_ENTITIES = 0.1, 5
 _NAMED = {"bernoulli", "categorical", "states", "edges", "words"}
 
 
-def note_habits(fitted: Fitted, table: Table) -> Fitted:
+def tune_monitoring(fitted: Fitted, table: Table) -> Fitted:
     """Marks the inputs that often stop for good, as a course of lab tests does, or that rest at 0."""
     inputs: dict[str, Mapping[str, Any]] = dict(fitted.config.get("inputs", {}))
     summary = list(fitted.summary)

@@ -1,0 +1,164 @@
+"""What a family's fit is given, what it returns, and how the family declares it."""
+
+import io
+import json
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
+
+from tracker.errors import TrackerError
+
+if TYPE_CHECKING:
+    from tracker.tables import Table
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """What a user asks of a fit. Each family reads the options that its `Fitter` lists."""
+
+    label: str | None = None
+    """The column of true states."""
+    variable: str | None = None
+    """The belief's name; by default the label's."""
+    states: Sequence[str] | None = None
+    inputs: Sequence[str] | None = None
+    start: Mapping[str, Any] | None = None
+    """One model's section of a config, to start from."""
+    fixed: Sequence[str] = ()
+    """Patterns for the paths in `start` that keep their numbers."""
+    horizon: float | None = None
+    """Seconds ahead at which forecasts count too."""
+    sensors: Mapping[str, str] | None = None
+    """Column → its sensor model, where the one chosen from its values is wrong."""
+    ngrams: int | None = None
+    min_count: int | None = None
+    max_terms: int | None = None
+    restarts: int | None = None
+    network: Path | str | None = None
+    """A network file, whose arcs and kinds of node are kept."""
+    require: Sequence[str] = ()
+    """Arcs, each as `PARENT:CHILD`; so is `forbid`."""
+    forbid: Sequence[str] = ()
+    max_parents: int | None = None
+    score: str | None = None
+    bins: int | None = None
+    prior: float | None = None
+    """Pseudo-counts for each of a network's distributions."""
+    seed: int = 0
+    progress: Callable[[str], None] = lambda message: None
+
+    def need_label(self, family: str) -> str:
+        """The label's column. Raises `TrackerError` if none was named."""
+        if self.label is None:
+            raise TrackerError(
+                f"the family {family!r} learns from true states; name their column with --label"
+            )
+        return self.label
+
+    def refuse(self, fit: str, *options: str) -> None:
+        """Raises if one of these options was given, so that none is silently ignored."""
+        for option in options:
+            if getattr(self, option):
+                flag = {"start": "from", "sensors": "sensor"}.get(option, option).replace("_", "-")
+                raise TrackerError(f"--{flag} has no use in {fit}")
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """The result of a fit: a model's config, its held-out scores, and the files that hold them."""
+
+    config: dict[str, Any]
+    """One model's section of a config."""
+    summary: Sequence[str] = ()
+    """Lines for people, which also head the config file."""
+    scores: Mapping[str, Any] | None = None
+    """On rows that the parameters were not fitted to. With None, `tracker.learning.fit` works them out."""
+    files: Mapping[str, str] = field(default_factory=dict)
+    """Name → text of each file that `config` refers to. They are written beside it."""
+    name: str = "model"
+    """The model's name, unless the user gives one."""
+
+    def to_yaml(self, name: str | None = None, **table: object) -> str:
+        """A whole config file with this model in it. `table` adds to that section, as `time_unit` does."""
+        config = dict(self.config)
+        if given := {key: value for key, value in table.items() if value is not None}:
+            config["table"] = config.get("table", {}) | given
+        if not config.get("table"):
+            config.pop("table", None)
+        writer, text = YAML(), io.StringIO()
+        writer.width = 110
+        writer.indent(mapping=2, sequence=4, offset=2)
+        writer.dump({"models": {name or self.name: _styled(config)}}, text)
+        return "".join(f"# {line}\n" for line in "\n".join(self.summary).splitlines()) + text.getvalue()
+
+    def write(
+        self, path: Path | str, name: str | None = None, *, force: bool = False, **table: object
+    ) -> None:
+        """Writes the config and, beside it, its other files. Only `force` replaces any."""
+        path = Path(path)
+        texts = {path.parent / file: text for file, text in self.files.items()}
+        texts[path] = self.to_yaml(name, **table)
+        for target in texts:
+            if target.is_file() and not force:
+                raise TrackerError(f"{target} exists; add --force to replace it")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            for target, text in texts.items():
+                target.write_text(text, encoding="utf-8")
+        except OSError as error:
+            raise TrackerError(f"{error.filename}: {error.strerror}") from None
+
+
+@dataclass(frozen=True)
+class Fitter:
+    """How a family is fitted. `tracker.learning.fit` runs it."""
+
+    function: "Callable[[Table, Request], Fitted] | str"
+    """Or its name as `module:function`, so that a service never imports what only a fit needs."""
+    options: Collection[str] = ()
+    """The fields of `Request` that it reads. Others are refused, bar `variable`, `seed` and `progress`."""
+
+    def __call__(self, table: "Table", request: Request) -> Fitted:
+        function = resolve_name(self.function) if isinstance(self.function, str) else self.function
+        fitted: Fitted = function(table, request)
+        return fitted
+
+    def unused(self, request: Request) -> list[str]:
+        """The options that were given, and that it would ignore."""
+        accepted = {*self.options, "variable", "seed", "progress"}
+        return [
+            each.name for each in fields(request) if each.name not in accepted and getattr(request, each.name)
+        ]
+
+
+def table_section(table: "Table", labels: Mapping[str, str] | None = None) -> dict[str, Any]:
+    """A model's `table` key, by which `replay` reads such a table as the fit did."""
+    section = {"time": table.time_column, "entity": table.entity_column, "labels": dict(labels or {})}
+    return {key: value for key, value in section.items() if value}
+
+
+def _styled(value: Any) -> Any:
+    """The same data, marked so that each innermost list or mapping takes one line."""
+    styled: CommentedMap | CommentedSeq
+    if isinstance(value, dict):
+        styled, items = (
+            CommentedMap({str(key): _styled(item) for key, item in value.items()}),
+            list(value.values()),
+        )
+    elif isinstance(value, list):
+        styled, items = CommentedSeq(map(_styled, value)), value
+    elif isinstance(value, str) and type(value) is not str:
+        # Text from a config file, which is read back as it was written whether or not it is quoted.
+        is_plain = re.fullmatch(r"true|false|-?(0|[1-9]\d{0,8})(\.\d{0,3}[1-9])?", value)
+        return json.loads(value) if is_plain else str(value)
+    else:
+        return value
+    if not any(isinstance(item, dict | list) for item in items):
+        styled.fa.set_flow_style()
+    return styled

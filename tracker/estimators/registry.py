@@ -1,0 +1,56 @@
+"""Finds a family by its name, among ours and those that other packages install."""
+
+from collections.abc import Mapping
+from importlib.metadata import entry_points
+from pkgutil import resolve_name
+from typing import Any
+
+from tracker.errors import Invalid, suggest
+from tracker.estimators.protocol import Estimator
+
+FAMILIES = {
+    "bayes": "tracker.estimators.bayes.model:Bayes",
+    "dynamic_network": "tracker.estimators.dynamic.model:DynamicNetwork",
+    "ensemble": "tracker.estimators.ensemble.model:Ensemble",
+    "hmm": "tracker.estimators.hmm:HiddenMarkov",
+    "kalman": "tracker.estimators.kalman:KalmanFilter",
+    "logit": "tracker.estimators.logit.model:Logit",
+    "naive_bayes": "tracker.estimators.bayes.naive:NaiveBayes",
+    "network": "tracker.estimators.network:NetworkEstimator",
+    "particle": "tracker.estimators.particle:ParticleFilter",
+    "room": "tracker.estimators.hmm.room:Room",
+}
+"""Other packages add theirs as entry points in the group `tracker.families`."""
+
+
+def installed_families() -> dict[str, str]:
+    """Every family's name and `module:Class`, with nothing imported. Another package cannot replace ours."""
+    points = entry_points(group="tracker.families")
+    return FAMILIES | {point.name: point.value for point in points if point.name not in FAMILIES}
+
+
+def find_family(name: str) -> type[Estimator[Any]]:
+    """Imports that family alone. Raises `Invalid` if it is unknown, or if its package is broken."""
+    known = FAMILIES if name in FAMILIES else installed_families()
+    if name not in known:
+        raise Invalid(f"unknown family {name!r}; {suggest(name, known)}", "family")
+    try:
+        family = resolve_name(known[name])
+    except (ImportError, AttributeError) as error:
+        raise Invalid(f"the family {name!r} cannot be loaded from {known[name]}: {error}", "family") from None
+    if not (isinstance(family, type) and issubclass(family, Estimator)):
+        raise Invalid(f"the family {name!r} names {known[name]}, which is not an Estimator class", "family")
+    return family
+
+
+def build_estimator(settings: Mapping[str, Any]) -> Estimator[Any]:
+    """The estimator that one model's section of a config describes."""
+    if not isinstance(settings, Mapping) or "family" not in settings:
+        raise Invalid(f"a model needs a 'family': {', '.join(installed_families())}")
+    family = find_family(str(settings["family"]))
+    estimator = family(family.Config.model_validate(settings))
+    if estimator.config.derived:
+        from tracker.estimators.derived import WithDerived
+
+        return WithDerived(estimator)
+    return estimator

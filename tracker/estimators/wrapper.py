@@ -1,0 +1,122 @@
+"""The base of estimators that are built around others, and that delegate to them by default."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from operator import itemgetter
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tracker.config.model import ModelConfig
+from tracker.errors import Invalid
+from tracker.estimators.capabilities import Capability, Sample, SiteMap, Whereabouts
+from tracker.estimators.protocol import Beliefs, Estimator, Gauge, Prediction, Step
+
+State = list[Any]
+
+
+class Wrapper(Estimator[State]):
+    """Its members share their variables. A state is a list in which theirs stand side by side.
+
+    Costs, warnings and probabilities come from all the members. What only one can answer is asked of the
+    heaviest, or of the first where there is no state.
+    """
+
+    first_member: ClassVar[int] = 0
+    """Where in a state those of the members begin."""
+
+    def __init__(self, config: ModelConfig, members: Sequence[Estimator[Any]]) -> None:
+        super().__init__(config)
+        self.members = members
+        self.inputs, self.variables = members[0].inputs, members[0].variables
+        self.temporal = any(member.temporal for member in members)
+        self.renewable = members[0].renewable
+
+    def weights(self, state: State) -> Sequence[float]:
+        """Each member's share of the belief."""
+        return [1 / len(self.members)] * len(self.members)
+
+    def parts(self, state: State) -> Iterator[tuple[float, Estimator[Any], Any]]:
+        """Each member's weight, the member, and its state."""
+        return zip(self.weights(state), self.members, state[self.first_member :], strict=False)
+
+    def member_steps(self, steps: Iterable[Step]) -> Iterable[Step]:
+        """An entity's steps from its start, as the members are given them."""
+        return steps
+
+    def _heaviest(self, state: State) -> tuple[Estimator[Any], Any]:
+        return max(self.parts(state), key=itemgetter(0))[1:]
+
+    def _replaced(self, state: State, states: list[Any]) -> State:
+        return [*state[: self.first_member], *states, *state[self.first_member + len(states) :]]
+
+    def summarise(self, state: State) -> dict[str, Any]:
+        member, own = self._heaviest(state)
+        return member.summarise(own)
+
+    def forecast(self, state: State, step: Step) -> State:
+        return self._replaced(state, [member.forecast(own, step) for _, member, own in self.parts(state)])
+
+    def renew(self, state: State) -> State:
+        return self._replaced(state, [member.renew(own) for _, member, own in self.parts(state)])
+
+    def probability(self, state: State, variable: str, low: float, high: float) -> float:
+        return sum(w * member.probability(own, variable, low, high) for w, member, own in self.parts(state))
+
+    def bears_on(self, name: str, variable: str, findings: Collection[str] = ()) -> bool:
+        return any(member.bears_on(name, variable, findings) for member in self.members)
+
+    def gauges(self) -> dict[str, Gauge]:
+        return self.members[0].gauges()
+
+    def extreme_beliefs(self) -> Sequence[Beliefs]:
+        return self.members[0].extreme_beliefs() if len(self.members) == 1 else ()
+
+    def scratch_bytes(self) -> int:
+        return sum(member.scratch_bytes() for member in self.members)
+
+    @property
+    def heavy(self) -> bool:
+        return any(member.heavy for member in self.members)
+
+    def warm_up(self) -> None:
+        for member in self.members:
+            member.warm_up()
+
+    def warnings(self) -> Iterable[Invalid]:
+        for member in self.members:
+            yield from member.warnings()
+
+    def layout(self) -> dict[str, str]:
+        return self.members[0].layout()
+
+    def lacks(self) -> dict[Capability, str]:
+        if len(self.members) == 1:
+            return self.members[0].lacks()
+        lacking = {
+            capability: f"with a member of the {member.config.family} family {when}"
+            for member in self.members
+            for capability, when in member.lacks().items()
+        }
+        # One member's answer to these would leave out what readings say about the weights.
+        return lacking | {"smooth": "", "rank": ""}
+
+    def smooth(self, steps: Sequence[Step]) -> list[Beliefs]:
+        self.require("smooth")
+        return self.members[0].smooth(list(self.member_steps(steps)))
+
+    def sample(self, steps: Iterable[Step], random: np.random.Generator) -> Iterator[Sample]:
+        return self.members[int(random.integers(len(self.members)))].sample(steps, random)
+
+    def predict_readings(
+        self, state: State, inputs: Sequence[str], variables: Sequence[str]
+    ) -> Mapping[str, Prediction]:
+        self.require("rank")
+        member, own = self._heaviest(state)
+        return member.predict_readings(own, inputs, variables)
+
+    def site_maps(self) -> Mapping[str, Callable[[], SiteMap]]:
+        return self.members[0].site_maps()
+
+    def locate(self, state: State) -> Whereabouts:
+        member, own = self._heaviest(state)
+        return member.locate(own)

@@ -1,0 +1,54 @@
+"""Runs the fit that a family declares, and adds what the fits of all families share."""
+
+from contextlib import suppress
+from typing import Any
+
+from tracker.errors import Invalid, TrackerError
+from tracker.estimators.fitting import Fitted, Fitter, Request
+from tracker.estimators.registry import find_family, installed_families
+from tracker.learning.monitoring import tune_monitoring
+from tracker.learning.prequential import fit_and_score
+from tracker.tables import Table
+
+DEFAULT_FAMILY = "hmm"
+
+
+def fit(table: Table, family: str | None = None, **options: Any) -> Fitted:
+    """The options are those of `Request`. By default the family is that of `start`, or else `hmm`."""
+    request = Request(**options)
+    return tune_monitoring(fit_family(table, family, request), table)
+
+
+def fit_family(table: Table, family: str | None, request: Request) -> Fitted:
+    """One family's fit, with held-out scores."""
+    family, fitter = find_fitter(family, request)
+    fitted = fitter(table, request)
+    return fitted if fitted.scores is not None else fit_and_score(table, request, family, fitter, fitted)
+
+
+def find_fitter(family: str | None, request: Request) -> tuple[str, Fitter]:
+    """The family's name and its fitter. Raises `TrackerError` if it has none that suits the request."""
+    started = (request.start or {}).get("family")
+    family = family or str(started or DEFAULT_FAMILY)
+    try:
+        fitter = find_family(family).fitter
+    except Invalid as error:
+        raise TrackerError(str(error)) from None
+    if fitter is None:
+        raise TrackerError(f"the family {family!r} cannot be fitted; these can: {', '.join(_fitters())}")
+    for option in fitter.unused(request):
+        users = [name for name, other in _fitters().items() if option in other.options]
+        request.refuse(f"the family {family!r}; it is for --family {', '.join(users)}", option)
+    if request.start is not None and started != family:
+        raise TrackerError(f"--from has the family {started!r}, not {family!r}")
+    return family, fitter
+
+
+def _fitters() -> dict[str, Fitter]:
+    """This imports every family, so only an error's advice asks for it."""
+    fitters = {}
+    for name in installed_families():
+        with suppress(Invalid):
+            if fitter := find_family(name).fitter:
+                fitters[name] = fitter
+    return fitters
