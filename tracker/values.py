@@ -16,6 +16,7 @@ LARGEST = 1e15
 
 _TRUE = ("1", "true", "yes", "on")
 _FALSE = ("0", "false", "no", "off")
+_AFFIRMATIVE = frozenset({*_TRUE, "present", "positive"})
 
 
 Value = Any
@@ -66,6 +67,21 @@ class Number:
 def fold(name: str) -> str:
     """What the spellings of one name share, whatever their letter case, width and spaces."""
     return " ".join(unicodedata.normalize("NFKC", name.replace("\u200b", "")).casefold().split())
+
+
+def is_affirmative(state: str) -> bool:
+    """Whether a state's name says that something is so."""
+    return state.casefold() in _AFFIRMATIVE
+
+
+def positive_state(states: Sequence[str]) -> str | None:
+    """Of two states, the one that a single probability is about: the second, unless the first is affirmative.
+
+    Stored scores are sums over this state, so a change to the rule would change what they mean.
+    """
+    if len(states) != 2:
+        return None
+    return states[0] if is_affirmative(states[0]) else states[1]
 
 
 class Choice:

@@ -9,6 +9,8 @@ from scipy.stats import norm
 from tests.engine.rig import HMM, RATE, TABLE, T, cause, chance, make, odds, on, send
 from tracker.engine import Config, Engine
 from tracker.errors import Invalid
+from tracker.estimators.protocol import Variable
+from tracker.models.soft_evidence import SoftEvidenceConfig, SoftEvidenceParser
 from tracker.networks import Network, TableNode
 
 PRIOR = {"no": 0.9, "yes": 0.1}
@@ -95,6 +97,14 @@ def test_a_hard_sample_pins_an_hmm_and_then_fades():
 def test_a_bare_number_speaks_for_the_positive_state(states, settings, expected):
     engine = make(states=states, inputs={"v": {"evidence": "classifier", **settings}})
     assert chance(send(engine, {"v": 0.8})) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("states", [("positive", "negative"), ("Present", "absent"), ("well", "ill")])
+def test_a_bare_number_speaks_for_the_state_that_is_scored(states):
+    parse = SoftEvidenceParser("v", SoftEvidenceConfig(evidence="classifier"), states)
+    scored = "ill" if "ill" in states else states[0]
+    assert parse(0.8)[states.index(scored)] == 0.8
+    assert Variable(states).positive == scored
 
 
 def test_outliers_keep_a_score_of_one_from_certainty():

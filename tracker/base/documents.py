@@ -5,7 +5,7 @@ Every scalar is read as text and converted by the field that receives it, so sta
 """
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -23,6 +23,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
+from tracker.base.files import file_errors
 from tracker.base.times import parse_duration
 from tracker.errors import Invalid, TrackerError, excerpt, suggest
 
@@ -78,6 +79,11 @@ File = Annotated[Path, BeforeValidator(_find_file), PlainSerializer(_digest, whe
 """A file, relative to the YAML file that names it. As JSON it is a digest of its content."""
 
 
+def listed(raw: object) -> object:
+    """For a `BeforeValidator` that lets one item stand for a list of it."""
+    return raw if isinstance(raw, list | tuple) else [raw]
+
+
 def normalised(probabilities: Mapping[str, float], *path: str | int) -> dict[str, float]:
     """Rescales a distribution whose sum is off by no more than rounding, as in 0.33, 0.33, 0.33."""
     total = sum(probabilities.values())
@@ -107,7 +113,9 @@ class Document:
     A mapping with `include: other.yaml` starts from that file's content and overrides it key by key.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, read: Callable[[Path], bytes] = Path.read_bytes) -> None:
+        """`read` gives the content of this file, and of each that it includes."""
+        self._read_bytes = read
         self._places: dict[Location, tuple[Path, int]] = {(): (path, 1)}
         self._values = 0
         self.data = self._read(path, (), ())
@@ -133,9 +141,8 @@ class Document:
         if path.resolve() in including:
             raise TrackerError(f"{path}: this file includes itself")
         try:
-            root = YAML(typ="safe").compose(path.read_bytes())
-        except OSError as error:
-            raise TrackerError(f"{path}: {error.strerror}") from None
+            with file_errors(path):
+                root = YAML(typ="safe").compose(self._read_bytes(path))
         except MarkedYAMLError as error:
             mark = error.problem_mark or error.context_mark
             begun = (

@@ -1,6 +1,44 @@
-"""Files that may hold patient data."""
+"""Reading files that may be gzipped, and writing files that may exist or hold patient data."""
 
+import gzip
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedIOBase
 from pathlib import Path
+
+from tracker.errors import TrackerError
+
+
+@contextmanager
+def file_errors(path: Path) -> Iterator[None]:
+    """Turns what goes wrong with this file into a `TrackerError` that names it."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise TrackerError(f"{path}: the gzip file is damaged or cut short ({error})") from None
+    except OSError as error:
+        raise TrackerError(f"{path}: {error.strerror}") from None
+
+
+@contextmanager
+def open_unzipped(path: Path) -> Iterator[BufferedIOBase]:
+    """A file or a pipe to read, unpacked if its content is gzip, whatever its name."""
+    with file_errors(path), path.open("rb") as file:
+        yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+
+
+def read_unzipped(path: Path, limit: int, too_large: str) -> bytes:
+    """The unpacked content. Past `limit` bytes, reading stops with the message `too_large`."""
+    data = bytearray()
+    with open_unzipped(path) as file:
+        while block := file.read(1 << 20):
+            data += block
+            if len(data) > limit:
+                raise TrackerError(f"{path}: {too_large}")
+    return bytes(data)
 
 
 def make_private(path: Path) -> None:

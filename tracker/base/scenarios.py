@@ -12,6 +12,7 @@ SCENARIOS = _PACKAGE / "scenarios" if (_PACKAGE / "scenarios").is_dir() else _PA
 
 
 def scenario_names() -> list[str]:
+    """The scenarios that have a config, in alphabetical order."""
     return sorted(path.parent.name for path in SCENARIOS.glob(f"*/{CONFIG_NAME}"))
 
 

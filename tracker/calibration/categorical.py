@@ -7,6 +7,7 @@ import numpy as np
 
 from tracker.calibration.scores import Scores, plain
 from tracker.numerics.types import Floats, Indices
+from tracker.values import positive_state
 
 SMALLEST_SCORED = 1e-15
 """A smaller probability is taken as this, so that one certain miss leaves the mean log loss finite."""
@@ -16,16 +17,16 @@ _FINE = 551
 
 
 class CategoricalScores(Scores):
-    """With two states, what is scored is the second, or `yes` if that is first.
+    """With two states, what is scored is the positive one.
 
     With more, the Brier score sums over the states, and all but it and log loss concern the likeliest state.
     A row holds each state's probability, then the index of the true one.
     """
 
     def __init__(self, states: Sequence[str], bins: int = 10, recent: int = 0) -> None:
-        first_is_positive = states[0].casefold() in ("yes", "true", "on", "1", "present", "positive")
+        positive = positive_state(states)
         self._states, self._bins = list(states), bins
-        self._positive = int(not first_is_positive) if len(states) == 2 else None
+        self._positive = None if positive is None else self._states.index(positive)
         self._coarse = 4 + len(states)
         self._fine = self._coarse + 3 * bins
         super().__init__(self._fine + 3 * _FINE, recent, self._states)

@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tracker.config.topics import Topics
+from tracker.values import positive_state
 
 MAX_ROWS = 100_000
 
@@ -107,7 +108,7 @@ def _describe(name: str, belief: dict[str, Any]) -> str:
     if "probs" not in belief:
         return f"{name} {belief['mean']:.4g} ± {belief['sd']:.2g}"
     probs = belief["probs"]
-    state = list(probs)[-1] if len(probs) == 2 else max(probs, key=probs.get)
+    state = positive_state(list(probs)) or max(probs, key=probs.get)
     return f"P({name} = {state}) {probs[state]:.3g}"
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from tracker.base.files import file_errors
 from tracker.errors import Invalid, TrackerError, excerpt
 
 if TYPE_CHECKING:
@@ -183,10 +184,8 @@ def convert(
 def save_drawing(path: Path, picture: str) -> None:
     if path.suffix.lower() != ".svg":
         raise TrackerError(f"{path}: a picture is saved as .svg")
-    try:
+    with file_errors(path):
         path.write_text(picture, encoding="utf-8")
-    except OSError as error:
-        raise TrackerError(f"{path}: {error.strerror}") from None
 
 
 def _json(answer: dict[str, Any]) -> str:

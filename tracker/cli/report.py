@@ -1,11 +1,12 @@
 """`tracker report`: scores a run against its labels, as an HTML page."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from tracker.base.files import make_private
+from tracker.base.files import file_errors, make_private
 from tracker.cli.options import ConfigArgument, seconds_in
 from tracker.errors import TrackerError
 
@@ -34,8 +35,6 @@ def report(
     force: Annotated[bool, typer.Option("--force", help="Replace the HTML file if it exists.")] = False,
 ) -> None:
     """Score one or two configs against the labels in a file, as an HTML page."""
-    import sys
-
     from tracker.engine import load_config
     from tracker.report import ReplayResult, render
 
@@ -60,11 +59,9 @@ def report(
     if out is None:
         sys.stdout.buffer.write(page)
         return
-    try:
+    with file_errors(out):
         make_private(out)
         out.write_bytes(page)
-    except OSError as error:
-        raise TrackerError(f"{out}: {error.strerror}") from None
     typer.echo(f"Wrote {out}")
 
 

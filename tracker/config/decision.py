@@ -1,33 +1,23 @@
 """The settings of a model's decision: its actions, their utilities, and what measuring costs."""
 
 from collections.abc import Mapping
-from typing import Annotated, Self
+from typing import Annotated
 
-from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
+from pydantic import BeforeValidator, Discriminator, Field, Tag
 
+from tracker.base.conditions import Range
 from tracker.base.documents import Duration, Section
 from tracker.base.times import YEAR
-from tracker.errors import Invalid
 from tracker.values import LARGEST
 
 Utility = Annotated[float, Field(ge=-LARGEST, le=LARGEST)]
 
 
-class Interval(Section):
+class Interval(Range):
     """A utility that is gained if a continuous variable lies between the bounds."""
 
-    above: float | None = None
-    """The lower bound."""
-    below: float | None = None
-    """The upper bound."""
     utility: Utility
     """What is gained. Ranges that hold together add up."""
-
-    @model_validator(mode="after")
-    def _is_not_empty(self) -> Self:
-        if self.above is not None and self.below is not None and self.above >= self.below:
-            raise Invalid("the range lies between 'above' and 'below', so this must be larger", "below")
-        return self
 
 
 def _shape(raw: object) -> str:

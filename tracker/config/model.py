@@ -1,11 +1,12 @@
 """Settings that every model and input has, whatever its family. The engine acts on them."""
 
 import math
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator, model_validator
 
-from tracker.base.documents import Duration, PositiveDuration, Section
+from tracker.base.conditions import Range
+from tracker.base.documents import Duration, PositiveDuration, Section, listed
 from tracker.base.times import DAY, MINUTE, YEAR
 from tracker.config.alarm import AlarmConfig
 from tracker.config.decision import DecisionConfig
@@ -14,10 +15,6 @@ from tracker.errors import Invalid
 Kind = Literal["sample", "held", "event", "control"]
 Horizon = Annotated[PositiveDuration, Field(le=YEAR)]
 Operation = Literal["ratio", "latest", "since", "count", "mean", "slope", "min", "max"]
-
-
-def _listed(value: object) -> object:
-    return value if isinstance(value, list | tuple) else [value]
 
 
 def _period(value: object, parse: ValidatorFunctionWrapHandler) -> object:
@@ -46,7 +43,7 @@ class InputConfig(Section):
     rests_at: Annotated[
         list[float] | Literal["any"],
         BeforeValidator(
-            lambda value: value if value == "any" else _listed(value),
+            lambda value: value if value == "any" else listed(value),
             json_schema_input_type=float | list[float] | Literal["any"],
         ),
     ] = Field(default_factory=list, exclude=True)
@@ -113,31 +110,27 @@ def flag_or_names(value: object) -> object:
     return names
 
 
-class EventConfig(Section):
+class EventConfig(Range):
     """Something whose chance each posterior gives: a variable in some states or a range, now or later."""
 
     variable: str
     """Any variable but an angle."""
-    states: Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])] = Field(
+    states: Annotated[list[str], BeforeValidator(listed, json_schema_input_type=str | list[str])] = Field(
         default_factory=list, alias="is"
     )
     """For a variable with states: one of them, or a list."""
-    above: float | None = None
-    """For a continuous variable: it lies above this."""
-    below: float | None = None
-    """It lies below this. With `above`, it lies between the two."""
     ahead: Duration = Field(default=0.0, alias="in", le=YEAR)
     """How far ahead. The event is about that moment, and not about any moment before it."""
 
     @model_validator(mode="after")
     def _has_one_condition(self) -> Self:
-        if bool(self.states) == (self.above is not None or self.below is not None):
+        if bool(self.states) == self.bounded:
             raise Invalid("an event needs either 'is', or 'above' and/or 'below'")
-        if self.above is not None and self.below is not None and self.above >= self.below:
-            raise Invalid(
-                "with both bounds the event is the range between them, so this must be larger", "below"
-            )
         return self
+
+    def holds(self, value: Any) -> bool:
+        """Whether the variable having this state or number is the event."""
+        return value in self.states if self.states else self.contains(value)
 
 
 class CalibrationConfig(Section):
@@ -211,7 +204,7 @@ class ModelConfig(Section):
     max_entities: int = Field(default=150_000, ge=1)
     """The most entities that are tracked. Messages for further ones are refused."""
     forecast: Annotated[
-        list[Horizon], BeforeValidator(_listed, json_schema_input_type=Horizon | list[Horizon])
+        list[Horizon], BeforeValidator(listed, json_schema_input_type=Horizon | list[Horizon])
     ] = Field(default_factory=list, max_length=32)
     """How far ahead each posterior of a temporal model also looks: up to 32 horizons of up to a year."""
     events: dict[str, EventConfig] = Field(default_factory=dict, max_length=256)

@@ -15,11 +15,10 @@ from tracker.decisions.explanation_words import interaction, natural_frequency, 
 from tracker.errors import Invalid, TrackerError
 from tracker.estimators.protocol import Beliefs, Value, Variable
 from tracker.estimators.quantities import Quantity, find_quantities
+from tracker.values import is_affirmative
 
 if TYPE_CHECKING:
     from tracker.networks import Network
-
-_AFFIRMATIVE = frozenset({"yes", "true", "on", "1", "present", "positive"})
 
 Subset = frozenset[str | None]
 
@@ -121,7 +120,7 @@ def _of_interest(prior: dict[str, float], posterior: dict[str, float]) -> str:
     """Of two states, the affirmative or else the rarer one. Of more, the most probable."""
     if len(prior) > 2:
         return max(posterior, key=posterior.__getitem__)
-    return min(reversed(prior), key=lambda state: (state.casefold() not in _AFFIRMATIVE, prior[state]))
+    return min(reversed(prior), key=lambda state: (not is_affirmative(state), prior[state]))
 
 
 def _log_ratio(before: dict[str, float], after: dict[str, float], state: str) -> float:

@@ -90,10 +90,7 @@ class Utilities:
             return
         self.continuous.add(name)
         if isinstance(term, list):
-            for part in term:
-                low = -math.inf if part.above is None else part.above
-                high = math.inf if part.below is None else part.below
-                self._ranges.append((column, name, low, high, part.utility))
+            self._ranges += [(column, name, *part.interval, part.utility) for part in term]
             return
         points = sorted((_point(key, path), utility) for key, utility in term.items())
         self.constants[column] += points[0][1]

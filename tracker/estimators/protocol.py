@@ -32,6 +32,7 @@ from tracker.numerics.gaussian import normal_between
 from tracker.numerics.types import Floats
 from tracker.values import Parser as Parser
 from tracker.values import Value as Value
+from tracker.values import positive_state
 
 State = TypeVar("State")
 
@@ -62,6 +63,11 @@ class Variable:
     states: tuple[str, ...] = ()
     circular: bool = False
     """An angle in radians. Its quantiles ascend around the mean, so they may pass ±π."""
+
+    @property
+    def positive(self) -> str | None:
+        """If it has two states, the one that is scored and shown, such as `yes`."""
+        return positive_state(self.states)
 
 
 def normal_belief(mean: float, sd: float) -> dict[str, Any]:

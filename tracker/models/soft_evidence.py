@@ -14,7 +14,7 @@ from tracker.base.documents import Probability, normalised, require_keys
 from tracker.config.model import InputConfig
 from tracker.errors import Invalid, excerpt, suggest
 from tracker.numerics.types import Floats
-from tracker.values import Choice, Number, is_missing
+from tracker.values import Choice, Number, is_missing, positive_state
 
 
 class SoftEvidenceConfig(InputConfig):
@@ -24,8 +24,8 @@ class SoftEvidenceConfig(InputConfig):
     trained_prior: dict[str, Probability] | None = None
     """Each state's share of the classifier's training data; by default, the model's prior."""
     positive: str | None = None
-    """The one of two states that a bare number speaks for; by default `yes`, `true`, `on` or `1`, or else the
-    second."""
+    """The one of two states that a bare number speaks for; by default the second, unless the first is `yes`,
+    `true`, `on`, `1`, `present` or `positive`."""
 
     @property
     def soft(self) -> bool:
@@ -68,7 +68,7 @@ class SoftEvidenceParser:
         if config.positive is not None and config.positive not in states:
             problem = f"unknown state {config.positive!r}; {suggest(config.positive, states)}"
             raise Invalid(problem, *self._path, "positive")
-        self._positive = config.positive or (_affirmative(states) if len(states) == 2 else None)
+        self._positive = config.positive or positive_state(states)
 
     def __call__(self, raw: object) -> list[float] | None:
         if isinstance(raw, dict):
@@ -115,11 +115,3 @@ class SoftEvidenceParser:
         elif not any(scores.values()):
             raise ValueError("a likelihood cannot be 0 for every state")
         return [scores[state] for state in self._states]
-
-
-def _affirmative(states: Sequence[str]) -> str:
-    """The state that means yes, wherever it is listed, or else the second."""
-    try:
-        return Choice(states)("yes") or states[1]
-    except ValueError:
-        return states[1]

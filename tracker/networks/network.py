@@ -1,6 +1,6 @@
 """A Bayesian network's questions, answered exactly where the estimated cost allows, and else by sampling.
 
-Whatever needs Numba or Lark is imported at its first use, since loading takes longer than a small query.
+Samplers, hybrid solvers and parsers are imported at first use, since loading takes longer than a small query.
 """
 
 import math

@@ -64,7 +64,7 @@ def alarm_cells(run: ReplayResult, model: str, rule: str, lead: float | None) ->
     event = _watched(estimator, estimator.config.alarms[rule].of)
     labels: dict[str, list[tuple[float, bool]]] = defaultdict(list)
     for (entity, ts), (_, truth) in sorted(run.pairs.get((model, event.variable), {}).items()):
-        labels[entity].append((ts, _holds(event, truth)))
+        labels[entity].append((ts, event.holds(truth)))
     tally, timelines = Tally(), run.timelines[model]
     lead, raised, calm = event.ahead if lead is None else lead, 0.0, 0.0
     for entity in timelines:
@@ -90,12 +90,6 @@ def _watched(estimator: Estimator[Any], of: str) -> EventConfig:
         return estimator.config.events[of]
     quantity = probabilities(estimator.variables)[of]
     return EventConfig.model_validate({"variable": quantity.variable, "is": quantity.part})
-
-
-def _holds(event: EventConfig, truth: Any) -> bool:
-    if event.states:
-        return truth in event.states
-    return (event.above is None or truth > event.above) and (event.below is None or truth < event.below)
 
 
 def _episodes(labels: list[tuple[float, bool]]) -> list[Span]:

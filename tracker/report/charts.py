@@ -123,7 +123,7 @@ def timelines(all_series: Sequence[Series]) -> dict[str, Figure]:
 def _timeline(all_series: Sequence[Series], entity: str) -> Figure:
     first, traces = all_series[0], []
     (model, name), states = first.subject, first.variable.states
-    shown = first.state or (states[-1] if len(states) == 2 else None)
+    shown = first.variable.positive
     for series in all_series:
         if not (timeline := series.run.timelines[model].get(entity)):
             continue

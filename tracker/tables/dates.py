@@ -7,21 +7,15 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tracker.base.times import DAY, HOUR, MINUTE, YEAR
+from tracker.base.times import DAY, EPOCH_LIMITS, HOUR, MINUTE, TIME_UNITS, YEAR
 from tracker.errors import TrackerError, excerpt
 
 Seconds = NDArray[np.float64]
 Fault = Callable[[int, str], TrackerError]
 """Makes the error for a row's index and a cause."""
 
-UNITS = {
-    **dict.fromkeys(("ms", "millis", "milliseconds"), 1e-3),
-    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
-    **dict.fromkeys(("min", "mins", "minute", "minutes"), MINUTE),
-    **dict.fromkeys(("h", "hours", "hour", "hrs", "iculos"), HOUR),  # PhysioNet: ICU length of stay.
-    **dict.fromkeys(("day", "days"), DAY),
-    **dict.fromkeys(("year", "years"), YEAR),
-}
+UNITS = dict(TIME_UNITS, millis=1e-3, secs=1.0, mins=MINUTE, hrs=HOUR, year=YEAR, years=YEAR, iculos=HOUR)
+"""What a column may be named for. ICULOS is the length of a stay in intensive care, in PhysioNet's tables."""
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _SPREADSHEET_EPOCH = 25_569  # Spreadsheets count days from 30 December 1899.
@@ -63,12 +57,13 @@ def seconds(column: pl.Series, fault: Fault, unit: float | None, day_first: bool
 
 def _from_numbers(column: pl.Series, fault: Fault, unit: float | None) -> Seconds:
     values: Seconds = column.cast(pl.Float64).to_numpy()
-    _require(pl.Series(np.abs(values) < 1e20), column, fault)
+    _require(pl.Series(np.abs(values) < EPOCH_LIMITS[-1]), column, fault)
     named = unit_of(column.name)
     if unit is None and named == YEAR and values.min() >= 1000:
         return (values - 1970) * YEAR
     if unit := unit or named:
-        return values * unit
+        # Dividing by 1000 gives the very float that a message with this stamp gets; 0.001 is inexact.
+        return values / 1000 if unit == 1e-3 else values * unit
     digits = column.cast(pl.String)
     if digits.str.contains(r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{6})?$").all():
         return _from_dates(digits, fault, None)
@@ -81,8 +76,7 @@ def _from_numbers(column: pl.Series, fault: Fault, unit: float | None) -> Second
                 f"{column[0]} could be seconds or a spreadsheet's count of days; name the column `date` "
                 "for days, or set time_unit under the model's `table`",
             )
-    # Stamps past the year 5138 are in milli-, micro- or nanoseconds.
-    return np.asarray(values / 1000.0 ** np.digitize(np.abs(values), [1e11, 1e14, 1e17]))
+    return np.asarray(values / 1000.0 ** np.digitize(np.abs(values), EPOCH_LIMITS))
 
 
 def _from_dates(text: pl.Series, fault: Fault, day_first: bool | None) -> Seconds:

@@ -1,10 +1,8 @@
 """A table's columns, and which of them say when and of whom each row was measured."""
 
-import gzip
 import io
 import re
 import unicodedata
-import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,6 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from tracker.base.files import read_unzipped
 from tracker.errors import TrackerError, suggest
 from tracker.tables import dates, layout, numbers
 
@@ -99,7 +98,9 @@ def read_table(
     `time_unit` is the seconds in one unit of a numeric time, and `day_first` settles 01/02/2026.
     """
     path = Path(path)
-    data = _read_bytes(path)
+    data = read_unzipped(path, MAX_BYTES, f"the table is larger than {MAX_BYTES >> 30} GiB; split it")
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise TrackerError(f"{path}: this is a workbook or a zip archive; save the table as CSV")
     if data.startswith(b"PAR1"):
         written = _read_parquet(path, data)
         lines, separator = np.arange(1, written.height + 1), ""
@@ -136,24 +137,6 @@ def make_table(
     }
     words |= {column.name: column for column in text if not frame[column.name].count()}
     return Table(path, frame, lines, time, entity, words, time_unit, day_first)
-
-
-def _read_bytes(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            source = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
-            data = bytearray()
-            while len(data) <= MAX_BYTES and (block := source.read(1 << 24)):
-                data += block
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise TrackerError(f"{path}: the gzip file is damaged: {error}") from None
-    except OSError as error:
-        raise TrackerError(f"{path}: {error.strerror}") from None
-    if len(data) > MAX_BYTES:
-        raise TrackerError(f"{path}: the table is larger than {MAX_BYTES >> 30} GiB; split it")
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise TrackerError(f"{path}: this is a workbook or a zip archive; save the table as CSV")
-    return bytes(data)
 
 
 def _decode(path: Path, data: bytes) -> str:

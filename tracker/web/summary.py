@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
@@ -13,8 +13,6 @@ from tracker.engine.state.stepper import FilterState
 from tracker.estimators import Estimator
 from tracker.estimators.quantities import probabilities
 from tracker.web.source import Missing
-
-AFFIRMATIVE = ("yes", "true", "on", "1", "present", "positive")
 
 
 def present_frame(runtime: ModelRuntime, entity: Entity) -> FilterState:
@@ -75,17 +73,13 @@ def featured(estimator: Estimator[Any]) -> dict[str, str | None]:
     known = probabilities(variables, config.events)
     shown: dict[str, str | None] = {}
     for quantity in (known[rule.of] for rule in config.alarms.values()):
-        states = variables[quantity.variable].states
-        named = quantity.event is None and len(states) == 2
-        shown.setdefault(quantity.variable, quantity.part if named else _speaking_state(states))
+        positive = variables[quantity.variable].positive
+        named = quantity.event is None and positive is not None
+        shown.setdefault(quantity.variable, quantity.part if named else positive)
     # What a sensor reports outright is of less interest than what is inferred.
     for name in sorted(variables, key=estimator.inputs.__contains__):
-        shown.setdefault(name, _speaking_state(variables[name].states))
+        shown.setdefault(name, variables[name].positive)
     return shown
-
-
-def _speaking_state(states: Sequence[str]) -> str | None:
-    return states[states[0].casefold() not in AFFIRMATIVE] if len(states) == 2 else None
 
 
 def brief(belief: dict[str, Any], state: str | None) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import base64
 import codecs
 import gzip
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
@@ -13,27 +12,17 @@ from typing import IO, Any, cast
 import msgspec
 from pydantic_core import from_json, to_json
 
-from tracker.base.files import make_private
+from tracker.base.files import make_private, open_unzipped
 from tracker.base.times import parse_time
 from tracker.engine.messages import Message
 from tracker.errors import TrackerError
-
-_GZIP = b"\x1f\x8b"
 
 
 @contextmanager
 def open_lines(path: Path) -> Iterator[Iterator[bytes]]:
     """The lines of a file or a pipe, unzipped."""
-    try:
-        with path.open("rb") as file:
-            source = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
-            yield chain([source.readline().removeprefix(codecs.BOM_UTF8)], source)
-    except BrokenPipeError:
-        raise
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise TrackerError(f"{path}: the gzip file is cut short or damaged ({error})") from None
-    except OSError as error:
-        raise TrackerError(f"{path}: {error.strerror}") from None
+    with open_unzipped(path) as file:
+        yield chain([file.readline().removeprefix(codecs.BOM_UTF8)], file)
 
 
 def is_recording(path: Path) -> bool:

@@ -70,9 +70,7 @@ class PosteriorBuilder:
     def _chance(self, event: EventConfig, state: Any, belief: dict[str, Any]) -> float:
         if event.states:
             return min(1.0, math.fsum(belief["probs"][name] for name in set(event.states)))
-        low = -math.inf if event.above is None else event.above
-        high = math.inf if event.below is None else event.below
-        return self._between(state, event.variable, belief, low, high)
+        return self._between(state, event.variable, belief, *event.interval)
 
     def _between(self, state: Any, variable: str, belief: dict[str, Any], low: float, high: float) -> float:
         if "raw" in belief and belief["sd"] > 0:

@@ -6,13 +6,13 @@ from functools import lru_cache
 
 import numpy as np
 
+from tracker.base.conditions import States, parse_assignment
 from tracker.base.documents import normalised
 from tracker.errors import Invalid, suggest
 from tracker.estimators.hmm.chain import advance
 from tracker.estimators.hmm.config import HiddenMarkovConfig, Rates
 from tracker.estimators.hmm.periods import boundaries, propagate
 from tracker.estimators.protocol import Step, Value
-from tracker.networks.formats.conditions import States, parse
 from tracker.numerics.kernels import kernel
 from tracker.numerics.logspace import log
 from tracker.numerics.types import Floats
@@ -38,7 +38,7 @@ class Dynamics:
         """Takes the values of the inputs that have named ones, and of those among them that stay in force."""
 
         def condition(key: str, among: States, *path: str) -> dict[str, str]:
-            return {name: among[name][at] for name, at in parse(key, among, *path).items()}
+            return {name: among[name][at] for name, at in parse_assignment(key, among, *path).items()}
 
         for key, rows in (self._config.when or {}).items():
             matrix, replaced = self._read(rows, "when", key), [self._states.index(state) for state in rows]

@@ -3,6 +3,7 @@
 import gzip
 from pathlib import Path
 
+from tracker.base.files import file_errors
 from tracker.errors import TrackerError
 from tracker.networks.formats.bif import read_bif
 from tracker.networks.formats.hugin import read_hugin
@@ -51,7 +52,5 @@ def write_network(network: Network, path: str | Path) -> None:
     if (suffix := _suffix(path)) not in (".yaml", ".yml", ".bif"):
         raise TrackerError(f"{path}: a network is written as .yaml or .bif, with or without .gz")
     data = (bif_text if suffix == ".bif" else yaml_text)(network).encode()
-    try:
+    with file_errors(path):
         path.write_bytes(gzip.compress(data, mtime=0) if path.suffix.lower() == ".gz" else data)
-    except OSError as error:
-        raise TrackerError(f"{path}: {error.strerror}") from None

@@ -1,10 +1,9 @@
 """A network file's bytes and text, the limits on their size, and a cursor that knows its line."""
 
-import gzip
 import re
-import zlib
 from pathlib import Path
 
+from tracker.base.files import read_unzipped
 from tracker.errors import TrackerError, excerpt
 
 MAX_BYTES = 64 * 2**20
@@ -19,17 +18,8 @@ QUOTED = r'"(?:[^"\\]|\\[\s\S])*+"'
 
 
 def read_bytes(path: Path) -> bytes:
-    """The content of a file, unpacked if its name ends in `.gz`."""
-    try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise TrackerError(f"{path}: not a complete gzip file: {error}") from None
-    except OSError as error:
-        raise TrackerError(f"{path}: {error.strerror}") from None
-    if len(data) > MAX_BYTES:
-        raise TrackerError(f"{path}: a network file may hold at most {MAX_BYTES // 2**20} MiB")
-    return data
+    """The content of a network file, unpacked."""
+    return read_unzipped(path, MAX_BYTES, f"a network file may hold at most {MAX_BYTES >> 20} MiB")
 
 
 def refusal(kind: str, reason: str = "") -> str:

@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
+from tracker.base.conditions import ELSE, Assignment, States, format_assignment, parse_assignment
 from tracker.base.documents import Probability, Section
 from tracker.errors import Invalid, excerpt, suggest
-from tracker.networks.formats.conditions import ELSE, Condition, States, choose_rows, parse
 from tracker.networks.formats.draft import SizeLimit, repeated, rescaled
-from tracker.networks.formats.source import MAX_VARIABLES
+from tracker.networks.formats.source import MAX_ENTRIES, MAX_VARIABLES
 from tracker.networks.network import Network
 from tracker.networks.nodes import GaussianNode, Node, NoisyMax, Regression, TableNode
 from tracker.numerics.types import Floats
@@ -250,26 +250,26 @@ class _Builder:
         """The key for each parent and position of its state."""
         terms: dict[tuple[str, int], str] = {}
         for key in keys:
-            condition = list(parse(key, self.states, *path, continuous=continuous).items())
+            condition = list(parse_assignment(key, self.states, *path, continuous=continuous).items())
             if len(condition) != 1 or condition[0] in terms:
                 raise Invalid("name one parent's state in each key, and each once", *path, key)
             terms[condition[0]] = key
         return terms
 
-    def _reserve(self, conditions: Mapping[str, Condition], parents: list[str], width: int) -> None:
+    def _reserve(self, conditions: Mapping[str, Assignment], parents: list[str], width: int) -> None:
         self.budget.spend([*(len(self.states[parent]) for parent in parents), width])
         SizeLimit().spend([len(conditions), width])
 
     def _table(self, rows: Mapping[str, Mapping[str, float]], kind: str) -> TableNode:
-        conditions = {key: parse(key, self.states, kind) for key in rows}
+        conditions = {key: parse_assignment(key, self.states, kind) for key in rows}
         parents = self._discrete(self._parents(conditions.values()))
         self._reserve(conditions, parents, len(self.own))
         values = np.array([self._distribution(row, kind, key) for key, row in rows.items()])
-        table = choose_rows(conditions, values, parents, self.states, kind)
+        table = _choose_rows(conditions, values, parents, self.states, kind)
         return TableNode(self.name, self.own, tuple(parents), table, deterministic=kind == "function")
 
     def _gaussian(self, rows: Mapping[str, NormalSpec]) -> GaussianNode:
-        conditions = {key: parse(key, self.states, "normal") for key in rows}
+        conditions = {key: parse_assignment(key, self.states, "normal") for key in rows}
         for key, row in rows.items():
             for parent in row.slopes:
                 if self.states.get(parent) != ():
@@ -284,7 +284,7 @@ class _Builder:
         values = [
             [row.mean, row.sd, *(row.slopes.get(name, 0.0) for name in continuous)] for row in rows.values()
         ]
-        table = choose_rows(conditions, np.array(values), discrete, self.states, "normal")
+        table = _choose_rows(conditions, np.array(values), discrete, self.states, "normal")
         return GaussianNode(self.name, tuple(parents), table[..., 0], table[..., 2:], table[..., 1])
 
     def _noisy(self, spec: NoisyMaxSpec, kind: str) -> NoisyMax:
@@ -317,3 +317,32 @@ class _Builder:
         return Regression(
             self.name, self.own, tuple(parents), link, sign * spec.intercept, tuple(terms.values())
         )
+
+
+def _choose_rows(
+    conditions: Mapping[str, Assignment], values: Floats, parents: list[str], states: States, *path: str
+) -> Floats:
+    """Spreads `values`, a row for each condition, over every combination of the parents' states.
+
+    Conditions may overlap only where their rows agree, so that their order never matters.
+    """
+    keys = list(conditions)
+    kinds = np.unique(values, axis=0, return_inverse=True)[1].ravel()
+    chosen = np.full([len(states[parent]) for parent in parents], -1, dtype=np.int32)
+    covered = 0
+    for number, (key, condition) in enumerate(conditions.items()):
+        if key == ELSE:
+            continue
+        region = chosen[*(condition.get(parent, slice(None)) for parent in parents), ...]
+        if (covered := covered + region.size) > MAX_ENTRIES:
+            raise Invalid(f"these rows cover more than {MAX_ENTRIES:,} cases", *path)
+        if region.max() >= 0 and (clashes := region[(region >= 0) & (kinds[region] != kinds[number])]).size:
+            raise Invalid(f"this row and {keys[clashes[0]]!r} cover one case, and disagree", *path, key)
+        region[...] = number
+    if ELSE in conditions:
+        chosen[chosen < 0] = keys.index(ELSE)
+    if chosen.min() < 0:
+        case = zip(parents, np.unravel_index(chosen.argmin(), chosen.shape), strict=True)
+        missing = format_assignment((parent, states[parent][at]) for parent, at in case)
+        raise Invalid(f"there is no row for {missing!r}; add it, or an 'else' row", *path)
+    return values[chosen]

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from tracker.base.conditions import ELSE, format_assignment
 from tracker.errors import Invalid, TrackerError
-from tracker.networks.formats.conditions import ELSE, spell
 from tracker.networks.formats.draft import SizeLimit
 from tracker.networks.network import Network
 from tracker.networks.nodes import GaussianNode, Node, NoisyMax, Regression, TableNode
@@ -76,13 +76,13 @@ def variable_spec(network: Network, node: Node) -> dict[str, Any]:
 
     def keyed(table: Floats) -> dict[str, list[float]]:
         return {
-            spell(zip(discrete, case, strict=True)) or ELSE: row
+            format_assignment(zip(discrete, case, strict=True)) or ELSE: row
             for case, row in _rows(network, discrete, table)
         }
 
     def by_term(arrays: Sequence[Floats]) -> dict[str, Any]:
         return {
-            spell([(parent, state)]): value
+            format_assignment([(parent, state)]): value
             for parent, array in zip(node.parents, arrays, strict=True)
             for state, value in zip(network.nodes[parent].states or [None], array, strict=True)
         }

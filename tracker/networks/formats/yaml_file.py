@@ -19,16 +19,9 @@ _OTHER_KINDS = {
 }
 
 
-class _LimitedPath(type(Path())):  # type: ignore[misc]
-    """Unpacks and limits the file that a Document reads, and those that it includes."""
-
-    def read_bytes(self) -> bytes:
-        return read_bytes(Path(self))
-
-
 def read_yaml(path: Path) -> Network:
     """The network in a YAML file. A file that holds another kind of model is refused as such."""
-    document = Document(_LimitedPath(path))
+    document = Document(path, read_bytes)
     for key, kind in _OTHER_KINDS.items():
         if isinstance(document.data, Mapping) and key in document.data:
             raise TrackerError(document.describe(refusal(kind), (key,)))

@@ -2,12 +2,11 @@
 
 from datetime import UTC, datetime, tzinfo
 from typing import Annotated, Any, Literal
-from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, PlainValidator
 
 from tracker.base.documents import Section
-from tracker.base.times import SYNCED_FROM, format_time, parse_time
+from tracker.base.times import SYNCED_FROM, epoch_seconds, format_time, parse_stamp, parse_zone
 from tracker.engine.ingest.routing.fields import PathText
 from tracker.engine.ingest.routing.paths import ABSENT, Scope
 from tracker.errors import excerpt, suggest
@@ -15,13 +14,6 @@ from tracker.values import Number, is_missing
 
 _PER_SECOND = {"seconds": 1.0, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
 _COUNT = Number(-1e20, 1e20)
-
-
-def _zone(name: object) -> tzinfo:
-    try:
-        return UTC if str(name).upper() == "UTC" else ZoneInfo(str(name))
-    except (KeyError, ValueError, OSError):
-        raise ValueError(f"unknown time zone {excerpt(name)}; write one such as Europe/Berlin") from None
 
 
 def _format(text: str) -> str:
@@ -41,8 +33,8 @@ class TimeField(Section):
     """Where the time is. A message without it is stamped on arrival."""
     format: Annotated[str, AfterValidator(_format)] = "auto"
     """`seconds`, `milliseconds`, `microseconds`, `nanoseconds` or a `strptime` pattern. `auto` reads ISO
-    8601, epoch seconds or milliseconds, `{sec, nanosec}` and `{secs, nsecs}`."""
-    zone: Annotated[tzinfo, PlainValidator(_zone, json_schema_input_type=str)] | None = None
+    8601, epoch stamps by their size, `{sec, nanosec}` and `{secs, nsecs}`."""
+    zone: Annotated[tzinfo, PlainValidator(parse_zone, json_schema_input_type=str)] | None = None
     """The zone of times with no offset, such as `Europe/Berlin`; without it they are refused. In the hour
     that comes twice, the time nearer to the arrival is taken."""
     unsynced: Literal["arrival", "keep", "refuse"] = "arrival"
@@ -68,19 +60,14 @@ class TimeField(Section):
             return (_COUNT(raw) or 0.0) / _PER_SECOND[self.format]
         if self.format != "auto":
             return self._place(datetime.strptime(str(raw).strip(), self.format), at)
-        if isinstance(raw, str) and not raw.strip().replace(".", "").isdigit():
-            try:
-                moment = datetime.fromisoformat(raw.strip().upper())
-            except ValueError:
-                raise ValueError(f"{excerpt(raw)} is not ISO 8601; set time.format") from None
-            return self._place(moment, at)
-        return parse_time(raw)
+        try:
+            stamp = parse_stamp(raw)
+        except ValueError:
+            raise ValueError(f"{excerpt(raw)} is not ISO 8601 or an epoch stamp; set time.format") from None
+        return self._place(stamp, at) if isinstance(stamp, datetime) else stamp
 
     def _place(self, moment: datetime, at: float | None) -> float:
-        if moment.tzinfo:
-            return moment.timestamp()
-        # The hour in which summer time ends comes twice, and the arrival tells which one is meant.
-        choices = [moment.replace(tzinfo=self.zone or UTC, fold=fold).timestamp() for fold in (0, 1)]
-        if self.zone is None and choices[0] >= SYNCED_FROM:
+        ts = epoch_seconds(moment, self.zone or UTC, at)
+        if moment.tzinfo is None and self.zone is None and ts >= SYNCED_FROM:
             raise ValueError(f"{moment.isoformat()} has no offset; set time.zone")
-        return choices[0] if at is None else min(choices, key=lambda ts: abs(ts - at))
+        return ts

@@ -6,14 +6,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
-from tracker.base.documents import Section
+from tracker.base.documents import Section, listed
 from tracker.config.topics import INBOUND, Topics
 from tracker.engine.ingest.routing.clocks import TimeField
 from tracker.engine.ingest.routing.fields import (
     Conditions,
     FieldSource,
     PathText,
-    listed,
     shorthand,
     spelling,
 )

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
-from tracker.base.documents import Section
+from tracker.base.conditions import Bounds
+from tracker.base.documents import Section, listed
 from tracker.engine.ingest.routing.paths import ABSENT, Path, Scope
 from tracker.errors import Invalid, excerpt
 from tracker.values import Number, fold, is_missing
@@ -21,10 +22,6 @@ def shorthand(key: str, written: object) -> BeforeValidator:
     return BeforeValidator(
         lambda raw: raw if isinstance(raw, dict) else {key: raw}, json_schema_input_type=written
     )
-
-
-def listed(raw: object) -> object:
-    return raw if isinstance(raw, list | tuple) else [raw]
 
 
 def spelling(value: object) -> str:
@@ -44,31 +41,23 @@ Spellings = Annotated[
 ]
 
 
-class FieldCondition(Section):
+class FieldCondition(Bounds):
     """A test of one value, in which letter case is ignored and `1` equals `1.0` and `"1"`."""
 
     among: Spellings = Field(default_factory=list, alias="is")
     """The value is one of these; of a list, any item will do. `null` also matches an absent key."""
     excluded: Spellings = Field(default_factory=list, alias="not")
     """The value is none of these."""
-    above: float | None = None
-    """The value is a number above this."""
-    below: float | None = None
-    """The value is a number below this."""
 
     def passes(self, value: object) -> bool:
         """Of a list, any item will do for `is`, and none may be excluded."""
         found = {spelling(item) for item in (value if isinstance(value, list) else [value])}
         if (self.among and found.isdisjoint(self.among)) or not found.isdisjoint(self.excluded):
             return False
-        if self.above is None and self.below is None:
+        if not self.bounded:
             return True
         number = None if value is ABSENT else _NUMBER(value)
-        return (
-            number is not None
-            and (self.above is None or number > self.above)
-            and (self.below is None or number < self.below)
-        )
+        return number is not None and self.contains(number)
 
 
 Checks = dict[PathText, Annotated[FieldCondition, shorthand("is", FieldCondition | Values)]]
