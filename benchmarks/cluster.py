@@ -18,11 +18,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from benchmarks.speed.traffic import CONFIG, heart_rate, processor_time, workload
-from tests.cluster.rig import Nats, NodeProcess
+from tests.cluster.rig import Holder, Nats, NodeProcess
 from tests.rig import Mosquitto, eventually, message, publish, wait_for
 from tracker.engine import load_config
-from tracker.engine.partition.dispatcher import Partition
-from tracker.service.cluster.checkpoints import Checkpoints
 from tracker.service.cluster.jetstream import JetStream
 from tracker.service.cluster.node import open_streams
 from tracker.service.cluster.settings import PARTITIONS
@@ -210,7 +208,7 @@ def costs(entities=125_000, messages=500_000, filled=40):
     print("  cores at 1,000 messages a second: node {:.2f}, NATS {:.2f}, broker {:.2f}".format(*cores))
     print(f"  checkpoints: {written / messages:,.0f} bytes written a message")
     print(f"  entity: {memory / entities:,.0f} bytes in memory, {stored / entities:,.0f} in each replica")
-    print(f"  history: {history:.0f} bytes a sealed posterior in each replica")
+    print(f"  history: {history:.0f} bytes a archived posterior in each replica")
     print(f"  a partition of {entities // PARTITIONS:,} loads in {loading:.2f} s, with all the others")
 
 
@@ -219,14 +217,14 @@ async def _history_bytes(it, entities=100, posteriors=600):
     async with JetStream(it.servers.cluster("history")) as nats:
         await nats.open_keys()
         await open_streams(nats, config)
-        partition = Checkpoints(nats, config, Partition(0, 1), 1)
-        await partition.claim()
+        partition = Holder(nats, config, 1)
+        await partition.load()
         for number, each in enumerate(workload(entities * posteriors, entities), 1):
             partition.engine.handle(each)
             if not number % (10 * entities):
                 await partition.save(0, {})
-        unsealed = sum(len(run.times) for run in partition.histories["ward"].runs.values())
-        return await nats.size("history") / (entities * posteriors - unsealed)
+        unarchived = sum(len(run.times) for run in partition.store.history("ward").runs.values())
+        return await nats.size("history") / (entities * posteriors - unarchived)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,8 @@ from benchmarks.speed.measure import Row
 from benchmarks.speed.traffic import ENTITIES, loop, service, workload
 from tests.rig import Mosquitto, eventually, subscribed
 from tracker.service.mqtt.connection import ConnectionOptions, MqttConnection
-from tracker.service.storage.sqlite import Batch, Store
+from tracker.service.storage.journal import Batch, append
+from tracker.service.storage.sqlite import Database
 
 SECONDS = 20
 RATE = 2000
@@ -49,10 +50,10 @@ def delays(consumer, rate):
 
 def commits():
     batch, times = Batch(list(workload(1)), [1]), []
-    with tempfile.TemporaryDirectory() as folder, closing(Store(Path(folder))) as store:
+    with tempfile.TemporaryDirectory() as folder, closing(Database(Path(folder))) as store:
         for position in range(2000):
             began = time.perf_counter()
-            store.append(position, batch)
+            append(store, position, batch)
             times.append(time.perf_counter() - began)
     return times
 

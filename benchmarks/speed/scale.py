@@ -1,32 +1,30 @@
 """What a message costs the service with ten times the entities, the stream or the stored history.
 
-Each run is long enough to hold snapshots. With history, every twentieth message labels a stored posterior.
+Each run is long enough to hold kept. With history, every twentieth message labels a stored posterior.
 """
 
 import random
 import time
-from contextlib import closing
 from functools import partial
 from itertools import islice
 
 from benchmarks.speed.measure import Row
 from benchmarks.speed.traffic import ENTITIES, cost, service, workload
 from tests.rig import message
+from tests.service.rig import stored
 from tracker.engine import load_config
-from tracker.service.storage.snapshots import Snapshots
-from tracker.service.storage.sqlite import Store
 
 COUNT = 200_000
 START = int(time.time()) - 86400
 
 
 def store_history(count, folder):
-    with closing(Store(folder / "state")) as store:
-        snapshots, messages = Snapshots(load_config(folder), store), workload(count, start=START)
+    with stored(load_config(folder), folder / "state") as kept:
+        messages = workload(count, start=START)
         while batch := list(islice(messages, 20_000)):
             for each in batch:
-                snapshots.engine.handle(each)
-            snapshots.save(0, {})
+                kept.engine.handle(each)
+            kept.save()
 
 
 def with_history(count):

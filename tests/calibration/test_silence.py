@@ -10,12 +10,12 @@ from pytest import approx
 from tests.engine.partitioned import Cluster
 from tests.engine.rig import T, on
 from tests.rig import message
+from tests.service.rig import Stored
 from tracker.base.packing import pack
 from tracker.calibration import History
 from tracker.engine import Config, Engine
 from tracker.service.storage.history import StoredHistory
-from tracker.service.storage.snapshots import Snapshots
-from tracker.service.storage.sqlite import Store
+from tracker.service.storage.sqlite import Database
 
 MAT = {
     "family": "hmm",
@@ -99,16 +99,15 @@ class Restarting(Subscriber):
     def __init__(self, config, store):
         super().__init__(config)
         self.store, self.handled = store, 0
-        self.snapshots = Snapshots(config, store)
-        self.engine = self.snapshots.engine
+        self.stored = Stored(config, store)
+        self.engine = self.stored.engine
 
     def handle(self, each):
-        self.snapshots.save(0, {})
+        self.stored.save()
         self.handled += 1
         if self.handled % 2:
-            self.snapshots = Snapshots(self.config, self.store)
-            self.snapshots.load(discard_misfits=False)
-            self.engine = self.snapshots.engine
+            self.stored = Stored(self.config, self.store)
+            self.engine = self.stored.engine
         return self.engine.handle(each)
 
 
@@ -138,7 +137,7 @@ def subscribe(request, tmp_path):
     if request.param != "disk":
         yield Subscriber if request.param == "memory" else Partitioned
         return
-    with closing(Store(tmp_path)) as store:
+    with closing(Database(tmp_path)) as store:
         yield lambda config: Restarting(config, store)
 
 
@@ -254,7 +253,7 @@ def test_without_arrival_times_a_row_with_only_a_label_is_scored_against_the_bel
 
 def test_history_on_disk_answers_as_that_in_memory_does(tmp_path):
     chance, plain = random.Random(0), History()
-    with closing(Store(tmp_path)) as store:
+    with closing(Database(tmp_path)) as store:
         stored = StoredHistory(store.db, "m")
         for step in range(2000):
             ts = float(step - chance.choice([0, 0, 0, 0, 1, 7, 200]))

@@ -1,7 +1,5 @@
 """Scores belong to the version of the model whose beliefs they judge."""
 
-from contextlib import closing
-
 import pytest
 from pytest import approx
 
@@ -9,11 +7,10 @@ from tests.calibration import test_forecast_scores as forecasts
 from tests.engine.partitioned import Cluster
 from tests.engine.rig import T, make, send
 from tests.rig import message
+from tests.service.rig import stored
 from tracker.base.packing import pack, unpack
 from tracker.calibration.label_scorer import EARLIER_VERSIONS
 from tracker.engine import Engine
-from tracker.service.storage.snapshots import Snapshots
-from tracker.service.storage.sqlite import Store
 
 EDIT = {"prior": {"no": 0.8, "yes": 0.2}}
 HI, YES = {"ts": T, "s": "hi"}, {"ts": T, "ill": "yes"}
@@ -24,13 +21,11 @@ def run(tmp_path):
     """Starts on one store under some settings, handles (kind, entity, payload), and gives the scores."""
 
     def run(settings, *messages):
-        with closing(Store(tmp_path)) as store:
-            snapshots = Snapshots(make(**settings).config, store)
-            snapshots.load(discard_misfits=False)
+        with stored(make(**settings).config, tmp_path) as kept:
             for kind, entity, payload in messages:
-                send(snapshots.engine, payload, payload["ts"], kind=kind, entity=entity)
-            snapshots.save(0, {})
-            return snapshots.engine.calibration_events()[0].payload
+                send(kept.engine, payload, payload["ts"], kind=kind, entity=entity)
+            kept.save()
+            return kept.engine.calibration_events()[0].payload
 
     return run
 

@@ -14,6 +14,10 @@ from pathlib import Path
 import nats
 
 from tests.rig import TrackerProcess, free_port, wait_for
+from tracker.engine import Engine
+from tracker.engine.partition.ownership import Partition
+from tracker.service.checkpoint import restore, save
+from tracker.service.cluster.checkpoints import JetStreamStore
 from tracker.service.cluster.settings import Cluster, parse_servers
 from tracker.service.mqtt.connection import ConnectionOptions
 from tracker.service.mqtt.credentials import Credentials
@@ -142,3 +146,17 @@ async def judging(broker):
     async with in_background(stay_connected(broker, ConnectionOptions(judge.note), subscribe)):
         await asyncio.wait_for(ready.wait(), 30)
         yield judge
+
+
+class Holder:
+    """The engine of a cluster's only partition, on its store."""
+
+    def __init__(self, nats, config, epoch):
+        self.store = JetStreamStore(nats, config.models, 0, epoch)
+        self.engine = Engine(config, self.store.history, Partition(0, 1))
+
+    async def load(self, discard=False):
+        await restore(self.engine, self.store, discard=discard)
+
+    async def save(self, position, sources):
+        await save(self.engine, self.store, position, sources)

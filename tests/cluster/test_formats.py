@@ -12,18 +12,17 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.rig import Nats
+from tests.cluster.rig import Holder, Nats
 from tests.service.test_formats import STORES, fill, observe, require_same
 from tracker.base.packing import pack, unpack
 from tracker.engine import load_config
-from tracker.engine.partition.dispatcher import Partition
 from tracker.service.cluster import history
-from tracker.service.cluster.checkpoints import Checkpoints
 from tracker.service.cluster.jetstream import JetStream
 from tracker.service.cluster.log import Reader, Record, Writer
 from tracker.service.cluster.node import open_streams
 from tracker.service.cluster.roster import FORMAT, Membership, read_roster
-from tracker.service.errands import run_errand
+from tracker.service.mqtt.connection import Traffic
+from tracker.service.threads import run_locked
 
 pytestmark = pytest.mark.cluster
 
@@ -33,15 +32,15 @@ KEPT = Path(__file__).parent / "stores"
 async def resume(nats, epoch):
     """Loads the checkpoint, works through the log, and looks at what needs all that was stored."""
     config = load_config(STORES)
-    holder = Checkpoints(nats, config, Partition(0, 1), epoch)
-    await holder.load(discard_misfits=False)
-    reader, behind = Reader(holder.head.sources), 1
-    async with aclosing(nats.follow("log.0", holder.head.position)) as records:
+    holder = Holder(nats, config, epoch)
+    await holder.load()
+    reader, behind = Reader(holder.store.head.sources, Traffic()), 1
+    async with aclosing(nats.follow("log.0", holder.store.head.position)) as records:
         while behind:
             _, data, behind = await anext(records)
             for item in reader.read(data).messages:
-                await run_errand(partial(holder.engine.handle, item))
-    return await run_errand(partial(observe, holder.engine, config.models))
+                await run_locked(partial(holder.engine.handle, item))
+    return await run_locked(partial(observe, holder.engine, config.models))
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
@@ -58,16 +57,16 @@ async def test_a_cluster_of_each_format_opens_whole(version, nats):
 
 
 async def write_store(servers):
-    """A checkpoint with sealed history, and a log on top of it, as a crash leaves them."""
+    """A checkpoint with archived history, and a log on top of it, as a crash leaves them."""
     cluster, config, appended = servers.cluster("kept", partitions=1), load_config(STORES), []
     async with JetStream(cluster) as nats:
         await nats.open_keys()
         await open_streams(nats, config)
         await Membership(nats, cluster, "kept").join()
-        append, history.SEAL_AT = nats.append, 10
+        append, history.ARCHIVE_AT = nats.append, 10
         nats.append = lambda *entry: appended.append(entry) or append(*entry)
-        holder = Checkpoints(nats, config, Partition(0, 1), 1)
-        await holder.load(discard_misfits=False)
+        holder = Holder(nats, config, 1)
+        await holder.load()
         later = fill(holder.engine)
         await holder.save(0, {})
         await Writer(nats, "slot 0", 1).append({0: Record(later, [*range(1, len(later) + 1)], len(later))})

@@ -12,7 +12,7 @@ from tracker.errors import TrackerError
 from tracker.service.app import Service
 from tracker.service.cluster import move as moving
 from tracker.service.cluster.move import move
-from tracker.service.storage.sqlite import Store
+from tracker.service.storage.sqlite import Database
 from tracker.service.tasks import in_background
 
 pytestmark = pytest.mark.cluster
@@ -58,9 +58,9 @@ async def test_a_folder_moves_in_whole_while_devices_publish(
             await service.started.wait()
             await publish(broker, *before)
             await eventually(lambda: judge.scores("ward", "sepsis")["count"] == 2)
-            service.pipeline.outbox._link = None
+            service.runner.outbox._link = None
             await publish(broker, unpublished)
-            await eventually(lambda: service.pipeline.outbox.waiting)
+            await eventually(lambda: service.runner.outbox.waiting)
         await publish(broker, queued)
 
         async with in_background(keep_tossing()) as tossing:
@@ -99,12 +99,12 @@ async def test_a_folder_moves_in_whole_while_devices_publish(
     async with in_background(service.run(asyncio.Event())):
         await service.started.wait()
         await publish(broker, reading("bob", 102))
-        await eventually(lambda: service.pipeline.engine.runtimes["ward"].entities["bob"].seq == 102)
+        await eventually(lambda: service.runner.engine.runtimes["ward"].entities["bob"].seq == 102)
 
 
 async def test_a_folder_that_is_absent_or_in_use_is_refused(servers, name, mosquitto, coin_config, tmp_path):
     arguments = load_config(coin_config), mosquitto.broker, tmp_path / "state"
     with pytest.raises(TrackerError, match="is no state folder"):
         await move(*arguments, servers.cluster(name))
-    with closing(Store(tmp_path / "state")), pytest.raises(TrackerError, match="another tracker is using"):
+    with closing(Database(tmp_path / "state")), pytest.raises(TrackerError, match="another tracker is using"):
         await move(*arguments, servers.cluster(name))

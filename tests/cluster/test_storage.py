@@ -7,22 +7,22 @@ from functools import partial
 
 import pytest
 
-from tests.cluster.rig import Nats
+from tests.cluster.rig import Holder, Nats
 from tests.rig import message
 from tests.web.rig import Held
 from tracker.base.packing import pack
 from tracker.calibration import History
 from tracker.engine import load_config
-from tracker.engine.partition.dispatcher import Partition
 from tracker.errors import TrackerError
 from tracker.service.cluster import checkpoints, history
-from tracker.service.cluster.checkpoints import Checkpoints
-from tracker.service.cluster.history import SealedHistory
+from tracker.service.cluster.history import ArchivedHistory
 from tracker.service.cluster.jetstream import JetStream
-from tracker.service.cluster.log import GENERATION, Producer, Reader, Record, Writer
+from tracker.service.cluster.log import Producer, Reader, Record, Writer
 from tracker.service.cluster.node import open_streams
 from tracker.service.cluster.roster import Membership, Replaced
-from tracker.service.errands import run_errand
+from tracker.service.mqtt.connection import Traffic
+from tracker.service.mqtt.ingest import GENERATION
+from tracker.service.threads import run_locked
 from tracker.web.entity_view import portray
 from tracker.web.history import Trails
 from tracker.web.pacing import Pacer
@@ -35,8 +35,8 @@ async def claim(nats, coin_config):
     await open_streams(nats, load_config(coin_config))
 
     async def claim(epoch, discard=False):
-        holder = Checkpoints(nats, load_config(coin_config), Partition(0, 1), epoch)
-        await holder.load(discard_misfits=discard)
+        holder = Holder(nats, load_config(coin_config), epoch)
+        await holder.load(discard)
         return holder
 
     return claim
@@ -63,12 +63,12 @@ async def test_of_rivals_for_one_revision_exactly_one_wins(servers, name, nats):
             assert await nats.get("key") == (values[results.index(revision)], revision)
 
 
-async def test_of_nodes_that_strike_one_off_together_exactly_one_counts_it(servers, name, nats):
+async def test_of_nodes_that_evict_one_together_exactly_one_counts_it(servers, name, nats):
     silent, *others = members = [Membership(nats, servers.cluster(name), "config") for _ in range(3)]
     for member in members:
         await member.join()
-    strikes = [member.amend(lambda roster: roster.strike(silent.node)) for member in others]
-    assert sorted(await asyncio.gather(*strikes)) == [False, True]
+    evictions = [member.amend(lambda roster: roster.evict(silent.node)) for member in others]
+    assert sorted(await asyncio.gather(*evictions)) == [False, True]
 
 
 async def test_a_replaced_worker_is_fenced_off_from_checkpoints(claim):
@@ -83,7 +83,7 @@ async def test_a_replaced_worker_is_fenced_off_from_checkpoints(claim):
     with pytest.raises(Replaced):
         await claim(epoch=1)
     new = await claim(epoch=3)
-    assert (new.head.position, states(new)) == (5, saved)
+    assert (new.store.head.position, states(new)) == (5, saved)
 
 
 async def test_checkpoints_cost_what_changed_and_their_garbage_goes(claim, nats, monkeypatch):
@@ -93,19 +93,19 @@ async def test_checkpoints_cost_what_changed_and_their_garbage_goes(claim, nats,
     holder, chance = await claim(epoch=1), random.Random(0)
     toss(holder, *range(600))
     await holder.save(0, {})
-    whole = holder.written
+    whole = holder.store.written
     toss(holder, 7)
     await holder.save(0, {})
-    assert holder.written - whole < whole / 10
+    assert holder.store.written - whole < whole / 10
     for turn in range(40):
         toss(holder, *chance.sample(range(600), 150))
         holder.engine.command("coin", str(chance.randrange(600)), {"command": "remove"})
         await holder.save(0, {})
-        await holder.collect(deque())
+        await holder.store.collect(deque())
         if turn % 13 == 0:
             before, holder = states(holder), await claim(epoch=2 + turn)
             assert states(holder) == before
-    used = sum(piece.used for piece in holder._pieces)
+    used = sum(piece.used for piece in holder.store._pieces)
     assert await nats.size("state") < 3 * used
 
 
@@ -135,34 +135,34 @@ async def test_a_checkpoint_with_a_missing_piece_is_reported(claim, nats):
     holder = await claim(epoch=1)
     toss(holder, "a")
     await holder.save(0, {})
-    await nats.trim("state.0", holder.head.pieces[0].chunks[0] + 1)
+    await nats.trim("state.0", holder.store.head.pieces[0].chunks[0] + 1)
     with pytest.raises(TrackerError, match=r"partition 0 .* is damaged"):
         await claim(epoch=2)
 
 
-async def test_sealed_history_answers_as_plain_history_does(claim, nats, monkeypatch):
+async def test_archived_history_answers_as_plain_history_does(claim, nats, monkeypatch):
     monkeypatch.setattr(history, "FAN_OUT", 3)
-    plain, sealed, chance = History(), SealedHistory(nats), random.Random(0)
+    plain, archived, chance = History(), ArchivedHistory(nats), random.Random(0)
     for step in range(1500):
         ts, value = float(step - chance.choice([0, 0, 0, 1, 200])), chance.randbytes(4)
         labelled = chance.random() < 0.2
-        for each in (plain, sealed):
+        for each in (plain, archived):
             each.put_label("a", ts, value) if labelled else each.record("a", ts, value, 1e9)
         if step % 25 == 0:
-            await sealed.seal(["a"])
-    packed, sealed = sealed.dump("a"), SealedHistory(nats)
+            await archived.archive(["a"])
+    packed, archived = archived.dump("a"), ArchivedHistory(nats)
     assert len(packed) < 2000
-    sealed.load("a", packed)
+    archived.load("a", packed)
     for ts in chance.sample(range(-250, 1550), 100):
-        assert await run_errand(partial(sealed.latest, "a", ts)) == plain.latest("a", ts)
-        assert await run_errand(partial(sealed.label, "a", ts)) == plain.label("a", ts)
+        assert await run_locked(partial(archived.latest, "a", ts)) == plain.latest("a", ts)
+        assert await run_locked(partial(archived.label, "a", ts)) == plain.label("a", ts)
 
 
-async def test_the_page_charts_posteriors_that_have_been_sealed(claim):
+async def test_the_page_charts_posteriors_that_have_been_archived(claim):
     holder = await claim(epoch=1)
     for second in range(100):
         holder.engine.read("coin", "a", {"ts": second, "toss": "heads"})
-    await holder.histories["coin"].seal(["a"])
+    await holder.store.history("coin").archive(["a"])
     work = partial(portray, Held([holder.engine]), Trails(), "coin", "a", 0, 240)
     assert json.loads(await Pacer().answer("a", work, 0))["past"]["times"] == list(range(100))
 
@@ -176,7 +176,7 @@ async def test_the_log_drops_repeats_and_replaced_writers_and_is_trimmed(claim, 
     await new.append({0: Record([a, b], [-11, -12], 2)})
     await old.append({0: Record([b], [12], 1)})
     await new.append({0: Record([c], [13], 1)})
-    reader, taken = Reader({}), []
+    reader, taken = Reader({}, Traffic()), []
     async with aclosing(nats.follow("log.0", 0)) as records:
         while c not in taken:
             place, data, _ = await anext(records)
@@ -184,8 +184,8 @@ async def test_the_log_drops_repeats_and_replaced_writers_and_is_trimmed(claim, 
     assert taken == [a, b, c]
     holder = await claim(epoch=1)
     await holder.save(place, reader.sources)
-    await holder.collect(deque([place]))
-    assert (await claim(epoch=2)).head.sources == reader.sources
+    await holder.store.collect(deque([place]))
+    assert (await claim(epoch=2)).store.head.sources == reader.sources
     assert (await nats._state("log")).state.messages == 1
 
 

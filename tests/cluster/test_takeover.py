@@ -7,6 +7,7 @@ import pytest
 from tests.cluster.chaos import CONFIG, endure
 from tests.cluster.rig import Nats, judging
 from tests.rig import eventually, message, publish
+from tests.web.rig import client
 from tracker.engine import Engine, load_config
 from tracker.engine.partition.dispatcher import partition_of
 from tracker.service.mqtt.connection import ConnectionOptions, MqttConnection
@@ -55,8 +56,8 @@ async def test_unstamped_readings_that_were_appended_but_not_acknowledged_count_
     toss = message("sensors/coin/c", {"toss": "heads"})
     async with judging(mosquitto.broker) as judge:
         first = await start(config)
-        for each in first.node.slots:
-            monkeypatch.setattr(each._link, "acknowledge", lambda packet_id: None)
+        for each in first.node.subscribers:
+            monkeypatch.setattr(each.link, "acknowledge", lambda packet_id: None)
         await publish(mosquitto.broker, *[toss] * 300)
         await eventually(lambda: judge.count() == 300)
         await first.crash()
@@ -181,3 +182,22 @@ async def test_a_replaced_worker_loses_its_connection_and_does_not_take_it_back(
         await eventually(lambda: node.membership.node != name)
         await asyncio.sleep(0.3)
         assert not worker.connected and not link.lost.done()
+
+
+async def test_a_new_holder_charts_and_scores_history_that_has_been_archived(start, coin_config, mosquitto):
+    began = int(time.time()) - 700
+    tosses = [{"ts": began + second, "toss": "heads"} for second in range(600)]
+    async with judging(mosquitto.broker) as judge:
+        first = await start(coin_config, partitions=1, slots=1)
+        await publish(mosquitto.broker, *(message("sensors/coin/c", each) for each in tosses))
+        await eventually(lambda: judge.count() == 600)
+        await first.stop()
+        second = await start(coin_config, partitions=1, slots=1)
+        await publish(mosquitto.broker, message("labels/coin/c", {"ts": began + 9, "bias": "heavy"}))
+        await eventually(lambda: judge.scores("coin", "bias")["count"] == 1)
+        assert judge.scores("coin", "bias")["brier"] == pytest.approx((1 - 1 / (1 + 1.002**-10)) ** 2)
+        await second.stop()
+    third = await start(coin_config, partitions=1, slots=1)
+    async with client(third.node) as http:
+        view = (await (await http.get("/api/entity?model=coin&id=c&span=3600")).json())["view"]
+    assert view["past"]["times"][0] < began + 20

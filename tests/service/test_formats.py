@@ -3,6 +3,7 @@
 For a new format, `python -m tests.service.test_formats` writes its store. Never write an old one again.
 """
 
+import asyncio
 import gzip
 import json
 import math
@@ -15,9 +16,9 @@ import pytest
 from tests.rig import message
 from tracker.engine import load_config
 from tracker.estimators import FAMILIES
-from tracker.service.metrics import Timings
-from tracker.service.pipeline import Pipeline
-from tracker.service.storage.sqlite import FILE_NAME, FORMAT, Batch, Store
+from tracker.service.app import Service
+from tracker.service.storage.journal import Batch, append
+from tracker.service.storage.sqlite import FILE_NAME, FORMAT
 
 STORES = Path(__file__).parent / "stores"
 T = 1_772_442_900.0
@@ -45,11 +46,10 @@ def label(model, variables, second):
     return message(f"labels/{model}/patient", {"ts": T + second, **truths}, at=T + 20)
 
 
-def recover(folder):
-    store = Store(folder)
-    pipeline = Pipeline(load_config(STORES), store, Timings())
-    pipeline.recover(discard_misfits=False)
-    return store, pipeline
+async def recover(folder):
+    service = Service(load_config(STORES), None, folder)
+    await service.recover()
+    return service.database, service.runner
 
 
 def observe(engine, models):
@@ -73,13 +73,13 @@ def observe(engine, models):
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
-def test_a_store_of_each_format_opens_whole(version, tmp_path):
+async def test_a_store_of_each_format_opens_whole(version, tmp_path):
     (tmp_path / FILE_NAME).write_bytes(gzip.decompress((STORES / f"{version}.sqlite3.gz").read_bytes()))
     expected = json.loads((STORES / f"{version}.json").read_text())
-    store, pipeline = recover(tmp_path)
+    store, runner = await recover(tmp_path)
     with closing(store):
-        assert len(pipeline.outbox) >= 4 * len(expected)
-        require_same(observe(pipeline.engine, expected), expected)
+        assert len(runner.outbox) >= 4 * len(expected)
+        require_same(observe(runner.engine, expected), expected)
 
 
 def require_same(seen, expected):
@@ -105,13 +105,13 @@ def fill(engine):
     return later
 
 
-def write_store():
+async def write_store():
     """A snapshot, and a journal on top of it, as a crash leaves them."""
     with tempfile.TemporaryDirectory() as folder:
-        store, pipeline = recover(Path(folder))
-        journalled = fill(engine := pipeline.engine)
-        pipeline.snapshot(force=True)
-        store.append(1, Batch(journalled))
+        store, runner = await recover(Path(folder))
+        journalled = fill(engine := runner.engine)
+        await runner.checkpoint()
+        append(store, 1, Batch(journalled))
         for item in journalled:
             engine.handle(item)
         expected = observe(engine, engine.config.models)
@@ -121,4 +121,4 @@ def write_store():
 
 
 if __name__ == "__main__":
-    write_store()
+    asyncio.run(write_store())

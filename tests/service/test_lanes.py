@@ -2,15 +2,20 @@ import asyncio
 import threading
 from contextlib import asynccontextmanager
 
+import pytest
+
 from tests.rig import eventually, message, payloads, publish, subscribed
+from tests.web.rig import client
 from tracker.engine import Config, Engine, Message
+from tracker.engine.observers import Observers
 from tracker.engine.partition.dispatcher import Partition
 from tracker.engine.partition.lanes import heavy_models
 from tracker.estimators import build_estimator
 from tracker.service.app import Service
-from tracker.service.lanes import Lanes, with_threads
-from tracker.service.metrics import Timings
+from tracker.service.context import RunnerContext
+from tracker.service.lanes import Entry, Lanes
 from tracker.service.tasks import in_background
+from tracker.service.threads import unlocked
 
 T = 1_772_442_900.0
 LIGHT = {
@@ -27,6 +32,12 @@ HEAVY = {
     "inputs": {"x": {"sd": 1}},
     "forecast": [60],
 }
+
+
+def lanes_for(config, events, partition=None):
+    context = RunnerContext(config, Observers(heavy_work=unlocked), listener=events.append)
+    engine = Engine(config, partition=partition, observers=context.observers)
+    return Lanes(engine, context, len, asyncio.Event())
 
 
 def test_models_that_share_a_chain_or_a_topic_with_a_heavy_one_share_its_lane():
@@ -51,7 +62,7 @@ def test_models_that_share_a_chain_or_a_topic_with_a_heavy_one_share_its_lane():
     assert [engine.is_heavy(topic) for topic in topics] == [True, True, False, False, False]
 
 
-async def test_lanes_give_each_model_the_events_of_a_plain_engine_and_of_recovery():
+async def test_lanes_give_each_model_the_events_of_a_plain_engine():
     config = Config(models={"light": LIGHT, "heavy": HEAVY})
     # These include an absurd reading, a late one, and silences that bring refreshes.
     readings = [(0, 0.3), (1, 1e9), (20, 1.2), (10, -0.4), (90, 0.1), (155, 0.8)]
@@ -64,28 +75,26 @@ async def test_lanes_give_each_model_the_events_of_a_plain_engine_and_of_recover
     ]
 
     def by_topic(events):
-        return [(event.topic, event.encode()) for event in sorted(events, key=lambda event: event.topic)]
+        return [(e.topic, {"suppressed": 0} | e.payload) for e in sorted(events, key=lambda e: e.topic)]
 
     live = []
-    lanes = Lanes(Engine(with_threads(config)), live.extend, lambda: None, Timings(), lambda: None)
+    lanes = lanes_for(config, live)
     async with in_background(lanes.run()):
         for position, batch in enumerate(batches, 1):
-            await lanes.process(position, batch, None)
+            await lanes.process(Entry(position, batch))
         assert lanes.busy and lanes.completed(len(batches)) < len(batches)
         await lanes.drain()
     assert lanes.completed(len(batches)) == len(batches)
     plain = Engine(config)
     assert by_topic(live) == by_topic(event for batch in batches for m in batch for event in plain.handle(m))
-    again = Lanes(Engine(with_threads(config)), live.extend, lambda: None, Timings(), lambda: None)
-    assert by_topic(live) == by_topic(event for batch in batches for event in again.repeat(batch, None))
     assert sum("predicted_for" in event.payload for event in live) >= 2
 
 
 async def test_a_few_large_messages_fill_the_heavy_lane():
     config = Config(models={"heavy": HEAVY})
-    lanes = Lanes(Engine(config), len, lambda: None, Timings(), lambda: None)
+    lanes = lanes_for(config, [])
     large = Message("sensors/heavy/a", b" " * config.limits.payload_bytes, T)
-    await lanes.process(1, [large] * 20, None)
+    await lanes.process(Entry(1, [large] * 20))
     assert lanes.full
     async with in_background(lanes.run()):
         await lanes.drain()
@@ -102,14 +111,16 @@ async def running(config, broker, folder):
         await task
 
 
-async def test_light_models_go_on_while_a_heavy_step_lasts(mosquitto, tmp_path):
+@pytest.mark.parametrize("method", ["step", "forecast"])
+async def test_light_models_and_http_go_on_while_a_heavy_one_works(mosquitto, tmp_path, method):
     heavy, may_end = build_estimator(HEAVY), threading.Event()
-    step = heavy.step
-    heavy.step = lambda *arguments: may_end.wait(60) and step(*arguments)
+    work = getattr(heavy, method)
+    setattr(heavy, method, lambda *arguments: may_end.wait(60) and work(*arguments))
     config = Config(models={"light": LIGHT, "heavy": heavy})
     may_end.set()
     async with (
-        running(config, mosquitto.broker, tmp_path / "state"),
+        running(config, mosquitto.broker, tmp_path / "state") as service,
+        client(service) as http,
         subscribed(mosquitto.broker, "beliefs/+/+/posterior") as received,
     ):
         may_end.clear()
@@ -117,12 +128,15 @@ async def test_light_models_go_on_while_a_heavy_step_lasts(mosquitto, tmp_path):
             mosquitto.broker, *[message(f"sensors/{m}/a", {"x": 1}) for m in ("heavy", "light")] * 3
         )
         await eventually(lambda: len(received) == 3)
+        async with asyncio.timeout(20):
+            for path in ("/metrics", "/api/fleet", "/api/entity?model=light&id=a"):
+                assert (await http.get(path)).status == 200
         may_end.set()
         await eventually(lambda: len(received) == 6)
     assert [p["model"] for p in payloads(received)] == ["light"] * 3 + ["heavy"] * 3
 
 
-def test_a_partitions_events_do_not_depend_on_where_its_batches_end():
+async def test_a_partitions_events_do_not_depend_on_where_its_batches_end():
     config = Config(models={"light": LIGHT | {"stale_after": 10}, "heavy": HEAVY})
     messages = [
         Message("sensors/light/a", b'{"x": 1}', T),
@@ -130,8 +144,12 @@ def test_a_partitions_events_do_not_depend_on_where_its_batches_end():
         Message("sensors/light/a", b'{"x": 1}', T + 9),
     ]
 
-    def events(*batches):
-        lanes = Lanes(Engine(config, partition=Partition(0, 1)), print, print, Timings(), print)
-        return sorted(event.encode() for batch in batches for event in lanes.repeat(batch, None))
+    async def events(*batches):
+        lanes = lanes_for(config, given := [], Partition(0, 1))
+        async with in_background(lanes.run()):
+            for batch in batches:
+                await lanes.process(Entry(0, batch))
+            await lanes.drain()
+        return sorted(event.encode() for event in given)
 
-    assert events(messages[:2], messages[2:]) == events(messages)
+    assert await events(messages[:2], messages[2:]) == await events(messages)

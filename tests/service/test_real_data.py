@@ -16,10 +16,10 @@ async def compare(serving, broker, scenario, file, messages):
     replayed = [event["payload"] for event in events if event["topic"].endswith("/posterior")]
     async with serving(scenario, broker) as service, subscribed(broker, "beliefs/+/+/posterior") as received:
         await publish(broker, *messages)
-        await eventually(lambda: service.pipeline.intake.received == len(messages), 120)
+        await eventually(lambda: service.traffic.messages_received == len(messages), 120)
         await eventually(lambda: len(received) >= len(replayed), 120)
     assert by_entity(payloads(received)) == by_entity(replayed)
-    assert service.pipeline.engine.calibration_events()[0].payload == events[-1]["payload"]
+    assert service.runner.engine.calibration_events()[0].payload == events[-1]["payload"]
     return replayed
 
 

@@ -19,8 +19,8 @@ from tests.rig import (
 )
 from tests.service.chaos import FAULTS, endure
 from tests.service.test_service import POSTERIORS, heads_counted, toss
-from tracker.service.mqtt.intake import MAX_WAITING, REMEMBERED_DELIVERIES
-from tracker.service.storage.sqlite import Store
+from tracker.service.mqtt.ingest import MAX_WAITING, REMEMBERED_DELIVERIES
+from tracker.service.storage import journal
 
 
 @pytest.mark.parametrize("version", ["5", "3.1.1"])
@@ -58,27 +58,29 @@ async def test_a_slow_consumer_pushes_back_and_stays_connected(serving, mosquitt
         # This blocks the process, and so the service, until the whole flood is on its way.
         flood = [("sensors/slow/a", json.dumps({"x": 0.5, "note": "." * 100}), qos)] * count
         multiple(flood, broker.host, broker.port)
-        pipeline, deadline = service.pipeline, time.monotonic() + 120
-        while pipeline.engine.runtimes["slow"].counts["readings"] < count and time.monotonic() < deadline:
-            deepest = max(deepest, len(pipeline.intake.batch.messages))
+        runner, deadline = service.runner, time.monotonic() + 120
+        while runner.engine.runtimes["slow"].counts["readings"] < count and time.monotonic() < deadline:
+            deepest = max(deepest, service.subscriber.intake.waiting)
             await asyncio.sleep(0.01)
-    assert pipeline.engine.runtimes["slow"].counts["readings"] == count
-    assert 0 < deepest < 2 * MAX_WAITING and service.connections == 1
+    assert runner.engine.runtimes["slow"].counts["readings"] == count
+    assert 0 < deepest < 2 * MAX_WAITING and service.traffic.connections == 1
 
 
 async def test_a_backlog_that_was_in_flight_is_taken_a_batch_at_a_time(
     serving, coin_config, mosquitto, tmp_path, monkeypatch
 ):
     """Mosquitto sends it all again ahead of its answer to the subscription."""
-    count, batches, append = 40_000, [], Store.append
-    monkeypatch.setattr(Store, "append", lambda *row: (batches.append(len(row[2].deliveries)), append(*row)))
+    count, batches, append = 40_000, [], journal.append
+    monkeypatch.setattr(
+        journal, "append", lambda *row: (batches.append(len(row[2].deliveries)), append(*row))
+    )
     with TrackerProcess(coin_config, mosquitto.broker, tmp_path) as first:
         first.process.send_signal(signal.SIGSTOP)
         await publish(mosquitto.broker, *[toss()] * count)
         first.process.send_signal(signal.SIGCONT)
         wait_for(lambda: first.metric('tracker_readings_total{model="coin"}') > 3000)
     async with serving(coin_config, mosquitto.broker) as service:
-        (entity,) = service.pipeline.engine.runtimes["coin"].entities.values()
+        (entity,) = service.runner.engine.runtimes["coin"].entities.values()
         await eventually(lambda: entity.seq >= count)
     assert entity.seq == count and max(batches, default=0) < REMEMBERED_DELIVERIES / 4
 

@@ -63,7 +63,7 @@ async def test_a_flood_of_bad_payloads_is_throttled_and_good_ones_flow(
     ):
         await publish(broker, *[message("sensors/coin/a", b"oops")] * 10_000, toss())
         await eventually(lambda: got and got[-1].topic.endswith("posterior"))
-        assert service.pipeline.engine.rejections["not_json"] == 10_000
+        assert service.runner.engine.rejections["not_json"] == 10_000
     assert len(got) < 1000 and len(caplog.records) < 50
 
 
@@ -88,7 +88,7 @@ async def test_a_label_four_days_late_is_scored_once_after_a_restart(serving, co
 async def test_retained_samples_are_not_counted_again_at_each_start(serving, coin_config, broker):
     async with serving(coin_config, broker) as service:
         await publish(broker, message("sensors/coin/a", {"toss": "heads"}, retain=True))
-        await eventually(lambda: service.pipeline.intake.received)
+        await eventually(lambda: service.traffic.messages_received)
     for _ in range(3):
         async with serving(coin_config, broker):
             pass
@@ -109,13 +109,13 @@ async def test_silence_brings_a_stale_notice(serving, coin_config, broker):
 async def test_a_model_that_no_longer_fits_its_state_needs_a_flag(serving, coin_config, mosquitto):
     async with serving(coin_config, mosquitto.broker) as service:
         await publish(mosquitto.broker, toss())
-        await eventually(lambda: service.pipeline.outbox.published > 1)
+        await eventually(lambda: service.traffic.events_published > 1)
     coin_config.write_text(coin_config.read_text().replace("0.501", "0.6").replace("0.499", "0.4"))
     async with serving(coin_config, mosquitto.broker) as service:
-        assert list(service.pipeline.engine.runtimes["coin"].entities) == ["a"]
+        assert list(service.runner.engine.runtimes["coin"].entities) == ["a"]
     coin_config.write_text(coin_config.read_text().replace("heavy", "bent"))
     with pytest.raises(TrackerError, match=r"1 entities.*\n.*--discard-state"):
         async with serving(coin_config, mosquitto.broker):
             pass
     async with serving(coin_config, mosquitto.broker, discard_state=True) as service:
-        assert not service.pipeline.engine.runtimes["coin"].entities
+        assert not service.runner.engine.runtimes["coin"].entities

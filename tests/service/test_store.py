@@ -8,28 +8,25 @@ from contextlib import closing
 import pytest
 
 from tests.rig import TrackerProcess, eventually, payloads, publish, subscribed, tracker, wait_for
+from tests.service.rig import stored
 from tests.service.test_service import POSTERIORS, heads_counted, toss
 from tracker.engine import Config, load_config
 from tracker.errors import TrackerError
-from tracker.service.storage.snapshots import Snapshots
-from tracker.service.storage.sqlite import FILE_NAME, Store
+from tracker.service.storage.sqlite import FILE_NAME, Database
 
 T = 1.7e9
 
 
 def reopen(folder, config):
-    with closing(Store(folder)) as store, store.explaining():
-        snapshots = Snapshots(config, store)
-        snapshots.load(discard_misfits=False)
-    return snapshots.engine
+    with stored(config, folder) as kept:
+        return kept.engine
 
 
 def fill(folder, config, model, readings):
-    with closing(Store(folder)) as store:
-        snapshots = Snapshots(config, store)
+    with stored(config, folder) as kept:
         for entity, reading in readings:
-            events = snapshots.engine.read(model, entity, reading)
-        snapshots.save(1, {})
+            events = kept.engine.read(model, entity, reading)
+        kept.save()
     return events
 
 
@@ -54,7 +51,7 @@ def test_a_damaged_store_is_reported_and_left_as_it_is(coin_config, tmp_path, da
 
 
 def test_state_files_are_private_to_their_owner(tmp_path):
-    with closing(Store(tmp_path / "state")) as store:
+    with closing(Database(tmp_path / "state")) as store:
         store.client_id()
         paths = [tmp_path / "state", *(tmp_path / "state").iterdir()]
         assert len(paths) > 2 and not any(stat.S_IMODE(path.stat().st_mode) & 0o077 for path in paths)
@@ -63,18 +60,15 @@ def test_state_files_are_private_to_their_owner(tmp_path):
 def test_the_store_stops_growing_at_its_limit_and_keeps_the_newest_history(coin_config, tmp_path):
     models, chance = load_config(coin_config).models, random.Random(0)
     config = Config.model_validate({"models": models, "limits": {"state_bytes": 2**20}})
-    with closing(Store(tmp_path / "state")) as store:
-        snapshots = Snapshots(config, store)
+    with stored(config, tmp_path / "state") as kept:
         for n in range(80_000):
-            snapshots.engine.read(
-                "coin", f"e{n % 50}", {"ts": T + n, "toss": chance.choice(["heads", "tails"])}
-            )
+            kept.engine.read("coin", f"e{n % 50}", {"ts": T + n, "toss": chance.choice(["heads", "tails"])})
             if n % 2000 == 1999:
-                snapshots.save(n, {})
-        assert snapshots.history_dropped and store.used_bytes() <= 2**20
+                kept.save()
+        assert kept.store.history_dropped and kept.database.used_bytes() <= 2**20
         for ts in (T, T + 79_000):
-            snapshots.engine.label("coin", "e0", {"ts": ts, "bias": "fair"})
-        scores = snapshots.engine.calibration_events()[0].payload["variables"]["bias"]
+            kept.engine.label("coin", "e0", {"ts": ts, "bias": "fair"})
+        scores = kept.engine.calibration_events()[0].payload["variables"]["bias"]
     assert (scores["count"], scores["unmatched"]) == (1, 1)
     assert (tmp_path / "state" / FILE_NAME).stat().st_size < 1.3 * 2**20
 

@@ -12,7 +12,7 @@ async def test_a_late_reading_follows_its_binding_after_a_restart(serving, coin_
     ]
     async with serving(coin_config, broker) as service:
         await publish(broker, *binds)
-        await eventually(lambda: service.pipeline.engine.runtimes["coin"].counts["commands"] == 2)
+        await eventually(lambda: service.runner.engine.runtimes["coin"].counts["commands"] == 2)
     async with serving(coin_config, broker), subscribed(broker, POSTERIORS) as received:
         await publish(broker, toss("bed", ts=start + 150), toss("bed", ts=start + 50))
         await eventually(lambda: len(received) == 2)

@@ -12,7 +12,7 @@ import typer
 
 from tracker.base.scenarios import find_config
 from tracker.cli.board import Board
-from tracker.engine import Config, Message, load_config
+from tracker.engine import Config, Event, Message, load_config
 from tracker.errors import TrackerError
 from tracker.service.app import Service
 from tracker.service.mqtt.embedded import embedded_broker
@@ -21,6 +21,7 @@ from tracker.service.ports import http_listener, http_url
 from tracker.service.tasks import in_background, stop_signal, until
 from tracker.simulation import simulate
 from tracker.web.access import Access
+from tracker.web.server import serve_http
 
 
 async def demonstrate(
@@ -31,6 +32,7 @@ async def demonstrate(
     broker_port: int | None,
     seed: int,
 ) -> None:
+    """Runs the scenarios until Ctrl-C, or for `duration` seconds."""
     stop, stop_service = stop_signal(), asyncio.Event()
     folders = [find_config(scenario).parent for scenario in dict.fromkeys(scenarios)]
     config = _merge([load_config(folder) for folder in folders])
@@ -45,14 +47,20 @@ async def demonstrate(
             typer.echo(
                 f"Broker  {broker}\nPage    {http_url(listener)}/\nMetrics {http_url(listener)}/metrics"
             )
-            service = Service(config, broker, Path(state), listener, access=access)
-            board = Board(config.topics)
-            service.pipeline.listeners.append(lambda event: board.note(event.topic, event.payload))
-            async with in_background(service.run(stop_service)) as serving:
+            board, loop = Board(config.topics), asyncio.get_running_loop()
+
+            def show(event: Event) -> None:
+                loop.call_soon_threadsafe(board.note, event.topic, event.payload)
+
+            service = Service(config, broker, Path(state), listener=show)
+            async with (
+                serve_http(service, listener, access),
+                in_background(service.run(stop_service)) as serving,
+            ):
                 async with in_background(service.started.wait()) as starting:
                     await until(stop, serving, starting)
                 if duration is not None:
-                    asyncio.get_running_loop().call_later(duration, stop.set)
+                    loop.call_later(duration, stop.set)
                 async with (
                     in_background(play(broker, messages())) as playing,
                     in_background(board.show()) as view,

@@ -23,7 +23,7 @@ from tracker.cli.options import (
 from tracker.errors import TrackerError
 
 if TYPE_CHECKING:
-    from tracker.service.cluster.node import Node
+    from tracker.service.process import Process
     from tracker.web.access import Access
 
 HttpOption = Annotated[
@@ -99,6 +99,7 @@ def run(
     from tracker.service.mqtt.embedded import embedded_broker
     from tracker.service.ports import LOOPBACK, http_listener, http_url
     from tracker.service.tasks import stop_signal
+    from tracker.web.server import serve_http
 
     embedded = broker.partition("://")[0] == "embedded"
     place = broker.partition("://")[2]
@@ -124,19 +125,16 @@ def run(
         )
         with http_listener(http) as listener:
             async with source as address:
-                service: Service | Node
+                service: Process
                 if joined:
-                    from tracker.service.cluster import node
+                    from tracker.service.cluster.node import Node
 
-                    service = node.Node(
-                        loaded, address, joined, listener, access=access, discard_state=discard_state
-                    )
+                    service = Node(loaded, address, joined, discard_state=discard_state)
                 else:
-                    service = Service(
-                        loaded, address, state, listener, access=access, discard_state=discard_state
-                    )
+                    service = Service(loaded, address, state, discard_state=discard_state)
                 logging.getLogger("tracker").info("broker %s, HTTP %s", address, http_url(listener))
-                await service.run(stop)
+                async with serve_http(service, listener, access):
+                    await service.run(stop)
 
     asyncio.run(serve())
 

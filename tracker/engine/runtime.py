@@ -65,10 +65,12 @@ class ModelRuntime:
         self.channel = channel = PartitionChannel(model, estimator.version, partition)
         self.keeps_scores = partition is None or partition.index == channel.aggregator
         """One partition has the scores, drift tests and recalibration of the whole fleet."""
-        self.window = Window(estimator, config.limits.window_bytes, partition.lateness if partition else 0.0)
+        self.window = Window(
+            estimator, config.limits.window_bytes, partition.lateness if partition else 0.0, observers
+        )
         self.stepper = self.window.stepper
         self.monitor = Monitor(estimator)
-        self.publisher = EventFactory(model, estimator, config.topics, self.scorer.recalibrator)
+        self.publisher = EventFactory(model, estimator, config.topics, self.scorer.recalibrator, observers)
         self.publisher.observe = observers.posterior
         self.scoring = Scoring(
             self.scorer,

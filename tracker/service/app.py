@@ -1,167 +1,167 @@
-"""The service: starts, connects, works and stops cleanly."""
+"""The service on a single machine: one subscriber and one runner, over a state folder."""
 
 import asyncio
 import gc
 import logging
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
-from socket import socket
 
 import aiomqtt
-from prometheus_client import CollectorRegistry
 
-from tracker.engine import Config, Engine
-from tracker.service.metrics import EngineCollector, PosteriorCollector, Timings, TransportCollector
+from tracker.engine import Config, Event
 from tracker.service.mqtt.broker import Broker
-from tracker.service.mqtt.connection import ConnectionOptions, MqttConnection, is_up
-from tracker.service.mqtt.reconnect import resubscribe, stay_connected
-from tracker.service.pipeline import Pipeline
-from tracker.service.storage.sqlite import Store
+from tracker.service.mqtt.connection import ConnectionOptions, MqttConnection
+from tracker.service.mqtt.ingest import Intake, Subscriber
+from tracker.service.mqtt.outbox import Outbox
+from tracker.service.mqtt.reconnect import stay_connected
+from tracker.service.process import Process
+from tracker.service.runner import Runner
+from tracker.service.storage.journal import Journal
+from tracker.service.storage.snapshots import SqliteStore
+from tracker.service.storage.sqlite import Database
 from tracker.service.tasks import in_background, until
-from tracker.web.access import Access
-from tracker.web.server import serve_http
 
 log = logging.getLogger(__name__)
 
 PARTING_SECONDS = 5.0
+CHECKPOINT_AFTER_WORK = 2.0
+"""Seconds of work since the last checkpoint. Recovery repeats at most about this much."""
+CHECKPOINT_AT_LAST = 30.0
+"""A checkpoint waits for the heavy models to be idle. After this much work, light ones wait with it."""
+CHECKPOINT_AFTER = 60.0
+RETRY_AFTER = 2.0
 ADVICE = "To try things out without one, use --broker embedded."
 
 
-class Service:
-    """Opens the state folder at once, and holds it until `run` returns."""
+class Service(Process):
+    """Opens the state folder at once, and holds it until `run` returns.
 
-    scope = None
-    """It holds every entity."""
+    `listener` is as for `RunnerContext`, and `last_topic` as for `Intake`.
+    """
 
     def __init__(
         self,
         config: Config,
         broker: Broker,
         state: Path,
-        http: socket | None = None,
         *,
-        access: Access | None = None,
         discard_state: bool = False,
         keepalive: int = 60,
+        listener: Callable[[Event], None] | None = None,
+        last_topic: str | None = None,
     ) -> None:
-        self._broker = broker
-        self._http = http
-        self._access = access or Access()
-        self._discard_state = discard_state
-        self._keepalive = keepalive
-        self._status_topic = config.topics.status
-        self._store = Store(state)
-        self._reading: MqttConnection | None = None
-        self._publishing: MqttConnection | None = None
-        self._subscribed = asyncio.Event()
-        self._subscription_problem: str | None = "subscribing"
-        timings = Timings()
-        posteriors = PosteriorCollector(config, lambda: self.engines)
-        self.pipeline = Pipeline(config, self._store, timings, posteriors.observers)
-        self.metrics_name_entities = bool(config.metrics.entities)
-        self.connections = 0
-        self.recovered = False
-        self.registry = CollectorRegistry()
-        self.registry.register(TransportCollector(self, timings, self._store.path))
-        self.registry.register(EngineCollector(lambda: self.engines))
-        self.registry.register(posteriors)
+        self._broker, self._discard_state, self._keepalive = broker, discard_state, keepalive
+        super().__init__(config, listener=listener)
+        self.database = database = Database(state)
+        wake = asyncio.Event()
+        intake = Intake(config.limits.payload_bytes, self.traffic, wake, last_topic)
+        outbox = Outbox(self.traffic, wake.set)
+        self._journal = Journal(database, intake, outbox, self.context.timings, wake)
+        self._store = SqliteStore(database, config)
+        self.runner = Runner(self.context, self._journal, self._store, outbox, wake, self._checkpoint_due)
+        self.subscriber = Subscriber(self.runner.engine.subscriptions, intake, self)
         self.started = asyncio.Event()
         """Set when the service is first ready."""
 
     @property
-    def engines(self) -> list[Engine]:
-        """None while a thread recovers the engine."""
-        return [self.pipeline.engine] if self.recovered else []
+    def subscribers(self) -> list[Subscriber]:
+        return [self.subscriber]
 
     @property
-    def connected(self) -> bool:
-        return is_up(self._reading) and is_up(self._publishing)
+    def runners(self) -> list[Runner]:
+        return [self.runner]
 
     @property
     def problem(self) -> str | None:
-        """Why the service is not ready, if it is not."""
-        if not self.recovered:
+        if not self.runner.recovered:
             return "compiling and recovering"
-        if self.pipeline.storage_problem:
-            return f"cannot write the state: {self.pipeline.storage_problem}"
-        if is_up(self._reading) and self._subscription_problem:
-            return self._subscription_problem
-        return None if self.connected else "not connected to the broker"
+        if self.database.problem:
+            return f"cannot write the state: {self.database.problem}"
+        return self.subscriber.problem or self.runner.outbox.problem
+
+    async def recover(self) -> None:
+        """Restores the last checkpoint, and replays the journal."""
+        database, filters = self.database, self.runner.engine.subscriptions
+        with database.explaining():
+            if not self._discard_state:
+                self._journal.require_readable(filters)
+            await self.runner.recover(discard=self._discard_state)
+            if database.get("reading") != filters:
+                database.attempt("settings", partial(database.put, "reading", filters))
 
     async def run(self, stop: asyncio.Event) -> None:
-        pipeline = self.pipeline
-        async with AsyncExitStack() as stack:
-            stack.callback(self._store.close)
-            if self._http:
-                await stack.enter_async_context(serve_http(self, self._http, self._access))
-            await asyncio.to_thread(self._prepare)
-            self.recovered = True
-            session = self._store.client_id()
-            reader = ConnectionOptions(pipeline.intake.on_message, session=session, keepalive=self._keepalive)
+        runner = self.runner
+        with closing(self.database):
+            await self._warm_up()
+            await self.recover()
+            # What exists by now stays, so the collector need not walk it again under load.
+            gc.freeze()
+            session = self.database.client_id()
+            options = ConnectionOptions(session=session, keepalive=self._keepalive)
             async with (
-                in_background(stay_connected(self._broker, reader, self._subscribe, ADVICE)) as reading,
+                in_background(self.subscriber.run(self._broker, options, ADVICE)) as reading,
                 in_background(self._keep_publishing(session)) as publishing,
-                in_background(pipeline.run()) as work,
+                in_background(runner.run()) as working,
             ):
-                await until(stop, reading, publishing, work)
-                pipeline.stop()
-                await work
+                await until(stop, reading, publishing, working)
+                runner.stop()
+                await working
                 await self._take_leave()
-                pipeline.snapshot(force=True)
+                await runner.checkpoint()
 
-    def _prepare(self) -> None:
-        log.info("compiling the models; only the first start after installing is slow")
-        self.pipeline.engine.warm_up()
-        self.pipeline.recover(discard_misfits=self._discard_state)
-        # What exists by now stays, so the collector need not walk it again under load.
-        gc.freeze()
+    async def subscribed(self) -> list[str]:
+        return list(self.database.get("subscriptions", []))
+
+    async def note_subscribed(self, filters: list[str]) -> None:
+        self.database.attempt("settings", partial(self.database.put, "subscriptions", filters))
+
+    def _levels(self) -> dict[str, int]:
+        return {
+            "history_dropped": self._store.history_dropped,
+            "connected": self.subscriber.connected and not self.runner.outbox.problem,
+            "store_writable": self.database.problem is None,
+            "store_size_bytes": self.database.file_bytes(),
+        }
+
+    def _checkpoint_due(self) -> bool:
+        runner, lanes = self.runner, self.runner.lanes
+        if self.database.problem:
+            overdue = runner.checkpoint_age > RETRY_AFTER
+        else:
+            overdue = runner.unsaved and runner.checkpoint_age > CHECKPOINT_AFTER
+        return (
+            lanes.work > CHECKPOINT_AT_LAST if lanes.busy else overdue or lanes.work > CHECKPOINT_AFTER_WORK
+        )
 
     async def _keep_publishing(self, session: str) -> None:
         """Events have their own connection, so that their acknowledgements never wait behind a backlog."""
 
         async def attach(link: MqttConnection) -> None:
-            self._publishing = link
-            self.pipeline.outbox.attach(link)
+            self.runner.outbox.attach(link)
             self._announce(b"online")
             self.started.set()
             log.info("ready")
 
         publisher = ConnectionOptions(
             lambda link, stray: link.acknowledge(stray.mid) if stray.qos else None,
-            self.pipeline.outbox.on_published,
+            self.runner.outbox.on_published,
             session=session.replace("tracker", "beliefs"),
-            will=aiomqtt.Will(self._status_topic, b"offline", qos=1, retain=True),
+            will=aiomqtt.Will(self.context.config.topics.status, b"offline", qos=1, retain=True),
             keepalive=self._keepalive,
             purpose="for events",
         )
-        await self._subscribed.wait()
+        await self.subscriber.flowing.wait()
         await stay_connected(self._broker, publisher, attach, advice="")
 
-    async def _subscribe(self, link: MqttConnection) -> None:
-        wanted, before = self.pipeline.engine.subscriptions, self._store.get("subscriptions", [])
-        self._reading = link
-        self._subscription_problem = None if link.session_present and wanted == before else "subscribing"
-        self.connections += 1
-        if link.session_present:
-            # The broker's answers come behind the session's backlog, whose events need their way out first.
-            self._subscribed.set()
-        else:
-            self.pipeline.intake.new_session()
-        if problem := await resubscribe(link, wanted, before):
-            self._subscription_problem = problem
-            return
-        if wanted != before:
-            self.pipeline.write("settings", lambda: self._store.put("subscriptions", wanted))
-        self._subscription_problem = None
-        self._subscribed.set()
-
     async def _take_leave(self) -> None:
-        """Events that the broker does not take in time go into the snapshot, for the next start."""
-        if is_up(self._publishing):
+        """Events that the broker does not take in time go into the checkpoint, for the next start."""
+        if not self.runner.outbox.problem:
             self._announce(b"offline")
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.pipeline.outbox.drain(), PARTING_SECONDS)
+                await asyncio.wait_for(self.runner.outbox.drain(), PARTING_SECONDS)
 
     def _announce(self, status: bytes) -> None:
-        self.pipeline.outbox.waiting.append((self._status_topic, status, True, None))
-        self.pipeline.outbox.send()
+        self.runner.outbox.waiting.append((self.context.config.topics.status, status, True, None))
+        self.runner.outbox.send()

@@ -1,78 +1,53 @@
-"""Runs batches through an engine, so that heavy models hold up neither light ones nor the event loop.
+"""Runs a log's entries through an engine, so that heavy models hold up neither light ones nor the event loop.
 
-Heavy models' messages wait in a lane of their own. Only their estimators' arithmetic goes to another thread:
-the engine's code stays on the event loop, suspended in a greenlet, so nothing that it shares needs a lock.
+Light models' messages are worked at once, in slices. Heavy models' wait in a lane of their own, for a thread.
 """
 
 import asyncio
-import copy
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from tracker.engine import Config, Engine, Event, Message
-from tracker.service.errands import on_errand, run_errand, suspend
-from tracker.service.metrics import Timings
+from tracker.engine import Engine, Event, Message
+from tracker.service.context import RunnerContext
+from tracker.service.mqtt.outbox import Outgoing
+from tracker.service.threads import locked, run_locked
 
 SLICE = 0.02
 """Seconds of work after which the event loop gets a turn, for keep-alives and HTTP."""
-MAX_BEHIND, MAX_BEHIND_BYTES = 2000, 64 * 2**20
-"""The heavy messages that may wait before intake does too."""
-_ARITHMETIC = ("step", "summarise", "forecast", "probability")
-_THREAD = ThreadPoolExecutor(1, "heavy")
-"""Only one, since the engines of a process share their estimators."""
+MAX_BEHIND_BYTES = 64 * 2**20
 
 
-def with_threads(config: Config) -> Config:
-    """The config for an engine that `Lanes` will run. Anywhere else, its models behave as before."""
-    models = dict(config.models)
-    for name, estimator in config.models.items():
-        if estimator.heavy:
-            models[name] = copy.copy(estimator)
-            for method in _ARITHMETIC:
-                setattr(models[name], method, partial(_hand_over, getattr(estimator, method)))
-    return config.model_copy(update={"models": models})
+class Entry(NamedTuple):
+    """What a log holds at one position."""
 
-
-def _hand_over(method: Callable[..., Any], *arguments: Any) -> Any:
-    if on_errand():
-        return suspend(asyncio.get_running_loop().run_in_executor(_THREAD, method, *arguments))
-    return method(*arguments)
-
-
-class _Share(NamedTuple):
     position: int
     messages: Sequence[Message]
-    tick: float | None
-    size: int
-    """Of the payloads, in bytes."""
+    tick: float | None = None
+    """Timers that are due by this time fire after the messages."""
+    published: bool = False
+    """The broker is known to have its events already."""
+
+
+class Output(NamedTuple):
+    """What one slice of work gave."""
+
+    events: list[Outgoing]
+    forwards: list[tuple[int, Message]]
+    """For other partitions, each with its destination."""
+    finished: bool
 
 
 class Lanes:
-    """`emit` takes each message's events, and `flush` is called when they should go out.
-
-    With `history_waits`, light models run on errands too, so that the engine's history may `suspend`.
-    The lanes of several engines share a `heavy_turn`, so that none counts its wait for the thread as work.
-    """
+    """Hands each slice's output to `deliver`, on the event loop."""
 
     def __init__(
-        self,
-        engine: Engine,
-        emit: Callable[[list[Event]], None],
-        flush: Callable[[], None],
-        timings: Timings,
-        on_progress: Callable[[], None],
-        *,
-        history_waits: bool = False,
-        heavy_turn: asyncio.Lock | None = None,
+        self, engine: Engine, context: RunnerContext, deliver: Callable[[Output], None], wake: asyncio.Event
     ) -> None:
-        self._engine, self._emit, self._flush, self._timings = engine, emit, flush, timings
-        self._on_progress, self._history_waits = on_progress, history_waits
-        self._heavy_turn = heavy_turn or asyncio.Lock()
-        self._shares: deque[_Share] = deque()
+        self._engine, self._context, self._deliver, self._wake = engine, context, deliver, wake
+        self._heavy: deque[Entry] = deque()
         self._filled, self._emptied = asyncio.Event(), asyncio.Event()
         self.behind = 0
         """The heavy messages that wait."""
@@ -83,97 +58,93 @@ class Lanes:
     @property
     def busy(self) -> bool:
         """While it is, the engine is between positions, and cannot be stored."""
-        return bool(self._shares)
+        return bool(self._heavy)
 
     @property
     def full(self) -> bool:
-        return self.behind >= MAX_BEHIND or self._behind_bytes >= MAX_BEHIND_BYTES
+        return self.behind >= self._context.most_heavy or self._behind_bytes >= MAX_BEHIND_BYTES
 
     def completed(self, newest: int) -> int:
-        """The position up to which all events have been emitted, given the newest that `process` ended."""
-        return self._shares[0].position - 1 if self._shares else newest
+        """The position up to which all events have been delivered, given the newest that `process` ended."""
+        return self._heavy[0].position - 1 if self._heavy else newest
 
-    def repeat(self, messages: Sequence[Message], tick: float | None) -> list[Event]:
-        """The events of a batch, at once, with the engine left as `process` and `run` would leave it."""
-        light, heavy, tick = self._split(messages, tick)
-        steps = [self._engine.steps(light, tick), self._engine.steps(heavy, tick, heavy=True)]
-        return [event for lane in steps for events in lane for event in events]
-
-    async def process(self, position: int, messages: Sequence[Message], tick: float | None) -> None:
-        """Returns when the light models are done with the batch. Positions must ascend."""
-        light, heavy, tick = self._split(messages, tick)
+    async def process(self, entry: Entry) -> None:
+        """Returns when the light models are done with the entry. Positions must ascend."""
+        light, heavy = self._split(entry)
         # What waits may yet set a timer that is due by now.
-        if heavy or self._shares or (tick is not None and tick >= self._engine.heavy_timers.next):
-            size = sum(len(message.payload) for message in heavy)
-            self._shares.append(_Share(position, heavy, tick, size))
-            self.behind += len(heavy)
-            self._behind_bytes += size
+        due = heavy.tick is not None and heavy.tick >= self._engine.heavy_timers.next
+        if heavy.messages or self._heavy or due:
+            self._heavy.append(heavy)
+            self._count(heavy, 1)
             self._filled.set()
-        work = partial(self._work_a_slice, self._engine.steps(light, tick))
-        while await run_errand(work) if self._history_waits else work():
-            self._flush()
+        work = partial(self._work, self._engine.steps(light.messages, light.tick), light.published, SLICE)
+        while True:
+            if self._context.history_blocks:
+                output = await run_locked(work)
+            else:
+                async with locked():
+                    output = work()
+            self._deliver(output)
+            if output.finished:
+                return self._note_lag(light)
             await asyncio.sleep(0)
-        self._end(light)
 
     async def run(self) -> None:
         """Works through the heavy lane until cancelled."""
         while await self._filled.wait():
-            while self._shares:
-                _, messages, tick, size = self._shares[0]
-                await self._work_through(self._engine.steps(messages, tick, heavy=True))
-                self._shares.popleft()
-                self.behind -= len(messages)
-                self._behind_bytes -= size
-                self._end(messages)
-                self._on_progress()
+            while self._heavy:
+                entry, finished = self._heavy[0], False
+                steps = self._engine.steps(entry.messages, entry.tick, heavy=True)
+                while not finished:
+                    output = await run_locked(partial(self._work, steps, entry.published, 0), heavy=True)
+                    self._deliver(output)
+                    finished = output.finished
+                self._count(self._heavy.popleft(), -1)
+                self._note_lag(entry)
+                self._wake.set()
             self._filled.clear()
             self._emptied.set()
 
     async def drain(self) -> None:
-        while self._shares:
+        while self._heavy:
             self._emptied.clear()
             await self._emptied.wait()
 
-    def _work_a_slice(self, steps: Iterator[list[Event]]) -> bool:
-        """Whether there may be more."""
-        clock, observe, emit = time.perf_counter, self._timings.update.observe, self._emit
+    def _work(self, steps: Iterator[list[Event]], published: bool, seconds: float) -> Output:
+        """Takes steps until they end, or have lasted so long."""
+        clock, observe, encode = time.perf_counter, self._context.timings.update.observe, self._context.encode
         began = taken = clock()
+        outgoing: list[Outgoing] = []
+        finished = True
         for events in steps:
-            emit(events)
+            if not published:
+                encode(events, outgoing)
             observe((now := clock()) - taken)
             taken = now
-            if now - began > SLICE:
+            if now - began >= seconds:
+                finished = False
                 break
         self.work += taken - began
-        return taken - began > SLICE
+        return Output(outgoing, self._engine.take_forwards(), finished)
 
-    async def _work_through(self, steps: Iterator[list[Event]]) -> None:
-        while True:
-            async with self._heavy_turn:
-                taken = time.perf_counter()
-                if (events := await run_errand(partial(next, steps, None))) is None:
-                    return
-                self._emit(events)
-                self._flush()
-                self._timings.update.observe(spent := time.perf_counter() - taken)
-                self.work += spent
-            await asyncio.sleep(0)
-
-    def _split(
-        self, messages: Sequence[Message], tick: float | None
-    ) -> tuple[Sequence[Message], Sequence[Message], float | None]:
-        """A lane's timers must also keep up with the other lane's messages, so the batch ends in a tick.
+    def _split(self, entry: Entry) -> tuple[Entry, Entry]:
+        """A lane's timers must also keep up with the other lane's messages, so the entry ends in a tick.
 
         A partition's does not: its arrival times may go back, so a replay in other batches would differ.
         """
-        if not (self._engine.heavy and messages):
-            return messages, (), tick
-        shares: tuple[list[Message], list[Message]] = [], []
-        for message in messages:
-            shares[self._engine.is_heavy(message.topic)].append(message)
-        return *shares, messages[-1].at if tick is None and not self._engine.partition else tick
+        if not (self._engine.heavy and entry.messages):
+            return entry, entry._replace(messages=())
+        if entry.tick is None and not self._engine.partition:
+            entry = entry._replace(tick=entry.messages[-1].at)
+        lanes: tuple[list[Message], list[Message]] = [], []
+        for message in entry.messages:
+            lanes[self._engine.is_heavy(message.topic)].append(message)
+        return entry._replace(messages=lanes[0]), entry._replace(messages=lanes[1])
 
-    def _end(self, messages: Sequence[Message]) -> None:
-        self._flush()
-        if messages and (at := messages[0].at):
-            self._timings.lag.observe(time.time() - at)
+    def _count(self, entry: Entry, sign: int) -> None:
+        self.behind += sign * len(entry.messages)
+        self._behind_bytes += sign * sum(len(message.payload) for message in entry.messages)
+
+    def _note_lag(self, entry: Entry) -> None:
+        if entry.messages and (at := entry.messages[0].at) and not entry.published:
+            self._context.timings.lag.observe(time.time() - at)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import signal
 from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 log = logging.getLogger(__name__)
@@ -12,6 +12,7 @@ log = logging.getLogger(__name__)
 
 @asynccontextmanager
 async def in_background(work: Coroutine[Any, Any, Any]) -> AsyncIterator[asyncio.Task[Any]]:
+    """Runs a task for the length of a block."""
     task = asyncio.create_task(work)
     try:
         yield task
@@ -28,6 +29,13 @@ async def until(event: asyncio.Event, *tasks: asyncio.Future[Any]) -> None:
         done, _ = await asyncio.wait([waiting, *tasks], return_when=asyncio.FIRST_COMPLETED)
     for task in done:
         task.result()
+
+
+async def together(*work: Coroutine[Any, Any, Any]) -> None:
+    """Runs these until one ends or fails, and then cancels the rest, the last first."""
+    async with AsyncExitStack() as stack:
+        tasks = [await stack.enter_async_context(in_background(each)) for each in work]
+        await until(asyncio.Event(), *tasks)
 
 
 def stop_signal(after: float | None = None) -> asyncio.Event:

@@ -8,7 +8,6 @@ import math
 import time
 from bisect import bisect_right
 from dataclasses import dataclass, field
-from functools import cache, partial
 from typing import Any, NamedTuple
 
 from tracker.base.packing import pack, unpack
@@ -17,6 +16,7 @@ from tracker.engine.state.entity import Entity
 from tracker.engine.state.stepper import ENDS, FilterState, Observation
 from tracker.engine.state.timeline import Timeline
 from tracker.estimators.protocol import Beliefs, Value
+from tracker.service.threads import WouldBlock
 from tracker.web.pacing import Work
 
 MOST_TRAILS = 16
@@ -108,10 +108,15 @@ def stored_points(
     """Posteriors that are kept for labels, from `start` to before `end`: the last of each `spacing`."""
     points: list[Point] = []
     until = math.nextafter(end, -math.inf)
-    while len(points) <= STORED_POINTS:
-        yield (fetch := cache(partial(runtime.scorer.history.latest, name, until)))
-        if not (found := fetch()) or found[0] < start:
+    for _ in range(4 * STORED_POINTS):  # Each point may need several reads of a cluster's archive.
+        try:
+            found = runtime.scorer.history.latest(name, until)
+        except WouldBlock as missing:
+            yield missing.load
+            continue
+        if not found or found[0] < start or len(points) > STORED_POINTS:
             break
+        yield None
         ts, packed = found
         points.append(Point(ts, marks_of(unpack(packed), variables), []))
         # On a fixed grid, the same posteriors are chosen at every look.

@@ -2,17 +2,17 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Generator, Hashable
+from collections.abc import Awaitable, Callable, Generator, Hashable
 from typing import Any, TypeVar
 
 from tracker.engine.messages import encode_json
-from tracker.service.errands import run_errand
+from tracker.service.threads import locked
 
 Result = TypeVar("Result")
-Work = Generator[Callable[[], object] | None, None, Result]
+Work = Generator[Callable[[], Awaitable[object]] | None, None, Result]
 """Yields wherever the engine may take a turn, so entities may change or go at each yield.
 
-A call that it yields is made on an errand before it goes on, and so may wait for a cluster's history.
+A call that it yields, such as for a cluster's archived history, is awaited before it goes on.
 """
 
 SHARE = 0.04
@@ -69,15 +69,17 @@ class Pacer:
             self._credit = min(BURST, self._credit + SHARE * (now - self._credited_at))
             self._credited_at = now
             await asyncio.sleep(max(0.0, -self._credit / SHARE))
-            began, used = time.perf_counter(), time.thread_time()
-            try:
-                while time.perf_counter() - began < SLICE:
-                    if call := next(work):
-                        await run_errand(call)
-            except StopIteration as end:
-                return bytes(end.value)
-            finally:
-                self._credit -= time.thread_time() - used
+            async with locked():
+                began, used, call = time.perf_counter(), time.thread_time(), None
+                try:
+                    while not call and time.perf_counter() - began < SLICE:
+                        call = next(work)
+                except StopIteration as end:
+                    return bytes(end.value)
+                finally:
+                    self._credit -= time.thread_time() - used
+            if call:
+                await call()
 
 
 def _encoded(work: Callable[[], Work[Any]]) -> Work[bytes]:

@@ -14,6 +14,7 @@ from aiohttp import web
 from tracker.engine.ingest.readings import MAX_ID_LENGTH
 from tracker.engine.messages import encode_json
 from tracker.errors import TrackerError
+from tracker.service.threads import locked
 from tracker.web.auth import Gate
 from tracker.web.entity_view import explain, portray
 from tracker.web.fleet_view import GROUPS, FleetView
@@ -103,9 +104,9 @@ class Page:
             raise web.HTTPServiceUnavailable(
                 text="Too many requests wait.\n", headers={"Retry-After": "2"}
             ) from None
-        return web.Response(
-            body=encode_json({"status": self._status(), **answer}), content_type="application/json"
-        )
+        async with locked():
+            status = self._status()
+        return web.Response(body=encode_json({"status": status, **answer}), content_type="application/json")
 
     def _choose(self, request: web.Request) -> tuple[Callable[..., Work[Any]], tuple[Any, ...], float]:
         """The work, its arguments, and the seconds for which its answer is good."""

@@ -11,6 +11,7 @@ from aiohttp.http import HttpProcessingError
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
+from tracker.service.threads import locked
 from tracker.web.access import Access
 from tracker.web.auth import Gate
 from tracker.web.routes import Page
@@ -35,6 +36,8 @@ LARGEST_BODY = 4096
 
 
 class Served(Source, Protocol):
+    """What the HTTP endpoints read from."""
+
     @property
     def registry(self) -> CollectorRegistry: ...
 
@@ -45,12 +48,14 @@ class Served(Source, Protocol):
 
 @asynccontextmanager
 async def serve_http(service: Served, listener: socket, access: Access) -> AsyncIterator[None]:
+    """Serves the page, metrics and health checks for the length of a block."""
     gate = Gate(access, listener)
 
     async def metrics(request: web.Request) -> web.Response:
         if service.metrics_name_entities:
             gate.require_token(request)
-        body = generate_latest(service.registry)
+        async with locked():
+            body = generate_latest(service.registry)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     async def health(request: web.Request) -> web.Response:

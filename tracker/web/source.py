@@ -10,11 +10,11 @@ from tracker.engine.state.entity import Entity
 
 
 class Source(Protocol):
-    """Its engines share one config, hold different entities, and run on the page's event loop."""
+    """Its engines share one config, hold different entities, and are read only under `threads.locked`."""
 
     @property
     def engines(self) -> Iterable[Engine]:
-        """Those that may be read now. One that another thread is still recovering is left out."""
+        """Those that may be read now. One that is still recovering is left out."""
 
     @property
     def problem(self) -> str | None:

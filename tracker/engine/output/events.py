@@ -8,6 +8,7 @@ from tracker.config.topics import Topics
 from tracker.engine.alarms.state import Testimony
 from tracker.engine.ingest.monitoring.monitor import merged
 from tracker.engine.messages import Event
+from tracker.engine.observers import Observers
 from tracker.engine.output.posterior import PosteriorBuilder
 from tracker.engine.output.throttle import Throttle
 from tracker.engine.state.entity import Entity
@@ -22,14 +23,19 @@ class EventFactory:
     """Builds one model's events."""
 
     def __init__(
-        self, model: str, estimator: Estimator[Any], topics: Topics, recalibrator: Recalibrator
+        self,
+        model: str,
+        estimator: Estimator[Any],
+        topics: Topics,
+        recalibrator: Recalibrator,
+        observers: Observers,
     ) -> None:
         self._model = model
         self._version = estimator.version
         self._topics = topics
         self.extras: Callable[[Timeline, FilterState], dict[str, Any]] | None = None
         """Gives further keys for each posterior."""
-        self.outlook = PosteriorBuilder(estimator, recalibrator)
+        self.outlook = PosteriorBuilder(estimator, recalibrator, observers)
         self.review: Review | None = None
         """Judges each posterior for alarms, and adds those raised to it."""
         self.throttle: Throttle | None = None

@@ -6,14 +6,18 @@ from typing import Any
 from tracker.calibration.recalibrator import Recalibrator
 from tracker.config.model import EventConfig
 from tracker.decisions.utility import Utilities, verdict
+from tracker.engine.observers import NO_OBSERVERS, Observers
 from tracker.engine.state.stepper import FilterState
 from tracker.errors import Invalid, suggest
 from tracker.estimators import Estimator, Step
 
 
 class PosteriorBuilder:
-    def __init__(self, estimator: Estimator[Any], recalibrator: Recalibrator) -> None:
+    def __init__(
+        self, estimator: Estimator[Any], recalibrator: Recalibrator, observers: Observers = NO_OBSERVERS
+    ) -> None:
         self._estimator = estimator
+        self._predict = observers.around(estimator, estimator.forecast)
         self._recalibrator = recalibrator
         self._events = estimator.config.events
         self._horizons = {horizon_key(seconds): seconds for seconds in sorted(estimator.config.forecast)}
@@ -63,7 +67,7 @@ class PosteriorBuilder:
         ends = {expiry[name] for name in controls if now < expiry.get(name, math.inf) < horizon}
         for place, end in enumerate([*sorted(ends), horizon], estimate.steps):
             during = {name: value for name, value in controls.items() if expiry.get(name, math.inf) > now}
-            state = self._estimator.forecast(state, Step(end - now, (), during, during, end, key + place))
+            state = self._predict(state, Step(end - now, (), during, during, end, key + place))
             now = end
         return state
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from tracker.engine.observers import NO_OBSERVERS, Observers
 from tracker.estimators import Conflict, Estimator, Step
 from tracker.estimators.protocol import Value
 
@@ -61,8 +62,8 @@ _NOTHING: Mapping[str, Value] = {}
 class Stepper:
     """The rules for input kinds, expiry and conflicts, applied to one model."""
 
-    def __init__(self, estimator: Estimator[Any]) -> None:
-        self._step = estimator.step
+    def __init__(self, estimator: Estimator[Any], observers: Observers = NO_OBSERVERS) -> None:
+        self._step = observers.around(estimator, estimator.step)
         self._inputs = {name: source.config for name, source in estimator.inputs.items()}
         self._only_samples = all(source.kind == "sample" for source in self._inputs.values())
         self.lasting = {name for name, source in self._inputs.items() if source.kind in ("held", "control")}

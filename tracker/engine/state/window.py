@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from tracker.base.packing import pack
+from tracker.engine.observers import Observers
 from tracker.engine.state.stepper import Stepper
 from tracker.estimators import Estimator
 
@@ -16,8 +17,10 @@ MAX_STAMPS = 500_000
 class Window:
     """A count of readings and each input's `lateness` are promised. `window_time` holds while it is cheap."""
 
-    def __init__(self, estimator: Estimator[Any], most_bytes: int, least_lateness: float = 0.0) -> None:
-        self.stepper = Stepper(estimator)
+    def __init__(
+        self, estimator: Estimator[Any], most_bytes: int, least_lateness: float, observers: Observers
+    ) -> None:
+        self.stepper = Stepper(estimator, observers)
         self.readings = estimator.config.window
         self._estimator, self._most_bytes = estimator, most_bytes
         self._seconds = estimator.config.window_time

@@ -1,14 +1,14 @@
 """A model's history in a partition. Taking the partition over loads only each entity's newest posteriors.
 
-Older ones are sealed into pages in the history stream, which a label fetches if it needs to. Pointers to
-pages are sealed in their turn, so an entity's record stays small however long its history is. An answer does
-not depend on what has been sealed, so a replay gives the same ones.
+Older ones are archived as pages in the history stream, which a label fetches if it needs to. Pointers to
+pages are archived in their turn, so an entity's record stays small however long its history is. An answer
+does not depend on what has been archived, so a replay gives the same ones.
 """
 
 import math
 import zlib
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import partial
 from itertools import groupby
 
 import msgspec
@@ -16,9 +16,9 @@ import msgspec
 from tracker.base.packing import pack, unpacker
 from tracker.calibration.history import History, Run
 from tracker.service.cluster.jetstream import Blob, JetStream
-from tracker.service.errands import suspend
+from tracker.service.threads import wait_for
 
-SEAL_AT = 40
+ARCHIVE_AT = 40
 """Posteriors and labels."""
 KEPT = 8
 """Posteriors that stay behind, since most labels are for a recent time."""
@@ -26,11 +26,14 @@ LONGEST_PAGE = 512
 FAN_OUT = 16
 VOLUME_BYTES = 2**17
 """Pages of many entities are stored together, up to about this size before compression."""
+CACHED_VOLUMES = 16
 
 Span = tuple[float, float]
 
 
 class Pointer(msgspec.Struct, array_like=True, gc=False):
+    """Where a page is, and the times that it covers."""
+
     posteriors: Span
     labels: Span
     level: int
@@ -39,23 +42,25 @@ class Pointer(msgspec.Struct, array_like=True, gc=False):
 
 
 class HistoryPage(msgspec.Struct, array_like=True, gc=False):
+    """Part of one entity's history, or pointers to such parts."""
+
     run: Run = msgspec.field(default_factory=Run)
     labels: dict[float, bytes] = {}
     older: list[Pointer] = []
-    """In order of sealing."""
+    """In order of archiving."""
 
 
 _unpack_page, _unpack_volume = unpacker(HistoryPage).decode, unpacker(list[msgspec.Raw]).decode
 
 
-class SealedHistory(History):
-    """`latest` and `label` must be called on an errand."""
+class ArchivedHistory(History):
+    """`latest` and `label` may need the stream, and then call `threads.wait_for`."""
 
     def __init__(self, nats: JetStream) -> None:
         super().__init__()
         self._nats = nats
         self._older: dict[str, list[Pointer]] = {}
-        self._volume = lru_cache(maxsize=8)(self._fetch)
+        self._volumes: dict[Blob, list[msgspec.Raw]] = {}
         self.touched: set[str] = set()
         """The entities whose history changed without a posterior, for the checkpoint to clear."""
 
@@ -87,9 +92,9 @@ class SealedHistory(History):
         if page.older:
             self._older[entity] = page.older
 
-    async def seal(self, entities: Iterable[str]) -> None:
+    async def archive(self, entities: Iterable[str]) -> None:
         """Moves to the stream what these have too much of."""
-        due = [entity for entity in entities if self._length(entity) >= SEAL_AT]
+        due = [entity for entity in entities if self._length(entity) >= ARCHIVE_AT]
         await self._store((entity, 0, page) for entity in due for page in self._cut(entity))
         while due := [entity for entity in due if self._crowded(entity)]:
             await self._store(self._fold(entity) for entity in due)
@@ -161,13 +166,16 @@ class SealedHistory(History):
         return None
 
     def _page(self, pointer: Pointer) -> HistoryPage:
-        pages = self._volume(pointer.volume)
+        while (pages := self._volumes.get(pointer.volume)) is None:
+            wait_for(partial(self._fetch, pointer.volume))
         return _unpack_page(pages[pointer.place]) if pages else HistoryPage()
 
-    def _fetch(self, volume: Blob) -> list[msgspec.Raw]:
-        """Nothing once it has expired."""
-        data = suspend(self._nats.get_blob("history", volume))
-        return _unpack_volume(zlib.decompress(data)) if data else []
+    async def _fetch(self, volume: Blob) -> None:
+        """One that has expired is empty."""
+        data = await self._nats.get_blob("history", volume)
+        self._volumes[volume] = _unpack_volume(zlib.decompress(data)) if data else []
+        if len(self._volumes) > CACHED_VOLUMES:
+            del self._volumes[next(iter(self._volumes))]
 
 
 def _span(groups: list[Iterable[float]]) -> Span:

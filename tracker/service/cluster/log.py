@@ -1,7 +1,7 @@
 """A partition's input, as it is written to the stream and read back.
 
 Invariants:
-- Each source, such as a slot or another partition, appends to a partition one message at a time, numbered.
+- Each source, an ingest shard or a partition, appends to a partition one message at a time, numbered.
 - The reader drops a number that it has had, and all that comes from an epoch older than the source's newest.
   The replaced holder can no longer acknowledge that to the broker or checkpoint past it, so it comes again.
 - What the reader drops depends on the stream alone, so a replay drops the same.
@@ -9,33 +9,31 @@ Invariants:
 
 import asyncio
 import logging
-from array import array
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from itertools import chain
-from typing import Any
 
 import msgspec
 
 from tracker.base.packing import pack, unpacker
 from tracker.engine import Message
 from tracker.service.cluster.jetstream import JetStream
-from tracker.service.mqtt.intake import REMEMBERED_DELIVERIES
+from tracker.service.mqtt.connection import Traffic
+from tracker.service.mqtt.ingest import SeenDeliveries
 
 log = logging.getLogger(__name__)
 
 MOST_MESSAGES = 256
 """In one record, which a handover waits for."""
-GENERATION = 4096
-"""Deliveries whose marks are forgotten together. A slot writes to each partition at least this often."""
 
 
 class Record(msgspec.Struct, array_like=True, gc=False):
+    """What one source adds to one partition's log at a time."""
+
     messages: list[Message] = []
     marks: list[int] = []
-    """From a slot, each message's packet id and hash: negative if flagged as a duplicate, and 0 at QoS 0."""
+    """From an ingest shard, as in `Arrivals`."""
     passed: int = 0
-    """All of the slot's deliveries since its last record here. Packet ids wrap, so marks must age."""
+    """All of the shard's deliveries since its last record here, by which marks age."""
     tick: float | None = None
 
 
@@ -47,26 +45,17 @@ class _Part(msgspec.Struct, array_like=True, gc=False):
     last: bool
 
 
-class Producer(msgspec.Struct, array_like=True):
-    """What a partition knows of one that writes to it."""
+class Producer(SeenDeliveries):
+    """What a partition knows of one that writes to it. The base's fields are stored after these."""
 
     epoch: int = 0
     number: int = 0
     unfinished: bytes = b""
-    generations: list[Any] = []
-    """Arrays of marks, the newest last."""
-    passed: int = 0
 
     def sift(self, record: Record) -> list[Message]:
         """Leaves out the broker's redeliveries."""
-        aged, self.passed = divmod(self.passed + record.passed, GENERATION)
-        kept = REMEMBERED_DELIVERIES // GENERATION + 1
-        self.generations += [array("q") for _ in range(min(kept, aged or not self.generations))]
-        del self.generations[:-kept]
-        messages = record.messages
-        if min(record.marks, default=0) < 0:
-            known = set(chain(*self.generations))
-            messages = [each for each, mark in zip(messages, record.marks, strict=True) if -mark not in known]
+        self.age(record.passed)
+        messages = self.fresh(record.messages, record.marks)
         self.generations[-1].extend(map(abs, filter(None, record.marks)))
         return messages
 
@@ -105,9 +94,8 @@ def _shorten(whole: Record) -> Iterable[Record]:
 class Reader:
     """`sources` belongs in the checkpoint."""
 
-    def __init__(self, sources: dict[str, Producer]) -> None:
-        self.sources = sources
-        self.redelivered = 0
+    def __init__(self, sources: dict[str, Producer], traffic: Traffic) -> None:
+        self.sources, self._traffic = sources, traffic
 
     def read(self, data: bytes) -> Record | None:
         """What is news in the stream's next message."""
@@ -131,5 +119,5 @@ class Reader:
             return None
         if record.passed or record.marks:
             count, record.messages = len(record.messages), source.sift(record)
-            self.redelivered += count - len(record.messages)
+            self._traffic.messages_redelivered += count - len(record.messages)
         return record

@@ -20,11 +20,12 @@ from pathlib import Path
 import aiomqtt
 
 from tracker.base.packing import pack
-from tracker.engine import Config, Message
+from tracker.engine import Config, Engine, Message
 from tracker.engine.partition.dispatcher import Partition, partition_of, split
 from tracker.errors import TrackerError
 from tracker.service.app import Service
-from tracker.service.cluster.checkpoints import Checkpoints
+from tracker.service.checkpoint import restore, save
+from tracker.service.cluster.checkpoints import JetStreamStore
 from tracker.service.cluster.ingest_shard import shared
 from tracker.service.cluster.jetstream import JetStream
 from tracker.service.cluster.node import open_streams, with_version_5
@@ -34,15 +35,15 @@ from tracker.service.mqtt.broker import Broker
 from tracker.service.mqtt.connection import ConnectionOptions, Delivery, MqttConnection
 from tracker.service.mqtt.traffic import play
 from tracker.service.storage.history import StoredHistory
-from tracker.service.storage.snapshots import Snapshots
-from tracker.service.storage.sqlite import FILE_NAME, Store
+from tracker.service.storage.snapshots import SqliteStore
+from tracker.service.storage.sqlite import FILE_NAME, Database
 from tracker.service.tasks import in_background, until
 
 log = logging.getLogger(__name__)
 
 PATIENCE = 15.0
 """Seconds without any progress after which the marker is given up for lost."""
-SEALED_TOGETHER = 200_000
+ARCHIVED_TOGETHER = 200_000
 """Posteriors held in memory on their way from the folder to the stream."""
 
 
@@ -68,57 +69,47 @@ class _Marker:
             await asyncio.sleep(0.05)
 
 
-class _LastRun(Service):
-    """Takes nothing that comes after the marker."""
+async def _run_up_to(marker: _Marker, config: Config, broker: Broker, state: Path) -> None:
+    """Runs the single service for the last time. It takes nothing that comes after the marker."""
+    # The marker is empty, and to the engine an empty message means nothing.
+    service, stop = Service(config, broker, state, last_topic=marker.topic), asyncio.Event()
+    subscriber, outbox, lanes = service.subscriber, service.runner.outbox, service.runner.lanes
+    intake, traffic = subscriber.intake, service.traffic
 
-    def __init__(self, config: Config, broker: Broker, state: Path, marker: _Marker) -> None:
-        super().__init__(config, broker, state)
-        self._marker, self._reached, self._listening = marker, False, asyncio.Event()
-        take = self.pipeline.intake.on_message
-
-        def take_until_marker(link: MqttConnection, delivery: Delivery) -> None:
-            if not self._reached:
-                # The marker is empty, and to the engine an empty message means nothing.
-                take(link, delivery)
-                self._reached = delivery.topic == marker.topic
-
-        self.pipeline.intake.on_message = take_until_marker  # type: ignore[method-assign]
-
-    async def finish(self) -> None:
-        stop, pipeline = asyncio.Event(), self.pipeline
-        async with in_background(self.run(stop)) as running, in_background(self._reach()) as reaching:
-            await until(asyncio.Event(), running, reaching)
-            stop.set()
-            await running
-        if len(pipeline.outbox) or pipeline.storage_problem:
-            raise TrackerError("the folder's last events could not be published or stored; nothing was moved")
-
-    async def _reach(self) -> None:
-        intake, outbox, lanes = self.pipeline.intake, self.pipeline.outbox, self.pipeline.lanes
-        await self._listening.wait()
-        await play(self._broker, [Message(self._marker.topic, b"")])
-        await self._marker.wait(
-            lambda: self._reached and intake.empty and self.connected and not outbox.full,
-            lambda: (intake.received, outbox.full and outbox.published, lanes.busy and lanes.work),
+    async def reach() -> None:
+        await subscriber.answered.wait()
+        assert subscriber.link is not None
+        await marker.subscribe(subscriber.link, [])
+        await play(broker, [Message(marker.topic, b"")])
+        await marker.wait(
+            lambda: (
+                intake.ended
+                and subscriber.connected
+                and not (intake.batches or outbox.problem or outbox.full)
+            ),
+            lambda: (
+                traffic.messages_received,
+                outbox.full and traffic.events_published,
+                lanes.busy and lanes.work,
+            ),
         )
 
-    async def _subscribe(self, link: MqttConnection) -> None:
-        await super()._subscribe(link)
-        await self._marker.subscribe(link, [])
-        self._listening.set()
+    async with in_background(service.run(stop)) as running, in_background(reach()) as reaching:
+        await until(asyncio.Event(), running, reaching)
+        stop.set()
+        await running
+    if len(outbox) or service.database.problem:
+        raise TrackerError("the folder's last events could not be published or stored; nothing was moved")
 
 
 async def move(config: Config, broker: Broker, state: Path, cluster: Cluster) -> int:
     """Returns how many entities were moved."""
     if not (state / FILE_NAME).is_file():
         raise TrackerError(f"{state} is no state folder: it has no {FILE_NAME}")
-    with closing(Store(state)) as store:
-        session = store.client_id()
-        whole = Snapshots(config, store)
-        with store.explaining():
-            whole.load(discard_misfits=False)
-        filters = whole.engine.subscriptions
-        del whole
+    with closing(Database(state)) as database:
+        session = database.client_id()
+        with database.explaining():
+            filters = (await _load(config, database)).subscriptions
     broker, marker = with_version_5(broker), _Marker(config)
     try:
         async with JetStream(cluster) as nats:
@@ -128,11 +119,11 @@ async def move(config: Config, broker: Broker, state: Path, cluster: Cluster) ->
             for slot in range(roster.count("slot")):
                 await _subscribe_afresh(broker, roster.client_id("s", slot), wanted, marker)
                 await nats.put(f"subscriptions.{slot}", pack(wanted))
-            await _LastRun(config, broker, state, marker).finish()
+            await _run_up_to(marker, config, broker, state)
             for slot in range(roster.count("slot")):
                 await _skip_to_marker(broker, roster.client_id("s", slot), marker)
-            with closing(Store(state)) as store, store.explaining():
-                moved = await _copy(nats, config, store, roster)
+            with closing(Database(state)) as database, database.explaining():
+                moved = await _copy(nats, config, database, roster)
             roster.moving = ""
             if not await nats.swap("roster", pack(roster), revision):
                 raise TrackerError(f"another move into {nats} has begun")
@@ -186,27 +177,33 @@ async def _skip_to_marker(broker: Broker, session: str, marker: _Marker) -> None
         await link.unsubscribe([marker.filter])
 
 
-async def _copy(nats: JetStream, config: Config, store: Store, roster: Roster) -> int:
-    whole, count = Snapshots(config, store), roster.count("partition")
-    await asyncio.to_thread(whole.load, discard_misfits=False)
-    parts = [Checkpoints(nats, config, Partition(index, count), roster.epoch) for index in range(count)]
-    await asyncio.to_thread(split, whole.engine, [part.engine for part in parts])
+async def _load(config: Config, database: Database) -> Engine:
+    store = SqliteStore(database, config)
+    await restore(engine := Engine(config, store.history), store)
+    return engine
+
+
+async def _copy(nats: JetStream, config: Config, database: Database, roster: Roster) -> int:
+    whole, count = await _load(config, database), roster.count("partition")
+    parts = [JetStreamStore(nats, config.models, index, roster.epoch) for index in range(count)]
+    engines = [Engine(config, part.history, Partition(index, count)) for index, part in enumerate(parts)]
+    await asyncio.to_thread(split, whole, engines)
     for model in config.models:
         held, names = 0, list[list[str]]([] for _ in parts)
-        for name, run, labels in StoredHistory(store.db, model).everything():
-            history = parts[index := partition_of(name, count)].histories[model]
+        for name, run, labels in StoredHistory(database.db, model).everything():
+            history = parts[index := partition_of(name, count)].history(model)
             if run.times:
                 history.runs[name] = run
             if labels:
                 history.labels[name] = labels
             history.touched.add(name)
             names[index].append(name)
-            if (held := held + len(run.times) + len(labels)) >= SEALED_TOGETHER:
+            if (held := held + len(run.times) + len(labels)) >= ARCHIVED_TOGETHER:
                 for part, waiting in zip(parts, names, strict=True):
-                    await part.histories[model].seal(waiting)
+                    await part.history(model).archive(waiting)
                     waiting.clear()
                 held = 0
-    for part in parts:
+    for part, engine in zip(parts, engines, strict=True):
         await part.claim(afresh=True)
-        await part.save(0, {})
-    return sum(len(runtime.entities) for runtime in whole.engine.runtimes.values())
+        await save(engine, part, 0, {})
+    return sum(len(runtime.entities) for runtime in whole.runtimes.values())

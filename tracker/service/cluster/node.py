@@ -3,50 +3,53 @@
 import asyncio
 import gc
 import logging
+from collections.abc import Iterator
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from itertools import groupby
-from socket import socket
 
-from prometheus_client import CollectorRegistry
+from prometheus_client import Metric
 
-from tracker.engine import Config, Engine, Message
+from tracker.engine import Config, Message
 from tracker.engine.partition.dispatcher import Dispatcher
 from tracker.errors import TrackerError
 from tracker.service.cluster.broker_probe import BrokerProbe, CutOff
 from tracker.service.cluster.context import NodeContext
 from tracker.service.cluster.ingest_shard import IngestShard
 from tracker.service.cluster.jetstream import JetStream
-from tracker.service.cluster.metrics import NodeCollector
 from tracker.service.cluster.pacing import Progress
 from tracker.service.cluster.roster import Lease, Membership, Replaced, Roster
 from tracker.service.cluster.settings import Cluster, fingerprint
 from tracker.service.cluster.status import stay_online
 from tracker.service.cluster.worker import Worker
-from tracker.service.lanes import with_threads
-from tracker.service.metrics import EngineCollector, PosteriorCollector, Timings
 from tracker.service.metrics.buckets import Buckets
+from tracker.service.metrics.transport import cluster_metrics
 from tracker.service.mqtt.broker import Broker
+from tracker.service.mqtt.ingest import Subscriber
 from tracker.service.mqtt.traffic import play
-from tracker.service.tasks import in_background, until
-from tracker.web.access import Access
-from tracker.web.server import serve_http
+from tracker.service.process import Process
+from tracker.service.runner import Runner
+from tracker.service.tasks import in_background, together, until
 
 log = logging.getLogger(__name__)
 
 PARTING_SECONDS = 20.0
 """What has no checkpoint by then is replayed by the next holder."""
+MOST_HEAVY = 100
+"""Heavy messages that may wait in a partition. A checkpoint or a handover waits for them all."""
 MAX_LOG_BYTES = 2**30
 """Past this, intake waits, so that a backlog stays at the broker and leaves room for checkpoints."""
 
 
 def with_version_5(broker: Broker) -> Broker:
+    """The broker, as a cluster must speak to it."""
     if broker.version == "3.1.1":
         raise TrackerError("a cluster needs MQTT 5, for shared subscriptions; devices may still use 3.1.1")
     return replace(broker, version="5")
 
 
 async def open_streams(nats: JetStream, config: Config) -> None:
+    """Makes the cluster's streams, or sets their limits to suit the config."""
     keep = max(model.config.calibration.keep for model in config.models.values())
     await asyncio.gather(
         nats.open_stream("log"),
@@ -56,48 +59,37 @@ async def open_streams(nats: JetStream, config: Config) -> None:
     )
 
 
-class Node:
+class Node(Process):
+    """Its duties are ingest shards and workers, one for each lease that it holds."""
+
     def __init__(
-        self,
-        config: Config,
-        broker: Broker,
-        cluster: Cluster,
-        http: socket | None = None,
-        *,
-        access: Access | None = None,
-        discard_state: bool = False,
+        self, config: Config, broker: Broker, cluster: Cluster, *, discard_state: bool = False
     ) -> None:
-        self._config, self._broker = with_threads(config), with_version_5(broker)
-        self._http, self._access, self._discard_state = http, access or Access(), discard_state
-        self.nats, self._reach = JetStream(cluster), BrokerProbe(self._broker)
+        super().__init__(config, most_heavy=MOST_HEAVY, history_blocks=True)
+        self._broker, self._discard_state = with_version_5(broker), discard_state
+        self.nats, self._probe = JetStream(cluster), BrokerProbe(self._broker)
         self.membership = Membership(self.nats, cluster, fingerprint(config))
-        self.timings, self.loads = Timings(), Buckets((0.01, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60))
-        self.replaced = self.log_bytes = 0
+        self._loads = Buckets((0.01, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60))
+        self._replaced = self._log_bytes = self._retired_bytes = 0
         self._phase: str | None = "starting"
-        self._commons: NodeContext | None = None
+        self._shared: NodeContext | None = None
         self._duties: dict[Lease, tuple[IngestShard | Worker, asyncio.Task[None]]] = {}
-        self.metrics_name_entities = bool(config.metrics.entities)
-        self._metrics = NodeCollector(self)
-        self._engine_metrics = EngineCollector(
-            lambda: self.engines, unrouted=lambda: self._commons.dispatcher.unrouted if self._commons else 0
-        )
-        self.registry = CollectorRegistry()
-        self.registry.register(self._metrics)
-        self.registry.register(self._engine_metrics)
-        self._posteriors = PosteriorCollector(config, lambda: self.engines)
-        self.registry.register(self._posteriors)
 
     @property
-    def slots(self) -> list[IngestShard]:
-        return [duty for duty, _ in self._duties.values() if isinstance(duty, IngestShard)]
+    def subscribers(self) -> list[Subscriber]:
+        return [duty.subscriber for duty, _ in self._duties.values() if isinstance(duty, IngestShard)]
 
     @property
     def workers(self) -> list[Worker]:
         return [duty for duty, _ in self._duties.values() if isinstance(duty, Worker)]
 
     @property
-    def engines(self) -> list[Engine]:
-        return [worker.engine for worker in self.workers if worker.loaded]
+    def runners(self) -> list[Runner]:
+        return [worker.runner for worker in self.workers]
+
+    @property
+    def unrouted(self) -> int:
+        return self._shared.dispatcher.unrouted if self._shared else 0
 
     @property
     def scope(self) -> str:
@@ -115,34 +107,52 @@ class Node:
             return problem
         if node not in roster.nodes or not self.membership.in_force:
             return "its leases have run out"
-        if self._commons and self._commons.log_is_full:
+        if self._shared and self._shared.log_is_full:
             return "the log is full, so messages wait at the broker"
         if len(self._duties) < sum(roster.quota(node, kind) for kind in roster.holders):
             return "waiting for its share of the partitions and slots"
         return next((duty.problem for duty, _ in self._duties.values() if duty.problem), None)
 
     async def run(self, stop: asyncio.Event) -> None:
-        async with AsyncExitStack() as stack:
-            if self._http:
-                await stack.enter_async_context(serve_http(self, self._http, self._access))
-            async with in_background(self._serve(stack)) as serving:
-                await until(stop, serving)
-                if self._commons:
-                    self._commons.leaving = True
-                    await asyncio.wait([serving], timeout=PARTING_SECONDS)
+        async with AsyncExitStack() as stack, in_background(self._serve(stack)) as serving:
+            await until(stop, serving)
+            if self._shared:
+                self._shared.leaving = True
+                await asyncio.wait([serving], timeout=PARTING_SECONDS)
+
+    def _levels(self) -> dict[str, int]:
+        return {
+            "connected": all(duty.connected for duty, _ in self._duties.values()),
+            "store_writable": self.nats.problem is None,
+            "store_size_bytes": sum(worker.store.stored_bytes for worker in self.workers),
+        }
+
+    def _own_metrics(self) -> Iterator[Metric]:
+        workers, roster = self.workers, self.membership.roster
+        return cluster_metrics(
+            self._loads,
+            nodes=len(roster.nodes),
+            partitions=len(workers),
+            partitions_unheld=roster.holders["partition"].count(None),
+            slots=len(self.subscribers),
+            backlog=sum(worker.log.backlog for worker in workers),
+            log_bytes=self._log_bytes,
+            takeovers=self.membership.takeovers,
+            replaced=self._replaced,
+            checkpoint_bytes=self._retired_bytes + sum(worker.store.written for worker in workers),
+        )
 
     async def _serve(self, stack: AsyncExitStack) -> None:
         await stack.enter_async_context(self.nats)
         self._phase = "compiling"
-        log.info("compiling the models; only the first start after installing is slow")
-        await asyncio.to_thread(Engine(self._config).warm_up)
+        await self._warm_up()
         gc.freeze()
         self._phase = "joining the cluster"
         await self.nats.open_keys()
         stack.push_async_callback(self._take_leave)
-        await stack.enter_async_context(in_background(self._reach.run()))
-        while not (self._commons and self._commons.leaving):
-            if not self._reach.connected:
+        await stack.enter_async_context(in_background(self._probe.run()))
+        while not (self._shared and self._shared.leaving):
+            if not self._probe.connected:
                 self._phase = "not connected to the broker"
                 await asyncio.sleep(0.05)
                 continue
@@ -150,82 +160,86 @@ class Node:
             await self.membership.join()
             try:
                 async with in_background(self.membership.beat()) as beating:
-                    commons = self._commons = self._commons or await self._prepare()
+                    shared = self._shared = self._shared or await self._prepare()
                     log.info("joined %s as node %s", self.nats, self.membership.node)
-                    async with (
-                        in_background(self._hold_share(commons)) as holding,
-                        in_background(self._measure_log(commons)) as measuring,
-                        in_background(self._reach.watch()) as watching,
-                    ):
-                        await until(asyncio.Event(), beating, holding, measuring, watching)
+                    duties = together(
+                        self._hold_share(shared), self._measure_log(shared), self._probe.watch()
+                    )
+                    async with in_background(duties) as holding:
+                        await until(asyncio.Event(), beating, holding)
             except CutOff:
                 log.warning("this node leaves its share to the others until it can use the broker again")
             except Replaced:
                 log.warning("this node was silent for too long, and has been replaced; it joins again")
-                self.replaced += 1
+                self._replaced += 1
             finally:
                 self._phase = "joining the cluster"
                 await self._abandon()
 
     async def _prepare(self) -> NodeContext:
         roster = self.membership.roster
-        await open_streams(self.nats, self._config)
+        await open_streams(self.nats, config := self.context.config)
         progress = Progress(self.nats, roster.count("slot"))
         await progress.listen()
-        dispatcher = Dispatcher(self._config, roster.count("partition"))
         return NodeContext(
-            *(self._config, self._broker, self.nats, self.membership, dispatcher, progress),
-            *(self.timings, self.loads, self._engine_metrics.refresh, self._discard_state),
-            self._posteriors.observers,
+            config=config,
+            runners=self.context,
+            broker=self._broker,
+            traffic=self.traffic,
+            nats=self.nats,
+            membership=self.membership,
+            dispatcher=Dispatcher(config, roster.count("partition")),
+            progress=progress,
+            loads=self._loads,
+            discard_state=self._discard_state,
         )
 
-    async def _hold_share(self, commons: NodeContext) -> None:
+    async def _hold_share(self, shared: NodeContext) -> None:
         """Returns once the node is leaving, and has finished with all that it held."""
         membership, scope = self.membership, None
         node = membership.node
-        while self._duties or not commons.leaving:
+        while self._duties or not shared.leaving:
             finished = [lease for lease, (_, task) in self._duties.items() if task.done()]
             for lease in finished:
                 self._retire(lease).result()
 
-            def deal(roster: Roster, finished: list[Lease] = finished) -> None:
+            def assign(roster: Roster, finished: list[Lease] = finished) -> None:
                 for lease in finished:
                     roster.release(node, lease)
-                if not commons.leaving:
+                if not shared.leaving:
                     roster.claim(node)
 
             await membership.survey()
-            await membership.amend(deal)
+            await membership.amend(assign)
             if node not in (roster := membership.roster).nodes:
                 raise Replaced
             for kind in roster.holders:
-                quota = 0 if commons.leaving else roster.quota(node, kind)
+                quota = 0 if shared.leaving else roster.quota(node, kind)
                 for place, lease in enumerate(roster.held(node, kind)):
                     if lease not in self._duties:
-                        self._begin(commons, lease)
+                        self._begin(shared, lease)
                     if place >= quota:
                         self._duties[lease][0].stop()
-            self._phase = "leaving" if commons.leaving else None
+            self._phase = "leaving" if shared.leaving else None
             if self.problem is None and scope != (scope := self.scope):
                 log.info("ready, with %s", scope)
             await asyncio.sleep(membership.interval)
 
-    def _begin(self, commons: NodeContext, lease: Lease) -> None:
-        duty = IngestShard(commons, lease) if lease.kind == "slot" else Worker(commons, lease)
+    def _begin(self, shared: NodeContext, lease: Lease) -> None:
+        duty = IngestShard(shared, lease) if lease.kind == "slot" else Worker(shared, lease)
 
         async def run_with_status() -> None:
-            async with (
-                in_background(stay_online(commons, lease, commons.membership.roster.lease)) as online,
-                in_background(duty.run()) as running,
-            ):
-                await until(asyncio.Event(), online, running)
+            await together(stay_online(shared, lease, shared.membership.roster.lease), duty.run())
 
         speaks = lease[:2] == ("partition", 0)
         self._duties[lease] = duty, asyncio.create_task(run_with_status() if speaks else duty.run())
 
     def _retire(self, lease: Lease) -> asyncio.Task[None]:
+        # Its counts must be noted while it is still held, since a counter that fell would read as a restart.
+        self._engine_metrics.refresh()
         duty, task = self._duties.pop(lease)
-        self._metrics.retire(duty)
+        if isinstance(duty, Worker):
+            self._retired_bytes += duty.store.written
         self._engine_metrics.refresh()
         return task
 
@@ -235,10 +249,10 @@ class Node:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _measure_log(self, commons: NodeContext) -> None:
+    async def _measure_log(self, shared: NodeContext) -> None:
         while True:
-            self.log_bytes = await self.nats.size("log")
-            commons.log_is_full = self.log_bytes > MAX_LOG_BYTES * (0.75 if commons.log_is_full else 1)
+            self._log_bytes = await self.nats.size("log")
+            shared.log_is_full = self._log_bytes > MAX_LOG_BYTES * (0.75 if shared.log_is_full else 1)
             await asyncio.sleep(1)
 
     async def _take_leave(self) -> None:
@@ -247,8 +261,9 @@ class Node:
         with suppress(TimeoutError, TrackerError):
             async with asyncio.timeout(3):
                 if membership.node in membership.roster.nodes:
-                    await membership.amend(lambda roster: roster.strike(membership.node))
+                    await membership.amend(lambda roster: roster.evict(membership.node))
                     if not membership.roster.nodes:
                         await play(
-                            self._broker, [Message(self._config.topics.status, b"offline", retain=True)]
+                            self._broker,
+                            [Message(self.context.config.topics.status, b"offline", retain=True)],
                         )

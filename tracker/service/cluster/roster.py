@@ -1,7 +1,7 @@
 """Which nodes are alive, and which partitions and intake slots each holds.
 
 The roster is one value in the key-value store, changed by compare-and-swap. A node keeps its leases by
-writing a heartbeat, and whoever sees that stand still for a lease's length strikes the node off. No clocks
+writing a heartbeat, and whoever sees that stand still for a lease's length evicts the node. No clocks
 are compared. A lease only says who should work. Its epoch is what stops a replaced node from doing harm.
 """
 
@@ -91,7 +91,7 @@ class Roster(msgspec.Struct):
         if self.holders[lease.kind][lease.number] == (node, lease.epoch):
             self.holders[lease.kind][lease.number] = None
 
-    def strike(self, node: str) -> None:
+    def evict(self, node: str) -> None:
         self.nodes.pop(node, None)
         for kind in self.holders:
             for lease in self.held(node, kind):
@@ -134,7 +134,7 @@ class Membership:
         self.node = ""
         self.roster = Roster.begin(cluster)
         self.takeovers = 0
-        """The nodes that this one has struck off."""
+        """The nodes that this one has evicted."""
         self._revision = 0
         self._beat_at = self._listed_at = -math.inf
         self._surveyed_at = time.monotonic()
@@ -160,7 +160,7 @@ class Membership:
                 raise TrackerError(
                     "a state folder is being moved in; let `tracker move` finish, or repeat it"
                 )
-            roster.strike(former)
+            roster.evict(former)
             if not roster.nodes:
                 roster.config, roster.lease = self._config, self._cluster.lease
             if self.node not in roster.nodes and roster.config == self._config:
@@ -201,7 +201,7 @@ class Membership:
             last, silence = before.get(node, (-1, 0.0))
             self._silences[node] = beat, silence + elapsed if beat == last else 0.0
         for node, (_, silence) in self._silences.items():
-            if silence >= self.roster.lease and await self.amend(partial(Roster.strike, node=node)):
+            if silence >= self.roster.lease and await self.amend(partial(Roster.evict, node=node)):
                 log.warning("node %s has fallen silent, so the others take over from it", node)
                 self.takeovers += 1
 

@@ -15,13 +15,13 @@ WILL_DELAY = 15
 """Leases' lengths for which the broker holds `offline` back. A successor's connection cancels it."""
 
 
-async def stay_online(commons: NodeContext, lease: Lease, seconds: float) -> None:
+async def stay_online(node: NodeContext, lease: Lease, seconds: float) -> None:
     """For the holder of one lease, which lasts `seconds`, until cancelled."""
-    topic = commons.config.topics.status
+    topic = node.config.topics.status
     delay = Properties(PacketTypes.WILLMESSAGE)  # type: ignore[no-untyped-call]
     delay.WillDelayInterval = round(WILL_DELAY * seconds)
     client = ConnectionOptions(
-        session=commons.membership.roster.client_id("w"),
+        session=node.membership.roster.client_id("w"),
         will=aiomqtt.Will(topic, b"offline", qos=1, retain=True, properties=delay),
         purpose="for the status",
     )
@@ -30,4 +30,4 @@ async def stay_online(commons: NodeContext, lease: Lease, seconds: float) -> Non
         link.publish(topic, b"online", retain=True)
         link.flush()
 
-    await stay_connected(commons.broker, client, announce, "", partial(commons.membership.confirm, lease))
+    await stay_connected(node.broker, client, announce, "", partial(node.membership.confirm, lease))

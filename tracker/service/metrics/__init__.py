@@ -2,6 +2,6 @@
 
 from tracker.service.metrics.engines import EngineCollector
 from tracker.service.metrics.posteriors import PosteriorCollector
-from tracker.service.metrics.transport import Timings, TransportCollector
+from tracker.service.metrics.transport import Timings
 
-__all__ = ["EngineCollector", "PosteriorCollector", "Timings", "TransportCollector"]
+__all__ = ["EngineCollector", "PosteriorCollector", "Timings"]

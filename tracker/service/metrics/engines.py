@@ -57,7 +57,6 @@ class EngineCollector(Collector):
         self._engines: list[Engine] = []
         self._departed: Counter[tuple[str, ...]] = Counter()
         """The counts of engines that have gone, since a counter that fell would read as a restart."""
-        self.refresh()
 
     def refresh(self) -> None:
         """Notes the engines that have come and gone. Each scrape does this too."""

@@ -1,18 +1,12 @@
 """Metrics of one process's connections, queues and store."""
 
 from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
-from typing import TYPE_CHECKING
 
-from prometheus_client import Metric, ProcessCollector
+from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from tracker.service.metrics.buckets import Buckets, histogram
-
-if TYPE_CHECKING:
-    from tracker.service.app import Service
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 _COUNTERS = {
@@ -29,6 +23,27 @@ _GAUGES = {
     "store_writable": "0 while writes to the store fail.",
     "store_size_bytes": "Size of the store's files.",
 }
+_CLUSTER_GAUGES = {
+    "nodes": "Nodes in the cluster.",
+    "partitions": "Partitions that this node holds.",
+    "partitions_unheld": "Partitions that no node holds.",
+    "slots": "Intake slots that this node holds.",
+    "backlog": "Records waiting for this node's partitions.",
+    "log_bytes": "Size of the whole log.",
+}
+_CLUSTER_COUNTERS = {
+    "takeovers": "Silent nodes that this one evicted.",
+    "replaced": "Times that this node found itself evicted.",
+    "checkpoint_bytes": "Bytes of checkpoints written.",
+}
+
+
+def cluster_metrics(loads: Buckets, **values: int) -> Iterator[Metric]:
+    """Metrics of one node's leases and checkpoints."""
+    for kind, meanings in ((GaugeMetricFamily, _CLUSTER_GAUGES), (CounterMetricFamily, _CLUSTER_COUNTERS)):
+        for name, meaning in meanings.items():
+            yield kind(f"tracker_cluster_{name}", meaning, values[name])
+    yield histogram("tracker_cluster_load_seconds", "Time to load one partition.", (), {(): loads})
 
 
 def traffic_metrics(queues: tuple[int, int], **values: int) -> Iterator[Metric]:
@@ -45,6 +60,8 @@ def traffic_metrics(queues: tuple[int, int], **values: int) -> Iterator[Metric]:
 
 
 class Timings(Collector):
+    """Histograms of how long a process takes over each part of its work."""
+
     def __init__(self) -> None:
         self.update = Buckets((0.000025, 0.00005, 0.0001, 0.00025, *_SECONDS))
         self.commit = Buckets(_SECONDS)
@@ -59,38 +76,3 @@ class Timings(Collector):
             ("lag", "Time from the arrival of a batch's first message to its last event.", self.lag),
         ):
             yield histogram(f"tracker_{name}_seconds", meaning, (), {(): buckets})
-
-
-class TransportCollector(Collector):
-    def __init__(self, service: "Service", timings: Timings, store: Path) -> None:
-        self._service = service
-        self._timings = timings
-        self._files = (store, store.with_name(f"{store.name}-wal"))
-        self._process = ProcessCollector(registry=None)
-
-    def collect(self) -> Iterator[Metric]:
-        service = self._service
-        pipeline = service.pipeline
-        intake, outbox = pipeline.intake, pipeline.outbox
-        yield from traffic_metrics(
-            messages_received=intake.received,
-            messages_redelivered=intake.redelivered,
-            events_published=outbox.published,
-            events_refused=outbox.refused,
-            history_dropped=pipeline.history_dropped,
-            connections=service.connections,
-            connected=service.connected,
-            ready=service.problem is None,
-            store_writable=pipeline.storage_problem is None,
-            store_size_bytes=self._store_bytes(),
-            queues=(len(intake.batch.messages) + pipeline.lanes.behind, len(outbox)),
-        )
-        yield from self._timings.collect()
-        yield from self._process.collect()
-
-    def _store_bytes(self) -> int:
-        size = 0
-        for file in self._files:
-            with suppress(OSError):
-                size += file.stat().st_size
-        return size

@@ -41,6 +41,8 @@ class Refused(aiomqtt.MqttError):
 
 
 class Delivery(msgspec.Struct, gc=False):
+    """A message as the broker sent it."""
+
     topic: str
     payload: bytes
     qos: int
@@ -57,6 +59,17 @@ class Delivery(msgspec.Struct, gc=False):
             request = response_topic, correlation and bytes(correlation)
             return Message(self.topic, payload, time.time(), self.retain, *request)
         return Message(self.topic, payload, time.time(), self.retain)
+
+
+@dataclass(slots=True)
+class Traffic:
+    """What has passed through all the connections of a process, under the names of its metrics."""
+
+    connections: int = 0
+    messages_received: int = 0
+    messages_redelivered: int = 0
+    events_published: int = 0
+    events_refused: int = 0
 
 
 @dataclass(frozen=True)
@@ -319,6 +332,7 @@ def _split_properties(data: bytes) -> tuple[Properties | None, bytes]:
 
 
 def is_up(link: MqttConnection | None) -> TypeGuard[MqttConnection]:
+    """Whether a connection has been made, and has not ended."""
     return link is not None and not link.lost.done()
 
 

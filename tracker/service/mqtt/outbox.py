@@ -5,7 +5,7 @@ import logging
 from collections import deque
 from collections.abc import Callable
 
-from tracker.service.mqtt.connection import MqttConnection, is_up
+from tracker.service.mqtt.connection import MqttConnection, Traffic, is_up
 from tracker.service.token_bucket import TokenBucket
 
 log = logging.getLogger(__name__)
@@ -18,10 +18,11 @@ _HEADER_BYTES = 16
 
 
 class Outbox:
-    def __init__(self, on_progress: Callable[[], None] = lambda: None) -> None:
+    """Fill `waiting`, and call `send`. `on_progress` is called when the broker has made room."""
+
+    def __init__(self, traffic: Traffic, on_progress: Callable[[], None] = lambda: None) -> None:
         self.waiting: deque[Outgoing] = deque()
-        self.published = 0
-        self.refused = 0
+        self._traffic = traffic
         self._in_flight: dict[int, tuple[int, Outgoing]] = {}
         self._sent = 0
         self._link: MqttConnection | None = None
@@ -32,6 +33,10 @@ class Outbox:
 
     def __len__(self) -> int:
         return len(self.waiting) + len(self._in_flight)
+
+    @property
+    def problem(self) -> str | None:
+        return None if is_up(self._link) else "not connected to the broker"
 
     @property
     def full(self) -> bool:
@@ -79,7 +84,7 @@ class Outbox:
         if refusal:
             self._refuse(entry[1][0], refusal)
         else:
-            self.published += 1
+            self._traffic.events_published += 1
         if not self._sending_soon:
             self._sending_soon = True
             asyncio.get_running_loop().call_soon(self._resume)
@@ -97,6 +102,6 @@ class Outbox:
         self._on_progress()
 
     def _refuse(self, topic: str, reason: str) -> None:
-        self.refused += 1
+        self._traffic.events_refused += 1
         if self._complaints.allows():
             log.error("the broker does not take the message for %r: %s", topic, reason)

@@ -59,16 +59,6 @@ async def stay_connected(
         await asyncio.sleep(wait * random.uniform(0.5, 1))
 
 
-async def resubscribe(link: MqttConnection, wanted: list[str], before: list[str]) -> str | None:
-    """Brings a session's subscriptions up to date, and returns what went wrong, if anything."""
-    if outdated := sorted(set(before) - set(wanted)):
-        await link.unsubscribe(outdated)
-    if refused := await link.subscribe(wanted):
-        log.error("%s", problem := f"the broker refuses the subscription to {', '.join(refused)}")
-        return problem
-    return None
-
-
 async def _connect(broker: Broker, client: ConnectionOptions, stack: AsyncExitStack) -> MqttConnection:
     try:
         return await stack.enter_async_context(

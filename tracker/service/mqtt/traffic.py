@@ -7,15 +7,16 @@ from collections.abc import Callable, Iterable, Sequence
 from tracker.engine import Message
 from tracker.errors import TrackerError
 from tracker.service.mqtt.broker import Broker
-from tracker.service.mqtt.connection import SEND_WINDOW, ConnectionOptions, Delivery, MqttConnection
+from tracker.service.mqtt.connection import SEND_WINDOW, ConnectionOptions, Delivery, MqttConnection, Traffic
 from tracker.service.mqtt.outbox import Outbox
 from tracker.service.mqtt.reconnect import stay_connected
-from tracker.service.tasks import in_background, until
+from tracker.service.tasks import in_background, together, until
 
 
 async def play(broker: Broker, messages: Iterable[Message], *, paced: bool = True) -> None:
     """Publishes at QoS 1, each message at its `at` if paced. Returns once the broker has them all."""
-    outbox, connected = Outbox(), asyncio.Event()
+    traffic, connected = Traffic(), asyncio.Event()
+    outbox = Outbox(traffic)
 
     async def on_connect(link: MqttConnection) -> None:
         outbox.attach(link)
@@ -33,13 +34,9 @@ async def play(broker: Broker, messages: Iterable[Message], *, paced: bool = Tru
         await outbox.drain()
 
     client = ConnectionOptions(on_published=outbox.on_published)
-    async with (
-        in_background(stay_connected(broker, client, on_connect)) as connection,
-        in_background(feed()) as fed,
-    ):
-        await until(asyncio.Event(), connection, fed)
-    if outbox.refused:
-        raise TrackerError(f"the broker refused {outbox.refused:,} messages")
+    await together(stay_connected(broker, client, on_connect), feed())
+    if traffic.events_refused:
+        raise TrackerError(f"the broker refused {traffic.events_refused:,} messages")
 
 
 async def listen(

@@ -11,7 +11,7 @@ from itertools import takewhile
 from tracker.base.packing import pack, unpacker
 from tracker.calibration.history import History, Run
 from tracker.calibration.issued import unpack_issued
-from tracker.service.storage.sqlite import seal, unseal
+from tracker.service.storage.sqlite import checked, with_checksum
 
 _unpack_run = unpacker(Run).decode
 
@@ -50,7 +50,7 @@ class StoredHistory(History):
             return recent
         query = f"SELECT label FROM labels WHERE {_OF_ENTITY} AND ts = ?3"
         row = self._db.execute(query, (self._model, entity, ts)).fetchone()
-        return unseal(row[0]) if row else None
+        return checked(row[0]) if row else None
 
     def forget(self, entity: str) -> None:
         super().forget(entity)
@@ -70,7 +70,7 @@ class StoredHistory(History):
             labels = self._db.execute(
                 f"SELECT ts, label FROM labels WHERE {_OF_ENTITY}", (self._model, entity)
             )
-            yield entity, Run(times, [beliefs[ts] for ts in times]), {ts: unseal(it) for ts, it in labels}
+            yield entity, Run(times, [beliefs[ts] for ts in times]), {ts: checked(it) for ts, it in labels}
 
     def write(self, keep: float) -> None:
         """Adds the recent part to the open transaction, and deletes what is `keep` seconds older."""
@@ -90,7 +90,7 @@ class StoredHistory(History):
         many(
             "REPLACE INTO labels VALUES (?, ?, ?, ?)",
             (
-                (model, entity, ts, seal(label))
+                (model, entity, ts, with_checksum(label))
                 for entity, labels in self.labels.items()
                 for ts, label in labels.items()
             ),

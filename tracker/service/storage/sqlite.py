@@ -1,18 +1,20 @@
 """The state folder: one SQLite file that holds the journal and the last snapshot."""
 
+import logging
 import secrets
 import sqlite3
 import zlib
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from tracker.base.packing import pack, unpack, unpacker
-from tracker.engine import Message
+from tracker.base.packing import pack, unpack
 from tracker.errors import TrackerError
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 FILE_NAME = "state.sqlite3"
@@ -43,26 +45,12 @@ COMMIT;
 """
 
 
-class Batch(msgspec.Struct, array_like=True, gc=False):
-    """One commit to the journal."""
-
-    messages: list[Message] = []
-    deliveries: list[int] = []
-    """The marks by which the broker's redeliveries of these messages are known."""
-    tick: float | None = None
-    new_session: bool = False
-    published: int = 0
-    """The broker had acknowledged all events up to this position when the batch was written."""
-
-
-_unpack_batch = unpacker(Batch).decode
-
-
-class Store:
+class Database:
     """Holds the file's lock while open. The lock dies with the process."""
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / FILE_NAME
+        self._failures: dict[str, str] = {}
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             if new := not self.path.exists():
@@ -80,6 +68,11 @@ class Store:
                 if new:
                     self.path.unlink()
                 raise
+
+    @property
+    def problem(self) -> str | None:
+        """Why the file cannot be written, if it cannot."""
+        return next(iter(self._failures.values()), None)
 
     def close(self) -> None:
         self.db.close()
@@ -111,10 +104,10 @@ class Store:
 
     def get(self, name: str, default: Any = None) -> Any:
         row = self.db.execute("SELECT value FROM settings WHERE name = ?", (name,)).fetchone()
-        return unpack(unseal(row[0])) if row else default
+        return unpack(checked(row[0])) if row else default
 
     def put(self, name: str, value: Any) -> None:
-        self.db.execute("REPLACE INTO settings VALUES (?, ?)", (name, seal(pack(value))))
+        self.db.execute("REPLACE INTO settings VALUES (?, ?)", (name, with_checksum(pack(value))))
 
     def client_id(self) -> str:
         """The same for the life of the folder, since the broker keeps the session under it."""
@@ -123,16 +116,27 @@ class Store:
                 self.put("client_id", "tracker" + secrets.token_hex(8))
             return str(self.get("client_id"))
 
-    def append(self, position: int, batch: Batch) -> None:
-        """Returns once the batch is on the disk."""
-        self.db.execute("REPLACE INTO journal VALUES (?, ?)", (position, seal(pack(batch))))
+    def attempt(self, part: str, change: Callable[[], None]) -> bool:
+        """A failure, such as a full disk, is a `problem` until that part can be written again."""
+        try:
+            change()
+        except sqlite3.Error as error:
+            if part not in self._failures:
+                log.error("cannot write the %s to %s: %s", part, self.path, error)
+            self._failures[part] = str(error)
+            return False
+        if self._failures.pop(part, None):
+            log.info("the %s can be written again", part)
+        if part == "snapshot":
+            self._failures.pop("settings", None)
+        return True
 
-    def journal(self) -> list[tuple[int, Batch]]:
-        rows = self.db.execute("SELECT position, batch FROM journal ORDER BY position")
-        return [(position, _unpack_batch(unseal(batch))) for position, batch in rows]
-
-    def trim(self, position: int) -> None:
-        self.db.execute("DELETE FROM journal WHERE position <= ?", (position,))
+    def file_bytes(self) -> int:
+        size = 0
+        for file in (self.path, self.path.with_name(f"{FILE_NAME}-wal")):
+            with suppress(OSError):
+                size += file.stat().st_size
+        return size
 
     def used_bytes(self) -> int:
         query = (
@@ -157,13 +161,14 @@ class Store:
                     raise sqlite3.DatabaseError(verdict.splitlines()[-1])
 
 
-def seal(data: bytes) -> bytes:
+def with_checksum(data: bytes) -> bytes:
     """SQLite keeps no checksums, and a flipped bit in a state would pass for a belief."""
     return zlib.crc32(data).to_bytes(4) + data
 
 
-def unseal(sealed: bytes) -> bytes:
-    data = sealed[4:]
-    if not isinstance(data, bytes) or zlib.crc32(data).to_bytes(4) != sealed[:4]:
+def checked(stored: bytes) -> bytes:
+    """What `with_checksum` was given, unless it has been damaged since."""
+    data = stored[4:]
+    if not isinstance(data, bytes) or zlib.crc32(data).to_bytes(4) != stored[:4]:
         raise sqlite3.DatabaseError("a record fails its checksum")
     return data

@@ -162,8 +162,8 @@ async def test_overlapping_routes_count_a_message_once_on_a_real_broker(routed, 
     for model in "mn":
         ours = [p for p in payloads(received) if (p["model"], p["entity"]) == (model, "e")]
         assert [p["beliefs"]["ill"]["probs"]["yes"] for p in ours] == pytest.approx([4 / 5, 16 / 17, 64 / 65])
-    assert not service.pipeline.engine.rejections
-    assert service.pipeline.engine.runtimes["n"].entities.keys() == {"e", "last"}
+    assert not service.runner.engine.rejections
+    assert service.runner.engine.runtimes["n"].entities.keys() == {"e", "last"}
 
 
 ZIGBEE = "topic: 'z2m/{entity...}', format: zigbee2mqtt, model: m"

@@ -1,0 +1,58 @@
+"""What the runners of one process share."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from tracker.engine import Config, Event
+from tracker.engine.observers import Observers
+from tracker.service.metrics import Timings
+from tracker.service.mqtt.outbox import Outgoing
+from tracker.service.token_bucket import TokenBucket
+
+log = logging.getLogger(__name__)
+
+
+class RunnerContext:
+    """`most_heavy` messages may wait for heavy models before a runner takes no more of any kind.
+
+    With `history_blocks`, light models run on a thread too. `listener` sees each event, on any thread.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        observers: Observers,
+        *,
+        most_heavy: int = 2000,
+        history_blocks: bool = False,
+        listener: Callable[[Event], None] | None = None,
+    ) -> None:
+        self.config, self.observers = config, observers
+        self.most_heavy, self.history_blocks, self._listener = most_heavy, history_blocks, listener
+        self.timings = Timings()
+        self.turn = asyncio.Lock()
+        """Runners take turns, so that a pass of the event loop holds one slice of work, and heartbeats go."""
+        self._rejected = config.topics.rejected
+        self._rejection_events = TokenBucket(per_second=10, burst=100)
+        self._rejection_logs = TokenBucket(per_second=0.2, burst=10)
+
+    def encode(self, events: list[Event], outgoing: list[Outgoing]) -> None:
+        """Appends events as they are to be published."""
+        for event in events:
+            if event.topic != self._rejected or self._admit(event):
+                outgoing.append((event.topic, event.encode(), event.retain, event.correlation))
+                if self._listener:
+                    self._listener(event)
+
+    def _admit(self, rejection: Event) -> bool:
+        """Keeps a flood of bad messages from becoming a flood of events and log lines."""
+        payload = rejection.payload
+        if self._rejection_logs.allows():
+            more = self._rejection_logs.take_held_back()
+            suffix = f" ({more:,} more since the last such line)" if more else ""
+            log.warning("rejected %r: %r%s", payload["topic"], payload["reason"], suffix)
+        if not self._rejection_events.allows():
+            return False
+        payload["suppressed"] = self._rejection_events.take_held_back()
+        return True
