@@ -9,6 +9,7 @@ from ruamel.yaml import YAML
 
 from docs._generate.markup import code, described, table
 from tracker.service.metrics import EngineCollector, transport
+from tracker.service.metrics.buckets import Buckets
 from tracker.service.metrics.posteriors import entity_metrics, health_metrics
 from tracker.service.metrics.scores import score_metrics
 
@@ -17,9 +18,11 @@ ALERTS = Path(__file__).parents[2] / "deploy/prometheus/alerts.yml"
 
 def metrics() -> Iterator[str]:
     """The collectors are asked for their families with nothing to count."""
-    counts = dict.fromkeys(transport._COUNTERS | transport._GAUGES, 0)
+    counts = dict.fromkeys(transport.COUNTERS | transport.GAUGES, 0)
+    cluster = dict.fromkeys(transport.CLUSTER_COUNTERS | transport.CLUSTER_GAUGES, 0)
     for heading, families in {
         "Connections and storage": transport.traffic_metrics((0, 0), **counts),
+        "Cluster nodes": transport.cluster_metrics(Buckets([]), **cluster),
         "Latency": transport.Timings().collect(),
         "Models": [*EngineCollector(list).collect(), *health_metrics({})],
         "Scores": score_metrics({}),

@@ -11,7 +11,7 @@ PUBLIC = {
     },
     "Estimators": {
         "tracker.estimators": "build_estimator Estimator Step Input Variable Conflict "
-        "ModelConfig InputConfig",
+        "ModelConfig InputConfig Gauge Sample Unsupported Fitter",
         "tracker.values": "Number",
     },
     "Whole sequences": {
@@ -30,8 +30,9 @@ PUBLIC = {
         "tracker.decisions.information": "rank_network",
     },
     "Tables and learning": {
-        "tracker.tables": "read_table",
+        "tracker.tables": "read_table Table",
         "tracker.learning": "fit Request",
+        "tracker.estimators": "Fitted",
         "tracker.learning.kalman": "fit_kalman",
         "tracker.learning.networks": "Cases learn_structure learn_parameters log_likelihoods predict",
     },

@@ -136,3 +136,11 @@ def test_a_key_without_a_description_stops_the_build():
 
 def test_a_cell_cannot_break_its_table():
     assert table(["A"], [["`a | b` or <c> | *"]]).endswith(r"| `a | b` or &lt;c> \| \* |")
+
+
+def test_every_metric_that_a_dashboard_or_an_alert_uses_is_described():
+    described = {row[0].strip("`") for row in rows(reference("metrics"))}
+    files = [*ROOT.glob("deploy/grafana/dashboards/*.json"), ROOT / "deploy/prometheus/alerts.yml"]
+    used = {name for file in files for name in re.findall(r"\btracker_\w*[a-z]\b", file.read_text())}
+    assert "tracker_cluster_backlog" in used
+    assert {re.sub("_(bucket|sum|count)$", "", name) for name in used} - described == set()

@@ -9,29 +9,29 @@ from prometheus_client.registry import Collector
 from tracker.service.metrics.buckets import Buckets, histogram
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
-_COUNTERS = {
+COUNTERS = {
     "messages_received": "Messages delivered by the broker.",
     "messages_redelivered": "Deliveries recognised as repeats, and skipped.",
     "events_published": "Events that the broker acknowledged.",
     "events_refused": "Events that the broker would not take.",
-    "history_dropped": "Records dropped to keep the store's size.",
+    "history_dropped": "Records of history dropped at limits.state_bytes. A cluster does not report this.",
     "connections": "Connections made to the broker for reading.",
 }
-_GAUGES = {
+GAUGES = {
     "connected": "1 while connected to the broker.",
     "ready": "1 while /readyz answers 200.",
     "store_writable": "0 while writes to the store fail.",
-    "store_size_bytes": "Size of the store's files.",
+    "store_size_bytes": "Size of the store's files, or of a node's checkpoints.",
 }
-_CLUSTER_GAUGES = {
+CLUSTER_GAUGES = {
     "nodes": "Nodes in the cluster.",
     "partitions": "Partitions that this node holds.",
     "partitions_unheld": "Partitions that no node holds.",
     "slots": "Intake slots that this node holds.",
-    "backlog": "Records waiting for this node's partitions.",
+    "backlog": "Records of up to 256 messages that wait for this node's partitions.",
     "log_bytes": "Size of the whole log.",
 }
-_CLUSTER_COUNTERS = {
+CLUSTER_COUNTERS = {
     "takeovers": "Silent nodes that this one evicted.",
     "replaced": "Times that this node found itself evicted.",
     "checkpoint_bytes": "Bytes of checkpoints written.",
@@ -40,7 +40,7 @@ _CLUSTER_COUNTERS = {
 
 def cluster_metrics(loads: Buckets, **values: int) -> Iterator[Metric]:
     """Metrics of one node's leases and checkpoints."""
-    for kind, meanings in ((GaugeMetricFamily, _CLUSTER_GAUGES), (CounterMetricFamily, _CLUSTER_COUNTERS)):
+    for kind, meanings in ((GaugeMetricFamily, CLUSTER_GAUGES), (CounterMetricFamily, CLUSTER_COUNTERS)):
         for name, meaning in meanings.items():
             yield kind(f"tracker_cluster_{name}", meaning, values[name])
     yield histogram("tracker_cluster_load_seconds", "Time to load one partition.", (), {(): loads})
@@ -49,11 +49,15 @@ def cluster_metrics(loads: Buckets, **values: int) -> Iterator[Metric]:
 def traffic_metrics(queues: tuple[int, int], **values: int) -> Iterator[Metric]:
     """`queues` are the messages waiting on the way in and out."""
     for name, value in values.items():
-        if name in _COUNTERS:
-            yield CounterMetricFamily(f"tracker_{name}", _COUNTERS[name], value)
+        if name in COUNTERS:
+            yield CounterMetricFamily(f"tracker_{name}", COUNTERS[name], value)
         else:
-            yield GaugeMetricFamily(f"tracker_{name}", _GAUGES[name], value)
-    depths = GaugeMetricFamily("tracker_queue_depth", "Messages waiting.", labels=["queue"])
+            yield GaugeMetricFamily(f"tracker_{name}", GAUGES[name], value)
+    depths = GaugeMetricFamily(
+        "tracker_queue_depth",
+        "Messages waiting to be logged (in), or for the broker's acknowledgement (out).",
+        labels=["queue"],
+    )
     for queue, depth in zip(("in", "out"), queues, strict=True):
         depths.add_metric([queue], depth)
     yield depths
@@ -71,8 +75,8 @@ class Timings(Collector):
     def collect(self) -> Iterator[Metric]:
         for name, meaning, buckets in (
             ("update", "Time to turn one message into its events.", self.update),
-            ("commit", "Time to commit one batch to the journal.", self.commit),
-            ("snapshot", "Time to write one snapshot.", self.snapshot),
+            ("commit", "Time to commit one batch to the log.", self.commit),
+            ("snapshot", "Time to write one checkpoint.", self.snapshot),
             ("lag", "Time from the arrival of a batch's first message to its last event.", self.lag),
         ):
             yield histogram(f"tracker_{name}_seconds", meaning, (), {(): buckets})
