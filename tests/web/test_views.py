@@ -16,9 +16,9 @@ from tracker.engine import Engine, Message, load_config
 from tracker.estimators import FAMILIES
 from tracker.simulation import simulate
 from tracker.web import fleet_view, history
-from tracker.web.entity_view import explain, portray
+from tracker.web.entity_view import describe_entity, explain
 from tracker.web.fleet_view import FleetView
-from tracker.web.history import Trails
+from tracker.web.history import HistoryCache
 from tracker.web.maps import draw_site, robots
 from tracker.web.scores import calibration
 from tracker.web.source import Missing, find_entity
@@ -37,8 +37,8 @@ def chance(events):
 
 
 def drawn(engine, kept, span=0):
-    past = finish(portray(Held([engine]), kept, "ward", "a", 0, span))["past"]
-    return dict(zip(past["times"], (mark["yes"] for mark in past["marks"][0]), strict=True))
+    past = finish(describe_entity(Held([engine]), kept, "ward", "a", 0, span))["past"]
+    return dict(zip(past["times"], (mark["yes"] for mark in past["beliefs"][0]), strict=True))
 
 
 def test_alarms_and_stale_entities_lead_ten_thousand():
@@ -93,21 +93,21 @@ def test_a_node_says_which_partition_has_the_scores_or_the_entity_that_it_lacks(
 
 
 def test_a_trail_shows_what_was_published_and_outgrows_the_window_only_while_it_is_watched():
-    engine, watched, published, noise = engine_of(), Trails(), {}, random.Random(0)
+    engine, watched, published, noise = engine_of(), HistoryCache(), {}, random.Random(0)
     for n in range(200):
         published[T + n] = chance(engine.read("ward", "a", {"ts": T + n, "hr": noise.gauss(92, 9)}))
         if n % 7 == 0:
             drawn(engine, watched)
     assert drawn(engine, watched) == published
-    window = drawn(engine, Trails())
+    window = drawn(engine, HistoryCache())
     assert 60 <= len(window) < 80 and window.items() <= published.items()
-    assert drawn(engine, Trails(), span=100) == {ts: p for ts, p in published.items() if ts >= T + 99}
-    sampled = drawn(engine, Trails(), span=2400)
+    assert drawn(engine, HistoryCache(), span=100) == {ts: p for ts, p in published.items() if ts >= T + 99}
+    sampled = drawn(engine, HistoryCache(), span=2400)
     assert sampled.items() <= published.items() and min(sampled) < T + 10 and len(sampled) < 100
 
 
 def test_late_and_corrected_readings_redraw_the_trail_and_a_reset_ends_it():
-    engine, ordered, watched = engine_of(), engine_of(), Trails()
+    engine, ordered, watched = engine_of(), engine_of(), HistoryCache()
     readings = [{"ts": T + n, "id": n, "hr": 85 + n % 13} for n in range(30)]
     for reading in [*readings[:12], *readings[13:], readings[12], readings[3] | {"hr": 140}, readings[3]]:
         engine.read("ward", "a", reading)
@@ -118,10 +118,10 @@ def test_late_and_corrected_readings_redraw_the_trail_and_a_reset_ends_it():
 
 
 def test_a_costly_trail_is_rebuilt_over_several_looks(monkeypatch):
-    engine, watched = engine_of(), Trails()
+    engine, watched = engine_of(), HistoryCache()
     engine.read("ward", "a", [{"ts": T + n, "hr": 90} for n in range(30)])
-    whole = drawn(engine, Trails())
-    monkeypatch.setattr(history, "WORK_PER_LOOK", -1)
+    whole = drawn(engine, HistoryCache())
+    monkeypatch.setattr(history, "WORK_PER_POLL", -1)
     looks = [drawn(engine, watched) for _ in range(5)]
     assert 0 < len(looks[0]) < len(looks[1]) and looks[-1] == whole
 
@@ -130,7 +130,7 @@ def test_a_silent_entity_shows_its_last_posterior_and_the_explanation_of_a_query
     engine = engine_of()
     engine.read("ward", "a", {"hr": 110}, T)
     predicted = chance([*engine.wait_until(T + 600)][::-1])
-    view = finish(portray(Held([engine]), Trails(), "ward", "a", 0, 0))
+    view = finish(describe_entity(Held([engine]), HistoryCache(), "ward", "a", 0, 0))
     assert view["stale"] and view["now"]["sepsis"]["yes"] == predicted
     reply = engine.command("ward", "a", {"command": "query", "explain": True}, T + 600)[-1].payload
     assert (
@@ -143,7 +143,7 @@ def test_a_silent_entity_shows_its_last_posterior_and_the_explanation_of_a_query
 def test_looking_changes_no_entity_and_no_event(scenarios, scenario):
     config = load_config(scenarios / scenario)
     watched, alone = Engine(config), Engine(config)
-    source, kept = Held([watched]), Trails()
+    source, kept = Held([watched]), HistoryCache()
     for n, message in enumerate(islice(simulate(scenarios / scenario, start=T, seed=1), 500)):
         assert watched.handle(message) == alone.handle(message)
         if n % 60 == 59:
@@ -151,7 +151,7 @@ def test_looking_changes_no_entity_and_no_event(scenarios, scenario):
             finish(calibration(source, ""))
             for model, runtime in watched.runtimes.items():
                 for name in runtime.entities:
-                    finish(portray(source, kept, model, name, 0, 900))
+                    finish(describe_entity(source, kept, model, name, 0, 900))
                     assert finish(explain(source, model, name, next(iter(runtime.estimator.variables))))[
                         "text"
                     ]
@@ -205,16 +205,16 @@ def test_views_are_drawn_while_a_long_list_of_readings_is_half_applied(monkeypat
     """As they are whenever a heavy model's step is on its thread."""
     engine, seen = engine_of(), []
     engine.read("ward", "a", {"ts": T, "hr": 80})
-    evidence, kept = engine.runtimes["ward"].stepper, Trails()
+    evidence, kept = engine.runtimes["ward"].stepper, HistoryCache()
     advance = evidence.advance
 
-    def look_first(frame, ts, *arguments):
+    def look_first(estimate, ts, *arguments):
         if ts in (T + 1, T + 20, T + 690):
             with monkeypatch.context() as patch:
                 patch.setattr(evidence, "advance", advance)
                 seen.append(drawn(engine, kept))
                 assert "error" not in finish(explain(Held([engine]), "ward", "a", "sepsis"))
-        return advance(frame, ts, *arguments)
+        return advance(estimate, ts, *arguments)
 
     evidence.advance = look_first
     events = engine.read("ward", "a", [{"ts": T + n, "hr": 80 + n % 30, "id": str(n)} for n in range(1, 700)])
@@ -234,4 +234,4 @@ def test_an_entity_that_its_model_cannot_describe_hides_no_other(monkeypatch):
     assert "ZeroDivisionError" in failed["error"] and not failed["beliefs"]
     assert sound["beliefs"][0]["chance"] == pytest.approx(0.8)
     with pytest.raises(Missing, match=r"The model failed.*ZeroDivisionError"):
-        finish(portray(source, Trails(), "m", "failed", 0, 0))
+        finish(describe_entity(source, HistoryCache(), "m", "failed", 0, 0))

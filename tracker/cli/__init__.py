@@ -74,6 +74,7 @@ LOGGING_COMMANDS = ("demo", "run", "simulate", "record", "watch")
 
 
 def build_command() -> TyperGroup:
+    """The command and its subcommands, with the options for logs added to those that log."""
     shared = typer.Typer(add_completion=False)
     shared.command()(log_options)
     group = typer.main.get_command(app)
@@ -84,6 +85,7 @@ def build_command() -> TyperGroup:
 
 
 def main() -> None:
+    """Runs the command line. A `TrackerError` ends it with one message and status 1."""
     # Importing and compiling make many objects that last, which the collector would keep walking.
     gc.set_threshold(50_000)
     given = [*sys.argv[1:], *(os.environ.get(name, "") for name in ("TRACKER_BROKER", "TRACKER_CLUSTER"))]

@@ -105,7 +105,7 @@ def fit(
         float | None,
         typer.Option(
             min=0,
-            help="Imaginary rows in each distribution of a network; 0 is maximum likelihood. Default: 1.",
+            help="Pseudo-counts in each distribution of a network; 0 is maximum likelihood. Default: 1.",
         ),
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Seeds random starts and folds.")] = 0,

@@ -19,6 +19,8 @@ _QUERY = re.compile(r"(?:--[\w-]+=)?\w+://[^?]*(\?)(.+)", re.DOTALL)
 
 
 class LogFormat(StrEnum):
+    """The choices of --log-format."""
+
     text = "text"
     json = "json"
 

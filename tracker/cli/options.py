@@ -16,6 +16,7 @@ DEFAULT_BROKER = "mqtt://localhost:1883"
 
 
 def seconds_in(text: str) -> float:
+    """Parses an option that is a duration, such as `90` or `5min`."""
     try:
         seconds = parse_duration(text)
     except ValueError as error:

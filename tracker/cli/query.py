@@ -182,6 +182,7 @@ def convert(
 
 
 def save_drawing(path: Path, picture: str) -> None:
+    """Writes the SVG that --draw asked for."""
     if path.suffix.lower() != ".svg":
         raise TrackerError(f"{path}: a picture is saved as .svg")
     with file_errors(path):

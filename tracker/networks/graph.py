@@ -39,11 +39,11 @@ def active_path(network: Dag, first: Names, second: Names, given: Names = ()) ->
     while waiting:
         name, from_parent = visit = waiting.popleft()
         if name in targets and name not in observed:
-            trail = [visit]
-            while (before := came_from[trail[-1]]) is not None:
-                trail.append(before)
-            trail.reverse()
-            return ActivePath(tuple(step[0] for step in trail), tuple(to[1] for _, to in pairwise(trail)))
+            visits = [visit]
+            while (before := came_from[visits[-1]]) is not None:
+                visits.append(before)
+            visits.reverse()
+            return ActivePath(tuple(step[0] for step in visits), tuple(to[1] for _, to in pairwise(visits)))
         steps = [] if name in observed else [(child, True) for child in network.children[name]]
         if name in opened if from_parent else name not in observed:
             steps += [(parent, False) for parent in network.nodes[name].parents]

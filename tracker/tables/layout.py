@@ -25,6 +25,8 @@ _VALUE = re.compile(r"[-+]?[.,]?\d[\d\s.,:/+\-TZeE]*")
 
 
 class Cells(NamedTuple):
+    """Delimited text as split, with the line on which each row starts."""
+
     frame: pl.DataFrame
     """Trimmed text, with null for an empty cell."""
     lines: NDArray[np.int64]

@@ -15,6 +15,7 @@ _CODE = r"^(0\d+|\d{20,})$"
 
 
 def is_blank(cell: str) -> bool:
+    """Whether a cell is empty, or holds one of the words for no value."""
     return cell.casefold() in BLANKS
 
 

@@ -24,6 +24,8 @@ _ENTITIES = ("entity", "patient", "subject", "recording", "device", "robot", "be
 
 @dataclass(frozen=True, eq=False)
 class Table:
+    """The rows of a file, as `read_table` gives them, with their times and entities."""
+
     path: Path
     frame: pl.DataFrame
     """Columns of numbers as integers or floats, the rest as text; null where a value is missing."""

@@ -28,6 +28,8 @@ def host_name(header: str) -> str | None:
 
 @dataclass(frozen=True)
 class Access:
+    """The token that guards the page, if any, and the host names that it may be reached by."""
+
     token: str | None = field(default=None, repr=False)
     hosts: frozenset[str] = frozenset()
     """Names allowed besides loopback's and the address that a request came in on."""

@@ -19,7 +19,7 @@ NO_TOKEN = (
 CHALLENGE = {"WWW-Authenticate": 'Bearer realm="belief-tracker"'}
 
 
-class Gate:
+class Authenticator:
     """Each `require` method raises the refusal to send."""
 
     def __init__(self, access: Access, listener: socket) -> None:

@@ -6,37 +6,45 @@ from typing import Any
 
 from tracker.engine.messages import Rejected
 from tracker.engine.runtime import ModelRuntime
-from tracker.engine.state.stepper import FilterState
-from tracker.engine.state.what_if import WhatIf
 from tracker.errors import TrackerError
 from tracker.estimators import Conflict
 from tracker.estimators.quantities import find_quantities
-from tracker.web.history import MOST_INPUTS, STORED_POINTS, Point, Shown, Trails, marks_of, stored_points
+from tracker.web.history import (
+    LONGEST_TEXT,
+    MOST_INPUTS,
+    STORED_POINTS,
+    HistoryCache,
+    Point,
+    Shown,
+    compact_beliefs,
+    facts_of,
+    stored_points,
+)
 from tracker.web.maps import locate
 from tracker.web.pacing import Work
 from tracker.web.source import Source, find_entity
-from tracker.web.summary import describing, featured, present_frame, standing
+from tracker.web.summary import describing, featured, present_estimate, status_of
 
 VARIABLES_AT_ONCE = 8
 CLOUD_PARTICLES = 1000
 
 
-def portray(
-    source: Source, trails: Trails, model: str, name: str, part: int, span: float
+def describe_entity(
+    source: Source, histories: HistoryCache, model: str, name: str, part: int, span: float
 ) -> Work[dict[str, Any]]:
     """`part` counts groups of variables. With a `span`, the past reaches back so many seconds."""
     runtime, entity = find_entity(source, model, name)
     estimator, variables = runtime.estimator, _variables(runtime, part)
     with describing(entity):
-        frame = present_frame(runtime, entity)
-        summary = runtime.publisher.describe(entity, frame)
+        estimate = present_estimate(runtime, entity)
+        summary = runtime.publisher.describe(entity, estimate)
     on_map = "draw" in estimator.capabilities
     view = {
-        **standing(runtime, name, entity),
+        **status_of(runtime, name, entity),
         "family": estimator.config.family,
         "temporal": estimator.temporal,
         "also_in": [
-            standing(other, name, other.entities[name])
+            status_of(other, name, other.entities[name])
             for engine in source.engines
             for other in engine.runtimes.values()
             if other.model != model and name in other.entities
@@ -44,11 +52,11 @@ def portray(
         "variables": [_variable(runtime, variable) for variable in variables],
         "variable_count": len(estimator.variables),
         "at_once": VARIABLES_AT_ONCE,
-        "ts": frame.ts,
+        "ts": estimate.ts,
         "predicted": entity.predicted,
-        "now": marks_of(summary["beliefs"], variables),
+        "now": compact_beliefs(summary["beliefs"], variables),
         "forecasts": [
-            (float(ahead), marks_of(beliefs, variables))
+            (float(ahead), compact_beliefs(beliefs, variables))
             for ahead, beliefs in summary.get("forecast", {}).items()
         ],
         "events": [
@@ -57,15 +65,15 @@ def portray(
         ],
         "decision": summary.get("decision"),
         "health": summary.get("health", {}),
-        "facts": _facts(frame),
-        "robot": locate(estimator, frame.state, summary, CLOUD_PARTICLES) if on_map else None,
+        "facts": {fact: str(value)[:LONGEST_TEXT] for fact, value in facts_of(estimate).items()},
+        "robot": locate(estimator, estimate.state, summary, CLOUD_PARTICLES) if on_map else None,
         "stores_past": bool(runtime.scorer.parsers),
     }
     newest = entity.timeline.estimate.ts
-    points = yield from trails.follow(runtime, name, entity, variables)
+    points = yield from histories.update(runtime, name, entity, variables)
     if span and points:
         start = points[-1].ts - span
-        # Stored posteriors also fill the gaps that a trail has from when nobody looked.
+        # Stored posteriors also fill the gaps that the cache has from when nobody looked.
         unbroken = max((index for index, point in enumerate(points) if point.after_gap), default=0)
         earlier = yield from stored_points(
             runtime, name, variables, start, points[unbroken].ts, span / STORED_POINTS
@@ -76,7 +84,7 @@ def portray(
     silence = (estimator.temporal and estimator.config.stale_after) or math.inf
     past = _columns(points, variables, silence + 2 * span / STORED_POINTS)
     if points and points[-1].ts < newest:
-        past["gaps"].append(len(points))  # The trail has yet to catch up with the present.
+        past["gaps"].append(len(points))  # The history has yet to catch up with the present.
     return view | {"past": past, "inputs": _inputs(runtime, points)}
 
 
@@ -84,18 +92,16 @@ def explain(source: Source, model: str, name: str, label: str) -> Work[dict[str,
     """As a query's `explain` would, for one variable or event, and within the same limits."""
     yield None
     runtime, entity = find_entity(source, model, name)
-    estimator, timeline = runtime.estimator, entity.timeline
-    frame = present_frame(runtime, entity)
+    estimator, estimate = runtime.estimator, present_estimate(runtime, entity)
     state = featured(estimator).get(label)
     try:
         wanted = [f"{label}.{state}" if state else label]
         targets = find_quantities(wanted, estimator.variables, estimator.config.events)
-        supposition = WhatIf(estimator, runtime.window, timeline, frame.ts if frame.ts > -math.inf else 0.0)
-        (found,) = runtime.explainer.explain(supposition, frame, targets, timeline.key, False).values()
+        (found,) = runtime.explainer.explain_present(entity.timeline, estimate, targets).values()
     except (Rejected, Conflict, TrackerError) as error:
         return {"of": label, "error": str(error)}
     findings = [{key: part for key, part in each.items() if key != "value"} for each in found["findings"]]
-    return {**found, "of": label, "findings": findings, "ts": frame.ts}
+    return {**found, "of": label, "findings": findings, "ts": estimate.ts}
 
 
 def _variables(runtime: ModelRuntime, part: int) -> tuple[str, ...]:
@@ -124,10 +130,6 @@ def _variable(runtime: ModelRuntime, name: str) -> dict[str, Any]:
     }
 
 
-def _facts(frame: FilterState) -> dict[str, str]:
-    return {name: str(value)[:80] for name, value in frame.findings.facts.items()} if frame.findings else {}
-
-
 def _columns(points: list[Point], variables: tuple[str, ...], longest: float) -> dict[str, Any]:
     return {
         "times": [point.ts for point in points],
@@ -136,7 +138,7 @@ def _columns(points: list[Point], variables: tuple[str, ...], longest: float) ->
             for index, (before, point) in enumerate(pairwise(points), 1)
             if point.after_gap or point.ts - before.ts > longest
         ],
-        "marks": [[point.marks.get(name) for point in points] for name in variables],
+        "beliefs": [[point.beliefs.get(name) for point in points] for name in variables],
     }
 
 

@@ -11,7 +11,15 @@ from tracker.engine.runtime import ModelRuntime
 from tracker.engine.state.entity import Entity
 from tracker.web.pacing import Work
 from tracker.web.source import Missing, Source
-from tracker.web.summary import brief, describing, featured, in_conflict, present_frame, standing
+from tracker.web.summary import (
+    brief,
+    describing,
+    featured,
+    in_conflict,
+    present_estimate,
+    published_beliefs,
+    status_of,
+)
 
 PAGE_ROWS = 50
 ROW_VARIABLES = 3
@@ -28,7 +36,7 @@ GROUPS = {
 }
 
 Member = tuple[str, ModelRuntime, str]
-"""An entity's name, its fleet, and the key that it sorts by."""
+"""An entity's name, its model's runtime, and the key that it sorts by."""
 
 _DIGITS = re.compile(r"[0-9]+")
 
@@ -39,6 +47,7 @@ def natural(name: str) -> str:
 
 
 def rank(entity: Entity) -> int:
+    """How soon the entity needs attention, as a value of RANKS."""
     if entity.alarm_state and entity.alarm_state.alarms and (raised := entity.alarm_state.raised):
         return min(RANKS[severity] for severity in raised.values())
     if entity.stale:
@@ -47,7 +56,7 @@ def rank(entity: Entity) -> int:
 
 
 class FleetView:
-    """Nothing is noted as messages pass: the fleets are walked when somebody looks."""
+    """Nothing is noted as messages pass: the entities are walked when somebody looks."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
@@ -92,7 +101,7 @@ class FleetView:
     def _sort(self) -> Work[None]:
         runtimes = [runtime for engine in self._source.engines for runtime in engine.runtimes.values()]
         names = {runtime: list(runtime.entities) for runtime in runtimes}
-        # Fleets mostly grow at their ends, and then only the newcomers need keys.
+        # Entities are mostly added at the end, and then only the newcomers need keys.
         grown = all(
             runtime in names and names[runtime][: len(old)] == old for runtime, old in self._names.items()
         )
@@ -119,13 +128,12 @@ class FleetView:
 def _row(runtime: ModelRuntime, name: str, entity: Entity) -> dict[str, Any]:
     try:
         with describing(entity):
-            summary = runtime.estimator.summarise(present_frame(runtime, entity).state)
+            beliefs = published_beliefs(runtime, present_estimate(runtime, entity))
     except Missing:
-        return {**standing(runtime, name, entity), "beliefs": [], "more": 0}
-    beliefs = runtime.scorer.recalibrator.correct(summary["beliefs"])
+        return {**status_of(runtime, name, entity), "beliefs": [], "more": 0}
     shown = featured(runtime.estimator)
     return {
-        **standing(runtime, name, entity),
+        **status_of(runtime, name, entity),
         "beliefs": [
             {"variable": variable, **brief(beliefs[variable], state)}
             for variable, state in islice(shown.items(), ROW_VARIABLES)

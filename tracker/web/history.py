@@ -1,6 +1,6 @@
 """An entity's beliefs and readings over time, rebuilt from its rewind window while somebody looks.
 
-Frames are never changed, so once the window's readings are copied, stepping through them touches no entity.
+Filter states never change, so once the window's readings are copied, stepping through them touches no entity.
 """
 
 import heapq
@@ -18,26 +18,29 @@ from tracker.engine.state.timeline import Timeline
 from tracker.estimators.protocol import Beliefs, Value
 from tracker.service.threads import WouldBlock
 from tracker.web.pacing import Work
+from tracker.web.summary import published_beliefs
 
-MOST_TRAILS = 16
+MOST_CACHED = 16
 MOST_POINTS = 600
 MOST_STATES = 6
 MOST_INPUTS = 24
 STORED_POINTS = 240
 LONGEST_TEXT = 80
-WORK_PER_LOOK = 0.04
-"""Seconds after which rebuilding stops at the next checkpoint. The next look goes on from there."""
+WORK_PER_POLL = 0.04
+"""Seconds after which rebuilding stops at the next checkpoint. The next poll goes on from there."""
 UNWATCHED = 10.0
-"""Seconds between two looks, past which moments that left the window meanwhile leave a gap in the chart."""
+"""Seconds between two polls, past which moments that left the window meanwhile leave a gap in the chart."""
 
 Shown = float | str | list[float]
-Marks = dict[str, Any]
+CompactBeliefs = dict[str, Any]
 """Variable → its mean and 90% interval, or the chances of its likeliest states."""
 
 
 class Point(NamedTuple):
+    """One time on the charts: the beliefs then, and the readings that led to them."""
+
     ts: float
-    marks: Marks
+    beliefs: CompactBeliefs
     readings: list[tuple[str, Shown]]
     digest: int = 0
     """Of its readings in full, to tell when one is corrected."""
@@ -45,57 +48,59 @@ class Point(NamedTuple):
 
 
 @dataclass
-class Trail:
+class RecentHistory:
+    """The points that have been rebuilt for one entity, under these facts."""
+
     timeline: Timeline
-    """A reset replaces an entity's timeline, and so ends its trail."""
+    """A reset replaces an entity's timeline, and so ends its history."""
     points: list[Point] = field(default_factory=list)
     facts: dict[str, Value] = field(default_factory=dict)
-    looked_at: float = -math.inf
+    polled_at: float = -math.inf
 
 
-class Trails:
-    """Keeps the trails that were looked at last. They outgrow the window for as long as the looking lasts."""
+class HistoryCache:
+    """The histories that were looked at last. They outgrow the window for as long as the looking lasts."""
 
     def __init__(self) -> None:
-        self._trails: dict[tuple[str, str, tuple[str, ...]], Trail] = {}
+        self._histories: dict[tuple[str, str, tuple[str, ...]], RecentHistory] = {}
 
-    def follow(
+    def update(
         self, runtime: ModelRuntime, name: str, entity: Entity, variables: tuple[str, ...]
     ) -> Work[list[Point]]:
         timeline, key = entity.timeline, (runtime.model, name, variables)
-        trail = self._trails.pop(key, None)
-        if trail is None or trail.timeline is not timeline:
-            trail = Trail(timeline)
-        self._trails[key] = trail
-        if len(self._trails) > MOST_TRAILS:
-            del self._trails[next(iter(self._trails))]
+        recent = self._histories.pop(key, None)
+        if recent is None or recent.timeline is not timeline:
+            recent = RecentHistory(timeline)
+        self._histories[key] = recent
+        if len(self._histories) > MOST_CACHED:
+            del self._histories[next(iter(self._histories))]
         checkpoints, moments = _window(timeline)
-        oldest, facts = checkpoints[0], _facts(checkpoints[0])
-        digests = {ts: hash(pack(atoms)) for ts, atoms in moments}
-        known = {point.ts: point.digest for point in trail.points if point.ts > oldest.ts}
+        oldest, facts = checkpoints[0], facts_of(checkpoints[0])
+        digests = {ts: hash(pack(observations)) for ts, observations in moments}
+        known = {point.ts: point.digest for point in recent.points if point.ts > oldest.ts}
         changes = (
-            digests.keys() if facts != trail.facts else {ts for ts, _ in known.items() ^ digests.items()}
+            digests.keys() if facts != recent.facts else {ts for ts, _ in known.items() ^ digests.items()}
         )
-        unwatched = time.monotonic() - trail.looked_at > UNWATCHED
-        trail.facts, trail.looked_at = facts, time.monotonic()
+        unwatched = time.monotonic() - recent.polled_at > UNWATCHED
+        recent.facts, recent.polled_at = facts, time.monotonic()
         if not changes:
-            return trail.points
-        frame = next(each for each in reversed(checkpoints) if each.ts < min(changes))
-        gaps = {point.ts for point in trail.points if point.after_gap}
-        trail.points = points = [point for point in trail.points if point.ts <= frame.ts]
+            return recent.points
+        estimate = next(each for each in reversed(checkpoints) if each.ts < min(changes))
+        gaps = {point.ts for point in recent.points if point.after_gap}
+        recent.points = points = [point for point in recent.points if point.ts <= estimate.ts]
         if moments and unwatched and points and points[-1].ts < oldest.ts:
             gaps.add(moments[0][0])
         stops, spent = {each.ts for each in checkpoints}, 0.0
-        for ts, atoms in moments:
-            if ts <= frame.ts:
+        for ts, observations in moments:
+            if ts <= estimate.ts:
                 continue
             began = time.thread_time()
-            frame = runtime.stepper.advance(frame, ts, atoms, timeline.key)[0]
-            beliefs = runtime.scorer.recalibrator.correct(runtime.estimator.summarise(frame.state)["beliefs"])
-            readings = [(source, _shown(value)) for source, value in atoms[:MOST_INPUTS] if source != ENDS]
-            points.append(Point(ts, marks_of(beliefs, variables), readings, digests[ts], ts in gaps))
+            estimate = runtime.stepper.advance(estimate, ts, observations, timeline.key)[0]
+            beliefs = published_beliefs(runtime, estimate)
+            readings = [(key, _shown(value)) for key, value in observations[:MOST_INPUTS] if key != ENDS]
+            points.append(Point(ts, compact_beliefs(beliefs, variables), readings, digests[ts], ts in gaps))
             spent += time.thread_time() - began
-            if spent > WORK_PER_LOOK and ts in stops:
+            if spent > WORK_PER_POLL and ts in stops:
                 break
             yield None
         del points[:-MOST_POINTS]
@@ -118,17 +123,18 @@ def stored_points(
             break
         yield None
         ts, packed = found
-        points.append(Point(ts, marks_of(unpack(packed), variables), []))
-        # On a fixed grid, the same posteriors are chosen at every look.
+        points.append(Point(ts, compact_beliefs(unpack(packed), variables), []))
+        # On a fixed grid, the same posteriors are chosen at every poll.
         until = math.nextafter(min(ts, ts // spacing * spacing), -math.inf)
     return points[::-1]
 
 
-def marks_of(beliefs: Beliefs, variables: tuple[str, ...]) -> Marks:
-    return {name: _mark(beliefs[name]) for name in variables if name in beliefs}
+def compact_beliefs(beliefs: Beliefs, variables: tuple[str, ...]) -> CompactBeliefs:
+    """As much of these variables' beliefs as a chart shows."""
+    return {name: _compact(beliefs[name]) for name in variables if name in beliefs}
 
 
-def _mark(belief: dict[str, Any]) -> Any:
+def _compact(belief: dict[str, Any]) -> Any:
     if probs := belief.get("probs"):
         likeliest = heapq.nlargest(MOST_STATES, probs, key=probs.__getitem__)
         return {state: probs[state] for state in likeliest}
@@ -148,8 +154,9 @@ def _window(timeline: Timeline) -> tuple[list[FilterState], list[tuple[float, li
     return checkpoints, [(ts, timeline.observations_at(ts)) for ts in times[start : start + MOST_POINTS]]
 
 
-def _facts(frame: FilterState) -> dict[str, Value]:
-    return frame.findings.facts if frame.findings else {}
+def facts_of(estimate: FilterState) -> dict[str, Value]:
+    """The lasting findings, such as an age, which bear on every point."""
+    return estimate.findings.facts if estimate.findings else {}
 
 
 def _shown(value: Value) -> Shown:

@@ -11,8 +11,8 @@ import numpy as np
 from tracker.estimators import Estimator
 from tracker.web.fleet_view import FleetView
 from tracker.web.pacing import Work
-from tracker.web.source import Missing, Source, fleets_of
-from tracker.web.summary import present_frame, standing
+from tracker.web.source import Missing, Source, runtimes_of
+from tracker.web.summary import present_estimate, status_of
 
 MOST_ROBOTS = 100
 ALL_PARTICLES = 3000
@@ -39,15 +39,15 @@ def locate(estimator: Estimator[Any], state: Any, summary: dict[str, Any], most:
     }
 
 
-def robots(source: Source, roster: FleetView, model: str, site: str) -> Work[dict[str, Any]]:
+def robots(source: Source, fleet: FleetView, model: str, site: str) -> Work[dict[str, Any]]:
     """Those on a site. Where there are too many, those that need attention come first."""
-    estimator = fleets_of(source, model)[0].estimator
+    estimator = runtimes_of(source, model)[0].estimator
     sites = list(estimator.site_maps())
     if not sites:
         raise Missing("This model does not track robots.")
     site = site if site in sites else sites[0]
     members = []
-    for name, runtime, _ in chain(*(yield from roster.select(model, ""))):
+    for name, runtime, _ in chain(*(yield from fleet.select(model, ""))):
         entity = runtime.entities.get(name)
         if entity and estimator.locate(entity.timeline.estimate.state).site == site:
             members.append((name, runtime, entity))
@@ -55,9 +55,9 @@ def robots(source: Source, roster: FleetView, model: str, site: str) -> Work[dic
     each = min(MOST_EACH, ALL_PARTICLES // min(len(members) or 1, MOST_ROBOTS))
     shown = []
     for name, runtime, entity in islice(members, MOST_ROBOTS):
-        state = present_frame(runtime, entity).state
+        state = present_estimate(runtime, entity).state
         located = locate(estimator, state, estimator.summarise(state), each)
-        shown.append(standing(runtime, name, entity) | located)
+        shown.append(status_of(runtime, name, entity) | located)
         yield None
     return {"model": model, "site": site, "sites": sites, "count": len(members), "robots": shown}
 

@@ -15,14 +15,14 @@ from tracker.engine.ingest.readings import MAX_ID_LENGTH
 from tracker.engine.messages import encode_json
 from tracker.errors import TrackerError
 from tracker.service.threads import locked
-from tracker.web.auth import Gate
-from tracker.web.entity_view import explain, portray
+from tracker.web.auth import Authenticator
+from tracker.web.entity_view import describe_entity, explain
 from tracker.web.fleet_view import GROUPS, FleetView
-from tracker.web.history import Trails
+from tracker.web.history import HistoryCache
 from tracker.web.maps import draw_site, robots
 from tracker.web.pacing import Busy, Pacer, Work
 from tracker.web.scores import calibration
-from tracker.web.source import Missing, Source, fleets_of
+from tracker.web.source import Missing, Source, runtimes_of
 
 IDLE = 120.0
 """Seconds after the last request at which all that was kept for browsers is let go."""
@@ -30,8 +30,10 @@ TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 
 
 class Page:
-    def __init__(self, source: Source, gate: Gate) -> None:
-        self._source, self._gate = source, gate
+    """The handlers of the page, with what they keep between polls."""
+
+    def __init__(self, source: Source, auth: Authenticator) -> None:
+        self._source, self._auth = source, auth
         overview, detail = Pacer(), Pacer()
         # Each has its own share, so that a costly chart or explanation never holds back the list of alarms.
         self._pacers = {
@@ -57,23 +59,23 @@ class Page:
             web.get("/static/{name}", self._static),
             web.get("/api/{view}", self._view),
             # The form posts to its own address, so a link to an entity outlasts signing in.
-            web.post("/", self._gate.sign_in),
-            web.post("/sign-out", self._gate.sign_out),
+            web.post("/", self._auth.sign_in),
+            web.post("/sign-out", self._auth.sign_out),
         ]
 
     def _forget(self) -> None:
-        self._roster, self._trails = FleetView(self._source), Trails()
+        self._fleet, self._histories = FleetView(self._source), HistoryCache()
         self._sites: dict[tuple[str, str], bytes] = {}
         for pacer in self._pacers.values():
             pacer.forget()
 
     async def _home(self, request: web.Request) -> web.Response:
-        self._gate.require_token(request, or_form=True)
+        self._auth.require_token(request, or_form=True)
         return web.Response(body=self._index, content_type="text/html", charset="utf-8")
 
     async def _static(self, request: web.Request) -> web.Response:
         """These hold no data, and the form to sign in needs some of them."""
-        self._gate.require_host(request)
+        self._auth.require_host(request)
         if (body := self._files.get(name := request.match_info["name"])) is None:
             raise web.HTTPNotFound
         headers = {"ETag": f'"{hashlib.sha256(body).hexdigest()[:16]}"', "Cache-Control": "no-cache"}
@@ -84,8 +86,8 @@ class Page:
         )
 
     async def _view(self, request: web.Request) -> web.Response:
-        self._gate.require_token(request)
-        self._gate.require_own_site(request)
+        self._auth.require_token(request)
+        self._auth.require_own_site(request)
         if self._idle:
             self._idle.cancel()
         self._idle = asyncio.get_running_loop().call_later(IDLE, self._forget)
@@ -115,23 +117,23 @@ class Page:
         match request.match_info["view"]:
             case "fleet":
                 group = text("show") if text("show") in GROUPS else "all"
-                return self._roster.page, (model, text("q").strip(), group, number("page")), 0.5
+                return self._fleet.page, (model, text("q").strip(), group, number("page")), 0.5
             case "entity":
                 return (
-                    partial(portray, source, self._trails),
+                    partial(describe_entity, source, self._histories),
                     (model, text("id"), number("part"), number("span")),
                     0.5,
                 )
             case "explanation":
                 return partial(explain, source), (model, text("id"), text("of")), 1.5
             case "robots":
-                return partial(robots, source, self._roster), (model, text("site")), 0.2
+                return partial(robots, source, self._fleet), (model, text("site")), 0.2
             case "calibration":
                 return partial(calibration, source), (model,), 1.5
         raise web.HTTPNotFound
 
     async def _site(self, model: str, site: str) -> bytes:
-        estimator = fleets_of(self._source, model)[0].estimator
+        estimator = runtimes_of(self._source, model)[0].estimator
         if site not in estimator.site_maps():
             raise Missing("There is no such map.")
         async with self._drawing:
@@ -149,7 +151,7 @@ class Page:
         return {
             "problem": self._source.problem,
             "scope": self._source.scope,
-            "signed_in": self._gate.has_token,
+            "signed_in": self._auth.has_token,
             "alarms": sum(
                 runtime.alarms.raised.total() for engine in engines for runtime in engine.runtimes.values()
             ),

@@ -13,7 +13,7 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_late
 
 from tracker.service.threads import locked
 from tracker.web.access import Access
-from tracker.web.auth import Gate
+from tracker.web.auth import Authenticator
 from tracker.web.routes import Page
 from tracker.web.source import Source
 
@@ -49,11 +49,11 @@ class Served(Source, Protocol):
 @asynccontextmanager
 async def serve_http(service: Served, listener: socket, access: Access) -> AsyncIterator[None]:
     """Serves the page, metrics and health checks for the length of a block."""
-    gate = Gate(access, listener)
+    auth = Authenticator(access, listener)
 
     async def metrics(request: web.Request) -> web.Response:
         if service.metrics_name_entities:
-            gate.require_token(request)
+            auth.require_token(request)
         async with locked():
             body = generate_latest(service.registry)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
@@ -71,7 +71,7 @@ async def serve_http(service: Served, listener: socket, access: Access) -> Async
 
     app = web.Application(client_max_size=LARGEST_BODY)
     app.on_response_prepare.append(protect)
-    app.add_routes(Page(service, gate).routes())
+    app.add_routes(Page(service, auth).routes())
     app.add_routes([web.get("/metrics", metrics), web.get("/healthz", health), web.get("/readyz", readiness)])
     runner = web.AppRunner(app, access_log=None, logger=log, shutdown_timeout=1)
     await runner.setup()

@@ -29,7 +29,8 @@ class Missing(Exception):
     """What was asked for is not here. The text is shown to the user."""
 
 
-def fleets_of(source: Source, model: str) -> list[ModelRuntime]:
+def runtimes_of(source: Source, model: str) -> list[ModelRuntime]:
+    """A model's runtime in each engine that is here. Raises `Missing` if there is none."""
     if runtimes := [engine.runtimes[model] for engine in source.engines if model in engine.runtimes]:
         return runtimes
     if source.scope and not any(source.engines):
@@ -38,7 +39,8 @@ def fleets_of(source: Source, model: str) -> list[ModelRuntime]:
 
 
 def find_entity(source: Source, model: str, name: str) -> tuple[ModelRuntime, Entity]:
-    runtimes = fleets_of(source, model)
+    """Raises `Missing`, with where to look instead, if the entity is not here."""
+    runtimes = runtimes_of(source, model)
     for runtime in runtimes:
         if (entity := runtime.entities.get(name)) is not None:
             return runtime, entity

@@ -11,14 +11,20 @@ from tracker.engine.runtime import ModelRuntime
 from tracker.engine.state.entity import Entity
 from tracker.engine.state.stepper import FilterState
 from tracker.estimators import Estimator
+from tracker.estimators.protocol import Beliefs
 from tracker.estimators.quantities import probabilities
 from tracker.web.source import Missing
 
 
-def present_frame(runtime: ModelRuntime, entity: Entity) -> FilterState:
-    """The frame that the last posterior describes, which in silence is a prediction."""
-    frame = entity.timeline.estimate
-    return runtime.idle.project(entity, frame, frame.ts + entity.predicted)
+def present_estimate(runtime: ModelRuntime, entity: Entity) -> FilterState:
+    """The estimate that the last posterior describes, which in silence is a prediction."""
+    estimate = entity.timeline.estimate
+    return runtime.idle.project(entity, estimate, estimate.ts + entity.predicted)
+
+
+def published_beliefs(runtime: ModelRuntime, estimate: FilterState) -> Beliefs:
+    """An estimate's beliefs as a posterior would give them, with any recalibration."""
+    return runtime.scorer.recalibrator.correct(runtime.estimator.summarise(estimate.state)["beliefs"])
 
 
 @contextmanager
@@ -37,21 +43,13 @@ def in_conflict(entity: Entity) -> bool:
     return entity.timeline.estimate.ts in entity.timeline.conflicts and not entity.error
 
 
-def standing(runtime: ModelRuntime, name: str, entity: Entity) -> dict[str, Any]:
-    watch = entity.alarm_state
-    alarms = (
-        [
-            {
-                "rule": rule,
-                "severity": severity,
-                "chance": watch.chances.get(rule),
-                "snoozed": rule in watch.snoozes,
-            }
-            for rule, severity in watch.raised.items()
-        ]
-        if watch
-        else []
-    )
+def status_of(runtime: ModelRuntime, name: str, entity: Entity) -> dict[str, Any]:
+    """What every view heads an entity with: its alarms, its faults, and how long it has been silent."""
+    alarms = []
+    if state := entity.alarm_state:
+        for rule, severity in state.raised.items():
+            chance, snoozed = state.chances.get(rule), rule in state.snoozes
+            alarms.append({"rule": rule, "severity": severity, "chance": chance, "snoozed": snoozed})
     heard = entity.timeline.estimate.steps and entity.seen < math.inf
     return {
         "model": runtime.model,

@@ -1,5 +1,6 @@
 """The costly extras of a posterior: why it is what it is, and what to measure next."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -70,10 +71,9 @@ class Explainer:
         """What the model asks to have in every posterior. Trouble here never holds a posterior back."""
         extras: dict[str, Any] = {}
         if self._targets:
-            what_if = WhatIf(self._estimator, self._window, timeline, estimate.ts)
             try:
                 every = self._estimator.config.explain is True
-                extras["explanation"] = self.explain(what_if, estimate, self._targets, timeline.key, every)
+                extras["explanation"] = self.explain_present(timeline, estimate, self._targets, every)
             except (Rejected, Conflict, TrackerError) as error:
                 extras["explanation_error"] = str(error)
         if self._estimator.config.next:
@@ -82,6 +82,19 @@ class Explainer:
             except TrackerError as error:
                 extras["next_error"] = str(error)
         return extras
+
+    def explain_present(
+        self,
+        timeline: Timeline,
+        estimate: FilterState,
+        targets: Mapping[str, Quantity],
+        skip_observed: bool = False,
+    ) -> dict[str, Any]:
+        """Explains an entity's estimate as it stands, with nothing supposed."""
+        what_if = WhatIf(
+            self._estimator, self._window, timeline, estimate.ts if estimate.ts > -math.inf else 0.0
+        )
+        return self.explain(what_if, estimate, targets, timeline.key, skip_observed)
 
     def afford(self, what_if: WhatIf, runs: int) -> None:
         """Refuses so many runs through an entity's past if they pass the limit."""

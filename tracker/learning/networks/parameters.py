@@ -44,7 +44,7 @@ def learn_parameters(
 ) -> Learned:
     """A network with the structure and kinds of node of `like`. A variable with no values is hidden.
 
-    `prior` is a number of imaginary rows for each distribution; 0 gives maximum likelihood. With hidden
+    `prior` is the total pseudo-count for each distribution; 0 gives maximum likelihood. With hidden
     variables, EM starts from the numbers of `like` and then `restarts` times at random. It stops when
     the log-likelihood of a row changes by less than `tolerance`.
     """

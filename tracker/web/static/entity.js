@@ -100,10 +100,10 @@ export function paint(data, main) {
   }
   if (!data.robot) return;
   const [xs, ys] = ["x", "y"].map(
-    (name) => data.past.marks[data.variables.findIndex((each) => each.name === name)],
+    (name) => data.past.beliefs[data.variables.findIndex((each) => each.name === name)],
   );
   const path = xs.map(
-    (mark, index) => mark && ys[index] && [mark[0], ys[index][0], data.past.gaps.includes(index)],
+    (x, index) => x && ys[index] && [x[0], ys[index][0], data.past.gaps.includes(index)],
   );
   paintMaps(main, data.model, data.robot.site, [{ ...data, ...data.robot, path: path.filter(Boolean) }]);
 }

@@ -57,7 +57,7 @@ const timeOf = (ts) => ts != null && h("small.muted", `at ${moment(ts)} `);
 export function beliefChart(data, position, frame) {
   const variable = data.variables[position];
   const { name, states, circular } = variable;
-  const [beliefs, now] = [data.past.marks[position], data.now[name]];
+  const [beliefs, now] = [data.past.beliefs[position], data.now[name]];
   const runs = history(data, beliefs, now, (a, b) => circular && Math.abs(a[0] - b[0]) > Math.PI);
   const series = { runs, future: prediction(data, name, beliefs, now), now, at: beliefs[frame.index] ?? now };
   const kind = states.length ? chances : quantity;

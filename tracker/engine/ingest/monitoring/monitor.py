@@ -13,7 +13,7 @@ from tracker.engine.ingest.monitoring.freshness import (
     note_gap,
     note_repeat,
 )
-from tracker.engine.ingest.monitoring.ranges import Range
+from tracker.engine.ingest.monitoring.ranges import PlausibleRange
 from tracker.engine.ingest.monitoring.state import InputHealth, InputRecord
 from tracker.engine.ingest.monitoring.stuck import FEWEST, is_stuck, note_change
 from tracker.engine.ingest.readings import Reading
@@ -34,7 +34,7 @@ class _Watched:
     def __init__(self, source: Input, *, temporal: bool) -> None:
         config, scale = self.config, self.scale = source.config, source.scale
         self.inert = source.inert
-        self.range = Range(source)
+        self.range = PlausibleRange(source)
         self.lateness = max(config.lateness, MINUTE)
         self.frozen = config.kind in ("sample", "held") and config.rests_at != "any"
         self.frozen &= not config.source

@@ -16,7 +16,7 @@ ENORMOUS = 1e9
 LARGEST_FIRST = 1e14
 
 
-class Range:
+class PlausibleRange:
     """A number outside `low` and `high` is a stray. It counts as evidence, unless it is absurd."""
 
     def __init__(self, source: Input) -> None:
