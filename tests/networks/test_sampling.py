@@ -189,7 +189,7 @@ def test_impossible_evidence_is_named(method):
 )
 def test_bad_settings_are_refused(mixed, method, samples, seed, cause):
     with pytest.raises(TrackerError, match=cause):
-        estimate(mixed, EVIDENCE, method, samples, seed)
+        mixed.query(EVIDENCE, method=method, samples=samples, seed=seed)
 
 
 @pytest.mark.parametrize("name", ["link", "munin1"])

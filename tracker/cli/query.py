@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from tracker import load_network
 from tracker.base.files import file_errors
+from tracker.base.scenarios import SCENARIOS
 from tracker.errors import Invalid, TrackerError, excerpt
 
 if TYPE_CHECKING:
@@ -79,7 +81,7 @@ def query(
         raise TrackerError("--joint needs its variables, each given by --variable")
     if rank and not (variables or decision):
         raise TrackerError("--next needs what to learn about, given by --variable or --decision")
-    network = _load(file)
+    network = load_network(locate(file))
     findings = _findings(network, evidence, likelihood, scores, trained_on)
     observed = network.findings(findings).names()
     for name in findings:
@@ -148,7 +150,7 @@ def graph(
 
     if given and not between:
         raise TrackerError("--given needs the two variables to test, as --between VAR VAR")
-    network = _load(file)
+    network = load_network(locate(file))
     answer: dict[str, Any] = {
         "variables": len(network.nodes),
         "arcs": sum(len(node.parents) for node in network.nodes.values()),
@@ -178,7 +180,7 @@ def convert(
 
     if out.exists() and not force:
         raise TrackerError(f"{out} exists; add --force to replace it")
-    write_network(_load(file), out)
+    write_network(load_network(locate(file)), out)
 
 
 def save_drawing(path: Path, picture: str) -> None:
@@ -197,16 +199,8 @@ def _json(answer: dict[str, Any]) -> str:
 def locate(file: Path) -> Path:
     """The file itself, or the shipped one that textbook/NAME stands for."""
     if not file.exists() and file.parent == Path("textbook"):
-        from tracker.base.scenarios import SCENARIOS
-
         file = SCENARIOS / file.with_suffix(".yaml")
     return file
-
-
-def _load(file: Path) -> "Network":
-    from tracker.networks.formats import read_network
-
-    return read_network(locate(file))
 
 
 def _advice(

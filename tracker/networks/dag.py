@@ -62,6 +62,10 @@ class Dag:
         names = [given] if isinstance(given, str) else given
         return list(dict.fromkeys(self.node(name).name for name in names))
 
+    def shape(self, names: Iterable[str]) -> tuple[int, ...]:
+        """The number of states of each of these variables, which is 0 for a continuous one."""
+        return tuple(len(self.nodes[name].states) for name in names)
+
     def ancestry(self, names: Iterable[str]) -> set[str]:
         """These variables and their ancestors. Nothing else bears on their joint distribution."""
         found = set(names)

@@ -16,12 +16,13 @@ from tracker.networks.dag import Dag
 from tracker.networks.evidence import Evidence, Findings, ImpossibleEvidence, resolve
 from tracker.networks.exact import solver
 from tracker.networks.exact.factors import TooDense
-from tracker.networks.results import SAMPLING_METHODS, Explanation, Joint, Marginals, Probability
+from tracker.networks.results import Explanation, Joint, Marginals, Probability
 from tracker.numerics.logspace import probabilities
 from tracker.numerics.types import Floats
 
 SAMPLES = 100_000
 CONDITIONAL_GAUSSIAN = "conditional_gaussian"
+SAMPLING_METHODS = ("prior", "rejection", "likelihood_weighting", "importance", "gibbs")
 METHODS = ("auto", *solver.METHODS, CONDITIONAL_GAUSSIAN, *SAMPLING_METHODS)
 LARGEST_JOINT = 2**22
 FEW_VARIABLES, FEW_ENTRIES = 80, 20_000
@@ -176,7 +177,7 @@ class Network(Dag):
         if continuous := sorted(self._continuous.intersection(names)):
             raise TrackerError(f"a joint query takes discrete variables, but {continuous[0]} is continuous")
         states = tuple(self.nodes[name].states for name in names)
-        shape = [len(each) for each in states]
+        shape = self.shape(names)
         if math.prod(max(size, 2) for size in shape) > LARGEST_JOINT:
             raise TrackerError(f"a joint query may have at most {LARGEST_JOINT:,} combinations of states")
         if method not in SAMPLING_METHODS and self._discrete(findings, names, method):

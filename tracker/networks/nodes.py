@@ -4,8 +4,12 @@ A node is continuous if it has no states. Arrays are float64, and their axes fol
 and of each variable's `states`.
 """
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Literal, Self
+
+import numpy as np
 
 from tracker.numerics.types import Floats
 
@@ -67,6 +71,25 @@ class Regression:
     intercept: float
     terms: tuple[Floats, ...]
     """For each parent: a term for each of its states, or for a continuous one its slope, with shape (1,)."""
+
+    def given(self, states: Mapping[str, int], values: Mapping[str, float]) -> Self:
+        """The node with these discrete and continuous parents moved into its intercept."""
+        terms = dict(zip(self.parents, self.terms, strict=True))
+        known = sum(terms.pop(name)[states[name]] for name in self.parents if name in states)
+        known += sum(terms.pop(name)[0] * values[name] for name in self.parents if name in values)
+        intercept = self.intercept + known
+        return replace(self, parents=tuple(terms), terms=tuple(terms.values()), intercept=intercept)
+
+    def log_link(self, score: Floats) -> Floats:
+        """The log-probability of the second state. Negating the score gives that of the first."""
+        from scipy.special import log_expit, log_ndtr
+
+        return np.asarray((log_expit if self.link == "logit" else log_ndtr)(score))
+
+    def log_table(self) -> Floats:
+        """Shape (*each parent's number of states, 2). No parent may be continuous."""
+        score = reduce(np.add.outer, self.terms, np.array(self.intercept))
+        return self.log_link(np.stack([-score, score], axis=-1))
 
 
 Node = TableNode | NoisyMax | GaussianNode | Regression

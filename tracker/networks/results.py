@@ -6,8 +6,6 @@ from typing import Any
 
 from tracker.numerics.types import Floats
 
-SAMPLING_METHODS = ("prior", "rejection", "likelihood_weighting", "importance", "gibbs")
-
 
 class Marginals(dict[str, dict[str, Any]]):
     """Each variable's posterior: `{state: probability}`, or `mean`, `sd` and `quantiles` if continuous."""

@@ -1,5 +1,6 @@
 """Checks that nodes form a Bayesian network. Each fault is an `Invalid` whose path is the node's name."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
@@ -15,6 +16,13 @@ from tracker.numerics.types import Floats
 SUM_TOLERANCE = 0.011
 """Published tables are rounded, as in 0.33, 0.33, 0.33. Rows this close to 1 are rescaled."""
 _NOT_FINITE = "holds something that is not a finite number"
+
+
+def repeated(names: Sequence[str]) -> str | None:
+    """The first of the names that come twice."""
+    if len(set(names)) == len(names):
+        return None
+    return next(name for name, count in Counter(names).items() if count > 1)
 
 
 def topological_order(nodes: Mapping[str, Node]) -> tuple[str, ...]:
@@ -50,8 +58,7 @@ def _checked(node: Node, nodes: Mapping[str, Node]) -> Node:
     """A table's rows are left for later."""
     name = node.name
     for kind, names in (("state", node.states), ("parent", node.parents)):
-        if len(set(names)) < len(names):
-            twice = next(item for at, item in enumerate(names) if item in names[:at])
+        if (twice := repeated(names)) is not None:
             raise Invalid(f"{name} lists the {kind} {twice!r} twice", name)
     parents = [nodes[parent] for parent in node.parents]
     if isinstance(node, GaussianNode):

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -71,20 +70,10 @@ def _factors(node: Node, hard: Mapping[str, int], largest: int) -> Iterable[Fact
     if isinstance(node, NoisyMax):
         return [factor.given(hard) for factor in _noisy_max(node, hard, largest)]
     assert isinstance(node, Regression)
-    return [_regression(node, hard).given(hard)]
-
-
-def _regression(node: Regression, hard: Mapping[str, int]) -> Factor:
-    from scipy.special import log_expit, log_ndtr
-
-    terms = dict(zip(node.parents, node.terms, strict=True))
-    free = [parent for parent in node.parents if parent not in hard]
-    if math.prod(len(terms[parent]) for parent in free) > LARGEST_REGRESSION:
-        raise TooDense(f"{node.name} has {len(free)} unobserved parents, too many for a table")
-    known = node.intercept + sum(terms[parent][hard[parent]] for parent in terms if parent in hard)
-    score = reduce(np.add.outer, (terms[parent] for parent in free), np.array(known))
-    link = log_expit if node.link == "logit" else log_ndtr
-    return Factor((*free, node.name), link(np.stack([-score, score], axis=-1)))
+    rest = node.given(hard, {})
+    if math.prod(map(len, rest.terms)) > LARGEST_REGRESSION:
+        raise TooDense(f"{node.name} has {len(rest.parents)} unobserved parents, too many for a table")
+    return [Factor((*rest.parents, node.name), rest.log_table()).given(hard)]
 
 
 def _noisy_max(node: NoisyMax, hard: Mapping[str, int], largest: int) -> Iterator[Factor]:

@@ -11,8 +11,7 @@ import numpy as np
 from tracker.networks.dag import Dag
 from tracker.networks.evidence import Findings
 from tracker.networks.exact import elimination
-from tracker.networks.exact.enumeration import enumerate_joint
-from tracker.networks.exact.factors import Factor, TooDense, factorise
+from tracker.networks.exact.factors import Factor, TooDense, factorise, sizes_of
 from tracker.networks.exact.ordering import TREE_ENTRIES, Ordering, choose_order
 from tracker.networks.nodes import Regression
 from tracker.networks.results import Explanation, Marginals
@@ -30,6 +29,7 @@ LARGE_TREE = 1e7
 """Past this many entries, `auto` looks for cheaper eliminations before it builds or runs a tree."""
 ELIMINATION_EFFORT = 5e8
 """The entries that `auto` spends on eliminations for one query, before it prefers to sample."""
+LARGEST_ENUMERATION = 2**23
 
 Slot = tuple[str, tuple[str, ...], int, int]
 """A variable's name, its states, their number, and where their probabilities start in a flat list."""
@@ -74,19 +74,18 @@ class ExactSolver:
         """The posterior, with an axis for each name."""
         free = [name for name in names if name not in findings.hard]
         if method == ENUMERATION:
-            whole = enumerate_joint(self.network, self._relevant(findings, names), findings)
-            logs = _sum_to(whole, free)
+            logs = _sum_to(self._whole_joint(findings, names), free)
         else:
-            factors = factorise(self.network, self._relevant(findings, names), findings)
+            factors = self._factors(findings, names)
             logs, _ = elimination.eliminate(factors, elimination.plan(factors, free), free)
-        table = np.zeros([len(self.network.nodes[name].states) for name in names])
+        table = np.zeros(self.network.shape(names))
         table[tuple(findings.hard.get(name, slice(None)) for name in names)] = _normalised(logs, findings)[0]
         return table
 
     def most_probable(self, findings: Findings, method: str) -> Explanation:
         nodes = self.network.nodes
         if method == ENUMERATION:
-            scope, logs = enumerate_joint(self.network, nodes, findings)
+            scope, logs = self._whole_joint(findings, nodes)
             log_evidence, best = _normalised(logs, findings)[1], float(logs.max())
             chosen = dict(
                 zip(map(str, scope), map(int, np.unravel_index(logs.argmax(), logs.shape)), strict=True)
@@ -107,7 +106,7 @@ class ExactSolver:
         """Roughly the table entries that a query for so many variables works through, whatever is found."""
         entries = self._ordering.entries if self._ordering else math.inf
         if method == ENUMERATION:
-            entries = math.prod(len(self.network.nodes[name].states) for name in self.compiled)
+            entries = math.prod(self.network.shape(self.compiled))
         # No method holds much more than an elimination may, since a tree that large is sparse or refused.
         return int(min(entries * (variables if method == ELIMINATION else 1), elimination.MOST_ENTRIES))
 
@@ -139,6 +138,9 @@ class ExactSolver:
     def _relevant(self, findings: Findings, names: Iterable[str]) -> set[str]:
         return self.network.ancestry([*names, *findings.names()])
 
+    def _factors(self, findings: Findings, names: Iterable[str]) -> list[Factor]:
+        return factorise(self.network, self._relevant(findings, names), findings)
+
     def _propagate(self, tree: "JunctionTree", findings: Findings, slots: Iterable[Slot]) -> Marginals:
         p, log_evidence = tree.posteriors(findings)
         if log_evidence == -math.inf:
@@ -149,7 +151,7 @@ class ExactSolver:
         """With a tree made for this query, which leaves out what is observed or irrelevant."""
         from tracker.networks.exact.junction import JunctionTree
 
-        factors = factorise(self.network, self._relevant(findings, names), findings)
+        factors = self._factors(findings, names)
         free = [name for name in names if name not in findings.hard]
         ordering = elimination.plan(factors)
         if method == "auto" and ordering.entries > LARGE_TREE:
@@ -168,22 +170,30 @@ class ExactSolver:
         plans = []
         # Descendants cost the most, so a query that is too dense fails early.
         for keep in [[name] for name in reversed(self.network.order) if name in free] or [[]]:
-            ordering = elimination.plan(
-                factorise(self.network, self._relevant(findings, keep), findings), keep
-            )
+            ordering = elimination.plan(self._factors(findings, keep), keep)
             effort -= ordering.entries + elimination.STEP_COST * len(ordering.steps)
             if effort < 0:
                 raise TooDense("eliminating for each variable in turn would take too long")
             plans.append((keep, ordering))
         found: dict[str, dict[str, Any]] = {}
         for keep, ordering in plans:
-            factors = factorise(self.network, self._relevant(findings, keep), findings)
+            factors = self._factors(findings, keep)
             p, log_evidence = _normalised(elimination.eliminate(factors, ordering, keep)[0], findings)
             found |= _named([self._slot(name, 0) for name in keep], p.tolist())
         return self._completed(found, findings, names, ELIMINATION, log_evidence)
 
+    def _whole_joint(self, findings: Findings, names: Iterable[str]) -> Factor:
+        """The reference method's one table: log P(findings, all that is relevant and unobserved)."""
+        network, relevant = self.network, self._relevant(findings, names)
+        free = tuple(name for name in network.order if name in relevant and name not in findings.hard)
+        if math.prod(max(2, size) for size in network.shape(free)) > LARGEST_ENUMERATION:
+            raise TooDense(f"its joint distribution has more than {LARGEST_ENUMERATION:,} entries")
+        largest = LARGEST_ENUMERATION * max(network.shape(network.nodes))
+        factors = factorise(network, relevant, findings, largest)
+        return Factor(free, elimination.product(factors, free, sizes_of(factors)))
+
     def _enumerate(self, findings: Findings, names: Sequence[str]) -> Marginals:
-        whole = enumerate_joint(self.network, self._relevant(findings, names), findings)
+        whole = self._whole_joint(findings, names)
         log_evidence = _normalised(_sum_to(whole, []), findings)[1]
         found: dict[str, dict[str, Any]] = {}
         for name in set(names) - findings.hard.keys():
@@ -219,9 +229,8 @@ def _named(slots: Iterable[Slot], p: list[float]) -> dict[str, dict[str, Any]]:
 
 def _sum_to(factor: Factor, keep: Sequence[str]) -> Floats:
     dropped = tuple(axis for axis, name in enumerate(factor.scope) if name not in keep)
-    return Factor(tuple(name for name in factor.scope if name in keep), log_sum(factor.logs, dropped)).over(
-        keep
-    )
+    scope = tuple(name for name in factor.scope if name in keep)
+    return Factor(scope, log_sum(factor.logs, dropped)).over(keep)
 
 
 def _normalised(logs: Floats, findings: Findings) -> tuple[Floats, float]:

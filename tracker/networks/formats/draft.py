@@ -1,7 +1,7 @@
 """Collects what a reader finds, checks it, and makes the network. Every error gives the file and line."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from tracker.networks.formats.source import MAX_ENTRIES, MAX_PARENTS, MAX_VARIAB
 from tracker.networks.network import Network
 from tracker.networks.nodes import Node, TableNode
 from tracker.networks.rows import FaultyRow, distributions
-from tracker.networks.validation import topological_order
+from tracker.networks.validation import repeated, topological_order
 from tracker.numerics.types import Floats
 
 RowLine = Callable[[tuple[int, ...]], int]
@@ -31,16 +31,6 @@ class SizeLimit:
         self._entries += math.prod(shape)
         if self._entries > MAX_ENTRIES:
             raise Invalid(f"a network's tables may hold at most {MAX_ENTRIES:,} entries in all")
-
-
-def repeated(names: Iterable[str]) -> str | None:
-    """The first name to come a second time."""
-    seen = set()
-    for name in names:
-        if name in seen:
-            return name
-        seen.add(name)
-    return None
 
 
 def rescaled(tables: Sequence[Floats], *, weights: bool = False) -> list[Floats]:

@@ -10,10 +10,11 @@ from pydantic import BeforeValidator, Field, model_validator
 from tracker.base.conditions import ELSE, Assignment, States, format_assignment, parse_assignment
 from tracker.base.documents import Probability, Section
 from tracker.errors import Invalid, excerpt, suggest
-from tracker.networks.formats.draft import SizeLimit, repeated, rescaled
+from tracker.networks.formats.draft import SizeLimit, rescaled
 from tracker.networks.formats.source import MAX_ENTRIES, MAX_VARIABLES
 from tracker.networks.network import Network
 from tracker.networks.nodes import GaussianNode, Node, NoisyMax, Regression, TableNode
+from tracker.networks.validation import repeated
 from tracker.numerics.types import Floats
 
 KINDS = ("probs", "table", "function", "noisy_or", "noisy_max", "normal", "probit", "logit")

@@ -129,7 +129,7 @@ def bif_text(network: Network) -> str:
         if not node.states:
             raise TrackerError(f"BIF cannot hold the continuous variable {name}; write YAML")
         try:
-            budget.spend([len(network.nodes[member].states) for member in (*node.parents, name)])
+            budget.spend(network.shape([*node.parents, name]))
         except Invalid:
             raise TrackerError(
                 f"{name} is too large as a table, which is all that BIF holds; write YAML"
@@ -164,10 +164,4 @@ def _as_table(node: TableNode | NoisyMax | Regression) -> Floats:
         for effect in node.effects:
             at_most = at_most[..., None, :] * effect[:, node.severity].cumsum(axis=-1)
         return np.diff(at_most, prepend=0)[..., np.argsort(node.severity)]
-    from scipy.special import expit, ndtr
-
-    score = np.array(node.intercept)
-    for term in node.terms:
-        score = score[..., None] + term
-    link = ndtr if node.link == "probit" else expit
-    return np.stack([link(-score), link(score)], axis=-1)
+    return np.exp(node.log_table())

@@ -6,7 +6,7 @@ neighbours becomes an observed child of them, and the discrete network that rema
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from tracker.networks.exact.factors import TooDense
 from tracker.networks.exact.solver import ExactSolver
 from tracker.networks.hybrid.clusters import LARGEST, find_clusters
 from tracker.networks.hybrid.mixture import ClusterPosterior
-from tracker.networks.nodes import Node, Regression, TableNode
+from tracker.networks.nodes import Regression, TableNode
 from tracker.networks.results import Joint, Marginals
 from tracker.networks.summaries import certain
 
@@ -37,14 +37,14 @@ class Reduction:
     method: str
 
 
-def cost(network: Dag, findings: Findings, variables: Collection[str], keep: Collection[str] = ()) -> float:
+def _cost(network: Dag, findings: Findings, variables: Collection[str], keep: Collection[str] = ()) -> float:
     """The numbers in the largest array needed for these variables together. Past LARGEST, sample instead."""
     return max((cluster.cost for cluster in find_clusters(network, findings, variables, keep)), default=0.0)
 
 
 def solve(network: Dag, findings: Findings, variables: Sequence[str]) -> Marginals:
     """The posterior of each variable. Raises TooDense if they can only be sampled."""
-    _afford(cost(network, findings, ()))
+    _afford(_cost(network, findings, ()))
     posteriors = {name: certain(value) for name, value in findings.values.items()}
     log_evidence, methods = 0.0, set()
     for group in _groups(network, findings, list(variables)):
@@ -73,7 +73,7 @@ def solve(network: Dag, findings: Findings, variables: Sequence[str]) -> Margina
 
 def joint(network: Dag, findings: Findings, variables: Sequence[str]) -> Joint:
     """The posterior of discrete variables together. Raises TooDense if it can only be sampled."""
-    _afford(cost(network, findings, variables, variables))
+    _afford(_cost(network, findings, variables, variables))
     reduction = _reduce(network, findings, variables, variables)
     try:
         table = ExactSolver(reduction.network).joint(reduction.findings, variables, "auto")
@@ -91,7 +91,7 @@ def _reduce(
     clusters = find_clusters(network, findings, variables, keep)
     absorbed = {name for cluster in clusters for name in cluster.members}
     nodes = [
-        _given_numbers(node, findings)
+        node.given({}, findings.values) if isinstance(node, Regression) else node
         for name, node in network.nodes.items()
         if name in relevant and name not in absorbed
     ]
@@ -125,7 +125,7 @@ def _reduce(
 
 def _groups(network: Dag, findings: Findings, names: list[str]) -> list[list[str]]:
     """Splits a query in parts that are each affordable: fewer variables have fewer discrete ancestors."""
-    size = cost(network, findings, names)
+    size = _cost(network, findings, names)
     if size <= LARGEST or len(names) <= 1:
         _afford(size)
         return [names]
@@ -139,14 +139,3 @@ def _afford(size: float) -> None:
             "its continuous variables depend on too many discrete ones, "
             "or probit and logit nodes bear on them from several directions"
         )
-
-
-def _given_numbers(node: Node, findings: Findings) -> Node:
-    """Moves a regression's observed continuous parents into its intercept."""
-    if not isinstance(node, Regression):
-        return node
-    terms = dict(zip(node.parents, node.terms, strict=True))
-    known = sum(
-        terms.pop(name)[0] * findings.values[name] for name in node.parents if name in findings.values
-    )
-    return replace(node, parents=tuple(terms), terms=tuple(terms.values()), intercept=node.intercept + known)

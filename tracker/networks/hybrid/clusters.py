@@ -69,7 +69,7 @@ def find_clusters(
         scope = [
             name for name in dict.fromkeys(near) if network.nodes[name].states and name not in findings.hard
         ]
-        combinations = math.prod(len(network.nodes[name].states) for name in scope)
+        combinations = math.prod(network.shape(scope))
         size = combinations * max(len(members) ** 2, 4 * POINTS if switches else 0)
         drivers = {parent for node in switches for parent in hidden_parents(network, findings, node)}
         cost = math.inf if (len(switches) > 1 and len(drivers) > 1) or size > 1e300 else float(size)

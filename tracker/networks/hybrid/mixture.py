@@ -8,7 +8,7 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.special import log_expit, log_ndtr, ndtr
+from scipy.special import ndtr
 
 from tracker.networks.dag import Dag
 from tracker.networks.evidence import Findings
@@ -25,7 +25,7 @@ class ClusterPosterior:
 
     def __init__(self, network: Dag, findings: Findings, cluster: ContinuousCluster) -> None:
         self.network, self.cluster = network, cluster
-        self.shape = tuple(len(network.nodes[name].states) for name in cluster.scope)
+        self.shape = network.shape(cluster.scope)
         count, size = math.prod(self.shape), len(cluster.members)
         combinations = np.indices(self.shape).reshape(len(self.shape), count)
         states: dict[str, Any] = dict(zip(cluster.scope, combinations, strict=True))
@@ -70,11 +70,8 @@ class ClusterPosterior:
         continuous = [parent for parent in node.parents if not self.network.nodes[parent].states]
         if isinstance(node, GaussianNode):
             index = tuple(states[parent] for parent in node.parents if parent in states)
-            means[:, at], loadings[:, at, at], slopes = (
-                node.intercept[index],
-                node.sd[index],
-                node.slopes[index],
-            )
+            means[:, at], loadings[:, at, at] = node.intercept[index], node.sd[index]
+            slopes = node.slopes[index]
         else:
             assert isinstance(node, Regression)
             terms = dict(zip(node.parents, node.terms, strict=True))
@@ -107,8 +104,7 @@ class ClusterPosterior:
             assert isinstance(node, Regression)
             sign, at = 2.0 * np.reshape(states[node.name], (-1, 1)) - 1, self._at[node.name]
             slope = (self._loadings[:, at] * self._direction).sum(axis=1, keepdims=True)
-            link = log_ndtr if node.link == "probit" else log_expit
-            links.append((link, sign * self._means[:, at, None], sign * slope))
+            links.append((node.log_link, sign * self._means[:, at, None], sign * slope))
 
         def log_density(z: Floats) -> Floats:
             return np.asarray(sum(link(a + b * z) for link, a, b in links) + gaussian.log_density(z, 1.0))

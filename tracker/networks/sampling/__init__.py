@@ -7,17 +7,16 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tracker.errors import TrackerError, excerpt, suggest
+from tracker.errors import TrackerError, excerpt
 from tracker.networks.dag import Dag
 from tracker.networks.evidence import Findings
-from tracker.networks.results import SAMPLING_METHODS as METHODS
 from tracker.networks.results import Marginals
 from tracker.networks.sampling.draws import FEWEST_EFFECTIVE, Draws, UnreliableSamples
 from tracker.networks.sampling.gibbs import gibbs
 from tracker.networks.sampling.weighting import Sampler
 from tracker.networks.summaries import certain
 
-__all__ = ["METHODS", "Draws", "UnreliableSamples", "draw", "estimate", "weighted"]
+__all__ = ["Draws", "UnreliableSamples", "draw", "estimate", "weighted"]
 
 MOST_BYTES = 1 << 30
 SHORT_CHAINS = 6e7
@@ -31,8 +30,6 @@ def weighted(
 
     The method `auto` means `importance`, and `gibbs` if its weights are degenerate.
     """
-    if method not in ("auto", *METHODS):
-        raise TrackerError(f"{excerpt(method)} is not a sampling method; {suggest(method, METHODS)}")
     if method == "prior" and findings.names():
         raise TrackerError("prior sampling takes no evidence; use the method 'rejection' or 'importance'")
     _check(network, list(variables), samples, FEWEST_EFFECTIVE, seed)
@@ -58,12 +55,7 @@ def weighted(
 
 
 def estimate(
-    network: Dag,
-    findings: Findings,
-    variables: Sequence[str] | None,
-    method: str,
-    samples: int,
-    seed: int,
+    network: Dag, findings: Findings, variables: Sequence[str] | None, method: str, samples: int, seed: int
 ) -> Marginals:
     """The posterior of each variable, by default of all. `errors["standard_errors"]` has the same shape."""
     names = list(network.nodes) if variables is None else variables

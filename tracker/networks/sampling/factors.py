@@ -54,7 +54,7 @@ def tabulate(network: Dag, findings: Findings, program: Program) -> Factors:
             score = (findings.values[name] - node.intercept - node.slopes @ values) / node.sd
             tables.append((scope, np.asarray(log_density(score, node.sd))))
         elif isinstance(node, Regression) and math.prod(sizes[at] for at in scope) <= LARGEST_REGRESSION:
-            tables.append(((*scope, row), _regression(node, findings)))
+            tables.append(((*scope, row), node.given({}, findings.values).log_table()))
         else:
             continue
         if name in findings.soft:
@@ -82,13 +82,3 @@ def _chain(node: NoisyMax, parents: tuple[int, ...], row: int, sizes: list[int])
         ((links[k], parent, links[k + 1]), log(effect @ severer))
         for k, (parent, effect) in enumerate(zip(parents, node.effects, strict=True))
     ]
-
-
-def _regression(node: Regression, findings: Findings) -> Floats:
-    from scipy.special import log_expit, log_ndtr
-
-    score = np.asarray(node.intercept)
-    for parent, term in zip(node.parents, node.terms, strict=True):
-        known = parent in findings.values
-        score = score + term[0] * findings.values[parent] if known else np.add.outer(score, term)
-    return np.asarray((log_ndtr if node.link == "probit" else log_expit)(np.multiply.outer(score, [-1, 1])))

@@ -14,7 +14,6 @@ from tracker.networks.sampling.draws import (
     UnreliableSamples,
     batch_frequencies,
 )
-from tracker.networks.sampling.forward import forward
 from tracker.networks.sampling.program import CHILD, PARENT, SIZE
 from tracker.networks.sampling.sweeps import sweep
 from tracker.networks.sampling.weighting import CHUNK, PILOT, Sampler, normalise
@@ -59,7 +58,7 @@ def gibbs(sampler: Sampler, samples: int) -> Draws:
                 x = np.empty((len(active), min(CHUNK, sweeps - done)))
                 sweep(*arrays, rows, outgoing, spans, state, x, offered, rng)
                 if keep:
-                    forward(*arrays, program.observed, rest, False, x, np.zeros(x.shape[1]), rng)
+                    sampler.forward(rest, x, np.zeros(x.shape[1]))
                     span = slice(kept, kept := kept + x.shape[1])
                     for name, column in columns.items():
                         column[span] = x[program.rows[name]]

@@ -72,7 +72,7 @@ def compile_program(network: Dag, findings: Findings, variables: Iterable[str]) 
 
 def _layout(network: Dag, node: Node, start: int) -> tuple[int, Floats, list[tuple[int, int]]]:
     """A node's kind, its numbers, and the STEP and SLOPE of each edge into it."""
-    sizes = [len(network.nodes[parent].states) for parent in node.parents]
+    sizes = network.shape(node.parents)
     if isinstance(node, TableNode):
         shape = node.probabilities.shape
         return TABLE, node.probabilities.ravel(), [(math.prod(shape[k + 1 :]), -1) for k in range(len(sizes))]
@@ -86,11 +86,8 @@ def _layout(network: Dag, node: Node, start: int) -> tuple[int, Floats, list[tup
         kind, head = NOISY_MAX, np.append(order, node.leak[order].cumsum())
         parts = [effect[:, order].cumsum(axis=1).ravel() for effect in node.effects]
     else:
-        kind, head, parts = (
-            PROBIT if node.link == "probit" else LOGIT,
-            np.array([node.intercept]),
-            [*node.terms],
-        )
+        kind = PROBIT if node.link == "probit" else LOGIT
+        head, parts = np.array([node.intercept]), [*node.terms]
     offsets = start + np.cumsum([part.size for part in (head, *parts)])
     steps = [(int(offset), -1 if size else 0) for offset, size in zip(offsets, sizes, strict=False)]
     return kind, np.concatenate([head, *parts]), steps

@@ -18,7 +18,7 @@ from tracker.networks.sampling.forward import forward
 from tracker.networks.sampling.program import compile_program
 from tracker.networks.sampling.proposal import Proposal
 from tracker.numerics.logspace import log_sum
-from tracker.numerics.types import Floats
+from tracker.numerics.types import Floats, Ints
 
 CHUNK = 1024
 PILOT = 2048
@@ -49,6 +49,11 @@ class Sampler:
             for name, size in sizes.items()
         }
 
+    def forward(self, rows: Ints, x: Floats, log_weights: Floats, reject: bool = False) -> None:
+        """Draws these rows of `x`, each after its parents, and adds their findings to the log-weights."""
+        arrays = self.program.nodes, self.program.edges, self.program.numbers, self.program.observed
+        forward(*arrays, rows, reject, x, log_weights, self.rng)
+
     def chunks(
         self, samples: int, guide: Guide | None, reject: bool = False
     ) -> Iterator[tuple[Floats, Floats]]:
@@ -66,17 +71,7 @@ class Sampler:
             x[seen] = program.observed[seen, None]
             if proposal:
                 proposal.fill(x, log_weights, self.rng)
-            forward(
-                program.nodes,
-                program.edges,
-                program.numbers,
-                program.observed,
-                rows,
-                reject,
-                x,
-                log_weights,
-                self.rng,
-            )
+            self.forward(rows, x, log_weights, reject)
             yield x[:count], log_weights
 
     @cached_property
@@ -111,11 +106,7 @@ class Sampler:
         return best[1]
 
     def collect(
-        self,
-        names: Sequence[str],
-        samples: int,
-        guide: Guide | None,
-        reject: bool = False,
+        self, names: Sequence[str], samples: int, guide: Guide | None, reject: bool = False
     ) -> tuple[dict[str, NDArray[Any]], Floats]:
         """The draws of these variables, and their log-weights."""
         columns, log_weights, start = self.columns(names, samples), np.empty(samples), 0
@@ -146,9 +137,8 @@ class Sampler:
             )
         draws = Draws(columns, weights, method, log_evidence, ess)
         # Even weights can hide a rare cause that was never drawn, unless no one draw could have mattered.
-        if method == "likelihood_weighting" and log_bound - log_evidence > math.log(
-            samples / FEWEST_EFFECTIVE
-        ):
+        could_matter = log_bound - log_evidence > math.log(samples / FEWEST_EFFECTIVE)
+        if method == "likelihood_weighting" and could_matter:
             _, second, second_ess = normalise(self._log_weights(PILOT, self.guide))
             variance = 1 / ess - 1 / samples + 1 / max(second_ess, 1) - 1 / PILOT
             if second - log_evidence > 5 * math.sqrt(max(variance, 0)) + 1 / ess:
