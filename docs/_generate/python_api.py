@@ -11,7 +11,8 @@ PUBLIC = {
     },
     "Estimators": {
         "tracker.estimators": "build_estimator Estimator Step Input Variable Conflict "
-        "ModelConfig InputConfig Gauge Sample Unsupported Fitter",
+        "ModelConfig InputConfig Gauge Sample Fitter Fitted Unsupported normal_belief",
+        "tracker.estimators.checks": "check_estimator NonConforming",
         "tracker.values": "Number",
     },
     "Whole sequences": {

@@ -1,19 +1,21 @@
-"""What every family must do. A new family adds a row to EXAMPLES."""
+"""What every family must do, alone and in an engine. A new one puts `examples.yaml` in its own folder."""
 
 import json
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from ruamel.yaml import YAML
 
 from tests.conftest import ROOT
-from tracker.base.packing import pack
 from tracker.engine import Config, Engine
-from tracker.estimators import FAMILIES, Step
+from tracker.estimators import FAMILIES
+from tracker.estimators.checks import check_estimator
 from tracker.networks import Network, TableNode
 
 T = 1_772_442_900.0
@@ -80,6 +82,10 @@ TANK = {
     },
     "inputs": {"pump": {"kind": "control"}, "outflow": {"sd": 0.1}, "float_switch": {}},
 }
+
+
+def cycled(readings, i):
+    return readings[i % len(readings)]
 
 
 def flows(i):
@@ -167,6 +173,11 @@ EXAMPLES = {
     "laser": Example({"family": "particle", "particles": 100, **LASER}, sweep, random=True),
     "robot": Example({"family": "particle", "particles": 100, **ROBOT}, drive, random=True),
 }
+for path in sorted(ROOT.glob("tracker/estimators/*/examples.yaml")):
+    for name, found in YAML(typ="safe").load(path).items():
+        EXAMPLES[name] = Example(
+            found["model"], partial(cycled, found["readings"]), found.get("random", False)
+        )
 each_example = pytest.mark.parametrize("example", EXAMPLES.values(), ids=EXAMPLES)
 
 
@@ -190,6 +201,11 @@ def test_every_family_has_an_example():
 
 
 @each_example
+def test_the_shipped_checks_pass(example):
+    assert "unchanged_states" in check_estimator(example.model, [example.reading(i) for i in range(400)])
+
+
+@each_example
 def test_beliefs_are_valid_and_strict_json_even_after_years(example):
     engine = start(example)
     events = run(engine, example, range(40)) + engine.read("m", "e", {"ts": T + 2e8, **example.reading(0)})
@@ -205,19 +221,6 @@ def test_beliefs_are_valid_and_strict_json_even_after_years(example):
             else:
                 levels = belief["quantiles"]
                 assert belief["sd"] >= 0 and levels["0.05"] <= levels["0.5"] <= levels["0.95"]
-
-
-@each_example
-def test_step_and_summarise_leave_their_state_alone(example):
-    engine = start(example)
-    run(engine, example, [0])
-    timeline = engine.runtimes["m"].entities["e"].timeline
-    for i in range(1, 20):
-        state = timeline.estimate.state
-        before = pack(state)
-        engine.config.models["m"].summarise(state)
-        run(engine, example, [i])
-        assert pack(state) == before
 
 
 @each_example
@@ -243,17 +246,6 @@ def test_a_restored_entity_continues_identically(example):
     restored.runtimes["m"].load("e", engine.runtimes["m"].dump("e"))
     rest = [50, 45, 37, *range(51, 70)]
     assert run(restored, example, rest) == run(engine, example, rest) != []
-
-
-@pytest.mark.parametrize("name", [name for name, example in EXAMPLES.items() if not example.random])
-def test_two_half_steps_equal_a_whole_one(name):
-    engine = start(EXAMPLES[name])
-    run(engine, EXAMPLES[name], range(5))
-    model, state = engine.config.models["m"], engine.runtimes["m"].entities["e"].timeline.estimate.state
-    halves = model.step(model.step(state, Step(1.5))[0], Step(1.5))[0]
-    for variable, belief in model.summarise(model.step(state, Step(3.0))[0])["beliefs"].items():
-        for key, value in belief.items():
-            assert model.summarise(halves)["beliefs"][variable][key] == pytest.approx(value)
 
 
 @each_example

@@ -121,9 +121,40 @@ def test_a_bad_setting_is_refused_before_the_first_message(edited, old, new, mes
         simulate(edited("ward", old, new), start=START)
 
 
-def test_a_scenario_without_a_simulation_says_so(tmp_path):
-    with pytest.raises(TrackerError, match=r"has no simulation\.yaml"):
-        simulate(tmp_path, start=START)
+def test_a_scenario_without_a_simulation_or_a_model_to_draw_from_says_so(scenarios):
+    with pytest.raises(TrackerError, match=r"has no simulation\.yaml.*the room family cannot be simulated"):
+        simulate(scenarios / "room", start=START)
+    with pytest.raises(TrackerError, match="--every has no use"):
+        simulate(scenarios / "ward", start=START, every=5)
+
+
+def test_a_config_is_drawn_from_and_its_beliefs_are_calibrated(tmp_path, caplog):
+    (config := tmp_path / "pumps.yaml").write_text("""
+        models:
+          hall: {family: room}
+          pump:
+            family: hmm
+            variable: worn
+            states: [no, yes]
+            rates: {no: {yes: 0.05}, yes: {no: 0.1}}
+            inputs: {hum: {gaussian: {no: {mean: 0, sd: 1}, yes: {mean: 1, sd: 1}}}}
+    """)
+    messages = list(islice(simulate(config, start=START, every=5, entities=50), 8000))
+    assert "leaving out hall" in caplog.text
+    assert messages[-1].at == pytest.approx(START + 5 * 79, abs=2)
+    alone = list(islice(simulate(config, start=START, every=5, entities=1), 20))
+    assert [message for message in messages if message.topic.endswith("/pump-1")][:20] == alone
+    engine, chances, pairs = Engine(load_config(config)), {}, []
+    for message in messages:
+        for event in engine.handle(message):
+            assert not event.topic.endswith("rejected")
+            if event.topic.endswith("posterior"):
+                chances[event.payload["entity"]] = event.payload["beliefs"]["worn"]["probs"]["yes"]
+        if label := json.loads(message.payload).get("worn"):
+            pairs.append((chances[message.topic.rpartition("/")[2]], label == "yes"))
+    for low, high in ((0, 0.2), (0.2, 0.5), (0.5, 1)):
+        chance, truth = zip(*(pair for pair in pairs if low <= pair[0] < high), strict=True)
+        assert sum(truth) == pytest.approx(sum(chance), abs=0.05 * len(chance))
 
 
 @pytest.mark.parametrize("entities", [0, 10**9])

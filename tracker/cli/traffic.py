@@ -24,6 +24,7 @@ from tracker.cli.options import (
     VersionOption,
     complete_scenario,
     find_broker,
+    seconds_in,
 )
 from tracker.errors import TrackerError
 
@@ -50,14 +51,23 @@ def simulate(
     scenario: Annotated[
         str,
         typer.Argument(
-            help="A scenario's name, or a folder with simulation.yaml.", autocompletion=complete_scenario
+            help="A scenario's name, a folder with simulation.yaml, or a config whose models are drawn from.",
+            autocompletion=complete_scenario,
         ),
     ],
     broker: BrokerOption = DEFAULT_BROKER,
     out: OutOption = None,
     duration: DurationOption = None,
     seed: SeedOption = 0,
-    entities: Annotated[int | None, typer.Option(help="How many patients or robots.")] = None,
+    entities: Annotated[
+        int | None, typer.Option(help="How many patients, robots, or entities of each model.")
+    ] = None,
+    every: Annotated[
+        float | None,
+        typer.Option(
+            metavar="S", parser=seconds_in, help="The time between draws from a model. Default: 1s."
+        ),
+    ] = None,
     start: Annotated[
         str | None, typer.Option(metavar="TIME", help="The first stamp. Default: now; in a file, 2026-01-01.")
     ] = None,
@@ -70,7 +80,6 @@ def simulate(
 ) -> None:
     """Publish simulated sensors and delayed labels in real time, or write ten minutes of them to a file."""
     from tracker import simulation
-    from tracker.base.scenarios import find_config
     from tracker.engine.ingest.recordings import format_message
 
     try:
@@ -81,7 +90,7 @@ def simulate(
         first = FILE_START if out else time.time()
     if duration is None and out:
         duration = FILE_DURATION
-    messages = simulation.simulate(find_config(scenario).parent, start=first, seed=seed, entities=entities)
+    messages = simulation.simulate(scenario, start=first, seed=seed, entities=entities, every=every)
     if duration is not None:
         end = first + duration
         messages = takewhile(lambda message: message.at is not None and message.at <= end, messages)

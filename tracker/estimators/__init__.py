@@ -4,7 +4,7 @@ from tracker.config.model import InputConfig, ModelConfig
 from tracker.errors import Conflict
 from tracker.estimators.capabilities import Sample, Unsupported
 from tracker.estimators.fitting import Fitted, Fitter, Request
-from tracker.estimators.protocol import Estimator, Gauge, Input, Step, Variable
+from tracker.estimators.protocol import Estimator, Gauge, Input, Step, Variable, normal_belief
 from tracker.estimators.registry import FAMILIES, build_estimator
 
 __all__ = [
@@ -23,4 +23,5 @@ __all__ = [
     "Unsupported",
     "Variable",
     "build_estimator",
+    "normal_belief",
 ]

@@ -124,10 +124,9 @@ class Fitter:
     options: Collection[str] = ()
     """The fields of `Request` that it reads. Others are refused, bar `variable`, `seed` and `progress`."""
 
-    def __call__(self, table: "Table", request: Request) -> Fitted:
-        function = resolve_name(self.function) if isinstance(self.function, str) else self.function
-        fitted: Fitted = function(table, request)
-        return fitted
+    def load(self) -> "Callable[[Table, Request], Fitted]":
+        """The function, imported if need be."""
+        return resolve_name(self.function) if isinstance(self.function, str) else self.function
 
     def unused(self, request: Request) -> list[str]:
         """The options that were given, and that it would ignore."""

@@ -22,7 +22,7 @@ def fit(table: Table, family: str | None = None, **options: Any) -> Fitted:
 def fit_family(table: Table, family: str | None, request: Request) -> Fitted:
     """One family's fit, with held-out scores."""
     family, fitter = find_fitter(family, request)
-    fitted = fitter(table, request)
+    fitted = fitter.load()(table, request)
     return fitted if fitted.scores is not None else fit_and_score(table, request, family, fitter, fitted)
 
 

@@ -42,7 +42,7 @@ def fit_and_score(table: Table, request: Request, family: str, fitter: Fitter, w
     if not left_out.any():
         raise TrackerError(f"{table.path}: there are too few rows to leave some out and score the fit")
     request.progress(f"Fitting without {unit}, to score on")
-    model = _build(family, fitter(table.filter(~left_out), request))
+    model = _build(family, fitter.load()(table.filter(~left_out), request))
     stream = _Stream(model, table, order, times, entities, left_out[order])
 
     labels = {}

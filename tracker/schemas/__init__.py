@@ -1,8 +1,8 @@
 """JSON Schemas, of draft 2020-12, for the config and for each event."""
 
-from typing import Any
+from tracker.schemas.types import Schema
 
-Schema = dict[str, Any]
+__all__ = ["SCHEMAS", "Schema", "json_schema"]
 
 SCHEMAS = {
     "config": "A tracker.yaml file",

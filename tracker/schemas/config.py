@@ -7,7 +7,7 @@ import ast
 import inspect
 from collections.abc import Iterator
 from itertools import pairwise
-from pkgutil import resolve_name
+from textwrap import dedent
 from typing import Any
 
 from pydantic import BaseModel
@@ -15,10 +15,13 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from tracker.base.times import DURATION_UNITS, parse_duration
 from tracker.engine.config import Config
-from tracker.estimators import FAMILIES
-from tracker.schemas import Schema
+from tracker.errors import Invalid, TrackerError
+from tracker.estimators.registry import build_estimator, find_family, installed_families
+from tracker.schemas.types import Schema
 
 _MODEL = {"$ref": "#/$defs/Model"}
+_MEMBER = {"$comment": "a model"}
+"""Stands for `_MODEL` within a family's own config, where pydantic would look for its definition."""
 _FLAG = {"enum": [True, False, "yes", "no", "on", "off"]}
 _INCLUDES = {"required": ["include"], "properties": {"include": {"type": "string", "pattern": r"\.ya?ml$"}}}
 _UNITS = "|".join(filter(None, (*DURATION_UNITS, *map(str.upper, DURATION_UNITS))))
@@ -26,9 +29,14 @@ _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "ex
 
 
 def config_schema() -> Schema:
-    families = {name: resolve_name(place).Config for name, place in FAMILIES.items()}
+    """With a section for each installed family, ours or another package's."""
+    try:
+        families = {name: find_family(name).Config for name in installed_families()}
+    except Invalid as error:
+        raise TrackerError(str(error)) from None
+    sections: list[type[BaseModel]] = [Config, *families.values()]
     references, whole = models_json_schema(
-        [(model, "validation") for model in (Config, *families.values())], schema_generator=_AsYaml
+        [(model, "validation") for model in sections], schema_generator=_AsYaml
     )
     definitions = whole["$defs"]
     definitions["Model"] = {
@@ -43,11 +51,10 @@ def config_schema() -> Schema:
             for name, model in families.items()
         ],
     }
-    root = definitions.pop("Config")
+    root = definitions.pop(references[Config, "validation"]["$ref"].rpartition("/")[2])
     root["properties"]["models"]["additionalProperties"] = _MODEL
     discovery = root["properties"]["home_assistant"]
     discovery["anyOf"] = [{"$ref": discovery.pop("$ref")}, _FLAG]
-    definitions["EnsembleConfig"]["properties"]["members"]["additionalProperties"] = _MODEL
     schema: Schema = _finished(root | {"$defs": definitions})
     return schema
 
@@ -73,6 +80,13 @@ class _AsYaml(GenerateJsonSchema):
             return {"type": ["number", "string"], "pattern": rf"^\+?[0-9.]+([eE][-+]?[0-9]+)? *({_UNITS})?$"}
         return super().function_before_schema(schema)
 
+    def function_plain_schema(self, schema: Any) -> Schema:
+        return (
+            dict(_MEMBER)
+            if schema["function"]["function"] is build_estimator
+            else super().function_plain_schema(schema)
+        )
+
     def model_schema(self, schema: Any) -> Schema:
         result, model = super().model_schema(schema), schema["cls"]
         for name, text in _field_docstrings(model):
@@ -91,7 +105,10 @@ class _AsYaml(GenerateJsonSchema):
 def _field_docstrings(model: type[BaseModel]) -> Iterator[tuple[str, str]]:
     """Those of base classes first. Pydantic can find them too, but would do so at every start."""
     for base in reversed(model.__mro__[: model.__mro__.index(BaseModel)]):
-        (definition,) = ast.parse(inspect.getsource(base)).body
+        try:
+            (definition,) = ast.parse(dedent(inspect.getsource(base))).body
+        except (OSError, TypeError, SyntaxError):
+            continue  # Another package may come without its source.
         assert isinstance(definition, ast.ClassDef)
         for statements in pairwise(definition.body):
             match statements:
@@ -106,6 +123,8 @@ def _finished(node: Any) -> Any:
         return [_finished(item) for item in node]
     if not isinstance(node, dict):
         return node
+    if node.get("$comment") == _MEMBER["$comment"]:
+        return node | _MODEL
     # Pydantic leaves a bound that follows a validator under its own name.
     schema = {
         _BOUNDS.get(key, key) if isinstance(value, int | float) else key: _finished(value)

@@ -4,7 +4,7 @@ from typing import get_args
 
 from tracker.engine.messages import Cause
 from tracker.estimators.protocol import QUANTILES
-from tracker.schemas import Schema
+from tracker.schemas.types import Schema
 
 Fields = dict[str, Schema]
 

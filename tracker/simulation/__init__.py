@@ -1,4 +1,4 @@
-"""Simulated patients and robots, as the messages that their sensors and labellers would send."""
+"""Simulated patients, robots and draws from a model, as the messages of their sensors and labellers."""
 
 from tracker.simulation.stream import simulate
 

@@ -93,7 +93,7 @@ class Sensor(Section):
     """Makes it send an outside classifier's probability of illness in place of its reading."""
 
 
-class Labels(Section):
+class PatientLabels(Section):
     every: Period
     """How often the truth is told, rounded to whole ticks."""
     delay: Duration
@@ -115,7 +115,7 @@ class PatientsConfig(Section):
     """Name → a vital sign."""
     sensors: dict[str, Sensor] = Field(min_length=1)
     """Input → the sensor that gives it."""
-    labels: Labels
+    labels: PatientLabels
     """When and to which models the truth is told."""
     link: LinkConfig = LinkConfig()
     """How the network delays, loses and repeats readings."""

@@ -53,7 +53,7 @@ class Camera(Section):
     """The share of sightings that are given the id of a random landmark."""
 
 
-class Labels(Section):
+class RobotLabels(Section):
     every: Period = 1.0
     """How often the truth is told, rounded to whole ticks."""
     delay: Duration = 2.0
@@ -75,7 +75,7 @@ class RobotsConfig(Section):
     """The motors and wheels."""
     camera: Camera = Camera()
     """The sensor that sights landmarks."""
-    labels: Labels = Labels()
+    labels: RobotLabels = RobotLabels()
     """When the true pose is told."""
     link: LinkConfig = LinkConfig()
     """How the network delays, loses and repeats readings."""

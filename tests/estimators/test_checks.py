@@ -1,0 +1,110 @@
+"""The shipped checks catch families that are broken on purpose."""
+
+import itertools
+import math
+import re
+
+import numpy as np
+import pytest
+
+from tests.estimators.plugin.coins import Scale
+from tracker.estimators import Fitter, Gauge, Sample, Unsupported, normal_belief
+from tracker.estimators.capabilities import SiteMap, Whereabouts
+from tracker.estimators.checks import NonConforming, check_estimator
+from tracker.estimators.wrapper import Wrapper
+
+CONFIG = Scale.Config(family="scale", noise=0.5)
+TICKS = itertools.count()
+
+
+def in_place(self, state, step):
+    state[:], log_likelihood = Scale.step(self, state, step)
+    return state, log_likelihood
+
+
+def drifting(self, state, step):
+    return Scale.step(self, [state[0], state[1] + step.elapsed**2], step)
+
+
+def keeping(extra):
+    def step(self, state, step):
+        moved, log_likelihood = Scale.step(self, state[:2], step)
+        return [*moved, extra(state[2:])], log_likelihood
+
+    return step
+
+
+BROKEN = {
+    "gauge of nothing": ("declarations", {"gauges": lambda self: {"ounces": Gauge("mass", 1)}}),
+    "infinite likelihood": ("valid_beliefs", {"step": lambda self, state, step: (state, -math.inf)}),
+    "negative sd": ("valid_beliefs", {"summarise": lambda *_: {"beliefs": {"mass": normal_belief(0, -1)}}}),
+    "array in a summary": (
+        "valid_beliefs",
+        {"summarise": lambda *a: Scale.summarise(*a) | {"x": np.ones(2)}},
+    ),
+    "ignored beliefs": ("starting_beliefs", {"start": lambda self, key=0, beliefs=None: [10.0, 4.0]}),
+    "step in place": ("unchanged_states", {"step": in_place}),
+    "hidden memory": ("repeatable_steps", {"step": keeping(lambda kept: next(TICKS))}),
+    "object in a state": ("storable_states", {"step": keeping(lambda kept: object())}),
+    "forgetful renewal": ("storable_states", {"renew": lambda self, state: self.start()}),
+    "growing state": ("bounded_states", {"step": keeping(lambda kept: [*(kept[0] if kept else ()), 1.0])}),
+    "undeclared time": ("elapsed_time", {"step": drifting}),
+    "time that does not add up": ("elapsed_time", {"step": drifting, "temporal": True}),
+    "density for probability": ("probabilities", {"probability": lambda *_: 0.8}),
+    "misspelt option": ("fitting", {"fitter": Fitter(print, ["lable"])}),
+    "missing fitter": ("fitting", {"fitter": Fitter("absent_module:fit")}),
+    "smoother of the prior": (
+        "smoothing",
+        {"smooth": lambda _, s: [{"mass": normal_belief(10, 2)}] * len(s)},
+    ),
+    "overconfident filter": (
+        "sampling",
+        {"sample": lambda _, steps, r: (Sample({"mass": 10}, {"grams": r.normal(10, 2)}) for _ in steps)},
+    ),
+    "unknown input ranked": ("ranking", {"predict_readings": lambda *_: {"ounces": Gauge("mass", 1)}}),
+    "map without a pose": (
+        "drawing",
+        {
+            "site_maps": lambda self: {"": lambda: SiteMap({})},
+            "locate": lambda *_: Whereabouts("", np.zeros((2, 1)), np.zeros(1), np.zeros(2)),
+        },
+    ),
+}
+
+
+def broken_rules(model):
+    with pytest.raises(NonConforming, match="the scale family breaks") as caught:
+        check_estimator(model, [{"grams": 11.0}, {"grams": 12.0}])
+    return re.findall(r"^- (\w+): .+\n  But .+", str(caught.value), re.MULTILINE)
+
+
+@pytest.mark.parametrize(("rule", "changes"), BROKEN.values(), ids=BROKEN)
+def test_a_broken_family_is_told_the_rule(rule, changes):
+    assert rule in broken_rules(type("Broken", (Scale,), changes)(CONFIG))
+
+
+def test_the_family_that_they_are_made_from_passes():
+    assert "sampling" in check_estimator(Scale(CONFIG), [{"grams": 11.0}, {"grams": 12.0}])
+
+
+@pytest.mark.parametrize("hiding", [{}, {"heavy": False}, {"scratch_bytes": lambda self: 0}])
+def test_a_wrapper_may_not_hide_its_members_cost(hiding):
+    class Plain(Wrapper):
+        def start(self, key=0, beliefs=None):
+            return [self.members[0].start(key, beliefs)]
+
+        def step(self, state, step):
+            moved, log_likelihood = self.members[0].step(state[0], step)
+            return [moved], log_likelihood
+
+    member = type("Costly", (Scale,), {"heavy": True, "scratch_bytes": lambda self: 1000})(CONFIG)
+    wrapper = type("Hiding", (Plain,), hiding)(CONFIG, [member])
+    if hiding:
+        assert broken_rules(wrapper) == ["declared_cost"]
+    else:
+        assert check_estimator(wrapper) == check_estimator(member)
+
+
+def test_a_model_that_cannot_sample_needs_readings():
+    with pytest.raises(Unsupported, match="the room family cannot be simulated"):
+        check_estimator({"family": "room"})

@@ -1,0 +1,312 @@
+"""Conformance checks for any family: `check_estimator(settings, readings)`, in a test of your own.
+
+Each check is a function whose docstring states its rule, and which yields what breaks it.
+"""
+
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields
+from itertools import count, cycle, islice
+from typing import Any
+
+import numpy as np
+
+from tracker.base.packing import pack, unpack
+from tracker.base.times import YEAR
+from tracker.errors import Conflict, Invalid
+from tracker.estimators.capabilities import Capability, Sample
+from tracker.estimators.fitting import Request
+from tracker.estimators.protocol import QUANTILES, Beliefs, Estimator, Gauge, Step
+from tracker.estimators.registry import build_estimator
+from tracker.estimators.steps import steps_of
+from tracker.estimators.wrapper import Wrapper
+
+Reading = Mapping[str, object]
+Problems = Iterator[str]
+
+_START = 1_767_225_600.0
+_SHORT, _LONG, _ENTITIES = 20, 400, 200
+"""Readings in most checks, readings in which a state must stop growing, and entities that are simulated."""
+
+
+class NonConforming(AssertionError):
+    """A model broke rules of the protocol. The message gives each rule, and what was seen."""
+
+
+def check_estimator(
+    model: Estimator[Any] | Mapping[str, Any], readings: Sequence[Reading] = (), *, every: float = 1.0
+) -> list[str]:
+    """Runs the checks that suit a model's capabilities, and returns their names. Raises `NonConforming`.
+
+    `model` is an estimator, or one model's section of a config. `readings` are plausible ones, as messages
+    would hold them; they are repeated as needed, `every` so many seconds. A model that can sample needs none.
+    """
+    model = model if isinstance(model, Estimator) else build_estimator(model)
+    if not readings:
+        model.require("sample")
+    trial, failures, cause = _Trial(model, readings, every), [], None
+    checks = [check for check, needs in _CHECKS.items() if needs is None or needs in model.capabilities]
+    for check in checks:
+        try:
+            problem = next(check(trial), None)
+        except Exception as error:
+            problem, cause = f"it raised {error!r}", cause or error
+        if problem:
+            failures.append(f"- {check.__name__[1:]}: {check.__doc__}\n  But {problem}.")
+    if failures:
+        raise NonConforming("\n".join([f"the {model.config.family} family breaks:", *failures])) from cause
+    return [check.__name__[1:] for check in checks]
+
+
+class _Trial:
+    """A model with readings for it."""
+
+    def __init__(self, model: Estimator[Any], readings: Sequence[Reading], every: float) -> None:
+        self.model, self._readings, self._every = model, readings, every
+
+    def samples(self, length: int, seed: int = 0) -> list[Sample]:
+        steps = (Step(self._every * bool(i), ts=_START + i * self._every, key=i) for i in count())
+        return list(islice(self.model.sample(steps, np.random.default_rng(seed)), length))
+
+    def steps(self, length: int = _SHORT, key: int = 0, readings: Sequence[Reading] = ()) -> list[Step]:
+        readings = readings or self._readings or [sample.readings for sample in self.samples(length)]
+        timed = zip((_START + i * self._every for i in range(length)), cycle(readings))
+        return [step for steps in steps_of(self.model.inputs, timed, key) for step in steps]
+
+    def run(self, steps: Iterable[Step], key: int = 0) -> Iterator[Any]:
+        """The state after each step."""
+        state = self.model.start(key)
+        for step in steps:
+            state = self.model.step(state, step)[0]
+            yield state
+
+    def end(self, key: int = 0) -> tuple[Any, Step]:
+        """The state after some readings, and the step that led to it."""
+        steps = self.steps(key=key)
+        return list(self.run(steps, key))[-1], steps[-1]
+
+    def beliefs(self, state: Any) -> Beliefs:
+        beliefs: Beliefs = self.model.summarise(state)["beliefs"]
+        return beliefs
+
+
+def _wait(last: Step, seconds: float) -> Step:
+    return Step(seconds, (), last.after, last.after, last.ts + seconds, last.key + 1)
+
+
+def _differences(found: Beliefs, expected: Beliefs) -> Problems:
+    for name, belief in expected.items():
+        ours, theirs = (b.get("probs") or {k: b[k] for k in ("mean", "sd")} for b in (found[name], belief))
+        if not all(math.isclose(ours[key], theirs[key], rel_tol=1e-6, abs_tol=1e-9) for key in theirs):
+            yield f"{name} is {ours}, and not {theirs}"
+
+
+def _faults(model: Estimator[Any], beliefs: Beliefs) -> Problems:
+    if beliefs.keys() != model.variables.keys():
+        yield f"the beliefs are about {list(beliefs)}, and the variables are {list(model.variables)}"
+    for name, belief in beliefs.items():
+        if states := model.variables[name].states:
+            probs = belief["probs"]
+            sound = {*probs} == {*states} and min(probs.values()) >= 0 and abs(sum(probs.values()) - 1) < 1e-6
+        else:
+            levels = [belief["quantiles"][level] for level in QUANTILES]
+            sound = math.isfinite(belief["mean"]) and belief["sd"] >= 0 and levels == sorted(levels)
+        if not sound:
+            yield f"{name} is {belief}"
+
+
+def _declarations(trial: _Trial) -> Problems:
+    """A model has inputs, variables and a version, says whether it is temporal, and its gauges name them."""
+    model = trial.model
+    if not (model.inputs and model.variables and model.version and isinstance(model.temporal, bool)):
+        yield "one of `inputs`, `variables`, `version` and `temporal` is empty or of the wrong type"
+    for name, gauge in model.gauges().items():
+        if name not in model.inputs or model.variables[gauge.variable].states or not gauge.sd >= 0:
+            yield f"{name} has {gauge}"
+
+
+def _valid_beliefs(trial: _Trial) -> Problems:
+    """Even after years, log-likelihoods are finite, and a summary is JSON with a distribution a variable."""
+    model, steps = trial.model, trial.steps()
+    state = model.start()
+    for step in (*steps, Step(5 * YEAR, ts=steps[-1].ts + 5 * YEAR, key=len(steps))):
+        state, log_likelihood = model.step(state, step)
+        if not math.isfinite(log_likelihood):
+            yield f"a step gave the log-likelihood {log_likelihood}; raise Conflict for what is impossible"
+        json.dumps(model.summarise(state), allow_nan=False)
+        yield from _faults(model, trial.beliefs(state))
+
+
+def _starting_beliefs(trial: _Trial) -> Problems:
+    """`start` takes on the beliefs that it is given, or refuses them with `Conflict` or `Invalid`."""
+    for name, belief in trial.beliefs(trial.end()[0]).items():
+        try:
+            found = trial.beliefs(trial.model.start(0, {name: belief}))[name]
+        except (Conflict, Invalid):
+            continue
+        if "probs" in belief:
+            # The margins leave room for the error of sampling.
+            off = max(abs(found["probs"][state] - p) for state, p in belief["probs"].items()) > 0.2
+        else:
+            gap = found["mean"] - belief["mean"]
+            gap = math.remainder(gap, math.tau) if trial.model.variables[name].circular else gap
+            off = abs(gap) > belief["sd"] + 1e-6 or found["sd"] > 2 * belief["sd"] + 1e-6
+        if off:
+            yield f"given {belief}, {name} starts as {found}"
+
+
+def _unchanged_states(trial: _Trial) -> Problems:
+    """No method changes the state that it is given, since the engine keeps old ones to rewind to."""
+    model, steps = trial.model, trial.steps()
+    state = model.start()
+    for step in steps:
+        before = pack(state)
+        model.summarise(state)
+        model.forecast(state, Step(1.0, ts=step.ts, key=step.key))
+        following = model.step(state, step)[0]
+        if pack(state) != before:
+            yield "`step`, `summarise` or `forecast` changed it"
+        state = following
+
+
+def _repeatable_steps(trial: _Trial) -> Problems:
+    """A step depends on its arguments alone: memory is in the state, and randomness comes from `step.key`."""
+    if pack(trial.end()[0]) != pack(trial.end()[0]):
+        yield "two runs with the same readings and keys ended in different states"
+
+
+def _storable_states(trial: _Trial) -> Problems:
+    """A state is plain data that goes on alike once stored, or renewed. A tuple comes back as a list."""
+    model, steps = trial.model, trial.steps()
+    restored = model.start()
+    for step, state in zip(steps, trial.run(steps), strict=True):
+        restored = model.step(unpack(pack(restored)), step)[0]
+        yield from _differences(trial.beliefs(restored), trial.beliefs(state))
+    yield from _differences(trial.beliefs(model.renew(restored)), trial.beliefs(restored))
+
+
+def _bounded_states(trial: _Trial) -> Problems:
+    """A state does not grow with the number of readings."""
+    sizes = [len(pack(state)) for state in trial.run(trial.steps(_LONG))]
+    early, late = max(sizes[: len(sizes) // 2]), max(sizes[len(sizes) // 2 :])
+    if late > 1.2 * early + 16:
+        yield f"it grew from {early:,} bytes to {late:,} in the second half of {_LONG} readings"
+
+
+def _elapsed_time(trial: _Trial) -> Problems:
+    """Time moves only a temporal model's belief; without randomness, two half steps equal a whole one."""
+    model, (state, last) = trial.model, trial.end()
+    if any(_differences(trial.beliefs(trial.end(key=2**32)[0]), trial.beliefs(state))):
+        return
+    half = _wait(last, 1.5)
+    halves = model.step(model.step(state, half)[0], _wait(half, 1.5))[0] if model.temporal else state
+    yield from _differences(trial.beliefs(model.step(state, _wait(last, 3.0))[0]), trial.beliefs(halves))
+
+
+def _probabilities(trial: _Trial) -> Problems:
+    """`probability` gives the two sides of a continuous variable's mean chances that sum to 1."""
+    state = trial.end()[0]
+    for name, belief in trial.beliefs(state).items():
+        if belief.get("sd"):
+            spans = (-math.inf, belief["mean"]), (belief["mean"], math.inf)
+            sides = [trial.model.probability(state, name, *span) for span in spans]
+            if min(sides) < 0 or abs(sum(sides) - 1) > 1e-3:
+                yield f"those of {name} are {sides}"
+
+
+def _declared_cost(trial: _Trial) -> Problems:
+    """A wrapper is heavy if any of its members is, and needs as much scratch as they do."""
+    model = trial.model
+    for member in model.members if isinstance(model, Wrapper) else ():
+        if member.heavy > model.heavy or member.scratch_bytes() > model.scratch_bytes():
+            yield f"it hides the cost of its {member.config.family} member"
+
+
+def _fitting(trial: _Trial) -> Problems:
+    """A fitter's function can be imported, and its options are fields of `Request`."""
+    if fitter := trial.model.fitter:
+        fitter.load()
+        if unknown := set(fitter.options) - {each.name for each in fields(Request)}:
+            yield f"it lists {sorted(unknown)}"
+
+
+def _smoothing(trial: _Trial) -> Problems:
+    """`smooth` gives a belief for each step, and the last is the filter's."""
+    steps = trial.steps()
+    if len(smoothed := trial.model.smooth(steps)) != len(steps):
+        yield f"it gave {len(smoothed)} beliefs for {len(steps)} steps"
+    for beliefs in smoothed:
+        yield from _faults(trial.model, beliefs)
+    if not any(_differences(trial.beliefs(trial.end(key=2**32)[0]), last := trial.beliefs(trial.end()[0]))):
+        yield from _differences(smoothed[-1], last)
+
+
+def _sampling(trial: _Trial) -> Problems:
+    """`sample` draws on its generator alone, and the filter is not overconfident about what it draws."""
+    model = trial.model
+    if trial.samples(5) != trial.samples(5):
+        yield "two generators with one seed gave different samples"
+    claims: dict[str, list[tuple[float, bool]]] = {name: [] for name in model.variables}
+    for seed in range(_ENTITIES):
+        samples = trial.samples(5, seed)
+        if unknown := samples[-1].readings.keys() - model.inputs.keys():
+            yield f"it reads {sorted(unknown)}, which are not inputs"
+        *_, state = trial.run(trial.steps(5, seed << 8, [sample.readings for sample in samples]), seed)
+        for name, belief in trial.beliefs(state).items():
+            truth = samples[-1].truth[name]
+            if probs := belief.get("probs"):
+                likeliest = max(probs, key=probs.get)
+                claims[name].append((probs[likeliest], truth == likeliest))
+            elif not model.variables[name].circular:
+                claims[name].append(
+                    (0.9, belief["quantiles"]["0.05"] <= truth <= belief["quantiles"]["0.95"])
+                )
+    for name, own in claims.items():
+        expected, right = sum(p for p, _ in own), sum(hit for _, hit in own)
+        if expected - right > 1 + 4 * math.sqrt(sum(max(p * (1 - p), 0.0) for p, _ in own)):
+            yield f"it expected to be right about {name} for {expected:.0f} entities, and was for {right}"
+
+
+def _ranking(trial: _Trial) -> Problems:
+    """`predict_readings` gives tables that sum over readings to the belief, gauges of it, or reasons."""
+    model = trial.model
+    state, free = model.start(), [n for n, source in model.inputs.items() if source.config.kind != "control"]
+    beliefs = trial.beliefs(state)
+    for name, prediction in model.predict_readings(state, free, []).items():
+        if name not in free or (isinstance(prediction, Gauge) and "sd" not in beliefs[prediction.variable]):
+            yield f"it gives {prediction} for {name}"
+        for variable, table in prediction.items() if isinstance(prediction, Mapping) else ():
+            probs = [beliefs[variable]["probs"][state] for state in model.variables[variable].states]
+            # The margin leaves room for the error of sampling.
+            if table.min() < 0 or np.abs(table.sum(axis=0) - probs).max() > 0.1:
+                yield f"the table of {name} sums to {table.sum(axis=0)}, and {variable} is {probs}"
+
+
+def _drawing(trial: _Trial) -> Problems:
+    """A model on a map believes in x, y and theta, and `locate` gives weighted points on one of its sites."""
+    model = trial.model
+    found = model.locate(trial.end()[0])
+    model.site_maps()[found.site]()
+    if not model.variables.keys() >= {"x", "y", "theta"} or found.points.shape != (2, len(found.log_weights)):
+        yield f"it believes in {list(model.variables)}, with points of shape {found.points.shape}"
+
+
+_CHECKS: Mapping[Callable[[_Trial], Problems], Capability | None] = {
+    _declarations: None,
+    _valid_beliefs: None,
+    _starting_beliefs: None,
+    _unchanged_states: None,
+    _repeatable_steps: None,
+    _storable_states: None,
+    _bounded_states: None,
+    _elapsed_time: None,
+    _probabilities: None,
+    _declared_cost: None,
+    _fitting: "fit",
+    _smoothing: "smooth",
+    _sampling: "sample",
+    _ranking: "rank",
+    _drawing: "draw",
+}
+"""Each check, and the capability that it needs."""
