@@ -24,6 +24,7 @@ def parse_address(address: str) -> tuple[str, int]:
 
 
 def listen(host: str, port: int, *, or_any_port: bool = False) -> socket.socket:
+    """A listening socket, or an error that names the address."""
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
@@ -39,4 +40,5 @@ def http_listener(address: str | None) -> socket.socket:
 
 
 def http_url(listener: socket.socket) -> str:
+    """The address at which a listener answers, without a path."""
     return f"http://{join_address(*listener.getsockname()[:2])}"

@@ -4,6 +4,8 @@ import time
 
 
 class TokenBucket:
+    """Allows `burst` calls at once, and then `per_second`."""
+
     def __init__(self, per_second: float, burst: int) -> None:
         self._per_second = per_second
         self._burst = self._tokens = float(burst)

@@ -16,6 +16,8 @@ class CutOff(Exception):
 
 
 class BrokerProbe:
+    """A connection that carries nothing, and so shows only whether the broker can be reached."""
+
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
         self._link: MqttConnection | None = None

@@ -37,6 +37,8 @@ class Replaced(Exception):
 
 
 class Lease(NamedTuple):
+    """One node's hold on a partition or an intake slot."""
+
     kind: Kind
     number: int
     epoch: int
@@ -44,6 +46,8 @@ class Lease(NamedTuple):
 
 
 class Roster(msgspec.Struct):
+    """The one record of the cluster that all nodes change, by compare-and-swap."""
+
     format: int
     token: str
     """Sets this cluster's MQTT client ids apart."""
@@ -115,6 +119,7 @@ _unpack_roster, _unpack_version = unpacker(Roster).decode, unpacker(_Versioned).
 
 
 async def read_roster(nats: JetStream) -> tuple[Roster | None, int]:
+    """The roster, or None in a new cluster, and its revision."""
     packed, revision = await nats.get("roster")
     if packed is None:
         return None, revision

@@ -28,6 +28,8 @@ class Server(Broker):
 
 @dataclass(frozen=True)
 class Cluster:
+    """Which cluster to join, and how to lay it out if it is new."""
+
     servers: tuple[Server, ...]
     """The first has the login for all."""
     name: str = "tracker"

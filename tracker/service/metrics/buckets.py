@@ -34,6 +34,7 @@ class Buckets:
 def histogram(
     name: str, meaning: str, labels: Sequence[str], rows: Mapping[tuple[str, ...], Buckets]
 ) -> HistogramMetricFamily:
+    """One metric, from the buckets for each combination of its labels."""
     family = HistogramMetricFamily(name, meaning, labels=labels)
     for values, buckets in rows.items():
         bounds = [*map(floatToGoString, buckets.bounds), "+Inf"]

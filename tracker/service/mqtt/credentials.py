@@ -18,6 +18,8 @@ LONGEST_LOGIN = 65_535
 
 @dataclass(frozen=True)
 class Credentials:
+    """The files that were named for one server, and the prefixes of the settings that name them."""
+
     password_file: Path | None = None
     ca_file: Path | None = None
     cert_file: Path | None = None

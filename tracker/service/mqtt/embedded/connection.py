@@ -32,6 +32,8 @@ _UNREAD_BYTES = 2**20
 
 
 class Connection(asyncio.Protocol):
+    """Reads packets from a client, and writes what its session has to send."""
+
     def __init__(
         self, router: Exchange, login: tuple[bytes, bytes] | None, everyone: set["Connection"]
     ) -> None:

@@ -40,6 +40,8 @@ class ProtocolError(Exception):
 
 
 class Publication(NamedTuple):
+    """An application message (3.3)."""
+
     topic: str
     payload: bytes
     qos: int
@@ -47,6 +49,8 @@ class Publication(NamedTuple):
 
 
 class Connect(NamedTuple):
+    """What a CONNECT packet asks for (3.1)."""
+
     client_id: str
     clean_session: bool
     keepalive: int
@@ -128,12 +132,14 @@ def read_publish(header: int, fields: Fields) -> tuple[Publication, int]:
 
 
 def valid_qos(qos: int) -> int:
+    """Returns it, or raises `ProtocolError`."""
     if qos > 2:
         raise ProtocolError(f"there is no QoS {qos}")
     return qos
 
 
 def packet(header: int, *parts: bytes) -> bytes:
+    """A fixed header with the remaining length (2.2), and then the parts."""
     start, length = bytearray([header]), sum(map(len, parts))
     while length >= 0x80:
         start.append(length & 0x7F | 0x80)
@@ -143,6 +149,7 @@ def packet(header: int, *parts: bytes) -> bytes:
 
 
 def publish_packet(message: Publication, packet_id: int = 0, *, again: bool = False) -> bytes:
+    """A PUBLISH packet (3.3). `again` sets its DUP flag."""
     header = Header.PUBLISH | again << 3 | message.qos << 1 | message.retain
     topic, number = message.topic.encode(), packet_id.to_bytes(2) if message.qos else b""
     return packet(header, len(topic).to_bytes(2), topic, number, message.payload)

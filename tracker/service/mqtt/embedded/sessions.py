@@ -20,6 +20,8 @@ _OVERHEAD_BYTES = 200
 
 
 class Peer(Protocol):
+    """The connection that a session has at present."""
+
     def wake(self) -> None:
         """Its session has something to send."""
 
@@ -28,6 +30,8 @@ class Peer(Protocol):
 
 
 class Session:
+    """One client's subscriptions, and the messages that it is owed."""
+
     def __init__(self, client_id: str, *, persistent: bool) -> None:
         self.client_id = client_id
         self.persistent = persistent
@@ -89,6 +93,8 @@ class Session:
 
 
 class Exchange:
+    """Holds the sessions and retained messages, and gives each publication to its subscribers."""
+
     def __init__(self) -> None:
         self._sessions: dict[str, Session] = {}
         self._retained: dict[str, Publication] = {}
