@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -10,6 +12,12 @@ from tracker.errors import TrackerError
 
 def run(words, *more):
     return CliRunner().invoke(app, [*words.split(), *map(str, more)], catch_exceptions=False).stdout
+
+
+def test_a_small_exact_query_does_not_wait_for_numba_to_load():
+    command = [sys.executable, "-X", "importtime", "-m", "tracker", "query", "textbook/burglary"]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "tracker.networks.exact.solver" in imports and "numba" not in imports
 
 
 def test_query_gives_beliefs_and_further_answers(tmp_path):

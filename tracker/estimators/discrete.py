@@ -23,7 +23,8 @@ from tracker.models.emissions import SensorConfig, build_emission
 from tracker.models.observations import add
 from tracker.models.outcomes import draw_index, draw_reading, is_generative, outcome_table
 from tracker.models.update import KEPT, NEW, SAMPLE, update
-from tracker.numerics.logspace import log, normalise
+from tracker.numerics.log_tables import log
+from tracker.numerics.logspace import normalise
 from tracker.numerics.types import Floats
 
 MAX_STATES = 256

@@ -20,7 +20,7 @@ from tracker.models.scale import REACH, Scale
 from tracker.models.soft_evidence import SoftEvidenceConfig, SoftEvidenceParser
 from tracker.models.words import Text, Vocabulary, WordsConfig, tokenise
 from tracker.numerics.gaussian import log_density
-from tracker.numerics.logspace import log
+from tracker.numerics.log_tables import log
 from tracker.numerics.types import Floats
 from tracker.values import LARGEST, Choice, Number, Parser, Value
 

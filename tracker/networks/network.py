@@ -17,7 +17,7 @@ from tracker.networks.evidence import Evidence, Findings, ImpossibleEvidence, re
 from tracker.networks.exact import solver
 from tracker.networks.exact.factors import TooDense
 from tracker.networks.results import Explanation, Joint, Marginals, Probability
-from tracker.numerics.logspace import probabilities
+from tracker.numerics.log_tables import probabilities
 from tracker.numerics.types import Floats
 
 SAMPLES = 100_000

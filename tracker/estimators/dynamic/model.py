@@ -30,7 +30,7 @@ from tracker.networks.exact.elimination import plan
 from tracker.networks.exact.factors import Factor, TooDense, factorise
 from tracker.networks.formats.spec import NetworkSpec, VariableSpec
 from tracker.networks.proportional_fitting import Tilts, fit_marginals
-from tracker.numerics.logspace import log, log_sum, probabilities
+from tracker.numerics.log_tables import log, log_sum, probabilities
 from tracker.numerics.types import Floats
 
 PREVIOUS = "previous."

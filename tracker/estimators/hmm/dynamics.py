@@ -14,7 +14,7 @@ from tracker.estimators.hmm.config import HiddenMarkovConfig, Rates
 from tracker.estimators.hmm.periods import boundaries, propagate
 from tracker.estimators.protocol import Step, Value
 from tracker.numerics.kernels import kernel
-from tracker.numerics.logspace import log
+from tracker.numerics.log_tables import log
 from tracker.numerics.types import Floats
 
 FASTEST = 1e4

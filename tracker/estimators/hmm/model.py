@@ -29,7 +29,7 @@ from tracker.models.emissions import Switching
 from tracker.models.outcomes import draw_index
 from tracker.models.update import SAMPLE, WATCHED, first_reading, update
 from tracker.numerics.kernels import in_place
-from tracker.numerics.logspace import log
+from tracker.numerics.log_tables import log
 from tracker.numerics.types import Floats
 from tracker.values import Choice
 

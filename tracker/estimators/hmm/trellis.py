@@ -15,7 +15,8 @@ from tracker.estimators.discrete import MAX_STATES
 from tracker.estimators.hmm.exponentials import exponentiate
 from tracker.estimators.hmm.products import FADED, NARROW, Width, carry, maximise_narrow, shift
 from tracker.numerics.kernels import in_place, kernel
-from tracker.numerics.logspace import log, log_product, normalise
+from tracker.numerics.log_tables import log
+from tracker.numerics.logspace import log_product, normalise
 from tracker.numerics.types import Floats, Indices
 
 Moves = NDArray[np.int32]

@@ -17,7 +17,7 @@ from tracker.networks.exact.factors import Factor, TooDense
 from tracker.networks.exact.junction import JunctionTree
 from tracker.networks.exact.ordering import TREE_ENTRIES, choose_order
 from tracker.networks.nodes import Node
-from tracker.numerics.logspace import log
+from tracker.numerics.log_tables import log
 from tracker.numerics.types import Floats
 
 MOST_COMBINATIONS = 2048

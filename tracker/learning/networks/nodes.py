@@ -11,7 +11,7 @@ from tracker.learning.networks.cases import States
 from tracker.learning.networks.counting import FLOOR, fit_tables
 from tracker.networks.nodes import GaussianNode, Node, NoisyMax, Regression, TableNode
 from tracker.numerics import gaussian
-from tracker.numerics.logspace import log
+from tracker.numerics.log_tables import log
 from tracker.numerics.types import Floats
 
 Columns = Sequence[Floats]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tracker.networks.exact.factors import Factor, TooDense, Variable, sizes_of
 from tracker.networks.exact.ordering import Ordering, choose_order
-from tracker.numerics.logspace import log_sum
+from tracker.numerics.log_tables import log_sum
 from tracker.numerics.types import Floats
 
 States = NDArray[np.unsignedinteger]

@@ -10,7 +10,7 @@ from tracker.errors import TrackerError
 from tracker.networks.dag import Dag
 from tracker.networks.evidence import Findings
 from tracker.networks.nodes import Node, NoisyMax, Regression, TableNode
-from tracker.numerics.logspace import log
+from tracker.numerics.log_tables import log
 from tracker.numerics.types import Floats
 
 Variable = Hashable

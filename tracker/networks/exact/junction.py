@@ -12,7 +12,7 @@ from tracker.networks.exact.cliques import Clique, build_tree, project, supports
 from tracker.networks.exact.factors import Factor, TooDense, Variable, sizes_of
 from tracker.networks.exact.ordering import Ordering
 from tracker.networks.exact.propagation import OWN_INDEX, PROBE, SAFE, SOFT, UNOBSERVED, Offsets, propagate
-from tracker.numerics.logspace import log
+from tracker.numerics.log_tables import log
 from tracker.numerics.types import Floats, Mask
 
 MOST_BYTES = 1.0e9

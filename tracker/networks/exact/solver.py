@@ -15,7 +15,7 @@ from tracker.networks.exact.factors import Factor, TooDense, factorise, sizes_of
 from tracker.networks.exact.ordering import TREE_ENTRIES, Ordering, choose_order
 from tracker.networks.nodes import Regression
 from tracker.networks.results import Explanation, Marginals
-from tracker.numerics.logspace import log_sum, probabilities
+from tracker.numerics.log_tables import log_sum, probabilities
 from tracker.numerics.types import Floats
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from tracker.networks.hybrid.clusters import POINTS, ContinuousCluster, hidden_p
 from tracker.networks.nodes import GaussianNode, Regression
 from tracker.networks.summaries import mixture
 from tracker.numerics import gaussian
-from tracker.numerics.logspace import log_sum
+from tracker.numerics.log_tables import log_sum
 from tracker.numerics.types import Floats
 
 

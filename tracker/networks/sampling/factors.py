@@ -10,7 +10,7 @@ from tracker.networks.evidence import Findings
 from tracker.networks.nodes import GaussianNode, NoisyMax, Regression, TableNode
 from tracker.networks.sampling.program import SIZE, Program
 from tracker.numerics.gaussian import log_density
-from tracker.numerics.logspace import log
+from tracker.numerics.log_tables import log
 from tracker.numerics.types import Floats
 
 Factor = tuple[tuple[int, ...], Floats]

@@ -16,7 +16,7 @@ import numpy as np
 from tracker.networks.sampling.factors import Factor, Factors
 from tracker.networks.sampling.program import choose
 from tracker.numerics.kernels import kernel
-from tracker.numerics.logspace import log_sum
+from tracker.numerics.log_tables import log_sum
 from tracker.numerics.types import Floats, Ints
 
 STORAGE = 1 << 24

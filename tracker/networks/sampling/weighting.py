@@ -17,7 +17,7 @@ from tracker.networks.sampling.factors import tabulate
 from tracker.networks.sampling.forward import forward
 from tracker.networks.sampling.program import compile_program
 from tracker.networks.sampling.proposal import Proposal
-from tracker.numerics.logspace import log_sum
+from tracker.numerics.log_tables import log_sum
 from tracker.numerics.types import Floats, Ints
 
 CHUNK = 1024
