@@ -22,8 +22,8 @@ from PIL import Image
 from scipy.ndimage import distance_transform_edt, label
 
 from tracker.engine import Config, Engine, load_config
-from tracker.estimators.particle.localisation.motion import wrapped
-from tracker.estimators.particle.localisation.occupancy_grid import Floor, read_floor
+from tracker.estimators.particle.localisation.occupancy_grid import OccupancyGrid, read_occupancy_grid
+from tracker.estimators.particle.model import wrapped
 
 ROOT = Path(__file__).parent.parent
 SETTLING = 40
@@ -97,27 +97,27 @@ def _integrate(steps: Array) -> Array:
     return np.column_stack([place.real, place.imag, wrapped(theta)])
 
 
-def cast(floor: Floor, pose: Array, angles: Array, reach: float = 12.0) -> Array:
+def cast(grid: OccupancyGrid, pose: Array, angles: Array, reach: float = 12.0) -> Array:
     """Ranges to the first occupied cell, or infinity, from a pose in metres along the map's own axes."""
     along = np.arange(0.005, reach, 0.01)
-    ends = (pose[0] + 1j * pose[1] + np.exp(1j * (pose[2] + angles))[:, None] * along) / floor.resolution
+    ends = (pose[0] + 1j * pose[1] + np.exp(1j * (pose[2] + angles))[:, None] * along) / grid.resolution
     rows, columns = np.floor(ends.imag).astype(int), np.floor(ends.real).astype(int)
-    height, width = floor.occupied.shape
+    height, width = grid.occupied.shape
     inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
-    hits = inside & floor.occupied[rows.clip(0, height - 1), columns.clip(0, width - 1)]
+    hits = inside & grid.occupied[rows.clip(0, height - 1), columns.clip(0, width - 1)]
     return np.where(hits.any(axis=1), along[hits.argmax(axis=1)], np.inf)
 
 
 def simulate(
-    floor: Floor, scans: int, seed: int, beams: int = 180, noise: float = 1.0, carried: int = -1
+    grid: OccupancyGrid, scans: int, seed: int, beams: int = 180, noise: float = 1.0, carried: int = -1
 ) -> tuple[Readings, Array]:
     """A robot that wanders 0.3 m between scans of 180°, and is carried off before scan `carried`.
 
     Ranges have 0.02 m of noise, and one in twenty is cut short. Odometry errs by `noise` times
     0.05 m and 0.05 rad for each √(metre + radian).
     """
-    rng, size = np.random.default_rng(seed), floor.resolution
-    regions = label(distance_transform_edt(np.pad(floor.free, 1))[1:-1, 1:-1] * size > 0.25)[0]
+    rng, size = np.random.default_rng(seed), grid.resolution
+    regions = label(distance_transform_edt(np.pad(grid.free, 1))[1:-1, 1:-1] * size > 0.25)[0]
     roomy = regions == np.bincount(regions[regions > 0]).argmax()
     places, angles = (np.argwhere(roomy)[:, ::-1] + 0.5) * size, np.linspace(-np.pi / 2, np.pi / 2, beams)
     pose, poses, steps, all_ranges = np.zeros(3), [], [], []
@@ -140,9 +140,9 @@ def simulate(
                     break
             pose = pose + np.r_[0, 0, step[2]]
         steps.append(step + rng.normal(0, 0.05 * noise, 3) * np.sqrt(np.hypot(*step[:2]) + abs(step[2])))
-        ranges = cast(floor, pose, angles) + rng.normal(0, 0.02, beams)
+        ranges = cast(grid, pose, angles) + rng.normal(0, 0.02, beams)
         all_ranges.append(np.where(rng.random(beams) < 0.05, ranges * rng.random(beams), ranges))
-        poses.append((*floor.to_world(*pose[:2]), pose[2] + floor.origin[2]))
+        poses.append((*grid.to_world(*pose[:2]), pose[2] + grid.origin[2]))
     scan = {"angle_min": angles[0].item(), "angle_increment": np.pi / (beams - 1), "range_max": 12.0}
     return [
         {
@@ -185,16 +185,16 @@ def real(data: Path, seeds: int) -> None:
         _row(name, [replay(config, given, truth, seed) for seed in range(seeds)], np.s_[SETTLING + 1 :: 2])
 
 
-def solid(floor: Floor) -> Floor:
+def solid(grid: OccupancyGrid) -> OccupancyGrid:
     """The building in which whatever is not free stops a beam."""
-    return replace(floor, occupied=~floor.free)
+    return replace(grid, occupied=~grid.free)
 
 
 def simulated(data: Path, seeds: int) -> None:
     for path in sorted(data.glob("maps/*/*.yaml")):
-        config, floor = scenario(path), read_floor(path)
+        config, grid = scenario(path), read_occupancy_grid(path)
         config.models["laser"].warm_up()
-        for walls, world in [("not free", solid(floor)), ("occupied", floor)]:
+        for walls, world in [("not free", solid(grid)), ("occupied", grid)]:
             for beams, noise in [(180, 1), (45, 2)]:
                 drives = (simulate(world, 115, seed, beams, noise, carried=80) for seed in range(seeds))
                 runs = [replay(config, *made, seed) for seed, made in enumerate(drives)]

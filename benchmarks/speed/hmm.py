@@ -11,9 +11,9 @@ from hmmlearn.hmm import GaussianHMM
 
 from benchmarks.speed.measure import Row, race
 from tracker.estimators import build_estimator
-from tracker.estimators.hmm.exponentials import exponentiate
 from tracker.learning.baum_welch import Sequences
 from tracker.learning.labelled import Feature
+from tracker.numerics.simd import exp_in_place
 
 CASES = ((2, 100_000), (4, 200), (8, 30_000), (64, 4_500))
 """States and rows."""
@@ -82,9 +82,9 @@ def rows(data):
             # A mode that is several times slower is not raced, to keep the part short.
             trials = race(*(partial(theirs, mode) for mode in MODES), rounds=1, least=1e-9)
             modes = [mode for mode, trial in zip(MODES, trials, strict=True) if trial < 2 * min(trials)]
-            name, floor = "its exps", lambda logs=logs: exponentiate(logs.flatten())
+            name, floor = "its exps", lambda logs=logs: exp_in_place(logs.flatten())
             if work == "Viterbi":
                 name, floor = "a copy of its scores", logs.copy
             own, least, *peers = race(ours, floor, *(partial(theirs, mode) for mode in modes))
             title = f"HMM {work}, {size} states, {length:,} rows"
-            yield Row(title, own, "hmmlearn", min(peers), 2 if size == 64 else 3, name, passes * least)
+            yield Row(title, own, "hmmlearn", min(peers), 2, name, passes * least)

@@ -19,9 +19,9 @@ from benchmarks.speed.cores import on_two_cores
 from benchmarks.speed.measure import Row, race
 from tracker.estimators import Step, build_estimator
 from tracker.estimators.particle.config import LaserConfig
-from tracker.estimators.particle.localisation.likelihood_field import Field
+from tracker.estimators.particle.localisation.likelihood_field import LikelihoodField
 from tracker.estimators.particle.localisation.motion import arc_between
-from tracker.estimators.particle.localisation.occupancy_grid import read_floor
+from tracker.estimators.particle.localisation.occupancy_grid import read_occupancy_grid
 
 MAP = ROOT / "scenarios" / "laser" / "map.yaml"
 COUNT, BEAMS, SCANS, RATE = 2000, 60, 200, 10
@@ -33,9 +33,9 @@ def robot(count):
     return build_estimator({"family": "particle", "particles": count, "robot": settings})
 
 
-def drive(floor, estimator):
+def drive(grid, estimator):
     """The steps and true poses of a drive."""
-    readings, truth = simulate(floor, SCANS // RATE + 1, seed=1, beams=2 * BEAMS)
+    readings, truth = simulate(grid, SCANS // RATE + 1, seed=1, beams=2 * BEAMS)
     odom = np.array([[reading["odom"][name] for name in POSE] for reading in readings])
     odom, truth = (
         np.transpose([np.interp(np.arange(SCANS) / RATE, range(len(at)), np.unwrap(at)) for at in poses.T])
@@ -43,7 +43,7 @@ def drive(floor, estimator):
     )
     rng, angles, steps = np.random.default_rng(0), np.linspace(-np.pi / 2, np.pi / 2, 2 * BEAMS), []
     for key, (said, pose) in enumerate(zip(odom.tolist(), truth, strict=True)):
-        ranges = cast(floor, pose - floor.origin, angles, reach=40.0) + rng.normal(0, 0.02, len(angles))
+        ranges = cast(grid, pose - grid.origin, angles, reach=40.0) + rng.normal(0, 0.02, len(angles))
         raw = {"odom": dict(zip(POSE, said, strict=True))}
         raw["scan"] = readings[0]["scan"] | {"ranges": ranges.tolist(), "range_max": 40.0}
         fresh = [(name, estimator.inputs[name].parse(value)) for name, value in raw.items()]
@@ -120,11 +120,11 @@ def each(function, calls):
 
 
 def rows(data):
-    floor, estimator = read_floor(MAP), robot(COUNT)
-    field, rng = Field(floor, CONFIG), np.random.default_rng(0)
+    grid, estimator = read_occupancy_grid(MAP), robot(COUNT)
+    field, rng = LikelihoodField(grid, CONFIG), np.random.default_rng(0)
     # Freeing a large block makes the C allocator keep smaller ones, which spares NumPy its page faults.
     np.ones(2_000_000).sum()
-    steps, truth = drive(floor, estimator)
+    steps, truth = drive(grid, estimator)
     states = follow(estimator, field, steps, truth)
 
     poses, (angles, ranges) = unpack(field, states[1])[0], np.array(steps[0].fresh[1][1])

@@ -9,7 +9,7 @@ from scipy.stats import norm
 
 from tracker.base.times import YEAR
 from tracker.estimators import Conflict, Step, build_estimator
-from tracker.estimators.hmm.sequences import forward
+from tracker.numerics.forward_backward import log_filter
 
 STATES = ["a", "b", "c"]
 RATES = {"a": {"b": 0.6, "c": 0.06}, "b": {"a": 1.2, "c": 0.3}, "c": {"a": 0.12}}
@@ -63,7 +63,7 @@ def test_a_long_stream_and_a_whole_sequence_match_hmmlearn():
     belief, total = run(model(), [Step(20.0 * bool(t), [("x", x)]) for t, x in enumerate(readings[:, 0])])
     assert total == pytest.approx(peer.score(readings), rel=1e-10)
     assert belief == pytest.approx(peer.predict_proba(readings)[-1], rel=1e-8)
-    whole = forward(np.log(PRIOR), Q, np.full(1000, 20.0), norm.logpdf(readings, MEANS, SDS))
+    whole = log_filter(np.log(PRIOR), Q, np.full(1000, 20.0), norm.logpdf(readings, MEANS, SDS))
     assert np.exp(whole[-1]) == pytest.approx(belief, rel=1e-8)
 
 

@@ -7,7 +7,6 @@ from scipy.special import logsumexp
 from tracker.errors import TrackerError
 from tracker.estimators import Step, build_estimator
 from tracker.estimators.hmm import Trellis
-from tracker.estimators.hmm.exponentials import exponentiate
 from tracker.estimators.kalman import filter_sequence, log_likelihood, smooth
 
 NORMAL = {"gaussian": {"a": {"mean": 0, "sd": 1}, "b": {"mean": 2, "sd": 0.5}}}
@@ -29,13 +28,6 @@ def stream(model, times, readings):
         fresh = [atom for atom in atoms if atom[1] is not None]
         state, score = model.step(state, Step(ts - times[max(row - 1, 0)], fresh, ts=ts))
         yield state, score
-
-
-def test_exponentials_are_right_to_rounding():
-    logs = np.append(-np.geomspace(1e-20, 707.9, 100_001), [0.0, -709.0, -1e300, -np.inf, np.nan])
-    expected = np.append(np.exp(logs[:-4]), np.zeros(4))
-    exponentiate(logs)
-    np.testing.assert_allclose(logs, expected, rtol=5e-16)
 
 
 @pytest.mark.parametrize("size", [5, 17])

@@ -2,7 +2,6 @@ import os
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -58,8 +57,6 @@ def many_cores(monkeypatch):
     monkeypatch.delenv("TRACKER_THREADS", raising=False)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(5), raising=False)
     monkeypatch.setattr(parallel, "WORTHWHILE", 2000)
-    monkeypatch.setattr(parallel, "REST", 0)
-    monkeypatch.setattr(parallel._helpers, "resting_until", 0.0)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -78,7 +75,9 @@ def test_results_are_the_same_bits_on_any_number_of_threads_and_for_callers_at_o
 def meet(threads, nanoseconds=1e9):
     """Returns only if that many threads take part, and says which did."""
     barrier, seen = threading.Barrier(threads, timeout=20), []
-    parallel.share(lambda _: (seen.append(threading.current_thread()), barrier.wait()), nanoseconds)
+    parallel.run_parallel(
+        lambda *_: (seen.append(threading.current_thread()), barrier.wait()), 9, nanoseconds
+    )
     return seen
 
 
@@ -92,53 +91,51 @@ def test_threads_follow_the_affinity_the_setting_and_the_size_of_the_work(many_c
 
 
 def test_a_caller_does_not_wait_for_helpers_that_are_busy(many_cores, monkeypatch):
-    monkeypatch.setattr(parallel, "_helpers", parallel._Helpers())
+    pool = ThreadPoolExecutor(4)
+    monkeypatch.setattr(parallel, "_pool", lambda _: pool)
     entered, finish, seen = threading.Barrier(6, timeout=20), threading.Event(), []
     with ThreadPoolExecutor(1) as other:
-        held = other.submit(parallel.share, lambda _: (entered.wait(), finish.wait(20)), 1e9)
+        held = other.submit(parallel.run_parallel, lambda *_: (entered.wait(), finish.wait(20)), 5, 1e9)
         entered.wait()
-        parallel.share(lambda _: seen.append(threading.current_thread()), 1e9)
+        parallel.run_parallel(lambda *_: seen.append(threading.current_thread()), 5, 1e9)
         assert not held.done()
         finish.set()
     meet(5)
-    assert seen == [threading.current_thread()]
+    assert seen == 5 * [threading.current_thread()]
 
 
-def test_after_a_helper_has_kept_it_waiting_a_caller_works_alone(many_cores, monkeypatch):
-    monkeypatch.setattr(parallel, "REST", 20)
-    monkeypatch.setattr(parallel, "LONGEST_REST", 60)
-    barrier, caller = threading.Barrier(5, timeout=20), threading.current_thread()
-    parallel.share(
-        lambda _: (barrier.wait(), time.sleep(0 if threading.current_thread() is caller else 0.5)), 1e9
-    )
-    seen = []
-    parallel.share(lambda _: (seen.append(threading.current_thread()), time.sleep(0.1)), 1e9)
-    assert seen == [caller]
+def test_each_piece_is_done_once_even_where_no_thread_can_start(many_cores, monkeypatch):
+    done = []
+    parallel.run_parallel(lambda first, last: done.extend(range(first, last)), 13, 1e9)
+    with ThreadPoolExecutor() as closed:
+        monkeypatch.setattr(parallel, "_pool", lambda _: closed)
+    parallel.run_parallel(lambda first, last: done.extend(range(13 + first, 13 + last)), 7, 1e9)
+    assert sorted(done) == list(range(20))
 
 
 def test_a_failure_on_a_helper_reaches_the_caller(many_cores):
     barrier, caller = threading.Barrier(5, timeout=20), threading.current_thread()
 
-    def fail(_):
+    def fail(*_):
         barrier.wait()
         if threading.current_thread() is not caller:
             raise MemoryError
 
     with pytest.raises(MemoryError):
-        parallel.share(fail, 1e9)
+        parallel.run_parallel(fail, 5, 1e9)
     assert len(meet(5)) == 5
 
 
 def test_a_forked_child_has_helpers_of_its_own():
     code = """
 import os, threading
-from tracker.estimators.particle import cores
-cores.most_threads, cores.REST = lambda: 2, 0
+from tracker.numerics import parallel
+parallel.most_threads = lambda: 2
 barrier = threading.Barrier(2, timeout=10)
-cores.share(lambda _: barrier.wait(), 1e9)
+parallel.run_parallel(lambda *_: barrier.wait(), 2, 1e9)
 if os.fork():
     assert os.wait()[1] == 0
-cores.share(lambda _: barrier.wait(), 1e9)
+parallel.run_parallel(lambda *_: barrier.wait(), 2, 1e9)
 """
     subprocess.run([sys.executable, "-c", code], check=True, timeout=60)
 

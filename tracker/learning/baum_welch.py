@@ -12,11 +12,10 @@ import numpy as np
 from scipy.linalg import expm
 from scipy.special import gammaln
 
-from tracker.estimators.hmm.exponentials import exponentiate
-from tracker.estimators.hmm.products import FADED, Width, carry, shift
 from tracker.learning.labelled import Feature
+from tracker.numerics.forward_backward import END, backward, forward
 from tracker.numerics.gaussian import log_density
-from tracker.numerics.kernels import in_place, kernel
+from tracker.numerics.kernels import kernel
 from tracker.numerics.types import Floats, Indices
 
 _NAMED, _COUNT, _NORMAL = range(3)
@@ -58,9 +57,8 @@ class Sequences:
         keys = gaps[continues] if regular else np.round(20 * np.log(gaps[continues] + _TINY))
         bucket = np.unique(keys[np.diff(keys, prepend=np.nan) != 0]).searchsorted(keys)
         self._lengths = np.bincount(bucket, gaps[continues]) / np.bincount(bucket)
-        self._which = np.full(len(gaps) + 1, -1, dtype=np.intp)
-        self._which[:-1][continues] = bucket
-        """Each row's length of gap, or −1 where a sequence starts, as one is taken to after the last row."""
+        self._starts, self._moves = np.flatnonzero(~continues), np.full(len(gaps), END, np.intp)
+        self._moves[:-1][continues[1:]] = bucket
         self._single = regular and self._lengths.tolist() == [1]
         """Whether every gap is one period, so that nothing happens within gaps."""
 
@@ -115,17 +113,12 @@ class Sequences:
 
         Fills the smoothed `shares`, (rows, states), with `likelihoods` as scratch.
         """
-        width = (0,) * len(estimate.prior)
         np.matmul(statistics.T, _maximise(estimate.moments, self._kinds, self._edges)[1], out=shares)
-        tops = shift(width, shares, likelihoods)
-        exponentiate(likelihoods.reshape(-1))
-        moves = np.maximum(
-            estimate.dynamics[None] if self._single else self._carry(estimate.dynamics), 1e-100
-        )
-        work, slopes, reverse = np.zeros((3, len(width))), np.zeros(moves.shape), moves.swapaxes(1, 2).copy()
-        total = _forward(width, estimate.prior, moves, self._which, likelihoods, shares, work)
-        _backward(width, reverse, self._which, likelihoods, shares, slopes, work)
-        return total + tops, work[2], slopes
+        matrices = estimate.dynamics[None] if self._single else self._carry(estimate.dynamics)
+        matrices = np.maximum(matrices, 1e-100)  # So that no prediction underflows.
+        total = forward(estimate.prior, matrices, self._moves, shares, likelihoods, shares)
+        slopes = backward(matrices, self._moves, likelihoods, shares)
+        return total, np.add.reduce(shares.take(self._starts, axis=0)), slopes
 
     def _carry(self, matrices: Floats) -> Floats:
         """The power or exponential, (lengths, n, n), of one matrix or of one for each length of gap."""
@@ -204,66 +197,3 @@ def _maximise(moments: Floats, kinds: Indices, edges: Indices) -> tuple[Floats, 
                 natural[first, j] = log_density(mean / math.sqrt(variance), math.sqrt(variance))
                 natural[first + 1, j], natural[first + 2, j] = mean / variance, -0.5 / variance
     return own, natural
-
-
-@in_place(fastmath={"reassoc", "contract"})
-def _forward(
-    width: Width,
-    prior: Floats,
-    moves: Floats,
-    which: Indices,
-    likelihoods: Floats,
-    shares: Floats,
-    work: Floats,
-) -> float:
-    """Fills the filtered `shares`, divides each row's likelihoods by its chance, and returns the log sum."""
-    size, ahead, joint = len(width), work[0], work[1]
-    total, mass = 0.0, 1.0
-    for t in range(len(likelihoods)):
-        if which[t] < 0:
-            for j in range(size):
-                ahead[j] = prior[j] * mass
-        carry(width, ahead, likelihoods[t], moves[np.uintp(max(which[t + 1], 0))], joint)
-        before, mass = mass, 0.0
-        for j in range(size):
-            mass += joint[j]
-        inverse = 1 / mass
-        for j in range(size):
-            shares[t, j] = joint[j] * inverse
-            likelihoods[t, j] *= before * inverse
-        if mass < FADED:
-            for j in range(size):
-                ahead[j] *= inverse
-            total, mass = total + math.log(mass), 1.0
-    return total + math.log(mass)
-
-
-@in_place(fastmath={"reassoc", "contract"})
-def _backward(
-    width: Width,
-    reverse: Floats,
-    which: Indices,
-    likelihoods: Floats,
-    shares: Floats,
-    slopes: Floats,
-    work: Floats,
-) -> None:
-    """Smooths the `shares`, and adds to `slopes` and to the sum over first rows, `work[2]`."""
-    size, later, weighed, firsts = len(width), work[0], work[1], work[2]
-    for row in range(len(likelihoods) - 1, -1, -1):
-        t = np.uintp(row)
-        if which[np.uintp(row + 1)] < 0:
-            for j in range(size):
-                later[j] = 1.0
-        for j in range(size):
-            shares[t, j] *= later[j]
-        if which[t] < 0:
-            for j in range(size):
-                firsts[j] += shares[t, j]
-            continue
-        move = np.uintp(which[t])
-        carry(width, later, likelihoods[t], reverse[move], weighed)
-        for i in range(size):
-            before = shares[np.uintp(row - 1), i]
-            for j in range(size):
-                slopes[move, i, j] += before * weighed[j]

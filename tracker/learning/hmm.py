@@ -14,14 +14,14 @@ import numpy as np
 
 from tracker.errors import TrackerError
 from tracker.estimators.fitting import Fitted, Request, table_section
-from tracker.estimators.hmm.chain import stationary
-from tracker.estimators.hmm.sequences import forward
 from tracker.learning.held_out import judge_states
 from tracker.learning.labelled import Labelled, label_table
 from tracker.learning.rates import MAX_STATES, clock_settings, duration, fit_rates, rate_settings
 from tracker.learning.sensors import SensorFit, Shape, rounded
 from tracker.learning.unlabelled import fit_unlabelled
 from tracker.models.emissions import SensorConfig, build_emission
+from tracker.numerics.forward_backward import log_filter
+from tracker.numerics.markov_chain import stationary
 from tracker.numerics.types import Floats, Mask
 from tracker.tables import Table
 
@@ -145,7 +145,7 @@ class _Validation:
         folds = zip(self._folds, self._gaps, np.split(total, self._ends), strict=True)
         return np.concatenate(
             [
-                forward(np.log(fit.prior), fit.generator * settings.haste, gaps, evidence)
+                log_filter(np.log(fit.prior), fit.generator * settings.haste, gaps, evidence)
                 for (fit, _), gaps, evidence in folds
             ]
         )

@@ -26,6 +26,8 @@ from tracker.values import LARGEST, Choice, Number, Parser, Value
 
 
 class GaussianConfig(Section):
+    """A normal distribution of readings, in the input's own unit."""
+
     mean: float = Field(ge=-LARGEST, le=LARGEST)
     """The mean reading in this state."""
     sd: float = Field(gt=0, le=LARGEST)
@@ -33,6 +35,8 @@ class GaussianConfig(Section):
 
 
 class MixtureComponent(GaussianConfig):
+    """One normal of a state's mixture."""
+
     weight: Probability
     """This Gaussian's share of the mixture."""
 
@@ -185,6 +189,8 @@ class Switching(Categorical):
 
 
 class Count(Number):
+    """Parses a whole number."""
+
     form = "count"
 
     def __call__(self, raw: object) -> float | None:

@@ -18,6 +18,8 @@ from tracker.values import Choice, Number, is_missing, positive_state
 
 
 class SoftEvidenceConfig(InputConfig):
+    """An input that may speak of the states directly, in place of having a sensor model."""
+
     evidence: Literal["hard", "likelihood", "classifier"] | None = None
     """Makes a reading speak of the states directly: the state itself, a likelihood for each state, or a
     classifier's probabilities. A classifier is always held."""

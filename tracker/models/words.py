@@ -49,6 +49,8 @@ class Text:
 
 
 class WordsConfig(Section):
+    """A bag-of-words model of text."""
+
     vocabulary: File
     """A JSON file with `states`, and under `counts` each term's count in each state. With `documents`, the
     number of texts in each state, only a term's presence counts."""

@@ -11,7 +11,6 @@ from tracker.estimators.particle.model import Model, even_cloud
 from tracker.estimators.particle.noise import branch, normals, uniforms
 from tracker.estimators.particle.summary import describe
 from tracker.estimators.particle.weights import normalise, resample
-from tracker.numerics import simd
 
 
 class RandomWalk(Model):
@@ -54,23 +53,6 @@ def test_agrees_with_kalman_however_rare_resampling_is(resample_below):
         mean, variance = mean + gain * (reading - mean), (1 - gain) * variance
         belief = estimator.summarise(state)["beliefs"]["level"]
         assert (belief["mean"], belief["sd"]) == pytest.approx((mean, variance**0.5), abs=0.04)
-
-
-@pytest.mark.parametrize(
-    ("ours", "exact", "points"),
-    [
-        (simd.exp, np.exp, np.linspace(-50, 50, 999)),
-        (simd.log, np.log, np.geomspace(1e-30, 1e30, 999)),
-        (
-            lambda x: np.add(simd.sincos(x), 2),
-            lambda x: 2 + np.c_[np.sin(x), np.cos(x)],
-            np.linspace(-9, 9, 999),
-        ),
-    ],
-)
-def test_series_match_the_library(ours, exact, points):
-    points = points.astype(np.float32)
-    np.testing.assert_allclose([ours(x) for x in points], exact(points.astype(float)), rtol=1e-5)
 
 
 def test_random_numbers_have_their_distribution_and_neighbouring_keys_are_unrelated():

@@ -39,6 +39,8 @@ class ControlConfig(InputConfig):
 
 
 class Aliased(Choice):
+    """Parses a control's named value, or another word for it."""
+
     def __init__(self, values: Sequence[str], aliases: Mapping[str, str]) -> None:
         super().__init__(values)
         self._aliases, self._spellings = aliases, Choice([*values, *aliases])
@@ -61,6 +63,8 @@ class Jump(Section):
 
 
 class HiddenMarkovConfig(DiscreteConfig):
+    """A hidden state that moves at `rates`, or by a `transition` matrix once a `period`."""
+
     rates: Rates | None = None
     """From → to → jumps for each `rates_per` spent in the first state; a mean stay of 20 hours is 0.05 an
     hour. Omitted pairs are 0, and the most is 10,000 a second."""

@@ -9,12 +9,12 @@ import numpy as np
 from tracker.base.conditions import States, parse_assignment
 from tracker.base.documents import normalised
 from tracker.errors import Invalid, suggest
-from tracker.estimators.hmm.chain import advance
 from tracker.estimators.hmm.config import HiddenMarkovConfig, Rates
 from tracker.estimators.hmm.periods import boundaries, propagate
 from tracker.estimators.protocol import Step, Value
 from tracker.numerics.kernels import kernel
 from tracker.numerics.log_tables import log
+from tracker.numerics.markov_chain import advance
 from tracker.numerics.types import Floats
 
 FASTEST = 1e4
@@ -22,6 +22,8 @@ FASTEST = 1e4
 
 
 class Dynamics:
+    """The generator or transition matrix, the rows that conditions replace, and the jumps at readings."""
+
     def __init__(self, config: HiddenMarkovConfig) -> None:
         self._config, self._states, self.period = config, config.states, config.period
         self._read = self._stochastic if self.period else self._generator

@@ -17,9 +17,7 @@ from tracker.estimators.capabilities import Capability
 from tracker.estimators.columns import as_columns, checked_times, distinct_gaps, plain_numbers
 from tracker.estimators.discrete import Discrete
 from tracker.estimators.fitting import Fitter
-from tracker.estimators.hmm.chain import advance_briefly, cross, stationary
 from tracker.estimators.hmm.config import Aliased, HiddenMarkovConfig
-from tracker.estimators.hmm.decoding import Decoder
 from tracker.estimators.hmm.dynamics import Dynamics
 from tracker.estimators.hmm.periods import ticks
 from tracker.estimators.hmm.trellis import Trellis
@@ -28,8 +26,10 @@ from tracker.models import observations
 from tracker.models.emissions import Switching
 from tracker.models.outcomes import draw_index
 from tracker.models.update import SAMPLE, WATCHED, first_reading, update
+from tracker.numerics.forward_backward import FixedLagViterbi
 from tracker.numerics.kernels import in_place
 from tracker.numerics.log_tables import log
+from tracker.numerics.markov_chain import advance_briefly, cross, stationary
 from tracker.numerics.types import Floats
 from tracker.values import Choice
 
@@ -92,7 +92,7 @@ class HiddenMarkov(Discrete):
         """Whether a finding that counts by time may rule a state out."""
         self._passage = cache(self._plan_passage) if self._has_few_passages() else None
         self._lag = config.viterbi_lag
-        self._decoder = None if self._lag is None else Decoder(states, self._lag)
+        self._decoder = None if self._lag is None else FixedLagViterbi(states, self._lag)
         self._watch_inputs(sorted(name for name, s in sensors.items() if s.weight and s.kind != "held"))
 
     def _has_few_passages(self) -> bool:

@@ -32,6 +32,8 @@ _QUANTILE = NormalDist().inv_cdf
 
 
 class RoomConfig(ModelConfig):
+    """Whether a room is occupied, from its doors and motion sensors."""
+
     stale_after: PositiveDuration | None = DAY
     """The silence that makes a room stale; `null` is never."""
     typical_stay: Duration = Field(default=30 * MINUTE, ge=1)

@@ -84,6 +84,8 @@ class Component(Section):
 
 
 class KalmanInput(NumericInput):
+    """A sensor that reads a weighted sum of components, with normal noise."""
+
     measures: Sum | None = None
     """A sum of variables or components; by default, the one named as this input."""
     sd: float = Field(ge=1e-15, le=LARGEST)
@@ -111,6 +113,8 @@ class Volatility(Section):
 
 
 class KalmanConfig(ModelConfig):
+    """A linear Gaussian state-space model in continuous time, built from components."""
+
     components: dict[str, Component] = Field(min_length=1, max_length=MAX_COMPONENTS)
     """Name → a hidden linear process."""
     variables: dict[str, Sum] | None = Field(default=None, min_length=1)

@@ -34,6 +34,8 @@ from tracker.numerics.types import Floats
 
 
 class KalmanFilter(Estimator[Floats]):
+    """A square-root Kalman filter that gates outliers and follows jumps. `steps` lays out its state."""
+
     Config = KalmanConfig
     temporal = True
     fitter = Fitter("tracker.learning.continuous:fit_kalman_model", ("inputs", "start", "fixed", "horizon"))

@@ -9,13 +9,10 @@ import math
 import numpy as np
 
 from tracker.estimators.kalman import steps
-from tracker.estimators.kalman.rows import add_multiple, dot
 from tracker.estimators.kalman.steps import ABOVE, BELOW, GATE, OFFSET, WEIGHTS
 from tracker.numerics.kernels import in_place, kernel
+from tracker.numerics.simd import Size, add_multiple, dot
 from tracker.numerics.types import Floats, Indices
-
-Size = tuple[int, ...]
-"""An entry for each element, which makes their number a constant to the compiler, in inlined kernels too."""
 
 _ROUNDING = 2e-15
 _DEPENDENT = 1e-12

@@ -39,6 +39,8 @@ class LinearModel(Protocol):
 
 @dataclass(frozen=True)
 class Track:
+    """A filter's or a smoother's beliefs over a whole sequence."""
+
     mean: dict[str, Floats]
     sd: dict[str, Floats]
     """Each variable's belief at each row."""
@@ -49,6 +51,7 @@ class Track:
 
 
 def log_likelihood(model: LinearModel, times: ArrayLike, readings: Readings) -> float:
+    """log p(all readings), from the filter's one-step predictions."""
     return float(_Filtered(model, *_parse(model, times, readings), slice(0, 0)).scores.sum())
 
 

@@ -14,9 +14,9 @@ import math
 import numpy as np
 
 from tracker.estimators.health import COLUMNS, observe
-from tracker.estimators.kalman.rows import add_multiple, dot
 from tracker.numerics.gaussian import log_density, upper_tail
 from tracker.numerics.kernels import in_place, jitable
+from tracker.numerics.simd import add_multiple, dot
 from tracker.numerics.types import Floats
 
 OFFSET, VARIANCE, GATE, BELOW, ABOVE, MEMORY, STRENGTH, WEIGHTS = range(8)

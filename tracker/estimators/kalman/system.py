@@ -14,6 +14,8 @@ from tracker.numerics.types import Floats
 
 
 class System:
+    """The equation's matrices, over n elements: one for each component, and one for each slope."""
+
     def __init__(self, components: Mapping[str, Component]) -> None:
         self.names: list[str] = []
         """What each element of the state is."""

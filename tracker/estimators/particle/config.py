@@ -34,6 +34,8 @@ class Mount(Section):
 
 
 class ParticleInput(NumericInput):
+    """A sensor or a control of a particle filter's model."""
+
     measures: str | None = None
     """A vital, or a custom model's function; for a robot, a role such as `scan`, or a setting such as
     `motion.speed_gain` to set for one entity. By default, the input's own name."""
@@ -155,6 +157,8 @@ class LaserConfig(Section):
 
 
 class FixConfig(Section):
+    """The errors of position fixes, in metres and radians."""
+
     sd: float = Field(default=0.3, ge=1e-4, le=1e4)
     """The standard deviation of a position fix, in metres."""
     theta_sd: float = Field(default=0.1, ge=1e-4, le=10)
@@ -164,6 +168,8 @@ class FixConfig(Section):
 
 
 class SiteConfig(Section):
+    """The files that describe one place where robots work."""
+
     landmarks: File | None = None
     """A table of up to 100,000 landmarks with `id`, `x` and `y`. Its origin may be anywhere, UTM included."""
     map: MapFile | None = None
@@ -171,6 +177,8 @@ class SiteConfig(Section):
 
 
 class RobotConfig(SiteConfig):
+    """Monte Carlo localisation of a wheeled robot on a plane."""
+
     maps: dict[str, SiteConfig] = Field(default_factory=dict, max_length=100)
     """Name → a site, among which the input `map` chooses. The first holds until it does."""
     min_particles: int | None = Field(default=None, ge=10, le=MAX_PARTICLES)
@@ -200,6 +208,8 @@ def _is_control(role: str) -> bool:
 
 
 class ParticleConfig(ModelConfig):
+    """A particle filter over one model: `vitals`, a `robot`, or `custom` code."""
+
     particles: int = Field(default=2000, ge=10, le=MAX_PARTICLES)
     """The number of particles. Each takes 20 bytes for a robot, or 4 and 8 more for each vital."""
     resample_below: Probability = 0.5

@@ -16,7 +16,7 @@ from tracker.errors import Conflict, Invalid, excerpt, suggest
 from tracker.estimators import health
 from tracker.estimators.particle.config import CustomConfig, ParticleInput
 from tracker.estimators.particle.custom_code import Code, CodeError, Function
-from tracker.estimators.particle.model import Cloud, Model, even_cloud, weight_between
+from tracker.estimators.particle.model import Cloud, Model, clip_belief, even_cloud, weight_between
 from tracker.estimators.particle.noise import branch
 from tracker.estimators.particle.sensor_noise import NEVER, SensorNoise
 from tracker.estimators.protocol import Beliefs, Input, Parser, Step, Variable
@@ -45,6 +45,8 @@ class Numbers:
 
 
 class Custom(Model):
+    """A bootstrap filter's model (Gordon, Salmond and Smith 1993), from the functions in a file."""
+
     def __init__(self, config: CustomConfig, inputs: Mapping[str, ParticleInput]) -> None:
         self._config = config
         self._controls = {
@@ -86,7 +88,7 @@ class Custom(Model):
         for name, source in inputs.items():
             if source.kind != "control":
                 self._load_sensor(code, name, source, self._arguments(cloud, {}, 0))
-        self._watched = [f"{name} of {inputs[name].measures or name}" for name in self._noises]
+        self.watched = {f"{n} of {inputs[n].measures or n}": self._sensors[n].name for n in self._noises}
 
     def _load_sensor(self, code: Code, name: str, source: ParticleInput, trial: dict[str, Any]) -> None:
         subject, offered = source.measures or name, ("state", "controls", *_SHARED)
@@ -155,8 +157,8 @@ class Custom(Model):
 
     def weigh(self, cloud: Cloud, step: Step, key: int) -> None:
         log_weights = cloud["log_weights"] = cloud["log_weights"].copy()
-        count, table = len(log_weights), self._health(cloud)
-        cloud["memory"] = cloud["memory"] | {"inputs": self._watched, "health": table}
+        count, table = len(log_weights), self.health_table(cloud)
+        cloud["memory"] = cloud["memory"] | {"inputs": list(self.watched), "health": table}
         for place, (name, value) in enumerate(step.fresh):
             arguments = self._arguments(cloud, step.after, branch(key, 2 * place))
             if (noise := self._noises.get(name)) is None:
@@ -173,24 +175,15 @@ class Custom(Model):
             if log_weights.max() <= NEVER / 2:
                 raise Conflict(f"no particle can explain {name} = {excerpt(value)}")
 
-    def _health(self, cloud: Cloud) -> health.Health:
-        """A copy of the health table, which starts anew if the inputs change."""
-        if cloud["memory"].get("inputs") == self._watched:
-            return np.array(cloud["memory"]["health"])
-        return health.start([self._sensors[name].name for name in self._noises])
-
     def values(self, cloud: Cloud) -> Singles:
         return (_table(cloud)[: len(self.variables)] - cloud["origin"][:, None]).astype(np.float32, order="C")
 
     def annotate(self, cloud: Cloud, summary: dict[str, Any]) -> None:
         if self._noises:
-            summary["health"] |= health.report(self._health(cloud), list(self._noises))
-        # A histogram's bins may reach past the outermost particles, and so past a bound that `move` keeps.
+            summary["health"] |= health.report(self.health_table(cloud), list(self._noises))
         for (name, variable), values in zip(self.variables.items(), _table(cloud), strict=False):
             if not variable.circular:
-                belief, low, high = summary["beliefs"][name], float(values.min()), float(values.max())
-                belief["mean"] = min(max(belief["mean"], low), high)
-                belief["quantiles"] = {at: min(max(q, low), high) for at, q in belief["quantiles"].items()}
+                clip_belief(summary["beliefs"][name], float(values.min()), float(values.max()))
 
     def probability(self, cloud: Cloud, variable: str, low: float, high: float) -> float:
         if self.variables[variable].circular:

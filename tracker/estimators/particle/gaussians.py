@@ -7,7 +7,7 @@ import numpy as np
 from tracker.estimators.particle.noise import branch, normal_pair, uniform_pair
 from tracker.estimators.particle.sensor_noise import explain, moments
 from tracker.numerics.gaussian import normal_between
-from tracker.numerics.parallel import BLOCK, Tickets, claim
+from tracker.numerics.parallel import BLOCK
 from tracker.numerics.simd import exp, f32, stage, strict, vectorised
 from tracker.numerics.types import Floats, Singles
 
@@ -31,13 +31,16 @@ def spread(particles: Singles, scores: Singles) -> Singles:
 
 @vectorised
 def revert(
-    tickets: Tickets, particles: Singles, origin: Floats, dynamics: Floats, elapsed: float, moved: Singles
+    first: int,
+    last: int,
+    particles: Singles,
+    origin: Floats,
+    dynamics: Floats,
+    elapsed: float,
+    moved: Singles,
 ) -> None:
     """The exact Ornstein-Uhlenbeck prediction. `dynamics` is (vitals, 3): mean, variance, timescale."""
-    while True:
-        row = claim(tickets)
-        if row >= len(particles):
-            return
+    for row in range(first, last):
         vital = row // 2
         forgotten = -math.expm1(-elapsed / dynamics[vital, 2])
         pull = f32(forgotten * (2 - forgotten) if row % 2 else forgotten)
@@ -49,7 +52,8 @@ def revert(
 
 @vectorised
 def observe(
-    tickets: Tickets,
+    first: int,
+    last: int,
     particles: Singles,
     log_weights: Singles,
     vital: int,
@@ -67,10 +71,7 @@ def observe(
 
     Fills `weighed` with their new log weights, and `sums` with each block's `moments` before the reading.
     """
-    while True:
-        block = claim(tickets)
-        if block >= len(sums):
-            return
+    for block in range(first, last):
         part, own = slice(block * BLOCK, (block + 1) * BLOCK), branch(branch(key, place), block)
         means, variances = particles[2 * vital][part], particles[2 * vital + 1][part]
         moments(means, variances, log_weights[part], reading, sums[block])
@@ -144,7 +145,8 @@ def _condition(means: Singles, variances: Singles, readings: Singles, noises: Si
 
 @strict
 def between(
-    tickets: Tickets,
+    first: int,
+    last: int,
     means: Singles,
     variances: Singles,
     log_weights: Singles,
@@ -153,10 +155,7 @@ def between(
     sums: Floats,
 ) -> None:
     """Fills `sums` (blocks, 2) with each block's mass between two values, and its whole mass."""
-    while True:
-        block = claim(tickets)
-        if block >= len(sums):
-            return
+    for block in range(first, last):
         mass = total = 0.0
         for i in range(block * BLOCK, min((block + 1) * BLOCK, len(means))):
             weight, sd = exp(log_weights[i]), max(math.sqrt(np.float64(variances[i])), 1e-300)

@@ -2,11 +2,12 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, ClassVar, TypedDict
 
 import numpy as np
 
+from tracker.estimators import health
 from tracker.estimators.capabilities import SiteMap, Unsupported, Whereabouts
 from tracker.estimators.protocol import Beliefs, Gauge, Input, Step, Variable
 from tracker.numerics.types import Floats, Singles
@@ -28,6 +29,7 @@ class Cloud(TypedDict):
 
 
 def even_cloud(particles: Singles, origin: Floats, memory: dict[str, Any]) -> Cloud:
+    """A cloud of `particles`, (rows, n), with equal weights."""
     count = particles.shape[1]
     log_weights = np.full(count, -math.log(count), np.float32)
     return Cloud(particles=particles, log_weights=log_weights, ess=float(count), origin=origin, memory=memory)
@@ -50,6 +52,8 @@ class Model(ABC):
 
     inputs: Mapping[str, Input]
     variables: Mapping[str, Variable]
+    watched: Mapping[str, Hashable]
+    """For `health_table`: a label for each sensor, and what it measures."""
 
     @abstractmethod
     def start(self, count: int, key: int, beliefs: Beliefs) -> Cloud:
@@ -86,6 +90,12 @@ class Model(ABC):
     def annotate(self, cloud: Cloud, summary: dict[str, Any]) -> None:  # noqa: B027
         """Adds to or amends the filter's summary of the cloud, in place."""
 
+    def health_table(self, cloud: Cloud) -> health.Health:
+        """A copy of the cloud's table of `health`, which starts anew if the watched sensors have changed."""
+        if cloud["memory"].get("inputs") == list(self.watched):
+            return np.array(cloud["memory"]["health"])
+        return health.start(list(self.watched.values()))
+
     def bears_on(self, name: str, variable: str) -> bool:
         """As `Estimator.bears_on`."""
         return True
@@ -107,9 +117,21 @@ class Model(ABC):
         row = list(self.variables).index(variable)
         values = self.values(cloud)[row].astype(float) + cloud["origin"][row]
         if self.variables[variable].circular:
-            values = (values + math.pi) % math.tau - math.pi
+            values = wrapped(values)
         return weight_between(values, cloud["log_weights"], low, high)
 
 
 def weight_between(values: Floats, log_weights: Singles, low: float, high: float) -> float:
+    """The share of the weight on those of (n,) `values` that lie strictly between the bounds."""
     return float(np.average((low < values) & (values < high), weights=np.exp(log_weights, dtype=float)))
+
+
+def wrapped(angle: Any) -> Any:
+    """The same direction between -π and π, for a number or an array."""
+    return (angle + math.pi) % math.tau - math.pi
+
+
+def clip_belief(belief: dict[str, Any], low: float, high: float) -> None:
+    """Keeps a summary within bounds, which a histogram's bins and rounding may reach a little past."""
+    belief["mean"] = min(max(belief["mean"], low), high)
+    belief["quantiles"] = {at: min(max(q, low), high) for at, q in belief["quantiles"].items()}

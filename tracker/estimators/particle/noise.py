@@ -46,6 +46,7 @@ def normal_pair(key: int, place: int) -> tuple[Scalar, Scalar]:
 
 @vectorised
 def uniforms(key: int, count: int) -> Singles:
+    """(count,) numbers strictly between 0 and 1."""
     drawn = np.empty(count, np.float32)
     for i in range(count):
         drawn[i] = uniform_pair(key, i)[0]
@@ -54,6 +55,7 @@ def uniforms(key: int, count: int) -> Singles:
 
 @vectorised
 def normals(key: int, count: int) -> Singles:
+    """(count,) standard normals."""
     drawn = np.empty(count, np.float32)
     for i in range(count):
         drawn[i] = normal_pair(key, i)[0]

@@ -15,7 +15,7 @@ from tracker.estimators.particle.noise import uniform_pair
 from tracker.models.censoring import CensoredNumber
 from tracker.numerics.gaussian import LOG_ROOT_TAU, STANDARD, cdf, mixture_quantile, upper_tail
 from tracker.numerics.kernels import kernel
-from tracker.numerics.parallel import BLOCK, Tickets, blocks, claim, share
+from tracker.numerics.parallel import BLOCK, blocks, run_parallel
 from tracker.numerics.simd import exp, f32, log, stage, strict, vectorised
 from tracker.numerics.types import Floats, Singles
 
@@ -57,7 +57,9 @@ class SensorNoise:
         """The log-likelihoods (n,) and `moments` of points that expect a reading `errors` higher."""
         added, sums = np.empty(len(errors), np.float32), np.empty((blocks(len(errors)), 4))
         work, log_outlier = self.cost * len(errors), self.log_outlier[abs(side)]
-        share(_weigh_points, work, errors, log_weights, side, self.mixture, log_outlier, added, sums)
+        run_parallel(
+            _weigh_points, len(sums), work, errors, log_weights, side, self.mixture, log_outlier, added, sums
+        )
         return added, sums
 
     def surprise(self, sums: Floats, side: int, key: int, place: int) -> tuple[float, float]:
@@ -141,7 +143,8 @@ def moments(means: Singles, variances: Singles, log_weights: Singles, reading: f
 
 @vectorised
 def _weigh_points(
-    tickets: Tickets,
+    first: int,
+    last: int,
     errors: Singles,
     log_weights: Singles,
     side: int,
@@ -151,10 +154,7 @@ def _weigh_points(
     sums: Floats,
 ) -> None:
     exact = np.zeros(BLOCK, np.float32)
-    while True:
-        block = claim(tickets)
-        if block >= len(sums):
-            return
+    for block in range(first, last):
         part = slice(block * BLOCK, (block + 1) * BLOCK)
         moments(errors[part], exact, log_weights[part], 0.0, sums[block])
         table, found = explain(errors[part], exact, 0.0, side, mixture, log_outlier), added[part]

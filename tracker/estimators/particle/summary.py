@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from tracker.estimators.particle.weights import exponentiate
 from tracker.estimators.protocol import QUANTILES
-from tracker.numerics.parallel import Tickets, claim, share
+from tracker.numerics.parallel import run_parallel
 from tracker.numerics.simd import f32, sincos, stage, vectorised, wrap
 from tracker.numerics.types import Floats, Mask, Singles
 
@@ -106,8 +106,8 @@ def describe(
     """
     weights, table = _weights(log_weights), np.empty((len(origin), 2 + len(LEVELS)))
     hills = np.empty((joint, len(weights) + 1), np.uint8)
-    work = 2 * len(weights) * len(origin) if len(origin) > 1 else 0
-    share(_describe_rows, work, values, weights, origin, circular, table, hills)
+    work = 2 * len(weights) * len(origin)
+    run_parallel(_describe_rows, len(origin), work, values, weights, origin, circular, table, hills)
     return table, _modes(values, weights, origin, circular, hills) if joint else table[:0]
 
 
@@ -118,7 +118,8 @@ def _weights(log_weights: Singles) -> Singles:
 
 @vectorised
 def _describe_rows(
-    tickets: Tickets,
+    first: int,
+    last: int,
     values: Singles,
     weights: Singles,
     origin: Floats,
@@ -129,10 +130,7 @@ def _describe_rows(
     """A row of `hills` gets each particle's hill, if there are several, and lastly how many there are."""
     count = len(weights)
     offsets, bins = np.empty(count, np.float32), np.empty(count, np.uint8)
-    while True:
-        row = claim(tickets)
-        if row >= len(origin):
-            return
+    for row in range(first, last):
         given = values[row]
         mean = _mean(given, weights, circular[row])[0]
         centre, is_angle, variance = f32(mean), circular[row], 0.0

@@ -20,13 +20,13 @@ from tracker.errors import Invalid, suggest
 from tracker.estimators import health
 from tracker.estimators.particle.config import ParticleInput, VitalConfig
 from tracker.estimators.particle.gaussians import between, observe, revert, spread
-from tracker.estimators.particle.model import Cloud, Model, even_cloud
+from tracker.estimators.particle.model import Cloud, Model, clip_belief, even_cloud
 from tracker.estimators.particle.sensor_noise import SensorNoise
 from tracker.estimators.protocol import Beliefs, Gauge, Input, Step, Variable
 from tracker.models.observations import ABSURD_JUMP, absurd_reading
 from tracker.models.scale import Scale
 from tracker.numerics.gaussian import STANDARD
-from tracker.numerics.parallel import blocks, share
+from tracker.numerics.parallel import blocks, run_parallel
 from tracker.numerics.types import Singles
 
 
@@ -48,6 +48,8 @@ class _Sensor:
 
 
 class Vitals(Model):
+    """Ornstein-Uhlenbeck processes, in a Rao-Blackwellised particle filter."""
+
     rows = "the mean and variance of each vital"
 
     def __init__(self, vitals: Mapping[str, VitalConfig], inputs: Mapping[str, ParticleInput]) -> None:
@@ -67,7 +69,7 @@ class Vitals(Model):
             name: Input(inputs[name], sensor.noise.parse, self._scale(sensor))
             for name, sensor in self._sensors.items()
         }
-        self._watched = [f"{name} of {source.measures or name}" for name, source in inputs.items()]
+        self.watched = {f"{n} of {inputs[n].measures or n}": each.vital for n, each in self._sensors.items()}
 
     def _sensor(self, index: int, name: str, source: ParticleInput) -> _Sensor:
         measured = source.measures or name
@@ -99,15 +101,24 @@ class Vitals(Model):
     def move(self, cloud: Cloud, step: Step, key: int) -> None:
         particles = cloud["particles"]
         moved = cloud["particles"] = np.empty(particles.shape, np.float32)
-        share(revert, particles.size / 4, particles, cloud["origin"], self._dynamics, step.elapsed, moved)
+        run_parallel(
+            revert,
+            len(moved),
+            particles.size / 4,
+            particles,
+            cloud["origin"],
+            self._dynamics,
+            step.elapsed,
+            moved,
+        )
 
     def weigh(self, cloud: Cloud, step: Step, key: int) -> None:
         if not step.elapsed > 0:
             # Otherwise `move` has just made them.
             cloud["particles"] = cloud["particles"].copy()
         particles, count = cloud["particles"], len(cloud["log_weights"])
-        table = self._health(cloud)
-        cloud["memory"] = {"inputs": self._watched, "health": table}
+        table = self.health_table(cloud)
+        cloud["memory"] = {"inputs": list(self.watched), "health": table}
         for place, (name, value) in enumerate(step.fresh):
             sensor = self._sensors[name]
             noise, vital = sensor.noise, sensor.vital
@@ -118,8 +129,9 @@ class Vitals(Model):
                 raise absurd_reading(name, value, ABSURD_JUMP)
 
             weighed, sums = np.empty(count, np.float32), np.empty((blocks(count), 4))
-            share(
+            run_parallel(
                 observe,
+                len(sums),
                 count * noise.cost * (10 if side else 1),
                 particles,
                 cloud["log_weights"],
@@ -139,12 +151,6 @@ class Vitals(Model):
             z, sd = noise.surprise(sums, side, key, place)
             health.observe(table, sensor.index, z, sd, not side)
 
-    def _health(self, cloud: Cloud) -> health.Health:
-        """A copy of the health table, which starts anew if the inputs change."""
-        if cloud["memory"].get("inputs") == self._watched:
-            return np.array(cloud["memory"]["health"])
-        return health.start([sensor.vital for sensor in self._sensors.values()])
-
     def values(self, cloud: Cloud) -> Singles:
         values = spread(cloud["particles"], _scores(len(cloud["log_weights"])))
         for row, _, low, high in self._bounded:
@@ -152,12 +158,9 @@ class Vitals(Model):
         return values
 
     def annotate(self, cloud: Cloud, summary: dict[str, Any]) -> None:
-        summary["health"] |= health.report(self._health(cloud), list(self._sensors))
-        # A histogram's bins, and rounding, may reach a little past a bound.
+        summary["health"] |= health.report(self.health_table(cloud), list(self._sensors))
         for _, name, low, high in self._bounded:
-            belief = summary["beliefs"][name]
-            belief["mean"] = min(max(belief["mean"], low), high)
-            belief["quantiles"] = {at: min(max(q, low), high) for at, q in belief["quantiles"].items()}
+            clip_belief(summary["beliefs"][name], low, high)
 
     def probability(self, cloud: Cloud, variable: str, low: float, high: float) -> float:
         least, most = self._bounds[variable]
@@ -168,7 +171,9 @@ class Vitals(Model):
         high = high - cloud["origin"][row] if high <= most else math.inf
         means, variances = cloud["particles"][2 * row : 2 * row + 2]
         sums = np.empty((blocks(len(means)), 2))
-        share(between, 15 * len(means), means, variances, cloud["log_weights"], low, high, sums)
+        run_parallel(
+            between, len(sums), 15 * len(means), means, variances, cloud["log_weights"], low, high, sums
+        )
         mass, total = sums.sum(axis=0).tolist()
         return float(min(max(mass / total, 5e-324), 1.0))
 

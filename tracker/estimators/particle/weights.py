@@ -33,6 +33,7 @@ def normalise(log_weights: Singles) -> tuple[Singles, float, float]:
 
 @stage
 def exponentiate(log_weights: Singles) -> Singles:
+    """The (n,) weights themselves. None is below e⁻⁶⁰."""
     weights = np.empty(len(log_weights), np.float32)
     for i in range(len(weights)):
         weights[i] = exp(log_weights[i])

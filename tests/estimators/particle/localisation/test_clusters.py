@@ -5,7 +5,7 @@ from scipy import stats
 from tracker.estimators.particle.localisation.clusters import (
     FREEDOM,
     LOG_PEAK,
-    Places,
+    Clusters,
     draw,
     fit_clusters,
     gather,
@@ -47,16 +47,16 @@ def test_draws_carry_the_ratio_of_a_t_prior_to_their_normal_proposal():
     rng, counts = np.random.default_rng(2), np.array([30, 0, 50])
     means, priors, proposals = rng.normal(0, 3, (3, 3)), covariances(rng, 3), covariances(rng, 3)
     roots, precisions = np.linalg.cholesky(proposals), np.linalg.inv(priors)
-    places = Places(means + 0.1, means, precisions, LOG_PEAK + np.linalg.slogdet(precisions)[1] / 2)
+    clusters = Clusters(means + 0.1, means, precisions, LOG_PEAK + np.linalg.slogdet(precisions)[1] / 2)
     extra = np.linalg.slogdet(roots)[1] + 1.5 * np.log(2 * np.pi)
-    poses, added = draw(normals(1, 240).reshape(3, -1), counts, places.poses, roots, extra)
+    poses, added = draw(normals(1, 240).reshape(3, -1), counts, clusters.poses, roots, extra)
     exact = [
         stats.multivariate_t(means[k], priors[k] * (FREEDOM - 2) / FREEDOM, FREEDOM).logpdf(pose)
-        - stats.multivariate_normal(places.poses[k], proposals[k]).logpdf(pose)
+        - stats.multivariate_normal(clusters.poses[k], proposals[k]).logpdf(pose)
         - np.log(counts[k])
         for k, pose in zip(np.repeat(range(3), counts), poses.T, strict=True)
     ]
-    assert added + places.log_prior(poses, counts) == pytest.approx(exact, abs=1e-3)
+    assert added + clusters.log_prior(poses, counts) == pytest.approx(exact, abs=1e-3)
 
 
 def test_a_step_uphill_solves_the_normal_equations():

@@ -12,8 +12,8 @@ from tracker.base.times import HOUR, YEAR
 from tracker.engine import Config, Engine
 from tracker.errors import TrackerError
 from tracker.estimators import Step, build_estimator
-from tracker.estimators.particle.localisation.motion import wrapped
-from tracker.estimators.particle.localisation.occupancy_grid import read_floor
+from tracker.estimators.particle.localisation.occupancy_grid import read_occupancy_grid
+from tracker.estimators.particle.model import wrapped
 
 BENCHMARK = runpy.run_path(ROOT / "benchmarks" / "laser.py")
 HERE, THERE = (2.0, 1.5, 0.4), (8.0, 4.5, -2.0)
@@ -43,7 +43,7 @@ def site(tmp_path):
 
 
 def scan(site, pose, angles=ANGLES):
-    ranges = BENCHMARK["cast"](read_floor(site), np.array(pose), angles)
+    ranges = BENCHMARK["cast"](read_occupancy_grid(site), np.array(pose), angles)
     return {"angle_min": angles[0], "angle_increment": angles[1] - angles[0], "ranges": ranges.tolist()}
 
 
@@ -274,9 +274,9 @@ def test_ros_messages_are_parsed(site):
 )
 def test_maps_read_alike_however_they_are_saved(tmp_path, name, convert, more):
     shades = np.pad(room(), ((10, 0), (20, 5)), constant_values=205)
-    floor = read_floor(save(tmp_path, convert(shades), name, more=more))
-    assert np.array_equal(floor.occupied, room() == 0) and np.array_equal(floor.free, room() == 254)
-    assert floor.origin == pytest.approx((1, 0.5, 0))
+    grid = read_occupancy_grid(save(tmp_path, convert(shades), name, more=more))
+    assert np.array_equal(grid.occupied, room() == 0) and np.array_equal(grid.free, room() == 254)
+    assert grid.origin == pytest.approx((1, 0.5, 0))
 
 
 def test_a_bad_map_names_the_cause_and_a_new_image_is_a_new_version(tmp_path, site):
@@ -286,14 +286,14 @@ def test_a_bad_map_names_the_cause_and_a_new_image_is_a_new_version(tmp_path, si
     image = site.with_suffix(".pgm")
     image.write_bytes(image.read_bytes()[:500])
     with pytest.raises(TrackerError, match="not a whole PGM"):
-        read_floor(site)
+        read_occupancy_grid(site)
     image.write_bytes(b"P5 9000 9000 255 ")
     with pytest.raises(TrackerError, match="at most 25,000,000 cells"):
-        read_floor(site)
+        read_occupancy_grid(site)
     with pytest.raises(TrackerError, match="no cell of the map is occupied"):
-        read_floor(save(tmp_path, room() * 0 + 254))
+        read_occupancy_grid(save(tmp_path, room() * 0 + 254))
     with pytest.raises(TrackerError, match=r"yaml:4: negate"):
-        read_floor(save(tmp_path, room(), more="negate: 7"))
+        read_occupancy_grid(save(tmp_path, room(), more="negate: 7"))
 
 
 @pytest.mark.parametrize("own_map", [False, True])
@@ -306,6 +306,6 @@ def test_the_scenario_locates_a_real_robot(public_data, own_map):
 
 def test_the_scenario_moves_to_a_large_building_and_recovers_there(public_data):
     (path,) = public_data.glob("maps/willow/*.yaml")
-    drive = BENCHMARK["simulate"](BENCHMARK["solid"](read_floor(path)), 115, seed=0, carried=80)
+    drive = BENCHMARK["simulate"](BENCHMARK["solid"](read_occupancy_grid(path)), 115, seed=0, carried=80)
     errors = BENCHMARK["replay"](BENCHMARK["scenario"](path), *drive, seed=0)["error"]
     assert np.median(errors[40:80]) <= 0.03 and errors[80 + 29 :].max() <= 0.3

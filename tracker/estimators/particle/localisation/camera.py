@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tracker.estimators.particle.config import Mount, SightingConfig
-from tracker.estimators.particle.localisation.kidnap_detection import note
+from tracker.estimators.particle.localisation.kidnap_detection import note_fit
 from tracker.estimators.particle.localisation.sightings import (
     CLUTTER,
     MAX_SIGHTINGS,
@@ -63,7 +63,9 @@ def weigh_views(
     doubt = memory["doubt"] = max(before + misses - (len(ids) - misses), 0)
     memory["doubted"] = sorted({*memory["doubted"], *ids})[:2] if doubt else []
     lost = doubt >= (LOST if len(memory["doubted"]) > 1 else LOST_BY_ONE)
-    note(memory, misses / len(ids) / sensor.outliers, "the sightings do not fit the belief" if lost else None)
+    note_fit(
+        memory, misses / len(ids) / sensor.outliers, "the sightings do not fit the belief" if lost else None
+    )
     if lost or (doubt and cloud["particles"][:2].std(axis=1, dtype=float).max() > width):
         # Below the chance of an outlier, so that one stray sighting does not outweigh the belief.
         _redraw(cloud, sensor, table, key, anywhere=sensor.outliers / 4)

@@ -1,4 +1,4 @@
-"""The places where a robot may be, as clusters of particles, and kernels that fit them and draw from them."""
+"""Clusters of particles, each a hypothesis of a robot's pose, and kernels that fit and draw from them."""
 
 import math
 from typing import NamedTuple
@@ -15,7 +15,7 @@ LOG_PEAK = math.lgamma((FREEDOM + 3) / 2) - math.lgamma(FREEDOM / 2) - 1.5 * mat
 """The peak of that density in three dimensions, when its covariance is the identity."""
 
 
-class Places(NamedTuple):
+class Clusters(NamedTuple):
     """Where the robot may be, in the grid's frame."""
 
     poses: Floats
@@ -27,7 +27,7 @@ class Places(NamedTuple):
     """The log of the prior's density at `means`."""
 
     def log_prior(self, poses: Singles, counts: Ints) -> Singles:
-        """At `poses` (3, n), of which the first `counts[0]` belong to the first place, and so on."""
+        """At `poses` (3, n), of which the first `counts[0]` belong to the first cluster, and so on."""
         return _log_prior(poses, counts, self.means, self.precisions, self.log_peaks)
 
 
@@ -111,7 +111,7 @@ def draw(
 ) -> tuple[Singles, Singles]:
     """Turns standard normal `noise` (3, n) into so many poses around each centre, by lower-triangular roots.
 
-    Also returns what each draw adds to its log weight: its place's `extra`, shared among the place's draws,
+    Also returns what each draw adds to its log weight: its cluster's `extra`, shared among its draws,
     less the exponent of the proposal.
     """
     poses, added, start = np.empty(noise.shape, np.float32), np.empty(noise.shape[1], np.float32), 0

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from tracker.estimators.particle.config import FixConfig, Mount
-from tracker.estimators.particle.localisation.kidnap_detection import note
-from tracker.estimators.particle.localisation.motion import FARTHEST, wrapped
-from tracker.estimators.particle.model import Cloud
+from tracker.estimators.particle.localisation.kidnap_detection import note_fit
+from tracker.estimators.particle.localisation.motion import FARTHEST
+from tracker.estimators.particle.model import Cloud, wrapped
 from tracker.estimators.particle.noise import branch, normals, uniforms
 from tracker.estimators.particle.weights import normalise, resample
 from tracker.numerics.types import Floats
@@ -34,7 +34,7 @@ def weigh_fix(cloud: Cloud, fix: list[float], config: FixConfig, mount: Mount, k
     missed = float(mean @ np.linalg.pinv(spread + np.eye(size)) @ mean) > GATE
     memory["strays"] = memory["strays"] + 1 if missed else 0
     lost = memory["strays"] >= LOST
-    note(memory, missed / config.outliers, "the position fixes lie elsewhere" if lost else None)
+    note_fit(memory, missed / config.outliers, "the position fixes lie elsewhere" if lost else None)
     if lost:
         _place(cloud, fix, sd, mount, key)
         return

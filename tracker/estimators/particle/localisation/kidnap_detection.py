@@ -7,10 +7,10 @@ RECENT = 20
 CALM = 8
 """Readings that must give no cause for doubt before a filter stops being suspect."""
 
-TRUSTING = {"fit": 1.0, "wary": 0, "reason": ""}
+NO_SUSPICION = {"fit": 1.0, "wary": 0, "reason": ""}
 
 
-def note(memory: dict[str, Any], surprise: float, lost: str | None = None) -> None:
+def note_fit(memory: dict[str, Any], surprise: float, lost: str | None = None) -> None:
     """Records a reading's misses over the expected number, and any reason to think the robot lost."""
     memory["fit"] += (float(surprise) - memory["fit"]) / RECENT
     memory["wary"] = CALM if lost else max(memory["wary"] - 1, 0)
@@ -18,5 +18,6 @@ def note(memory: dict[str, Any], surprise: float, lost: str | None = None) -> No
 
 
 def report(memory: dict[str, Any]) -> dict[str, Any]:
+    """The `health` of a posterior: `fit`, and `suspect` while the robot is probably lost."""
     suspect = {"suspect": {"filter": f"probably lost: {memory['reason']}"}} if memory["wary"] else {}
     return {"fit": memory["fit"], **suspect}

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from tracker.estimators.particle.config import MotionConfig
+from tracker.estimators.particle.model import wrapped
 from tracker.estimators.particle.noise import branch, normal_pair, uniform_pair
-from tracker.numerics.parallel import BLOCK, Tickets, claim, share
+from tracker.numerics.parallel import BLOCK, blocks, run_parallel
 from tracker.numerics.simd import copy_columns, f32, sincos, vectorised, wrap
 from tracker.numerics.types import Singles
 
@@ -21,11 +21,6 @@ SKIDS = 0.3
 """The share of the heading's variance that comes in rare skids, as it does on real floors."""
 FARTHEST = 1e9
 """Metres from the origin at which particles stop, which keeps their squares within float32."""
-
-
-def wrapped(angle: Any) -> Any:
-    """The same direction between -π and π, for a number or an array."""
-    return (angle + math.pi) % math.tau - math.pi
 
 
 def arc_between(start: Sequence[float], end: Sequence[float]) -> tuple[float, float, float]:
@@ -57,8 +52,9 @@ def drive(
     shift = idle + config.turn_shift**2 * abs(turn)
     legs = int(min((abs(distance) + abs(turn)) / LEG + 1, MAX_LEGS))
     moved = np.empty(particles.shape, np.float32)
-    share(
+    run_parallel(
         _drive,
+        blocks(particles.shape[1]),
         3 * legs * particles.shape[1],
         particles,
         distance,
@@ -76,7 +72,8 @@ def drive(
 
 @vectorised
 def _drive(
-    tickets: Tickets,
+    first: int,
+    last: int,
     particles: Singles,
     distance: float,
     slide: float,
@@ -97,20 +94,17 @@ def _drive(
     skid_chance = f32(min(SKIDS * heading / legs / SKID**2, 1.0))
     steady = min(heading / legs - skid_chance * SKID**2, 100.0)
     half_sd, skidding_half_sd = f32(math.sqrt(steady) / 2), f32(math.sqrt(steady + SKID**2) / 2)
-    while True:
-        start = claim(tickets) * BLOCK
-        if start >= particles.shape[1]:
-            return
+    for start in range(first * BLOCK, last * BLOCK, BLOCK):
         part = slice(start, start + BLOCK)
         copy_columns(particles, moved, part)
         x, y, theta = moved[0][part], moved[1][part], moved[2][part]
         for leg in range(legs):
-            first, second, third = branch(key, 3 * leg), branch(key, 3 * leg + 1), branch(key, 3 * leg + 2)
+            shifts, swings, slips = branch(key, 3 * leg), branch(key, 3 * leg + 1), branch(key, 3 * leg + 2)
             for i in range(len(x)):
-                a, b = normal_pair(first, start + i)
-                skids = uniform_pair(third, start + i)[0] < skid_chance
+                a, b = normal_pair(shifts, start + i)
+                skids = uniform_pair(slips, start + i)[0] < skid_chance
                 swing = (
-                    half_turn + (skidding_half_sd if skids else half_sd) * normal_pair(second, start + i)[0]
+                    half_turn + (skidding_half_sd if skids else half_sd) * normal_pair(swings, start + i)[0]
                 )
                 along, across = chord + along_sd * a, aside + across_sd * b
                 sin, cos = sincos(theta[i] + swing)

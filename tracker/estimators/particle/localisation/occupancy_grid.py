@@ -49,7 +49,7 @@ MapFile = Annotated[File, PlainSerializer(_digest, when_used="json")]
 
 
 @dataclass(frozen=True, slots=True)
-class Floor:
+class OccupancyGrid:
     """Mask are [row, column], where columns run along the map's own x axis and rows along its y axis."""
 
     occupied: Mask
@@ -64,7 +64,7 @@ class Floor:
         return east + x * math.cos(yaw) - y * math.sin(yaw), north + x * math.sin(yaw) + y * math.cos(yaw)
 
 
-def read_floor(path: Path) -> Floor:
+def read_occupancy_grid(path: Path) -> OccupancyGrid:
     """The map, cropped to the cells that are known."""
     described = Document(path).validate(_Description)
     shade, opaque = _read_image(described.image)
@@ -83,8 +83,8 @@ def read_floor(path: Path) -> Floor:
     rows, columns = (np.flatnonzero((occupied | free).any(axis=axis)) for axis in (1, 0))
     window = np.s_[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
     size = described.resolution
-    corner = Floor(occupied, free, size, described.origin).to_world(columns[0] * size, rows[0] * size)
-    return Floor(occupied[window].copy(), free[window].copy(), size, (*corner, described.origin[2]))
+    corner = OccupancyGrid(occupied, free, size, described.origin).to_world(columns[0] * size, rows[0] * size)
+    return OccupancyGrid(occupied[window].copy(), free[window].copy(), size, (*corner, described.origin[2]))
 
 
 def _read_image(path: Path) -> tuple[Singles, Mask]:

@@ -13,11 +13,11 @@ from tracker.estimators.particle.config import Mount, ParticleInput, RobotConfig
 from tracker.estimators.particle.localisation.camera import GAIN_MEMORY, weigh_views
 from tracker.estimators.particle.localisation.fixes import weigh_fix
 from tracker.estimators.particle.localisation.inputs import SENSORS, assign_roles
-from tracker.estimators.particle.localisation.kidnap_detection import TRUSTING, report
+from tracker.estimators.particle.localisation.kidnap_detection import NO_SUSPICION, report
 from tracker.estimators.particle.localisation.laser import FEWEST_BEAMS, place_beams, weigh_scan
-from tracker.estimators.particle.localisation.motion import FARTHEST, arc_between, drive, follow, wrapped
+from tracker.estimators.particle.localisation.motion import FARTHEST, arc_between, drive, follow
 from tracker.estimators.particle.localisation.site import Site, read_site
-from tracker.estimators.particle.model import Cloud, Model, even_cloud
+from tracker.estimators.particle.model import Cloud, Model, even_cloud, wrapped
 from tracker.estimators.particle.noise import branch, normals
 from tracker.estimators.particle.summary import pose_covariance
 from tracker.estimators.particle.weights import normalise, resample
@@ -52,7 +52,7 @@ class Robot(Model):
     - `doubt` and `doubted`: the lead of misses over fitting sightings, and two landmarks seen in it;
     - `poor` and `strays`: how many scans, and fixes, have missed in a row;
     - `offset`: the metres added to laser ranges;
-    - the entries of `trust`.
+    - the entries of `kidnap_detection`.
     """
 
     rows = "x, y, theta and range gain"
@@ -88,7 +88,7 @@ class Robot(Model):
         gains = 1 + self._config.sightings.range_gain_sd * normals(branch(key, 3), count)
         memory: dict[str, Any] = {"placed": False, "velocity": [0.0, 0.0], "odom": None, "reached": None}
         memory |= {"rate": [0.0] * 3, "age": 0.0, "view": 0.0, "weighed": 0.0, "scanned": -1.0, "seen": {}}
-        memory |= {"doubt": 0, "doubted": [], "poor": 0, "strays": 0, "offset": 0.0, **TRUSTING}
+        memory |= {"doubt": 0, "doubted": [], "poor": 0, "strays": 0, "offset": 0.0, **NO_SUSPICION}
         return even_cloud(np.vstack([site.scatter(count, key), gains]), site.centre.copy(), memory)
 
     def _tuned(self, section: Settings, prefix: str, controls: Mapping[str, Value]) -> Settings:
@@ -185,10 +185,10 @@ class Robot(Model):
         if read["landmarks"]:
             sensor = self._tuned(config.sightings, "sightings", step.after)
             weigh_views(cloud, site.landmarks, site.width, sensor, read["landmarks"], key)
-        if site.field and sum(len(scan[0]) for _, scan in read["scan"]) >= FEWEST_BEAMS:
+        if site.likelihood_field and sum(len(scan[0]) for _, scan in read["scan"]) >= FEWEST_BEAMS:
             settle()
             beams = place_beams(read["scan"], cloud["memory"]["offset"])
-            weigh_scan(cloud, site.field, config.laser, beams, self._most, branch(key, -4))
+            weigh_scan(cloud, site.likelihood_field, config.laser, beams, self._most, branch(key, -4))
         if total:
             cloud["log_weights"] = cloud["log_weights"] + np.float32(total)
 

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from tracker.numerics.parallel import BLOCK, Tickets, claim, share
+from tracker.numerics.parallel import BLOCK, blocks, run_parallel
 from tracker.numerics.simd import Scalar, f32, inlined, sincos, strict, vectorised, wrap
 from tracker.numerics.types import Floats, Singles
 
@@ -28,23 +28,22 @@ def closeness(distance: Scalar, sd: float) -> Scalar:
 def score_poses(poses: Singles, beams: Floats, field: Singles, resolution: float) -> Singles:
     """For each of `poses` (3, n), the sum of `field` over the cells in which the beams end."""
     scores = np.empty(poses.shape[1], np.float32)
-    share(_score, 0.4 * len(scores) * len(beams), poses, beams, field, resolution, scores)
+    run_parallel(
+        _score, blocks(len(scores)), 0.4 * len(scores) * len(beams), poses, beams, field, resolution, scores
+    )
     return scores
 
 
 @vectorised
 def _score(
-    tickets: Tickets, poses: Singles, beams: Floats, field: Singles, resolution: float, scores: Singles
+    first: int, last: int, poses: Singles, beams: Floats, field: Singles, resolution: float, scores: Singles
 ) -> None:
     (height, width), cells = field.shape, field.ravel()
     scale, right, top = f32(1 / resolution), f32(width - 1), f32(height - 1)
-    scratch, places = np.empty((4, BLOCK), np.float32), np.empty((4, BLOCK), np.uint32)
+    scratch, indices = np.empty((4, BLOCK), np.float32), np.empty((4, BLOCK), np.uint32)
     x, y, sin, cos = scratch[0], scratch[1], scratch[2], scratch[3]
-    a, b, c, d = places[0], places[1], places[2], places[3]
-    while True:
-        start = claim(tickets) * BLOCK
-        if start >= len(scores):
-            return
+    a, b, c, d = indices[0], indices[1], indices[2], indices[3]
+    for start in range(first * BLOCK, last * BLOCK, BLOCK):
         part = slice(start, start + BLOCK)
         east, north, theta, total = poses[0][part], poses[1][part], poses[2][part], scores[part]
         for i in range(len(total)):
@@ -57,14 +56,14 @@ def _score(
             for i in range(len(total)):
                 column = np.int32(min(max(x[i] + ahead * cos[i] - left * sin[i], f32(0)), right))
                 row = np.int32(min(max(y[i] + ahead * sin[i] + left * cos[i], f32(0)), top))
-                places[beam % 4, i] = row * np.int32(width) + column
+                indices[beam % 4, i] = row * np.int32(width) + column
             # Four beams at a time spare loads and stores of the total.
             if beam % 4 == 3:
                 for i in range(len(total)):
                     total[i] += (cells[a[i]] + cells[b[i]]) + (cells[c[i]] + cells[d[i]])
             elif beam >= len(beams) // 4 * 4:
                 for i in range(len(total)):
-                    total[i] += cells[places[beam % 4, i]]
+                    total[i] += cells[indices[beam % 4, i]]
 
 
 @inlined
@@ -83,11 +82,11 @@ def _interpolate(distances: Singles, column: float, row: float) -> tuple[float, 
 
 @vectorised
 def linearise(
-    poses: Floats, beams: Floats, distances: Singles, resolution: float, sd: float, floor: float
+    poses: Floats, beams: Floats, distances: Singles, resolution: float, sd: float, random_return: float
 ) -> tuple[Floats, Floats]:
     """The gradient (n, 4) and Gauss-Newton information (n, 4, 4) of the log-likelihood at `poses` (n, 3).
 
-    The fourth parameter is a length added to every beam. `floor` is the likelihood far from any wall.
+    The fourth parameter is a length added to every beam. `random_return` is the likelihood far from a wall.
     """
     gradient, information = np.empty((len(poses), 4)), np.empty((len(poses), 4, 4))
     slopes, gaps, weights = np.empty((4, len(beams))), np.empty(len(beams)), np.empty(len(beams))
@@ -99,8 +98,8 @@ def linearise(
             gx, gy = gx / resolution, gy / resolution
             slopes[0, beam], slopes[1, beam], slopes[2, beam] = gx, gy, gy * dx - gx * dy
             slopes[3, beam] = (gx * dx + gy * dy) / math.sqrt(dx * dx + dy * dy + 1e-9)
-            hit = (1 - floor) * closeness(gap, sd)
-            gaps[beam], weights[beam] = gap, hit / (hit + floor) * 4 / (3 * sd * sd + gap * gap)
+            hit = (1 - random_return) * closeness(gap, sd)
+            gaps[beam], weights[beam] = gap, hit / (hit + random_return) * 4 / (3 * sd * sd + gap * gap)
         for a in range(4):
             total = 0.0
             for beam in range(len(beams)):
@@ -136,7 +135,7 @@ def climb(poses: Floats, gradient: Floats, information: Floats, means: Floats, p
 
 
 @vectorised
-def judge(
+def cast_rays(
     poses: Floats, beams: Floats, distances: Singles, clearance: Singles, resolution: float, sd: float
 ) -> Floats:
     """(n, 2): at each of `poses` (n, 3), the shares of beams that do not fit, and that pass through walls.

@@ -14,8 +14,7 @@ import numpy as np
 from tracker.errors import excerpt
 from tracker.estimators.particle.noise import branch, normal_pair, uniform_pair
 from tracker.estimators.particle.weights import exponentiate
-from tracker.numerics.kernels import kernel
-from tracker.numerics.parallel import BLOCK, Tickets, blocks, claim, share
+from tracker.numerics.parallel import BLOCK, blocks, run_parallel
 from tracker.numerics.simd import copy_columns, f32, log, sincos, vectorised, wrap
 from tracker.numerics.types import Floats, Singles
 from tracker.values import Number, is_missing
@@ -78,13 +77,24 @@ def weigh_sightings(
     """The log weights with the sightings' log-likelihood added, and how many of them miss."""
     count = len(log_weights)
     weighed, fits = np.empty(count, np.float32), np.empty((blocks(count), len(table)))
-    share(_weigh, 1.5 * count * len(table), particles, log_weights, table, outliers, weighed, fits)
-    return weighed, _misses(fits)
+    run_parallel(
+        _score_sightings,
+        len(fits),
+        1.5 * count * len(table),
+        particles,
+        log_weights,
+        table,
+        outliers,
+        weighed,
+        fits,
+    )
+    return weighed, sum(fit < FITS for fit in np.add.reduce(fits).tolist())
 
 
 @vectorised
-def _weigh(
-    tickets: Tickets,
+def _score_sightings(
+    first: int,
+    last: int,
     particles: Singles,
     log_weights: Singles,
     table: Floats,
@@ -93,11 +103,8 @@ def _weigh(
     fits: Floats,
 ) -> None:
     """`fits` (blocks, sightings) gets the weight of each block's particles that a sighting fits."""
-    floor = f32(outliers * CLUTTER)
-    while True:
-        block = claim(tickets)
-        if block >= len(fits):
-            return
+    clutter = f32(outliers * CLUTTER)
+    for block in range(first, last):
         part = slice(block * BLOCK, (block + 1) * BLOCK)
         x, y, theta, gain = particles[0][part], particles[1][part], particles[2][part], particles[3][part]
         before, after = log_weights[part], weighed[part]
@@ -121,20 +128,9 @@ def _weigh(
                 chord = (dx / distance - cos) ** 2 + (dy / distance - sin) ** 2
                 error = ((distance * gain[i] - measured) * per_metre) ** 2 + chord * per_radian * per_radian
                 tail = f32(1) / (f32(1) + min(error, f32(1e8)) * f32(1 / FREEDOM))
-                after[i] += worth * log(floor + peak * tail ** (FREEDOM // 2 + 1))
+                after[i] += worth * log(clutter + peak * tail ** (FREEDOM // 2 + 1))
                 fit += weights[i] * f32(error < f32(GATE))
             fits[block, row] = fit
-
-
-@kernel()
-def _misses(fits: Floats) -> int:
-    misses = 0
-    for row in range(fits.shape[1]):
-        fit = 0.0
-        for block in range(len(fits)):
-            fit += fits[block, row]
-        misses += fit < FITS
-    return misses
 
 
 @vectorised
@@ -158,18 +154,24 @@ def place_around(seen: Floats, gain_sd: float, count: int, key: int) -> Singles:
 def shift_gains(particles: Singles, gain_sd: float, forgotten: float, key: int) -> Singles:
     """Lets range gains wander around 1, so that resampling does not leave only one."""
     shifted, sd = np.empty(particles.shape, np.float32), gain_sd * math.sqrt(forgotten * (2 - forgotten))
-    share(_shift_gains, 1.5 * particles.shape[1], particles, forgotten, sd, key, shifted)
+    run_parallel(
+        _shift_gains,
+        blocks(particles.shape[1]),
+        1.5 * particles.shape[1],
+        particles,
+        forgotten,
+        sd,
+        key,
+        shifted,
+    )
     return shifted
 
 
 @vectorised
 def _shift_gains(
-    tickets: Tickets, particles: Singles, pull: float, sd: float, key: int, shifted: Singles
+    first: int, last: int, particles: Singles, pull: float, sd: float, key: int, shifted: Singles
 ) -> None:
-    while True:
-        start = claim(tickets) * BLOCK
-        if start >= particles.shape[1]:
-            return
+    for start in range(first * BLOCK, last * BLOCK, BLOCK):
         part = slice(start, start + BLOCK)
         copy_columns(particles, shifted, part)
         gain = shifted[3][part]
