@@ -108,7 +108,7 @@ def test_a_busy_stream_publishes_seldom_and_its_last_label_goes_out_even_after_a
         events = send(engine, {"ts": T - i, "ill": "yes"}, T, kind="labels")
         counts += [event["variables"]["ill"]["count"] for event in on("calibration", events)]
     assert counts == [*range(1, 101), 1100]
-    restored.runtimes["m"].scorer.load(engine.runtimes["m"].scorer.dump())
+    restored.runtimes["m"].aggregator.load(engine.runtimes["m"].scorer.dump())
     (last,) = on("calibration", engine.tick(T + 2))
     assert last["variables"]["ill"]["count"] == 1200
     assert on("calibration", restored.tick(T + 2)) == [last]

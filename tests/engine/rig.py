@@ -3,6 +3,7 @@
 import json
 
 from tracker.engine import Config, Engine, Message
+from tracker.engine.handlers.devices import handle_availability
 
 T = 1_772_442_900.0
 TABLE = {"no": {"lo": 0.8, "hi": 0.2}, "yes": {"lo": 0.2, "hi": 0.8}}
@@ -27,6 +28,13 @@ def make(limits=None, **settings):
 def send(engine, payload, at=None, *, kind="sensors", entity="e", retain=False):
     raw = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
     return engine.handle(Message(f"{kind}/m/{entity}", raw, at, retain))
+
+
+def report_availability(engine, payload, at, name="e", retained=False):
+    """The events of what a route makes of a device's status message."""
+    runtime = engine.runtimes["m"]
+    assert handle_availability(runtime, name, payload, at, retained) == []
+    return runtime.lane.take()
 
 
 def on(level, events):

@@ -1,14 +1,12 @@
 import pytest
 
-from tests.engine.rig import HMM, T, chance, make, odds, on, send
-from tracker.engine.handlers import build_handlers
+from tests.engine.rig import HMM, T, chance, make, odds, on, report_availability, send
 
 
 def say(engine, online, at, inputs=("held",), name="e", device=False, retained=False):
     out = engine.tick(at)
     payload = {"online": online, "inputs": list(inputs), "device": device}
-    assert build_handlers(engine.runtimes["m"])["availability"](name, payload, at, retained, out) == []
-    return out
+    return out + report_availability(engine, payload, at, name, retained)
 
 
 def stale(events):

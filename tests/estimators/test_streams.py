@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.engine.rig import report_availability
 from tests.estimators.test_conformance import EXAMPLES, T, each_example, last_belief, run, start
 from tracker.engine import Message
-from tracker.engine.handlers import build_handlers
 from tracker.engine.ingest.commands import COMMANDS
 
 MISSING = [None, math.nan, "nan", "None", "unavailable", "unknown", ""]
@@ -61,7 +61,7 @@ def test_offline_ends_every_finding_in_any_order_of_earlier_readings(example):
         engine, out = start(example), []
         run(engine, example, before)
         payload = {"online": False, "inputs": list(engine.config.models["m"].inputs), "device": False}
-        build_handlers(engine.runtimes["m"])["availability"]("e", payload, None, False, out)
+        out += report_availability(engine, payload, None)
         out += run(engine, example, after)
         findings = engine.runtimes["m"].entities["e"].timeline.estimate.findings
         assert not (findings and findings.in_force)

@@ -84,7 +84,8 @@ def eventful():
     events += engine.read("m", "unset", {"ts": 5, "s": "hi"}) + engine.read(
         "m", "unset", {"ts": T, "s": "hi"}
     )
-    engine.runtimes["m"].failed("unset", KeyError("misspelt"), None, events)
+    engine.runtimes["m"].failed("unset", KeyError("misspelt"), None)
+    events += engine.runtimes["m"].lane.take()
     for query in ({"id": 7, "without": ["x"], "next": True}, {"id": "q", "readings": {"y": 1}}):
         events += engine.command("m", "e", {"command": "query", **query}, T + 140)
     events += engine.command("m", "ann", {"command": "bind", "device": "e", "ts": T + 100}, T + 141)

@@ -111,7 +111,7 @@ def test_statuses_follow_the_posteriors_through_silence_restart_and_removal():
 def test_a_failing_model_has_its_own_status_and_counter():
     scrape, engine = watched(PULSE)
     send(engine, {"hr": 80}, T)
-    engine.runtimes["m"].failed("e", KeyError("misspelt"), None, [])
+    engine.runtimes["m"].failed("e", KeyError("misspelt"), None)
     assert scrape("entities", "status") == {"ok": 0, "suspect": 0, "stale": 0, "error": 1}
     assert (scrape("errors_total"), scrape("conflicts_total")) == (1, 0)
 

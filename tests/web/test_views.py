@@ -159,7 +159,7 @@ def test_looking_changes_no_entity_and_no_event(scenarios, scenario):
                 finish(robots(source, FleetView(source), "robots", ""))
     for runtime, twin in zip(watched.runtimes.values(), alone.runtimes.values(), strict=True):
         assert runtime.entities and all(runtime.dump(name) == twin.dump(name) for name in twin.entities)
-        assert runtime.scoring.event() == twin.scoring.event()
+        assert runtime.aggregator.event() == twin.aggregator.event()
 
 
 def test_a_cloud_that_could_be_anywhere_lies_on_the_free_cells_of_the_drawn_map(scenarios):

@@ -2,9 +2,10 @@
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable
 from operator import itemgetter
 from typing import Any
+
+import msgspec
 
 from tracker.calibration.continuous import Z95, ContinuousScores
 from tracker.calibration.recalibrator import Recalibrator
@@ -23,6 +24,22 @@ Pending = dict[str, list[tuple[float, float, float, float, float, float]]]
 _time = itemgetter(0)
 
 
+class ForecastPair(msgspec.Struct, array_like=True, gc=False):
+    """A reading, and the forecast of it with the sensor's noise added."""
+
+    key: str
+    """As in `Pending`."""
+    entity: str
+    ts: float
+    belief: dict[str, Any]
+    reading: float
+
+
+def horizon_key(seconds: float) -> str:
+    """How a posterior names the forecast for so many seconds ahead."""
+    return f"{seconds:.12g}"
+
+
 class ForecastScores:
     """One model's scores for each horizon, and each input that measures a variable directly."""
 
@@ -32,7 +49,7 @@ class ForecastScores:
         self._gauges = estimator.gauges() if config.forecast and config.calibration.forecasts else {}
         self._horizons = sorted(set(config.forecast))
         self._tracks = [
-            (f"{seconds:.12g}/{name}@{estimator.version}", place, seconds, name, gauge)
+            (f"{horizon_key(seconds)}/{name}@{estimator.version}", place, seconds, name, gauge)
             for place, seconds in enumerate(self._horizons)
             for name, gauge in self._gauges.items()
         ]
@@ -41,8 +58,6 @@ class ForecastScores:
         self.scores = {key: ContinuousScores(recent=config.calibration.recent) for key in self._own.values()}
         self.delay = max(10.0, min(self._horizons, default=0.0))
         """How long new scores may wait to be published."""
-        self.tally: Callable[[str, str, float, dict[str, Any], float], None] = self.count
-        """Takes each pair to the `count` of whichever ledger keeps the scores."""
 
     def adopt(self, pending: Pending, unversioned: str) -> Pending:
         """This version's share of stored forecasts. Those that name no version are of `unversioned`."""
@@ -67,9 +82,9 @@ class ForecastScores:
                 queue.append((target, belief["mean"], low, median, high, shrink))
                 del queue[:-MOST_PENDING]
 
-    def score(self, entity: str, pending: Pending, ts: float, values: dict[str, Value]) -> bool:
-        """Scores the forecasts that a reading answers, and uses them up. False if there are none."""
-        scored = False
+    def join(self, entity: str, pending: Pending, ts: float, values: dict[str, Value]) -> list[ForecastPair]:
+        """The pairs to `count` for the forecasts that a reading answers, which it uses up."""
+        pairs = []
         for key, _, seconds, name, gauge in self._tracks:
             if name not in values or not (queue := pending.get(key)):
                 continue
@@ -90,12 +105,12 @@ class ForecastScores:
                     "quantiles": dict(zip(QUANTILES, ends, strict=True)),
                     "raw": {"mean": mean, "quantiles": own, "noise": noise},
                 }
-                self.tally(key, entity, ts, belief, values[name])
-                scored = True
-        return scored
+                pairs.append(ForecastPair(key, entity, ts, belief, values[name]))
+        return pairs
 
-    def count(self, key: str, entity: str, ts: float, belief: dict[str, Any], reading: float) -> None:
-        if key := self._own.get(key, ""):
+    def count(self, pair: ForecastPair) -> None:
+        if key := self._own.get(pair.key, ""):
+            _, entity, ts, belief, reading = msgspec.structs.astuple(pair)
             horizon, _, name = key.partition("/")
             self.scores[key].add(entity, ts, belief, reading)
             self._recalibrator.learn(self._gauges[name].variable, entity, ts, belief, reading, horizon)

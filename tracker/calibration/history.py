@@ -1,8 +1,42 @@
 """What was said of each entity and when, and the labels that it has been scored against."""
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import msgspec
+
+from tracker.base.packing import pack, unpack
+from tracker.estimators.protocol import Beliefs
+
+STAMP = ""
+"""Beside the variables' names. It holds the rest of `Issued` or, most often, the version alone."""
+
+
+class Issued(NamedTuple):
+    """A posterior as history keeps it: its beliefs, with whose they were and how long they held."""
+
+    beliefs: Beliefs
+    version: str | None
+    """None if it was stored without one."""
+    clock: float
+    """The entity's clock, which a prediction runs ahead of."""
+    stale_at: float | None = None
+    """On that clock. None stands for `stale_after` later."""
+
+
+def pack_issued(ts: float, issued: Issued, variables: Iterable[str] | None) -> bytes:
+    """The entry of a history for `ts`, with the beliefs about these variables, or with None about all."""
+    beliefs, version, clock, stale_at = issued
+    kept = beliefs if variables is None else {name: beliefs[name] for name in variables if name in beliefs}
+    return pack({**kept, STAMP: version if ts == clock and stale_at is None else (version, clock, stale_at)})
+
+
+def unpack_issued(ts: float, packed: bytes) -> Issued:
+    """What a history's entry for `ts` holds."""
+    beliefs = unpack(packed)
+    stamp = beliefs.pop(STAMP, None)
+    return Issued(beliefs, *stamp) if isinstance(stamp, list) else Issued(beliefs, stamp, ts)
 
 
 class Run(msgspec.Struct, array_like=True, gc=False):

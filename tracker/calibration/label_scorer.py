@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import msgspec
+
 from tracker.base.packing import pack, unpack
 from tracker.calibration.continuous import ContinuousScores
 from tracker.calibration.forecasts import ForecastScores
-from tracker.calibration.history import History
-from tracker.calibration.issued import STAMP, Issued, unpack_issued
+from tracker.calibration.history import History, Issued, unpack_issued
 from tracker.calibration.recalibrator import Recalibrator
-from tracker.calibration.schedule import ReportSchedule
 from tracker.calibration.scorecard import Scorecard
 from tracker.estimators import Estimator
 from tracker.estimators.protocol import Beliefs, Value
@@ -29,6 +29,25 @@ EARLIER_VERSIONS = 16
 """So many versions keep their scores, besides the present one."""
 
 
+class LabelPair(msgspec.Struct, array_like=True, gc=False):
+    """A truth and the belief that it scores, as an entry of `Scored`, in place of any `old` one."""
+
+    entity: str
+    ts: float
+    variable: str
+    old: list[Any] | None
+    new: list[Any]
+
+
+class ReportSchedule(msgspec.Struct, array_like=True, gc=False):
+    """What decides when a model's scores are next published."""
+
+    labels: int = 0
+    """How many messages and timers have changed the scores of labels."""
+    unpublished: int = 0
+    due: float = math.inf
+
+
 class LabelScorer:
     """One model's scores. Each entity, time and variable counts once, so bursts of readings gain nothing."""
 
@@ -43,9 +62,7 @@ class LabelScorer:
         self._listener = listener
         """It hears of the present version's pairs."""
         self.forecasts = ForecastScores(estimator, self.recalibrator)
-        self.pace = ReportSchedule()
-        self.tally: Callable[[str, float, str, list[Any] | None, list[Any]], None] = self.count
-        """Takes each pair to the `count` of whichever ledger keeps the scores."""
+        self.schedule = ReportSchedule()
         self.parsers = {
             name: Choice(variable.states) if variable.states else Number()
             for name, variable in variables.items()
@@ -56,68 +73,35 @@ class LabelScorer:
         self._earlier: dict[str, Scorecard] = {}
         """By version, in the order that they were replaced."""
         self._unmatched = dict.fromkeys(variables, 0)
-        self._all = len(variables) == len(estimator.variables)
-        self._keep = settings.keep
         self._stale_after = (estimator.temporal and config.stale_after) or math.inf
-
-    def record(
-        self,
-        entity: str,
-        ts: float,
-        beliefs: Beliefs,
-        version: str | None,
-        clock: float,
-        stale_at: float | None,
-    ) -> None:
-        """Keeps the fields of `Issued`, which answer from `ts` on. `keep` runs on the clock alone."""
-        if self._variables:
-            kept = (
-                beliefs if self._all else {name: beliefs[name] for name in self._variables if name in beliefs}
-            )
-            stamp = version if ts == clock and stale_at is None else (version, clock, stale_at)
-            self.history.record(entity, ts, pack({**kept, STAMP: stamp}), self._keep + (ts - clock))
 
     def latest(self, entity: str, ts: float) -> tuple[float, Issued] | None:
         found = self.history.latest(entity, ts)
         return found and (found[0], unpack_issued(*found))
 
-    def score(self, entity: str, ts: float, truths: dict[str, Value], *, early: bool = False) -> bool:
-        """Scores a label, or corrects an earlier one for its time. False if it says nothing new.
+    def join(self, entity: str, ts: float, truths: dict[str, Value], *, early: bool) -> list[LabelPair]:
+        """The pairs to `count` for a label, which may correct an earlier one; none if it says nothing new.
 
         An `early` one is not learned from until `rejoin`, since predictions for its time are to come.
         """
         scored = self._scored(entity, ts)
-        news = {
-            name: truth for name, truth in truths.items() if name not in scored or scored[name][0] != truth
-        }
-        if not news:
-            return False
-        issued = self._issued(entity, ts, {"early": True} if early else {})
-        for name, truth in news.items():
-            self._replace(
-                entity, ts, scored, name, truth, scored[name][1] if name in scored else issued.get(name)
-            )
-        self.history.put_label(entity, ts, pack(scored))
-        return True
+        news = [name for name, truth in truths.items() if name not in scored or scored[name][0] != truth]
+        issued = self._issued(entity, ts, {"early": True} if early else {}) if news else {}
+        new = {name: [truths[name], scored[name][1] if name in scored else issued.get(name)] for name in news}
+        return self._replace(entity, ts, scored, new)
 
-    def rejoin(self, entity: str, ts: float) -> bool:
-        """Scores anew a label that came before the posteriors of its time. False if nothing changes."""
+    def rejoin(self, entity: str, ts: float) -> list[LabelPair]:
+        """The pairs that change for a label that came before the posteriors of its time."""
         scored, issued = self._scored(entity, ts), self._issued(entity, ts, {})
-        outdated = [
-            name for name in self._variables if name in scored and scored[name][1] != issued.get(name)
-        ]
-        for name in outdated:
-            self._replace(entity, ts, scored, name, scored[name][0], issued.get(name))
-        if outdated:
-            self.history.put_label(entity, ts, pack(scored))
-        return bool(outdated)
+        new = {name: [scored[name][0], issued.get(name)] for name in self._variables if name in scored}
+        return self._replace(entity, ts, scored, {name: it for name, it in new.items() if it != scored[name]})
 
-    def count(self, entity: str, ts: float, name: str, old: list[Any] | None, new: list[Any]) -> None:
-        """Adds a truth and its belief to the scores, in place of the `old` pair if there is one."""
-        if name in self._variables:
-            if old:
-                self._count(entity, ts, name, *old, weight=-1)
-            self._count(entity, ts, name, *new, weight=1)
+    def count(self, pair: LabelPair) -> None:
+        """Adds a pair to the scores, having taken out the one that it replaces."""
+        if pair.variable in self._variables:
+            if pair.old:
+                self._count(pair.entity, pair.ts, pair.variable, *pair.old, weight=-1)
+            self._count(pair.entity, pair.ts, pair.variable, *pair.new, weight=1)
 
     def report(self) -> dict[str, Any]:
         return {
@@ -143,7 +127,7 @@ class LabelScorer:
                 "unversioned": self.unversioned,
                 "unmatched": self._unmatched,
                 "steward": self.recalibrator.dump(),
-                "pace": self.pace.dump(),
+                "pace": self.schedule,
             }
         )
 
@@ -159,7 +143,7 @@ class LabelScorer:
         for name in stored["unmatched"].keys() & self._unmatched.keys():
             self._unmatched[name] = stored["unmatched"][name]
         self.recalibrator.load(stored["steward"])
-        self.pace.load(stored["pace"])
+        self.schedule = ReportSchedule(*stored["pace"])
 
     def _scored(self, entity: str, ts: float) -> Scored:
         packed = self.history.label(entity, ts)
@@ -188,11 +172,10 @@ class LabelScorer:
             self._earlier[version] = Scorecard(self._variables, forecasts, self._settings)
         return self._earlier[version]
 
-    def _replace(
-        self, entity: str, ts: float, scored: Scored, name: str, truth: Value, belief: dict[str, Any] | None
-    ) -> None:
-        old, scored[name] = scored.get(name), [truth, belief]
-        self.tally(entity, ts, name, old, scored[name])
+    def _replace(self, entity: str, ts: float, scored: Scored, new: Scored) -> list[LabelPair]:
+        if new:
+            self.history.put_label(entity, ts, pack(scored | new))
+        return [LabelPair(entity, ts, name, scored.get(name), entry) for name, entry in new.items()]
 
     def _count(
         self, entity: str, ts: float, name: str, truth: Value, belief: dict[str, Any] | None, *, weight: int

@@ -32,42 +32,42 @@ class Recalibrator:
         self._variables = estimator.variables
         self._version = estimator.version
         settings = estimator.config.calibration
-        self._method = "logistic" if settings.recalibrate is True else settings.recalibrate or ""
-        self._watches_drift = settings.drift
-        self._watches: dict[str, dict[str, VariableCalibration]] = {}
-        self._settled: tuple[str, str, float] | None = None
+        self.method = "logistic" if settings.recalibrate is True else settings.recalibrate or ""
+        self._tests_drift = settings.drift
+        self._kept: dict[str, dict[str, VariableCalibration]] = {}
+        self._learnt: tuple[str, str, float] | None = None
         self.news: list[dict[str, Any]] = []
         """Drift that was raised or cleared, and has yet to be published."""
 
     def correct(self, beliefs: Beliefs, horizon: str = "") -> Beliefs:
         """The beliefs to issue. Each one that is corrected holds the model's own as `raw`."""
-        if not self._method:
+        if not self.method:
             return beliefs
         return beliefs | {
             name: beliefs[name]
-            | watch.correction.correct(beliefs[name])
+            | own.correction.correct(beliefs[name])
             | {"raw": beliefs[name].get("probs", beliefs[name])}
-            for name, watch in self._watches.get(horizon, {}).items()
-            if watch.correction and watch.correction.trial.applied
+            for name, own in self._kept.get(horizon, {}).items()
+            if own.correction and own.correction.trial.applied
         }
 
     def learn(
         self, name: str, entity: str, ts: float, belief: dict[str, Any], truth: Value, horizon: str = ""
     ) -> None:
         """Takes a belief as it was issued. A pair for the same entity and time replaces one that waits."""
-        if not (self._method or self._watches_drift):
+        if not (self.method or self._tests_drift):
             return
-        watch = self._watch(name, horizon)
-        watch.waiting[f"{ts} {entity}"] = (entity, belief, truth)
-        if len(watch.waiting) < BATCH:
+        own = self._of(name, horizon)
+        own.waiting[f"{ts} {entity}"] = (entity, belief, truth)
+        if len(own.waiting) < BATCH:
             return
-        pairs, watch.waiting = list(watch.waiting.values()), {}
+        pairs, own.waiting = list(own.waiting.values()), {}
         circular = self._variables[name].circular
-        if self._watches_drift and watch.drift.learn(pairs, circular):
+        if self._tests_drift and own.drift.learn(pairs, circular):
             subject = f"the {horizon} s forecast of {name}" if horizon else name
-            self.news.append({"variable": name, "horizon": horizon or None, **_worded(subject, watch.drift)})
-        if watch.correction:
-            watch.correction.learn([(who, _raw(said), value) for who, said, value in pairs], circular)
+            self.news.append({"variable": name, "horizon": horizon or None, **_worded(subject, own.drift)})
+        if own.correction:
+            own.correction.learn([(who, _raw(said), value) for who, said, value in pairs], circular)
 
     def count(
         self, entity: str, name: str, ts: float, belief: dict[str, Any], truth: Value, weight: int
@@ -77,53 +77,53 @@ class Recalibrator:
         A pair that has already been learned from is left to fade, and its replacement is passed over.
         """
         if weight < 0:
-            if self._watch(name, "").waiting.pop(f"{ts} {entity}", None) is None:
-                self._settled = (entity, name, ts)
+            if self._of(name, "").waiting.pop(f"{ts} {entity}", None) is None:
+                self._learnt = (entity, name, ts)
             return
-        if self._settled != (entity, name, ts):
+        if self._learnt != (entity, name, ts):
             self.learn(name, entity, ts, belief, truth)
-        self._settled = None
+        self._learnt = None
 
     def report(self, name: str, horizon: str = "") -> dict[str, Any]:
-        watch = self._watch(name, horizon)
+        own = self._of(name, horizon)
         return {
-            "drift": watch.drift.report() if self._watches_drift else None,
-            "recalibration": watch.correction.report() if watch.correction else None,
+            "drift": own.drift.report() if self._tests_drift else None,
+            "recalibration": own.correction.report() if own.correction else None,
         }
 
     def corrections(self) -> bytes:
-        """Those that are applied, for a steward that does not learn to `load`."""
+        """Those that are applied, for a partition that does not learn to `load`."""
         applied: dict[str, dict[str, VariableCalibration]] = {}
-        for horizon, watches in sorted(self._watches.items()):
-            for name, watch in sorted(watches.items()):
-                if watch.correction and watch.correction.trial.applied:
+        for horizon, kept in sorted(self._kept.items()):
+            for name, own in sorted(kept.items()):
+                if own.correction and own.correction.trial.applied:
                     applied.setdefault(horizon, {})[name] = VariableCalibration(
-                        correction=watch.correction.bare()
+                        correction=own.correction.bare()
                     )
-        return pack([self._version, self._method, applied])
+        return pack([self._version, self.method, applied])
 
     def dump(self) -> bytes:
-        return pack([self._version, self._method, self._watches])
+        return pack([self._version, self.method, self._kept])
 
     def load(self, packed: bytes) -> None:
         """Starts afresh if the model's parameters or the method have changed."""
-        version, method, watches = _unpack(packed)
-        if (version, method) == (self._version, self._method):
-            self._watches = watches
+        version, method, kept = _unpack(packed)
+        if (version, method) == (self._version, self.method):
+            self._kept = kept
 
     @staticmethod
     def version_of(packed: bytes) -> str:
         """Of the model that a dump was made under."""
         return str(_unpack(packed)[0])
 
-    def _watch(self, name: str, horizon: str) -> VariableCalibration:
-        watches = self._watches.setdefault(horizon, {})
-        if name not in watches:
-            watches[name] = VariableCalibration()
-            if self._method:
+    def _of(self, name: str, horizon: str) -> VariableCalibration:
+        kept = self._kept.setdefault(horizon, {})
+        if name not in kept:
+            kept[name] = VariableCalibration()
+            if self.method:
                 states = list(self._variables[name].states)
-                watches[name].correction = Scaling(self._method, states) if states else IntervalScaling()
-        return watches[name]
+                kept[name].correction = Scaling(self.method, states) if states else IntervalScaling()
+        return kept[name]
 
 
 def _raw(belief: dict[str, Any]) -> dict[str, Any]:

@@ -8,23 +8,21 @@ from itertools import chain
 from typing import Any
 
 from tracker.calibration import History
-from tracker.config.topics import INBOUND, Inbound
+from tracker.config.topics import INBOUND, Inbound, Topics, filter_pattern, is_publishable
 from tracker.engine.config import Config
-from tracker.engine.handlers import Handler, build_handlers
+from tracker.engine.handlers import Handler, Handlers
 from tracker.engine.ingest.chains import chained_reading, find_chains
 from tracker.engine.ingest.readings import parse_json
 from tracker.engine.ingest.routing.filters import cover
 from tracker.engine.ingest.routing.router import Router
-from tracker.engine.messages import Event, Message, Rejected
+from tracker.engine.messages import Event, Lane, Message, Rejected
 from tracker.engine.observers import NO_OBSERVERS, Observers
-from tracker.engine.output.replies import Replies
 from tracker.engine.partition.channel import PREFIX
+from tracker.engine.partition.forwards import Timed
 from tracker.engine.partition.lanes import heavy_models
 from tracker.engine.partition.ownership import Partition
 from tracker.engine.runtime import ModelRuntime
-from tracker.engine.state.timers import Timers
 from tracker.errors import TrackerError, suggest
-from tracker.estimators.quantities import Quantity
 
 log = logging.getLogger(__name__)
 
@@ -46,36 +44,24 @@ class Engine:
         """Set if this is one partition of several; see `tracker.engine.partition.dispatcher`."""
         self.heavy = heavy_models(config)
         """The models whose messages and timers may be handled apart from all others', with `steps`."""
-        self._timers, self.heavy_timers = Timers(), Timers()
-        followers: dict[str, list[Any]] = {name: [] for name in config.models}
-        for (source, model), taps in find_chains(config.models).items():
-            followers[source].append(partial(self._feed, model, taps))
-        self.runtimes = {
-            name: ModelRuntime(
-                name,
-                config,
-                self.heavy_timers if name in self.heavy else self._timers,
-                history(name),
-                partition,
-                followers[name],
-                observers,
-            )
-            for name in config.models
-        }
+        self._lanes = Lane(), Lane()
+        self._timers, self.heavy_timers = (lane.timers for lane in self._lanes)
+        self._chains = find_chains(config.models)
+        self.runtimes: dict[str, ModelRuntime] = {}
+        for name in config.models:
+            lane = self._lanes[name in self.heavy]
+            fed = [partial(self._feed, source, model) for source, model in self._chains if source == name]
+            self.runtimes[name] = ModelRuntime(name, config, lane, history(name), partition, fed, observers)
         self.rejections: Counter[str] = Counter()
         """Refused messages and readings, by cause."""
         self.unrouted = 0
         """Messages on topics that no model reads."""
-        self._handlers = {name: build_handlers(runtime) for name, runtime in self.runtimes.items()}
-        self._patterns = [
-            (config.topics.pattern(kind, name), self._handler(kind, name), kind, name)
-            for name in config.models
-            for kind in INBOUND
-        ]
+        self._handlers = {name: Handlers(runtime) for name, runtime in self.runtimes.items()}
         self.router = Router(config, self.runtimes, self._handlers, partition)
-        self._filters = [config.topics.filter(kind, name) for name in self.runtimes for kind in INBOUND]
+        topics, inbound = config.topics, [(kind, name) for name in config.models for kind in INBOUND]
+        self._patterns = [(topics.pattern(kind, name), kind, name) for kind, name in inbound]
+        self._filters = [topics.filter(kind, name) for kind, name in inbound]
         self._filters += [each for route in config.routes for each in route.filters]
-        self._replies = Replies(config, self._filters)
         self._forwarded = {PREFIX + name: name for name in config.models if partition}
         self._route = lru_cache(maxsize=2**17)(self._find_route)
 
@@ -92,48 +78,21 @@ class Engine:
 
     def handle(self, message: Message) -> list[Event]:
         """The events that a message causes, after those of any timer that was due at its arrival."""
+        events, heavy = self._catch_up(message.at), self.is_heavy(message.topic)
         if self.partition:
-            heavy = self.is_heavy(message.topic)
-            return self._catch_up(message.at) + list(chain(*self.steps([message], None, heavy=heavy)))
-        return self._take(message, self._catch_up(message.at))
-
-    def _take(self, message: Message, out: list[Event]) -> list[Event]:
-        at, payload = message.at, message.payload
-        route = self._route(message.topic)
-        if route is None and not self.router.matches(message.topic):
-            self.unrouted += 1
-            return out
-        response_topic = None
-        try:
-            if len(payload) > (most := self.config.limits.payload_bytes):
-                raise Rejected("limit", f"the payload is larger than limits.payload_bytes, {most:,}")
-            if message.response_topic is not None and route and route[2] == "commands":
-                self._replies.require_safe(message.response_topic)
-                response_topic = message.response_topic
-            if not payload:  # This is how a retained message is deleted.
-                rejections = []
-            elif route:
-                rejections = route[0](route[1], parse_json(payload), at, message.retain, out)
-            else:
-                rejections = self.router.handle(message, out)
-        except Exception as error:
-            rejections = [_refusal(error)]
-            if route and route[2] == "sensors" and rejections[0].cause != "internal" and not message.retain:
-                self.runtimes[route[3]].refused(route[1], rejections, out)
-        if rejections:
-            out.append(
-                self._report(message.topic, payload[:EXCERPT_LENGTH].decode(errors="replace"), rejections)
-            )
-        return self._replies.redirect(out, response_topic, message.correlation) if response_topic else out
+            return [*events, *chain(*self.steps([message], None, heavy=heavy))]
+        return events + self._take(message, self._lanes[heavy])
 
     def read(self, model: str, entity: str, payload: Any, at: float | None = None) -> list[Event]:
         """`handle` for a reading, or a list of them, that is already Python data."""
         return self._deliver("sensors", model, entity, payload, at)
 
     def label(self, model: str, entity: str, payload: Any, at: float | None = None) -> list[Event]:
+        """`handle` for a label, or a list of them, that is already Python data."""
         return self._deliver("labels", model, entity, payload, at)
 
     def command(self, model: str, entity: str, payload: Any, at: float | None = None) -> list[Event]:
+        """`handle` for a command that is already Python data."""
         return self._deliver("commands", model, entity, payload, at)
 
     @property
@@ -143,13 +102,19 @@ class Engine:
 
     def tick(self, now: float) -> list[Event]:
         """Fires the timers that are due. Refreshes that were slept through merge into one."""
-        lanes = self._fire(self._timers, now), self._fire(self.heavy_timers, now)
-        return [event for lane in lanes for events in lane for event in events]
+        return [event for lane in self._lanes for events in self._fire(lane, now) for event in events]
 
     def wait_until(self, now: float) -> Iterator[Event]:
         """Lets time pass as a running service would, firing each timer as it falls due."""
         while (due := self.next_due) <= now:
             yield from self.tick(due)
+
+    def flush(self) -> Iterator[Event]:
+        """Publishes every posterior that is being held back."""
+        for runtime in self.runtimes.values():
+            for entity in runtime.entities.values():
+                runtime.release(entity, None)
+            yield from runtime.lane.take()
 
     def require_no_failure(self) -> None:
         """Raises if a model, or the tracker itself, has met a programming error."""
@@ -177,20 +142,92 @@ class Engine:
 
         The messages must all be of that kind, and nothing else may change those models until this ends.
         """
-        timers = self.heavy_timers if heavy else self._timers
-        if self.partition:
-            yield from self._partition_steps(messages, timers)
-            messages = ()
+        lane = self._lanes[heavy]
         for message in messages:
-            if message.at is not None and message.at >= timers.next:
-                yield from self._fire(timers, message.at)
-            yield self._take(message, [])
+            if self.partition and message.topic.startswith(PREFIX):
+                yield from self._receive(message, lane)
+                continue
+            if message.at is not None and message.at >= lane.timers.next:
+                yield from self._fire(lane, message.at)
+            yield self._take(message, lane)
         if tick is not None:
-            yield from self._fire(timers, tick)
+            yield from self._fire(lane, tick)
 
     def calibration_events(self) -> list[Event]:
         """The present scores of every model whose scores are kept here."""
-        return [runtime.scoring.event() for runtime in self.runtimes.values() if runtime.keeps_scores]
+        return [runtime.aggregator.event() for runtime in self.runtimes.values() if runtime.keeps_scores]
+
+    def _take(self, message: Message, lane: Lane) -> list[Event]:
+        topic, payload, response_topic = message.topic, message.payload, None
+        route = self._route(topic)
+        if route is None and not self.router.matches(topic):
+            self.unrouted += 1
+            return []
+        if self.partition:
+            for model in self._models(topic):
+                self.runtimes[model].channel.cause = topic, payload[:EXCERPT_LENGTH]
+        try:
+            if len(payload) > (most := self.config.limits.payload_bytes):
+                raise Rejected("limit", f"the payload is larger than limits.payload_bytes, {most:,}")
+            if message.response_topic is not None and route and route[2] == "commands":
+                response_topic = self._require_safe(message.response_topic)
+            if not payload:  # This is how a retained message is deleted.
+                rejections = []
+            elif route:
+                rejections = route[0](route[1], parse_json(payload), message.at, message.retain)
+            else:
+                rejections = self.router.handle(message)
+        except Exception as error:
+            rejections = [_refusal(error)]
+            if route and route[2] == "sensors" and rejections[0].cause != "internal" and not message.retain:
+                self.runtimes[route[3]].refused(route[1], rejections)
+        if rejections:
+            self._report(lane, topic, payload[:EXCERPT_LENGTH].decode(errors="replace"), rejections)
+        events = lane.take()
+        if response_topic:
+            is_reply = self.config.topics.pattern("reply", "+").fullmatch
+            reply = partial(Event, response_topic, correlation=message.correlation)
+            return [reply(event.payload) if is_reply(event.topic) else event for event in events]
+        return events
+
+    def _require_safe(self, response_topic: str) -> str:
+        """A reply is published with the tracker's rights, so it must not pass for a reading or a belief."""
+        own = [self.config.topics.filter(kind) for kind in Topics.model_fields if kind != "reply"]
+        reserved = map(filter_pattern, (*own, *self._filters, f"{self.config.home_assistant.prefix}/#"))
+        if not is_publishable(response_topic) or any(each.fullmatch(response_topic) for each in reserved):
+            raise Rejected(
+                "bad_command", "the response topic is invalid, or one that the tracker itself uses"
+            )
+        return response_topic
+
+    def _receive(self, batch: Message, lane: Lane) -> Iterator[list[Event]]:
+        """Each forward in a batch is a step of its own, at the arrival time of the message that caused it."""
+        if (model := self._forwarded.get(batch.topic)) is None:  # It has left the config.
+            return
+        for message, envelope in self.runtimes[model].channel.receive(batch.payload):
+            if isinstance(message, Timed) and message.at is not None:
+                yield from self._fire(lane, message.at)
+            try:
+                rejections = self._handlers[model].receive(message)
+            except Exception as error:
+                rejections = [_refusal(error)]
+            if rejections:
+                self._report(lane, envelope.topic, envelope.excerpt.decode(errors="replace"), rejections)
+            yield lane.take()
+
+    def _catch_up(self, at: float | None) -> list[Event]:
+        if at is None or (at < self._timers.next and at < self.heavy_timers.next):
+            return []
+        return self.tick(at)
+
+    def _fire(self, lane: Lane, now: float) -> Iterator[list[Event]]:
+        while lane.timers.next <= now:
+            due, model, name = lane.timers.pop()
+            try:
+                self.runtimes[model].wake(name, due, now)
+            except Exception as error:
+                self.runtimes[model].failed(name, error, now)
+            yield lane.take()
 
     def _models(self, topic: str) -> list[str]:
         if topic in self._forwarded:
@@ -198,96 +235,40 @@ class Engine:
         route = self._route(topic)
         return [route[3]] if route else self.router.models(topic)
 
-    def _partition_steps(self, messages: Iterable[Message], timers: Timers) -> Iterator[list[Event]]:
-        for message in messages:
-            if message.topic.startswith(PREFIX):
-                yield from self._receive(message, timers)
-                continue
-            if message.at is not None and message.at >= timers.next:
-                yield from self._fire(timers, message.at)
-            for model in self._models(message.topic):
-                self.runtimes[model].channel.cause = message.topic, message.payload[:EXCERPT_LENGTH]
-            yield self._take(message, [])
-
-    def _receive(self, forward: Message, timers: Timers) -> Iterator[list[Event]]:
-        """Each call in a bundle is a step of its own, with the arrival time of the message that caused it."""
-        if forward.topic not in self._forwarded:  # Its model has left the config.
-            return
-        for call in self.runtimes[self._forwarded[forward.topic]].channel.receive(forward.payload):
-            if call.at is not None:
-                yield from self._fire(timers, call.at)
-            out: list[Event] = []
-            try:
-                rejections = call.run(out)
-            except Exception as error:
-                rejections = [_refusal(error)]
-            if rejections:
-                out.append(self._report(call.topic, call.excerpt.decode(errors="replace"), rejections))
-            yield out
-
-    def _catch_up(self, at: float | None) -> list[Event]:
-        if at is None or (at < self._timers.next and at < self.heavy_timers.next):
-            return []
-        return self.tick(at)
-
-    def _fire(self, timers: Timers, now: float) -> Iterator[list[Event]]:
-        while timers.next <= now:
-            due, model, name = timers.pop()
-            out: list[Event] = []
-            try:
-                self.runtimes[model].wake(name, due, now, out)
-            except Exception as error:
-                self.runtimes[model].failed(name, error, now, out)
-            yield out
-
-    def _handler(self, kind: Inbound, model: str) -> Handler:
-        if model not in self.runtimes:
-            raise TrackerError(f"unknown model {model!r}; {suggest(model, self.runtimes)}")
-        return self._handlers[model][kind]
-
     def _find_route(self, topic: str) -> tuple[Handler, str, Inbound, str] | None:
-        for pattern, handler, kind, model in self._patterns:
+        for pattern, kind, model in self._patterns:
             if match := pattern.fullmatch(topic):
-                return handler, match[1], kind, model
+                return self._handlers[model].by_kind[kind], match[1], kind, model
         return None
 
     def _deliver(self, kind: Inbound, model: str, entity: str, payload: Any, at: float | None) -> list[Event]:
-        return self._call(self._handler(kind, model), kind, model, entity, payload, at, self._catch_up(at))
-
-    def _call(
-        self,
-        handler: Handler,
-        kind: Inbound,
-        model: str,
-        entity: str,
-        payload: Any,
-        at: float | None,
-        out: list[Event],
-    ) -> list[Event]:
+        if model not in self.runtimes:
+            raise TrackerError(f"unknown model {model!r}; {suggest(model, self.runtimes)}")
+        events = self._catch_up(at)
         try:
-            rejections = handler(entity, payload, at, False, out)
+            self._call(kind, model, entity, payload, at)
+        finally:
+            events += self.runtimes[model].lane.take()
+        return events
+
+    def _feed(
+        self, source: str, model: str, posterior: dict[str, Any], read: set[str], at: float | None
+    ) -> None:
+        inputs = self._chains[source, model]
+        if reading := chained_reading(self.config.models[source], inputs, posterior, read):
+            # The name is an entity's, even where a bound device has the same one.
+            self._call("entities", model, posterior["entity"], reading, at)
+
+    def _call(self, kind: str, model: str, entity: str, payload: Any, at: float | None) -> None:
+        try:
+            rejections = self._handlers[model].by_kind[kind](entity, payload, at, False)
         except Rejected as rejection:
             rejections = [rejection]
         if rejections:
-            topic = self.config.topics.of(kind, model, entity)
-            out.append(self._report(topic, str(payload)[:EXCERPT_LENGTH], rejections))
-        return out
+            topic = self.config.topics.of("sensors" if kind == "entities" else kind, model, entity)
+            self._report(self.runtimes[model].lane, topic, str(payload)[:EXCERPT_LENGTH], rejections)
 
-    def _feed(
-        self,
-        model: str,
-        taps: dict[str, Quantity],
-        posterior: dict[str, Any],
-        read: set[str],
-        at: float | None,
-        out: list[Event],
-    ) -> None:
-        if not (reading := chained_reading(self.config.models[posterior["model"]], taps, posterior, read)):
-            return
-        # The name is an entity's, even where a bound device has the same one.
-        self._call(self._handlers[model]["entities"], "sensors", model, posterior["entity"], reading, at, out)
-
-    def _report(self, topic: str, excerpt: str, rejections: list[Rejected]) -> Event:
+    def _report(self, lane: Lane, topic: str, excerpt: str, rejections: list[Rejected]) -> None:
         """One event for a message, however many of its readings were refused."""
         self.rejections.update(rejection.cause for rejection in rejections)
         first = rejections[0]
@@ -298,7 +279,7 @@ class Engine:
             "count": len(rejections),
             "excerpt": excerpt,
         }
-        return Event(self.config.topics.rejected, payload)
+        lane.events.append(Event(self.config.topics.rejected, payload))
 
 
 def _refusal(error: Exception) -> Rejected:

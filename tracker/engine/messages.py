@@ -1,9 +1,11 @@
-"""What goes into the engine, and what comes out."""
+"""What goes into the engine, what comes out, and where that waits until its step ends."""
 
 from collections.abc import Iterable
 from typing import Any, Literal
 
 import msgspec
+
+from tracker.engine.state.timers import Timers
 
 Cause = Literal[
     "not_json",
@@ -23,6 +25,8 @@ encode_json = msgspec.json.Encoder(enc_hook=lambda value: value.tolist()).encode
 
 
 class Message(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """An MQTT message as it arrived."""
+
     topic: str
     payload: bytes
     at: float | None = None
@@ -35,6 +39,8 @@ class Message(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 class Event(msgspec.Struct, frozen=True, gc=False):
+    """An MQTT message to publish."""
+
     topic: str
     payload: Any
     """Plain JSON data. None clears a retained topic."""
@@ -55,3 +61,17 @@ class Rejected(Exception):
         self.cause = cause
         self.inputs = tuple(inputs)
         """Those whose values it costs, where that is known."""
+
+
+class Lane:
+    """What the light models share, or the heavy ones. Nothing passes between the two."""
+
+    def __init__(self) -> None:
+        self.timers = Timers()
+        self.events: list[Event] = []
+        """Those of the message or timer that is being handled, in order."""
+
+    def take(self) -> list[Event]:
+        events = self.events[:]
+        self.events.clear()
+        return events

@@ -36,8 +36,7 @@ def replay(
             yield from engine.read(model, entity, reading)
             if label is not None:
                 yield from engine.label(model, entity, label)
-    for runtime in engine.runtimes.values():
-        yield from runtime.flush()
+    yield from engine.flush()
     yield from engine.calibration_events()
 
 

@@ -37,7 +37,7 @@ def describe_entity(
     estimator, variables = runtime.estimator, _variables(runtime, part)
     with describing(entity):
         estimate = present_estimate(runtime, entity)
-        summary = runtime.publisher.describe(entity, estimate)
+        summary = runtime.builder.describe(entity, estimate)
     on_map = "draw" in estimator.capabilities
     view = {
         **status_of(runtime, name, entity),

@@ -18,8 +18,7 @@ from tracker.web.source import Missing
 
 def present_estimate(runtime: ModelRuntime, entity: Entity) -> FilterState:
     """The estimate that the last posterior describes, which in silence is a prediction."""
-    estimate = entity.timeline.estimate
-    return runtime.idle.project(entity, estimate, estimate.ts + entity.predicted)
+    return entity.predict(runtime.stepper, entity.predicted)
 
 
 def published_beliefs(runtime: ModelRuntime, estimate: FilterState) -> Beliefs:

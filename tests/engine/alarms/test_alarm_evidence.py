@@ -4,9 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.engine.rig import T, on, send
+from tests.engine.rig import T, on, report_availability, send
 from tracker.engine import Config, Engine
-from tracker.engine.handlers import build_handlers
 
 LOW = {"events": {"low": {"variable": "spo2", "below": 90}}, "alarms": {"desat": {"of": "low", "raise": 0.8}}}
 VITALS = {"hr": {"mean": 80, "sd": 15, "timescale": 1800}, "spo2": {"mean": 97, "sd": 2.5, "timescale": 1200}}
@@ -96,7 +95,7 @@ def test_no_message_that_says_nothing_about_an_alarms_variable_clears_it(model, 
             events += engine.tick(now)
         elif act == "offline":
             notice = {"online": False, "inputs": ["spo2"], "device": False}
-            build_handlers(engine.runtimes["m"])["availability"]("e", notice, now, False, events)
+            events += report_availability(engine, notice, now)
         else:
             events += send(engine, payload, now, retain=act == "retained")
     assert all(posterior["alarms"] for posterior in on("posterior", events))

@@ -43,7 +43,7 @@ def test_a_replay_ends_with_the_last_belief(tmp_path):
 def test_on_change_drops_repeats_and_delays_what_is_too_small_to_notice():
     engine = make(publishing={"on_change": True})
     events = [event for i in range(5) for event in send(engine, {"held": "hi"}, T + i)]
-    assert seqs(events) == [1] and engine.runtimes["m"].flush() == []
+    assert seqs(events) == [1] and list(engine.flush()) == []
     assert seqs(send(engine, {"held": "lo"}, T + 5)) == [2]
     assert send(engine, {"x": 0.501}, T + 6) == []
     assert seqs(engine.wait_until(T + 1000)) == [3]

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.engine.rig import T, cause, make, on, send
-from tracker.engine.handlers import build_handlers
+from tracker.engine.handlers.sensors import Sensors
 from tracker.engine.state.bindings import MAX_CHANGES
 
 
@@ -40,7 +40,7 @@ def test_bindings_survive_a_restart():
 
 
 def test_a_device_that_was_never_bound_is_refused_by_name():
-    (refusal,) = build_handlers(make().runtimes["m"])["devices"]("cot", {"s": "hi"}, T, False, [])
+    (refusal,) = Sensors(make().runtimes["m"]).handle_device("cot", {"s": "hi"}, T, False)
     assert refusal.cause == "unbound" and "'cot'" in str(refusal)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import product
 from typing import Any
 
-from tracker.calibration import History, LabelScorer
+from tracker.calibration.recalibrator import Recalibrator
 from tracker.engine.output.posterior import PosteriorBuilder
 from tracker.engine.state.stepper import FilterState, Stepper
 from tracker.errors import Invalid, suggest
@@ -32,12 +32,12 @@ def alarm_warnings(estimator: Estimator[Any]) -> Iterator[Invalid]:
     if not (watched := watched_quantities(estimator)):
         return
     config = estimator.config
-    outlook = PosteriorBuilder(estimator, LabelScorer(estimator, History()).recalibrator)
+    builder = PosteriorBuilder(estimator, Recalibrator(estimator))
     start = FilterState(-math.inf, 0, estimator.start())
-    prior = outlook.describe(start, 0)
+    prior = builder.summarise(start, 0)
     # Recalibration may carry a probability past the model's own bounds.
     extremes = [] if config.calibration.recalibrate else _extremes(estimator, start)
-    summaries = [outlook.describe(estimate, 0) for estimate in extremes]
+    summaries = [builder.summarise(estimate, 0) for estimate in extremes]
     for name, rule in config.alarms.items():
         first = watched[name].read(prior)
         if first >= rule.level:

@@ -8,245 +8,198 @@ from typing import Any
 from tracker.base.times import format_duration
 from tracker.decisions.alarms import QUIET, URGENT, dwell_end, judge
 from tracker.engine.alarms.checks import watched_quantities
-from tracker.engine.alarms.state import AlarmState, Snoozed, Testimony
-from tracker.engine.alarms.witnesses import Witnesses
-from tracker.engine.messages import Event
-from tracker.engine.output.events import EventFactory
+from tracker.engine.alarms.clearing import ClearingEvidence
+from tracker.engine.alarms.state import AlarmState, Snoozed
+from tracker.engine.ingest.monitoring.monitor import Monitor
+from tracker.engine.output.events import EventWriter
 from tracker.engine.output.idle import IdleTimers
+from tracker.engine.output.posterior import PosteriorBuilder
 from tracker.engine.state.entity import Entity
-from tracker.engine.state.stepper import FilterState
-from tracker.engine.state.timeline import Passing
+from tracker.engine.state.stepper import FilterState, Stepper
+from tracker.engine.state.timeline import Passing, Update
+from tracker.engine.state.timers import AddTimer
 from tracker.estimators import Estimator
 
 
 class Alarms:
+    """One model's rules. It writes notices but no posterior, so its caller republishes where one is due."""
+
     def __init__(
         self,
         estimator: Estimator[Any],
-        publisher: EventFactory,
-        silence: IdleTimers,
-        witnesses: Witnesses,
-        add_timer: Callable[[str, float], None],
+        stepper: Stepper,
+        builder: PosteriorBuilder,
+        monitor: Monitor,
+        idle: IdleTimers,
+        events: EventWriter,
+        add_timer: AddTimer,
     ) -> None:
         self.rules = estimator.config.alarms
         self._watched = watched_quantities(estimator)
-        self._publisher = publisher
-        self._silence = silence
-        self._witnesses = witnesses
-        self._add_timer = add_timer
+        self._clearing = ClearingEvidence(estimator, stepper, builder, monitor, self._watched)
+        self._stepper, self._builder, self._idle = stepper, builder, idle
+        self._events, self._add_timer = events, add_timer
         self.raised: Counter[tuple[str, str]] = Counter()
         """How many entities are in alarm now, by rule and severity."""
         self.raises: Counter[tuple[str, str]] = Counter()
         """How often each has been entered."""
-        if self.rules:
-            publisher.review = self._review
 
-    def passing(self, name: str, entity: Entity, testimony: Testimony, out: list[Event]) -> Passing:
+    def judge(
+        self, entity: Entity, estimate: FilterState, posterior: dict[str, Any], update: Update | None
+    ) -> None:
+        """Judges the posterior that describes `estimate`, and adds the alarms that are raised to it."""
+        started = bool(entity.timeline.times)
+        self._judge(entity, estimate, estimate.ts if started else posterior["ts"], posterior, update)
+        state = entity.alarm_state
+        posterior["alarms"] = state.raised if state else {}
+        if state:
+            if not started:
+                # The entity has no clock yet for a dwell to run on.
+                state.alarms = {rule: alarm for rule, alarm in state.alarms.items() if alarm.severity}
+            if state.snoozes:
+                posterior["snoozed"] = {rule: snooze.until for rule, snooze in state.snoozes.items()}
+            self.schedule(entity, state)
+
+    def passing(self, entity: Entity, update: Update) -> Passing | None:
         """Judges, for one message, the beliefs that lie between the last posterior and the next."""
-        timeline = entity.timeline
-        judged = timeline.estimate.ts
+        judged = entity.timeline.estimate.ts
 
         def leave(estimate: FilterState, until: float) -> None:
             nonlocal judged
             if estimate.ts > judged:
                 judged = estimate.ts
-                summary = self._publisher.outlook.describe(estimate, timeline.key)
-                self._judge(
-                    name, entity, estimate, estimate.ts, summary, Testimony(_read_at(entity, estimate)), out
-                )
-            if testimony.inputs and entity.alarm_state:
-                testimony.estimates |= dict.fromkeys(testimony.inputs & _read_at(entity, estimate), estimate)
+                summary = self._builder.summarise(estimate, entity.timeline.key)
+                self._judge(entity, estimate, judged, summary, Update(_read_at(entity, estimate)))
+            if update.inputs and entity.alarm_state:
+                update.estimates |= dict.fromkeys(update.inputs & _read_at(entity, estimate), estimate)
             if entity.alarm_state and estimate.ts == judged and estimate.steps:
-                self._finish_dwells(name, entity, estimate, lambda end: end < until, out)
+                self._finish_dwells(entity, entity.alarm_state, estimate, lambda end: end < until)
 
-        return leave
+        return leave if self.rules else None
 
-    def snooze(
-        self, name: str, entity: Entity, rule: str, seconds: float, at: float | None, out: list[Event]
-    ) -> None:
+    def snooze(self, entity: Entity, rule: str, seconds: float, at: float | None) -> None:
         """Zero seconds end a snooze."""
-        watch = entity.alarm_state = entity.alarm_state or AlarmState()
-        clock = entity.now
+        state = entity.alarm_state = entity.alarm_state or AlarmState()
         if seconds:
-            until = (clock if at is None else at) + seconds
-            watch.snoozes[rule] = Snoozed(until, at is not None)
+            state.snoozes[rule] = Snoozed((entity.now if at is None else at) + seconds, at is not None)
             message = f"{rule} is snoozed for {format_duration(seconds)}"
-            out.append(self._publisher.notice(name, entity, clock, "snooze", message, rule=rule, active=True))
-        elif rule in watch.snoozes:
-            self._end_snooze(name, entity, watch, rule, out)
-        self._silence.republish(name, entity, at, out)
+            self._events.notice(entity, entity.now, "snooze", message, rule=rule, active=True)
+        elif rule in state.snoozes:
+            self._end_snooze(entity, state, rule)
 
-    def drop(self, name: str, entity: Entity, why: str, out: list[Event]) -> None:
+    def drop(self, entity: Entity, why: str) -> None:
         """Clears every alarm aloud, and ends every snooze."""
-        if watch := entity.alarm_state:
-            for rule in sorted({*watch.alarms, *watch.snoozes}):
-                self._drop_rule(name, entity, watch, rule, why, out)
+        if state := entity.alarm_state:
+            for rule in sorted({*state.alarms, *state.snoozes}):
+                self._drop_rule(entity, state, rule, why)
             entity.alarm_state = None
-            self._silence.mentioned(name, entity, None)
+            self._idle.schedule(entity)
 
-    def adopt(self, name: str, entity: Entity) -> None:
+    def adopt(self, entity: Entity) -> None:
         """Takes on a stored entity, whose rules may be others by now."""
-        if watch := entity.alarm_state:
-            self.raised.update(watch.raised.items())
-            watch.scheduled = math.inf
-            self._schedule(name, entity, watch)
+        if state := entity.alarm_state:
+            self.raised.update(state.raised.items())
+            state.scheduled = math.inf
+            self.schedule(entity, state)
 
-    def wake(
-        self, name: str, entity: Entity, watch: AlarmState, due: float, now: float, out: list[Event]
-    ) -> None:
-        """Ends the dwells and snoozes that are due, and the alarms whose rules have gone."""
-        watch.scheduled = math.inf
-        shown = watch.raised, set(watch.snoozes)
-        for rule in self._orphans(watch):
-            self._drop_rule(name, entity, watch, rule, "its rule was removed", out)
-        estimate = entity.timeline.estimate
-        self._finish_dwells(name, entity, estimate, lambda end: _arrival(entity, end) <= due, out)
-        for rule, snooze in list(watch.snoozes.items()):
-            if snooze.timed and snooze.until <= due:
-                self._end_snooze(name, entity, watch, rule, out)
-        if shown != (watch.raised, set(watch.snoozes)):
-            self._silence.republish(name, entity, now, out)
-        self._schedule(name, entity, watch)
-
-    def _review(
-        self,
-        name: str,
-        entity: Entity,
-        estimate: FilterState,
-        posterior: dict[str, Any],
-        testimony: Testimony | None,
-        out: list[Event],
-    ) -> None:
-        started = bool(entity.timeline.times)
-        self._judge(
-            name, entity, estimate, estimate.ts if started else posterior["ts"], posterior, testimony, out
+    def wake(self, entity: Entity, state: AlarmState, due: float) -> bool:
+        """Ends the dwells and snoozes that are due, and alarms whose rules have gone. True if that shows."""
+        state.scheduled = math.inf
+        shown = state.raised, set(state.snoozes)
+        for rule in self._orphans(state):
+            self._drop_rule(entity, state, rule, "its rule was removed")
+        self._finish_dwells(
+            entity, state, entity.timeline.estimate, lambda end: entity.arrival_of(end) <= due
         )
-        watch = entity.alarm_state
-        posterior["alarms"] = watch.raised if watch else {}
-        if watch:
-            if not started:
-                # The entity has no clock yet for a dwell to run on.
-                watch.alarms = {rule: alarm for rule, alarm in watch.alarms.items() if alarm.severity}
-            if watch.snoozes:
-                posterior["snoozed"] = {rule: snooze.until for rule, snooze in watch.snoozes.items()}
-            self._schedule(name, entity, watch)
+        for rule, snooze in list(state.snoozes.items()):
+            if snooze.timed and snooze.until <= due:
+                self._end_snooze(entity, state, rule)
+        return shown != (state.raised, set(state.snoozes))
+
+    def schedule(self, entity: Entity, state: AlarmState) -> None:
+        """Sets a timer for the first dwell or snooze to end."""
+        dues = [entity.arrival_of(end) for end in self._dwell_ends(state)]
+        dues += [snooze.until for snooze in state.snoozes.values() if snooze.timed]
+        if self._orphans(state):
+            dues.append(entity.seen if entity.seen < math.inf else 0.0)
+        if (due := min(dues, default=math.inf)) < state.scheduled:
+            state.scheduled = due
+            self._add_timer(entity.name, due)
 
     def _judge(
-        self,
-        name: str,
-        entity: Entity,
-        estimate: FilterState,
-        ts: float,
-        summary: dict[str, Any],
-        testimony: Testimony | None,
-        out: list[Event],
+        self, entity: Entity, estimate: FilterState, ts: float, summary: dict[str, Any], update: Update | None
     ) -> None:
-        chances = {rule: quantity.read(summary) for rule, quantity in self._watched.items()}
-        if (watch := entity.alarm_state) is None:
-            if all(chances[rule] < settings.level for rule, settings in self.rules.items()):
+        if (state := entity.alarm_state) is None:
+            for rule, quantity in self._watched.items():
+                if not quantity.read(summary) < self.rules[rule].level:
+                    break
+            else:
                 return
-            watch = entity.alarm_state = AlarmState()
-        watch.ts = ts
-        watch.chances |= chances
+            state = entity.alarm_state = AlarmState()
+        state.ts = ts
+        state.chances |= {rule: float(quantity.read(summary)) for rule, quantity in self._watched.items()}
         for rule, settings in self.rules.items():
-            old = watch.alarms.pop(rule, QUIET)
-            new = judge(settings, old, ts, chances[rule], evidence=False)
-            if testimony and judge(settings, old, ts, chances[rule]) != new:
-                shown = self._witnesses.chance_on_evidence(rule, entity, estimate, chances[rule], testimony)
-                if shown is not None and (shown == chances[rule] or shown < settings.level):
+            old, chance = state.alarms.pop(rule, QUIET), state.chances[rule]
+            new = judge(settings, old, ts, chance, evidence=False)
+            if update and judge(settings, old, ts, chance) != new:
+                shown = self._clearing.chance_on_evidence(rule, entity, estimate, chance, update)
+                if shown is not None and (shown == chance or shown < settings.level):
                     new = judge(settings, old, ts, shown)
-            if watch.calm and (new == QUIET or chances[rule] >= settings.clear_level):
-                watch.calm.pop(rule, None)
+            if state.reported and (new == QUIET or chance >= settings.clear_level):
+                state.reported.pop(rule, None)
             if new != QUIET:
-                watch.alarms[rule] = new
-            snooze = watch.snoozes.get(rule)
+                state.alarms[rule] = new
+            snooze = state.snoozes.get(rule)
             if new.severity != old.severity:
                 self._count(rule, old.severity, new.severity)
                 if not new.severity:
-                    self._silence.mentioned(name, entity, None)  # It may be evicted again.
+                    self._idle.schedule(entity)  # It may be evicted again.
                 # A snooze holds back a fresh raise only: whoever heard of an alarm hears how it goes on.
-                if not snooze or new.severity == URGENT or rule in watch.announced:
-                    change = (
-                        "cleared" if not new.severity else f"now {new.severity}" if old.severity else "raised"
-                    )
-                    self._announce(name, entity, watch, rule, change, out)
+                if not snooze or new.severity == URGENT or rule in state.announced:
+                    change = f"now {new.severity}" if old.severity else "raised"
+                    self._announce(entity, state, rule, change if new.severity else "cleared")
             if snooze and not snooze.timed and snooze.until <= ts:
-                self._end_snooze(name, entity, watch, rule, out)
+                self._end_snooze(entity, state, rule)
 
     def _finish_dwells(
-        self,
-        name: str,
-        entity: Entity,
-        estimate: FilterState,
-        is_over: Callable[[float], bool],
-        out: list[Event],
+        self, entity: Entity, state: AlarmState, estimate: FilterState, is_over: Callable[[float], bool]
     ) -> None:
         """Judges the prediction from `estimate` at the end of each dwell that ran out with no reading."""
-        while entity.alarm_state and is_over(
-            end := min(self._dwell_ends(entity.alarm_state), default=math.inf)
-        ):
-            if end == math.inf:
-                return
-            present = self._silence.project(entity, estimate, end)
-            summary = self._publisher.outlook.describe(present, entity.timeline.key)
-            self._judge(name, entity, estimate, end, summary, None, out)
+        key = entity.timeline.key
+        while (end := min(self._dwell_ends(state), default=math.inf)) < math.inf and is_over(end):
+            summary = self._builder.summarise(self._stepper.predict(estimate, end, key), key)
+            self._judge(entity, estimate, end, summary, None)
 
-    def _dwell_ends(self, watch: AlarmState) -> Iterator[float]:
-        for rule, alarm in watch.alarms.items():
-            if rule in self.rules and watch.ts < (end := dwell_end(self.rules[rule], alarm)) < math.inf:
+    def _dwell_ends(self, state: AlarmState) -> Iterator[float]:
+        for rule, alarm in state.alarms.items():
+            if rule in self.rules and state.ts < (end := dwell_end(self.rules[rule], alarm)) < math.inf:
                 yield end
 
-    def _orphans(self, watch: AlarmState) -> list[str]:
-        return sorted({*watch.alarms, *watch.snoozes} - self.rules.keys())
+    def _orphans(self, state: AlarmState) -> list[str]:
+        return sorted({*state.alarms, *state.snoozes} - self.rules.keys())
 
-    def _schedule(self, name: str, entity: Entity, watch: AlarmState) -> None:
-        dues = [_arrival(entity, end) for end in self._dwell_ends(watch)]
-        dues += [snooze.until for snooze in watch.snoozes.values() if snooze.timed]
-        if self._orphans(watch):
-            dues.append(entity.seen if entity.seen < math.inf else 0.0)
-        if (due := min(dues, default=math.inf)) < watch.scheduled:
-            watch.scheduled = due
-            self._add_timer(name, due)
-
-    def _end_snooze(self, name: str, entity: Entity, watch: AlarmState, rule: str, out: list[Event]) -> None:
-        del watch.snoozes[rule]
+    def _end_snooze(self, entity: Entity, state: AlarmState, rule: str) -> None:
+        del state.snoozes[rule]
         message = f"{rule} is no longer snoozed"
-        out.append(
-            self._publisher.notice(name, entity, entity.now, "snooze", message, rule=rule, active=False)
-        )
-        if rule in watch.raised:
-            self._announce(name, entity, watch, rule, "still raised after its snooze", out)
+        self._events.notice(entity, entity.now, "snooze", message, rule=rule, active=False)
+        if rule in state.raised:
+            self._announce(entity, state, rule, "still raised after its snooze")
 
-    def _drop_rule(
-        self, name: str, entity: Entity, watch: AlarmState, rule: str, why: str, out: list[Event]
-    ) -> None:
-        self._count(rule, watch.alarms.pop(rule, QUIET).severity, None)
-        watch.calm.pop(rule, None)
-        if rule in watch.announced:
-            self._announce(name, entity, watch, rule, f"cleared, since {why}", out)
-        if rule in watch.snoozes:
-            self._end_snooze(name, entity, watch, rule, out)
+    def _drop_rule(self, entity: Entity, state: AlarmState, rule: str, why: str) -> None:
+        self._count(rule, state.alarms.pop(rule, QUIET).severity, None)
+        state.reported.pop(rule, None)
+        if rule in state.announced:
+            self._announce(entity, state, rule, f"cleared, since {why}")
+        if rule in state.snoozes:
+            self._end_snooze(entity, state, rule)
 
-    def _announce(
-        self, name: str, entity: Entity, watch: AlarmState, rule: str, change: str, out: list[Event]
-    ) -> None:
-        heard = watch.announced.pop(rule, None)
-        if severity := watch.raised.get(rule):
-            watch.announced[rule] = severity
-        chance = watch.chances[rule]
-        out.append(
-            self._publisher.notice(
-                name,
-                entity,
-                entity.now,
-                "alarm",
-                f"{rule} is {change} (probability {chance:.3g})",
-                rule=rule,
-                active=bool(severity),
-                severity=severity or heard,
-                probability=chance,
-            )
-        )
+    def _announce(self, entity: Entity, state: AlarmState, rule: str, change: str) -> None:
+        heard, chance = state.announced.pop(rule, None), state.chances[rule]
+        if severity := state.raised.get(rule):
+            state.announced[rule] = severity
+        message = f"{rule} is {change} (probability {chance:.3g})"
+        details = {"active": bool(severity), "severity": severity or heard, "probability": chance}
+        self._events.notice(entity, entity.now, "alarm", message, rule=rule, **details)
 
     def _count(self, rule: str, old: str | None, new: str | None) -> None:
         if old:
@@ -257,10 +210,5 @@ class Alarms:
 
 
 def _read_at(entity: Entity, estimate: FilterState) -> set[str]:
-    """The inputs that count at a moment. They matter only to an entity that has had an alarm."""
+    """The inputs that count at an estimate's time. They matter only to an entity that has had an alarm."""
     return {source for source, _ in entity.timeline.counted_at(estimate.ts)} if entity.alarm_state else set()
-
-
-def _arrival(entity: Entity, ts: float) -> float:
-    """When the entity's clock reaches `ts`, if it runs on through silence."""
-    return entity.anchor + (ts - entity.timeline.estimate.ts)

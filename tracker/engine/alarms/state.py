@@ -5,26 +5,14 @@ import math
 import msgspec
 
 from tracker.decisions.alarms import Alarm
-from tracker.engine.state.stepper import FilterState
 
 
 class Snoozed(msgspec.Struct, array_like=True, gc=False):
+    """When a rule's snooze ends."""
+
     until: float
     timed: bool
     """Whether `until` is an arrival time. If the command had none, it is on the entity's clock."""
-
-
-class Testimony(msgspec.Struct, gc=False):
-    """What one message says of each input. It is not stored."""
-
-    inputs: set[str] = set()
-    """Those that it gave, corrected or withdrew."""
-    estimates: dict[str, FilterState] = {}
-    """After a list or a late message, the belief at each one's newest reading."""
-    unusable: dict[str, str] = {}
-    """Why the values that it gave for others could not be used."""
-    decreed: bool = False
-    """Whether they are facts, set by a command."""
 
 
 class AlarmState(msgspec.Struct, array_like=True, gc=False):
@@ -40,7 +28,7 @@ class AlarmState(msgspec.Struct, array_like=True, gc=False):
     """The time, on the entity's clock, of the last probabilities judged."""
     scheduled: float = math.inf
     """The arrival time at which the timers next look at it."""
-    calm: dict[str, list[str]] = {}
+    reported: dict[str, list[str]] = {}
     """The inputs that have reported since a raised alarm's probability fell below its clear level."""
 
     def shift(self, seconds: float) -> None:

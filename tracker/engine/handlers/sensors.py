@@ -1,86 +1,247 @@
-"""Parses readings, and finds the entity that each is about."""
+"""Takes a message's readings from its payload to their entity's timeline, and publishes what follows."""
 
 import logging
 import math
+from functools import partial
 
 from tracker.base.times import SYNCED_FROM
-from tracker.engine.handlers.filing import Filing
+from tracker.engine.ingest.clocks import Clocks, Placed
+from tracker.engine.ingest.identities import strip_addresses
 from tracker.engine.ingest.readings import NOTES, Reading, parse_readings
-from tracker.engine.messages import Event, Rejected
+from tracker.engine.messages import Rejected
+from tracker.engine.partition.forwards import DeviceReadings
 from tracker.engine.runtime import ModelRuntime
+from tracker.engine.state.entity import Entity, Feed
+from tracker.engine.state.timeline import Update
 from tracker.errors import excerpt, suggest
 
 log = logging.getLogger(__name__)
 
 
 class Sensors:
+    """One model's handlers of readings. A retained message is no news, so nothing in it is refused aloud."""
+
     def __init__(self, runtime: ModelRuntime) -> None:
         self._runtime = runtime
-        self._filing = Filing(runtime)
+        self._clocks = Clocks(runtime.estimator)
         self._most = runtime.config.limits.list_length
         self._parsers = {name: source.parse for name, source in runtime.estimator.inputs.items()}
-        self._pass_on = runtime.channel.to_owner("readings", self._file_share)
         self._warned = False
 
-    def handle(
-        self, name: str, payload: object, at: float | None, retained: bool, out: list[Event]
-    ) -> list[Rejected]:
+    def handle(self, name: str, payload: object, at: float | None, retained: bool) -> list[Rejected]:
+        """Takes an id as a device's if it has ever been bound, and otherwise as an entity's."""
         handle = self.handle_device if name in self._runtime.bindings.devices else self.handle_entity
-        return handle(name, payload, at, retained, out)
+        return handle(name, payload, at, retained)
 
-    def handle_entity(
-        self, name: str, payload: object, at: float | None, retained: bool, out: list[Event]
-    ) -> list[Rejected]:
+    def handle_entity(self, name: str, payload: object, at: float | None, retained: bool) -> list[Rejected]:
         rejections: list[Rejected] = []
-        self._filing.file(name, self._parse(payload, rejections), at, retained, rejections, out)
+        readings = self._parse(payload, rejections)
+        try:
+            self._apply(name, readings, at, retained, [] if retained else rejections)
+        except Exception as error:
+            raise self._refusal(name, error, at) from None
         return rejections
 
-    def handle_device(
-        self, name: str, payload: object, at: float | None, retained: bool, out: list[Event]
-    ) -> list[Rejected]:
+    def handle_device(self, name: str, payload: object, at: float | None, retained: bool) -> list[Rejected]:
         """Each reading goes to the entity that the device was bound to at the reading's own time."""
-        shares: dict[str, list[Reading]] = {}
+        bindings, now = self._runtime.bindings, math.inf if at is None else at
+        by_entity: dict[str, list[Reading]] = {}
         rejections: list[Rejected] = []
-        now = math.inf if at is None else at
         for reading in self._parse(payload, rejections):
+            # A clock that has not been set says nothing of when a reading was taken.
+            if (ts := reading.ts) is None or (ts < SYNCED_FROM <= now and not bindings.entity_at(name, ts)):
+                ts = now
             try:
-                entity = self._bound_entity(name, reading.ts, now)
-                reading.former = entity != self._runtime.bindings.entity_at(name, now)
-                shares.setdefault(entity, []).append(reading)
+                entity = bindings.require(name, ts)
+                reading.former = entity != bindings.entity_at(name, now)
+                by_entity.setdefault(entity, []).append(reading)
             except Rejected as rejection:
                 rejections.append(rejection)
-        for entity, readings in shares.items():
-            rejections += self._pass_on(entity, readings, at, retained, out) or ()
+        for entity, readings in by_entity.items():
+            rejections += self.receive(DeviceReadings(entity, readings, at, retained))
         return [] if retained else rejections
 
-    def _bound_entity(self, device: str, ts: float | None, now: float) -> str:
-        """A clock that has not been set says nothing of when a reading was taken."""
-        bindings = self._runtime.bindings
-        if ts is None or (ts < SYNCED_FROM <= now and bindings.entity_at(device, ts) is None):
-            ts = now
-        return bindings.require(device, ts)
-
-    def _file_share(
-        self, name: str, readings: list[Reading], at: float | None, retained: bool, out: list[Event]
-    ) -> list[Rejected]:
+    def receive(self, message: DeviceReadings) -> list[Rejected]:
+        """Applies a device's readings, or forwards them to the partition that has their entity."""
         rejections: list[Rejected] = []
-        try:
-            self._filing.file(name, readings, at, retained, rejections, out)
-        except Rejected as rejection:
-            return [] if retained else [rejection] * len(readings)
-        return rejections
+        if not self._runtime.channel.forward_to_owner(message):
+            try:
+                self._apply(message.entity, message.readings, message.at, message.retained, rejections)
+            except Exception as error:
+                rejections = [self._refusal(message.entity, error, message.at)] * len(message.readings)
+        return [] if message.retained else rejections
 
     def _parse(self, payload: object, rejections: list[Rejected]) -> list[Reading]:
         readings = parse_readings(payload, self._parsers, self._most, rejections)
         if len(readings) > 1:
             self._runtime.budget.afford_steps(len(readings))
         elif readings and not readings[0].values and not self._warned and isinstance(payload, dict):
-            self._warn_of_strange_keys(payload.keys() - {"ts", "id", NOTES})
+            # Other keys are ignored by design, but a misspelt input would otherwise go unnoticed.
+            keys = payload.keys() - {"ts", "id", NOTES}
+            if keys and keys.isdisjoint(self._parsers):
+                self._warned, key = True, min(map(str, keys))
+                model, hint = self._runtime.model, suggest(key[:100], self._parsers)
+                log.warning("%s got a reading with %s but no input; %s", model, excerpt(key), hint)
         return readings
 
-    def _warn_of_strange_keys(self, keys: set[str]) -> None:
-        """Other keys are ignored by design, but a misspelt input would otherwise go unnoticed."""
-        if keys and keys.isdisjoint(self._parsers):
-            self._warned, key = True, min(map(str, keys))
-            hint = suggest(key[:100], self._parsers)
-            log.warning("%s got a reading with %s but no input; %s", self._runtime.model, excerpt(key), hint)
+    def _refusal(self, name: str, error: Exception, at: float | None) -> Rejected:
+        if isinstance(error, Rejected):
+            return error
+        return Rejected("internal", f"the model failed: {self._runtime.failed(name, error, at)}")
+
+    def _apply(
+        self, name: str, readings: list[Reading], at: float | None, retained: bool, rejections: list[Rejected]
+    ) -> None:
+        """Places readings in time, screens them, steps the filter, notes inputs' health, and publishes."""
+        runtime, monitor = self._runtime, self._runtime.monitor
+        known = runtime.entities.get(name)
+        entity = known or runtime.create(name)
+        timeline, health = entity.timeline, entity.inputs
+        suspects, last_stamp = len(health.problems), entity.last_arrival_stamp
+        first = readings[0] if len(readings) == 1 and not retained else None
+        if first and first.ts and first.id is None and self._clocks.is_next(entity, first.ts, at):
+            placed = [(first.ts, first)]
+        else:
+            placed = self._place(entity, readings, at, retained, rejections)
+        for ts, reading in placed:
+            monitor.screen(health, ts, reading, rejections)
+        if known is None and not any(reading.values for _, reading in placed):
+            rejections += _error_codes(placed)
+            return
+
+        clock, update = timeline.estimate.ts, Update()
+        accepted = self._step(entity, placed, update, rejections)
+        refused = rejections and [each for each in rejections if each.cause != "bad_value"]
+        for rejection in refused:
+            monitor.refuse(health, rejection.inputs, str(rejection), timely=False)
+        runtime.entities[name] = entity
+        runtime.changed.add(name)
+        if accepted:
+            runtime.counts["readings"] += len(accepted)
+            alive = self._note_health(entity, accepted, clock, update) and not retained
+            if at is not None and not retained:
+                self._clocks.learn(entity, accepted, clock, at)
+            alive = alive and (not entity.feeds or _revive(entity.feeds, accepted))
+            runtime.idle.heard(entity, at, alive=alive, moved=timeline.estimate.ts != clock)
+            if entity.forecasts:
+                runtime.recorder.score_forecasts(entity, accepted, at)
+            runtime.output.publish_update(entity, update, at)
+        else:
+            entity.last_arrival_stamp = last_stamp
+            if len(health.problems) > suspects:
+                runtime.refresher.republish(entity, at)
+        if refused:
+            runtime.refused(name, refused)
+        else:
+            health.rejections = 0
+
+    def _place(
+        self,
+        entity: Entity,
+        readings: list[Reading],
+        at: float | None,
+        retained: bool,
+        rejections: list[Rejected],
+    ) -> Placed:
+        if retained:
+            return self._clocks.place(entity, self._seeds(entity, readings), at, None, rejections)
+        readings = strip_addresses(entity, readings, at)
+        placed = self._clocks.place(entity, readings, at, partial(self._note_clock, entity), rejections)
+        if at is not None or not entity.timeline.times:
+            return placed
+        kept = []
+        for ts, reading in placed:
+            # Bad values with neither a stamp nor an arrival time do not even say that time has passed.
+            if reading.ts is None and reading.notes and not (reading.values or reading.notes.repeats):
+                self._runtime.monitor.note(entity.inputs, ts, reading, ts, None)
+            else:
+                kept.append((ts, reading))
+        return kept
+
+    def _step(self, entity: Entity, placed: Placed, update: Update, rejections: list[Rejected]) -> Placed:
+        """Runs the filter through the readings, rewinding for late ones. Returns those that were news."""
+        runtime, timeline, window = self._runtime, entity.timeline, self._runtime.window
+        changed: set[float] = set()
+        accepted: Placed = []
+        # One reading in order passes no belief, and an entity with no alarm has no dwell that could end.
+        direct = len(placed) == 1 and placed[0][0] > timeline.estimate.ts and not entity.alarm_state
+        passing = None if direct else runtime.alarms.passing(entity, update)
+        for ts, reading in placed:
+            if ts > timeline.estimate.ts and reading.id is None and not changed:
+                timeline.extend(ts, reading.values, window, update, passing)
+            else:
+                old = None if reading.id is None else timeline.version(reading.id)
+                try:
+                    times = timeline.insert(ts, reading.id, reading.values, window)
+                except Rejected as rejection:
+                    rejections.append(rejection)
+                    continue
+                if not times:
+                    runtime.counts["duplicates"] += 1
+                    continue
+                changed.update(times)
+                update.inputs.update(old[1] if old else ())
+            accepted.append((ts, reading))
+            update.inputs.update(reading.values)
+        if changed:
+            timeline.settle(changed, window, update, passing)
+        return accepted
+
+    def _note_health(self, entity: Entity, accepted: Placed, clock: float, update: Update) -> bool:
+        """Brings the inputs' health up to date. True if any reading is a sign of life."""
+        monitor, health, timeline = self._runtime.monitor, entity.inputs, entity.timeline
+        alive = False
+        for ts, reading in accepted:
+            fault = timeline.conflicts.get(ts)
+            alive |= monitor.note(health, ts, reading, clock, fault)
+            if reading.notes:
+                update.unusable |= reading.notes.unusable
+            if fault:
+                update.inputs.difference_update(fault.inputs)
+        if health.due < timeline.estimate.ts:
+            monitor.expire(health, timeline.estimate.ts)
+        if entity.clock.stall:
+            for source in self._clocks.stalled(entity):
+                health.problems[source] = f"clock: the stamps of {source} have stopped or gone back"
+        return alive
+
+    def _note_clock(self, entity: Entity, message: str, inputs: list[str]) -> None:
+        self._runtime.events.notice(entity, entity.ts, "clock", message, inputs=inputs)
+
+    def _seeds(self, entity: Entity, readings: list[Reading]) -> list[Reading]:
+        """What a retained message may add: held values that are stamped, or of an input never heard from."""
+        heard = entity.timeline.estimate.held.last
+        offline = [feed for feed in (entity.feeds or {}).values() if not feed.online]
+        lasting = self._runtime.stepper.lasting.difference(*(feed.inputs for feed in offline))
+        for reading in readings:
+            reading.id = reading.notes = None
+            reading.values = {
+                name: value
+                for name, value in reading.values.items()
+                if name in lasting and (reading.ts is not None or name not in heard)
+            }
+        return [reading for reading in readings if reading.values]
+
+
+def _error_codes(placed: Placed) -> list[Rejected]:
+    """With no entity to show them on, these are reported like bad values."""
+    return [
+        Rejected("bad_value", f"{name}: {reason}; no entity is tracked until a value can be used")
+        for _, reading in placed
+        if reading.notes
+        for name, reason in reading.notes.unusable.items()
+        if name not in reading.notes.rejected
+    ]
+
+
+def _revive(feeds: dict[str, Feed], accepted: Placed) -> bool:
+    """Whether readings are a sign of life. Those that a device took before it went offline are not."""
+    alive = False
+    for ts, reading in accepted:
+        given = {*reading.values, *(reading.notes.repeats if reading.notes else ())}
+        offline = [feed for feed in feeds.values() if not feed.online and given.intersection(feed.inputs)]
+        over = [feed for feed in offline if ts >= feed.since]
+        alive |= bool(over) or not offline
+        for feed in over:
+            del feeds[feed.key]
+    return alive

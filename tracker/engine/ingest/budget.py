@@ -1,21 +1,19 @@
 """Limits on products, such as readings times particles, where each factor alone is within its own."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from tracker.config.limits import Limits
 from tracker.engine.messages import Rejected
 from tracker.engine.partition.ownership import Partition
 from tracker.engine.state.window import Window
 from tracker.estimators.protocol import Estimator
-
-if TYPE_CHECKING:
-    from tracker.config.limits import Limits
 
 
 class WorkBudget:
     """Goes by the size of a model's state, and not by the clock, so that a replay refuses the same."""
 
     def __init__(
-        self, estimator: Estimator[Any], limits: "Limits", partition: Partition | None, window: Window
+        self, estimator: Estimator[Any], limits: Limits, partition: Partition | None, window: Window
     ) -> None:
         self._estimator, self._limits, self._window = estimator, limits, window
         self._partition = partition or Partition(0, 1)
@@ -30,6 +28,15 @@ class WorkBudget:
                 f"{steps:,} steps of {each:,} bytes each pass limits.work_bytes, "
                 f"{most:,}; one message may take {most // each:,}",
             )
+
+    def afford_query(self, steps: int) -> None:
+        if steps > (most := self._limits.query_steps):
+            raise Rejected(
+                "limit",
+                f"this takes {steps:,} steps of the model, and limits.query_steps is {most:,}; "
+                "raise that, or lower the model's `window` or its inputs' `lateness`",
+            )
+        self.afford_steps(steps)
 
     def afford_entities(self, count: int) -> None:
         part = "this partition's share of " if self._partition.count > 1 else ""

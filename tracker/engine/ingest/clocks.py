@@ -69,14 +69,14 @@ class Clocks:
         """
         latest = math.inf if at is None else at + self._max_ahead
         timeline, clock = entity.timeline, entity.clock
-        refiled: list[Reading] = []
+        restamped: list[Reading] = []
         # In a cluster, a message may be handled after one that arrived later. That says nothing of clocks.
         if notify and timeline.times and not (at is not None and at < entity.anchor < math.inf):
             self._follow_setting(entity, readings, at, latest, notify)
-            refiled = self._watch(entity, readings, at, latest, notify)
+            restamped = self._detect_fault(entity, readings, at, latest, notify)
         if clock.corrections:
             readings = [each for each in readings if _correct(entity, each, at, notify)]
-        readings = refiled + readings
+        readings = restamped + readings
         reference = _reference(entity, readings, latest)
         placed = []
         for reading in readings:
@@ -122,7 +122,7 @@ class Clocks:
         self, entity: Entity, readings: list[Reading], at: float | None, latest: float, notify: Notify
     ) -> None:
         """When a clock learns the date, the past moves with it, since those years did not pass."""
-        before = entity.timeline.estimate.ts
+        before = entity.ts
         if before < SYNCED_FROM:
             earliest = max(before + MAX_JUMP, SYNCED_FROM)
         else:
@@ -136,7 +136,7 @@ class Clocks:
                 f"the clock was set from {format_time(before)} to {format_time(ts)}", sorted(dated[0].values)
             )
 
-    def _watch(
+    def _detect_fault(
         self, entity: Entity, readings: list[Reading], at: float | None, latest: float, notify: Notify
     ) -> list[Reading]:
         """Judges a message by its newest stamp, and starts a correction once a fault is plain.
@@ -227,10 +227,10 @@ def _extend_stall(
 ) -> Stall | None:
     """The stall that a reading goes on with, or else starts. None for a repeat."""
     stall, stamp, digest = entity.clock.stall, reading.ts or 0.0, _digest(reading)
-    filed = entity.timeline.observations_at(ts)
-    known = dict(filed)
+    stored = entity.timeline.observations_at(ts)
+    known = dict(stored)
     shared = [observation for observation in reading.values.items() if observation[0] in known]
-    if shared and all(observation in filed for observation in shared):
+    if shared and all(observation in stored for observation in shared):
         return None  # It may add inputs, as a lab panel does while its results come in.
     if stall and (stamp, digest) == (stall.last, stall.digest):
         return None
@@ -256,7 +256,7 @@ def _waited(stall: Stall, at: float | None) -> float:
 def _reference(entity: Entity, readings: list[Reading], latest: float) -> float | None:
     """The time that stamps must be near: the entity's clock, or else that of most of the readings."""
     if entity.timeline.times:
-        return entity.timeline.estimate.ts
+        return entity.ts
     stamps = [reading.ts for reading in readings if reading.ts is not None and reading.ts <= latest]
     if not stamps:
         return None

@@ -17,7 +17,7 @@ MOST_IDS, MOST_VERSIONS = 64, 32
 _HARDWARE_ADDRESS = re.compile(r"(?:[0-9a-f]{2}[:-]){5,7}[0-9a-f]{2}|0x[0-9a-f]{16}", re.IGNORECASE)
 
 
-def strip_addresses(name: str, entity: Entity, readings: list[Reading], at: float | None) -> list[Reading]:
+def strip_addresses(entity: Entity, readings: list[Reading], at: float | None) -> list[Reading]:
     """The readings, with no id where that is an address, after those that one had wrongly replaced."""
     by_id: dict[str, list[Reading]] = {}
     for reading in readings:
@@ -25,7 +25,7 @@ def strip_addresses(name: str, entity: Entity, readings: list[Reading], at: floa
             by_id.setdefault(reading.id, []).append(reading)
     restored: list[Reading] = []
     for id, own in by_id.items():
-        known = id == name or id in entity.addresses or _HARDWARE_ADDRESS.fullmatch(id)
+        known = id == entity.name or id in entity.addresses or _HARDWARE_ADDRESS.fullmatch(id)
         if known or _turns_out_an_address(entity, id, own, at, restored):
             for reading in own:
                 reading.id = None
@@ -36,12 +36,12 @@ def _turns_out_an_address(
     entity: Entity, id: str, own: list[Reading], at: float | None, restored: list[Reading]
 ) -> bool:
     """Notes an id's new versions. If they give it away, adds the earlier ones to `restored`."""
-    filed = entity.timeline.version(id)
-    if filed is None and len(own) == 1:
+    current = entity.timeline.version(id)
+    if current is None and len(own) == 1:
         return False
     revisions = entity.revisions = entity.revisions or {}
     stored = revisions.pop(id, None)
-    earlier = (stored or [filed]) if filed else []
+    earlier = (stored or [current]) if current else []
     versions = list(earlier)
     for reading in own:
         last_ts, last_values = versions[-1] if versions else (-math.inf, None)
@@ -58,6 +58,6 @@ def _turns_out_an_address(
             del revisions[next(iter(revisions))]
         return False
     entity.addresses = (*entity.addresses, id)[-MOST_IDS:]
-    if filed:
-        restored += [Reading(filed[0], id, {}), *(Reading(ts, None, values) for ts, values in earlier)]
+    if current:
+        restored += [Reading(current[0], id, {}), *(Reading(ts, None, values) for ts, values in earlier)]
     return True

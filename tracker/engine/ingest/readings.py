@@ -13,12 +13,13 @@ from tracker.estimators.protocol import Value
 from tracker.values import is_missing
 
 MAX_ID_LENGTH = 256
+ID_FORM = f"a number, or text of at most {MAX_ID_LENGTH} characters"
 
 Parsers = Mapping[str, Callable[[object], Value | None]]
 
 
-NOTES = object()
-"""The key of a payload's `Notes`. No message can have it."""
+NOTES = ("notes",)
+"""The key of a payload's `Notes`. JSON has only text for keys, so no message can have it."""
 
 
 class Notes(msgspec.Struct, gc=False):
@@ -33,10 +34,12 @@ class Notes(msgspec.Struct, gc=False):
     rejected: list[str] = []
     """Those of the unusable whose refusal has been reported."""
     sporadic: list[str] = []
-    """Those that report what people do, and so keep no pace."""
+    """Those that report what people do, and so have no usual interval."""
 
 
 class Reading(msgspec.Struct, gc=False):
+    """The values that a device gave for one time. Under one `id`, a new version replaces the old."""
+
     ts: float | None
     id: str | None
     values: dict[str, Value]
@@ -113,19 +116,22 @@ def _parse(item: object, parsers: Parsers, rejections: list[Rejected]) -> list[R
             except ValueError as error:
                 rejections.append(Rejected("bad_value", f"{name}: {error}", [name]))
                 unusable.append((name, str(error), True))
-    if "id" in item:
-        try:
-            reading.id = _parse_id(item["id"])
-        except Rejected as rejection:
-            rejections.append(rejection)
+    if "id" in item and not is_missing(item["id"]):
+        if is_id(item["id"]):
+            reading.id = str(item["id"])
+        else:
+            rejections.append(Rejected("bad_value", f"id: expected {ID_FORM}"))
     for name, reason, rejected in unusable:
         reading.refuse(name, reason, rejected=rejected)
     return [reading]
 
 
-def _parse_id(raw: object) -> str | None:
-    if is_missing(raw):
-        return None
-    if not isinstance(raw, str | int | float) or len(str(raw)) > MAX_ID_LENGTH:
-        raise Rejected("bad_value", f"id: expected a number, or text of at most {MAX_ID_LENGTH} characters")
-    return str(raw)
+def is_id(raw: object) -> bool:
+    """Whether a value can name a reading or a query."""
+    return isinstance(raw, str | int | float) and len(str(raw)) <= MAX_ID_LENGTH
+
+
+def require_id(name: str, what: str = "an entity's id") -> None:
+    """Refuses a name that can be no entity's or device's."""
+    if not 0 < len(name) <= MAX_ID_LENGTH:
+        raise Rejected("limit", f"{what} needs 1 to {MAX_ID_LENGTH} characters")

@@ -37,9 +37,7 @@ def rank_next(estimator: Estimator[Any], estimate: FilterState) -> list[dict[str
     """Raises `TrackerError` if the model cannot rank its inputs."""
     from tracker.decisions.information import rank_inputs
 
-    return rank_inputs(
-        estimator, estimate.state, estimate.findings.in_force if estimate.findings else {}, estimate.ts
-    )
+    return rank_inputs(estimator, estimate.state, estimate.held.in_force, estimate.ts)
 
 
 def check_explanations(estimator: Estimator[Any]) -> None:
@@ -53,21 +51,19 @@ def check_explanations(estimator: Estimator[Any]) -> None:
 
 
 class Explainer:
+    """Runs an entity's recent past again without each finding, within `limits.query_steps`."""
+
     def __init__(
-        self,
-        estimator: Estimator[Any],
-        window: Window,
-        outlook: PosteriorBuilder,
-        most_steps: int,
-        budget: WorkBudget,
+        self, estimator: Estimator[Any], window: Window, builder: PosteriorBuilder, budget: WorkBudget
     ) -> None:
-        self._estimator, self._window, self._outlook = estimator, window, outlook
-        self._most_steps, self._budget = most_steps, budget
+        self._estimator, self._window, self._builder, self._budget = estimator, window, builder, budget
         config = estimator.config
+        self.active = bool(config.explain or config.next)
+        """Whether there are any `extras`."""
         self._targets = choose_targets(estimator, config.explain)
         self._forecasts = len({*config.forecast, *(event.ahead for event in config.events.values())} - {0.0})
 
-    def configured(self, timeline: Timeline, estimate: FilterState) -> dict[str, Any]:
+    def extras(self, timeline: Timeline, estimate: FilterState) -> dict[str, Any]:
         """What the model asks to have in every posterior. Trouble here never holds a posterior back."""
         extras: dict[str, Any] = {}
         if self._targets:
@@ -98,13 +94,7 @@ class Explainer:
 
     def afford(self, what_if: WhatIf, runs: int) -> None:
         """Refuses so many runs through an entity's past if they pass the limit."""
-        if (steps := runs * (what_if.steps + self._forecasts)) > self._most_steps:
-            raise Rejected(
-                "limit",
-                f"this takes {steps:,} steps of the model, and limits.query_steps is {self._most_steps:,}; "
-                "raise that, or lower the model's `window` or its inputs' `lateness`",
-            )
-        self._budget.afford_steps(steps)
+        self._budget.afford_query(runs * (what_if.steps + self._forecasts))
 
     def explain(
         self,
@@ -114,6 +104,7 @@ class Explainer:
         key: int,
         skip_observed: bool,
     ) -> dict[str, Any]:
+        """How each finding bears on each target. With `skip_observed`, one that is read outright has none."""
         self.afford(what_if, 1)
         findings = what_if.findings(outcome)
         self.afford(what_if, 2 * len(findings) + 2)
@@ -136,6 +127,6 @@ class Explainer:
 
     def _beliefs(self, estimate: FilterState, key: int) -> Beliefs:
         """As they would be published, with each event as a variable of two states."""
-        summary = self._outlook.describe(estimate, key)
+        summary = self._builder.summarise(estimate, key)
         events = {name: {"probs": {"no": 1 - p, "yes": p}} for name, p in summary.get("events", {}).items()}
         return {**summary["beliefs"], **events}

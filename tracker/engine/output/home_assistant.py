@@ -39,11 +39,11 @@ class Discovery:
         self._components = dict(_components(estimator))
         self._digest = _hash(encode_json([self._components, prefix, topics.posterior, topics.status]))
 
-    def announce(self, name: str, entity: Entity, out: list[Event]) -> None:
+    def announce(self, entity: Entity, out: list[Event]) -> None:
         """Publishes the device when it is new, and again when an edit of the config has changed it."""
         if entity.announced == self._digest:
             return
-        entity.announced = self._digest
+        entity.announced, name = self._digest, entity.name
         device = self._device(name)
         service = {"topic": self._topics.status}
         fresh = {
@@ -54,7 +54,7 @@ class Discovery:
             key: {
                 **component,
                 "unique_id": f"{device}_{key}",
-                # Silence makes a belief unavailable, but must not hide an alarm.
+                # A lack of readings makes a belief unavailable, but must not hide an alarm.
                 "availability": [service, fresh] if component["platform"] == "sensor" else [service],
                 "availability_mode": "all",
             }

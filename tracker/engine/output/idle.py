@@ -1,221 +1,118 @@
-"""What happens to an entity while nothing arrives: its prediction moves, and it is missed, then forgotten.
+"""When an entity that gets no readings is next refreshed, misses an input, goes stale or is forgotten.
 
 All of it runs on arrival time, and none of it touches the entity's state or clock.
 """
 
 import math
-from typing import Any, Literal
+from typing import Any
 
 from tracker.base.times import format_duration
 from tracker.engine.ingest.monitoring.monitor import Monitor
-from tracker.engine.messages import Event
-from tracker.engine.output.events import EventFactory
+from tracker.engine.output.events import EventWriter
 from tracker.engine.state.entity import Entity
-from tracker.engine.state.stepper import FilterState, ModelError, Stepper
-from tracker.engine.state.timers import Timers, differ_noticeably
+from tracker.engine.state.timers import AddTimer
 from tracker.estimators import Estimator
 
 
 class IdleTimers:
+    """One model's deadlines. In a partition a message may come `out_of_order`, and must undo no later one."""
+
     def __init__(
         self,
-        model: str,
         estimator: Estimator[Any],
-        stepper: Stepper,
         monitor: Monitor,
-        publisher: EventFactory,
-        timers: Timers,
+        events: EventWriter,
+        add_timer: AddTimer,
+        out_of_order: bool,
     ) -> None:
         settings = estimator.config
-        self._model = model
-        self._estimator = estimator
-        self._stepper = stepper
-        self._monitor = monitor
-        self._publisher = publisher
-        self._timers = timers
-        self._refresh = (estimator.temporal and settings.refresh) or math.inf
+        self._monitor, self._events, self._add_timer = monitor, events, add_timer
+        self._out_of_order = out_of_order
+        self.refresh = (estimator.temporal and settings.refresh) or math.inf
         self._stale_after = settings.stale_after or math.inf
         self._forget_after = settings.forget_after or math.inf
-        self._soonest = min(self._refresh, self._stale_after, self._forget_after)
+        self._soonest = min(self.refresh, self._stale_after, self._forget_after)
         self.stale_count = 0
 
-    def heard(
-        self, name: str, entity: Entity, at: float | None, *, alive: bool, moved: bool, out: list[Event]
-    ) -> None:
-        """Notes an accepted reading."""
+    def heard(self, entity: Entity, at: float | None, *, alive: bool, moved: bool) -> None:
+        """Notes an accepted reading, which may be a sign of life, and may have moved the entity's clock."""
+        if self._out_of_order and at is not None and at < entity.seen < math.inf:
+            at = entity.seen
         if moved or at is None:
             entity.predicted = 0.0
         elif entity.predicted:
-            entity.predicted = max(entity.predicted, at - entity.anchor)
+            entity.predicted = max(entity.predicted, entity.idle_for(at))
         if alive and entity.stale:
-            entity.stale = False
-            self.stale_count -= 1
-            ts = entity.timeline.estimate.ts
-            out.append(self._publisher.notice(name, entity, ts, "stale", "readings are back", active=False))
+            self.set_stale(entity, False)
+            self._events.notice(entity, entity.ts, "stale", "readings are back", active=False)
         if at is None:
             if not (alive or entity.stale):
-                self._check_without_timers(name, entity, out)
+                self._check_without_timers(entity)
             return
         if moved or entity.anchor == math.inf:
             entity.anchor = at
         else:
-            self._expire(entity, at)
-        entity.refresh_wait = self._refresh
-        entity.refresh_at = at + self._refresh
+            self.expire(entity, at)
+        entity.refresh_wait, entity.refresh_at = self.refresh, at + self.refresh
         if not alive:
-            self.mentioned(name, entity, at)
+            self.schedule(entity, at)
             return
         entity.seen = at
         if at + self._soonest < entity.scheduled or self._overdue_at(entity) < entity.scheduled:
-            self._schedule(name, entity)
+            self.schedule(entity)
 
-    def mentioned(self, name: str, entity: Entity, at: float | None) -> None:
-        """Notes a message that is no sign of life. An entity that it created still has to expire."""
+    def schedule(self, entity: Entity, at: float | None = None) -> None:
+        """Sets the entity's timer. With `at`, a message that is no sign of life starts it if none has."""
         if at is not None and entity.seen == math.inf:
             entity.seen = at
-        self._schedule(name, entity)
+        if (due := self.due(entity)) < entity.scheduled:
+            entity.scheduled = due
+            self._add_timer(entity.name, due)
 
-    def adopt(self, name: str, entity: Entity) -> None:
+    def adopt(self, entity: Entity) -> None:
         """Takes on a stored entity, whose model may have other settings by now."""
         self.stale_count += entity.stale
         entity.scheduled = math.inf
-        if math.inf in (entity.refresh_at, self._refresh):
-            entity.refresh_wait = self._refresh
-            entity.refresh_at = entity.anchor + self._refresh
-        self._schedule(name, entity)
+        if math.inf in (entity.refresh_at, self.refresh):
+            entity.refresh_wait, entity.refresh_at = self.refresh, entity.anchor + self.refresh
+        self.schedule(entity)
 
-    def make_stale(self, entity: Entity) -> None:
-        self.stale_count += not entity.stale
-        entity.stale = True
+    def set_stale(self, entity: Entity, stale: bool) -> None:
+        self.stale_count += stale - entity.stale
+        entity.stale = stale
 
-    def forget(self, entity: Entity) -> None:
-        self.stale_count -= entity.stale
+    def announce_stale(self, entity: Entity, seconds: float) -> None:
+        message = f"no reading for {format_duration(seconds)}"
+        self._events.notice(entity, entity.ts, "stale", message, active=True)
 
-    def wake(
-        self, name: str, entity: Entity, due: float, now: float, out: list[Event]
-    ) -> Literal["same", "changed", "gone"]:
-        """Does what fell due. The outcome depends on `now` only where whole intervals were slept through."""
-        entity.scheduled = math.inf
-        if self._due(entity) > due:
-            self._schedule(name, entity)
-            return "same"
-        if self._forget_at(entity) <= now:
-            return "gone"
-        going_stale = self._stale_at(entity) <= due
-        missing = self._expire(entity, due)
-        if going_stale:
-            self.make_stale(entity)
-        if not entity.timeline.times:
-            entity.refresh_at = math.inf if entity.refresh_at <= due else entity.refresh_at
-        elif going_stale or missing or entity.refresh_at <= due:
-            if now - due >= self._refresh:
-                due += (now - due) // self._refresh * self._refresh
-            self._predict(name, entity, due, out, always=going_stale or missing)
-            if going_stale:
-                out.append(self._stale_notice(name, entity, due - entity.seen))
-        self._schedule(name, entity)
-        return "changed"
-
-    def republish(self, name: str, entity: Entity, at: float | None, out: list[Event]) -> None:
-        """Brings the retained posterior up to date, even if its belief has not moved."""
-        estimate = entity.timeline.estimate
-        if not entity.timeline.times:
-            self._publisher.posterior(name, entity, estimate, entity.now, out, at=at)
-        elif at is None:
-            self._publisher.posterior(name, entity, estimate, estimate.ts, out)
-        else:
-            self._predict(name, entity, at, out, always=True)
-            self._schedule(name, entity)
-
-    def project(self, entity: Entity, estimate: FilterState, ts: float) -> FilterState:
-        """What would be shown at `ts` on the entity's clock, had nothing come after `estimate`."""
-        if self._refresh == math.inf or ts <= estimate.ts:
-            return estimate
-        present, _, fault = self._stepper.advance(estimate, ts, (), entity.timeline.key)
-        if fault and fault.error:
-            raise ModelError(fault.error)
-        return present
-
-    def _expire(self, entity: Entity, now: float) -> bool:
+    def expire(self, entity: Entity, now: float) -> bool:
         """Notes the inputs that are overdue at an arrival time. True if any is new."""
         missing = False
         while self._overdue_at(entity) <= now:
             missing |= self._monitor.expire(entity.inputs, entity.inputs.due)
         return missing
 
-    def _check_without_timers(self, name: str, entity: Entity, out: list[Event]) -> None:
-        """With no arrival times, as in a table, rows that have no values are the only silence."""
-        ts = entity.timeline.estimate.ts
-        last = max((record.ts for record in entity.inputs.records.values()), default=-math.inf)
-        if math.inf > ts - last >= self._stale_after:
-            self.make_stale(entity)
-            out.append(self._stale_notice(name, entity, ts - last))
+    def due(self, entity: Entity) -> float:
+        return min(entity.refresh_at, self._overdue_at(entity), self.stale_at(entity), self.forget_at(entity))
 
-    def _stale_notice(self, name: str, entity: Entity, silence: float) -> Event:
-        message = f"no reading for {format_duration(silence)}"
-        return self._publisher.notice(
-            name, entity, entity.timeline.estimate.ts, "stale", message, active=True
-        )
+    def stale_at(self, entity: Entity) -> float:
+        """Never while a device is known to be online, since it may report only changes."""
+        return math.inf if entity.stale or entity.online else entity.seen + self._stale_after
 
-    def _predict(self, name: str, entity: Entity, due: float, out: list[Event], *, always: bool) -> None:
-        estimate = entity.timeline.estimate
-        ahead = max(0.0, due - entity.anchor) if self._refresh < math.inf else 0.0
-        shown, present = self._estimate(entity, entity.predicted), self._estimate(entity, ahead)
-        summarise = self._estimator.summarise
-        if always or differ_noticeably(
-            summarise(shown.state)["beliefs"], summarise(present.state)["beliefs"]
-        ):
-            self._publisher.posterior(name, entity, present, estimate.ts, out, at=due, predicted=True)
-            entity.predicted = ahead
-            entity.refresh_wait = self._refresh
-        else:
-            # A settled belief is looked at ever more rarely, so a quiet fleet costs next to nothing.
-            entity.refresh_wait *= 2
-        ends = estimate.findings.expiry.values() if estimate.findings else ()
-        until_expiry = min(
-            (end - estimate.ts - ahead for end in ends if end > estimate.ts + ahead), default=math.inf
-        )
-        if until_expiry + self._refresh < entity.refresh_wait:
-            entity.refresh_wait = until_expiry + self._refresh
-        entity.refresh_at = due + entity.refresh_wait
-
-    def _estimate(self, entity: Entity, ahead: float) -> FilterState:
-        estimate = entity.timeline.estimate
-        return self.project(entity, estimate, estimate.ts + ahead)
-
-    def _due(self, entity: Entity) -> float:
-        return min(
-            entity.refresh_at, self._overdue_at(entity), self._stale_at(entity), self._forget_at(entity)
-        )
+    def forget_at(self, entity: Entity) -> float:
+        """Never while an alarm is raised, which a lack of readings must not clear."""
+        raised = entity.alarm_state and entity.alarm_state.raised
+        return math.inf if raised else entity.seen + self._forget_after
 
     def _overdue_at(self, entity: Entity) -> float:
         """When an input may next be missed, with time for a batch to come. A stale entity misses them all."""
         if entity.stale or entity.inputs.due == math.inf:
             return math.inf
-        return entity.anchor + (entity.inputs.due - entity.timeline.estimate.ts) + 1.5 * entity.clock.batching
+        return entity.arrival_of(entity.inputs.due) + 1.5 * entity.clock.batching
 
-    def _stale_at(self, entity: Entity) -> float:
-        """Never while a device is known to be online, since it may report only changes."""
-        if entity.stale or (entity.feeds and any(feed.online for feed in entity.feeds.values())):
-            return math.inf
-        return entity.seen + self._stale_after
-
-    def _forget_at(self, entity: Entity) -> float:
-        """Never while an alarm is raised, which silence must not clear."""
-        return (
-            math.inf if entity.alarm_state and entity.alarm_state.raised else entity.seen + self._forget_after
-        )
-
-    def _schedule(self, name: str, entity: Entity) -> None:
-        self._timers.schedule(self._model, name, entity, self._due(entity))
-
-
-class OutOfOrderIdleTimers(IdleTimers):
-    """For a partition, where a message may come after one that arrived later, and must not undo it."""
-
-    def heard(
-        self, name: str, entity: Entity, at: float | None, *, alive: bool, moved: bool, out: list[Event]
-    ) -> None:
-        if at is not None and at < entity.seen < math.inf:
-            at = entity.seen
-        super().heard(name, entity, at, alive=alive, moved=moved, out=out)
+    def _check_without_timers(self, entity: Entity) -> None:
+        """With no arrival times, as in a table, only rows that have no values make an entity stale."""
+        last = max((record.ts for record in entity.inputs.records.values()), default=-math.inf)
+        if math.inf > entity.ts - last >= self._stale_after:
+            self.set_stale(entity, True)
+            self.announce_stale(entity, entity.ts - last)

@@ -3,16 +3,21 @@
 import math
 from typing import Any
 
+from tracker.calibration.forecasts import horizon_key
 from tracker.calibration.recalibrator import Recalibrator
 from tracker.config.model import EventConfig
 from tracker.decisions.utility import Utilities, verdict
+from tracker.engine.ingest.monitoring.monitor import add_suspects
 from tracker.engine.observers import NO_OBSERVERS, Observers
-from tracker.engine.state.stepper import FilterState
+from tracker.engine.state.entity import Entity
+from tracker.engine.state.stepper import FilterState, Stepper
 from tracker.errors import Invalid, suggest
 from tracker.estimators import Estimator, Step
 
 
 class PosteriorBuilder:
+    """The stages that make a posterior's content from an estimate. It changes nothing."""
+
     def __init__(
         self, estimator: Estimator[Any], recalibrator: Recalibrator, observers: Observers = NO_OBSERVERS
     ) -> None:
@@ -24,24 +29,38 @@ class PosteriorBuilder:
         self._utilities = _utilities(estimator)
         wanted = {*self._horizons.values(), *(event.ahead for event in self._events.values())}
         self._ahead = sorted({*wanted, self._utilities.ahead if self._utilities else 0.0} - {0.0})
-        self._controls = {
-            name for name, source in estimator.inputs.items() if source.config.kind == "control"
-        }
+        self._controls = Stepper(estimator).controls
+        self.looks_ahead = bool(self._horizons or self._events or self._utilities)
+        """Whether `forecast` has anything to add."""
 
-    def describe(self, estimate: FilterState, key: int) -> dict[str, Any]:
-        """The family's summary, with `forecast`, `events` and `decision` where they are configured."""
-        estimator = self._estimator
-        summary = estimator.summarise(estimate.state)
-        summary["beliefs"] = self._recalibrator.correct(summary["beliefs"])
-        if not (self._horizons or self._events or self._utilities):
-            return summary
-        states = {0.0: estimate.state} | {
-            seconds: self._forecast(estimate, seconds, key) for seconds in self._ahead
-        }
-        beliefs = {0.0: summary["beliefs"]} | {
-            s: self._recalibrator.correct(estimator.summarise(states[s])["beliefs"], horizon_key(s))
-            for s in self._ahead
-        }
+    def summarise(self, estimate: FilterState, key: int) -> dict[str, Any]:
+        """`correct` and `forecast` in one, for a belief that is not to be published."""
+        summary = self.correct(estimate)
+        if self.looks_ahead:
+            self.forecast(summary, estimate, key)
+        return summary
+
+    def describe(self, entity: Entity, estimate: FilterState) -> dict[str, Any]:
+        """`summarise`, with the entity's faulty inputs among the suspects."""
+        summary = self.summarise(estimate, entity.timeline.key)
+        if entity.inputs.problems:
+            add_suspects(summary, entity.inputs)
+        return summary
+
+    def correct(self, estimate: FilterState) -> dict[str, Any]:
+        """The family's summary, with its beliefs recalibrated."""
+        summary = self._estimator.summarise(estimate.state)
+        if self._recalibrator.method:
+            summary["beliefs"] = self._recalibrator.correct(summary["beliefs"])
+        return summary
+
+    def forecast(self, summary: dict[str, Any], estimate: FilterState, key: int) -> None:
+        """Adds `forecast`, `events` and `decision` to a summary, where they are configured."""
+        states, beliefs = {0.0: estimate.state}, {0.0: summary["beliefs"]}
+        for seconds in self._ahead:
+            states[seconds] = self._forecast(estimate, seconds, key)
+            raw = self._estimator.summarise(states[seconds])["beliefs"]
+            beliefs[seconds] = self._recalibrator.correct(raw, horizon_key(seconds))
         if self._horizons:
             summary["forecast"] = {name: beliefs[seconds] for name, seconds in self._horizons.items()}
         if self._events:
@@ -54,20 +73,17 @@ class PosteriorBuilder:
             summary["decision"] = verdict(
                 utilities.expected(then, lambda name, *span: self._between(state, name, then[name], *span))
             )
-        return summary
 
     def _forecast(self, estimate: FilterState, seconds: float, key: int) -> Any:
         """Controls go on acting until they expire. Held findings do not, since the future is not yet seen."""
-        in_force, expiry = (
-            (estimate.findings.in_force, estimate.findings.expiry) if estimate.findings else ({}, {})
-        )
+        in_force, expiry = estimate.held.in_force, estimate.held.expiry
         controls = {name: value for name, value in in_force.items() if name in self._controls}
         now = estimate.ts if estimate.ts > -math.inf else 0.0
         state, horizon = estimate.state, now + seconds
         ends = {expiry[name] for name in controls if now < expiry.get(name, math.inf) < horizon}
-        for place, end in enumerate([*sorted(ends), horizon], estimate.steps):
+        for steps, end in enumerate([*sorted(ends), horizon], estimate.steps):
             during = {name: value for name, value in controls.items() if expiry.get(name, math.inf) > now}
-            state = self._predict(state, Step(end - now, (), during, during, end, key + place))
+            state = self._predict(state, Step(end - now, (), during, during, end, key + steps))
             now = end
         return state
 
@@ -89,25 +105,26 @@ def _utilities(estimator: Estimator[Any]) -> Utilities | None:
     return Utilities(decision, estimator.variables, estimator.inputs) if decision else None
 
 
-def horizon_key(seconds: float) -> str:
-    """How a posterior names the forecast for so many seconds ahead."""
-    return f"{seconds:.12g}"
+def require_temporal(estimator: Estimator[Any], *path: str) -> None:
+    """Raises `Invalid` at `path`, where something looks ahead, if the model does not change with time."""
+    if not estimator.temporal:
+        family = estimator.config.family
+        raise Invalid(f"a {family} model does not change with time, so it cannot look ahead", *path)
 
 
 def check_forecasts(estimator: Estimator[Any]) -> None:
     """Raises `Invalid` for a forecast, an event or a decision that the model cannot give."""
     config, variables = estimator.config, estimator.variables
-    timeless = f"a {config.family} model does not change with time, so it cannot look ahead"
-    if config.forecast and not estimator.temporal:
-        raise Invalid(timeless, "forecast")
-    if (utilities := _utilities(estimator)) and utilities.ahead and not estimator.temporal:
-        raise Invalid(timeless, "decision", "in")
+    if config.forecast:
+        require_temporal(estimator, "forecast")
+    if (utilities := _utilities(estimator)) and utilities.ahead:
+        require_temporal(estimator, "decision", "in")
     for name, event in config.events.items():
         path = ("events", name)
         if name in variables:
             raise Invalid("an event cannot share its name with a variable", *path)
-        if event.ahead and not estimator.temporal:
-            raise Invalid(timeless, *path, "in")
+        if event.ahead:
+            require_temporal(estimator, *path, "in")
         if event.variable not in variables:
             problem = f"unknown variable {event.variable!r}; {suggest(event.variable, variables)}"
             raise Invalid(problem, *path, "variable")

@@ -4,11 +4,11 @@ What the caller does:
 - It stamps each message, and gives it to every partition that `Dispatcher.partitions` names.
 - It gives each of `engine.take_forwards()` to its destination, which takes it like any other message.
   A forward has no `at`. Each destination must get an origin's forwards in order and without gaps, and may get
-  them any number of times. None may be left untaken at `fleet.dump_shared()`.
+  them any number of times. None may be left untaken at `runtime.dump_shared()`.
 - To restore a partition, it loads a dump and gives the same messages, forwards and ticks in the same order.
-  If it discards a model's state, it still calls `fleet.load_numbering` with the old `dump_shared()`.
+  If it discards a model's state, it still calls `runtime.load_numbering` with the old `dump_shared()`.
 
-Where a fleet in partitions differs from a single process:
+Where partitions differ from a single process:
 - A bound device's readings take a detour, so a label or command sent just after them may come first. Stamped
   readings give the same raw belief in any order. A `reset`, `remove` or `facts`, an offline notice, and the
   posterior that a label scores depend on the order, as they do in one process.
@@ -17,7 +17,7 @@ Where a fleet in partitions differs from a single process:
   explanations reach further back, and `limits.memory_bytes` counts 17 copies of each state.
 - `max_entities` and `limits.memory_bytes` bound all entities. Each partition admits `Partition.room` of them.
   A `bind` to an entity whose partition is full is accepted, and the readings are refused.
-- Scores are the whole fleet's. Their `recent` window, drift and recalibration depend on the order in which
+- Scores cover all entities. Their `recent` window, drift and recalibration depend on the order in which
   pairs reach them. Other partitions get the corrections whenever the scores are published.
 - A refusal is reported once, but those of one message may come in an event from each partition.
 """
@@ -64,15 +64,15 @@ class Dispatcher:
                 command = parse_command(parse_json(message.payload))
                 if isinstance(command, Bind | Unbind):
                     return [command.device]
-            if not found and readable and (parcels := router.translate(message).payloads):
-                return [name for _, _, name in parcels]
+            if not found and readable and (payloads := router.translate(message).payloads):
+                return [name for _, _, name in payloads]
         except Exception:
             pass  # The partition meets the same fault, and reports it.
         return [found[1] if found else topic]
 
 
 def split(engine: Engine, engines: Sequence[Engine]) -> None:
-    """Deals a single process's state into fresh engines, one for each partition in order.
+    """Divides a single process's state among fresh engines, one for each partition in order.
 
     Every entity is marked as changed. History stays with the caller, who moves it by `partition_of`.
     """
@@ -92,7 +92,7 @@ def split(engine: Engine, engines: Sequence[Engine]) -> None:
         corrections = whole.scorer.recalibrator.corrections()
         for runtime in runtimes:
             if runtime.keeps_scores:
-                runtime.scorer.load(whole.scorer.dump())
-                runtime.scoring.shared_corrections = corrections
+                runtime.aggregator.load(whole.scorer.dump())
+                runtime.aggregator.corrections = corrections
             else:
                 runtime.scorer.recalibrator.load(corrections)

@@ -1,4 +1,4 @@
-"""Which partition holds an id, and one partition's share of a fleet."""
+"""Which partition holds an id, and how many of a model's ids each has room for."""
 
 import hashlib
 import math
@@ -14,6 +14,8 @@ def partition_of(id: str, count: int) -> int:
 
 @dataclass(frozen=True, slots=True)
 class Partition:
+    """One of `count` engines that divide all ids among them."""
+
     index: int
     count: int
     lateness: float = 60.0
@@ -31,7 +33,7 @@ class Partition:
         return (total + self.index) // self.count
 
     def room(self, total: int) -> int:
-        """How many ids to admit, so that the whole fleet has room for `total` although hashing is uneven.
+        """How many ids to admit, so that all together have room for `total` although hashing is uneven.
 
         Of `total` ids, a partition gets more than this less than once in 10,000 times.
         """

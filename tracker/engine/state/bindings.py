@@ -16,6 +16,8 @@ MAX_CHANGES = 64
 
 
 class Device(msgspec.Struct, array_like=True, gc=False):
+    """One device's bindings over time."""
+
     times: list[float] = []
     """Ascending. From `times[i]` until the next, readings go to `entities[i]`."""
     entities: list[str | None] = []

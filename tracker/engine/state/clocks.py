@@ -28,7 +28,7 @@ class Correction(msgspec.Struct, array_like=True, gc=False):
 
 
 class DoubtfulReading(msgspec.Struct, array_like=True, gc=False):
-    """A reading that was filed or refused by its stamp, and is filed again if that proves wrong."""
+    """A reading that was stored or refused by its stamp, and is stored again if that proves wrong."""
 
     id: str
     stamp: float
@@ -50,6 +50,8 @@ class Stall(msgspec.Struct, array_like=True, gc=False):
 
 
 class Clock(msgspec.Struct, array_like=True, gc=False):
+    """How an entity's stamps relate to their arrival times."""
+
     lag: float = 0.0
     """Arrival time less the entity's clock."""
     steady: bool = False

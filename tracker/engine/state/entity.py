@@ -6,13 +6,13 @@ from typing import Any
 import msgspec
 
 from tracker.base.times import YEAR, format_duration, format_time
-from tracker.calibration.early import EarlyLabels
 from tracker.calibration.forecasts import Pending
 from tracker.engine.alarms.state import AlarmState
 from tracker.engine.ingest.monitoring.state import InputHealth
 from tracker.engine.ingest.readings import Reading
 from tracker.engine.messages import Rejected
 from tracker.engine.state.clocks import Clock
+from tracker.engine.state.stepper import FilterState, Stepper
 from tracker.engine.state.timeline import Timeline
 
 MAX_JUMP = 10 * YEAR
@@ -35,18 +35,33 @@ class Feed(msgspec.Struct, array_like=True, gc=False):
         return repr((self.device, *self.inputs))
 
 
-class Outgoing(msgspec.Struct, array_like=True, gc=False):
+class ThrottleState(msgspec.Struct, array_like=True, gc=False):
     """Where an entity stands under its model's limits on publishing."""
 
-    said: dict[str, Any]
-    """The gist of the last posterior that went out."""
+    published: dict[str, Any]
+    """What the throttle compares of the last posterior that went out."""
     at: float
     held: dict[str, Any] | None = None
     """A newer one, which goes out at the arrival time `due`."""
     due: float = math.inf
 
 
+class EarlyLabels(msgspec.Struct, array_like=True, gc=False):
+    """What has run ahead of an entity's clock: labels, and the posteriors that answer for them."""
+
+    reached: float = -math.inf
+    """The entity has been idle up to this time on its clock."""
+    due: float = math.inf
+    """The arrival time at which it reaches the next label."""
+    frontier: float = -math.inf
+    """The latest time in the entity's history."""
+    offset: float = -math.inf
+    """The frontier less the arrival time at which it was set, until a late reading has used it."""
+
+
 class Entity(msgspec.Struct, array_like=True, gc=False):
+    """Its clock is that of its readings' stamps, and runs on with arrival time while none come."""
+
     timeline: Timeline
     topic: str
     """Where its posteriors go."""
@@ -79,7 +94,7 @@ class Entity(msgspec.Struct, array_like=True, gc=False):
     routed: dict[str, int] | None = None
     """Digests of the latest samples from routes that ignore repeats."""
     feeds: dict[str, Feed] | None = None
-    outgoing: Outgoing | None = None
+    throttled: ThrottleState | None = None
     early: EarlyLabels | None = None
     """How far time has caught up with `awaited`."""
 
@@ -91,21 +106,45 @@ class Entity(msgspec.Struct, array_like=True, gc=False):
     """The times and values that have come under ids which may yet turn out to be addresses."""
     error: str = ""
     """What the model raised, until it takes a reading again."""
+    name: str = ""
+    """Its id. Like `topic`, it is set again at each load."""
+
+    @property
+    def ts(self) -> float:
+        """Its clock: the time of its newest reading."""
+        return self.timeline.estimate.ts
+
+    @property
+    def online(self) -> bool:
+        """Whether any of its devices is known to be."""
+        return self.feeds is not None and any(feed.online for feed in self.feeds.values())
 
     @property
     def now(self) -> float:
         """The newest time, on its clock, of which anything has been said."""
-        known = (self.alarm_state.ts if self.alarm_state else -math.inf, self.timeline.estimate.ts, 0.0)
+        known = (self.alarm_state.ts if self.alarm_state else -math.inf, self.ts, 0.0)
         return next(ts for ts in known if ts > -math.inf)
+
+    def idle_for(self, at: float | None) -> float:
+        """The seconds that its clock has run on at an arrival time."""
+        return 0.0 if at is None else max(0.0, at - self.anchor)
+
+    def arrival_of(self, ts: float) -> float:
+        """The arrival time at which its clock, running on, reaches `ts`."""
+        return self.anchor + (ts - self.timeline.estimate.ts)
+
+    def predict(self, stepper: Stepper, ahead: float) -> FilterState:
+        """What would be shown so many seconds after its newest reading."""
+        return stepper.predict(self.timeline.estimate, self.ts + ahead, self.timeline.key)
 
     def present(self, at: float | None) -> float:
         """An arrival time on the entity's clock, after all its readings. The two clocks may disagree."""
-        clock = self.timeline.estimate.ts
+        clock = self.ts
         if clock == -math.inf:
             return at or 0.0
         if at is None:
             return after(clock)
-        arrived = at - self.clock.lag if clock == self.last_arrival_stamp else clock + (at - self.anchor)
+        arrived = at - self.clock.lag if clock == self.last_arrival_stamp else clock + self.idle_for(at)
         return max(after(clock), arrived)
 
     def stamp(self, reading: Reading, at: float | None) -> float:
@@ -129,11 +168,7 @@ class Entity(msgspec.Struct, array_like=True, gc=False):
         if ts is None:
             return None if at is None else at - (self.clock.lag if self.clock.steady else 0.0)
         for correction in self.clock.corrections or ():
-            if (
-                abs(ts - self.timeline.estimate.ts)
-                > MAX_JUMP
-                > abs(correction.apply(ts) - self.timeline.estimate.ts)
-            ):
+            if abs(ts - self.ts) > MAX_JUMP > abs(correction.apply(ts) - self.ts):
                 return correction.apply(ts)
         return ts
 
@@ -150,6 +185,7 @@ class Entity(msgspec.Struct, array_like=True, gc=False):
 
 
 def require_not_ahead(ts: float, at: float | None, max_ahead: float) -> None:
+    """Refuses a stamp that is more than `max_ahead` seconds after its arrival."""
     if at is not None and ts > at + max_ahead:
         raise Rejected(
             "future",

@@ -1,4 +1,4 @@
-"""Decides what is in force at each moment, and has the estimator integrate it."""
+"""Decides what is in force at each time, and has the estimator integrate it."""
 
 import logging
 import math
@@ -17,7 +17,7 @@ Observation = tuple[str, Value]
 """One input's value."""
 
 ENDS = ""
-"""In place of an input: the value lists findings that end here. It sorts first, so a reading outlasts it."""
+"""In steps of an input: the value lists findings that end here. It sorts first, so a reading outlasts it."""
 
 
 class HeldFindings(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -33,7 +33,7 @@ class HeldFindings(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 class FilterState(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """An entity's belief just after one moment."""
+    """An entity's belief just after the readings of one stamp."""
 
     ts: float
     """Minus infinity before the first reading."""
@@ -42,9 +42,13 @@ class FilterState(msgspec.Struct, frozen=True, array_like=True, gc=False):
     state: Any
     findings: HeldFindings | None = None
 
+    @property
+    def held(self) -> HeldFindings:
+        return self.findings or _NO_FINDINGS
+
 
 class Fault(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """Why some of a moment's evidence was left out."""
+    """Why some of one stamp's evidence was left out."""
 
     inputs: list[str]
     error: str = ""
@@ -66,29 +70,41 @@ class Stepper:
         self._step = observers.around(estimator, estimator.step)
         self._inputs = {name: source.config for name, source in estimator.inputs.items()}
         self._only_samples = all(source.kind == "sample" for source in self._inputs.values())
+        self.predicts = bool(estimator.temporal and estimator.config.refresh)
+        """Whether an idle entity's belief is shown as it moves on."""
+        self.controls = {name for name, source in self._inputs.items() if source.kind == "control"}
         self.lasting = {name for name, source in self._inputs.items() if source.kind in ("held", "control")}
 
     def advance(
-        self, estimate: FilterState, ts: float, observations: Sequence[Observation], key: int
+        self, estimate: FilterState, ts: float, observed: Sequence[Observation], key: int
     ) -> tuple[FilterState, float, Fault | None]:
         """The estimate after sorted observations, the log-likelihood of those that count, and any fault."""
         try:
-            after, log_likelihood = self._advance(estimate, ts, observations, key)
+            after, log_likelihood = self._advance(estimate, ts, observed, key)
         except Exception as error:
-            return self._salvage(estimate, ts, observations, key, error)
+            return self._salvage(estimate, ts, observed, key, error)
         return after, log_likelihood, None
+
+    def predict(self, estimate: FilterState, ts: float, key: int) -> FilterState:
+        """What would be shown at `ts` on the entity's clock, had nothing come after `estimate`."""
+        if not self.predicts or ts <= estimate.ts:
+            return estimate
+        predicted, _, fault = self.advance(estimate, ts, (), key)
+        if fault and fault.error:
+            raise ModelError(fault.error)
+        return predicted
 
     def _salvage(
         self,
         estimate: FilterState,
         ts: float,
-        observations: Sequence[Observation],
+        observed: Sequence[Observation],
         key: int,
         error: Exception,
     ) -> tuple[FilterState, float, Fault]:
         """Leaves out the inputs that fail alone. If the rest still fail together, none can be trusted."""
         failure = "" if isinstance(error, Conflict) else describe_failure(error)
-        names = sorted({n for n, _ in observations if n != ENDS and self._inputs[n].kind != "control"})
+        names = sorted({n for n, _ in observed if n != ENDS} - self.controls)
 
         def without(
             absent: Collection[str], start: FilterState = estimate
@@ -97,7 +113,7 @@ class Stepper:
                 return self._advance(
                     start,
                     ts,
-                    [observation for observation in observations if observation[0] not in absent],
+                    [each for each in observed if each[0] not in absent],
                     key,
                 )
             except Exception:
@@ -115,7 +131,7 @@ class Stepper:
             if culprits and (rest := without(set(culprits))):
                 return *rest, Fault(culprits, failure)
             return idle[0], 0.0, Fault(names, failure)
-        facts = estimate.findings.facts if estimate.findings else {}
+        facts = estimate.held.facts
         bare = FilterState(estimate.ts, estimate.steps, estimate.state, HeldFindings(facts, facts=facts))
         after, _ = without(set(names), bare) or (
             FilterState(ts, estimate.steps + 1, estimate.state, bare.findings),
@@ -125,7 +141,7 @@ class Stepper:
 
     def pin(self, estimate: FilterState, changes: Mapping[str, Value | None], key: int) -> FilterState:
         """The estimate with other facts; None withdraws one. Raises `Conflict` if they are impossible."""
-        old = estimate.findings or _NO_FINDINGS
+        old = estimate.held
         facts = {name: value for name, value in {**old.facts, **changes}.items() if value is not None}
         in_force = {name: value for name, value in old.in_force.items() if name not in old.facts} | facts
         expiry = {name: end for name, end in old.expiry.items() if name not in facts}
@@ -136,18 +152,18 @@ class Stepper:
         )
 
     def _advance(
-        self, estimate: FilterState, ts: float, observations: Sequence[Observation], key: int
+        self, estimate: FilterState, ts: float, observed: Sequence[Observation], key: int
     ) -> tuple[FilterState, float]:
         before = findings = estimate.findings
         total = 0.0
-        while before and before.expiry and (moment := min(before.expiry.values())) < ts:
-            findings = _expire(before, moment)
-            estimate, log_likelihood = self._integrate(estimate, moment, (), findings, key)
+        while before and before.expiry and (ends := min(before.expiry.values())) < ts:
+            findings = _expire(before, ends)
+            estimate, log_likelihood = self._integrate(estimate, ends, (), findings, key)
             before = findings
             total += log_likelihood
         if not self._only_samples:
-            observations, findings = self._take(observations, before or _NO_FINDINGS, ts)
-        estimate, log_likelihood = self._integrate(estimate, ts, observations, findings, key)
+            observed, findings = self._take(observed, before or _NO_FINDINGS, ts)
+        estimate, log_likelihood = self._integrate(estimate, ts, observed, findings, key)
         return estimate, total + log_likelihood
 
     def _integrate(
@@ -158,26 +174,26 @@ class Stepper:
         findings: HeldFindings | None,
         key: int,
     ) -> tuple[FilterState, float]:
-        place, before = estimate.steps, estimate.findings
+        steps, before = estimate.steps, estimate.findings
         during = before.in_force if before else _NOTHING
         after = findings.in_force if findings else _NOTHING
-        step = Step(ts - estimate.ts if place else 0.0, fresh, during, after, ts, key + place)
+        step = Step(ts - estimate.ts if steps else 0.0, fresh, during, after, ts, key + steps)
         state, log_likelihood = self._step(estimate.state, step)
         if not math.isfinite(log_likelihood):
             if log_likelihood == -math.inf:
                 raise Conflict
             raise ValueError(f"a step gave the log-likelihood {log_likelihood}")
-        return FilterState(ts, place + 1, state, findings), log_likelihood
+        return FilterState(ts, steps + 1, state, findings), log_likelihood
 
     def _take(
-        self, observations: Sequence[Observation], findings: HeldFindings, ts: float
+        self, observed: Sequence[Observation], findings: HeldFindings, ts: float
     ) -> tuple[list[Observation], HeldFindings]:
         """Splits observations into fresh evidence and the findings that they leave behind."""
         fresh = []
         in_force: dict[str, Value] = {}
         expiry: dict[str, float] = {}
         last: dict[str, Value] = {}
-        for name, value in observations:
+        for name, value in observed:
             if name == ENDS:
                 findings = _without(findings, set(value) - findings.facts.keys())
                 continue
@@ -213,8 +229,8 @@ def _updated(old: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     return old if changes.items() <= old.items() else old | changes
 
 
-def _expire(findings: HeldFindings, moment: float) -> HeldFindings:
-    return _without(findings, {name for name, end in findings.expiry.items() if end <= moment})
+def _expire(findings: HeldFindings, ends: float) -> HeldFindings:
+    return _without(findings, {name for name, end in findings.expiry.items() if end <= ends})
 
 
 def _without(findings: HeldFindings, over: set[str]) -> HeldFindings:

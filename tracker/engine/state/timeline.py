@@ -1,26 +1,34 @@
 """One entity's recent readings in event-time order, with checkpoints to rewind to.
 
 Invariants:
-- `times` ascends strictly. `moments[i]` holds all the readings stamped `times[i]`.
-- `checkpoints` ascends. Its first estimate is the belief just before `moments[0]`.
-- After `settle`, `estimate` is what stepping through the moments in order gives, however they arrived.
+- `times` ascends strictly. `readings[i]` holds all the readings stamped `times[i]`.
+- `checkpoints` ascends. Its first estimate is the belief just before `readings[0]`.
+- After `settle`, `estimate` is what stepping through the readings in order gives, however they arrived.
 """
 
 import math
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from tracker.base.packing import pack, unpack
 from tracker.base.times import format_duration, format_time
 from tracker.engine.messages import Rejected
-from tracker.engine.state.reading_buffer import Entry, ReadingBuffer, Times
 from tracker.engine.state.stepper import ENDS, Fault, FilterState, Observation
 from tracker.engine.state.window import CHECKPOINT_EVERY, Window
 from tracker.estimators.protocol import Value
+
+if TYPE_CHECKING:
+    Times = array[float]
+    Offsets = array[int]
+else:
+    Times = Offsets = array
+
+Entry = list[Any]
+"""A stored reading: its id or None, and its values."""
 
 MAX_PER_STAMP = 1000
 
@@ -28,25 +36,74 @@ Passing = Callable[[FilterState, float], None]
 """Is shown each estimate that is about to be left behind, and the time of the next."""
 
 
+class Update(msgspec.Struct, gc=False):
+    """What one message has done to an entity. It is not stored."""
+
+    inputs: set[str] = set()
+    """Those that it gave, corrected or withdrew."""
+    by_command: bool = False
+    """Whether they are facts, set by a command."""
+    log_likelihood: float = 0.0
+    conflicts: dict[float, Fault] = {}
+    """Those that are news."""
+    unusable: dict[str, str] = {}
+    """Why the values that it gave for other inputs could not be used."""
+    estimates: dict[str, FilterState] = {}
+    """After a list or a late message, the estimate at each input's newest reading."""
+
+
+class ReadingBuffer(msgspec.Struct, array_like=True, gc=False):
+    """A list of entries for each stamp, in one buffer, since an object for each would triple the memory.
+
+    A change costs as much as what comes after it.
+    """
+
+    data: bytearray = msgspec.field(default_factory=bytearray)
+    bounds: Offsets = msgspec.field(default_factory=lambda: array("q", [0]))
+    """Where each list starts and the last one ends. `bounds[0]` stands for the start of `data`."""
+
+    def __getitem__(self, index: int) -> list[Entry]:
+        bounds = self.bounds
+        entries: list[Entry] = unpack(self.data[bounds[index] - bounds[0] : bounds[index + 1] - bounds[0]])
+        return entries
+
+    def append(self, entries: object) -> None:
+        packed = pack(entries)
+        self.data += packed
+        self.bounds.append(self.bounds[-1] + len(packed))
+
+    def replace(self, start: int, end: int, entries: list[Entry]) -> None:
+        """Puts one list in place of those from `start` up to `end`, or none if it has no entries."""
+        bounds, packed = self.bounds, pack(entries) if entries else b""
+        self.data[bounds[start] - bounds[0] : bounds[end] - bounds[0]] = packed
+        growth = bounds[start] + len(packed) - bounds[end]
+        bounds[start + bool(entries) :] = array("q", [bound + growth for bound in bounds[end:]])
+
+    def drop_first(self, count: int) -> None:
+        del self.data[: self.bounds[count] - self.bounds[0]], self.bounds[:count]
+
+
 class Timeline(msgspec.Struct, array_like=True, gc=False):
+    """An entity's newest estimate, and the rewind window behind it."""
+
     key: int
     """The root of the entity's randomness."""
     estimate: FilterState
     previous: FilterState
-    """The estimate before the newest moment, so that a second message with its stamp costs one step."""
+    """The estimate before the newest stamp, so that a second message with that stamp costs one step."""
     checkpoints: list[FilterState]
     times: Times = msgspec.field(default_factory=lambda: array("d"))
     readings: ReadingBuffer = msgspec.field(default_factory=ReadingBuffer)
     ids: dict[str, float] = {}
     _bare_conflicts: list[float] = []
-    """How format 1 could also store conflicts: as moments that were left out whole."""
+    """How format 1 could also store conflicts: as stamps that were left out whole."""
     conflicts: dict[float, Fault] = {}
-    """The moments at which some evidence was left out."""
+    """The stamps at which some evidence was left out."""
 
     def __post_init__(self) -> None:
         while self._bare_conflicts:
             ts = self._bare_conflicts.pop(0)
-            self.conflicts[ts] = Fault(self.inputs_at(ts))
+            self.conflicts[ts] = Fault(sorted({name for name, _ in self.observations_at(ts)} - {ENDS}))
 
     @classmethod
     def begin(cls, key: int, state: Any, after: float = -math.inf) -> "Timeline":
@@ -55,17 +112,19 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
         return cls(key, estimate, estimate, [estimate])
 
     def extend(
-        self, ts: float, values: dict[str, Value], window: Window, passing: Passing | None = None
-    ) -> float:
+        self, ts: float, values: dict[str, Value], window: Window, update: Update, passing: Passing | None
+    ) -> None:
         """`insert` and `settle` in one, for a reading that has no id and is newer than all others."""
         if passing:
             passing(self.estimate, ts)
         self.times.append(ts)
         self.readings.append(((None, values),))
-        return self._apply(ts, sorted(values.items()), window)
+        update.log_likelihood += self._apply(ts, sorted(values.items()), window)
+        if ts in self.conflicts:
+            update.conflicts[ts] = self.conflicts[ts]
 
     def insert(self, ts: float, id: str | None, values: dict[str, Value], window: Window) -> list[float]:
-        """Files a reading, and returns the times whose evidence it changed: none for a duplicate."""
+        """Stores a reading, and returns the times whose evidence it changed: none for a duplicate."""
         index = bisect_left(self.times, ts)
         known = index < len(self.times) and self.times[index] == ts
         entries = self.readings[index] if known else []
@@ -93,12 +152,9 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
         return changed if known and _observations(entries) == before else [*changed, ts]
 
     def settle(
-        self, changed: Collection[float], window: Window, passing: Passing | None = None
-    ) -> tuple[float, dict[float, Fault]]:
-        """Recomputes from before the earliest change.
-
-        Returns the log-likelihood of the changed moments, and the conflicts that are news.
-        """
+        self, changed: Collection[float], window: Window, update: Update, passing: Passing | None
+    ) -> None:
+        """Recomputes from before the earliest change. Only the changed stamps add to the log-likelihood."""
         earliest = min(changed)
         while len(self.checkpoints) > 1 and self.checkpoints[-1].ts >= earliest:
             self.checkpoints.pop()
@@ -107,25 +163,23 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
         known = self.conflicts
         self.conflicts = {ts: fault for ts, fault in known.items() if ts <= self.estimate.ts}
 
-        total, conflicts = 0.0, {}
         start = bisect_right(self.times, self.estimate.ts)
-        # Applying a moment may drop old ones, so these are counted from the end.
+        # Applying a stamp's readings may drop old ones, so these are counted from the end.
         for behind in range(len(self.times) - start, 0, -1):
             ts, entries = self.times[-behind], self.readings[len(self.times) - behind]
             if passing:
                 passing(self.estimate, ts)
             log_likelihood = self._apply(ts, _observations(entries), window)
             if (fault := self.conflicts.get(ts)) and (ts in changed or fault != known.get(ts)):
-                conflicts[ts] = fault
+                update.conflicts[ts] = fault
             if ts in changed:
-                total += log_likelihood
-        return total, conflicts
+                update.log_likelihood += log_likelihood
 
-    def pin(self, facts: Mapping[str, Value | None], window: Window) -> dict[float, Fault]:
-        """Changes the facts for the whole window, and returns the conflicts that this makes."""
+    def pin(self, facts: Mapping[str, Value | None], window: Window, update: Update) -> None:
+        """Changes the facts for the whole window."""
         self.estimate = self.previous = window.stepper.pin(self.checkpoints[0], facts, self.key)
         self.checkpoints = [self.estimate]
-        return self.settle([-math.inf], window)[1]
+        self.settle([-math.inf], window, update, None)
 
     def holds(self, ts: float) -> bool:
         return bisect_left(self.times, ts) < bisect_right(self.times, ts)
@@ -134,9 +188,9 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
         return _observations(self.readings[bisect_left(self.times, ts)]) if self.holds(ts) else []
 
     def counted_at(self, ts: float) -> list[Observation]:
-        """A moment's observations, less those that were left out."""
+        """The observations at a stamp, less those that were left out."""
         absent = self.conflicts[ts].inputs if ts in self.conflicts else ()
-        return [observation for observation in self.observations_at(ts) if observation[0] not in absent]
+        return [each for each in self.observations_at(ts) if each[0] not in absent]
 
     def version(self, id: str) -> tuple[float, dict[str, Value]] | None:
         """The time and values of the reading that has an id."""
@@ -165,9 +219,6 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
         self.estimate, self.previous, *self.checkpoints = (
             msgspec.structs.replace(estimate, state=convert(estimate.state)) for estimate in estimates
         )
-
-    def inputs_at(self, ts: float) -> list[str]:
-        return sorted({name for name, _ in self.observations_at(ts)} - {ENDS})
 
     def _apply(self, ts: float, observations: list[Observation], window: Window) -> float:
         self.previous = previous = self.estimate
@@ -206,16 +257,11 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
 
     def promised(self, window: Window) -> FilterState:
         """The newest checkpoint before all that `window` and `lateness` keep, `window_time` aside."""
-        return next(
-            (
-                estimate
-                for estimate in self.checkpoints[:0:-1]
-                if not window.promises(
-                    estimate.ts, self.estimate.ts, len(self.times) - bisect_right(self.times, estimate.ts)
-                )
-            ),
-            self.checkpoints[0],
-        )
+        for checkpoint in self.checkpoints[:0:-1]:
+            newer = len(self.times) - bisect_right(self.times, checkpoint.ts)
+            if not window.promises(checkpoint.ts, self.estimate.ts, newer):
+                return checkpoint
+        return self.checkpoints[0]
 
     def _trim(self, newest: float, window: Window) -> None:
         """Forgets what no reading can precede any more, and keeps older checkpoints further apart."""
@@ -241,19 +287,15 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
             if self.conflicts:
                 self.conflicts = {ts: it for ts, it in self.conflicts.items() if ts > checkpoints[0].ts}
         if len(checkpoints) > window.checkpoints_for(applied - cut):
-            places = [estimate.steps for estimate in checkpoints]
+            steps = [estimate.steps for estimate in checkpoints]
 
             def gap_for_age(i: int) -> float:
-                return (places[i + 1] - places[i - 1]) / (self.estimate.steps - places[i + 1])
+                return (steps[i + 1] - steps[i - 1]) / (self.estimate.steps - steps[i + 1])
 
-            del checkpoints[min(range(1, len(places) - 1), key=gap_for_age)]
+            del checkpoints[min(range(1, len(steps) - 1), key=gap_for_age)]
 
 
 def _observations(entries: list[Entry]) -> list[Observation]:
-    """The distinct values of one moment, by input and then by value."""
-    observations = sorted(observation for _, values in entries for observation in values.items())
-    return [
-        observation
-        for i, observation in enumerate(observations)
-        if not i or observation != observations[i - 1]
-    ]
+    """The distinct values at one stamp, by input and then by value."""
+    observations = sorted(each for _, values in entries for each in values.items())
+    return [each for i, each in enumerate(observations) if not i or each != observations[i - 1]]

@@ -36,7 +36,6 @@ class WhatIf:
         self._readings = sorted((readings or {}).items())
         self._without = frozenset(without)
         self._kinds = {name: source.config.kind for name, source in estimator.inputs.items()}
-        self._controls = {name for name, kind in self._kinds.items() if kind == "control"}
         # Such a belief rests on the findings in force and not on their past, so nothing need be run again.
         self._memoryless = not estimator.temporal and set(self._kinds.values()) <= {"held"}
         self.base = timeline.estimate if self._memoryless else timeline.promised(window)
@@ -68,29 +67,29 @@ class WhatIf:
         """What bears on the outcome. Controls are no evidence, so they are not listed."""
         latest: dict[str, tuple[Value, float | None]] = {}
         counts: Counter[str] = Counter()
-        standing = self.base.findings or HeldFindings()
+        standing = self.base.held
         for name, value in standing.in_force.items():
             if name not in self._without:
                 end, lasts = standing.expiry.get(name), self._estimator.inputs[name].config.expires
                 latest[name] = value, end - lasts if end is not None and lasts else None
         facts = standing.facts.keys() - self._without
-        for ts, observations in [*self._moments(), (self._now, self._readings)]:
+        for ts, observations in [*self._observed(), (self._now, self._readings)]:
             for name, value in observations:
                 if name not in facts and name != ENDS:
                     latest[name] = value, ts
                     counts[name] += 1
-        in_force = outcome.findings.in_force if outcome.findings else {}
+        in_force = outcome.held.in_force
         found = []
         for name, (value, when) in sorted(latest.items()):
             once = self._kinds[name] == "held" and not self._estimator.temporal
-            if name not in self._controls and (name in in_force or not once):
+            if name not in self._stepper.controls and (name in in_force or not once):
                 age = None if when is None else self._end - when
                 found.append(Finding(name, value, age, 1 if once else max(1, counts[name])))
         if self.lumped:
             found.append(Finding(None, None, self._end - self.base.ts, self.base.steps))
         return found
 
-    def _moments(self) -> list[tuple[float, list[Observation]]]:
+    def _observed(self) -> list[tuple[float, list[Observation]]]:
         """What was left out as a conflict stays out."""
         if self._past is None:
             timeline = self._timeline
@@ -98,11 +97,7 @@ class WhatIf:
             self._past = [
                 (
                     ts,
-                    [
-                        observation
-                        for observation in timeline.counted_at(ts)
-                        if observation[0] not in self._without
-                    ],
+                    [each for each in timeline.counted_at(ts) if each[0] not in self._without],
                 )
                 for ts in times
             ]
@@ -110,14 +105,14 @@ class WhatIf:
 
     def _rerun(self, absent: Collection[str | None]) -> FilterState:
         estimate, key = self._begin({*absent, *self._without}), self._timeline.key
-        for ts, observations in () if self._memoryless else self._moments():
-            kept = [observation for observation in observations if observation[0] not in absent]
+        for ts, observations in () if self._memoryless else self._observed():
+            kept = [each for each in observations if each[0] not in absent]
             estimate = self._stepper.advance(estimate, ts, kept, key)[0]
         return estimate
 
     def _begin(self, absent: set[str | None]) -> FilterState:
         base, key = self.base, self._timeline.key
-        old = base.findings or HeldFindings()
+        old = base.held
         state, during = (self._estimator.start(key - 1), {}) if None in absent else (base.state, old.in_force)
         kept = HeldFindings(
             *(
@@ -133,7 +128,7 @@ class WhatIf:
     def _finish(self, estimate: FilterState, absent: Collection[str | None]) -> tuple[FilterState, bool]:
         advance, key, possible = self._stepper.advance, self._timeline.key, True
         if self._readings or (self._now > estimate.ts and (estimate.steps or self._end > self._now)):
-            observations = [observation for observation in self._readings if observation[0] not in absent]
+            observations = [each for each in self._readings if each[0] not in absent]
             estimate, _, fault = advance(estimate, self._now, observations, key)
             if fault and fault.error:
                 raise Rejected("internal", f"the model failed: {fault.error}")

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 from tracker.base.packing import pack
-from tracker.engine.observers import Observers
 from tracker.engine.state.stepper import Stepper
 from tracker.estimators import Estimator
 
@@ -18,9 +17,9 @@ class Window:
     """A count of readings and each input's `lateness` are promised. `window_time` holds while it is cheap."""
 
     def __init__(
-        self, estimator: Estimator[Any], most_bytes: int, least_lateness: float, observers: Observers
+        self, estimator: Estimator[Any], stepper: Stepper, most_bytes: int, least_lateness: float
     ) -> None:
-        self.stepper = Stepper(estimator, observers)
+        self.stepper = stepper
         self.readings = estimator.config.window
         self._estimator, self._most_bytes = estimator, most_bytes
         self._seconds = estimator.config.window_time
@@ -41,10 +40,10 @@ class Window:
         """Whether `window_time` keeps a time too. Half of its bytes are for readings, and half for states."""
         return ts >= newest - self._seconds and 2 * reading_bytes < self._most_bytes and self._spare > 0
 
-    def checkpoints_for(self, moments: int) -> int:
-        """Beyond those that are promised, one for each doubling of the moments that are kept."""
+    def checkpoints_for(self, stamps: int) -> int:
+        """Beyond those that are promised, one for each doubling of the stamps that are kept."""
         return min(
-            self._needed + (moments // (self.readings + CHECKPOINT_EVERY)).bit_length(), self.checkpoints
+            self._needed + (stamps // (self.readings + CHECKPOINT_EVERY)).bit_length(), self.checkpoints
         )
 
     @cached_property

@@ -101,7 +101,7 @@ def _counts(engine: Engine) -> Iterator[Row]:
 
 
 def _levels(runtime: ModelRuntime) -> Iterator[Row]:
-    model, troubled = runtime.model, runtime.publisher.suspected.values()
+    model, troubled = runtime.model, runtime.output.suspected.values()
     # As in a posterior's status, error comes before stale, and that before suspect.
     error = sum(bool(entity.error) for entity in troubled)
     stale = runtime.idle.stale_count - sum(entity.stale for entity in troubled if entity.error)

@@ -9,8 +9,7 @@ from contextlib import closing
 from itertools import takewhile
 
 from tracker.base.packing import pack, unpacker
-from tracker.calibration.history import History, Run
-from tracker.calibration.issued import unpack_issued
+from tracker.calibration.history import History, Run, unpack_issued
 from tracker.service.storage.sqlite import checked, with_checksum
 
 _unpack_run = unpacker(Run).decode

@@ -1,7 +1,7 @@
 """Puts each input's freshness, range and repeats together into one verdict."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from tracker.base.times import MINUTE, format_duration, format_time
@@ -73,9 +73,9 @@ class Monitor:
     def note(
         self, health: InputHealth, ts: float, reading: Reading, clock: float, fault: Fault | None
     ) -> bool:
-        """Takes a reading that was filed, and says whether it is a sign of life.
+        """Takes a reading that was stored, and says whether it is a sign of life.
 
-        `clock` is the entity's before the message, and `fault` that of the reading's moment.
+        `clock` is the entity's before the message, and `fault` that of the reading's stamp.
         """
         if self._expected and not health.records:
             self._expect(health, ts)
@@ -140,12 +140,12 @@ class Monitor:
         return allowed.low <= value <= allowed.high and not (stuck or _is_astray(health, name))
 
     def is_awaited(self, health: InputHealth, name: str, silence: float) -> bool:
-        """Whether an input ought to report again: it is regular, suspect, or may yet keep its recent pace."""
+        """Whether an input ought to report again: it is regular, suspect, or not yet overdue."""
         if (record := health.records.get(name)) is None:
             return False
         config = self._inputs[name].config
-        paced = config.kind == "sample" and record.gap < SLOW and silence < PATIENCE * record.gap
-        return paced or name in health.problems or deadline(record, config) < math.inf
+        timely = config.kind == "sample" and record.gap < SLOW and silence < PATIENCE * record.gap
+        return timely or name in health.problems or deadline(record, config) < math.inf
 
     def _expect(self, health: InputHealth, ts: float) -> None:
         for name in self._expected:
@@ -215,7 +215,8 @@ def _is_astray(health: InputHealth, name: str) -> bool:
     return bool(health.levels and name in health.levels and health.levels[name].shadow is not None)
 
 
-def merged(own: Mapping[str, str], health: InputHealth) -> dict[str, str]:
-    """A family's suspects with the monitor's. Beside a stuck sensor, the family's blame the wrong source."""
+def add_suspects(summary: dict[str, Any], health: InputHealth) -> None:
+    """Adds faulty inputs to a summary's suspects. Beside a stuck one, the family's blame the wrong one."""
     stuck = any(problem.startswith(STUCK) for problem in health.problems.values())
-    return dict(health.problems) if stuck else {**own, **health.problems}
+    known = summary.get("health", {})
+    summary["health"] = known | {"suspect": ({} if stuck else known.get("suspect", {})) | health.problems}

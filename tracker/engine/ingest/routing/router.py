@@ -8,11 +8,11 @@ from typing import Any
 
 from tracker.config.topics import filter_pattern
 from tracker.engine.config import Config
-from tracker.engine.handlers import Handler
+from tracker.engine.handlers import Handlers
 from tracker.engine.ingest.readings import NOTES, Notes
 from tracker.engine.ingest.routing.config import own_filters
 from tracker.engine.ingest.routing.translation import Translation, Translator
-from tracker.engine.messages import Event, Message, Rejected
+from tracker.engine.messages import Message, Rejected
 from tracker.engine.partition.ownership import Partition
 from tracker.engine.runtime import ModelRuntime
 
@@ -23,11 +23,13 @@ Match = tuple[Translator, Callable[[Translation], None]]
 
 
 class Router:
+    """All the `routes` of a config."""
+
     def __init__(
         self,
         config: Config,
         runtimes: Mapping[str, ModelRuntime],
-        handlers: Mapping[str, Mapping[str, Handler]],
+        handlers: Mapping[str, Handlers],
         partition: Partition | None,
     ) -> None:
         self._runtimes, self._handlers, self._partition = runtimes, handlers, partition
@@ -56,32 +58,32 @@ class Router:
                 result.rejections.append(Rejected("bad_value", f"{translator.name}: {error}"))
         return result
 
-    def handle(self, message: Message, out: list[Event]) -> list[Rejected]:
+    def handle(self, message: Message) -> list[Rejected]:
         """What one model or entity refuses does not keep the message from the others."""
         result = self.translate(message)
         rejections = result.rejections
         self.ignored += not (result.payloads or rejections)
         if self._partition and result.payloads:
-            # Every partition finds the same faults in the message, so that of the first parcel reports them.
+            # Every partition finds the same faults in the message, so that of the first payload reports them.
             if not self._partition.holds(next(iter(result.payloads))[2]):
                 rejections = []
             result.payloads = {
                 key: items for key, items in result.payloads.items() if self._partition.holds(key[2])
             }
         for (model, kind, name), items in result.payloads.items():
-            handler = self._handlers[model][kind]
+            handler = self._handlers[model].by_kind[kind]
             watched = kind == "entities" and result.cached
             latest = self._drop_repeats(model, name, items, result) if watched else None
             try:
                 for payload in items if kind == "availability" or len(items) == 1 else [items]:
-                    rejections += (refused := handler(name, payload, message.at, message.retain, out))
+                    rejections += (refused := handler(name, payload, message.at, message.retain))
             except Rejected as rejection:
                 rejections.append(rejection)
                 continue
-            filed = all(each.cause == "bad_value" for each in refused)
-            if latest and filed and (entity := self._runtimes[model].entities.get(name)):
+            stored = all(each.cause == "bad_value" for each in refused)
+            if latest and stored and (entity := self._runtimes[model].entities.get(name)):
                 entity.routed = dict(list(latest.items())[-MAX_REMEMBERED:])
-                self._runtimes[model].keep(name, entity)
+                self._runtimes[model].keep(entity)
         return rejections
 
     def _drop_repeats(

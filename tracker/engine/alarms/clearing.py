@@ -2,17 +2,18 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tracker.base.times import MINUTE
-from tracker.engine.alarms.checks import watched_quantities
-from tracker.engine.alarms.state import Testimony
 from tracker.engine.ingest.monitoring.monitor import Monitor
+from tracker.engine.output.posterior import PosteriorBuilder
 from tracker.engine.state.entity import Entity
 from tracker.engine.state.stepper import ENDS, FilterState, Observation, Stepper
+from tracker.engine.state.timeline import Update
 from tracker.estimators import Estimator
 from tracker.estimators.protocol import Value
+from tracker.estimators.quantities import Quantity
 
 OUTWEIGHS, DECISIVE = 0.5, math.log(100)
 """While one input's last reading speaks for an alarm, another's ends it only by speaking against it with this
@@ -20,60 +21,60 @@ share of that weight, or with these log odds."""
 LAPSE = 30 * MINUTE
 """How long the last reading of an input speaks, if that is not expected to report again."""
 _RECENT = 64
-"""The moments that are searched for each input's last reading."""
+"""The stamps that are searched for each input's last reading."""
 _LAST_FEW = 2
 """Of a noisy sensor's, the one that speaks most for an alarm counts."""
 _SUREST = 1e-15
 
 
-class Witnesses:
-    """One model's inputs, as they bear on its alarm rules."""
+class ClearingEvidence:
+    """One model's inputs, as they bear on the quantity that each alarm rule watches."""
 
     def __init__(
         self,
         estimator: Estimator[Any],
         stepper: Stepper,
+        builder: PosteriorBuilder,
         monitor: Monitor,
-        describe: Callable[[FilterState, int], dict[str, Any]],
+        watched: Mapping[str, Quantity],
     ) -> None:
-        self._estimator, self._stepper, self._monitor = estimator, stepper, monitor
-        self._describe = describe
-        self._watched = watched_quantities(estimator)
-        controls = {name for name, source in estimator.inputs.items() if source.config.kind == "control"}
-        self._mute = {ENDS, *(controls if len(controls) < len(estimator.inputs) else ())}
+        self._estimator, self._stepper, self._builder = estimator, stepper, builder
+        self._monitor, self._watched = monitor, watched
+        controls = stepper.controls
+        self._ignored = {ENDS, *(controls if len(controls) < len(estimator.inputs) else ())}
 
     def chance_on_evidence(
-        self, rule: str, entity: Entity, estimate: FilterState, chance: float, testimony: Testimony
+        self, rule: str, entity: Entity, estimate: FilterState, chance: float, update: Update
     ) -> float | None:
         """The probability by which a rule may be lowered, or None if the message says nothing about it.
 
         For a late reading that is the higher of the present one and that at its own time, since the
         present one may have fallen by prediction alone.
         """
-        statements = [
+        values = [
             (name, value, then)
-            for name, value, then in self._statements(entity, estimate, testimony)
+            for name, value, then in self._newest_values(entity, estimate, update)
             if self._bears_on(rule, name, estimate)
             and (value is None or self._monitor.is_credible(entity.inputs, name, value))
         ]
-        if statements and not testimony.decreed:
-            calm = entity.alarm_state.calm if entity.alarm_state else {}
-            grounds = self._grounds(
-                rule, entity, estimate, {*calm.get(rule, ()), *(it[0] for it in statements)}
+        if values and not update.by_command:
+            reported = entity.alarm_state.reported if entity.alarm_state else {}
+            support = self._support(
+                rule, entity, estimate, {*reported.get(rule, ()), *(it[0] for it in values)}
             )
-            calm[rule] = sorted(
-                {*calm.get(rule, ()), *(name for name, _, then in statements if then is estimate)}
+            reported[rule] = sorted(
+                {*reported.get(rule, ()), *(name for name, _, then in values if then is estimate)}
             )
-            if needed := min(OUTWEIGHS * grounds, DECISIVE):
-                statements = [
+            if needed := min(OUTWEIGHS * support, DECISIVE):
+                values = [
                     (name, value, then)
-                    for name, value, then in statements
+                    for name, value, then in values
                     if value is not None and -self._weight(rule, entity, then.ts, (name, value)) >= needed
                 ]
-        own = [chance if then is estimate else self._chance(rule, entity, then) for _, _, then in statements]
+        own = [chance if then is estimate else self._chance(rule, entity, then) for _, _, then in values]
         return max(chance, min(own)) if own else None
 
-    def _grounds(self, rule: str, entity: Entity, estimate: FilterState, superseded: set[str]) -> float:
+    def _support(self, rule: str, entity: Entity, estimate: FilterState, superseded: set[str]) -> float:
         """The most that any other input's last credible readings speak for an alarm, in log odds."""
         timeline, health = entity.timeline, entity.inputs
         read: dict[str, list[tuple[float, Value]]] = {}
@@ -88,36 +89,34 @@ class Witnesses:
                 read[name] = older + [each for each in found if each[0] > record.ts]
         weights = [0.0]
         for name, own in read.items():
-            silence, values = estimate.ts - own[-1][0], [value for _, value in own[-_LAST_FEW:]]
+            age, values = estimate.ts - own[-1][0], [value for _, value in own[-_LAST_FEW:]]
             if name in superseded or not self._bears_on(rule, name, estimate):
                 continue
-            if silence < LAPSE or self._monitor.is_awaited(health, name, silence):
+            if age < LAPSE or self._monitor.is_awaited(health, name, age):
                 sampled = type(values[-1]) is float and name not in self._stepper.lasting
                 tried = {min(values), max(values)} if sampled else values[-1:]
                 weights += (self._weight(rule, entity, estimate.ts, (name, value)) for value in tried)
         return max(weights)
 
-    def _statements(
-        self, entity: Entity, estimate: FilterState, testimony: Testimony
+    def _newest_values(
+        self, entity: Entity, estimate: FilterState, update: Update
     ) -> Iterator[tuple[str, Value | None, FilterState]]:
         """Each input's newest value and the belief at its time. A fact or a withdrawal has no value."""
         last = estimate if entity.timeline.holds(estimate.ts) else entity.timeline.estimate
         newest = dict(entity.timeline.counted_at(last.ts))
-        for name in sorted(testimony.inputs):
-            if testimony.decreed:
+        for name in sorted(update.inputs):
+            if update.by_command:
                 yield name, None, estimate
             elif name in newest:
                 yield name, newest[name], last
-            elif then := testimony.estimates.get(name):
+            elif then := update.estimates.get(name):
                 yield name, dict(entity.timeline.counted_at(then.ts)).get(name), then
             else:
                 yield name, None, estimate
 
     def _bears_on(self, rule: str, name: str, estimate: FilterState) -> bool:
-        findings = estimate.findings.in_force if estimate.findings else {}
-        return name not in self._mute and self._estimator.bears_on(
-            name, self._watched[rule].variable, findings
-        )
+        variable, findings = self._watched[rule].variable, estimate.held.in_force
+        return name not in self._ignored and self._estimator.bears_on(name, variable, findings)
 
     def _weight(self, rule: str, entity: Entity, ts: float, observation: Observation) -> float:
         """The log odds that a reading adds to the prior. A held one is given a minute to count."""
@@ -134,4 +133,4 @@ class Witnesses:
         return odds[0] - odds[1]
 
     def _chance(self, rule: str, entity: Entity, estimate: FilterState) -> float:
-        return float(self._watched[rule].read(self._describe(estimate, entity.timeline.key)))
+        return float(self._watched[rule].read(self._builder.summarise(estimate, entity.timeline.key)))
