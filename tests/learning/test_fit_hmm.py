@@ -10,6 +10,7 @@ from tracker.engine import Engine, load_config
 from tracker.engine.ingest.table_messages import table_rows
 from tracker.errors import TrackerError
 from tracker.estimators import build_estimator
+from tracker.learning import Request
 from tracker.learning import fit as learn
 from tracker.learning.labelled import label_table
 from tracker.tables import read_table
@@ -111,14 +112,14 @@ def test_the_order_of_rows_does_not_matter(tmp_path):
 
 def test_a_label_in_another_letter_case_is_the_same_state(tmp_path):
     (tmp_path / "t.csv").write_text("time,x,y\n0,1,Idle\n1,5,Busy\n2,3,IDLE\n3,4,Idle\n4,2,idle")
-    data = label_table(read_table(tmp_path / "t.csv"), "y")
+    data = label_table(read_table(tmp_path / "t.csv"), "y", Request())
     assert (data.states, data.labels.tolist()) == (("Busy", "Idle"), [1, 0, 1, 1, 1])
 
 
 def test_a_label_in_full_width_or_with_a_hard_space_is_the_same_state(tmp_path):
     states = ["Idle", "Busy", "Ｉｄｌｅ", "Idle\u00a0", "Idle"]
     pl.DataFrame({"time": range(5), "x": [1, 5, 3, 4, 2], "y": states}).write_parquet(tmp_path / "t.parquet")
-    data = label_table(read_table(tmp_path / "t.parquet"), "y")
+    data = label_table(read_table(tmp_path / "t.parquet"), "y", Request())
     assert (data.states, data.labels.tolist()) == (("Busy", "Idle"), [1, 0, 1, 1, 1])
 
 
@@ -134,7 +135,7 @@ def test_many_weak_inputs_count_together(tmp_path):
 def test_one_entity_is_split_into_whole_days(tmp_path):
     table = tmp_path / "t.csv"
     table.write_text("time,x,y\n" + "".join(f"{h * 3600},{h % 5},{h // 6 % 2}\n" for h in range(96)))
-    data = label_table(read_table(table), "y")
+    data = label_table(read_table(table), "y", Request())
     assert (data.unit, data.folds.tolist()) == ("days", [h // 24 for h in range(96)])
 
 

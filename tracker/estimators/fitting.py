@@ -136,10 +136,12 @@ class Fitter:
         ]
 
 
-def table_section(table: "Table", labels: Mapping[str, str] | None = None) -> dict[str, Any]:
-    """A model's `table` key, by which `replay` reads such a table as the fit did."""
+def table_section(
+    table: "Table", labels: Mapping[str, str] | None = None, config: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """A model's `table` key, by which `replay` reads such a table as the fit did. It adds to `config`'s."""
     section = {"time": table.time_column, "entity": table.entity_column, "labels": dict(labels or {})}
-    return {key: value for key, value in section.items() if value}
+    return {**(config or {}).get("table", {}), **{key: value for key, value in section.items() if value}}
 
 
 def _styled(value: Any) -> Any:

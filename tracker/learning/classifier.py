@@ -2,7 +2,7 @@
 
 Inputs are never truly independent, so the plain product of their likelihoods is overconfident. Each
 text, and the other inputs together, get the weight that has the lowest log loss on left-out rows.
-Smoothing thousands of terms also tilts every text towards some states, which its `bias` offsets.
+Smoothing thousands of terms also shifts every text towards some states, which its `bias` offsets.
 """
 
 from collections.abc import Sequence
@@ -14,19 +14,19 @@ from scipy.special import log_softmax
 
 from tracker.errors import TrackerError
 from tracker.estimators.fitting import Fitted, Request, table_section
-from tracker.learning.held_out import judge_states
+from tracker.learning.held_out import score_folds
 from tracker.learning.labelled import Feature, Labelled, label_table
-from tracker.learning.sensors import SensorFit, Shape, rounded
+from tracker.learning.rounding import rounded
+from tracker.learning.sensors import SensorFit, SensorShape
 from tracker.learning.terms import Corpus
-from tracker.models.emissions import SensorConfig, build_emission
 from tracker.numerics.types import Floats, Indices, Mask
 from tracker.tables import Table
 
 _TELLING = 10
 _SHAPES = [
-    Shape(blur=blur, outliers=outliers, smoothing=smoothing, pull=pull)
-    for blur in (0.02, 0.25)
-    for outliers, smoothing, pull in ((0.001, 0.1, 50), (0.02, 0.5, 0), (0.1, 0.5, 0))
+    SensorShape(kernel_bandwidth=bandwidth, outliers=outliers, smoothing=smoothing, binomial_counts=counts)
+    for bandwidth in (0.02, 0.25)
+    for outliers, smoothing, counts in ((0.001, 0.1, 50), (0.02, 0.5, 0), (0.1, 0.5, 0))
 ]
 
 
@@ -41,24 +41,14 @@ def fit_bayes(table: Table, request: Request) -> Fitted:
 
 
 def _fit(table: Table, request: Request, family: str) -> Fitted:
-    data = label_table(
-        table,
-        request.need_label(family),
-        variable=request.variable,
-        states=request.states,
-        inputs=request.inputs,
-        sensors=request.sensors,
-        cases=True,
-        seed=request.seed,
-        notify=request.progress,
-    )
+    data = label_table(table, request.need_label(family), request, cases=True)
     request.progress(f"Fitting {len(data.labels):,} rows, leaving out {data.unit} in {data.fold_count} folds")
-    judge = _Judge(data, accumulates=family == "bayes")
+    validation = _CrossValidation(data, accumulates=family == "bayes")
     plain = [feature for feature in data.features if not feature.texts]
     sections: dict[str, dict[str, Any]] = {}
     files, notes, parts, texts = {}, [], [], {}
     if plain:
-        shape, evidence, alone = _plain_evidence(judge, plain)
+        shape, evidence, alone = _plain_evidence(validation, plain)
         parts.append((plain, evidence))
         for feature in plain:
             sections[feature.name] = SensorFit(feature, data.labels, data.states).describe(shape)
@@ -68,21 +58,21 @@ def _fit(table: Table, request: Request, family: str) -> Fitted:
     for number, feature in enumerate(each for each in data.features if each.texts):
         corpus, trials = Corpus(feature.texts, data, request), []
         present = ~np.isnan(feature.values)
-        texts[feature.name] = judge.carried(present[:, None].astype(np.float64), present)[:, 0]
-        for recipe, raw in corpus.left_out_evidence():
-            evidence = judge.carried(raw, present)
-            trials.append((judge.weigh([evidence], [texts[feature.name]]).loss, recipe, evidence))
-        loss, recipe, evidence = min(trials, key=lambda trial: trial[0])
-        request.progress(f"{feature.name}: log loss {loss:.4f} with {recipe}")
-        vocabulary = corpus.vocabulary(recipe)
+        texts[feature.name] = validation.carried(present[:, None].astype(np.float64), present)[:, 0]
+        for text_model, raw in corpus.left_out_evidence():
+            evidence = validation.carried(raw, present)
+            trials.append((validation.weigh([evidence], [texts[feature.name]]).loss, text_model, evidence))
+        loss, text_model, evidence = min(trials, key=lambda trial: trial[0])
+        request.progress(f"{feature.name}: log loss {loss:.4f} with {text_model}")
+        vocabulary = corpus.vocabulary(text_model)
         file = f"vocabulary-{number + 1}.json" if number else "vocabulary.json"
         files[file] = vocabulary.to_json()
-        sections[feature.name] = {"words": {"vocabulary": file, "smoothing": recipe.smoothing}}
+        sections[feature.name] = {"words": {"vocabulary": file, "smoothing": text_model.smoothing}}
         parts.append(([feature], evidence))
-        notes += corpus.telling(vocabulary, recipe, _TELLING)
-    _, weights, tilts, beliefs = judge.weigh([evidence for _, evidence in parts], list(texts.values()))
-    for name, tilt, weight in zip(texts, tilts, weights[bool(plain) :], strict=True):
-        bias = map(rounded, (tilt - tilt[0]) / rounded(weight))
+        notes += corpus.telling(vocabulary, text_model, _TELLING)
+    _, weights, biases, beliefs = validation.weigh([evidence for _, evidence in parts], list(texts.values()))
+    for name, offset, weight in zip(texts, biases, weights[bool(plain) :], strict=True):
+        bias = map(rounded, (offset - offset[0]) / rounded(weight))
         sections[name]["words"]["bias"] = dict(zip(data.states, bias, strict=True))
     for (features, _), weight in zip(parts, map(rounded, weights), strict=True):
         for feature in features if weight != 1 else ():
@@ -91,24 +81,24 @@ def _fit(table: Table, request: Request, family: str) -> Fitted:
         "family": family,
         "variable": data.variable,
         "states": list(data.states),
-        "prior": dict(zip(data.states, map(rounded, judge.prior(data.labels >= 0)), strict=True)),
+        "prior": dict(zip(data.states, map(rounded, validation.prior(data.labels >= 0)), strict=True)),
         "inputs": {feature.name: sections[feature.name] for feature in data.features},
         "table": table_section(table, {data.variable: data.label}),
     }
-    scores, lines = judge_states(data, judge.known, np.exp(beliefs))
+    scores, lines = score_folds(data, validation.known, np.exp(beliefs))
     return Fitted(config, [*lines, *notes], scores, files, data.label)
 
 
-class _Weighing(NamedTuple):
+class _Weights(NamedTuple):
     loss: float
     weights: Floats
-    tilts: Floats
+    biases: Floats
     """(text inputs, states), added to the log-belief for each text."""
     beliefs: Floats
     """(labelled rows, states) log-probabilities."""
 
 
-class _Judge:
+class _CrossValidation:
     """Scores evidence that was computed, for each row, from the other folds."""
 
     def __init__(self, data: Labelled, accumulates: bool) -> None:
@@ -145,15 +135,15 @@ class _Judge:
         beliefs = log_softmax(self._priors + evidence, axis=1)
         return -float((beliefs * self._truth).sum()) / len(beliefs), beliefs
 
-    def weigh(self, parts: Sequence[Floats], texts: Sequence[Floats] = ()) -> _Weighing:
-        """The best weights and tilts. `texts` has, for each text input, how many count at each row."""
+    def weigh(self, parts: Sequence[Floats], texts: Sequence[Floats] = ()) -> _Weights:
+        """The best weights and biases. `texts` has, for each text input, how many count at each row."""
         stack, count, size = np.array(parts), len(parts), len(self.data.states)
         counted = np.array(texts).reshape(len(texts), len(self.known))
 
-        def weighing(x: Floats) -> _Weighing:
-            tilts = x[count:].reshape(len(texts), size)
-            loss, beliefs = self.loss(np.tensordot(x[:count], stack, 1) + counted.T @ tilts)
-            return _Weighing(loss, x[:count], tilts, beliefs)
+        def weighing(x: Floats) -> _Weights:
+            biases = x[count:].reshape(len(texts), size)
+            loss, beliefs = self.loss(np.tensordot(x[:count], stack, 1) + counted.T @ biases)
+            return _Weights(loss, x[:count], biases, beliefs)
 
         def cost(x: Floats) -> tuple[float, Floats]:
             loss, _, _, beliefs = weighing(x)
@@ -166,10 +156,12 @@ class _Judge:
         )
 
 
-def _plain_evidence(judge: _Judge, features: Sequence[Feature]) -> tuple[Shape, Floats, dict[str, float]]:
+def _plain_evidence(
+    validation: _CrossValidation, features: Sequence[Feature]
+) -> tuple[SensorShape, Floats, dict[str, float]]:
     """The best shape, all inputs' summed evidence in it, and the log loss that each saves alone."""
-    data = judge.data
-    totals = np.zeros((len(_SHAPES), len(judge.known), len(data.states)))
+    data = validation.data
+    totals = np.zeros((len(_SHAPES), len(validation.known), len(data.states)))
     alone = {}
     for feature in features:
         evidence = np.zeros((len(_SHAPES), len(data.labels), len(data.states)))
@@ -177,12 +169,9 @@ def _plain_evidence(judge: _Judge, features: Sequence[Feature]) -> tuple[Shape, 
             rows = data.folds == fold
             sensor = SensorFit(feature, np.where(rows, -1, data.labels), data.states)
             for own, shape in zip(evidence, _SHAPES, strict=True):
-                config = SensorConfig.model_validate(sensor.describe(shape))
-                own[rows] = build_emission(feature.name, config, data.states).log_likelihoods(
-                    feature.values[rows]
-                )
-        carried = [judge.carried(own, ~np.isnan(feature.values)) for own in evidence]
+                own[rows] = sensor.log_likelihoods(shape, rows)
+        carried = [validation.carried(own, ~np.isnan(feature.values)) for own in evidence]
         totals += carried
-        alone[feature.name] = judge.loss(0.0)[0] - judge.weigh(carried[1:2]).loss
-    best = int(np.argmin([judge.weigh([total]).loss for total in totals]))
+        alone[feature.name] = validation.loss(0.0)[0] - validation.weigh(carried[1:2]).loss
+    best = int(np.argmin([validation.weigh([total]).loss for total in totals]))
     return _SHAPES[best], totals[best], alone

@@ -11,11 +11,10 @@ import numpy as np
 from tracker.errors import TrackerError
 from tracker.estimators.fitting import Fitted, Request, table_section
 from tracker.estimators.particle.config import ParticleConfig
-from tracker.learning.held_out import hold_out, judge_forecasts
+from tracker.learning.held_out import hold_out, score_forecasts
 from tracker.learning.kalman import fit_kalman, forecasts
 from tracker.learning.labelled import in_order, read_features, require_times
-from tracker.learning.rates import clock_settings, duration
-from tracker.learning.sensors import rounded, rounded_gaussian
+from tracker.learning.rounding import clock_settings, duration, rounded, rounded_gaussian
 from tracker.models.censoring import NumericInput
 from tracker.tables import Table
 
@@ -62,7 +61,7 @@ def fit_vitals(table: Table, request: Request) -> Fitted:
         }
     for name, width in widths.items():
         config["inputs"][name]["sd"] = rounded(fitted.config["inputs"][name]["sd"] / width)
-    config["table"] = config.get("table", {}) | table_section(table)
+    config["table"] = table_section(table, config=config)
     return replace(fitted, config=config)
 
 
@@ -76,7 +75,7 @@ def _first_guess(table: Table, request: Request, family: str) -> dict[str, Any]:
     """A process and a sensor for each numeric column, with numbers of the right size."""
     order, times, entities = in_order(table)
     processes, sensors, typical = {}, {}, []
-    for feature in read_features(table, None, order, request.inputs, None, request.progress):
+    for feature in read_features(table, None, order, request):
         read = ~np.isnan(feature.values)
         values, gaps = feature.values[read], np.diff(times[read])
         follows = (np.diff(entities[read]) == 0) & (gaps > 0)
@@ -113,7 +112,7 @@ def _fit(table: Table, request: Request, start: Mapping[str, Any]) -> Fitted:
     }
     request.progress(f"Fitting without {unit}, to score on")
     trial = fit_kalman(start, [table.filter(~left_out)], **options)
-    scores, lines = judge_forecasts(forecasts(trial.config, table, left_out), unit)
+    scores, lines = score_forecasts(forecasts(trial.config, table, left_out), unit)
     request.progress(f"Fitting all {len(order):,} rows")
     fit = fit_kalman(trial.config, [table], **options)
     summary = [
@@ -123,5 +122,5 @@ def _fit(table: Table, request: Request, start: Mapping[str, Any]) -> Fitted:
         *([f"Left out {fit.rejected:,} cells that the model rejects."] if fit.rejected else []),
         *([] if fit.converged else ["The fit was still improving; run it again --from this result."]),
     ]
-    config = fit.config | {"table": fit.config.get("table", {}) | table_section(table)}
+    config = fit.config | {"table": table_section(table, config=fit.config)}
     return Fitted(config, summary, scores, name=next(iter(config["inputs"])))

@@ -1,8 +1,10 @@
 """Runs the fit that a family declares, and adds what the fits of all families share."""
 
 from contextlib import suppress
-from typing import Any
+from dataclasses import replace
+from typing import Any, get_args
 
+from tracker.config.model import InputConfig
 from tracker.errors import Invalid, TrackerError
 from tracker.estimators.fitting import Fitted, Fitter, Request
 from tracker.estimators.registry import find_family, installed_families
@@ -16,14 +18,16 @@ DEFAULT_FAMILY = "hmm"
 def fit(table: Table, family: str | None = None, **options: Any) -> Fitted:
     """The options are those of `Request`. By default the family is that of `start`, or else `hmm`."""
     request = Request(**options)
-    return tune_monitoring(fit_family(table, family, request), table)
+    fitted = fit_family(table, family, request)
+    return tune_monitoring(fitted, table) if _lists_inputs(fitted.config["family"]) else fitted
 
 
 def fit_family(table: Table, family: str | None, request: Request) -> Fitted:
     """One family's fit, with held-out scores."""
     family, fitter = find_fitter(family, request)
     fitted = fitter.load()(table, request)
-    return fitted if fitted.scores is not None else fit_and_score(table, request, family, fitter, fitted)
+    fitted = replace(fitted, config={"family": family, **fitted.config})
+    return fitted if fitted.scores is not None else fit_and_score(table, request, fitter, fitted)
 
 
 def find_fitter(family: str | None, request: Request) -> tuple[str, Fitter]:
@@ -42,6 +46,13 @@ def find_fitter(family: str | None, request: Request) -> tuple[str, Fitter]:
     if request.start is not None and started != family:
         raise TrackerError(f"--from has the family {started!r}, not {family!r}")
     return family, fitter
+
+
+def _lists_inputs(family: str) -> bool:
+    """Whether its config's `inputs` maps names to the settings that every input has."""
+    field = find_family(family).Config.model_fields.get("inputs")
+    values = get_args(field.annotation)[1:] if field else ()
+    return any(isinstance(each, type) and issubclass(each, InputConfig) for each in values)
 
 
 def _fitters() -> dict[str, Fitter]:

@@ -32,7 +32,7 @@ def hold_out(times: Floats, entities: Indices) -> tuple[Mask, str]:
     return times > ends[entities], "the last fifth of the rows"
 
 
-def judge_states(data: Labelled, rows: Indices, probs: Floats) -> tuple[dict[str, Any], list[str]]:
+def score_folds(data: Labelled, rows: Indices, probs: Floats) -> tuple[dict[str, Any], list[str]]:
     """Scores, and lines that give them, for beliefs (rows, states) about these left-out, labelled rows."""
     scores, lines = describe_states(probs, data.labels[rows], data.states, data.groups[rows])
     return scores, [
@@ -78,7 +78,7 @@ def describe_amounts(
     return scores, [f"This model: {_listed(scores, 'rmse', 'crps', 'coverage')}.", *_cautions(scores)]
 
 
-def judge_forecasts(forecasts: Mapping[str, Floats], unit: str) -> tuple[dict[str, Any], list[str]]:
+def score_forecasts(forecasts: Mapping[str, Floats], unit: str) -> tuple[dict[str, Any], list[str]]:
     """Each input's scores, from rows of (mean, sd, reading, entity)."""
     scores, lines = {}, [f"Fitted without {unit}, it forecasts each next reading there:"]
     for name, rows in forecasts.items():

@@ -14,12 +14,12 @@ import numpy as np
 
 from tracker.errors import TrackerError
 from tracker.estimators.fitting import Fitted, Request, table_section
-from tracker.learning.held_out import judge_states
+from tracker.learning.held_out import score_folds
 from tracker.learning.labelled import Labelled, label_table
-from tracker.learning.rates import MAX_STATES, clock_settings, duration, fit_rates, rate_settings
-from tracker.learning.sensors import SensorFit, Shape, rounded
+from tracker.learning.rates import MAX_STATES, fit_rates, rate_settings
+from tracker.learning.rounding import clock_settings, duration, rounded
+from tracker.learning.sensors import SensorFit, SensorShape
 from tracker.learning.unlabelled import fit_unlabelled
-from tracker.models.emissions import SensorConfig, build_emission
 from tracker.numerics.forward_backward import log_filter
 from tracker.numerics.markov_chain import stationary
 from tracker.numerics.types import Floats, Mask
@@ -34,23 +34,23 @@ _OUTAGE = 0.05
 
 
 @dataclass(frozen=True)
-class Trust:
+class InputSettings:
     """How one input's readings count."""
 
-    shape: Shape = Shape()  # noqa: RUF009 (it is frozen)
-    readings: float = 1.0
+    shape: SensorShape = SensorShape()  # noqa: RUF009 (it is frozen)
+    correlation_gaps: float = 1.0
     """The correlation time, in the input's typical gaps."""
     weight: float = 0.0
 
 
 @dataclass(frozen=True)
-class Settings:
-    inputs: tuple[Trust, ...]
-    haste: float = 1.0
+class Hyperparameters:
+    inputs: tuple[InputSettings, ...]
+    rate_multiplier: float = 1.0
     """A factor on all rates. It limits how sure a long run of readings can make the filter."""
 
-    def with_input(self, index: int, trust: Trust) -> "Settings":
-        return replace(self, inputs=(*self.inputs[:index], trust, *self.inputs[index + 1 :]))
+    def with_input(self, index: int, own: InputSettings) -> "Hyperparameters":
+        return replace(self, inputs=(*self.inputs[:index], own, *self.inputs[index + 1 :]))
 
 
 def fit_hmm(table: Table, request: Request) -> Fitted:
@@ -59,15 +59,7 @@ def fit_hmm(table: Table, request: Request) -> Fitted:
         return fit_unlabelled(table, request)
     request.refuse("an hmm fit with a label", "restarts")
     progress = request.progress
-    data = label_table(
-        table,
-        request.label,
-        variable=request.variable,
-        states=request.states,
-        inputs=request.inputs,
-        sensors=request.sensors,
-        notify=progress,
-    )
+    data = label_table(table, request.label, request)
     if len(data.states) > MAX_STATES:
         raise TrackerError(
             f"{table.path}: {data.label!r} has {len(data.states)} states, and the limit is {MAX_STATES}"
@@ -77,11 +69,13 @@ def fit_hmm(table: Table, request: Request) -> Fitted:
     validation = _Validation(data)
     settings = _search(validation, progress)
     notes = []
-    if idle := [f.name for f, trust in zip(data.features, settings.inputs, strict=True) if not trust.weight]:
+    if idle := [f.name for f, own in zip(data.features, settings.inputs, strict=True) if not own.weight]:
         notes.append(f"These inputs did not help, and have weight 0: {', '.join(map(repr, idle))}.")
-    if settings.haste != 1:
-        notes.append(f"Rates are {settings.haste:g} times those of the labels, which scored better.")
-    scores, lines = validation.judge(settings)
+    if settings.rate_multiplier != 1:
+        notes.append(
+            f"Rates are {settings.rate_multiplier:g} times those of the labels, which scored better."
+        )
+    scores, lines = validation.score(settings)
     return Fitted(_config(data, whole, settings), [*lines, *notes], scores, name=data.label)
 
 
@@ -130,56 +124,51 @@ class _Validation:
         self._evidence = lru_cache(2 * len(data.features))(self._weigh)
         self._log_likelihoods = lru_cache(4)(self._explain)
 
-    def loss(self, settings: Settings) -> float:
+    def loss(self, settings: Hyperparameters) -> float:
         return -float(self._beliefs(settings)[self._labelled, self._truth].mean())
 
-    def judge(self, settings: Settings) -> tuple[dict[str, Any], list[str]]:
+    def score(self, settings: Hyperparameters) -> tuple[dict[str, Any], list[str]]:
         probs = np.exp(self._beliefs(settings)[self._labelled])
-        return judge_states(self.data, self._rows[self._labelled], probs)
+        return score_folds(self.data, self._rows[self._labelled], probs)
 
-    def _beliefs(self, settings: Settings) -> Floats:
+    def _beliefs(self, settings: Hyperparameters) -> Floats:
         total = np.zeros((len(self._rows), len(self.data.states)))
-        for index, trust in enumerate(settings.inputs):
-            if trust.weight:
-                total += self._evidence(index, trust)
+        for index, own in enumerate(settings.inputs):
+            if own.weight:
+                total += self._evidence(index, own)
         folds = zip(self._folds, self._gaps, np.split(total, self._ends), strict=True)
         return np.concatenate(
             [
-                log_filter(np.log(fit.prior), fit.generator * settings.haste, gaps, evidence)
+                log_filter(np.log(fit.prior), fit.generator * settings.rate_multiplier, gaps, evidence)
                 for (fit, _), gaps, evidence in folds
             ]
         )
 
-    def _weigh(self, index: int, trust: Trust) -> Floats:
-        weights: Floats = trust.weight * np.minimum(1.0, self._ages[index] / trust.readings)
-        return weights[:, None] * self._log_likelihoods(index, trust.shape)
+    def _weigh(self, index: int, own: InputSettings) -> Floats:
+        weights: Floats = own.weight * np.minimum(1.0, self._ages[index] / own.correlation_gaps)
+        return weights[:, None] * self._log_likelihoods(index, own.shape)
 
-    def _explain(self, index: int, shape: Shape) -> Floats:
-        feature, parts = self.data.features[index], []
-        for fit, rows in self._folds:
-            config = SensorConfig.model_validate(fit.sensors[index].describe(shape))
-            parts.append(
-                build_emission(feature.name, config, self.data.states).log_likelihoods(feature.values[rows])
-            )
-        return np.concatenate(parts)
+    def _explain(self, index: int, shape: SensorShape) -> Floats:
+        return np.concatenate([fit.sensors[index].log_likelihoods(shape, rows) for fit, rows in self._folds])
 
 
-def _search(validation: _Validation, progress: Callable[[str], None]) -> Settings:
+def _search(validation: _Validation, progress: Callable[[str], None]) -> Hyperparameters:
     """Coordinate descent from a model that ignores every input, taking the most useful input first."""
     features = validation.data.features
-    best = Settings((Trust(),) * len(features))
+    best = Hyperparameters((InputSettings(),) * len(features))
     alone = [
-        min(validation.loss(best.with_input(i, t)) for t in _timings(Trust())) for i in range(len(features))
+        min(validation.loss(best.with_input(i, t)) for t in _timings(InputSettings()))
+        for i in range(len(features))
     ]
     order = sorted(range(len(features)), key=alone.__getitem__)
 
-    def loss(settings: Settings) -> float:
-        outage = validation.loss(settings.with_input(order[0], Trust()))
+    def loss(settings: Hyperparameters) -> float:
+        outage = validation.loss(settings.with_input(order[0], InputSettings()))
         return (1 - _OUTAGE) * validation.loss(settings) + _OUTAGE * outage
 
     lowest, blind = loss(best), validation.loss(best)
 
-    def consider(candidates: list[Settings]) -> None:
+    def consider(candidates: list[Hyperparameters]) -> None:
         nonlocal best, lowest
         losses = [loss(candidate) for candidate in candidates]
         if losses and min(losses) < _WORTHWHILE * lowest:
@@ -189,60 +178,60 @@ def _search(validation: _Validation, progress: Callable[[str], None]) -> Setting
         before = best
         for index in order:
             numeric = features[index].sensor == "gaussian"
-            for vary in (_timings, _components, _blurs, _outliers) if numeric else (_timings, _outliers):
-                consider([best.with_input(index, trust) for trust in vary(best.inputs[index])])
+            for vary in (_timings, _components, _bandwidths, _outliers) if numeric else (_timings, _outliers):
+                consider([best.with_input(index, own) for own in vary(best.inputs[index])])
         # Inputs too weak to be worthwhile one at a time may be so together.
         weak = {index for index in order if not best.inputs[index].weight and alone[index] < blind}
         consider(
             [
-                replace(best, inputs=tuple(trust if i in weak else own for i, own in enumerate(best.inputs)))
-                for trust in (_timings(Trust()) if len(weak) > 1 else ())
+                replace(best, inputs=tuple(own if i in weak else kept for i, kept in enumerate(best.inputs)))
+                for own in (_timings(InputSettings()) if len(weak) > 1 else ())
             ]
         )
         # Faster rates and faster evidence offset each other, so neither would move alone.
-        timed = [best.with_input(order[0], trust) for trust in _timings(best.inputs[order[0]])]
-        consider([replace(settings, haste=haste) for settings in timed for haste in (1.0, 2.0, 4.0)])
+        timed = [best.with_input(order[0], own) for own in _timings(best.inputs[order[0]])]
+        consider([replace(each, rate_multiplier=factor) for each in timed for factor in (1.0, 2.0, 4.0)])
         progress(f"Round {round_}: log loss {validation.loss(best):.4f}")
         if best == before:
             break
     return best
 
 
-def _timings(trust: Trust) -> Iterator[Trust]:
-    for readings in (1, 2, 4, 8, 15, 30, 60, 120, 240, 0.125):
-        yield replace(trust, readings=readings, weight=1.0)
+def _timings(own: InputSettings) -> Iterator[InputSettings]:
+    for gaps in (1, 2, 4, 8, 15, 30, 60, 120, 240, 0.125):
+        yield replace(own, correlation_gaps=gaps, weight=1.0)
     for weight in (0.5, 0.25, 0.0):
-        yield replace(trust, weight=weight)
+        yield replace(own, weight=weight)
 
 
-def _components(trust: Trust) -> Iterator[Trust]:
+def _components(own: InputSettings) -> Iterator[InputSettings]:
     # An ignored input is tried too, since its states may differ only in shape.
     for components in (1, 2, 3):
-        yield replace(trust, shape=replace(trust.shape, components=components), weight=trust.weight or 1.0)
+        yield replace(own, shape=replace(own.shape, components=components), weight=own.weight or 1.0)
 
 
-def _blurs(trust: Trust) -> Iterator[Trust]:
-    for blur in (0.02, 0.1, 0.25, 0.5) if trust.weight else ():
-        yield replace(trust, shape=replace(trust.shape, blur=blur))
+def _bandwidths(own: InputSettings) -> Iterator[InputSettings]:
+    for kernel_bandwidth in (0.02, 0.1, 0.25, 0.5) if own.weight else ():
+        yield replace(own, shape=replace(own.shape, kernel_bandwidth=kernel_bandwidth))
 
 
-def _outliers(trust: Trust) -> Iterator[Trust]:
-    for outliers in (0.01, 0.05, 0.2) if trust.weight else ():
-        yield replace(trust, shape=replace(trust.shape, outliers=outliers))
+def _outliers(own: InputSettings) -> Iterator[InputSettings]:
+    for outliers in (0.01, 0.05, 0.2) if own.weight else ():
+        yield replace(own, shape=replace(own.shape, outliers=outliers))
 
 
-def _config(data: Labelled, fit: _Parameters, settings: Settings) -> dict[str, Any]:
+def _config(data: Labelled, fit: _Parameters, settings: Hyperparameters) -> dict[str, Any]:
     config: dict[str, Any] = {"family": "hmm", "variable": data.variable, "states": list(data.states)}
     if data.unit == "entities":
         config["prior"] = dict(zip(data.states, map(rounded, fit.prior), strict=True))
-    config |= rate_settings(data.states, fit.generator * settings.haste)
+    config |= rate_settings(data.states, fit.generator * settings.rate_multiplier)
     config["inputs"] = {
         feature.name: {
-            **({} if trust.weight == 1 else {"weight": trust.weight}),
-            "correlation_time": duration(trust.readings * data.typical_gap(feature)),
-            **sensor.describe(trust.shape),
+            **({} if own.weight == 1 else {"weight": own.weight}),
+            "correlation_time": duration(own.correlation_gaps * data.typical_gap(feature)),
+            **sensor.describe(own.shape),
         }
-        for feature, sensor, trust in zip(data.features, fit.sensors, settings.inputs, strict=True)
+        for feature, sensor, own in zip(data.features, fit.sensors, settings.inputs, strict=True)
     }
     table = table_section(data.table, {data.variable: data.label})
     return config | clock_settings(data.typical_gap()) | {"table": table}

@@ -14,6 +14,7 @@ from tracker.base.times import DAY, HOUR, MINUTE
 from tracker.errors import TrackerError, suggest
 from tracker.estimators.kalman import KalmanConfig, KalmanFilter, steps
 from tracker.estimators.kalman.sequences import forward
+from tracker.learning.rounding import rounded
 from tracker.numerics.gaussian import log_density
 from tracker.numerics.types import Floats
 from tracker.tables import Table
@@ -85,9 +86,9 @@ def fit_kalman(
         return np.concatenate([_scores(trial, recording, ahead) for recording in recordings])
 
     best, converged = _maximise(scores, len(parameters), iterations, progress)
-    rounded = [_rounded(parameter, x) for parameter, x in zip(parameters, best.tolist(), strict=True)]
+    numbers = [_rounded(parameter, x) for parameter, x in zip(parameters, best.tolist(), strict=True)]
     total = float(scores(best, None).sum())
-    return FittedKalman(_written(settings, parameters, rounded), total, count, rejected, converged)
+    return FittedKalman(_written(settings, parameters, numbers), total, count, rejected, converged)
 
 
 def forecasts(settings: Mapping[str, Any], table: Table, rows: NDArray[np.bool_]) -> dict[str, Floats]:
@@ -231,8 +232,8 @@ def _rounded(parameter: _Parameter, x: float) -> float | str:
     if parameter.path[-1] in _DURATIONS:
         for unit, size in (("days", DAY), ("h", HOUR), ("min", MINUTE)):
             if value >= 2 * size:
-                return f"{float(f'{value / size:.4g}'):.15g}{unit}"
-    return float(f"{value:.4g}")
+                return f"{rounded(value / size):.15g}{unit}"
+    return rounded(value)
 
 
 def _scores(model: KalmanFilter, recording: Recording, horizon: float | None) -> Floats:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,6 +11,7 @@ import polars as pl
 
 from tracker.base.times import DAY
 from tracker.errors import TrackerError, excerpt, suggest
+from tracker.estimators.fitting import Request
 from tracker.models.emissions import Count
 from tracker.numerics.types import Floats, Indices, Mask
 from tracker.tables import Table
@@ -78,40 +79,28 @@ class Labelled:
         return self.typical_gap() if feature else 1.0
 
 
-def label_table(
-    table: Table,
-    label: str,
-    *,
-    variable: str | None = None,
-    states: Sequence[str] | None = None,
-    inputs: Sequence[str] | None = None,
-    sensors: Mapping[str, str] | None = None,
-    cases: bool = False,
-    seed: int = 0,
-    notify: Callable[[str], None] = lambda message: None,
-) -> Labelled:
+def label_table(table: Table, label: str, request: Request, *, cases: bool = False) -> Labelled:
     """Reads the true states from the column `label`.
 
-    By default the variable is named as that column, the states are its values (`no` and `yes` for 0 and
-    1), and the inputs are all other columns that could be readings; `notify` is told of those left out.
+    Unless the request says, the variable is named as that column, the states are its values (`no` and `yes`
+    for 0 and 1), and the inputs are all other columns that could be readings.
     With `cases`, rows need no time, a row with no entity is its own, and inputs may be prose or grades.
     """
     label = table.column(label).name
     if not cases:
         require_times(table)
     order, times, entities = in_order(table)
-    states, labels = read_labels(table, label, states)
-    features = read_features(table, label, order, inputs, sensors, notify, cases)
+    states, labels = read_labels(table, label, request.states)
+    features = read_features(table, label, order, request, cases)
     groups, unit = fold_groups(times, entities, labels[order] >= 0)
     if table.times is None and unit != "entities":
         # Dealing out each state's rows in turn gives every fold its share of a rare one.
-        dealt = np.lexsort((np.random.default_rng(seed).random(len(order)), labels[order]))
+        dealt = np.lexsort((np.random.default_rng(request.seed).random(len(order)), labels[order]))
         groups, unit = np.argsort(dealt), "rows"
     if cases and table.entities is None:
         entities = np.arange(len(order))
-    return Labelled(
-        table, label, variable or label, states, labels[order], features, times, entities, groups, unit
-    )
+    variable = request.variable or label
+    return Labelled(table, label, variable, states, labels[order], features, times, entities, groups, unit)
 
 
 def require_times(table: Table) -> None:
@@ -145,16 +134,11 @@ def read_labels(table: Table, column: str, states: Sequence[str] | None) -> tupl
 
 
 def read_features(
-    table: Table,
-    label: str | None,
-    order: Indices,
-    inputs: Sequence[str] | None,
-    sensors: Mapping[str, str] | None,
-    notify: Callable[[str], None],
-    cases: bool = False,
+    table: Table, label: str | None, order: Indices, request: Request, cases: bool = False
 ) -> tuple[Feature, ...]:
-    """The inputs, with their rows in `order`. The other arguments are those of `label_table`."""
-    given = {table.column(name).name: sensor for name, sensor in (sensors or {}).items()}
+    """The inputs, with their rows in `order`. The request's `progress` is told of columns left out."""
+    inputs, notify = request.inputs, request.progress
+    given = {table.column(name).name: sensor for name, sensor in (request.sensors or {}).items()}
     known = [sensor for sensor in SENSORS if cases or sensor != "words"]
     for name, sensor in given.items():
         if sensor not in known:

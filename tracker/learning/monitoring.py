@@ -1,4 +1,4 @@
-"""What is ordinary for an input in the training data, and so is no fault later."""
+"""Tunes the monitoring of inputs, so that what is ordinary in the training data is no fault later."""
 
 from collections.abc import Mapping
 from dataclasses import replace

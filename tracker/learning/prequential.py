@@ -18,7 +18,7 @@ from tracker.estimators import Conflict, Estimator, Step, build_estimator
 from tracker.estimators.fitting import Fitted, Fitter, Request, table_section
 from tracker.estimators.protocol import QUANTILES
 from tracker.estimators.steps import steps_of
-from tracker.learning.held_out import describe_amounts, describe_states, hold_out, judge_forecasts
+from tracker.learning.held_out import describe_amounts, describe_states, hold_out, score_forecasts
 from tracker.learning.labelled import in_order, parse_column, state_positions
 from tracker.numerics.types import Floats, Indices, Mask
 from tracker.tables import Table
@@ -29,8 +29,8 @@ class _Models(Section):
     models: dict[str, Annotated[Estimator[Any], PlainValidator(build_estimator)]]
 
 
-def fit_and_score(table: Table, request: Request, family: str, fitter: Fitter, whole: Fitted) -> Fitted:
-    """Completes `whole`, the fit to all rows, with its family, its `table` section and its scores.
+def fit_and_score(table: Table, request: Request, fitter: Fitter, whole: Fitted) -> Fitted:
+    """Completes `whole`, the fit to all rows, with its `table` section and its scores.
 
     Those are the label's, if there is one; else those of each gauge's forecasts; else the log-likelihood.
     """
@@ -42,7 +42,7 @@ def fit_and_score(table: Table, request: Request, family: str, fitter: Fitter, w
     if not left_out.any():
         raise TrackerError(f"{table.path}: there are too few rows to leave some out and score the fit")
     request.progress(f"Fitting without {unit}, to score on")
-    model = _build(family, fitter.load()(table.filter(~left_out), request))
+    model = _build(whole.config["family"], fitter.load()(table.filter(~left_out), request))
     stream = _Stream(model, table, order, times, entities, left_out[order])
 
     labels = {}
@@ -56,7 +56,7 @@ def fit_and_score(table: Table, request: Request, family: str, fitter: Fitter, w
         labels[variable] = column
         scores, lines = _score_label(stream, variable, column, unit)
     elif model.gauges():
-        scores, lines = judge_forecasts(_forecasts(stream), unit)
+        scores, lines = score_forecasts(_forecasts(stream), unit)
     else:
         logs = [log_likelihood for _, _, _, _, log_likelihood in stream]
         scores = {"count": len(logs), "log_likelihood": float(np.mean(logs))}
@@ -65,8 +65,7 @@ def fit_and_score(table: Table, request: Request, family: str, fitter: Fitter, w
         lines.append(
             f"Caution: it finds {stream.conflicts:,} rows impossible, which leave its belief as it was."
         )
-    section = whole.config.get("table", {}) | table_section(table, labels)
-    config = {"family": family, **whole.config, "table": section}
+    config = {**whole.config, "table": table_section(table, labels, whole.config)}
     summary = [*whole.summary, f"Fitted to {len(order):,} rows of {table.path.name!r}.", *lines]
     return replace(whole, config=config, summary=summary, scores=scores)
 
@@ -146,7 +145,7 @@ def _score_label(stream: _Stream, variable: str, column: str, unit: str) -> tupl
 
 
 def _forecasts(stream: _Stream) -> dict[str, Floats]:
-    """As `judge_forecasts` takes them. Censored readings and an entity's first row are left out."""
+    """As `score_forecasts` takes them. Censored readings and an entity's first row are left out."""
     model, gauges, rows = stream.model, stream.model.gauges(), defaultdict(list)
     for row, before, step, _, _ in stream:
         if row and stream.entities[row - 1] == stream.entities[row]:

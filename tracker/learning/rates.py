@@ -4,23 +4,21 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.linalg import expm
 from scipy.optimize import minimize
 
 from tracker.base.times import DAY, HOUR, MINUTE
-from tracker.config.model import ModelConfig
-from tracker.learning.sensors import rounded
-from tracker.numerics.types import Floats
+from tracker.learning.rounding import rounded
+from tracker.numerics.types import Floats, Indices
 
 MAX_STATES = 16
 _PRIOR_JUMPS = 0.5
-"""Imagined jumps out of each state, so that one that was never seen stays possible."""
+"""Pseudo-counts of jumps out of each state, so that one that was never seen stays possible."""
 _BOUNDS = (np.log(1e-12), np.log(10.0))
 """On the log of a rate per typical gap. Rows say nothing of jumps that are much faster than they are."""
 
 
-def fit_rates(before: NDArray[np.intp], after: NDArray[np.intp], gaps: Floats, size: int) -> Floats:
+def fit_rates(before: Indices, after: Indices, gaps: Floats, size: int) -> Floats:
     """The generator, (from, to) per second, for pairs of states noted `gaps` > 0 seconds apart.
 
     Counting changes would miss jumps that are undone between two rows, so this maximises
@@ -33,7 +31,7 @@ def fit_rates(before: NDArray[np.intp], after: NDArray[np.intp], gaps: Floats, s
     lengths = (np.bincount(bucket, gaps / typical) / np.bincount(bucket))[:, None, None]
     pairs = np.zeros((len(lengths), size, size))
     np.add.at(pairs, (bucket, before, after), 1.0)
-    jumps, imagined = ~np.eye(size, dtype=bool), _PRIOR_JUMPS / (size - 1)
+    jumps, pseudo_count = ~np.eye(size, dtype=bool), _PRIOR_JUMPS / (size - 1)
 
     def generator(log_rates: Floats) -> Floats:
         rates = np.zeros((size, size))
@@ -50,11 +48,11 @@ def fit_rates(before: NDArray[np.intp], after: NDArray[np.intp], gaps: Floats, s
         scale = weights.max(axis=(1, 2), keepdims=True)  # The exponential is most accurate on like sizes.
         block[:, :size, size:] = weights / scale
         slopes = (scale * expm(block * lengths)[:, :size, size:]).sum(axis=0)
-        value = (pairs * np.log(moves)).sum() + (imagined * log_rates - rates[jumps]).sum()
-        gradient = (rates * (slopes - np.diag(slopes)[:, None] - 1))[jumps] + imagined
+        value = (pairs * np.log(moves)).sum() + (pseudo_count * log_rates - rates[jumps]).sum()
+        gradient = (rates * (slopes - np.diag(slopes)[:, None] - 1))[jumps] + pseudo_count
         return -value, -gradient
 
-    counted = (pairs.sum(axis=0) + imagined) / (pairs.sum(axis=(0, 2))[:, None] + 1)
+    counted = (pairs.sum(axis=0) + pseudo_count) / (pairs.sum(axis=(0, 2))[:, None] + 1)
     best = minimize(cost, np.log(counted[jumps]), jac=True, bounds=[_BOUNDS] * jumps.sum(), method="L-BFGS-B")
     return generator(best.x) / typical
 
@@ -70,15 +68,3 @@ def rate_settings(states: Sequence[str], generator: Floats) -> dict[str, Any]:
         for source, row in zip(states, generator, strict=True)
     }
     return {"rates": rates, "rates_per": unit}
-
-
-def clock_settings(gap: float) -> dict[str, str]:
-    """Lengthens the defaults by which an entity that reports every `gap` seconds would seem to be gone."""
-    limits = {"stale_after": 3 * gap, "forget_after": 10 * gap}
-    return {key: duration(s) for key, s in limits.items() if s > ModelConfig.model_fields[key].default}
-
-
-def duration(seconds: float) -> str:
-    units = (("d", DAY), ("h", HOUR), ("min", MINUTE))
-    unit, size = next(((u, s) for u, s in units if seconds >= s), ("s", 1))
-    return f"{rounded(seconds / size):g}{unit}"

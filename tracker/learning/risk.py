@@ -1,6 +1,7 @@
 """Fits the `logit` family to a labelled table, with any derived inputs that its starting config has."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from tracker.errors import TrackerError
 from tracker.estimators.derived import Derivation
 from tracker.estimators.fitting import Fitted, Request, table_section
 from tracker.estimators.logit.model import LogitConfig
-from tracker.learning.held_out import judge_states
+from tracker.learning.held_out import score_folds
 from tracker.learning.labelled import Feature, Labelled, in_order, label_table
 from tracker.learning.risk_curves import Curves, CurveSolver
 from tracker.numerics.types import Floats, Indices
@@ -55,7 +56,7 @@ def fit_risk_model(table: Table, request: Request) -> Fitted:
         terms[name] = {key: value for key, value in given.items() if key not in _LEARNED} | term
     scores, lines = _held_out(data, curves, fits)
     learned = {"variable": data.variable, "states": list(data.states), "intercept": intercept}
-    section = start.get("table", {}) | table_section(table, {data.variable: data.label})
+    section = table_section(table, {data.variable: data.label}, start)
     kept = {key: value for key, value in start.items() if key != "inputs"}
     summary = [*lines, f"Most telling: {', '.join(sorted(sizes, key=lambda name: -sizes[name])[:8])}."]
     model = kept | learned | {"table": section, "inputs": terms}
@@ -78,13 +79,9 @@ def _read(table: Table, request: Request, config: LogitConfig) -> tuple[Labelled
     usual = [column.name for name, column in columns.items() if name not in plain]
     if named and not usual:
         raise TrackerError(f"{table.path}: no input other than the time ever varies")
+    states = request.states or (config.states if "states" in config.model_fields_set else None)
     data = label_table(
-        table,
-        label,
-        variable=variable,
-        states=request.states or (config.states if "states" in config.model_fields_set else None),
-        inputs=usual if named else None,
-        notify=request.progress,
+        table, label, replace(request, variable=variable, states=states, inputs=usual if named else None)
     )
     if len(data.states) != 2:
         raise TrackerError(f"{table.path}: a logit needs two states, and {label!r} has {len(data.states)}")
@@ -143,4 +140,4 @@ def _held_out(data: Labelled, curves: Curves, fits: Mapping[int, Floats]) -> tup
         rows = np.flatnonzero((data.groups % _FOLDS == fold) & (data.labels >= 0))
         chance[rows] = special.expit(curves.design(rows) @ weights)
     known = np.flatnonzero(data.labels >= 0)
-    return judge_states(data, known, np.column_stack([1 - chance, chance])[known])
+    return score_folds(data, known, np.column_stack([1 - chance, chance])[known])

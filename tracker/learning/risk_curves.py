@@ -13,7 +13,7 @@ _LEVELS = (0.005, 0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97, 0.995)
 _SLOPE_COST, _BEND_COST = 2.0, 4.0
 """Penalties on neighbouring weights' first and second differences, beside 1 on the weights themselves."""
 _UNSEEN_COST = 10.0
-"""Which readings are missing depends on a site's habits, so it is trusted less than their values."""
+"""Which readings are missing depends on a site's practice, so it is trusted less than their values."""
 _REWEIGHTINGS = 2
 _GRAM_ROWS = 15_000
 

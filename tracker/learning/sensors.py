@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tracker.learning.labelled import Feature
-from tracker.numerics.types import Floats
+from tracker.learning.rounding import rounded, rounded_gaussian
+from tracker.models.emissions import SensorConfig, build_emission
+from tracker.numerics.types import Floats, Indices, Mask
 
 _QUANTILES = 500
 """A mixture is fitted to this many quantiles, so its cost does not grow with the table."""
@@ -17,28 +18,27 @@ _READINGS_A_COMPONENT = 10
 
 
 @dataclass(frozen=True)
-class Shape:
+class SensorShape:
     """The settings of a sensor model that its own likelihood cannot choose."""
 
     components: int = 1
-    blur: float = 0.02
+    kernel_bandwidth: float = 0.02
     """Noise added to each component, as a share of the input's spread: levels differ from day to day."""
     outliers: float = 0.01
     smoothing: float = 0.5
     """Added to each category's count."""
-    pull: float = 0.0
-    """Imagined grades, from the binomial with the state's mean: neighbouring grades are alike."""
+    binomial_counts: float = 0.0
+    """Pseudo-counts of grades, from the binomial with the state's mean: neighbouring grades are alike."""
 
 
 class SensorFit:
-    """One input's readings in each state, ready to be described in any `Shape`."""
+    """One input's readings in each state, ready to be described in any `SensorShape`."""
 
-    def __init__(self, feature: Feature, labels: NDArray[np.intp], states: tuple[str, ...]) -> None:
+    def __init__(self, feature: Feature, labels: Indices, states: tuple[str, ...]) -> None:
         """Rows with a negative label, or no reading, are left out."""
         known = (labels >= 0) & ~np.isnan(feature.values)
         values, labels = feature.values[known], labels[known]
-        self._choices, self._counts = feature.choices, feature.sensor == "poisson"
-        self._graded = feature.sensor == "grades"
+        self._feature, self._choices = feature, feature.choices
         self._mixtures: dict[tuple[str, int], Floats] = {}
         self._readings = {state: values[labels == index] for index, state in enumerate(states)}
         if not self._choices:
@@ -48,38 +48,48 @@ class SensorFit:
                 state: _thinned(own) if len(own) > 1 else everything for state, own in self._readings.items()
             }
 
-    def describe(self, shape: Shape) -> dict[str, Any]:
+    def describe(self, shape: SensorShape) -> dict[str, Any]:
         """The sensor model's part of an input's config."""
-        if self._counts:
+        if self._feature.sensor == "poisson":
             means = {state: rounded((own.sum() + 0.5) / len(own)) for state, own in self._readings.items()}
             return {"outliers": shape.outliers, "poisson": means}
         if self._choices == ("no", "yes"):
             chances = {state: min(self._frequencies(state, shape)["yes"], 0.9999) for state in self._readings}
             return {"outliers": shape.outliers, "bernoulli": chances}
         if self._choices:
-            model = {"categorical": {state: self._frequencies(state, shape) for state in self._readings}}
-            return {"outliers": shape.outliers, **model}
+            rows = {state: self._frequencies(state, shape) for state in self._readings}
+            return {"outliers": shape.outliers, "categorical": rows}
         mixtures = {state: self._components(state, shape) for state in self._readings}
         if any(len(parts) > 1 for parts in mixtures.values()):
             return {"outliers": shape.outliers, "mixture": mixtures}
         gaussians = {state: {"mean": one["mean"], "sd": one["sd"]} for state, (one,) in mixtures.items()}
         return {"outliers": shape.outliers, "gaussian": gaussians}
 
-    def _frequencies(self, state: str, shape: Shape) -> dict[str, float]:
+    def log_likelihoods(self, shape: SensorShape, rows: Indices | Mask) -> Floats:
+        """(rows, states), under the sensor model as a config would state it."""
+        config, feature = SensorConfig.model_validate(self.describe(shape)), self._feature
+        return build_emission(feature.name, config, tuple(self._readings)).log_likelihoods(
+            feature.values[rows]
+        )
+
+    def _frequencies(self, state: str, shape: SensorShape) -> dict[str, float]:
         own, top = self._readings[state], len(self._choices) - 1
         counts = np.bincount(own.astype(np.intp), minlength=top + 1) + shape.smoothing
-        if self._graded:
+        if self._feature.sensor == "grades":
             p = (own.sum() + 0.5) / (top * len(own) + 1)
-            counts += [shape.pull * math.comb(top, k) * p**k * (1 - p) ** (top - k) for k in range(top + 1)]
+            counts += [
+                shape.binomial_counts * math.comb(top, k) * p**k * (1 - p) ** (top - k)
+                for k in range(top + 1)
+            ]
         return dict(zip(self._choices, map(rounded, counts / counts.sum()), strict=True))
 
-    def _components(self, state: str, shape: Shape) -> list[dict[str, float]]:
+    def _components(self, state: str, shape: SensorShape) -> list[dict[str, float]]:
         if (state, shape.components) not in self._mixtures:
             self._mixtures[state, shape.components] = self._mixture(self._readings[state], shape.components)
         parts = []
         for weight, mean, sd in self._mixtures[state, shape.components].tolist():
-            blurred = math.hypot(sd, shape.blur * self._spread)
-            parts.append({"weight": rounded(weight), **rounded_gaussian(mean, blurred)})
+            widened = math.hypot(sd, shape.kernel_bandwidth * self._spread)
+            parts.append({"weight": rounded(weight), **rounded_gaussian(mean, widened)})
         return parts
 
     def _mixture(self, readings: Floats, components: int) -> Floats:
@@ -97,16 +107,6 @@ class SensorFit:
         means = centre + self._spread * mixture.means_[:, 0]
         parts = np.column_stack((mixture.weights_, means, self._spread * np.sqrt(mixture.covariances_)))
         return parts[np.argsort(means)]
-
-
-def rounded(number: float) -> float:
-    """Four significant digits, which people can read and no data set outdoes."""
-    return float(f"{number:.4g}")
-
-
-def rounded_gaussian(mean: float, sd: float) -> dict[str, float]:
-    """The mean keeps as many decimals as the spread."""
-    return {"mean": round(mean, 3 - math.floor(math.log10(rounded(sd)))), "sd": rounded(sd)}
 
 
 def _thinned(values: Floats) -> Floats:

@@ -17,15 +17,15 @@ MAX_TERMS = 10_000
 _SMOOTHINGS = (1.0, 0.3, 0.1, 0.03)
 
 
-class Recipe(NamedTuple):
+class TextModel(NamedTuple):
     ngrams: int
     once: bool
     """Whether a term counts once in a text, and its absence counts too."""
     smoothing: float
 
     def __str__(self) -> str:
-        model = "Bernoulli" if self.once else "multinomial"
-        return f"{model} {self.ngrams}-grams, smoothing {self.smoothing:g}"
+        events = "Bernoulli" if self.once else "multinomial"
+        return f"{events} {self.ngrams}-grams, smoothing {self.smoothing:g}"
 
 
 class Corpus:
@@ -44,8 +44,8 @@ class Corpus:
         self._lengths = np.array([term.count(" ") + 1 for term in index])
         self._present = np.array(list(map(bool, texts)))
 
-    def left_out_evidence(self) -> Iterator[tuple[Recipe, Floats]]:
-        """Log-likelihoods (rows, states) for each recipe. Even the terms are chosen without the row."""
+    def left_out_evidence(self) -> Iterator[tuple[TextModel, Floats]]:
+        """Log-likelihoods (rows, states) for each text model. Even the terms are chosen without the row."""
         data = self._data
         for ngrams, once in product(self._ngrams, (False, True)):
             evidence = np.zeros((len(_SMOOTHINGS), len(data.labels), len(data.states)))
@@ -58,18 +58,18 @@ class Corpus:
                     empty, weights = vocabulary.log_weights(smoothing)
                     own[rows] = empty + texts @ weights
             for own, smoothing in zip(evidence, _SMOOTHINGS, strict=True):
-                yield Recipe(ngrams, once, smoothing), own
+                yield TextModel(ngrams, once, smoothing), own
 
-    def vocabulary(self, recipe: Recipe) -> Vocabulary:
-        kept, counts, documents = self._count(self._present, recipe.ngrams, recipe.once)
+    def vocabulary(self, model: TextModel) -> Vocabulary:
+        kept, counts, documents = self._count(self._present, model.ngrams, model.once)
         if not len(kept):
             raise TrackerError(f"{self._data.table.path}: no term is in enough texts; lower --min-count")
         terms = {self._terms[term]: row for row, term in enumerate(kept.tolist())}
         return Vocabulary(self._data.states, terms, counts, documents)
 
-    def telling(self, vocabulary: Vocabulary, recipe: Recipe, count: int) -> Iterator[str]:
+    def telling(self, vocabulary: Vocabulary, model: TextModel, count: int) -> Iterator[str]:
         """For each state, the terms that bring the most evidence for it over all its texts."""
-        weights, terms = vocabulary.log_weights(recipe.smoothing)[1], list(vocabulary.terms)
+        weights, terms = vocabulary.log_weights(model.smoothing)[1], list(vocabulary.terms)
         for index, state in enumerate(vocabulary.states):
             lead = weights[:, index] - np.delete(weights, index, axis=1).max(axis=1)
             worth = lead * np.log1p(vocabulary.counts[:, index])

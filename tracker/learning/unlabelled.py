@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from tracker.base.times import DAY, HOUR, MINUTE
 from tracker.errors import TrackerError
 from tracker.estimators.fitting import Fitted, Request, table_section
 from tracker.learning.baum_welch import Estimate, Sequences
 from tracker.learning.held_out import hold_out
 from tracker.learning.labelled import Feature, in_order, read_features
-from tracker.learning.rates import MAX_STATES, clock_settings, rate_settings
-from tracker.learning.sensors import rounded, rounded_gaussian
+from tracker.learning.rates import MAX_STATES, rate_settings
+from tracker.learning.rounding import clock_settings, exact_duration, rounded, rounded_gaussian
 from tracker.numerics.types import Floats
 from tracker.tables import Table
 
@@ -27,7 +26,7 @@ def fit_unlabelled(table: Table, request: Request) -> Fitted:
     """`request.states` are names, or their number. They ascend in the mean of the first input."""
     states = _states(request.states)
     order, times, entities = in_order(table)
-    features = read_features(table, None, order, request.inputs, request.sensors, request.progress)
+    features = read_features(table, None, order, request)
     gaps = np.where(np.diff(entities, prepend=-1) == 0, np.diff(times, prepend=0), np.inf)
     steps = gaps[(gaps > 0) & np.isfinite(gaps)]
     if len(steps) < 5 * len(states):
@@ -81,7 +80,7 @@ def fit_unlabelled(table: Table, request: Request) -> Fitted:
     dynamics = best.dynamics[np.ix_(rank, rank)]
     if regular:
         rows = {state: _chances(states, row) for state, row in zip(states, dynamics, strict=True)}
-        config["transition"], config["period"] = rows, _period(typical)
+        config["transition"], config["period"] = rows, exact_duration(typical)
     else:
         config |= rate_settings(states, dynamics / typical)
     config["inputs"] = {
@@ -120,10 +119,3 @@ def _sensor(feature: Feature, states: Sequence[str], parameters: Floats) -> dict
     else:
         model = {"gaussian": {state: rounded_gaussian(*own.tolist()) for state, own in by_state}}
     return {"outliers": _OUTLIERS} | model
-
-
-def _period(seconds: float) -> str:
-    """Unrounded, since a chain steps at the period's multiples since the epoch."""
-    units = (("d", DAY), ("h", HOUR), ("min", MINUTE))
-    unit, size = next(((u, s) for u, s in units if seconds >= s and 4 * seconds % s == 0), ("s", 1))
-    return f"{seconds / size:.10g}{unit}"

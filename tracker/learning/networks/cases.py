@@ -8,6 +8,7 @@ import numpy as np
 
 from tracker.errors import TrackerError
 from tracker.networks import Network
+from tracker.networks.nodes import Node
 from tracker.numerics.types import Floats
 
 States = Mapping[str, tuple[str, ...]]
@@ -47,6 +48,10 @@ class Cases:
             if np.isinf(coded[name]).any():
                 raise TrackerError(f"{name} has an infinite value")
         return cls(states, coded)
+
+    def family(self, node: Node) -> list[Floats]:
+        """The columns of a node's parents, and last its own."""
+        return [self.columns[name] for name in (*node.parents, node.name)]
 
     def take(self, rows: Any) -> "Cases":
         """The rows that a mask, slice or array of indices picks."""

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from tracker.learning.networks.cases import States
 from tracker.learning.networks.counting import FLOOR, fit_tables
+from tracker.learning.rounding import rounded
 from tracker.networks.nodes import GaussianNode, Node, NoisyMax, Regression, TableNode
 from tracker.numerics import gaussian
 from tracker.numerics.log_tables import log
@@ -68,7 +69,7 @@ def readable(node: Node) -> Node:
     """A table to four figures, for people to read. Each row's largest entry takes up the difference."""
     if not isinstance(node, TableNode):
         return node
-    rows = np.array([float(f"{p:.4g}") for p in node.probabilities.flat]).reshape(-1, len(node.states))
+    rows = np.array(list(map(rounded, node.probabilities.flat))).reshape(-1, len(node.states))
     largest = np.arange(len(rows)), rows.argmax(axis=1)
     rows[largest] = (rows[largest] + 1 - rows.sum(axis=1)).round(14)
     return replace(node, probabilities=rows.reshape(node.probabilities.shape))

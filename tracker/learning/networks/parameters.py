@@ -11,7 +11,7 @@ from tracker.errors import TrackerError
 from tracker.learning.networks.cases import Cases
 from tracker.learning.networks.counting import Families, fit_tables, has_gap
 from tracker.learning.networks.expectation import Expectation
-from tracker.learning.networks.nodes import family, fit_node
+from tracker.learning.networks.nodes import fit_node
 from tracker.networks import Network, TableNode
 from tracker.networks.graph import markov_blanket
 from tracker.networks.nodes import Node
@@ -126,8 +126,8 @@ def _directly(like: Network, cases: Cases, prior: float) -> dict[str, Node]:
     """Each node from the rows that have its whole family."""
     fitted = fit_tables(_free_tables(like), cases.columns, None, prior)
     for name in like.nodes.keys() - fitted.keys():
-        columns = [cases.columns[member] for member in family(like.nodes[name])]
-        fitted[name] = fit_node(like.nodes[name], cases.states, columns, np.ones(len(cases)), prior)
+        node = like.nodes[name]
+        fitted[name] = fit_node(node, cases.states, cases.family(node), np.ones(len(cases)), prior)
     return {name: fitted[name] for name in like.nodes}
 
 

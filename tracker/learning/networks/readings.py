@@ -56,7 +56,7 @@ def read_variables(table: Table, request: Request, like: Network | None) -> Read
     target = (request.variable or label) if label else None
     order, times, entities = labelled.in_order(table)
     if like is None:
-        read = labelled.read_features(table, label, order, request.inputs, request.sensors, request.progress)
+        read = labelled.read_features(table, label, order, request)
         # Order breaks the search's ties, so it must not be the file's.
         features = {f.name: f for f in sorted(read, key=lambda f: (f.name.casefold(), f.name))}
         if label and target:

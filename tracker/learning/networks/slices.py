@@ -14,7 +14,7 @@ from tracker.estimators.protocol import Parser
 from tracker.learning import labelled
 from tracker.learning.held_out import hold_out
 from tracker.learning.networks.cases import Cases
-from tracker.learning.networks.nodes import family, fit_node, log_density, readable
+from tracker.learning.networks.nodes import fit_node, log_density, readable
 from tracker.networks import Network
 from tracker.networks.formats import writing
 from tracker.networks.nodes import Node
@@ -57,20 +57,19 @@ def fit_dynamic_network(table: Table, request: Request) -> Fitted:
     def fit(network: Network, names: Mapping[str, Any], rows: Mask) -> dict[str, Node]:
         nodes = [network.nodes[name] for name in names]
         return {
-            node.name: fit_node(node, cases.states, _family(cases, node), rows.astype(float), 1.0)
+            node.name: fit_node(node, cases.states, cases.family(node), rows.astype(float), 1.0)
             for node in nodes
         }
 
     out, unit = hold_out(times[opens], entities[opens])
-    whole = out & ~np.isnan([columns[m] for n in config.variables for m in family(later.nodes[n])]).any(
-        axis=0
-    )
+    needed = [column for name in config.variables for column in cases.family(later.nodes[name])]
+    whole = out & ~np.isnan(needed).any(axis=0)
     scores: dict[str, Any] = {}
     lines = [f"Fitted to {len(starts):,} slices of {table.path.name!r}; {follows.sum():,} follow another."]
     if whole.any():
         given = {name: later.nodes[name] for name in config.variables}
         ours, before = (
-            sum(log_density(n, cases.states, _family(cases, n))[whole].mean() for n in nodes.values())
+            sum(log_density(n, cases.states, cases.family(n))[whole].mean() for n in nodes.values())
             for nodes in (fit(later, config.variables, ~out), given)
         )
         scores = {"count": int(whole.sum()), "log_likelihood": float(ours)}
@@ -80,13 +79,9 @@ def fit_dynamic_network(table: Table, request: Request) -> Fitted:
     learned = {
         "first": _settings(first, fit(first, config.first, beginnings)),
         "variables": _settings(later, fit(later, config.variables, everything)),
-        "table": request.start.get("table", {}) | table_section(table, labels),
+        "table": table_section(table, labels, request.start),
     }
     return Fitted({**request.start, **{key: value for key, value in learned.items() if value}}, lines, scores)
-
-
-def _family(cases: Cases, node: Node) -> list[Floats]:
-    return [cases.columns[member] for member in family(node)]
 
 
 def _read(
