@@ -10,6 +10,8 @@ URGENT = "urgent"
 
 
 class Alarm(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """One rule's state for one entity."""
+
     severity: str | None = None
     """None unless it is raised."""
     since: float | None = None
@@ -20,6 +22,7 @@ QUIET = Alarm()
 
 
 def dwell_end(rule: AlarmConfig, alarm: Alarm) -> float:
+    """When the running dwell would raise the alarm; infinity if none is running."""
     return math.inf if alarm.since is None else alarm.since + rule.dwell
 
 

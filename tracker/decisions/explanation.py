@@ -25,6 +25,8 @@ Subset = frozenset[str | None]
 
 @dataclass(frozen=True)
 class Finding:
+    """One input's evidence, which an explanation weighs as a whole."""
+
     input: str | None
     """None stands for all the evidence that is too old to be told apart."""
     value: Value = None

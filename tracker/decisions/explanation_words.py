@@ -37,6 +37,7 @@ def percent(probability: float) -> str:
 
 
 def word_chance(subject: str, part: dict[str, Any]) -> list[str]:
+    """Sentences for the explanation of a probability: the overall change, then each finding's part."""
     prior, posterior = part["prior"], part["posterior"]
     lines = [
         f"The chance of {subject} is {percent(posterior)}, or {natural_frequency(posterior)}. "
@@ -53,6 +54,7 @@ def word_chance(subject: str, part: dict[str, Any]) -> list[str]:
 
 
 def word_amount(subject: str, part: dict[str, Any]) -> list[str]:
+    """Sentences for the explanation of a continuous belief: the overall change, then each finding's part."""
     prior, posterior = part["prior"], part["posterior"]
     lines = [f"{subject} is estimated at {_amount(posterior)}. Before any findings it was {_amount(prior)}."]
     for row in part["findings"]:

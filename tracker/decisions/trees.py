@@ -19,6 +19,8 @@ _TIE = 1e-12
 
 @dataclass(frozen=True)
 class DecisionNode:
+    """The solution at one choice."""
+
     best: str
     expected_utility: dict[str, float]
     """Of each option, from this choice on."""
@@ -26,6 +28,8 @@ class DecisionNode:
 
 @dataclass(frozen=True)
 class Tree:
+    """A decision tree, whose chances may be variables of a network."""
+
     root: Branch
     network: Network | None = None
     evidence: Mapping[str, Any] = field(default_factory=dict)
@@ -93,6 +97,7 @@ def policy(choices: Mapping[Route, DecisionNode]) -> list[dict[str, Any]]:
 
 
 def load_tree(path: str | Path) -> Tree:
+    """Reads and checks a tree's YAML file. Raises `TrackerError` with the faulty line."""
     from tracker.networks.formats import read_network
 
     document = Document(Path(path))

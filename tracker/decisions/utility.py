@@ -102,6 +102,7 @@ class Utilities:
 
 
 def network_utilities(network: Network, decision: DecisionConfig | Mapping[str, Any]) -> Utilities:
+    """A decision, checked against a network's nodes. Raises `Invalid`."""
     config = DecisionConfig.model_validate(decision)
     if config.ahead:
         raise Invalid("a network does not change with time, so it cannot look ahead", "decision", "in")

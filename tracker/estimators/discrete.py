@@ -32,6 +32,8 @@ _SMALLEST = sys.float_info.min
 
 
 class DiscreteConfig(ModelConfig):
+    """One categorical variable, and inputs that are independent given its state."""
+
     variable: str = Field(min_length=1)
     """The belief's name."""
     states: list[str] = Field(min_length=2, max_length=MAX_STATES)

@@ -45,6 +45,8 @@ class InputSettings:
 
 @dataclass(frozen=True)
 class Hyperparameters:
+    """What cross-validation chooses, since the labels' likelihood cannot."""
+
     inputs: tuple[InputSettings, ...]
     rate_multiplier: float = 1.0
     """A factor on all rates. It limits how sure a long run of readings can make the filter."""

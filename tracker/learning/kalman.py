@@ -31,6 +31,8 @@ _LONGEST_STRIDE = 1.0
 
 @dataclass(frozen=True)
 class FittedKalman:
+    """The result of `fit_kalman`."""
+
     config: dict[str, Any]
     """The model's section of a config, as it was given but for the fitted numbers."""
     log_likelihood: float

@@ -27,6 +27,8 @@ _YES_OR_NO = Choice(("no", "yes"))
 
 @dataclass(frozen=True, eq=False)
 class Feature:
+    """One input's column, parsed."""
+
     name: str
     values: Floats
     """Numbers, or positions in `choices`; NaN where missing."""
@@ -118,6 +120,7 @@ def in_order(table: Table) -> tuple[Indices, Floats, Indices]:
 
 
 def read_labels(table: Table, column: str, states: Sequence[str] | None) -> tuple[tuple[str, ...], Indices]:
+    """A label's states, and each row's position among them or −1. Every state must occur."""
     states = tuple(states or _choices(table.column(column)))
     if not 2 <= len(set(states)) == len(states) <= MAX_CHOICES:
         raise TrackerError(
@@ -242,6 +245,7 @@ def _choices(column: pl.Series) -> tuple[str, ...]:
 
 
 def state_positions(table: Table, name: str, choices: tuple[str, ...]) -> Floats:
+    """Each row's position among `choices`, or NaN. Any other value is an error that gives its line."""
     choose = Choice(choices)
     positions: dict[str | None, float] = {choice: index for index, choice in enumerate(choices)}
     return parse_column(table, table.written(name), lambda raw: positions.get(choose(raw)))

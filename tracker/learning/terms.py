@@ -18,6 +18,8 @@ _SMOOTHINGS = (1.0, 0.3, 0.1, 0.03)
 
 
 class TextModel(NamedTuple):
+    """How texts are counted and smoothed, which cross-validation chooses."""
+
     ngrams: int
     once: bool
     """Whether a term counts once in a text, and its absence counts too."""

@@ -25,6 +25,8 @@ class Report(NamedTuple):
 
 
 class Outages(Section):
+    """Spells in which every reading is lost. Their lengths and the gaps between are exponential."""
+
     every: Period
     """The mean time from the end of one outage to the next."""
     lasting: PositiveDuration

@@ -23,6 +23,8 @@ _STAY_SHAPE = 3  # Of the gamma distribution of stays; 1 would be a Markov chain
 
 
 class Illness(Section):
+    """Episodes that come and go, and shift the vitals while they last."""
+
     variable: str
     """The label's name."""
     states: tuple[str, str] = ("no", "yes")
@@ -38,6 +40,8 @@ class Illness(Section):
 
 
 class Vital(Section):
+    """A true vital sign: a patient's own baseline, a slow wander, and the illness's shift."""
+
     mean: float
     """The mean of patients' baselines."""
     between_patients: Spread = 0.0
@@ -69,6 +73,8 @@ class Classifier(Section):
 
 
 class Sensor(Section):
+    """A device or a test that reads one vital, and the models that it reports to."""
+
     measures: str
     """The vital that it reads."""
     models: list[str] = Field(min_length=1)
@@ -94,6 +100,8 @@ class Sensor(Section):
 
 
 class PatientLabels(Section):
+    """When the truth about a patient is sent, and to which models."""
+
     every: Period
     """How often the truth is told, rounded to whole ticks."""
     delay: Duration
@@ -103,6 +111,8 @@ class PatientLabels(Section):
 
 
 class PatientsConfig(Section):
+    """A ward of patients who fall ill and recover."""
+
     entities: int = Field(default=6, ge=1)
     """How many patients there are, up to 100,000."""
     prefix: str = "bed-"

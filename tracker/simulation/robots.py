@@ -22,6 +22,8 @@ _STEERING = 1.5  # Turn rate, in rad/s, for each radian off course.
 
 
 class Drive(Section):
+    """How a robot's true motion departs from its commands."""
+
     speed: float = Field(default=0.5, gt=0)
     """The largest command of speed, in metres a second."""
     turn_rate: float = Field(default=1.0, gt=0)
@@ -35,6 +37,8 @@ class Drive(Section):
 
 
 class Camera(Section):
+    """A sensor of each visible landmark's range and bearing."""
+
     every: Period = 0.4
     """How often it looks, rounded to whole ticks."""
     reach: float = Field(default=6.0, gt=0)
@@ -54,6 +58,8 @@ class Camera(Section):
 
 
 class RobotLabels(Section):
+    """When a robot's true pose is sent."""
+
     every: Period = 1.0
     """How often the truth is told, rounded to whole ticks."""
     delay: Duration = 2.0
@@ -61,6 +67,8 @@ class RobotLabels(Section):
 
 
 class RobotsConfig(Section):
+    """Robots that drive between random goals among landmarks."""
+
     model: str
     """The model that the messages are sent to."""
     entities: int = Field(default=3, ge=1)

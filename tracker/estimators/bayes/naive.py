@@ -12,11 +12,15 @@ from tracker.models.emissions import SensorConfig
 
 
 class FeatureConfig(SensorConfig):
+    """A feature's sensor model. By default its latest value stands."""
+
     kind: Kind = "held"
     """A `held` feature counts by its latest value; the readings of a `sample` add up."""
 
 
 class NaiveBayesConfig(DiscreteConfig):
+    """A classifier whose features are independent given the class."""
+
     inputs: dict[str, FeatureConfig] = Field(min_length=1)  # type: ignore[assignment]
     """Name → feature. One that never came, or has expired, is left out."""
 

@@ -45,6 +45,8 @@ State = tuple[Belief, health.Health]
 
 
 class SliceInput(FindingConfig):
+    """An input that gives a node a finding: by default, in the present slice alone."""
+
     kind: Kind = "sample"
     """A `sample` is a finding in its own slice; a `held` value in each slice at whose end it is in force."""
 
@@ -57,6 +59,8 @@ class SliceInput(FindingConfig):
 
 
 class DynamicConfig(ModelConfig):
+    """A Bayesian network that repeats once a period, with arcs from the slice before."""
+
     period: Period
     """The length of a slice. A new one begins at each multiple of this since the epoch."""
     variables: dict[str, VariableSpec] = Field(min_length=1, max_length=200)
@@ -126,6 +130,8 @@ class _Slice:
 
 
 class DynamicNetwork(Estimator[State]):
+    """Filters slice by slice. A state is a `Belief` and the health table."""
+
     Config: ClassVar[type[DynamicConfig]] = DynamicConfig
     temporal = True
     fitter = Fitter("tracker.learning.networks.slices:fit_dynamic_network", ("label", "start"))

@@ -32,6 +32,8 @@ _WEIGHT = itemgetter(0)
 
 
 class EnsembleConfig(ModelConfig):
+    """Temporal models of the same variables and inputs, averaged by how well each predicts."""
+
     members: dict[str, Member] = Field(min_length=2, max_length=16)
     """Name → a temporal model. All need the same variables, none an angle, and inputs of the same form."""
     memory: PositiveDuration | None = None

@@ -51,6 +51,8 @@ class Term(InputConfig):
 
 
 class LogitConfig(ModelConfig):
+    """An additive logistic model of a variable with two states."""
+
     variable: str
     """The belief's name."""
     states: list[str] = Field(default=["no", "yes"], min_length=2, max_length=2)

@@ -66,6 +66,8 @@ def _digest(network: Network) -> str:
 
 
 class NetworkConfig(ModelConfig):
+    """A Bayesian network that is queried with each entity's findings in force."""
+
     network: Annotated[
         Network,
         PlainValidator(_load, json_schema_input_type=Path | NetworkSpec),

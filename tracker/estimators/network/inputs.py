@@ -100,6 +100,7 @@ def refuse_absurd(node: Node, value: Value) -> None:
 
 
 def build_input(name: str, config: FindingConfig, node: Node) -> Input:
+    """An input that gives this node a finding, with the parser and the scale that suit the node."""
     scale = None
     if isinstance(node, GaussianNode):
         normals = list(zip(node.intercept.ravel().tolist(), node.sd.ravel().tolist(), strict=True))

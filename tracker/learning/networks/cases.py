@@ -16,6 +16,8 @@ States = Mapping[str, tuple[str, ...]]
 
 @dataclass(frozen=True, eq=False)
 class Cases:
+    """A table of observations, with a column for each variable."""
+
     states: States
     """Of each variable; none if it is continuous."""
     columns: Mapping[str, Floats]

@@ -68,6 +68,7 @@ class Families:
 def fit_tables(
     nodes: Sequence[TableNode], columns: Mapping[str, Floats], weights: Floats | None, prior: float
 ) -> dict[str, Node]:
+    """`Families.fit` for nodes whose layout is not worth keeping."""
     if not nodes:
         return {}
     families = Families(nodes)
@@ -76,6 +77,7 @@ def fit_tables(
 
 @kernel()
 def has_gap(column: Floats) -> bool:
+    """Whether any value is NaN, in one pass that allocates nothing."""
     found = False
     for row in range(len(column)):
         found |= column[row] != column[row]

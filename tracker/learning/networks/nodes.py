@@ -23,6 +23,7 @@ _RIDGE = 0.16
 
 
 def family(node: Node) -> tuple[str, ...]:
+    """The names of a node's parents, and last its own."""
     return (*node.parents, node.name)
 
 

@@ -25,6 +25,8 @@ _LAID_OUT: WeakKeyDictionary[Network, Families | None] = WeakKeyDictionary()
 
 @dataclass(frozen=True)
 class Learned:
+    """A fitted network, and how EM fared if it was needed."""
+
     network: Network
     history: tuple[float, ...] = ()
     """The log-likelihood at each iteration of EM, ending with the network's; empty if it took no EM."""

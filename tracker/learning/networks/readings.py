@@ -21,6 +21,8 @@ BINS = 5
 
 @dataclass(frozen=True, eq=False)
 class Readings:
+    """A table's columns by node, with the groups of rows that validation leaves out whole."""
+
     features: dict[str, Feature]
     """By node. A feature has the name of its column."""
     like: Network | None
@@ -52,6 +54,7 @@ class Readings:
 
 
 def read_variables(table: Table, request: Request, like: Network | None) -> Readings:
+    """The columns of the nodes of `like`; without it, all that could be readings, and the label."""
     label = table.column(request.label).name if request.label else None
     target = (request.variable or label) if label else None
     order, times, entities = labelled.in_order(table)

@@ -21,6 +21,8 @@ _REMEMBERED = 1 << 13
 
 
 class Scorer(NamedTuple):
+    """The coded data, and a cache of families' scores, as the kernels take them."""
+
     codes: Codes
     """Shape (variables, rows)."""
     sizes: Ints
