@@ -30,8 +30,7 @@ function axesOf({ across, up, dates, states, ideal }, traces, { zoom, whole, wid
   const x = (dates ? timeAxis : numberAxis)(range, Math.max(4, width / 80));
   const levels = traces.flatMap(({ points }) => within(points, range).flatMap((point) => point.slice(1)));
   const ends = ideal === "diagonal" ? range : [ideal, ideal];
-  const letters = Math.min(14, Math.max(6, ...states.map((state) => state.length)));
-  const y = states.length ? laneAxis(states, letters) : numberAxis(extent([...levels, ...ends]), 6);
+  const y = states.length ? laneAxis(states, 14) : numberAxis(extent([...levels, ...ends]), 6);
   const start = Math.max(range[0], Math.min(range[1], ...traces.map(({ points }) => points[0][0])));
   return {
     x: { ...x, title: dates ? `UTC, from ${moment(start)}` : across },
@@ -45,7 +44,7 @@ function readout({ dates, states }, { points, notes }, at) {
   const point = nearest(points, at);
   const [x, y, low, high] = point;
   const more = notes?.[points.indexOf(point)] ?? (low != null && interval(low, high));
-  return `: ${states[y] ?? number(y)}${more ? ` (${more})` : ""} at ${dates ? moment(x) : number(x)}`;
+  return `${states[y] ?? number(y)}${more ? ` (${more})` : ""} at ${dates ? moment(x) : number(x)}`;
 }
 
 /** `figures` are [name, figure]. Those with names are chosen from a menu. */

@@ -26,7 +26,9 @@ export function extent(values, share = 0.08) {
 
 export function numberAxis([low, high], most) {
   const step = roundStep((high - low) / most);
-  const text = (level) => (Math.abs(level) >= 1e5 ? level.toExponential(1) : number(level, 5.001 * step));
+  const digits = (level) => Math.floor(Math.log10(Math.abs(level))) - Math.floor(Math.log10(step));
+  const text = (level) =>
+    Math.abs(level) >= 1e6 ? level.toExponential(Math.max(1, digits(level))) : number(level, 5.001 * step);
   return { range: [low, high], ticks: multiples(low, high, step).map((level) => [level, text(level)]) };
 }
 
@@ -39,7 +41,6 @@ export const percentAxis = (levels, range = [0, 1]) => ({
 export const laneAxis = (names, letters = 6) => ({
   range: [-0.4, names.length - 0.8],
   ticks: names.map((name, lane) => [lane, name.length > letters ? `${name.slice(0, letters - 1)}…` : name]),
-  indent: 6 * (letters - 6),
 });
 
 const STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400];

@@ -7,11 +7,11 @@ import { h, svg } from "./dom.js";
 
 const [LEFT, RIGHT, TOP, BOTTOM, TITLE] = [46, 10, 8, 22, 18];
 const scale = (low, high, from, to) => (value) => from + ((value - low) / (high - low)) * (to - from);
-const leftEdge = (y) => LEFT + (y?.title ? TITLE : 0) + (y?.indent ?? 0);
 
 /** `x` and `y` come from axes.js. With `grid`, the ticks of x have lines too. */
 export function plot({ width, height, description, x: across, y: up, grid }, ...marks) {
-  const [left, right, floor] = [leftEdge(up), width - RIGHT, height - BOTTOM - (across.title ? TITLE : 0)];
+  const left = Math.max(LEFT, ...up.ticks.map(([, text]) => 7 + 6.5 * text.length)) + (up.title ? TITLE : 0);
+  const [right, floor] = [width - RIGHT, height - BOTTOM - (across.title ? TITLE : 0)];
   const [x, y] = [scale(...across.range, left, right), scale(...up.range, floor, TOP)];
   const rows = up.ticks.map(([level]) => `M${left},${y(level)}H${right}`);
   const columns = across.ticks.map(([at]) => `M${x(at)},${floor + 4}V${grid ? TOP : floor}`);
@@ -19,7 +19,7 @@ export function plot({ width, height, description, x: across, y: up, grid }, ...
   const clip = { x: left - 9, width: width - left + 9, height };
   return svg(
     "svg.plot",
-    { viewBox: `0 0 ${width} ${height}`, height, role: "img", "aria-label": description },
+    { viewBox: `0 0 ${width} ${height}`, height, role: "img", "aria-label": description, "data-left": left },
     svg("path.grid", { d: [...rows, ...(grid ? columns : [])].join("") }),
     svg("path.axis", { d: [`M${left},${floor}H${right}`, ...(grid ? [] : columns)].join("") }),
     up.ticks.map(([level, text]) => svg("text.end", { x: left - 6, y: y(level) + 4 }, text)),
@@ -37,8 +37,8 @@ export function plot({ width, height, description, x: across, y: up, grid }, ...
 }
 
 /** The value of x under a pointer, in the `element` that `plot` made from this chart. */
-export const pointedAt = ({ width, x, y }, element, { clientX }) =>
-  scale(leftEdge(y), width - RIGHT, ...x.range)(clientX - element.getBoundingClientRect().left);
+export const pointedAt = ({ width, x }, element, { clientX }) =>
+  scale(+element.dataset.left, width - RIGHT, ...x.range)(clientX - element.getBoundingClientRect().left);
 
 const pixel = (x, y) => `${x.toFixed(1)},${y.toFixed(1)}`;
 
