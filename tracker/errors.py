@@ -1,6 +1,6 @@
 """Errors that are the user's to fix, and so are shown without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
 
@@ -30,6 +30,12 @@ def suggest(word: object, known: Iterable[str]) -> str:
         return f"did you mean {choices[close[0]]!r}?"
     shown = ", ".join(list(choices.values())[:20])
     return f"expected one of: {shown}{', …' if len(choices) > 20 else ''}"
+
+
+def require_known(what: str, name: str, known: Collection[str], *path: str | int) -> None:
+    """Raises `Invalid` at `path`, with a likely fix, unless `name` is among the `known` ones."""
+    if name not in known:
+        raise Invalid(f"unknown {what} {name[:100]!r}; {suggest(name, known)}", *path)
 
 
 def excerpt(value: object, limit: int = 60) -> str:

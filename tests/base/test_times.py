@@ -3,8 +3,8 @@ import math
 import pytest
 
 from tracker.base.times import parse_duration, parse_time
-from tracker.engine.ingest.routing.clocks import TimeField
-from tracker.engine.ingest.routing.paths import Scope
+from tracker.config.routes.paths import Scope
+from tracker.config.routes.time_field import TimeField
 from tracker.tables import read_table
 
 

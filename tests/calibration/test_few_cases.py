@@ -53,7 +53,7 @@ def room(days):
     return scores
 
 
-def test_one_room_that_is_used_daily_gives_a_case_a_day_even_if_stored_without_its_diary():
+def test_one_room_that_is_used_daily_gives_a_case_a_day_even_if_stored_without_its_daily_counts():
     assert [(room(n).report()["cases"], bool(room(n).report()["warning"])) for n in (9, 10)] == [
         (9, True),
         (10, False),

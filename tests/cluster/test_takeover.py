@@ -9,7 +9,7 @@ from tests.cluster.rig import Nats, judging
 from tests.rig import eventually, message, publish
 from tests.web.rig import client
 from tracker.engine import Engine, load_config
-from tracker.engine.partition.dispatcher import partition_of
+from tracker.engine.partition.ownership import partition_of
 from tracker.service.mqtt.connection import ConnectionOptions, MqttConnection
 
 pytestmark = pytest.mark.cluster

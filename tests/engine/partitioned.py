@@ -5,7 +5,8 @@ from collections import defaultdict
 
 from tracker.calibration import History
 from tracker.engine import Engine, Message
-from tracker.engine.partition.dispatcher import Dispatcher, Partition
+from tracker.engine.partition.dispatcher import Dispatcher
+from tracker.engine.partition.ownership import Partition
 
 
 class Node:

@@ -8,8 +8,8 @@ from tests.rig import eventually, message, payloads, publish, subscribed
 from tests.web.rig import client
 from tracker.engine import Config, Engine, Message
 from tracker.engine.observers import Observers
-from tracker.engine.partition.dispatcher import Partition
 from tracker.engine.partition.lanes import heavy_models
+from tracker.engine.partition.ownership import Partition
 from tracker.estimators import build_estimator
 from tracker.service.app import Service
 from tracker.service.context import RunnerContext

@@ -5,17 +5,17 @@ from collections.abc import Mapping, Sequence
 
 ENOUGH = 10
 
-Diary = Mapping[tuple[int, int, int], int]
+DailyCounts = Mapping[tuple[int, int, int], int]
 """(entity, day, outcome) → how many labels."""
 
 
-def episodes(diary: Diary, outcomes: int) -> list[int]:
+def episodes(daily: DailyCounts, outcomes: int) -> list[int]:
     """For each outcome, the entity-days that show it, less those that only continue it from the day before.
 
     A room that is used daily gives a case a day, and a patient who is ill for a week gives one.
     """
     entities: dict[int, dict[int, set[int]]] = defaultdict(dict)
-    for (entity, day, outcome), count in sorted(diary.items()):
+    for (entity, day, outcome), count in sorted(daily.items()):
         if count > 0:
             entities[entity].setdefault(day, set()).add(outcome)
     counts = [0] * outcomes
@@ -34,6 +34,7 @@ def scarcest(cases: Sequence[int]) -> int:
 
 
 def warning(cases: int, outcome: str | None = None) -> str | None:
+    """What to tell the reader of scores that rest on too few cases, or None if there are enough."""
     if cases >= ENOUGH:
         return None
     of = "" if outcome is None else f" of {outcome!r}"

@@ -108,8 +108,9 @@ class ForecastScores:
                 pairs.append(ForecastPair(key, entity, ts, belief, values[name]))
         return pairs
 
-    def count(self, pair: ForecastPair) -> None:
-        if key := self._own.get(pair.key, ""):
+    def count(self, pair: ForecastPair, unversioned: str) -> None:
+        """Adds a pair to the scores if it is this version's. One that names none is of `unversioned`."""
+        if key := self._own.get(pair.key) or self._own.get(f"{pair.key}@{unversioned}"):
             _, entity, ts, belief, reading = msgspec.structs.astuple(pair)
             horizon, _, name = key.partition("/")
             self.scores[key].add(entity, ts, belief, reading)

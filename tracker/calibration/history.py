@@ -2,7 +2,6 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import msgspec
 
@@ -13,7 +12,7 @@ STAMP = ""
 """Beside the variables' names. It holds the rest of `Issued` or, most often, the version alone."""
 
 
-class Issued(NamedTuple):
+class Issued(msgspec.Struct, frozen=True, gc=False):
     """A posterior as history keeps it: its beliefs, with whose they were and how long they held."""
 
     beliefs: Beliefs
@@ -27,7 +26,7 @@ class Issued(NamedTuple):
 
 def pack_issued(ts: float, issued: Issued, variables: Iterable[str] | None) -> bytes:
     """The entry of a history for `ts`, with the beliefs about these variables, or with None about all."""
-    beliefs, version, clock, stale_at = issued
+    beliefs, version, clock, stale_at = issued.beliefs, issued.version, issued.clock, issued.stale_at
     kept = beliefs if variables is None else {name: beliefs[name] for name in variables if name in beliefs}
     return pack({**kept, STAMP: version if ts == clock and stale_at is None else (version, clock, stale_at)})
 

@@ -12,6 +12,8 @@ from tracker.estimators.protocol import Variable
 
 
 class Scorecard:
+    """Scores by variable against labels, and by horizon and input against later readings."""
+
     def __init__(
         self, variables: Mapping[str, Variable], forecasts: Mapping[str, Scores], settings: CalibrationConfig
     ) -> None:
@@ -44,7 +46,7 @@ class Scorecard:
         stored: dict[str, Any] = {"diaries": {}}
         for kind, scores in self._kinds.items():
             stored[kind] = {name: each.dump() for name, each in scores.items()}
-            stored["diaries"][kind] = {name: list(each.diary.items()) for name, each in scores.items()}
+            stored["diaries"][kind] = {name: list(each.daily.items()) for name, each in scores.items()}
         return stored
 
     def load(self, stored: dict[str, Any]) -> None:
@@ -53,4 +55,4 @@ class Scorecard:
                 scores[name].load(stored[kind][name])
                 if "diaries" in stored:
                     cells = stored["diaries"][kind][name]
-                    scores[name].diary = Counter({tuple(cell): count for cell, count in cells})
+                    scores[name].daily = Counter({tuple(cell): count for cell, count in cells})

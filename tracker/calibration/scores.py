@@ -21,8 +21,8 @@ from tracker.numerics.types import Floats, Indices
 GROUPS = 32
 FEWEST_GROUPS = 5
 _BATCH = 512
-_DIARY_DAYS = 512
-"""Days this far apart share a place in the diary, which bounds it."""
+_COUNTED_DAYS = 512
+"""Days this far apart share a place in the daily counts, which bounds them."""
 
 
 def _number_of(entity: str) -> int:
@@ -31,6 +31,7 @@ def _number_of(entity: str) -> int:
 
 
 def plain(values: Floats) -> list[float | None]:
+    """The numbers for JSON, with None for any that is not finite."""
     return [value if math.isfinite(value) else None for value in values.tolist()]
 
 
@@ -39,7 +40,7 @@ class Scores(ABC):
 
     def __init__(self, width: int, recent: int, outcomes: Sequence[str | None] = (None,)) -> None:
         self._width, self._window, self._outcomes = width, recent, outcomes
-        self.diary: Counter[tuple[int, int, int]] = Counter()
+        self.daily: Counter[tuple[int, int, int]] = Counter()
         """Labels by entity, day and outcome. It is kept while entities are too few to go by."""
         self._table: Floats | None = None
         """(2, GROUPS, width): sums by entity, and by day. The first sum is the count."""
@@ -94,7 +95,7 @@ class Scores(ABC):
         if self._report is None:
             self._settle()
             groups = np.zeros((0, self._width)) if self._table is None else self._table[0]
-            whole = self._describe(self._table, (self._by_outcome(groups) > 0).sum(0).tolist(), self.diary)
+            whole = self._describe(self._table, (self._by_outcome(groups) > 0).sum(0).tolist(), self.daily)
             same = len(self._recent) == whole["count"]
             recent = whole if same else self.of_pairs(np.array(list(self._recent.values())))
             self._report = {**whole, "recent": recent}
@@ -125,35 +126,35 @@ class Scores(ABC):
         self._recent = OrderedDict(
             ((entity, ts), [pair[0], _number_of(entity), ts // DAY, *pair[3:]]) for (entity, ts), pair in kept
         )
-        self.diary = Counter() if self._table is None else self._guess_diary(self._table)
+        self.daily = Counter() if self._table is None else self._guess_daily(self._table)
 
-    def _guess_diary(self, table: Floats) -> Counter[tuple[int, int, int]]:
-        """For scores that were stored without one. Sums by day mix the outcomes of all entities."""
-        diary: Counter[tuple[int, int, int]] = Counter()
+    def _guess_daily(self, table: Floats) -> Counter[tuple[int, int, int]]:
+        """For scores that were stored without them. Sums by day mix the outcomes of all entities."""
+        daily: Counter[tuple[int, int, int]] = Counter()
         groups = np.flatnonzero(table[0, :, 0] > 0).tolist()
         if len(groups) == 1 or (0 < len(groups) < cases.ENOUGH and len(self._outcomes) == 1):
             entity = next((_number_of(name) for name, _ in self._recent), groups[0])
             for (day, outcome), count in np.ndenumerate(self._by_outcome(table[1])):
-                diary[entity, day, outcome] = round(count)
+                daily[entity, day, outcome] = round(count)
         elif self._recent:
-            self._note(diary, table, np.array(list(self._recent.values())))
-        return diary
+            self._note(daily, table, np.array(list(self._recent.values())))
+        return daily
 
     def _settle(self) -> None:
         if self._waiting:
             pairs, self._waiting = np.array(self._waiting), []
             self._table = self._sum(self._table, pairs)
-            self._note(self.diary, self._table, pairs)
+            self._note(self.daily, self._table, pairs)
 
-    def _note(self, diary: Counter[tuple[int, int, int]], table: Floats, pairs: Floats) -> cases.Diary:
-        """Enters in a diary the pairs that were last added to `table`."""
+    def _note(self, daily: Counter[tuple[int, int, int]], table: Floats, pairs: Floats) -> cases.DailyCounts:
+        """Enters in daily counts the pairs that were last added to `table`."""
         if (table[0, :, 0] > 0).sum() >= cases.ENOUGH:
-            diary.clear()
-            return diary
-        columns = pairs[:, 0], pairs[:, 1], pairs[:, 2] % _DIARY_DAYS, self._outcome(pairs[:, 3:])
+            daily.clear()
+            return daily
+        columns = pairs[:, 0], pairs[:, 1], pairs[:, 2] % _COUNTED_DAYS, self._outcome(pairs[:, 3:])
         for weight, entity, day, outcome in np.column_stack(columns).astype(np.intp).tolist():
-            diary[entity, day, outcome] += weight
-        return diary
+            daily[entity, day, outcome] += weight
+        return daily
 
     def _sum(self, table: Floats | None, pairs: Floats) -> Floats:
         """Adds pairs one by one, so that rounding does not depend on when a report was asked for."""
@@ -165,9 +166,11 @@ class Scores(ABC):
                 np.add.at(table.ravel(), (starts + place).ravel(), np.concatenate((values, values)))
         return table
 
-    def _describe(self, table: Floats | None, entities: list[int], diary: cases.Diary) -> dict[str, Any]:
+    def _describe(
+        self, table: Floats | None, entities: list[int], daily: cases.DailyCounts
+    ) -> dict[str, Any]:
         """`entities` says how many had each outcome."""
-        counts = list(map(max, entities, cases.episodes(diary, len(entities))))
+        counts = list(map(max, entities, cases.episodes(daily, len(entities))))
         scarcest = cases.scarcest(counts)
         sums, unit = np.zeros((1, self._width)), None
         if table is not None:

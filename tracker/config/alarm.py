@@ -17,6 +17,8 @@ def half_the_odds(level: float) -> float:
 
 
 class AlarmConfig(Section):
+    """A rule that raises an alarm when a probability reaches a level, with hysteresis and a dwell."""
+
     of: str
     """The probability to watch: an event's name, or `VARIABLE.STATE`."""
     level: Level = Field(alias="raise")

@@ -43,6 +43,8 @@ Action = Annotated[
 
 
 class DecisionConfig(Section):
+    """The actions among which each posterior chooses by expected utility."""
+
     actions: dict[str, Action] = Field(min_length=2, max_length=256)
     """Action → its utility: a number, or terms that add up. A term maps a variable to a utility for each
     state, to points that are joined by straight lines, or to a list of ranges; under any other name it is a

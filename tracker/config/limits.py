@@ -6,6 +6,8 @@ from tracker.base.documents import PositiveDuration, Section
 
 
 class Limits(Section):
+    """Bounds past which a message is refused, or old history is dropped."""
+
     payload_bytes: int = Field(default=4 * 2**20, ge=1)
     """The largest message."""
     list_length: int = Field(default=20_000, ge=1)
@@ -23,6 +25,8 @@ class Limits(Section):
 
 
 class Metrics(Section):
+    """Which entities have Prometheus gauges of their own."""
+
     entities: list[str] = Field(default_factory=list)
     """The models whose entities get gauges of their own, which show their ids."""
     max_series: int = Field(default=1000, ge=1, le=20_000)

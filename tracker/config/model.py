@@ -12,6 +12,9 @@ from tracker.config.alarm import AlarmConfig
 from tracker.config.decision import DecisionConfig
 from tracker.errors import Invalid
 
+OVERDUE_GAPS = 9.0
+"""An input is missed after this many of its usual gaps between readings."""
+
 Kind = Literal["sample", "held", "event", "control"]
 Horizon = Annotated[PositiveDuration, Field(le=YEAR)]
 Operation = Literal["ratio", "latest", "since", "count", "mean", "slope", "min", "max"]
@@ -102,6 +105,7 @@ class DerivedConfig(Section):
 
 
 def flag_or_names(value: object) -> object:
+    """A boolean as it is, and one name or several as a list. Raises ValueError for anything else."""
     if isinstance(value, bool):
         return value
     names = value if isinstance(value, list | tuple) else [value]

@@ -28,6 +28,7 @@ def escape(entity: str) -> str:
 
 
 def is_publishable(topic: str) -> bool:
+    """Whether a broker takes a PUBLISH to this topic from an ordinary client."""
     usable = bool(topic) and topic.count("/") < MAX_LEVELS
     return usable and not topic.startswith("$") and not _INVALID.search(topic)
 

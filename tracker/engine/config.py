@@ -1,7 +1,6 @@
-"""The config file: models, topics and limits."""
+"""The config file: its models, and the checks that need them built."""
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -9,15 +8,16 @@ from pydantic import Field, PlainValidator, model_validator
 
 from tracker.base.documents import Document, Section
 from tracker.base.scenarios import find_config
+from tracker.config.filters import contains
+from tracker.config.home_assistant import DiscoveryConfig
 from tracker.config.limits import Limits, Metrics
+from tracker.config.routes.route import Route
 from tracker.config.topics import INBOUND, Topics
 from tracker.engine.alarms.checks import alarm_warnings, watched_quantities
 from tracker.engine.ingest.chains import find_chains
-from tracker.engine.ingest.routing.config import Route, check_routes
 from tracker.engine.output.explainer import check_explanations
-from tracker.engine.output.home_assistant import DiscoveryConfig
 from tracker.engine.output.posterior import check_forecasts
-from tracker.errors import Invalid, TrackerError, suggest
+from tracker.errors import Invalid, TrackerError, require_known
 from tracker.estimators import Estimator, build_estimator
 
 
@@ -26,9 +26,7 @@ def _build(settings: Any) -> Estimator[Any]:
     for name in {"ts", "id"} & estimator.inputs.keys():
         raise Invalid(f"an input cannot be named {name!r}, since every reading has that key", "inputs", name)
     for position, name in enumerate(estimator.config.calibration.variables or ()):
-        if name not in estimator.variables:
-            problem = f"unknown variable {name!r}; {suggest(name, estimator.variables)}"
-            raise Invalid(problem, "calibration", "variables", position)
+        require_known("variable", name, estimator.variables, "calibration", "variables", position)
     check_forecasts(estimator)
     check_explanations(estimator)
     watched_quantities(estimator)
@@ -53,26 +51,39 @@ class Config(Section):
     seed: int = 0
     """The root of all randomness."""
 
+    @property
+    def own_filters(self) -> list[str]:
+        """What no route reads: all that the tracker publishes, and the topics that it reads without one."""
+        own = [self.topics.filter(kind, name) for kind in Topics.model_fields for name in self.models]
+        return [*dict.fromkeys(own), f"{self.home_assistant.prefix}/device/+/config"]
+
     @model_validator(mode="after")
-    def _check_chains(self) -> Self:
+    def _check_references(self) -> Self:
         find_chains(self.models)
+        for position, route in enumerate(self.routes):
+            self._check_route(route, "routes", position)
+        for position, name in enumerate(self.home_assistant.models or ()):
+            require_known("model", name, self.models, "home_assistant", "models", position)
+        for position, name in enumerate(self.metrics.entities):
+            require_known("model", name, self.models, "metrics", "entities", position)
         return self
 
-    @model_validator(mode="after")
-    def _check_routes(self) -> Self:
-        check_routes(self.routes, self.models, self.topics, self.home_assistant.prefix)
-        return self
-
-    @model_validator(mode="after")
-    def _check_model_lists(self) -> Self:
-        for path, names in (
-            (("home_assistant", "models"), self.home_assistant.models or []),
-            (("metrics", "entities"), self.metrics.entities),
-        ):
-            for position, name in enumerate(names):
-                if name not in self.models:
-                    raise Invalid(f"unknown model {name!r}; {suggest(name, self.models)}", *path, position)
-        return self
+    def _check_route(self, route: Route, *path: str | int) -> None:
+        require_known("model", route.model, self.models, *path, "model")
+        model = self.models[route.model]
+        for name in route.read:
+            require_known("input", name, model.inputs, *path, "read", name)
+        for name in route.label:
+            require_known("variable", name, [*model.variables, "until"], *path, "label", name)
+        samples = [name for name in route.cached if model.inputs[name].config.kind == "sample"]
+        if route.device and samples:
+            problem = f"repeats of {samples[0]} can only be ignored with 'entity'; set 'repeats: count'"
+            raise Invalid(problem, *path, "repeats")
+        inbound = {self.topics.filter(kind, name) for kind in INBOUND for name in self.models}
+        for key, wanted in zip(("topic", "availability"), route.filters, strict=False):
+            for taken in (each for each in self.own_filters if contains(each, wanted)):
+                use = "already reads" if taken in inbound else "itself publishes on"
+                raise Invalid(f"the tracker {use} {taken}; move that with 'topics'", *path, key)
 
     @model_validator(mode="after")
     def _check_topics(self) -> Self:
@@ -98,13 +109,11 @@ def check_config(source: str | Path) -> tuple[Config, list[str]]:
     """Loads a config as `load_config` does, with warnings about what is valid but probably not meant."""
     document = _open(source)
     config = document.validate(Config)
-
-    def warnings() -> Iterator[str]:
-        for name, estimator in config.models.items():
-            for warning in (*estimator.warnings(), *alarm_warnings(estimator)):
-                yield document.describe(str(warning), ("models", name, *warning.path))
-
-    return config, list(warnings())
+    return config, [
+        document.describe(str(warning), ("models", name, *warning.path))
+        for name, estimator in config.models.items()
+        for warning in (*estimator.warnings(), *alarm_warnings(estimator))
+    ]
 
 
 def _open(source: str | Path) -> Document:

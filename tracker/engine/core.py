@@ -8,12 +8,12 @@ from itertools import chain
 from typing import Any
 
 from tracker.calibration import History
+from tracker.config.filters import cover
 from tracker.config.topics import INBOUND, Inbound, Topics, filter_pattern, is_publishable
 from tracker.engine.config import Config
 from tracker.engine.handlers import Handler, Handlers
 from tracker.engine.ingest.chains import chained_reading, find_chains
 from tracker.engine.ingest.readings import parse_json
-from tracker.engine.ingest.routing.filters import cover
 from tracker.engine.ingest.routing.router import Router
 from tracker.engine.messages import Event, Lane, Message, Rejected
 from tracker.engine.observers import NO_OBSERVERS, Observers
@@ -69,6 +69,11 @@ class Engine:
     def subscriptions(self) -> list[str]:
         """No topic matches two of them, so a broker sends each message once."""
         return cover(self._filters)
+
+    def runtime(self, model: str) -> ModelRuntime:
+        if model not in self.runtimes:
+            raise TrackerError(f"unknown model {model!r}; {suggest(model, self.runtimes)}")
+        return self.runtimes[model]
 
     def warm_up(self) -> None:
         """Compiles the kernels, so that no reading waits for that."""
@@ -242,13 +247,11 @@ class Engine:
         return None
 
     def _deliver(self, kind: Inbound, model: str, entity: str, payload: Any, at: float | None) -> list[Event]:
-        if model not in self.runtimes:
-            raise TrackerError(f"unknown model {model!r}; {suggest(model, self.runtimes)}")
-        events = self._catch_up(at)
+        lane, events = self.runtime(model).lane, self._catch_up(at)
         try:
             self._call(kind, model, entity, payload, at)
         finally:
-            events += self.runtimes[model].lane.take()
+            events += lane.take()
         return events
 
     def _feed(

@@ -7,11 +7,7 @@ from tracker.engine.core import Engine
 from tracker.engine.ingest.recordings import is_recording, read_recording
 from tracker.engine.ingest.table_messages import table_rows
 from tracker.engine.messages import Event
-from tracker.errors import TrackerError, suggest
-
-
-def _raise(error: TrackerError) -> None:
-    raise error
+from tracker.errors import TrackerError
 
 
 def replay(
@@ -19,31 +15,27 @@ def replay(
     path: Path,
     *,
     model: str | None = None,
-    on_bad_line: Callable[[TrackerError], None] = _raise,
+    on_bad_line: Callable[[TrackerError], None] | None = None,
 ) -> Iterator[Event]:
     """Every event, and at the end each model's calibration. `model` says which one a table is for."""
     if is_recording(path):
         for message in read_recording(path):
             if isinstance(message, TrackerError):
+                if on_bad_line is None:
+                    raise message
                 on_bad_line(message)
                 continue
             if message.at is not None and message.at >= engine.next_due:
                 yield from engine.wait_until(message.at)
             yield from engine.handle(message)
     else:
-        model = _choose_model(engine, model)
-        for entity, reading, label in table_rows(path, engine.config.models[model]):
+        models = engine.config.models
+        if model is None and len(models) > 1:
+            raise TrackerError(f"a table feeds one model; choose it with --model: {', '.join(models)}")
+        model = next(iter(models)) if model is None else model
+        for entity, reading, label in table_rows(path, engine.runtime(model).estimator):
             yield from engine.read(model, entity, reading)
             if label is not None:
                 yield from engine.label(model, entity, label)
     yield from engine.flush()
     yield from engine.calibration_events()
-
-
-def _choose_model(engine: Engine, model: str | None) -> str:
-    models = engine.config.models
-    if model is None and len(models) > 1:
-        raise TrackerError(f"a table feeds one model; choose it with --model: {', '.join(models)}")
-    if model is not None and model not in models:
-        raise TrackerError(f"unknown model {model!r}; {suggest(model, models)}")
-    return model or next(iter(models))

@@ -63,17 +63,17 @@ class ModelRuntime:
 
         self.stepper = stepper = Stepper(estimator, observers)
         lateness = partition.lateness if partition else 0.0
-        self.window = Window(estimator, stepper, config.limits.window_bytes, lateness)
-        self.budget = WorkBudget(estimator, config.limits, partition, self.window)
+        self.window = Window(stepper, config.limits.window_bytes, lateness)
+        self.budget = WorkBudget(config.limits, partition, self.window)
         self.bindings = Bindings(self.budget.most_ids)
         self.monitor = Monitor(estimator)
         self.idle = IdleTimers(estimator, self.monitor, events, add_timer, out_of_order=partition is not None)
         self.scorer = LabelScorer(estimator, history, observers.pair and partial(observers.pair, model))
         self.aggregator = ScoreAggregator(self.scorer, events, channel, add_timer)
 
-        self.builder = builder = PosteriorBuilder(estimator, self.scorer.recalibrator, observers)
-        self.explainer = Explainer(estimator, self.window, builder, self.budget)
-        self.alarms = Alarms(estimator, stepper, builder, self.monitor, self.idle, events, add_timer)
+        self.builder = builder = PosteriorBuilder(stepper, self.scorer.recalibrator, observers)
+        self.explainer = Explainer(self.window, builder, self.budget)
+        self.alarms = Alarms(stepper, builder, self.monitor, self.idle, events, add_timer)
         self.recorder = Recorder(self.scorer, self.aggregator, stepper.predicts, add_timer)
         throttle = Throttle(estimator.config.publishing, add_timer)
         announced, discovery = config.home_assistant.models, None
@@ -83,7 +83,7 @@ class ModelRuntime:
         self.output = PosteriorPipeline(
             stepper, *stages, events, discovery, downstream, observers, self.counts
         )
-        self.refresher = Refresher(estimator, self.idle, self.output)
+        self.refresher = Refresher(self.idle, self.output)
 
     def require_room(self, name: str) -> None:
         """Refuses an id that can be no entity's. Whether another partition is full is not known here."""

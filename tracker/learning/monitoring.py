@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from tracker.config.model import OVERDUE_GAPS
 from tracker.estimators.fitting import Fitted
 from tracker.tables import Table
 
-FEWEST_READINGS, GAPS = 7, 9
-"""An input with so many readings has stopped if its entity outlasts it by so many of its usual gaps."""
+FEWEST_READINGS = 7
+"""An input with so many readings has stopped if its entity outlasts it by `OVERDUE_GAPS`."""
 COMMON, FEWEST_ENTITIES = 0.1, 5
 _NAMED = {"bernoulli", "categorical", "states", "edges", "words"}
 
@@ -54,5 +55,5 @@ def _stops(table: Table, column: str) -> bool:
         count=read.len(), gap=read.diff().median(), silence=pl.col("ts").max() - read.max()
     )
     known = entities.filter(pl.col("count") >= FEWEST_READINGS)
-    stopped = (known["silence"] > GAPS * known["gap"]).to_numpy()
+    stopped = (known["silence"] > OVERDUE_GAPS * known["gap"]).to_numpy()
     return bool(stopped.sum() >= FEWEST_ENTITIES and np.mean(stopped) >= COMMON)

@@ -13,7 +13,8 @@ from tests.engine.partitioned import Cluster
 from tests.engine.rig import HMM, T, cause, make, odds, on, send
 from tests.estimators.test_conformance import EXAMPLES
 from tracker.engine import Config, Engine, Message
-from tracker.engine.partition.dispatcher import Dispatcher, Partition, partition_of, split
+from tracker.engine.partition.dispatcher import Dispatcher, split
+from tracker.engine.partition.ownership import Partition, partition_of
 
 RECALIBRATE = {"calibration": {"recalibrate": True}}
 

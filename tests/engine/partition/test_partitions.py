@@ -12,7 +12,8 @@ from tests.calibration.test_forecast_scores import KALMAN
 from tests.engine.partitioned import Cluster
 from tests.engine.rig import HMM, INPUTS, T, on
 from tracker.engine import Config, Engine, Message
-from tracker.engine.partition.dispatcher import partition_of, split
+from tracker.engine.partition.dispatcher import split
+from tracker.engine.partition.ownership import partition_of
 
 ILL = {**HMM, "variable": "ill", "states": ["no", "yes"], "inputs": INPUTS, "refresh": 15, "stale_after": 40}
 CHAINED = {"from": "m.ill.yes", "kind": "held", **INPUTS["x"]}

@@ -32,7 +32,7 @@ def alarm_warnings(estimator: Estimator[Any]) -> Iterator[Invalid]:
     if not (watched := watched_quantities(estimator)):
         return
     config = estimator.config
-    builder = PosteriorBuilder(estimator, Recalibrator(estimator))
+    builder = PosteriorBuilder(Stepper(estimator), Recalibrator(estimator))
     start = FilterState(-math.inf, 0, estimator.start())
     prior = builder.summarise(start, 0)
     # Recalibration may carry a probability past the model's own bounds.
@@ -67,7 +67,4 @@ def _extremes(estimator: Estimator[Any], start: FilterState) -> list[FilterState
     if estimator.config.derived or math.prod(map(len, choices)) > MAX_COMBINATIONS:
         return []
     advance = Stepper(estimator).advance
-    return [
-        advance(start, 0.0, [observation for observation in observations if observation], 0)[0]
-        for observations in product(*choices)
-    ]
+    return [advance(start, 0.0, list(filter(None, observed)), 0)[0] for observed in product(*choices)]

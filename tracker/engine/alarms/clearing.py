@@ -3,7 +3,6 @@
 import math
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from tracker.base.times import MINUTE
 from tracker.engine.ingest.monitoring.monitor import Monitor
@@ -11,7 +10,6 @@ from tracker.engine.output.posterior import PosteriorBuilder
 from tracker.engine.state.entity import Entity
 from tracker.engine.state.stepper import ENDS, FilterState, Observation, Stepper
 from tracker.engine.state.timeline import Update
-from tracker.estimators import Estimator
 from tracker.estimators.protocol import Value
 from tracker.estimators.quantities import Quantity
 
@@ -31,17 +29,12 @@ class ClearingEvidence:
     """One model's inputs, as they bear on the quantity that each alarm rule watches."""
 
     def __init__(
-        self,
-        estimator: Estimator[Any],
-        stepper: Stepper,
-        builder: PosteriorBuilder,
-        monitor: Monitor,
-        watched: Mapping[str, Quantity],
+        self, stepper: Stepper, builder: PosteriorBuilder, monitor: Monitor, watched: Mapping[str, Quantity]
     ) -> None:
-        self._estimator, self._stepper, self._builder = estimator, stepper, builder
+        self._estimator, self._stepper, self._builder = stepper.estimator, stepper, builder
         self._monitor, self._watched = monitor, watched
         controls = stepper.controls
-        self._ignored = {ENDS, *(controls if len(controls) < len(estimator.inputs) else ())}
+        self._ignored = {ENDS, *(controls if len(controls) < len(self._estimator.inputs) else ())}
 
     def chance_on_evidence(
         self, rule: str, entity: Entity, estimate: FilterState, chance: float, update: Update
@@ -59,12 +52,9 @@ class ClearingEvidence:
         ]
         if values and not update.by_command:
             reported = entity.alarm_state.reported if entity.alarm_state else {}
-            support = self._support(
-                rule, entity, estimate, {*reported.get(rule, ()), *(it[0] for it in values)}
-            )
-            reported[rule] = sorted(
-                {*reported.get(rule, ()), *(name for name, _, then in values if then is estimate)}
-            )
+            before = set(reported.get(rule, ()))
+            support = self._support(rule, entity, estimate, before | {name for name, _, _ in values})
+            reported[rule] = sorted(before | {name for name, _, then in values if then is estimate})
             if needed := min(OUTWEIGHS * support, DECISIVE):
                 values = [
                     (name, value, then)
@@ -126,9 +116,8 @@ class ClearingEvidence:
         odds = []
         for observations in ([observation], []):
             estimate = advance(start, ts, observations, key)[0]
-            chance = self._chance(
-                rule, entity, advance(estimate, ts + MINUTE, (), key)[0] if lasts else estimate
-            )
+            shown = advance(estimate, ts + MINUTE, (), key)[0] if lasts else estimate
+            chance = self._chance(rule, entity, shown)
             odds.append(math.log(max(chance, _SUREST) / max(1 - chance, _SUREST)))
         return odds[0] - odds[1]
 

@@ -18,7 +18,6 @@ from tracker.engine.state.entity import Entity
 from tracker.engine.state.stepper import FilterState, Stepper
 from tracker.engine.state.timeline import Passing, Update
 from tracker.engine.state.timers import AddTimer
-from tracker.estimators import Estimator
 
 
 class Alarms:
@@ -26,7 +25,6 @@ class Alarms:
 
     def __init__(
         self,
-        estimator: Estimator[Any],
         stepper: Stepper,
         builder: PosteriorBuilder,
         monitor: Monitor,
@@ -34,9 +32,9 @@ class Alarms:
         events: EventWriter,
         add_timer: AddTimer,
     ) -> None:
-        self.rules = estimator.config.alarms
-        self._watched = watched_quantities(estimator)
-        self._clearing = ClearingEvidence(estimator, stepper, builder, monitor, self._watched)
+        self.rules = stepper.estimator.config.alarms
+        self._watched = watched_quantities(stepper.estimator)
+        self._clearing = ClearingEvidence(stepper, builder, monitor, self._watched)
         self._stepper, self._builder, self._idle = stepper, builder, idle
         self._events, self._add_timer = events, add_timer
         self.raised: Counter[tuple[str, str]] = Counter()

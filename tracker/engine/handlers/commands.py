@@ -5,7 +5,7 @@ import math
 from tracker.engine.handlers.devices import rebind
 from tracker.engine.handlers.queries import handle_query
 from tracker.engine.ingest.commands import Bind, Command, Facts, Remove, Reset, Snooze, Unbind, parse_command
-from tracker.engine.ingest.monitoring.state import InputHealth
+from tracker.engine.ingest.monitoring.monitor import InputHealth
 from tracker.engine.messages import Rejected
 from tracker.engine.runtime import ModelRuntime
 from tracker.engine.state.clocks import Clock

@@ -49,8 +49,8 @@ def _answer(runtime: ModelRuntime, entity: Entity, query: Query, at: float | Non
     if absurd:
         raise Invalid(str(absurd[0]), "readings")
 
-    present = WhatIf(estimator, runtime.window, timeline, now).outcome()
-    what_if = WhatIf(estimator, runtime.window, timeline, now, readings, query.without, query.ahead)
+    present = WhatIf(runtime.window, timeline, now).outcome()
+    what_if = WhatIf(runtime.window, timeline, now, readings, query.without, query.ahead)
     if query.without:
         explainer.afford(what_if, 1)
     outcome = what_if.outcome()
@@ -67,9 +67,7 @@ def _answer(runtime: ModelRuntime, entity: Entity, query: Query, at: float | Non
             "so they could not be left out"
         )
     if targets:
-        answer["explanation"] = explainer.explain(
-            what_if, outcome, targets, timeline.key, query.explain is True
-        )
+        answer["explanation"] = explainer.explain(what_if, outcome, targets, query.explain is True)
     if query.next:
         answer["next"] = rank_next(estimator, outcome)
     return answer

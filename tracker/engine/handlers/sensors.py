@@ -5,9 +5,9 @@ import math
 from functools import partial
 
 from tracker.base.times import SYNCED_FROM
-from tracker.engine.ingest.clocks import Clocks, Placed
+from tracker.engine.ingest.clocks import Clocks
 from tracker.engine.ingest.identities import strip_addresses
-from tracker.engine.ingest.readings import NOTES, Reading, parse_readings
+from tracker.engine.ingest.readings import NOTES, Placed, Reading, parse_readings
 from tracker.engine.messages import Rejected
 from tracker.engine.partition.forwards import DeviceReadings
 from tracker.engine.runtime import ModelRuntime
@@ -24,6 +24,7 @@ class Sensors:
     def __init__(self, runtime: ModelRuntime) -> None:
         self._runtime = runtime
         self._clocks = Clocks(runtime.estimator)
+        self._max_ahead = runtime.estimator.config.max_ahead
         self._most = runtime.config.limits.list_length
         self._parsers = {name: source.parse for name, source in runtime.estimator.inputs.items()}
         self._warned = False
@@ -99,7 +100,7 @@ class Sensors:
         timeline, health = entity.timeline, entity.inputs
         suspects, last_stamp = len(health.problems), entity.last_arrival_stamp
         first = readings[0] if len(readings) == 1 and not retained else None
-        if first and first.ts and first.id is None and self._clocks.is_next(entity, first.ts, at):
+        if first and first.ts and first.id is None and entity.is_next(first.ts, at, self._max_ahead):
             placed = [(first.ts, first)]
         else:
             placed = self._place(entity, readings, at, retained, rejections)
@@ -120,7 +121,7 @@ class Sensors:
             runtime.counts["readings"] += len(accepted)
             alive = self._note_health(entity, accepted, clock, update) and not retained
             if at is not None and not retained:
-                self._clocks.learn(entity, accepted, clock, at)
+                entity.note_arrival(accepted, clock, at)
             alive = alive and (not entity.feeds or _revive(entity.feeds, accepted))
             runtime.idle.heard(entity, at, alive=alive, moved=timeline.estimate.ts != clock)
             if entity.forecasts:

@@ -1,23 +1,18 @@
 """Limits on products, such as readings times particles, where each factor alone is within its own."""
 
-from typing import Any
-
 from tracker.config.limits import Limits
 from tracker.engine.messages import Rejected
 from tracker.engine.partition.ownership import Partition
 from tracker.engine.state.window import Window
-from tracker.estimators.protocol import Estimator
 
 
 class WorkBudget:
     """Goes by the size of a model's state, and not by the clock, so that a replay refuses the same."""
 
-    def __init__(
-        self, estimator: Estimator[Any], limits: Limits, partition: Partition | None, window: Window
-    ) -> None:
-        self._estimator, self._limits, self._window = estimator, limits, window
+    def __init__(self, limits: Limits, partition: Partition | None, window: Window) -> None:
+        self._estimator, self._limits, self._window = window.stepper.estimator, limits, window
         self._partition = partition or Partition(0, 1)
-        self.most_ids = self._partition.room(estimator.config.max_entities)
+        self.most_ids = self._partition.room(self._estimator.config.max_entities)
         """Entities, and apart from them devices."""
 
     def afford_steps(self, steps: int) -> None:

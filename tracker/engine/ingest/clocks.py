@@ -6,14 +6,13 @@ with its arrivals, with no newer stamp of the same input between.
 
 import math
 import zlib
-from bisect import bisect_right
 from collections.abc import Callable
 from operator import itemgetter
 from statistics import median_low
 from typing import Any
 
 from tracker.base.times import DAY, MINUTE, SYNCED_FROM, YEAR, format_duration, format_time
-from tracker.engine.ingest.readings import Reading
+from tracker.engine.ingest.readings import Placed, Reading
 from tracker.engine.messages import Rejected
 from tracker.engine.state.clocks import Correction, DoubtfulReading, Stall
 from tracker.engine.state.entity import MAX_JUMP, Entity, require_near, require_not_ahead
@@ -28,32 +27,21 @@ JITTER = 1.0
 SMALLEST_STEP = 5.0
 FIRST_TICK = 90.0
 """How long a stamp may stand before its clock has shown how finely it counts."""
-LONGEST_BATCH = 30 * MINUTE
 MOST_CORRECTIONS, MOST_DOUBTFUL = 8, 16
 _YEAR_2100 = 130 * YEAR
 
 _time = itemgetter(0)
 
-Placed = list[tuple[float, Reading]]
 Notify = Callable[[str, list[str]], None]
 """Takes what has happened to the clock of some inputs."""
 
 
 class Clocks:
-    """One model's rules."""
+    """One model's rules for stamps that do not simply move a sound clock on."""
 
     def __init__(self, estimator: Estimator[Any]) -> None:
         self._max_ahead = estimator.config.max_ahead
         self._lateness = {name: source.config.lateness for name, source in estimator.inputs.items()}
-
-    def is_next(self, entity: Entity, ts: float | None, at: float | None) -> bool:
-        """Whether a stamp simply moves a sound clock on, so that `place` would take it as it is."""
-        return (
-            ts is not None
-            and 0 < ts - entity.timeline.estimate.ts < MAX_JUMP
-            and (at is None or ts <= at + self._max_ahead)
-            and not (entity.clock.stall or entity.clock.corrections)
-        )
 
     def place(
         self,
@@ -94,22 +82,6 @@ class Clocks:
             placed = [item for item in placed if item[1].id is None or final[item[1].id] is item[1]]
             placed.sort(key=_time)
         return placed
-
-    def learn(self, entity: Entity, accepted: Placed, before: float, at: float) -> None:
-        """Notes how a message's arrival relates to its stamps, which moved the clock on from `before`."""
-        clock, (newest, reading) = entity.clock, accepted[-1]
-        if reading.ts is None or newest <= before:
-            return
-        oldest = newest if len(accepted) == 1 else accepted[bisect_right(accepted, before, key=_time)][0]
-        lag, held = at - newest, newest - oldest
-        if clock.stamped > -math.inf:
-            if not clock.steady:
-                clock.steady = abs(lag - clock.lag) <= (newest - clock.stamped) / 2
-            present = at - clock.lag
-            held, fading = present - oldest, clock.batching - (present - clock.stamped) / 10
-            held = held if held > fading else fading
-        clock.lag, clock.stamped, clock.borrowed = lag, newest, 0
-        clock.batching = 0.0 if held < 0 else held if held < LONGEST_BATCH else LONGEST_BATCH
 
     def stalled(self, entity: Entity) -> list[str]:
         """The inputs whose stamps keep failing to advance, for no known reason."""

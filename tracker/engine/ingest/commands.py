@@ -10,7 +10,7 @@ from tracker.base.times import DAY, YEAR, parse_time
 from tracker.config.model import flag_or_names
 from tracker.engine.ingest.readings import MAX_ID_LENGTH
 from tracker.engine.messages import Rejected
-from tracker.errors import Invalid, suggest
+from tracker.errors import Invalid, require_known, suggest
 from tracker.estimators import Input, Variable
 from tracker.estimators.protocol import Beliefs, Value
 from tracker.values import LARGEST
@@ -21,6 +21,8 @@ def _device_id(raw: object) -> object:
 
 
 class Command(Section):
+    """What every command has."""
+
     command: str
     """The command's name."""
     ts: Annotated[float | None, BeforeValidator(parse_time)] = None
@@ -28,6 +30,8 @@ class Command(Section):
 
 
 class Belief(Section):
+    """A belief about one variable, written as in a posterior."""
+
     probs: dict[str, Probability] | None = None
     """State → probability, for a variable with states."""
     mean: float | None = Field(default=None, ge=-LARGEST, le=LARGEST)
@@ -47,8 +51,7 @@ class Reset(Command):
     def starting_beliefs(self, variables: Mapping[str, Variable]) -> Beliefs:
         checked: Beliefs = {}
         for name, belief in self.beliefs.items():
-            if name not in variables:
-                raise Invalid(f"unknown variable {name!r}; {suggest(name, variables)}")
+            require_known("variable", name, variables)
             if not (states := variables[name].states):
                 if belief.mean is None or belief.sd is None:
                     raise Invalid(f"{name} is continuous, so its belief needs a mean and an sd")
@@ -75,8 +78,7 @@ class Facts(Command):
     def parsed(self, inputs: Mapping[str, Input]) -> dict[str, Value | None]:
         values = {}
         for name, raw in self.facts.items():
-            if name not in inputs:
-                raise Invalid(f"unknown input {name!r}; {suggest(name, inputs)}")
+            require_known("input", name, inputs)
             if (kind := inputs[name].config.kind) not in ("held", "control"):
                 raise Invalid(f"{name} is of kind {kind}, and only held inputs and controls can be facts")
             try:
@@ -118,7 +120,7 @@ class Unbind(Command):
 class Query(Command):
     """Asks what would follow from other evidence, and changes nothing.
 
-    `ts` cannot precede the newest reading; by default it is the entity's clock, plus the silence since if the
+    `ts` cannot precede the newest reading; by default it is the entity's clock, plus the time since if the
     model refreshes.
     """
 
@@ -139,8 +141,7 @@ class Query(Command):
         """The readings. Unlike a sensor's, one with an unknown name is a mistake."""
         for key, names in (("without", self.without), ("readings", self.readings)):
             for name in names:
-                if name not in inputs:
-                    raise Invalid(f"unknown input {name[:100]!r}; {suggest(name, inputs)}", key)
+                require_known("input", name, inputs, key)
         values = {}
         for name, raw in self.readings.items():
             try:
@@ -168,6 +169,7 @@ COMMANDS: dict[str, type[Command]] = {
 
 
 def parse_command(payload: object) -> Command:
+    """The command that a payload names. Raises `Rejected`, with the key that is wrong."""
     if not isinstance(payload, dict) or "command" not in payload:
         raise Rejected("bad_command", 'expected an object such as {"command": "reset"}')
     name = str(payload["command"])

@@ -57,6 +57,10 @@ class Reading(msgspec.Struct, gc=False):
             self.id = None  # Otherwise it would withdraw an earlier version.
 
 
+Placed = list[tuple[float, Reading]]
+"""Readings with their times on the entity's clock, ascending."""
+
+
 def parse_json(payload: bytes) -> Any:
     """JSON as devices write it, which includes bare NaN and Infinity."""
     try:
@@ -77,9 +81,8 @@ def parse_readings(
     found = [] if rejections is None else rejections
     if not isinstance(payload, list):
         readings = _parse(payload, parsers, found)
-    elif len(payload) > most:
-        raise Rejected("limit", f"the list has {len(payload):,} items; limits.list_length is {most:,}")
     else:
+        require_short(payload, most)
         readings, known = [], len(found)
         for number, item in enumerate(payload, 1):
             readings += _parse(item, parsers, found)
@@ -129,6 +132,12 @@ def _parse(item: object, parsers: Parsers, rejections: list[Rejected]) -> list[R
 def is_id(raw: object) -> bool:
     """Whether a value can name a reading or a query."""
     return isinstance(raw, str | int | float) and len(str(raw)) <= MAX_ID_LENGTH
+
+
+def require_short(items: list[Any], most: int) -> None:
+    """Refuses a list that is longer than `limits.list_length`."""
+    if len(items) > most:
+        raise Rejected("limit", f"the list has {len(items):,} items; limits.list_length is {most:,}")
 
 
 def require_id(name: str, what: str = "an entity's id") -> None:

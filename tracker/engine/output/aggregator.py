@@ -39,7 +39,7 @@ class ScoreAggregator:
             case LabelPair():
                 scorer.count(message)
             case ForecastPair():
-                scorer.forecasts.count(message)
+                scorer.forecasts.count(message, scorer.unversioned)
             case LabelsScored():
                 scorer.schedule.labels += 1
                 self._changed(message.at, LABEL_DELAY, at_once=scorer.schedule.labels <= FEW)

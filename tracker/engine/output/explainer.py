@@ -1,6 +1,5 @@
 """The costly extras of a posterior: why it is what it is, and what to measure next."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -53,10 +52,9 @@ def check_explanations(estimator: Estimator[Any]) -> None:
 class Explainer:
     """Runs an entity's recent past again without each finding, within `limits.query_steps`."""
 
-    def __init__(
-        self, estimator: Estimator[Any], window: Window, builder: PosteriorBuilder, budget: WorkBudget
-    ) -> None:
-        self._estimator, self._window, self._builder, self._budget = estimator, window, builder, budget
+    def __init__(self, window: Window, builder: PosteriorBuilder, budget: WorkBudget) -> None:
+        self._window, self._builder, self._budget = window, builder, budget
+        self._estimator = estimator = window.stepper.estimator
         config = estimator.config
         self.active = bool(config.explain or config.next)
         """Whether there are any `extras`."""
@@ -87,34 +85,28 @@ class Explainer:
         skip_observed: bool = False,
     ) -> dict[str, Any]:
         """Explains an entity's estimate as it stands, with nothing supposed."""
-        what_if = WhatIf(
-            self._estimator, self._window, timeline, estimate.ts if estimate.ts > -math.inf else 0.0
+        return self.explain(
+            WhatIf(self._window, timeline, estimate.finite_ts), estimate, targets, skip_observed
         )
-        return self.explain(what_if, estimate, targets, timeline.key, skip_observed)
 
     def afford(self, what_if: WhatIf, runs: int) -> None:
         """Refuses so many runs through an entity's past if they pass the limit."""
         self._budget.afford_query(runs * (what_if.steps + self._forecasts))
 
     def explain(
-        self,
-        what_if: WhatIf,
-        outcome: FilterState,
-        targets: Mapping[str, Quantity],
-        key: int,
-        skip_observed: bool,
+        self, what_if: WhatIf, outcome: FilterState, targets: Mapping[str, Quantity], skip_observed: bool
     ) -> dict[str, Any]:
         """How each finding bears on each target. With `skip_observed`, one that is read outright has none."""
         self.afford(what_if, 1)
         findings = what_if.findings(outcome)
         self.afford(what_if, 2 * len(findings) + 2)
         everything = frozenset(finding.input for finding in findings)
-        present = self._beliefs(outcome, key)
+        present = self._beliefs(outcome, what_if.key)
 
         def believe(subset: Subset) -> Beliefs:
             if subset == everything:
                 return present
-            return self._beliefs(what_if.leaving_out(everything - subset), key)
+            return self._beliefs(what_if.leaving_out(everything - subset), what_if.key)
 
         def observed(name: str) -> bool:
             belief = present[name]

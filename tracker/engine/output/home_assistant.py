@@ -5,30 +5,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from pydantic import Field, model_validator
-
-from tracker.base.documents import Section
 from tracker.config.topics import Topics
 from tracker.engine.messages import Event, encode_json
 from tracker.engine.state.entity import Entity
 from tracker.estimators import Estimator
-from tracker.values import Choice
 
 MAX_VARIABLES = 50
-
-
-class DiscoveryConfig(Section):
-    prefix: str = Field(default="homeassistant", pattern=r"^[\w-]+(/[\w-]+)*$")
-    """Home Assistant's discovery prefix."""
-    models: list[str] | None = None
-    """The models whose entities are announced; all of them by default."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _may_be_a_switch(cls, data: Any) -> Any:
-        if isinstance(data, str | bool):
-            return {} if Choice(("true", "false"))(data) == "true" else {"models": []}
-        return data
 
 
 class Discovery:

@@ -11,7 +11,7 @@ from tracker.engine.ingest.monitoring.monitor import add_suspects
 from tracker.engine.observers import NO_OBSERVERS, Observers
 from tracker.engine.state.entity import Entity
 from tracker.engine.state.stepper import FilterState, Stepper
-from tracker.errors import Invalid, suggest
+from tracker.errors import Invalid, require_known
 from tracker.estimators import Estimator, Step
 
 
@@ -19,9 +19,9 @@ class PosteriorBuilder:
     """The stages that make a posterior's content from an estimate. It changes nothing."""
 
     def __init__(
-        self, estimator: Estimator[Any], recalibrator: Recalibrator, observers: Observers = NO_OBSERVERS
+        self, stepper: Stepper, recalibrator: Recalibrator, observers: Observers = NO_OBSERVERS
     ) -> None:
-        self._estimator = estimator
+        self._estimator = estimator = stepper.estimator
         self._predict = observers.around(estimator, estimator.forecast)
         self._recalibrator = recalibrator
         self._events = estimator.config.events
@@ -29,7 +29,7 @@ class PosteriorBuilder:
         self._utilities = _utilities(estimator)
         wanted = {*self._horizons.values(), *(event.ahead for event in self._events.values())}
         self._ahead = sorted({*wanted, self._utilities.ahead if self._utilities else 0.0} - {0.0})
-        self._controls = Stepper(estimator).controls
+        self._controls = stepper.controls
         self.looks_ahead = bool(self._horizons or self._events or self._utilities)
         """Whether `forecast` has anything to add."""
 
@@ -78,7 +78,7 @@ class PosteriorBuilder:
         """Controls go on acting until they expire. Held findings do not, since the future is not yet seen."""
         in_force, expiry = estimate.held.in_force, estimate.held.expiry
         controls = {name: value for name, value in in_force.items() if name in self._controls}
-        now = estimate.ts if estimate.ts > -math.inf else 0.0
+        now = estimate.finite_ts
         state, horizon = estimate.state, now + seconds
         ends = {expiry[name] for name in controls if now < expiry.get(name, math.inf) < horizon}
         for steps, end in enumerate([*sorted(ends), horizon], estimate.steps):
@@ -125,9 +125,7 @@ def check_forecasts(estimator: Estimator[Any]) -> None:
             raise Invalid("an event cannot share its name with a variable", *path)
         if event.ahead:
             require_temporal(estimator, *path, "in")
-        if event.variable not in variables:
-            problem = f"unknown variable {event.variable!r}; {suggest(event.variable, variables)}"
-            raise Invalid(problem, *path, "variable")
+        require_known("variable", event.variable, variables, *path, "variable")
         variable = variables[event.variable]
         if variable.circular:
             raise Invalid("an angle has no above or below", *path, "variable")
@@ -137,5 +135,4 @@ def check_forecasts(estimator: Estimator[Any]) -> None:
             )
             raise Invalid(f"{event.variable} {needed}", *path)
         for state in event.states:
-            if state not in variable.states:
-                raise Invalid(f"unknown state {state!r}; {suggest(state, variable.states)}", *path, "is")
+            require_known("state", state, variable.states, *path, "is")

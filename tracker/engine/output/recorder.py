@@ -11,9 +11,11 @@ from bisect import bisect_left, bisect_right, insort
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from tracker.calibration import LabelScorer
 from tracker.calibration.history import Issued, pack_issued
-from tracker.engine.ingest.clocks import Placed
+from tracker.engine.ingest.readings import Placed
 from tracker.engine.output.aggregator import ScoreAggregator
 from tracker.engine.partition.forwards import ForAggregator, ForecastsScored, LabelsScored
 from tracker.engine.state.entity import EarlyLabels, Entity
@@ -107,7 +109,7 @@ class Recorder:
     def online(self, entity: Entity) -> None:
         """Notes that a device is known to be online, which keeps the last posterior from going stale."""
         if not entity.stale and (last := self._scorer.latest(entity.name, math.inf)):
-            self._store(entity, last[0], last[1]._replace(stale_at=math.inf))
+            self._store(entity, last[0], replace(last[1], stale_at=math.inf))
 
     def adopt(self, entity: Entity) -> None:
         """Takes on a stored entity, whose model may be of another version by now."""
@@ -131,7 +133,7 @@ class Recorder:
         if delayed and (seen := self._scorer.latest(entity.name, after := math.nextafter(ts, math.inf))):
             self._store(entity, after, seen[1])
         overtaken = early is not None and early.frontier > ts
-        self._store(entity, ts, issued._replace(stale_at=None) if delayed or overtaken else issued)
+        self._store(entity, ts, replace(issued, stale_at=None) if delayed or overtaken else issued)
         if early and overtaken and at is not None:
             # Only once, or a device whose clock has fallen behind would never catch up with the frontier.
             present, early.offset = max(present, at + early.offset), -math.inf

@@ -2,20 +2,17 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 from tracker.engine.output.idle import IdleTimers
 from tracker.engine.output.pipeline import PosteriorPipeline
 from tracker.engine.output.throttle import differ_noticeably
 from tracker.engine.state.entity import Entity
-from tracker.estimators import Estimator
 
 
 @dataclass(frozen=True, slots=True)
 class Refresher:
     """Acts on the deadlines that one model's `IdleTimers` keep."""
 
-    estimator: Estimator[Any]
     idle: IdleTimers
     output: PosteriorPipeline
 
@@ -47,10 +44,10 @@ class Refresher:
             self.output.publish(entity, entity.timeline.estimate, ts, at, urgent=True)
 
     def _predict(self, entity: Entity, due: float, *, always: bool) -> None:
-        refresh, estimate = self.idle.refresh, entity.timeline.estimate
+        refresh, stepper, estimate = self.idle.refresh, self.output.stepper, entity.timeline.estimate
         ahead = entity.idle_for(due) if refresh < math.inf else 0.0
-        shown, present = (entity.predict(self.output.stepper, each) for each in (entity.predicted, ahead))
-        beliefs = (self.estimator.summarise(each.state)["beliefs"] for each in (shown, present))
+        shown, present = (entity.predict(stepper, each) for each in (entity.predicted, ahead))
+        beliefs = (stepper.estimator.summarise(each.state)["beliefs"] for each in (shown, present))
         if always or differ_noticeably(*beliefs):
             self.output.publish(entity, present, estimate.ts, due, predicted=True)
             entity.predicted, wait = ahead, refresh

@@ -30,9 +30,7 @@ from tracker.engine.ingest.commands import Bind, Unbind, parse_command
 from tracker.engine.ingest.readings import parse_json
 from tracker.engine.messages import Message
 from tracker.engine.partition.channel import PREFIX
-from tracker.engine.partition.ownership import Partition, partition_of
-
-__all__ = ["Dispatcher", "Partition", "partition_of", "split"]
+from tracker.engine.partition.ownership import partition_of
 
 
 class Dispatcher:

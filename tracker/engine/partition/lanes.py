@@ -2,9 +2,9 @@
 
 from itertools import combinations, product
 
+from tracker.config.filters import overlap
 from tracker.engine.config import Config
 from tracker.engine.ingest.chains import find_chains
-from tracker.engine.ingest.routing.filters import overlap
 
 
 def heavy_models(config: Config) -> frozenset[str]:

@@ -5,17 +5,18 @@ from typing import Any
 
 import msgspec
 
-from tracker.base.times import YEAR, format_duration, format_time
+from tracker.base.times import MINUTE, YEAR, format_duration, format_time
 from tracker.calibration.forecasts import Pending
 from tracker.engine.alarms.state import AlarmState
-from tracker.engine.ingest.monitoring.state import InputHealth
-from tracker.engine.ingest.readings import Reading
+from tracker.engine.ingest.monitoring.monitor import InputHealth
+from tracker.engine.ingest.readings import Placed, Reading
 from tracker.engine.messages import Rejected
 from tracker.engine.state.clocks import Clock
 from tracker.engine.state.stepper import FilterState, Stepper
 from tracker.engine.state.timeline import Timeline
 
 MAX_JUMP = 10 * YEAR
+LONGEST_BATCH = 30 * MINUTE
 _NUDGE = 1e-6
 _MOST_BORROWED = 3
 
@@ -146,6 +147,29 @@ class Entity(msgspec.Struct, array_like=True, gc=False):
             return after(clock)
         arrived = at - self.clock.lag if clock == self.last_arrival_stamp else clock + self.idle_for(at)
         return max(after(clock), arrived)
+
+    def is_next(self, ts: float, at: float | None, max_ahead: float) -> bool:
+        """Whether a stamp simply moves a sound clock on, so that it can be taken as it is."""
+        sound = not (self.clock.stall or self.clock.corrections)
+        return (
+            sound and 0 < ts - self.timeline.estimate.ts < MAX_JUMP and (at is None or ts <= at + max_ahead)
+        )
+
+    def note_arrival(self, accepted: Placed, before: float, at: float) -> None:
+        """Learns how a message's arrival relates to its stamps, which moved the clock on from `before`."""
+        clock, (newest, reading) = self.clock, accepted[-1]
+        if reading.ts is None or newest <= before:
+            return
+        oldest = newest if len(accepted) == 1 else next(ts for ts, _ in accepted if ts > before)
+        lag, held = at - newest, newest - oldest
+        if clock.stamped > -math.inf:
+            if not clock.steady:
+                clock.steady = abs(lag - clock.lag) <= (newest - clock.stamped) / 2
+            present = at - clock.lag
+            held, fading = present - oldest, clock.batching - (present - clock.stamped) / 10
+            held = held if held > fading else fading
+        clock.lag, clock.stamped, clock.borrowed = lag, newest, 0
+        clock.batching = 0.0 if held < 0 else held if held < LONGEST_BATCH else LONGEST_BATCH
 
     def stamp(self, reading: Reading, at: float | None) -> float:
         """A time for a reading that has none: on the entity's clock, after all others."""

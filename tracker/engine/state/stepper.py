@@ -17,7 +17,7 @@ Observation = tuple[str, Value]
 """One input's value."""
 
 ENDS = ""
-"""In steps of an input: the value lists findings that end here. It sorts first, so a reading outlasts it."""
+"""In place of an input: the value lists findings that end here. It sorts first, so a reading outlasts it."""
 
 
 class HeldFindings(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -46,6 +46,11 @@ class FilterState(msgspec.Struct, frozen=True, array_like=True, gc=False):
     def held(self) -> HeldFindings:
         return self.findings or _NO_FINDINGS
 
+    @property
+    def finite_ts(self) -> float:
+        """Its time, or 0 before the first reading."""
+        return self.ts if self.ts > -math.inf else 0.0
+
 
 class Fault(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """Why some of one stamp's evidence was left out."""
@@ -67,6 +72,7 @@ class Stepper:
     """The rules for input kinds, expiry and conflicts, applied to one model."""
 
     def __init__(self, estimator: Estimator[Any], observers: Observers = NO_OBSERVERS) -> None:
+        self.estimator = estimator
         self._step = observers.around(estimator, estimator.step)
         self._inputs = {name: source.config for name, source in estimator.inputs.items()}
         self._only_samples = all(source.kind == "sample" for source in self._inputs.values())
@@ -95,12 +101,7 @@ class Stepper:
         return predicted
 
     def _salvage(
-        self,
-        estimate: FilterState,
-        ts: float,
-        observed: Sequence[Observation],
-        key: int,
-        error: Exception,
+        self, estimate: FilterState, ts: float, observed: Sequence[Observation], key: int, error: Exception
     ) -> tuple[FilterState, float, Fault]:
         """Leaves out the inputs that fail alone. If the rest still fail together, none can be trusted."""
         failure = "" if isinstance(error, Conflict) else describe_failure(error)
@@ -110,12 +111,7 @@ class Stepper:
             absent: Collection[str], start: FilterState = estimate
         ) -> tuple[FilterState, float] | None:
             try:
-                return self._advance(
-                    start,
-                    ts,
-                    [each for each in observed if each[0] not in absent],
-                    key,
-                )
+                return self._advance(start, ts, [each for each in observed if each[0] not in absent], key)
             except Exception:
                 return None
 
@@ -133,10 +129,8 @@ class Stepper:
             return idle[0], 0.0, Fault(names, failure)
         facts = estimate.held.facts
         bare = FilterState(estimate.ts, estimate.steps, estimate.state, HeldFindings(facts, facts=facts))
-        after, _ = without(set(names), bare) or (
-            FilterState(ts, estimate.steps + 1, estimate.state, bare.findings),
-            0.0,
-        )
+        unmoved = FilterState(ts, estimate.steps + 1, estimate.state, bare.findings)
+        after, _ = without(set(names), bare) or (unmoved, 0.0)
         return after, 0.0, Fault(names, failure)
 
     def pin(self, estimate: FilterState, changes: Mapping[str, Value | None], key: int) -> FilterState:
@@ -145,45 +139,35 @@ class Stepper:
         facts = {name: value for name, value in {**old.facts, **changes}.items() if value is not None}
         in_force = {name: value for name, value in old.in_force.items() if name not in old.facts} | facts
         expiry = {name: end for name, end in old.expiry.items() if name not in facts}
-        ts = estimate.ts if estimate.ts > -math.inf else 0.0
-        state, _ = self._step(estimate.state, Step(0.0, (), old.in_force, in_force, ts, key + estimate.steps))
-        return FilterState(
-            estimate.ts, estimate.steps, state, HeldFindings(in_force, expiry, old.last, facts)
+        return self.hold(estimate, HeldFindings(in_force, expiry, old.last, facts), key)
+
+    def hold(self, estimate: FilterState, findings: HeldFindings, key: int) -> FilterState:
+        """The estimate with other findings in force, and no time passed."""
+        step = Step(
+            0.0, (), estimate.held.in_force, findings.in_force, estimate.finite_ts, key + estimate.steps
         )
+        return FilterState(estimate.ts, estimate.steps, self._step(estimate.state, step)[0], findings)
 
     def _advance(
         self, estimate: FilterState, ts: float, observed: Sequence[Observation], key: int
     ) -> tuple[FilterState, float]:
-        before = findings = estimate.findings
         total = 0.0
-        while before and before.expiry and (ends := min(before.expiry.values())) < ts:
-            findings = _expire(before, ends)
-            estimate, log_likelihood = self._integrate(estimate, ends, (), findings, key)
-            before = findings
+        while (before := estimate.findings) and before.expiry and (end := min(before.expiry.values())) < ts:
+            expired = [name for name, own in before.expiry.items() if own <= end]
+            estimate, log_likelihood = self._advance(estimate, end, [(ENDS, expired)], key)
             total += log_likelihood
-        if not self._only_samples:
+        findings, steps = None, estimate.steps
+        if before or not self._only_samples:
             observed, findings = self._take(observed, before or _NO_FINDINGS, ts)
-        estimate, log_likelihood = self._integrate(estimate, ts, observed, findings, key)
-        return estimate, total + log_likelihood
-
-    def _integrate(
-        self,
-        estimate: FilterState,
-        ts: float,
-        fresh: Sequence[Observation],
-        findings: HeldFindings | None,
-        key: int,
-    ) -> tuple[FilterState, float]:
-        steps, before = estimate.steps, estimate.findings
         during = before.in_force if before else _NOTHING
         after = findings.in_force if findings else _NOTHING
-        step = Step(ts - estimate.ts if steps else 0.0, fresh, during, after, ts, key + steps)
+        step = Step(ts - estimate.ts if steps else 0.0, observed, during, after, ts, key + steps)
         state, log_likelihood = self._step(estimate.state, step)
         if not math.isfinite(log_likelihood):
             if log_likelihood == -math.inf:
                 raise Conflict
             raise ValueError(f"a step gave the log-likelihood {log_likelihood}")
-        return FilterState(ts, steps + 1, state, findings), log_likelihood
+        return FilterState(ts, steps + 1, state, findings), total + log_likelihood
 
     def _take(
         self, observed: Sequence[Observation], findings: HeldFindings, ts: float
@@ -227,10 +211,6 @@ def describe_failure(error: Exception) -> str:
 def _updated(old: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     """The old dict itself where nothing changes, so that estimates share it."""
     return old if changes.items() <= old.items() else old | changes
-
-
-def _expire(findings: HeldFindings, ends: float) -> HeldFindings:
-    return _without(findings, {name for name, end in findings.expiry.items() if end <= ends})
 
 
 def _without(findings: HeldFindings, over: set[str]) -> HeldFindings:

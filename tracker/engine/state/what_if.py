@@ -1,17 +1,14 @@
 """An entity's recent past, to be run again with readings left out or added. The entity is only read."""
 
-import math
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Collection, Mapping
-from typing import Any
 
 from tracker.decisions.explanation import Finding
 from tracker.engine.messages import Rejected
 from tracker.engine.state.stepper import ENDS, FilterState, HeldFindings, Observation
 from tracker.engine.state.timeline import Timeline
 from tracker.engine.state.window import Window
-from tracker.estimators import Estimator, Step
 from tracker.estimators.protocol import Value
 
 
@@ -23,7 +20,6 @@ class WhatIf:
 
     def __init__(
         self,
-        estimator: Estimator[Any],
         window: Window,
         timeline: Timeline,
         now: float,
@@ -31,7 +27,9 @@ class WhatIf:
         without: Collection[str] = (),
         ahead: float = 0.0,
     ) -> None:
-        self._estimator, self._stepper, self._timeline = estimator, window.stepper, timeline
+        self._stepper, self._timeline = window.stepper, timeline
+        self._estimator = estimator = window.stepper.estimator
+        self.key = timeline.key
         self._now, self._end = now, now + ahead
         self._readings = sorted((readings or {}).items())
         self._without = frozenset(without)
@@ -95,38 +93,32 @@ class WhatIf:
             timeline = self._timeline
             times = timeline.times if self._memoryless else self._times
             self._past = [
-                (
-                    ts,
-                    [each for each in timeline.counted_at(ts) if each[0] not in self._without],
-                )
+                (ts, [each for each in timeline.counted_at(ts) if each[0] not in self._without])
                 for ts in times
             ]
         return self._past
 
     def _rerun(self, absent: Collection[str | None]) -> FilterState:
-        estimate, key = self._begin({*absent, *self._without}), self._timeline.key
+        estimate, key = self._begin({*absent, *self._without}), self.key
         for ts, observations in () if self._memoryless else self._observed():
             kept = [each for each in observations if each[0] not in absent]
             estimate = self._stepper.advance(estimate, ts, kept, key)[0]
         return estimate
 
     def _begin(self, absent: set[str | None]) -> FilterState:
-        base, key = self.base, self._timeline.key
-        old = base.held
-        state, during = (self._estimator.start(key - 1), {}) if None in absent else (base.state, old.in_force)
+        base, old = self.base, self.base.held
+        if None in absent:
+            base = FilterState(base.ts, base.steps, self._estimator.start(self.key - 1))
+        parts = old.in_force, old.expiry, old.last, old.facts
         kept = HeldFindings(
-            *(
-                {name: value for name, value in part.items() if name not in absent}
-                for part in (old.in_force, old.expiry, old.last, old.facts)
-            )
+            *({name: it for name, it in part.items() if name not in absent} for part in parts)
         )
-        if kept.in_force != during:
-            ts = base.ts if base.ts > -math.inf else 0.0
-            state, _ = self._estimator.step(state, Step(0.0, (), during, kept.in_force, ts, key + base.steps))
-        return FilterState(base.ts, base.steps, state, kept if base.findings else None)
+        if kept.in_force != base.held.in_force:
+            return self._stepper.hold(base, kept, self.key)
+        return FilterState(base.ts, base.steps, base.state, kept if self.base.findings else None)
 
     def _finish(self, estimate: FilterState, absent: Collection[str | None]) -> tuple[FilterState, bool]:
-        advance, key, possible = self._stepper.advance, self._timeline.key, True
+        advance, key, possible = self._stepper.advance, self.key, True
         if self._readings or (self._now > estimate.ts and (estimate.steps or self._end > self._now)):
             observations = [each for each in self._readings if each[0] not in absent]
             estimate, _, fault = advance(estimate, self._now, observations, key)

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
 
 from tracker.base.packing import pack
 from tracker.engine.state.stepper import Stepper
-from tracker.estimators import Estimator
 
 CHECKPOINT_EVERY = 8
 MAX_CHECKPOINTS = 16
@@ -16,12 +14,10 @@ MAX_STAMPS = 500_000
 class Window:
     """A count of readings and each input's `lateness` are promised. `window_time` holds while it is cheap."""
 
-    def __init__(
-        self, estimator: Estimator[Any], stepper: Stepper, most_bytes: int, least_lateness: float
-    ) -> None:
-        self.stepper = stepper
+    def __init__(self, stepper: Stepper, most_bytes: int, least_lateness: float) -> None:
+        self.stepper, estimator = stepper, stepper.estimator
         self.readings = estimator.config.window
-        self._estimator, self._most_bytes = estimator, most_bytes
+        self._most_bytes = most_bytes
         self._seconds = estimator.config.window_time
         self._least = max(least_lateness, self._seconds)
         self._lateness = {name: source.config.lateness for name, source in estimator.inputs.items()}
@@ -48,7 +44,7 @@ class Window:
 
     @cached_property
     def state_bytes(self) -> int:
-        return len(pack(self._estimator.start()))
+        return len(pack(self.stepper.estimator.start()))
 
     @cached_property
     def checkpoints(self) -> int:

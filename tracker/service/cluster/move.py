@@ -21,7 +21,8 @@ import aiomqtt
 
 from tracker.base.packing import pack
 from tracker.engine import Config, Engine, Message
-from tracker.engine.partition.dispatcher import Partition, partition_of, split
+from tracker.engine.partition.dispatcher import split
+from tracker.engine.partition.ownership import Partition, partition_of
 from tracker.errors import TrackerError
 from tracker.service.app import Service
 from tracker.service.checkpoint import restore, save

@@ -10,8 +10,8 @@ from paho.mqtt.client import topic_matches_sub
 from tests.engine.rig import T, cause, odds, on
 from tests.rig import eventually, message, payloads, publish, subscribed
 from tracker.cli.preview import preview
+from tracker.config.filters import cover
 from tracker.engine import Engine, load_config
-from tracker.engine.ingest.routing.filters import cover
 from tracker.errors import TrackerError
 from tracker.service.app import Service
 from tracker.service.tasks import in_background, until

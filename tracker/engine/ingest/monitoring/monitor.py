@@ -4,18 +4,22 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+import msgspec
+
 from tracker.base.times import MINUTE, format_duration, format_time
-from tracker.engine.ingest.monitoring.freshness import (
-    PATIENCE,
+from tracker.config.model import OVERDUE_GAPS
+from tracker.engine.ingest.monitoring.ranges import Level, PlausibleRange
+from tracker.engine.ingest.monitoring.record import (
+    FEWEST,
     SHORTEST,
     SLOW,
+    InputRecord,
     deadline,
+    is_stuck,
+    note_change,
     note_gap,
     note_repeat,
 )
-from tracker.engine.ingest.monitoring.ranges import PlausibleRange
-from tracker.engine.ingest.monitoring.state import InputHealth, InputRecord
-from tracker.engine.ingest.monitoring.stuck import FEWEST, is_stuck, note_change
 from tracker.engine.ingest.readings import Reading
 from tracker.engine.messages import Rejected
 from tracker.engine.state.stepper import Fault
@@ -28,7 +32,29 @@ STUCK = "stuck"
 _LONGEST_TEXT = 64
 
 
-class _Watched:
+class InputHealth(msgspec.Struct, array_like=True, gc=False):
+    """What an entity stores of its inputs' behaviour. Every dict is keyed by input."""
+
+    records: dict[str, InputRecord] = {}
+    problems: dict[str, str] = {}
+    """What is wrong now, in words."""
+    due: float = math.inf
+    """No input is overdue before this."""
+    levels: dict[str, Level] | None = None
+    rejections: int = 0
+    """How many messages in a row had something refused."""
+
+    def shift(self, seconds: float) -> None:
+        self.due += seconds
+        for record in self.records.values():
+            record.ts += seconds
+            record.heard += seconds
+            record.since += seconds
+        for level in (self.levels or {}).values():
+            level.ts += seconds
+
+
+class _InputRules:
     """How one input is watched, for all entities."""
 
     def __init__(self, source: Input, *, temporal: bool) -> None:
@@ -50,7 +76,8 @@ class Monitor:
 
     def __init__(self, estimator: Estimator[Any]) -> None:
         self._inputs = {
-            name: _Watched(source, temporal=estimator.temporal) for name, source in estimator.inputs.items()
+            name: _InputRules(source, temporal=estimator.temporal)
+            for name, source in estimator.inputs.items()
         }
         self._expected = [
             name for name, each in self._inputs.items() if (each.config.every or math.inf) < math.inf
@@ -60,12 +87,14 @@ class Monitor:
         """Takes absurd numbers out of a reading."""
         refused = []
         for name, value in reading.values.items():
-            if type(value) is float:
-                allowed = self._inputs[name].range
-                if not (allowed.bounded and allowed.low <= value <= allowed.high) and (
-                    reason := allowed.refusal(name, value, ts, health)
-                ):
+            if type(value) is not float:
+                continue
+            allowed = self._inputs[name].range
+            if not (allowed.bounded and allowed.low <= value <= allowed.high):
+                levels = health.levels or {}
+                if reason := allowed.refusal(name, value, ts, levels):
                     refused.append((name, reason))
+                health.levels = levels or None
         for name, reason in refused:
             rejections.append(Rejected("bad_value", f"{name}: {reason}", [name]))
             reading.refuse(name, reason)
@@ -102,8 +131,8 @@ class Monitor:
         for name in names:
             record = health.records.setdefault(name, InputRecord())
             record.unusable += 1
-            watched = self._inputs[name]
-            if record.unusable >= (watched.unusable if timely else IN_A_ROW) and not watched.inert:
+            rules = self._inputs[name]
+            if record.unusable >= (rules.unusable if timely else IN_A_ROW) and not rules.inert:
                 health.problems[name] = f"unusable: {name} gives no usable value: {reason}"
 
     def expire(self, health: InputHealth, now: float) -> bool:
@@ -125,8 +154,8 @@ class Monitor:
             for name in known.keys() - self._inputs.keys():
                 del known[name]
         for name, problem in list(health.problems.items()):
-            watched = self._inputs[name]
-            if watched.inert or (problem.startswith("missing") and watched.config.every == math.inf):
+            rules = self._inputs[name]
+            if rules.inert or (problem.startswith("missing") and rules.config.every == math.inf):
                 del health.problems[name]
         if any(name not in health.records for name in self._expected) and clock > -math.inf:
             self._expect(health, clock)
@@ -144,7 +173,7 @@ class Monitor:
         if (record := health.records.get(name)) is None:
             return False
         config = self._inputs[name].config
-        timely = config.kind == "sample" and record.gap < SLOW and silence < PATIENCE * record.gap
+        timely = config.kind == "sample" and record.gap < SLOW and silence < OVERDUE_GAPS * record.gap
         return timely or name in health.problems or deadline(record, config) < math.inf
 
     def _expect(self, health: InputHealth, ts: float) -> None:
@@ -156,12 +185,12 @@ class Monitor:
     def _note_value(
         self, health: InputHealth, name: str, ts: float, value: Value, clock: float, cached: bool
     ) -> None:
-        watched = self._inputs[name]
+        rules = self._inputs[name]
         if (record := health.records.get(name)) is None:
             record = health.records[name] = InputRecord()
         record.unusable = 0
         # An input that always lags a little is fresh while it keeps coming.
-        heard = ts if ts >= clock else min(clock, ts + watched.lateness)
+        heard = ts if ts >= clock else min(clock, ts + rules.lateness)
         if heard - record.heard >= SHORTEST:
             note_gap(record, heard)
         if ts >= record.ts:
@@ -171,39 +200,37 @@ class Monitor:
                 record.run += ts > record.ts
                 if kind is str:
                     note_repeat(record, value)
-            elif kind is float and type(last := record.value) is float and last not in watched.rests:
-                note_change(record, ts, abs(value - last), watched.scale)
+            elif kind is float and type(last := record.value) is float and last not in rules.rests:
+                note_change(record, ts, abs(value - last), rules.scale)
             else:
                 record.run, record.since = 0, ts
             record.ts, record.value = ts, value
-            allowed = watched.range
+            allowed = rules.range
             stray = kind is float and not allowed.low <= value <= allowed.high and value not in allowed.rests
             record.strays = record.strays + 1 if stray else 0
             if not (stray or record.run or (health.levels and _is_astray(health, name))):
                 record.former, record.credible = record.credible, value
-        if watched.inert:
+        if rules.inert:
             return
         if record.strays or record.run >= FEWEST or health.levels or health.problems:
             health.problems.pop(name, None)
             if problem := self._diagnose(health, name, record, cached):
                 health.problems[name] = problem
-        if (due := deadline(record, watched.config)) < health.due:
+        if (due := deadline(record, rules.config)) < health.due:
             health.due = due
 
     def _diagnose(self, health: InputHealth, name: str, record: InputRecord, cached: bool) -> str | None:
-        watched, value = self._inputs[name], record.value
+        rules, value = self._inputs[name], record.value
         if not isinstance(value, float):
             return None
         if (
-            watched.frozen
-            and value not in watched.rests
-            and is_stuck(record, watched.scale, sample=watched.config.kind == "sample", cached=cached)
+            rules.frozen
+            and value not in rules.rests
+            and is_stuck(record, rules.scale, sample=rules.config.kind == "sample", cached=cached)
         ):
             return f"{STUCK}: {name} has read {value:g} for {record.run + 1} readings in a row"
-        if record.strays >= watched.strays:
-            return (
-                f"off scale: {name} reads {value:g} where the model expects {watched.usual}; check its unit"
-            )
+        if record.strays >= rules.strays:
+            return f"off scale: {name} reads {value:g} where the model expects {rules.usual}; check its unit"
         if health.levels and _is_astray(health, name):
             if not health.levels[name].excursion:
                 return f"off scale: the belief is still recovering from a leap of {name}"

@@ -10,7 +10,6 @@ from tracker.config.topics import filter_pattern
 from tracker.engine.config import Config
 from tracker.engine.handlers import Handlers
 from tracker.engine.ingest.readings import NOTES, Notes
-from tracker.engine.ingest.routing.config import own_filters
 from tracker.engine.ingest.routing.translation import Translation, Translator
 from tracker.engine.messages import Message, Rejected
 from tracker.engine.partition.ownership import Partition
@@ -35,8 +34,7 @@ class Router:
         self._runtimes, self._handlers, self._partition = runtimes, handlers, partition
         most = config.limits.list_length
         self._translators = [Translator(i, route, most) for i, route in enumerate(config.routes)]
-        own = own_filters(config.topics, config.models, config.home_assistant.prefix)
-        self._own = [filter_pattern(each) for each in own]
+        self._own = [filter_pattern(each) for each in config.own_filters]
         self.matches = lru_cache(maxsize=2**17)(self._find)
         self.ignored = 0
         """Messages on a route's topic in which there was nothing to read."""
@@ -52,10 +50,8 @@ class Router:
         for translator, translate in self.matches(message.topic):
             try:
                 translate(result)
-            except Rejected as rejection:
-                result.rejections.append(Rejected(rejection.cause, f"{translator.name}: {rejection}"))
-            except ValueError as error:
-                result.rejections.append(Rejected("bad_value", f"{translator.name}: {error}"))
+            except (Rejected, ValueError) as error:
+                result.refuse(translator.name, error)
         return result
 
     def handle(self, message: Message) -> list[Rejected]:

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from tracker.engine.ingest.readings import NOTES, Notes, parse_json
+from tracker.config.routes.fields import spelling, unmet
+from tracker.config.routes.paths import ABSENT, Scope
+from tracker.config.routes.route import Route, Sources
+from tracker.engine.ingest.readings import NOTES, Notes, parse_json, require_short
 from tracker.engine.ingest.routing import senml
-from tracker.engine.ingest.routing.config import Route, Sources
-from tracker.engine.ingest.routing.fields import spelling, unmet
-from tracker.engine.ingest.routing.paths import ABSENT, Scope
 from tracker.engine.messages import Message, Rejected
 from tracker.errors import excerpt
 
@@ -38,6 +38,10 @@ class Translation:
     rejections: list[Rejected] = field(default_factory=list)
     _json: Any = ABSENT
 
+    def refuse(self, where: str, error: Rejected | ValueError) -> None:
+        cause = error.cause if isinstance(error, Rejected) else "bad_value"
+        self.rejections.append(Rejected(cause, f"{where}: {error}"))
+
     def decoded(self, needs_json: bool) -> Any:
         payload = self.message.payload
         try:
@@ -56,6 +60,8 @@ class Translation:
 
 
 class Translator:
+    """Applies one route to the messages that match it."""
+
     def __init__(self, position: int, route: Route, list_length: int) -> None:
         self.route = route
         self.name = f"routes.{position}"
@@ -86,10 +92,8 @@ class Translator:
         for item in items:
             try:
                 self._translate(Scope(item, payload, levels), result)
-            except Rejected as rejection:
-                result.rejections.append(Rejected(rejection.cause, f"{self.name}: {rejection}"))
-            except ValueError as error:
-                result.rejections.append(Rejected("bad_value", f"{self.name}: {error}"))
+            except (Rejected, ValueError) as error:
+                result.refuse(self.name, error)
         result.cached.update(self._cached)
 
     def availability(self, levels: Mapping[str, str], result: Translation) -> None:
@@ -118,10 +122,7 @@ class Translator:
         if items is ABSENT or items is None:
             return []
         items = items if isinstance(items, list) else [items]
-        if len(items) > self._most:
-            raise Rejected(
-                "limit", f"the list has {len(items):,} items; limits.list_length is {self._most:,}"
-            )
+        require_short(items, self._most)
         return senml.resolve(items, message.at, message.retain) if route.format == "senml" else list(items)
 
     def _translate(self, scope: Scope, result: Translation) -> None:
@@ -166,6 +167,6 @@ class Translator:
                 if (value := source.take(scope)) is not ABSENT:
                     values[name] = value
             except ValueError as error:
-                result.rejections.append(Rejected("bad_value", f"{self.name}: {name}: {error}"))
+                result.refuse(f"{self.name}: {name}", error)
                 refused[name] = str(error)[:200]
         return values, refused

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from tracker.base.conditions import Bounds
 from tracker.base.documents import Section, listed
-from tracker.engine.ingest.routing.paths import ABSENT, Path, Scope
+from tracker.config.routes.paths import ABSENT, Path, Scope
 from tracker.errors import Invalid, excerpt
 from tracker.values import Number, fold, is_missing
 

@@ -1,25 +1,17 @@
-"""One entry of `routes`, and its checks against the rest of the config."""
+"""One entry of `routes`."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from tracker.base.documents import Section, listed
-from tracker.config.topics import INBOUND, Topics
-from tracker.engine.ingest.routing.clocks import TimeField
-from tracker.engine.ingest.routing.fields import (
-    Conditions,
-    FieldSource,
-    PathText,
-    shorthand,
-    spelling,
-)
-from tracker.engine.ingest.routing.filters import TopicPattern, contains
-from tracker.engine.ingest.routing.paths import Path, Template
-from tracker.errors import Invalid, suggest
-from tracker.estimators import Estimator
+from tracker.config.filters import TopicPattern
+from tracker.config.routes.fields import Conditions, FieldSource, PathText, shorthand, spelling
+from tracker.config.routes.paths import Path, Template
+from tracker.config.routes.time_field import TimeField
+from tracker.errors import Invalid
 
 Pattern = Annotated[TopicPattern, PlainValidator(TopicPattern, json_schema_input_type=str)]
 TemplateText = Annotated[Template, PlainValidator(Template, json_schema_input_type=str)]
@@ -35,6 +27,8 @@ _ACTION = re.compile(r"action(?![^\W_])")
 
 
 class AvailabilityConfig(Section):
+    """The topic on which a device says whether it is online, such as its last will."""
+
     topic: Pattern
     """The topic on which the device says whether it is online."""
     path: PathText | None = None
@@ -46,6 +40,8 @@ class AvailabilityConfig(Section):
 
 
 class Route(Section):
+    """How messages on a device's own topic become one model's readings or labels."""
+
     topic: Pattern
     """An MQTT filter in which `{name}` is one level, and `{name...}` one or more."""
     skip: Annotated[list[Pattern], BeforeValidator(listed, json_schema_input_type=str | list[str])] = Field(
@@ -146,39 +142,5 @@ class Route(Section):
         for source in (*self.read.values(), *self.label.values()):
             yield from source.paths()
         for template in (self.owner, self.id):
-            yield from (
-                (path for path in template.paths if path.text not in self.topic.names) if template else ()
-            )
-
-
-def own_filters(topics: Topics, models: Mapping[str, object], discovery_prefix: str) -> list[str]:
-    """What no route reads: all that the tracker publishes, and the topics that it reads without a route."""
-    own = [topics.filter(kind, name) for kind in Topics.model_fields for name in models]
-    return [*dict.fromkeys(own), f"{discovery_prefix}/device/+/config"]
-
-
-def check_routes(
-    routes: Sequence[Route], models: Mapping[str, Estimator[Any]], topics: Topics, discovery_prefix: str
-) -> None:
-    own = own_filters(topics, models, discovery_prefix)
-    inbound = {topics.filter(kind, name) for kind in INBOUND for name in models}
-    for position, route in enumerate(routes):
-        place = ("routes", position)
-        if route.model not in models:
-            raise Invalid(f"unknown model {route.model!r}; {suggest(route.model, models)}", *place, "model")
-        model = models[route.model]
-        for key, what, names, known in (
-            ("read", "input", route.read, list(model.inputs)),
-            ("label", "variable", route.label, [*model.variables, "until"]),
-        ):
-            for name in names:
-                if name not in known:
-                    raise Invalid(f"unknown {what} {name!r}; {suggest(name, known)}", *place, key, name)
-        samples = [name for name in route.cached if model.inputs[name].config.kind == "sample"]
-        if route.device and samples:
-            problem = f"repeats of {samples[0]} can only be ignored with 'entity'; set 'repeats: count'"
-            raise Invalid(problem, *place, "repeats")
-        for key, wanted in zip(("topic", "availability"), route.filters, strict=False):
-            for taken in (each for each in own if contains(each, wanted)):
-                use = "already reads" if taken in inbound else "itself publishes on"
-                raise Invalid(f"the tracker {use} {taken}; move that with 'topics'", *place, key)
+            if template:
+                yield from (path for path in template.paths if path.text not in self.topic.names)

@@ -59,6 +59,7 @@ def overlap(first: str, second: str) -> bool:
 
 
 def contains(outer: str, inner: str) -> bool:
+    """Whether every topic that matches `inner` matches `outer`."""
     return overlap(outer, inner) and _join(outer, inner) == outer
 
 

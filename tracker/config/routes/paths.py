@@ -17,6 +17,8 @@ _BRACES = re.compile(r"\{([^{}]+)\}")
 
 
 class Scope(NamedTuple):
+    """All that a path can start from."""
+
     item: Any
     """One item of the route's list, or else the payload."""
     payload: Any
@@ -40,7 +42,7 @@ class Path:
         if self.needs_json and _DOTTED.fullmatch(rest):
             self._steps = [key or int(index) for key, index in _STEP.findall(rest)]
         elif self.needs_json:
-            from tracker.engine.ingest.routing.expressions import compile_expression
+            from tracker.config.routes.expressions import compile_expression
 
             self._search = compile_expression(rest)
 

@@ -7,8 +7,8 @@ from pydantic import AfterValidator, PlainValidator
 
 from tracker.base.documents import Section
 from tracker.base.times import SYNCED_FROM, epoch_seconds, format_time, parse_stamp, parse_zone
-from tracker.engine.ingest.routing.fields import PathText
-from tracker.engine.ingest.routing.paths import ABSENT, Scope
+from tracker.config.routes.fields import PathText
+from tracker.config.routes.paths import ABSENT, Scope
 from tracker.errors import excerpt, suggest
 from tracker.values import Number, is_missing
 
@@ -29,6 +29,8 @@ def _format(text: str) -> str:
 
 
 class TimeField(Section):
+    """Where a message has its time, and how that is written."""
+
     path: PathText
     """Where the time is. A message without it is stamped on arrival."""
     format: Annotated[str, AfterValidator(_format)] = "auto"
