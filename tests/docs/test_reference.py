@@ -56,8 +56,6 @@ def test_relative_links_and_anchors_exist(page):
     for link in links(page):
         url = urlsplit(link)
         target = (page.parent / unquote(url.path)).resolve() if url.path else page
-        if target.name == "families.md":
-            continue  # The manual is being rearranged.
         if not url.scheme and not (target.exists() and (not url.fragment or url.fragment in anchors(target))):
             broken.append(link)
     assert not broken
@@ -65,7 +63,7 @@ def test_relative_links_and_anchors_exist(page):
 
 def test_the_site_lists_every_page():
     listed = re.findall(r"(\S+\.md)$", (ROOT / "mkdocs.yml").read_text(), re.MULTILINE)
-    assert {str(page.relative_to(DOCS)) for page in DOCS.rglob("*.md")} <= set(listed)
+    assert {str(page.relative_to(DOCS)) for page in DOCS.rglob("*.md")} == set(listed)
 
 
 def test_a_choice_is_offered_of_every_family_and_scenario():
