@@ -13,7 +13,6 @@ from tracker.errors import Invalid, excerpt, suggest
 from tracker.estimators.protocol import Beliefs, Variable
 from tracker.networks import Network
 from tracker.networks.evidence import Evidence
-from tracker.numerics.gaussian import normal_between
 from tracker.numerics.types import Floats
 from tracker.values import LARGEST
 
@@ -61,6 +60,8 @@ class Utilities:
         """Each action's expected utility. Without `between`, continuous beliefs are taken to be normal."""
 
         def normal(name: str, low: float, high: float) -> float:
+            from tracker.numerics.gaussian import normal_between  # Loads Numba, which `decide` need not.
+
             return normal_between(beliefs[name]["mean"], beliefs[name]["sd"], low, high)
 
         between = between or normal

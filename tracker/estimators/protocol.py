@@ -28,7 +28,6 @@ from tracker.errors import Invalid
 from tracker.estimators.capabilities import ABILITIES, Capability, Sample, SiteMap, Unsupported, Whereabouts
 from tracker.estimators.fitting import Fitter
 from tracker.models.scale import Scale
-from tracker.numerics.gaussian import normal_between
 from tracker.numerics.types import Floats
 from tracker.values import Parser as Parser
 from tracker.values import Value as Value
@@ -170,6 +169,8 @@ class Estimator(ABC, Generic[State]):
 
         This takes the belief to be normal, so a family whose beliefs are not overrides it.
         """
+        from tracker.numerics.gaussian import normal_between  # Loads Numba, which the protocol need not.
+
         belief = self.summarise(state)["beliefs"][variable]
         return normal_between(belief["mean"], belief["sd"], low, high)
 

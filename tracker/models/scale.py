@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 
-from tracker.numerics.gaussian import STANDARD, mixture_quantile
-
 TAIL = 0.01
 """The share of readings that may lie beyond each end of a scale."""
-REACH = STANDARD.inv_cdf(1 - TAIL)
+REACH = NormalDist().inv_cdf(1 - TAIL)
 _NARROW = 0.02
 """A normal this narrow, as a share of its whole scale, is a value at which the sensor rests."""
 
@@ -46,6 +45,8 @@ class Scale:
     @classmethod
     def of_states(cls, states: Sequence[Normals]) -> "Scale":
         """For an input with a mixture of normals in each hidden state."""
+        from tracker.numerics.gaussian import mixture_quantile  # Loads Numba, which a scale need not.
+
         low = min(mixture_quantile(np.array(parts), TAIL) for parts in states)
         high = max(mixture_quantile(np.array(parts), 1 - TAIL) for parts in states)
         off = any(abs(mean) < sd < _NARROW * (high - low) for parts in states for _, mean, sd in parts)
