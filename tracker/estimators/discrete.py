@@ -136,6 +136,7 @@ class Discrete(Estimator[Floats]):
     def predict_readings(
         self, state: Floats, inputs: Sequence[str], variables: Sequence[str]
     ) -> dict[str, Prediction]:
+        self.require("rank")
         predictions: dict[str, Prediction] = {}
         for name in inputs:
             sensor = self.sensors[name]
@@ -146,6 +147,7 @@ class Discrete(Estimator[Floats]):
 
     def sample(self, steps: Iterable[Step], random: np.random.Generator) -> Iterator[Sample]:
         """An input is silent for its correlation time, so that each reading is a whole, independent one."""
+        self.require("sample")
         state = draw_index(np.exp(self.start()[: self._size]), random)
         waits = dict.fromkeys(self._simulated(), 0.0)
         for step in steps:

@@ -9,6 +9,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
@@ -147,13 +148,15 @@ def table_section(
 def _styled(value: Any) -> Any:
     """The same data, marked so that each innermost list or mapping takes one line."""
     styled: CommentedMap | CommentedSeq
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
     if isinstance(value, dict):
         styled, items = (
             CommentedMap({str(key): _styled(item) for key, item in value.items()}),
             list(value.values()),
         )
-    elif isinstance(value, list):
-        styled, items = CommentedSeq(map(_styled, value)), value
+    elif isinstance(value, list | tuple):
+        styled, items = CommentedSeq(map(_styled, value)), list(value)
     elif isinstance(value, str) and type(value) is not str:
         # Text from a config file, which is read back as it was written whether or not it is quoted.
         is_plain = re.fullmatch(r"true|false|-?(0|[1-9]\d{0,8})(\.\d{0,3}[1-9])?", value)

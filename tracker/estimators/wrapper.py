@@ -105,6 +105,7 @@ class Wrapper(Estimator[State]):
         return self.members[0].smooth(list(self.member_steps(steps)))
 
     def sample(self, steps: Iterable[Step], random: np.random.Generator) -> Iterator[Sample]:
+        self.require("sample")
         return self.members[int(random.integers(len(self.members)))].sample(steps, random)
 
     def predict_readings(

@@ -16,7 +16,7 @@ _LABEL_DELAY = 1.0
 
 @dataclass(frozen=True)
 class SampledWorld:
-    """One model that can sample, read and labelled `every` so many seconds from epoch second `start`."""
+    """One model that can sample, drawn `every` so many seconds from `start`. Each reading is labelled."""
 
     model: str
     estimator: Estimator[Any]
@@ -37,7 +37,8 @@ class SampledWorld:
         steps = (Step(self.every * bool(i), ts=round(self.start + t, 3), key=i) for i, t in enumerate(stamps))
         samples = self.estimator.sample(steps, np.random.default_rng(random.getrandbits(63)))
         for time, (truth, readings) in zip(times, samples, strict=False):
-            if readings:
-                yield Report(time, "sensors", self.model, dict(readings))
+            if not readings:
+                continue
+            yield Report(time, "sensors", self.model, dict(readings))
             if labels := {name: value for name, value in truth.items() if scored is None or name in scored}:
                 yield Report(time, "labels", self.model, labels, _LABEL_DELAY)

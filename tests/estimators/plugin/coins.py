@@ -69,7 +69,7 @@ class Coin(Estimator):
 
 
 def fit_scale(table, request):
-    noise = math.sqrt(table.frame.group_by(table.entity_column).map_groups(_variance)["grams"].mean())
+    noise = np.sqrt(table.frame.group_by(table.entity_column).map_groups(_variance)["grams"].mean())
     return Fitted({"noise": noise})
 
 
