@@ -10,7 +10,7 @@ from tracker.base.packing import pack, unpack
 from tracker.calibration import score_categorical, score_continuous
 from tracker.calibration.categorical import CategoricalScores
 from tracker.calibration.scores import GROUPS
-from tracker.learning.held_out import describe_states, judge_forecasts
+from tracker.learning.held_out import describe_states, score_forecasts
 from tracker.service.metrics.scores import score_metrics
 
 STATES = ["no", "yes"]
@@ -111,7 +111,7 @@ def test_fit_prints_the_warning():
     assert describe_states(probs, truth, STATES, np.arange(100) // 10)[1][-1].startswith("Caution: too few")
     assert not any("Caution" in line for line in describe_states(probs, truth, STATES)[1])
     rows = np.column_stack((truth, np.ones(100), truth, np.arange(100) % 2))
-    assert "Caution: too few" in judge_forecasts({"hr": rows}, "2 of 9 entities")[1][-1]
+    assert "Caution: too few" in score_forecasts({"hr": rows}, "2 of 9 entities")[1][-1]
 
 
 def test_metrics_carry_the_warning():

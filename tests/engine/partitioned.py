@@ -10,8 +10,8 @@ from tracker.engine.partition.ownership import Partition
 
 
 class Node:
-    def __init__(self, config, share):
-        self.config, self.share = config, share
+    def __init__(self, config, partition):
+        self.config, self.partition = config, partition
         self.stream = []
         """Messages, forwards and ticks."""
         self.events = []
@@ -43,7 +43,7 @@ class Node:
 
     def _start(self, dumps, histories, position):
         self.histories, self.position = histories, position
-        self.engine = Engine(self.config, histories.__getitem__, self.share)
+        self.engine = Engine(self.config, histories.__getitem__, self.partition)
         for model, (shared, entities) in dumps.items():
             self.engine.runtimes[model].load_shared(shared)
             for name, packed in entities.items():
@@ -51,9 +51,9 @@ class Node:
 
 
 class Cluster:
-    def __init__(self, config, count, **share):
+    def __init__(self, config, count, **settings):
         self.dispatcher = Dispatcher(config, count)
-        self.partitions = [Node(config, Partition(index, count, **share)) for index in range(count)]
+        self.partitions = [Node(config, Partition(index, count, **settings)) for index in range(count)]
 
     @property
     def engines(self):
@@ -74,17 +74,17 @@ class Cluster:
         steps = min(most, len(partition.stream) - partition.position)
         return [event for _ in range(steps) for event in partition.step()]
 
-    def post(self, index):
-        for destination, forward in self.engines[index].take_forwards():
+    def forward(self, index):
+        for destination, batch in self.engines[index].take_forwards():
             assert destination != index
-            self.partitions[destination].stream.append(forward)
+            self.partitions[destination].stream.append(batch)
 
     def settle(self):
         events = []
         while True:
             for index in range(len(self.partitions)):
                 events += self.run(index)
-                self.post(index)
+                self.forward(index)
             if all(partition.position == len(partition.stream) for partition in self.partitions):
                 return events
 
@@ -99,12 +99,12 @@ class Cluster:
         self.settle()
 
     def stir(self, random):
-        """One partition works a little, posts its forwards, saves, or goes back to what it last saved."""
+        """One partition works a little, sends its forwards, saves, or goes back to what it last saved."""
         index, what = random.randrange(len(self.partitions)), random.random()
         if what < 0.55:
             self.run(index, random.randint(1, 6))
         elif what < 0.9:
-            self.post(index)
+            self.forward(index)
             if what < 0.65:
                 self.partitions[index].save()
         else:

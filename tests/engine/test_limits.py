@@ -96,7 +96,7 @@ def test_heavy_entities_stop_at_the_memory_limit_and_the_rest_go_on():
 
 
 @pytest.mark.parametrize("scenario", ["ward", "robots", "glucose", "laser"])
-def test_the_shipped_models_have_room_for_a_full_list_and_a_large_fleet(scenario):
+def test_the_shipped_models_have_room_for_a_full_list_and_many_entities(scenario):
     for runtime in Engine(load_config(scenario)).runtimes.values():
         runtime.budget.afford_steps(2000 if scenario == "laser" else 20_000)
         runtime.budget.afford_entities(10_000)

@@ -42,7 +42,7 @@ def test_a_query_creates_no_entity():
     assert not engine.runtimes["m"].entities and not engine.runtimes["m"].changed
 
 
-def test_a_query_counts_the_silence_and_looks_ahead():
+def test_a_query_counts_the_idle_time_and_looks_ahead():
     engine = make(**HMM, forecast=[100, 1900])
     (posterior,) = on("posterior", send(engine, {"ts": T, "s": "hi"}, T))
     events = send(engine, {"command": "query", "in": "30min"}, T + 100, kind="commands")

@@ -1,6 +1,6 @@
 import json
 
-from tests.calibration.test_silence import GETS_IN, mat, reading
+from tests.calibration.test_idle_entities import GETS_IN, mat, reading
 from tests.engine.rig import T
 from tracker.report.run import ReplayResult
 

@@ -19,6 +19,11 @@ _HALF_CRPS = (math.sqrt(2) - 1) / (2 * math.sqrt(math.pi))
 """The integral of Φ² below 0."""
 
 
+def deviation(truth: float, centre: float, circular: bool) -> float:
+    """The truth less a mean or a median; for an angle, the short way round."""
+    return math.remainder(truth - centre, math.tau) if circular else truth - centre
+
+
 class ContinuousScores(Scores):
     """A belief is taken as two half normals that meet at its median and pass through its quantiles.
 
@@ -32,9 +37,7 @@ class ContinuousScores(Scores):
 
     def row(self, belief: dict[str, Any], truth: float) -> list[float]:
         low, median, high = map(belief["quantiles"].__getitem__, QUANTILES)
-        error, offset = truth - belief["mean"], truth - median
-        if self._circular:
-            error, offset = math.remainder(error, math.tau), math.remainder(offset, math.tau)
+        error, offset = (deviation(truth, centre, self._circular) for centre in (belief["mean"], median))
         return [error, offset, median - low, high - median]
 
     def judge(self, rows: Floats) -> tuple[Floats, Floats, Floats]:

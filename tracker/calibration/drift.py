@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from tracker.calibration.continuous import deviation
 from tracker.calibration.drift_blocks import Blocks
 
 FALSE_ALARMS = 0.05
@@ -100,12 +101,6 @@ class Drift(msgspec.Struct):
         return {"active": self.cause is not None, **(self.cause or {})}
 
 
-def deviation(belief: dict[str, Any], truth: float, circular: bool) -> float:
-    """The truth less the belief's mean; for an angle, the short way round."""
-    error: float = truth - belief["mean"]
-    return math.remainder(error, math.tau) if circular else error
-
-
 def _events(belief: dict[str, Any], truth: Any, circular: bool) -> list[tuple[str, float, bool]]:
     if probs := belief.get("probs"):
         likeliest = max(probs, key=probs.__getitem__)
@@ -115,7 +110,7 @@ def _events(belief: dict[str, Any], truth: Any, circular: bool) -> list[tuple[st
     low, median, high = (belief["quantiles"][level] for level in ("0.05", "0.5", "0.95"))
     if low == high:
         return []
-    value = belief["mean"] + deviation(belief, truth, circular)
+    value = belief["mean"] + deviation(truth, belief["mean"], circular)
     return [
         ("outside the 90% interval", 0.1, not low <= value <= high),
         ("above the median", 0.5, value > median),

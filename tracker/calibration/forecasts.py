@@ -60,7 +60,7 @@ class ForecastScores:
         """How long new scores may wait to be published."""
 
     def adopt(self, pending: Pending, unversioned: str) -> Pending:
-        """This version's share of stored forecasts. Those that name no version are of `unversioned`."""
+        """This version's stored forecasts. Those that name no version are of `unversioned`."""
         return {
             own: queue
             for key, queue in pending.items()

@@ -126,6 +126,7 @@ class LabelScorer:
                 "earlier": {version: card.dump() for version, card in self._earlier.items()},
                 "unversioned": self.unversioned,
                 "unmatched": self._unmatched,
+                # These two keys are those of format 1.
                 "steward": self.recalibrator.dump(),
                 "pace": self.schedule,
             }

@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from tracker.calibration.drift import Pair, deviation
+from tracker.calibration.continuous import deviation
+from tracker.calibration.drift import Pair
 from tracker.calibration.drift_blocks import Blocks
 
 _SMALLEST = 1e-15
@@ -184,7 +185,7 @@ class IntervalScaling(msgspec.Struct, tag="Stretch"):
             )
             # Beyond both intervals the gain no longer changes, and a wild label would only round it away.
             reach = 2 * max(-raw_low, raw_high, -low, high)
-            error = min(max(deviation(belief, truth, circular), -reach), reach)
+            error = min(max(deviation(truth, belief["mean"], circular), -reach), reach)
             raw_miss = max(0.0, raw_low - error, error - raw_high)
             miss = max(0.0, low - error, error - high)
             gains.add(

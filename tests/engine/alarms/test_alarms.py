@@ -67,7 +67,7 @@ def test_the_urgent_tier_skips_the_dwell_and_has_its_own_gap():
     assert heard(events) == [("a", "urgent", 10), ("a", "warning", 30), ("a", None, 40)]
 
 
-def test_a_dwell_elapses_in_silence_on_the_entitys_clock():
+def test_a_dwell_elapses_while_idle_on_the_entitys_clock():
     engine = direct(dwell=60)
     send(engine, {"ts": T, "p": 0.8}, T + 5000)
     assert engine.tick(T + 5059) == []
@@ -112,7 +112,7 @@ def test_an_entity_whose_alarm_cleared_is_evicted_again():
     assert on("posterior", engine.tick(T + 700)) == [None]
 
 
-def test_a_prediction_in_silence_may_raise_a_forecast_alarm():
+def test_a_prediction_while_idle_may_raise_a_forecast_alarm():
     events = {"soon": {"variable": "ill", "is": "yes", "in": 60}}
     engine = make(**HMM, events=events, alarms={"a": {"of": "soon", "raise": 0.3}})
     assert heard(send(engine, {"ts": T, "s": "lo"}, T)) == []

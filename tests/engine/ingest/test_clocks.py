@@ -132,7 +132,7 @@ def test_readings_that_keep_being_refused_make_their_input_suspect():
     assert "too late" in on("posterior", events[2])[-1]["health"]["suspect"]["s"]
 
 
-def test_a_late_reading_in_silence_does_not_take_the_prediction_back():
+def test_a_late_reading_while_idle_does_not_take_the_prediction_back():
     engine = make(**HMM)
     send(engine, [{"ts": T - 600, "held": "lo"}, {"ts": T, "held": "hi"}], T)
     assert chance(list(engine.wait_until(T + 600))) > 0.9

@@ -58,7 +58,7 @@ def test_a_regular_input_that_gives_nothing_usable_is_named_until_it_returns(ins
     assert on("posterior", events)[-1]["status"] == "ok" and notices(events) == [("temp", False)]
 
 
-def test_silence_is_noticed_by_the_usual_gap_long_before_stale_after():
+def test_a_missing_input_is_noticed_by_the_usual_gap_long_before_stale_after():
     engine = ward()
     play(engine, map(vitals, range(20)))
     assert notices(list(engine.wait_until(T + 60 * 27))) == []
@@ -193,7 +193,7 @@ def test_an_empty_message_feeds_no_chained_model():
     assert [each["model"] for each in on("posterior", send(engine, {"ts": T + 1, "s": None}))] == ["m"]
 
 
-def test_a_late_reading_in_silence_does_not_make_a_missing_input_sound():
+def test_a_late_reading_while_idle_does_not_make_a_missing_input_sound():
     engine = ward()
     play(engine, map(vitals, [*range(10), *range(11, 20)]))
     list(engine.wait_until(T + 60 * 29))

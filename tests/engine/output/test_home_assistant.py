@@ -50,7 +50,7 @@ def test_templates_show_the_beliefs_and_alarms_of_real_posteriors():
     assert not configs(second) and shown(config.payload, second)["call alarm"] == "ON"
 
 
-def test_silence_makes_beliefs_unavailable_but_not_alarms():
+def test_going_stale_makes_beliefs_unavailable_but_not_alarms():
     engine = make()
     (config,) = configs(engine.read("m", "e", {"s": "hi"}, at=T))
     stale = engine.tick(T + 3600)[0].payload

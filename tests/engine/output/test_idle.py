@@ -23,7 +23,7 @@ def test_a_settled_belief_is_not_republished():
     assert list(engine.wait_until(T + 10 * 86_400)) == []
 
 
-def test_silence_gives_one_stale_notice_until_readings_return():
+def test_an_idle_entity_gives_one_stale_notice_until_readings_return():
     engine = make(stale_after=100)
     send(engine, {"s": "hi"}, T)
     send(engine, {"held": "hi"}, T + 90, retain=True)

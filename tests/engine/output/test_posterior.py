@@ -5,7 +5,7 @@ from pydantic import ValidationError
 from pytest import approx
 from scipy.stats import norm
 
-from tests.engine.rig import HMM, INPUTS, RATE, T, chance, make, on, send
+from tests.engine.rig import HMM, INPUTS, RATE, T, chance, make, on, report_availability, send
 from tracker.engine import Config, Engine
 from tracker.numerics.gaussian import normal_between
 
@@ -61,7 +61,7 @@ def test_a_small_chance_is_kept_in_either_tail():
         ({"events": {"e": {"variable": "ill", "is": "maybe"}}}, "unknown state"),
     ],
 )
-def test_an_impossible_outlook_is_refused(settings, cause):
+def test_an_impossible_forecast_or_event_is_refused(settings, cause):
     with pytest.raises(ValidationError, match=cause):
         make(**settings)
 
@@ -77,12 +77,23 @@ def test_a_belief_feeds_another_model_and_a_late_reading_corrects_it():
         assert fed["beliefs"]["ill"]["probs"]["yes"] == approx(1 / (1 + math.exp((90 - mean) / 5)))
 
 
+def test_a_late_reading_after_its_device_went_offline_does_not_fail_the_model():
+    fed = {**STATIC, "inputs": {"score": {"evidence": "classifier", "from": "m.ill"}}}
+    engine = engine_of(m={**STATIC, **HMM, "inputs": INPUTS}, fed=fed)
+    engine.read("m", "e", {"ts": T, "held": "hi"}, T)
+    report_availability(engine, {"online": False, "inputs": ["held"], "device": False}, T + 10)
+    events = engine.read("m", "e", {"ts": T + 5}, T + 11) + engine.read(
+        "m", "e", {"ts": T + 6, "x": 1}, T + 12
+    )
+    assert not on("rejected", events) and on("posterior", events)[-1]["model"] == "fed"
+
+
 def test_probabilities_feed_a_classifier_input_without_piling_up():
     fed = {**STATIC, "inputs": {"score": {"evidence": "classifier", "from": "m.ill"}}}
     engine = engine_of(m={**STATIC, "inputs": INPUTS}, fed=fed)
     for second in range(3):
-        source, follower = on("posterior", engine.read("m", "e", {"ts": T + second, "s": "hi"}))
-        assert follower["beliefs"]["ill"]["probs"] == approx(source["beliefs"]["ill"]["probs"])
+        source, downstream = on("posterior", engine.read("m", "e", {"ts": T + second, "s": "hi"}))
+        assert downstream["beliefs"]["ill"]["probs"] == approx(source["beliefs"]["ill"]["probs"])
 
 
 @pytest.mark.parametrize(
@@ -96,9 +107,9 @@ def test_probabilities_feed_a_classifier_input_without_piling_up():
     ],
 )
 def test_a_chain_that_cannot_work_is_refused(source, cause):
-    follower = {**STATIC, "inputs": {"x": {"evidence": "classifier", "from": "a.ill"}}}
+    downstream = {**STATIC, "inputs": {"x": {"evidence": "classifier", "from": "a.ill"}}}
     with pytest.raises(ValidationError, match=cause):
-        engine_of(a={**STATIC, "inputs": {"x": source}}, b=follower, pulse=PULSE)
+        engine_of(a={**STATIC, "inputs": {"x": source}}, b=downstream, pulse=PULSE)
 
 
 def test_a_chained_belief_stays_with_its_entity_when_a_device_has_the_same_id():

@@ -52,7 +52,7 @@ def test_the_hash_is_fixed_and_even():
 
 
 @pytest.mark.parametrize("among", [1, 2, 8, 64, 1024])
-def test_a_partition_all_but_always_has_room_for_its_part_of_a_full_fleet(among):
+def test_a_partition_all_but_always_has_room_for_its_part_of_max_entities(among):
     for total in (1, 5, 100, 3000, 150_000):
         assert binom.sf(Partition(0, among).room(total), total, 1 / among) < 1e-4
 
@@ -86,7 +86,7 @@ def test_a_message_that_was_held_up_does_not_make_its_entity_stale():
     assert on("alarm", engine.tick(T + 55))
 
 
-def test_bundles_are_bounded_and_count_once_however_they_are_cut():
+def test_batches_are_bounded_and_count_once_however_they_are_cut():
     config = make().config
     (first, second, device, entity), (again, *_) = bound(config), bound(config)
     lists = [[{"ts": T + 1000 * i + j, "x": 0.5} for j in range(1000)] for i in range(30)]
@@ -96,9 +96,9 @@ def test_bundles_are_bounded_and_count_once_however_they_are_cut():
         if readings in lists[:3]:
             send(first, readings, entity=device)
             early += first.take_forwards()
-    bundles = again.take_forwards()
-    assert 1 < len(bundles) < 5 and all(len(forward.payload) < 512_000 for _, forward in bundles)
-    for _, forward in [*early, *bundles, *early]:
+    batches = again.take_forwards()
+    assert 1 < len(batches) < 5 and all(len(forward.payload) < 512_000 for _, forward in batches)
+    for _, forward in [*early, *batches, *early]:
         second.handle(forward)
     assert +second.runtimes["m"].counts == {"readings": 30_000}
     assert list(second.runtimes["m"].entities) == [entity] and not first.runtimes["m"].entities
@@ -116,7 +116,7 @@ def test_every_familys_readings_survive_being_forwarded(name):
     assert [event.encode() for event in second.handle(forward)] == [event.encode() for event in expected]
 
 
-def test_the_holder_reports_a_refusal_under_the_devices_own_message():
+def test_the_owner_reports_a_refusal_under_the_devices_own_message():
     first, second, device, _ = bound(make().config)
     assert send(first, reading := {"ts": T + 1e6, "s": "hi"}, T, entity=device) == []
     with pytest.raises(RuntimeError, match="forwards must be taken"):
@@ -186,7 +186,7 @@ def test_a_correction_that_no_partition_could_learn_alone_corrects_them_all():
     cluster.handle(T + 100)
     assert max(len(engine.runtimes["m"].entities) for engine in cluster.engines) < 100
     for index, partition in enumerate(cluster.partitions):
-        cluster.post(index)
+        cluster.forward(index)
         partition.save()
         partition.crash()
     split(plain, (fresh := Cluster(plain.config, 3)).engines)
@@ -204,7 +204,7 @@ def test_corrections_go_out_no_more_often_than_the_scores():
     assert 1 <= sum(record.at is None for record in other.stream) <= 3
 
 
-def test_forecasts_of_the_whole_fleet_widen_every_partitions():
+def test_forecasts_of_all_entities_widen_every_partitions():
     cluster, random = Cluster(make_kalman(**RECALIBRATE).config, 3), Random(0)
     names = [f"e{i}" for i in range(30)]
     for now in (T + 60 * step for step in range(25)):

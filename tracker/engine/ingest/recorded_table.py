@@ -75,19 +75,19 @@ def _sort_messages(
     for line, message in enumerate(read_recording(path), 1):
         if isinstance(message, TrackerError):
             raise message
-        levels, parcels = message.topic.split("/"), []
+        levels, parts = message.topic.split("/"), []
         for kind in ("sensors", "labels"):
             name = "".join(levels[getattr(topics, kind).split("/").index("{model}") :][:1])
             if match := topics.pattern(kind, name).fullmatch(message.topic):
-                parcels.append((kind, name, match[1], message))
+                parts.append((kind, name, match[1], message))
         if router and message.payload:
             for (name, kind, entity), items in router.translate(message).payloads.items():
                 if kind != "availability":
                     own = Message(message.topic, encode_json(items), message.at)
-                    parcels.append(("labels" if kind == "labels" else "sensors", name, entity, own))
-        for kind, name, entity, parcel in parcels:
-            found.setdefault((kind, name), []).append((line, entity, parcel))
-        unread += not parcels
+                    parts.append(("labels" if kind == "labels" else "sensors", name, entity, own))
+        for kind, name, entity, each in parts:
+            found.setdefault((kind, name), []).append((line, entity, each))
+        unread += not parts
     if unread and any(kind == "sensors" for kind, _ in found):
         hint = "" if router else "; if routes read them, add --config"
         notify(f"Leaving out {unread:,} messages that hold no reading or label{hint}")

@@ -64,30 +64,22 @@ def _components(estimator: Estimator[Any]) -> Iterator[tuple[str, dict[str, Any]
     def sensor(name: str, expression: str, **extras: str) -> dict[str, Any]:
         return {"platform": "sensor", "name": name, "value_template": f"{{{{ {expression} }}}}", **extras}
 
+    def amount(name: str, expression: str, **extras: str) -> dict[str, Any]:
+        return sensor(name, expression, **extras, state_class="measurement")
+
     def chance(name: str, probability: str) -> dict[str, Any]:
-        return sensor(
-            name, f"({probability} * 100) | round(1)", unit_of_measurement="%", state_class="measurement"
-        )
+        return amount(name, f"({probability} * 100) | round(1)", unit_of_measurement="%")
 
     for name, variable in list(estimator.variables.items())[:MAX_VARIABLES]:
         belief = f"value_json.beliefs[{_literal(name)}]"
         if not variable.states:
-            yield (
-                _identifier("mean", name),
-                sensor(name, f"{belief}.mean | round(3)", state_class="measurement"),
-            )
-            yield (
-                _identifier("sd", name),
-                sensor(f"{name} uncertainty", f"{belief}.sd | round(3)", state_class="measurement"),
-            )
+            yield _identifier("mean", name), amount(name, f"{belief}.mean | round(3)")
+            yield _identifier("sd", name), amount(f"{name} uncertainty", f"{belief}.sd | round(3)")
             continue
-        likeliest = f"({belief}.probs | dictsort(by='value') | last)[0]"
-        yield _identifier("state", name), sensor(name, likeliest)
+        yield _identifier("state", name), sensor(name, f"({belief}.probs | dictsort(by='value') | last)[0]")
         for state in variable.states[:10]:
-            yield (
-                _identifier("chance", name, state),
-                chance(f"{name}: {state}", f"{belief}.probs[{_literal(state)}]"),
-            )
+            probability = f"{belief}.probs[{_literal(state)}]"
+            yield _identifier("chance", name, state), chance(f"{name}: {state}", probability)
     for name in estimator.config.events:
         yield _identifier("event", name), chance(f"{name} chance", f"value_json.events[{_literal(name)}]")
     for name in estimator.config.alarms:

@@ -247,6 +247,6 @@ def test_any_payload_is_read_ignored_or_counted_as_refused(case, retain, data):
     reports = [json.loads(event.encode()) for event in events if event.topic == "beliefs/rejected"]
     assert sum(report["count"] for report in reports) == engine.rejections.total()
     read = any(runtime.entities for runtime in engine.runtimes.values())
-    parcels = engine.router.translate(message(topic, raw, at=T + 60)).payloads.values()
-    empty = not any(has_value(item) for items in parcels for item in items)
+    payloads = engine.router.translate(message(topic, raw, at=T + 60)).payloads.values()
+    empty = not any(has_value(item) for items in payloads for item in items)
     assert read or reports or engine.router.ignored or retain or empty

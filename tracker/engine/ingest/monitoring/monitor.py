@@ -9,17 +9,7 @@ import msgspec
 from tracker.base.times import MINUTE, format_duration, format_time
 from tracker.config.model import OVERDUE_GAPS
 from tracker.engine.ingest.monitoring.ranges import Level, PlausibleRange
-from tracker.engine.ingest.monitoring.record import (
-    FEWEST,
-    SHORTEST,
-    SLOW,
-    InputRecord,
-    deadline,
-    is_stuck,
-    note_change,
-    note_gap,
-    note_repeat,
-)
+from tracker.engine.ingest.monitoring.record import FEWEST, SHORTEST, SLOW, InputRecord
 from tracker.engine.ingest.readings import Reading
 from tracker.engine.messages import Rejected
 from tracker.engine.state.stepper import Fault
@@ -140,7 +130,7 @@ class Monitor:
         known, health.due = len(health.problems), math.inf
         for name, record in health.records.items():
             config = self._inputs[name].config
-            if (due := math.inf if self._inputs[name].inert else deadline(record, config)) > now:
+            if (due := math.inf if self._inputs[name].inert else record.deadline(config)) > now:
                 health.due = min(health.due, due)
             elif name not in health.problems:
                 every = format_duration(config.every or (record.gap if record.regular else record.pause))
@@ -168,13 +158,13 @@ class Monitor:
         stuck = health.problems.get(name, "").startswith(STUCK) and value == health.records[name].value
         return allowed.low <= value <= allowed.high and not (stuck or _is_astray(health, name))
 
-    def is_awaited(self, health: InputHealth, name: str, silence: float) -> bool:
+    def is_awaited(self, health: InputHealth, name: str, age: float) -> bool:
         """Whether an input ought to report again: it is regular, suspect, or not yet overdue."""
         if (record := health.records.get(name)) is None:
             return False
         config = self._inputs[name].config
-        timely = config.kind == "sample" and record.gap < SLOW and silence < OVERDUE_GAPS * record.gap
-        return timely or name in health.problems or deadline(record, config) < math.inf
+        timely = config.kind == "sample" and record.gap < SLOW and age < OVERDUE_GAPS * record.gap
+        return timely or name in health.problems or record.deadline(config) < math.inf
 
     def _expect(self, health: InputHealth, ts: float) -> None:
         for name in self._expected:
@@ -192,16 +182,16 @@ class Monitor:
         # An input that always lags a little is fresh while it keeps coming.
         heard = ts if ts >= clock else min(clock, ts + rules.lateness)
         if heard - record.heard >= SHORTEST:
-            note_gap(record, heard)
+            record.note_gap(heard)
         if ts >= record.ts:
             if (kind := type(value)) is not float and (kind is not str or len(value) > _LONGEST_TEXT):
                 value = None
             if value == record.value:
                 record.run += ts > record.ts
                 if kind is str:
-                    note_repeat(record, value)
+                    record.note_repeat(value)
             elif kind is float and type(last := record.value) is float and last not in rules.rests:
-                note_change(record, ts, abs(value - last), rules.scale)
+                record.note_change(ts, abs(value - last), rules.scale)
             else:
                 record.run, record.since = 0, ts
             record.ts, record.value = ts, value
@@ -216,7 +206,7 @@ class Monitor:
             health.problems.pop(name, None)
             if problem := self._diagnose(health, name, record, cached):
                 health.problems[name] = problem
-        if (due := deadline(record, rules.config)) < health.due:
+        if (due := record.deadline(rules.config)) < health.due:
             health.due = due
 
     def _diagnose(self, health: InputHealth, name: str, record: InputRecord, cached: bool) -> str | None:
@@ -226,7 +216,7 @@ class Monitor:
         if (
             rules.frozen
             and value not in rules.rests
-            and is_stuck(record, rules.scale, sample=rules.config.kind == "sample", cached=cached)
+            and record.is_stuck(rules.scale, sample=rules.config.kind == "sample", cached=cached)
         ):
             return f"{STUCK}: {name} has read {value:g} for {record.run + 1} readings in a row"
         if record.strays >= rules.strays:

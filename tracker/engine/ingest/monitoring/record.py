@@ -88,104 +88,97 @@ class InputRecord(msgspec.Struct, array_like=True, gc=False):
     strays: int = 0
     """How many in a row were off its scale."""
 
+    def note_gap(self, heard: float) -> None:
+        """Takes a gap of at least `SHORTEST`. A few missed readings, or one outage, leave it regular."""
+        gap, usual = heard - self.heard, self.gap
+        self.heard = heard
+        if gap == math.inf:
+            return
+        self.gaps += 1
+        self.pause = gap if gap > self.pause else 0.999 * self.pause
+        if -SHORTEST <= gap - usual <= SHORTEST or abs(gap - usual) <= _tolerance(usual):
+            self.gap += (gap - usual) / 8
+            if self.score < SUREST:
+                self.score += 1
+                self.regular |= self.score >= (REGULAR if usual < SLOW else 2 * REGULAR)
+            return
+        self.score -= 5 if gap > OVERDUE_GAPS * usual else 1 if self.regular else 2
+        if self.score <= 0:
+            self.gap, self.score, self.regular = gap, 1, False
 
-def note_gap(record: InputRecord, heard: float) -> None:
-    """Takes a gap of at least `SHORTEST`. A few missed readings, or one outage, leave an input regular."""
-    gap, usual = heard - record.heard, record.gap
-    record.heard = heard
-    if gap == math.inf:
-        return
-    record.gaps += 1
-    record.pause = gap if gap > record.pause else 0.999 * record.pause
-    if -SHORTEST <= gap - usual <= SHORTEST or abs(gap - usual) <= _tolerance(usual):
-        record.gap += (gap - usual) / 8
-        if record.score < SUREST:
-            record.score += 1
-            record.regular |= record.score >= (REGULAR if usual < SLOW else 2 * REGULAR)
-        return
-    record.score -= 5 if gap > OVERDUE_GAPS * usual else 1 if record.regular else 2
-    if record.score <= 0:
-        record.gap, record.score, record.regular = gap, 1, False
+    def note_repeat(self, state: str) -> None:
+        """Takes a state that is the same as the last."""
+        self.heartbeat |= self.echo not in (None, state)
+        self.echo = state
+
+    def deadline(self, config: InputConfig) -> float:
+        """When the input is overdue; never, if a gap means nothing."""
+        if self.heard == -math.inf:
+            return math.inf
+        if config.every:
+            return self.heard + OVERDUE_GAPS * max(config.every, SHORTEST)
+        if not self.regular:
+            frequent = self.gaps >= FREQUENT and self.pause < LONGEST_PAUSE and config.kind == "sample"
+            if frequent and not isinstance(self.value, str):
+                return self.heard + max(3 * self.pause, OVERDUE_GAPS * SHORTEST)
+            return math.inf
+        patience = OVERDUE_GAPS * self.gap
+        if config.kind != "sample" and isinstance(self.value, str):
+            # It may report only changes, or like a motion sensor repeat itself only while something happens.
+            if not (self.heartbeat or (self.run and not config.expires)):
+                return math.inf
+            patience = max(patience, 2 * self.pause)
+        elif config.kind == "control" and (config.expires or not self.value):
+            return math.inf  # Commands end when a machine is at rest.
+        return self.heard + patience
+
+    def note_change(self, ts: float, change: float, scale: Scale | None) -> None:
+        """Ends a run. One that was called stuck teaches nothing at first, and most if its value recurs."""
+        if run := float(self.run):
+            surprising = run >= FEWEST and self._is_surprising(scale)
+            if self.value == 0 and run >= UNCHANGING:
+                self.rested, run = True, self.longest
+            elif surprising and self.stuck_at != self.value:
+                assert isinstance(self.value, float)
+                if self.stuck_at is not None:
+                    self.habit = min(max(2 * run, self.habit), UNCHANGING)
+                self.stuck_at, run = self.value, self.longest
+            self.longest, self.run = max(run, self.longest), 0
+        if change < self.grain:
+            self.grain = change
+        self.changes = _KEPT * self.changes + 1
+        self.repeats = _KEPT * self.repeats + run
+        self.longest *= 0.999
+        self.habit *= 0.99
+        self.since = ts
+
+    def is_stuck(self, scale: Scale | None, *, sample: bool, cached: bool) -> bool:
+        """Whether the present run is too long for a sample or a held value, which may be `cached`."""
+        if self.value == 0 and self.rested:
+            return False  # It has rested there before, as a rain gauge does.
+        young = self.changes < _YOUNG
+        shortest = UNCHANGING_CACHE if cached and young else SHORTEST_RUN
+        if self.run < FEWEST or self.ts - self.since < shortest:
+            return False
+        if young and sample and scale and scale.noisy:
+            return self.run >= max(UNCHANGING, self._tolerated(scale))
+        return self._is_surprising(scale)
+
+    def _tolerated(self, scale: Scale | None) -> float:
+        """The run that proves nothing. A random walk stays within a step for a time like its square."""
+        if not self.changes or (self.changes >= _YOUNG and self.repeats < self.changes):
+            return RATIO * self.longest if self.value == self.stuck_at else self.habit
+        share = min(self.grain / (scale.high - scale.low), 0.25) if scale else 0.0
+        return max(RATIO * self.longest, self.habit, CROSSING * share * share)
+
+    def _is_surprising(self, scale: Scale | None) -> bool:
+        """By the beta-geometric chance of so many repeats, from Jeffreys's prior and recent counts."""
+        run, repeats = self.run, self.repeats + 0.5
+        total = repeats + self.changes + 0.5
+        surprise = lgamma(repeats) + lgamma(total + run) - lgamma(repeats + run) - lgamma(total)
+        return self.changes > 0 and run >= self._tolerated(scale) and surprise > SURPRISE
 
 
 def _tolerance(usual: float) -> float:
     """A network delays by seconds. Over longer gaps a device keeps time, and a person does not."""
     return usual / 2 if usual < MINUTE else MINUTE / 2 + usual / 5
-
-
-def note_repeat(record: InputRecord, state: str) -> None:
-    """Takes a state that is the same as the last."""
-    record.heartbeat |= record.echo not in (None, state)
-    record.echo = state
-
-
-def deadline(record: InputRecord, config: InputConfig) -> float:
-    """When the input is overdue; never, if its silence means nothing."""
-    if record.heard == -math.inf:
-        return math.inf
-    if config.every:
-        return record.heard + OVERDUE_GAPS * max(config.every, SHORTEST)
-    if not record.regular:
-        frequent = record.gaps >= FREQUENT and record.pause < LONGEST_PAUSE and config.kind == "sample"
-        if frequent and not isinstance(record.value, str):
-            return record.heard + max(3 * record.pause, OVERDUE_GAPS * SHORTEST)
-        return math.inf
-    patience = OVERDUE_GAPS * record.gap
-    if config.kind != "sample" and isinstance(record.value, str):
-        # It may report only changes, or repeat itself only while something happens, as a motion sensor does.
-        if not (record.heartbeat or (record.run and not config.expires)):
-            return math.inf
-        patience = max(patience, 2 * record.pause)
-    elif config.kind == "control" and (config.expires or not record.value):
-        return math.inf  # Commands end when a machine is at rest.
-    return record.heard + patience
-
-
-def note_change(record: InputRecord, ts: float, change: float, scale: Scale | None) -> None:
-    """Ends a run. One that was called stuck teaches nothing the first time, and most if its value recurs."""
-    if run := float(record.run):
-        surprising = run >= FEWEST and _is_surprising(record, scale)
-        if record.value == 0 and run >= UNCHANGING:
-            record.rested, run = True, record.longest
-        elif surprising and record.stuck_at != record.value:
-            assert isinstance(record.value, float)
-            if record.stuck_at is not None:
-                record.habit = min(max(2 * run, record.habit), UNCHANGING)
-            record.stuck_at, run = record.value, record.longest
-        record.longest, record.run = max(run, record.longest), 0
-    if change < record.grain:
-        record.grain = change
-    record.changes = _KEPT * record.changes + 1
-    record.repeats = _KEPT * record.repeats + run
-    record.longest *= 0.999
-    record.habit *= 0.99
-    record.since = ts
-
-
-def is_stuck(record: InputRecord, scale: Scale | None, *, sample: bool, cached: bool) -> bool:
-    """Whether the present run is too long for a `sample` or a held value, which may come from a cache."""
-    if record.value == 0 and record.rested:
-        return False  # It has rested there before, as a rain gauge does.
-    young = record.changes < _YOUNG
-    shortest = UNCHANGING_CACHE if cached and young else SHORTEST_RUN
-    if record.run < FEWEST or record.ts - record.since < shortest:
-        return False
-    if young and sample and scale and scale.noisy:
-        return record.run >= max(UNCHANGING, _tolerated(record, scale))
-    return _is_surprising(record, scale)
-
-
-def _tolerated(record: InputRecord, scale: Scale | None) -> float:
-    """The run that proves nothing. A random walk stays within one step for a time like the step's square."""
-    if not record.changes or (record.changes >= _YOUNG and record.repeats < record.changes):
-        return RATIO * record.longest if record.value == record.stuck_at else record.habit
-    share = min(record.grain / (scale.high - scale.low), 0.25) if scale else 0.0
-    return max(RATIO * record.longest, record.habit, CROSSING * share * share)
-
-
-def _is_surprising(record: InputRecord, scale: Scale | None) -> bool:
-    """By the beta-geometric chance of so many repeats, from Jeffreys's prior and the recent counts."""
-    run, repeats = record.run, record.repeats + 0.5
-    total = repeats + record.changes + 0.5
-    surprise = lgamma(repeats) + lgamma(total + run) - lgamma(repeats + run) - lgamma(total)
-    return record.changes > 0 and run >= _tolerated(record, scale) and surprise > SURPRISE

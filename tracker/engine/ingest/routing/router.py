@@ -68,8 +68,8 @@ class Router:
             }
         for (model, kind, name), items in result.payloads.items():
             handler = self._handlers[model].by_kind[kind]
-            watched = kind == "entities" and result.cached
-            latest = self._drop_repeats(model, name, items, result) if watched else None
+            cached = kind == "entities" and result.cached
+            latest = self._drop_repeats(model, name, items, result) if cached else None
             try:
                 for payload in items if kind == "availability" or len(items) == 1 else [items]:
                     rejections += (refused := handler(name, payload, message.at, message.retain))

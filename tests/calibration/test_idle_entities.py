@@ -231,7 +231,7 @@ def test_a_reset_ends_the_beliefs_before_it(subscribe):
     subscribe(mat()).play([*GETS_IN, reset, label(1200, 2400, "yes", 2400)]).require(minutes(1200, 2400))
 
 
-def test_silence_longer_than_keep_drops_no_history(subscribe):
+def test_being_idle_longer_than_keep_drops_no_history(subscribe):
     config = mat(stale_after=None, calibration={"keep": "30min"}, inputs=SAMPLED)
     twice = [label(0, 1800, "yes", at) for at in (1800, 9000, 19_000, 20_000)]
     subscribe(config).play([*GETS_IN, *twice, label(1800, 2400, "no", 21_000)]).require(
