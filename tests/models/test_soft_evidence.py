@@ -11,7 +11,7 @@ from tracker.engine import Config, Engine
 from tracker.errors import Invalid
 from tracker.estimators.protocol import Variable
 from tracker.models.soft_evidence import SoftEvidenceConfig, SoftEvidenceParser
-from tracker.networks import Network, TableNode
+from tracker.networks import Network, Table
 
 PRIOR = {"no": 0.9, "yes": 0.1}
 EVEN = {"no": 0.5, "yes": 0.5}
@@ -24,7 +24,7 @@ def engine_with(request):
 
     def build(source):
         if request.param == "network":
-            network = Network([TableNode("ill", ("no", "yes"), (), np.array([0.9, 0.1]))])
+            network = Network([Table("ill", ("no", "yes"), (), np.array([0.9, 0.1]))])
             model = {"family": "network", "network": network, "inputs": {"v": {"node": "ill", **source}}}
             return Engine(Config.model_validate({"models": {"m": model}}))
         if request.param == "hmm":
@@ -99,12 +99,17 @@ def test_a_bare_number_speaks_for_the_positive_state(states, settings, expected)
     assert chance(send(engine, {"v": 0.8})) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("states", [("positive", "negative"), ("Present", "absent"), ("well", "ill")])
-def test_a_bare_number_speaks_for_the_state_that_is_scored(states):
-    parse = SoftEvidenceParser("v", SoftEvidenceConfig(evidence="classifier"), states)
-    scored = "ill" if "ill" in states else states[0]
-    assert parse(0.8)[states.index(scored)] == 0.8
-    assert Variable(states).positive == scored
+def test_a_bare_number_speaks_for_the_state_that_is_scored():
+    parse = SoftEvidenceParser("v", SoftEvidenceConfig(evidence="classifier"), ("well", "ill"))
+    assert parse(0.75) == [0.25, 0.75] and Variable(("well", "ill")).positive == "ill"
+
+
+@pytest.mark.parametrize("states", [("positive", "negative"), ("Present", "absent")])
+def test_a_bare_number_that_could_speak_for_either_state_is_refused(states):
+    with pytest.raises(ValueError, match="set the input's 'positive' state"):
+        SoftEvidenceParser("v", SoftEvidenceConfig(evidence="classifier"), states)(0.75)
+    told = SoftEvidenceConfig(evidence="classifier", positive=states[0])
+    assert SoftEvidenceParser("v", told, states)(0.75) == [0.75, 0.25]
 
 
 def test_outliers_keep_a_score_of_one_from_certainty():

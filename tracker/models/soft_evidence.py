@@ -27,7 +27,7 @@ class SoftEvidenceConfig(InputConfig):
     """Each state's share of the classifier's training data; by default, the model's prior."""
     positive: str | None = None
     """The one of two states that a bare number speaks for; by default the second, unless the first is `yes`,
-    `true`, `on`, `1`, `present` or `positive`."""
+    `true`, `on` or `1`. It must be given where the first is `present` or `positive`."""
 
     @property
     def soft(self) -> bool:
@@ -70,7 +70,9 @@ class SoftEvidenceParser:
         if config.positive is not None and config.positive not in states:
             problem = f"unknown state {config.positive!r}; {suggest(config.positive, states)}"
             raise Invalid(problem, *self._path, "positive")
-        self._positive = config.positive or positive_state(states)
+        # The second state is the default, so a first that only sounds affirmative leaves a number ambiguous.
+        ambiguous = states[0].casefold() in ("present", "positive")
+        self._positive = config.positive or (None if ambiguous else positive_state(states))
 
     def __call__(self, raw: object) -> list[float] | None:
         if isinstance(raw, dict):
