@@ -230,7 +230,6 @@ def draw(random: Random, source: Source, all_streams: list[list[Sent]]) -> Case:
 
 def inject(title: str, data: Path, count: int, seed: int) -> Counter[tuple[str, str]]:
     """How often each fault had each outcome, at `count` random places."""
-    logging.disable(logging.WARNING)
     source, random, outcomes = SOURCES[title], Random(seed), Counter[tuple[str, str]]()
     config = load_config(source.scenario)
     all_streams = streams(config, source, data)
@@ -268,7 +267,7 @@ def main() -> None:
     parser.add_argument("--most", type=float, default=math.inf, help="untouched messages of each source")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    with ProcessPoolExecutor() as pool:
+    with ProcessPoolExecutor(initializer=logging.disable, initargs=[logging.WARNING]) as pool:
         sound = {title: pool.submit(untouched, title, arguments.data, arguments.most) for title in SOURCES}
         faulty = {t: pool.submit(inject, t, arguments.data, arguments.count, arguments.seed) for t in SOURCES}
     for title, job in sound.items():

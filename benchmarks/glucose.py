@@ -16,7 +16,7 @@ from ruamel.yaml import YAML
 
 from tracker.engine import Config, Engine
 from tracker.learning.kalman import fit_kalman
-from tracker.tables import Table, read_table
+from tracker.tables import DataTable, read_table
 
 ROOT = Path(__file__).parent.parent
 SCENARIO = ROOT / "scenarios" / "glucose"
@@ -38,7 +38,7 @@ FIXED = (
 Floats = NDArray[np.float64]
 
 
-def half(table: Table, fold: int) -> set[str]:
+def half(table: DataTable, fold: int) -> set[str]:
     """A person's recordings share the start of their names, and stay together."""
     names = set(table.entities or ())
     people = sorted({name.split("_")[0] for name in names})[fold::2]
@@ -76,7 +76,7 @@ def track(engine: Engine, name: str, frame: pl.DataFrame) -> tuple[Floats, int]:
     return np.array(beliefs), suspect
 
 
-def fit(tables: list[Table], entities: set[str] | None) -> dict[str, dict[str, Any]]:
+def fit(tables: list[DataTable], entities: set[str] | None) -> dict[str, dict[str, Any]]:
     """A member for each data set."""
     start = YAML().load(SCENARIO / "start.yaml")["models"]["glucose"]
     return {
@@ -88,7 +88,7 @@ def fit(tables: list[Table], entities: set[str] | None) -> dict[str, dict[str, A
 
 
 def held_out(
-    model: dict[str, Any], table: Table, period: int, fitting: set[str]
+    model: dict[str, Any], table: DataTable, period: int, fitting: set[str]
 ) -> tuple[Floats, Floats, int, int]:
     """Rows of forecasts, rows of finger-sticks, and the counts of suspect and of all posteriors."""
     engine = Engine(Config.model_validate({"models": {"glucose": model}}))
@@ -128,14 +128,14 @@ def report(title: str, results: list[tuple[Floats, Floats, int, int]]) -> None:
         print(f"; 90% intervals cover {np.mean((low <= truth) & (truth <= high)):.1%}")
 
 
-def read_tables(data: Path) -> list[Table]:
+def read_tables(data: Path) -> list[DataTable]:
     return [
         read_table(data / "glucose" / f"{name}.csv.gz", entity=entity)
         for name, (entity, _, _) in DATA_SETS.items()
     ]
 
 
-def fold_model(tables: list[Table], fold: int) -> tuple[dict[str, Any], set[str]]:
+def fold_model(tables: list[DataTable], fold: int) -> tuple[dict[str, Any], set[str]]:
     """The shipped model with its members fitted to half of the people, and those people."""
     fitting = set().union(*(half(table, fold) for table in tables))
     shipped = YAML().load(SCENARIO / "tracker.yaml")["models"]["glucose"]

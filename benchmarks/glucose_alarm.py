@@ -17,7 +17,7 @@ from tracker.config.alarm import AlarmConfig
 from tracker.config.model import EventConfig
 from tracker.decisions.alarms import QUIET, judge
 from tracker.engine import Config, Engine, load_config
-from tracker.tables import Table
+from tracker.tables import DataTable
 
 LOW, LASTING, LONGEST_WARNING, AIM = 70, 15, 60, 10
 """In mg/dL, then minutes."""
@@ -26,7 +26,7 @@ BOUNDS = range(LOW, 92, 2)
 EVENTS = {f"in_{minutes}": {"variable": "sensor", "below": LOW, "in": 60 * minutes} for minutes in (15, 30)}
 
 
-def chances(tables: list[Table]) -> pl.DataFrame:
+def chances(tables: list[DataTable]) -> pl.DataFrame:
     """Each monitor reading with the chances of `EVENTS` just after it. Finger-sticks are left out."""
     shipped = load_config(SCENARIO).models["glucose"]
     shipped.config = shipped.config.model_copy(

@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from tracker.engine import Engine, load_config
-from tracker.tables import Table, read_table
+from tracker.tables import DataTable, read_table
 
 ROOT = Path(__file__).parent.parent
 INPUTS = ("Temperature", "Humidity", "Light", "CO2")
@@ -26,7 +26,7 @@ CLASSIFIERS = {
 }
 
 
-def track(table: Table, inputs: Iterable[str] = INPUTS, repeats: int = 1) -> list[float]:
+def track(table: DataTable, inputs: Iterable[str] = INPUTS, repeats: int = 1) -> list[float]:
     """P(occupied) just after each row arrives. With `repeats`, it is sent again until the next is due."""
     engine = Engine(load_config(ROOT / "scenarios" / "occupancy"))
     assert table.times is not None

@@ -21,7 +21,7 @@ PUBLIC = {
     },
     "Bayesian networks": {
         "tracker": "load_network",
-        "tracker.networks": "Network Marginals ImpossibleEvidence TableNode NoisyMax Regression GaussianNode",
+        "tracker.networks": "Network Marginals ImpossibleEvidence Table NoisyMax Regression Gaussian",
         "tracker.networks.formats": "write_network",
         "tracker.networks.graph": "d_separated active_path markov_blanket free_parameters",
         "tracker.networks.sampling": "draw",
@@ -31,7 +31,7 @@ PUBLIC = {
         "tracker.decisions.information": "rank_network",
     },
     "Tables and learning": {
-        "tracker.tables": "read_table Table",
+        "tracker.tables": "read_table DataTable",
         "tracker.learning": "fit Request",
         "tracker.estimators": "Fitted",
         "tracker.learning.kalman": "fit_kalman",

@@ -11,7 +11,7 @@ from tracker.decisions.information import rank_inputs, rank_network
 from tracker.engine import load_config
 from tracker.errors import TrackerError
 from tracker.estimators import Step, build_estimator
-from tracker.networks import GaussianNode, Network, TableNode
+from tracker.networks import Gaussian, Network, Table
 
 ACTIONS = {"treat": {"ill": {"no": -2, "yes": 4}}, "wait": 0}
 UTILITY = np.array([[-2.0, 0], [4, 0]])
@@ -41,7 +41,7 @@ def test_value_of_information_matches_brute_force_on_random_networks(seed):
     for child, size in enumerate(sizes):
         parents = random.permutation(child)[:3].tolist()
         table = random.dirichlet(np.full(size, 0.5), tuple(sizes[parents]))
-        nodes.append(TableNode(f"v{child}", tuple("abc"[:size]), tuple(f"v{p}" for p in parents), table))
+        nodes.append(Table(f"v{child}", tuple("abc"[:size]), tuple(f"v{p}" for p in parents), table))
         operands += [table, [*parents, child]]
     first, second, seen, *others = random.permutation(7).tolist()
     full = np.einsum(*operands, np.eye(sizes[seen])[0], [seen], range(7))
@@ -90,8 +90,8 @@ def test_a_reading_now_is_valued_for_a_decision_about_later():
 
 
 def test_a_continuous_node_is_integrated():
-    reading = GaussianNode("x", ("ill",), np.array([0.0, 2]), np.zeros((2, 0)), np.array([1.0, 3]))
-    network = Network([TableNode("ill", ("no", "yes"), (), PRIOR), reading])
+    reading = Gaussian("x", ("ill",), np.array([0.0, 2]), np.zeros((2, 0)), np.array([1.0, 3]))
+    network = Network([Table("ill", ("no", "yes"), (), PRIOR), reading])
     (row,) = rank_network(network, decision={"actions": ACTIONS})
     assert (row["bits"], row["value"]) == approx((bits(NORMALS * PRIOR), value(NORMALS * PRIOR)), abs=2e-3)
 
@@ -128,6 +128,6 @@ def test_other_families_and_large_rankings_are_refused(scenarios):
         model = next(iter(load_config(scenarios / scenario).models.values()))
         with pytest.raises(TrackerError, match=f"{family} family cannot rank"):
             rank_inputs(model, None, {})
-    network = Network(TableNode(f"v{i}", ("no", "yes"), (), PRIOR) for i in range(1002))
+    network = Network(Table(f"v{i}", ("no", "yes"), (), PRIOR) for i in range(1002))
     with pytest.raises(TrackerError, match="the limit is 2,000"):
         rank_network(network, targets=["v0"])

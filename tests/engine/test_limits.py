@@ -8,7 +8,7 @@ from tests.estimators.test_conformance import NETWORK
 from tracker.engine import Config, Engine
 from tracker.engine.config import load_config
 from tracker.errors import TrackerError
-from tracker.networks import Network, TableNode
+from tracker.networks import Network, Table
 
 
 def heavy(particles=1_000_000, **limits):
@@ -70,8 +70,8 @@ def test_a_long_list_for_a_sampled_network_is_refused():
 
 def test_a_long_list_is_refused_for_a_network_with_large_exact_tables():
     def engine(parents):
-        roots = [TableNode(f"r{at}", ("no", "yes"), (), np.full(2, 0.5)) for at in range(parents)]
-        child = TableNode("c", ("no", "yes"), tuple(r.name for r in roots), np.full([2] * (parents + 1), 0.5))
+        roots = [Table(f"r{at}", ("no", "yes"), (), np.full(2, 0.5)) for at in range(parents)]
+        child = Table("c", ("no", "yes"), tuple(r.name for r in roots), np.full([2] * (parents + 1), 0.5))
         model = {"family": "network", "network": Network([*roots, child])}
         return Engine(Config.model_validate({"models": {"m": model}}))
 

@@ -16,7 +16,7 @@ from tests.conftest import ROOT
 from tracker.engine import Config, Engine
 from tracker.estimators import FAMILIES
 from tracker.estimators.checks import check_estimator
-from tracker.networks import Network, TableNode
+from tracker.networks import Network, Table
 
 T = 1_772_442_900.0
 
@@ -50,9 +50,9 @@ FEATURES = {
 NETWORK = {
     "network": Network(
         [
-            TableNode("ill", ("no", "yes"), (), np.array([0.7, 0.3])),
-            TableNode("level", ("low", "high"), ("ill",), np.array([[0.9, 0.1], [0.4, 0.6]])),
-            TableNode("flag", ("0", "1"), ("ill",), np.array([[0.8, 0.2], [0.3, 0.7]])),
+            Table("ill", ("no", "yes"), (), np.array([0.7, 0.3])),
+            Table("level", ("low", "high"), ("ill",), np.array([[0.9, 0.1], [0.4, 0.6]])),
+            Table("flag", ("0", "1"), ("ill",), np.array([[0.8, 0.2], [0.3, 0.7]])),
         ]
     ),
     "expires": 2.5,

@@ -8,16 +8,16 @@ from tests.engine.rig import T, cause, on, send
 from tracker.engine import Config, Engine
 from tracker.engine.config import check_config, load_config
 from tracker.errors import TrackerError
-from tracker.networks import GaussianNode, Network, TableNode
+from tracker.networks import Gaussian, Network, Table
 
 YES_NO = ("no", "yes")
 ILL = np.array([0.8, 0.2])
 FEVER = np.array([[0.9, 0.1], [0.3, 0.7]])
 RASH = np.array([[1.0, 0.0], [0.6, 0.4]])
 NODES = [
-    TableNode("ill", YES_NO, (), ILL),
-    TableNode("fever", YES_NO, ("ill",), FEVER),
-    TableNode("rash", YES_NO, ("ill",), RASH),
+    Table("ill", YES_NO, (), ILL),
+    Table("fever", YES_NO, ("ill",), FEVER),
+    Table("rash", YES_NO, ("ill",), RASH),
 ]
 BIF = """network n {}
 variable a { type discrete [2] {no, yes}; }
@@ -78,7 +78,7 @@ def test_numbers_are_binned(temp, fever):
 
 
 def test_a_number_feeds_a_continuous_node():
-    pulse = GaussianNode("pulse", ("ill",), np.array([70.0, 100.0]), np.zeros((2, 0)), np.array([10.0, 15.0]))
+    pulse = Gaussian("pulse", ("ill",), np.array([70.0, 100.0]), np.zeros((2, 0)), np.array([10.0, 15.0]))
     engine = make([*NODES, pulse], inputs={"hr": {"node": "pulse"}}, publish=["ill", "fever", "rash"])
     assert chances(send(engine, {"hr": 91})) == enumerated(ill=norm.pdf(91, [70, 100], [10, 15]))
 
@@ -127,7 +127,7 @@ def test_sampled_answers_carry_their_errors():
 
 
 def test_rare_findings_get_more_samples_and_then_count_as_a_conflict(caplog):
-    nodes = [TableNode("ill", YES_NO, (), np.array([0.9, 0.1])), *NODES[1:]]
+    nodes = [Table("ill", YES_NO, (), np.array([0.9, 0.1])), *NODES[1:]]
     engine = make(nodes, method="rejection", samples=400)
     assert posterior(send(engine, {"rash": "yes"}))["status"] == "ok"
     assert posterior(send(engine, {"fever": "no"}))["status"] == "conflict"

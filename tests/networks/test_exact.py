@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 
-from tracker.networks import ImpossibleEvidence, Network, NoisyMax, Regression, TableNode
+from tracker.networks import ImpossibleEvidence, Network, NoisyMax, Regression, Table
 from tracker.networks.exact import elimination, factors
 
 METHODS = ("junction_tree", "variable_elimination", "enumeration")
@@ -31,13 +31,13 @@ def random_network(rng):
             terms = tuple(rng.normal(size=size) for size in sizes)
             nodes.append(Regression(f"v{at}", states, names, rng.choice(["logit", "probit"]), 0.3, terms))
         else:
-            nodes.append(TableNode(f"v{at}", states, names, rows(*sizes, n)))
+            nodes.append(Table(f"v{at}", states, names, rows(*sizes, n)))
     return Network(nodes[i] for i in rng.permutation(len(nodes)))
 
 
 def conditional(node, case):
     state, given = case[node.name], [case[parent] for parent in node.parents]
-    if isinstance(node, TableNode):
+    if isinstance(node, Table):
         return node.probabilities[(*given, state)]
     if isinstance(node, Regression):
         score = node.intercept + sum(term[i] for term, i in zip(node.terms, given, strict=True))

@@ -8,17 +8,17 @@ import pytest
 from scipy.special import expit
 
 from tracker.errors import TrackerError
-from tracker.networks import Network, NoisyMax, Regression, TableNode
+from tracker.networks import Network, NoisyMax, Regression, Table
 
 STATES = ("no", "yes")
 
 
 def coin(name, p):
-    return TableNode(name, STATES, (), np.array([1 - p, p]))
+    return Table(name, STATES, (), np.array([1 - p, p]))
 
 
 def sensor(name, parent, error):
-    return TableNode(name, STATES, (parent,), np.array([[1 - error, error], [error, 1 - error]]))
+    return Table(name, STATES, (parent,), np.array([[1 - error, error], [error, 1 - error]]))
 
 
 def noisy_or(name, parents, strength, leak):
@@ -108,7 +108,7 @@ def test_a_dense_network_is_sampled_without_allocating_its_tables():
     nodes = [coin(f"v{i}", 0.5) for i in range(5)]
     for i in range(5, 300):
         parents = tuple(f"v{j}" for j in rng.choice(i, 5, replace=False))
-        nodes.append(TableNode(f"v{i}", STATES, parents, rng.dirichlet([2, 2], (2,) * 5)))
+        nodes.append(Table(f"v{i}", STATES, parents, rng.dirichlet([2, 2], (2,) * 5)))
     network, evidence = Network(nodes), {f"v{i}": "yes" for i in range(298, 300)}
     tracemalloc.start()
     for method in ("junction_tree", "variable_elimination", "enumeration"):

@@ -11,7 +11,7 @@ from tracker.networks.drawing import draw_network
 from tracker.networks.formats import read_network
 from tracker.networks.graph import active_path, d_separated, free_parameters, markov_blanket
 from tracker.networks.layout import lay_out
-from tracker.networks.nodes import TableNode
+from tracker.networks.nodes import Table
 
 
 def random_network(rng):
@@ -19,7 +19,7 @@ def random_network(rng):
     graph.add_nodes_from("abcdefghi")
     graph.add_edges_from(pair for pair in combinations("abcdefghi", 2) if rng.random() < 0.25)
     nodes = [
-        TableNode(v, ("0", "1"), tuple(graph.pred[v]), np.full([2] * (len(graph.pred[v]) + 1), 0.5))
+        Table(v, ("0", "1"), tuple(graph.pred[v]), np.full([2] * (len(graph.pred[v]) + 1), 0.5))
         for v in graph
     ]
     return graph, Network(nodes)
@@ -64,7 +64,7 @@ def test_boxes_never_overlap_and_parents_stand_above_children():
 
 def test_names_stay_text_in_a_drawing():
     states = ('"><a>&\0', *map(str, range(19)))
-    network = Network([TableNode("<script>x</script>", states, (), np.full(20, 0.05))], "</title><b>")
+    network = Network([Table("<script>x</script>", states, (), np.full(20, 0.05))], "</title><b>")
     elements = list(ElementTree.fromstring(draw_network(network, network.query())).iter())
     assert {element.tag.partition("}")[2] for element in elements} == {"svg", "title", "rect", "g", "text"}
     assert {"<script>x</script>", "5%", "(13 others)", "65%"} <= {element.text for element in elements}

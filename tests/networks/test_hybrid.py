@@ -8,19 +8,19 @@ import pytest
 from scipy import integrate, optimize, special, stats
 
 from tracker.networks.network import Network
-from tracker.networks.nodes import GaussianNode, Regression, TableNode
+from tracker.networks.nodes import Gaussian, Regression, Table
 
 STATES = ("no", "yes")
 
 
 def coin(name, p=0.3):
-    return TableNode(name, STATES, (), np.array([1 - p, p]))
+    return Table(name, STATES, (), np.array([1 - p, p]))
 
 
 def normal(name, parents, intercept, slopes, sd):
     intercept = np.array(intercept, float)
     slopes = np.broadcast_to(np.array(slopes, float), (*intercept.shape, np.shape(slopes)[-1]))
-    return GaussianNode(
+    return Gaussian(
         name, tuple(parents), intercept, slopes, np.broadcast_to(np.array(sd, float), intercept.shape)
     )
 
@@ -69,7 +69,7 @@ def test_random_networks_match_the_mixture_of_joint_normals(seed):
         rng.integers(2, size=size),
     )
     second = np.array([[0.8, 0.2], [0.4, 0.6]])
-    nodes = [coin("d0"), TableNode("d1", STATES, ("d0",), second)]
+    nodes = [coin("d0"), Table("d1", STATES, ("d0",), second)]
     for i in range(size):
         parents = [*(f"x{j}" for j in np.flatnonzero(links[i])), f"d{owners[i]}"]
         nodes.append(normal(f"x{i}", parents, intercepts[i], slopes[i][:, links[i]], sds[i]))

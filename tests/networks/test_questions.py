@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from tracker.errors import Invalid, TrackerError
-from tracker.networks import ImpossibleEvidence, Network, TableNode
+from tracker.networks import ImpossibleEvidence, Network, Table
 
 STATES = ("no", "yes")
 
 
 def table(name, parents, rows, states=STATES):
-    return TableNode(name, states, parents, np.array(rows, dtype=float))
+    return Table(name, states, parents, np.array(rows, dtype=float))
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from tracker.errors import TrackerError
 from tracker.networks import sampling
 from tracker.networks.evidence import ImpossibleEvidence
 from tracker.networks.network import Network
-from tracker.networks.nodes import GaussianNode, NoisyMax, Regression, TableNode
+from tracker.networks.nodes import Gaussian, NoisyMax, Regression, Table
 from tracker.networks.sampling import UnreliableSamples, weighting
 
 STATES = ("no", "yes")
@@ -24,7 +24,7 @@ EVIDENCE = {"r": "yes", "y": 1.5, "b": {"likelihood": {"0": 0.9, "1": 0.4, "2": 
 
 
 def table(name, parents, rows):
-    return TableNode(name, STATES, tuple(parents), np.array(rows, float))
+    return Table(name, STATES, tuple(parents), np.array(rows, float))
 
 
 def estimate(network, evidence, method, samples=4000, seed=0):
@@ -37,12 +37,10 @@ def mixed():
     return Network(
         [
             table("a", "", A),
-            TableNode("b", tuple("012"), ("a",), B),
+            Table("b", tuple("012"), ("a",), B),
             NoisyMax("m", tuple("012"), ("a", "b"), EFFECTS, LEAK, SEVERITY),
-            GaussianNode("x", ("m",), np.array([1.0, 0, 0.5]), np.zeros((3, 0)), np.array([1.0, 0.8, 1.2])),
-            GaussianNode(
-                "y", ("x", "a"), np.array([0.0, 0.5]), np.array([[1.0], [0.6]]), np.array([1.0, 1.3])
-            ),
+            Gaussian("x", ("m",), np.array([1.0, 0, 0.5]), np.zeros((3, 0)), np.array([1.0, 0.8, 1.2])),
+            Gaussian("y", ("x", "a"), np.array([0.0, 0.5]), np.array([[1.0], [0.6]]), np.array([1.0, 1.3])),
             Regression("r", STATES, ("x", "b"), "logit", 0.2, (np.array([0.8]), np.array([0, -0.5, 0.5]))),
         ]
     )
@@ -162,8 +160,8 @@ def test_a_rare_cause_is_refused_rather_than_missed(method, cause):
 
 def test_degenerate_weights_hand_over_to_gibbs():
     nodes = [
-        GaussianNode("x", (), np.array(0.0), np.zeros(0), np.array(1.0)),
-        GaussianNode("y", ("x",), np.array(0.0), np.ones(1), np.array(1.0)),
+        Gaussian("x", (), np.array(0.0), np.zeros(0), np.array(1.0)),
+        Gaussian("y", ("x",), np.array(0.0), np.ones(1), np.array(1.0)),
     ]
     answer = estimate(Network(nodes), {"y": 12}, "auto")
     assert answer.method == "gibbs"

@@ -9,7 +9,7 @@ import numpy as np
 
 from tracker.decisions.trees import Route, Tree, walk
 from tracker.errors import TrackerError, excerpt, suggest
-from tracker.networks import Network, TableNode
+from tracker.networks import Network, Table
 from tracker.numerics.types import Floats
 
 STEPS = 100
@@ -84,7 +84,7 @@ def _entry(tree: Tree, network: Network, text: str) -> Dial:
     pairs = [part.partition("=") for part in text.replace("|", ",").split(",")]
     named = {name.strip(): state.strip() for name, _, state in pairs}
     node = network.node(next(iter(named)))
-    if not isinstance(node, TableNode):
+    if not isinstance(node, Table):
         raise TrackerError(f"{node.name} has no table, so it has no entry to vary")
     positions = network.findings(named).hard
     if len(pairs) != len(positions) or positions.keys() != {node.name, *node.parents}:

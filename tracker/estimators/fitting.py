@@ -16,7 +16,7 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from tracker.errors import TrackerError
 
 if TYPE_CHECKING:
-    from tracker.tables import Table
+    from tracker.tables import DataTable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,12 +120,12 @@ class Fitted:
 class Fitter:
     """How a family is fitted. `tracker.learning.fit` runs it."""
 
-    function: "Callable[[Table, Request], Fitted] | str"
+    function: "Callable[[DataTable, Request], Fitted] | str"
     """Or its name as `module:function`, so that a service never imports what only a fit needs."""
     options: Collection[str] = ()
     """The fields of `Request` that it reads. Others are refused, bar `variable`, `seed` and `progress`."""
 
-    def load(self) -> "Callable[[Table, Request], Fitted]":
+    def load(self) -> "Callable[[DataTable, Request], Fitted]":
         """The function, imported if need be."""
         return resolve_name(self.function) if isinstance(self.function, str) else self.function
 
@@ -138,7 +138,7 @@ class Fitter:
 
 
 def table_section(
-    table: "Table", labels: Mapping[str, str] | None = None, config: Mapping[str, Any] | None = None
+    table: "DataTable", labels: Mapping[str, str] | None = None, config: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
     """A model's `table` key, by which `replay` reads such a table as the fit did. It adds to `config`'s."""
     section = {"time": table.time_column, "entity": table.entity_column, "labels": dict(labels or {})}

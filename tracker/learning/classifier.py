@@ -20,7 +20,7 @@ from tracker.learning.rounding import rounded
 from tracker.learning.sensors import SensorFit, SensorShape
 from tracker.learning.terms import Corpus
 from tracker.numerics.types import Floats, Indices, Mask
-from tracker.tables import Table
+from tracker.tables import DataTable
 
 _TELLING = 10
 _SHAPES = [
@@ -30,17 +30,17 @@ _SHAPES = [
 ]
 
 
-def fit_naive_bayes(table: Table, request: Request) -> Fitted:
+def fit_naive_bayes(table: DataTable, request: Request) -> Fitted:
     """Each row is a case. An entity's empty cell keeps its last value, as a held input does."""
     return _fit(table, request, "naive_bayes")
 
 
-def fit_bayes(table: Table, request: Request) -> Fitted:
+def fit_bayes(table: DataTable, request: Request) -> Fitted:
     """Each entity has one state, and its rows add up. With no entities, each row is one."""
     return _fit(table, request, "bayes")
 
 
-def _fit(table: Table, request: Request, family: str) -> Fitted:
+def _fit(table: DataTable, request: Request, family: str) -> Fitted:
     data = label_table(table, request.need_label(family), request, cases=True)
     request.progress(f"Fitting {len(data.labels):,} rows, leaving out {data.unit} in {data.fold_count} folds")
     validation = _CrossValidation(data, accumulates=family == "bayes")

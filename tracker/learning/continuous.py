@@ -16,19 +16,19 @@ from tracker.learning.kalman import fit_kalman, forecasts
 from tracker.learning.labelled import in_order, read_features, require_times
 from tracker.learning.rounding import clock_settings, duration, rounded, rounded_gaussian
 from tracker.models.censoring import NumericInput
-from tracker.tables import Table
+from tracker.tables import DataTable
 
 _GATE = 6.0
 """Stands in for a vital's outliers, in the Kalman filter through which it is fitted."""
 
 
-def fit_kalman_model(table: Table, request: Request) -> Fitted:
+def fit_kalman_model(table: DataTable, request: Request) -> Fitted:
     """Improves `request.start`. With none, each numeric column is a level that wanders, plus noise."""
     _check(table, request)
     return _fit(table, request, request.start or _first_guess(table, request, "kalman"))
 
 
-def fit_vitals(table: Table, request: Request) -> Fitted:
+def fit_vitals(table: DataTable, request: Request) -> Fitted:
     """A vital without its bounds is a reverting Kalman component, whose likelihood is exact."""
     _check(table, request)
     config = copy.deepcopy(dict(request.start or _first_guess(table, request, "particle")))
@@ -65,13 +65,13 @@ def fit_vitals(table: Table, request: Request) -> Fitted:
     return replace(fitted, config=config)
 
 
-def _check(table: Table, request: Request) -> None:
+def _check(table: DataTable, request: Request) -> None:
     if request.start is not None:
         request.refuse("a fit --from a config, which names the inputs", "inputs")
     require_times(table)
 
 
-def _first_guess(table: Table, request: Request, family: str) -> dict[str, Any]:
+def _first_guess(table: DataTable, request: Request, family: str) -> dict[str, Any]:
     """A process and a sensor for each numeric column, with numbers of the right size."""
     order, times, entities = in_order(table)
     processes, sensors, typical = {}, {}, []
@@ -101,7 +101,7 @@ def _first_guess(table: Table, request: Request, family: str) -> dict[str, Any]:
     return {"family": family, key: processes, "inputs": sensors} | clock_settings(min(typical))
 
 
-def _fit(table: Table, request: Request, start: Mapping[str, Any]) -> Fitted:
+def _fit(table: DataTable, request: Request, start: Mapping[str, Any]) -> Fitted:
     order, times, entities = in_order(table)
     left_out = np.empty(len(order), dtype=bool)
     left_out[order], unit = hold_out(times, entities)

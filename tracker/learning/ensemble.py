@@ -5,10 +5,10 @@ from dataclasses import replace
 from tracker.errors import TrackerError
 from tracker.estimators.fitting import Fitted, Request, table_section
 from tracker.learning.fitters import find_fitter, fit_family
-from tracker.tables import Table
+from tracker.tables import DataTable
 
 
-def fit_ensemble(table: Table, request: Request) -> Fitted:
+def fit_ensemble(table: DataTable, request: Request) -> Fitted:
     """Refits each member by itself. Members that differ only in their numbers may end up alike."""
     if request.start is None:
         raise TrackerError("an ensemble is refitted member by member; name its config with --from")

@@ -10,19 +10,19 @@ from tracker.estimators.fitting import Fitted, Fitter, Request
 from tracker.estimators.registry import find_family, installed_families
 from tracker.learning.monitoring import tune_monitoring
 from tracker.learning.prequential import fit_and_score
-from tracker.tables import Table
+from tracker.tables import DataTable
 
 DEFAULT_FAMILY = "hmm"
 
 
-def fit(table: Table, family: str | None = None, **options: Any) -> Fitted:
+def fit(table: DataTable, family: str | None = None, **options: Any) -> Fitted:
     """The options are those of `Request`. By default the family is that of `start`, or else `hmm`."""
     request = Request(**options)
     fitted = fit_family(table, family, request)
     return tune_monitoring(fitted, table) if _lists_inputs(fitted.config["family"]) else fitted
 
 
-def fit_family(table: Table, family: str | None, request: Request) -> Fitted:
+def fit_family(table: DataTable, family: str | None, request: Request) -> Fitted:
     """One family's fit, with held-out scores."""
     family, fitter = find_fitter(family, request)
     fitted = fitter.load()(table, request)

@@ -23,7 +23,7 @@ from tracker.learning.unlabelled import fit_unlabelled
 from tracker.numerics.forward_backward import log_filter
 from tracker.numerics.markov_chain import stationary
 from tracker.numerics.types import Floats, Mask
-from tracker.tables import Table
+from tracker.tables import DataTable
 
 _SCORED_ROWS = 40_000
 """Beyond about this many rows, settings are scored on a share of the left-out groups."""
@@ -55,7 +55,7 @@ class Hyperparameters:
         return replace(self, inputs=(*self.inputs[:index], own, *self.inputs[index + 1 :]))
 
 
-def fit_hmm(table: Table, request: Request) -> Fitted:
+def fit_hmm(table: DataTable, request: Request) -> Fitted:
     """A model of the label's column or, with no label, of hidden states."""
     if request.label is None:
         return fit_unlabelled(table, request)

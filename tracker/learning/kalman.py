@@ -17,7 +17,7 @@ from tracker.estimators.kalman.sequences import forward
 from tracker.learning.rounding import rounded
 from tracker.numerics.gaussian import log_density
 from tracker.numerics.types import Floats
-from tracker.tables import Table
+from tracker.tables import DataTable
 
 Recording = tuple[Floats, Floats]
 """One entity's ascending times (rows,) and parsed readings (rows, inputs)."""
@@ -56,7 +56,7 @@ class _Parameter:
 
 def fit_kalman(
     settings: Mapping[str, Any],
-    tables: Sequence[Table],
+    tables: Sequence[DataTable],
     *,
     fixed: Collection[str] = (),
     horizon: float | None = None,
@@ -93,7 +93,7 @@ def fit_kalman(
     return FittedKalman(_written(settings, parameters, numbers), total, count, rejected, converged)
 
 
-def forecasts(settings: Mapping[str, Any], table: Table, rows: NDArray[np.bool_]) -> dict[str, Floats]:
+def forecasts(settings: Mapping[str, Any], table: DataTable, rows: NDArray[np.bool_]) -> dict[str, Floats]:
     """For each input, (readings, 4): the mean and sd expected from earlier rows, the reading, and the entity.
 
     Only the chosen `rows` are given, and neither censored readings nor an entity's first row.
@@ -142,7 +142,7 @@ def _expected(model: KalmanFilter, sensor: Floats, states: Floats, ahead: float)
 
 
 def _recordings(
-    model: KalmanFilter, tables: Sequence[Table], entities: Collection[str] | None
+    model: KalmanFilter, tables: Sequence[DataTable], entities: Collection[str] | None
 ) -> tuple[list[Recording], int]:
     recordings, rejected = [], 0
     for table in tables:

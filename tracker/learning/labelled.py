@@ -14,7 +14,7 @@ from tracker.errors import TrackerError, excerpt, suggest
 from tracker.estimators.fitting import Request
 from tracker.models.emissions import Count
 from tracker.numerics.types import Floats, Indices, Mask
-from tracker.tables import Table
+from tracker.tables import DataTable
 from tracker.values import Choice, Number, fold
 
 MAX_CHOICES = 50
@@ -43,7 +43,7 @@ class Feature:
 class Labelled:
     """Every array has an entry for each row, in order of entity and then time."""
 
-    table: Table
+    table: DataTable
     label: str
     variable: str
     states: tuple[str, ...]
@@ -81,7 +81,7 @@ class Labelled:
         return self.typical_gap() if feature else 1.0
 
 
-def label_table(table: Table, label: str, request: Request, *, cases: bool = False) -> Labelled:
+def label_table(table: DataTable, label: str, request: Request, *, cases: bool = False) -> Labelled:
     """Reads the true states from the column `label`.
 
     Unless the request says, the variable is named as that column, the states are its values (`no` and `yes`
@@ -105,13 +105,13 @@ def label_table(table: Table, label: str, request: Request, *, cases: bool = Fal
     return Labelled(table, label, variable, states, labels[order], features, times, entities, groups, unit)
 
 
-def require_times(table: Table) -> None:
+def require_times(table: DataTable) -> None:
     """Raises `TrackerError` unless the table says when each row was measured."""
     if table.times is None:
         raise TrackerError(f"{table.path}: found no column of times; name it with --time")
 
 
-def in_order(table: Table) -> tuple[Indices, Floats, Indices]:
+def in_order(table: DataTable) -> tuple[Indices, Floats, Indices]:
     """The rows by entity and then time, with their times and entities. Rows with no time are 1 s apart."""
     times = np.arange(table.frame.height, dtype=np.float64) if table.times is None else table.times
     entities = np.unique(table.entities or [""] * len(times), return_inverse=True)[1]
@@ -119,7 +119,9 @@ def in_order(table: Table) -> tuple[Indices, Floats, Indices]:
     return order, times[order], entities[order]
 
 
-def read_labels(table: Table, column: str, states: Sequence[str] | None) -> tuple[tuple[str, ...], Indices]:
+def read_labels(
+    table: DataTable, column: str, states: Sequence[str] | None
+) -> tuple[tuple[str, ...], Indices]:
     """A label's states, and each row's position among them or −1. Every state must occur."""
     states = tuple(states or _choices(table.column(column)))
     if not 2 <= len(set(states)) == len(states) <= MAX_CHOICES:
@@ -137,7 +139,7 @@ def read_labels(table: Table, column: str, states: Sequence[str] | None) -> tupl
 
 
 def read_features(
-    table: Table, label: str | None, order: Indices, request: Request, cases: bool = False
+    table: DataTable, label: str | None, order: Indices, request: Request, cases: bool = False
 ) -> tuple[Feature, ...]:
     """The inputs, with their rows in `order`. The request's `progress` is told of columns left out."""
     inputs, notify = request.inputs, request.progress
@@ -179,7 +181,7 @@ def read_features(
     return tuple(features)
 
 
-def _feature(table: Table, column: pl.Series, sensor: str, top_grade: int) -> Feature:
+def _feature(table: DataTable, column: pl.Series, sensor: str, top_grade: int) -> Feature:
     name = column.name
     if sensor == "words":
         texts = tuple(column.cast(pl.String).fill_null(""))
@@ -244,14 +246,14 @@ def _choices(column: pl.Series) -> tuple[str, ...]:
     return tuple(spellings[folded] for folded in sorted(spellings))
 
 
-def state_positions(table: Table, name: str, choices: tuple[str, ...]) -> Floats:
+def state_positions(table: DataTable, name: str, choices: tuple[str, ...]) -> Floats:
     """Each row's position among `choices`, or NaN. Any other value is an error that gives its line."""
     choose = Choice(choices)
     positions: dict[str | None, float] = {choice: index for index, choice in enumerate(choices)}
     return parse_column(table, table.written(name), lambda raw: positions.get(choose(raw)))
 
 
-def parse_column(table: Table, column: pl.Series, parse: Callable[[object], float | None]) -> Floats:
+def parse_column(table: DataTable, column: pl.Series, parse: Callable[[object], float | None]) -> Floats:
     """Runs the stream's own parser once for each distinct value. Missing values become NaN."""
     distinct = column.drop_nulls().unique(maintain_order=True)
     parsed = []

@@ -9,7 +9,7 @@ import polars as pl
 
 from tracker.config.model import OVERDUE_GAPS
 from tracker.estimators.fitting import Fitted
-from tracker.tables import Table
+from tracker.tables import DataTable
 
 FEWEST_READINGS = 7
 """An input with so many readings has stopped if its entity outlasts it by `OVERDUE_GAPS`."""
@@ -17,7 +17,7 @@ COMMON, FEWEST_ENTITIES = 0.1, 5
 _NAMED = {"bernoulli", "categorical", "states", "edges", "words"}
 
 
-def tune_monitoring(fitted: Fitted, table: Table) -> Fitted:
+def tune_monitoring(fitted: Fitted, table: DataTable) -> Fitted:
     """Marks the inputs that often stop for good, as a course of lab tests does, or that rest at 0."""
     inputs: dict[str, Mapping[str, Any]] = dict(fitted.config.get("inputs", {}))
     summary = list(fitted.summary)
@@ -38,14 +38,14 @@ def tune_monitoring(fitted: Fitted, table: Table) -> Fitted:
     return replace(fitted, config=fitted.config | ({"inputs": inputs} if inputs else {}), summary=summary)
 
 
-def _rests(table: Table, column: str) -> bool:
+def _rests(table: DataTable, column: str) -> bool:
     values = table.frame[column].drop_nulls()
     if not values.dtype.is_numeric() or values.n_unique() <= 2 or (values < 0).any():
         return False
     return bool((values == 0).sum() >= COMMON * len(values))
 
 
-def _stops(table: Table, column: str) -> bool:
+def _stops(table: DataTable, column: str) -> bool:
     present = table.frame[column].is_not_null()
     if present.all() or table.entity_column is None or table.time_column is None:
         return False

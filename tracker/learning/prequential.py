@@ -21,7 +21,7 @@ from tracker.estimators.steps import steps_of
 from tracker.learning.held_out import describe_amounts, describe_states, hold_out, score_forecasts
 from tracker.learning.labelled import in_order, parse_column, state_positions
 from tracker.numerics.types import Floats, Indices, Mask
-from tracker.tables import Table
+from tracker.tables import DataTable
 from tracker.values import Number
 
 
@@ -29,7 +29,7 @@ class _Models(Section):
     models: dict[str, Annotated[Estimator[Any], PlainValidator(build_estimator)]]
 
 
-def fit_and_score(table: Table, request: Request, fitter: Fitter, whole: Fitted) -> Fitted:
+def fit_and_score(table: DataTable, request: Request, fitter: Fitter, whole: Fitted) -> Fitted:
     """Completes `whole`, the fit to all rows, with its `table` section and its scores.
 
     Those are the label's, if there is one; else those of each gauge's forecasts; else the log-likelihood.
@@ -82,7 +82,13 @@ class _Stream:
     """Filters each entity that has left-out rows, from its first. Arrays are in order of entity and time."""
 
     def __init__(
-        self, model: Estimator[Any], table: Table, order: Indices, times: Floats, entities: Indices, out: Mask
+        self,
+        model: Estimator[Any],
+        table: DataTable,
+        order: Indices,
+        times: Floats,
+        entities: Indices,
+        out: Mask,
     ) -> None:
         self.model, self.table, self.order, self.entities = model, table, order, entities
         self._times, self._out = times, out

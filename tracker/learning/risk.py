@@ -16,7 +16,7 @@ from tracker.learning.held_out import score_folds
 from tracker.learning.labelled import Feature, Labelled, in_order, label_table
 from tracker.learning.risk_curves import Curves, CurveSolver
 from tracker.numerics.types import Floats, Indices
-from tracker.tables import Table
+from tracker.tables import DataTable
 
 _STRENGTHS = (300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01)
 _FOLDS = 5
@@ -25,7 +25,7 @@ _MOST_ROWS = 40_000
 _LEARNED = ("at", "states", "adds", "unseen")
 
 
-def fit_risk_model(table: Table, request: Request) -> Fitted:
+def fit_risk_model(table: DataTable, request: Request) -> Fitted:
     """The penalty's strength is chosen by log loss on left-out groups of rows."""
     start = dict(request.start or {"family": "logit", "variable": ""})
     config = LogitConfig.model_validate(start)
@@ -63,7 +63,7 @@ def fit_risk_model(table: Table, request: Request) -> Fitted:
     return Fitted(model, summary, scores, name=data.label)
 
 
-def _read(table: Table, request: Request, config: LogitConfig) -> tuple[Labelled, list[Feature]]:
+def _read(table: DataTable, request: Request, config: LogitConfig) -> tuple[Labelled, list[Feature]]:
     """The labels, and each input's value at each row as the stream would hold it."""
     variable = request.variable or config.variable or None
     label = request.label or config.table.labels.get(config.variable) or request.need_label("logit")

@@ -14,7 +14,7 @@ from tracker.learning.labelled import Feature, in_order, read_features
 from tracker.learning.rates import MAX_STATES, rate_settings
 from tracker.learning.rounding import clock_settings, exact_duration, rounded, rounded_gaussian
 from tracker.numerics.types import Floats
-from tracker.tables import Table
+from tracker.tables import DataTable
 
 _RESTARTS = 10
 _TRIAL_ITERATIONS, _FINALISTS, _MOST_ITERATIONS = 25, 3, 1000
@@ -22,7 +22,7 @@ _OUTLIERS = 0.001
 _LEAST_CHANCE = 1e-6
 
 
-def fit_unlabelled(table: Table, request: Request) -> Fitted:
+def fit_unlabelled(table: DataTable, request: Request) -> Fitted:
     """`request.states` are names, or their number. They ascend in the mean of the first input."""
     states = _states(request.states)
     order, times, entities = in_order(table)

@@ -2,15 +2,15 @@
 
 from tracker.networks.evidence import ImpossibleEvidence
 from tracker.networks.network import Network
-from tracker.networks.nodes import GaussianNode, NoisyMax, Regression, TableNode
+from tracker.networks.nodes import Gaussian, NoisyMax, Regression, Table
 from tracker.networks.results import Marginals
 
 __all__ = [
-    "GaussianNode",
+    "Gaussian",
     "ImpossibleEvidence",
     "Marginals",
     "Network",
     "NoisyMax",
     "Regression",
-    "TableNode",
+    "Table",
 ]

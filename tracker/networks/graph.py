@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from tracker.networks.dag import Dag
-from tracker.networks.nodes import GaussianNode, Node, NoisyMax, TableNode
+from tracker.networks.nodes import Gaussian, Node, NoisyMax, Table
 
 Names = str | Iterable[str]
 
@@ -73,10 +73,10 @@ def free_parameters(network: Dag) -> int:
 
 
 def _free_parameters(node: Node) -> int:
-    if isinstance(node, GaussianNode):
+    if isinstance(node, Gaussian):
         return node.intercept.size + node.slopes.size + node.sd.size
     width = len(node.states)
-    if isinstance(node, TableNode):
+    if isinstance(node, Table):
         return 0 if node.deterministic else node.probabilities.size // width * (width - 1)
     if isinstance(node, NoisyMax):
         # A row that can only draw the absent state, as for a cause that is off, is fixed by the model's form.

@@ -15,7 +15,7 @@ from tracker.numerics.types import Floats
 
 
 @dataclass(frozen=True, eq=False)
-class TableNode:
+class Table:
     """A discrete variable with discrete parents."""
 
     name: str
@@ -46,7 +46,7 @@ class NoisyMax:
 
 
 @dataclass(frozen=True, eq=False)
-class GaussianNode:
+class Gaussian:
     """Normal around a linear function of the continuous parents, given the states of the discrete ones."""
 
     name: str
@@ -92,4 +92,4 @@ class Regression:
         return self.log_link(np.stack([-score, score], axis=-1))
 
 
-Node = TableNode | NoisyMax | GaussianNode | Regression
+Node = Table | NoisyMax | Gaussian | Regression

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from tracker.base.conditions import build_proposition
 from tracker.errors import TrackerError, excerpt, suggest
 from tracker.networks.dag import Dag
-from tracker.networks.nodes import TableNode
+from tracker.networks.nodes import Table
 from tracker.values import Choice
 
 
@@ -21,7 +21,7 @@ class Gates:
 
     def __init__(self, network: Dag) -> None:
         self.network = network
-        self.nodes: list[TableNode] = []
+        self.nodes: list[Table] = []
         self.tested: set[str] = set()
 
     def add(self, text: str) -> list[str]:
@@ -50,5 +50,5 @@ class Gates:
     def _gate(self, parents: tuple[str, ...], truth: ArrayLike) -> str:
         name = f"(proposition {len(self.nodes)})"
         table = np.eye(2)[np.asarray(truth, dtype=int)]
-        self.nodes.append(TableNode(name, ("false", "true"), parents, table, deterministic=True))
+        self.nodes.append(Table(name, ("false", "true"), parents, table, deterministic=True))
         return name

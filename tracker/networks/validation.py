@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tracker.errors import Invalid, suggest
-from tracker.networks.nodes import GaussianNode, Node, NoisyMax, Regression, TableNode
+from tracker.networks.nodes import Gaussian, Node, NoisyMax, Regression, Table
 from tracker.networks.rows import FaultyRow, distributions
 from tracker.numerics.types import Floats
 
@@ -38,19 +38,19 @@ def topological_order(nodes: Mapping[str, Node]) -> tuple[str, ...]:
         raise Invalid(f"the network has a cycle: {' -> '.join(cycle)}", cycle[0]) from None
 
 
-Rows = tuple[TableNode | NoisyMax, str, Floats, Sequence[str]]
+Rows = tuple[Table | NoisyMax, str, Floats, Sequence[str]]
 """A node, which of its arrays this is, the array, and the variable of each axis but the last."""
 
 
 def checked(nodes: Mapping[str, Node]) -> dict[str, Node]:
     """The nodes with read-only copies of their arrays, and rows that sum to exactly 1."""
     made = {name: _checked(node, nodes) for name, node in nodes.items()}
-    tables = [node for node in made.values() if isinstance(node, TableNode)]
+    tables = [node for node in made.values() if isinstance(node, Table)]
     rows = _rows([(node, "table", node.probabilities, node.parents) for node in tables], nodes)
     for node, table in zip(tables, rows, strict=True):
         if node.deterministic and not np.isin(table, (0, 1)).all():
             raise Invalid(f"{node.name} is deterministic, so its table may hold only 0 and 1", node.name)
-        made[node.name] = TableNode(node.name, node.states, node.parents, table, node.deterministic)
+        made[node.name] = Table(node.name, node.states, node.parents, table, node.deterministic)
     return made
 
 
@@ -61,7 +61,7 @@ def _checked(node: Node, nodes: Mapping[str, Node]) -> Node:
         if (twice := repeated(names)) is not None:
             raise Invalid(f"{name} lists the {kind} {twice!r} twice", name)
     parents = [nodes[parent] for parent in node.parents]
-    if isinstance(node, GaussianNode):
+    if isinstance(node, Gaussian):
         discrete = [parent for parent in parents if parent.states]
         shape = tuple(len(parent.states) for parent in discrete)
         sd = _array(name, "sd", node.sd, shape)

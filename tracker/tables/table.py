@@ -23,7 +23,7 @@ _ENTITIES = ("entity", "patient", "subject", "recording", "device", "robot", "be
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class DataTable:
     """The rows of a file, as `read_table` gives them, with their times and entities."""
 
     path: Path
@@ -49,7 +49,7 @@ class Table:
         column = self.column(name)
         return self._written.get(column.name, column)
 
-    def filter(self, rows: NDArray[np.bool_]) -> "Table":
+    def filter(self, rows: NDArray[np.bool_]) -> "DataTable":
         """The rows that are true here. Their times are read as in the whole table."""
         written = {name: column.filter(rows) for name, column in self._written.items()}
         part = replace(self, frame=self.frame.filter(rows), lines=self.lines[rows], _written=written)
@@ -93,7 +93,7 @@ def read_table(
     entity: str | None = None,
     time_unit: float | None = None,
     day_first: bool | None = None,
-) -> Table:
+) -> DataTable:
     """Reads a table, telling its format from its content. Unnamed columns are `column_1` and so on.
 
     `time` and `entity` name those columns, which are otherwise looked for under their usual names.
@@ -120,7 +120,7 @@ def make_table(
     entity: str | None,
     time_unit: float | None,
     day_first: bool | None,
-) -> Table:
+) -> DataTable:
     """A table from cells that are already split, with the options of `read_table`."""
     if written.is_empty():
         raise TrackerError(f"{path}: the table has no rows")
@@ -138,7 +138,7 @@ def make_table(
         if column.dtype == pl.String
     }
     words |= {column.name: column for column in text if not frame[column.name].count()}
-    return Table(path, frame, lines, time, entity, words, time_unit, day_first)
+    return DataTable(path, frame, lines, time, entity, words, time_unit, day_first)
 
 
 def _decode(path: Path, data: bytes) -> str:

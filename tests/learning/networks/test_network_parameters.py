@@ -6,7 +6,7 @@ from scipy.stats import norm
 
 from tracker.errors import TrackerError
 from tracker.learning.networks import Cases, learn_parameters, log_likelihoods, predict
-from tracker.networks import Network, TableNode
+from tracker.networks import Network, Table
 from tracker.networks.formats.spec import NetworkSpec
 from tracker.networks.sampling import draw
 
@@ -98,9 +98,7 @@ def test_em_matches_enumeration_on_a_loop_with_a_hidden_node():
     parents = {"a": "", "b": "a", "c": "a", "d": "cb"}
     sizes = {"a": 2, "b": 3, "c": 2, "d": 3}
     start = Network(
-        TableNode(
-            n, tuple("xyz"[: sizes[n]]), tuple(ps), rng.dirichlet([2] * sizes[n], [sizes[p] for p in ps])
-        )
+        Table(n, tuple("xyz"[: sizes[n]]), tuple(ps), rng.dirichlet([2] * sizes[n], [sizes[p] for p in ps]))
         for n, ps in parents.items()
     )
     cases = sample(start, 150, 0.3).without(["b"])

@@ -9,7 +9,7 @@ import pytest
 from tracker.errors import TrackerError
 from tracker.networks import Network
 from tracker.networks.formats import read_network, source, write_network
-from tracker.networks.nodes import TableNode
+from tracker.networks.nodes import Table
 
 BIF = """// A comment
 network "Lung study" { property source http://example.org/it's; }
@@ -211,9 +211,7 @@ def test_awkward_names_survive_writing(out, tmp_path):
         "~",
     )
     rows = np.random.default_rng(0).dirichlet(np.ones(len(names)), len(names))
-    nodes = [
-        TableNode(name, names, names[at - 1 : at], rows if at else rows[0]) for at, name in enumerate(names)
-    ]
+    nodes = [Table(name, names, names[at - 1 : at], rows if at else rows[0]) for at, name in enumerate(names)]
     write_network(Network(nodes, "it's: {odd}"), tmp_path / out)
     assert_same(Network(nodes), read_network(tmp_path / out))
 

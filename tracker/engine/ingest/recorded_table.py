@@ -16,7 +16,7 @@ from tracker.engine.messages import Message, Rejected, encode_json
 from tracker.errors import TrackerError, suggest
 
 if TYPE_CHECKING:
-    from tracker.tables import Table
+    from tracker.tables import DataTable
 
 Row = dict[str, Any]
 MAX_FIELDS = 2000
@@ -24,7 +24,7 @@ MAX_FIELDS = 2000
 
 def recorded_table(
     path: Path, model: str | None, config: Config | None, notify: Callable[[str], None]
-) -> tuple[str, "Table"]:
+) -> tuple[str, "DataTable"]:
     """The model's name, and a row for each of its readings, with the columns `ts` and `entity`.
 
     A label joins the entity's latest reading that is not after it or, with `until`, all in that interval.

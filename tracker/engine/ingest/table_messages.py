@@ -11,7 +11,7 @@ from tracker.estimators.protocol import Estimator
 from tracker.values import Choice
 
 if TYPE_CHECKING:
-    from tracker.tables import Table
+    from tracker.tables import DataTable
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ def table_rows(path: Path, estimator: Estimator[Any]) -> Iterator[tuple[str, Pay
     return zip(table.entities or [SOLE_ENTITY] * count, readings, truths, strict=True)
 
 
-def _cells(table: "Table", name: str, states: tuple[str, ...]) -> Iterator[tuple[int, Any]]:
+def _cells(table: "DataTable", name: str, states: tuple[str, ...]) -> Iterator[tuple[int, Any]]:
     """(row, value) for the cells that hold one. A word such as `none` is a value where it names a state."""
     column, written = table.column(name), table.written(name)
     present = column.is_not_null()

@@ -23,7 +23,7 @@ from tracker.estimators.network.inputs import build_input, certainty_warnings, c
 from tracker.estimators.protocol import Beliefs, Estimator, Step, Value, Variable, connected
 from tracker.models.observations import normal_log_likelihoods, pearson, standardised
 from tracker.models.soft_evidence import SoftEvidenceParser
-from tracker.networks import GaussianNode, ImpossibleEvidence, Network
+from tracker.networks import Gaussian, ImpossibleEvidence, Network
 from tracker.networks.evidence import Findings
 from tracker.networks.exact.contraction import Contraction
 from tracker.networks.exact.elimination import plan
@@ -87,7 +87,7 @@ class _Slice:
         own = {name for name, node in network.nodes.items() if node.states and not name.startswith(PREVIOUS)}
         scopes = {}
         for name, node in network.nodes.items():
-            if isinstance(node, GaussianNode):
+            if isinstance(node, Gaussian):
                 if network.children[name]:
                     raise Invalid("a continuous variable can have no children here", "variables", name)
                 scopes[name] = node.parents
@@ -110,7 +110,7 @@ class _Slice:
             numbers[: prior.size] = prior.ravel()
         for name, value in findings:
             node, logs = self.nodes[name], numbers[self._spans[name]]
-            if isinstance(node, GaussianNode):
+            if isinstance(node, Gaussian):
                 logs += normal_log_likelihoods(name, value, node.intercept, node.sd).ravel()
             elif isinstance(value, str):
                 seen = self._positions[name][value]
@@ -313,9 +313,9 @@ class DynamicNetwork(Estimator[State]):
     def _watch(self, table: health.Health, belief: Belief, name: str, value: Value) -> None:
         """Compares a reading with what the past and the slice's other findings predict."""
         node = (self._first if belief[0] is None else self._later).nodes[self._targets[name]]
-        logs = self._posterior(belief, node.parents if isinstance(node, GaussianNode) else (node.name,))[0]
+        logs = self._posterior(belief, node.parents if isinstance(node, Gaussian) else (node.name,))[0]
         shares = np.exp(logs)
-        if isinstance(node, GaussianNode):
+        if isinstance(node, Gaussian):
             z, sd = standardised(shares, node.intercept.flatten(), node.sd.flatten() ** 2, value)
         else:
             z, sd = pearson(shares[node.states.index(value)], len(shares)), 1.0

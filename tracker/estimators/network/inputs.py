@@ -9,7 +9,7 @@ from tracker.estimators.protocol import Input, Parser, Value
 from tracker.models.observations import certainty_warning, normal_log_likelihoods
 from tracker.models.scale import Scale
 from tracker.models.soft_evidence import SoftEvidenceParser
-from tracker.networks.nodes import GaussianNode, Node, TableNode
+from tracker.networks.nodes import Gaussian, Node, Table
 from tracker.values import LARGEST, Choice, Number
 
 RESERVED = ("ts", "id")
@@ -84,7 +84,7 @@ def certainty_warnings(nodes: Mapping[str, Node], inputs: Mapping[str, FindingCo
     parents = {parent for node in nodes.values() for parent in node.parents}
     for name, source in inputs.items():
         node = nodes[source.node or name]
-        if source.soft or node.name in parents or not isinstance(node, TableNode) or node.deterministic:
+        if source.soft or node.name in parents or not isinstance(node, Table) or node.deterministic:
             continue
         for axis, parent in enumerate(node.parents):
             others = tuple(other for other in range(len(node.parents)) if other != axis)
@@ -95,14 +95,14 @@ def certainty_warnings(nodes: Mapping[str, Node], inputs: Mapping[str, FindingCo
 
 def refuse_absurd(node: Node, value: Value) -> None:
     """Raises `Conflict` for a number that no states of a node's discrete parents come near."""
-    if isinstance(node, GaussianNode) and not node.slopes.size:
+    if isinstance(node, Gaussian) and not node.slopes.size:
         normal_log_likelihoods(node.name, value, node.intercept, node.sd)
 
 
 def build_input(name: str, config: FindingConfig, node: Node) -> Input:
     """An input that gives this node a finding, with the parser and the scale that suit the node."""
     scale = None
-    if isinstance(node, GaussianNode):
+    if isinstance(node, Gaussian):
         normals = list(zip(node.intercept.ravel().tolist(), node.sd.ravel().tolist(), strict=True))
         scale = None if node.slopes.size else Scale.of_states([[(1.0, *normal)] for normal in normals])
     return Input(config, _parser(name, config, node), scale)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.networks.nodes import Node, TableNode
+from tracker.networks.nodes import Node, Table
 from tracker.numerics.kernels import in_place, kernel
 from tracker.numerics.types import Floats, Ints
 
@@ -34,7 +34,7 @@ def encode(columns: Sequence[Floats], sizes: Sequence[int]) -> tuple[Codes, bool
 class Families:
     """Some tables laid end to end, so that one kernel call fits them all."""
 
-    def __init__(self, nodes: Sequence[TableNode]) -> None:
+    def __init__(self, nodes: Sequence[Table]) -> None:
         members = [name for node in nodes for name in (*node.parents, node.name)]
         axes = [size for node in nodes for size in node.probabilities.shape]
         sizes = dict(zip(members, axes, strict=True))
@@ -60,13 +60,13 @@ class Families:
         _fit(codes, self._members, self._stops, weights, float(prior), flat)
         flat.setflags(write=False)
         return {
-            name: TableNode(name, states, parents, flat[part].reshape(shape))
+            name: Table(name, states, parents, flat[part].reshape(shape))
             for name, states, parents, part, shape in self._parts
         }
 
 
 def fit_tables(
-    nodes: Sequence[TableNode], columns: Mapping[str, Floats], weights: Floats | None, prior: float
+    nodes: Sequence[Table], columns: Mapping[str, Floats], weights: Floats | None, prior: float
 ) -> dict[str, Node]:
     """`Families.fit` for nodes whose layout is not worth keeping."""
     if not nodes:

@@ -15,18 +15,18 @@ from tracker.learning.networks.nodes import readable
 from tracker.learning.networks.parameters import Learned, learn_parameters, log_likelihoods, predict
 from tracker.learning.networks.readings import Readings, read_variables
 from tracker.learning.networks.structure import Arc, learn_structure
-from tracker.networks import GaussianNode, Network, TableNode
+from tracker.networks import Gaussian, Network, Table
 from tracker.networks.formats import read_network
 from tracker.networks.formats.writing import yaml_text
 from tracker.numerics.types import Floats, Mask
-from tracker.tables import Table
+from tracker.tables import DataTable
 
 _FOLDS = 5
 _ENOUGH_HELD_OUT = 2000
 """Rows. No further fold is fitted once so many are scored."""
 
 
-def fit_network_model(table: Table, request: Request) -> Fitted:
+def fit_network_model(table: DataTable, request: Request) -> Fitted:
     """Learns the arcs, unless `request.network` gives them, and then the numbers."""
     like = None if request.network is None else read_network(request.network)
     if like is not None:
@@ -148,9 +148,9 @@ def _empty(cases: Cases) -> set[str]:
 
 def _unconnected(cases: Cases) -> Network:
     return Network(
-        TableNode(name, states, (), np.full(len(states), 1 / len(states)))
+        Table(name, states, (), np.full(len(states), 1 / len(states)))
         if states
-        else GaussianNode(name, (), np.zeros(()), np.zeros(0), np.ones(()))
+        else Gaussian(name, (), np.zeros(()), np.zeros(0), np.ones(()))
         for name, states in cases.states.items()
         if not np.isnan(cases.columns[name]).all()
     )

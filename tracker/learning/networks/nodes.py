@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tracker.learning.networks.cases import States
 from tracker.learning.networks.counting import FLOOR, fit_tables
 from tracker.learning.rounding import rounded
-from tracker.networks.nodes import GaussianNode, Node, NoisyMax, Regression, TableNode
+from tracker.networks.nodes import Gaussian, Node, NoisyMax, Regression, Table
 from tracker.numerics import gaussian
 from tracker.numerics.log_tables import log
 from tracker.numerics.types import Floats
@@ -29,7 +29,7 @@ def family(node: Node) -> tuple[str, ...]:
 
 def fit_node(node: Node, states: States, columns: Columns, weights: Floats, prior: float) -> Node:
     """A node of the same kind and parents. Rows with a missing value are left out."""
-    if isinstance(node, TableNode):
+    if isinstance(node, Table):
         named = dict(zip(family(node), columns, strict=True))
         return node if node.deterministic else fit_tables([node], named, weights, prior)[node.name]
     kept = (weights > 0) & ~np.isnan(columns).any(axis=0)
@@ -39,7 +39,7 @@ def fit_node(node: Node, states: States, columns: Columns, weights: Floats, prio
     if isinstance(node, NoisyMax):
         rows, inverse = np.unique(columns, axis=1, return_inverse=True)
         return _noisy_max(node, list(rows), np.bincount(inverse.ravel(), weights).astype(float), prior)
-    if isinstance(node, GaussianNode):
+    if isinstance(node, Gaussian):
         return _gaussian(node, states, columns, weights, prior)
     return _regression(node, states, columns, weights, prior)
 
@@ -49,13 +49,13 @@ def log_density(node: Node, states: States, columns: Columns) -> Floats:
     kept = ~np.isnan(columns).any(axis=0)
     logs = np.full(len(columns[-1]), -math.log(len(node.states) or 1))
     columns = [column[kept] for column in columns]
-    if isinstance(node, TableNode):
+    if isinstance(node, Table):
         chances = node.probabilities[tuple(column.astype(np.intp) for column in columns)]
         logs[kept] = log(chances if node.deterministic else np.maximum(chances, FLOOR))
     elif isinstance(node, NoisyMax):
         _, at_most, below = _draws(node, columns)
         logs[kept] = np.log(np.maximum(at_most.prod(axis=0) - below.prod(axis=0), FLOOR))
-    elif isinstance(node, GaussianNode):
+    elif isinstance(node, Gaussian):
         cell, design = _linear_design(node, states, columns)
         slopes = node.slopes.reshape(node.sd.size, -1)[cell]
         mean, sd = node.intercept.ravel()[cell] + (slopes * design).sum(axis=1), node.sd.ravel()[cell]
@@ -68,7 +68,7 @@ def log_density(node: Node, states: States, columns: Columns) -> Floats:
 
 def readable(node: Node) -> Node:
     """A table to four figures, for people to read. Each row's largest entry takes up the difference."""
-    if not isinstance(node, TableNode):
+    if not isinstance(node, Table):
         return node
     rows = np.array(list(map(rounded, node.probabilities.flat))).reshape(-1, len(node.states))
     largest = np.arange(len(rows)), rows.argmax(axis=1)
@@ -124,7 +124,7 @@ def _noisy_max(node: NoisyMax, columns: Columns, weights: Floats, prior: float) 
     return fitted
 
 
-def _linear_design(node: GaussianNode, states: States, columns: Columns) -> tuple[NDArray[np.intp], Floats]:
+def _linear_design(node: Gaussian, states: States, columns: Columns) -> tuple[NDArray[np.intp], Floats]:
     """Each row's combination of the discrete parents, and the continuous ones as (rows, parents)."""
     cell = np.zeros(len(columns[-1]), dtype=np.intp)
     numbers = [np.empty((len(cell), 0))]
@@ -145,9 +145,7 @@ def _least_squares(design: Floats, target: Floats, weights: Floats) -> tuple[flo
     return intercept, slopes, float(share @ (target - intercept - design @ slopes) ** 2)
 
 
-def _gaussian(
-    node: GaussianNode, states: States, columns: Columns, weights: Floats, prior: float
-) -> GaussianNode:
+def _gaussian(node: Gaussian, states: States, columns: Columns, weights: Floats, prior: float) -> Gaussian:
     """A regression for each combination. One with too few rows for its own takes that of all rows."""
     (cell, design), target = _linear_design(node, states, columns), columns[-1]
     pooled = _least_squares(design, target, weights)

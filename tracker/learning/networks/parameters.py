@@ -12,7 +12,7 @@ from tracker.learning.networks.cases import Cases
 from tracker.learning.networks.counting import Families, fit_tables, has_gap
 from tracker.learning.networks.expectation import Expectation
 from tracker.learning.networks.nodes import fit_node
-from tracker.networks import Network, TableNode
+from tracker.networks import Network, Table
 from tracker.networks.graph import markov_blanket
 from tracker.networks.nodes import Node
 from tracker.numerics.types import Floats
@@ -60,7 +60,7 @@ def learn_parameters(
     for name in hidden:
         if not cases.states[name]:
             raise TrackerError(f"{name} is continuous and has no values; only a discrete node can be hidden")
-    tables = [node for node in like.nodes.values() if isinstance(node, TableNode)]
+    tables = [node for node in like.nodes.values() if isinstance(node, Table)]
     if not any(node.deterministic for node in tables) and not any(cases.states[name] for name in gappy):
         return Learned(Network(_directly(like, cases, prior).values(), like.name))
 
@@ -120,8 +120,8 @@ def _by_counting(like: Network, cases: Cases, prior: float) -> Network | None:
     return None if gappy else Network.unchecked(families.fit(codes, None, prior), like.order, like.name)
 
 
-def _free_tables(network: Network) -> list[TableNode]:
-    return [node for node in network.nodes.values() if isinstance(node, TableNode) and not node.deterministic]
+def _free_tables(network: Network) -> list[Table]:
+    return [node for node in network.nodes.values() if isinstance(node, Table) and not node.deterministic]
 
 
 def _directly(like: Network, cases: Cases, prior: float) -> dict[str, Node]:

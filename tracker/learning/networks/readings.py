@@ -13,7 +13,7 @@ from tracker.learning.labelled import Feature
 from tracker.learning.networks.cases import Cases
 from tracker.networks import Network
 from tracker.numerics.types import Indices, Mask
-from tracker.tables import Table
+from tracker.tables import DataTable
 from tracker.values import Number
 
 BINS = 5
@@ -53,7 +53,7 @@ class Readings:
         return Cases(states, columns), edges
 
 
-def read_variables(table: Table, request: Request, like: Network | None) -> Readings:
+def read_variables(table: DataTable, request: Request, like: Network | None) -> Readings:
     """The columns of the nodes of `like`; without it, all that could be readings, and the label."""
     label = table.column(request.label).name if request.label else None
     target = (request.variable or label) if label else None
@@ -99,7 +99,7 @@ def read_variables(table: Table, request: Request, like: Network | None) -> Read
     return Readings(features, like, target, groups, unit, request.bins or BINS)
 
 
-def _feature(table: Table, name: str, order: Indices, states: tuple[str, ...], may_bin: bool) -> Feature:
+def _feature(table: DataTable, name: str, order: Indices, states: tuple[str, ...], may_bin: bool) -> Feature:
     """A stray value among a few numbered states is an error, and no reason to bin them."""
     column = table.column(name)
     if not states or (may_bin and labelled.is_numeric(column) and column.n_unique() > 2 * len(states) > 2):

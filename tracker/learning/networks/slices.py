@@ -19,14 +19,14 @@ from tracker.networks import Network
 from tracker.networks.formats import writing
 from tracker.networks.nodes import Node
 from tracker.numerics.types import Floats, Mask
-from tracker.tables import Table
+from tracker.tables import DataTable
 from tracker.values import Choice, Number
 
 _ENOUGH_STARTS = 30
 """With fewer entities, all slices stand for the first."""
 
 
-def fit_dynamic_network(table: Table, request: Request) -> Fitted:
+def fit_dynamic_network(table: DataTable, request: Request) -> Fitted:
     """Keeps the arcs of `request.start`, all of whose variables the table must observe."""
     if not request.start:
         raise TrackerError("a dynamic network keeps the arcs of an existing one; name its config with --from")
@@ -85,7 +85,7 @@ def fit_dynamic_network(table: Table, request: Request) -> Fitted:
 
 
 def _read(
-    table: Table, config: DynamicConfig, model: DynamicNetwork, labels: Mapping[str, str]
+    table: DataTable, config: DynamicConfig, model: DynamicNetwork, labels: Mapping[str, str]
 ) -> dict[str, Floats]:
     """Each variable in each row: from its label, else its input, else the column of its name."""
     network, columns = model.slices[0], {}

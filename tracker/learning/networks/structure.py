@@ -13,7 +13,7 @@ from tracker.learning.networks.expectation import Expectation
 from tracker.learning.networks.parameters import Progress, learn_parameters
 from tracker.learning.networks.scoring import LARGEST_TABLE, SCORES, scorer
 from tracker.learning.networks.search import Arcs, search
-from tracker.networks import Network, TableNode
+from tracker.networks import Network, Table
 
 Arc = tuple[str, str]
 """A parent and its child. In a forbidden arc, either may be `*`, for any variable."""
@@ -114,5 +114,5 @@ def _network(cases: Cases, arcs: Arcs) -> Network:
             raise TrackerError(
                 f"the required arcs give {name} a table of over {16 * LARGEST_TABLE:,} entries"
             )
-        nodes.append(TableNode(name, cases.states[name], parents, np.full(shape, 1 / shape[-1])))
+        nodes.append(Table(name, cases.states[name], parents, np.full(shape, 1 / shape[-1])))
     return Network(nodes)

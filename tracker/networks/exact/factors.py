@@ -9,7 +9,7 @@ import numpy as np
 from tracker.errors import TrackerError
 from tracker.networks.dag import Dag
 from tracker.networks.evidence import Findings
-from tracker.networks.nodes import Node, NoisyMax, Regression, TableNode
+from tracker.networks.nodes import Node, NoisyMax, Regression, Table
 from tracker.numerics.log_tables import log
 from tracker.numerics.types import Floats
 
@@ -65,7 +65,7 @@ def factorise(
 
 
 def _factors(node: Node, hard: Mapping[str, int], largest: int) -> Iterable[Factor]:
-    if isinstance(node, TableNode):
+    if isinstance(node, Table):
         return [Factor((*node.parents, node.name), log(node.probabilities)).given(hard)]
     if isinstance(node, NoisyMax):
         return [factor.given(hard) for factor in _noisy_max(node, hard, largest)]

@@ -10,7 +10,7 @@ import numpy as np
 from tracker.errors import Invalid, TrackerError, excerpt, suggest
 from tracker.networks.formats.source import MAX_ENTRIES, MAX_PARENTS, MAX_VARIABLES
 from tracker.networks.network import Network
-from tracker.networks.nodes import Node, TableNode
+from tracker.networks.nodes import Node, Table
 from tracker.networks.rows import FaultyRow, distributions
 from tracker.networks.validation import repeated, topological_order
 from tracker.numerics.types import Floats
@@ -156,7 +156,7 @@ class Draft:
             line = row_line(tuple(row)) if row_line else self._lines[name]
             raise self.error(line, f"{self.row_name(name, parents, row)}: {error}") from None
         for (name, parents, _, deterministic, _), rows in zip(self._tables, tables, strict=True):
-            self._nodes[name] = TableNode(name, self.states[name], parents, rows, deterministic)
+            self._nodes[name] = Table(name, self.states[name], parents, rows, deterministic)
 
     def finish(self) -> Network:
         if not self.states:

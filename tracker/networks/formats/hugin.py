@@ -10,7 +10,7 @@ from tracker.errors import excerpt
 from tracker.networks.formats.draft import Draft
 from tracker.networks.formats.source import QUOTED, Scanner, Syntax, refusal, unquote
 from tracker.networks.network import Network
-from tracker.networks.nodes import GaussianNode
+from tracker.networks.nodes import Gaussian
 
 _OTHER_KINDS = {
     "decision": "an influence diagram",
@@ -102,7 +102,7 @@ def _add_potential(draft: Draft, line: int, name: str, parents: list[str], attri
     draft.add_table(line, name, parents, rows.reshape(shape))
 
 
-def _gaussian(draft: Draft, line: int, name: str, parents: list[str], text: str) -> GaussianNode:
+def _gaussian(draft: Draft, line: int, name: str, parents: list[str], text: str) -> Gaussian:
     shape = [len(draft.states[parent]) for parent in parents if draft.states[parent]]
     columns = [None, *(parent for parent in parents if not draft.states[parent])]
     draft.reserve(line, [*shape, len(columns) + 1])
@@ -122,6 +122,4 @@ def _gaussian(draft: Draft, line: int, name: str, parents: list[str], text: str)
     if not (variances > 0).all():
         raise draft.error(line, f"each variance of {name} must be above 0")
     means = means.reshape(*shape, len(columns))
-    return GaussianNode(
-        name, tuple(parents), means[..., 0], means[..., 1:], np.sqrt(variances).reshape(shape)
-    )
+    return Gaussian(name, tuple(parents), means[..., 0], means[..., 1:], np.sqrt(variances).reshape(shape))

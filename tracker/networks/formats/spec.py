@@ -13,7 +13,7 @@ from tracker.errors import Invalid, excerpt, suggest
 from tracker.networks.formats.draft import SizeLimit, rescaled
 from tracker.networks.formats.source import MAX_ENTRIES, MAX_VARIABLES
 from tracker.networks.network import Network
-from tracker.networks.nodes import GaussianNode, Node, NoisyMax, Regression, TableNode
+from tracker.networks.nodes import Gaussian, Node, NoisyMax, Regression, Table
 from tracker.networks.validation import repeated
 from tracker.numerics.types import Floats
 
@@ -261,15 +261,15 @@ class _Builder:
         self.budget.spend([*(len(self.states[parent]) for parent in parents), width])
         SizeLimit().spend([len(conditions), width])
 
-    def _table(self, rows: Mapping[str, Mapping[str, float]], kind: str) -> TableNode:
+    def _table(self, rows: Mapping[str, Mapping[str, float]], kind: str) -> Table:
         conditions = {key: parse_assignment(key, self.states, kind) for key in rows}
         parents = self._discrete(self._parents(conditions.values()))
         self._reserve(conditions, parents, len(self.own))
         values = np.array([self._distribution(row, kind, key) for key, row in rows.items()])
         table = _choose_rows(conditions, values, parents, self.states, kind)
-        return TableNode(self.name, self.own, tuple(parents), table, deterministic=kind == "function")
+        return Table(self.name, self.own, tuple(parents), table, deterministic=kind == "function")
 
-    def _gaussian(self, rows: Mapping[str, NormalSpec]) -> GaussianNode:
+    def _gaussian(self, rows: Mapping[str, NormalSpec]) -> Gaussian:
         conditions = {key: parse_assignment(key, self.states, "normal") for key in rows}
         for key, row in rows.items():
             for parent in row.slopes:
@@ -286,7 +286,7 @@ class _Builder:
             [row.mean, row.sd, *(row.slopes.get(name, 0.0) for name in continuous)] for row in rows.values()
         ]
         table = _choose_rows(conditions, np.array(values), discrete, self.states, "normal")
-        return GaussianNode(self.name, tuple(parents), table[..., 0], table[..., 2:], table[..., 1])
+        return Gaussian(self.name, tuple(parents), table[..., 0], table[..., 2:], table[..., 1])
 
     def _noisy(self, spec: NoisyMaxSpec, kind: str) -> NoisyMax:
         severity = [self._position(state, kind, "severity") for state in spec.severity or self.own]

@@ -12,7 +12,7 @@ from tracker.base.conditions import ELSE, format_assignment
 from tracker.errors import Invalid, TrackerError
 from tracker.networks.formats.draft import SizeLimit
 from tracker.networks.network import Network
-from tracker.networks.nodes import GaussianNode, Node, NoisyMax, Regression, TableNode
+from tracker.networks.nodes import Gaussian, Node, NoisyMax, Regression, Table
 from tracker.numerics.types import Floats
 
 _PLAIN_KEY = re.compile(r"\w[\w=,/.+<> -]*(?<! )", re.ASCII)
@@ -87,11 +87,11 @@ def variable_spec(network: Network, node: Node) -> dict[str, Any]:
             for state, value in zip(network.nodes[parent].states or [None], array, strict=True)
         }
 
-    if isinstance(node, TableNode) and node.deterministic:
+    if isinstance(node, Table) and node.deterministic:
         fields["function"] = {
             key: node.states[row.index(max(row))] for key, row in keyed(node.probabilities).items()
         }
-    elif isinstance(node, TableNode):
+    elif isinstance(node, Table):
         rows = {key: _distribution(node.states, row) for key, row in keyed(node.probabilities).items()}
         fields |= {"table": rows} if node.parents else {"probs": rows[ELSE]}
     elif isinstance(node, NoisyMax):
@@ -103,7 +103,7 @@ def variable_spec(network: Network, node: Node) -> dict[str, Any]:
             },
             "leak": _distribution(node.states, node.leak),
         }
-    elif isinstance(node, GaussianNode):
+    elif isinstance(node, Gaussian):
         continuous = [parent for parent in node.parents if parent not in discrete]
         table = np.concatenate([node.intercept[..., None], node.sd[..., None], node.slopes], axis=-1)
         rows = {
@@ -139,7 +139,7 @@ def bif_text(network: Network) -> str:
         states = f"  type discrete [ {len(node.states)} ] {{ {_words(node.states)} }};"
         lines += [f"variable {_words([name])} {{", states, "}"]
     for name, node in network.nodes.items():
-        assert not isinstance(node, GaussianNode)
+        assert not isinstance(node, Gaussian)
         lines.append(
             f"probability ( {_words([name])}{' | ' if node.parents else ''}{_words(node.parents)} ) {{"
         )
@@ -156,8 +156,8 @@ def _words(names: Iterable[str]) -> str:
     )
 
 
-def _as_table(node: TableNode | NoisyMax | Regression) -> Floats:
-    if isinstance(node, TableNode):
+def _as_table(node: Table | NoisyMax | Regression) -> Floats:
+    if isinstance(node, Table):
         return node.probabilities
     if isinstance(node, NoisyMax):
         at_most = node.leak[node.severity,].cumsum()

@@ -16,7 +16,7 @@ from tracker.networks.exact.factors import TooDense
 from tracker.networks.exact.solver import ExactSolver
 from tracker.networks.hybrid.clusters import LARGEST, find_clusters
 from tracker.networks.hybrid.mixture import ClusterPosterior
-from tracker.networks.nodes import Regression, TableNode
+from tracker.networks.nodes import Regression, Table
 from tracker.networks.results import Joint, Marginals
 from tracker.networks.summaries import certain
 
@@ -99,23 +99,21 @@ def _reduce(
     # The added names are longer than any in the network, so they cannot clash.
     prefix = "cluster".ljust(max(map(len, network.nodes)), "_")
     # A network needs a variable, and there may be no discrete one.
-    nodes.append(TableNode(f"{prefix}_", ("one", "other"), (), np.array([1.0, 0.0])))
+    nodes.append(Table(f"{prefix}_", ("one", "other"), (), np.array([1.0, 0.0])))
     mixtures, log_scale = [ClusterPosterior(network, findings, cluster) for cluster in clusters], 0.0
     for number, mixture in enumerate(mixtures):
         cluster, top = mixture.cluster, float(mixture.log_likelihood.max())
         if not math.isfinite(top):
             raise findings.impossible()
         # The cluster's table holds each switch's distribution, so the switch itself is left uniform.
-        nodes += [
-            TableNode(name, network.nodes[name].states, (), np.full(2, 0.5)) for name in cluster.switches
-        ]
+        nodes += [Table(name, network.nodes[name].states, (), np.full(2, 0.5)) for name in cluster.switches]
         log_scale += top + len(cluster.switches) * math.log(2)
         gaps = top - mixture.log_likelihood.reshape(mixture.shape)
         shares = math.ceil(min(gaps.max() / LOG_RANGE, MOST_SHARES, LARGEST / gaps.size))
         for share in range(shares):
             name, seen = f"{prefix}{number}.{share}", np.exp(-gaps / shares)
             nodes.append(
-                TableNode(name, ("seen", "unseen"), tuple(cluster.scope), np.stack([seen, 1 - seen], -1))
+                Table(name, ("seen", "unseen"), tuple(cluster.scope), np.stack([seen, 1 - seen], -1))
             )
             hard[name] = 0
     curved = any(network.nodes[name].states for name in absorbed)

@@ -13,7 +13,7 @@ from scipy.special import ndtr
 from tracker.networks.dag import Dag
 from tracker.networks.evidence import Findings
 from tracker.networks.hybrid.clusters import POINTS, ContinuousCluster, hidden_parents
-from tracker.networks.nodes import GaussianNode, Regression
+from tracker.networks.nodes import Gaussian, Regression
 from tracker.networks.summaries import mixture
 from tracker.numerics import gaussian
 from tracker.numerics.log_tables import log_sum
@@ -68,7 +68,7 @@ class ClusterPosterior:
     def _add(self, at: int, name: str, states: dict[str, Any], findings: Findings) -> None:
         node, means, loadings = self.network.nodes[name], self._means, self._loadings
         continuous = [parent for parent in node.parents if not self.network.nodes[parent].states]
-        if isinstance(node, GaussianNode):
+        if isinstance(node, Gaussian):
             index = tuple(states[parent] for parent in node.parents if parent in states)
             means[:, at], loadings[:, at, at] = node.intercept[index], node.sd[index]
             slopes = node.slopes[index]

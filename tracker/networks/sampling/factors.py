@@ -7,7 +7,7 @@ import numpy as np
 
 from tracker.networks.dag import Dag
 from tracker.networks.evidence import Findings
-from tracker.networks.nodes import GaussianNode, NoisyMax, Regression, TableNode
+from tracker.networks.nodes import Gaussian, NoisyMax, Regression, Table
 from tracker.networks.sampling.program import SIZE, Program
 from tracker.numerics.gaussian import log_density
 from tracker.numerics.log_tables import log
@@ -42,7 +42,7 @@ def tabulate(network: Dag, findings: Findings, program: Program) -> Factors:
             continue
         scope = tuple(rows[parent] for parent in node.parents if parent not in findings.values)
         values = np.array([findings.values[parent] for parent in node.parents if parent in findings.values])
-        if isinstance(node, TableNode):
+        if isinstance(node, Table):
             tables.append(((*scope, row), log(node.probabilities)))
         elif isinstance(node, NoisyMax) and hard.get(row) == node.severity[0]:
             # An absent effect means that every draw was absent, which ties no parent to another.
@@ -50,7 +50,7 @@ def tabulate(network: Dag, findings: Findings, program: Program) -> Factors:
             tables += [((at, row), log(effect)) for at, effect in zip(scope, node.effects, strict=True)]
         elif isinstance(node, NoisyMax):
             tables += _chain(node, scope, row, sizes)
-        elif isinstance(node, GaussianNode) and name in findings.values:
+        elif isinstance(node, Gaussian) and name in findings.values:
             score = (findings.values[name] - node.intercept - node.slopes @ values) / node.sd
             tables.append((scope, np.asarray(log_density(score, node.sd))))
         elif isinstance(node, Regression) and math.prod(sizes[at] for at in scope) <= LARGEST_REGRESSION:

@@ -11,7 +11,7 @@ import numpy as np
 
 from tracker.networks.dag import Dag
 from tracker.networks.evidence import Findings
-from tracker.networks.nodes import GaussianNode, Node, NoisyMax, TableNode
+from tracker.networks.nodes import Gaussian, Node, NoisyMax, Table
 from tracker.numerics.gaussian import cdf, log_density
 from tracker.numerics.kernels import in_place, kernel
 from tracker.numerics.types import Floats, Ints
@@ -54,7 +54,7 @@ def compile_program(network: Dag, findings: Findings, variables: Iterable[str]) 
             log_bound[at] = math.log(findings.soft[name].max())
         elif name in findings.hard:
             observed[at] = findings.hard[name]
-        elif name in findings.values and isinstance(node, GaussianNode):
+        elif name in findings.values and isinstance(node, Gaussian):
             observed[at], log_bound[at] = findings.values[name], log_density(0.0, node.sd.min())
         nodes.append((kind, len(node.states), len(edges), len(edges) + len(steps), start, soft))
         edges += [(rows[parent], at, *step) for parent, step in zip(node.parents, steps, strict=True)]
@@ -73,10 +73,10 @@ def compile_program(network: Dag, findings: Findings, variables: Iterable[str]) 
 def _layout(network: Dag, node: Node, start: int) -> tuple[int, Floats, list[tuple[int, int]]]:
     """A node's kind, its numbers, and the STEP and SLOPE of each edge into it."""
     sizes = network.shape(node.parents)
-    if isinstance(node, TableNode):
+    if isinstance(node, Table):
         shape = node.probabilities.shape
         return TABLE, node.probabilities.ravel(), [(math.prod(shape[k + 1 :]), -1) for k in range(len(sizes))]
-    if isinstance(node, GaussianNode):
+    if isinstance(node, Gaussian):
         table = np.concatenate([node.intercept[..., None], node.sd[..., None], node.slopes], axis=-1)
         strides = (math.prod(table.shape[k + 1 :]) for k in range(table.ndim))
         slopes = iter(range(2, table.shape[-1]))
