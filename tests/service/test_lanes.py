@@ -15,7 +15,7 @@ from tracker.service.app import Service
 from tracker.service.context import RunnerContext
 from tracker.service.lanes import Entry, Lanes
 from tracker.service.tasks import in_background
-from tracker.service.threads import unlocked
+from tracker.service.threads import run_locked, unlocked
 
 T = 1_772_442_900.0
 LIGHT = {
@@ -153,3 +153,19 @@ async def test_a_partitions_events_do_not_depend_on_where_its_batches_end():
         return sorted(event.encode() for event in given)
 
     assert await events(messages[:2], messages[2:]) == await events(messages)
+
+
+async def test_the_journal_is_not_written_while_a_thread_may_read_history(mosquitto, tmp_path):
+    began, may_end = threading.Event(), threading.Event()
+    async with running(Config(models={"light": LIGHT}), mosquitto.broker, tmp_path / "state") as service:
+        commits = service.context.timings.commit.counts
+        async with in_background(run_locked(lambda: began.set() or may_end.wait(30))):
+            await eventually(began.is_set)
+            before = sum(commits)
+            await publish(mosquitto.broker, message("sensors/light/a", {"x": 1}))
+            await eventually(lambda: service.traffic.messages_received)
+            await asyncio.sleep(0.05)
+            during = sum(commits)
+            may_end.set()
+        await eventually(lambda: sum(commits) > before)
+    assert during == before

@@ -22,6 +22,7 @@ from tracker.service.storage.journal import Journal
 from tracker.service.storage.snapshots import SqliteStore
 from tracker.service.storage.sqlite import Database
 from tracker.service.tasks import in_background, until
+from tracker.service.threads import locked
 
 log = logging.getLogger(__name__)
 
@@ -112,10 +113,12 @@ class Service(Process):
                 await runner.checkpoint()
 
     async def subscribed(self) -> list[str]:
-        return list(self.database.get("subscriptions", []))
+        async with locked():
+            return list(self.database.get("subscriptions", []))
 
     async def note_subscribed(self, filters: list[str]) -> None:
-        self.database.attempt("settings", partial(self.database.put, "subscriptions", filters))
+        async with locked():
+            self.database.attempt("settings", partial(self.database.put, "subscriptions", filters))
 
     def _levels(self) -> dict[str, int]:
         return {

@@ -20,6 +20,7 @@ from tracker.service.context import RunnerContext
 from tracker.service.lanes import SLICE, Entry, Lanes, Output
 from tracker.service.mqtt.outbox import Outbox
 from tracker.service.tasks import together
+from tracker.service.threads import locked
 
 TICK = 0.2
 """Seconds between two looks at the timers, while nothing arrives."""
@@ -145,7 +146,9 @@ class Runner:
         return self._log.ready and not (self.outbox.full or self.lanes.full)
 
     async def _take(self) -> None:
-        if entry := self._log.take(self.lanes.completed(self._position)):
+        async with locked():
+            entry = self._log.take(self.lanes.completed(self._position))
+        if entry:
             self._position = entry.position
             await self.lanes.process(entry)
 

@@ -46,7 +46,11 @@ COMMIT;
 
 
 class Database:
-    """Holds the file's lock while open. The lock dies with the process."""
+    """Holds the file's lock while open. The lock dies with the process.
+
+    While a heavy model may be reading its history, use it only under `threads.locked`. A connection has one
+    error code for all threads, so a read at the same moment can make a failed write pass for a commit.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / FILE_NAME
