@@ -55,11 +55,15 @@ class SeenDeliveries(msgspec.Struct, array_like=True, kw_only=True):
     """Deliveries since the newest generation began."""
 
     def fresh(self, messages: list[Message], marks: Sequence[int]) -> list[Message]:
-        """Leaves out those that the broker is sending again."""
+        """Leaves out those that the broker is sending again, as some do even on the same connection."""
         if min(marks, default=0) >= 0:
             return messages
-        known = set(self.marks())
-        return [message for message, mark in zip(messages, marks, strict=True) if -mark not in known]
+        known, fresh = set(self.marks()), []
+        for message, mark in zip(messages, marks, strict=True):
+            if mark >= 0 or -mark not in known:
+                fresh.append(message)
+                known.add(abs(mark))
+        return fresh
 
     def age(self, deliveries: int) -> None:
         aged, self.passed = divmod(self.passed + deliveries, GENERATION)
