@@ -37,3 +37,11 @@ def test_other_things_are_not_times(raw):
 @pytest.mark.parametrize("raw", [5400, "90min", "1.5 H", "5.4e3s"])
 def test_spellings_of_one_duration_agree(raw):
     assert parse_duration(raw) == 5400
+
+
+@pytest.mark.parametrize(
+    "raw", [3 * 86_400 * 10**9, 90 * 86_400 * 10**9, "20260302091500250", 2**63 - 1, -(2**63)]
+)
+def test_an_uptime_in_nanoseconds_a_date_in_digits_and_a_marker_of_no_value_are_not_times(raw):
+    with pytest.raises(ValueError, match="not a time"):
+        parse_time(raw)

@@ -15,6 +15,7 @@ DAY = 24 * HOUR
 YEAR = 365.25 * DAY
 SYNCED_FROM = datetime(2001, 1, 1, tzinfo=UTC).timestamp()
 """Clocks that have not been set count from 1970 or 2000."""
+YEAR_2100 = 130 * YEAR
 
 EPOCH_LIMITS = (1e11, 1e14, 1e17, 1e20)
 """A stamp's size tells its unit: below these it is in seconds, milli-, micro- and nanoseconds.
@@ -43,7 +44,10 @@ def parse_time(raw: object) -> float | None:
 def parse_stamp(raw: object) -> float | datetime | None:
     """Epoch seconds from a number, or a date that may yet lack its zone. None stands for a missing value."""
     if (type(raw) is float or type(raw) is int) and (size := abs(raw)) < EPOCH_LIMITS[-1]:
-        return float(raw) if size < EPOCH_LIMITS[0] else raw / 1000.0 ** bisect_right(EPOCH_LIMITS, size)
+        ts = float(raw) if size < EPOCH_LIMITS[0] else raw / 1000.0 ** bisect_right(EPOCH_LIMITS, size)
+        # Uptimes in nanoseconds, dates run together and 2⁶³ − 1 are as long as the finer stamps.
+        if size < EPOCH_LIMITS[1] or SYNCED_FROM <= ts < YEAR_2100:
+            return ts
     if is_missing(raw):
         return None
     try:

@@ -11,7 +11,7 @@ from operator import itemgetter
 from statistics import median_low
 from typing import Any
 
-from tracker.base.times import DAY, MINUTE, SYNCED_FROM, YEAR, format_duration, format_time
+from tracker.base.times import DAY, MINUTE, SYNCED_FROM, YEAR_2100, format_duration, format_time
 from tracker.engine.ingest.readings import Placed, Reading
 from tracker.engine.messages import Rejected
 from tracker.engine.state.clocks import Correction, DoubtfulReading, Stall
@@ -28,7 +28,6 @@ SMALLEST_STEP = 5.0
 FIRST_TICK = 90.0
 """How long a stamp may stand before its clock has shown how finely it counts."""
 MOST_CORRECTIONS, MOST_DOUBTFUL = 8, 16
-_YEAR_2100 = 130 * YEAR
 
 _time = itemgetter(0)
 
@@ -99,7 +98,7 @@ class Clocks:
             earliest = max(before + MAX_JUMP, SYNCED_FROM)
         else:
             earliest = math.inf if at is None else max(before + MAX_JUMP, at - DAY)
-        dated = [each for each in readings if earliest < (each.ts or 0.0) <= min(latest, _YEAR_2100)]
+        dated = [each for each in readings if earliest < (each.ts or 0.0) <= min(latest, YEAR_2100)]
         if dated:
             ts = min(each.ts or 0.0 for each in dated)
             passed = _usual_gap(entity, dated[0]) if at is None else at - entity.anchor
@@ -233,7 +232,7 @@ def _reference(entity: Entity, readings: list[Reading], latest: float) -> float 
     if not stamps:
         return None
     middle = median_low(stamps)
-    dated = [ts for ts in stamps if max(middle + MAX_JUMP, SYNCED_FROM) < ts < _YEAR_2100]
+    dated = [ts for ts in stamps if max(middle + MAX_JUMP, SYNCED_FROM) < ts < YEAR_2100]
     return median_low(dated) if dated and middle < SYNCED_FROM else middle
 
 
