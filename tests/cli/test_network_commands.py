@@ -14,10 +14,11 @@ def run(words, *more):
     return CliRunner().invoke(app, [*words.split(), *map(str, more)], catch_exceptions=False).stdout
 
 
-def test_a_small_exact_query_does_not_wait_for_numba_to_load():
+def test_a_small_exact_query_and_its_picture_wait_for_neither_numba_nor_scipy_to_load(tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "tracker", "query", "textbook/burglary"]
+    command += ["--draw", tmp_path / "network.svg"]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "tracker.networks.exact.solver" in imports and "numba" not in imports
+    assert "tracker.networks.exact.solver" in imports and "numba" not in imports and "scipy" not in imports
 
 
 def test_query_gives_beliefs_and_further_answers(tmp_path):

@@ -6,9 +6,6 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from statistics import fmean
 
-import numpy as np
-from scipy.optimize import isotonic_regression
-
 from tracker.errors import TrackerError
 from tracker.networks.dag import Dag
 
@@ -101,5 +98,14 @@ def _centres(layers: list[list[_Place]], chains: list[list[_Place]], width: floa
 
 def _spread(wanted: list[float], sizes: list[float]) -> list[float]:
     """The nearest centres, by least squares, that keep their order and do not overlap."""
-    packed = np.cumsum(sizes) - np.divide(sizes, 2)
-    return list(packed + isotonic_regression(wanted - packed).x)
+    packed = [end - size / 2 for end, size in zip(accumulate(sizes), sizes, strict=True)]
+    # Pool adjacent violators. SciPy's takes as long to load as the rest of the command takes to run.
+    pools: list[tuple[float, int]] = []
+    for want, offset in zip(wanted, packed, strict=True):
+        total, count = want - offset, 1
+        while pools and pools[-1][0] / pools[-1][1] > total / count:
+            more, others = pools.pop()
+            total, count = total + more, count + others
+        pools.append((total, count))
+    shifts = [total / count for total, count in pools for _ in range(count)]
+    return [shift + offset for shift, offset in zip(shifts, packed, strict=True)]
