@@ -2,7 +2,9 @@ import os
 import subprocess
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -108,9 +110,23 @@ def test_each_piece_is_done_once_even_where_no_thread_can_start(many_cores, monk
     done = []
     parallel.run_parallel(lambda first, last: done.extend(range(first, last)), 13, 1e9)
     with ThreadPoolExecutor() as closed:
-        monkeypatch.setattr(parallel, "_pool", lambda _: closed)
+        monkeypatch.setattr(parallel, "_pool", cache(lambda _: closed))
     parallel.run_parallel(lambda first, last: done.extend(range(13 + first, 13 + last)), 7, 1e9)
     assert sorted(done) == list(range(20))
+
+
+def test_where_the_system_refuses_threads_no_arguments_are_kept(many_cores, monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    parallel._pool.cache_clear()
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    counts = np.zeros(13)
+    parallel.run_parallel(lambda first, last, into: into[first:last].fill(1), 13, 1e9, counts)
+    assert counts.all()
+    kept = weakref.ref(counts)
+    del counts
+    assert kept() is None
 
 
 def test_a_failure_on_a_helper_reaches_the_caller(many_cores):

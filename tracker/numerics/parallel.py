@@ -8,7 +8,6 @@ threads there are, or on which of them took a piece.
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import cache
 from queue import SimpleQueue
 from typing import Any
@@ -56,9 +55,14 @@ def run_parallel(kernel: Callable[..., None], pieces: int, nanoseconds: float, *
             except Exception as error:
                 outcomes.put(error)
 
-    with suppress(RuntimeError):  # The system may refuse a thread.
+    pool = _pool(os.getpid())
+    try:
         for _ in range(threads - 1):
-            _pool(os.getpid()).submit(work)
+            pool.submit(work)
+    except RuntimeError:
+        # The system refused a thread. The pool has queued the call even so, and would keep its arrays.
+        pool.shutdown(wait=False, cancel_futures=True)
+        _pool.cache_clear()
     work()
     for failure in [outcomes.get() for _ in range(threads)]:
         if failure:
