@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
+from tracker.errors import TrackerError
 from tracker.estimators.hmm import Trellis
 from tracker.numerics.forward_backward import END, backward, forward, log_forward
 
@@ -37,3 +38,10 @@ def test_a_first_reading_may_contradict_the_prior_by_any_amount(rare, against):
     joint = np.array([against, np.log(rare)])
     assert trellis.log_likelihood() == pytest.approx(logsumexp(joint), rel=1e-12)
     np.testing.assert_allclose(trellis.smooth()[0], np.exp(joint - logsumexp(joint)), atol=1e-100)
+
+
+def test_only_a_single_row_may_come_with_no_matrix():
+    none = np.empty((0, 2, 2))
+    assert Trellis([0.25, 0.75], none, [[0.0, 0.0]], []).smooth().tolist() == [[0.25, 0.75]]
+    with pytest.raises(TrackerError, match="'moves' must give"):
+        Trellis([0.25, 0.75], none, np.zeros((2, 2)))

@@ -38,12 +38,12 @@ class Trellis:
         if self._matrices.shape[1:] != (size, size) or self._evidence.shape[1:] != (size,) or not rows:
             raise TrackerError(f"expected a transition of ({size}, {size}) and evidence of (rows, {size})")
         for name, array in (("the prior", start), ("each row of a transition", self._matrices)):
-            if not (array.min() >= 0 and abs(array.sum(axis=-1) - 1).max() < 1e-6):
+            if not (array.min(initial=0) >= 0 and abs(array.sum(axis=-1) - 1).max(initial=0) < 1e-6):
                 raise TrackerError(f"{name} must hold probabilities that sum to 1")
         if not self._evidence.max() < math.inf:
             raise TrackerError("the evidence holds NaN or +inf; give a row without a reading zeros")
         self._moves = np.zeros(rows, np.intp)
-        if moves is not None or len(self._matrices) > 1:
+        if moves is not None or len(self._matrices) != 1:
             given = np.asarray(moves)
             if given.shape != (rows - 1,) or not np.isin(given, range(len(self._matrices))).all():
                 raise TrackerError(f"'moves' must give the position of a matrix for each of {rows - 1} gaps")
