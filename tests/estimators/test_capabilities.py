@@ -10,7 +10,7 @@ from scipy.linalg import expm
 
 from tests.estimators.test_conformance import EXAMPLES, FLIPS, NETWORK, VITALS, T, start
 from tracker.estimators import Estimator, Step, Unsupported, build_estimator
-from tracker.estimators.steps import steps_of
+from tracker.estimators.stepper import steps_of
 from tracker.estimators.wrapper import Wrapper
 
 CHAIN = {"variable": "ill", "states": ["no", "yes"]}
@@ -98,7 +98,7 @@ def test_steps_without_an_engine_give_the_engines_beliefs(name):
     engine, readings = start(EXAMPLES[name]), [(T + i, EXAMPLES[name].reading(i)) for i in range(30)]
     model = engine.config.models["m"]
     state = model.start()
-    for (ts, values), steps in zip(readings, steps_of(model.inputs, readings), strict=True):
+    for (ts, values), steps in zip(readings, steps_of(model, readings), strict=True):
         for step in steps:
             state = model.step(state, step)[0]
         (event,) = engine.read("m", "e", {"ts": ts, **values})
@@ -115,7 +115,7 @@ def test_smoothing_a_chain_matches_enumeration(derived):
     for path in product((0, 1), repeat=4):
         seen = stats.norm.pdf(values, 3 * np.array(path), 1 + np.array(path)) * np.take([0.2, 0.7], path)
         joint[path] = [2 / 3, 1 / 3][path[0]] * move[path[:-1], path[1:]].prod() * seen.prod()
-    smoothed = model.smooth([steps[0] for steps in steps_of(model.inputs, readings)])
+    smoothed = model.smooth([steps[0] for steps in steps_of(model, readings)])
     expected = [joint.take(1, axis).sum() / joint.sum() for axis in range(4)]
     assert [beliefs["ill"]["probs"]["yes"] for beliefs in smoothed] == pytest.approx(expected)
 

@@ -29,9 +29,9 @@ from tracker.engine.partition.channel import PartitionChannel
 from tracker.engine.partition.ownership import Partition
 from tracker.engine.state.bindings import Bindings
 from tracker.engine.state.entity import Entity
-from tracker.engine.state.stepper import Stepper, describe_failure
 from tracker.engine.state.timeline import Timeline
 from tracker.engine.state.window import Window
+from tracker.estimators.stepper import Stepper, describe_failure
 
 _unpack_entity = unpacker(Entity).decode
 
@@ -61,7 +61,7 @@ class ModelRuntime:
         self.keeps_scores = partition is None or partition.index == channel.aggregator
         """One partition has the scores, drift tests and recalibration of all the model's entities."""
 
-        self.stepper = stepper = Stepper(estimator, observers)
+        self.stepper = stepper = Stepper(estimator, observers.around(estimator, estimator.step))
         lateness = partition.lateness if partition else 0.0
         self.window = Window(stepper, config.limits.window_bytes, lateness)
         self.budget = WorkBudget(config.limits, partition, self.window)

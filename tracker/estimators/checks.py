@@ -19,7 +19,7 @@ from tracker.estimators.capabilities import Capability, Sample
 from tracker.estimators.fitting import Request
 from tracker.estimators.protocol import QUANTILES, Beliefs, Estimator, Gauge, Step
 from tracker.estimators.registry import build_estimator
-from tracker.estimators.steps import steps_of
+from tracker.estimators.stepper import steps_of
 from tracker.estimators.wrapper import Wrapper
 
 Reading = Mapping[str, object]
@@ -72,7 +72,7 @@ class _Trial:
     def steps(self, length: int = _SHORT, key: int = 0, readings: Sequence[Reading] = ()) -> list[Step]:
         readings = readings or self._readings or [sample.readings for sample in self.samples(length)]
         timed = zip((_START + i * self._every for i in range(length)), cycle(readings))
-        return [step for steps in steps_of(self.model.inputs, timed, key) for step in steps]
+        return [step for steps in steps_of(self.model, timed, key) for step in steps]
 
     def run(self, steps: Iterable[Step], key: int = 0) -> Iterator[Any]:
         """The state after each step."""

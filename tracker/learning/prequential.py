@@ -17,7 +17,7 @@ from tracker.errors import TrackerError, suggest
 from tracker.estimators import Conflict, Estimator, Step, build_estimator
 from tracker.estimators.fitting import Fitted, Fitter, Request, table_section
 from tracker.estimators.protocol import QUANTILES
-from tracker.estimators.steps import steps_of
+from tracker.estimators.stepper import steps_of
 from tracker.learning.held_out import describe_amounts, describe_states, hold_out, score_forecasts
 from tracker.learning.labelled import in_order, parse_column, state_positions
 from tracker.numerics.types import Floats, Indices, Mask
@@ -102,7 +102,7 @@ class _Stream:
             if not self._out[rows].any():
                 continue
             state, readings = model.start(), ((self._times.item(row), self._cells(row)) for row in rows)
-            for row, steps in zip(rows.tolist(), steps_of(model.inputs, readings), strict=True):
+            for row, steps in zip(rows.tolist(), steps_of(model, readings), strict=True):
                 total = 0.0
                 for step in steps:
                     before = state

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 from tracker.base.packing import pack, unpack
 from tracker.engine.runtime import ModelRuntime
 from tracker.engine.state.entity import Entity
-from tracker.engine.state.stepper import ENDS, FilterState, Observation
 from tracker.engine.state.timeline import Timeline
 from tracker.estimators.protocol import Beliefs, Value
+from tracker.estimators.stepper import ENDS, FilterState, Observation
 from tracker.service.threads import WouldBlock
 from tracker.web.pacing import Work
 from tracker.web.summary import published_beliefs

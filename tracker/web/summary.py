@@ -9,10 +9,10 @@ from typing import Any
 
 from tracker.engine.runtime import ModelRuntime
 from tracker.engine.state.entity import Entity
-from tracker.engine.state.stepper import FilterState
 from tracker.estimators import Estimator
 from tracker.estimators.protocol import Beliefs
 from tracker.estimators.quantities import probabilities
+from tracker.estimators.stepper import FilterState
 from tracker.web.source import Missing
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from tracker.calibration.recalibrator import Recalibrator
 from tracker.engine.output.posterior import PosteriorBuilder
-from tracker.engine.state.stepper import FilterState, Stepper
 from tracker.errors import Invalid, suggest
 from tracker.estimators import Estimator
 from tracker.estimators.quantities import Quantity, probabilities
+from tracker.estimators.stepper import FilterState, Stepper
 from tracker.values import Choice
 
 MAX_COMBINATIONS = 4096

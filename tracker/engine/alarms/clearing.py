@@ -8,10 +8,10 @@ from tracker.base.times import MINUTE
 from tracker.engine.ingest.monitoring.monitor import Monitor
 from tracker.engine.output.posterior import PosteriorBuilder
 from tracker.engine.state.entity import Entity
-from tracker.engine.state.stepper import ENDS, FilterState, Observation, Stepper
 from tracker.engine.state.timeline import Update
 from tracker.estimators.protocol import Value
 from tracker.estimators.quantities import Quantity
+from tracker.estimators.stepper import ENDS, FilterState, Observation, Stepper
 
 OUTWEIGHS, DECISIVE = 0.5, math.log(100)
 """While one input's last reading speaks for an alarm, another's ends it only by speaking against it with this

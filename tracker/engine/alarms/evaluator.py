@@ -15,9 +15,9 @@ from tracker.engine.output.events import EventWriter
 from tracker.engine.output.idle import IdleTimers
 from tracker.engine.output.posterior import PosteriorBuilder
 from tracker.engine.state.entity import Entity
-from tracker.engine.state.stepper import FilterState, Stepper
 from tracker.engine.state.timeline import Passing, Update
 from tracker.engine.state.timers import AddTimer
+from tracker.estimators.stepper import FilterState, Stepper
 
 
 class Alarms:

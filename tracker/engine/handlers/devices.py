@@ -12,9 +12,9 @@ from tracker.engine.messages import Rejected
 from tracker.engine.partition.forwards import AvailabilityChanged, DeviceLeft, DeviceRebound
 from tracker.engine.runtime import ModelRuntime
 from tracker.engine.state.entity import Entity, Feed
-from tracker.engine.state.stepper import ENDS
 from tracker.engine.state.timeline import Update
 from tracker.errors import excerpt
+from tracker.estimators.stepper import ENDS
 
 
 def handle_availability(

@@ -7,7 +7,6 @@ from tracker.decisions.explanation import Subset, explain
 from tracker.engine.ingest.budget import WorkBudget
 from tracker.engine.messages import Rejected
 from tracker.engine.output.posterior import PosteriorBuilder
-from tracker.engine.state.stepper import FilterState
 from tracker.engine.state.timeline import Timeline
 from tracker.engine.state.what_if import WhatIf
 from tracker.engine.state.window import Window
@@ -15,6 +14,7 @@ from tracker.errors import Invalid, TrackerError
 from tracker.estimators import Conflict, Estimator
 from tracker.estimators.protocol import Beliefs
 from tracker.estimators.quantities import Quantity, find_quantities
+from tracker.estimators.stepper import FilterState
 
 MAX_TARGETS = 64
 

@@ -26,8 +26,8 @@ from tracker.engine.output.posterior import PosteriorBuilder
 from tracker.engine.output.recorder import Recorder
 from tracker.engine.output.throttle import Throttle
 from tracker.engine.state.entity import Entity
-from tracker.engine.state.stepper import ENDS, FilterState, Stepper
 from tracker.engine.state.timeline import Update
+from tracker.estimators.stepper import ENDS, FilterState, Stepper
 
 Downstream = Callable[[dict[str, Any], set[str], float | None], None]
 """Feeds a chained model. Takes a posterior, the inputs behind it and its arrival time."""

@@ -10,9 +10,9 @@ from tracker.decisions.utility import Utilities, verdict
 from tracker.engine.ingest.monitoring.monitor import add_suspects
 from tracker.engine.observers import NO_OBSERVERS, Observers
 from tracker.engine.state.entity import Entity
-from tracker.engine.state.stepper import FilterState, Stepper
 from tracker.errors import Invalid, require_known
 from tracker.estimators import Estimator, Step
+from tracker.estimators.stepper import FilterState, Stepper
 
 
 class PosteriorBuilder:

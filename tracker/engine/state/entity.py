@@ -12,8 +12,8 @@ from tracker.engine.ingest.monitoring.monitor import InputHealth
 from tracker.engine.ingest.readings import Placed, Reading
 from tracker.engine.messages import Rejected
 from tracker.engine.state.clocks import Clock
-from tracker.engine.state.stepper import FilterState, Stepper
 from tracker.engine.state.timeline import Timeline
+from tracker.estimators.stepper import FilterState, Stepper
 
 MAX_JUMP = 10 * YEAR
 LONGEST_BATCH = 30 * MINUTE

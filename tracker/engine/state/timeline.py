@@ -17,9 +17,9 @@ import msgspec
 from tracker.base.packing import pack, unpack
 from tracker.base.times import format_duration, format_time
 from tracker.engine.messages import Rejected
-from tracker.engine.state.stepper import ENDS, Fault, FilterState, Observation
 from tracker.engine.state.window import CHECKPOINT_EVERY, Window
 from tracker.estimators.protocol import Value
+from tracker.estimators.stepper import ENDS, Fault, FilterState, Observation
 
 if TYPE_CHECKING:
     Times = array[float]

@@ -6,10 +6,10 @@ from collections.abc import Collection, Mapping
 
 from tracker.decisions.explanation import Finding
 from tracker.engine.messages import Rejected
-from tracker.engine.state.stepper import ENDS, FilterState, HeldFindings, Observation
 from tracker.engine.state.timeline import Timeline
 from tracker.engine.state.window import Window
 from tracker.estimators.protocol import Value
+from tracker.estimators.stepper import ENDS, FilterState, HeldFindings, Observation
 
 
 class WhatIf:

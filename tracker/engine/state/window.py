@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from tracker.base.packing import pack
-from tracker.engine.state.stepper import Stepper
+from tracker.estimators.stepper import Stepper
 
 CHECKPOINT_EVERY = 8
 MAX_CHECKPOINTS = 16

@@ -12,9 +12,9 @@ from tracker.engine.ingest.monitoring.ranges import Level, PlausibleRange
 from tracker.engine.ingest.monitoring.record import FEWEST, SHORTEST, SLOW, InputRecord
 from tracker.engine.ingest.readings import Reading
 from tracker.engine.messages import Rejected
-from tracker.engine.state.stepper import Fault
 from tracker.estimators import Estimator, Input
 from tracker.estimators.protocol import Value
+from tracker.estimators.stepper import Fault
 
 IN_A_ROW = 3
 """Fewer bad samples are a glitch. A held value stands for long, so one is enough."""

@@ -2,14 +2,13 @@
 
 import logging
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
 
-from tracker.engine.observers import NO_OBSERVERS, Observers
-from tracker.estimators import Conflict, Estimator, Step
-from tracker.estimators.protocol import Value
+from tracker.errors import Conflict
+from tracker.estimators.protocol import Estimator, Step, Value
 
 log = logging.getLogger(__name__)
 
@@ -69,11 +68,16 @@ _NOTHING: Mapping[str, Value] = {}
 
 
 class Stepper:
-    """The rules for input kinds, expiry and conflicts, applied to one model."""
+    """The rules for input kinds, expiry and conflicts, applied to one model.
 
-    def __init__(self, estimator: Estimator[Any], observers: Observers = NO_OBSERVERS) -> None:
+    `step` stands in for the model's own, for a caller that wraps it.
+    """
+
+    def __init__(
+        self, estimator: Estimator[Any], step: Callable[[Any, Step], tuple[Any, float]] | None = None
+    ) -> None:
         self.estimator = estimator
-        self._step = observers.around(estimator, estimator.step)
+        self._step = step or estimator.step
         self._inputs = {name: source.config for name, source in estimator.inputs.items()}
         self._only_samples = all(source.kind == "sample" for source in self._inputs.values())
         self.predicts = bool(estimator.temporal and estimator.config.refresh)
@@ -198,6 +202,28 @@ class Stepper:
             _updated(findings.last, last),
             findings.facts,
         )
+
+
+def steps_of(
+    estimator: Estimator[Any], readings: Iterable[tuple[float, Mapping[str, object]]], key: int = 0
+) -> Iterator[list[Step]]:
+    """For each of one entity's times and its raw values: a step to each expiry before it, and last its own.
+
+    Times ascend. Names that are no input's are passed over, and a value that cannot be parsed raises
+    `ValueError`. The model itself is not run.
+    """
+    steps: list[Step] = []
+
+    def record(state: None, step: Step) -> tuple[None, float]:
+        steps.append(step)
+        return state, 0.0
+
+    stepper, estimate, inputs = Stepper(estimator, record), FilterState(-math.inf, 0, None), estimator.inputs
+    for ts, values in readings:
+        parsed = ((name, inputs[name].parse(values[name])) for name in sorted(values.keys() & inputs.keys()))
+        estimate = stepper.advance(estimate, ts, [each for each in parsed if each[1] is not None], key)[0]
+        yield steps
+        steps = []
 
 
 def describe_failure(error: Exception) -> str:
