@@ -4,6 +4,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from tests.engine.partition.test_channel import named
 from tests.rig import eventually, message, payloads, publish, subscribed
 from tests.web.rig import client
 from tracker.engine import Config, Engine, Message
@@ -169,3 +170,27 @@ async def test_the_journal_is_not_written_while_a_thread_may_read_history(mosqui
             may_end.set()
         await eventually(lambda: sum(commits) > before)
     assert during == before
+
+
+async def test_a_heavy_models_forwards_leave_by_its_own_lane_alone():
+    heavy, began, may_end = build_estimator(HEAVY), threading.Event(), threading.Event()
+    step = heavy.step
+    heavy.step = lambda *arguments: began.set() or (may_end.wait(60) and step(*arguments))
+    config, outputs = Config(models={"light": LIGHT, "heavy": heavy}), []
+    context = RunnerContext(config, Observers(heavy_work=unlocked), history_blocks=True)
+    engine = Engine(config, partition=Partition(0, 2), observers=context.observers)
+    lanes, device = Lanes(engine, context, outputs.append, asyncio.Event()), named(0, 2, "bed")
+    for entity, ts in ((named(1, 2), T - 9), (named(0, 2), T - 5)):
+        engine.command("heavy", entity, {"command": "bind", "device": device, "ts": ts}, T)
+    engine.take_forwards()
+    began.clear()
+    # The first reading is forwarded, and the second then keeps the heavy lane at work.
+    readings = message(f"sensors/heavy/{device}", [{"ts": T - 7, "x": 1}, {"ts": T, "x": 1}], at=T)
+    async with in_background(lanes.run()):
+        await lanes.process(Entry(1, [readings]))
+        await eventually(began.is_set)
+        await lanes.process(Entry(2, [message(f"sensors/light/{device}", {"x": 1}, at=T)]))
+        early = [each for output in outputs for each in output.forwards]
+        may_end.set()
+        await lanes.drain()
+    assert not early and sum(len(output.forwards) for output in outputs) == 1

@@ -136,9 +136,13 @@ class Engine:
         route = self._route(topic)
         return route and (route[2], route[1])
 
-    def take_forwards(self) -> list[tuple[int, Message]]:
-        """What other partitions must be given, each with its destination."""
-        return [forward for runtime in self.runtimes.values() for forward in runtime.channel.take()]
+    def take_forwards(self, *, heavy: bool | None = None) -> list[tuple[int, Message]]:
+        """What other partitions must be given, in this order and each with its destination.
+
+        With `heavy`, only from the heavy or the light models.
+        """
+        runtimes = (each for name, each in self.runtimes.items() if heavy in (None, name in self.heavy))
+        return [forward for runtime in runtimes for forward in runtime.channel.take()]
 
     def steps(
         self, messages: Iterable[Message], tick: float | None, *, heavy: bool = False

@@ -77,7 +77,7 @@ class Lanes:
             self._heavy.append(heavy)
             self._count(heavy, 1)
             self._filled.set()
-        work = partial(self._work, self._engine.steps(light.messages, light.tick), light.published, SLICE)
+        work = partial(self._work, self._engine.steps(light.messages, light.tick), light, heavy=False)
         while True:
             if self._context.history_blocks:
                 output = await run_locked(work)
@@ -96,7 +96,7 @@ class Lanes:
                 entry, finished = self._heavy[0], False
                 steps = self._engine.steps(entry.messages, entry.tick, heavy=True)
                 while not finished:
-                    output = await run_locked(partial(self._work, steps, entry.published, 0), heavy=True)
+                    output = await run_locked(partial(self._work, steps, entry, heavy=True), heavy=True)
                     self._deliver(output)
                     finished = output.finished
                 self._count(self._heavy.popleft(), -1)
@@ -110,22 +110,23 @@ class Lanes:
             self._emptied.clear()
             await self._emptied.wait()
 
-    def _work(self, steps: Iterator[list[Event]], published: bool, seconds: float) -> Output:
-        """Takes steps until they end, or have lasted so long."""
+    def _work(self, steps: Iterator[list[Event]], entry: Entry, *, heavy: bool) -> Output:
+        """Takes one heavy step, or light ones for a slice of time."""
         clock, observe, encode = time.perf_counter, self._context.timings.update.observe, self._context.encode
         began = taken = clock()
         outgoing: list[Outgoing] = []
         finished = True
         for events in steps:
-            if not published:
+            if not entry.published:
                 encode(events, outgoing)
             observe((now := clock()) - taken)
             taken = now
-            if now - began >= seconds:
+            if heavy or now - began >= SLICE:
                 finished = False
                 break
         self.work += taken - began
-        return Output(outgoing, self._engine.take_forwards(), finished)
+        # The lanes' outputs may overtake each other, and a forward that comes out of turn is dropped.
+        return Output(outgoing, self._engine.take_forwards(heavy=heavy), finished)
 
     def _split(self, entry: Entry) -> tuple[Entry, Entry]:
         """A lane's timers must also keep up with the other lane's messages, so the entry ends in a tick.
