@@ -112,23 +112,33 @@ async def running(config, broker, folder):
         await task
 
 
-@pytest.mark.parametrize("method", ["step", "forecast"])
+@pytest.mark.parametrize("method", ["step", "forecast", "summarise", "probability"])
 async def test_light_models_and_http_go_on_while_a_heavy_one_works(mosquitto, tmp_path, method):
-    heavy, may_end = build_estimator(HEAVY), threading.Event()
+    heavy = build_estimator(HEAVY | {"events": {"high": {"variable": "x", "above": 1}}})
+    began, may_end = threading.Event(), threading.Event()
     work = getattr(heavy, method)
-    setattr(heavy, method, lambda *arguments: may_end.wait(60) and work(*arguments))
-    config = Config(models={"light": LIGHT, "heavy": heavy})
+
+    def held_up(*arguments):
+        # The page summarises too, on the event loop.
+        if threading.current_thread() is not threading.main_thread():
+            began.set()
+            may_end.wait(60)
+        return work(*arguments)
+
+    setattr(heavy, method, held_up)
     may_end.set()
+    config = Config(models={"light": LIGHT, "heavy": heavy})
     async with (
         running(config, mosquitto.broker, tmp_path / "state") as service,
         client(service) as http,
         subscribed(mosquitto.broker, "beliefs/+/+/posterior") as received,
     ):
+        began.clear()
         may_end.clear()
-        await publish(
-            mosquitto.broker, *[message(f"sensors/{m}/a", {"x": 1}) for m in ("heavy", "light")] * 3
-        )
-        await eventually(lambda: len(received) == 3)
+        await publish(mosquitto.broker, *[message("sensors/heavy/a", {"x": 1})] * 3)
+        await eventually(began.is_set)
+        await publish(mosquitto.broker, *[message("sensors/light/a", {"x": 1})] * 3)
+        await eventually(lambda: len(received) == 3, 20)
         async with asyncio.timeout(20):
             for path in ("/metrics", "/api/fleet", "/api/entity?model=light&id=a"):
                 assert (await http.get(path)).status == 200

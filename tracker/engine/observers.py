@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
-from tracker.estimators.protocol import Estimator, Step, Value
+from tracker.estimators.protocol import Estimator, Value
 
 Result = TypeVar("Result")
-Move = Callable[[Any, Step], Result]
+Arguments = ParamSpec("Arguments")
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,14 +22,16 @@ class Observers:
     pair: Callable[[str, str, str, float, dict[str, Any], Value, int], None] | None = None
     """Takes a model, entity, variable, time, belief and truth, with 1 as they are scored or -1 if undone."""
     heavy_work: Callable[[], AbstractContextManager[None]] = nullcontext
-    """Is entered for each step and forecast of a heavy model, while others may use the engine."""
+    """Is entered for each piece of a heavy model's arithmetic, while others may use the engine."""
 
-    def around(self, estimator: Estimator[Any], method: Move[Result]) -> Move[Result]:
-        """The estimator's `step` or `forecast`, inside `heavy_work` if it is heavy."""
+    def around(
+        self, estimator: Estimator[Any], method: Callable[Arguments, Result]
+    ) -> Callable[Arguments, Result]:
+        """One of the estimator's pure methods, inside `heavy_work` if it is heavy."""
 
-        def call(state: Any, step: Step) -> Result:
+        def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
             with self.heavy_work():
-                return method(state, step)
+                return method(*arguments, **options)
 
         return call if estimator.heavy else method
 

@@ -21,8 +21,10 @@ class PosteriorBuilder:
     def __init__(
         self, stepper: Stepper, recalibrator: Recalibrator, observers: Observers = NO_OBSERVERS
     ) -> None:
-        self._estimator = estimator = stepper.estimator
+        estimator = stepper.estimator
         self._predict = observers.around(estimator, estimator.forecast)
+        self._probability = observers.around(estimator, estimator.probability)
+        self.raw_summary = observers.around(estimator, estimator.summarise)
         self._recalibrator = recalibrator
         self._events = estimator.config.events
         self._horizons = {horizon_key(seconds): seconds for seconds in sorted(estimator.config.forecast)}
@@ -49,7 +51,7 @@ class PosteriorBuilder:
 
     def correct(self, estimate: FilterState) -> dict[str, Any]:
         """The family's summary, with its beliefs recalibrated."""
-        summary = self._estimator.summarise(estimate.state)
+        summary = self.raw_summary(estimate.state)
         if self._recalibrator.method:
             summary["beliefs"] = self._recalibrator.correct(summary["beliefs"])
         return summary
@@ -59,7 +61,7 @@ class PosteriorBuilder:
         states, beliefs = {0.0: estimate.state}, {0.0: summary["beliefs"]}
         for seconds in self._ahead:
             states[seconds] = self._forecast(estimate, seconds, key)
-            raw = self._estimator.summarise(states[seconds])["beliefs"]
+            raw = self.raw_summary(states[seconds])["beliefs"]
             beliefs[seconds] = self._recalibrator.correct(raw, horizon_key(seconds))
         if self._horizons:
             summary["forecast"] = {name: beliefs[seconds] for name, seconds in self._horizons.items()}
@@ -97,7 +99,7 @@ class PosteriorBuilder:
             # The belief was stretched about its mean, so the bounds shrink by as much for the model's own.
             mean, shrink = belief["mean"], belief["raw"]["sd"] / belief["sd"]
             low, high = mean + shrink * (low - mean), mean + shrink * (high - mean)
-        return min(1.0, self._estimator.probability(state, variable, low, high))
+        return min(1.0, self._probability(state, variable, low, high))
 
 
 def _utilities(estimator: Estimator[Any]) -> Utilities | None:

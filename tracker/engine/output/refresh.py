@@ -47,7 +47,7 @@ class Refresher:
         refresh, stepper, estimate = self.idle.refresh, self.output.stepper, entity.timeline.estimate
         ahead = entity.idle_for(due) if refresh < math.inf else 0.0
         shown, present = (entity.predict(stepper, each) for each in (entity.predicted, ahead))
-        beliefs = (stepper.estimator.summarise(each.state)["beliefs"] for each in (shown, present))
+        beliefs = (self.output.builder.raw_summary(each.state)["beliefs"] for each in (shown, present))
         if always or differ_noticeably(*beliefs):
             self.output.publish(entity, present, estimate.ts, due, predicted=True)
             entity.predicted, wait = ahead, refresh
