@@ -25,7 +25,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from tracker.base.files import file_errors
 from tracker.base.times import parse_duration
-from tracker.errors import Invalid, TrackerError, excerpt, suggest
+from tracker.errors import Invalid, TrackerError, excerpt, require_known, suggest
 
 MAX_VALUES = 5_000_000
 MAX_DEPTH = 50
@@ -96,8 +96,7 @@ def require_keys(given: Iterable[str], expected: Iterable[str], what: str, *path
     """Checks that a mapping has exactly the expected keys, such as one for each state."""
     given, expected = dict.fromkeys(given), dict.fromkeys(expected)
     for key in given:
-        if key not in expected:
-            raise Invalid(f"unknown {what} {key!r}; {suggest(key, expected)}", *path, key)
+        require_known(what, key, expected, *path, key)
     for key in expected:
         if key not in given:
             raise Invalid(f"{what} {key!r} is missing", *path)

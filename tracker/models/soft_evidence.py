@@ -12,7 +12,7 @@ from pydantic import model_validator
 
 from tracker.base.documents import Probability, normalised, require_keys
 from tracker.config.model import InputConfig
-from tracker.errors import Invalid, excerpt, suggest
+from tracker.errors import Invalid, excerpt, require_known
 from tracker.numerics.types import Floats
 from tracker.values import Choice, Number, is_missing, positive_state
 
@@ -65,11 +65,10 @@ class SoftEvidenceParser:
         self._number = Number(0.0, 1.0 if self._classifier else None)
         self._key = "probs" if self._classifier else "likelihood"
         self.form = f"{self._key} of {', '.join(states)}"
-        if config.positive is not None and len(states) != 2:
-            raise Invalid("a bare number can score only two states", *self._path, "positive")
-        if config.positive is not None and config.positive not in states:
-            problem = f"unknown state {config.positive!r}; {suggest(config.positive, states)}"
-            raise Invalid(problem, *self._path, "positive")
+        if config.positive is not None:
+            if len(states) != 2:
+                raise Invalid("a bare number can score only two states", *self._path, "positive")
+            require_known("state", config.positive, states, *self._path, "positive")
         # The second state is the default, so a first that only sounds affirmative leaves a number ambiguous.
         ambiguous = states[0].casefold() in ("present", "positive")
         self._positive = config.positive or (None if ambiguous else positive_state(states))

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from tracker.base.documents import PositiveDuration, Probability, Section
 from tracker.config.model import InputConfig
-from tracker.errors import Invalid, suggest
+from tracker.errors import Invalid, require_known
 from tracker.estimators.discrete import DiscreteConfig
 from tracker.estimators.hmm.periods import Period
 from tracker.values import Choice
@@ -33,8 +33,7 @@ class ControlConfig(InputConfig):
     @model_validator(mode="after")
     def _aliases_mean_values(self) -> Self:
         for alias, value in self.aliases.items():
-            if value not in self.values:
-                raise Invalid(f"unknown value {value!r}; {suggest(value, self.values)}", "aliases", alias)
+            require_known("value", value, self.values, "aliases", alias)
         return self
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tracker.base.conditions import States, parse_assignment
 from tracker.base.documents import normalised
-from tracker.errors import Invalid, suggest
+from tracker.errors import Invalid, require_known
 from tracker.estimators.hmm.config import HiddenMarkovConfig, Rates
 from tracker.estimators.hmm.periods import boundaries, propagate
 from tracker.estimators.protocol import Step, Value
@@ -101,10 +101,9 @@ class Dynamics:
 
     def _table(self, rows: Rates, *path: str) -> Floats:
         for source, row in rows.items():
-            for state, place in ((source, ()), *((target, (target,)) for target in row)):
-                if state not in self._states:
-                    problem = f"unknown state {state!r}; {suggest(state, self._states)}"
-                    raise Invalid(problem, *path, source, *place)
+            require_known("state", source, self._states, *path, source)
+            for target in row:
+                require_known("state", target, self._states, *path, source, target)
         return np.array([[rows.get(a, {}).get(b, 0.0) for b in self._states] for a in self._states])
 
     def _generator(self, rows: Rates, *path: str) -> Floats:

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from tracker.base.documents import PositiveDuration, Section
 from tracker.base.times import DAY
 from tracker.config.model import ModelConfig
-from tracker.errors import Invalid, suggest
+from tracker.errors import Invalid, require_known, suggest
 from tracker.models.censoring import Bounded, NumericInput
 from tracker.values import LARGEST
 
@@ -138,9 +138,7 @@ class KalmanConfig(ModelConfig):
             if name in self.components and terms != {name: 1}:
                 raise Invalid("a component has this name, and means something else", "variables", name)
             for term in terms:
-                if term not in self.components:
-                    cause = f"unknown component {term!r}; {suggest(term, self.components)}"
-                    raise Invalid(cause, "variables", name)
+                require_known("component", term, self.components, "variables", name)
         known = [*(self.variables or ()), *self.components]
         for name, sensor in self.inputs.items():
             for term in sensor.measures or (name,):

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tracker.errors import Conflict, Invalid, excerpt, suggest
+from tracker.errors import Conflict, Invalid, excerpt, require_known
 from tracker.estimators import health
 from tracker.estimators.particle.config import CustomConfig, ParticleInput
 from tracker.estimators.particle.custom_code import Code, CodeError, Function
@@ -56,8 +56,8 @@ class Custom(Model):
         }
         self._sensors: dict[str, Function] = {}
         self._noises: dict[str, SensorNoise] = {}
-        for name in config.lengths.keys() - inputs.keys():
-            raise Invalid(f"unknown input {name!r}; {suggest(name, inputs)}", "custom", "lengths", name)
+        for name in config.lengths:
+            require_known("input", name, inputs, "custom", "lengths", name)
         self.inputs = {name: Input(source, self._parser(name, source)) for name, source in inputs.items()}
         try:
             self._load(Code(config.file), inputs)
@@ -78,9 +78,7 @@ class Custom(Model):
         self._names: list[str] = self._start(_names, **self._shared(TRIAL_PARTICLES, 0))
         shown = [name for name in self._names if not name.startswith("_")]
         for position, name in enumerate(self._config.angles):
-            if name not in shown:
-                problem = f"unknown variable {name!r}; {suggest(name, shown)}"
-                raise Invalid(problem, "custom", "angles", position)
+            require_known("variable", name, shown, "custom", "angles", position)
         self.variables = {name: Variable(circular=name in self._config.angles) for name in shown}
         self.rows = "columns of " + ", ".join(self._names)
         cloud = self.start(TRIAL_PARTICLES, 0, {})

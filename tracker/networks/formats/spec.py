@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from tracker.base.conditions import ELSE, Assignment, States, format_assignment, parse_assignment
 from tracker.base.documents import Probability, Section
-from tracker.errors import Invalid, excerpt, suggest
+from tracker.errors import Invalid, excerpt, require_known, suggest
 from tracker.networks.formats.draft import SizeLimit, rescaled
 from tracker.networks.formats.source import MAX_ENTRIES, MAX_VARIABLES
 from tracker.networks.network import Network
@@ -231,10 +231,7 @@ class _Builder:
         if self.spec.parents is None:
             return named
         for parent in self.spec.parents:
-            if parent not in self.states:
-                raise Invalid(
-                    f"unknown variable {excerpt(parent)}; {suggest(parent, self.states)}", "parents"
-                )
+            require_known("variable", parent, self.states, "parents")
         if unlisted := sorted(set(named) - set(self.spec.parents)):
             raise Invalid(f"{self.name} depends on {unlisted[0]}, so list that too", "parents")
         return list(map(str, self.spec.parents))
