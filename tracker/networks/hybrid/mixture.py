@@ -16,7 +16,7 @@ from tracker.networks.hybrid.clusters import POINTS, ContinuousCluster, hidden_p
 from tracker.networks.nodes import Gaussian, Regression
 from tracker.networks.summaries import mixture
 from tracker.numerics import gaussian
-from tracker.numerics.log_tables import log_sum
+from tracker.numerics.log_tables import log, log_sum
 from tracker.numerics.types import Floats
 
 
@@ -129,8 +129,7 @@ class ClusterPosterior:
         gauss_legendre = 0.5 + np.array([-0.5, 0.5]) / math.sqrt(3)
         self._z = np.concatenate([edges[:, :-1] + width * point for point in gauss_legendre], axis=1)
         self._spacing = np.tile(width, 2)
-        with np.errstate(divide="ignore"):
-            log_mass = log_density(self._z) + np.log(self._spacing / 2)
+        log_mass = log_density(self._z) + log(self._spacing / 2)
         total = log_sum(log_mass, axis=1)[:, None]
         self._mass = np.exp(log_mass - total)
         self.log_likelihood += total[:, 0]
