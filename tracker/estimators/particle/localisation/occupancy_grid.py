@@ -50,7 +50,7 @@ MapFile = Annotated[File, PlainSerializer(_digest, when_used="json")]
 
 @dataclass(frozen=True, slots=True)
 class OccupancyGrid:
-    """Mask are [row, column], where columns run along the map's own x axis and rows along its y axis."""
+    """Cells are [row, column], where columns run along the map's own x axis and rows along its y axis."""
 
     occupied: Mask
     free: Mask
