@@ -42,34 +42,34 @@ def drawn(engine, kept, span=0):
 
 
 def test_alarms_and_stale_entities_lead_ten_thousand():
-    runtime = FleetView(Held([ward(10_000)]))
-    first = finish(runtime.page("", "", "all", 0))
+    fleet = FleetView(Held([ward(10_000)]))
+    first = finish(fleet.page("", "", "all", 0))
     assert names(first)[:11] == [f"bed-{n}" for n in (7, 5, 9, 1, 2, 3, 4, 6, 8, 10, 11)]
     assert first["counts"] == {"all": 10_000, "alarm": 2, "stale": 1, "suspect": 0, "ok": 9997}
     assert (len(first["rows"]), first["pages"]) == (50, 200)
-    assert names(finish(runtime.page("", "", "all", 999)))[-1] == "bed-10000"
-    assert names(finish(runtime.page("ward", "BED-999", "all", 0))) == [
+    assert names(finish(fleet.page("", "", "all", 999)))[-1] == "bed-10000"
+    assert names(finish(fleet.page("ward", "BED-999", "all", 0))) == [
         "bed-999",
         *(f"bed-999{n}" for n in range(10)),
     ]
-    assert names(finish(runtime.page("", "", "stale", 0))) == ["bed-9"]
-    assert not names(finish(runtime.page("other", "", "all", 0)))
+    assert names(finish(fleet.page("", "", "stale", 0))) == ["bed-9"]
+    assert not names(finish(fleet.page("other", "", "all", 0)))
 
 
 def test_the_list_follows_entities_and_engines_that_come_and_go(monkeypatch):
     monkeypatch.setattr(fleet_view, "FRESH_FOR", -1)
     one, two = engine_of(), engine_of()
     source = Held([one, two])
-    runtime = FleetView(source)
+    fleet = FleetView(source)
     for engine, name in ((one, "c"), (two, "b"), (one, "a")):
         engine.read("ward", name, {"hr": 80}, T)
-        assert names(finish(runtime.page("", "", "all", 0)))[0] == name
-    work = runtime.page("", "", "all", 0)
+        assert names(finish(fleet.page("", "", "all", 0)))[0] == name
+    work = fleet.page("", "", "all", 0)
     next(work)
     one.command("ward", "a", {"command": "remove"}, T)
     assert names(finish(work)) == ["b", "c"]
     source.engines = [one]
-    assert names(finish(runtime.page("", "", "all", 0))) == ["c"]
+    assert names(finish(fleet.page("", "", "all", 0))) == ["c"]
 
 
 def test_a_node_says_which_partition_has_the_scores_or_the_entity_that_it_lacks():
