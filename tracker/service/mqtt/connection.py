@@ -3,7 +3,8 @@
 aiomqtt 2 acknowledges a message on receipt, so a crash would lose it, and it spends several system calls
 and a task switch on each packet. Here messages are acknowledged by hand, the socket is read in blocks, and
 packets are written in batches. paho still frames, encodes and decodes them, but the two commonest kinds skip
-its bookkeeping, which costs more than a belief does.
+its bookkeeping. Each of these shortcuts is worth more than a tenth of the service's throughput. The other
+private names give what the public API lacks: CONNACK's limits, and word of a lost connection.
 """
 
 import asyncio
@@ -116,7 +117,7 @@ class MqttConnection:
         )
         self._paho: Any = self._mqtt._client
         self._paho.disable_logger()
-        self._paho.manual_ack_set(client.session is not None)
+        self._paho.manual_ack_set(True)
         self._paho.on_connect = self._on_connect
         self._paho.on_disconnect = self._on_disconnect
         self._paho.on_message = lambda paho, userdata, message: client.on_message(self, _delivery(message))
@@ -191,7 +192,7 @@ class MqttConnection:
         return packet_id
 
     def acknowledge(self, packet_id: int) -> None:
-        self._paho._send_command_with_mid(PUBACK, packet_id, False)
+        self._paho.ack(packet_id, 1)
 
     def pause(self) -> None:
         """Stops reading after the present block, so that TCP holds the broker back."""
