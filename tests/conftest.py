@@ -8,6 +8,14 @@ from tests import rig
 
 ROOT = Path(__file__).parent.parent
 
+SLOW_FIXTURES = {"chromium", "image", "nats_server", "public_data"}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if not SLOW_FIXTURES.isdisjoint(item.fixturenames):
+            item.add_marker("slow")
+
 
 def skip_or_fail(reason):
     """What is optional on a developer's machine is required in CI."""

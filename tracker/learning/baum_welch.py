@@ -26,6 +26,8 @@ _LEAST_VARIANCE = 1e-4
 
 @dataclass(frozen=True)
 class Estimate:
+    """An HMM's parameters as one round of expectation-maximisation leaves them."""
+
     prior: Floats
     dynamics: Floats
     """(from, to): a matrix for each period, or a generator per typical gap if times are irregular."""
