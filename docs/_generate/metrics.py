@@ -18,11 +18,12 @@ ALERTS = Path(__file__).parents[2] / "deploy/prometheus/alerts.yml"
 
 def metrics() -> Iterator[str]:
     """The collectors are asked for their families with nothing to count."""
-    counts = dict.fromkeys(transport.COUNTERS | transport.GAUGES, 0)
-    cluster = dict.fromkeys(transport.CLUSTER_COUNTERS | transport.CLUSTER_GAUGES, 0)
+    plain = list(transport.transport_metrics(**dict.fromkeys(transport.COUNTERS | transport.GAUGES, 0)))
+    cluster = [family for family in plain if family.name.startswith("tracker_cluster_")]
+    common = [family for family in plain if family not in cluster]
     for heading, families in {
-        "Connections and storage": transport.traffic_metrics((0, 0), **counts),
-        "Cluster nodes": transport.cluster_metrics(Buckets([]), **cluster),
+        "Connections and storage": [*common, transport.queue_depths(0, 0)],
+        "Cluster nodes": [*cluster, transport.load_times(Buckets([]))],
         "Latency": transport.Timings().collect(),
         "Models": [*EngineCollector(list).collect(), *health_metrics({})],
         "Scores": score_metrics({}),

@@ -87,3 +87,12 @@ async def test_tls_needs_a_trusted_server_and_one_server_is_enough(
         for untrusted in (find_servers(url, password), find_servers(servers.urls.replace("nats:", "tls:"))):
             with pytest.raises(TrackerError, match="TLS with NATS"):
                 await JetStream(Cluster(untrusted)).__aenter__()
+
+
+async def test_a_node_reports_its_share_and_its_connections(start, coin_config, mosquitto):
+    value = (await start(coin_config)).node.registry.get_sample_value
+    expected = {"ready": 1, "connected": 1, "cluster_partitions": 4, "cluster_slots": 2}
+    expected |= {"cluster_load_seconds_count": 4, "cluster_takeovers_total": 0, "messages_unrouted_total": 0}
+    assert {name: value(f"tracker_{name}") for name in expected} == expected
+    mosquitto.stop()
+    await eventually(lambda: value("tracker_ready") == value("tracker_connected") == 0)

@@ -181,7 +181,7 @@ async def test_a_replaced_worker_loses_its_connection_and_does_not_take_it_back(
     ) as link:
         await eventually(lambda: node.membership.node != name)
         await asyncio.sleep(0.3)
-        assert not worker.connected and not link.lost.done()
+        assert worker.runner.outbox.problem and not link.lost.done()
 
 
 async def test_a_new_holder_charts_and_scores_history_that_has_been_archived(start, coin_config, mosquitto):

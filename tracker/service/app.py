@@ -80,7 +80,7 @@ class Service(Process):
             return "compiling and recovering"
         if self.database.problem:
             return f"cannot write the state: {self.database.problem}"
-        return self.subscriber.problem or self.runner.outbox.problem
+        return super().problem
 
     async def recover(self) -> None:
         """Restores the last checkpoint, and replays the journal."""
@@ -123,7 +123,6 @@ class Service(Process):
     def _levels(self) -> dict[str, int]:
         return {
             "history_dropped": self._store.history_dropped,
-            "connected": self.subscriber.connected and not self.runner.outbox.problem,
             "store_writable": self.database.problem is None,
             "store_size_bytes": self.database.file_bytes(),
         }

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -13,9 +13,10 @@ from prometheus_client.registry import Collector
 from tracker.engine import Config, Engine
 from tracker.service.context import RunnerContext
 from tracker.service.metrics import EngineCollector, PosteriorCollector
-from tracker.service.metrics.transport import traffic_metrics
+from tracker.service.metrics.transport import queue_depths, transport_metrics
 from tracker.service.mqtt.connection import Traffic
 from tracker.service.mqtt.ingest import Subscriber
+from tracker.service.mqtt.outbox import Outbox
 from tracker.service.runner import Runner
 from tracker.service.threads import unlocked
 
@@ -25,15 +26,16 @@ log = logging.getLogger(__name__)
 class Process(Collector):
     """Subscribers feed logs, and runners work through them.
 
-    The options are those of `RunnerContext`. Read the engines only under `threads.locked`.
+    `unrouted` is as for `EngineCollector`, and the options are those of `RunnerContext`.
+    Read the engines only under `threads.locked`.
     """
 
-    def __init__(self, config: Config, **options: Any) -> None:
+    def __init__(self, config: Config, unrouted: Callable[[], int] = int, **options: Any) -> None:
         posteriors = PosteriorCollector(config, lambda: self.engines)
         self.context = RunnerContext(config, replace(posteriors.observers, heavy_work=unlocked), **options)
         self.traffic = Traffic()
         self.metrics_name_entities = bool(config.metrics.entities)
-        self._engine_metrics = EngineCollector(lambda: self.engines, unrouted=lambda: self.unrouted)
+        self._engine_metrics = EngineCollector(lambda: self.engines, unrouted)
         self.registry = CollectorRegistry()
         for collector in (self, ProcessCollector(registry=None), self._engine_metrics, posteriors):
             self.registry.register(collector)
@@ -47,19 +49,15 @@ class Process(Collector):
     def runners(self) -> list[Runner]: ...
 
     @property
-    @abstractmethod
     def problem(self) -> str | None:
-        """Why it is not ready, if it is not."""
+        """Why it is not ready, if it is not. These are the reasons that lie with the broker."""
+        clients: list[Subscriber | Outbox] = [*self.subscribers, *(runner.outbox for runner in self.runners)]
+        return next((each.problem for each in clients if each.problem), None)
 
     @property
     def scope(self) -> str | None:
         """Where it holds only some entities: which."""
         return None
-
-    @property
-    def unrouted(self) -> int:
-        """Messages on topics that no model reads, which were given to no engine."""
-        return 0
 
     @property
     def engines(self) -> list[Engine]:
@@ -71,21 +69,17 @@ class Process(Collector):
         """Works until `stop`, and then stops cleanly."""
 
     def collect(self) -> Iterator[Metric]:
-        waiting = sum(each.intake.waiting for each in self.subscribers)
-        waiting += sum(each.lanes.behind for each in self.runners)
-        queues = waiting, sum(len(each.outbox) for each in self.runners)
-        yield from traffic_metrics(
-            queues, ready=self.problem is None, **asdict(self.traffic), **self._levels()
-        )
+        subscribers, outboxes = self.subscribers, [runner.outbox for runner in self.runners]
+        connected = all(each.connected for each in subscribers) and not any(each.problem for each in outboxes)
+        levels = {"ready": self.problem is None, "connected": connected, **self._levels()}
+        yield from transport_metrics(**asdict(self.traffic), **levels)
+        behind = sum(runner.lanes.behind for runner in self.runners)
+        yield queue_depths(behind + sum(each.intake.waiting for each in subscribers), sum(map(len, outboxes)))
         yield from self.context.timings.collect()
-        yield from self._own_metrics()
 
     @abstractmethod
     def _levels(self) -> dict[str, int]:
-        """Further values for `traffic_metrics`."""
-
-    def _own_metrics(self) -> Iterable[Metric]:
-        return ()
+        """Further values for `transport_metrics`."""
 
     async def _warm_up(self) -> None:
         log.info("compiling the models; only the first start after installing is slow")

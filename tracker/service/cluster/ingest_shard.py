@@ -46,14 +46,6 @@ class IngestShard:
         self._passed = [0] * node.partitions
         self._stopping = False
 
-    @property
-    def connected(self) -> bool:
-        return self.subscriber.connected
-
-    @property
-    def problem(self) -> str | None:
-        return self.subscriber.problem
-
     def stop(self) -> None:
         self._stopping = True
         self._wake.set()
@@ -104,11 +96,11 @@ class IngestShard:
     async def _carry(self) -> None:
         node = self._node
         # A slot that changed hands while the others go in step would hold them all up.
-        while not self._stopping or (self._pace.in_step and self.connected and not node.leaving):
+        while not self._stopping or (self._pace.in_step and self.subscriber.connected and not node.leaving):
             self._wake.clear()
             if node.log_is_full:
                 self._pace.hold()
-            elif self.connected and node.membership.in_force:
+            elif self.subscriber.connected and node.membership.in_force:
                 await self._pace.allow(())
                 for _ in range(len(self._intake.batches)):
                     await self._append_batch(self._intake.take())

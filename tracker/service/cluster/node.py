@@ -23,7 +23,7 @@ from tracker.service.cluster.settings import Cluster, fingerprint
 from tracker.service.cluster.status import stay_online
 from tracker.service.cluster.worker import Worker
 from tracker.service.metrics.buckets import Buckets
-from tracker.service.metrics.transport import cluster_metrics
+from tracker.service.metrics.transport import load_times
 from tracker.service.mqtt.broker import Broker
 from tracker.service.mqtt.ingest import Subscriber
 from tracker.service.mqtt.traffic import play
@@ -65,7 +65,7 @@ class Node(Process):
     def __init__(
         self, config: Config, broker: Broker, cluster: Cluster, *, discard_state: bool = False
     ) -> None:
-        super().__init__(config, most_heavy=MOST_HEAVY, history_blocks=True)
+        super().__init__(config, self._unrouted, most_heavy=MOST_HEAVY, history_blocks=True)
         self._broker, self._discard_state = with_version_5(broker), discard_state
         self.nats, self._probe = JetStream(cluster), BrokerProbe(self._broker)
         self.membership = Membership(self.nats, cluster, fingerprint(config))
@@ -88,10 +88,6 @@ class Node(Process):
         return [worker.runner for worker in self.workers]
 
     @property
-    def unrouted(self) -> int:
-        return self._shared.dispatcher.unrouted if self._shared else 0
-
-    @property
     def scope(self) -> str:
         numbers = sorted(engine.partition.index for engine in self.engines if engine.partition)
         runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda it: it[1] - it[0])]
@@ -101,7 +97,6 @@ class Node(Process):
 
     @property
     def problem(self) -> str | None:
-        """Why the node is not ready, if it is not."""
         roster, node = self.membership.roster, self.membership.node
         if problem := self.nats.problem or self._phase:
             return problem
@@ -111,7 +106,8 @@ class Node(Process):
             return "the log is full, so messages wait at the broker"
         if len(self._duties) < sum(roster.quota(node, kind) for kind in roster.holders):
             return "waiting for its share of the partitions and slots"
-        return next((duty.problem for duty, _ in self._duties.values() if duty.problem), None)
+        loading = (each.engine.partition for each in self.runners if not each.recovered)
+        return next((f"loading partition {each.index}" for each in loading if each), super().problem)
 
     async def run(self, stop: asyncio.Event) -> None:
         async with AsyncExitStack() as stack, in_background(self._serve(stack)) as serving:
@@ -120,27 +116,28 @@ class Node(Process):
                 self._shared.leaving = True
                 await asyncio.wait([serving], timeout=PARTING_SECONDS)
 
-    def _levels(self) -> dict[str, int]:
-        return {
-            "connected": all(duty.connected for duty, _ in self._duties.values()),
-            "store_writable": self.nats.problem is None,
-            "store_size_bytes": sum(worker.store.stored_bytes for worker in self.workers),
-        }
+    def collect(self) -> Iterator[Metric]:
+        yield from super().collect()
+        yield load_times(self._loads)
 
-    def _own_metrics(self) -> Iterator[Metric]:
+    def _unrouted(self) -> int:
+        return self._shared.dispatcher.unrouted if self._shared else 0
+
+    def _levels(self) -> dict[str, int]:
         workers, roster = self.workers, self.membership.roster
-        return cluster_metrics(
-            self._loads,
-            nodes=len(roster.nodes),
-            partitions=len(workers),
-            partitions_unheld=roster.holders["partition"].count(None),
-            slots=len(self.subscribers),
-            backlog=sum(worker.log.backlog for worker in workers),
-            log_bytes=self._log_bytes,
-            takeovers=self.membership.takeovers,
-            replaced=self._replaced,
-            checkpoint_bytes=self._retired_bytes + sum(worker.store.written for worker in workers),
-        )
+        return {
+            "store_writable": self.nats.problem is None,
+            "store_size_bytes": sum(worker.store.stored_bytes for worker in workers),
+            "cluster_nodes": len(roster.nodes),
+            "cluster_partitions": len(workers),
+            "cluster_partitions_unheld": roster.holders["partition"].count(None),
+            "cluster_slots": len(self.subscribers),
+            "cluster_backlog": sum(worker.log.backlog for worker in workers),
+            "cluster_log_bytes": self._log_bytes,
+            "cluster_takeovers": self.membership.takeovers,
+            "cluster_replaced": self._replaced,
+            "cluster_checkpoint_bytes": self._retired_bytes + sum(worker.store.written for worker in workers),
+        }
 
     async def _serve(self, stack: AsyncExitStack) -> None:
         await stack.enter_async_context(self.nats)

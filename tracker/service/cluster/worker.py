@@ -41,16 +41,6 @@ class Worker:
             node.runners, self.log, self.store, outbox, wake, self._checkpoint_due, partition
         )
 
-    @property
-    def connected(self) -> bool:
-        return self.runner.outbox.problem is None
-
-    @property
-    def problem(self) -> str | None:
-        return (
-            self.runner.outbox.problem if self.runner.recovered else f"loading partition {self._lease.number}"
-        )
-
     def stop(self) -> None:
         """`run` returns after a last checkpoint."""
         self.runner.stop()

@@ -16,51 +16,45 @@ COUNTERS = {
     "events_refused": "Events that the broker would not take.",
     "history_dropped": "Records of history dropped at limits.state_bytes. A cluster does not report this.",
     "connections": "Connections made to the broker for reading.",
+    "cluster_takeovers": "Silent nodes that this one evicted.",
+    "cluster_replaced": "Times that this node found itself evicted.",
+    "cluster_checkpoint_bytes": "Bytes of checkpoints written.",
 }
 GAUGES = {
     "connected": "1 while connected to the broker.",
     "ready": "1 while /readyz answers 200.",
     "store_writable": "0 while writes to the store fail.",
     "store_size_bytes": "Size of the store's files, or of a node's checkpoints.",
-}
-CLUSTER_GAUGES = {
-    "nodes": "Nodes in the cluster.",
-    "partitions": "Partitions that this node holds.",
-    "partitions_unheld": "Partitions that no node holds.",
-    "slots": "Intake slots that this node holds.",
-    "backlog": "Records of up to 256 messages that wait for this node's partitions.",
-    "log_bytes": "Size of the whole log.",
-}
-CLUSTER_COUNTERS = {
-    "takeovers": "Silent nodes that this one evicted.",
-    "replaced": "Times that this node found itself evicted.",
-    "checkpoint_bytes": "Bytes of checkpoints written.",
+    "cluster_nodes": "Nodes in the cluster.",
+    "cluster_partitions": "Partitions that this node holds.",
+    "cluster_partitions_unheld": "Partitions that no node holds.",
+    "cluster_slots": "Intake slots that this node holds.",
+    "cluster_backlog": "Records of up to 256 messages that wait for this node's partitions.",
+    "cluster_log_bytes": "Size of the whole log.",
 }
 
 
-def cluster_metrics(loads: Buckets, **values: int) -> Iterator[Metric]:
-    """Metrics of one node's leases and checkpoints."""
-    for kind, meanings in ((GaugeMetricFamily, CLUSTER_GAUGES), (CounterMetricFamily, CLUSTER_COUNTERS)):
-        for name, meaning in meanings.items():
-            yield kind(f"tracker_cluster_{name}", meaning, values[name])
-    yield histogram("tracker_cluster_load_seconds", "Time to load one partition.", (), {(): loads})
-
-
-def traffic_metrics(queues: tuple[int, int], **values: int) -> Iterator[Metric]:
-    """`queues` are the messages waiting on the way in and out."""
+def transport_metrics(**values: int) -> Iterator[Metric]:
+    """Each is named in `COUNTERS` or `GAUGES`."""
     for name, value in values.items():
         if name in COUNTERS:
             yield CounterMetricFamily(f"tracker_{name}", COUNTERS[name], value)
         else:
             yield GaugeMetricFamily(f"tracker_{name}", GAUGES[name], value)
-    depths = GaugeMetricFamily(
-        "tracker_queue_depth",
-        "Messages waiting to be logged (in), or for the broker's acknowledgement (out).",
-        labels=["queue"],
-    )
-    for queue, depth in zip(("in", "out"), queues, strict=True):
-        depths.add_metric([queue], depth)
-    yield depths
+
+
+def queue_depths(inward: int, outward: int) -> Metric:
+    """The messages that wait on the way in and out."""
+    meaning = "Messages waiting to be logged (in), or for the broker's acknowledgement (out)."
+    depths = GaugeMetricFamily("tracker_queue_depth", meaning, labels=["queue"])
+    depths.add_metric(["in"], inward)
+    depths.add_metric(["out"], outward)
+    return depths
+
+
+def load_times(loads: Buckets) -> Metric:
+    """How long a node's partitions took to load."""
+    return histogram("tracker_cluster_load_seconds", "Time to load one partition.", (), {(): loads})
 
 
 class Timings(Collector):
