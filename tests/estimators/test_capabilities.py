@@ -9,13 +9,16 @@ from scipy import stats
 from scipy.linalg import expm
 
 from tests.estimators.test_conformance import EXAMPLES, FLIPS, NETWORK, VITALS, T, start
+from tracker.decisions.information import rank_inputs
 from tracker.estimators import Estimator, Step, Unsupported, build_estimator
 from tracker.estimators.stepper import steps_of
 from tracker.estimators.wrapper import Wrapper
+from tracker.networks import Gaussian, Network
 
 CHAIN = {"variable": "ill", "states": ["no", "yes"]}
 NORMALS = {"no": {"mean": 0, "sd": 1}, "yes": {"mean": 3, "sd": 2}}
 FLAG = {"bernoulli": {"no": 0.2, "yes": 0.7}}
+GAUGE = Gaussian("y", ("ill",), np.array([0.0, 1.0]), np.zeros((2, 0)), np.ones(2))
 LEVEL = {"family": "kalman", "components": {"x": {"type": "level", "sd": 2, "wander": 1, "per": 1}}}
 
 
@@ -202,3 +205,28 @@ def test_a_network_draws_its_joint_and_hides_its_causes():
         assert (model.inputs["x"].parse(readings["x"]), readings["flag"]) == (truth["level"], truth["flag"])
     chances = {("no", "low"): 0.63, ("no", "high"): 0.07, ("yes", "low"): 0.12, ("yes", "high"): 0.18}
     assert_drawn_from(Counter((truth["ill"], truth["level"]) for truth, _ in samples), chances)
+
+
+@pytest.mark.parametrize(
+    ("settings", "derived", "utility"),
+    [
+        (
+            {"family": "network", "network": Network([*NETWORK["network"].nodes.values(), GAUGE])},
+            {"y": {"mean": "raw", "over": 5}},
+            {"ill": {"no": 0, "yes": 2}},
+        ),
+        (
+            LEVEL | {"inputs": {"x": {"sd": 1}, "y": {"sd": 1, "measures": "x"}}},
+            {"y": {"mean": "x", "over": 5}},
+            {"x": {"0": 0, "1": 1}},
+        ),
+    ],
+)
+def test_derived_inputs_leave_the_worth_of_the_others_alone(settings, derived, utility):
+    decision = {"actions": {"act": utility, "wait": {"always": 0.6}}}
+    plain = build_estimator(settings | {"decision": decision})
+    later = decision if plain.temporal else decision | {"in": 10}
+    wrapped = build_estimator(settings | {"decision": later, "derived": derived})
+    expected = [row for row in rank_inputs(plain, plain.start(), {}) if row["input"] != "y"]
+    assert rank_inputs(wrapped, wrapped.start(), {}) == expected
+    assert expected[0]["value"] > 0

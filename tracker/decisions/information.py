@@ -15,6 +15,7 @@ from tracker.config.decision import DecisionConfig
 from tracker.decisions.utility import Utilities, network_utilities
 from tracker.estimators import Conflict, Estimator, Gauge, Step, Unsupported
 from tracker.estimators.protocol import Prediction, Value, certainties
+from tracker.estimators.wrapper import Wrapper
 from tracker.networks import Network
 from tracker.networks.evidence import Evidence
 from tracker.networks.preposterior import GRID, predict_nodes
@@ -60,6 +61,10 @@ def rank_inputs(
     controls = {name: value for name, value in in_force.items() if kinds.get(name) == "control"}
     ahead = utilities.ahead if utilities else 0.0
     wait = Step(ahead, (), controls, controls, (ts if math.isfinite(ts) else 0.0) + ahead)
+    predictions = estimator.predict_readings(state, free, utilities.variables if utilities else [])
+    # They are the inner model's, so it values them too: it has no distribution for what a wrapper derives.
+    while isinstance(estimator, Wrapper) and len(estimator.members) == 1:
+        ((_, estimator, state),) = estimator.parts(state)
     tables = cache(lambda: _present_utilities(estimator, utilities.tables if utilities else {}, wait))
 
     def assess(name: str, prediction: Prediction) -> Mapping[str, object]:
@@ -69,7 +74,6 @@ def rank_inputs(
             return _assess_gauge(estimator, state, name, prediction, utilities, wait)
         return _assess(name, prediction, list(prediction), utilities, tables())
 
-    predictions = estimator.predict_readings(state, free, utilities.variables if utilities else [])
     return _ordered({"input": name, **assess(name, each)} for name, each in predictions.items())
 
 
@@ -80,7 +84,7 @@ def _present_utilities(
 
     A forecast is linear in the present belief, as long as one variable is all that a model believes in.
     """
-    if not (wait.elapsed and tables):
+    if not (wait.elapsed and tables and estimator.temporal):
         return tables
     if len(estimator.variables) > 1:
         raise Unsupported(estimator.config.family, "rank", "for a decision about later on several variables")
