@@ -230,3 +230,22 @@ def test_derived_inputs_leave_the_worth_of_the_others_alone(settings, derived, u
     expected = [row for row in rank_inputs(plain, plain.start(), {}) if row["input"] != "y"]
     assert rank_inputs(wrapped, wrapped.start(), {}) == expected
     assert expected[0]["value"] > 0
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        LEVEL | {"inputs": {"x": {"sd": 1}}},
+        LEVEL
+        | {"inputs": {"x": {"sd": 1, "censored": {"below": 0, "above": 2}, "missing_below": 0, "max": 2}}},
+        {"family": "hmm", "rates": FLIPS, "prior": {"no": 1, "yes": 0}, **CHAIN, "inputs": {"x": FLAG}},
+    ],
+)
+def test_smoothing_ends_at_the_filter_for_bounds_and_for_steps_without_stamps(settings):
+    model = build_estimator(settings)
+    values = ["Low", "High"] if "censored" in settings["inputs"]["x"] else [0, 1]
+    steps = [Step(4.0, [("x", model.inputs["x"].parse(value))]) for value in values]
+    state = model.step(model.step(model.start(), steps[0])[0], steps[1])[0]
+    (smoothed,), (filtered,) = model.smooth(steps)[-1].values(), model.summarise(state)["beliefs"].values()
+    assert smoothed == {key: pytest.approx(value) for key, value in filtered.items()}
+    assert model.smooth([]) == []

@@ -15,14 +15,19 @@ from tracker.values import Number
 
 
 def as_columns(steps: Sequence[Step]) -> tuple[list[float], dict[str, list[Value]], list[int]]:
-    """The steps' times and samples, with a row for each sample, and the row at which each step ends."""
-    times: list[float] = []
+    """The steps' times and samples, with a row for each sample, and the row at which each step ends.
+
+    The first row is the start, and has no sample. As in filtering, `elapsed` says how much time passes.
+    """
+    times = [steps[0].ts - steps[0].elapsed if steps else 0.0]
     cells: dict[str, dict[int, Value]] = {}
     ends = []
     for step in steps:
         for row, (name, value) in enumerate(step.fresh, len(times)):
             cells.setdefault(name, {})[row] = value
-        times += [step.ts] * max(1, len(step.fresh))
+        # A stamp that agrees is kept, since a sum of gaps would drift across a period's boundary.
+        ts = step.ts if abs(step.ts - times[-1] - step.elapsed) < 1e-6 else times[-1] + step.elapsed
+        times += [ts] * max(1, len(step.fresh))
         ends.append(len(times) - 1)
     return times, {name: list(map(own.get, range(len(times)))) for name, own in cells.items()}, ends
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from tracker.errors import Conflict, Invalid
 from tracker.estimators import health
-from tracker.estimators.columns import as_columns
+from tracker.estimators.columns import as_columns, checked_times
 from tracker.estimators.fitting import Fitter
 from tracker.estimators.kalman import steps
 from tracker.estimators.kalman.config import KalmanConfig
-from tracker.estimators.kalman.sequences import smooth
+from tracker.estimators.kalman.sequences import smooth_parsed
 from tracker.estimators.kalman.steps import advance
 from tracker.estimators.kalman.system import System
 from tracker.estimators.protocol import (
@@ -199,7 +199,8 @@ class KalmanFilter(Estimator[Floats]):
 
     def smooth(self, steps: Sequence[Step]) -> list[Beliefs]:
         times, readings, rows = as_columns(steps)
-        track = smooth(self, times, readings)
+        values = np.array([readings.get(name, [None] * len(times)) for name in self.order], np.float64)
+        track = smooth_parsed(self, checked_times(times), values)
         return [
             {
                 name: normal_belief(track.mean[name].item(row), track.sd[name].item(row))

@@ -67,7 +67,11 @@ def smooth(model: LinearModel, times: ArrayLike, readings: Readings) -> Track:
 
     Volatility, spikes and jumps stay as the filter judged them.
     """
-    stamps, values = _parse(model, times, readings)
+    return smooth_parsed(model, *_parse(model, times, readings))
+
+
+def smooth_parsed(model: LinearModel, stamps: Floats, values: Floats) -> Track:
+    """`smooth`, for `values` (inputs, rows) that are already parsed, and in the model's `order`."""
     found, n = _Filtered(model, stamps, values, slice(0, model.health_at)), model.system.size
     roots, filtered = np.empty((len(stamps), n * n)), (found.means, found.states, found.places)
     places = passes.run_back(found.size, *filtered, found.moves, found.which, model.sensors, values, roots)
