@@ -20,6 +20,7 @@ from tracker.estimators import FAMILIES, build_estimator
 from tracker.estimators.checks import check_estimator
 from tracker.estimators.registry import installed_families
 from tracker.learning import fit
+from tracker.schemas import json_schema
 from tracker.tables import read_table
 
 CONFIG = "models: {coins: {family: coin, heads: 0.8, next: true}}"
@@ -137,3 +138,20 @@ def test_importing_the_families_and_their_checks_needs_nothing_of_fitting_or_tes
         "print({'polars', 'sklearn', 'pytest', 'hypothesis', 'tracker.learning'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_a_broken_package_leaves_the_schema_and_a_fits_advice_working(site, caplog):
+    (site / "crashes.py").write_text("raise RuntimeError('no licence')")
+    (site / "opaque.py").write_text(
+        "import coins, collections.abc as abc\n"
+        "class Family(coins.Coin):\n"
+        "    class Config(coins.Config):\n"
+        "        rule: abc.Callable"
+    )
+    points = "crash = crashes:Family", "bare = tracker.estimators:Estimator", "opaque = opaque:Family"
+    install(site, "broken", *points)
+    named = json_schema("config")["$defs"]["Model"]["else"]["properties"]["family"]["enum"]
+    assert set(named) == {*FAMILIES, "coin", "scale", "opaque"}
+    assert "no licence" in caplog.text and "'bare'" in caplog.text
+    with pytest.raises(TrackerError, match="--bins has no use"):
+        fit(saved(site, toss=["heads"]), "coin", bins=3)

@@ -1,5 +1,6 @@
 """Finds a family by its name, among ours and those that other packages install."""
 
+import logging
 from collections.abc import Mapping
 from importlib.metadata import entry_points
 from pkgutil import resolve_name
@@ -7,6 +8,8 @@ from typing import Any
 
 from tracker.errors import Invalid, suggest
 from tracker.estimators.protocol import Estimator
+
+log = logging.getLogger(__name__)
 
 FAMILIES = {
     "bayes": "tracker.estimators.bayes.model:Bayes",
@@ -36,11 +39,25 @@ def find_family(name: str) -> type[Estimator[Any]]:
         raise Invalid(f"unknown family {name!r}; {suggest(name, known)}", "family")
     try:
         family = resolve_name(known[name])
-    except (ImportError, AttributeError) as error:
-        raise Invalid(f"the family {name!r} cannot be loaded from {known[name]}: {error}", "family") from None
-    if not (isinstance(family, type) and issubclass(family, Estimator)):
-        raise Invalid(f"the family {name!r} names {known[name]}, which is not an Estimator class", "family")
+    except Exception as error:  # Importing runs the package's own code.
+        raise Invalid(
+            f"the family {name!r} cannot be loaded from {known[name]}: {error!r}", "family"
+        ) from None
+    if not (isinstance(family, type) and issubclass(family, Estimator) and hasattr(family, "Config")):
+        problem = f"the family {name!r} names {known[name]}, which is not an Estimator class with a Config"
+        raise Invalid(problem, "family")
     return family
+
+
+def working_families() -> dict[str, type[Estimator[Any]]]:
+    """Imports every family. One whose package is broken is left out, with a warning."""
+    families = {}
+    for name in installed_families():
+        try:
+            families[name] = find_family(name)
+        except Invalid as error:
+            log.warning("%s", error)
+    return families
 
 
 def build_estimator(settings: Mapping[str, Any]) -> Estimator[Any]:

@@ -1,13 +1,12 @@
 """Runs the fit that a family declares, and adds what the fits of all families share."""
 
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, get_args
 
 from tracker.config.model import InputConfig
 from tracker.errors import Invalid, TrackerError
 from tracker.estimators.fitting import Fitted, Fitter, Request
-from tracker.estimators.registry import find_family, installed_families
+from tracker.estimators.registry import find_family, working_families
 from tracker.learning.monitoring import tune_monitoring
 from tracker.learning.prequential import fit_and_score
 from tracker.tables import DataTable
@@ -57,9 +56,4 @@ def _lists_inputs(family: str) -> bool:
 
 def _fitters() -> dict[str, Fitter]:
     """This imports every family, so only an error's advice asks for it."""
-    fitters = {}
-    for name in installed_families():
-        with suppress(Invalid):
-            if fitter := find_family(name).fitter:
-                fitters[name] = fitter
-    return fitters
+    return {name: family.fitter for name, family in working_families().items() if family.fitter}

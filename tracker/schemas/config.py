@@ -15,8 +15,7 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from tracker.base.times import DURATION_UNITS, parse_duration
 from tracker.engine.config import Config
-from tracker.errors import Invalid, TrackerError
-from tracker.estimators.registry import build_estimator, find_family, installed_families
+from tracker.estimators.registry import build_estimator, working_families
 from tracker.schemas.types import Schema
 
 _MODEL = {"$ref": "#/$defs/Model"}
@@ -30,10 +29,7 @@ _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "ex
 
 def config_schema() -> Schema:
     """With a section for each installed family, ours or another package's."""
-    try:
-        families = {name: find_family(name).Config for name in installed_families()}
-    except Invalid as error:
-        raise TrackerError(str(error)) from None
+    families = {name: family.Config for name, family in working_families().items()}
     sections: list[type[BaseModel]] = [Config, *families.values()]
     references, whole = models_json_schema(
         [(model, "validation") for model in sections], schema_generator=_AsYaml
@@ -97,6 +93,10 @@ class _AsYaml(GenerateJsonSchema):
         if isinstance(schema.get("default"), BaseModel):
             return self.generate_inner(schema["schema"])
         return super().default_schema(schema)
+
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Schema:
+        """Another package's key of a type that JSON Schema cannot describe is left to the loader."""
+        return {}
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
