@@ -155,3 +155,15 @@ def test_a_broken_package_leaves_the_schema_and_a_fits_advice_working(site, capl
     assert "no licence" in caplog.text and "'bare'" in caplog.text
     with pytest.raises(TrackerError, match="--bins has no use"):
         fit(saved(site, toss=["heads"]), "coin", bins=3)
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "message"),
+    [
+        ("coin", {"prior": 0.0}, "--prior has no use.*for --family network"),
+        (None, {"start": {"family": "network"}}, "--from has no use.*name that with --network"),
+    ],
+)
+def test_a_refused_option_comes_with_advice(site, family, options, message):
+    with pytest.raises(TrackerError, match=message):
+        fit(saved(site, toss=["heads"]), family, **options)

@@ -62,10 +62,14 @@ class Request:
             )
         return self.label
 
+    def given(self, option: str) -> bool:
+        """Whether an option has a value, which may be 0."""
+        return getattr(self, option) not in (None, (), [], {})
+
     def refuse(self, fit: str, *options: str) -> None:
         """Raises if one of these options was given, so that none is silently ignored."""
         for option in options:
-            if getattr(self, option):
+            if self.given(option):
                 flag = {"start": "from", "sensors": "sensor"}.get(option, option).replace("_", "-")
                 raise TrackerError(f"--{flag} has no use in {fit}")
 
@@ -124,6 +128,8 @@ class Fitter:
     """Or its name as `module:function`, so that a service never imports what only a fit needs."""
     options: Collection[str] = ()
     """The fields of `Request` that it reads. Others are refused, bar `variable`, `seed` and `progress`."""
+    advice: Mapping[str, str] = field(default_factory=dict)
+    """For an option that is refused, what to do instead."""
 
     def load(self) -> "Callable[[DataTable, Request], Fitted]":
         """The function, imported if need be."""
@@ -133,7 +139,7 @@ class Fitter:
         """The options that were given, and that it would ignore."""
         accepted = {*self.options, "variable", "seed", "progress"}
         return [
-            each.name for each in fields(request) if each.name not in accepted and getattr(request, each.name)
+            each.name for each in fields(request) if each.name not in accepted and request.given(each.name)
         ]
 
 

@@ -41,7 +41,8 @@ def find_fitter(family: str | None, request: Request) -> tuple[str, Fitter]:
         raise TrackerError(f"the family {family!r} cannot be fitted; these can: {', '.join(_fitters())}")
     for option in fitter.unused(request):
         users = [name for name, other in _fitters().items() if option in other.options]
-        request.refuse(f"the family {family!r}; it is for --family {', '.join(users)}", option)
+        advice = fitter.advice.get(option, f"it is for --family {', '.join(users)}")
+        request.refuse(f"the family {family!r}; {advice}", option)
     if request.start is not None and started != family:
         raise TrackerError(f"--from has the family {started!r}, not {family!r}")
     return family, fitter

@@ -44,7 +44,11 @@ class NetworkEstimator(Estimator[State]):
 
     Config: ClassVar[type[NetworkConfig]] = NetworkConfig
     temporal = False
-    fitter = Fitter("tracker.learning.networks.model:fit_network_model", _FIT_OPTIONS + _STRUCTURE_OPTIONS)
+    fitter = Fitter(
+        "tracker.learning.networks.model:fit_network_model",
+        _FIT_OPTIONS + _STRUCTURE_OPTIONS,
+        {"start": "a network starts from a network file, so name that with --network"},
+    )
 
     def __init__(self, config: NetworkConfig) -> None:
         super().__init__(config)
