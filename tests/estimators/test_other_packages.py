@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from scipy.stats import entropy
 from tests.rig import tracker
 from tracker.engine import load_config
 from tracker.errors import Invalid, TrackerError
-from tracker.estimators import FAMILIES, build_estimator
+from tracker.estimators import FAMILIES, Conflict, Input, InputConfig, Variable, build_estimator
 from tracker.estimators.checks import check_estimator
 from tracker.estimators.registry import installed_families
 from tracker.learning import fit
@@ -167,3 +168,52 @@ def test_a_broken_package_leaves_the_schema_and_a_fits_advice_working(site, capl
 def test_a_refused_option_comes_with_advice(site, family, options, message):
     with pytest.raises(TrackerError, match=message):
         fit(saved(site, toss=["heads"]), family, **options)
+
+
+def change(monkeypatch, family, **attributes):
+    """Gives each new model of one of the package's families these attributes."""
+    family = getattr(import_module("coins"), family)
+    construct = family.__init__
+    monkeypatch.setattr(
+        family, "__init__", lambda self, config: construct(self, config) or vars(self).update(attributes)
+    )
+    return family
+
+
+def test_a_label_is_never_evidence_and_a_repeated_row_counts_once(site, monkeypatch):
+    inputs = build_estimator({"family": "coin", "heads": 0.5}).inputs
+    change(monkeypatch, "Coin", inputs=inputs | {"kind": Input(InputConfig(), {"bent": "heads"}.get)})
+    tosses = ["heads", "heads", "heads", "tails", "tails", "tails", "edge"]
+    columns = {"entity": [1, 1, 2, 2, 3, 3, 3], "time": [0, 1, 0, 1, 0, 0, 1], "kind": ["bent"] * 7}
+    fitted = fit(saved(site, **columns, toss=tosses), "coin", label="kind")
+    assert fitted.scores["log_loss"] == pytest.approx(math.log(3))
+    assert "Caution: it rejects 1 of their cells, which are not scored." in fitted.summary
+    change(monkeypatch, "Coin", inputs={"flip": inputs["toss"]})
+    with pytest.raises(TrackerError, match="no column is named as an input"):
+        fit(saved(site, **columns, toss=tosses), "coin", label="kind")
+
+
+def test_an_impossible_finding_does_not_block_the_rows_after_it(site, monkeypatch):
+    inputs = build_estimator({"family": "coin", "heads": 0.5}).inputs
+    coin = change(
+        monkeypatch, "Coin", inputs=inputs | {"lost": Input(InputConfig(kind="held"), {"y": True}.get)}
+    )
+
+    def step(self, state, step, usual=coin.step):
+        if step.after.get("lost"):
+            raise Conflict
+        return usual(self, state, step)
+
+    monkeypatch.setattr(coin, "step", step)
+    columns = {"entity": [1, 1, 2, 2, 3, 3], "time": [0, 1] * 3, "lost": ["", "", "", "", "y", ""]}
+    table = saved(site, **columns, toss=["heads"] * 3 + ["tails"] * 3, kind=["bent"] * 6)
+    fitted = fit(table, "coin", label="kind")
+    assert fitted.scores["log_loss"] == pytest.approx(-(math.log(1 / 3) + math.log(1 / 5)) / 2)
+    assert "Caution: it finds readings in 1 of those rows impossible." in fitted.summary
+
+
+def test_an_angle_is_scored_around_the_circle(site, monkeypatch):
+    change(monkeypatch, "Scale", variables={"mass": Variable(circular=True)})
+    columns = {"entity": [1, 1, 2, 2, 3, 3], "time": [0, 1] * 3, "grams": [9, 11, 9, 11, 10, 10]}
+    table = saved(site, **columns, true=[10.5 - math.tau] * 6)
+    assert fit(table, "scale", label="true").scores["rmse"] == pytest.approx(0.5)
