@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from tests.estimators.plugin.coins import Scale
+from tracker.errors import TrackerError
 from tracker.estimators import Fitter, Gauge, Sample, Unsupported, normal_belief
 from tracker.estimators.capabilities import SiteMap, Whereabouts
 from tracker.estimators.checks import NonConforming, check_estimator
@@ -51,6 +52,18 @@ BROKEN = {
     "undeclared time": ("elapsed_time", {"step": drifting}),
     "time that does not add up": ("elapsed_time", {"step": drifting, "temporal": True}),
     "density for probability": ("probabilities", {"probability": lambda *_: 0.8}),
+    "no number for probability": ("probabilities", {"probability": lambda *_: math.nan}),
+    "no number to start from": (
+        "starting_beliefs",
+        {
+            "start": lambda self, key=0, beliefs=None: [
+                math.nan if beliefs else 10.0,
+                0.01 if beliefs else 4.0,
+            ]
+        },
+    ),
+    "renewal in place": ("unchanged_states", {"renew": lambda self, state: state.reverse() or state}),
+    "ranking in place": ("ranking", {"predict_readings": lambda self, state, *_: state.clear() or {}}),
     "misspelt option": ("fitting", {"fitter": Fitter(print, ["lable"])}),
     "missing fitter": ("fitting", {"fitter": Fitter("absent_module:fit")}),
     "smoother of the prior": (
@@ -108,3 +121,8 @@ def test_a_wrapper_may_not_hide_its_members_cost(hiding):
 def test_a_model_that_cannot_sample_needs_readings():
     with pytest.raises(Unsupported, match="the room family cannot be simulated"):
         check_estimator({"family": "room"})
+
+
+def test_readings_that_name_no_input_are_refused():
+    with pytest.raises(TrackerError, match=r"no reading names an input \(grams\)"):
+        check_estimator(Scale(CONFIG), [{"gram": 11.0}])

@@ -14,7 +14,7 @@ import numpy as np
 
 from tracker.base.packing import pack, unpack
 from tracker.base.times import YEAR
-from tracker.errors import Conflict, Invalid
+from tracker.errors import Conflict, Invalid, TrackerError
 from tracker.estimators.capabilities import Capability, Sample
 from tracker.estimators.fitting import Request
 from tracker.estimators.protocol import QUANTILES, Beliefs, Estimator, Gauge, Step
@@ -45,6 +45,10 @@ def check_estimator(
     model = model if isinstance(model, Estimator) else build_estimator(model)
     if not readings:
         model.require("sample")
+    elif not any(reading.keys() & model.inputs.keys() for reading in readings):
+        raise TrackerError(
+            f"no reading names an input ({', '.join(model.inputs)}), so little would be checked"
+        )
     trial, failures, cause = _Trial(model, readings, every), [], None
     checks = [check for check, needs in _CHECKS.items() if needs is None or needs in model.capabilities]
     for check in checks:
@@ -147,12 +151,12 @@ def _starting_beliefs(trial: _Trial) -> Problems:
             continue
         if "probs" in belief:
             # The margins leave room for the error of sampling.
-            off = max(abs(found["probs"][state] - p) for state, p in belief["probs"].items()) > 0.2
+            near = all(abs(found["probs"][state] - p) <= 0.2 for state, p in belief["probs"].items())
         else:
             gap = found["mean"] - belief["mean"]
             gap = math.remainder(gap, math.tau) if trial.model.variables[name].circular else gap
-            off = abs(gap) > belief["sd"] + 1e-6 or found["sd"] > 2 * belief["sd"] + 1e-6
-        if off:
+            near = abs(gap) <= belief["sd"] + 1e-6 and found["sd"] <= 2 * belief["sd"] + 1e-6
+        if not near:
             yield f"given {belief}, {name} starts as {found}"
 
 
@@ -164,9 +168,10 @@ def _unchanged_states(trial: _Trial) -> Problems:
         before = pack(state)
         model.summarise(state)
         model.forecast(state, Step(1.0, ts=step.ts, key=step.key))
+        model.renew(state)
         following = model.step(state, step)[0]
         if pack(state) != before:
-            yield "`step`, `summarise` or `forecast` changed it"
+            yield "`step`, `summarise`, `forecast` or `renew` changed it"
         state = following
 
 
@@ -211,7 +216,7 @@ def _probabilities(trial: _Trial) -> Problems:
         if belief.get("sd"):
             spans = (-math.inf, belief["mean"]), (belief["mean"], math.inf)
             sides = [trial.model.probability(state, name, *span) for span in spans]
-            if min(sides) < 0 or abs(sum(sides) - 1) > 1e-3:
+            if not (min(sides) >= 0 and abs(sum(sides) - 1) <= 1e-3):
                 yield f"those of {name} are {sides}"
 
 
@@ -272,14 +277,17 @@ def _ranking(trial: _Trial) -> Problems:
     """`predict_readings` gives tables that sum over readings to the belief, gauges of it, or reasons."""
     model = trial.model
     state, free = model.start(), [n for n, source in model.inputs.items() if source.config.kind != "control"]
-    beliefs = trial.beliefs(state)
-    for name, prediction in model.predict_readings(state, free, []).items():
+    beliefs, before = trial.beliefs(state), pack(state)
+    predictions = model.predict_readings(state, free, [])
+    if pack(state) != before:
+        yield "it changed the state"
+    for name, prediction in predictions.items():
         if name not in free or (isinstance(prediction, Gauge) and "sd" not in beliefs[prediction.variable]):
             yield f"it gives {prediction} for {name}"
         for variable, table in prediction.items() if isinstance(prediction, Mapping) else ():
             probs = [beliefs[variable]["probs"][state] for state in model.variables[variable].states]
             # The margin leaves room for the error of sampling.
-            if table.min() < 0 or np.abs(table.sum(axis=0) - probs).max() > 0.1:
+            if not (table.min() >= 0 and np.abs(table.sum(axis=0) - probs).max() <= 0.1):
                 yield f"the table of {name} sums to {table.sum(axis=0)}, and {variable} is {probs}"
 
 
