@@ -115,7 +115,8 @@ def test_a_wrapper_may_not_hide_its_members_cost(hiding):
     if hiding:
         assert broken_rules(wrapper) == ["declared_cost"]
     else:
-        assert check_estimator(wrapper) == check_estimator(member)
+        assert "fit" not in wrapper.capabilities, "`tracker fit` would find no fitter"
+        assert check_estimator(wrapper) == [name for name in check_estimator(member) if name != "fitting"]
 
 
 def test_a_model_that_cannot_sample_needs_readings():

@@ -39,10 +39,6 @@ class Wrapper(Estimator[State]):
         """Each member's weight, the member, and its state."""
         return zip(self.weights(state), self.members, state[self.first_member :], strict=False)
 
-    def member_steps(self, steps: Iterable[Step]) -> Iterable[Step]:
-        """An entity's steps from its start, as the members are given them."""
-        return steps
-
     def _heaviest(self, state: State) -> tuple[Estimator[Any], Any]:
         return max(self.parts(state), key=itemgetter(0))[1:]
 
@@ -90,19 +86,20 @@ class Wrapper(Estimator[State]):
         return self.members[0].layout()
 
     def lacks(self) -> dict[Capability, str]:
+        own: dict[Capability, str] = {} if self.fitter else {"fit": ""}
         if len(self.members) == 1:
-            return self.members[0].lacks()
+            return own | self.members[0].lacks()
         lacking = {
             capability: f"with a member of the {member.config.family} family {when}"
             for member in self.members
             for capability, when in member.lacks().items()
         }
         # One member's answer to these would leave out what readings say about the weights.
-        return lacking | {"smooth": "", "rank": ""}
+        return own | lacking | {"smooth": "", "rank": ""}
 
     def smooth(self, steps: Sequence[Step]) -> list[Beliefs]:
         self.require("smooth")
-        return self.members[0].smooth(list(self.member_steps(steps)))
+        return self.members[0].smooth(steps)
 
     def sample(self, steps: Iterable[Step], random: np.random.Generator) -> Iterator[Sample]:
         self.require("sample")

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -32,6 +32,7 @@ class WithDerived(Wrapper):
     def __init__(self, inner: Estimator[Any]) -> None:
         super().__init__(inner.config, [inner])
         self.inner = inner
+        self.fitter = inner.fitter  # type: ignore[misc]
         derived = inner.config.derived
         self._derivation = Derivation(derived)
         self._places = {name: place for place, name in enumerate(self._derivation.sources)}
@@ -117,11 +118,11 @@ class WithDerived(Wrapper):
             after = {**after, **_parsed(self._lasting, values)}
         return memory, values, Step(step.elapsed, fresh, during, after, step.ts, step.key)
 
-    def member_steps(self, steps: Iterable[Step]) -> Iterator[Step]:
-        state = self.start()
-        for step in steps:
-            state[1], state[2], derived = self._derive(state, step)
-            yield derived
+    def smooth(self, steps: Sequence[Step]) -> list[Beliefs]:
+        state, derived = self.start(), list(steps)
+        for place, step in enumerate(steps):
+            state[1], state[2], derived[place] = self._derive(state, step)
+        return super().smooth(derived)
 
     def summarise(self, state: State) -> dict[str, Any]:
         return self.inner.summarise(state[0])
