@@ -27,7 +27,7 @@ class Observers:
     def around(
         self, estimator: Estimator[Any], method: Callable[Arguments, Result]
     ) -> Callable[Arguments, Result]:
-        """One of the estimator's pure methods, inside `heavy_work` if it is heavy."""
+        """A pure function of the estimator's states, inside `heavy_work` if the model is heavy."""
 
         def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
             with self.heavy_work():

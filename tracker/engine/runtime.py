@@ -72,7 +72,7 @@ class ModelRuntime:
         self.aggregator = ScoreAggregator(self.scorer, events, channel, add_timer)
 
         self.builder = builder = PosteriorBuilder(stepper, self.scorer.recalibrator, observers)
-        self.explainer = Explainer(self.window, builder, self.budget)
+        self.explainer = Explainer(self.window, builder, self.budget, observers)
         self.alarms = Alarms(stepper, builder, self.monitor, self.idle, events, add_timer)
         self.recorder = Recorder(self.scorer, self.aggregator, stepper.predicts, add_timer)
         throttle = Throttle(estimator.config.publishing, add_timer)

@@ -8,7 +8,7 @@ from tracker.base.times import format_time
 from tracker.engine.ingest.commands import Query, parse_command
 from tracker.engine.ingest.readings import ID_FORM, Reading, is_id, require_id
 from tracker.engine.messages import Event, Rejected
-from tracker.engine.output.explainer import choose_targets, rank_next
+from tracker.engine.output.explainer import choose_targets
 from tracker.engine.output.posterior import require_temporal
 from tracker.engine.runtime import ModelRuntime
 from tracker.engine.state.entity import Entity, require_near, require_not_ahead
@@ -69,7 +69,7 @@ def _answer(runtime: ModelRuntime, entity: Entity, query: Query, at: float | Non
     if targets:
         answer["explanation"] = explainer.explain(what_if, outcome, targets, query.explain is True)
     if query.next:
-        answer["next"] = rank_next(estimator, outcome)
+        answer["next"] = explainer.rank_next(outcome)
     return answer
 
 

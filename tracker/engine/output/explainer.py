@@ -1,11 +1,13 @@
 """The costly extras of a posterior: why it is what it is, and what to measure next."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from tracker.decisions.explanation import Subset, explain
 from tracker.engine.ingest.budget import WorkBudget
 from tracker.engine.messages import Rejected
+from tracker.engine.observers import Observers
 from tracker.engine.output.posterior import PosteriorBuilder
 from tracker.engine.state.timeline import Timeline
 from tracker.engine.state.what_if import WhatIf
@@ -32,7 +34,7 @@ def choose_targets(estimator: Estimator[Any], wanted: bool | Sequence[str]) -> d
         raise Invalid(str(error), "explain") from None
 
 
-def rank_next(estimator: Estimator[Any], estimate: FilterState) -> list[dict[str, Any]]:
+def _rank_next(estimator: Estimator[Any], estimate: FilterState) -> list[dict[str, Any]]:
     """Raises `TrackerError` if the model cannot rank its inputs."""
     from tracker.decisions.information import rank_inputs
 
@@ -44,7 +46,7 @@ def check_explanations(estimator: Estimator[Any]) -> None:
     choose_targets(estimator, estimator.config.explain)
     if estimator.config.next:
         try:
-            rank_next(estimator, FilterState(0.0, 0, estimator.start()))
+            _rank_next(estimator, FilterState(0.0, 0, estimator.start()))
         except TrackerError as error:
             raise Invalid(str(error), "next") from None
 
@@ -52,9 +54,12 @@ def check_explanations(estimator: Estimator[Any]) -> None:
 class Explainer:
     """Runs an entity's recent past again without each finding, within `limits.query_steps`."""
 
-    def __init__(self, window: Window, builder: PosteriorBuilder, budget: WorkBudget) -> None:
+    def __init__(
+        self, window: Window, builder: PosteriorBuilder, budget: WorkBudget, observers: Observers
+    ) -> None:
         self._window, self._builder, self._budget = window, builder, budget
         self._estimator = estimator = window.stepper.estimator
+        self.rank_next = observers.around(estimator, partial(_rank_next, estimator))
         config = estimator.config
         self.active = bool(config.explain or config.next)
         """Whether there are any `extras`."""
@@ -72,7 +77,7 @@ class Explainer:
                 extras["explanation_error"] = str(error)
         if self._estimator.config.next:
             try:
-                extras["next"] = rank_next(self._estimator, estimate)
+                extras["next"] = self.rank_next(estimate)
             except TrackerError as error:
                 extras["next_error"] = str(error)
         return extras
