@@ -12,8 +12,11 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.conftest import ROOT, skip_or_fail
+from tests.engine.rig import T, make
 from tests.rig import TrackerProcess, free_port
 from tracker.cli import app
+from tracker.engine import Config
+from tracker.engine.ingest.recorded_table import recorded_table
 from tracker.errors import TrackerError
 
 
@@ -54,6 +57,15 @@ def test_a_routed_recording_fits_as_one_in_the_trackers_own_form(coin_config, tm
     assert fit(routed, "--config", coin_config) == fit(own)
     with pytest.raises(TrackerError, match="add --config"):
         fit(routed)
+
+
+def test_a_value_that_a_route_refuses_is_left_out_of_a_recordings_table(tmp_path):
+    route = {"topic": "desk/{entity}", "model": "m", "read": {"s": "s", "x": {"path": "x", "max": 5}}}
+    config, path = Config(models=make().config.models, routes=[route]), tmp_path / "week.jsonl"
+    lines = [{"topic": "desk/a", "payload": {"s": "hi", "x": x}, "at": T + x} for x in (1, 999)]
+    path.write_text("\n".join(map(json.dumps, lines)))
+    _, table = recorded_table(path, None, config, print)
+    assert (table.column("s").to_list(), table.column("x").to_list()) == (["hi", "hi"], [1, None])
 
 
 def test_a_missing_time_column_is_traced_to_its_setting(tmp_path):

@@ -9,7 +9,7 @@ from tracker.base.times import parse_time
 from tracker.config.topics import Topics
 from tracker.engine.config import Config
 from tracker.engine.core import Engine
-from tracker.engine.ingest.readings import parse_json
+from tracker.engine.ingest.readings import NOTES, parse_json
 from tracker.engine.ingest.recordings import read_recording
 from tracker.engine.ingest.routing.router import Router
 from tracker.engine.messages import Message, Rejected, encode_json
@@ -83,7 +83,8 @@ def _sort_messages(
         if router and message.payload:
             for (name, kind, entity), items in router.translate(message).payloads.items():
                 if kind != "availability":
-                    own = Message(message.topic, encode_json(items), message.at)
+                    plain = [{key: raw for key, raw in item.items() if key != NOTES} for item in items]
+                    own = Message(message.topic, encode_json(plain), message.at)
                     parts.append(("labels" if kind == "labels" else "sensors", name, entity, own))
         for kind, name, entity, each in parts:
             found.setdefault((kind, name), []).append((line, entity, each))
