@@ -31,6 +31,8 @@ class Scale:
 
     The scale then holds only at the start.
     """
+    thresholds: tuple[float, ...] = ()
+    """The points that the model compares readings with. A value among or near them is no error code."""
 
     @classmethod
     def normal(
@@ -56,7 +58,7 @@ class Scale:
     def of_thresholds(cls, points: Sequence[float]) -> "Scale":
         """For a model that only compares readings with some points, which tell no more than their size."""
         size = max(1.0, *map(abs, points))
-        return cls(-size, size, noisy=False, drift=lambda seconds: 10 * size)
+        return cls(-size, size, noisy=False, drift=lambda seconds: 10 * size, thresholds=tuple(points))
 
     def union(self, other: "Scale") -> "Scale":
         """What either of two models expects."""
@@ -67,4 +69,5 @@ class Scale:
             self.noisy and other.noisy,
             (*self.rests, *other.rests),
             (lambda seconds: max(drift(seconds) for drift in drifts)) if drifts else None,
+            (*self.thresholds, *other.thresholds),
         )

@@ -197,3 +197,22 @@ def test_a_code_among_the_first_readings_does_not_become_ordinary():
     engine = model(RESTLESS)
     feed(engine, [300, -200, *(300 + 250 * math.sin(i / 5) for i in range(35))])
     assert suspects(feed(engine, [-200], start=40))["x"].startswith("off scale")
+
+
+def risk_score(points):
+    return model({"family": "logit", "variable": "ill", "inputs": {"x": {"at": points, "adds": [0, 1]}}})
+
+
+@pytest.mark.parametrize(
+    ("points", "values"),
+    [([-1, 1], [0.3, -0.8, 1.6, 0.1, 0.7] * 10), ([3, 15], [15, 14, 13, 15, 14] * 3 + [3, 14, 15, 3, 14, 3])],
+    ids=["a cycle", "a coma scale"],
+)
+def test_an_extreme_that_recurs_is_no_error_code_if_the_models_curve_is_about_such_values(points, values):
+    assert notices(feed(risk_score(points), values)) == []
+
+
+@pytest.mark.parametrize("code", [-1, 99])
+def test_an_extreme_that_recurs_far_from_the_models_curve_is_an_error_code(code):
+    events = feed(risk_score([0, 10]), [*noise(15, 5), code, 5.1, 4.9, code])
+    assert suspects(events)["x"].startswith("off scale")

@@ -45,7 +45,7 @@ class WithDerived(Wrapper):
             if scale and source in self._hidden and item.operation in _SAME_UNIT:
                 # Single readings spread further than what is derived from them, so only its size applies.
                 self.inputs[source] = Input(
-                    InputConfig(), Number(), Scale.of_thresholds([scale.low, scale.high])
+                    InputConfig(), Number(), Scale.of_thresholds(scale.thresholds or [scale.low, scale.high])
                 )
             for source in item.sources:
                 inert = self.inputs[source].inert and inner.inputs[name].inert

@@ -73,6 +73,11 @@ class PlausibleRange:
         self.bounded = False
         if (scale := self._scale) and not scale.drift:
             self.bounded, (self.low, self.high) = True, _limits(scale.low, scale.high)
+        self._ordinary = math.inf, -math.inf
+        """Where an extreme that recurs is real. Many error codes differ from a reading only by their sign."""
+        if scale and (points := scale.thresholds):
+            low, high = _limits(min(points), max(points))
+            self._ordinary = low if min(points) < 0 else max(low, 0.0), high
 
     def refusal(self, name: str, value: float, ts: float, levels: dict[str, Level]) -> str | None:
         """Why a number is absurd, if it is. One that `min` or `max` expressly allows never is."""
@@ -112,6 +117,8 @@ class PlausibleRange:
                 return f"{value:g} is absurdly far from its last value, {level.value:g}"
         if ts > level.ts or (ts == level.ts and change):
             level.wild.clear()
+            if self._ordinary[0] <= value <= self._ordinary[1] and value in (level.least, level.most):
+                level.low, level.high = min(level.low, value), max(level.high, value)
             _take(level, ts, value, drift, rests=False)
         return None
 
