@@ -161,3 +161,10 @@ def test_a_config_is_drawn_from_and_its_beliefs_are_calibrated(tmp_path, caplog)
 def test_an_absurd_number_of_entities_is_refused(scenarios, entities):
     with pytest.raises(TrackerError, match="choose from 1 to"):
         simulate(scenarios / "ward", start=START, entities=entities)
+
+
+def test_a_further_config_in_a_scenarios_folder_gets_the_scenarios_traffic(scenarios, tmp_path):
+    folder = shutil.copytree(scenarios / "ward", tmp_path / "ward")
+    other = shutil.copy(folder / "tracker.yaml", folder / "strict.yaml")
+    usual, same = (list(islice(simulate(source, start=START), 20)) for source in (folder, other))
+    assert same == usual != list(islice(simulate(other, start=START, every=1), 20))

@@ -1,4 +1,4 @@
-"""Entities drawn from a tracked model itself, about which its beliefs should be exactly calibrated."""
+"""Entities drawn from a tracked model itself, whose beliefs are then calibrated if every `weight` is 1."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -58,14 +58,15 @@ def simulate(
 ) -> Iterator[Message]:
     """Endless messages from epoch second `start` on, in order of arrival.
 
-    `folder` is a scenario's, whose `simulation.yaml` describes its worlds. Any other config has entities
-    drawn from its own models, with readings and labels `every` so many seconds, by default 1.
+    `folder` is a scenario's, whose `simulation.yaml` describes its worlds. A config with none beside it has
+    entities drawn from its own models, with readings and labels `every` so many seconds, by default 1.
+    So has a further config in a scenario's folder, if `every` is given.
     `entities` overrides how many there are of each kind. An entity's messages depend only on the seed
     and its name, so adding entities leaves the others as they were.
     """
     path = find_config(folder)
     tracked, described = load_config(path), path.with_name("simulation.yaml")
-    if path.name != CONFIG_NAME or not described.is_file():
+    if not described.is_file() or (every is not None and path.name != CONFIG_NAME):
         worlds = _sampled_worlds(path, tracked, start, 1.0 if every is None else every)
     elif every is None:
         worlds = _described_worlds(described, tracked)
