@@ -22,7 +22,8 @@ from PIL import Image
 from scipy.ndimage import distance_transform_edt, label
 
 from tracker.engine import Config, Engine, load_config
-from tracker.estimators.particle.localisation.occupancy_grid import OccupancyGrid, read_occupancy_grid
+from tracker.estimators.capabilities import OccupancyGrid
+from tracker.estimators.particle.localisation.occupancy_grid import read_occupancy_grid
 from tracker.estimators.particle.model import wrapped
 
 ROOT = Path(__file__).parent.parent

@@ -1,11 +1,14 @@
 """What a family may offer beyond filtering, and the plain data in which it answers."""
 
+import math
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 from numpy.typing import NDArray
 
 from tracker.errors import TrackerError
+from tracker.numerics.types import Mask
 
 Capability = Literal["fit", "smooth", "sample", "rank", "draw"]
 
@@ -35,27 +38,28 @@ class Sample(NamedTuple):
     """What some of the inputs read."""
 
 
-class Grid(Protocol):
-    """An occupancy grid. Cells are [row, column], with columns along the grid's own x axis."""
+@dataclass(frozen=True, slots=True)
+class OccupancyGrid:
+    """Cells are [row, column], where columns run along the map's own x axis and rows along its y axis."""
 
-    @property
-    def occupied(self) -> NDArray[Any]: ...
-    @property
-    def free(self) -> NDArray[Any]: ...
-    @property
-    def resolution(self) -> float:
-        """A cell's side, in metres."""
+    occupied: Mask
+    free: Mask
+    resolution: float
+    """A cell's side, in metres."""
+    origin: tuple[float, float, float]
+    """The pose, in the world, of the outer corner of cell [0, 0]."""
 
-    @property
-    def origin(self) -> tuple[float, float, float]:
-        """The pose, in the world, of the outer corner of cell [0, 0]."""
+    def to_world(self, x: float, y: float) -> tuple[float, float]:
+        """The place that lies so many metres along the map's own axes."""
+        east, north, yaw = self.origin
+        return east + x * math.cos(yaw) - y * math.sin(yaw), north + x * math.sin(yaw) + y * math.cos(yaw)
 
 
 class SiteMap(NamedTuple):
     """What the page draws beneath the entities of one site."""
 
     landmarks: Mapping[str, tuple[float, float]]
-    floor: Grid | None = None
+    floor: OccupancyGrid | None = None
 
 
 class Whereabouts(NamedTuple):

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tracker.estimators.capabilities import OccupancyGrid
 from tracker.estimators.particle.config import LaserConfig
 from tracker.estimators.particle.localisation.clusters import gather
-from tracker.estimators.particle.localisation.occupancy_grid import OccupancyGrid
 from tracker.estimators.particle.localisation.scan_matching import (
     cast_rays,
     climb,

@@ -1,9 +1,7 @@
 """Reads a ROS occupancy map: a YAML file and the image that it names."""
 
 import hashlib
-import math
 import warnings
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -12,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, model_valida
 
 from tracker.base.documents import Document, File, Probability
 from tracker.errors import Invalid, TrackerError
+from tracker.estimators.capabilities import OccupancyGrid
 from tracker.numerics.types import Mask, Singles
 
 MAX_CELLS = 25_000_000
@@ -46,22 +45,6 @@ def _digest(path: Path) -> str:
 
 MapFile = Annotated[File, PlainSerializer(_digest, when_used="json")]
 """A map's YAML file. As JSON it is a digest of that file and its image."""
-
-
-@dataclass(frozen=True, slots=True)
-class OccupancyGrid:
-    """Cells are [row, column], where columns run along the map's own x axis and rows along its y axis."""
-
-    occupied: Mask
-    free: Mask
-    resolution: float
-    origin: tuple[float, float, float]
-    """The pose, in the world, of the outer corner of cell [0, 0]."""
-
-    def to_world(self, x: float, y: float) -> tuple[float, float]:
-        """The place that lies so many metres along the map's own axes."""
-        east, north, yaw = self.origin
-        return east + x * math.cos(yaw) - y * math.sin(yaw), north + x * math.sin(yaw) + y * math.cos(yaw)
 
 
 def read_occupancy_grid(path: Path) -> OccupancyGrid:
