@@ -90,6 +90,10 @@ class _Trial:
         steps = self.steps(key=key)
         return list(self.run(steps, key))[-1], steps[-1]
 
+    def is_random(self) -> bool:
+        """Whether other keys lead to other beliefs."""
+        return any(_differences(self.beliefs(self.end(key=2**32)[0]), self.beliefs(self.end()[0])))
+
     def beliefs(self, state: Any) -> Beliefs:
         beliefs: Beliefs = self.model.summarise(state)["beliefs"]
         return beliefs
@@ -133,8 +137,9 @@ def _declarations(trial: _Trial) -> Problems:
 def _valid_beliefs(trial: _Trial) -> Problems:
     """Even after years, log-likelihoods are finite, and a summary is JSON with a distribution a variable."""
     model, steps = trial.model, trial.steps()
-    state = model.start()
-    for step in (*steps, Step(5 * YEAR, ts=steps[-1].ts + 5 * YEAR, key=len(steps))):
+    state, ts = model.start(), steps[-1].ts + 5 * YEAR
+    years = Step(5 * YEAR, ts=ts, key=len(steps))
+    for step in (*steps, years, Step(0.0, steps[0].fresh, {}, steps[0].after, ts, years.key + 1)):
         state, log_likelihood = model.step(state, step)
         if not math.isfinite(log_likelihood):
             yield f"a step gave the log-likelihood {log_likelihood}; raise Conflict for what is impossible"
@@ -202,7 +207,7 @@ def _bounded_states(trial: _Trial) -> Problems:
 def _elapsed_time(trial: _Trial) -> Problems:
     """Time moves only a temporal model's belief; without randomness, two half steps equal a whole one."""
     model, (state, last) = trial.model, trial.end()
-    if any(_differences(trial.beliefs(trial.end(key=2**32)[0]), trial.beliefs(state))):
+    if trial.is_random():
         return
     half = _wait(last, 1.5)
     halves = model.step(model.step(state, half)[0], _wait(half, 1.5))[0] if model.temporal else state
@@ -243,8 +248,8 @@ def _smoothing(trial: _Trial) -> Problems:
         yield f"it gave {len(smoothed)} beliefs for {len(steps)} steps"
     for beliefs in smoothed:
         yield from _faults(trial.model, beliefs)
-    if not any(_differences(trial.beliefs(trial.end(key=2**32)[0]), last := trial.beliefs(trial.end()[0]))):
-        yield from _differences(smoothed[-1], last)
+    if not trial.is_random():
+        yield from _differences(smoothed[-1], trial.beliefs(trial.end()[0]))
 
 
 def _sampling(trial: _Trial) -> Problems:
