@@ -110,6 +110,13 @@ def test_the_order_of_rows_does_not_matter(tmp_path):
     assert fits[0].config == fits[1].config
 
 
+def test_a_date_beside_a_time_of_day_is_no_input(tmp_path):
+    rows = [f"2026-03-0{1 + row // 20},10:{row % 20:02}:00,{row * 7 % 11},{row % 2}" for row in range(40)]
+    (tmp_path / "t.csv").write_text("\n".join(["Date,Time,x,y", *rows]))
+    data = label_table(read_table(tmp_path / "t.csv"), "y", Request())
+    assert [feature.name for feature in data.features] == ["x"]
+
+
 def test_a_label_in_another_letter_case_is_the_same_state(tmp_path):
     (tmp_path / "t.csv").write_text("time,x,y\n0,1,Idle\n1,5,Busy\n2,3,IDLE\n3,4,Idle\n4,2,idle")
     data = label_table(read_table(tmp_path / "t.csv"), "y", Request())

@@ -150,7 +150,7 @@ def read_features(
             raise TrackerError(
                 f"--sensor: this fit cannot read {name!r} as {sensor!r}; {suggest(sensor, known)}"
             )
-    roles = {label: "label", table.time_column: "time", table.entity_column: "entity"}
+    roles = {label: "label", table.entity_column: "entity"} | dict.fromkeys(table.time_columns, "time")
     names = [table.column(name).name for name in inputs or ()] or [
         n for n in table.frame.columns if n not in roles
     ]

@@ -60,17 +60,24 @@ class DataTable:
         """An error that gives the file and line of the row with this index."""
         return TrackerError(f"{self.path}:{self.lines[row]}: {cause}")
 
+    @property
+    def time_columns(self) -> list[str]:
+        """The columns that the times come from: none, one, or a date and a time of day."""
+        date, clock = self.find("date"), self.find("time")
+        if date and clock and self.time_column in (date, clock):
+            clocks = self.frame[clock].cast(pl.String)
+            if clocks.str.contains(r"^\d\d?:\d\d").all():
+                return [date, clock]
+        return [self.time_column] if self.time_column else []
+
     @cached_property
     def times(self) -> NDArray[np.float64] | None:
         """Each row's time in seconds. A column that holds something else raises only when this is read."""
         if (name := self.time_column) is None:
             return None
-        column = self.frame[name]
-        date, clock = self.find("date"), self.find("time")
-        if date and clock and name in (date, clock):
-            days, clocks = self.frame[date].cast(pl.String), self.frame[clock].cast(pl.String)
-            if clocks.str.contains(r"^\d\d?:\d\d").all():
-                column = days + " " + clocks
+        column, *clock = (self.frame[part] for part in self.time_columns)
+        if clock:
+            column = column.cast(pl.String) + " " + clock[0].cast(pl.String)
         return dates.seconds(
             column, lambda row, cause: self.error(row, f"{name}: {cause}"), self._time_unit, self._day_first
         )
