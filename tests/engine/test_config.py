@@ -36,3 +36,10 @@ def test_a_bad_config_gives_file_line_and_cause(tmp_path, text, line, cause):
     with pytest.raises(TrackerError) as error:
         load_config(path)
     assert str(error.value).startswith(f"{path}:{line}: ") and cause in str(error.value)
+
+
+@pytest.mark.parametrize(("text", "value"), [("true", True), ("False", False)])
+def test_explain_may_be_a_flag_in_yaml(tmp_path, text, value):
+    path = tmp_path / "tracker.yaml"
+    path.write_text(GOOD.replace("    family:", f"    explain: {text}\n    family:"))
+    assert load_config(path).models["m"].config.explain is value

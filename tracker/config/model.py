@@ -108,6 +108,8 @@ def flag_or_names(value: object) -> object:
     """A boolean as it is, and one name or several as a list. Raises ValueError for anything else."""
     if isinstance(value, bool):
         return value
+    if isinstance(value, str) and value.casefold() in ("true", "false"):  # YAML's scalars arrive as text.
+        return value.casefold() == "true"
     names = value if isinstance(value, list | tuple) else [value]
     if not all(isinstance(name, str) for name in names):
         raise ValueError("expected true, false, or a list of names")
