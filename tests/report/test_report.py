@@ -9,6 +9,8 @@ from sklearn.metrics import brier_score_loss
 
 from tests.rig import tracker
 from tests.web.rig import browsing
+from tracker.calibration import score_categorical
+from tracker.report.scores import score_rows
 
 MODEL = """
 models:
@@ -111,3 +113,12 @@ async def test_a_browser_draws_reads_and_zooms_the_report_with_no_network(files,
         await tab.set_viewport_size({"width": 360, "height": 740})
         await expect(timeline.get_by_role("img")).to_have_attribute("viewBox", re.compile(r"^0 0 3\d\d "))
         assert await tab.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+@pytest.mark.parametrize("states", ["ab", "abc"])
+def test_the_parts_of_the_brier_score_are_shown_only_where_they_add_up_to_it(states):
+    beliefs = np.random.default_rng(0).dirichlet(np.ones(len(states)), len(states))
+    scores = score_categorical(beliefs, list(states), list(states)) | {"drift": None}
+    titles = [title for title, _ in score_rows([{"variables": {"v": scores}, "forecasts": {}}], "v")]
+    assert "Brier score" in titles
+    assert ("– reliability" in titles) == (len(states) == 2)

@@ -41,7 +41,9 @@ def _cells(event: dict[str, Any], variable: str) -> dict[str, str]:
             cells["Caution"] = f"every label is {scores['only_outcome']}, so these scores say little"
         elif scores["warning"]:
             cells["Caution"] = scores["warning"]
-        cells |= {title: _estimate(scores, key) for key, title in TITLES.items() if key in scores}
+        # With more than two states, the parts are those of another score, and do not add up to the one shown.
+        keys = [key for key in TITLES if key in scores and (scores.get("state") or "brier_" not in key)]
+        cells |= {TITLES[key]: _estimate(scores, key) for key in keys}
         if (scores["drift"] or {}).get("active"):
             cells["Drift"] = "raised at the end of the file"
     if scores.get("unmatched"):
