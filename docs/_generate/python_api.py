@@ -10,10 +10,10 @@ PUBLIC = {
         "tracker.schemas": "json_schema",
     },
     "Estimators": {
-        "tracker.estimators": "build_estimator Estimator Step Input Variable Conflict "
-        "ModelConfig InputConfig Gauge Sample Fitter Fitted Unsupported normal_belief",
+        "tracker.estimators": "build_estimator Estimator Step Input Scale Variable Conflict Invalid "
+        "ModelConfig InputConfig PositiveDuration Gauge Sample Fitter Fitted Unsupported normal_belief",
         "tracker.estimators.checks": "check_estimator NonConforming",
-        "tracker.values": "Number",
+        "tracker.values": "Number Choice",
     },
     "Whole sequences": {
         "tracker.estimators.hmm": "Trellis",

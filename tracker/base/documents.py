@@ -72,6 +72,7 @@ Duration = Annotated[float, BeforeValidator(parse_duration), Field(ge=0)]
 """Seconds, written as a number or with a unit."""
 
 PositiveDuration = Annotated[Duration, Field(gt=0)]
+"""The type of a setting in seconds, above 0, that may be written with a unit, as `2h` is."""
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 

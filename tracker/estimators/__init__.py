@@ -1,11 +1,13 @@
 """Estimators: one protocol, and a folder for each family. These names are what a new family needs."""
 
+from tracker.base.documents import PositiveDuration
 from tracker.config.model import InputConfig, ModelConfig
-from tracker.errors import Conflict
+from tracker.errors import Conflict, Invalid
 from tracker.estimators.capabilities import Sample, Unsupported
 from tracker.estimators.fitting import Fitted, Fitter, Request
 from tracker.estimators.protocol import Estimator, Gauge, Input, Step, Variable, normal_belief
 from tracker.estimators.registry import FAMILIES, build_estimator
+from tracker.models.scale import Scale
 
 __all__ = [
     "FAMILIES",
@@ -16,9 +18,12 @@ __all__ = [
     "Gauge",
     "Input",
     "InputConfig",
+    "Invalid",
     "ModelConfig",
+    "PositiveDuration",
     "Request",
     "Sample",
+    "Scale",
     "Step",
     "Unsupported",
     "Variable",

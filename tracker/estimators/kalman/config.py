@@ -45,7 +45,7 @@ Timescale = Annotated[PositiveDuration, Field(ge=1e-6, le=LARGEST)]
 
 
 class Component(Section):
-    """One hidden process. `KEYS` says which settings each type takes."""
+    """One hidden process. Each type needs some of these settings, and refuses those that it cannot use."""
 
     type: Literal["level", "trend", "reverting", "oscillation", "bias", "follower"]
     """A `level` is a random walk, and a `trend` a level whose slope is one. `reverting` returns towards
