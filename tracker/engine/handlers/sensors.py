@@ -2,7 +2,6 @@
 
 import logging
 import math
-from functools import partial
 
 from tracker.base.times import SYNCED_FROM
 from tracker.engine.ingest.clocks import Clocks
@@ -19,11 +18,11 @@ log = logging.getLogger(__name__)
 
 
 class Sensors:
-    """One model's handlers of readings. A retained message is no news, so nothing in it is refused aloud."""
+    """One model's handlers of readings. A retained message is no news, so it is never reported as late."""
 
     def __init__(self, runtime: ModelRuntime) -> None:
         self._runtime = runtime
-        self._clocks = Clocks(runtime.estimator)
+        self._clocks = Clocks(runtime.estimator, runtime.events)
         self._max_ahead = runtime.estimator.config.max_ahead
         self._most = runtime.config.limits.list_length
         self._parsers = {name: source.parse for name, source in runtime.estimator.inputs.items()}
@@ -144,10 +143,8 @@ class Sensors:
         retained: bool,
         rejections: list[Rejected],
     ) -> Placed:
-        if retained:
-            return self._clocks.place(entity, self._seeds(entity, readings), at, None, rejections)
-        readings = strip_addresses(entity, readings, at)
-        placed = self._clocks.place(entity, readings, at, partial(self._note_clock, entity), rejections)
+        readings = self._seeds(entity, readings) if retained else strip_addresses(entity, readings, at)
+        placed = self._clocks.place(entity, readings, at, not retained, rejections)
         if at is not None or not entity.timeline.times:
             return placed
         kept = []
@@ -205,9 +202,6 @@ class Sensors:
             for source in self._clocks.stalled(entity):
                 health.problems[source] = f"clock: the stamps of {source} have stopped or gone back"
         return alive
-
-    def _note_clock(self, entity: Entity, message: str, inputs: list[str]) -> None:
-        self._runtime.events.notice(entity, entity.ts, "clock", message, inputs=inputs)
 
     def _seeds(self, entity: Entity, readings: list[Reading]) -> list[Reading]:
         """What a retained message may add: held values that are stamped, or of an input never heard from."""

@@ -6,7 +6,6 @@ with its arrivals, with no newer stamp of the same input between.
 
 import math
 import zlib
-from collections.abc import Callable
 from operator import itemgetter
 from statistics import median_low
 from typing import Any
@@ -14,6 +13,7 @@ from typing import Any
 from tracker.base.times import DAY, MINUTE, SYNCED_FROM, YEAR_2100, format_duration, format_time
 from tracker.engine.ingest.readings import Placed, Reading
 from tracker.engine.messages import Rejected
+from tracker.engine.output.events import EventWriter
 from tracker.engine.state.clocks import Correction, DoubtfulReading, Stall
 from tracker.engine.state.entity import MAX_JUMP, Entity, require_near, require_not_ahead
 from tracker.estimators import Estimator
@@ -31,14 +31,12 @@ MOST_CORRECTIONS, MOST_DOUBTFUL = 8, 16
 
 _time = itemgetter(0)
 
-Notify = Callable[[str, list[str]], None]
-"""Takes what has happened to the clock of some inputs."""
-
 
 class Clocks:
     """One model's rules for stamps that do not simply move a sound clock on."""
 
-    def __init__(self, estimator: Estimator[Any]) -> None:
+    def __init__(self, estimator: Estimator[Any], events: EventWriter) -> None:
+        self._events = events
         self._max_ahead = estimator.config.max_ahead
         self._lateness = {name: source.config.lateness for name, source in estimator.inputs.items()}
 
@@ -47,22 +45,22 @@ class Clocks:
         entity: Entity,
         readings: list[Reading],
         at: float | None,
-        notify: Notify | None,
+        news: bool,
         rejections: list[Rejected],
     ) -> Placed:
         """Sorts readings by time, and sets aside those whose time cannot be right.
 
-        Without `notify` they are no news, and teach nothing about the clock.
+        Unless they are `news`, they teach nothing about the clock.
         """
         latest = math.inf if at is None else at + self._max_ahead
         timeline, clock = entity.timeline, entity.clock
         restamped: list[Reading] = []
         # In a cluster, a message may be handled after one that arrived later. That says nothing of clocks.
-        if notify and timeline.times and not (at is not None and at < entity.anchor < math.inf):
-            self._follow_setting(entity, readings, at, latest, notify)
-            restamped = self._detect_fault(entity, readings, at, latest, notify)
+        if news and timeline.times and not (at is not None and at < entity.anchor < math.inf):
+            self._follow_setting(entity, readings, at, latest)
+            restamped = self._detect_fault(entity, readings, at, latest)
         if clock.corrections:
-            readings = [each for each in readings if _correct(entity, each, at, notify)]
+            readings = [each for each in readings if self._correct(entity, each, at, news)]
         readings = restamped + readings
         reference = _reference(entity, readings, latest)
         placed = []
@@ -90,7 +88,7 @@ class Clocks:
         return [] if stall.first == stall.last and entity.clock.coarse else stall.inputs
 
     def _follow_setting(
-        self, entity: Entity, readings: list[Reading], at: float | None, latest: float, notify: Notify
+        self, entity: Entity, readings: list[Reading], at: float | None, latest: float
     ) -> None:
         """When a clock learns the date, the past moves with it, since those years did not pass."""
         before = entity.ts
@@ -103,12 +101,11 @@ class Clocks:
             ts = min(each.ts or 0.0 for each in dated)
             passed = _usual_gap(entity, dated[0]) if at is None else at - entity.anchor
             entity.shift(ts - max(passed, 1e-3) - before)
-            notify(
-                f"the clock was set from {format_time(before)} to {format_time(ts)}", sorted(dated[0].values)
-            )
+            message = f"the clock was set from {format_time(before)} to {format_time(ts)}"
+            self._notify(entity, message, sorted(dated[0].values))
 
     def _detect_fault(
-        self, entity: Entity, readings: list[Reading], at: float | None, latest: float, notify: Notify
+        self, entity: Entity, readings: list[Reading], at: float | None, latest: float
     ) -> list[Reading]:
         """Judges a message by its newest stamp, and starts a correction once a fault is plain.
 
@@ -135,9 +132,9 @@ class Clocks:
         if not (stall := _extend_stall(entity, reading, ts, at, paced=not unset)):
             return []
         if stall.first == stall.last:
-            self._judge_standstill(entity, stall, _usual_gap(entity, reading), at, notify)
+            self._judge_standstill(entity, stall, _usual_gap(entity, reading), at)
         else:
-            self._judge_step(entity, stall, reading, ts, at, notify, unset=unset)
+            self._judge_step(entity, stall, reading, ts, at, unset=unset)
         if clock.corrections and not clock.stall:
             return [
                 Reading(_right_time(entity, clock.corrections[0], it), it.id, it.values)
@@ -152,27 +149,16 @@ class Clocks:
         """How late all its inputs are declared to come."""
         return min(self._lateness.get(name, 0.0) for name in stall.inputs)
 
-    def _judge_standstill(
-        self, entity: Entity, stall: Stall, gap: float, at: float | None, notify: Notify
-    ) -> None:
+    def _judge_standstill(self, entity: Entity, stall: Stall, gap: float, at: float | None) -> None:
         entity.clock.coarse |= not gap and stall.count > 1
         patience = max(1.5 * gap, SMALLEST_STEP) if gap else FIRST_TICK
         if stall.count >= CONFIRMATIONS and _waited(stall, at) >= max(patience, self._allowed(stall)):
             _begin(entity, Correction(stall.inputs, stall.last, None))
-            notify(
-                f"the clock is stuck at {format_time(stall.last)}, so arrival times stand in", stall.inputs
-            )
+            message = f"the clock is stuck at {format_time(stall.last)}, so arrival times stand in"
+            self._notify(entity, message, stall.inputs)
 
     def _judge_step(
-        self,
-        entity: Entity,
-        stall: Stall,
-        reading: Reading,
-        ts: float,
-        at: float | None,
-        notify: Notify,
-        *,
-        unset: bool,
+        self, entity: Entity, stall: Stall, reading: Reading, ts: float, at: float | None, *, unset: bool
     ) -> None:
         """A date before 2001 is no backlog's, so it needs no arrival times to show the fault."""
         present = entity.present(at) + (_usual_gap(entity, reading) * stall.count if at is None else 0.0)
@@ -185,7 +171,32 @@ class Clocks:
             slews = at is not None and step > 0 and abs(at - stall.last) < abs(at - present)
             _begin(entity, Correction(stall.inputs, stall.last, step, slews))
             moved = f"{'back' if behind > 0 else 'ahead'} by {format_duration(abs(behind))}"
-            notify(f"the clock has stepped {moved}, so its stamps are corrected", stall.inputs)
+            self._notify(entity, f"the clock has stepped {moved}, so its stamps are corrected", stall.inputs)
+
+    def _correct(self, entity: Entity, reading: Reading, at: float | None, news: bool) -> bool:
+        """Changes a reading's stamp in place. False for a prompt repeat under a stuck one."""
+        clock, stamp = entity.clock, reading.ts
+        if stamp is None:
+            return True
+        if correction := _correction(entity, reading, at):
+            if correction.offset is None:
+                known, correction.digest, reading.ts = correction.digest, _digest(reading), None
+                due = at is not None and at - entity.anchor > max(_usual_gap(entity, reading) / 2, JITTER)
+                return due or known != correction.digest
+            reading.ts = correction.apply(stamp)
+            return True
+        for old in list(clock.corrections or ()):
+            records = [entity.inputs.records.get(name) for name in old.inputs if name in reading.values]
+            moved_on = (
+                stamp > old.stamp if old.offset is None else any(each and stamp > each.ts for each in records)
+            )
+            if news and records and moved_on and not reading.former:
+                clock.corrections = [each for each in clock.corrections or () if each is not old] or None
+                self._notify(entity, "the clock's own stamps are used again", old.inputs)
+        return True
+
+    def _notify(self, entity: Entity, message: str, inputs: list[str]) -> None:
+        self._events.notice(entity, entity.ts, "clock", message, inputs=inputs)
 
 
 def _is_behind(entity: Entity, reading: Reading, ts: float) -> bool:
@@ -250,29 +261,6 @@ def _correction(entity: Entity, reading: Reading, at: float | None) -> Correctio
             if abs(correction.apply(stamp) - present) < abs(stamp - present) / (1 if own else 10):
                 return correction
     return None
-
-
-def _correct(entity: Entity, reading: Reading, at: float | None, notify: Notify | None) -> bool:
-    """Changes a reading's stamp in place. False for a prompt repeat under a stuck one."""
-    clock, stamp = entity.clock, reading.ts
-    if stamp is None:
-        return True
-    if correction := _correction(entity, reading, at):
-        if correction.offset is None:
-            known, correction.digest, reading.ts = correction.digest, _digest(reading), None
-            due = at is not None and at - entity.anchor > max(_usual_gap(entity, reading) / 2, JITTER)
-            return due or known != correction.digest
-        reading.ts = correction.apply(stamp)
-        return True
-    for old in list(clock.corrections or ()):
-        records = [entity.inputs.records.get(name) for name in old.inputs if name in reading.values]
-        moved_on = (
-            stamp > old.stamp if old.offset is None else any(each and stamp > each.ts for each in records)
-        )
-        if notify and records and moved_on and not reading.former:
-            clock.corrections = [each for each in clock.corrections or () if each is not old] or None
-            notify("the clock's own stamps are used again", old.inputs)
-    return True
 
 
 def _begin(entity: Entity, correction: Correction) -> None:
