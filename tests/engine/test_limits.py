@@ -26,7 +26,7 @@ def series(count):
 
 
 def refusal(engine, payload, **options):
-    engine.runtimes["m"].estimator.step = lambda *_: pytest.fail("the model took a step")
+    engine.runtimes["m"].stepper.advance = lambda *_: pytest.fail("the model took a step")
     events = send(engine, payload, **options)
     assert cause(events) == "limit"
     return events[0].payload["reason"]
