@@ -24,10 +24,11 @@ class AlarmConfig(Section):
     level: Level = Field(alias="raise")
     """The alarm is raised at or above this probability."""
     clear: Level | None = None
-    """A raised alarm clears below this. By default, half the odds of `raise`: 0.33 for 0.5."""
+    """A raised alarm clears once evidence, and not time alone, takes the probability below this. By default,
+    half the odds of `raise`: 0.33 for 0.5."""
     dwell: Duration = Field(default=0.0, le=YEAR)
-    """How long it waits after first reaching `raise`, on the entity's clock. Falling below `clear` ends the
-    wait."""
+    """How long the alarm waits after first reaching `raise`, on the entity's clock. Falling below `clear`
+    calls it off."""
     severity: Literal["advisory", "warning"] = "warning"
     """The severity of a raised alarm."""
     urgent: Level | None = None

@@ -204,7 +204,7 @@ class ModelConfig(Section):
     refresh: PositiveDuration | None = MINUTE
     """How often a temporal model republishes its prediction during silence; `null` is never."""
     stale_after: PositiveDuration | None = 30 * MINUTE
-    """The silence that makes an entity stale; `null` is never."""
+    """The silence that makes an entity stale, unless a device is known to be online; `null` is never."""
     forget_after: PositiveDuration | None = 90 * DAY
     """The silence that removes an entity, unless it is in alarm; `null` is never."""
     max_entities: int = Field(default=150_000, ge=1)
@@ -222,7 +222,8 @@ class ModelConfig(Section):
     explain: Annotated[
         bool | list[str], BeforeValidator(flag_or_names, json_schema_input_type=bool | str | list[str])
     ] = False
-    """What each posterior explains: events, `VARIABLE` or `VARIABLE.STATE`; `true` is all of them."""
+    """What each posterior explains: up to 64 of events, `VARIABLE` and `VARIABLE.STATE`. `true` is every
+    event and unobserved variable."""
     next: bool = False
     """Whether each posterior ranks what to measure next."""
     derived: dict[str, DerivedConfig] = Field(default_factory=dict, max_length=1024)

@@ -66,13 +66,15 @@ class Route(Section):
     label: Sources = Field(default_factory=dict)
     """Variable, or `until` → where its true value is. It needs `entity`."""
     time: Annotated[TimeField, shorthand("path", TimeField | str)] | None = None
-    """Where the reading's time is: a path, or the keys of a time. By default, the arrival time."""
+    """Where the reading's time is: a path, or the keys of a time. By default `t` for `senml`, `last_seen`
+    for `zigbee2mqtt`, and otherwise the arrival time."""
     id: TemplateText | None = None
     """The reading's id, written like `entity`. A later reading with this id from this route replaces it."""
     retract: Conditions = Field(default_factory=dict)
     """Conditions under which a message withdraws the reading with its `id`."""
     repeats: Literal["count", "ignore"] = "count"
-    """`ignore` drops a sample that equals the last one from its topic. It needs `entity`."""
+    """`ignore` drops a sample that equals the last one from its topic. It needs `entity`, and is the
+    default for `zigbee2mqtt`."""
     availability: Annotated[AvailabilityConfig, shorthand("topic", AvailabilityConfig | str)] | None = None
     """The topic that says whether the device is online. It speaks for the inputs under `read`."""
 
