@@ -249,3 +249,9 @@ def test_smoothing_ends_at_the_filter_for_bounds_and_for_steps_without_stamps(se
     (smoothed,), (filtered,) = model.smooth(steps)[-1].values(), model.summarise(state)["beliefs"].values()
     assert smoothed == {key: pytest.approx(value) for key, value in filtered.items()}
     assert model.smooth([]) == []
+
+
+def test_a_model_does_not_claim_what_it_would_always_refuse():
+    chain, network = EXAMPLES["hmm"].model, Network([*NETWORK["network"].nodes.values(), GAUGE])
+    assert "fit" in build_estimator({"family": "ensemble", "members": {"a": chain, "b": chain}}).lacks()
+    assert "rank" in build_estimator({"family": "network", "network": network, "publish": ["y"]}).lacks()

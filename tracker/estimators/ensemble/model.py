@@ -13,6 +13,7 @@ from pydantic import Field, PlainSerializer, PlainValidator
 from tracker.base.documents import PositiveDuration
 from tracker.config.model import InputConfig, ModelConfig
 from tracker.errors import Conflict, Invalid
+from tracker.estimators.capabilities import Capability
 from tracker.estimators.fitting import Fitter
 from tracker.estimators.protocol import QUANTILES, Beliefs, Estimator, Gauge, Input, Step
 from tracker.estimators.registry import build_estimator
@@ -121,6 +122,11 @@ class Ensemble(Wrapper):
                 sd = math.hypot(*(own[name].sd for own in each)) / math.sqrt(len(each))
                 gauges[name] = Gauge(first.variable, sd, first.low, first.high)
         return gauges
+
+    def lacks(self) -> dict[Capability, str]:
+        if all(member.fitter and "start" in member.fitter.options for member in self.members):
+            return super().lacks()
+        return super().lacks() | {"fit": "unless each member's fit can start from its config"}
 
     def warm_up(self) -> None:
         super().warm_up()

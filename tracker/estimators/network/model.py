@@ -152,14 +152,17 @@ class NetworkEstimator(Estimator[State]):
         """Without utilities, the tables are about the published variables, or else all that have children."""
         findings, tilts, seed, _ = state
         network, decision = self.network, self.config.decision
-        named = self._published or [name for name, children in network.children.items() if children]
-        about = variables or [name for name in named if network.nodes[name].states]
+        about = variables or self._ranked_about()
         # The hidden causes are inputs too unless the config says otherwise, but nobody can measure them.
         hidden = set(about if decision or self._published else ())
         hidden -= {*self._listed, *(decision.costs if decision else ())}
         nodes = {n: self.targets[n] for n in inputs if n not in self._divisors and n not in hidden}
         how = {"method": self._method, "samples": self._samples, "seed": seed}
         return predict_nodes(network, self.evidence(findings, tilts), about, nodes, **how)
+
+    def _ranked_about(self) -> list[str]:
+        named = self._published or [name for name, children in self.network.children.items() if children]
+        return [name for name in named if self.network.nodes[name].states]
 
     def sample(self, steps: Iterable[Step], random: np.random.Generator) -> Iterator[Sample]:
         """An entity is one case, so its readings repeat."""
@@ -175,9 +178,12 @@ class NetworkEstimator(Estimator[State]):
         return (Sample(truth, readings) for _ in steps)
 
     def lacks(self) -> dict[Capability, str]:
-        if self._simulated():
-            return super().lacks()
-        return super().lacks() | {"sample": "where no input observes a node"}
+        lacking = super().lacks()
+        if not self._simulated():
+            lacking["sample"] = "where no input observes a node"
+        if not (self._ranked_about() or self.config.decision):
+            lacking["rank"] = "without a variable to learn about that has states, or utilities"
+        return lacking
 
     def _simulated(self) -> list[str]:
         """The hard findings that the config lists, and those on leaves that `publish` does not name."""
