@@ -74,6 +74,10 @@ BROKEN = {
         "sampling",
         {"sample": lambda _, steps, r: (Sample({"mass": 10}, {"grams": r.normal(10, 2)}) for _ in steps)},
     ),
+    "unreadable samples": (
+        "sampling",
+        {"sample": lambda _, steps, r: (Sample({"mass": 10}, {"grams": "heavy"}) for _ in steps)},
+    ),
     "unknown input ranked": ("ranking", {"predict_readings": lambda *_: {"ounces": Gauge("mass", 1)}}),
     "map without a pose": (
         "drawing",
@@ -127,3 +131,9 @@ def test_a_model_that_cannot_sample_needs_readings():
 def test_readings_that_name_no_input_are_refused():
     with pytest.raises(TrackerError, match=r"no reading names an input \(grams\)"):
         check_estimator(Scale(CONFIG), [{"gram": 11.0}])
+
+
+def test_a_draw_outside_an_inputs_valid_range_is_no_fault():
+    sensor = {"min": -2, "max": 2, "gaussian": {"no": {"mean": 0, "sd": 1}, "yes": {"mean": 1, "sd": 1}}}
+    model = {"family": "bayes", "variable": "ill", "states": ["no", "yes"], "inputs": {"x": sensor}}
+    assert "sampling" in check_estimator(model)

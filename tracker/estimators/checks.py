@@ -71,7 +71,17 @@ class _Trial:
 
     def samples(self, length: int, seed: int = 0) -> list[Sample]:
         steps = (Step(self._every * bool(i), ts=_START + i * self._every, key=i) for i in count())
-        return list(islice(self.model.sample(steps, np.random.default_rng(seed)), length))
+        drawn = islice(self.model.sample(steps, np.random.default_rng(seed)), length)
+        return [Sample(truth, dict(filter(self._is_kept, readings.items()))) for truth, readings in drawn]
+
+    def _is_kept(self, reading: tuple[str, object]) -> bool:
+        """A sound draw may fall outside its input's valid range, and the engine would reject it."""
+        try:
+            if source := self.model.inputs.get(reading[0]):
+                source.parse(reading[1])
+        except ValueError:
+            return False
+        return True
 
     def steps(self, length: int = _SHORT, key: int = 0, readings: Sequence[Reading] = ()) -> list[Step]:
         readings = readings or self._readings or [sample.readings for sample in self.samples(length)]
@@ -257,6 +267,8 @@ def _sampling(trial: _Trial) -> Problems:
     model = trial.model
     if trial.samples(5) != trial.samples(5):
         yield "two generators with one seed gave different samples"
+    if not any(sample.readings for sample in trial.samples(_SHORT)):
+        yield "it gave no reading that its inputs accept"
     claims: dict[str, list[tuple[float, bool]]] = {name: [] for name in model.variables}
     for seed in range(_ENTITIES):
         samples = trial.samples(5, seed)
