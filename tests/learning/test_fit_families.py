@@ -175,3 +175,16 @@ def test_a_fit_that_cannot_be_made_gets_its_cause(tmp_path, options, message):
     table = saved(tmp_path, bed=["a"] * 20, time=range(20), x=np.arange(20) + 0.5, y=[0, 1] * 10)
     with pytest.raises(TrackerError, match=message):
         command(table, *options)
+
+
+def test_a_kalman_fit_names_the_inputs_that_it_could_not_read(tmp_path):
+    (tmp_path / "t.csv").write_text("time,x\n" + "".join(f"{i},{i * i % 7}\n" for i in range(40)))
+    start = {
+        "family": "kalman",
+        "components": {"x": {"type": "level", "sd": 2, "wander": 1, "per": 1}},
+        "inputs": {"x": {"sd": 1}, "calm": {"sd": 1, "measures": "x"}},
+        "derived": {"calm": {"mean": "x", "over": 5}},
+    }
+    assert any(
+        "ignore them: 'calm'" in line for line in fit(read_table(tmp_path / "t.csv"), start=start).summary
+    )

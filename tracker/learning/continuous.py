@@ -115,11 +115,17 @@ def _fit(table: DataTable, request: Request, start: Mapping[str, Any]) -> Fitted
     scores, lines = score_forecasts(forecasts(trial.config, table, left_out), unit)
     request.progress(f"Fitting all {len(order):,} rows")
     fit = fit_kalman(trial.config, [table], **options)
+    unread = ", ".join(repr(name) for name in start["inputs"] if not table.find(name))
     summary = [
         f"Fitted to {fit.readings:,} readings of {table.path.name!r}: "
         f"log-likelihood {fit.log_likelihood:.3f}.",
         *lines,
         *([f"Left out {fit.rejected:,} cells that the model rejects."] if fit.rejected else []),
+        *(
+            [f"No column holds these inputs, so the fit and its scores ignore them: {unread}."]
+            if unread
+            else []
+        ),
         *([] if fit.converged else ["The fit was still improving; run it again --from this result."]),
     ]
     config = fit.config | {"table": table_section(table, config=fit.config)}
