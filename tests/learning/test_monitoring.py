@@ -21,3 +21,10 @@ def test_a_quantity_that_is_often_exactly_0_rests_there(tmp_path):
     (path := tmp_path / "weather.csv").write_text("\n".join(["rain,celsius,door", *rows]))
     fitted = tune_monitoring(Fitted({"inputs": {"rain": {}, "celsius": {}, "door": {}}}), read_table(path))
     assert fitted.config["inputs"] == {"rain": {"rests_at": 0}, "celsius": {}, "door": {}}
+
+
+def test_a_floor_that_recurs_is_a_rest_and_one_freeze_is_not(tmp_path):
+    rows = [f"{max(400, 5 * (i % 100) + 100)},{21.5 if i < 600 else 20 + i % 7}" for i in range(1000)]
+    (path := tmp_path / "room.csv").write_text("\n".join(["co2,celsius", *rows]))
+    fitted = tune_monitoring(Fitted({"inputs": {"co2": {}, "celsius": {}}}), read_table(path))
+    assert fitted.config["inputs"] == {"co2": {"rests_at": 400}, "celsius": {}}

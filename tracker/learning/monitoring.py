@@ -14,41 +14,50 @@ from tracker.tables import DataTable
 FEWEST_READINGS = 7
 """An input with so many readings has stopped if its entity outlasts it by `OVERDUE_GAPS`."""
 COMMON, FEWEST_ENTITIES = 0.1, 5
+LONG_RUN, FEWEST_RUNS, RESTING = 30, 3, 0.05
+"""A sensor freezes once or twice. It rests at a value if such runs recur and fill this share of readings."""
 _NAMED = {"bernoulli", "categorical", "states", "edges", "words"}
 
 
 def tune_monitoring(fitted: Fitted, table: DataTable) -> Fitted:
-    """Marks the inputs that often stop for good, as a course of lab tests does, or that rest at 0."""
+    """Marks the inputs that often stop for good, as a course of lab tests does, or that rest somewhere."""
     inputs: dict[str, Mapping[str, Any]] = dict(fitted.config.get("inputs", {}))
     summary = list(fitted.summary)
-    for key, value, test, words in (
-        ("every", "irregular", _stops, "These often stop for good, so they are not missed"),
-        ("rests_at", 0, _rests, "These often rest at 0, so they are not stuck there"),
+    for key, find, words in (
+        ("every", _stops, "These often stop for good, so they are not missed"),
+        ("rests_at", _rests, "These often rest at the values in their rests_at, so they are not stuck there"),
     ):
-        found = [
-            name
+        found = {
+            name: value
             for name, settings in inputs.items()
             if key not in settings
             and (key == "every" or _NAMED.isdisjoint(settings))
             and (column := table.find(name))
-            and test(table, column)
-        ]
-        inputs |= {name: {**inputs[name], key: value} for name in found}
+            and (value := find(table, column)) is not None
+        }
+        inputs |= {name: {**inputs[name], key: value} for name, value in found.items()}
         summary += [f"{words}: {', '.join(map(repr, found))}."] if found else []
     return replace(fitted, config=fitted.config | ({"inputs": inputs} if inputs else {}), summary=summary)
 
 
-def _rests(table: DataTable, column: str) -> bool:
+def _rests(table: DataTable, column: str) -> float | list[float] | None:
+    """A common 0 that is the least value, and any value that the input returns to and stays at for long."""
     values = table.frame[column].drop_nulls()
-    if not values.dtype.is_numeric() or values.n_unique() <= 2 or (values < 0).any():
-        return False
-    return bool((values == 0).sum() >= COMMON * len(values))
+    if not values.dtype.is_numeric() or values.n_unique() <= 2:
+        return None
+    long_runs = values.rle().struct.unnest().filter(pl.col("len") >= LONG_RUN)
+    stays = long_runs.group_by("value").agg(runs=pl.len(), rows=pl.col("len").sum())
+    often = (pl.col("runs") >= FEWEST_RUNS) & (pl.col("rows") >= RESTING * len(values))
+    rests = set(stays.filter(often)["value"])
+    if not (values < 0).any() and (values == 0).sum() >= COMMON * len(values):
+        rests.add(0)
+    return sorted(rests) if len(rests) > 1 else min(rests, default=None)
 
 
-def _stops(table: DataTable, column: str) -> bool:
+def _stops(table: DataTable, column: str) -> str | None:
     present = table.frame[column].is_not_null()
     if present.all() or table.entity_column is None or table.time_column is None:
-        return False
+        return None
     rows = pl.DataFrame({"entity": table.frame[table.entity_column], "ts": table.times, "read": present})
     read = pl.col("ts").filter("read").unique().sort()
     entities = rows.group_by("entity").agg(
@@ -56,4 +65,4 @@ def _stops(table: DataTable, column: str) -> bool:
     )
     known = entities.filter(pl.col("count") >= FEWEST_READINGS)
     stopped = (known["silence"] > OVERDUE_GAPS * known["gap"]).to_numpy()
-    return bool(stopped.sum() >= FEWEST_ENTITIES and np.mean(stopped) >= COMMON)
+    return "irregular" if stopped.sum() >= FEWEST_ENTITIES and np.mean(stopped) >= COMMON else None
