@@ -52,6 +52,7 @@ BROKEN = {
     "undeclared time": ("elapsed_time", {"step": drifting}),
     "time that does not add up": ("elapsed_time", {"step": drifting, "temporal": True}),
     "density for probability": ("probabilities", {"probability": lambda *_: 0.8}),
+    "a half for any range": ("probabilities", {"probability": lambda *_: 0.5}),
     "no number for probability": ("probabilities", {"probability": lambda *_: math.nan}),
     "no number to start from": (
         "starting_beliefs",

@@ -225,14 +225,19 @@ def _elapsed_time(trial: _Trial) -> Problems:
 
 
 def _probabilities(trial: _Trial) -> Problems:
-    """`probability` gives the two sides of a continuous variable's mean chances that sum to 1."""
+    """`probability` agrees with a continuous belief's quantiles, and its two sides of each sum to 1."""
     state = trial.end()[0]
     for name, belief in trial.beliefs(state).items():
-        if belief.get("sd"):
-            spans = (-math.inf, belief["mean"]), (belief["mean"], math.inf)
-            sides = [trial.model.probability(state, name, *span) for span in spans]
-            if not (min(sides) >= 0 and abs(sum(sides) - 1) <= 1e-3):
-                yield f"those of {name} are {sides}"
+        for level, value in belief["quantiles"].items() if belief.get("sd") else ():
+            sides = [
+                trial.model.probability(state, name, *span)
+                for span in ((-math.inf, value), (value, math.inf))
+            ]
+            share = float(level)
+            # The margin leaves room for the error of quantiles that come from a hundred particles.
+            near = abs(sides[0] - share) <= 0.3 * math.sqrt(share * (1 - share))
+            if not (near and min(sides) >= 0 and abs(sum(sides) - 1) <= 0.02):
+                yield f"those of {name} at its {level} quantile are {sides}"
 
 
 def _declared_cost(trial: _Trial) -> Problems:

@@ -39,6 +39,7 @@ Beliefs = dict[str, dict[str, Any]]
 """Variable → `{"probs": {state: p}}`, or `{"mean": …, "sd": …, "quantiles": {level: …}}`."""
 
 QUANTILES = ("0.05", "0.5", "0.95")
+_Z_95 = 1.6448536269514722
 _LOW, _MEDIAN, _HIGH = QUANTILES
 _REACH = NormalDist().inv_cdf(float(_HIGH))
 
@@ -167,12 +168,18 @@ class Estimator(ABC, Generic[State]):
     def probability(self, state: State, variable: str, low: float, high: float) -> float:
         """P(low < variable < high) for a continuous variable; a bound may be infinite.
 
-        This takes the belief to be normal, so a family whose beliefs are not overrides it.
+        This takes each side of the median to be normal, with the width that gives the belief's quantiles.
+        A family that knows its tails better overrides it.
         """
         from tracker.numerics.gaussian import normal_between  # Loads Numba, which the protocol need not.
 
         belief = self.summarise(state)["beliefs"][variable]
-        return normal_between(belief["mean"], belief["sd"], low, high)
+        lower, median, upper = (belief["quantiles"][level] for level in QUANTILES)
+        sd, below, above = belief["sd"], (median - lower) / _Z_95, (upper - median) / _Z_95
+        if all(math.isclose(sd, side, rel_tol=1e-3, abs_tol=4 * math.ulp(median)) for side in (below, above)):
+            return normal_between(belief["mean"], sd, low, high)
+        scores = [(x - median) / max(below if x < median else above, math.ulp(median)) for x in (low, high)]
+        return normal_between(0.0, 1.0, *scores)
 
     def bears_on(self, name: str, variable: str, findings: Collection[str] = ()) -> bool:
         """Whether a reading of an input can say anything about a variable, beside these findings in force."""
