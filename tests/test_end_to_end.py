@@ -33,6 +33,7 @@ def posteriors(output):
     return [event["payload"] for event in events if event["topic"].endswith("/posterior")]
 
 
+@pytest.mark.slow
 async def test_every_family_is_served_and_goes_on_after_a_stop_and_a_crash(tmp_path):
     models, broker = load_config(EVERY_FAMILY).models, Broker("127.0.0.1", free_port(), version="3.1.1")
     service = TrackerProcess(EVERY_FAMILY, f"embedded://127.0.0.1:{broker.port}", tmp_path)
@@ -75,6 +76,7 @@ def table(tmp_path):
 
 
 @pytest.mark.parametrize("family", ["hmm", "naive_bayes", "logit", "network"])
+@pytest.mark.slow
 def test_a_fitted_classifier_tells_the_states_apart(table, tmp_path, family):
     run("fit", table, "--family", family, "--label", "ill", "--out", tmp_path / "tracker.yaml")
     said = [each["beliefs"]["ill"]["probs"]["yes"] for each in posteriors(run("replay", tmp_path, table))]
@@ -82,6 +84,7 @@ def test_a_fitted_classifier_tells_the_states_apart(table, tmp_path, family):
     assert sum((p > 0.5) == minute // 40 % 2 for minute, p in enumerate(said)) > 0.9 * 1200
 
 
+@pytest.mark.slow
 def test_a_fitted_filter_follows_its_reading_and_is_reported_on(table, tmp_path):
     run("fit", table, "--family", "kalman", "--inputs", "y", "--out", tmp_path / "tracker.yaml")
     means = [each["beliefs"]["y"]["mean"] for each in posteriors(run("replay", tmp_path, table))]

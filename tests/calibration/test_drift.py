@@ -15,6 +15,7 @@ def test_the_variance_is_that_of_each_entitys_faded_sum():
 
 
 @pytest.mark.parametrize("name", STREAMS)
+@pytest.mark.slow
 def test_only_a_tripled_rate_raises_drift(name):
     for seed in range(3):
         assert [raises(risks(seed, *STREAMS[name], factor)) for factor in (1, 3)] == [False, True]

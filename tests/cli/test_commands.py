@@ -15,6 +15,7 @@ def events_of(result):
 
 
 @pytest.mark.parametrize("scenario", scenario_names())
+@pytest.mark.slow
 def test_every_scenario_passes_check_without_warnings(scenario):
     result = tracker("check", scenario)
     assert (result.returncode, result.stderr) == (0, "")
@@ -28,6 +29,7 @@ def test_a_bad_config_gets_its_file_line_and_cause(coin_config, command):
     assert f"{coin_config}:5:" in result.stderr and "did you mean 'variable'" in result.stderr
 
 
+@pytest.mark.slow
 def test_a_seeded_simulation_repeats_and_replays_to_calibration(tmp_path):
     plain, zipped = tmp_path / "ward.jsonl", tmp_path / "ward.jsonl.gz"
     for out in (plain, zipped):
@@ -49,6 +51,7 @@ def test_replay_names_a_broken_line_and_goes_on(coin_config, tmp_path):
     assert [event["payload"].get("seq") for event in events_of(result)] == [1, 2, None]
 
 
+@pytest.mark.slow
 def test_replay_fires_timers_only_for_lines_with_an_arrival_time(coin_config, tmp_path):
     def topics(*extras):
         lines = [{"topic": "sensors/coin/a", "payload": '{"toss": "heads"}', **extra} for extra in extras]
@@ -59,6 +62,7 @@ def test_replay_fires_timers_only_for_lines_with_an_arrival_time(coin_config, tm
     assert "beliefs/coin/a/alarm" not in topics({}, {})
 
 
+@pytest.mark.slow
 async def test_record_keeps_each_payload_byte_for_byte(mosquitto, tmp_path):
     out = tmp_path / "live.jsonl.gz"
     sent = [message("sensors/m/é", b'{"x": NaN }'), message("labels/m/a", b"\xff\x00")]
@@ -71,6 +75,7 @@ async def test_record_keeps_each_payload_byte_for_byte(mosquitto, tmp_path):
     assert [(m.topic, m.payload) for m in read_recording(out)] == [(m.topic, m.payload) for m in sent]
 
 
+@pytest.mark.slow
 def test_watch_shows_what_the_service_makes_of_a_simulation(mosquitto, tmp_path):
     with TrackerProcess("ward", mosquitto.broker, tmp_path):
         assert tracker("simulate", "ward", "--broker", mosquitto.broker, "--duration", 1.5).returncode == 0
@@ -78,6 +83,7 @@ def test_watch_shows_what_the_service_makes_of_a_simulation(mosquitto, tmp_path)
     assert result.returncode == 0 and "P(sepsis = yes)" in result.stdout
 
 
+@pytest.mark.slow
 def test_the_demo_shows_posteriors_and_ends_by_itself():
     result = tracker("demo", "--duration", 2)
     assert result.returncode == 0, result.stderr

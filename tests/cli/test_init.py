@@ -28,6 +28,7 @@ def test_without_a_scenario_it_lists_them_and_writes_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("name", scenario_names())
+@pytest.mark.slow
 def test_a_copy_is_the_same_model_and_stands_alone(name, tmp_path):
     folder = tmp_path / "new" / "my site"
     init(name, str(folder))

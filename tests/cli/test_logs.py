@@ -28,6 +28,7 @@ async def test_a_service_logs_one_object_a_line_and_no_secret(mosquitto, coin_co
     assert "s3cr3t" not in text
 
 
+@pytest.mark.slow
 def test_the_variable_chooses_json_even_for_a_fatal_error_and_the_option_overrides_it():
     env = os.environ | {"TRACKER_LOG_FORMAT": "JSON"}
     result = tracker("run", "absent.yaml", env=env)
@@ -65,6 +66,7 @@ def test_a_traceback_stays_on_its_line():
     ],
     ids=" ".join,
 )
+@pytest.mark.slow
 def test_a_misplaced_password_is_never_repeated(arguments, tmp_path):
     result = tracker(*arguments, cwd=tmp_path)
     assert result.returncode in (1, 2)

@@ -26,6 +26,7 @@ def test_without_the_extra_the_error_says_what_to_install(monkeypatch):
         Cluster(find_servers("localhost"))
 
 
+@pytest.mark.slow
 def test_each_scenario_has_one_fingerprint_in_any_process_and_folder(scenarios, tmp_path):
     script = """
 import pathlib, sys

@@ -49,6 +49,7 @@ def exposition(demo):
     return fetch(f"http://127.0.0.1:{demo.ports['tracker']}/metrics").decode()
 
 
+@pytest.mark.slow
 def test_promtool_finds_no_fault_in_the_metrics(exposition):
     check_exposition(exposition)
 

@@ -22,6 +22,7 @@ SERVICES = compose(CLUSTER)["services"]
 
 
 @pytest.mark.parametrize("files", [SINGLE, CLUSTER], ids=["single", "cluster"])
+@pytest.mark.slow
 def test_compose_accepts_the_files_and_merges_them_as_the_tests_do(tmp_path, files):
     make_secrets(tmp_path)
     (tmp_path / "deploy/cluster").mkdir()

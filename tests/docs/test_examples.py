@@ -13,6 +13,7 @@ def reader(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(blocks(page))], ids=name)
+@pytest.mark.slow
 def test_the_examples_do_what_the_page_shows(page, reader):
     reader.follow(list(blocks(page)))
 

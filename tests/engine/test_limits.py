@@ -102,6 +102,7 @@ def test_the_shipped_models_have_room_for_a_full_list_and_many_entities(scenario
         runtime.budget.afford_entities(10_000)
 
 
+@pytest.mark.slow
 def test_a_config_nested_too_deep_is_refused(tmp_path):
     (tmp_path / "tracker.yaml").write_text("models: " + "[" * 1000 + "]" * 1000)
     with pytest.raises(TrackerError, match="50"):

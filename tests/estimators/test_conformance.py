@@ -224,6 +224,7 @@ def test_a_seed_repeats_a_run(example):
 
 
 @each_example
+@pytest.mark.slow
 def test_memory_stays_flat(example):
     engine, sizes = start(example), []
     for i in range(800):
@@ -244,6 +245,7 @@ def test_a_restored_entity_continues_identically(example):
 @each_example
 @settings(max_examples=25, deadline=None, database=None)
 @given(data=st.data(), settled=st.sampled_from([0, 43]), count=st.integers(1, 32))
+@pytest.mark.slow
 def test_any_order_and_duplication_gives_the_sorted_belief(example, data, settled, count):
     recent = list(range(settled, settled + count))
     repeats = data.draw(st.lists(st.sampled_from(recent), max_size=8))
@@ -255,6 +257,7 @@ def test_any_order_and_duplication_gives_the_sorted_belief(example, data, settle
 @each_example
 @settings(max_examples=15, deadline=None, database=None)
 @given(data=st.data(), settled=st.sampled_from([0, 11]), count=st.integers(1, 12))
+@pytest.mark.slow
 def test_ids_ties_and_corrections_in_any_order_give_the_sorted_belief(example, data, settled, count):
     """Drafts have other values and another stamp. Each id's final version comes last, and may come twice."""
     stamps = st.integers(settled, settled + 5).map(lambda second: T + second)

@@ -23,6 +23,7 @@ def kalman(components, inputs):
     return build_estimator({"family": "kalman", "components": components, "inputs": inputs})
 
 
+@pytest.mark.slow
 def test_likelihood_filter_and_smoother_match_the_joint_gaussian():
     model, rng = kalman(PARTS, SENSORS), np.random.default_rng(0)
     system, n, times = model.system, model.system.size, np.cumsum(rng.uniform(0.1, 2, 8))
@@ -63,6 +64,7 @@ def test_a_gap_of_years_ends_at_the_long_run_spread():
     )
 
 
+@pytest.mark.slow
 def test_a_million_steps_with_tiny_noise_stay_positive_definite():
     model = kalman({"t": PARTS["t"] | {"sd": 1e4, "wander": 0}}, {"t": {"sd": 1e-9}})
     times = np.arange(1e6)
@@ -72,6 +74,7 @@ def test_a_million_steps_with_tiny_noise_stay_positive_definite():
     assert covariances[-1, 0, 0] ** 0.5 == pytest.approx(1e-9, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_smoothing_widens_nothing_when_one_element_all_but_fixes_another():
     trend = PARTS["t"] | {"sd": 1e7, "wander": 0, "slope_sd": 1e-6, "slope_wander": 1e-6}
     parts = {"a": LEVEL["x"] | {"sd": 1e7, "wander": 0}, "t": trend}

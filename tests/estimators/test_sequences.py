@@ -31,6 +31,7 @@ def stream(model, times, readings):
 
 
 @pytest.mark.parametrize("size", [5, 17])
+@pytest.mark.slow
 def test_a_trellis_matches_the_recursions_in_logarithms(size):
     random = np.random.default_rng(size)
     prior, matrices = random.dirichlet(np.ones(size)), random.dirichlet(np.ones(size), (2, size))
@@ -104,6 +105,7 @@ def test_a_converged_filter_still_follows_the_stream():
     assert log_likelihood(model, times, readings) == pytest.approx(sum(scores), rel=1e-12)
 
 
+@pytest.mark.slow
 def test_a_converged_smoother_matches_the_textbook_recursion():
     model, times, readings = interrupted()
     times, readings = times[:780], {name: column[:780] for name, column in readings.items()}

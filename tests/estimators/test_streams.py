@@ -169,6 +169,7 @@ def payloads(model, example):
 
 
 @each_example
+@pytest.mark.slow
 def test_no_payload_gives_an_internal_error_or_loose_json(example, caplog):
     messages = st.lists(payloads(start(example).config.models["m"], example), min_size=3, max_size=8)
 

@@ -77,6 +77,7 @@ def test_readings_that_repeat_their_neighbours_are_trusted_less(tmp_path):
     assert heat.weight / heat.correlation_time <= 0.5 * lamp.weight / lamp.correlation_time
 
 
+@pytest.mark.slow
 def test_the_written_file_scores_on_new_data_as_fit_said(tmp_path):
     table, out = simulate(tmp_path / "t.csv", rows=2500), tmp_path / "new" / "tracker.yaml"
     result = command(table, "--label", "fault=Broken", "--name", "plant", "--out", out)
@@ -130,6 +131,7 @@ def test_a_label_in_full_width_or_with_a_hard_space_is_the_same_state(tmp_path):
     assert (data.states, data.labels.tolist()) == (("Busy", "Idle"), [1, 0, 1, 1, 1])
 
 
+@pytest.mark.slow
 def test_many_weak_inputs_count_together(tmp_path):
     random = np.random.default_rng(0)
     state = random.integers(2, size=3000)

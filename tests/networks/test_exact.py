@@ -76,6 +76,7 @@ def noisy_max_form(request, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(60))
+@pytest.mark.slow
 def test_random_networks_match_the_definition(seed, noisy_max_form):
     network, evidence, joint = problem(seed)
     names, total = list(network.nodes), joint.sum()

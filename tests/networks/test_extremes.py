@@ -82,6 +82,7 @@ def test_the_explanation_of_a_wide_noisy_or_is_its_likeliest_cause():
     assert [name for name in causes if best.states[name] == "yes"] == ["c17"]
 
 
+@pytest.mark.slow
 def test_absent_symptoms_leave_a_dense_noisy_or_network_exact():
     causes = [f"c{i}" for i in range(40)]
     symptoms = [noisy_or(f"s{i}", causes, 0.05, 0.01) for i in range(40)]
@@ -103,6 +104,7 @@ def test_a_logit_with_40_parents_is_exact_once_most_are_observed():
     assert network.query(samples=2000).errors is not None
 
 
+@pytest.mark.slow
 def test_a_dense_network_is_sampled_without_allocating_its_tables():
     rng = np.random.default_rng(0)
     nodes = [coin(f"v{i}", 0.5) for i in range(5)]

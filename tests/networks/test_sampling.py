@@ -70,6 +70,7 @@ def truth():
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_standard_errors_are_honest_over_seeds(mixed, truth, method):
     scores = {key: [] for key in truth if key or method != "gibbs"}
     for seed in range(100):
@@ -201,6 +202,7 @@ def test_the_fallback_stays_efficient_on_the_hardest_networks(public_data, name)
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_a_proposal_stuck_on_a_wrong_explanation_is_not_believed(seed):
     rng, causes = np.random.default_rng(seed), 16
     nodes = [table(f"d{at}", "", [0.95, 0.05]) for at in range(causes)]

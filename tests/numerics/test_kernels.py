@@ -37,10 +37,12 @@ def run_read_only(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_a_read_only_install_keeps_its_kernels_in_the_users_cache(run_read_only, tmp_path):
     assert [run_read_only(tmp_path / "home").stdout for _ in range(2)] == ["42 0\n", "42 1\n"]
 
 
+@pytest.mark.slow
 def test_with_nowhere_to_write_kernels_still_run_and_the_remedy_is_named(run_read_only, tmp_path):
     result = run_read_only(tmp_path / "script.py")
     assert result.stdout == "42 0\n" and "NUMBA_CACHE_DIR" in result.stderr
@@ -95,6 +97,7 @@ class Install:
         return sorted(file.name.partition(".")[0] for file in self.folder.glob("cache/*/*"))
 
 
+@pytest.mark.slow
 def test_an_upgrade_runs_no_old_code_and_leaves_none_behind(tmp_path):
     install = Install(tmp_path)
     assert install.run() == "21 compiled"
@@ -119,6 +122,7 @@ def test_an_upgrade_runs_no_old_code_and_leaves_none_behind(tmp_path):
     assert set(install.cached()) == {"caller", "renamed"}
 
 
+@pytest.mark.slow
 def test_the_key_covers_every_import_that_pythons_parser_finds():
     files = {
         ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path

@@ -142,6 +142,7 @@ def test_a_failure_on_a_helper_reaches_the_caller(many_cores):
     assert len(meet(5)) == 5
 
 
+@pytest.mark.slow
 def test_a_forked_child_has_helpers_of_its_own():
     code = """
 import os, threading

@@ -1,6 +1,8 @@
 import math
 import random
 
+import pytest
+
 from tests.report.test_report import Page
 from tests.rig import tracker
 from tracker.report.alarms import Tally, time_outside_episodes
@@ -26,6 +28,7 @@ def test_alarms_are_matched_to_episodes():
     assert lenient == Tally(alarms=7, judged=6, false=1, episodes=3, delays=[-5, -10, 3])
 
 
+@pytest.mark.slow
 def test_two_rule_sets_are_compared_on_one_file(tmp_path):
     hours = {3: (0.6, 0), 10: (0.6, 1), 11: (0.95, 1), 20: (0.6, 1)}
     rows = [f"{1.7e9 + 3600 * h},{','.join(map(str, hours.get(h, (0.1, 0))))}" for h in range(25)]
@@ -50,6 +53,7 @@ def test_time_outside_episodes_agrees_with_counting_seconds():
         assert time_outside_episodes(alarms, list(enumerate(holds)), lead) == (len(raised), len(calm))
 
 
+@pytest.mark.slow
 def test_a_rule_that_is_always_on_shows_it_and_one_episode_brings_a_caution(tmp_path):
     rows = [f"{1.7e9 + 3600 * h},{0.95 if 9 <= h < 14 else 0.4},{int(10 <= h < 14)}" for h in range(25)]
     (tmp_path / "day.csv").write_text("\n".join(["time,risk,ill", *rows]))

@@ -58,6 +58,7 @@ def files(tmp_path):
     return ill, x
 
 
+@pytest.mark.slow
 def test_two_configs_are_scored_side_by_side_in_one_file(files, tmp_path):
     ill, x = files
     result = tracker("report", "right.yaml", "rows.csv", "--compare", "sure.yaml", cwd=tmp_path)
@@ -70,6 +71,7 @@ def test_two_configs_are_scored_side_by_side_in_one_file(files, tmp_path):
     assert not [tag for tag, attributes in page.tags if tag == "img" or {"src", "href"} & attributes.keys()]
 
 
+@pytest.mark.slow
 def test_continuous_beliefs_and_forecasts_are_reported(tmp_path):
     tracker("simulate", "ward", "--duration", 120, "--out", "ward.jsonl", cwd=tmp_path)
     assert tracker("report", "ward", "ward.jsonl", "--out", "r.html", cwd=tmp_path).returncode == 0

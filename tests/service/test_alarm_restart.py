@@ -1,10 +1,13 @@
 import asyncio
 import json
 
+import pytest
+
 from tests.engine.rig import TABLE
 from tests.rig import TrackerProcess, eventually, message, payloads, publish, subscribed
 
 
+@pytest.mark.slow
 async def test_an_alarm_outlives_a_kill_and_an_edit_and_a_new_subscriber_learns_of_it(mosquitto, tmp_path):
     broker, config = mosquitto.broker, tmp_path / "tracker.yaml"
 

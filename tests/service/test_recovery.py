@@ -24,6 +24,7 @@ from tracker.service.storage import journal
 
 
 @pytest.mark.parametrize("version", ["5", "3.1.1"])
+@pytest.mark.slow
 async def test_kills_cuts_and_restarts_under_load_lose_no_reading_and_double_none(
     mosquitto, tmp_path_factory, version
 ):
@@ -31,6 +32,7 @@ async def test_kills_cuts_and_restarts_under_load_lose_no_reading_and_double_non
     assert total == 24_000
 
 
+@pytest.mark.slow
 async def test_what_was_journalled_survives_a_crash_of_the_broker(coin_config, mosquitto, tmp_path):
     stamped = [toss(ts=1.7e9 + n) for n in range(30)]
     with TrackerProcess(coin_config, mosquitto.broker, tmp_path) as service:
@@ -48,6 +50,7 @@ async def test_what_was_journalled_survives_a_crash_of_the_broker(coin_config, m
 
 
 @pytest.mark.parametrize("qos", [0, 1])
+@pytest.mark.slow
 async def test_a_slow_consumer_pushes_back_and_stays_connected(serving, mosquitto, tmp_path, qos):
     (tmp_path / "slow.yaml").write_text(
         "models: {slow: {family: particle, particles: 10000, vitals: {x: {mean: 0, sd: 1, timescale: 9}},"
@@ -66,6 +69,7 @@ async def test_a_slow_consumer_pushes_back_and_stays_connected(serving, mosquitt
     assert 0 < deepest < 2 * MAX_WAITING and service.traffic.connections == 1
 
 
+@pytest.mark.slow
 async def test_a_backlog_that_was_in_flight_is_taken_a_batch_at_a_time(
     serving, coin_config, mosquitto, tmp_path, monkeypatch
 ):
@@ -85,6 +89,7 @@ async def test_a_backlog_that_was_in_flight_is_taken_a_batch_at_a_time(
     assert entity.seq == count and max(batches, default=0) < REMEMBERED_DELIVERIES / 4
 
 
+@pytest.mark.slow
 async def test_readings_sent_during_a_clean_restart_are_waiting(coin_config, mosquitto, tmp_path):
     with TrackerProcess(coin_config, mosquitto.broker, tmp_path) as service:
         async with subscribed(mosquitto.broker, POSTERIORS) as received:
@@ -96,6 +101,7 @@ async def test_readings_sent_during_a_clean_restart_are_waiting(coin_config, mos
     assert [heads_counted(p) for p in payloads(received)] == list(range(1, 601))
 
 
+@pytest.mark.slow
 async def test_the_service_rides_out_a_restart_of_the_broker(coin_config, mosquitto, tmp_path):
     with TrackerProcess(coin_config, mosquitto.broker, tmp_path) as service:
         await publish(mosquitto.broker, *[toss()] * 500)
@@ -111,6 +117,7 @@ async def test_the_service_rides_out_a_restart_of_the_broker(coin_config, mosqui
     assert heads_counted(payloads(received)[-1]) == 501
 
 
+@pytest.mark.slow
 def test_without_a_broker_it_says_so_and_keeps_trying(coin_config, tmp_path):
     service = TrackerProcess(coin_config, f"mqtt://127.0.0.1:{free_port()}", tmp_path).start(wait=False)
     try:

@@ -110,6 +110,7 @@ async def test_a_full_socket_loses_nothing(site, scheme):
 
 @pytest.mark.parametrize("scheme", SCHEMES[1:])
 @pytest.mark.parametrize("version", ["5", "3.1.1"])
+@pytest.mark.slow
 async def test_a_burst_with_large_payloads_arrives_whole_on_one_connection(site, scheme, version, caplog):
     broker, noise = replace(site.broker(scheme), version=version), random.Random(0)
     sizes = [2**21, 1, 2**19, *[20] * 1000, 2**14, 2**17, 5]
@@ -146,6 +147,7 @@ async def test_a_burst_with_large_payloads_arrives_whole_on_one_connection(site,
         ("mqtts", {"password": SECRET}, "--password-file: No such file"),
     ],
 )
+@pytest.mark.slow
 async def test_a_failure_names_its_cause_and_no_secret(site, scheme, fault, cause, caplog):
     caplog.set_level("DEBUG")
     with pytest.raises(TrackerError, match=cause) as caught:
@@ -154,6 +156,7 @@ async def test_a_failure_names_its_cause_and_no_secret(site, scheme, fault, caus
 
 
 @pytest.mark.parametrize("command", ["watch", "record", "simulate ward"])
+@pytest.mark.slow
 def test_each_client_command_takes_the_credentials(site, command):
     arguments = [*command.split(), "--broker", site.url("wss"), "--duration", "0.5"]
     assert CliRunner().invoke(app, [*arguments, *site.options("wss")]).exit_code == 0
@@ -162,6 +165,7 @@ def test_each_client_command_takes_the_credentials(site, command):
 
 
 @pytest.mark.parametrize("password", [SECRET, f"{SECRET}-not"])
+@pytest.mark.slow
 def test_the_service_shows_no_secret(site, tmp_path, password):
     service = TrackerProcess("textbook", site.url("wss"), tmp_path, *site.options("wss")[1:])
     service.start(wait=password == SECRET, env=os.environ | {"TRACKER_PASSWORD": password})
@@ -225,6 +229,7 @@ def test_recordings_are_private(tmp_path, name):
     assert stat.S_IMODE((tmp_path / name).stat().st_mode) == 0o600
 
 
+@pytest.mark.slow
 def test_nothing_unpickles_and_only_a_configured_model_runs_code():
     risky = {"pickle", "marshal", "shelve", "joblib", "dill", "subprocess", "eval", "exec", "allow_pickle"}
     found = set()

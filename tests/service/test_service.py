@@ -53,6 +53,7 @@ async def test_a_bad_message_is_counted_and_reported_and_changes_no_belief(servi
     assert (heads_counted(first), heads_counted(last), last["seq"]) == (1, 2, 3)
 
 
+@pytest.mark.slow
 async def test_a_flood_of_bad_payloads_is_throttled_and_good_ones_flow(
     serving, coin_config, mosquitto, caplog
 ):

@@ -57,6 +57,7 @@ def test_state_files_are_private_to_their_owner(tmp_path):
         assert len(paths) > 2 and not any(stat.S_IMODE(path.stat().st_mode) & 0o077 for path in paths)
 
 
+@pytest.mark.slow
 def test_the_store_stops_growing_at_its_limit_and_keeps_the_newest_history(coin_config, tmp_path):
     models, chance = load_config(coin_config).models, random.Random(0)
     config = Config.model_validate({"models": models, "limits": {"state_bytes": 2**20}})
@@ -104,6 +105,7 @@ def test_adding_an_input_keeps_every_belief(tmp_path, model, sensor):
     assert (got["status"], got["seq"], got["beliefs"]) == ("ok", 14, expected["beliefs"])
 
 
+@pytest.mark.slow
 async def test_an_edit_after_a_crash_cannot_lose_the_journal(coin_config, mosquitto, tmp_path):
     with TrackerProcess(coin_config, mosquitto.broker, tmp_path) as service:
         await publish(mosquitto.broker, toss())
@@ -114,6 +116,7 @@ async def test_an_edit_after_a_crash_cannot_lose_the_journal(coin_config, mosqui
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux's prlimit")
+@pytest.mark.slow
 async def test_a_full_disk_stops_acknowledgements_and_loses_nothing(coin_config, mosquitto, tmp_path):
     """A limit on file size stands in for the disk: writes past it fail in the same way."""
     with TrackerProcess(coin_config, mosquitto.broker, tmp_path) as service:

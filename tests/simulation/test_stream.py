@@ -80,6 +80,7 @@ def test_patients_are_ill_for_the_configured_share_of_the_time(scenarios):
     assert labels["yes"] / labels.total() == pytest.approx(45 / (45 + 120), abs=0.05)
 
 
+@pytest.mark.slow
 def test_the_ward_is_tracked_and_roughly_calibrated(scenarios):
     scored = scores(scenarios / "ward", 300, entities=20, seed=7)
     sepsis = scored["sepsis"]
@@ -90,6 +91,7 @@ def test_the_ward_is_tracked_and_roughly_calibrated(scenarios):
     assert 0.8 < scored["temperature"]["coverage"] < 0.97
 
 
+@pytest.mark.slow
 def test_robots_are_found_and_their_intervals_cover_the_truth(scenarios):
     scored = scores(scenarios / "robots", 120, entities=4, seed=7)
     for name in ("x", "y", "theta"):

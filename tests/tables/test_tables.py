@@ -155,6 +155,7 @@ def test_lines_count_titles_gaps_and_cells_of_several_lines(read):
 
 @settings(max_examples=100, deadline=None)
 @given(st.lists(st.text('ab ,;|\t"\n1', max_size=8), min_size=1, max_size=5), st.sampled_from(",;|\t"))
+@pytest.mark.slow
 def test_any_text_survives_the_standard_csv_writer(tmp_path_factory, texts, separator):
     path = tmp_path_factory.getbasetemp() / "written.csv"
     rows = [(number, f"<{text}>") for number, text in enumerate(texts)]

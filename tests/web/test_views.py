@@ -41,6 +41,7 @@ def drawn(engine, kept, span=0):
     return dict(zip(past["times"], (mark["yes"] for mark in past["beliefs"][0]), strict=True))
 
 
+@pytest.mark.slow
 def test_alarms_and_stale_entities_lead_ten_thousand():
     fleet = FleetView(Held([ward(10_000)]))
     first = finish(fleet.page("", "", "all", 0))
@@ -140,6 +141,7 @@ def test_a_silent_entity_shows_its_last_posterior_and_the_explanation_of_a_query
 
 
 @pytest.mark.parametrize("scenario", ["ward", "robots"])
+@pytest.mark.slow
 def test_looking_changes_no_entity_and_no_event(scenarios, scenario):
     config = load_config(scenarios / scenario)
     watched, alone = Engine(config), Engine(config)

@@ -236,6 +236,7 @@ def _probabilities(trial: _Trial) -> Problems:
             share = float(level)
             # The margin leaves room for the error of quantiles that come from a hundred particles.
             near = abs(sides[0] - share) <= 0.3 * math.sqrt(share * (1 - share))
+            near |= trial.model.variables[name].circular  # Its quantiles are not counted from −π.
             if not (near and min(sides) >= 0 and abs(sum(sides) - 1) <= 0.02):
                 yield f"those of {name} at its {level} quantile are {sides}"
 

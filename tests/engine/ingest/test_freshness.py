@@ -73,6 +73,7 @@ def test_a_restart_keeps_what_was_learnt():
 
 
 @pytest.mark.parametrize("seed", range(10))
+@pytest.mark.slow
 def test_an_irregular_input_raises_nothing_even_as_null(seed):
     random, labs, minute = Random(seed), set(), 0
     while len(labs) < 12:

@@ -176,6 +176,7 @@ def corrected(engines):
     return [posterior["beliefs"]["ill"]["probs"]["yes"] for posterior in posteriors]
 
 
+@pytest.mark.slow
 def test_a_correction_that_no_partition_could_learn_alone_corrects_them_all():
     plain, random = make(**RECALIBRATE), Random(0)
     cluster = Cluster(plain.config, 8)

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from random import Random
 
+import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from pytest import approx
@@ -181,6 +182,7 @@ def shaken(test):
 
 
 @shaken
+@pytest.mark.slow
 def test_direct_messages_give_one_engines_events_and_scores_under_any_interleaving(seed, count):
     random, plain, cluster = Random(seed), Engine(CONFIG), Cluster(CONFIG, count)
     records = list(script(random, direct))
@@ -189,6 +191,7 @@ def test_direct_messages_give_one_engines_events_and_scores_under_any_interleavi
 
 
 @shaken
+@pytest.mark.slow
 def test_devices_give_them_too_if_forwards_keep_up(seed, count):
     random, plain, cluster = Random(seed), Engine(CONFIG), Cluster(CONFIG, count)
     records = list(script(random, direct, from_beds))
@@ -200,6 +203,7 @@ def test_devices_give_them_too_if_forwards_keep_up(seed, count):
 
 
 @shaken
+@pytest.mark.slow
 def test_forwards_that_lag_change_no_raw_belief_label_count_or_refusal(seed, count):
     def stamped(random, now):
         who = random.choice(PEOPLE)
@@ -223,6 +227,7 @@ def test_forwards_that_lag_change_no_raw_belief_label_count_or_refusal(seed, cou
 
 
 @shaken
+@pytest.mark.slow
 def test_one_devices_readings_and_availability_keep_their_order_however_they_lag(seed, count):
     def one_bed_each(random, now):
         topic, payload = from_beds(random, now)
@@ -236,6 +241,7 @@ def test_one_devices_readings_and_availability_keep_their_order_however_they_lag
 
 
 @shaken
+@pytest.mark.slow
 def test_a_split_engine_goes_on_as_it_would_have(seed, count):
     random, plain, cluster = Random(seed), Engine(CONFIG), Cluster(CONFIG, count)
     play(plain, script(random, direct, from_beds, length=40))
@@ -254,6 +260,7 @@ def test_a_split_engine_goes_on_as_it_would_have(seed, count):
     assert_same(cluster, plain, play(plain, records))
 
 
+@pytest.mark.slow
 def test_the_scripts_reach_what_they_are_meant_to():
     plain, cluster = Engine(CONFIG), Cluster(CONFIG, 4)
     records = list(script(Random(0), direct, from_beds, length=600))

@@ -71,6 +71,7 @@ async def test_a_broker_without_mqtt_5_is_reached_with_the_older_version():
     assert received[0].payload == b"1"
 
 
+@pytest.mark.slow
 async def test_a_pause_that_outlasts_the_keepalive_keeps_the_connection(mosquitto):
     async with MqttConnection(mosquitto.broker, ConnectionOptions(keepalive=2), version5=False) as link:
         link.pause()

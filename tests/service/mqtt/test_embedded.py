@@ -83,6 +83,7 @@ async def raw(broker, data):
 
 @QOS
 @pytest.mark.parametrize("retained", [False, True])
+@pytest.mark.slow
 async def test_clients_that_publish_and_hang_up_lose_nothing(broker, qos, retained):
     if retained:
         await publish(broker, *(message(f"beliefs/{n}", n, retain=True) for n in range(50)))

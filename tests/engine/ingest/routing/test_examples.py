@@ -180,6 +180,7 @@ def test_a_cached_value_counts_once_even_across_a_restart():
     assert belief(restarted, "zigbee2mqtt/loft", warm(9.1), "temperature", T + 62)["sd"] < 0.8 * first["sd"]
 
 
+@pytest.mark.slow
 def test_check_prints_what_the_page_shows(tmp_path):
     command, output = re.search(r"```console sketch\n\$ tracker (.+)\n([^`]+)```", PAGE).groups()
     result = tracker(*shlex.split(command), cwd=write("Tasmota", tmp_path).parent)
@@ -238,6 +239,7 @@ def damaged(value):
 
 @settings(max_examples=500, deadline=None)
 @given(st.sampled_from([case for case in CASES if case[3]]), st.booleans(), st.data())
+@pytest.mark.slow
 def test_any_payload_is_read_ignored_or_counted_as_refused(case, retain, data):
     name, topic, payload = case[:3]
     engine = Engine(config(name))

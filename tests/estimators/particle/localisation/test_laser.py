@@ -134,6 +134,7 @@ def test_a_symmetric_room_gives_two_modes_and_more_particles(tmp_path, site):
     assert settled["health"]["particles"] == 500 < posterior["health"]["particles"]
 
 
+@pytest.mark.slow
 def test_parked_for_an_hour_it_still_covers_the_truth(site):
     posterior = Robot(map=site).read(int(HOUR), odom=STILL, scan=scan(site, HERE))
     for belief, truth in zip(posterior["beliefs"].values(), HERE, strict=True):
