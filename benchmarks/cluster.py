@@ -208,7 +208,7 @@ def costs(entities=125_000, messages=500_000, filled=40):
     print("  cores at 1,000 messages a second: node {:.2f}, NATS {:.2f}, broker {:.2f}".format(*cores))
     print(f"  checkpoints: {written / messages:,.0f} bytes written a message")
     print(f"  entity: {memory / entities:,.0f} bytes in memory, {stored / entities:,.0f} in each replica")
-    print(f"  history: {history:.0f} bytes a archived posterior in each replica")
+    print(f"  history: {history:.0f} bytes an archived posterior in each replica")
     print(f"  a partition of {entities // PARTITIONS:,} loads in {loading:.2f} s, with all the others")
 
 

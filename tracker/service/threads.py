@@ -14,6 +14,9 @@ from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
+_STAND_BACK = 0.05
+"""Seconds for which the event loop stands still while light work neither ends nor waits."""
+
 _LOCK = threading.Lock()
 _THREADS = ThreadPoolExecutor(thread_name_prefix="engine")
 _HEAVY_THREAD = ThreadPoolExecutor(1, "heavy")
@@ -25,6 +28,7 @@ class _Caller(threading.local):
 
     loop: asyncio.AbstractEventLoop | None = None
     gone: Future[None]
+    paused: threading.Event
 
 
 _caller = _Caller()
@@ -55,15 +59,20 @@ async def locked() -> AsyncIterator[None]:
 
 async def run_locked(work: Callable[[], Result], *, heavy: bool = False) -> Result:
     """Calls `work` on a worker thread. If this is cancelled, the work ends where it next waits."""
-    loop, gone = asyncio.get_running_loop(), Future[None]()
+    loop, gone, paused = asyncio.get_running_loop(), Future[None](), threading.Event()
 
     def call() -> Result:
-        _caller.loop, _caller.gone = loop, gone
+        _caller.loop, _caller.gone, _caller.paused = loop, gone, paused
         with _LOCK:
             return work()
 
+    job = (_HEAVY_THREAD if heavy else _THREADS).submit(call)
     try:
-        return await loop.run_in_executor(_HEAVY_THREAD if heavy else _THREADS, call)
+        if not heavy:
+            # Light work is all Python, and loses a third of its rate if it vies with the loop for the GIL.
+            job.add_done_callback(lambda _: paused.set())
+            paused.wait(_STAND_BACK)
+        return job.result() if job.done() else await asyncio.wrap_future(job)
     finally:
         gone.set_result(None)
 
@@ -75,6 +84,7 @@ def unlocked() -> Iterator[None]:
         yield
         return
     _LOCK.release()
+    _caller.paused.set()
     try:
         yield
     finally:
