@@ -17,8 +17,8 @@ from benchmarks.speed.traffic import CONFIG, cost, workload
 from tests.rig import TrackerProcess
 from tests.web.rig import Held, finish, ward
 from tracker.web import fleet_view
-from tracker.web.entity_view import explain, portray
-from tracker.web.history import Trails
+from tracker.web.entity_view import describe_entity, explain
+from tracker.web.history import HistoryCache
 
 
 def milliseconds(work):
@@ -37,16 +37,16 @@ def views(entities):
     gc.collect()
     gc.freeze()
     source = Held([engine])
-    known = fleet_view.Roster(source)
+    known = fleet_view.FleetView(source)
     tracemalloc.start()
     finish(known.page("", "", "all", 0))
     print(f"{entities:,} entities; {tracemalloc.get_traced_memory()[0] / 1e6:.1f} MB while the list is open")
     tracemalloc.stop()
     for name, work in {
-        "fleet, first look": lambda: fleet_view.Roster(source).page("", "", "all", 0),
+        "fleet, first look": lambda: fleet_view.FleetView(source).page("", "", "all", 0),
         "fleet, refresh": lambda: known.page("", "", "all", 0),
         "fleet, search": lambda: known.page("", "77", "all", 0),
-        "entity, first look": lambda: portray(source, Trails(), "ward", "bed-1", 0, 0),
+        "entity, first look": lambda: describe_entity(source, HistoryCache(), "ward", "bed-1", 0, 0),
         "explanation": lambda: explain(source, "ward", "bed-1", "sepsis"),
     }.items():
         whole, longest = map(statistics.median, zip(*(milliseconds(work()) for _ in range(5)), strict=True))

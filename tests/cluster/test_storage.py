@@ -23,8 +23,8 @@ from tracker.service.cluster.roster import Membership, Replaced
 from tracker.service.mqtt.connection import Traffic
 from tracker.service.mqtt.ingest import GENERATION
 from tracker.service.threads import run_locked
-from tracker.web.entity_view import portray
-from tracker.web.history import Trails
+from tracker.web.entity_view import describe_entity
+from tracker.web.history import HistoryCache
 from tracker.web.pacing import Pacer
 
 pytestmark = pytest.mark.cluster
@@ -163,7 +163,7 @@ async def test_the_page_charts_posteriors_that_have_been_archived(claim):
     for second in range(100):
         holder.engine.read("coin", "a", {"ts": second, "toss": "heads"})
     await holder.store.history("coin").archive(["a"])
-    work = partial(portray, Held([holder.engine]), Trails(), "coin", "a", 0, 240)
+    work = partial(describe_entity, Held([holder.engine]), HistoryCache(), "coin", "a", 0, 240)
     assert json.loads(await Pacer().answer("a", work, 0))["past"]["times"] == list(range(100))
 
 
