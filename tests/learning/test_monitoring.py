@@ -1,3 +1,5 @@
+import pytest
+
 from tracker.estimators.fitting import Fitted
 from tracker.learning.monitoring import tune_monitoring
 from tracker.tables import read_table
@@ -28,3 +30,19 @@ def test_a_floor_that_recurs_is_a_rest_and_one_freeze_is_not(tmp_path):
     (path := tmp_path / "room.csv").write_text("\n".join(["co2,celsius", *rows]))
     fitted = tune_monitoring(Fitted({"inputs": {"co2": {}, "celsius": {}}}), read_table(path))
     assert fitted.config["inputs"] == {"co2": {"rests_at": 400}, "celsius": {}}
+
+
+@pytest.mark.parametrize("codes", [[-200], [-1], [255], [255, 999]])
+def test_an_error_code_that_lasts_and_recurs_is_no_rest(tmp_path, codes):
+    rows = [codes[i // 200 % len(codes)] if i % 200 < 40 else 1 + i * 7 % 100 for i in range(2000)]
+    (path := tmp_path / "air.csv").write_text("\n".join(["nox", *map(str, rows)]))
+    assert tune_monitoring(Fitted({"inputs": {"nox": {}}}), read_table(path)).config["inputs"] == {"nox": {}}
+
+
+def test_a_rest_is_found_where_the_entities_rows_take_turns(tmp_path):
+    rows = [
+        f"{room},{i},{max(400, 5 * ((i + 50 * room) % 100) + 100)}" for i in range(500) for room in (0, 1)
+    ]
+    (path := tmp_path / "rooms.csv").write_text("\n".join(["entity,ts,co2", *rows]))
+    fitted = tune_monitoring(Fitted({"inputs": {"co2": {}}}), read_table(path))
+    assert fitted.config["inputs"] == {"co2": {"rests_at": 400}}

@@ -9,6 +9,8 @@ import polars as pl
 
 from tracker.config.model import OVERDUE_GAPS
 from tracker.estimators.fitting import Fitted
+from tracker.learning.labelled import in_order
+from tracker.models.scale import TAIL
 from tracker.tables import DataTable
 
 FEWEST_READINGS = 7
@@ -16,6 +18,8 @@ FEWEST_READINGS = 7
 COMMON, FEWEST_ENTITIES = 0.1, 5
 LONG_RUN, FEWEST_RUNS, RESTING = 30, 3, 0.05
 """A sensor freezes once or twice. It rests at a value if such runs recur and fill this share of readings."""
+NEAR = 0.25
+"""How far beyond the other readings it may rest, as a share of their range."""
 _NAMED = {"bernoulli", "categorical", "states", "edges", "words"}
 
 
@@ -42,13 +46,18 @@ def tune_monitoring(fitted: Fitted, table: DataTable) -> Fitted:
 
 def _rests(table: DataTable, column: str) -> float | list[float] | None:
     """A common 0 that is the least value, and any value that the input returns to and stays at for long."""
-    values = table.frame[column].drop_nulls()
+    values = table.frame[column].gather(in_order(table)[0]).drop_nulls()
     if not values.dtype.is_numeric() or values.n_unique() <= 2:
         return None
     long_runs = values.rle().struct.unnest().filter(pl.col("len") >= LONG_RUN)
     stays = long_runs.group_by("value").agg(runs=pl.len(), rows=pl.col("len").sum())
     often = (pl.col("runs") >= FEWEST_RUNS) & (pl.col("rows") >= RESTING * len(values))
     rests = set(stays.filter(often)["value"])
+    if rests and len(others := values.filter(~values.is_in(list(rests)))):
+        # An error code lasts and recurs too, but stands apart from the other readings, or has another sign.
+        low, high = np.nanquantile(others.to_numpy(), (TAIL, 1 - TAIL))
+        margin = NEAR * (high - low)
+        rests = {each for each in rests if low - margin <= each <= high + margin and (each >= 0 or low < 0)}
     if not (values < 0).any() and (values == 0).sum() >= COMMON * len(values):
         rests.add(0)
     return sorted(rests) if len(rests) > 1 else min(rests, default=None)
