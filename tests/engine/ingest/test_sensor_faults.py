@@ -216,3 +216,16 @@ def test_an_extreme_that_recurs_is_no_error_code_if_the_models_curve_is_about_su
 def test_an_extreme_that_recurs_far_from_the_models_curve_is_an_error_code(code):
     events = feed(risk_score([0, 10]), [*noise(15, 5), code, 5.1, 4.9, code])
     assert suspects(events)["x"].startswith("off scale")
+
+
+@pytest.mark.parametrize(("points", "usual", "code"), [([-10, 40], 20, 85), ([60, 140], 75, 255)])
+def test_a_code_that_recurs_a_curves_width_beyond_it_is_an_error_code(points, usual, code):
+    events = feed(risk_score(points), [*noise(15, usual), code, usual + 0.1, usual - 0.1, code])
+    assert suspects(events)["x"].startswith("off scale")
+
+
+def test_a_wide_prior_makes_no_code_ordinary_in_the_source_of_a_derived_input():
+    vague = {"x": LEVEL["components"]["x"] | {"sd": 1000}}
+    engine = model(LEVEL | {"components": vague, "derived": {"x": {"mean": "raw", "over": "5min"}}})
+    events = feed(engine, [*noise(15, 20, 0.1), -127, *noise(15, 20, 0.1), -127], name="raw")
+    assert suspects(events)["raw"].startswith("off scale")

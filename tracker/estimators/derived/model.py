@@ -44,9 +44,10 @@ class WithDerived(Wrapper):
             scale, source = inner.inputs[name].scale, item.sources[0]
             if scale and source in self._hidden and item.operation in _SAME_UNIT:
                 # Single readings spread further than what is derived from them, so only its size applies.
-                self.inputs[source] = Input(
-                    InputConfig(), Number(), Scale.of_thresholds(scale.thresholds or [scale.low, scale.high])
-                )
+                size = Scale.of_thresholds([scale.low, scale.high])
+                if scale.drift:  # Its ends are then no points that readings are compared with.
+                    size = replace(size, thresholds=scale.thresholds)
+                self.inputs[source] = Input(InputConfig(), Number(), size)
             for source in item.sources:
                 inert = self.inputs[source].inert and inner.inputs[name].inert
                 self.inputs[source] = replace(self.inputs[source], inert=inert)

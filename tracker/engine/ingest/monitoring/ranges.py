@@ -76,8 +76,9 @@ class PlausibleRange:
         self._ordinary = math.inf, -math.inf
         """Where an extreme that recurs is real. Many error codes differ from a reading only by their sign."""
         if scale and (points := scale.thresholds):
-            low, high = _limits(min(points), max(points))
-            self._ordinary = low if min(points) < 0 else max(low, 0.0), high
+            least, most = min(points), max(points)
+            low, high = max(_limits(least, most)[0], least - (most - least) / 2), most + (most - least) / 2
+            self._ordinary = low if least < 0 else max(low, 0.0), high
 
     def refusal(self, name: str, value: float, ts: float, levels: dict[str, Level]) -> str | None:
         """Why a number is absurd, if it is. One that `min` or `max` expressly allows never is."""
