@@ -138,3 +138,12 @@ def test_a_draw_outside_an_inputs_valid_range_is_no_fault():
     sensor = {"min": -2, "max": 2, "gaussian": {"no": {"mean": 0, "sd": 1}, "yes": {"mean": 1, "sd": 1}}}
     model = {"family": "bayes", "variable": "ill", "states": ["no", "yes"], "inputs": {"x": sensor}}
     assert "sampling" in check_estimator(model)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_by_default_a_spread_that_lies_beyond_the_quantiles_is_not_ruled_out(sign):
+    """A count that is 1 with a chance of 4%, and else 0."""
+    belief = {"mean": 0.04 * sign, "sd": 0.196, "quantiles": dict.fromkeys(("0.05", "0.5", "0.95"), 0.0)}
+    model = type("Rare", (Scale,), {"summarise": lambda *_: {"beliefs": {"mass": belief}}})(CONFIG)
+    assert 0.005 < model.probability(None, "mass", *sorted((0.5 * sign, math.inf * sign))) <= 0.05
+    assert model.probability(None, "mass", -math.inf, math.inf) == 1

@@ -39,7 +39,6 @@ Beliefs = dict[str, dict[str, Any]]
 """Variable → `{"probs": {state: p}}`, or `{"mean": …, "sd": …, "quantiles": {level: …}}`."""
 
 QUANTILES = ("0.05", "0.5", "0.95")
-_Z_95 = 1.6448536269514722
 _LOW, _MEDIAN, _HIGH = QUANTILES
 _REACH = NormalDist().inv_cdf(float(_HIGH))
 
@@ -175,10 +174,14 @@ class Estimator(ABC, Generic[State]):
 
         belief = self.summarise(state)["beliefs"][variable]
         lower, median, upper = (belief["quantiles"][level] for level in QUANTILES)
-        sd, below, above = belief["sd"], (median - lower) / _Z_95, (upper - median) / _Z_95
+        sd, below, above = belief["sd"], (median - lower) / _REACH, (upper - median) / _REACH
         if all(math.isclose(sd, side, rel_tol=1e-3, abs_tol=4 * math.ulp(median)) for side in (below, above)):
             return normal_between(belief["mean"], sd, low, high)
         scores = [(x - median) / max(below if x < median else above, math.ulp(median)) for x in (low, high)]
+        if sd > max(below, above):
+            # The rest of the spread lies beyond the quantiles, so no tail is thinner there than the normal's.
+            reaches = [max(_REACH, abs(x - belief["mean"]) / sd) for x in (low, high)]
+            scores = [min(max(score, -reach), reach) for score, reach in zip(scores, reaches, strict=True)]
         return normal_between(0.0, 1.0, *scores)
 
     def bears_on(self, name: str, variable: str, findings: Collection[str] = ()) -> bool:
@@ -204,7 +207,8 @@ class Estimator(ABC, Generic[State]):
     def heavy(self) -> bool:
         """Whether a step is so long that the service should run it on another thread.
 
-        Then `step`, `summarise`, `forecast` and `probability` must be safe to call from two threads at once.
+        Then `step`, `summarise`, `forecast`, `probability` and `predict_readings` must be safe to call from
+        two threads at once.
         """
         return False
 
