@@ -192,3 +192,14 @@ def test_a_faulty_setting_is_refused_with_its_line(tmp_path, settings, message):
 def test_a_faulty_network_file_is_named(tmp_path, name, message):
     with pytest.raises(TrackerError, match=f"tracker.yaml:4: .*{message}"):
         load_config(write(tmp_path, f"network: {name}", "0.5, 0.9"))
+
+
+@pytest.mark.parametrize(("above", "rare"), [(5, 0.03), (5, 0.3), (-4, 0.03), (19, 0.03)])
+def test_an_event_on_a_continuous_node_has_the_chance_of_its_mixture(above, rare):
+    ill = Table("ill", YES_NO, (), np.array([1 - rare, rare]))
+    level = Gaussian("level", ("ill",), np.array([0.0, 10.0]), np.zeros((2, 0)), np.ones(2))
+    engine = make([ill, level, NODES[1]], events={"high": {"variable": "level", "above": above}})
+    weights = ill.probabilities * FEVER[:, 0]
+    expected = weights @ norm.sf(above, [0, 10]) / weights.sum()
+    assert posterior(send(engine, {"fever": "no"}))["events"]["high"] == pytest.approx(expected, 1e-6, 0)
+    assert posterior(send(engine, {"level": 6}))["events"]["high"] == (above < 6)

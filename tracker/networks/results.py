@@ -1,6 +1,6 @@
 """What a query returns."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +34,13 @@ class Marginals(dict[str, dict[str, Any]]):
             else {"probs": posterior}
             for name, posterior in self.items()
         }
+
+
+class MixtureMarginals(Marginals):
+    """An exact answer. `between` gives P(low < X < high) for each unobserved continuous variable."""
+
+    __slots__ = ("between",)
+    between: dict[str, Callable[[float, float], float]]
 
 
 @dataclass(frozen=True, eq=False)

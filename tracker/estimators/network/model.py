@@ -24,6 +24,7 @@ from tracker.networks import ImpossibleEvidence, Marginals
 from tracker.networks.graph import d_separated
 from tracker.networks.preposterior import predict_nodes
 from tracker.networks.proportional_fitting import Tilts, fit_marginals
+from tracker.networks.results import MixtureMarginals
 from tracker.networks.sampling import draw
 from tracker.networks.sampling.draws import UnreliableSamples
 from tracker.numerics.types import Floats
@@ -119,6 +120,13 @@ class NetworkEstimator(Estimator[State]):
         if answer.errors is not None:
             summary["errors"] = answer.errors
         return summary
+
+    def probability(self, state: State, variable: str, low: float, high: float) -> float:
+        """From the mixture itself, unless the variable is observed or sampled."""
+        answer = None if self._sampled else self._query(*state[:3], [variable])
+        if isinstance(answer, MixtureMarginals) and variable in answer.between:
+            return answer.between[variable](low, high)
+        return super().probability(state, variable, low, high)
 
     def evidence(self, findings: Mapping[str, Value], tilts: Tilts = _NO_TILTS) -> Mapping[str, Any]:
         """Findings by input, as the evidence that the network's queries take."""

@@ -5,8 +5,9 @@ neighbours becomes an observed child of them, and the discrete network that rema
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from tracker.networks.exact.solver import ExactSolver
 from tracker.networks.hybrid.clusters import LARGEST, find_clusters
 from tracker.networks.hybrid.mixture import ClusterPosterior
 from tracker.networks.nodes import Regression, Table
-from tracker.networks.results import Joint, Marginals
+from tracker.networks.results import Joint, Marginals, MixtureMarginals
 from tracker.networks.summaries import certain
 
 LOG_RANGE = 600
@@ -47,6 +48,7 @@ def solve(network: Dag, findings: Findings, variables: Sequence[str]) -> Margina
     _afford(_cost(network, findings, ()))
     posteriors = {name: certain(value) for name, value in findings.values.items()}
     log_evidence, methods = 0.0, set()
+    between: dict[str, Callable[[float, float], float]] = {}
     for group in _groups(network, findings, list(variables)):
         reduction = _reduce(network, findings, group)
         discrete, exact = reduction.network.nodes, ExactSolver(reduction.network)
@@ -65,10 +67,14 @@ def solve(network: Dag, findings: Findings, variables: Sequence[str]) -> Margina
                 else:
                     p = np.array([*answer[scope[0]].values()] if scope else [1.0])
                 posteriors.update({name: mixture.posterior(name, p) for name in wanted})
+                continuous = (name for name in wanted if not network.nodes[name].states)
+                between.update({name: partial(mixture.between, name, p) for name in continuous})
         assert answer.log_evidence is not None
         log_evidence = answer.log_evidence + reduction.log_scale
         methods.add(reduction.method)
-    return Marginals({name: posteriors[name] for name in variables}, max(methods), log_evidence)
+    result = MixtureMarginals({name: posteriors[name] for name in variables}, max(methods), log_evidence)
+    result.between = between
+    return result
 
 
 def joint(network: Dag, findings: Findings, variables: Sequence[str]) -> Joint:

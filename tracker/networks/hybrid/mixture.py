@@ -47,7 +47,26 @@ class ClusterPosterior:
 
     def posterior(self, name: str, probabilities: Floats) -> dict[str, Any]:
         """Of one member, given the posterior of the combinations."""
-        node, loadings = self.network.nodes[name], self._loadings[:, self._at[name]]
+        node, (weights, means, sds, smoothed) = self.network.nodes[name], self._parts(name, probabilities)
+        if not isinstance(node, Regression):
+            return mixture(weights, means, sds, np.maximum(smoothed, 1e-150))
+        scales, shares = (np.ones(1), np.ones(1)) if node.link == "probit" else _logistic_scales()
+        p = np.zeros(2)
+        for scale, share in zip(scales, shares, strict=True):
+            score = means / np.maximum(np.hypot(scale, sds), smoothed)
+            p += share * np.array([weights @ ndtr(-score), weights @ ndtr(score)])
+        return dict(zip(node.states, (p / p.sum()).tolist(), strict=True))
+
+    def between(self, name: str, probabilities: Floats, low: float, high: float) -> float:
+        """P(low < member < high), given the posterior of the combinations. A bound may be infinite."""
+        weights, means, _, smoothed = self._parts(name, probabilities)
+        a, b = ((bound - means) / np.maximum(smoothed, 1e-150) for bound in (low, high))
+        # Mirrored into the lower tail, where a small probability is not lost in 1 − p.
+        return max(float(weights @ np.where(a > -b, ndtr(-a) - ndtr(-b), ndtr(b) - ndtr(a))), 5e-324)
+
+    def _parts(self, name: str, probabilities: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+        """A member's normals: their weights, means, sds, and sds for a distribution function."""
+        loadings = self._loadings[:, self._at[name]]
         along = (loadings * self._direction).sum(axis=1, keepdims=True)
         weights = probabilities.reshape(-1, 1) * self._mass
         held = weights > 0
@@ -55,15 +74,7 @@ class ClusterPosterior:
         across = np.linalg.norm(loadings - along * self._direction, axis=1, keepdims=True)
         sds = np.broadcast_to(across, held.shape)[held]
         # A point of the grid stands for its cell. Spread over it, the distribution function has no steps.
-        smoothed = np.maximum(sds, (0.55 * np.abs(along) * self._spacing)[held])
-        if not isinstance(node, Regression):
-            return mixture(weights[held], means, sds, np.maximum(smoothed, 1e-150))
-        scales, shares = (np.ones(1), np.ones(1)) if node.link == "probit" else _logistic_scales()
-        p = np.zeros(2)
-        for scale, share in zip(scales, shares, strict=True):
-            score = means / np.maximum(np.hypot(scale, sds), smoothed)
-            p += share * np.array([weights[held] @ ndtr(-score), weights[held] @ ndtr(score)])
-        return dict(zip(node.states, (p / p.sum()).tolist(), strict=True))
+        return weights[held], means, sds, np.maximum(sds, (0.55 * np.abs(along) * self._spacing)[held])
 
     def _add(self, at: int, name: str, states: dict[str, Any], findings: Findings) -> None:
         node, means, loadings = self.network.nodes[name], self._means, self._loadings
