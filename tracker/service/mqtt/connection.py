@@ -3,7 +3,7 @@
 aiomqtt 2 acknowledges a message on receipt, so a crash would lose it, and it spends several system calls
 and a task switch on each packet. Here messages are acknowledged by hand, the socket is read in blocks, and
 packets are written in batches. paho still frames, encodes and decodes them, but the two commonest kinds skip
-its bookkeeping. Each of these shortcuts is worth more than a tenth of the service's throughput. The other
+its bookkeeping. Each of these shortcuts saves over a tenth of the service's processor time. The other
 private names give what the public API lacks: CONNACK's limits, and word of a lost connection.
 """
 
