@@ -66,7 +66,7 @@ SAVED = {
     "joined files": HEADER + HEADER.join(ROWS),
     "r": HEADER + "".join(f'"{number}",{row}' for number, row in enumerate(ROWS)),
     "pandas": "," + HEADER + "".join(f"{number},{row}" for number, row in enumerate(ROWS)),
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     **{word: CLEAN.replace(",,", f",{word},") for word in ("NA", "null", "?", "unavailable", "#DIV/0!")},
 }
 
@@ -178,7 +178,7 @@ def test_any_text_survives_the_standard_csv_writer(tmp_path_factory, texts, sepa
         ("time,a\n1,1\n,2", ":3: time: the time is missing"),
         ("patient,a\nx,1\n,2", ":3: patient: the entity is missing"),
         ("a,b\n1,é".encode("latin-1"), ":2: the text is not UTF-8"),
-        (gzip.compress(CLEAN.encode())[:-9], "gzip file is damaged"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "gzip file is damaged"),
         (b"PAR1 and no more", "Parquet file is damaged"),
         (b"PK\x03\x04", "workbook"),
     ],
