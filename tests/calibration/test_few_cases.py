@@ -32,6 +32,7 @@ def scores(engine):
 
 
 @pytest.mark.parametrize(("patients", "septic"), [(1, 1), (3, 1), (30, 1), (30, 2)])
+@pytest.mark.slow
 def test_a_septic_patient_is_one_case_however_long_the_stay(patients, septic):
     report = scores(ward(patients, septic))
     assert (report["auroc"], report["cases"], report["errors_by"]) == (1, septic, None)

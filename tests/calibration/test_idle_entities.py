@@ -170,6 +170,7 @@ def test_a_label_scores_the_predictions_whether_it_comes_before_during_or_long_a
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_any_stream_is_scored_as_its_subscriber_would_score_it(subscribe, settings):
     chance, start, truths = random.Random(1), 0, {}
     messages = []
@@ -284,6 +285,7 @@ def bed_mat(recalibrate, early):
 
 
 @pytest.mark.parametrize("early", [False, True])
+@pytest.mark.slow
 def test_recalibration_does_not_harm_a_bed_mat(early):
     (raw, _), (corrected, reported) = bed_mat(False, early), bed_mat(True, early)
     assert reported == approx(corrected)

@@ -14,6 +14,7 @@ from tracker.calibration.recalibration import IntervalScaling, Scaling
 from tracker.service.metrics import EngineCollector
 
 
+@pytest.mark.slow
 def test_correlated_late_labels_restore_the_base_rate():
     raw, issued, auroc_change, _ = ward(0, 0.6)
     assert raw < 0.7
@@ -21,6 +22,7 @@ def test_correlated_late_labels_restore_the_base_rate():
     assert auroc_change > -0.01
 
 
+@pytest.mark.slow
 def test_a_calibrated_model_is_not_made_worse():
     assert ward(0, 1)[3] < 1.003
 

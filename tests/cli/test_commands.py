@@ -22,6 +22,7 @@ def test_every_scenario_passes_check_without_warnings(scenario):
 
 
 @pytest.mark.parametrize("command", ["check", "run"])
+@pytest.mark.slow
 def test_a_bad_config_gets_its_file_line_and_cause(coin_config, command):
     coin_config.write_text(coin_config.read_text().replace("variable:", "varible:"))
     result = tracker(command, coin_config)
@@ -42,6 +43,7 @@ def test_a_seeded_simulation_repeats_and_replays_to_calibration(tmp_path):
     assert final["beliefs/ward/calibration"]["variables"]["sepsis"]["count"] > 10
 
 
+@pytest.mark.slow
 def test_replay_names_a_broken_line_and_goes_on(coin_config, tmp_path):
     line = json.dumps({"topic": "sensors/coin/a", "payload": {"toss": "heads"}})
     file = tmp_path / "saved.txt"

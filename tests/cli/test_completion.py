@@ -56,6 +56,7 @@ def bash(tmp_path_factory):
         ("tracker check wa\t", "tracker check wards/"),
     ],
 )
+@pytest.mark.slow
 def test_tab_completes_commands_options_scenarios_and_files(bash, keys, line):
     assert bash(keys) == line
 

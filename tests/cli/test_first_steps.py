@@ -90,6 +90,7 @@ def test_fit_notices_entities_that_were_taken_for_one(options, warns, tmp_path):
     assert ("add --entity" in result.stderr) == warns
 
 
+@pytest.mark.slow
 def test_the_readmes_first_steps_lose_nothing_on_the_embedded_broker(tmp_path):
     if not shutil.which("mosquitto_pub"):
         skip_or_fail("mosquitto_pub is not installed")

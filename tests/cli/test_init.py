@@ -40,6 +40,7 @@ def test_a_copy_is_the_same_model_and_stands_alone(name, tmp_path):
     assert "](../" not in (folder / "README.md").read_text()
 
 
+@pytest.mark.slow
 def test_the_config_links_its_schema_for_editors(tmp_path):
     assert "tracker check room" in init("room")
     comment, _, link = (tmp_path / "room/tracker.yaml").read_text().splitlines()[0].partition("=")
@@ -48,6 +49,7 @@ def test_the_config_links_its_schema_for_editors(tmp_path):
 
 
 @pytest.mark.parametrize("make", [lambda path: path.write_text("mine"), lambda path: path.symlink_to("gone")])
+@pytest.mark.slow
 def test_it_writes_nothing_if_any_file_is_in_the_way(make, tmp_path):
     make(tmp_path / "README.md")
     with pytest.raises(TrackerError, match=r"it would replace README\.md"):

@@ -4,6 +4,7 @@ import sys
 import tomllib
 import zipfile
 
+import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -12,6 +13,7 @@ from tests.conftest import ROOT
 from tests.rig import tracker
 
 
+@pytest.mark.slow
 def test_the_wheel_carries_its_scenarios(tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)

@@ -12,6 +12,7 @@ from tracker.cli.logs import JsonLines
 URL = "mqtt://user:s3cr3t@localhost"
 
 
+@pytest.mark.slow
 async def test_a_service_logs_one_object_a_line_and_no_secret(mosquitto, coin_config, tmp_path):
     url = f"mqtt://user:s3cr3t@127.0.0.1:{mosquitto.broker.port}"
     with TrackerProcess(coin_config, url, tmp_path, "--log-format", "json") as service:

@@ -54,6 +54,7 @@ def test_promtool_finds_no_fault_in_the_metrics(exposition):
     check_exposition(exposition)
 
 
+@pytest.mark.slow
 def test_every_metric_is_in_the_manual(exposition):
     manual = shown(ROOT / "docs/reference/metrics.md")
     names = re.findall(r"^# TYPE (tracker_\w+)", exposition, re.MULTILINE)

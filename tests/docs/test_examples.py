@@ -33,6 +33,7 @@ def test_the_examples_do_what_the_page_shows(page, reader):
         ("json", "{'a': 1}\n"),
     ],
 )
+@pytest.mark.slow
 def test_a_wrong_example_is_caught(language, text, reader):
     with pytest.raises(AssertionError, match=r"^page\.md:7: "):
         reader.follow([Block(language, {}, text, "page.md:7")])

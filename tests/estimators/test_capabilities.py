@@ -123,6 +123,7 @@ def test_smoothing_a_chain_matches_enumeration(derived):
     assert [beliefs["ill"]["probs"]["yes"] for beliefs in smoothed] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_smoothing_a_level_matches_the_joint_gaussian():
     model = build_estimator(LEVEL | {"inputs": {"x": {"sd": 1}}})
     smoothed = model.smooth(
@@ -184,6 +185,7 @@ def test_numbers_and_counts_follow_their_sensors_with_outliers():
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_chain_moves_by_its_transitions(dynamics, controls, move):
     model = build_estimator({"family": "hmm", **CHAIN, **dynamics, "inputs": {"flag": FLAG}})
     path = [sample.truth["ill"] for sample in drawn(model, 3000, every=3.0, controls=controls)]

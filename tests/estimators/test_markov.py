@@ -54,6 +54,7 @@ def test_whole_sequences_match_enumeration(sharp):
     assert trellis.viterbi()[0].tolist() == path
 
 
+@pytest.mark.slow
 def test_a_long_sequence_of_many_states_matches_hmmlearn():
     random, peer = np.random.default_rng(0), CategoricalHMM(20)
     peer.startprob_, peer.transmat_ = np.full(20, 0.05), random.dirichlet(np.ones(20), 20)

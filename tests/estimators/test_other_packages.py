@@ -53,6 +53,7 @@ def output(*arguments):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_it_is_checked_simulated_replayed_ranked_and_fitted(site):
     assert "coins: coin, version" in output("check", "coins.yaml")
     output("simulate", "coins.yaml", "--entities", 100, "--duration", 10, "--out", "tosses.jsonl")
@@ -71,6 +72,7 @@ def test_it_is_checked_simulated_replayed_ranked_and_fitted(site):
     assert load_config(site / "fitted.yaml").models["coins"].config.heads == pytest.approx(0.8, abs=0.06)
 
 
+@pytest.mark.slow
 def test_the_schema_describes_it():
     schema = json.loads(output("schema", "config"))
     valid = Draft202012Validator(schema).is_valid

@@ -71,6 +71,7 @@ def test_offline_ends_every_finding_in_any_order_of_earlier_readings(example):
 
 
 @each_example
+@pytest.mark.slow
 def test_a_missing_field_is_left_out_and_the_others_count(example):
     reading = {"ts": T, **example.reading(0)}
     for name in reading.keys() - {"ts"}:
@@ -96,6 +97,7 @@ def test_a_stamp_from_2161_or_1970_leaves_later_readings_alone(example, ts, caus
 
 
 @each_example
+@pytest.mark.slow
 def test_a_result_hours_late_and_then_amended_gives_the_sorted_belief(example):
     configured = example.model.get("inputs", {})
     name = next((name for name in example.reading(1) if name in configured), None)
@@ -110,6 +112,7 @@ def test_a_result_hours_late_and_then_amended_gives_the_sorted_belief(example):
     assert last_belief(events) == last_belief(send(ordered, amended) + send(ordered, vitals))
 
 
+@pytest.mark.slow
 def test_200_000_ids_stop_at_the_cap_and_expire():
     example = EXAMPLES["bayes"]
     engine = start(example._replace(model=example.model | {"max_entities": 100, "forget_after": 60}))

@@ -108,6 +108,7 @@ def test_random_networks_match_the_definition(seed, noisy_max_form):
 
 
 @pytest.mark.parametrize("seed", range(60))
+@pytest.mark.slow
 def test_the_search_for_an_explanation_sums_over_auxiliary_variables(seed, monkeypatch):
     monkeypatch.setattr(factors.factorise, "__defaults__", (0,))
     choose = elimination.choose_order

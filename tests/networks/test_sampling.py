@@ -90,6 +90,7 @@ def test_standard_errors_are_honest_over_seeds(mixed, truth, method):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_a_seed_repeats_its_answer(mixed, method):
     assert estimate(mixed, EVIDENCE, method, seed=3) == estimate(mixed, EVIDENCE, method, seed=3)
     assert estimate(mixed, EVIDENCE, method, seed=3) != estimate(mixed, EVIDENCE, method, seed=4)

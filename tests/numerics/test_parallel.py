@@ -62,6 +62,7 @@ def many_cores(monkeypatch):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.slow
 def test_results_are_the_same_bits_on_any_number_of_threads_and_for_callers_at_once(
     name, many_cores, monkeypatch
 ):

@@ -47,6 +47,7 @@ def problems(text):
 
 
 @pytest.mark.parametrize("name", SCHEMAS)
+@pytest.mark.slow
 def test_each_schema_is_valid_json_schema(name):
     Draft202012Validator.check_schema(json.loads(json.dumps(json_schema(name), allow_nan=False)))
 
@@ -121,6 +122,7 @@ def test_an_editor_gets_every_family_and_the_descriptions():
     assert "late" in window["description"]
 
 
+@pytest.mark.slow
 def test_the_command_prints_and_lists_them():
     assert json.loads(CliRunner().invoke(app, ["schema", "config"]).stdout) == SCHEMA
     assert [line.split()[0] for line in tracker("schema").stdout.splitlines()] == list(SCHEMAS)

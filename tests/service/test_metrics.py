@@ -180,6 +180,7 @@ def test_gauges_for_an_unknown_model_are_refused(coin_config):
         (PULSE, ["coverage_ratio", "width", "bias", "rmse", "crps"]),
     ],
 )
+@pytest.mark.slow
 def test_nodes_add_up_to_one_engine_and_one_has_the_scores(model, scores):
     (one, whole), random = watched(model), np.random.default_rng(1)
     cluster = Cluster(whole.config, 3)

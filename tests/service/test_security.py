@@ -93,6 +93,7 @@ def listening(port):
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.slow
 async def test_a_full_socket_loses_nothing(site, scheme):
     payload = random.Random(0).randbytes(2**19)
     async with (

@@ -99,6 +99,7 @@ async def test_retained_samples_are_not_counted_again_at_each_start(serving, coi
     assert heads_counted(payloads(received)[-1]) == 2
 
 
+@pytest.mark.slow
 async def test_silence_brings_a_stale_notice(serving, coin_config, broker):
     coin_config.write_text(coin_config.read_text() + "    stale_after: 0.3s\n")
     async with serving(coin_config, broker), subscribed(broker, "beliefs/coin/a/alarm") as notices:

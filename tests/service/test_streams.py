@@ -1,5 +1,7 @@
 from urllib.parse import unquote
 
+import pytest
+
 from tests.rig import eventually, message, payloads, publish, subscribed
 from tests.service.test_service import POSTERIORS, toss
 
@@ -19,6 +21,7 @@ async def test_a_late_reading_follows_its_binding_after_a_restart(serving, coin_
     assert [posterior["entity"] for posterior in payloads(received)] == ["bob", "ann"]
 
 
+@pytest.mark.slow
 async def test_the_last_belief_of_a_burst_goes_out_by_timer(serving, coin_config, broker):
     coin_config.write_text(coin_config.read_text() + "    publishing: {min_interval: 0.5s}\n")
     async with serving(coin_config, broker), subscribed(broker, POSTERIORS) as received:

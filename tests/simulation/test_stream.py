@@ -74,6 +74,7 @@ def test_every_model_has_posteriors_in_a_second_and_scores_in_ten(scenarios, nam
         assert (model, "calibration") in first
 
 
+@pytest.mark.slow
 def test_patients_are_ill_for_the_configured_share_of_the_time(scenarios):
     messages = run(scenarios / "ward", 900, entities=20)
     labels = Counter(json.loads(m.payload)["sepsis"] for m in messages if m.topic.startswith("labels/ward"))
@@ -130,6 +131,7 @@ def test_a_scenario_without_a_simulation_or_a_model_to_draw_from_says_so(scenari
         simulate(scenarios / "ward", start=START, every=5)
 
 
+@pytest.mark.slow
 def test_a_config_is_drawn_from_and_its_beliefs_are_calibrated(tmp_path, caplog):
     (config := tmp_path / "pumps.yaml").write_text("""
         models:

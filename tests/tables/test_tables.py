@@ -72,6 +72,7 @@ SAVED = {
 
 
 @pytest.mark.parametrize("form", SAVED)
+@pytest.mark.slow
 def test_a_table_reads_the_same_however_it_was_saved(read, form):
     assert_clean(read(SAVED[form]))
 

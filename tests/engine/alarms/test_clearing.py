@@ -80,6 +80,7 @@ ACTS = st.sampled_from(
 @given(
     st.integers(2, 10), st.lists(st.tuples(ACTS, st.sampled_from([0, 1, 60, 900, 9e4]), PULSES), max_size=15)
 )
+@pytest.mark.slow
 def test_no_message_that_says_nothing_about_an_alarms_variable_clears_it(model, minutes, script):
     engine, now, events = desaturated(model, minutes), T + 60 * minutes, []
     for act, wait, values in script:

@@ -66,6 +66,7 @@ def test_a_constant_of_a_risk_score_is_not_stuck():
 
 @each_example
 @pytest.mark.parametrize("absurd", [1e15, -1e12])
+@pytest.mark.slow
 def test_an_absurd_value_moves_no_filter_however_often_it_comes(example, absurd):
     sound = example.reading(4)
     inputs = start(example).config.models["m"].inputs

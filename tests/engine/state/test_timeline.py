@@ -189,6 +189,7 @@ VERSIONS = st.tuples(
 
 @settings(max_examples=150, deadline=None, database=None)
 @given(st.lists(st.lists(VERSIONS, min_size=1, max_size=8), min_size=1, max_size=15))
+@pytest.mark.slow
 def test_any_run_of_corrections_gives_the_belief_of_the_final_versions(messages):
     engine, final, events, stamps = make(**HMM), {}, [], {}
     for message in messages:

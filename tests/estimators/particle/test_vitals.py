@@ -125,6 +125,7 @@ def oximeter(particles=30_000, **sensor):
 
 
 @pytest.mark.parametrize("dof", [None, 1, 4, 200])
+@pytest.mark.slow
 def test_heavy_tails_censoring_and_bounds_agree_with_a_grid_filter(dof):
     estimator, noise = oximeter(dof=dof, censored={"below": 94}), stats.t(dof) if dof else stats.norm()
     grid, decay = np.arange(75.02, 120, 0.04), math.exp(-60 / 600)

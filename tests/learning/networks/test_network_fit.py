@@ -64,6 +64,7 @@ def test_without_a_label_the_held_out_likelihood_is_scored(clinic):
     assert 0 > scores["log_likelihood"] > scores["log_likelihood_without_arcs"] + 0.5
 
 
+@pytest.mark.slow
 def test_a_given_network_keeps_its_kinds_and_the_meaning_of_a_hidden_node(clinic):
     fitted, network = fit(
         clinic, network=clinic / "guess.yaml", inputs=["cough", "fever", "pulse"], restarts=1

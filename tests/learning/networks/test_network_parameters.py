@@ -83,6 +83,7 @@ def test_every_kind_of_node_is_recovered(missing):
         np.testing.assert_allclose(numbers(learned.nodes[name]), numbers(node), atol=slack, err_msg=name)
 
 
+@pytest.mark.slow
 def test_em_never_lowers_the_likelihood():
     cases = sample(clinic(0.3, 0.7), 400, 0.3).without(["flu"])
     history = learn_parameters(

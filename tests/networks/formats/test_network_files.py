@@ -277,6 +277,7 @@ def test_sizes_are_refused_before_they_are_allocated(read, monkeypatch):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", SAMPLES)
+@pytest.mark.slow
 def test_a_damaged_file_loads_or_gets_a_message(name, read, rounds=120):
     rng = random.Random(0)
     pieces = re.findall(rb"[\w.]+|\s+|.", SAMPLES[name].encode())

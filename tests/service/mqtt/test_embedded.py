@@ -94,6 +94,7 @@ async def test_clients_that_publish_and_hang_up_lose_nothing(broker, qos, retain
 
 
 @QOS
+@pytest.mark.slow
 async def test_a_burst_longer_than_the_window_arrives_once_and_in_order(embedded, qos):
     async with sub(embedded, "-t", "a/#", "-t", "a/+", "-q", 2) as so_far:
         await pub(embedded, "a/b", "-q", qos, "-l", lines=range(3000))
@@ -167,6 +168,7 @@ async def test_a_will_is_sent_only_for_a_client_that_vanishes(broker):
     assert [each.payload for each in received] == [b"killed"]
 
 
+@pytest.mark.slow
 async def test_a_client_that_outstays_its_keepalive_or_never_logs_in_is_dropped(embedded, monkeypatch):
     monkeypatch.setattr("tracker.service.mqtt.embedded.connection.LOGIN_SECONDS", 0.2)
     for sent, answer in [(b"", b""), (LOGIN.replace(b"\x02\x00\x00", b"\x02\x00\x01"), ACCEPTED)]:

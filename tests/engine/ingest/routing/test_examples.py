@@ -142,6 +142,7 @@ def has_value(item):
 
 
 @pytest.mark.parametrize(("name", "topic", "payload", "entity", "expected"), CASES)
+@pytest.mark.slow
 def test_an_example_reads_its_format(name, topic, payload, entity, expected):
     engine, sample = Engine(config(name)), message(topic, payload, at=T + 60)
     found = {
