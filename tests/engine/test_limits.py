@@ -1,11 +1,13 @@
 """Past each limit comes a refusal that names it, before the model takes a step."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
 from tests.engine.rig import T, cause, make, on, send
 from tests.estimators.test_conformance import NETWORK
-from tracker.engine import Config, Engine
+from tracker.engine import Config, Engine, Message
 from tracker.engine.config import load_config
 from tracker.errors import TrackerError
 from tracker.networks import Network, Table
@@ -107,3 +109,16 @@ def test_a_config_nested_too_deep_is_refused(tmp_path):
     (tmp_path / "tracker.yaml").write_text("models: " + "[" * 1000 + "]" * 1000)
     with pytest.raises(TrackerError, match="50"):
         load_config(tmp_path)
+
+
+@pytest.mark.parametrize("start", ["sensors/m/", "elsewhere/"])
+def test_long_topics_do_not_fill_the_memory(start):
+    engine = make()
+    tracemalloc.start()
+    try:
+        for number in range(4000):
+            engine.handle(Message(f"{start}{number}{'x' * 60_000}", b'{"x": 1}'))
+        assert tracemalloc.get_traced_memory()[1] < 100e6
+    finally:
+        tracemalloc.stop()
+    assert engine.rejections["limit"] + engine.unrouted == 4000

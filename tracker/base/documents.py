@@ -29,6 +29,8 @@ from tracker.errors import Invalid, TrackerError, excerpt, require_known, sugges
 
 MAX_VALUES = 5_000_000
 MAX_DEPTH = 50
+FREE_REPEATS, REPEATS_A_VALUE = 100_000, 50
+"""Aliases and includes may repeat this many values, and this many more for each that is written."""
 
 
 class Section(BaseModel):
@@ -117,8 +119,11 @@ class Document:
         """`read` gives the content of this file, and of each that it includes."""
         self._read_bytes = read
         self._places: dict[Location, tuple[Path, int]] = {(): (path, 1)}
-        self._values = 0
+        self._roots: dict[Path, Node] = {}
+        self._written: set[Node] = set()
+        self._values = self._repeats = self._depth = 0
         self.data = self._read(path, (), ())
+        del self._roots, self._written
 
     def validate(self, schema: type[Parsed]) -> Parsed:
         try:
@@ -138,11 +143,18 @@ class Document:
         return f"{path}:{line}: {keys + ': ' if keys else ''}{message}"
 
     def _read(self, path: Path, location: Location, including: tuple[Path, ...]) -> Any:
-        if path.resolve() in including:
+        if (file := path.resolve()) in including:
             raise TrackerError(f"{path}: this file includes itself")
+        if file in self._roots:
+            self._repeats += 20  # Finding a file takes as long as that many values.
+        else:
+            self._roots[file] = self._compose(path)
+        return self._convert(self._roots[file], path, location, (*including, file))
+
+    def _compose(self, path: Path) -> Node:
         try:
             with file_errors(path):
-                root = YAML(typ="safe").compose(self._read_bytes(path))
+                root: Node | None = YAML(typ="safe").compose(self._read_bytes(path))
         except MarkedYAMLError as error:
             mark = error.problem_mark or error.context_mark
             begun = (
@@ -155,12 +167,24 @@ class Document:
             raise TrackerError(f"{path}: not valid YAML in UTF-8: {str(error).splitlines()[0]}") from None
         if root is None:
             raise TrackerError(f"{path}:1: the file is empty")
-        return self._convert(root, path, location, (*including, path.resolve()))
+        return root
 
     def _convert(self, node: Node, path: Path, location: Location, including: tuple[Path, ...]) -> Any:
         self._values += 1
-        if self._values > MAX_VALUES or len(location) > MAX_DEPTH:
+        # Merges and includes nest without lengthening the location.
+        if self._values > MAX_VALUES or len(location) > MAX_DEPTH or self._depth > 2 * MAX_DEPTH:
             raise _error(path, node, f"more than {MAX_VALUES:,} values or {MAX_DEPTH} levels")
+        if node in self._written:
+            self._repeats += 1 + len(node.value) // 100
+            if self._repeats > (most := FREE_REPEATS + REPEATS_A_VALUE * len(self._written)):
+                raise _error(path, node, f"aliases and includes repeat more than {most:,} values")
+        self._written.add(node)
+        self._depth += 1
+        converted = self._convert_node(node, path, location, including)
+        self._depth -= 1
+        return converted
+
+    def _convert_node(self, node: Node, path: Path, location: Location, including: tuple[Path, ...]) -> Any:
         if isinstance(node, MappingNode):
             return self._convert_mapping(node, path, location, including)
         if isinstance(node, SequenceNode):

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache, partial
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -15,6 +15,7 @@ from tracker.engine.handlers import Handler, Handlers
 from tracker.engine.ingest.chains import chained_reading, find_chains
 from tracker.engine.ingest.readings import parse_json
 from tracker.engine.ingest.routing.router import Router
+from tracker.engine.ingest.topic_cache import TopicCache
 from tracker.engine.messages import Event, Lane, Message, Rejected
 from tracker.engine.observers import NO_OBSERVERS, Observers
 from tracker.engine.partition.channel import PREFIX
@@ -63,7 +64,7 @@ class Engine:
         self._filters = [topics.filter(kind, name) for kind, name in inbound]
         self._filters += [each for route in config.routes for each in route.filters]
         self._forwarded = {PREFIX + name: name for name in config.models if partition}
-        self._route = lru_cache(maxsize=2**17)(self._find_route)
+        self._route = TopicCache(self._find_route).__getitem__
 
     @property
     def subscriptions(self) -> list[str]:

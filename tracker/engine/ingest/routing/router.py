@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 from tracker.config.topics import filter_pattern
@@ -11,6 +11,7 @@ from tracker.engine.config import Config
 from tracker.engine.handlers import Handlers
 from tracker.engine.ingest.readings import NOTES, Notes
 from tracker.engine.ingest.routing.translation import Translation, Translator
+from tracker.engine.ingest.topic_cache import TopicCache
 from tracker.engine.messages import Message, Rejected
 from tracker.engine.partition.ownership import Partition
 from tracker.engine.runtime import ModelRuntime
@@ -35,7 +36,7 @@ class Router:
         most = config.limits.list_length
         self._translators = [Translator(i, route, most) for i, route in enumerate(config.routes)]
         self._own = [filter_pattern(each) for each in config.own_filters]
-        self.matches = lru_cache(maxsize=2**17)(self._find)
+        self.matches = TopicCache(self._find).__getitem__
         self.ignored = 0
         """Messages on a route's topic in which there was nothing to read."""
 
