@@ -8,7 +8,8 @@ import pytest
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
-from tests.rig import eventually, message, publish, subscribed
+from tests.rig import Mosquitto, eventually, message, publish, subscribed
+from tracker.errors import TrackerError
 from tracker.service.mqtt.connection import ConnectionOptions, MqttConnection
 from tracker.service.mqtt.embedded import embedded_broker
 
@@ -78,3 +79,28 @@ async def test_a_pause_that_outlasts_the_keepalive_keeps_the_connection(mosquitt
         await asyncio.sleep(5.5)
         link.resume()
         assert await link.subscribe(["t"]) == [] and not link.lost.done()
+
+
+@pytest.mark.usefixtures("mosquitto")
+async def test_a_message_over_the_brokers_size_limit_is_refused_once_and_the_next_goes(tmp_path, caplog):
+    (folder := tmp_path / "strict").mkdir()
+    with Mosquitto(folder, ["allow_anonymous true", "message_size_limit 100"]) as server:
+        async with asyncio.timeout(20), subscribed(server.broker, "t") as received:
+            with pytest.raises(TrackerError, match="refused 1 messages"):
+                await publish(server.broker, message("t", b"x" * 200), message("t", b"small"))
+            await eventually(lambda: received)
+    assert [each.payload for each in received] == [b"small"] and "too large" in caplog.text
+
+
+async def test_many_filters_are_asked_for_eight_at_a_time(mosquitto, monkeypatch):
+    sizes, subscribe, topics = [], aiomqtt.Client.subscribe, [f"t/{n}" for n in range(20)]
+
+    def count(client, filters, **options):
+        sizes.append(len(filters))
+        return subscribe(client, filters, **options)
+
+    monkeypatch.setattr(aiomqtt.Client, "subscribe", count)
+    async with subscribed(mosquitto.broker, *topics) as received:
+        await publish(mosquitto.broker, *(message(topic, 1) for topic in topics))
+        await eventually(lambda: len(received) == len(topics))
+    assert sizes == [8, 8, 4]

@@ -20,10 +20,11 @@ from typing import Any, Self, TypeGuard
 
 import aiomqtt
 import msgspec
-from paho.mqtt._packet import DECODE_ERRORS, decode_puback, decode_publish
-from paho.mqtt.client import PUBACK, PUBLISH, MQTTMessage, MQTTv5, MQTTv311, WebsocketConnectionError
+from paho.mqtt._packet import DECODE_ERRORS, decode_publish
+from paho.mqtt.client import PUBACK, PUBLISH, MQTTMessage, MQTTv311, WebsocketConnectionError
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties, VariableByteIntegers
+from paho.mqtt.reasoncodes import ReasonCode
 
 from tracker.engine import Message
 from tracker.service.mqtt.broker import Broker
@@ -33,6 +34,8 @@ RECEIVE_WINDOW = 1000
 SEND_WINDOW = 2000
 SESSION_EXPIRY = 30 * 86400
 PATIENCE = 10.0
+_MOST_FILTERS = 8
+"""In one request, since AWS IoT Core takes no more."""
 _BLOCK = 2**17
 _BAD_LOGIN = (0x86, 0x87)
 
@@ -165,11 +168,14 @@ class MqttConnection:
 
     async def subscribe(self, filters: Sequence[str]) -> list[str]:
         """Subscribes at QoS 1, and returns the filters that the broker refused."""
-        codes: Any = await self._answer(self._mqtt.subscribe([(topic, 1) for topic in filters], timeout=inf))
+        codes: list[Any] = []
+        for some in _requests(filters):
+            codes += await self._answer(self._mqtt.subscribe([(topic, 1) for topic in some], timeout=inf))
         return [topic for topic, code in zip(filters, codes, strict=True) if getattr(code, "value", code) > 2]
 
     async def unsubscribe(self, filters: Sequence[str]) -> None:
-        await self._answer(self._mqtt.unsubscribe(list(filters), timeout=inf))
+        for some in _requests(filters):
+            await self._answer(self._mqtt.unsubscribe(some, timeout=inf))
 
     async def _answer(self, request: Coroutine[Any, Any, Any]) -> Any:
         """Waits as long as the connection lasts, since the answer comes behind a session's whole backlog."""
@@ -245,8 +251,7 @@ class MqttConnection:
             command, body = paho._in_packet["command"], paho._in_packet["packet"]
             if command == PUBACK:
                 refused = len(body) > 2 and body[2] >= 0x80
-                refusal = str(decode_puback(command, body, MQTTv5).reason) if refused else None
-                client.on_published(int.from_bytes(body[:2]), refusal)
+                client.on_published(int.from_bytes(body[:2]), _reason(body[2]) if refused else None)
                 return 0
             if command & 0xF0 == PUBLISH:
                 it = decode_publish(command, body, MQTTv311)
@@ -314,6 +319,18 @@ class MqttConnection:
         paho._packet_queue, paho._sock_send = queue, send
         # aiomqtt registers the writer a turn later, by when `flush` may have unregistered it for good.
         paho.on_socket_register_write = lambda _, __, sock: loop.add_writer(sock.fileno(), paho.loop_write)
+
+
+def _requests(filters: Sequence[str]) -> list[list[str]]:
+    return [list(filters[at : at + _MOST_FILTERS]) for at in range(0, len(filters), _MOST_FILTERS)]
+
+
+def _reason(code: int) -> str:
+    """Brokers use codes that MQTT does not allow in a PUBACK, as Mosquitto does for a message too large."""
+    for packet_type in (PacketTypes.PUBACK, PacketTypes.DISCONNECT):
+        with suppress(KeyError, ValueError):
+            return str(ReasonCode(packet_type, identifier=code))
+    return f"reason code {code:#x}"
 
 
 def _split_properties(data: bytes) -> tuple[Properties | None, bytes]:
