@@ -80,7 +80,7 @@ def overload(folder, options):
         asyncio.run(flood())
 
 
-def runtime(folder, options):
+def fleet(folder, options):
     (folder / "tracker.yaml").write_text(CONFIG)
     size, each = 100_000, 48
     with Mosquitto(folder) as server, TrackerProcess(folder, server.broker, folder) as service:
@@ -101,7 +101,7 @@ def runtime(folder, options):
 
 
 def main():
-    trials = {trial.__name__: trial for trial in (faults, overload, runtime)}
+    trials = {trial.__name__: trial for trial in (faults, overload, fleet)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("trial", choices=trials)
     parser.add_argument("--minutes", type=int, default=10)
