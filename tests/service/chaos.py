@@ -131,12 +131,13 @@ async def endure(folder, faults, *, seed=0, version="5"):
             finally:
                 service.kill()
 
-    engine = Engine(load_config(folder))
+    # Clocks are judged by other rules where there is no arrival time, so the replay gets one.
+    engine, now = Engine(load_config(folder)), time.time()
     for entity, readings in sent.items():
         for seq, reading in enumerate(readings, 1):
             copies = received[entity, seq]
             # An unstamped reading's posterior shows its arrival time.
-            expected = engine.read("ward", entity, {"ts": copies[0]["ts"], **reading})[0].payload
+            expected = engine.read("ward", entity, {"ts": copies[0]["ts"], **reading}, now)[0].payload
             assert all(copy == expected for copy in copies), (entity, seq)
     assert len(received) == total
     return total, sum(map(len, received.values())) - total
