@@ -101,17 +101,22 @@ def hmm(rng):
     below.set(xlabel="minutes", ylabel="P(running)")
 
 
+def draw_tracking(model, times, unit, values, truth):
+    """The readings of `x`, the model's belief and the truth. A time of 1 is `unit` seconds."""
+    axes = panels()
+    axes.plot(times, values, **READINGS)
+    draw_belief(axes, times, posteriors(model, "x", times * unit, values))
+    axes.plot(times, truth, **TRUTH)
+    return axes
+
+
 def state_space(rng):
     hours = np.arange(0, 12, 0.125)
     truth = 2 + 0.4 * np.sin(hours / 2.5)
     values = np.where((hours > 5) & (hours < 8), np.nan, rng.normal(truth, 0.08))
     trend = {"type": "trend", "mean": 2, "sd": 0.3, "slope_sd": 0.1, "slope_wander": 0.08, "per": "1h"}
     model = {"family": "kalman", "components": {"x": trend}, "inputs": {"x": {"sd": 0.08}}}
-    axes = panels()
-    axes.plot(hours, values, **READINGS)
-    draw_belief(axes, hours, posteriors(model, "x", hours * 3600, values))
-    axes.plot(hours, truth, **TRUTH)
-    axes.set(xlabel="hours", ylabel="depth, m")
+    draw_tracking(model, hours, 3600, values, truth).set(xlabel="hours", ylabel="depth, m")
 
 
 def particles(rng):
@@ -124,11 +129,7 @@ def particles(rng):
         "vitals": {"x": {"mean": 80, "sd": 15, "timescale": "30min"}},
         "inputs": {"x": {"sd": 3, "outliers": 0.02}},
     }
-    axes = panels()
-    axes.plot(minutes, values, **READINGS)
-    draw_belief(axes, minutes, posteriors(model, "x", minutes * 60, values))
-    axes.plot(minutes, truth, **TRUTH)
-    axes.set(xlabel="minutes", ylabel="beats a minute")
+    draw_tracking(model, minutes, 60, values, truth).set(xlabel="minutes", ylabel="beats a minute")
 
 
 def localisation(rng):

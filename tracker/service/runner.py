@@ -143,7 +143,10 @@ class Runner:
         await self.lanes.drain()
 
     def _may_take(self) -> bool:
-        return self._log.ready and not (self.outbox.full or self.lanes.full)
+        return self._log.ready and self._has_room()
+
+    def _has_room(self) -> bool:
+        return not (self.outbox.full or self.lanes.full)
 
     async def _take(self) -> None:
         async with locked():
@@ -154,7 +157,7 @@ class Runner:
 
     async def _idle(self) -> None:
         due = self.engine.next_due <= (now := time.time()) and time.monotonic() - self._ticked_at >= TICK
-        if due and not (self.outbox.full or self.lanes.full):
+        if due and self._has_room():
             self._ticked_at = time.monotonic()
             self._log.add_tick(now)
         alarm = asyncio.get_running_loop().call_later(TICK, self._wake.set)
