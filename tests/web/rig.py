@@ -89,10 +89,14 @@ async def browsing(chromium):
             "console",
             lambda line: line.type != "error" or "Failed to load" in line.text or faults.append(line.text),
         )
-        tab.on(
-            "request",
-            lambda ask: ask.url.startswith(("http://127.0.0.1:", "data:", "file:")) or faults.append(ask.url),
-        )
+
+        def note_request(ask):
+            # A report is opened as a file, and may load no other.
+            opened = ask.url.startswith("file:") and ask.is_navigation_request()
+            if not (opened or ask.url.startswith(("http://127.0.0.1:", "data:"))):
+                faults.append(ask.url)
+
+        tab.on("request", note_request)
         try:
             yield tab
         finally:
