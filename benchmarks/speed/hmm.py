@@ -87,4 +87,4 @@ def rows(data):
                 name, floor = "a copy of its scores", logs.copy
             own, least, *peers = race(ours, floor, *(partial(theirs, mode) for mode in modes))
             title = f"HMM {work}, {size} states, {length:,} rows"
-            yield Row(title, own, "hmmlearn", min(peers), 2, name, passes * least)
+            yield Row(title, own, "hmmlearn", min(peers), 2 if size == 64 else 3, name, passes * least)

@@ -1,6 +1,6 @@
 """What a message costs the service with ten times the entities, the stream or the stored history.
 
-Each run is long enough to hold kept. With history, every twentieth message labels a stored posterior.
+Each run is long enough to hold checkpoints. With history, every twentieth message labels a stored posterior.
 """
 
 import random
