@@ -17,6 +17,7 @@ from tracker.base.times import parse_duration
 from tracker.cli import build_command
 from tracker.config.limits import Limits
 from tracker.config.topics import Topics
+from tracker.engine import Config
 from tracker.engine.ingest.commands import Command
 from tracker.engine.messages import Cause
 from tracker.estimators import FAMILIES, InputConfig, ModelConfig
@@ -90,10 +91,15 @@ def test_every_family_has_a_section():
 def test_the_numeric_defaults_are_the_real_ones(heading, settings):
     defaults = {row[0].strip("`"): row[2].strip("`") for row in rows(section(reference("config"), heading))}
     numbers = {key: value for key, value in settings if type(value) in (int, float)}
-    assert numbers
+    assert numbers.keys() == {key for key, text in defaults.items() if text[:1].isdigit()}
     for key, value in numbers.items():
         number, _, unit = defaults[key].partition(" ")
         assert parse_duration(number) * {"": 1, "MiB": 2**20, "GiB": 2**30}[unit] == value, key
+
+
+def test_the_default_seed_is_the_real_one():
+    shown = {row[2].strip("`") for row in rows(reference("config")) if row[0] == "`seed`"}
+    assert shown == {str(Config.model_fields["seed"].default)}
 
 
 def test_the_topics_and_commands_are_the_real_ones():
@@ -110,6 +116,8 @@ def test_every_field_of_every_event_is_described():
     assert len(fields) > 100
     assert fields - described == set()
     assert [cause for cause in get_args(Cause) if f"`{cause}`" not in text] == []
+    kinds = {kind["properties"]["kind"]["const"] for kind in json_schema("alarm")["anyOf"]}
+    assert [kind for kind in kinds if f"`{kind}`" not in text] == []
 
 
 @pytest.mark.parametrize("command", build_command().commands.values(), ids=lambda command: command.name)
