@@ -21,7 +21,7 @@ from tracker.service.cluster.log import Producer, Reader, Record, Writer
 from tracker.service.cluster.node import open_streams
 from tracker.service.cluster.roster import Membership, Replaced
 from tracker.service.mqtt.connection import Traffic
-from tracker.service.mqtt.ingest import GENERATION
+from tracker.service.mqtt.redelivery import GENERATION
 from tracker.service.threads import run_locked
 from tracker.web.entity_view import describe_entity
 from tracker.web.history import HistoryCache

@@ -19,7 +19,8 @@ from tests.rig import (
 )
 from tests.service.chaos import FAULTS, endure
 from tests.service.test_service import POSTERIORS, heads_counted, toss
-from tracker.service.mqtt.ingest import MAX_WAITING, REMEMBERED_DELIVERIES
+from tracker.service.mqtt.ingest import MAX_WAITING
+from tracker.service.mqtt.redelivery import REMEMBERED_DELIVERIES
 from tracker.service.storage import journal
 
 

@@ -17,7 +17,8 @@ from tracker.service.cluster.log import Record, Writer
 from tracker.service.cluster.pacing import RETELL, Pace
 from tracker.service.cluster.roster import Lease
 from tracker.service.mqtt.connection import ConnectionOptions, Delivery, MqttConnection
-from tracker.service.mqtt.ingest import GENERATION, REMEMBERED_DELIVERIES, Arrivals, Intake, Subscriber
+from tracker.service.mqtt.ingest import Arrivals, Intake, Subscriber
+from tracker.service.mqtt.redelivery import GENERATION, REMEMBERED_DELIVERIES
 from tracker.service.tasks import together
 
 LINGER = 0.002

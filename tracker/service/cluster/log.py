@@ -18,7 +18,7 @@ from tracker.base.packing import pack, unpacker
 from tracker.engine import Message
 from tracker.service.cluster.jetstream import JetStream
 from tracker.service.mqtt.connection import Traffic
-from tracker.service.mqtt.ingest import SeenDeliveries
+from tracker.service.mqtt.redelivery import SeenDeliveries
 
 log = logging.getLogger(__name__)
 

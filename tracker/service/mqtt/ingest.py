@@ -1,27 +1,20 @@
-"""From a persistent session at the broker to batches for a log, and how redeliveries are recognised."""
+"""From a persistent session at the broker to batches for a log."""
 
 import asyncio
 import logging
-import zlib
-from array import array
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
-from itertools import chain
-from typing import Any, Protocol
-
-import msgspec
+from typing import Protocol
 
 from tracker.engine import Message
 from tracker.service.mqtt.broker import Broker
 from tracker.service.mqtt.connection import ConnectionOptions, Delivery, MqttConnection, Traffic, is_up
 from tracker.service.mqtt.reconnect import stay_connected
+from tracker.service.mqtt.redelivery import delivery_mark
 
 log = logging.getLogger(__name__)
 
-REMEMBERED_DELIVERIES = 32_768
-GENERATION = 4096
-"""Deliveries whose marks are forgotten together."""
 MAX_WAITING = 2000
 MAX_WAITING_BYTES = 32 * 2**20
 
@@ -35,50 +28,17 @@ class Arrivals:
     """The broker had no session, so its packet ids start afresh and match nothing from before."""
     messages: list[Message] = field(default_factory=list)
     marks: list[int] = field(default_factory=list)
-    """Each message's packet id and hash: negative if it is flagged as a duplicate, and 0 at QoS 0."""
+    """Each message's `delivery_mark`."""
+    packet_ids: list[int] = field(default_factory=list)
+    """Of those at QoS 1."""
     size: int = 0
 
     def acknowledge(self) -> None:
         """Lets the broker forget them. If their connection has ended, they will come again."""
         if is_up(self.link):
-            for mark in filter(None, self.marks):
-                self.link.acknowledge(abs(mark) >> 32)
+            for packet_id in self.packet_ids:
+                self.link.acknowledge(packet_id)
             self.link.flush()
-
-
-class SeenDeliveries(msgspec.Struct, array_like=True, kw_only=True):
-    """The marks of a session's latest deliveries. Packet ids wrap, so marks must age."""
-
-    generations: list[Any] = []
-    """Arrays of marks, the newest last."""
-    passed: int = 0
-    """Deliveries since the newest generation began."""
-
-    def fresh(self, messages: list[Message], marks: Sequence[int]) -> list[Message]:
-        """Leaves out those that the broker is sending again, as some do even on the same connection."""
-        if min(marks, default=0) >= 0:
-            return messages
-        known, fresh = set(self.marks()), []
-        for message, mark in zip(messages, marks, strict=True):
-            if mark >= 0 or -mark not in known:
-                fresh.append(message)
-                known.add(abs(mark))
-        return fresh
-
-    def age(self, deliveries: int) -> None:
-        aged, self.passed = divmod(self.passed + deliveries, GENERATION)
-        kept = REMEMBERED_DELIVERIES // GENERATION + 1
-        self.generations += [array("q") for _ in range(min(kept, aged or not self.generations))]
-        del self.generations[:-kept]
-
-    def remember(self, marks: Sequence[int]) -> None:
-        """Takes all of the session's next deliveries."""
-        for start in range(0, len(marks), GENERATION):
-            self.age(len(part := marks[start : start + GENERATION]))
-            self.generations[-1].extend(part)
-
-    def marks(self) -> list[int]:
-        return list(chain(*self.generations))
 
 
 class Intake:
@@ -113,11 +73,11 @@ class Intake:
         if self.waiting >= MAX_WAITING or self._bytes >= MAX_WAITING_BYTES:
             self._paused = link
             link.pause()
-        payload, mark = delivery.payload[: self._kept_bytes], 0
+        payload = delivery.payload[: self._kept_bytes]
         if delivery.qos:
-            mark = delivery.mid << 32 | zlib.crc32(payload, zlib.crc32(delivery.topic.encode()))
+            batch.packet_ids.append(delivery.mid)
         batch.messages.append(delivery.message(payload))
-        batch.marks.append(-mark if delivery.dup else mark)
+        batch.marks.append(delivery_mark(delivery, payload))
         batch.size += len(payload)
         self._bytes += len(payload)
         self.waiting += 1

@@ -20,8 +20,9 @@ from tracker.errors import TrackerError
 from tracker.service.checkpoint import Checkpoint
 from tracker.service.lanes import Entry
 from tracker.service.metrics import Timings
-from tracker.service.mqtt.ingest import Intake, SeenDeliveries
+from tracker.service.mqtt.ingest import Intake
 from tracker.service.mqtt.outbox import Outbox
+from tracker.service.mqtt.redelivery import SeenDeliveries
 from tracker.service.storage.sqlite import Database, checked, with_checksum
 
 log = logging.getLogger(__name__)

@@ -1,7 +1,8 @@
 import asyncio
 
 from tracker.service.mqtt.connection import Delivery, Traffic
-from tracker.service.mqtt.ingest import Intake, SeenDeliveries
+from tracker.service.mqtt.ingest import Intake
+from tracker.service.mqtt.redelivery import SeenDeliveries
 
 
 def test_a_delivery_that_is_repeated_before_its_batch_is_stored_counts_once():

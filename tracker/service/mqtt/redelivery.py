@@ -1,0 +1,59 @@
+"""Recognises the messages that a broker sends again because their acknowledgements never reached it."""
+
+import zlib
+from array import array
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+import msgspec
+
+from tracker.engine import Message
+from tracker.service.mqtt.connection import Delivery
+
+REMEMBERED_DELIVERIES = 32_768
+GENERATION = 4096
+"""Deliveries whose marks are forgotten together."""
+
+
+def delivery_mark(delivery: Delivery, payload: bytes) -> int:
+    """Its packet id and hash: negative if it is flagged as a duplicate, and 0 at QoS 0."""
+    if not delivery.qos:
+        return 0
+    mark = delivery.mid << 32 | zlib.crc32(payload, zlib.crc32(delivery.topic.encode()))
+    return -mark if delivery.dup else mark
+
+
+class SeenDeliveries(msgspec.Struct, array_like=True, kw_only=True):
+    """The marks of a session's latest deliveries. Packet ids wrap, so marks must age."""
+
+    generations: list[Any] = []
+    """Arrays of marks, the newest last."""
+    passed: int = 0
+    """Deliveries since the newest generation began."""
+
+    def fresh(self, messages: list[Message], marks: Sequence[int]) -> list[Message]:
+        """Leaves out those that the broker is sending again, as some do even on the same connection."""
+        if min(marks, default=0) >= 0:
+            return messages
+        known, fresh = set(self.marks()), []
+        for message, mark in zip(messages, marks, strict=True):
+            if mark >= 0 or -mark not in known:
+                fresh.append(message)
+                known.add(abs(mark))
+        return fresh
+
+    def age(self, deliveries: int) -> None:
+        aged, self.passed = divmod(self.passed + deliveries, GENERATION)
+        kept = REMEMBERED_DELIVERIES // GENERATION + 1
+        self.generations += [array("q") for _ in range(min(kept, aged or not self.generations))]
+        del self.generations[:-kept]
+
+    def remember(self, marks: Sequence[int]) -> None:
+        """Takes all of the session's next deliveries."""
+        for start in range(0, len(marks), GENERATION):
+            self.age(len(part := marks[start : start + GENERATION]))
+            self.generations[-1].extend(part)
+
+    def marks(self) -> list[int]:
+        return list(chain(*self.generations))
