@@ -12,6 +12,7 @@ from tracker.service.metrics import EngineCollector, transport
 from tracker.service.metrics.buckets import Buckets
 from tracker.service.metrics.posteriors import entity_metrics, health_metrics
 from tracker.service.metrics.scores import score_metrics
+from tracker.service.notices import Notices
 
 ALERTS = Path(__file__).parents[2] / "deploy/prometheus/alerts.yml"
 
@@ -22,7 +23,7 @@ def metrics() -> Iterator[str]:
     cluster = [family for family in plain if family.name.startswith("tracker_cluster_")]
     common = [family for family in plain if family not in cluster]
     for heading, families in {
-        "Connections and storage": [*common, transport.queue_depths(0, 0)],
+        "Connections and storage": [*common, transport.queue_depths(0, 0), *Notices().collect()],
         "Cluster nodes": [*cluster, transport.load_times(Buckets([]))],
         "Latency": transport.Timings().collect(),
         "Models": [*EngineCollector(list).collect(), *health_metrics({})],

@@ -1,7 +1,7 @@
 """Topic templates, and entity ids made safe for a topic."""
 
 import re
-from typing import Literal, Self
+from typing import Any, Literal, Self
 from urllib.parse import quote
 
 from pydantic import model_validator
@@ -62,6 +62,15 @@ class Topics(Section):
     """Messages that were refused."""
     status: str = "beliefs/status"
     """`online` or `offline` as plain text, retained."""
+    notices: str = "beliefs/status/notices"
+    """Notices about the service itself. By default this follows `status`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _follow_status(cls, data: Any) -> Any:
+        if isinstance(data, dict) and isinstance(status := data.get("status"), str):
+            return {"notices": f"{status}/notices"} | data
+        return data
 
     @model_validator(mode="after")
     def _check_templates(self) -> Self:

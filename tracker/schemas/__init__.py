@@ -12,6 +12,7 @@ SCHEMAS = {
     "calibration": "A model's scores against labels and later readings",
     "drift": "A variable's calibration has gone, or is back",
     "rejected": "A message that was refused",
+    "notices": "A notice about the service itself",
 }
 """An event's schema is named as its key under `topics`."""
 

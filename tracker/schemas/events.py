@@ -4,6 +4,7 @@ from typing import get_args
 
 from tracker.engine.messages import Cause
 from tracker.estimators.protocol import QUANTILES
+from tracker.schemas.notices import NOTICES
 from tracker.schemas.types import Schema
 
 Fields = dict[str, Schema]
@@ -241,6 +242,13 @@ DRIFT = _record(
 
 REJECTED = _record({"topic": TEXT, "cause": CAUSE, "reason": TEXT, "count": COUNT, "excerpt": TEXT})
 
+SERVICE_NOTICE = _either(
+    *(
+        _record({"kind": {"const": kind}, "ts": TIME, "message": TEXT, "suppressed": COUNT} | fields)
+        for kind, fields in NOTICES.items()
+    )
+)
+
 EVENTS = {
     "posterior": POSTERIOR,
     "alarm": ALARM,
@@ -248,4 +256,5 @@ EVENTS = {
     "calibration": CALIBRATION,
     "drift": DRIFT,
     "rejected": REJECTED,
+    "notices": SERVICE_NOTICE,
 }

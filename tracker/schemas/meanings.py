@@ -171,6 +171,12 @@ MEANINGS = {
     "reason": "What was wrong, in words.",
     "rejected.count": "The number of refusals in the message.",
     "excerpt": "The first 200 characters of the payload.",
+    # Notices about the service
+    "notices.kind": "What has happened.",
+    "notices.ts": "When it was noticed.",
+    "notices.message": "What has happened and what to do about it, as in the log.",
+    "notices.suppressed": "How many of this kind were left out since the last, in a flood.",
+    "notices.config": "Identifies the config that now runs.",
 }
 
 

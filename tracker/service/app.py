@@ -75,6 +75,10 @@ class Service(Process):
         return [self.runner]
 
     @property
+    def outbox(self) -> Outbox:
+        return self.runner.outbox
+
+    @property
     def problem(self) -> str | None:
         if not self.runner.recovered:
             return "compiling and recovering"

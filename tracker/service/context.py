@@ -8,6 +8,7 @@ from tracker.engine import Config, Event
 from tracker.engine.observers import Observers
 from tracker.service.metrics import Timings
 from tracker.service.mqtt.outbox import Outgoing
+from tracker.service.notices import Notices
 from tracker.service.token_bucket import TokenBucket
 
 log = logging.getLogger(__name__)
@@ -24,11 +25,12 @@ class RunnerContext:
         config: Config,
         observers: Observers,
         *,
+        notices: Notices | None = None,
         most_heavy: int = 2000,
         history_blocks: bool = False,
         listener: Callable[[Event], None] | None = None,
     ) -> None:
-        self.config, self.observers = config, observers
+        self.config, self.observers, self.notices = config, observers, notices or Notices()
         self.most_heavy, self.history_blocks, self._listener = most_heavy, history_blocks, listener
         self.timings = Timings()
         self.turn = asyncio.Lock()

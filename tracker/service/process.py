@@ -11,12 +11,14 @@ from prometheus_client import CollectorRegistry, Metric, ProcessCollector
 from prometheus_client.registry import Collector
 
 from tracker.engine import Config, Engine
+from tracker.engine.messages import encode_json
 from tracker.service.context import RunnerContext
 from tracker.service.metrics import EngineCollector, PosteriorCollector
 from tracker.service.metrics.transport import queue_depths, transport_metrics
 from tracker.service.mqtt.connection import Traffic
 from tracker.service.mqtt.ingest import Subscriber
 from tracker.service.mqtt.outbox import Outbox
+from tracker.service.notices import Notices
 from tracker.service.runner import Runner
 from tracker.service.threads import unlocked
 
@@ -32,12 +34,15 @@ class Process(Collector):
 
     def __init__(self, config: Config, unrouted: Callable[[], int] = int, **options: Any) -> None:
         posteriors = PosteriorCollector(config, lambda: self.engines)
-        self.context = RunnerContext(config, replace(posteriors.observers, heavy_work=unlocked), **options)
+        self.notices = Notices(self._publish_notice)
+        observers = replace(posteriors.observers, heavy_work=unlocked)
+        self.context = RunnerContext(config, observers, notices=self.notices, **options)
         self.traffic = Traffic()
         self.metrics_name_entities = bool(config.metrics.entities)
         self._engine_metrics = EngineCollector(lambda: self.engines, unrouted)
         self.registry = CollectorRegistry()
-        for collector in (self, ProcessCollector(registry=None), self._engine_metrics, posteriors):
+        own = self, self.notices, self._engine_metrics, posteriors
+        for collector in (ProcessCollector(registry=None), *own):
             self.registry.register(collector)
 
     @property
@@ -47,6 +52,11 @@ class Process(Collector):
     @property
     @abstractmethod
     def runners(self) -> list[Runner]: ...
+
+    @property
+    @abstractmethod
+    def outbox(self) -> Outbox:
+        """For what the process says of itself."""
 
     @property
     def problem(self) -> str | None:
@@ -80,6 +90,10 @@ class Process(Collector):
     @abstractmethod
     def _levels(self) -> dict[str, int]:
         """Further values for `transport_metrics`."""
+
+    def _publish_notice(self, payload: dict[str, Any]) -> None:
+        self.outbox.waiting.append((self.context.config.topics.notices, encode_json(payload), False, None))
+        self.outbox.send()
 
     async def _warm_up(self) -> None:
         log.info("compiling the models; only the first start after installing is slow")

@@ -5,6 +5,7 @@ import time
 
 from tracker.service.mqtt.broker import Broker
 from tracker.service.mqtt.connection import ConnectionOptions, MqttConnection, is_up
+from tracker.service.mqtt.outbox import Outbox
 from tracker.service.mqtt.reconnect import stay_connected
 
 PATIENCE = 10.0
@@ -16,10 +17,10 @@ class CutOff(Exception):
 
 
 class BrokerProbe:
-    """A connection that carries nothing, and so shows only whether the broker can be reached."""
+    """A connection that shows whether the broker can be reached. It carries only the node's notices."""
 
-    def __init__(self, broker: Broker) -> None:
-        self._broker = broker
+    def __init__(self, broker: Broker, outbox: Outbox) -> None:
+        self._broker, self.outbox = broker, outbox
         self._link: MqttConnection | None = None
 
     @property
@@ -27,12 +28,14 @@ class BrokerProbe:
         return is_up(self._link)
 
     async def run(self) -> None:
-        """Keeps an idle connection until cancelled."""
+        """Keeps the connection until cancelled."""
 
         async def note(link: MqttConnection) -> None:
             self._link = link
+            self.outbox.attach(link)
 
-        await stay_connected(self._broker, ConnectionOptions(), note, advice="")
+        options = ConnectionOptions(on_published=self.outbox.on_published)
+        await stay_connected(self._broker, options, note, advice="")
 
     async def watch(self) -> None:
         """Ends only by raising `CutOff`."""

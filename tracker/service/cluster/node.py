@@ -26,6 +26,7 @@ from tracker.service.metrics.buckets import Buckets
 from tracker.service.metrics.transport import load_times
 from tracker.service.mqtt.broker import Broker
 from tracker.service.mqtt.ingest import Subscriber
+from tracker.service.mqtt.outbox import Outbox
 from tracker.service.mqtt.traffic import play
 from tracker.service.process import Process
 from tracker.service.runner import Runner
@@ -67,7 +68,7 @@ class Node(Process):
     ) -> None:
         super().__init__(config, self._unrouted, most_heavy=MOST_HEAVY, history_blocks=True)
         self._broker, self._discard_state = with_version_5(broker), discard_state
-        self.nats, self._probe = JetStream(cluster), BrokerProbe(self._broker)
+        self.nats, self._probe = JetStream(cluster), BrokerProbe(self._broker, Outbox(self.traffic))
         self.membership = Membership(self.nats, cluster, fingerprint(config))
         self._loads = Buckets((0.01, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60))
         self._replaced = self._log_bytes = self._retired_bytes = 0
@@ -86,6 +87,10 @@ class Node(Process):
     @property
     def runners(self) -> list[Runner]:
         return [worker.runner for worker in self.workers]
+
+    @property
+    def outbox(self) -> Outbox:
+        return self._probe.outbox
 
     @property
     def scope(self) -> str:
