@@ -16,12 +16,13 @@ import nats
 from tests.rig import TrackerProcess, free_port, wait_for
 from tracker.engine import Engine
 from tracker.engine.partition.ownership import Partition
-from tracker.service.checkpoint import restore, save
+from tracker.service.checkpoint import save
 from tracker.service.cluster.checkpoints import JetStreamStore
 from tracker.service.cluster.settings import Cluster, parse_servers
 from tracker.service.mqtt.connection import ConnectionOptions
 from tracker.service.mqtt.credentials import Credentials
 from tracker.service.mqtt.reconnect import stay_connected
+from tracker.service.restore import restore
 from tracker.service.tasks import in_background
 
 NATS_SERVER = shutil.which("nats-server", path=os.environ["PATH"] + os.pathsep + "/usr/sbin")

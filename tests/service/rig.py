@@ -3,7 +3,8 @@
 from contextlib import closing, contextmanager
 
 from tracker.engine import Engine
-from tracker.service.checkpoint import restore, save
+from tracker.service.checkpoint import save
+from tracker.service.restore import restore
 from tracker.service.storage.snapshots import SqliteStore
 from tracker.service.storage.sqlite import Database
 

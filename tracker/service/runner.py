@@ -15,10 +15,11 @@ from typing import Any, Protocol
 
 from tracker.engine import Engine, Message
 from tracker.engine.partition.ownership import Partition
-from tracker.service.checkpoint import Checkpoint, StateStore, restore, save
+from tracker.service.checkpoint import Checkpoint, StateStore, save
 from tracker.service.context import RunnerContext
 from tracker.service.lanes import SLICE, Entry, Lanes, Output
 from tracker.service.mqtt.outbox import Outbox
+from tracker.service.restore import restore
 from tracker.service.tasks import together
 from tracker.service.threads import locked
 

@@ -25,7 +25,7 @@ from tracker.engine.partition.dispatcher import split
 from tracker.engine.partition.ownership import Partition, partition_of
 from tracker.errors import TrackerError
 from tracker.service.app import Service
-from tracker.service.checkpoint import restore, save
+from tracker.service.checkpoint import save
 from tracker.service.cluster.checkpoints import JetStreamStore
 from tracker.service.cluster.ingest_shard import shared
 from tracker.service.cluster.jetstream import JetStream
@@ -35,6 +35,7 @@ from tracker.service.cluster.settings import Cluster
 from tracker.service.mqtt.broker import Broker
 from tracker.service.mqtt.connection import ConnectionOptions, Delivery, MqttConnection
 from tracker.service.mqtt.traffic import play
+from tracker.service.restore import restore
 from tracker.service.storage.history import StoredHistory
 from tracker.service.storage.snapshots import SqliteStore
 from tracker.service.storage.sqlite import FILE_NAME, Database
