@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from tests import rig
+from tests import brokers, rig
 
 ROOT = Path(__file__).parent.parent
 
-SLOW_FIXTURES = {"chromium", "image", "nats_server", "public_data"}
+SLOW_FIXTURES = {"chromium", "image", "nats_server", "public_data", "rabbitmq"}
 
 
 def pytest_collection_modifyitems(items):
@@ -49,6 +49,23 @@ def mosquitto(tmp_path):
     if not rig.MOSQUITTO:
         skip_or_fail("mosquitto is not installed")
     with rig.Mosquitto(tmp_path) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def rabbitmq(tmp_path_factory):
+    """It takes seconds to start, so tests share it, and must not count on what it retains."""
+    if not brokers.RABBITMQ:
+        skip_or_fail("rabbitmq-server is not installed")
+    with brokers.RabbitMQ(tmp_path_factory.mktemp("rabbitmq")) as server:
+        yield server
+
+
+@pytest.fixture
+def nats_mqtt(tmp_path):
+    if not brokers.NATS_SERVER:
+        skip_or_fail("nats-server is not installed")
+    with brokers.NatsMqtt(tmp_path) as server:
         yield server
 
 
