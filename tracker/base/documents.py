@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -23,6 +24,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
+from tracker.base.bundle import locate, not_bundled
 from tracker.base.files import file_errors
 from tracker.base.times import parse_duration
 from tracker.errors import Invalid, TrackerError, excerpt, require_known, suggest
@@ -60,7 +62,7 @@ class _Text(str):
 def _find_file(raw: object) -> Path:
     if not isinstance(raw, str | Path):
         raise ValueError("expected the name of a file")
-    path = raw.folder / raw if isinstance(raw, _Text) else Path(raw)
+    path = locate(raw.folder, raw) if isinstance(raw, _Text) else Path(raw)
     if not path.is_file():
         raise ValueError(f"there is no file {path}")
     return path
@@ -80,6 +82,9 @@ Probability = Annotated[float, Field(ge=0, le=1)]
 
 File = Annotated[Path, BeforeValidator(_find_file), PlainSerializer(_digest, when_used="json")]
 """A file, relative to the YAML file that names it. As JSON it is a digest of its content."""
+
+CodeFile = Annotated[File, AfterValidator(not_bundled)]
+"""A `File` that is run. A config that has one is never stored, nor sent to other nodes."""
 
 
 def listed(raw: object) -> object:
@@ -210,9 +215,9 @@ class Document:
                 merged = reversed(value.value) if isinstance(value, SequenceNode) else [value]
                 bases += [self._convert(item, path, location, including) for item in merged]
             elif key.value == "include" and str(value.value).lower().endswith((".yaml", ".yml")):
-                if not (path.parent / value.value).is_file():
-                    raise _error(path, key, f"there is no file {path.parent / value.value}")
-                bases.append(self._read(path.parent / value.value, location, including))
+                if not (included := locate(path.parent, value.value)).is_file():
+                    raise _error(path, key, f"there is no file {included}")
+                bases.append(self._read(included, location, including))
             else:
                 own[key.value] = (key, value)
         if not all(isinstance(base, dict) for base in bases):

@@ -76,4 +76,5 @@ def _merge(configs: list[Config]) -> Config:
         raise TrackerError("these scenarios cannot run together, since two of their models share a name")
     if any(config.topics != configs[0].topics for config in configs):
         raise TrackerError("these scenarios cannot run together, since their topics differ")
-    return configs[0].model_copy(update={"models": models})
+    settings = {key: getattr(configs[0], key) for key in Config.model_fields}
+    return Config.model_validate(settings | {"models": models})

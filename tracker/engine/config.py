@@ -1,11 +1,15 @@
 """The config file: its models, and the checks that need them built."""
 
+import hashlib
 import re
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import Field, PlainValidator, model_validator
+import msgspec
+from pydantic import Field, PlainValidator, PrivateAttr, model_validator
 
+from tracker.base.bundle import Unpacked, recording
 from tracker.base.documents import Document, Section
 from tracker.base.scenarios import find_config
 from tracker.config.filters import contains
@@ -33,6 +37,16 @@ def _build(settings: Any) -> Estimator[Any]:
     return estimator
 
 
+class Origin(NamedTuple):
+    """How a config can be had again. One that was built in Python has none of these."""
+
+    path: Path | None = None
+    bundle: bytes = b""
+    """Its files as they were loaded, unless they hold code."""
+    unpacked: Unpacked | None = None
+    """Keeps the files of a config that came from a bundle."""
+
+
 class Config(Section):
     """From Python, a model may be given as its settings or as an estimator."""
 
@@ -50,6 +64,20 @@ class Config(Section):
     """Announces entities by Home Assistant's MQTT discovery. `true` announces every model's."""
     seed: int = 0
     """The root of all randomness."""
+    _origin: Origin = PrivateAttr(Origin())
+
+    @property
+    def origin(self) -> Origin:
+        """Where it was loaded from."""
+        return self._origin
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """The same for configs that mean the same, wherever their files are. `metrics` is left out."""
+        models = {name: model.config.model_dump(mode="json") for name, model in self.models.items()}
+        rest = self.model_dump(exclude={"models", "metrics"})
+        encoded = msgspec.json.encode([models, rest], enc_hook=str, order="sorted")
+        return hashlib.sha256(encoded).hexdigest()[:12]
 
     @property
     def own_filters(self) -> list[str]:
@@ -102,13 +130,20 @@ class Config(Section):
 
 def load_config(source: str | Path) -> Config:
     """Loads a YAML file, a folder that holds `tracker.yaml`, or a shipped scenario by its name."""
-    return _open(source).validate(Config)
+    return _load(find_config(source))[0]
+
+
+def unbundle_config(bundle: bytes) -> Config:
+    """The config whose `origin` had this bundle."""
+    unpacked = Unpacked(bundle)
+    config = _open(unpacked.root).validate(Config)
+    config._origin = Origin(None, bundle, unpacked)
+    return config
 
 
 def check_config(source: str | Path) -> tuple[Config, list[str]]:
     """Loads a config as `load_config` does, with warnings about what is valid but probably not meant."""
-    document = _open(source)
-    config = document.validate(Config)
+    config, document = _load(find_config(source))
     return config, [
         document.describe(str(warning), ("models", name, *warning.path))
         for name, estimator in config.models.items()
@@ -116,8 +151,16 @@ def check_config(source: str | Path) -> tuple[Config, list[str]]:
     ]
 
 
-def _open(source: str | Path) -> Document:
-    path = find_config(source)
+def _load(path: Path) -> tuple[Config, Document]:
+    with recording(path) as recorded:
+        config = (document := _open(path)).validate(Config)
+    # These read the files again, which by the time that they are needed may have been edited.
+    _ = config.fingerprint, [model.version for model in config.models.values()]
+    config._origin = Origin(path.absolute(), recorded.bundle())
+    return config, document
+
+
+def _open(path: Path) -> Document:
     document = Document(path)
     if not isinstance(document.data, dict):
         raise TrackerError(f"{path}:1: a config holds keys and values, starting with 'models:'")

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from tracker.base.documents import Duration, File, PositiveDuration, Probability, Section
+from tracker.base.documents import CodeFile, Duration, File, PositiveDuration, Probability, Section
 from tracker.config.model import ModelConfig
 from tracker.errors import Invalid
 from tracker.estimators.particle.localisation.occupancy_grid import MapFile
@@ -80,7 +80,7 @@ class VitalConfig(Section):
 class CustomConfig(Section):
     """A model written in Python."""
 
-    file: File
+    file: CodeFile
     """The Python file. It runs with the tracker's own rights, even in `tracker check`."""
     parameters: dict[str, Parameter] = Field(default_factory=dict)
     """Numbers, lists or tables of numbers, and text, for functions that take `parameters`."""

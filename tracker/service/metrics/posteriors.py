@@ -1,7 +1,7 @@
 """Metrics that come from watching posteriors go by: filter health, the age of evidence, single entities."""
 
 import time
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -81,11 +81,11 @@ class Shown:
 class _ModelMetrics:
     """Sees each posterior of one model, from however many engines."""
 
-    def __init__(self, shown: Shown | None) -> None:
+    def __init__(self) -> None:
         self.age = Buckets((0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800, 21_600))
         self.fit = Buckets((0.1, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 3, 5, 9))
         self.ess = Buckets((2, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 10_000, 100_000))
-        self.shown = shown
+        self.shown: Shown | None = None
 
     def note(self, posterior: dict[str, Any], news: bool, at: float | None) -> None:
         if news:
@@ -110,14 +110,23 @@ class PosteriorCollector(Collector):
         engines: Callable[[], Iterable[Engine]],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._engines, settings = engines, config.metrics
-        self._models = models = {
-            name: _ModelMetrics(Shown(settings, estimator, clock) if name in settings.entities else None)
-            for name, estimator in config.models.items()
-        }
+        self._engines, self._clock = engines, clock
+        self._models = models = defaultdict[str, _ModelMetrics](_ModelMetrics)
         self.observers = Observers(
             lambda posterior, news, at: models[posterior["model"]].note(posterior, news, at)
         )
+        self.configure(config, config.metrics)
+
+    @property
+    def names_entities(self) -> bool:
+        return any(metrics.shown for metrics in self._models.values())
+
+    def configure(self, config: Config, settings: Metrics) -> None:
+        """Histograms go on counting. Each entity's gauges come back with its next reading."""
+        for metrics in self._models.values():
+            metrics.shown = None
+        for name in config.models.keys() & settings.entities:
+            self._models[name].shown = Shown(settings, config.models[name], self._clock)
 
     def collect(self) -> Iterator[Metric]:
         yield from health_metrics(self._models)
@@ -153,7 +162,7 @@ def entity_metrics(models: dict[str, _ModelMetrics], engines: list[Engine]) -> l
     for model, metrics in models.items():
         if not (shown := metrics.shown):
             continue
-        tracked = [engine.runtimes[model].entities for engine in engines]
+        tracked = [engine.runtimes[model].entities for engine in engines if model in engine.runtimes]
         capped.add_metric([model], shown.capped)
         for name, posterior in shown.posteriors(tracked).items():
             for key, values, value in _samples(posterior):
