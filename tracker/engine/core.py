@@ -12,6 +12,7 @@ from tracker.config.filters import cover
 from tracker.config.topics import INBOUND, Inbound, Topics, filter_pattern, is_publishable
 from tracker.engine.config import Config
 from tracker.engine.handlers import Handler, Handlers
+from tracker.engine.handlers.retained import SURVEYS, handle_survey
 from tracker.engine.ingest.chains import chained_reading, find_chains
 from tracker.engine.ingest.readings import parse_json
 from tracker.engine.ingest.routing.router import Router
@@ -170,6 +171,10 @@ class Engine:
     def _take(self, message: Message, lane: Lane) -> list[Event]:
         topic, payload, response_topic = message.topic, message.payload, None
         route = self._route(topic)
+        if route is None and topic.startswith(SURVEYS):
+            for model in self._models(topic):
+                handle_survey(self.runtimes[model], payload)
+            return lane.take()
         if route is None and not self.router.matches(topic):
             self.unrouted += 1
             return []
@@ -243,6 +248,8 @@ class Engine:
         if topic in self._forwarded:
             return [self._forwarded[topic]]
         route = self._route(topic)
+        if route is None and topic.startswith(SURVEYS):
+            return [model for model in self.runtimes if topic == SURVEYS + model]
         return [route[3]] if route else self.router.models(topic)
 
     def _find_route(self, topic: str) -> tuple[Handler, str, Inbound, str] | None:

@@ -5,8 +5,11 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
-from tracker.base.packing import pack, unpack, unpacker
+import msgspec
+
+from tracker.base.packing import pack, unpacker
 from tracker.calibration import History, LabelScorer
 from tracker.engine.alarms.evaluator import Alarms
 from tracker.engine.config import Config
@@ -33,7 +36,18 @@ from tracker.engine.state.timeline import Timeline
 from tracker.engine.state.window import Window
 from tracker.estimators.stepper import Stepper, describe_failure
 
-_unpack_entity = unpacker(Entity).decode
+REMEMBERED_REMOVALS = 1000
+
+
+class _Shared(msgspec.Struct, array_like=True):
+    scorer: bytes
+    bindings: Any
+    channel: Any = None
+    corrections: Any = None
+    removed: dict[str, int] = {}
+
+
+_unpack_entity, _unpack_shared = unpacker(Entity).decode, unpacker(_Shared).decode
 
 
 class ModelRuntime:
@@ -54,6 +68,8 @@ class ModelRuntime:
         self.entities: dict[str, Entity] = {}
         self.changed: set[str] = set()
         """The entities that changed or went since the last snapshot."""
+        self.removed: dict[str, int] = {}
+        """The latest ids to go, which a broker's older save may bring back, each with its highest `seq`."""
         self.counts: Counter[str] = Counter()
         add_timer = partial(lane.timers.add, model)
         self.events = events = EventWriter(model, estimator.version, config.topics, lane.events)
@@ -114,6 +130,13 @@ class ModelRuntime:
             self.idle.set_stale(entity, False)
             self.output.suspected.pop(name, None)
             self.scorer.history.forget(name)
+        self.removed[name] = max(self.removed.pop(name, 0), entity.seq if entity else 0)
+        if len(self.removed) > REMEMBERED_REMOVALS:
+            del self.removed[next(iter(self.removed))]
+        self.clear_retained(name)
+
+    def clear_retained(self, name: str) -> None:
+        """Withdraws an id's posterior, and its device in Home Assistant."""
         if self.output.discovery:
             self.events.out.append(self.output.discovery.withdraw(name))
         self.events.out.append(Event(self.config.topics.of("posterior", self.model, name), None, True))
@@ -174,20 +197,23 @@ class ModelRuntime:
 
     def dump_shared(self) -> bytes:
         """What belongs to no one entity, as it is stored."""
-        partition = (self.channel.dump(), self.aggregator.corrections) if self.partition else ()
-        return pack((self.scorer.dump(), self.bindings.dump(), *partition))
+        shared = _Shared(self.scorer.dump(), self.bindings.dump(), removed=self.removed)
+        if self.partition:
+            shared.channel, shared.corrections = self.channel.dump(), self.aggregator.corrections
+        return pack(shared)
 
     def load_shared(self, packed: bytes) -> None:
-        scorer, bindings, *partition = unpack(packed)
-        self.aggregator.load(scorer)
-        self.bindings.load(bindings)
-        if partition:
-            self.channel.load(partition[0])
-            self.aggregator.corrections = partition[1]
+        shared = _unpack_shared(packed)
+        self.aggregator.load(shared.scorer)
+        self.bindings.load(shared.bindings)
+        self.removed = shared.removed
+        if shared.channel is not None:
+            self.channel.load(shared.channel)
+            self.aggregator.corrections = shared.corrections
 
     def load_numbering(self, packed: bytes) -> None:
         """For a partition whose state is discarded: the others still know its forwards by their numbers."""
-        self.channel.load(unpack(packed)[2], discarded=True)
+        self.channel.load(_unpack_shared(packed).channel, discarded=True)
 
     def dump(self, name: str) -> bytes:
         """An entity as it is stored."""
@@ -196,7 +222,10 @@ class ModelRuntime:
     def load(self, name: str, packed: bytes) -> None:
         """Takes on a stored entity, whose model may have other settings by now."""
         self.entities[name] = entity = _unpack_entity(packed)
-        entity.name, entity.topic = name, self.config.topics.of("posterior", self.model, name)
+        topic = self.config.topics.of("posterior", self.model, name)
+        if topic != entity.topic:
+            entity.published = b""
+        entity.name, entity.topic = name, topic
         self.monitor.adopt(entity.inputs, entity.ts)
         if entity.suspects or entity.error:
             self.output.suspected[name] = entity

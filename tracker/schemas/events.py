@@ -141,7 +141,11 @@ def _notice(kind: str, required: Fields, optional: Fields | None = None) -> Sche
 
 
 ALARM = _either(
-    _notice("alarm", {"rule": TEXT, "active": FLAG, "severity": SEVERITY, "probability": PROBABILITY}),
+    _notice(
+        "alarm",
+        {"rule": TEXT, "active": FLAG, "severity": SEVERITY, "probability": PROBABILITY},
+        {"repeat": {"const": True}},
+    ),
     _notice("snooze", {"rule": TEXT, "active": FLAG}),
     _notice("stale", {"active": FLAG}, {"inputs": _list(TEXT)}),
     _notice("suspect", {"source": TEXT, "active": FLAG}),

@@ -15,7 +15,8 @@ MEANINGS = {
     "message": "The same in a sentence.",
     # Posteriors
     "posterior.ts": "The newest event time in the belief.",
-    "posterior.seq": "Rises by one with each published posterior of the entity, from 1 again after removal.",
+    "posterior.seq": "Rises by one with each published posterior of the entity, from 1 again after removal. "
+    "After a restored backup it skips those that subscribers have had.",
     "status": "The last of these that applies. Treat a status that you do not know as not `ok`.",
     "beliefs": "The belief about each variable: `probs`, or else `mean`, `sd` and `quantiles`.",
     "probs": "The probability of each state.",
@@ -96,6 +97,7 @@ MEANINGS = {
     "active": "True when the condition starts, and false when it ends.",
     "severity": "The alarm's severity; for a clearing, the last that it had.",
     "probability": "The probability that the rule watches.",
+    "repeat": "Marks what is no news, but is told again because the broker may have lost messages.",
     "inputs": "The inputs concerned; for `stale`, those of a device that went offline.",
     "source": "The suspect input, or `filter`.",
     "device": "The device whose binding was back-dated, so that this entity may have had wrong readings.",

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tracker.base.times import format_duration
-from tracker.decisions.alarms import QUIET, URGENT, dwell_end, judge
+from tracker.decisions.alarms import QUIET, URGENT, Alarm, dwell_end, judge
 from tracker.engine.alarms.checks import watched_quantities
 from tracker.engine.alarms.clearing import ClearingEvidence
-from tracker.engine.alarms.state import AlarmState, Snoozed
+from tracker.engine.alarms.state import AlarmState, Notice, Snoozed
 from tracker.engine.ingest.monitoring.monitor import Monitor
 from tracker.engine.output.events import EventWriter
 from tracker.engine.output.idle import IdleTimers
@@ -99,6 +99,40 @@ class Alarms:
             self.raised.update(state.raised.items())
             state.scheduled = math.inf
             self.schedule(entity, state)
+
+    def repeat(self, entity: Entity) -> None:
+        """Tells of each alarm that is raised and not snoozed, just as before but marked as a repeat."""
+        if state := entity.alarm_state:
+            for rule, severity in state.announced.items():
+                if rule not in state.snoozes:
+                    present = Notice(entity.now, entity.seq, state.chances[rule], "raised")
+                    notice = state.notices.get(rule, present)
+                    self._tell(entity.name, rule, severity, notice, active=True, repeat=True)
+
+    def repeat_clears(self, entity: Entity | None, posterior: dict[str, Any], change: str) -> None:
+        """Tells of the end of each alarm that an outdated posterior shows, and the entity does not have."""
+        state = (entity and entity.alarm_state) or AlarmState()
+        ts, seq = (entity.now, entity.seq) if entity else (posterior["ts"], posterior["seq"])
+        for rule, severity in posterior.get("alarms", {}).items():
+            if rule in self.rules and rule not in state.raised:
+                notice = Notice(ts, seq, state.chances.get(rule, self._chance(rule, posterior)), change)
+                self._tell(posterior["entity"], rule, severity, notice, active=False, repeat=True)
+
+    def take_over(self, entity: Entity, posterior: dict[str, Any], *, exactly: bool) -> None:
+        """Silently raises the alarms of a posterior that subscribers have. With `exactly`, only those."""
+        shown, state = posterior.get("alarms", {}), entity.alarm_state or AlarmState()
+        for rule in self.rules:
+            old, new = state.raised.get(rule), shown.get(rule)
+            if old == new or (old and not exactly):
+                continue
+            self._count(rule, old, new)
+            for each in (state.alarms, state.announced, state.notices, state.reported):
+                each.pop(rule, None)
+            state.chances[rule], entity.alarm_state = self._chance(rule, posterior), state
+            if new:
+                state.alarms[rule], state.announced[rule] = Alarm(new), new
+                state.notices[rule] = Notice(posterior["ts"], posterior["seq"], state.chances[rule], "raised")
+        self._idle.schedule(entity)
 
     def wake(self, entity: Entity, state: AlarmState, due: float) -> bool:
         """Ends the dwells and snoozes that are due, and alarms whose rules have gone. True if that shows."""
@@ -192,12 +226,26 @@ class Alarms:
             self._end_snooze(entity, state, rule)
 
     def _announce(self, entity: Entity, state: AlarmState, rule: str, change: str) -> None:
-        heard, chance = state.announced.pop(rule, None), state.chances[rule]
+        heard = state.announced.pop(rule, None)
+        notice = Notice(entity.now, entity.seq, state.chances[rule], change)
+        state.notices.pop(rule, None)
         if severity := state.raised.get(rule):
-            state.announced[rule] = severity
-        message = f"{rule} is {change} (probability {chance:.3g})"
-        details = {"active": bool(severity), "severity": severity or heard, "probability": chance}
-        self._events.notice(entity, entity.now, "alarm", message, rule=rule, **details)
+            state.announced[rule], state.notices[rule] = severity, notice
+        self._tell(entity.name, rule, severity or heard, notice, active=bool(severity))
+
+    def _tell(
+        self, name: str, rule: str, severity: str | None, notice: Notice, *, active: bool, **marks: bool
+    ) -> None:
+        message = f"{rule} is {notice.change} (probability {notice.probability:.3g})"
+        details = {"rule": rule, "active": active, "severity": severity, "probability": notice.probability}
+        self._events.notice_of(name, notice.ts, notice.seq, "alarm", message, details | marks)
+
+    def _chance(self, rule: str, posterior: dict[str, Any]) -> float:
+        """A posterior of a failed or an edited model may not have it, and the rule's level then stands in."""
+        try:
+            return float(self._watched[rule].read(posterior))
+        except (LookupError, TypeError, ValueError, AttributeError):
+            return self.rules[rule].level
 
     def _count(self, rule: str, old: str | None, new: str | None) -> None:
         if old:

@@ -15,6 +15,15 @@ class Snoozed(msgspec.Struct, array_like=True, gc=False):
     """Whether `until` is an arrival time. If the command had none, it is on the entity's clock."""
 
 
+class Notice(msgspec.Struct, array_like=True, gc=False):
+    """What subscribers were told of a change to an alarm."""
+
+    ts: float
+    seq: int
+    probability: float
+    change: str
+
+
 class AlarmState(msgspec.Struct, array_like=True, gc=False):
     """Every dict is keyed by rule."""
 
@@ -30,6 +39,8 @@ class AlarmState(msgspec.Struct, array_like=True, gc=False):
     """The arrival time at which the timers next look at it."""
     reported: dict[str, list[str]] = {}
     """The inputs that have reported since a raised alarm's probability fell below its clear level."""
+    notices: dict[str, Notice] = {}
+    """The last about each alarm in `announced`."""
 
     def shift(self, seconds: float) -> None:
         self.ts += seconds

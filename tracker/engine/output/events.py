@@ -19,8 +19,14 @@ class EventWriter:
 
     def notice(self, entity: Entity, ts: float, kind: str, message: str, **details: Any) -> None:
         """Writes to the entity's alarm topic, under the `seq` of its latest posterior."""
-        head = {"model": self.model, "entity": entity.name, "ts": ts, "seq": entity.seq, "kind": kind}
-        topic = self.topics.of("alarm", self.model, entity.name)
+        self.notice_of(entity.name, ts, entity.seq, kind, message, details)
+
+    def notice_of(
+        self, name: str, ts: float, seq: int, kind: str, message: str, details: dict[str, Any]
+    ) -> None:
+        """`notice` under any `seq`, and for an id that may be no entity's."""
+        head = {"model": self.model, "entity": name, "ts": ts, "seq": seq, "kind": kind}
+        topic = self.topics.of("alarm", self.model, name)
         self.out.append(Event(topic, {**head, **details, "message": message}))
 
     def about_model(self, kind: str, fields: dict[str, Any], *, retain: bool) -> Event:

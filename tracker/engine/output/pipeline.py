@@ -17,7 +17,7 @@ from typing import Any
 from tracker.base.times import format_time
 from tracker.engine.alarms.evaluator import Alarms
 from tracker.engine.ingest.monitoring.monitor import add_suspects
-from tracker.engine.messages import Event
+from tracker.engine.messages import Event, encode_json
 from tracker.engine.observers import Observers
 from tracker.engine.output.events import EventWriter
 from tracker.engine.output.explainer import Explainer
@@ -109,6 +109,8 @@ class PosteriorPipeline:
         ):
             out.pop()
             entity.seq -= 1
+        else:
+            entity.published = encode_json(posterior)
 
         self.recorder.record(entity, posterior, at)
         return posterior
@@ -155,6 +157,7 @@ class PosteriorPipeline:
         if self.alarms.rules:
             posterior["alarms"] = entity.alarm_state.raised if entity.alarm_state else {}
         events.out.append(Event(entity.topic, posterior, True))
+        entity.published = encode_json(posterior)
         self.recorder.record(entity, posterior | {"ts": entity.ts}, at)
         message = f"the model failed, so it has no belief: {entity.error}"
         events.notice(entity, entity.now, "error", message, inputs=[])
@@ -163,6 +166,7 @@ class PosteriorPipeline:
         """Takes a posterior that was held back on to the last stage. False if there is none."""
         if posterior := self.throttle.release(entity, at):
             self.events.out.append(Event(entity.topic, posterior, True))
+            entity.published = encode_json(posterior)
             self.recorder.record(entity, posterior, at)
         return bool(posterior)
 

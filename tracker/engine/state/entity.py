@@ -109,6 +109,8 @@ class Entity(msgspec.Struct, array_like=True, gc=False):
     """What the model raised, until it takes a reading again."""
     name: str = ""
     """Its id. Like `topic`, it is set again at each load."""
+    published: bytes = b""
+    """Its last posterior on `topic`, for a broker that has lost it. A store of format 1 has none."""
 
     @property
     def ts(self) -> float:
