@@ -109,9 +109,12 @@ async def test_only_an_operator_reads_beliefs(broker):
     assert device == simulator == health == []
 
 
-async def test_the_tracker_hears_the_marker_of_a_move_and_no_other_belief(broker):
+async def test_the_tracker_hears_what_it_retains_and_the_marker_of_a_move_and_no_other_event(broker):
     tracker = login(broker, "tracker")
-    async with subscribed(tracker, "$share/group/beliefs/#") as heard:
-        await publish(tracker, message("beliefs/m/e/posterior", {}), message("beliefs/status/move/1", {}))
-        await eventually(lambda: heard)
-    assert [each.topic for each in heard] == ["beliefs/status/move/1"]
+    allowed = ["beliefs/m/e/posterior", "beliefs/m/calibration", "homeassistant/device/x/config"]
+    allowed += ["beliefs/status", "beliefs/status/trackers/1", "beliefs/status/move/1"]
+    denied = ["beliefs/m/e/alarm", "beliefs/m/e/reply", "beliefs/rejected", "homeassistant/sensor/x/state"]
+    async with subscribed(tracker, "beliefs/#", "homeassistant/#") as heard:
+        await publish(tracker, *(message(topic, {}) for topic in denied + allowed))
+        await eventually(lambda: len(heard) >= len(allowed))
+    assert [each.topic for each in heard] == allowed

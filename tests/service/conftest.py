@@ -24,8 +24,8 @@ def serving(tmp_path):
     """Runs the service in this process for the length of a block, and then stops it cleanly."""
 
     @asynccontextmanager
-    async def serve(config, broker, **options):
-        service, stop = Service(load_config(config), broker, tmp_path / "state", **options), asyncio.Event()
+    async def serve(config, broker, folder="state", **options):
+        service, stop = Service(load_config(config), broker, tmp_path / folder, **options), asyncio.Event()
         async with in_background(service.run(stop)) as task:
             await asyncio.wait_for(until(service.started, task), 60)
             yield service

@@ -84,6 +84,16 @@ class Topics(Section):
                 raise Invalid("a topic cannot be empty, start with $, or hold + or #", kind)
         return self
 
+    @property
+    def claims(self) -> str:
+        """The filter under which trackers find each other, even if each has a status topic of its own."""
+        root = self.posterior.partition("{")[0]
+        return (
+            f"{root}status/trackers/+"
+            if root and self.status.startswith(root)
+            else f"{self.status}/trackers/+"
+        )
+
     def of(self, kind: str, model: str = "", entity: str = "") -> str:
         """The topic of one kind for an entity. Inbound topics carry the id as it is."""
         template: str = getattr(self, kind)

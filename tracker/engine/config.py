@@ -83,7 +83,7 @@ class Config(Section):
     def own_filters(self) -> list[str]:
         """What no route reads: all that the tracker publishes, and the topics that it reads without one."""
         own = [self.topics.filter(kind, name) for kind in Topics.model_fields for name in self.models]
-        return [*dict.fromkeys(own), f"{self.home_assistant.prefix}/device/+/config"]
+        return [*dict.fromkeys(own), self.topics.claims, f"{self.home_assistant.prefix}/device/+/config"]
 
     @model_validator(mode="after")
     def _check_references(self) -> Self:

@@ -178,6 +178,10 @@ MEANINGS = {
     "notices.ts": "When it was noticed.",
     "notices.message": "What has happened and what to do about it, as in the log.",
     "notices.suppressed": "How many of this kind were left out since the last, in a flood.",
+    "notices.active": "True when the trouble starts, and false when it ends.",
+    "notices.host": "The name of the other tracker's machine.",
+    "notices.overtaken": "The entities of which the broker had a later posterior than the tracker.",
+    "notices.unknown": "The entities that only the broker knew, whose posteriors were cleared.",
     "notices.config": "Identifies the config that now runs.",
 }
 

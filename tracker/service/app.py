@@ -8,8 +8,6 @@ from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
-import aiomqtt
-
 from tracker.engine import Config, Event
 from tracker.service.mqtt.broker import Broker
 from tracker.service.mqtt.connection import ConnectionOptions, MqttConnection
@@ -18,10 +16,11 @@ from tracker.service.mqtt.outbox import Outbox
 from tracker.service.mqtt.reconnect import stay_connected
 from tracker.service.process import Process
 from tracker.service.runner import Runner
+from tracker.service.status import Status
 from tracker.service.storage.journal import Journal
 from tracker.service.storage.snapshots import SqliteStore
 from tracker.service.storage.sqlite import Database
-from tracker.service.tasks import in_background, until
+from tracker.service.tasks import in_background, together, until
 from tracker.service.threads import locked
 
 log = logging.getLogger(__name__)
@@ -33,6 +32,8 @@ CHECKPOINT_AT_LAST = 30.0
 """A checkpoint waits for the heavy models to be idle. After this much work, light ones wait with it."""
 CHECKPOINT_AFTER = 60.0
 RETRY_AFTER = 2.0
+STATUS_GRACE = 3.0
+"""Seconds for which it may be unready before the status topic says so."""
 ADVICE = "To try things out without one, use --broker embedded."
 
 
@@ -63,6 +64,7 @@ class Service(Process):
         self._store = SqliteStore(database, config)
         self.runner = Runner(self.context, self._journal, self._store, outbox, wake, self._checkpoint_due)
         self.subscriber = Subscriber(self.runner.engine.subscriptions, intake, self)
+        self.status: Status = Status(self.context, outbox, lambda: self.problem, STATUS_GRACE)
         self.started = asyncio.Event()
         """Set when the service is first ready."""
 
@@ -106,11 +108,14 @@ class Service(Process):
             session = self.database.client_id()
             options = ConnectionOptions(session=session, keepalive=self._keepalive)
             async with (
+                in_background(
+                    together(self.presence.run(self._broker, session), self.status.run())
+                ) as telling,
                 in_background(self.subscriber.run(self._broker, options, ADVICE)) as reading,
                 in_background(self._keep_publishing(session)) as publishing,
                 in_background(runner.run()) as working,
             ):
-                await until(stop, reading, publishing, working)
+                await until(stop, telling, reading, publishing, working)
                 runner.stop()
                 await working
                 await self._take_leave()
@@ -146,7 +151,7 @@ class Service(Process):
 
         async def attach(link: MqttConnection) -> None:
             self.runner.outbox.attach(link)
-            self._announce(b"online")
+            self.status.connected()
             self.started.set()
             log.info("ready")
 
@@ -154,7 +159,7 @@ class Service(Process):
             lambda link, stray: link.acknowledge(stray.mid) if stray.qos else None,
             self.runner.outbox.on_published,
             session=session.replace("tracker", "beliefs"),
-            will=aiomqtt.Will(self.context.config.topics.status, b"offline", qos=1, retain=True),
+            will=self.status.will(),
             keepalive=self._keepalive,
             purpose="for events",
         )
@@ -164,10 +169,6 @@ class Service(Process):
     async def _take_leave(self) -> None:
         """Events that the broker does not take in time go into the checkpoint, for the next start."""
         if not self.runner.outbox.problem:
-            self._announce(b"offline")
+            self.status.leave()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.runner.outbox.drain(), PARTING_SECONDS)
-
-    def _announce(self, status: bytes) -> None:
-        self.runner.outbox.waiting.append((self.context.config.topics.status, status, True, None))
-        self.runner.outbox.send()

@@ -19,7 +19,9 @@ from tracker.service.mqtt.connection import Traffic
 from tracker.service.mqtt.ingest import Subscriber
 from tracker.service.mqtt.outbox import Outbox
 from tracker.service.notices import Notices
+from tracker.service.presence import Presence
 from tracker.service.runner import Runner
+from tracker.service.status import Status
 from tracker.service.threads import unlocked
 
 log = logging.getLogger(__name__)
@@ -38,6 +40,9 @@ class Process(Collector):
         observers = replace(posteriors.observers, heavy_work=unlocked)
         self.context = RunnerContext(config, observers, notices=self.notices, **options)
         self.traffic = Traffic()
+        self.status: Status | None = None
+        """Set while this process speaks on the status topic."""
+        self.presence = Presence(self.context, self._overhear)
         self.metrics_name_entities = bool(config.metrics.entities)
         self._engine_metrics = EngineCollector(lambda: self.engines, unrouted)
         self.registry = CollectorRegistry()
@@ -65,6 +70,11 @@ class Process(Collector):
         return next((each.problem for each in clients if each.problem), None)
 
     @property
+    def rivals(self) -> int:
+        """How many other running trackers publish on the same topics."""
+        return len(self.presence.rivals)
+
+    @property
     def scope(self) -> str | None:
         """Where it holds only some entities: which."""
         return None
@@ -82,7 +92,7 @@ class Process(Collector):
         subscribers, outboxes = self.subscribers, [runner.outbox for runner in self.runners]
         connected = all(each.connected for each in subscribers) and not any(each.problem for each in outboxes)
         levels = {"ready": self.problem is None, "connected": connected, **self._levels()}
-        yield from transport_metrics(**asdict(self.traffic), **levels)
+        yield from transport_metrics(**asdict(self.traffic), **levels, rivals=self.rivals)
         behind = sum(runner.lanes.behind for runner in self.runners)
         yield queue_depths(behind + sum(each.intake.waiting for each in subscribers), sum(map(len, outboxes)))
         yield from self.context.timings.collect()
@@ -90,6 +100,10 @@ class Process(Collector):
     @abstractmethod
     def _levels(self) -> dict[str, int]:
         """Further values for `transport_metrics`."""
+
+    def _overhear(self, status: bytes) -> None:
+        if self.status:
+            self.status.overhear(status)
 
     def _publish_notice(self, payload: dict[str, Any]) -> None:
         self.outbox.waiting.append((self.context.config.topics.notices, encode_json(payload), False, None))

@@ -48,7 +48,7 @@ class Log(Protocol):
         """Asks for an entry that fires the timers."""
 
     def forward(self, destination: int, message: Message) -> None:
-        """Adds to another partition's log."""
+        """Adds to a partition's log, which may be this one. A single machine's is number 0."""
 
     async def cursor(self) -> dict[str, Any]:
         """What a checkpoint must hold, so that nothing is lost or doubled once the entries taken are gone."""
@@ -106,6 +106,10 @@ class Runner:
     def stop(self) -> None:
         self._stopping = True
         self._wake.set()
+
+    def submit(self, message: Message) -> None:
+        """Adds a message of the service's own to the end of the log."""
+        self._log.forward(self.engine.partition.index if self.engine.partition else 0, message)
 
     async def checkpoint(self) -> None:
         """Call this only between entries."""

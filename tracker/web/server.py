@@ -42,6 +42,10 @@ class Served(Source, Protocol):
     def registry(self) -> CollectorRegistry: ...
 
     @property
+    def rivals(self) -> int:
+        """How many other running trackers publish on the same topics."""
+
+    @property
     def metrics_name_entities(self) -> bool:
         """If so, they are guarded as the page is."""
 
@@ -63,7 +67,9 @@ async def serve_http(service: Served, listener: socket, access: Access) -> Async
 
     async def readiness(request: web.Request) -> web.Response:
         problem = service.problem
-        return web.Response(status=503 if problem else 200, text=f"{problem or 'ready'}\n")
+        # A second tracker does not fail the check, or each of the two would be restarted for the other.
+        warning = "a second tracker publishes on the same topics\n" if service.rivals else ""
+        return web.Response(status=503 if problem else 200, text=f"{problem or 'ready'}\n{warning}")
 
     async def protect(request: web.Request, response: web.StreamResponse) -> None:
         for name, value in HEADERS.items():

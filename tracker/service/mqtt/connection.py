@@ -85,6 +85,8 @@ class ConnectionOptions:
     session: str | None = None
     """The client id of a persistent session, whose messages wait for `MqttConnection.acknowledge`."""
     will: aiomqtt.Will | None = None
+    always_will: bool = False
+    """It never says goodbye, so the will is published however the connection ends."""
     keepalive: int = 60
     purpose: str = ""
     """For logs, where a process has several connections."""
@@ -101,7 +103,7 @@ class MqttConnection:
         self.send_window = SEND_WINDOW
         self.largest_packet = 2**28 - 1
         self._may_retain = True
-        self._broker = broker
+        self._broker, self._always_will = broker, client.always_will
         self._mqtt = aiomqtt.Client(
             broker.host,
             broker.port,
@@ -155,7 +157,8 @@ class MqttConnection:
             self.flush()
             self._mqtt.timeout = 2
             with suppress(aiomqtt.MqttError):
-                await self._mqtt.__aexit__(None, None, None)
+                if not self._always_will:
+                    await self._mqtt.__aexit__(None, None, None)
         finally:
             self._paho._sock_close()
             if self.lost.done() and not self.lost.cancelled():
@@ -166,11 +169,11 @@ class MqttConnection:
         """Done once the connection has ended."""
         return self._mqtt._disconnected
 
-    async def subscribe(self, filters: Sequence[str]) -> list[str]:
-        """Subscribes at QoS 1, and returns the filters that the broker refused."""
+    async def subscribe(self, filters: Sequence[str], qos: int = 1) -> list[str]:
+        """Returns the filters that the broker refused."""
         codes: list[Any] = []
         for some in _requests(filters):
-            codes += await self._answer(self._mqtt.subscribe([(topic, 1) for topic in some], timeout=inf))
+            codes += await self._answer(self._mqtt.subscribe([(topic, qos) for topic in some], timeout=inf))
         return [topic for topic, code in zip(filters, codes, strict=True) if getattr(code, "value", code) > 2]
 
     async def unsubscribe(self, filters: Sequence[str]) -> None:

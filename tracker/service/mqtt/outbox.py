@@ -22,6 +22,8 @@ class Outbox:
 
     def __init__(self, traffic: Traffic, on_progress: Callable[[], None] = lambda: None) -> None:
         self.waiting: deque[Outgoing] = deque()
+        self.connections = 0
+        """How many it has been attached to."""
         self._traffic = traffic
         self._in_flight: dict[int, tuple[int, Outgoing]] = {}
         self._sent = 0
@@ -62,6 +64,7 @@ class Outbox:
         self.waiting = deque(self.unsettled())
         self._in_flight.clear()
         self._link = link
+        self.connections += 1
         self._resume()
 
     def send(self) -> None:

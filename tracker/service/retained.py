@@ -1,0 +1,277 @@
+"""Keeps what the broker retains true, on one machine and in a cluster.
+
+A broker may come back empty, or as it was at its last save with every session present, and nothing in MQTT
+says so. So each new connection brings a comparison:
+
+1. Wait to hear whether another tracker uses the same topics. If so, nothing is cleared or taken over.
+2. Read back the posteriors, scores and announcements of this config's models.
+3. Put whatever differs, or did not come, in the log as surveys, one at a time. The engine does the rest.
+"""
+
+import asyncio
+import logging
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from urllib.parse import unquote
+
+import msgspec
+
+from tracker.engine.handlers.retained import SCORES, Survey, announcement, has_scores, is_ahead, read_head
+from tracker.engine.runtime import ModelRuntime
+from tracker.service.mqtt.broker import Broker
+from tracker.service.mqtt.connection import Delivery
+from tracker.service.mqtt.read_back import ReadBack
+from tracker.service.mqtt.reconnect import LONGEST_WAIT
+from tracker.service.notices import Notices
+from tracker.service.presence import ANSWER_SECONDS, Presence
+from tracker.service.runner import Runner
+from tracker.service.tasks import in_background
+from tracker.service.threads import locked
+
+log = logging.getLogger(__name__)
+
+SURVEYED_TOGETHER = 200
+"""A live posterior waits behind the events of at most so many entities."""
+HOLD_SECONDS = 1.0
+"""For which a start waits for a sign that its state is behind the broker's."""
+_LOOK_EVERY = 0.1
+_UNREADABLE = msgspec.DecodeError, UnicodeDecodeError, RecursionError
+
+
+class _Device(msgspec.Struct):
+    state_topic: str
+
+
+_read_device = msgspec.json.Decoder(_Device).decode
+
+
+class _Share:
+    """One model's entities in one runner, and what the broker has yet to show of them."""
+
+    def __init__(self, runner: Runner, runtime: ModelRuntime) -> None:
+        self.runner, self.runtime = runner, runtime
+        self.posteriors = set(runtime.entities)
+        self.announcements = set(runtime.entities if runtime.output.discovery else ())
+        self.scores: bytes | None = None
+        self.found: dict[str, bytes | None] = {}
+        """For the next survey."""
+        self.before = runtime.counts.copy()
+
+    async def survey(self, *, paced: bool = True) -> None:
+        """If `paced`, it returns once the broker has acknowledged the survey's events."""
+        runtime, outbox, found = self.runtime, self.runner.outbox, self.found
+        if not found:
+            return
+        self.found, handled = {}, runtime.counts["surveys"]
+        self.runner.submit(Survey(time.time(), found).message(runtime.model))
+        if paced:
+            await _wait_for(lambda: runtime.counts["surveys"] > handled)
+            added = outbox.added
+            await _wait_for(lambda: outbox.settled >= added)
+
+
+class _Comparison:
+    """One pass over some runners. It is cancelled if one of them changes its engine or its connection."""
+
+    def __init__(self, runners: list[Runner], presence: Presence, opened: asyncio.Event) -> None:
+        self._runners, self._presence, self._opened = runners, presence, opened
+        self._config = config = runners[0].engine.config
+        self._shares: dict[str, list[_Share]] = {model: [] for model in config.models}
+        self._patterns = {model: config.topics.pattern("posterior", model) for model in config.models}
+        self._scores = {config.topics.of("calibration", model): model for model in config.models}
+        self._heard = self._differed = False
+        self.behind = False
+        """Whether the broker was seen to be ahead of some entity."""
+
+    async def run(self, broker: Broker) -> Counter[str]:
+        """Returns what the engines counted meanwhile."""
+        for runner in self._runners:
+            for model, runtime in runner.engine.runtimes.items():
+                async with locked():
+                    self._shares[model].append(_Share(runner, runtime))
+                await asyncio.sleep(0)
+        shares = [share for each in self._shares.values() for share in each]
+        filters = [*(self._config.topics.filter("posterior", model) for model in self._shares), *self._scores]
+        if any(share.runtime.output.discovery for share in shares):
+            filters.append(f"{self._config.home_assistant.prefix}/device/+/config")
+        await ReadBack(self._take).run(broker, [filters], lambda: None if self.behind else self._opened.set())
+        if self.behind and any(share.posteriors for share in shares):
+            # The answer may have been cut short, and a repeat would then replace a newer posterior.
+            await ReadBack(self._take).run(broker, _topics_unheard(shares))
+        self._opened.set()
+        await asyncio.gather(*map(self._restate, shares))
+        return sum((share.runtime.counts - share.before for share in shares), Counter())
+
+    async def _take(self, deliveries: list[Delivery]) -> None:
+        self._heard, alone = True, self._presence.alone
+        async with locked():
+            for delivery in deliveries:
+                with suppress(*_UNREADABLE):
+                    self._compare(delivery.topic, delivery.payload, alone)
+        for shares in self._shares.values():
+            for share in shares:
+                # Until the service is open, it has no connection on which to publish.
+                await share.survey(paced=self._opened.is_set())
+
+    def _compare(self, topic: str, payload: bytes, alone: bool) -> None:
+        if topic in self._scores:
+            for share in self._shares[self._scores[topic]]:
+                share.scores = payload
+        elif owner := self._owner(topic):
+            self._compare_posterior(*owner, payload, alone)
+        elif owner := self._owner(_read_device(payload).state_topic):
+            share, name = owner
+            if entity := share.runtime.entities.get(name):
+                if (event := announcement(share.runtime, entity)) and event.encode() == payload:
+                    share.announcements.discard(name)
+            elif alone and (it := share.runtime.output.discovery) and it.withdraw(name).topic == topic:
+                share.found.setdefault(name)
+
+    def _compare_posterior(self, share: _Share, name: str, payload: bytes, alone: bool) -> None:
+        runtime = share.runtime
+        if (entity := runtime.entities.get(name)) and entity.published == payload:
+            share.posteriors.discard(name)
+            return
+        head, self._differed = read_head(payload), True
+        if alone and (head.model, head.entity) == (runtime.model, name):
+            share.found[name] = payload
+            share.posteriors.discard(name)
+            share.announcements.discard(name)
+            self.behind |= bool(entity and entity.published and is_ahead(runtime, entity, head))
+
+    def _owner(self, topic: str) -> tuple[_Share, str] | None:
+        """The share and the id, if this is the posterior topic of an entity that belongs here."""
+        for model, pattern in self._patterns.items():
+            if (match := pattern.fullmatch(topic)) and (name := unquote(match[1])):
+                for share in self._shares[model]:
+                    if (partition := share.runtime.partition) is None or partition.holds(name):
+                        return share, name
+        return None
+
+    async def _restate(self, share: _Share) -> None:
+        """Surveys what the broker did not show: the scores, then entities in alarm, and then the rest."""
+        runtime, alarmed, others = share.runtime, list[str](), list[str]()
+        async with locked():
+            if runtime.keeps_scores:
+                event, own = runtime.aggregator.event(), share.scores and self._presence.alone
+                if event.encode() != share.scores and (own or has_scores(event.payload)):
+                    share.found[SCORES] = None
+            lost = self._differed or share.posteriors or not self._heard
+            removed = [name for name in runtime.removed if name not in runtime.entities] if lost else []
+        for some in _some_at_a_time(list(share.posteriors | share.announcements)):
+            async with locked():
+                for entity in filter(None, map(runtime.entities.get, some)):
+                    if entity.seq and (entity.announced or entity.name in share.posteriors):
+                        (alarmed if entity.alarm_state else others).append(entity.name)
+            await asyncio.sleep(0)
+        for name in (*alarmed, *others, *removed):
+            share.found[name] = None
+            if len(share.found) >= SURVEYED_TOGETHER:
+                await share.survey()
+        await share.survey()
+
+
+class Reconciler:
+    """Compares what the broker retains with each runner's state, whenever the broker may have lost some."""
+
+    def __init__(self, runners: Callable[[], list[Runner]], presence: Presence, notices: Notices) -> None:
+        self._runners, self._presence, self._notices = runners, presence, notices
+        self._compared: dict[Runner, object] = {}
+        """The occasion of each runner's last whole comparison."""
+        self._comparison: _Comparison | None = None
+        self._opened = asyncio.Event()
+        self._opened.set()
+
+    @property
+    def done(self) -> bool:
+        """Whether every runner's state has been compared since its connection was made."""
+        return all(self._compared.get(each) == self._occasion(each) for each in self._runners())
+
+    async def hold(self) -> None:
+        """Await this before the first reading, which must not get a `seq` that subscribers have had."""
+        self._opened.clear()
+        presence, opened = self._presence, self._opened
+        try:
+            if await _wait_for(lambda: presence.connected, HOLD_SECONDS):
+                await _wait_for(lambda: presence.settled, HOLD_SECONDS + ANSWER_SECONDS)
+                await _wait_for(opened.is_set, HOLD_SECONDS)
+                await _wait_for(lambda: opened.is_set() or not (self._comparison and self._comparison.behind))
+        finally:
+            opened.set()
+
+    async def run(self, broker: Broker) -> None:
+        """Runs until cancelled."""
+        while True:
+            if self._due():
+                await _wait_for(lambda: self._presence.settled, 2 * (LONGEST_WAIT + ANSWER_SECONDS))
+                if runners := self._due():
+                    await self._compare(broker, runners)
+            await asyncio.sleep(_LOOK_EVERY)
+
+    def _due(self) -> list[Runner]:
+        runners = self._runners()
+        self._compared = {each: self._compared.get(each) for each in runners}
+        return [
+            each
+            for each in runners
+            if each.recovered
+            and not (each.outbox.problem and self._opened.is_set())
+            and self._compared[each] != self._occasion(each)
+        ]
+
+    def _occasion(self, runner: Runner) -> object:
+        # A comparison that was begun before the first connection stands for that one too.
+        return runner.engine, self._presence.changes, max(1, runner.outbox.connections)
+
+    async def _compare(self, broker: Broker, runners: list[Runner]) -> None:
+        occasions = {each: self._occasion(each) for each in runners}
+
+        def overtaken() -> bool:
+            held = self._runners()
+            return any(each not in held or self._occasion(each) != occasions[each] for each in runners)
+
+        self._comparison = _Comparison(runners, self._presence, self._opened)
+        async with in_background(self._comparison.run(broker)) as comparing:
+            while not (comparing.done() or overtaken()):
+                await asyncio.wait([comparing], timeout=_LOOK_EVERY)
+        self._comparison = None
+        if not comparing.cancelled():
+            self._compared |= occasions
+            self._report(comparing.result())
+
+    def _report(self, counts: Counter[str]) -> None:
+        if counts["surveys"]:
+            log.info("the broker's retained messages are up to date again")
+        if (overtaken := counts["overtaken"]) + (unknown := counts["unknown"]):
+            message = (
+                f"the broker knew more than this tracker's state, as after a restored backup: {overtaken:,} "
+                f"entities go on from its posteriors' seq and alarms, and those of {unknown:,} unknown ones "
+                "were cleared"
+            )
+            self._notices.report(
+                "state_behind", message, level=logging.WARNING, overtaken=overtaken, unknown=unknown
+            )
+
+
+def _topics_unheard(shares: list[_Share]) -> Iterator[list[str]]:
+    for share in shares:
+        runtime = share.runtime
+        for some in _some_at_a_time(list(share.posteriors)):
+            yield [runtime.config.topics.of("posterior", runtime.model, name) for name in some]
+
+
+def _some_at_a_time(names: list[str]) -> Iterator[list[str]]:
+    return (names[start : start + SURVEYED_TOGETHER] for start in range(0, len(names), SURVEYED_TOGETHER))
+
+
+async def _wait_for(condition: Callable[[], bool], seconds: float = math.inf) -> bool:
+    """False if it has not come true in time."""
+    wait, deadline = 0.001, time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        await asyncio.sleep(wait := min(2 * wait, _LOOK_EVERY / 5))
+    return True
