@@ -5,6 +5,7 @@ from tracker.schemas.types import Schema
 NOTICES: dict[str, dict[str, Schema]] = {
     "reloaded": {"config": {"type": "string"}},
     "reload_refused": {},
+    "model_removed": {"model": {"type": "string"}, "entities": {"type": "integer", "minimum": 0}},
     "second_tracker": {"active": {"type": "boolean"}, "host": {"type": "string"}},
     "state_behind": {"overtaken": {"type": "integer"}, "unknown": {"type": "integer"}},
 }

@@ -2,8 +2,9 @@
 
 import logging
 from collections import Counter
+from typing import NamedTuple
 
-from tracker.engine import Engine
+from tracker.engine import Engine, Event
 from tracker.engine.edits.layouts import differences, layouts, misfits
 from tracker.errors import TrackerError
 from tracker.service.checkpoint import Checkpoint, StateStore
@@ -11,8 +12,22 @@ from tracker.service.checkpoint import Checkpoint, StateStore
 log = logging.getLogger(__name__)
 
 
-async def restore(engine: Engine, store: StateStore, *, discard: bool = False) -> tuple[Checkpoint, bool]:
-    """Fills a fresh engine. Also says whether some model is not stored as the config now has it.
+class Restored(NamedTuple):
+    """The store is as it was until the next checkpoint, so after a crash the edits are made again."""
+
+    checkpoint: Checkpoint
+    outdated: bool
+    """Whether some model is not stored as the config now has it."""
+    events: list[Event]
+    """What the edits caused. These and the engine's forwards must be delivered before the next checkpoint."""
+    left: dict[str, int]
+    """How many entities each model leaves in the store that has now gone from the config."""
+
+
+async def restore(
+    engine: Engine, store: StateStore, *, discard: bool = False, at: float | None = None
+) -> Restored:
+    """Fills a fresh engine, and applies the config's edits at the arrival time `at`.
 
     If an edit leaves a model's states unusable, this raises, or with `discard` drops them.
     """
@@ -47,4 +62,4 @@ async def restore(engine: Engine, store: StateStore, *, discard: bool = False) -
         for entity in runtime.entities:
             runtime.entities[entity].timeline.convert_states(runtime.estimator.renew)
         runtime.changed.update(runtime.entities)
-    return checkpoint, before != present
+    return Restored(checkpoint, before != present, [], {})

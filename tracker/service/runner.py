@@ -9,6 +9,7 @@ After a crash, events that the broker may not have had are sent again, with the 
 """
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
@@ -18,7 +19,7 @@ from tracker.engine.partition.ownership import Partition
 from tracker.service.checkpoint import Checkpoint, StateStore, save
 from tracker.service.context import RunnerContext
 from tracker.service.lanes import SLICE, Entry, Lanes, Output
-from tracker.service.mqtt.outbox import Outbox
+from tracker.service.mqtt.outbox import Outbox, Outgoing
 from tracker.service.restore import restore
 from tracker.service.tasks import together
 from tracker.service.threads import locked
@@ -77,6 +78,8 @@ class Runner:
         self._position = self._saved_position = 0
         self._saved_at = self._ticked_at = time.monotonic()
         self._stopping = False
+        self._outdated = False
+        """Whether the store has yet to be given the config's edits."""
 
     @property
     def unsaved(self) -> bool:
@@ -90,12 +93,13 @@ class Runner:
 
     async def recover(self, *, discard: bool = False) -> None:
         """With `discard`, drops the stored state of models that no longer fit it."""
-        checkpoint, outdated = await restore(self.engine, self._store, discard=discard)
+        checkpoint = await self._restore(time.time(), discard=discard)
         self._position = self._saved_position = checkpoint.position
         await together(self.lanes.run(), self._replay(self._log.resume(checkpoint)))
         # Halved, so that a usual recovery is back in service before it stops for a checkpoint.
         self.lanes.work /= 2
-        if outdated:
+        # A partition's checkpoint waits for the broker, to which it connects only after this.
+        if self._outdated and not (self.engine.partition and len(self.outbox)):
             await self.checkpoint()
         self.recovered = True
 
@@ -117,8 +121,25 @@ class Runner:
         cursor = await self._log.cursor()
         with self._context.timings.snapshot.time():
             if await save(self.engine, self._store, self._position, cursor):
-                self._saved_position = self._position
+                self._saved_position, self._outdated = self._position, False
         self._saved_at, self.lanes.work = time.monotonic(), 0.0
+
+    async def _restore(self, at: float, *, discard: bool = False) -> Checkpoint:
+        """Fills the engine, which must be fresh, and delivers what the config's edits cause."""
+        restored = await restore(self.engine, self._store, discard=discard, at=at)
+        self._outdated, outgoing = restored.outdated, list[Outgoing]()
+        self._context.encode(restored.events, outgoing)
+        self._deliver(Output(outgoing, self.engine.take_forwards(), True))
+        for model, count in restored.left.items():
+            where = f" of partition {self.engine.partition.index}" if self.engine.partition else ""
+            message = (
+                f"model {model!r} has left the config, and leaves {count:,} entities in the store{where}; "
+                f"they come back with it, or go to a model that has `renamed_from: {model}`"
+            )
+            self._context.notices.report(
+                "model_removed", message, level=logging.WARNING, model=model, entities=count
+            )
+        return restored.checkpoint
 
     async def _replay(self, entries: Iterable[Entry]) -> None:
         ends = time.perf_counter() + SLICE
@@ -131,6 +152,8 @@ class Runner:
         await self.lanes.drain()
 
     async def _follow(self) -> None:
+        if self._outdated:
+            await self.checkpoint()
         while not self._stopping:
             self._wake.clear()
             if self._may_take():
