@@ -85,7 +85,7 @@ async def endure(folder, servers, broker, seed, more=(), name="chaos"):
     nodes, logs = [], []
 
     def add():
-        node = NodeProcess(config, broker, servers, name, folder, "--partitions", 6, "--slots", 3)
+        node = NodeProcess(config, broker, servers, name, folder, "--partitions", 6)
         nodes.append(node.start(wait=False))
         logs.append(node.log)
         stack.callback(node.kill)

@@ -7,7 +7,6 @@ from tests.cluster import rig
 from tests.conftest import skip_or_fail
 from tests.rig import eventually
 from tracker.engine import load_config
-from tracker.service.cluster import ingest_shard
 from tracker.service.cluster.jetstream import JetStream
 from tracker.service.cluster.node import Node
 
@@ -59,13 +58,12 @@ class Running:
 
 
 @pytest.fixture
-async def start(servers, name, mosquitto, monkeypatch):
+async def start(servers, name, mosquitto):
     """Starts a node, and returns once it is ready."""
     started = []
-    monkeypatch.setattr(ingest_shard, "QUIET", 0.1)
 
     async def start(config, *, discard_state=False, broker=None, **layout):
-        cluster = servers.cluster(name, **{"partitions": 4, "slots": 2, **layout})
+        cluster = servers.cluster(name, **{"partitions": 4, **layout})
         started.append(
             Running(
                 Node(load_config(config), broker or mosquitto.broker, cluster, discard_state=discard_state)

@@ -18,7 +18,7 @@ from tracker.base.packing import pack, unpack
 from tracker.engine import load_config
 from tracker.service.cluster import history
 from tracker.service.cluster.jetstream import JetStream
-from tracker.service.cluster.log import Reader, Record, Writer
+from tracker.service.cluster.log import INTAKE, Reader, Record, Writer
 from tracker.service.cluster.node import open_streams
 from tracker.service.cluster.roster import FORMAT, Membership, read_roster
 from tracker.service.mqtt.connection import Traffic
@@ -43,7 +43,7 @@ async def resume(nats, epoch):
     return await run_locked(partial(observe, holder.engine, config.models))
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize("version", sorted(int(each.name.partition(".")[0]) for each in KEPT.iterdir()))
 async def test_a_cluster_of_each_format_opens_whole(version, nats):
     appended, keys, expected = unpack(gzip.decompress((KEPT / f"{version}.msgpack.gz").read_bytes()))
     await open_streams(nats, load_config(STORES))
@@ -69,7 +69,7 @@ async def write_store(servers):
         await holder.load()
         later = fill(holder.engine)
         await holder.save(0, {})
-        await Writer(nats, "slot 0", 1).append({0: Record(later, [*range(1, len(later) + 1)], len(later))})
+        await Writer(nats, INTAKE, 1).append({0: Record(later, [*range(1, len(later) + 1)], len(later))})
         keys = {key: (await nats.get(key))[0] for key in ("roster", "partition.0")}
         store = pack((appended, keys, await resume(nats, epoch=2)))
     return gzip.compress(store, mtime=0)

@@ -50,7 +50,7 @@ async def test_the_page_and_metrics_work_and_the_last_death_says_offline(
         try:
             await asyncio.to_thread(node.start)
             await eventually(lambda: "partitions 0-1 of 2" in node.get("/api/fleet")[1])
-            await eventually(lambda: node.metric("tracker_cluster_slots") == 4)
+            await eventually(lambda: node.metric("tracker_cluster_slots") == 1)
             await eventually(lambda: judge.last.get("beliefs/status") == b"online")
         finally:
             node.kill()
@@ -91,7 +91,7 @@ async def test_tls_needs_a_trusted_server_and_one_server_is_enough(
 
 async def test_a_node_reports_its_share_and_its_connections(start, coin_config, mosquitto):
     value = (await start(coin_config)).node.registry.get_sample_value
-    expected = {"ready": 1, "connected": 1, "cluster_partitions": 4, "cluster_slots": 2}
+    expected = {"ready": 1, "connected": 1, "cluster_partitions": 4, "cluster_slots": 1}
     expected |= {"cluster_load_seconds_count": 4, "cluster_takeovers_total": 0, "messages_unrouted_total": 0}
     assert {name: value(f"tracker_{name}") for name in expected} == expected
     mosquitto.stop()

@@ -34,7 +34,7 @@ async def test_a_folder_moves_in_whole_while_devices_publish(
 ):
     (path := tmp_path / "tracker.yaml").write_text(CONFIG)
     config, broker, state = load_config(path), mosquitto.broker, tmp_path / "state"
-    cluster = servers.cluster(name, partitions=4, slots=2)
+    cluster = servers.cluster(name, partitions=4)
     before = [message("commands/ward/ann", {"command": "bind", "device": "bed", "ts": PAST - 1})]
     before += [reading(id, minute) for minute in range(100) for id in ("bed", "bob")]
     before += [label("ann", 5), label("bob", 6)]
@@ -69,7 +69,7 @@ async def test_a_folder_moves_in_whole_while_devices_publish(
                 await move(config, broker, state, cluster)
             with pytest.raises(TrackerError, match="being moved in"):
                 await start(path)
-            assert await move(config, broker, state, cluster) == 3
+            assert await move(config, broker, state, cluster) == 2
             done.set()
             await tossing
         node = await start(path)

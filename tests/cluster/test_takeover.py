@@ -93,11 +93,11 @@ async def test_a_late_label_finds_its_posterior_after_a_takeover(start, config, 
     sent = readings("ann", range(300), spacing=60)
     labels = [message("labels/ward/ann", {"ts": PAST + 60 * n + 1, "sepsis": "yes"}) for n in (3, 150, 299)]
     async with judging(mosquitto.broker) as judge:
-        first = await start(config, slots=1)
+        first = await start(config)
         await publish(mosquitto.broker, *sent, labels[0])
         await eventually(lambda: judge.scores("ward", "sepsis")["count"] == 1)
         await first.stop()
-        second = await start(config, slots=1)
+        second = await start(config)
         runs = [
             run for each in second.node.engines for run in each.runtimes["ward"].scorer.history.runs.values()
         ]
@@ -129,7 +129,6 @@ async def test_a_device_feeds_an_entity_on_another_node_across_a_crash(start, co
 
 
 async def test_a_restart_after_a_full_stop_takes_a_backlog_of_days_in_order(start, config, mosquitto):
-    """Each slot holds every other reading, and neither may run ahead by more than the window."""
     sent = [each for n in range(400) for bed in "abc" for each in readings(bed, [n], spacing=600)]
     async with judging(mosquitto.broker) as judge:
         first = await start(config)
@@ -188,16 +187,16 @@ async def test_a_new_holder_charts_and_scores_history_that_has_been_archived(sta
     began = int(time.time()) - 700
     tosses = [{"ts": began + second, "toss": "heads"} for second in range(600)]
     async with judging(mosquitto.broker) as judge:
-        first = await start(coin_config, partitions=1, slots=1)
+        first = await start(coin_config, partitions=1)
         await publish(mosquitto.broker, *(message("sensors/coin/c", each) for each in tosses))
         await eventually(lambda: judge.count() == 600)
         await first.stop()
-        second = await start(coin_config, partitions=1, slots=1)
+        second = await start(coin_config, partitions=1)
         await publish(mosquitto.broker, message("labels/coin/c", {"ts": began + 9, "bias": "heavy"}))
         await eventually(lambda: judge.scores("coin", "bias")["count"] == 1)
         assert judge.scores("coin", "bias")["brier"] == pytest.approx((1 - 1 / (1 + 1.002**-10)) ** 2)
         await second.stop()
-    third = await start(coin_config, partitions=1, slots=1)
+    third = await start(coin_config, partitions=1)
     async with client(third.node) as http:
         view = (await (await http.get("/api/entity?model=coin&id=c&span=3600")).json())["view"]
     assert view["past"]["times"][0] < began + 20

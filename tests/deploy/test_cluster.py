@@ -63,7 +63,7 @@ async def test_simulated_readings_become_posteriors_and_the_panels_count_each_en
     assert [rate > 0 for rate in shown(stack, "Readings by node")] == [True] * 3
     assert [count > 0 for count in stack.query("tracker_messages_received_total")] == [True] * 3
     assert shown(stack, "Nodes") == [3]
-    assert (sum(shown(stack, "Partitions")), sum(shown(stack, "Intake slots"))) == (16, 4)
+    assert (sum(shown(stack, "Partitions")), sum(shown(stack, "Intake"))) == (16, 1)
     assert shown(stack, "Events refused") == shown(stack, "Rejections") == [0]
     assert set(stack.query("count by (model, variable) (tracker_calibration_labels)")) == {1}
 

@@ -40,9 +40,7 @@ PartitionsOption = Annotated[
 ]
 SlotsOption = Annotated[
     int | None,
-    _option(
-        "SLOTS", "N", "The most nodes that can take messages in; fixed likewise. Default: 4.", min=1, max=64
-    ),
+    _option("SLOTS", "N", "Has no effect, since one node at a time takes messages in.", min=1, max=64),
 ]
 LeaseOption = Annotated[
     float,
@@ -71,6 +69,12 @@ def find_servers(urls: str, *files: Path | None) -> "tuple[Server, ...]":
     return parse_servers(urls, login)
 
 
+def note_slots(slots: int | None) -> None:
+    """Says that `--slots` does nothing, if it was given."""
+    if slots:
+        typer.echo("--slots has no effect: one node at a time takes messages in, for their order", err=True)
+
+
 def move(
     config: ConfigArgument,
     cluster: Annotated[str, _SERVERS],
@@ -97,8 +101,9 @@ def move(
     servers = find_servers(
         cluster, cluster_password_file, cluster_ca_file, cluster_cert_file, cluster_key_file
     )
-    target = Cluster(servers, cluster_name, partitions, slots)
-    given = find_broker(broker, "5", password_file, ca_file, cert_file, key_file)
+    target = Cluster(servers, cluster_name, partitions)
+    note_slots(slots)
+    given = find_broker(broker, "auto", password_file, ca_file, cert_file, key_file)
 
     from tracker.service.cluster.move import move
 

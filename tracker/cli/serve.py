@@ -111,7 +111,8 @@ def run(
         if embedded:
             raise TrackerError("a cluster needs a broker of its own, such as Mosquitto, not the embedded one")
         files = cluster_password_file, cluster_ca_file, cluster_cert_file, cluster_key_file
-        joined = Cluster(nats.find_servers(cluster, *files), cluster_name, partitions, slots, lease)
+        joined = Cluster(nats.find_servers(cluster, *files), cluster_name, partitions, lease)
+        nats.note_slots(slots)
     elif partitions or slots:
         raise TrackerError("--partitions and --slots need --cluster")
     loaded = load_config(config)

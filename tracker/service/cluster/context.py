@@ -1,11 +1,10 @@
-"""What the ingest shards and workers of one node have in common."""
+"""What the intake and the workers of one node have in common."""
 
 from dataclasses import dataclass
 
 from tracker.engine import Config
 from tracker.engine.partition.dispatcher import Dispatcher
 from tracker.service.cluster.jetstream import JetStream
-from tracker.service.cluster.pacing import Progress
 from tracker.service.cluster.roster import Membership
 from tracker.service.context import RunnerContext
 from tracker.service.metrics.buckets import Buckets
@@ -24,7 +23,6 @@ class NodeContext:
     nats: JetStream
     membership: Membership
     dispatcher: Dispatcher
-    progress: Progress
     loads: Buckets
     """Of the time that a partition takes to load."""
     discard_state: bool

@@ -6,8 +6,8 @@ import secrets
 import ssl
 import time
 import zlib
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from itertools import count
 from typing import Self, TypeVar
@@ -225,11 +225,19 @@ class JetStream:
             await self._client.publish(self._full(subject), data)
         _honour_cancellation()
 
-    async def listen(self, subject: str, on_data: Callable[[bytes], None]) -> None:
+    @asynccontextmanager
+    async def listening(self, subject: str, on_data: Callable[[bytes], None]) -> AsyncIterator[None]:
+        """Hears what `tell` says, for the length of a block."""
+
         async def receive(message: Msg) -> None:
             on_data(message.data)
 
-        await self._client.subscribe(self._full(subject), cb=receive)
+        subscription = await self._insist(partial(self._client.subscribe, self._full(subject), cb=receive))
+        try:
+            yield
+        finally:
+            with suppress(NatsError):
+                await subscription.unsubscribe()
 
     def _full(self, subject: str) -> str:
         return f"{self._name}.{subject}"

@@ -1,7 +1,7 @@
 """A partition's input, as it is written to the stream and read back.
 
 Invariants:
-- Each source, an ingest shard or a partition, appends to a partition one message at a time, numbered.
+- Each source, the intake or a partition, appends to a partition one message at a time, numbered.
 - The reader drops a number that it has had, and all that comes from an epoch older than the source's newest.
   The replaced holder can no longer acknowledge that to the broker or checkpoint past it, so it comes again.
 - What the reader drops depends on the stream alone, so a replay drops the same.
@@ -9,19 +9,25 @@ Invariants:
 
 import asyncio
 import logging
-from collections import Counter
-from collections.abc import Iterable, Mapping
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 
 from tracker.base.packing import pack, unpacker
 from tracker.engine import Message
+from tracker.engine.partition.dispatcher import Dispatcher
 from tracker.service.cluster.jetstream import JetStream
 from tracker.service.mqtt.connection import Traffic
-from tracker.service.mqtt.redelivery import SeenDeliveries
+from tracker.service.mqtt.redelivery import GENERATION, REMEMBERED_DELIVERIES, SeenDeliveries
 
 log = logging.getLogger(__name__)
 
+INTAKE = "intake"
+"""Its name as a source."""
+SORTING_SLICE = 0.01
+"""Seconds after which the event loop gets a turn, for heartbeats and the broker's socket."""
 MOST_MESSAGES = 256
 """In one record, which a handover waits for."""
 
@@ -31,9 +37,9 @@ class Record(msgspec.Struct, array_like=True, gc=False):
 
     messages: list[Message] = []
     marks: list[int] = []
-    """From an ingest shard, as in `Arrivals`."""
+    """From a session at the broker, as in `Arrivals`."""
     passed: int = 0
-    """All of the shard's deliveries since its last record here, by which marks age."""
+    """All of the session's deliveries since its last record here, by which marks age."""
     tick: float | None = None
 
 
@@ -82,6 +88,41 @@ class Writer:
                 number, end = self._numbers[partition], start + size
                 part = _Part(self._source, self._epoch, number, data[start:end], end >= len(data))
                 await self._nats.append(f"log.{partition}", pack(part))
+
+
+class SessionWriter(Writer):
+    """Appends a session's deliveries, with all that partitions need to recognise those that come again."""
+
+    def __init__(self, nats: JetStream, source: str, epoch: int, partitions: int) -> None:
+        super().__init__(nats, source, epoch)
+        self._passed = [0] * partitions
+
+    async def sort(
+        self, messages: Sequence[Message], marks: Sequence[int], dispatcher: Dispatcher
+    ) -> defaultdict[int, Record]:
+        """The records for the session's next deliveries, which the caller must append."""
+        records: defaultdict[int, Record] = defaultdict(Record)
+        ends = time.perf_counter() + SORTING_SLICE
+        for message, mark in zip(messages, marks, strict=True):
+            for partition in dispatcher.partitions(message):
+                record = records[partition]
+                record.messages.append(message)
+                record.marks.append(mark)
+            if time.perf_counter() > ends:
+                await asyncio.sleep(0)
+                ends = time.perf_counter() + SORTING_SLICE
+        # Every partition hears of the deliveries that pass it by, since its marks must age.
+        passed = len(marks) - marks.count(0)
+        for partition in range(len(self._passed)):
+            self._passed[partition] += passed
+            if partition in records or self._passed[partition] >= GENERATION:
+                records[partition].passed, self._passed[partition] = self._passed[partition], 0
+        return records
+
+    async def forget(self) -> None:
+        """Has every partition drop its marks, since the session that they were of has ended."""
+        self._passed = [0] * len(self._passed)
+        await self.append(dict.fromkeys(range(len(self._passed)), Record(passed=2 * REMEMBERED_DELIVERIES)))
 
 
 def _shorten(whole: Record) -> Iterable[Record]:

@@ -1,11 +1,10 @@
-"""One process of a cluster: joins, holds its share of the partitions and slots, and hands them over."""
+"""One process of a cluster: joins, holds its share of the partitions and the intake, and hands them over."""
 
 import asyncio
 import gc
 import logging
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, suppress
-from dataclasses import replace
 from itertools import groupby
 
 from prometheus_client import Metric
@@ -15,9 +14,8 @@ from tracker.engine.partition.dispatcher import Dispatcher
 from tracker.errors import TrackerError
 from tracker.service.cluster.broker_probe import BrokerProbe, CutOff
 from tracker.service.cluster.context import NodeContext
-from tracker.service.cluster.ingest_shard import IngestShard
+from tracker.service.cluster.intake import IntakeSession
 from tracker.service.cluster.jetstream import JetStream
-from tracker.service.cluster.pacing import Progress
 from tracker.service.cluster.roster import Lease, Membership, Replaced, Roster
 from tracker.service.cluster.settings import Cluster, fingerprint
 from tracker.service.cluster.status import stay_online
@@ -42,13 +40,6 @@ MAX_LOG_BYTES = 2**30
 """Past this, intake waits, so that a backlog stays at the broker and leaves room for checkpoints."""
 
 
-def with_version_5(broker: Broker) -> Broker:
-    """The broker, as a cluster must speak to it."""
-    if broker.version == "3.1.1":
-        raise TrackerError("a cluster needs MQTT 5, for shared subscriptions; devices may still use 3.1.1")
-    return replace(broker, version="5")
-
-
 async def open_streams(nats: JetStream, config: Config) -> None:
     """Makes the cluster's streams, or sets their limits to suit the config."""
     keep = max(model.config.calibration.keep for model in config.models.values())
@@ -61,24 +52,24 @@ async def open_streams(nats: JetStream, config: Config) -> None:
 
 
 class Node(Process):
-    """Its duties are ingest shards and workers, one for each lease that it holds."""
+    """Its duties are workers and perhaps the intake, one for each lease that it holds."""
 
     def __init__(
         self, config: Config, broker: Broker, cluster: Cluster, *, discard_state: bool = False
     ) -> None:
         super().__init__(config, self._unrouted, most_heavy=MOST_HEAVY, history_blocks=True)
-        self._broker, self._discard_state = with_version_5(broker), discard_state
+        self._broker, self._discard_state = broker, discard_state
         self.nats, self._probe = JetStream(cluster), BrokerProbe(self._broker, Outbox(self.traffic))
         self.membership = Membership(self.nats, cluster, fingerprint(config))
         self._loads = Buckets((0.01, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60))
         self._replaced = self._log_bytes = self._retired_bytes = 0
         self._phase: str | None = "starting"
         self._shared: NodeContext | None = None
-        self._duties: dict[Lease, tuple[IngestShard | Worker, asyncio.Task[None]]] = {}
+        self._duties: dict[Lease, tuple[IntakeSession | Worker, asyncio.Task[None]]] = {}
 
     @property
     def subscribers(self) -> list[Subscriber]:
-        return [duty.subscriber for duty, _ in self._duties.values() if isinstance(duty, IngestShard)]
+        return [duty.subscriber for duty, _ in self._duties.values() if isinstance(duty, IntakeSession)]
 
     @property
     def workers(self) -> list[Worker]:
@@ -110,9 +101,10 @@ class Node(Process):
         if self._shared and self._shared.log_is_full:
             return "the log is full, so messages wait at the broker"
         if len(self._duties) < sum(roster.quota(node, kind) for kind in roster.holders):
-            return "waiting for its share of the partitions and slots"
+            return "waiting for its share of the partitions"
         loading = (each.engine.partition for each in self.runners if not each.recovered)
-        return next((f"loading partition {each.index}" for each in loading if each), super().problem)
+        own = next((f"loading partition {each.index}" for each in loading if each), super().problem)
+        return own or (roster.deaf and f"the cluster takes no messages: {roster.deaf}")
 
     async def run(self, stop: asyncio.Event) -> None:
         async with AsyncExitStack() as stack, in_background(self._serve(stack)) as serving:
@@ -181,8 +173,6 @@ class Node(Process):
     async def _prepare(self) -> NodeContext:
         roster = self.membership.roster
         await open_streams(self.nats, config := self.context.config)
-        progress = Progress(self.nats, roster.count("slot"))
-        await progress.listen()
         return NodeContext(
             config=config,
             runners=self.context,
@@ -191,7 +181,6 @@ class Node(Process):
             nats=self.nats,
             membership=self.membership,
             dispatcher=Dispatcher(config, roster.count("partition")),
-            progress=progress,
             loads=self._loads,
             discard_state=self._discard_state,
         )
@@ -210,6 +199,9 @@ class Node(Process):
                     roster.release(node, lease)
                 if not shared.leaving:
                     roster.claim(node)
+                for lease in roster.held(node, "intake"):
+                    if lease in self._duties and isinstance(duty := self._duties[lease][0], IntakeSession):
+                        roster.deaf = duty.problem
 
             await membership.survey()
             await membership.amend(assign)
@@ -228,7 +220,7 @@ class Node(Process):
             await asyncio.sleep(membership.interval)
 
     def _begin(self, shared: NodeContext, lease: Lease) -> None:
-        duty = IngestShard(shared, lease) if lease.kind == "slot" else Worker(shared, lease)
+        duty = IntakeSession(shared, lease) if lease.kind == "intake" else Worker(shared, lease)
 
         async def run_with_status() -> None:
             await together(stay_online(shared, lease, shared.membership.roster.lease), duty.run())

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextlib import aclosing
 from typing import Any
 
+from tracker.base.packing import pack
 from tracker.engine import Message
 from tracker.service.checkpoint import Checkpoint
 from tracker.service.cluster.context import NodeContext
@@ -20,7 +21,7 @@ FORWARD_LINGER = 0.02
 
 
 class PartitionLog:
-    """It gives nothing while the node's leases are in doubt. Its own ticks come through the stream too."""
+    """It gives nothing while the node's leases are in doubt. Its ticks come from the intake, when asked."""
 
     uncommitted = 0
 
@@ -34,6 +35,7 @@ class PartitionLog:
         self._forwards: dict[int, Record] = defaultdict(Record)
         self._room, self._to_forward, self._forwarded = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._forwarded.set()
+        self._tick_wanted = asyncio.Event()
 
     @property
     def backlog(self) -> int:
@@ -46,7 +48,7 @@ class PartitionLog:
 
     async def run(self) -> None:
         """Reads and forwards until cancelled."""
-        await together(self._read(), self._append())
+        await together(self._read(), self._append(), self._ask_for_ticks())
 
     def resume(self, checkpoint: Checkpoint) -> Iterable[Entry]:
         self._reader.sources, self._start = checkpoint.cursor, checkpoint.position
@@ -60,10 +62,12 @@ class PartitionLog:
 
     def add_tick(self, now: float) -> None:
         if self._node.membership.in_force:
-            self._outgoing(self._lease.number).tick = now
+            self._tick_wanted.set()
 
     def forward(self, destination: int, message: Message) -> None:
-        self._outgoing(destination).messages.append(message)
+        self._forwarded.clear()
+        self._to_forward.set()
+        self._forwards[destination].messages.append(message)
 
     async def cursor(self) -> dict[str, Any]:
         """Waits until the broker has every event, and the stream every forward."""
@@ -71,10 +75,11 @@ class PartitionLog:
         await self._forwarded.wait()
         return self._reader.sources
 
-    def _outgoing(self, destination: int) -> Record:
-        self._forwarded.clear()
-        self._to_forward.set()
-        return self._forwards[destination]
+    async def _ask_for_ticks(self) -> None:
+        """A request may be lost, since the runner repeats it for as long as a timer is due."""
+        while await self._tick_wanted.wait():
+            self._tick_wanted.clear()
+            await self._node.nats.tell("tick", pack(self._lease.number))
 
     async def _read(self) -> None:
         async with aclosing(self._node.nats.follow(f"log.{self._lease.number}", self._start)) as records:

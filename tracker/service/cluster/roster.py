@@ -1,4 +1,4 @@
-"""Which nodes are alive, and which partitions and intake slots each holds.
+"""Which nodes are alive, and which partitions each holds, and which holds the intake.
 
 The roster is one value in the key-value store, changed by compare-and-swap. A node keeps its leases by
 writing a heartbeat, and whoever sees that stand still for a lease's length evicts the node. No clocks
@@ -20,16 +20,18 @@ import msgspec
 from tracker.base.packing import pack, unpacker
 from tracker.errors import TrackerError
 from tracker.service.cluster.jetstream import JetStream
-from tracker.service.cluster.settings import LEASE, PARTITIONS, SLOTS, Cluster
+from tracker.service.cluster.settings import LEASE, PARTITIONS, Cluster
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT = 2
 """Of all that a cluster stores."""
 BEATS = 8
 """In a lease's length."""
 
-Kind = Literal["partition", "slot"]
+Kind = Literal["intake", "partition", "slot"]
+"""Only format 1 has slots."""
+_UNHELD = "no node reads from the broker yet"
 
 
 class Replaced(Exception):
@@ -37,7 +39,7 @@ class Replaced(Exception):
 
 
 class Lease(NamedTuple):
-    """One node's hold on a partition or an intake slot."""
+    """One node's hold on a partition or the intake."""
 
     kind: Kind
     number: int
@@ -63,11 +65,27 @@ class Roster(msgspec.Struct):
     """The node that wrote it, since two that swap in equal values would both seem to have won."""
     moving: str = ""
     """Names the state folder that is being moved in, until that is done."""
+    session: str = ""
+    """The intake's client id, where it is that of a state folder which was moved in."""
+    deaf: str | None = _UNHELD
+    """Why the intake takes no messages, as its holder last said."""
+    slots: int = 0
+    """The sessions of format 1, until they are drained and ended."""
 
     @classmethod
     def begin(cls, cluster: Cluster) -> "Roster":
-        partitions, slots = cluster.partitions or PARTITIONS, cluster.slots or SLOTS
-        return cls(FORMAT, secrets.token_hex(6), {"partition": [None] * partitions, "slot": [None] * slots})
+        partitions = cluster.partitions or PARTITIONS
+        return cls(FORMAT, secrets.token_hex(6), {"intake": [None], "partition": [None] * partitions})
+
+    def upgrade(self) -> None:
+        """Takes a roster with no nodes to this format, which shuts out those of an earlier release."""
+        if self.format < FORMAT:
+            self.format, self.slots = FORMAT, self.count("slot")
+            self.holders = {"intake": [None], "partition": self.holders["partition"]}
+
+    @property
+    def intake_id(self) -> str:
+        return self.session or self.client_id("i")
 
     def count(self, kind: Kind) -> int:
         return len(self.holders[kind])
@@ -80,6 +98,9 @@ class Roster(msgspec.Struct):
         return [Lease(kind, number, holder[1]) for number, holder in holders if holder and holder[0] == node]
 
     def quota(self, node: str, kind: Kind) -> int:
+        """The intake goes to the first node that finds it free, and stays there."""
+        if kind == "intake":
+            return int((holder := self.holders[kind][0]) is None or holder[0] == node)
         each, rest = divmod(self.count(kind), len(self.nodes))
         return each + (list(self.nodes).index(node) < rest)
 
@@ -94,6 +115,8 @@ class Roster(msgspec.Struct):
     def release(self, node: str, lease: Lease) -> None:
         if self.holders[lease.kind][lease.number] == (node, lease.epoch):
             self.holders[lease.kind][lease.number] = None
+            if lease.kind == "intake":
+                self.deaf = _UNHELD
 
     def evict(self, node: str) -> None:
         self.nodes.pop(node, None)
@@ -102,13 +125,11 @@ class Roster(msgspec.Struct):
                 self.release(node, lease)
 
     def require_layout(self, cluster: Cluster) -> None:
-        wanted: dict[Kind, int | None] = {"partition": cluster.partitions, "slot": cluster.slots}
-        for kind, number in wanted.items():
-            if number not in (None, self.count(kind)):
-                raise TrackerError(
-                    f"the cluster has {self.count(kind)} {kind}s, not {number}, and that cannot be changed; "
-                    f"leave out --{kind}s, or start a new cluster with another --cluster-name"
-                )
+        if cluster.partitions not in (None, fixed := self.count("partition")):
+            raise TrackerError(
+                f"the cluster has {fixed} partitions, not {cluster.partitions}, and that cannot be changed; "
+                "leave out --partitions, or start a new cluster with another --cluster-name"
+            )
 
 
 class _Versioned(msgspec.Struct):
@@ -167,8 +188,9 @@ class Membership:
                 )
             roster.evict(former)
             if not roster.nodes:
+                roster.upgrade()
                 roster.config, roster.lease = self._config, self._cluster.lease
-            if self.node not in roster.nodes and roster.config == self._config:
+            if self.node not in roster.nodes and (roster.format, roster.config) == (FORMAT, self._config):
                 roster.nodes[self.node] = next(seat for seat in count() if seat not in roster.nodes.values())
 
         first_seen: dict[str, int] = {}
@@ -177,6 +199,8 @@ class Membership:
             # Those with the other config may be dead.
             await self.survey()
             if any(first_seen.setdefault(node, beat) != beat for node, (beat, _) in self._silences.items()):
+                if self.roster.format < FORMAT:
+                    raise TrackerError(f"nodes of an earlier release run {self._nats}; stop them all first")
                 raise TrackerError(
                     f"the running nodes of {self._nats} have another config ({self.roster.config}, and this "
                     f"one is {self._config}); give all the same files and release, or stop all to change them"

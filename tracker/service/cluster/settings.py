@@ -13,7 +13,6 @@ from tracker.service.mqtt.broker import Broker, join_address
 from tracker.service.mqtt.credentials import Credentials
 
 PARTITIONS = 16
-SLOTS = 4
 LEASE = 2.0
 
 _URL = re.compile(r"(?:(nats|tls)://)?([^/]*?)(:\d+)?/?")
@@ -34,7 +33,6 @@ class Cluster:
     """The first has the login for all."""
     name: str = "tracker"
     partitions: int | None = None
-    slots: int | None = None
     """None takes what the cluster has, or the default for a new one."""
     lease: float = LEASE
 
