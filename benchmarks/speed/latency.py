@@ -16,7 +16,7 @@ from benchmarks.speed.measure import Row
 from benchmarks.speed.traffic import ENTITIES, loop, service, workload
 from tests.rig import Mosquitto, eventually, subscribed
 from tracker.service.mqtt.connection import ConnectionOptions, MqttConnection
-from tracker.service.storage.journal import Batch, append
+from tracker.service.storage.backlog import Batch, append
 from tracker.service.storage.sqlite import Database
 
 SECONDS = 20

@@ -17,7 +17,7 @@ from tests.rig import message
 from tracker.engine import load_config
 from tracker.estimators import FAMILIES
 from tracker.service.app import Service
-from tracker.service.storage.journal import Batch, append
+from tracker.service.storage.backlog import Batch, append
 from tracker.service.storage.sqlite import FILE_NAME, FORMAT
 
 STORES = Path(__file__).parent / "stores"
@@ -49,6 +49,7 @@ def label(model, variables, second):
 async def recover(folder):
     service = Service(load_config(STORES), None, folder)
     await service.recover()
+    await service.work_backlog()
     return service.database, service.runner
 
 

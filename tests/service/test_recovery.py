@@ -21,7 +21,7 @@ from tests.service.chaos import FAULTS, endure
 from tests.service.test_service import POSTERIORS, heads_counted, toss
 from tracker.service.mqtt.ingest import MAX_WAITING
 from tracker.service.mqtt.redelivery import REMEMBERED_DELIVERIES
-from tracker.service.storage import journal
+from tracker.service.storage import backlog
 
 
 @pytest.mark.parametrize("version", ["5", "3.1.1"])
@@ -75,9 +75,9 @@ async def test_a_backlog_that_was_in_flight_is_taken_a_batch_at_a_time(
     serving, coin_config, mosquitto, tmp_path, monkeypatch
 ):
     """Mosquitto sends it all again ahead of its answer to the subscription."""
-    count, batches, append = 40_000, [], journal.append
+    count, batches, append = 40_000, [], backlog.append
     monkeypatch.setattr(
-        journal, "append", lambda *row: (batches.append(len(row[2].deliveries)), append(*row))
+        backlog, "append", lambda *row: batches.append(len(row[2].deliveries)) or append(*row)
     )
     with TrackerProcess(coin_config, mosquitto.broker, tmp_path) as first:
         first.process.send_signal(signal.SIGSTOP)

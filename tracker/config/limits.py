@@ -14,6 +14,8 @@ class Limits(Section):
     """The most readings or labels in one message."""
     state_bytes: int = Field(default=8 * 2**30, ge=2**20)
     """The size of the store, past which the oldest posteriors kept for labels are dropped."""
+    backlog_bytes: int = Field(default=2**30, ge=1)
+    """How much may wait in the journal for the engine. Past that, messages wait at the broker."""
     query_steps: int = Field(default=5_000, ge=1)
     """The most steps of a model for one query or explanation."""
     work_bytes: int = Field(default=2**31, ge=1)

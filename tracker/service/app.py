@@ -34,13 +34,14 @@ CHECKPOINT_AFTER = 60.0
 RETRY_AFTER = 2.0
 STATUS_GRACE = 3.0
 """Seconds for which it may be unready before the status topic says so."""
+FULL = "the backlog has reached limits.backlog_bytes or half of the free disk, so messages wait at the broker"
 ADVICE = "To try things out without one, use --broker embedded."
 
 
 class Service(Process):
     """Opens the state folder at once, and holds it until `run` returns.
 
-    `listener` is as for `RunnerContext`, and `last_topic` as for `Intake`.
+    `listener` is as for `RunnerContext`.
     """
 
     def __init__(
@@ -52,17 +53,16 @@ class Service(Process):
         discard_state: bool = False,
         keepalive: int = 60,
         listener: Callable[[Event], None] | None = None,
-        last_topic: str | None = None,
     ) -> None:
         self._broker, self._discard_state, self._keepalive = broker, discard_state, keepalive
         super().__init__(config, listener=listener)
         self.database = database = Database(state)
         wake = asyncio.Event()
-        intake = Intake(config.limits.payload_bytes, self.traffic, wake, last_topic)
+        intake = Intake(config.limits.payload_bytes, self.traffic, asyncio.Event())
         outbox = Outbox(self.traffic, wake.set)
-        self._journal = Journal(database, intake, outbox, self.context.timings, wake)
+        self.journal = Journal(database, intake, outbox, self.context, wake)
         self._store = SqliteStore(database, config)
-        self.runner = Runner(self.context, self._journal, self._store, outbox, wake, self._checkpoint_due)
+        self.runner = Runner(self.context, self.journal, self._store, outbox, wake, self._checkpoint_due)
         self.subscriber = Subscriber(self.runner.engine.subscriptions, intake, self)
         self.status: Status = Status(self.context, outbox, lambda: self.problem, STATUS_GRACE)
         self.started = asyncio.Event()
@@ -86,17 +86,27 @@ class Service(Process):
             return "compiling and recovering"
         if self.database.problem:
             return f"cannot write the state: {self.database.problem}"
+        if self.journal.full:
+            return FULL
         return super().problem
 
     async def recover(self) -> None:
-        """Restores the last checkpoint, and replays the journal."""
+        """Restores the last checkpoint, and replays what has been published since."""
         database, filters = self.database, self.runner.engine.subscriptions
         with database.explaining():
             if not self._discard_state:
-                self._journal.require_readable(filters)
+                self.journal.require_readable(filters)
             await self.runner.recover(discard=self._discard_state)
             if database.get("reading") != filters:
                 database.attempt("settings", partial(database.put, "reading", filters))
+
+    async def work_backlog(self) -> None:
+        """After `recover`, works all that the journal holds and takes in nothing. The outbox must drain."""
+        async with in_background(self.runner.run()) as working:
+            while self.journal.backlog and not working.done():
+                await asyncio.wait([working], timeout=0.05)
+            self.runner.stop()
+            await working
 
     async def run(self, stop: asyncio.Event) -> None:
         runner = self.runner
@@ -113,12 +123,14 @@ class Service(Process):
                 ) as telling,
                 in_background(self.subscriber.run(self._broker, options, ADVICE)) as reading,
                 in_background(self._keep_publishing(session)) as publishing,
+                in_background(self.journal.run()) as writing,
                 in_background(runner.run()) as working,
             ):
-                await until(stop, telling, reading, publishing, working)
+                await until(stop, telling, reading, publishing, writing, working)
                 runner.stop()
                 await working
                 await self._take_leave()
+                await self.journal.commit()
                 await runner.checkpoint()
 
     async def subscribed(self) -> list[str]:
@@ -131,6 +143,7 @@ class Service(Process):
 
     def _levels(self) -> dict[str, int]:
         return {
+            "backlog_bytes": self.journal.backlog.size,
             "history_dropped": self._store.history_dropped,
             "store_writable": self.database.problem is None,
             "store_size_bytes": self.database.file_bytes(),

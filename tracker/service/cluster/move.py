@@ -90,10 +90,14 @@ async def _finish_work(service: Service, broker: Broker) -> None:
     async def attach(link: MqttConnection) -> None:
         outbox.attach(link)
 
+    async def work() -> None:
+        await service.work_backlog()
+        await outbox.drain()
+
     with closing(service.database):
         await service.recover()
         options = ConnectionOptions(on_published=outbox.on_published)
-        await together(stay_connected(broker, options, attach), outbox.drain())
+        await together(stay_connected(broker, options, attach), work())
         await service.runner.checkpoint()
     if service.database.problem:
         raise TrackerError(f"cannot write the state ({service.database.problem}); nothing was moved")
@@ -101,7 +105,7 @@ async def _finish_work(service: Service, broker: Broker) -> None:
 
 async def _copy(nats: JetStream, config: Config, database: Database, roster: Roster) -> int:
     store, count = SqliteStore(database, config), roster.count("partition")
-    checkpoint, _ = await restore(whole := Engine(config, store.history), store)
+    checkpoint, *_ = await restore(whole := Engine(config, store.history), store)
     (intake := Producer()).remember(checkpoint.cursor["deliveries"])
     parts = [JetStreamStore(nats, config.models, index, roster.epoch) for index in range(count)]
     engines = [Engine(config, part.history, Partition(index, count)) for index, part in enumerate(parts)]

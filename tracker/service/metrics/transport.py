@@ -24,6 +24,7 @@ GAUGES = {
     "connected": "1 while connected to the broker.",
     "ready": "1 while /readyz answers 200.",
     "rivals": "Other running trackers that publish on the same topics.",
+    "backlog_bytes": "Size of what waits in the journal for the engine. A cluster does not report this.",
     "store_writable": "0 while writes to the store fail.",
     "store_size_bytes": "Size of the store's files, or of a node's checkpoints.",
     "cluster_nodes": "Nodes in the cluster.",

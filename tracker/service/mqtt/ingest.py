@@ -49,11 +49,7 @@ class Intake:
     That keeps what is logged but unacknowledged well within the deliveries that are remembered.
     """
 
-    def __init__(
-        self, largest_payload: int, traffic: Traffic, wake: asyncio.Event, last_topic: str | None = None
-    ) -> None:
-        self._last_topic, self.ended = last_topic, False
-        """After a message on `last_topic`, it takes no more."""
+    def __init__(self, largest_payload: int, traffic: Traffic, wake: asyncio.Event) -> None:
         self.batches: deque[Arrivals] = deque()
         self.waiting = 0
         """The messages in those."""
@@ -64,9 +60,6 @@ class Intake:
         self._kept_bytes = largest_payload + 1
 
     def on_message(self, link: MqttConnection, delivery: Delivery) -> None:
-        if self.ended:
-            return
-        self.ended = delivery.topic == self._last_topic
         self.traffic.messages_received += 1
         if not self.batches or (batch := self.batches[-1]).link is not link:
             self.add(batch := Arrivals(link))

@@ -1,150 +1,160 @@
-"""The log of a single machine: batches of messages, committed to the state folder as they are taken.
+"""The log of a single machine: batches of messages, committed to the state folder as they arrive.
 
-A crash before the commit leaves the messages with the broker. After a crash between the commit and the
-acknowledgement, the broker sends them again, and they are recognised.
+Writing runs ahead of the engine, since a broker drops what it has to queue for long. A crash before the
+commit leaves the messages with the broker. After a crash between the commit and the acknowledgement, the
+broker sends them again, and they are recognised.
 """
 
 import asyncio
 import logging
-import time
 from collections import deque
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-import msgspec
-
-from tracker.base.packing import pack, unpacker
 from tracker.config.topics import filter_pattern
 from tracker.engine import Message
 from tracker.errors import TrackerError
 from tracker.service.checkpoint import Checkpoint
+from tracker.service.context import RunnerContext
 from tracker.service.lanes import Entry
-from tracker.service.metrics import Timings
 from tracker.service.mqtt.ingest import Intake
 from tracker.service.mqtt.outbox import Outbox
 from tracker.service.mqtt.redelivery import SeenDeliveries
-from tracker.service.storage.sqlite import Database, checked, with_checksum
+from tracker.service.storage.backlog import Backlog, Batch, rows_after
+from tracker.service.storage.sqlite import Database
+from tracker.service.threads import locked
 
 log = logging.getLogger(__name__)
 
 RETRY_AFTER = 0.2
 
 
-class Batch(msgspec.Struct, array_like=True, gc=False):
-    """One commit to the journal."""
-
-    messages: list[Message] = []
-    deliveries: list[int] = []
-    """The marks by which the broker's redeliveries of these messages are known."""
-    tick: float | None = None
-    new_session: bool = False
-    published: int = 0
-    """The broker had acknowledged all events up to this position when the batch was written."""
-
-
-_unpack_batch = unpacker(Batch).decode
-
-
-def append(database: Database, position: int, batch: Batch) -> None:
-    """Returns once the batch is on the disk."""
-    database.db.execute("REPLACE INTO journal VALUES (?, ?)", (position, with_checksum(pack(batch))))
-
-
 class Journal:
-    """A `Log`. Checkpoints need not wait for the broker, since they hold the events that it has not had."""
+    """A `Log`, which `run` writes. `wake` is its runner's.
+
+    Checkpoints need not wait for the broker, since they hold the events that it has not had.
+    """
+
+    uncommitted = 0
 
     def __init__(
-        self, database: Database, intake: Intake, outbox: Outbox, timings: Timings, wake: asyncio.Event
+        self, database: Database, intake: Intake, outbox: Outbox, context: RunnerContext, wake: asyncio.Event
     ) -> None:
         self._database, self._intake, self._outbox = database, intake, outbox
-        self._timings, self._wake = timings, wake
+        self._context, self._wake = context, wake
+        self.backlog = Backlog(database)
         self._seen = SeenDeliveries()
-        self._position = self._published = 0
+        """As of the backlog's end."""
+        self._published = 0
         self._progress: deque[tuple[int, int]] = deque()
         """A position, and how many events the outbox had been given by its end."""
         self._tick: float | None = None
-        self._retry_at = 0.0
 
     @property
     def ready(self) -> bool:
-        return bool(self._intake.batches or self._tick) and time.monotonic() >= self._retry_at
+        return bool(self.backlog)
 
     @property
-    def uncommitted(self) -> int:
-        return len(self._intake.batches) + bool(self._tick)
+    def full(self) -> bool:
+        """While it is, messages wait at the broker."""
+        return self.backlog.exceeds(self._context.config.limits.backlog_bytes)
 
     def require_readable(self, filters: list[str]) -> None:
-        """After a crash the journal holds acknowledged messages, which an edited config might not read."""
+        """The journal holds acknowledged messages, which an edited config might not read."""
         old = [filter_pattern(each) for each in self._database.get("reading", []) if each not in filters]
-        topics = {message.topic for _, batch in self._stored() for message in batch.messages} if old else ()
         new = [filter_pattern(each) for each in filters]
-        for topic in sorted(topics):
-            if any(p.fullmatch(topic) for p in old) and not any(p.fullmatch(topic) for p in new):
-                raise TrackerError(
-                    f"the last run did not stop cleanly, and its journal holds messages on {topic!r}, "
-                    "which this config does not read, so they would be lost\n"
-                    "start and stop once with the old config, or start once with --discard-state"
-                )
+        for row in rows_after(self._database, 0) if old else ():
+            for topic in sorted({message.topic for message in row.batch.messages}):
+                if any(p.fullmatch(topic) for p in old) and not any(p.fullmatch(topic) for p in new):
+                    raise TrackerError(
+                        f"the last run left messages on {topic!r} in its journal, "
+                        "which this config does not read, so they would be lost\n"
+                        "run the old config until it has worked them, or start once with --discard-state"
+                    )
 
-    def resume(self, checkpoint: Checkpoint) -> list[Entry]:
-        stored = self._stored()
-        self._position = stored[-1][0] if stored else checkpoint.position
-        self._published = stored[-1][1].published if stored else 0
+    def resume(self, checkpoint: Checkpoint) -> Iterator[Entry]:
+        """Replays as far as the broker is known to have had events. The rest is a backlog like any other."""
+        backlog, cursor = self.backlog, checkpoint.cursor
+        backlog.open(checkpoint.position)
+        self._seen.remember(cursor["deliveries"])
+        for row in rows_after(self._database, cursor["deliveries_until"] or checkpoint.position):
+            self._remember(row.batch)
+        for row in rows_after(self._database, backlog.end - 1):
+            self._published = row.batch.published
         if self._published < checkpoint.position:
-            self._outbox.waiting.extend(map(tuple, checkpoint.cursor["outbox"]))
-        self._seen.remember(checkpoint.cursor["deliveries"])
-        for _, batch in stored:
-            self._remember(batch)
-        if stored:
-            log.info(
-                "replaying %d messages from the journal", sum(len(batch.messages) for _, batch in stored)
-            )
-        return [Entry(at, batch.messages, batch.tick, at <= self._published) for at, batch in stored]
+            self._outbox.waiting.extend(map(tuple, cursor["outbox"]))
+        if backlog:
+            log.info("going on with %d batches from the journal", backlog.end - checkpoint.position)
+        return (self._next() for _ in range(checkpoint.position, self._published))
 
-    def take(self, completed: int) -> Entry | None:
-        tick, self._tick = self._tick, None
-        if tick is None:
-            arrivals = self._intake.batches[0]
-            messages = self._seen.fresh(arrivals.messages, arrivals.marks)
-            batch = Batch(
-                messages, [abs(mark) for mark in arrivals.marks if mark], None, arrivals.new_session
-            )
-        else:
-            batch = Batch(tick=tick)
+    async def run(self) -> None:
+        """Commits what arrives, until cancelled."""
+        while await self._intake.wake.wait():
+            self._intake.wake.clear()
+            if not await self.commit():
+                await asyncio.sleep(RETRY_AFTER)
+                self._intake.wake.set()
+
+    async def commit(self) -> bool:
+        """Stores and acknowledges all that has arrived. False if there is no room for it."""
+        async with locked():
+            tick, self._tick = self._tick, None
+            if tick is not None and not self._append(Batch(tick=tick)):
+                return False
+            while self._intake.batches:
+                if self.full or not self._append_arrivals():
+                    return False
+        return True
+
+    def take(self, completed: int) -> Entry:
         self._progress.append((completed, self._outbox.added))
-        while self._progress and self._progress[0][1] <= self._outbox.settled:
-            self._published = self._progress.popleft()[0]
-        batch.published = self._published
-        with self._timings.commit.time():
-            if not self._database.attempt(
-                "journal", partial(append, self._database, self._position + 1, batch)
-            ):
-                self._retry_at = time.monotonic() + RETRY_AFTER
-                return None
-        self._position += 1
-        if tick is None:
-            self._remember(batch)
-            self._intake.traffic.messages_redelivered += len(arrivals.messages) - len(messages)
-            self._intake.take().acknowledge()
-        return Entry(self._position, batch.messages, tick)
+        self._note_published()
+        return self._next()
 
     def add_tick(self, now: float) -> None:
         # What has arrived is older, and goes first.
-        if not self._intake.batches:
+        if not (self._intake.batches or self.backlog):
             self._tick = now
-            self._wake.set()
+            self._intake.wake.set()
 
     def forward(self, destination: int, message: Message) -> None:
         raise AssertionError("a single machine has no other partition")
 
     async def cursor(self) -> dict[str, Any]:
-        return {"outbox": self._outbox.unsettled(), "deliveries": self._seen.marks()}
+        return {
+            "outbox": self._outbox.unsettled(),
+            "deliveries": self._seen.marks(),
+            "deliveries_until": self.backlog.end,
+        }
+
+    def _next(self) -> Entry:
+        position, batch, _ = self.backlog.pop()
+        return Entry(position, batch.messages, batch.tick, position <= self._published)
+
+    def _append_arrivals(self) -> bool:
+        arrivals = self._intake.batches[0]
+        messages = self._seen.fresh(arrivals.messages, arrivals.marks)
+        batch = Batch(messages, [abs(mark) for mark in arrivals.marks if mark], None, arrivals.new_session)
+        if not self._append(batch):
+            return False
+        self._remember(batch)
+        self._intake.traffic.messages_redelivered += len(arrivals.messages) - len(messages)
+        self._intake.take().acknowledge()
+        return True
+
+    def _append(self, batch: Batch) -> bool:
+        self._note_published()
+        batch.published = self._published
+        self._wake.set()
+        with self._context.timings.commit.time():
+            return self._database.attempt("journal", partial(self.backlog.append, batch))
+
+    def _note_published(self) -> None:
+        while self._progress and self._progress[0][1] <= self._outbox.settled:
+            self._published = max(self._published, self._progress.popleft()[0])
 
     def _remember(self, batch: Batch) -> None:
         if batch.new_session:
             self._seen = SeenDeliveries()
         self._seen.remember(batch.deliveries)
-
-    def _stored(self) -> list[tuple[int, Batch]]:
-        rows = self._database.db.execute("SELECT position, batch FROM journal ORDER BY position")
-        return [(position, _unpack_batch(checked(batch))) for position, batch in rows]

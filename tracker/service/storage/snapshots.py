@@ -9,6 +9,7 @@ from tracker.base.packing import pack, unpack
 from tracker.engine import Config
 from tracker.engine.runtime import ModelRuntime
 from tracker.service.checkpoint import Checkpoint
+from tracker.service.storage.backlog import journal_bytes
 from tracker.service.storage.history import StoredHistory
 from tracker.service.storage.sqlite import Database, checked, with_checksum
 
@@ -37,7 +38,8 @@ class SqliteStore:
     async def read(self) -> Checkpoint:
         get, rows = self._database.get, self._db.execute("SELECT model, layout, shared FROM models")
         models = {model: (unpack(checked(layout)), checked(shared)) for model, layout, shared in rows}
-        return Checkpoint(get("position", 0), {key: get(key, []) for key in ("outbox", "deliveries")}, models)
+        cursor = {key: get(key, []) for key in ("outbox", "deliveries", "deliveries_until")}
+        return Checkpoint(get("position", 0), cursor, models)
 
     async def entities(self) -> AsyncIterator[list[tuple[str, str, bytes]]]:
         for model in self._histories:
@@ -84,11 +86,12 @@ class SqliteStore:
 
     def _keep_size(self) -> None:
         """Drops the oldest posteriors, and then the oldest labels. Entities' states are never dropped."""
-        dropped = 0
+        if self._database.used_bytes() <= self._limit:
+            return
+        # A backlog has a limit of its own, and must not cost history.
+        dropped, limit = 0, self._limit + journal_bytes(self._database)
         for statement in _DROP_OLDEST:
-            while self._database.used_bytes() > self._limit and (
-                count := self._db.execute(statement).rowcount
-            ):
+            while self._database.used_bytes() > limit and (count := self._db.execute(statement).rowcount):
                 dropped += count
         if dropped and not self.history_dropped:
             log.warning("the store has reached limits.state_bytes, so late labels may find no posterior")
