@@ -1,12 +1,10 @@
 """The config file: its models, and the checks that need them built."""
 
-import hashlib
 import re
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
 
-import msgspec
 from pydantic import Field, PlainValidator, PrivateAttr, model_validator
 
 from tracker.base.bundle import Unpacked, recording
@@ -18,6 +16,7 @@ from tracker.config.limits import Limits, Metrics
 from tracker.config.routes.route import Route
 from tracker.config.topics import INBOUND, Topics
 from tracker.engine.alarms.checks import alarm_warnings, watched_quantities
+from tracker.engine.fingerprint import fingerprint
 from tracker.engine.ingest.chains import find_chains
 from tracker.engine.output.explainer import check_explanations
 from tracker.engine.output.posterior import check_forecasts
@@ -74,10 +73,7 @@ class Config(Section):
     @cached_property
     def fingerprint(self) -> str:
         """The same for configs that mean the same, wherever their files are. `metrics` is left out."""
-        models = {name: model.config.model_dump(mode="json") for name, model in self.models.items()}
-        rest = self.model_dump(exclude={"models", "metrics"})
-        encoded = msgspec.json.encode([models, rest], enc_hook=str, order="sorted")
-        return hashlib.sha256(encoded).hexdigest()[:12]
+        return fingerprint([getattr(self, name) for name in Config.model_fields if name != "metrics"])
 
     @property
     def own_filters(self) -> list[str]:
@@ -154,8 +150,7 @@ def check_config(source: str | Path) -> tuple[Config, list[str]]:
 def _load(path: Path) -> tuple[Config, Document]:
     with recording(path) as recorded:
         config = (document := _open(path)).validate(Config)
-    # These read the files again, which by the time that they are needed may have been edited.
-    _ = config.fingerprint, [model.version for model in config.models.values()]
+    _ = config.fingerprint  # It and the versions read files, which may have been edited when they are needed.
     config._origin = Origin(path.absolute(), recorded.bundle())
     return config, document
 
