@@ -27,6 +27,7 @@ from tracker.engine.output.pipeline import Downstream, PosteriorPipeline
 from tracker.engine.output.posterior import PosteriorBuilder
 from tracker.engine.output.recorder import Recorder
 from tracker.engine.output.refresh import Refresher
+from tracker.engine.output.settling import Settler
 from tracker.engine.output.throttle import Throttle
 from tracker.engine.partition.channel import PartitionChannel
 from tracker.engine.partition.ownership import Partition
@@ -100,6 +101,7 @@ class ModelRuntime:
             stepper, *stages, events, discovery, downstream, observers, self.counts
         )
         self.refresher = Refresher(self.idle, self.output)
+        self.settler = Settler(self.window, self.budget, self.alarms, self.idle, self.output, add_timer)
 
     def require_room(self, name: str) -> None:
         """Refuses an id that can be no entity's. Whether another partition is full is not known here."""
@@ -163,8 +165,15 @@ class ModelRuntime:
             self.output.publish_failure(entity, at)
         return failure
 
+    def settle(self, name: str, at: float | None) -> None:
+        """Takes in any late readings that an entity has waiting. It comes before any use of its belief."""
+        if (entity := self.entities.get(name)) and entity.waiting:
+            self.changed.add(name)
+            self.settler.settle(entity, at)
+
     def release(self, entity: Entity, at: float | None) -> None:
         """Publishes the entity's posterior, if one is being held back."""
+        self.settle(entity.name, at)
         if self.output.release(entity, at):
             self.changed.add(entity.name)
 
@@ -174,6 +183,8 @@ class ModelRuntime:
             self.aggregator.wake(due)
         if (entity := self.entities.get(name)) is None:
             return
+        if (waiting := entity.waiting) and waiting.due <= due:
+            self.settle(name, due)
         if entity.throttled and entity.throttled.due == due:
             self.release(entity, now)
         if (alarms := entity.alarm_state) and alarms.scheduled == due:
@@ -229,5 +240,5 @@ class ModelRuntime:
         self.monitor.adopt(entity.inputs, entity.ts)
         if entity.suspects or entity.error:
             self.output.suspected[name] = entity
-        for part in (self.idle, self.alarms, self.output.throttle, self.recorder):
+        for part in (self.idle, self.alarms, self.output.throttle, self.recorder, self.settler):
             part.adopt(entity)

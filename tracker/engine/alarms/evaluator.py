@@ -58,9 +58,12 @@ class Alarms:
                 posterior["snoozed"] = {rule: snooze.until for rule, snooze in state.snoozes.items()}
             self.schedule(entity, state)
 
-    def passing(self, entity: Entity, update: Update) -> Passing | None:
-        """Judges, for one message, the beliefs that lie between the last posterior and the next."""
-        judged = entity.timeline.estimate.ts
+    def passing(self, entity: Entity, update: Update, since: float | None = None) -> Passing | None:
+        """Judges the beliefs that lie between the last posterior and the next.
+
+        The last was at the entity's clock, unless that has run ahead `since`.
+        """
+        judged = entity.timeline.estimate.ts if since is None else since
 
         def leave(estimate: FilterState, until: float) -> None:
             nonlocal judged
@@ -150,13 +153,17 @@ class Alarms:
 
     def schedule(self, entity: Entity, state: AlarmState) -> None:
         """Sets a timer for the first dwell or snooze to end."""
+        if (due := self.due(entity, state)) < state.scheduled:
+            state.scheduled = due
+            self._add_timer(entity.name, due)
+
+    def due(self, entity: Entity, state: AlarmState) -> float:
+        """The arrival time at which `wake` next has anything to do."""
         dues = [entity.arrival_of(end) for end in self._dwell_ends(state)]
         dues += [snooze.until for snooze in state.snoozes.values() if snooze.timed]
         if self._orphans(state):
             dues.append(entity.seen if entity.seen < math.inf else 0.0)
-        if (due := min(dues, default=math.inf)) < state.scheduled:
-            state.scheduled = due
-            self._add_timer(entity.name, due)
+        return min(dues, default=math.inf)
 
     def _judge(
         self, entity: Entity, estimate: FilterState, ts: float, summary: dict[str, Any], update: Update | None

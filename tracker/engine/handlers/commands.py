@@ -21,6 +21,7 @@ def handle_command(
     """Carries out one command whole, or raises `Rejected`."""
     if retained:
         raise Rejected("bad_command", "a retained command would run again at every reconnection")
+    runtime.settle(name, at)
     if isinstance(payload, dict) and payload.get("command") == "query":
         handle_query(runtime, name, payload, at)
     else:

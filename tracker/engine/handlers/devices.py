@@ -68,6 +68,8 @@ def tell_entity(runtime: ModelRuntime, news: AvailabilityChanged | DeviceLeft | 
     """Acts on news of one of an entity's devices, or forwards it to the partition that has the entity."""
     if runtime.channel.forward_to_owner(news):
         return
+    if not isinstance(news, DeviceRebound):
+        runtime.settle(news.entity, news.at)
     entity = runtime.entities.get(news.entity)
     match news:
         case AvailabilityChanged():
@@ -109,7 +111,7 @@ def _note_feed(runtime: ModelRuntime, entity: Entity, feed: Feed, at: float | No
             feed.since = entity.last_arrival_stamp = ts = entity.present(at)
             ended = [source for source in feed.inputs if source in runtime.stepper.lasting]
             passing = runtime.alarms.passing(entity, update)
-            timeline.extend(ts, {ENDS: ended} if ended else {}, runtime.window, update, passing)
+            timeline.extend(ts, None, {ENDS: ended} if ended else {}, runtime.window, update, passing)
             update.log_likelihood = 0.0  # Going offline is no evidence.
             runtime.idle.heard(entity, at, alive=False, moved=True)
             runtime.output.publish_update(entity, update, at, feed=False)

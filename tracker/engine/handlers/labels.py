@@ -42,6 +42,8 @@ def handle_labels(
             rejections.append(rejection)
             continue
         room -= len(times)
+        if (waiting := entity.waiting) and times[-1] >= waiting.since:
+            runtime.settle(name, at)
         if runtime.recorder.label(entity, times, label.values, at):
             scored = True
             runtime.counts["labels"] += 1

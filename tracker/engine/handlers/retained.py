@@ -73,6 +73,7 @@ def handle_survey(runtime: ModelRuntime, packed: bytes) -> None:
     survey = _unpack_survey(packed)
     for name, found in survey.found.items():
         try:
+            runtime.settle(name, survey.at)
             if name == SCORES:
                 runtime.events.out.append(runtime.aggregator.event())
             elif (entity := runtime.entities.get(name)) and entity.seq:

@@ -110,7 +110,7 @@ class Sensors:
             return
 
         clock, update = timeline.estimate.ts, Update()
-        accepted = self._step(entity, placed, update, rejections)
+        accepted = self._step(entity, placed, update, at, rejections)
         refused = rejections and [each for each in rejections if each.cause != "bad_value"]
         for rejection in refused:
             monitor.refuse(health, rejection.inputs, str(rejection), timely=False)
@@ -122,13 +122,17 @@ class Sensors:
             if at is not None and not retained:
                 entity.note_arrival(accepted, clock, at)
             alive = alive and (not entity.feeds or _revive(entity.feeds, accepted))
-            runtime.idle.heard(entity, at, alive=alive, moved=timeline.estimate.ts != clock)
-            if entity.forecasts:
-                runtime.recorder.score_forecasts(entity, accepted, at)
-            runtime.output.publish_update(entity, update, at)
+            moved = timeline.estimate.ts != clock
+            runtime.idle.heard(entity, at, alive=alive, moved=moved)
+            if entity.rewinds and entity.waiting:
+                runtime.settler.hold(entity, accepted, update, at, moved=moved)
+            else:
+                if entity.forecasts:
+                    runtime.recorder.score_forecasts(entity, accepted, at)
+                runtime.output.publish_update(entity, update, at)
         else:
             entity.last_arrival_stamp = last_stamp
-            if len(health.problems) > suspects:
+            if len(health.problems) > suspects and not runtime.settler.settle(entity, at):
                 runtime.refresher.republish(entity, at)
         if refused:
             runtime.refused(name, refused)
@@ -156,33 +160,35 @@ class Sensors:
                 kept.append((ts, reading))
         return kept
 
-    def _step(self, entity: Entity, placed: Placed, update: Update, rejections: list[Rejected]) -> Placed:
-        """Runs the filter through the readings, rewinding for late ones. Returns those that were news."""
+    def _step(
+        self, entity: Entity, placed: Placed, update: Update, at: float | None, rejections: list[Rejected]
+    ) -> Placed:
+        """Runs the filter through the readings, or files them for a rewind. Returns those that were news."""
         runtime, timeline, window = self._runtime, entity.timeline, self._runtime.window
-        changed: set[float] = set()
+        clock, last = timeline.estimate.ts, len(placed) - 1
         accepted: Placed = []
         # One reading in order passes no belief, and an entity with no alarm has no dwell that could end.
-        direct = len(placed) == 1 and placed[0][0] > timeline.estimate.ts and not entity.alarm_state
+        direct = not last and placed[0][0] > clock and not entity.alarm_state
         passing = None if direct else runtime.alarms.passing(entity, update)
-        for ts, reading in placed:
-            if ts > timeline.estimate.ts and reading.id is None and not changed:
-                timeline.extend(ts, reading.values, window, update, passing)
+        for index, (ts, reading) in enumerate(placed):
+            newest = ts > timeline.estimate.ts and (index == last or ts < placed[index + 1][0])
+            new = reading.id is None or not (last or reading.id in timeline.ids)
+            if newest and new and timeline.unsettled == math.inf:
+                timeline.extend(ts, reading.id, reading.values, window, update, passing)
             else:
                 old = None if reading.id is None else timeline.version(reading.id)
                 try:
-                    times = timeline.insert(ts, reading.id, reading.values, window)
+                    if not timeline.insert(ts, reading.id, reading.values, window):
+                        runtime.counts["duplicates"] += 1
+                        continue
                 except Rejected as rejection:
                     rejections.append(rejection)
                     continue
-                if not times:
-                    runtime.counts["duplicates"] += 1
-                    continue
-                changed.update(times)
                 update.inputs.update(old[1] if old else ())
             accepted.append((ts, reading))
             update.inputs.update(reading.values)
-        if changed:
-            timeline.settle(changed, window, update, passing)
+        if accepted and timeline.unsettled < math.inf:
+            runtime.settler.rewind_or_wait(entity, accepted, update, passing, clock, at)
         return accepted
 
     def _note_health(self, entity: Entity, accepted: Placed, clock: float, update: Update) -> bool:

@@ -1,9 +1,13 @@
 """Limits on products, such as readings times particles, where each factor alone is within its own."""
 
+from functools import cached_property
+
 from tracker.config.limits import Limits
 from tracker.engine.messages import Rejected
 from tracker.engine.partition.ownership import Partition
 from tracker.engine.state.window import Window
+
+SECONDS_A_STEP, SECONDS_A_BYTE = 1e-5, 2e-9
 
 
 class WorkBudget:
@@ -15,8 +19,18 @@ class WorkBudget:
         self.most_ids = self._partition.room(self._estimator.config.max_entities)
         """Entities, and apart from them devices."""
 
+    @cached_property
+    def step_bytes(self) -> int:
+        """What one step of the model works through."""
+        return self._window.state_bytes + self._estimator.scratch_bytes()
+
+    @cached_property
+    def step_seconds(self) -> float:
+        """Roughly what one takes on a present-day core."""
+        return SECONDS_A_STEP + SECONDS_A_BYTE * self.step_bytes
+
     def afford_steps(self, steps: int) -> None:
-        each = self._window.state_bytes + self._estimator.scratch_bytes()
+        each = self.step_bytes
         if steps * each > (most := self._limits.work_bytes):
             raise Rejected(
                 "limit",

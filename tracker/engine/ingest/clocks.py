@@ -209,10 +209,7 @@ def _extend_stall(
 ) -> Stall | None:
     """The stall that a reading goes on with, or else starts. None for a repeat."""
     stall, stamp, digest = entity.clock.stall, reading.ts or 0.0, _digest(reading)
-    stored = entity.timeline.observations_at(ts)
-    known = dict(stored)
-    shared = [observation for observation in reading.values.items() if observation[0] in known]
-    if shared and all(observation in stored for observation in shared):
+    if entity.timeline.is_repeat(ts, reading.values):
         return None  # It may add inputs, as a lab panel does while its results come in.
     if stall and (stamp, digest) == (stall.last, stall.digest):
         return None

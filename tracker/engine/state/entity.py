@@ -12,6 +12,7 @@ from tracker.engine.ingest.monitoring.monitor import InputHealth
 from tracker.engine.ingest.readings import Placed, Reading
 from tracker.engine.messages import Rejected
 from tracker.engine.state.clocks import Clock
+from tracker.engine.state.rewinds import Rewinds, Waiting
 from tracker.engine.state.timeline import Timeline
 from tracker.estimators.stepper import FilterState, Stepper
 
@@ -111,6 +112,12 @@ class Entity(msgspec.Struct, array_like=True, gc=False):
     """Its id. Like `topic`, it is set again at each load."""
     published: bytes = b""
     """Its last posterior on `topic`, for a broker that has lost it. A store of format 1 has none."""
+    rewinds: Rewinds | None = None
+
+    @property
+    def waiting(self) -> Waiting | None:
+        """Set while it has readings that its estimate has not taken in."""
+        return self.rewinds.waiting if self.rewinds else None
 
     @property
     def ts(self) -> float:
@@ -208,6 +215,8 @@ class Entity(msgspec.Struct, array_like=True, gc=False):
             feed.since += seconds
         if self.alarm_state:
             self.alarm_state.shift(seconds)
+        if self.rewinds:
+            self.rewinds.shift(seconds)
 
 
 def require_not_ahead(ts: float, at: float | None, max_ahead: float) -> None:

@@ -3,13 +3,14 @@
 Invariants:
 - `times` ascends strictly. `readings[i]` holds all the readings stamped `times[i]`.
 - `checkpoints` ascends. Its first estimate is the belief just before `readings[0]`.
+- Edits go to `opened`, and reach `times` and `readings` together, so that many cost one pass.
 - After `settle`, `estimate` is what stepping through the readings in order gives, however they arrived.
 """
 
 import math
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -17,20 +18,19 @@ import msgspec
 from tracker.base.packing import pack, unpack
 from tracker.base.times import format_duration, format_time
 from tracker.engine.messages import Rejected
+from tracker.engine.state.stamps import OpenStamp, ReadingBuffer, distinct_observations
 from tracker.engine.state.window import CHECKPOINT_EVERY, Window
 from tracker.estimators.protocol import Value
 from tracker.estimators.stepper import ENDS, Fault, FilterState, Observation
 
 if TYPE_CHECKING:
     Times = array[float]
-    Offsets = array[int]
 else:
-    Times = Offsets = array
-
-Entry = list[Any]
-"""A stored reading: its id or None, and its values."""
+    Times = array
 
 MAX_PER_STAMP = 1000
+_CROWDED = 8
+"""A stamp with more readings stays open once it is looked at."""
 
 Passing = Callable[[FilterState, float], None]
 """Is shown each estimate that is about to be left behind, and the time of the next."""
@@ -52,37 +52,6 @@ class Update(msgspec.Struct, gc=False):
     """After a list or a late message, the estimate at each input's newest reading."""
 
 
-class ReadingBuffer(msgspec.Struct, array_like=True, gc=False):
-    """A list of entries for each stamp, in one buffer, since an object for each would triple the memory.
-
-    A change costs as much as what comes after it.
-    """
-
-    data: bytearray = msgspec.field(default_factory=bytearray)
-    bounds: Offsets = msgspec.field(default_factory=lambda: array("q", [0]))
-    """Where each list starts and the last one ends. `bounds[0]` stands for the start of `data`."""
-
-    def __getitem__(self, index: int) -> list[Entry]:
-        bounds = self.bounds
-        entries: list[Entry] = unpack(self.data[bounds[index] - bounds[0] : bounds[index + 1] - bounds[0]])
-        return entries
-
-    def append(self, entries: object) -> None:
-        packed = pack(entries)
-        self.data += packed
-        self.bounds.append(self.bounds[-1] + len(packed))
-
-    def replace(self, start: int, end: int, entries: list[Entry]) -> None:
-        """Puts one list in place of those from `start` up to `end`, or none if it has no entries."""
-        bounds, packed = self.bounds, pack(entries) if entries else b""
-        self.data[bounds[start] - bounds[0] : bounds[end] - bounds[0]] = packed
-        growth = bounds[start] + len(packed) - bounds[end]
-        bounds[start + bool(entries) :] = array("q", [bound + growth for bound in bounds[end:]])
-
-    def drop_first(self, count: int) -> None:
-        del self.data[: self.bounds[count] - self.bounds[0]], self.bounds[:count]
-
-
 class Timeline(msgspec.Struct, array_like=True, gc=False):
     """An entity's newest estimate, and the rewind window behind it."""
 
@@ -98,12 +67,17 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
     _bare_conflicts: list[float] = []
     """How format 1 could also store conflicts: as stamps that were left out whole."""
     conflicts: dict[float, Fault] = {}
-    """The stamps at which some evidence was left out."""
+    """The stamps at which some evidence was left out, ascending."""
+    opened: dict[float, OpenStamp] | None = None
+    """What now stands for these stamps' `readings`. Its ids are in `ids` already."""
+    unsettled: float = math.inf
+    """The earliest stamp whose evidence has changed since `estimate` took it in."""
 
     def __post_init__(self) -> None:
-        while self._bare_conflicts:
-            ts = self._bare_conflicts.pop(0)
-            self.conflicts[ts] = Fault(sorted({name for name, _ in self.observations_at(ts)} - {ENDS}))
+        if self._bare_conflicts:
+            for ts in self._bare_conflicts:
+                self.conflicts[ts] = Fault(sorted({name for name, _ in self.observations_at(ts)} - {ENDS}))
+            self._bare_conflicts, self.conflicts = [], dict(sorted(self.conflicts.items()))
 
     @classmethod
     def begin(cls, key: int, state: Any, after: float = -math.inf) -> "Timeline":
@@ -112,80 +86,112 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
         return cls(key, estimate, estimate, [estimate])
 
     def extend(
-        self, ts: float, values: dict[str, Value], window: Window, update: Update, passing: Passing | None
+        self,
+        ts: float,
+        id: str | None,
+        values: dict[str, Value],
+        window: Window,
+        update: Update,
+        passing: Passing | None,
     ) -> None:
-        """`insert` and `settle` in one, for a reading that has no id and is newer than all others."""
+        """`insert` and `settle` in one, on a settled timeline, for a new reading after all others."""
+        if self.opened:
+            self._close()
         if passing:
             passing(self.estimate, ts)
+        if id is not None:
+            self.ids[id] = ts
         self.times.append(ts)
-        self.readings.append(((None, values),))
+        self.readings.append(((id, values),))
         update.log_likelihood += self._apply(ts, sorted(values.items()), window)
         if ts in self.conflicts:
             update.conflicts[ts] = self.conflicts[ts]
 
-    def insert(self, ts: float, id: str | None, values: dict[str, Value], window: Window) -> list[float]:
-        """Stores a reading, and returns the times whose evidence it changed: none for a duplicate."""
-        index = bisect_left(self.times, ts)
-        known = index < len(self.times) and self.times[index] == ts
-        entries = self.readings[index] if known else []
-        entry: Entry = unpack(pack((id, values)))
-        before = _observations(entries)
-        if entry in entries or (id is None and known and _observations([*entries, entry]) == before):
-            return []
+    def insert(self, ts: float, id: str | None, values: dict[str, Value], window: Window) -> bool:
+        """Files a reading for `settle`. False for a duplicate, which changes no evidence."""
+        stamp, values = self._open(ts), unpack(pack(values))
+        if len(stamp) and (stamp.has_all(values.items()) if id is None else stamp.named.get(id) == values):
+            return False
         self._require_in_window(ts, values, window)
-        if len(entries) >= MAX_PER_STAMP:
+        if len(stamp) >= MAX_PER_STAMP:
             problem = f"the limit of {MAX_PER_STAMP:,} readings with one stamp is reached"
             raise Rejected("limit", problem, values)
 
-        changed = []
+        moved = False
         if id is not None:
-            if self.ids.get(id, ts) != ts:
-                changed.append(self._withdraw(id))
-                index = bisect_left(self.times, ts)
-            entries = [other for other in entries if other[0] != id]
+            if moved := (before := self.ids.get(id, ts)) != ts:
+                (former := self._open(before)).withdraw(id)
+                self._keep(before, former, changed=True)
             self.ids[id] = ts
         # A reading under a new id is kept even if it adds nothing: its twin may yet be corrected.
-        entries.append(entry)
-        self.readings.replace(index, index + known, entries)
-        if not known:
-            self.times.insert(index, ts)
-        return changed if known and _observations(entries) == before else [*changed, ts]
+        changed = stamp.put(id, values)
+        self._keep(ts, stamp, changed=changed)
+        return changed or moved
 
-    def settle(
-        self, changed: Collection[float], window: Window, update: Update, passing: Passing | None
-    ) -> None:
-        """Recomputes from before the earliest change. Only the changed stamps add to the log-likelihood."""
-        earliest = min(changed)
+    def settle(self, window: Window, update: Update, passing: Passing | None) -> int:
+        """Recomputes from before the earliest change, and returns how many readings that took.
+
+        Only the changed stamps add to the log-likelihood.
+        """
+        changed = {ts for ts, stamp in (self.opened or {}).items() if stamp.changed}
+        earliest, self.unsettled = self.unsettled, math.inf
+        self._close()
         while len(self.checkpoints) > 1 and self.checkpoints[-1].ts >= earliest:
             self.checkpoints.pop()
         usable = (estimate for estimate in (self.estimate, self.previous) if estimate.ts < earliest)
         self.estimate = self.previous = next(usable, self.checkpoints[-1])
-        known = self.conflicts
-        self.conflicts = {ts: fault for ts, fault in known.items() if ts <= self.estimate.ts}
+        known: dict[float, Fault] = {}
+        while self.conflicts and next(reversed(self.conflicts)) > self.estimate.ts:
+            known.update([self.conflicts.popitem()])
 
-        start = bisect_right(self.times, self.estimate.ts)
+        start, count = bisect_right(self.times, self.estimate.ts), 0
         # Applying a stamp's readings may drop old ones, so these are counted from the end.
         for behind in range(len(self.times) - start, 0, -1):
             ts, entries = self.times[-behind], self.readings[len(self.times) - behind]
+            count += len(entries)
             if passing:
                 passing(self.estimate, ts)
-            log_likelihood = self._apply(ts, _observations(entries), window)
+            log_likelihood = self._apply(ts, distinct_observations(entries), window)
             if (fault := self.conflicts.get(ts)) and (ts in changed or fault != known.get(ts)):
                 update.conflicts[ts] = fault
             if ts in changed:
                 update.log_likelihood += log_likelihood
+        return count
+
+    def would_repeat_over(self, readings: int) -> bool:
+        """Whether `settle` would take more than so many stored readings again."""
+        behind = range(bisect_left(self.times, self.unsettled), len(self.times))
+        return len(behind) > readings or sum(map(self.readings.count, behind)) > readings
+
+    def run_ahead(self, times: Iterable[float], window: Window) -> None:
+        """Moves the clock on through any of these filed stamps that are newer, before earlier ones settle.
+
+        Until then `estimate` lacks their evidence, so it must not be published.
+        """
+        for ts in times:
+            if ts > self.estimate.ts and (entries := self._open(ts).entries()):
+                self.times.append(ts)
+                self.readings.append(entries)
+                self._apply(ts, distinct_observations(entries), window)
 
     def pin(self, facts: Mapping[str, Value | None], window: Window, update: Update) -> None:
         """Changes the facts for the whole window."""
         self.estimate = self.previous = window.stepper.pin(self.checkpoints[0], facts, self.key)
-        self.checkpoints = [self.estimate]
-        self.settle([-math.inf], window, update, None)
+        self.checkpoints, self.unsettled = [self.estimate], -math.inf
+        self.settle(window, update, None)
 
     def holds(self, ts: float) -> bool:
         return bisect_left(self.times, ts) < bisect_right(self.times, ts)
 
     def observations_at(self, ts: float) -> list[Observation]:
-        return _observations(self.readings[bisect_left(self.times, ts)]) if self.holds(ts) else []
+        """Those that `estimate` has taken in."""
+        return distinct_observations(self.readings[bisect_left(self.times, ts)]) if self.holds(ts) else []
+
+    def is_repeat(self, ts: float, values: Mapping[str, Value]) -> bool:
+        """Whether a reading shares inputs with those at its stamp, and gives no new value for these."""
+        stamp = self._open(ts)
+        shared = [(name, value) for name, value in values.items() if stamp.has_input(name)]
+        return bool(shared) and stamp.has_all(shared)
 
     def counted_at(self, ts: float) -> list[Observation]:
         """The observations at a stamp, less those that were left out."""
@@ -196,7 +202,7 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
         """The time and values of the reading that has an id."""
         if (ts := self.ids.get(id)) is None:
             return None
-        return ts, next(values for known, values in self.readings[bisect_left(self.times, ts)] if known == id)
+        return ts, self._open(ts).named[id]
 
     def shift(self, seconds: float) -> None:
         """Moves all that is remembered to another time, with no belief changed."""
@@ -213,6 +219,8 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
         self.times = array("d", [ts + seconds for ts in self.times])
         self.ids = {id: ts + seconds for id, ts in self.ids.items()}
         self.conflicts = {ts + seconds: fault for ts, fault in self.conflicts.items()}
+        self.opened = self.opened and {ts + seconds: stamp for ts, stamp in self.opened.items()}
+        self.unsettled += seconds
 
     def convert_states(self, convert: Callable[[Any], Any]) -> None:
         estimates = (self.estimate, self.previous, *self.checkpoints)
@@ -225,7 +233,7 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
         self.estimate, log_likelihood, fault = window.stepper.advance(previous, ts, observations, self.key)
         if fault:
             self.conflicts[ts] = fault
-        if previous.steps - self.checkpoints[-1].steps >= CHECKPOINT_EVERY:
+        if previous.steps - self.checkpoints[-1].steps >= CHECKPOINT_EVERY and not self.opened:
             self.checkpoints.append(previous)
             self._trim(ts, window)
         return log_likelihood
@@ -246,14 +254,35 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
                 values,
             )
 
-    def _withdraw(self, id: str) -> float:
-        ts = self.ids[id]
-        index = bisect_left(self.times, ts)
-        rest = [entry for entry in self.readings[index] if entry[0] != id]
-        self.readings.replace(index, index + 1, rest)
-        if not rest:
-            del self.times[index]
-        return ts
+    def _open(self, ts: float) -> OpenStamp:
+        if self.opened and ts in self.opened:
+            return self.opened[ts]
+        stamp = OpenStamp.of(self.readings[bisect_left(self.times, ts)]) if self.holds(ts) else OpenStamp()
+        if len(stamp) > _CROWDED:
+            self._keep(ts, stamp, changed=False)
+        return stamp
+
+    def _keep(self, ts: float, stamp: OpenStamp, *, changed: bool) -> None:
+        self.opened = self.opened or {}
+        self.opened[ts] = stamp
+        if changed:
+            stamp.changed, self.unsettled = True, min(self.unsettled, ts)
+
+    def _close(self) -> None:
+        """Packs the edited stamps into place, in one pass from the earliest."""
+        edited = {ts: stamp for ts, stamp in (self.opened or {}).items() if stamp.edited}
+        self.opened, done = None, 0
+        first = bisect_left(self.times, min(edited, default=math.inf))
+        times, readings = self.times[first:], self.readings.split_off(first)
+        del self.times[first:]
+        for ts in (*sorted(edited), math.inf):
+            if (end := bisect_left(times, ts)) > done:
+                self.times += times[done:end]
+                self.readings.extend(readings, done, end)
+            done = bisect_right(times, ts)
+            if stamp := edited.get(ts):
+                self.times.append(ts)
+                self.readings.append(stamp.entries())
 
     def promised(self, window: Window) -> FilterState:
         """The newest checkpoint before all that `window` and `lateness` keep, `window_time` aside."""
@@ -293,9 +322,3 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
                 return (steps[i + 1] - steps[i - 1]) / (self.estimate.steps - steps[i + 1])
 
             del checkpoints[min(range(1, len(steps) - 1), key=gap_for_age)]
-
-
-def _observations(entries: list[Entry]) -> list[Observation]:
-    """The distinct values at one stamp, by input and then by value."""
-    observations = sorted(each for _, values in entries for each in values.items())
-    return [each for i, each in enumerate(observations) if not i or each != observations[i - 1]]

@@ -1,0 +1,183 @@
+"""The processor time of costly messages, in the engine alone.
+
+    python -m benchmarks.costs [WORD...] [--scale 0.25] [--profile]
+
+Words choose cases by name. A case is linear if a quarter of its size takes a quarter of its time.
+"""
+
+import argparse
+import cProfile
+import json
+import os
+import pstats
+import random
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from tracker.engine import Config, Engine, Message
+from tracker.networks import Network, Table
+
+T = 1_772_442_900.0
+CASES = {}
+
+
+def engine_of(model, **config):
+    engine = Engine(Config.model_validate({"models": {"m": model}, **config}))
+    engine.warm_up()
+    return engine
+
+
+def message(payload, at, kind="sensors"):
+    return Message(f"{kind}/m/e", json.dumps(payload).encode(), at)
+
+
+def burst(payloads, at):
+    return [message(payload, at + n / 1000) for n, payload in enumerate(payloads)]
+
+
+def hmm(size=2, shape="dense", rate=0.01, **settings):
+    states = [f"s{n}" for n in range(size)]
+    linked = {"dense": lambda a, b: a != b, "chain": lambda a, b: abs(a - b) == 1, "one way": int.__lt__}
+    rates = {
+        states[a]: {states[b]: rate * (1 + (a + 2 * b) % 3) for b in range(size) if linked[shape](a, b)}
+        for a in range(size)
+    }
+    x = {"gaussian": {state: {"mean": n, "sd": 2} for n, state in enumerate(states)}}
+    model = {"family": "hmm", "variable": "v", "states": states, "prior": dict.fromkeys(states, 1 / size)}
+    moves = {"transition": rates} if "period" in settings else {"rates": rates}
+    return model | moves | {"inputs": {"x": x | settings.pop("x", {})}} | settings
+
+
+def crowded(scale, ids, alone):
+    each = round(1000 * scale)
+    readings = [
+        {"ts": T + stamp, "x": random.random(), **({"id": f"{stamp}/{n}"} if ids else {})}
+        for stamp in range(20)
+        for n in range(each)
+    ]
+    return engine_of(hmm()), burst(readings if alone else [readings], T + 20)
+
+
+for ids in (False, True):
+    for alone in (False, True):
+        name = f"1,000 to a stamp, {'alone' if alone else 'in a list'}{', with ids' * ids}"
+        CASES[name] = partial(crowded, ids=ids, alone=alone)
+
+
+def late(scale, order):
+    count, engine = round(1800 * scale), engine_of(hmm(x={"lateness": "1d"}))
+    old, live, coming = (
+        [{"ts": T + part * count + n, "x": random.random()} for n in range(count)] for part in range(3)
+    )
+    engine.handle(message(live if order in ("in order", "between live ones") else live[-1], T + 3 * count))
+    if order == "newest first":
+        old.reverse()
+    elif order == "shuffled":
+        random.shuffle(old)
+    elif order == "between live ones":
+        old = [reading for pair in zip(old, coming, strict=True) for reading in pair]
+    return engine, burst(old, T + 3 * count)
+
+
+for order in ("in order", "newest first", "shuffled", "between live ones"):
+    CASES[f"1,800 late, {order}"] = partial(late, order=order)
+
+
+def many_states(scale, gap=60, size=256, **settings):
+    times = T + np.cumsum([random.expovariate(1 / gap) for _ in range(round(200 * scale))])
+    readings = [message({"ts": ts, "x": random.gauss(size / 2, 2)}, None) for ts in times.tolist()]
+    return engine_of(hmm(size, **settings)), readings
+
+
+for name, settings in {
+    "64 states": {"size": 64, "rate": 0.001},
+    "256 states": {},
+    "256 states, a chain": {"shape": "chain"},
+    "256 states, one way": {"shape": "one way"},
+    "256 states, stiff, days apart": {"rate": 1000, "gap": 2e5},
+    "256 states, forecasts": {"forecast": ["10min", "1d"]},
+    "256 states, a period": {"rate": 0.001, "period": 1},
+    "256 states, a held number": {"x": {"kind": "held"}},
+}.items():
+    CASES[f"200 readings, {name}"] = partial(many_states, **settings)
+
+
+def slices(scale):
+    bits = [f"b{n}" for n in range(8)]
+    variables = {
+        name: {
+            "parents": [f"previous.{name}"],
+            "table": {f"previous.{name}=yes": 0.9, f"previous.{name}=no": 0.1},
+        }
+        for name in bits
+    }
+    variables["seen"] = {"parents": ["b0"], "table": {"b0=yes": 0.8, "b0=no": 0.3}}
+    first = {name: {"probs": 0.5} for name in bits}
+    model = {"family": "dynamic_network", "period": 1, "variables": variables, "first": first}
+    times = T + np.cumsum([random.expovariate(1 / 60) for _ in range(round(200 * scale))])
+    readings = [message({"ts": ts, "seen": "yes"}, None) for ts in times.tolist()]
+    return engine_of(model | {"inputs": {"seen": {}}}), readings
+
+
+CASES["200 readings, 256 states, a dynamic network"] = slices
+
+
+def ranking(scale, network=None, **settings):
+    if network:
+        network = Path(os.environ["TRACKER_TEST_DATA"], "networks", network)
+    else:
+        draw, nodes = np.random.default_rng(0), []
+        for n in range(round(900 * scale)):
+            parents = (f"n{draw.integers(max(0, n - 5), n)}",) if n else ()
+            table = draw.dirichlet([1, 1], (2,) * len(parents))
+            nodes.append(Table(f"n{n}", ("no", "yes"), parents, table))
+        network = Network(nodes)
+    engine = engine_of({"family": "network", "network": network, **settings})
+    return engine, [message({"command": "query", "next": True}, T, "commands")]
+
+
+CASES["next, 900 nodes"] = ranking
+CASES["next, 900 nodes, one published"] = partial(ranking, publish=["n0"])
+for file in ("andes.bif", "pathfinder.bif.gz", "link.bif.gz", "munin2.bif.gz"):
+    CASES[f"next, public {file.partition('.')[0]}"] = partial(ranking, network=file)
+
+
+def measure(name, scale, profile):
+    random.seed(0)
+    engine, messages = CASES[name](scale)
+    longest, events, began = 0.0, [], time.process_time()
+    if profile:
+        profile.enable()
+    for each in messages:
+        before = time.process_time()
+        events += engine.handle(each)
+        longest = max(longest, time.process_time() - before)
+    events += engine.flush()
+    spent = time.process_time() - began
+    if profile:
+        profile.disable()
+    posteriors = sum(event.topic.endswith("/posterior") for event in events)
+    refusal = next((event.payload["reason"] for event in events if event.topic.endswith("rejected")), "")
+    print(f"{name:48} {spent:7.3f} s, longest {longest:6.3f} s, {posteriors:6,} posteriors  {refusal[:90]}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--scale", type=float, default=1.0)
+    parser.add_argument("--profile", action="store_true")
+    options = parser.parse_args()
+    profile = cProfile.Profile() if options.profile else None
+    for name in CASES:
+        wanted = not options.words or any(word in name for word in options.words)
+        if wanted and ("public" not in name or "TRACKER_TEST_DATA" in os.environ):
+            measure(name, options.scale, profile)
+    if profile:
+        pstats.Stats(profile).sort_stats("tottime").print_stats(12)
+
+
+if __name__ == "__main__":
+    main()
