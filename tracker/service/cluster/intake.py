@@ -19,6 +19,7 @@ from tracker.engine import Message
 from tracker.service.cluster.context import NodeContext
 from tracker.service.cluster.log import INTAKE, SessionWriter
 from tracker.service.cluster.roster import Lease
+from tracker.service.cluster.upgrade import SlotUpgrade
 from tracker.service.mqtt.connection import ConnectionOptions
 from tracker.service.mqtt.ingest import Arrivals, Intake, Subscriber
 from tracker.service.tasks import together
@@ -42,20 +43,24 @@ class IntakeSession:
         self._writer = SessionWriter(node.nats, INTAKE, lease.epoch, node.partitions)
         self._ticks: set[int] = set()
         """The partitions that have asked for one."""
-        self._stopping = False
+        self._upgrade = SlotUpgrade(node, lease)
+        self._stopping = asyncio.Event()
 
     @property
     def problem(self) -> str | None:
         """Why the cluster hears nothing, if it does not."""
-        return self.subscriber.problem
+        return self._upgrade.problem if self._node.membership.roster.slots else self.subscriber.problem
 
     def stop(self) -> None:
         """`run` returns once what has arrived is in the logs."""
-        self._stopping = True
+        self._stopping.set()
         self._wake.set()
 
     async def run(self) -> None:
         node = self._node
+        await together(self._upgrade.run(), self._stopping.wait())
+        if self._stopping.is_set():
+            return
         options = ConnectionOptions(session=node.membership.roster.intake_id, purpose="for the intake")
         permit = partial(node.membership.confirm, self._lease)
         async with node.nats.listening("tick", self._on_tick_wanted):
@@ -80,7 +85,7 @@ class IntakeSession:
     async def _carry(self) -> None:
         """While one batch is on its way, the next is read and grows, so a burst goes in large records."""
         batches = self._intake.batches
-        while not self._stopping:
+        while not self._stopping.is_set():
             self._wake.clear()
             if self._may_append and batches:
                 records = await self._append_batch(batch := self._intake.take())

@@ -66,11 +66,13 @@ class Roster(msgspec.Struct):
     moving: str = ""
     """Names the state folder that is being moved in, until that is done."""
     session: str = ""
-    """The intake's client id, where it is that of a state folder which was moved in."""
+    """The intake's client id, where it came from a state folder or an upgrade."""
     deaf: str | None = _UNHELD
     """Why the intake takes no messages, as its holder last said."""
     slots: int = 0
     """The sessions of format 1, until they are drained and ended."""
+    divided: bool = False
+    """Whether `session` has exactly the messages that follow the slots' last."""
 
     @classmethod
     def begin(cls, cluster: Cluster) -> "Roster":
