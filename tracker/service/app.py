@@ -118,15 +118,13 @@ class Service(Process):
             session = self.database.client_id()
             options = ConnectionOptions(session=session, keepalive=self._keepalive)
             async with (
-                in_background(
-                    together(self.presence.run(self._broker, session), self.status.run())
-                ) as telling,
-                in_background(self.subscriber.run(self._broker, options, ADVICE)) as reading,
+                in_background(self._keep_reading(options)) as reading,
+                in_background(self._tend_retained(self._broker, session)) as tending,
                 in_background(self._keep_publishing(session)) as publishing,
                 in_background(self.journal.run()) as writing,
                 in_background(runner.run()) as working,
             ):
-                await until(stop, telling, reading, publishing, writing, working)
+                await until(stop, reading, tending, publishing, writing, working)
                 runner.stop()
                 await working
                 await self._take_leave()
@@ -159,14 +157,20 @@ class Service(Process):
             lanes.work > CHECKPOINT_AT_LAST if lanes.busy else overdue or lanes.work > CHECKPOINT_AFTER_WORK
         )
 
+    async def _keep_reading(self, options: ConnectionOptions) -> None:
+        await self.reconciler.hold()
+        await self.subscriber.run(self._broker, options, ADVICE)
+
     async def _keep_publishing(self, session: str) -> None:
         """Events have their own connection, so that their acknowledgements never wait behind a backlog."""
 
         async def attach(link: MqttConnection) -> None:
             self.runner.outbox.attach(link)
             self.status.connected()
-            self.started.set()
-            log.info("ready")
+            await asyncio.wait([flowing, link.lost], return_when=asyncio.FIRST_COMPLETED)
+            if flowing.done():
+                self.started.set()
+                log.info("ready")
 
         publisher = ConnectionOptions(
             lambda link, stray: link.acknowledge(stray.mid) if stray.qos else None,
@@ -176,8 +180,10 @@ class Service(Process):
             keepalive=self._keepalive,
             purpose="for events",
         )
-        await self.subscriber.flowing.wait()
-        await stay_connected(self._broker, publisher, attach, advice="")
+        async with in_background(self.subscriber.flowing.wait()) as flowing:
+            # A subscription that is refused must still be told of, on the status topic.
+            await until(self.subscriber.answered, flowing)
+            await together(stay_connected(self._broker, publisher, attach, advice=""), self.status.run())
 
     async def _take_leave(self) -> None:
         """Events that the broker does not take in time go into the checkpoint, for the next start."""

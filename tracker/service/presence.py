@@ -107,10 +107,12 @@ class Presence:
                 self._on_message, will=will, always_will=True, purpose="to look for other trackers"
             )
             async with in_background(stay_connected(broker, options, self._attend, advice="")) as attending:
-                while self._context.config is config and not attending.done():
-                    await asyncio.wait([attending], timeout=_LOOK_EVERY)
-                    self._give_up()
-            self._link = None
+                try:
+                    while self._context.config is config and not attending.done():
+                        await asyncio.wait([attending], timeout=_LOOK_EVERY)
+                        self._give_up()
+                finally:
+                    self._link = None
 
     async def _attend(self, link: MqttConnection) -> None:
         topics, now = self._context.config.topics, time.monotonic()

@@ -15,13 +15,16 @@ from tracker.engine.messages import encode_json
 from tracker.service.context import RunnerContext
 from tracker.service.metrics import EngineCollector, PosteriorCollector
 from tracker.service.metrics.transport import queue_depths, transport_metrics
+from tracker.service.mqtt.broker import Broker
 from tracker.service.mqtt.connection import Traffic
 from tracker.service.mqtt.ingest import Subscriber
 from tracker.service.mqtt.outbox import Outbox
 from tracker.service.notices import Notices
 from tracker.service.presence import Presence
+from tracker.service.retained import Reconciler
 from tracker.service.runner import Runner
 from tracker.service.status import Status
+from tracker.service.tasks import together
 from tracker.service.threads import unlocked
 
 log = logging.getLogger(__name__)
@@ -43,6 +46,7 @@ class Process(Collector):
         self.status: Status | None = None
         """Set while this process speaks on the status topic."""
         self.presence = Presence(self.context, self._overhear)
+        self.reconciler = Reconciler(lambda: self.runners, self.presence, self.notices)
         self.metrics_name_entities = bool(config.metrics.entities)
         self._engine_metrics = EngineCollector(lambda: self.engines, unrouted)
         self.registry = CollectorRegistry()
@@ -100,6 +104,10 @@ class Process(Collector):
     @abstractmethod
     def _levels(self) -> dict[str, int]:
         """Further values for `transport_metrics`."""
+
+    async def _tend_retained(self, broker: Broker, identity: str, *, cluster: bool = False) -> None:
+        """Until cancelled, looks out for a second tracker, and keeps the retained messages true."""
+        await together(self.presence.run(broker, identity, cluster=cluster), self.reconciler.run(broker))
 
     def _overhear(self, status: bytes) -> None:
         if self.status:

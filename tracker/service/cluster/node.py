@@ -18,7 +18,7 @@ from tracker.service.cluster.intake import IntakeSession
 from tracker.service.cluster.jetstream import JetStream
 from tracker.service.cluster.roster import Lease, Membership, Replaced, Roster
 from tracker.service.cluster.settings import Cluster, fingerprint
-from tracker.service.cluster.status import stay_online
+from tracker.service.cluster.status import ClusterStatus
 from tracker.service.cluster.worker import Worker
 from tracker.service.metrics.buckets import Buckets
 from tracker.service.metrics.transport import load_times
@@ -28,6 +28,7 @@ from tracker.service.mqtt.outbox import Outbox
 from tracker.service.mqtt.traffic import play
 from tracker.service.process import Process
 from tracker.service.runner import Runner
+from tracker.service.status import OFFLINE
 from tracker.service.tasks import in_background, together, until
 
 log = logging.getLogger(__name__)
@@ -157,7 +158,10 @@ class Node(Process):
                     shared = self._shared = self._shared or await self._prepare()
                     log.info("joined %s as node %s", self.nats, self.membership.node)
                     duties = together(
-                        self._hold_share(shared), self._measure_log(shared), self._probe.watch()
+                        self._hold_share(shared),
+                        self._measure_log(shared),
+                        self._probe.watch(),
+                        self._tend_retained(self._broker, self.membership.roster.token, cluster=True),
                     )
                     async with in_background(duties) as holding:
                         await until(asyncio.Event(), beating, holding)
@@ -201,7 +205,7 @@ class Node(Process):
                     roster.claim(node)
                 for lease in roster.held(node, "intake"):
                     if lease in self._duties and isinstance(duty := self._duties[lease][0], IntakeSession):
-                        roster.deaf = duty.problem
+                        roster.deaf = duty.problem or self.nats.problem
 
             await membership.survey()
             await membership.amend(assign)
@@ -223,7 +227,8 @@ class Node(Process):
         duty = IntakeSession(shared, lease) if lease.kind == "intake" else Worker(shared, lease)
 
         async def run_with_status() -> None:
-            await together(stay_online(shared, lease, shared.membership.roster.lease), duty.run())
+            self.status = ClusterStatus(shared, lease)
+            await together(self.status.run(), duty.run())
 
         speaks = lease[:2] == ("partition", 0)
         self._duties[lease] = duty, asyncio.create_task(run_with_status() if speaks else duty.run())
@@ -259,5 +264,5 @@ class Node(Process):
                     if not membership.roster.nodes:
                         await play(
                             self._broker,
-                            [Message(self.context.config.topics.status, b"offline", retain=True)],
+                            [Message(self.context.config.topics.status, OFFLINE, retain=True)],
                         )

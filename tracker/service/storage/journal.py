@@ -50,6 +50,8 @@ class Journal:
         self._progress: deque[tuple[int, int]] = deque()
         """A position, and how many events the outbox had been given by its end."""
         self._tick: float | None = None
+        self._own: list[Message] = []
+        """What the service itself adds, until that is committed."""
 
     @property
     def ready(self) -> bool:
@@ -102,6 +104,9 @@ class Journal:
             tick, self._tick = self._tick, None
             if tick is not None and not self._append(Batch(tick=tick)):
                 return False
+            if self._own and not self._append(Batch(self._own)):
+                return False
+            self._own = []
             while self._intake.batches:
                 if self.full or not self._append_arrivals():
                     return False
@@ -119,7 +124,8 @@ class Journal:
             self._intake.wake.set()
 
     def forward(self, destination: int, message: Message) -> None:
-        raise AssertionError("a single machine has no other partition")
+        self._own.append(message)
+        self._intake.wake.set()
 
     async def cursor(self) -> dict[str, Any]:
         return {

@@ -1,0 +1,195 @@
+"""What a new subscriber finds after the broker, or the tracker's own state, has gone back in time."""
+
+import asyncio
+import json
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from tests.retained import Fleet, forget, restore_backup, retained, save_backup
+from tests.rig import Mosquitto, eventually, message, payloads, publish, subscribed
+from tracker.service import presence
+from tracker.service.mqtt import read_back
+from tracker.service.mqtt.connection import MqttConnection
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def hurried(monkeypatch):
+    monkeypatch.setattr(read_back, "QUIET", 0.05)
+    monkeypatch.setattr(presence, "ECHO_SECONDS", 0.3)
+    monkeypatch.setattr(presence, "ANSWER_SECONDS", 0.3)
+
+
+@pytest.fixture
+def fleet(mosquitto, tmp_path):
+    return Fleet(mosquitto.broker, tmp_path)
+
+
+async def compared(service, connections=1):
+    await eventually(lambda: service.outbox.connections >= connections and service.reconciler.done)
+
+
+@pytest.mark.parametrize("version", ["5", "3.1.1"])
+async def test_a_broker_that_lost_everything_gets_it_again_and_the_state_does_not_change(
+    serving, fleet, mosquitto, version
+):
+    async with serving(fleet.config, replace(fleet.broker, version=version)) as service:
+        await fleet.begin()
+        before, runtime = await retained(fleet.broker), service.runner.engine.runtimes["ward"]
+        states = {name: runtime.dump(name) for name in runtime.entities}
+        forget(mosquitto)
+        await compared(service, 2)
+        assert await retained(fleet.broker) == before and len(before) == 8
+        assert states == {name: runtime.dump(name) for name in runtime.entities}
+    assert not service.notices.counts["state_behind"]
+
+
+async def test_a_broker_that_went_back_to_its_last_save_is_put_right(serving, fleet, mosquitto):
+    async with serving(fleet.config, fleet.broker) as service:
+        await fleet.begin()
+        save_backup(mosquitto)
+        raised = await fleet.go_on()
+        true = await retained(fleet.broker)
+    restore_backup(mosquitto)
+    assert await retained(fleet.broker) != true
+    async with (
+        subscribed(fleet.broker, "beliefs/+/+/alarm") as told,
+        serving(fleet.config, fleet.broker) as service,
+    ):
+        await compared(service)
+        assert service.subscriber.link.session_present
+        assert await retained(fleet.broker) == true
+    alarms = {each["entity"]: each for each in payloads(told)}
+    assert alarms["worsens"] == raised | {"repeat": True}
+    assert {name: (each["active"], each["repeat"]) for name, each in alarms.items()} == {
+        "worsens": (True, True),
+        "recovers": (False, True),
+        "leaves": (False, True),
+    }
+
+
+async def test_a_broker_that_lost_nothing_is_told_nothing_again(serving, fleet):
+    async with serving(fleet.config, fleet.broker):
+        await fleet.begin()
+        await fleet.go_on()
+    async with (
+        subscribed(fleet.broker, "beliefs/ward/#", "homeassistant/#") as heard,
+        serving(fleet.config, fleet.broker) as service,
+    ):
+        await compared(service)
+        await retained(fleet.broker)
+    assert all(each.retain for each in heard)
+
+
+@pytest.mark.parametrize("cut_short", [False, True])
+async def test_a_restored_state_folder_goes_on_from_what_subscribers_have(
+    serving, fleet, tmp_path, monkeypatch, cut_short
+):
+    async with serving(fleet.config, fleet.broker):
+        await fleet.begin()
+    shutil.copytree(tmp_path / "state", tmp_path / "backup")
+    async with serving(fleet.config, fleet.broker):
+        await fleet.go_on()
+    newest = await retained(fleet.broker)
+    await publish(fleet.broker, fleet.reading("recovers", 90))
+    if cut_short:
+        subscribe = MqttConnection.subscribe
+
+        def one_of_them(link, filters, qos=1):
+            return subscribe(
+                link, [each if qos else each.replace("ward/+", "ward/recovers") for each in filters], qos
+            )
+
+        monkeypatch.setattr(MqttConnection, "subscribe", one_of_them)
+    async with (
+        subscribed(fleet.broker, "beliefs/ward/recovers/posterior") as heard,
+        serving(fleet.config, fleet.broker, folder="backup") as service,
+    ):
+        await compared(service)
+        await eventually(lambda: payloads(heard)[-1]["seq"] == 3)
+        now = await retained(fleet.broker)
+    assert [each["seq"] for each in payloads(heard)] == [2, 2, 3]
+    assert now[topic := "beliefs/ward/worsens/posterior"] == newest[topic]
+    assert service.runner.engine.runtimes["ward"].entities["worsens"].alarm_state.raised == {"ill": "warning"}
+    assert not any("arrives" in each for each in now) or cut_short
+    assert service.notices.counts["state_behind"] == 1
+
+
+async def test_where_it_may_not_read_it_repeats_everything_and_clears_what_it_removed(serving, tmp_path):
+    (tmp_path / "acl").write_text(
+        "topic read sensors/#\ntopic read labels/#\ntopic read commands/#\n"
+        "topic write beliefs/#\ntopic write homeassistant/#\nuser operator\ntopic readwrite #\n"
+    )
+    with Mosquitto(tmp_path, ["allow_anonymous true", f"acl_file {tmp_path}/acl"]) as server:
+        fleet = Fleet(replace(server.broker, username="operator"), tmp_path)
+        async with serving(fleet.config, server.broker) as service:
+            await fleet.begin()
+            save_backup(server)
+            await fleet.go_on()
+            true = await retained(fleet.broker)
+            restore_backup(server)
+            await compared(service, 2)
+            assert not service.presence.alone
+            assert await retained(fleet.broker) == true
+
+
+@pytest.mark.parametrize("other", ["a rival", "other models", "other readings, stopped"])
+async def test_what_belongs_to_another_tracker_is_left_alone(serving, fleet, tmp_path, other):
+    config, text = tmp_path / "other.yaml", fleet.config.read_text()
+    edits = {"a rival": text, "other models": text.replace('"ward"', '"clinic"')}
+    config.write_text(
+        edits.get(other, json.dumps(json.loads(text) | {"topics": {"sensors": "b/{model}/{entity}"}}))
+    )
+
+    async def visit():
+        before = await retained(fleet.broker)
+        async with serving(config, fleet.broker, folder="other") as second:
+            await compared(second)
+            assert (await retained(fleet.broker)).items() >= before.items() - {("beliefs/status", b"offline")}
+
+    async with serving(fleet.config, fleet.broker):
+        await fleet.begin()
+        if other in edits:
+            await visit()
+    if other not in edits:
+        await visit()
+
+
+async def test_a_new_state_folder_clears_what_nobody_tracks_any_more(serving, fleet):
+    async with serving(fleet.config, fleet.broker):
+        await fleet.begin()
+    foreign = [
+        message(topic, b"{", retain=True)
+        for topic in ("beliefs/ward/x/posterior", "homeassistant/device/x/config")
+    ]
+    await publish(fleet.broker, *foreign)
+    async with serving(fleet.config, fleet.broker, folder="new") as service:
+        await compared(service)
+        now = await retained(fleet.broker)
+    assert now.keys() == {"beliefs/status", "beliefs/ward/calibration", *(each.topic for each in foreign)}
+    assert json.loads(now["beliefs/ward/calibration"])["variables"]["ill"]["count"] == 0
+
+
+async def test_repeats_are_paced_and_never_overtake_a_live_posterior(serving, fleet, mosquitto):
+    names, depths = [f"e{number}" for number in range(1500)], []
+    async with serving(fleet.config, fleet.broker), subscribed(fleet.broker, "homeassistant/#") as announced:
+        await publish(fleet.broker, *(fleet.reading(name, 60) for name in names))
+        await eventually(lambda: len(announced) == len(names))
+    forget(mosquitto)
+    async with (
+        subscribed(fleet.broker, "beliefs/+/+/posterior") as heard,
+        serving(fleet.config, fleet.broker) as service,
+    ):
+        while not service.reconciler.done:
+            await publish(fleet.broker, fleet.reading(names[len(depths)], 60))
+            depths.append(len(service.outbox))
+            await asyncio.sleep(0)
+        await eventually(lambda: len({each.topic for each in heard}) == len(names))
+    seqs = {}
+    for posterior in payloads(heard):
+        assert posterior["seq"] >= seqs.get(posterior["entity"], 0)
+        seqs[posterior["entity"]] = posterior["seq"]
+    assert max(depths) < len(names) / 2
