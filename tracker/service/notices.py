@@ -22,6 +22,7 @@ class Notices(Collector):
     def __init__(self, publish: Callable[[dict[str, Any]], None] = lambda payload: None) -> None:
         self._publish = publish
         self.counts: Counter[str] = Counter()
+        self._limits: set[str] = set()
         self._allowances = defaultdict[str, TokenBucket](lambda: TokenBucket(per_second=0.2, burst=20))
 
     def report(self, kind: str, message: str, *, level: int = logging.ERROR, **fields: Any) -> None:
@@ -33,6 +34,13 @@ class Notices(Collector):
             self._publish(
                 {"kind": kind, "ts": time.time(), "message": message, **fields, "suppressed": suppressed}
             )
+
+    def report_limits(self, losses: dict[str, str]) -> None:
+        """Says once what each of the broker's limits costs."""
+        for limit, message in losses.items():
+            if limit not in self._limits:
+                self._limits.add(limit)
+                self.report("broker_limit", message, level=logging.WARNING, limit=limit)
 
     def collect(self) -> Iterator[Metric]:
         meaning = "Notices about the service itself, by their kind on the notices topic."

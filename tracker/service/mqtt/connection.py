@@ -9,39 +9,45 @@ private names give what the public API lacks: CONNACK's limits, and word of a lo
 
 import asyncio
 import io
+import secrets
 import socket
-import ssl
 import time
+from collections import deque
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from math import inf
-from typing import Any, Self, TypeGuard
+from typing import Any, Self, TypeGuard, TypeVar
 
 import aiomqtt
 import msgspec
 from paho.mqtt._packet import DECODE_ERRORS, decode_publish
-from paho.mqtt.client import PUBACK, PUBLISH, MQTTMessage, MQTTv311, WebsocketConnectionError
+from paho.mqtt.client import PINGREQ, PINGRESP, PUBACK, PUBLISH, MQTTMessage, MQTTv311
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties, VariableByteIntegers
-from paho.mqtt.reasoncodes import ReasonCode
 
 from tracker.engine import Message
+from tracker.service.mqtt import reasons
 from tracker.service.mqtt.broker import Broker
+from tracker.service.mqtt.limits import SESSION_EXPIRY as SESSION_EXPIRY
+from tracker.service.mqtt.limits import BrokerLimits
 from tracker.service.tasks import in_background
 
 RECEIVE_WINDOW = 1000
-SEND_WINDOW = 2000
-SESSION_EXPIRY = 30 * 86400
 PATIENCE = 10.0
 _MOST_FILTERS = 8
 """In one request, since AWS IoT Core takes no more."""
 _BLOCK = 2**17
-_BAD_LOGIN = (0x86, 0x87)
+_Answer = TypeVar("_Answer")
 
 
 class Refused(aiomqtt.MqttError):
-    """Something answered at the broker's address, but did not take the connection."""
+    """Something answered at the broker's address, but did not take the connection, or ended it."""
+
+    def __init__(self, message: str, code: int | None = None, *, connected: bool = False) -> None:
+        super().__init__(message)
+        self.code, self.connected = code, connected
 
 
 class Delivery(msgspec.Struct, gc=False):
@@ -55,6 +61,8 @@ class Delivery(msgspec.Struct, gc=False):
     dup: bool
     retain: bool
     properties: Properties | None = None
+    serial: int = 0
+    """Stands in for the packet id, where that would not identify a redelivery."""
 
     def message(self, payload: bytes) -> Message:
         """As the engine takes it, arriving now."""
@@ -81,9 +89,11 @@ class ConnectionOptions:
     """Who connects, and what it does with what arrives."""
 
     on_message: Callable[["MqttConnection", Delivery], None] = lambda link, message: None
-    on_published: Callable[[int, str | None], None] = lambda packet_id, refusal: None
+    on_published: Callable[[int, int], None] = lambda packet_id, reason_code: None
     session: str | None = None
     """The client id of a persistent session, whose messages wait for `MqttConnection.acknowledge`."""
+    receipts: str | None = None
+    """A topic under which the session may keep what it needs to recognise redeliveries."""
     will: aiomqtt.Will | None = None
     always_will: bool = False
     """It never says goodbye, so the will is published however the connection ends."""
@@ -97,13 +107,24 @@ class ConnectionOptions:
 class MqttConnection:
     """Connects on entry. `publish` and `acknowledge` take effect at the next `flush`."""
 
-    def __init__(self, broker: Broker, client: ConnectionOptions, *, version5: bool) -> None:
+    def __init__(
+        self, broker: Broker, client: ConnectionOptions, *, version5: bool, limits: BrokerLimits | None = None
+    ) -> None:
         self.version = "5" if version5 else "3.1.1"
         self.session_present = False
-        self.send_window = SEND_WINDOW
-        self.largest_packet = 2**28 - 1
-        self._may_retain = True
-        self._broker, self._always_will = broker, client.always_will
+        self.limits = limits = limits or BrokerLimits()
+        self.hang_up_code: int | None = None
+        """Once the other side has ended the connection: its reason code, or 0x80."""
+        self.last_topic = ""
+        """Of the last message published."""
+        self._refusals: dict[str, str] = {}
+        self.at_qos_0: list[str] = []
+        """The filters that were granted less than they asked for."""
+        self.sure_of_ids = True
+        """Whether a redelivery can be told from an identical message."""
+        self._broker, self._client = broker, client
+        if will := client.will:
+            will = replace(will, qos=min(will.qos, limits.qos), retain=will.retain and limits.retain)
         self._mqtt = aiomqtt.Client(
             broker.host,
             broker.port,
@@ -112,8 +133,8 @@ class MqttConnection:
             tls_context=broker.tls,
             transport="websockets" if broker.websocket_path else "tcp",
             websocket_path=broker.websocket_path,
-            identifier=client.session or client.replaces,
-            will=client.will,
+            identifier=client.session or client.replaces or f"tracker{secrets.token_hex(8)}",
+            will=will,
             keepalive=client.keepalive,
             max_inflight_messages=0,
             # Some brokers that lack MQTT 5 leave it unanswered, and the fallback should not wait long.
@@ -125,9 +146,13 @@ class MqttConnection:
         self._paho.manual_ack_set(True)
         self._paho.on_connect = self._on_connect
         self._paho.on_disconnect = self._on_disconnect
-        self._paho.on_message = lambda paho, userdata, message: client.on_message(self, _delivery(message))
+        self._paho.on_message = lambda paho, userdata, message: self._receive(_delivery(message))
         self._take_shortcuts(client)
         self._packets: list[bytes] = []
+        self._unconfirmed: list[int] = []
+        """The ids given to messages that went at QoS 0 for want of QoS 1, since the last flush."""
+        self._pings: deque[Callable[[], object]] = deque()
+        """What to do at the answer to each ping."""
         self._paused = False
 
     async def __aenter__(self) -> Self:
@@ -135,15 +160,16 @@ class MqttConnection:
             await self._mqtt.__aenter__()
         except aiomqtt.MqttCodeError as error:
             self._paho._sock_close()
-            bad_login = getattr(error.rc, "value", None) in _BAD_LOGIN
-            advice = "; check the user name and password" if bad_login else ""
-            raise Refused(f"it refused the connection: {error.rc}{advice}") from None
+            code = getattr(error.rc, "value", reasons.FAILURE)
+            raise Refused(f"it refused the connection: {reasons.explain('connect', code)}", code) from None
         except BaseException as error:
             reached = self._paho.socket() is not None
             self._paho._sock_close()
             if reached and isinstance(error, aiomqtt.MqttError):
                 raise Refused(f"it does not answer in MQTT {self.version}") from None
-            if isinstance(error, aiomqtt.MqttError) and (cause := _explain(error.__context__, self._broker)):
+            if isinstance(error, aiomqtt.MqttError) and (
+                cause := reasons.explain_handshake(error.__context__, self._broker)
+            ):
                 raise Refused(cause) from None
             raise
         if stream := self._paho.socket():
@@ -157,7 +183,7 @@ class MqttConnection:
             self.flush()
             self._mqtt.timeout = 2
             with suppress(aiomqtt.MqttError):
-                if not self._always_will:
+                if not self._client.always_will:
                     await self._mqtt.__aexit__(None, None, None)
         finally:
             self._paho._sock_close()
@@ -171,25 +197,50 @@ class MqttConnection:
 
     async def subscribe(self, filters: Sequence[str], qos: int = 1) -> list[str]:
         """Returns the filters that the broker refused."""
-        codes: list[Any] = []
-        for some in _requests(filters):
-            codes += await self._answer(self._mqtt.subscribe([(topic, qos) for topic in some], timeout=inf))
-        return [topic for topic, code in zip(filters, codes, strict=True) if getattr(code, "value", code) > 2]
+        # A broker that has no wildcards would hang up on one.
+        allowed = [each for each in filters if self.limits.wildcards or not {"+", "#"} & set(each)]
+        codes = dict.fromkeys(filters, reasons.NO_WILDCARDS)
+        for some in _requests(allowed):
+            granted = await self.answer(self._mqtt.subscribe([(topic, qos) for topic in some], timeout=inf))
+            codes.update(zip(some, (getattr(code, "value", code) for code in granted), strict=True))
+        self.at_qos_0 += [topic for topic, code in codes.items() if code < qos]
+        refused = [topic for topic, code in codes.items() if code >= reasons.FAILURE]
+        self._refusals |= {topic: reasons.explain("subscribe", codes[topic]) for topic in refused}
+        return refused
+
+    def lost_in_reading(self) -> dict[str, str]:
+        """What the broker's limits cost a persistent session that has subscribed."""
+        return self.limits.lost_in_reading(self.at_qos_0, sure_of_ids=self.sure_of_ids)
+
+    def explain_refusal(self, filters: list[str]) -> str:
+        """For filters that `subscribe` has returned."""
+        causes = " and ".join(dict.fromkeys(self._refusals[each] for each in filters))
+        return f"the broker refuses the subscription to {', '.join(filters)}: {causes}"
 
     async def unsubscribe(self, filters: Sequence[str]) -> None:
         for some in _requests(filters):
-            await self._answer(self._mqtt.unsubscribe(some, timeout=inf))
+            await self.answer(self._mqtt.unsubscribe(some, timeout=inf))
 
-    async def _answer(self, request: Coroutine[Any, Any, Any]) -> Any:
+    async def ping(self) -> None:
+        """Returns once the broker has read all that was sent before."""
+        answered = asyncio.Event()
+        self._queue_ping(answered.set)
+        self.flush()
+        await self.answer(answered.wait())
+
+    async def answer(self, request: Coroutine[Any, Any, _Answer]) -> _Answer:
         """Waits as long as the connection lasts, since the answer comes behind a session's whole backlog."""
         async with in_background(request) as answer:
             await asyncio.wait([answer, self.lost], return_when=asyncio.FIRST_COMPLETED)
             if not answer.done():
-                raise Refused("it closed the connection without answering the subscription")
-            return answer.result()
+                raise Refused(reasons.UNANSWERED, connected=True)
+            result: _Answer = answer.result()
+            return result
 
-    def publish(self, topic: str, payload: bytes, retain: bool, correlation: bytes | None = None) -> int:
-        """Queues a message at QoS 1, and returns the packet id that `on_published` will get."""
+    def publish(
+        self, topic: str, payload: bytes, retain: bool, correlation: bytes | None = None, *, qos: int = 1
+    ) -> int:
+        """Queues a message, within the broker's limits. At `qos` 1, `on_published` gets the id returned."""
         properties = None
         if correlation is not None and self.version == "5":
             properties = Properties(PacketTypes.PUBLISH)  # type: ignore[no-untyped-call]
@@ -197,11 +248,23 @@ class MqttConnection:
         paho, name = self._paho, topic.encode()
         paho._raise_for_invalid_topic(name)
         packet_id: int = paho._mid_generate()
-        paho._send_publish(packet_id, name, payload, 1, retain and self._may_retain, False, None, properties)
+        self.last_topic, limits = topic, self.limits
+        if qos > limits.qos:
+            qos = 0
+            self._unconfirmed.append(packet_id)
+        paho._send_publish(packet_id, name, payload, qos, retain and limits.retain, False, None, properties)
         return packet_id
 
     def acknowledge(self, packet_id: int) -> None:
         self._paho.ack(packet_id, 1)
+
+    def follow(self, previous: "MqttConnection") -> None:
+        """Takes over what the session's last connection knew."""
+
+    def close(self) -> None:
+        """Ends the connection from this side."""
+        if not self.lost.done():
+            self.lost.set_result(None)
 
     def pause(self) -> None:
         """Stops reading after the present block, so that TCP holds the broker back."""
@@ -225,6 +288,9 @@ class MqttConnection:
                 self.lost.set_exception(error)
 
     def flush(self) -> None:
+        if self._unconfirmed:
+            packet_ids, self._unconfirmed = self._unconfirmed, []
+            self._queue_ping(partial(self._confirm, packet_ids))
         if self._packets:
             data = memoryview(b"".join(self._packets))
             self._packets.clear()
@@ -233,18 +299,29 @@ class MqttConnection:
             )
             self._paho.loop_write()
 
+    def _confirm(self, packet_ids: list[int]) -> None:
+        for packet_id in packet_ids:
+            self._client.on_published(packet_id, 0)
+
+    def _queue_ping(self, on_answer: Callable[[], object]) -> None:
+        self._pings.append(on_answer)
+        self._packets.append(bytes([PINGREQ, 0]))
+
+    def _receive(self, delivery: Delivery) -> None:
+        self._client.on_message(self, delivery)
+
     def _on_connect(self, paho: Any, userdata: Any, flags: Any, reason: Any, properties: Any) -> None:
         self.session_present = flags.session_present
-        self.send_window = min(SEND_WINDOW, getattr(properties, "ReceiveMaximum", SEND_WINDOW))
-        self.largest_packet = getattr(properties, "MaximumPacketSize", self.largest_packet)
-        self._may_retain = bool(getattr(properties, "RetainAvailable", True))
+        self.limits = self.limits.with_connack(properties)
         self._mqtt._on_connect(paho, userdata, flags, reason, properties)
 
-    def _on_disconnect(self, *details: Any) -> None:
+    def _on_disconnect(self, paho: Any, userdata: Any, flags: Any, reason: Any, properties: Any) -> None:
+        if not self.lost.done() and (flags.is_disconnect_packet_from_server or reason.is_failure):
+            self.hang_up_code = max(reason.value, reasons.FAILURE)
         # aiomqtt would wait out its timeout for a broker that hangs up in place of answering.
         if not self._mqtt._connected.done():
-            self._mqtt._connected.set_exception(Refused(_hung_up(self._broker)))
-        self._mqtt._on_disconnect(*details)
+            self._mqtt._connected.set_exception(Refused(reasons.explain_silence(self._broker)))
+        self._mqtt._on_disconnect(paho, userdata, flags, reason, properties)
 
     def _take_shortcuts(self, client: ConnectionOptions) -> None:
         """The caller keeps what is in flight, and most messages have no properties to decode."""
@@ -253,17 +330,16 @@ class MqttConnection:
         def handle() -> Any:
             command, body = paho._in_packet["command"], paho._in_packet["packet"]
             if command == PUBACK:
-                refused = len(body) > 2 and body[2] >= 0x80
-                client.on_published(int.from_bytes(body[:2]), _reason(body[2]) if refused else None)
+                client.on_published(int.from_bytes(body[:2]), body[2] if len(body) > 2 else 0)
                 return 0
+            if command == PINGRESP and self._pings:
+                self._pings.popleft()()
             if command & 0xF0 == PUBLISH:
                 it = decode_publish(command, body, MQTTv311)
                 if it.qos < 2:
                     topic, rest = it.topic.decode(), bytes(it.payload)
                     properties, payload = _split_properties(rest) if version5 else (None, rest)
-                    client.on_message(
-                        self, Delivery(topic, payload, it.qos, it.mid, it.dup, it.retain, properties)
-                    )
+                    self._receive(Delivery(topic, payload, it.qos, it.mid, it.dup, it.retain, properties))
                     if it.qos and client.session is None:
                         self.acknowledge(it.mid)
                     return 0
@@ -310,6 +386,8 @@ class MqttConnection:
             if command in (PUBLISH, PUBACK):
                 gather(packet)
                 return 0
+            if command == PINGREQ:
+                self._pings.append(lambda: None)
             return queue_packet(command, packet, *details)
 
         def send(data: bytes) -> int:
@@ -326,14 +404,6 @@ class MqttConnection:
 
 def _requests(filters: Sequence[str]) -> list[list[str]]:
     return [list(filters[at : at + _MOST_FILTERS]) for at in range(0, len(filters), _MOST_FILTERS)]
-
-
-def _reason(code: int) -> str:
-    """Brokers use codes that MQTT does not allow in a PUBACK, as Mosquitto does for a message too large."""
-    for packet_type in (PacketTypes.PUBACK, PacketTypes.DISCONNECT):
-        with suppress(KeyError, ValueError):
-            return str(ReasonCode(packet_type, identifier=code))
-    return f"reason code {code:#x}"
 
 
 def _split_properties(data: bytes) -> tuple[Properties | None, bytes]:
@@ -359,29 +429,6 @@ def is_up(link: MqttConnection | None) -> TypeGuard[MqttConnection]:
 
 def _delivery(it: MQTTMessage) -> Delivery:
     return Delivery(it.topic, bytes(it.payload), it.qos, it.mid, it.dup, it.retain, it.properties)
-
-
-def _explain(error: BaseException | None, broker: Broker) -> str | None:
-    """Why a handshake failed, if something did answer."""
-    if isinstance(error, ssl.SSLCertVerificationError):
-        cause = error.verify_message.rstrip(".")
-        advice = "; --ca-file names the CA to trust" if "issuer" in cause or "signed" in cause else ""
-        return f"its certificate is not trusted: {cause}{advice}"
-    if isinstance(error, WebsocketConnectionError):
-        certificate = ", or a client certificate" if broker.tls else ""
-        return f"the WebSocket handshake failed; check the scheme, port and path{certificate}"
-    if broker.tls and isinstance(error, ssl.SSLError | ConnectionResetError | BrokenPipeError):
-        reason = getattr(error, "reason", None) or "it hung up"
-        return f"the TLS handshake failed ({reason}); check that this port has TLS, or a client certificate"
-    if isinstance(error, TimeoutError) and "handshake" in str(error):
-        return "the TLS handshake timed out; check that this port has TLS"
-    return None
-
-
-def _hung_up(broker: Broker) -> str:
-    """TLS 1.3 judges the client's certificate after the handshake, so a refusal looks like this."""
-    need = "a client certificate that it trusts (--cert-file)" if broker.tls else "mqtts://, ws:// or wss://"
-    return f"it closed the connection without an answer; it may want {need}"
 
 
 def _session_options(*, persistent: bool, version5: bool) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Keeps a client connected, in the newest version of MQTT that its broker speaks."""
+"""Keeps a client connected."""
 
 import asyncio
 import logging
@@ -11,6 +11,7 @@ import aiomqtt
 from tracker.errors import TrackerError
 from tracker.service.mqtt.broker import Broker
 from tracker.service.mqtt.connection import ConnectionOptions, MqttConnection, Refused
+from tracker.service.mqtt.connector import Connector
 
 log = logging.getLogger(__name__)
 
@@ -33,13 +34,16 @@ async def stay_connected(
     loop = asyncio.get_running_loop()
     wait, complaint, ever_connected = FIRST_WAIT, "", False
     purpose = client.purpose and f", {client.purpose}"
+    connector = Connector(broker, client)
     while True:
         if permit:
             await permit()
         began, hint = loop.time(), ""
         try:
             async with AsyncExitStack() as stack:
-                link = await _connect(broker, client, stack)
+                if await connector.prepare() and permit:
+                    await permit()
+                link = await connector.connect(stack)
                 log.info("connected to %s with MQTT %s%s", broker, link.version, purpose)
                 complaint, ever_connected = "", True
                 await on_connect(link)
@@ -57,14 +61,3 @@ async def stay_connected(
         complaint = problem
         wait = FIRST_WAIT if loop.time() - began > 2 * LONGEST_WAIT else min(2 * wait, LONGEST_WAIT)
         await asyncio.sleep(wait * random.uniform(0.5, 1))
-
-
-async def _connect(broker: Broker, client: ConnectionOptions, stack: AsyncExitStack) -> MqttConnection:
-    try:
-        return await stack.enter_async_context(
-            MqttConnection(broker, client, version5=broker.version != "3.1.1")
-        )
-    except Refused:
-        if broker.version != "auto":
-            raise
-    return await stack.enter_async_context(MqttConnection(broker, client, version5=False))

@@ -20,7 +20,7 @@ def delivery_mark(delivery: Delivery, payload: bytes) -> int:
     """Its packet id and hash: negative if it is flagged as a duplicate, and 0 at QoS 0."""
     if not delivery.qos:
         return 0
-    mark = delivery.mid << 32 | zlib.crc32(payload, zlib.crc32(delivery.topic.encode()))
+    mark = (delivery.serial or delivery.mid) << 32 | zlib.crc32(payload, zlib.crc32(delivery.topic.encode()))
     return -mark if delivery.dup else mark
 
 

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from tracker.engine import Message
 from tracker.errors import TrackerError
 from tracker.service.mqtt.broker import Broker
-from tracker.service.mqtt.connection import SEND_WINDOW, ConnectionOptions, Delivery, MqttConnection, Traffic
+from tracker.service.mqtt.connection import ConnectionOptions, Delivery, MqttConnection, Traffic
+from tracker.service.mqtt.limits import SEND_WINDOW
 from tracker.service.mqtt.outbox import Outbox
 from tracker.service.mqtt.reconnect import stay_connected
 from tracker.service.tasks import in_background, together, until
@@ -61,7 +62,7 @@ async def listen(
         except ValueError:
             raise TrackerError(f"not a valid topic filter: {', '.join(filters)}") from None
         if refused:
-            raise TrackerError(f"the broker refuses the subscription to {', '.join(refused)}")
+            raise TrackerError(link.explain_refusal(refused))
         on_subscribed()
 
     async with in_background(stay_connected(broker, ConnectionOptions(receive), on_connect)) as connection:
