@@ -85,6 +85,7 @@ nav:
       - operate/secure.md
       - operate/cluster.md
       - operate/guarantees.md
+      - operate/retained.md
   - Reference:
       - reference/config.md
       - reference/messages.md

@@ -68,6 +68,18 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'tracker_rivals{job="tracker",instance="a"}', values: 0x4 1x20}
+      - {series: 'tracker_rivals{job="tracker",instance="b"}', values: 0x25}
+    alert_rule_test:
+      - {alertname: TrackerHasRival, eval_time: 5m}
+      - alertname: TrackerHasRival
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: tracker, instance: a, severity: critical}
+            exp_annotations: {summary: "A second tracker publishes on the topics of a. Its log names the host."}
+
+  - interval: 1m
+    input_series:
       - {series: 'tracker_events_refused_total{job="tracker",instance="a"}', values: 0x4 1x20}
       - {series: 'tracker_events_refused_total{job="tracker",instance="b"}', values: 7x25}
     alert_rule_test:

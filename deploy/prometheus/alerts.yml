@@ -29,6 +29,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is connected but not ready. /readyz says why."
 
+      - alert: TrackerHasRival
+        expr: tracker_rivals > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "A second tracker publishes on the topics of {{ $labels.instance }}. Its log names the host."
+
       - alert: TrackerEventsRefused
         expr: increase(tracker_events_refused_total[10m]) > 0
         labels: {severity: critical}
