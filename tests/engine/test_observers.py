@@ -1,4 +1,4 @@
-"""A heavy model's arithmetic runs inside `heavy_work`, during which the service lets other models go on."""
+"""A model's arithmetic runs inside `arithmetic`, during which the service lets other models go on."""
 
 from collections import defaultdict
 from contextlib import contextmanager
@@ -24,7 +24,7 @@ def test_readings_refreshes_and_queries_do_all_their_arithmetic_inside(monkeypat
     family = type(config.models["m"])
 
     @contextmanager
-    def heavy_work():
+    def inside():
         entered.append(True)
         yield
         entered.pop()
@@ -32,10 +32,9 @@ def test_readings_refreshes_and_queries_do_all_their_arithmetic_inside(monkeypat
     def watched(name, method):
         return lambda *arguments: depths[name].add(len(entered)) or method(*arguments)
 
-    monkeypatch.setattr(family, "heavy", True)
     for name in ARITHMETIC:
         monkeypatch.setattr(family, name, watched(name, getattr(family, name)))
-    engine = Engine(config, observers=Observers(heavy_work=heavy_work))
+    engine = Engine(config, observers=Observers(arithmetic=inside()))
     events = engine.read("m", "e", [{"ts": T, "x": 3}, {"ts": T + 10, "x": 3}], T + 10) + engine.tick(T + 100)
     query = {"command": "query", "readings": {"x": 0}, "in": 60, "explain": True, "next": True}
     events += engine.command("m", "e", query, T + 110)

@@ -9,7 +9,7 @@ from tests.rig import eventually, message, payloads, publish, subscribed
 from tests.web.rig import client
 from tracker.engine import Config, Engine, Message
 from tracker.engine.observers import Observers
-from tracker.engine.partition.lanes import heavy_models
+from tracker.engine.partition.lanes import independent_groups
 from tracker.engine.partition.ownership import Partition
 from tracker.estimators import build_estimator
 from tracker.service.app import Service
@@ -35,13 +35,13 @@ HEAVY = {
 }
 
 
-def lanes_for(config, events, partition=None):
-    context = RunnerContext(config, Observers(heavy_work=unlocked), listener=events.append)
+def lanes_for(config, events, partition=None, deliver=len):
+    context = RunnerContext(config, Observers(arithmetic=unlocked), listener=events.append)
     engine = Engine(config, partition=partition, observers=context.observers)
-    return Lanes(engine, context, len, asyncio.Event())
+    return Lanes(engine, context, deliver, asyncio.Event())
 
 
-def test_models_that_share_a_chain_or_a_topic_with_a_heavy_one_share_its_lane():
+def test_models_that_share_a_chain_or_a_topic_share_a_lane():
     fed = LIGHT | {"inputs": {"x": LIGHT["inputs"]["x"] | {"from": "heavy.x", "kind": "held"}}}
     config = Config(
         models={
@@ -57,10 +57,11 @@ def test_models_that_share_a_chain_or_a_topic_with_a_heavy_one_share_its_lane():
             {"topic": "c/{entity}/d", "model": "apart", "read": {"x": "x"}},
         ],
     )
-    assert heavy_models(config) == {"heavy", "fed", "routed"}
+    tied = ("fed", "heavy", "routed")
+    assert independent_groups(config) == [("apart",), tied, ("few",)]
     engine = Engine(config)
-    topics = ["a/1", "labels/fed/1", "c/1/d", "sensors/few/1", "elsewhere"]
-    assert [engine.is_heavy(topic) for topic in topics] == [True, True, False, False, False]
+    topics = ["a/1", "labels/fed/1", "c/1/d", "sensors/few/1"]
+    assert [engine.lane_for(topic).models for topic in topics] == [tied, tied, ("apart",), ("few",)]
 
 
 async def test_lanes_give_each_model_the_events_of_a_plain_engine():
@@ -80,26 +81,28 @@ async def test_lanes_give_each_model_the_events_of_a_plain_engine():
 
     live = []
     lanes = lanes_for(config, live)
-    async with in_background(lanes.run()):
-        for position, batch in enumerate(batches, 1):
-            await lanes.process(Entry(position, batch))
-        assert lanes.busy and lanes.completed(len(batches)) < len(batches)
-        await lanes.drain()
+    for position, batch in enumerate(batches, 1):
+        lanes.add(Entry(position, batch))
+    assert lanes.busy and lanes.completed(len(batches)) < len(batches)
+    await lanes.drain()
     assert lanes.completed(len(batches)) == len(batches)
     plain = Engine(config)
     assert by_topic(live) == by_topic(event for batch in batches for m in batch for event in plain.handle(m))
     assert sum("predicted_for" in event.payload for event in live) >= 2
 
 
-async def test_a_few_large_messages_fill_the_heavy_lane():
-    config = Config(models={"heavy": HEAVY})
+async def test_a_few_large_messages_fill_the_lanes_until_they_are_worked_and_stored():
+    config = Config(models={"heavy": HEAVY, "light": LIGHT})
     lanes = lanes_for(config, [])
-    large = Message("sensors/heavy/a", b" " * config.limits.payload_bytes, T)
-    await lanes.process(Entry(1, [large] * 20))
-    assert lanes.full
-    async with in_background(lanes.run()):
-        await lanes.drain()
+    lanes.add(Entry(1, [Message("sensors/heavy/a", b" ", T)] * 50_000))
     assert not lanes.full
+    lanes = lanes_for(config, [])
+    lanes.add(Entry(1, [Message("sensors/heavy/a", b" " * config.limits.payload_bytes, T)] * 20))
+    assert lanes.full
+    await lanes.drain()
+    assert lanes.crowded
+    lanes.saved(lanes.unfinished()[1])
+    assert not (lanes.full or lanes.crowded)
 
 
 @asynccontextmanager
@@ -119,8 +122,8 @@ async def test_light_models_and_http_go_on_while_a_heavy_one_works(mosquitto, tm
     work = getattr(heavy, method)
 
     def held_up(*arguments):
-        # The page summarises too, on the event loop.
-        if threading.current_thread() is not threading.main_thread():
+        # The page summarises too, later.
+        if not began.is_set():
             began.set()
             may_end.wait(60)
         return work(*arguments)
@@ -157,10 +160,9 @@ async def test_a_partitions_events_do_not_depend_on_where_its_batches_end():
 
     async def events(*batches):
         lanes = lanes_for(config, given := [], Partition(0, 1))
-        async with in_background(lanes.run()):
-            for batch in batches:
-                await lanes.process(Entry(0, batch))
-            await lanes.drain()
+        for batch in batches:
+            lanes.add(Entry(0, batch))
+        await lanes.drain()
         return sorted(event.encode() for event in given)
 
     assert await events(messages[:2], messages[2:]) == await events(messages)
@@ -187,7 +189,7 @@ async def test_a_heavy_models_forwards_leave_by_its_own_lane_alone():
     step = heavy.step
     heavy.step = lambda *arguments: began.set() or (may_end.wait(60) and step(*arguments))
     config, outputs = Config(models={"light": LIGHT, "heavy": heavy}), []
-    context = RunnerContext(config, Observers(heavy_work=unlocked), history_blocks=True)
+    context = RunnerContext(config, Observers(arithmetic=unlocked))
     engine = Engine(config, partition=Partition(0, 2), observers=context.observers)
     lanes, device = Lanes(engine, context, outputs.append, asyncio.Event()), named(0, 2, "bed")
     for entity, ts in ((named(1, 2), T - 9), (named(0, 2), T - 5)):
@@ -196,11 +198,13 @@ async def test_a_heavy_models_forwards_leave_by_its_own_lane_alone():
     began.clear()
     # The first reading is forwarded, and the second then keeps the heavy lane at work.
     readings = message(f"sensors/heavy/{device}", [{"ts": T - 7, "x": 1}, {"ts": T, "x": 1}], at=T)
-    async with in_background(lanes.run()):
-        await lanes.process(Entry(1, [readings]))
-        await eventually(began.is_set)
-        await lanes.process(Entry(2, [message(f"sensors/light/{device}", {"x": 1}, at=T)]))
-        early = [each for output in outputs for each in output.forwards]
-        may_end.set()
-        await lanes.drain()
+    lanes.add(Entry(1, [readings]))
+    await lanes.work()
+    await eventually(began.is_set)
+    lanes.add(Entry(2, [message(f"sensors/light/{device}", {"x": 1}, at=T)]))
+    await lanes.work()
+    lanes.collect()
+    early = [each for output in outputs for each in output.forwards]
+    may_end.set()
+    await lanes.drain()
     assert not early and sum(len(output.forwards) for output in outputs) == 1

@@ -7,7 +7,7 @@ import pytest
 
 from tests.rig import eventually
 from tracker.service.tasks import in_background
-from tracker.service.threads import WouldBlock, locked, run_locked, wait_for
+from tracker.service.threads import locked, run_locked, unlocked, wait_for
 
 
 async def test_the_loop_has_the_engines_only_while_a_thread_waits():
@@ -63,7 +63,20 @@ async def test_giving_up_the_wait_for_the_lock_leaves_it_free():
         assert await run_locked(int) == 0
 
 
-async def test_the_loop_is_told_what_to_await_and_is_never_blocked():
-    with pytest.raises(WouldBlock) as raised:
+async def test_the_loop_is_never_blocked_waiting_for_itself():
+    with pytest.raises(RuntimeError, match="only a job"):
         wait_for(partial(asyncio.sleep, 0, "page"))
-    assert await raised.value.load() == "page"
+
+
+async def test_a_thread_with_endless_short_steps_lets_the_others_have_their_turn():
+    step = unlocked(int)
+
+    def work():
+        while True:
+            step()
+
+    async with in_background(run_locked(work)), asyncio.timeout(30):
+        for number in range(20):
+            async with locked():
+                pass
+            assert await run_locked(partial(int, number)) == number

@@ -91,6 +91,7 @@ def run(
     """Run the service. `--broker embedded[://HOST:PORT]` starts a broker too, for trying things out."""
     import asyncio
     import logging
+    import os
     from contextlib import nullcontext
 
     from tracker.engine import load_config
@@ -99,6 +100,7 @@ def run(
     from tracker.service.mqtt.embedded import embedded_broker
     from tracker.service.ports import LOOPBACK, http_listener, http_url
     from tracker.service.tasks import stop_signal
+    from tracker.service.threads import any_running
     from tracker.web.server import serve_http
 
     embedded = broker.partition("://")[0] == "embedded"
@@ -138,6 +140,9 @@ def run(
                     await service.run(stop)
 
     asyncio.run(serve())
+    if any_running():
+        # The interpreter cannot be taken down under a kernel that is still at work.
+        os._exit(0)
 
 
 def demo(

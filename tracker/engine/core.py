@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -12,6 +12,7 @@ from tracker.config.filters import cover
 from tracker.config.topics import INBOUND, Inbound, Topics, filter_pattern, is_publishable
 from tracker.engine.config import Config
 from tracker.engine.handlers import Handler, Handlers
+from tracker.engine.handlers.queries import Question, handle_query, is_query, take_question
 from tracker.engine.handlers.retained import SURVEYS, handle_survey
 from tracker.engine.ingest.chains import chained_reading, find_chains
 from tracker.engine.ingest.readings import parse_json
@@ -21,7 +22,7 @@ from tracker.engine.messages import Event, Lane, Message, Rejected
 from tracker.engine.observers import NO_OBSERVERS, Observers
 from tracker.engine.partition.channel import PREFIX
 from tracker.engine.partition.forwards import Timed
-from tracker.engine.partition.lanes import heavy_models
+from tracker.engine.partition.lanes import independent_groups
 from tracker.engine.partition.ownership import Partition
 from tracker.engine.runtime import ModelRuntime
 from tracker.errors import TrackerError, suggest
@@ -29,6 +30,9 @@ from tracker.errors import TrackerError, suggest
 log = logging.getLogger(__name__)
 
 EXCERPT_LENGTH = 200
+
+Ask = Callable[[Question], None]
+"""Takes a query, for `Engine.answer` to work out later."""
 
 
 class Engine:
@@ -44,14 +48,12 @@ class Engine:
         self.config = config
         self.partition = partition
         """Set if this is one partition of several; see `tracker.engine.partition.dispatcher`."""
-        self.heavy = heavy_models(config)
-        """The models whose messages and timers may be handled apart from all others', with `steps`."""
-        self._lanes = Lane(), Lane()
-        self._timers, self.heavy_timers = (lane.timers for lane in self._lanes)
+        self.lanes = [Lane(group) for group in independent_groups(config)]
+        self._lane_of = {model: lane for lane in self.lanes for model in lane.models}
         self._chains = find_chains(config.models)
         self.runtimes: dict[str, ModelRuntime] = {}
         for name in config.models:
-            lane = self._lanes[name in self.heavy]
+            lane = self._lane_of[name]
             fed = [partial(self._feed, source, model) for source, model in self._chains if source == name]
             self.runtimes[name] = ModelRuntime(name, config, lane, history(name), partition, fed, observers)
         self.rejections: Counter[str] = Counter()
@@ -85,10 +87,10 @@ class Engine:
 
     def handle(self, message: Message) -> list[Event]:
         """The events that a message causes, after those of any timer that was due at its arrival."""
-        events, heavy = self._catch_up(message.at), self.is_heavy(message.topic)
+        events, lane = self._catch_up(message.at), self.lane_for(message.topic)
         if self.partition:
-            return [*events, *chain(*self.steps([message], None, heavy=heavy))]
-        return events + self._take(message, self._lanes[heavy])
+            return [*events, *chain(*self.steps(lane, message))]
+        return events + self._take(message, lane)
 
     def read(self, model: str, entity: str, payload: Any, at: float | None = None) -> list[Event]:
         """`handle` for a reading, or a list of them, that is already Python data."""
@@ -105,11 +107,14 @@ class Engine:
     @property
     def next_due(self) -> float:
         """`tick` does nothing before this arrival time."""
-        return min(self._timers.next, self.heavy_timers.next)
+        return min(lane.timers.next for lane in self.lanes)
 
     def tick(self, now: float) -> list[Event]:
         """Fires the timers that are due. Refreshes that were slept through merge into one."""
-        return [event for lane in self._lanes for events in self._fire(lane, now) for event in events]
+        events: list[Event] = []
+        while (lane := min(self.lanes, key=lambda lane: lane.timers.next)).timers.next <= now:
+            events += next(self._fire(lane, now))
+        return events
 
     def wait_until(self, now: float) -> Iterator[Event]:
         """Lets time pass as a running service would, firing each timer as it falls due."""
@@ -130,45 +135,52 @@ class Engine:
             who = f"the model {', '.join(failed)}" if failed else "the tracker"
             raise TrackerError(f"{who} failed with a programming error, so these results cannot be trusted")
 
-    def is_heavy(self, topic: str) -> bool:
-        return not self.heavy.isdisjoint(self._models(topic)) if self.heavy else False
+    def lane_for(self, topic: str) -> Lane:
+        """That of the models which read a topic. If none does, any lane can count the message."""
+        models = self._models(topic) if len(self.lanes) > 1 else None
+        return self._lane_of[models[0]] if models else self.lanes[0]
 
     def addressee(self, topic: str) -> tuple[Inbound, str] | None:
         """The kind and id of one of the tracker's own inbound topics."""
         route = self._route(topic)
         return route and (route[2], route[1])
 
-    def take_forwards(self, *, heavy: bool | None = None) -> list[tuple[int, Message]]:
-        """What other partitions must be given, in this order and each with its destination.
+    def take_forwards(self, lane: Lane | None = None) -> list[tuple[int, Message]]:
+        """What other partitions must be given, in this order and each with its destination."""
+        models = lane.models if lane else self.runtimes
+        return [forward for model in models for forward in self.runtimes[model].channel.take()]
 
-        With `heavy`, only from the heavy or the light models.
+    def steps(self, lane: Lane, item: Message | float, ask: Ask | None = None) -> Iterator[list[Event]]:
+        """`handle` for one of a lane's messages, or `tick` for its models alone, a timer at a time.
+
+        Nothing else may change those models until this ends.
         """
-        runtimes = (each for name, each in self.runtimes.items() if heavy in (None, name in self.heavy))
-        return [forward for runtime in runtimes for forward in runtime.channel.take()]
+        if not isinstance(item, Message):
+            yield from self._fire(lane, item)
+        elif self.partition and item.topic.startswith(PREFIX):
+            yield from self._receive(item, lane)
+        else:
+            if item.at is not None and item.at >= lane.timers.next:
+                yield from self._fire(lane, item.at)
+            yield self._take(item, lane, ask)
 
-    def steps(
-        self, messages: Iterable[Message], tick: float | None, *, heavy: bool = False
-    ) -> Iterator[list[Event]]:
-        """`handle` and then `tick` for the light or the heavy models alone, a message or timer at a time.
-
-        The messages must all be of that kind, and nothing else may change those models until this ends.
-        """
-        lane = self._lanes[heavy]
-        for message in messages:
-            if self.partition and message.topic.startswith(PREFIX):
-                yield from self._receive(message, lane)
-                continue
-            if message.at is not None and message.at >= lane.timers.next:
-                yield from self._fire(lane, message.at)
-            yield self._take(message, lane)
-        if tick is not None:
-            yield from self._fire(lane, tick)
+    def answer(self, question: Question, refusal: Rejected | None = None) -> list[Event]:
+        """What `handle` would have given for a query. Its model may be at work meanwhile."""
+        message, runtime, events = question.message, self.runtime(question.model), list[Event]()
+        try:
+            payload, name = parse_json(message.payload), question.entity.name
+            assert isinstance(payload, dict)
+            handle_query(runtime, name, payload, message.at, events, refusal or question)
+            runtime.counts["commands"] += 1
+        except Exception as error:
+            events.append(self._rejection(message.topic, _excerpt(message.payload), [_refusal(error)]))
+        return self._redirect(events, message)
 
     def calibration_events(self) -> list[Event]:
         """The present scores of every model whose scores are kept here."""
         return [runtime.aggregator.event() for runtime in self.runtimes.values() if runtime.keeps_scores]
 
-    def _take(self, message: Message, lane: Lane) -> list[Event]:
+    def _take(self, message: Message, lane: Lane, ask: Ask | None = None) -> list[Event]:
         topic, payload, response_topic = message.topic, message.payload, None
         route = self._route(topic)
         if route is None and topic.startswith(SURVEYS):
@@ -189,7 +201,13 @@ class Engine:
             if not payload:  # This is how a retained message is deleted.
                 rejections = []
             elif route:
-                rejections = route[0](route[1], parse_json(payload), message.at, message.retain)
+                parsed = parse_json(payload)
+                if ask and route[2] == "commands" and is_query(parsed) and not message.retain:
+                    (runtime := self.runtimes[route[3]]).settle(route[1], message.at)
+                    if question := take_question(runtime, route[1], message):
+                        ask(question)
+                        return lane.take()
+                rejections = route[0](route[1], parsed, message.at, message.retain)
             else:
                 rejections = self.router.handle(message)
         except Exception as error:
@@ -197,13 +215,15 @@ class Engine:
             if route and route[2] == "sensors" and rejections[0].cause != "internal" and not message.retain:
                 self.runtimes[route[3]].refused(route[1], rejections)
         if rejections:
-            self._report(lane, topic, payload[:EXCERPT_LENGTH].decode(errors="replace"), rejections)
-        events = lane.take()
-        if response_topic:
-            is_reply = self.config.topics.pattern("reply", "+").fullmatch
-            reply = partial(Event, response_topic, correlation=message.correlation)
-            return [reply(event.payload) if is_reply(event.topic) else event for event in events]
-        return events
+            lane.events.append(self._rejection(topic, _excerpt(payload), rejections))
+        return self._redirect(lane.take(), message) if response_topic else lane.take()
+
+    def _redirect(self, events: list[Event], request: Message) -> list[Event]:
+        if not request.response_topic:
+            return events
+        is_reply = self.config.topics.pattern("reply", "+").fullmatch
+        reply = partial(Event, request.response_topic, correlation=request.correlation)
+        return [reply(event.payload) if is_reply(event.topic) else event for event in events]
 
     def _require_safe(self, response_topic: str) -> str:
         """A reply is published with the tracker's rights, so it must not pass for a reading or a belief."""
@@ -227,13 +247,14 @@ class Engine:
             except Exception as error:
                 rejections = [_refusal(error)]
             if rejections:
-                self._report(lane, envelope.topic, envelope.excerpt.decode(errors="replace"), rejections)
+                lane.events.append(self._rejection(envelope.topic, _excerpt(envelope.excerpt), rejections))
             yield lane.take()
 
     def _catch_up(self, at: float | None) -> list[Event]:
-        if at is None or (at < self._timers.next and at < self.heavy_timers.next):
-            return []
-        return self.tick(at)
+        for lane in self.lanes:
+            if at is not None and at >= lane.timers.next:
+                return self.tick(at)
+        return []
 
     def _fire(self, lane: Lane, now: float) -> Iterator[list[Event]]:
         while lane.timers.next <= now:
@@ -281,9 +302,11 @@ class Engine:
             rejections = [rejection]
         if rejections:
             topic = self.config.topics.of("sensors" if kind == "entities" else kind, model, entity)
-            self._report(self.runtimes[model].lane, topic, str(payload)[:EXCERPT_LENGTH], rejections)
+            self.runtimes[model].lane.events.append(
+                self._rejection(topic, str(payload)[:EXCERPT_LENGTH], rejections)
+            )
 
-    def _report(self, lane: Lane, topic: str, excerpt: str, rejections: list[Rejected]) -> None:
+    def _rejection(self, topic: str, excerpt: str, rejections: list[Rejected]) -> Event:
         """One event for a message, however many of its readings were refused."""
         self.rejections.update(rejection.cause for rejection in rejections)
         first = rejections[0]
@@ -294,7 +317,11 @@ class Engine:
             "count": len(rejections),
             "excerpt": excerpt,
         }
-        lane.events.append(Event(self.config.topics.rejected, payload))
+        return Event(self.config.topics.rejected, payload)
+
+
+def _excerpt(payload: bytes) -> str:
+    return payload[:EXCERPT_LENGTH].decode(errors="replace")
 
 
 def _refusal(error: Exception) -> Rejected:

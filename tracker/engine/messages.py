@@ -64,9 +64,10 @@ class Rejected(Exception):
 
 
 class Lane:
-    """What the light models share, or the heavy ones. Nothing passes between the two."""
+    """What a group of models shares. Nothing passes between lanes, so each may be worked at its own pace."""
 
-    def __init__(self) -> None:
+    def __init__(self, models: tuple[str, ...]) -> None:
+        self.models = models
         self.timers = Timers()
         self.events: list[Event] = []
         """Those of the message or timer that is being handled, in order."""

@@ -1,11 +1,10 @@
 """What an engine shows to metrics and reports, beyond the events that it gives."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
 
-from tracker.estimators.protocol import Estimator, Value
+from tracker.estimators.protocol import Value
 
 Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
@@ -21,19 +20,12 @@ class Observers:
     """Takes each posterior that evidence brings, with the beliefs at its `ts` and not a prediction."""
     pair: Callable[[str, str, str, float, dict[str, Any], Value, int], None] | None = None
     """Takes a model, entity, variable, time, belief and truth, with 1 as they are scored or -1 if undone."""
-    heavy_work: Callable[[], AbstractContextManager[None]] = nullcontext
-    """Is entered for each piece of a heavy model's arithmetic, while others may use the engine."""
+    arithmetic: Callable[[Any], Any] | None = None
+    """Wraps each of an estimator's pure functions, during which others may use the engine."""
 
-    def around(
-        self, estimator: Estimator[Any], method: Callable[Arguments, Result]
-    ) -> Callable[Arguments, Result]:
-        """A pure function of the estimator's states, inside `heavy_work` if the model is heavy."""
-
-        def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
-            with self.heavy_work():
-                return method(*arguments, **options)
-
-        return call if estimator.heavy else method
+    def around(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+        """A pure function of an estimator's states, as the engine is to call it."""
+        return self.arithmetic(function) if self.arithmetic else function
 
 
 NO_OBSERVERS = Observers()

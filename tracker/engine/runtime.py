@@ -78,7 +78,8 @@ class ModelRuntime:
         self.keeps_scores = partition is None or partition.index == channel.aggregator
         """One partition has the scores, drift tests and recalibration of all the model's entities."""
 
-        self.stepper = stepper = Stepper(estimator, observers.around(estimator, estimator.step))
+        self.stepper = stepper = Stepper(estimator, observers.around(estimator.step))
+        self._start = observers.around(estimator.start)
         lateness = partition.lateness if partition else 0.0
         self.window = Window(stepper, config.limits.window_bytes, lateness)
         self.budget = WorkBudget(config.limits, partition, self.window)
@@ -114,7 +115,7 @@ class ModelRuntime:
         self.require_room(name)
         digest = hashlib.blake2b(f"{self.config.seed}/{name}".encode(), digest_size=8).digest()
         key = int.from_bytes(digest) >> 2
-        timeline = Timeline.begin(key + 1, self.estimator.start(key))
+        timeline = Timeline.begin(key + 1, self._start(key))
         return Entity(timeline, self.config.topics.of("posterior", self.model, name), name=name)
 
     def find(self, name: str) -> Entity:

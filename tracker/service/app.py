@@ -25,11 +25,9 @@ from tracker.service.threads import locked
 
 log = logging.getLogger(__name__)
 
-PARTING_SECONDS = 5.0
+PARTING_SECONDS = 1.5
 CHECKPOINT_AFTER_WORK = 2.0
 """Seconds of work since the last checkpoint. Recovery repeats at most about this much."""
-CHECKPOINT_AT_LAST = 30.0
-"""A checkpoint waits for the heavy models to be idle. After this much work, light ones wait with it."""
 CHECKPOINT_AFTER = 60.0
 RETRY_AFTER = 2.0
 STATUS_GRACE = 3.0
@@ -102,17 +100,15 @@ class Service(Process):
 
     async def work_backlog(self) -> None:
         """After `recover`, works all that the journal holds and takes in nothing. The outbox must drain."""
-        async with in_background(self.runner.run()) as working:
-            while self.journal.backlog and not working.done():
-                await asyncio.wait([working], timeout=0.05)
-            self.runner.stop()
-            await working
+        await self.runner.catch_up()
 
     async def run(self, stop: asyncio.Event) -> None:
         runner = self.runner
         with closing(self.database):
-            await self._warm_up()
-            await self.recover()
+            async with in_background(self._start()) as starting:
+                await until(stop, starting)
+            if starting.cancelled():
+                return
             # What exists by now stays, so the collector need not walk it again under load.
             gc.freeze()
             session = self.database.client_id()
@@ -139,6 +135,10 @@ class Service(Process):
         async with locked():
             self.database.attempt("settings", partial(self.database.put, "subscriptions", filters))
 
+    async def _start(self) -> None:
+        await self._warm_up()
+        await self.recover()
+
     def _levels(self) -> dict[str, int]:
         return {
             "backlog_bytes": self.journal.backlog.size,
@@ -148,14 +148,12 @@ class Service(Process):
         }
 
     def _checkpoint_due(self) -> bool:
-        runner, lanes = self.runner, self.runner.lanes
+        runner = self.runner
         if self.database.problem:
             overdue = runner.checkpoint_age > RETRY_AFTER
         else:
             overdue = runner.unsaved and runner.checkpoint_age > CHECKPOINT_AFTER
-        return (
-            lanes.work > CHECKPOINT_AT_LAST if lanes.busy else overdue or lanes.work > CHECKPOINT_AFTER_WORK
-        )
+        return overdue or runner.lanes.unsaved_work > CHECKPOINT_AFTER_WORK
 
     async def _keep_reading(self, options: ConnectionOptions) -> None:
         await self.reconciler.hold()

@@ -17,6 +17,8 @@ class Checkpoint(NamedTuple):
     """What the log needs to go on from there."""
     models: dict[str, tuple[dict[str, str], bytes]]
     """Each one's layout, and the state that belongs to no entity."""
+    unfinished: bytes = b""
+    """Work from up to that position which the stored models have yet to do; see `Unfinished`."""
 
 
 class StateStore(Protocol):
@@ -35,15 +37,25 @@ class StateStore(Protocol):
         """After `entities`: drops all that these have stored."""
 
     async def write(self, checkpoint: Checkpoint, runtimes: Mapping[str, ModelRuntime]) -> bool:
-        """Stores it with the entities that changed, all or nothing. False if it may be tried again."""
+        """Stores it with the entities that changed, all or nothing. False if it may be tried again.
+
+        A model that is not among `runtimes` may be at work meanwhile, and stays stored as it was.
+        """
 
 
-async def save(engine: Engine, store: StateStore, position: int, cursor: dict[str, Any]) -> bool:
-    """The engine must stand still meanwhile. False if the store cannot be written at present."""
-    models = {
-        name: (layout, engine.runtimes[name].dump_shared()) for name, layout in layouts(engine.config).items()
-    }
-    if written := await store.write(Checkpoint(position, cursor, models), engine.runtimes):
-        for runtime in engine.runtimes.values():
+async def save(
+    engine: Engine,
+    store: StateStore,
+    position: int,
+    cursor: dict[str, Any],
+    unfinished: bytes = b"",
+    busy: Collection[str] = (),
+) -> bool:
+    """All but the `busy` models must stand still meanwhile. False if the store cannot be written now."""
+    runtimes = {name: runtime for name, runtime in engine.runtimes.items() if name not in busy}
+    present = layouts(engine.config)
+    models = {name: (present[name], runtime.dump_shared()) for name, runtime in runtimes.items()}
+    if written := await store.write(Checkpoint(position, cursor, models, unfinished), runtimes):
+        for runtime in runtimes.values():
             runtime.changed.clear()
     return written

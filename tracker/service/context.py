@@ -2,23 +2,23 @@
 
 import asyncio
 import logging
+from collections import defaultdict
 from collections.abc import Callable
+from typing import Any
 
 from tracker.engine import Config, Event
 from tracker.engine.observers import Observers
 from tracker.service.metrics import Timings
 from tracker.service.mqtt.outbox import Outgoing
 from tracker.service.notices import Notices
+from tracker.service.threads import Job
 from tracker.service.token_bucket import TokenBucket
 
 log = logging.getLogger(__name__)
 
 
 class RunnerContext:
-    """`most_heavy` messages may wait for heavy models before a runner takes no more of any kind.
-
-    With `history_blocks`, light models run on a thread too. `listener` sees each event, on any thread.
-    """
+    """`listener` sees each event, on any thread."""
 
     def __init__(
         self,
@@ -26,15 +26,15 @@ class RunnerContext:
         observers: Observers,
         *,
         notices: Notices | None = None,
-        most_heavy: int = 2000,
-        history_blocks: bool = False,
         listener: Callable[[Event], None] | None = None,
     ) -> None:
         self.config, self.observers, self.notices = config, observers, notices or Notices()
-        self.most_heavy, self.history_blocks, self._listener = most_heavy, history_blocks, listener
+        self._listener = listener
         self.timings = Timings()
         self.turn = asyncio.Lock()
         """Runners take turns, so that a pass of the event loop holds one slice of work, and heartbeats go."""
+        self.queries = defaultdict[str, set[Job[Any]]](set)
+        """Each model's that are being worked out."""
         self._rejected = config.topics.rejected
         self._rejection_events = TokenBucket(per_second=10, burst=100)
         self._rejection_logs = TokenBucket(per_second=0.2, burst=10)

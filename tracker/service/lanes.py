@@ -1,23 +1,37 @@
-"""Runs a log's entries through an engine, so that heavy models hold up neither light ones nor the event loop.
+"""Runs a log's entries through an engine, with a queue for each group of models that share nothing.
 
-Light models' messages are worked at once, in slices. Heavy models' wait in a lane of their own, for a thread.
+Cost is not predicted but found out. Each slice of a lane's work is a `Job`, for which the event loop stands
+back briefly. If it takes longer, the loop and the other lanes go on beside it. When a lane's messages are
+worked changes no result, so this may go by the clock.
+
+A checkpoint waits for no lane. It stores the models of those that are at rest, and for every lane the
+messages that its stored state has not seen, so the log can always be trimmed up to the newest entry.
 """
 
 import asyncio
 import time
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
-from tracker.engine import Engine, Event, Message
+from tracker.engine import Engine, Message
+from tracker.engine.messages import Lane
 from tracker.service.context import RunnerContext
 from tracker.service.mqtt.outbox import Outgoing
-from tracker.service.threads import locked, run_locked
+from tracker.service.queries import Queries
+from tracker.service.threads import STAND_BACK, Job
+from tracker.service.unfinished import Item, StoredLane, Unfinished
 
 SLICE = 0.02
 """Seconds of work after which the event loop gets a turn, for keep-alives and HTTP."""
-MAX_BEHIND_BYTES = 64 * 2**20
+SLOW = 0.001
+"""Seconds for a message, on average, past which the log is read on ahead of its lane."""
+AHEAD = 256
+"""How many messages the log is read ahead of any other lane."""
+MOST_BYTES = 64 * 2**20
+"""Of the messages that the lanes hold. Past it, no more of any model's are taken from the log."""
+_MESSAGE_BYTES, _TICK_BYTES = 200, 50
 
 
 class Entry(NamedTuple):
@@ -32,120 +46,268 @@ class Entry(NamedTuple):
 
 
 class Output(NamedTuple):
-    """What one slice of work gave."""
+    """What has come of some work."""
 
     events: list[Outgoing]
     forwards: list[tuple[int, Message]]
     """For other partitions, each with its destination."""
-    finished: bool
+
+
+class _Queue:
+    """All that a lane has been given since its models were last stored."""
+
+    def __init__(self, lane: Lane, heavy: bool) -> None:
+        self.lane, self.heavy = lane, heavy
+        self.items: list[Item] = []
+        self.positions: list[int] = []
+        self.done = self.delivered = 0
+        """How many items have been worked, and how many of those have had their events passed on."""
+        self.published = 0
+        """The events of so many are not to be published again."""
+        self.spoken = False
+        """Once an item's events are published, all later ones' must be, or the older would stay retained."""
+        self.events: list[Outgoing] = []
+        self.size = self.done_size = 0
+        self.work = self.began = 0.0
+        self.quick = not heavy
+        self.lag = 0
+        """The items that it fell behind by while it was slow. Others do not wait for it to make that up."""
+        self.job: Job[list[tuple[int, Message]]] | None = None
+
+    @property
+    def waiting(self) -> int:
+        """A job counts until its forwards are collected."""
+        return len(self.items) - self.delivered or int(self.job is not None)
+
+    def add(self, item: Item, entry: Entry) -> None:
+        self.items.append(item)
+        self.positions.append(entry.position)
+        self.size += _size(item)
+        if entry.published and not self.spoken:
+            self.published = len(self.items)
+        else:
+            self.spoken = True
+
+    def forget_done(self) -> None:
+        del self.items[: self.done], self.positions[: self.done]
+        self.published, self.size = max(0, self.published - self.done), self.size - self.done_size
+        self.done = self.delivered = self.done_size = 0
+        self.work = 0.0
 
 
 class Lanes:
-    """Hands each slice's output to `deliver`, on the event loop."""
+    """Work begins only in `work`, and its output goes to `deliver` only in `collect`, on the event loop.
+
+    `wake` is set when there is something to collect.
+    """
 
     def __init__(
         self, engine: Engine, context: RunnerContext, deliver: Callable[[Output], None], wake: asyncio.Event
     ) -> None:
         self._engine, self._context, self._deliver, self._wake = engine, context, deliver, wake
-        self._heavy: deque[Entry] = deque()
-        self._filled, self._emptied = asyncio.Event(), asyncio.Event()
-        self.behind = 0
-        """The heavy messages that wait."""
-        self._behind_bytes = 0
-        self.work = 0.0
-        """Seconds spent in the engine, for the caller to reset."""
+        models = engine.config.models
+        self._queues = {
+            lane: _Queue(lane, any(models[name].heavy for name in lane.models)) for lane in engine.lanes
+        }
+        self.queries = Queries(engine, context, wake.set)
+
+    @property
+    def behind(self) -> int:
+        """The messages and ticks that wait."""
+        return sum(queue.waiting for queue in self._queues.values())
 
     @property
     def busy(self) -> bool:
-        """While it is, the engine is between positions, and cannot be stored."""
-        return bool(self._heavy)
+        """Whether anything that was added is unfinished, be it only a query."""
+        return bool(self.behind or self.queries)
+
+    @property
+    def ready(self) -> bool:
+        """Whether `work` would begin any."""
+        return any(queue.waiting and not queue.job for queue in self._queues.values())
+
+    @property
+    def collectable(self) -> bool:
+        """Whether some work has ended since `collect`."""
+        jobs = [*(queue.job for queue in self._queues.values()), *self.queries.jobs]
+        return any(job and job.done for job in jobs)
+
+    @property
+    def keeping_up(self) -> bool:
+        """Whether only slow lanes have anything left to do."""
+        return not any(queue.quick and queue.waiting for queue in self._queues.values())
 
     @property
     def full(self) -> bool:
-        return self.behind >= self._context.most_heavy or self._behind_bytes >= MAX_BEHIND_BYTES
+        """Whether nothing more should be added for now."""
+        queues = self._queues.values()
+        if sum(queue.size for queue in queues) >= MOST_BYTES:
+            return True
+        # Reading on ahead of a slow lane serves only to find the other lanes' messages.
+        if all(queue.waiting >= AHEAD for queue in queues):
+            return True
+        return any(queue.quick and queue.waiting >= queue.lag + AHEAD for queue in queues)
+
+    @property
+    def unsaved_work(self) -> float:
+        """The seconds of work that a checkpoint would now save a recovery."""
+        return sum(queue.work for queue in self._queues.values() if not queue.job)
+
+    @property
+    def unsaved(self) -> bool:
+        """Whether a checkpoint would now store anything that has been done."""
+        return self.queries.unsaved or any(queue.done and not queue.job for queue in self._queues.values())
+
+    @property
+    def crowded(self) -> bool:
+        """Whether a checkpoint should make room, by letting go of what has been done."""
+        freed = sum(queue.done_size for queue in self._queues.values() if not queue.job)
+        return freed >= MOST_BYTES // 4
 
     def completed(self, newest: int) -> int:
-        """The position up to which all events have been delivered, given the newest that `process` ended."""
-        return self._heavy[0].position - 1 if self._heavy else newest
+        """The position up to which all events have been delivered, given the newest that was added."""
+        queues = self._queues.values()
+        unfinished = [each.positions[each.delivered] for each in queues if each.delivered < len(each.items)]
+        return min([newest + 1, *unfinished, *self.queries.positions]) - 1
 
-    async def process(self, entry: Entry) -> None:
-        """Returns when the light models are done with the entry. Positions must ascend."""
-        light, heavy = self._split(entry)
-        # What waits may yet set a timer that is due by now.
-        due = heavy.tick is not None and heavy.tick >= self._engine.heavy_timers.next
-        if heavy.messages or self._heavy or due:
-            self._heavy.append(heavy)
-            self._count(heavy, 1)
-            self._filled.set()
-        work = partial(self._work, self._engine.steps(light.messages, light.tick), light, heavy=False)
-        while True:
-            if self._context.history_blocks:
-                output = await run_locked(work)
-            else:
-                async with locked():
-                    output = work()
-            self._deliver(output)
-            if output.finished:
-                return self._note_lag(light)
-            await asyncio.sleep(0)
+    def add(self, entry: Entry) -> None:
+        """Positions must ascend. A lane's timers keep up with all lanes' messages, as in `Engine.handle`."""
+        queues, lane_for, latest = self._queues, self._engine.lane_for, 0.0
+        for message in entry.messages:
+            queue = queues[lane_for(message.topic)]
+            if (at := message.at) is not None and at >= latest:
+                latest = at
+            elif latest:
+                queue.add(latest, entry)
+            queue.add(message, entry)
+        for tick in filter(None, (latest if len(queues) > 1 else None, entry.tick)):
+            for queue in queues.values():
+                # What waits may yet set a timer that is due by now.
+                if queue.waiting or tick >= queue.lane.timers.next:
+                    queue.add(tick, entry)
 
-    async def run(self) -> None:
-        """Works through the heavy lane until cancelled."""
-        while await self._filled.wait():
-            while self._heavy:
-                entry, finished = self._heavy[0], False
-                steps = self._engine.steps(entry.messages, entry.tick, heavy=True)
-                while not finished:
-                    output = await run_locked(partial(self._work, steps, entry, heavy=True), heavy=True)
-                    self._deliver(output)
-                    finished = output.finished
-                self._count(self._heavy.popleft(), -1)
-                self._note_lag(entry)
-                self._wake.set()
-            self._filled.clear()
-            self._emptied.set()
+    async def work(self) -> None:
+        """Begins a slice in each lane that is at rest and has something to do."""
+        for queue in self._queues.values():
+            if queue.waiting and not queue.job:
+                async with self._context.turn:
+                    queue.job = job = Job(partial(self._slice, queue), self._wake.set)
+                    queue.began = time.perf_counter()
+                    if queue.quick:
+                        job.stand_back()
+                    self._collect(queue)
+                    await asyncio.sleep(0)
+
+    def collect(self) -> None:
+        """Delivers what has been done, and raises what a thread has raised."""
+        for queue in self._queues.values():
+            if queue.job:
+                self._collect(queue)
+        if replies := self.queries.collect():
+            self._deliver(Output(replies, []))
 
     async def drain(self) -> None:
-        while self._heavy:
-            self._emptied.clear()
-            await self._emptied.wait()
+        """Works until every lane is at rest with nothing to do. Queries may still be under way."""
+        while self.behind:
+            await self.work()
+            self._wake.clear()
+            self.collect()
+            if self.behind and not self.ready:
+                await self._wake.wait()
+                self.collect()
+        self.collect()
 
-    def _work(self, steps: Iterator[list[Event]], entry: Entry, *, heavy: bool) -> Output:
-        """Takes one heavy step, or light ones for a slice of time."""
-        clock, observe, encode = time.perf_counter, self._context.timings.update.observe, self._context.encode
-        began = taken = clock()
-        outgoing: list[Outgoing] = []
-        finished = True
-        for events in steps:
-            if not entry.published:
-                encode(events, outgoing)
-            observe((now := clock()) - taken)
-            taken = now
-            if heavy or now - began >= SLICE:
-                finished = False
-                break
-        self.work += taken - began
-        # The lanes' outputs may overtake each other, and a forward that comes out of turn is dropped.
-        return Output(outgoing, self._engine.take_forwards(heavy=heavy), finished)
+    @contextmanager
+    def abandoning(self) -> Iterator[None]:
+        """If the block fails or is cancelled, no thread goes on with its work."""
+        try:
+            yield
+        except BaseException:
+            self.abandon()
+            raise
 
-    def _split(self, entry: Entry) -> tuple[Entry, Entry]:
-        """A lane's timers must also keep up with the other lane's messages, so the entry ends in a tick.
+    def abandon(self) -> None:
+        """Gives up all that is under way, for good. `unfinished` still tells what that was."""
+        for queue in self._queues.values():
+            if queue.job:
+                queue.job.abandon()
+        self.queries.abandon()
 
-        A partition's does not: its arrival times may go back, so a replay in other batches would differ.
+    def unfinished(self) -> tuple[Unfinished, list[str]]:
+        """What a checkpoint must hold, and the models that are in mid-message and cannot be stored.
+
+        It must also hold all events that have been delivered, or wait until the broker has them.
         """
-        if not (self._engine.heavy and entry.messages):
-            return entry, entry._replace(messages=())
-        if entry.tick is None and not self._engine.partition:
-            entry = entry._replace(tick=entry.messages[-1].at)
-        lanes: tuple[list[Message], list[Message]] = [], []
-        for message in entry.messages:
-            lanes[self._engine.is_heavy(message.topic)].append(message)
-        return entry._replace(messages=lanes[0]), entry._replace(messages=lanes[1])
+        lanes, busy = [], list[str]()
+        for queue in self._queues.values():
+            stored = 0 if queue.job else queue.done
+            if items := queue.items[stored:]:
+                published = max(queue.published, queue.delivered) - stored
+                lanes.append(StoredLane(queue.lane.models, items, published))
+            busy += queue.lane.models if queue.job else ()
+        return Unfinished(lanes, self.queries.unanswered()), busy
 
-    def _count(self, entry: Entry, sign: int) -> None:
-        self.behind += sign * len(entry.messages)
-        self._behind_bytes += sign * sum(len(message.payload) for message in entry.messages)
+    def saved(self, busy: Sequence[str]) -> None:
+        """A checkpoint was written from the last `unfinished`, with no `work` in between."""
+        self.queries.unsaved = False
+        for queue in self._queues.values():
+            if queue.lane.models[0] not in busy:
+                queue.forget_done()
 
-    def _note_lag(self, entry: Entry) -> None:
-        if entry.messages and (at := entry.messages[0].at) and not entry.published:
-            self._context.timings.lag.observe(time.time() - at)
+    def load(self, unfinished: Unfinished, position: int) -> None:
+        """Takes on what the checkpoint at `position` holds, before anything is added."""
+        for stored in unfinished.lanes:
+            own = [queue for lane, queue in self._queues.items() if set(lane.models) & set(stored.models)]
+            for index, item in enumerate(stored.items):
+                entry = Entry(position, (), None, index < stored.published)
+                lane = self._engine.lane_for(item.topic) if isinstance(item, Message) else None
+                for queue in [self._queues[lane]] if lane else own:
+                    queue.add(item, entry)
+        for queue in self._queues.values():
+            queue.lag = queue.waiting
+        self.queries.load(unfinished.questions, position)
+
+    def _slice(self, queue: _Queue) -> list[tuple[int, Message]]:
+        """Works whole items, so that a lane without a job can always be stored."""
+        clock, observe, encode = time.perf_counter, self._context.timings.update.observe, self._context.encode
+        steps, lane, items, first = self._engine.steps, queue.lane, queue.items, queue.done
+        began = taken = clock()
+        while (index := queue.done) < len(items) and taken - began < SLICE:
+            item, wanted = items[index], index >= queue.published
+            ask = partial(self.queries.ask, queue.positions[index], queue.events) if wanted else _ignore
+            for events in steps(lane, item, ask):
+                if wanted:
+                    encode(events, queue.events)
+                observe((now := clock()) - taken)
+                taken = now
+            queue.done_size += _size(item)
+            queue.done = index + 1
+        queue.work += taken - began
+        queue.quick = not queue.heavy and taken - began <= SLOW * (queue.done - first)
+        return self._engine.take_forwards(lane)
+
+    def _collect(self, queue: _Queue) -> None:
+        assert queue.job
+        # The thread may go on meanwhile, so each of these is read before what it vouches for.
+        ended, done, events = queue.job.done and not queue.job.abandoned, queue.done, queue.events[:]
+        del queue.events[: len(events)]
+        self._deliver(Output(events, queue.job.result() if ended else []))
+        oldest = queue.items[queue.delivered] if queue.published <= queue.delivered < done else None
+        if isinstance(oldest, Message) and oldest.at:
+            self._context.timings.lag.observe(time.time() - oldest.at)
+        queue.delivered = done
+        if not ended and time.perf_counter() - queue.began >= STAND_BACK:
+            queue.quick = False
+        queue.lag = min(queue.lag, queue.waiting) if queue.quick else queue.waiting
+        if ended:
+            queue.job = None
+
+
+def _size(item: Item) -> int:
+    if isinstance(item, Message):
+        return len(item.payload) + len(item.topic) + _MESSAGE_BYTES
+    return _TICK_BYTES
+
+
+def _ignore(question: object) -> None:
+    """For a query whose reply the broker has had."""

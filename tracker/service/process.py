@@ -25,7 +25,7 @@ from tracker.service.retained import Reconciler
 from tracker.service.runner import Runner
 from tracker.service.status import Status
 from tracker.service.tasks import together
-from tracker.service.threads import unlocked
+from tracker.service.threads import run_locked, unlocked
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class Process(Collector):
     def __init__(self, config: Config, unrouted: Callable[[], int] = int, **options: Any) -> None:
         posteriors = PosteriorCollector(config, lambda: self.engines)
         self.notices = Notices(self._publish_notice)
-        observers = replace(posteriors.observers, heavy_work=unlocked)
+        observers = replace(posteriors.observers, arithmetic=unlocked)
         self.context = RunnerContext(config, observers, notices=self.notices, **options)
         self.traffic = Traffic()
         self.status: Status | None = None
@@ -119,4 +119,4 @@ class Process(Collector):
 
     async def _warm_up(self) -> None:
         log.info("compiling the models; only the first start after installing is slow")
-        await asyncio.to_thread(Engine(self.context.config).warm_up)
+        await run_locked(unlocked(Engine(self.context.config).warm_up))

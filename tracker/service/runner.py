@@ -1,9 +1,9 @@
 """Carries one engine's input from a log to the broker. A machine has one runner, a cluster one a partition.
 
 1. Restore the last checkpoint. The log has all that followed, ticks too, so a replay gives the same events.
-2. Take the log's next entry, and run it through the engine.
+2. Take the log's next entry, and give its messages to their models' lanes, which run them through the engine.
 3. Put the events in the outbox, which keeps each until the broker has acknowledged it.
-4. Now and then, write a checkpoint, which lets the log forget what led to it.
+4. Now and then, write a checkpoint, which lets the log forget what led to it. It holds any unfinished work.
 
 After a crash, events that the broker may not have had are sent again, with the same `seq`.
 """
@@ -11,9 +11,10 @@ After a crash, events that the broker may not have had are sent again, with the 
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
+from tracker.base.packing import pack
 from tracker.engine import Engine, Message
 from tracker.engine.partition.ownership import Partition
 from tracker.service.checkpoint import Checkpoint, StateStore, save
@@ -21,11 +22,15 @@ from tracker.service.context import RunnerContext
 from tracker.service.lanes import SLICE, Entry, Lanes, Output
 from tracker.service.mqtt.outbox import Outbox, Outgoing
 from tracker.service.restore import restore
-from tracker.service.tasks import together
 from tracker.service.threads import locked
+from tracker.service.unfinished import Unfinished
 
 TICK = 0.2
 """Seconds between two looks at the timers, while nothing arrives."""
+RECOVERY_SECONDS = 2.0
+"""What a replay has not reached by then is a backlog like any other."""
+PARTING_WORK = 0.5
+"""Seconds for which a stop lets the lanes go on. The last checkpoint holds the rest."""
 
 
 class Log(Protocol):
@@ -34,10 +39,6 @@ class Log(Protocol):
     @property
     def ready(self) -> bool:
         """Whether there may be something to take now."""
-
-    @property
-    def uncommitted(self) -> int:
-        """How many entries to come are held in memory alone, and so must be taken before a stop."""
 
     def resume(self, checkpoint: Checkpoint) -> Iterable[Entry]:
         """Goes on from a checkpoint, and returns what must be replayed before anything new is let in."""
@@ -77,14 +78,15 @@ class Runner:
         """Until then, the engine is not to be read."""
         self._position = self._saved_position = 0
         self._saved_at = self._ticked_at = time.monotonic()
+        self._replay: Iterator[Entry] | None = None
         self._stopping = False
         self._outdated = False
         """Whether the store has yet to be given the config's edits."""
 
     @property
     def unsaved(self) -> bool:
-        """Whether entries have been taken since the last checkpoint."""
-        return self._position != self._saved_position
+        """Whether entries have been taken or worked since the last checkpoint."""
+        return self._position != self._saved_position or self.lanes.unsaved
 
     @property
     def checkpoint_age(self) -> float:
@@ -92,20 +94,36 @@ class Runner:
         return time.monotonic() - self._saved_at
 
     async def recover(self, *, discard: bool = False) -> None:
-        """With `discard`, drops the stored state of models that no longer fit it."""
+        """Waits for no slow lane. With `discard`, drops the stored state of models that no longer fit it."""
         checkpoint = await self._restore(time.time(), discard=discard)
         self._position = self._saved_position = checkpoint.position
-        await together(self.lanes.run(), self._replay(self._log.resume(checkpoint)))
-        # Halved, so that a usual recovery is back in service before it stops for a checkpoint.
-        self.lanes.work /= 2
+        self.lanes.load(Unfinished.unpack(checkpoint.unfinished), checkpoint.position)
+        self._replay = iter(self._log.resume(checkpoint))
         # A partition's checkpoint waits for the broker, to which it connects only after this.
         if self._outdated and not (self.engine.partition and len(self.outbox)):
             await self.checkpoint()
+        ends = time.monotonic() + RECOVERY_SECONDS
+        with self.lanes.abandoning():
+            while self._replay or not self.lanes.keeping_up:
+                if self._outdated or self.outbox.full or time.monotonic() > ends:
+                    break
+                await self._step(replay_only=True)
         self.recovered = True
 
     async def run(self) -> None:
-        """Works until `stop`, and then through what has already arrived."""
-        await together(self.lanes.run(), self._follow())
+        """Works until `stop`, and briefly after. A `checkpoint` then stores whatever is left."""
+        with self.lanes.abandoning():
+            await self._follow()
+            ends = time.monotonic() + PARTING_WORK
+            while self.lanes.busy and time.monotonic() < ends:
+                await self._step(replay_only=True)
+        self.lanes.abandon()
+
+    async def catch_up(self) -> None:
+        """After `recover` and in place of `run`: works through the whole log. The outbox must drain."""
+        with self.lanes.abandoning():
+            while self._replay or self._log.ready or self.lanes.busy:
+                await self._step()
 
     def stop(self) -> None:
         self._stopping = True
@@ -116,20 +134,21 @@ class Runner:
         self._log.forward(self.engine.partition.index if self.engine.partition else 0, message)
 
     async def checkpoint(self) -> None:
-        """Call this only between entries."""
-        await self.lanes.drain()
+        """Call this only between entries. It waits for no lane; `lanes.drain` does."""
+        unfinished, busy = self.lanes.unfinished()
         cursor = await self._log.cursor()
         with self._context.timings.snapshot.time():
-            if await save(self.engine, self._store, self._position, cursor):
+            if await save(self.engine, self._store, self._position, cursor, pack(unfinished), busy):
                 self._saved_position, self._outdated = self._position, False
-        self._saved_at, self.lanes.work = time.monotonic(), 0.0
+                self.lanes.saved(busy)
+        self._saved_at = time.monotonic()
 
     async def _restore(self, at: float, *, discard: bool = False) -> Checkpoint:
         """Fills the engine, which must be fresh, and delivers what the config's edits cause."""
         restored = await restore(self.engine, self._store, discard=discard, at=at)
         self._outdated, outgoing = restored.outdated, list[Outgoing]()
         self._context.encode(restored.events, outgoing)
-        self._deliver(Output(outgoing, self.engine.take_forwards(), True))
+        self._deliver(Output(outgoing, self.engine.take_forwards()))
         for model, count in restored.left.items():
             where = f" of partition {self.engine.partition.index}" if self.engine.partition else ""
             message = (
@@ -141,56 +160,51 @@ class Runner:
             )
         return restored.checkpoint
 
-    async def _replay(self, entries: Iterable[Entry]) -> None:
-        ends = time.perf_counter() + SLICE
-        for entry in entries:
-            self._position = entry.position
-            await self.lanes.process(entry)
-            if time.perf_counter() > ends:
-                await asyncio.sleep(0)
-                ends = time.perf_counter() + SLICE
-        await self.lanes.drain()
-
     async def _follow(self) -> None:
         if self._outdated:
             await self.checkpoint()
         while not self._stopping:
-            self._wake.clear()
-            if self._may_take():
-                async with self._context.turn:
-                    ends = time.perf_counter() + SLICE
-                    while self._may_take() and time.perf_counter() < ends:
-                        await self._take()
-                    await asyncio.sleep(0)
-            else:
-                await self._idle()
-            if self._checkpoint_due():
+            await self._step(ticks=True)
+            # A lane that is always at work can be stored only here, between two of its slices.
+            if self._checkpoint_due() or (self.lanes.crowded and self.checkpoint_age > 1):
                 await self.checkpoint()
-        for _ in range(self._log.uncommitted):
+
+    async def _step(self, *, replay_only: bool = False, ticks: bool = False) -> None:
+        """Takes entries and works, or else waits a little."""
+        self._wake.clear()
+        ends, room, taken = time.perf_counter() + SLICE, not self.outbox.full, False
+        while room and self._may_take() and (self._replay or not replay_only) and time.perf_counter() < ends:
             await self._take()
-        await self.lanes.drain()
+            taken = True
+        if ticks and room and not (taken or self._log.ready or self._replay or self.lanes.full):
+            self._ask_for_tick()
+        if room and self.lanes.ready:
+            await self.lanes.work()
+        elif taken or self.lanes.collectable:
+            await asyncio.sleep(0)
+        else:
+            alarm = asyncio.get_running_loop().call_later(TICK, self._wake.set)
+            await self._wake.wait()
+            alarm.cancel()
+        self.lanes.collect()
 
     def _may_take(self) -> bool:
-        return self._log.ready and self._has_room()
-
-    def _has_room(self) -> bool:
-        return not (self.outbox.full or self.lanes.full)
+        return bool(self._replay or self._log.ready) and not self.lanes.full
 
     async def _take(self) -> None:
         async with locked():
-            entry = self._log.take(self.lanes.completed(self._position))
+            if not self._replay:
+                entry = self._log.take(self.lanes.completed(self._position))
+            elif not (entry := next(self._replay, None)):
+                self._replay = None
         if entry:
             self._position = entry.position
-            await self.lanes.process(entry)
+            self.lanes.add(entry)
 
-    async def _idle(self) -> None:
-        due = self.engine.next_due <= (now := time.time()) and time.monotonic() - self._ticked_at >= TICK
-        if due and self._has_room():
+    def _ask_for_tick(self) -> None:
+        if self.engine.next_due <= (now := time.time()) and time.monotonic() - self._ticked_at >= TICK:
             self._ticked_at = time.monotonic()
             self._log.add_tick(now)
-        alarm = asyncio.get_running_loop().call_later(TICK, self._wake.set)
-        await self._wake.wait()
-        alarm.cancel()
 
     def _deliver(self, output: Output) -> None:
         self.outbox.waiting.extend(output.events)

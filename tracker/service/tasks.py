@@ -2,12 +2,17 @@
 
 import asyncio
 import logging
+import os
 import signal
+import threading
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 log = logging.getLogger(__name__)
+
+LAST_MOMENT = 4.5
+"""Seconds after SIGTERM at which the process ends, whatever it is doing. That is as safe as a crash."""
 
 
 @asynccontextmanager
@@ -47,8 +52,14 @@ def stop_signal(after: float | None = None) -> asyncio.Event:
         loop.call_soon_threadsafe(stop.set)
         loop.call_soon_threadsafe(loop.call_later, 1, log.info, "stopping; Ctrl-C again stops at once")
 
+    def terminate(*_: object) -> None:
+        deadline = threading.Timer(LAST_MOMENT, os._exit, [0])
+        deadline.daemon = True
+        deadline.start()
+        loop.call_soon_threadsafe(stop.set)
+
     signal.signal(signal.SIGINT, interrupt)
-    signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(stop.set))
+    signal.signal(signal.SIGTERM, terminate)
     if after is not None:
         loop.call_later(after, stop.set)
     return stop

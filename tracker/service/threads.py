@@ -1,51 +1,131 @@
-"""Runs engine code that may take long on worker threads, so that the event loop stays free.
+"""Runs engine code on worker threads, so that no message can hold the event loop.
 
 One lock guards all the engines of a process. Whoever reads or changes one holds it: the event loop with
-`locked`, and a worker thread with `run_locked`. A thread lets go of it only where it waits, which is in a
-heavy model's arithmetic and in `wait_for`.
+`locked`, and a thread for the length of its `Job`. A thread lets go of it in every call of an estimator,
+since any may turn out to be long, and in `wait_for`.
 """
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import asynccontextmanager, contextmanager
-from typing import Any, TypeVar
+from contextlib import asynccontextmanager, suppress
+from queue import Empty, SimpleQueue
+from typing import Any, Generic, ParamSpec, TypeVar
 
 Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
 
-_STAND_BACK = 0.05
-"""Seconds for which the event loop stands still while light work neither ends nor waits."""
+STAND_BACK = 0.05
+"""Seconds for which the event loop stands still for a job. Short work is all Python, and loses a third of
+its rate if it vies with the loop for the GIL."""
 
 _LOCK = threading.Lock()
-_THREADS = ThreadPoolExecutor(thread_name_prefix="engine")
-_HEAVY_THREAD = ThreadPoolExecutor(1, "heavy")
-"""Only one, since the engines of a process share their estimators."""
+_GATE = threading.Lock()
+"""Held by whoever is next for the lock. Without it, a thread with short steps would always be back first."""
+_WAITERS = ThreadPoolExecutor(thread_name_prefix="waiter")
 
 
-class _Caller(threading.local):
-    """For whom a worker thread works."""
-
-    loop: asyncio.AbstractEventLoop | None = None
-    gone: Future[None]
-    paused: threading.Event
+class _Current(threading.local):
+    job: "Job[Any] | None" = None
 
 
-_caller = _Caller()
+_current = _Current()
+_idle: list[SimpleQueue["Job[Any]"]] = []
+_running: set["Job[Any]"] = set()
 
 
-class WouldBlock(Exception):
-    """`wait_for` was called on the event loop. Await `load()`, and ask again."""
+class Job(Generic[Result]):
+    """Begins `work` at once, with the lock. No job waits for a thread, so a long one delays no other.
 
-    def __init__(self, load: Callable[[], Coroutine[Any, Any, Any]]) -> None:
-        self.load = load
+    `on_end` is called on the event loop, unless `stand_back` has seen the end.
+    """
+
+    def __init__(self, work: Callable[[], Result], on_end: Callable[[], None]) -> None:
+        self._work, self._on_end = work, on_end
+        self.loop: asyncio.AbstractEventLoop = (
+            _current.job.loop if _current.job else asyncio.get_running_loop()
+        )
+        self.calls = 0
+        """How many calls of an estimator have returned, which is its sign of progress."""
+        self.done = self.abandoned = self._watched = False
+        self._outcome: tuple[Result] | BaseException
+        self._pauses = SimpleQueue[None]()
+        self._gone: Future[None] | None = None
+        _running.add(self)
+        try:
+            inbox = _idle.pop()
+        except IndexError:
+            inbox = SimpleQueue()
+            threading.Thread(target=_serve, args=[inbox], name="engine", daemon=True).start()
+        inbox.put(self)
+
+    def stand_back(self, seconds: float = STAND_BACK) -> bool:
+        """Blocks until the job ends or needs the event loop, or for so long. True if it has ended."""
+        self._watched = True
+        if not self.done:
+            with suppress(Empty):
+                self._pauses.get(timeout=seconds)
+        self._watched = False
+        return self.done
+
+    def result(self) -> Result:
+        """Once it is `done`: what the work returned or raised."""
+        if isinstance(self._outcome, BaseException):
+            raise self._outcome
+        return self._outcome[0]
+
+    def abandon(self) -> None:
+        """The work ends where it next takes the lock."""
+        if not self.abandoned:
+            self.abandoned = True
+            if self._gone:
+                self._gone.set_result(None)
+
+    def _run(self, inbox: SimpleQueue["Job[Any]"]) -> None:
+        _current.job = self
+        try:
+            self._resume()
+            self._outcome = (self._work(),)
+        except BaseException as error:
+            self._outcome = error
+        _LOCK.release()
+        _current.job = None
+        _running.discard(self)
+        _idle.append(inbox)
+        self.done = True
+        watched = self._watched
+        self._pauses.put(None)
+        if not (watched or self.abandoned):
+            with suppress(RuntimeError):  # The loop has closed.
+                self.loop.call_soon_threadsafe(self._on_end)
+
+    def _resume(self) -> None:
+        _acquire()
+        if self.abandoned:
+            raise asyncio.CancelledError
+
+
+def _serve(inbox: SimpleQueue[Job[Any]]) -> None:
+    while True:
+        inbox.get()._run(inbox)
+
+
+def _acquire() -> None:
+    with _GATE:
+        _LOCK.acquire()
+
+
+def any_running() -> bool:
+    """Whether a job has yet to end, though it may have been abandoned."""
+    return bool(_running)
 
 
 @asynccontextmanager
 async def locked() -> AsyncIterator[None]:
     """Gives the event loop the engines. The block must not await."""
     if not _LOCK.acquire(blocking=False):
-        waiting = _THREADS.submit(_LOCK.acquire)
+        waiting = _WAITERS.submit(_acquire)
         try:
             await asyncio.wrap_future(waiting)
         except asyncio.CancelledError:
@@ -57,49 +137,45 @@ async def locked() -> AsyncIterator[None]:
         _LOCK.release()
 
 
-async def run_locked(work: Callable[[], Result], *, heavy: bool = False) -> Result:
-    """Calls `work` on a worker thread. If this is cancelled, the work ends where it next waits."""
-    loop, gone, paused = asyncio.get_running_loop(), Future[None](), threading.Event()
-
-    def call() -> Result:
-        _caller.loop, _caller.gone, _caller.paused = loop, gone, paused
-        with _LOCK:
-            return work()
-
-    job = (_HEAVY_THREAD if heavy else _THREADS).submit(call)
+async def run_locked(work: Callable[[], Result]) -> Result:
+    """The result of a `Job`, which is abandoned if this is cancelled."""
+    ended = asyncio.Event()
+    job = Job(work, ended.set)
     try:
-        if not heavy:
-            # Light work is all Python, and loses a third of its rate if it vies with the loop for the GIL.
-            job.add_done_callback(lambda _: paused.set())
-            paused.wait(_STAND_BACK)
-        return job.result() if job.done() else await asyncio.wrap_future(job)
+        if not job.stand_back():
+            await ended.wait()
+        return job.result()
     finally:
-        gone.set_result(None)
+        job.abandon()
 
 
-@contextmanager
-def unlocked() -> Iterator[None]:
-    """On a worker thread, lets others use the engines during a block that touches none."""
-    if _caller.loop is None:
-        yield
-        return
-    _LOCK.release()
-    _caller.paused.set()
-    try:
-        yield
-    finally:
-        _LOCK.acquire()
-        if _caller.gone.done():
-            raise asyncio.CancelledError
+def unlocked(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """For a function that touches no engine: while a job is in it, others may use them."""
+
+    def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        if (job := _current.job) is None:
+            return function(*arguments, **options)
+        _LOCK.release()
+        try:
+            return function(*arguments, **options)
+        finally:
+            job.calls += 1
+            job._resume()
+
+    return call
 
 
+@unlocked
 def wait_for(load: Callable[[], Coroutine[Any, Any, Result]]) -> Result:
-    """Blocks a worker thread while the event loop awaits `load()`."""
-    if (loop := _caller.loop) is None:
-        raise WouldBlock(load)
-    with unlocked():
-        answer: Future[Any] = asyncio.run_coroutine_threadsafe(load(), loop)
-        wait([answer, _caller.gone], return_when=FIRST_COMPLETED)
-        answer.cancel()
+    """Blocks a job while the event loop awaits `load()`."""
+    if (job := _current.job) is None:
+        raise RuntimeError("only a job may wait for the event loop")
+    job._gone = job._gone or Future()
+    answer: Future[Any] = asyncio.run_coroutine_threadsafe(load(), job.loop)
+    job._pauses.put(None)
+    while not (answer.done() or job.abandoned):
+        wait([answer, job._gone], 1, FIRST_COMPLETED)
+        job.calls += 1  # A store that is slow to answer is no step without an end.
+    answer.cancel()
     result: Result = answer.result()
     return result

@@ -4,6 +4,7 @@ import math
 from itertools import pairwise
 from typing import Any
 
+from tracker.engine.handlers.queries import copy_entity
 from tracker.engine.messages import Rejected
 from tracker.engine.runtime import ModelRuntime
 from tracker.errors import TrackerError
@@ -92,6 +93,7 @@ def explain(source: Source, model: str, name: str, label: str) -> Work[dict[str,
     """As a query's `explain` would, for one variable or event, and within the same limits."""
     yield None
     runtime, entity = find_entity(source, model, name)
+    entity = copy_entity(entity)
     estimator, estimate = runtime.estimator, present_estimate(runtime, entity)
     state = featured(estimator).get(label)
     try:

@@ -16,7 +16,6 @@ from tracker.engine.state.entity import Entity
 from tracker.engine.state.timeline import Timeline
 from tracker.estimators.protocol import Beliefs, Value
 from tracker.estimators.stepper import ENDS, FilterState, Observation
-from tracker.service.threads import WouldBlock
 from tracker.web.pacing import Work
 from tracker.web.summary import published_beliefs
 
@@ -113,12 +112,8 @@ def stored_points(
     """Posteriors that are kept for labels, from `start` to before `end`: the last of each `spacing`."""
     points: list[Point] = []
     until = math.nextafter(end, -math.inf)
-    for _ in range(4 * STORED_POINTS):  # Each point may need several reads of a cluster's archive.
-        try:
-            found = runtime.scorer.history.latest(name, until)
-        except WouldBlock as missing:
-            yield missing.load
-            continue
+    while True:
+        found = runtime.scorer.history.latest(name, until)
         if not found or found[0] < start or len(points) > STORED_POINTS:
             break
         yield None
@@ -144,7 +139,7 @@ def _compact(belief: dict[str, Any]) -> Any:
 def _window(timeline: Timeline) -> tuple[list[FilterState], list[tuple[float, list[Observation]]]]:
     """The checkpoints that are not too far back, and the moments after the first of them.
 
-    While a heavy model works through a long list of readings, even the last may be far back.
+    While a model works through a long list of readings, even the last may be far back.
     """
     times = timeline.times
     checkpoints = [

@@ -56,7 +56,7 @@ def robots(source: Source, fleet: FleetView, model: str, site: str) -> Work[dict
     shown = []
     for name, runtime, entity in islice(members, MOST_ROBOTS):
         state = present_estimate(runtime, entity).state
-        located = locate(estimator, state, estimator.summarise(state), each)
+        located = locate(estimator, state, runtime.builder.raw_summary(state), each)
         shown.append(status_of(runtime, name, entity) | located)
         yield None
     return {"model": model, "site": site, "sites": sites, "count": len(members), "robots": shown}

@@ -1,19 +1,17 @@
-"""Holds one kind of work, for all browsers together, to a small share of the event loop's time."""
+"""Holds one kind of work, for all browsers together, to a small share of the process's time."""
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Generator, Hashable
+from collections.abc import Callable, Generator, Hashable
+from functools import partial
 from typing import Any, TypeVar
 
 from tracker.engine.messages import encode_json
-from tracker.service.threads import locked
+from tracker.service.threads import run_locked
 
 Result = TypeVar("Result")
-Work = Generator[Callable[[], Awaitable[object]] | None, None, Result]
-"""Yields wherever the engine may take a turn, so entities may change or go at each yield.
-
-A call that it yields, such as for a cluster's archived history, is awaited before it goes on.
-"""
+Work = Generator[None, None, Result]
+"""Runs on a thread. Entities may change or go at each yield, and in each call of an estimator."""
 
 SHARE = 0.04
 BURST = 0.3
@@ -69,17 +67,19 @@ class Pacer:
             self._credit = min(BURST, self._credit + SHARE * (now - self._credited_at))
             self._credited_at = now
             await asyncio.sleep(max(0.0, -self._credit / SHARE))
-            async with locked():
-                began, used, call = time.perf_counter(), time.thread_time(), None
-                try:
-                    while not call and time.perf_counter() - began < SLICE:
-                        call = next(work)
-                except StopIteration as end:
-                    return bytes(end.value)
-                finally:
-                    self._credit -= time.thread_time() - used
-            if call:
-                await call()
+            if (body := await run_locked(partial(self._slice, work))) is not None:
+                return body
+
+    def _slice(self, work: Work[bytes]) -> bytes | None:
+        began, used = time.perf_counter(), time.thread_time()
+        try:
+            while time.perf_counter() - began < SLICE:
+                next(work)
+        except StopIteration as end:
+            return bytes(end.value)
+        finally:
+            self._credit -= time.thread_time() - used
+        return None
 
 
 def _encoded(work: Callable[[], Work[Any]]) -> Work[bytes]:

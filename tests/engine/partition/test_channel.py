@@ -127,9 +127,8 @@ def test_the_owner_reports_a_refusal_under_the_devices_own_message():
     assert json.loads(refusal["excerpt"]) == reading
 
 
-def test_a_forward_is_never_dispatched_and_keeps_its_models_lane(monkeypatch):
+def test_a_forward_is_never_dispatched_and_keeps_its_models_lane():
     estimator, light = make().config.models["m"], make(**HMM).config.models["m"]
-    monkeypatch.setattr(type(estimator), "heavy", property(lambda self: self is estimator))
     route = {"topic": "{entity}/{rest}", "model": "light", "read": {"s": "s"}}
     config = Config.model_validate({"models": {"m": estimator, "light": light}, "routes": [route]})
     first, second, device, _ = bound(config)
@@ -137,10 +136,8 @@ def test_a_forward_is_never_dispatched_and_keeps_its_models_lane(monkeypatch):
         send(first, {"ts": T + step, "s": "hi"}, T, entity=device)
     ((_, forward),) = first.take_forwards()
     assert not Dispatcher(config, 2).partitions(Message(forward.topic, forward.payload, T))
-    assert second.is_heavy(forward.topic)
-    assert [odds(events) for events in second.steps([forward], None, heavy=True) if events] == approx(
-        [4, 16, 64]
-    )
+    assert (lane := second.lane_for(forward.topic)).models == ("m",)
+    assert [odds(events) for events in second.steps(lane, forward) if events] == approx([4, 16, 64])
 
 
 def test_discarded_state_keeps_its_numbering_and_voids_what_the_old_model_sent():

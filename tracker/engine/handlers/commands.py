@@ -3,7 +3,7 @@
 import math
 
 from tracker.engine.handlers.devices import rebind
-from tracker.engine.handlers.queries import handle_query
+from tracker.engine.handlers.queries import handle_query, is_query
 from tracker.engine.ingest.commands import Bind, Command, Facts, Remove, Reset, Snooze, Unbind, parse_command
 from tracker.engine.ingest.monitoring.monitor import InputHealth
 from tracker.engine.messages import Rejected
@@ -22,8 +22,8 @@ def handle_command(
     if retained:
         raise Rejected("bad_command", "a retained command would run again at every reconnection")
     runtime.settle(name, at)
-    if isinstance(payload, dict) and payload.get("command") == "query":
-        handle_query(runtime, name, payload, at)
+    if is_query(payload):
+        handle_query(runtime, name, payload, at, runtime.events.out)
     else:
         command = parse_command(payload)
         if command.ts is not None:

@@ -59,7 +59,7 @@ class Explainer:
     ) -> None:
         self._window, self._builder, self._budget = window, builder, budget
         self._estimator = estimator = window.stepper.estimator
-        self.rank_next = observers.around(estimator, partial(_rank_next, estimator))
+        self.rank_next = observers.around(partial(_rank_next, estimator))
         config = estimator.config
         self.active = bool(config.explain or config.next)
         """Whether there are any `extras`."""

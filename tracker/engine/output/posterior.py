@@ -22,9 +22,9 @@ class PosteriorBuilder:
         self, stepper: Stepper, recalibrator: Recalibrator, observers: Observers = NO_OBSERVERS
     ) -> None:
         estimator = stepper.estimator
-        self._predict = observers.around(estimator, estimator.forecast)
-        self._probability = observers.around(estimator, estimator.probability)
-        self.raw_summary = observers.around(estimator, estimator.summarise)
+        self._predict = observers.around(estimator.forecast)
+        self._probability = observers.around(estimator.probability)
+        self.raw_summary = observers.around(estimator.summarise)
         self._recalibrator = recalibrator
         self._events = estimator.config.events
         self._horizons = {horizon_key(seconds): seconds for seconds in sorted(estimator.config.forecast)}

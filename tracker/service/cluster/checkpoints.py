@@ -49,6 +49,7 @@ class _Head(msgspec.Struct):
     """Each one's layout and shared state."""
     pieces: list[Blob] = []
     """The oldest first."""
+    unfinished: bytes = b""
 
 
 @dataclass(eq=False)
@@ -106,7 +107,7 @@ class JetStreamStore:
         if blob := await self.claim():
             self.head = _unpack_head(await self._fetch(blob))
             self._in_use = [*self.head.pieces, blob]
-        return Checkpoint(self.head.position, self.head.sources, self.head.models)
+        return Checkpoint(self.head.position, self.head.sources, self.head.models, self.head.unfinished)
 
     async def entities(self) -> AsyncIterator[list[tuple[str, str, bytes]]]:
         seen: set[_Key] = set()
@@ -135,14 +136,21 @@ class JetStreamStore:
 
     async def write(self, checkpoint: Checkpoint, runtimes: Mapping[str, ModelRuntime]) -> bool:
         before, keys = self.written, list[_Key]()
-        for model, history in self._histories.items():
-            names = runtimes[model].changed | history.touched
+        for model, runtime in runtimes.items():
+            names = runtime.changed | (history := self._histories[model]).touched
             history.touched.clear()
             await history.archive(names)
             keys += [(model, name) for name in names]
-        await self._write((key, self._dump(key, runtimes)) for key in self._make_room(keys))
+        busy, copies = self._histories.keys() - runtimes.keys(), dict[_Key, _Stored]()
+        for piece in self._make_room(keys):
+            keys += piece.current
+            if wanted := {key for key in piece.current if key[0] in busy}:
+                copies |= {
+                    key: it for key, it in _unpack_piece(await self._fetch(piece.blob)) if key in wanted
+                }
+        await self._write((key, copies.get(key) or self._dump(key, runtimes)) for key in keys)
         models, pieces = self.head.models | checkpoint.models, [piece.blob for piece in self._pieces]
-        head = _Head(checkpoint.position, checkpoint.cursor, models, pieces)
+        head = _Head(checkpoint.position, checkpoint.cursor, models, pieces, checkpoint.unfinished)
         blob = await self._put(pack(head))
         latest = await self._nats.swap(self._key, pack(_Manifest(self._epoch, blob)), self._revision)
         if latest is None:
@@ -172,9 +180,9 @@ class JetStreamStore:
         if in_use:
             await self._nats.trim(self._subject, in_use[0].chunks[0], garbage)
 
-    def _make_room(self, changed: list[_Key]) -> list[_Key]:
-        """Gives up the oldest pieces while too much is outdated, and returns all that must be written."""
-        pieces, keys = self._pieces, list(changed)
+    def _make_room(self, changed: list[_Key]) -> list[_Piece]:
+        """Gives up the oldest pieces while too much is outdated. Their entries must be written again."""
+        pieces, given_up = self._pieces, []
         used = sum(piece.used for piece in pieces)
         for key in changed:
             if piece := self._homes.pop(key, None):
@@ -184,8 +192,8 @@ class JetStreamStore:
         while pieces and (waste > used + SLACK or not pieces[0].current):
             oldest = pieces.popleft()
             waste -= max(oldest.size, least) - oldest.used
-            keys += oldest.current
-        return keys
+            given_up.append(oldest)
+        return given_up
 
     async def _write(self, dumps: Iterable[tuple[_Key, _Stored]]) -> None:
         entries: list[tuple[_Key, _Stored]] = []

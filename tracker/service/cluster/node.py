@@ -33,10 +33,8 @@ from tracker.service.tasks import in_background, together, until
 
 log = logging.getLogger(__name__)
 
-PARTING_SECONDS = 20.0
+PARTING_SECONDS = 3.0
 """What has no checkpoint by then is replayed by the next holder."""
-MOST_HEAVY = 100
-"""Heavy messages that may wait in a partition. A checkpoint or a handover waits for them all."""
 MAX_LOG_BYTES = 2**30
 """Past this, intake waits, so that a backlog stays at the broker and leaves room for checkpoints."""
 
@@ -58,7 +56,7 @@ class Node(Process):
     def __init__(
         self, config: Config, broker: Broker, cluster: Cluster, *, discard_state: bool = False
     ) -> None:
-        super().__init__(config, self._unrouted, most_heavy=MOST_HEAVY, history_blocks=True)
+        super().__init__(config, self._unrouted)
         self._broker, self._discard_state = broker, discard_state
         self.nats, self._probe = JetStream(cluster), BrokerProbe(self._broker, Outbox(self.traffic))
         self.membership = Membership(self.nats, cluster, fingerprint(config))
@@ -258,7 +256,7 @@ class Node(Process):
         """The last node to go says that the cluster is offline."""
         membership = self.membership
         with suppress(TimeoutError, TrackerError):
-            async with asyncio.timeout(3):
+            async with asyncio.timeout(1):
                 if membership.node in membership.roster.nodes:
                     await membership.amend(lambda roster: roster.evict(membership.node))
                     if not membership.roster.nodes:

@@ -23,8 +23,6 @@ FORWARD_LINGER = 0.02
 class PartitionLog:
     """It gives nothing while the node's leases are in doubt. Its ticks come from the intake, when asked."""
 
-    uncommitted = 0
-
     def __init__(self, node: NodeContext, lease: Lease, outbox: Outbox, wake: asyncio.Event) -> None:
         self._node, self._lease, self._outbox, self._wake = node, lease, outbox, wake
         self.places: deque[int] = deque()

@@ -80,5 +80,5 @@ class Worker:
             return runner.checkpoint_age > CHECKPOINT_AFTER
         held = len(membership.roster.held(membership.node, "partition")) or 1
         least = max(1, held * self.store.last_bytes / BYTES_PER_SECOND / CHECKPOINT_SHARE)
-        urgent = runner.lanes.work > CHECKPOINT_AFTER_WORK / held
+        urgent = runner.lanes.unsaved_work > CHECKPOINT_AFTER_WORK / held
         return runner.checkpoint_age > (least if urgent else max(least, CHECKPOINT_AFTER))

@@ -36,8 +36,6 @@ class Journal:
     Checkpoints need not wait for the broker, since they hold the events that it has not had.
     """
 
-    uncommitted = 0
-
     def __init__(
         self, database: Database, intake: Intake, outbox: Outbox, context: RunnerContext, wake: asyncio.Event
     ) -> None:

@@ -12,6 +12,7 @@ from tracker.service.checkpoint import Checkpoint
 from tracker.service.storage.backlog import journal_bytes
 from tracker.service.storage.history import StoredHistory
 from tracker.service.storage.sqlite import Database, checked, with_checksum
+from tracker.service.threads import locked
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ class SqliteStore:
         get, rows = self._database.get, self._db.execute("SELECT model, layout, shared FROM models")
         models = {model: (unpack(checked(layout)), checked(shared)) for model, layout, shared in rows}
         cursor = {key: get(key, []) for key in ("outbox", "deliveries", "deliveries_until")}
-        return Checkpoint(get("position", 0), cursor, models)
+        return Checkpoint(get("position", 0), cursor, models, get("unfinished", b""))
 
     async def entities(self) -> AsyncIterator[list[tuple[str, str, bytes]]]:
         for model in self._histories:
@@ -54,9 +55,10 @@ class SqliteStore:
                 self._db.executemany(f"DELETE FROM {table} WHERE model = ?", [(model,) for model in models])
 
     async def write(self, checkpoint: Checkpoint, runtimes: Mapping[str, ModelRuntime]) -> bool:
-        if written := self._database.attempt("snapshot", partial(self._write, checkpoint, runtimes)):
-            for history in self._histories.values():
-                history.written()
+        async with locked():
+            if written := self._database.attempt("snapshot", partial(self._write, checkpoint, runtimes)):
+                for model in runtimes:
+                    self._histories[model].written()
         return written
 
     def _write(self, checkpoint: Checkpoint, runtimes: Mapping[str, ModelRuntime]) -> None:
@@ -81,6 +83,7 @@ class SqliteStore:
                 self._histories[model].write(runtime.estimator.config.calibration.keep)
             for name, value in {**checkpoint.cursor, "position": checkpoint.position}.items():
                 self._database.put(name, value)
+            self._database.put("unfinished", checkpoint.unfinished)
             db.execute("DELETE FROM journal WHERE position <= ?", (checkpoint.position,))
             self._keep_size()
 
