@@ -1,6 +1,6 @@
 """Measures a cluster on loopback: three NATS servers, Mosquitto and the nodes, with the default layout.
 
-python -m benchmarks.cluster [takeover] [scaling] [costs]
+python -m benchmarks.cluster [order] [takeover] [scaling] [costs]
 """
 
 import argparse
@@ -18,8 +18,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from benchmarks.speed.traffic import CONFIG, heart_rate, processor_time, workload
+from tests.brokers import BROKERS
+from tests.cluster import upload
 from tests.cluster.rig import Holder, Nats, NodeProcess
-from tests.rig import Mosquitto, eventually, message, publish, wait_for
+from tests.rig import eventually, message, publish, wait_for
 from tracker.engine import load_config
 from tracker.service.cluster.jetstream import JetStream
 from tracker.service.cluster.node import open_streams
@@ -42,12 +44,12 @@ models:
 
 
 class Bench:
-    def __init__(self, stack, config):
+    def __init__(self, stack, config, broker):
         self._stack, self.folder = stack, Path(stack.enter_context(tempfile.TemporaryDirectory()))
         (self.folder / "tracker.yaml").write_text(config)
         self.servers = stack.enter_context(Nats(self.folder))
-        self.mosquitto = stack.enter_context(Mosquitto(self.folder))
-        self.broker, self.nodes = self.mosquitto.broker, []
+        self.server = stack.enter_context(BROKERS[broker](self.folder))
+        self.broker, self.nodes = self.server.broker, []
 
     def add(self, core=None):
         node = NodeProcess(self.folder, self.broker, self.servers, NAME, self.folder)
@@ -62,15 +64,15 @@ class Bench:
         groups = (
             [node.process for node in self.nodes],
             self.servers.processes.values(),
-            [self.mosquitto.process],
+            [self.server.process],
         )
         return [sum(map(processor_time, group)) for group in groups]
 
 
 @contextmanager
-def bench(config):
+def bench(config, broker="mosquitto"):
     with ExitStack() as stack:
-        yield Bench(stack, config)
+        yield Bench(stack, config, broker)
 
 
 @asynccontextmanager
@@ -92,6 +94,26 @@ async def trickle(it, traffic):
     """Sends 1,000 messages a second, evenly."""
     began = time.time()
     await play(it.broker, (replace(each, at=began + n / 1000) for n, each in enumerate(traffic)))
+
+
+def order(broker="mosquitto"):
+    """An upload to three nodes. The kill is of the node that holds the intake."""
+
+    async def kill(it):
+        (holder,) = (node for node in it.nodes if node.metric("tracker_cluster_slots"))
+        holder.kill()
+
+    print(f"One entity's {upload.UPLOADED:,} readings in order among other traffic, three nodes, {broker}")
+    for killed in (False, True):
+        with bench(upload.CONFIG, broker) as it:
+            for _ in range(3):
+                it.add()
+            trial = upload.upload(it.broker, load_config(it.folder), partial(kill, it) if killed else None)
+            sent, posteriors, repeats = asyncio.run(trial)
+        print(
+            f"  {'with' if killed else 'without'} a kill: {sent:,} messages, none refused; "
+            f"all {posteriors:,} posteriors equal a replay's, and {repeats:,} came twice"
+        )
 
 
 def takeover(trials=5):
@@ -228,10 +250,12 @@ async def _history_bytes(it, entities=100, posteriors=600):
 
 
 if __name__ == "__main__":
-    trials = {each.__name__: each for each in (takeover, scaling, costs)}
+    trials = {each.__name__: each for each in (order, takeover, scaling, costs)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trials", nargs="*", metavar="|".join(trials))
-    chosen = parser.parse_args().trials or list(trials)
+    parser.add_argument("--broker", choices=BROKERS, default="mosquitto", help="for the trial of order")
+    arguments = parser.parse_args()
+    chosen, trials["order"] = arguments.trials or list(trials), partial(order, arguments.broker)
     if unknown := set(chosen) - set(trials):
         parser.error(f"there is no trial {', '.join(unknown)}")
     for name in chosen:

@@ -1,9 +1,10 @@
-"""Keeps a real cluster under load while things fail, and compares its output with a single process's.
+"""Keeps a real cluster under load while things fail, and compares every posterior with one process's.
 
 `python -m tests.cluster.chaos FIRST LAST [FAULT…]` runs it with those seeds, and with further faults.
 """
 
 import asyncio
+import math
 import random
 import shutil
 import signal
@@ -16,7 +17,7 @@ from pathlib import Path
 
 from tests.cluster.rig import Nats, NodeProcess, judging
 from tests.rig import Mosquitto, eventually, message, publish
-from tracker.engine import Engine, load_config
+from tracker.engine import load_config
 from tracker.service.tasks import in_background
 
 # Neither model forgets, so any reading that is lost or doubled shows in the final belief.
@@ -52,7 +53,6 @@ class Load:
         self._chance, self._began = random.Random(seed), time.time() - 3600
         self._zero, self._stamps = time.monotonic(), Counter()
         self.sent, self.readings, self.labels = [], Counter(), 0
-        self.labelling = False
 
     def burst(self):
         chance, start = self._chance, len(self.sent)
@@ -65,8 +65,7 @@ class Load:
                 payload, self._stamps[key] = {"ts": ts, "hr": chance.choice([70, 95])}, ts
             self.sent.append(message("sensors/{}/{}".format(*key), payload))
             self.readings[key] += 1
-            # A label needs a posterior before it, however the readings are scattered.
-            if "ts" in payload and self.labelling and chance.random() < 0.1:
+            if "ts" in payload and chance.random() < 0.1:
                 label = {"ts": payload["ts"], "sepsis": chance.choice(["no", "yes"])}
                 self.sent.append(message("labels/{}/{}".format(*key), label))
                 self.labels += 1
@@ -109,10 +108,6 @@ async def endure(folder, servers, broker, seed, more=(), name="chaos"):
             add()
         async with judging(broker) as judge:
             await until(settled)
-            while len(load.readings) < BEDS + COINS:
-                await publish(broker, *load.burst())
-            await eventually(lambda: judge.count() >= load.readings.total())
-            load.labelling = True
             async with in_background(send()) as sending:
                 for fault in (*chance.sample(FAULTS, len(FAULTS)), *more):
                     await asyncio.sleep(chance.uniform(0.3, 1.2))
@@ -149,28 +144,19 @@ async def endure(folder, servers, broker, seed, more=(), name="chaos"):
             assert await asyncio.gather(*(asyncio.to_thread(node.stop) for node in nodes)) == [0] * len(nodes)
             await eventually(lambda: judge.last["beliefs/status"] == b"offline")
 
-    _compare(judge, load, Engine(load_config(config)))
+    _compare(judge, load, load_config(config))
     for log in logs:
         assert "Traceback" not in (text := log.read_text()) and "ERROR" not in text, text
-    copies = sum(len(each) for by_seq in judge.posteriors.values() for each in by_seq.values())
-    return load.readings.total(), copies - load.readings.total()
+    return load.readings.total(), judge.repeats()
 
 
-def _compare(judge, load, single):
-    expected = {event.topic: event.payload for each in load.sent for event in single.handle(each)}
-    assert not judge.others["beliefs/rejected"]
-    for (model, entity), count in load.readings.items():
-        by_seq = judge.posteriors[model, entity]
-        assert sorted(by_seq) == list(range(1, count + 1)), (model, entity, count, len(by_seq), max(by_seq))
-        assert all(copy == copies[0] for copies in by_seq.values() for copy in copies), (model, entity)
-        newest, truth = judge.newest(model, entity), expected[f"beliefs/{model}/{entity}/posterior"]
-        assert newest["seq"] == count, (model, entity)
-        assert newest["beliefs"] == truth["beliefs"], (model, entity)
-    scores, truth = (
-        judge.scores("ward", "sepsis"),
-        single.runtimes["ward"].scorer.report()["variables"]["sepsis"],
-    )
+def _compare(judge, load, config):
+    judge.require(judge.replay(config, load.sent))
+    assert judge.count() == load.readings.total()
+    scores = judge.scores("ward", "sepsis")
+    truth = judge.single.runtimes["ward"].scorer.report()["variables"]["sepsis"]
     assert (scores["count"], scores["unmatched"]) == (truth["count"], truth["unmatched"]) == (load.labels, 0)
+    assert math.isclose(scores["brier"], truth["brier"], rel_tol=1e-6)
 
 
 if __name__ == "__main__":

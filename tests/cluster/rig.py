@@ -12,6 +12,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import nats
+from msgspec.structs import replace
 
 from tests.rig import TrackerProcess, free_port, wait_for
 from tracker.engine import Engine
@@ -127,6 +128,34 @@ class Judge:
 
     def count(self):
         return sum(map(len, self.posteriors.values()))
+
+    def repeats(self):
+        return sum(len(copies) - 1 for by_seq in self.posteriors.values() for copies in by_seq.values())
+
+    def replay(self, config, messages):
+        """One process's posteriors, keyed like ours. A reading with no `ts` arrives when ours says it did."""
+        self.single, expected = Engine(config), defaultdict(dict)
+        for each in messages:
+            kind, *key = each.topic.split("/")
+            if kind == "sensors" and b'"ts"' not in each.payload:
+                copies = self.posteriors[*key].get(len(expected[*key]) + 1)
+                each = replace(each, at=copies[0]["ts"] if copies else None)
+            for event in self.single.handle(each):
+                if event.topic.endswith("/posterior"):
+                    posterior = json.loads(event.encode())
+                    expected[posterior["model"], posterior["entity"]][posterior["seq"]] = posterior
+        return expected
+
+    def require(self, expected):
+        """Every copy of every posterior is the replay's in every field, and the newest came last."""
+        assert not self.others["beliefs/rejected"], self.others["beliefs/rejected"][:3]
+        assert self.posteriors.keys() == expected.keys()
+        for key, by_seq in expected.items():
+            assert list(self.posteriors[key]) == list(by_seq), key
+            for seq, posterior in by_seq.items():
+                for copy in self.posteriors[key][seq]:
+                    assert copy == posterior, (copy, posterior)
+            assert self.newest(*key)["seq"] == len(by_seq), key
 
     def newest(self, model, entity):
         return self.last.get(f"beliefs/{model}/{entity}/posterior")

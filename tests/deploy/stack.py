@@ -35,6 +35,12 @@ def program(name):
     return shutil.which(name, path=PATH) or skip_or_fail(f"{name} is not installed")
 
 
+def _nats_version():
+    """The machine's server may be older than the image's, and refuse its settings."""
+    said = subprocess.run([program("nats-server"), "-v"], capture_output=True, text=True).stdout
+    return tuple(map(int, re.findall(r"\d+", said)[:2]))
+
+
 def read_yaml(path):
     return YAML(typ="safe").load(path)
 
@@ -226,6 +232,8 @@ class Stack:
         for (host, port), free in self.addresses.items():
             hosts = rf"{host}|0\.0\.0\.0|127\.0\.0\.1" if host == name else host
             text = re.sub(rf"\b({hosts}):{port}\b", f"127.0.0.1:{free}", text)
+        if "sync_interval" in text and _nats_version() < (2, 10):
+            text = text.replace("sync_interval: always", "")
         # As root, Mosquitto would change to a user that cannot enter this folder.
         user = "\nuser root" if os.geteuid() == 0 else ""
         return (

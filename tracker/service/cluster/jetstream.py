@@ -95,6 +95,19 @@ class JetStream:
         """Leaves room for headers, and for the base64 in which a stored message is read."""
         return min(2**19, self._client.max_payload // 2)
 
+    def report_durability(self) -> None:
+        """Only the system account and the monitoring port show `sync_interval`, so the version must do."""
+        version = self._client.connected_server_version
+        if (version.major, version.minor) < (2, 10):
+            log.warning(
+                "NATS %d.%d acknowledges what is not yet on its disk, so a power cut can lose messages "
+                "and state; use 2.11 or later, with `sync_interval: always`",
+                version.major,
+                version.minor,
+            )
+        else:
+            log.info("to survive a power cut NATS needs `sync_interval: always`, which a node cannot see")
+
     async def open_keys(self) -> None:
         """Makes the key-value store, if it is not there."""
         while not await self._state(_KEYS):

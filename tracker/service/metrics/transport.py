@@ -30,7 +30,7 @@ GAUGES = {
     "cluster_nodes": "Nodes in the cluster.",
     "cluster_partitions": "Partitions that this node holds.",
     "cluster_partitions_unheld": "Partitions that no node holds.",
-    "cluster_slots": "Intake slots that this node holds.",
+    "cluster_slots": "1 on the node that holds the intake, and 0 on the others.",
     "cluster_backlog": "Records of up to 256 messages that wait for this node's partitions.",
     "cluster_log_bytes": "Size of the whole log.",
 }
