@@ -193,3 +193,34 @@ async def test_repeats_are_paced_and_never_overtake_a_live_posterior(serving, fl
         assert posterior["seq"] >= seqs.get(posterior["entity"], 0)
         seqs[posterior["entity"]] = posterior["seq"]
     assert max(depths) < len(names) / 2
+
+
+async def test_a_broker_that_retains_nothing_hears_again_only_of_alarms(serving, tmp_path):
+    with Mosquitto(tmp_path, ["allow_anonymous true", "retain_available false"]) as server:
+        fleet = Fleet(server.broker, tmp_path)
+        async with serving(fleet.config, fleet.broker):
+            await fleet.begin()
+        async with (
+            subscribed(fleet.broker, "beliefs/ward/#") as heard,
+            serving(fleet.config, fleet.broker) as service,
+        ):
+            await compared(service)
+            await eventually(lambda: len(heard) >= 4)
+    assert sorted(each.topic.removeprefix("beliefs/ward/") for each in heard) == [
+        f"{entity}/{kind}" for entity in ("leaves", "recovers") for kind in ("alarm", "posterior")
+    ]
+
+
+async def test_a_topic_that_the_broker_refuses_does_not_hold_up_the_repeats(serving, tmp_path, monkeypatch):
+    monkeypatch.setattr("tracker.service.retained.SURVEYED_TOGETHER", 1)
+    acl = tmp_path / "acl"
+    acl.write_text("topic readwrite #\n")
+    with Mosquitto(tmp_path, ["allow_anonymous true", f"acl_file {acl}"]) as server:
+        fleet = Fleet(server.broker, tmp_path)
+        async with serving(fleet.config, fleet.broker) as service:
+            await fleet.begin()
+            true = await retained(fleet.broker)
+            acl.write_text("topic deny beliefs/ward/calibration\ntopic readwrite #\n")
+            forget(server)
+            await compared(service, 2)
+            assert true.keys() - (await retained(fleet.broker)).keys() == {"beliefs/ward/calibration"}

@@ -1,15 +1,32 @@
 """The status topic, and two trackers on one broker."""
 
 import asyncio
+import json
 import shutil
+from pathlib import Path
 
 import pytest
 
-from tests.rig import TrackerProcess, eventually, message, payloads, publish, subscribed, wait_for
+from tests.conftest import skip_or_fail
+from tests.rig import (
+    MOSQUITTO,
+    Mosquitto,
+    TrackerProcess,
+    eventually,
+    message,
+    payloads,
+    publish,
+    subscribed,
+    wait_for,
+)
+from tracker.engine import load_config
 from tracker.service import app, presence, status
+from tracker.service.app import Service
 from tracker.service.mqtt.connection import ConnectionOptions, MqttConnection
+from tracker.service.tasks import in_background
 
 STATUS, NOTICES = "beliefs/status", "beliefs/status/notices"
+PLUGIN = next(Path("/usr/lib").glob("*/mosquitto_dynamic_security.so"), None)
 
 
 @pytest.fixture(autouse=True)
@@ -122,3 +139,22 @@ async def test_other_models_and_an_earlier_life_are_no_rivals(
     async with serving(coin_config, broker) as first, serving(other, broker, folder="other") as second:
         await eventually(lambda: first.presence.alone and second.presence.alone)
     assert not first.notices.counts and not second.notices.counts
+
+
+@pytest.mark.slow
+async def test_a_refused_subscription_says_offline_and_never_online(coin_config, tmp_path):
+    rules = tmp_path / "security.json"
+    allowed = dict.fromkeys(["publishClientSend", "publishClientReceive", "unsubscribe"], True)
+    role = {"rolename": "r", "acls": [{"acltype": "subscribePattern", "topic": "beliefs/#", "allow": True}]}
+    group = {"groupname": "g", "roles": [{"rolename": "r"}]}
+    settings = {"roles": [role], "groups": [group], "anonymousGroup": "g", "clients": []}
+    rules.write_text(json.dumps(settings | {"defaultACLAccess": allowed | {"subscribe": False}}))
+    if not (PLUGIN and MOSQUITTO):
+        skip_or_fail("Mosquitto's dynamic security plugin is not installed")
+    with Mosquitto(
+        tmp_path, ["allow_anonymous true", f"plugin {PLUGIN}", f"plugin_opt_config_file {rules}"]
+    ) as it:
+        service = Service(load_config(coin_config), it.broker, tmp_path / "state")
+        async with subscribed(it.broker, STATUS) as heard, in_background(service.run(asyncio.Event())):
+            await eventually(lambda: heard)
+            assert said(heard) == ["offline"] and "refuses the subscription" in service.problem

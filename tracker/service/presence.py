@@ -31,6 +31,9 @@ ECHO_SECONDS = 1.0
 """If its own claim has not come back by then, the broker is taken not to let it read claims."""
 ANSWER_SECONDS = 2.0
 """For a tracker that claims to be running to answer a greeting."""
+_MOST_HANG_UPS = 3
+_REST = 600.0
+"""Seconds without trying, where the broker forbids claims by hanging up."""
 _MOST_CLAIMS = 1000
 _LOOK_EVERY = 0.2
 
@@ -70,10 +73,11 @@ class Presence:
         self._doubts: dict[str, float] = {}
         """When each process that has yet to answer is given up."""
         self._heard_itself, self._echo_due = False, 0.0
+        self._hang_ups = 0
         self.rivals: dict[str, Claim] = {}
         """The running trackers that publish some of the same topics."""
         self.changes = 0
-        """Rises with each connection, and when the last rival goes."""
+        """Rises with each connection on which it can read claims, and when the last rival goes."""
 
     @property
     def connected(self) -> bool:
@@ -106,7 +110,9 @@ class Presence:
             options = ConnectionOptions(
                 self._on_message, will=will, always_will=True, purpose="to look for other trackers"
             )
-            async with in_background(stay_connected(broker, options, self._attend, advice="")) as attending:
+            async with in_background(
+                stay_connected(broker, options, self._attend, "", self._rest)
+            ) as attending:
                 try:
                     while self._context.config is config and not attending.done():
                         await asyncio.wait([attending], timeout=_LOOK_EVERY)
@@ -119,9 +125,15 @@ class Presence:
         # After the broker's restart, the others may take longer to come back.
         self._doubts = dict.fromkeys(self._running, now + LONGEST_WAIT + ANSWER_SECONDS)
         self._link, self._heard_itself, self._echo_due = link, False, now + ECHO_SECONDS
-        self.changes += 1
+        self._hang_ups += 1
         await link.subscribe([topics.claims, topics.status])
         self._say(greeting=True)
+        await link.ping()
+        self._hang_ups = 0
+
+    async def _rest(self) -> None:
+        if self._hang_ups >= _MOST_HANG_UPS:
+            await asyncio.sleep(_REST)
 
     def _say(self, *, greeting: bool = False) -> None:
         if is_up(self._link):
@@ -143,7 +155,8 @@ class Presence:
         if live and claim.tracker == own.tracker and not claim.running:
             self._say()  # That has replaced this process's claim.
         if claim.process == own.process or (own.cluster and claim.tracker == own.tracker):
-            self._heard_itself |= live and claim.process == own.process
+            if live and claim.process == own.process and not self._heard_itself:
+                self._heard_itself, self.changes = True, self.changes + 1
             return
         if live and claim.greeting:
             self._say()

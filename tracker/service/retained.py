@@ -28,7 +28,7 @@ from tracker.service.mqtt.reconnect import LONGEST_WAIT
 from tracker.service.notices import Notices
 from tracker.service.presence import ANSWER_SECONDS, Presence
 from tracker.service.runner import Runner
-from tracker.service.tasks import in_background
+from tracker.service.tasks import in_background, together
 from tracker.service.threads import locked
 
 log = logging.getLogger(__name__)
@@ -70,7 +70,8 @@ class _Share:
         if paced:
             await _wait_for(lambda: runtime.counts["surveys"] > handled)
             added = outbox.added
-            await _wait_for(lambda: outbox.settled >= added)
+            # Under load the outbox is never empty, and behind a refused topic it never settles.
+            await together(_wait_for(lambda: outbox.settled >= added), outbox.drain())
 
 
 class _Comparison:
@@ -97,12 +98,13 @@ class _Comparison:
         filters = [*(self._config.topics.filter("posterior", model) for model in self._shares), *self._scores]
         if any(share.runtime.output.discovery for share in shares):
             filters.append(f"{self._config.home_assistant.prefix}/device/+/config")
-        await ReadBack(self._take).run(broker, [filters], lambda: None if self.behind else self._opened.set())
+        read_back = ReadBack(self._take)
+        await read_back.run(broker, [filters], lambda: None if self.behind else self._opened.set())
         if self.behind and any(share.posteriors for share in shares):
             # The answer may have been cut short, and a repeat would then replace a newer posterior.
             await ReadBack(self._take).run(broker, _topics_unheard(shares))
         self._opened.set()
-        await asyncio.gather(*map(self._restate, shares))
+        await asyncio.gather(*(self._restate(share, retains=read_back.retains) for share in shares))
         return sum((share.runtime.counts - share.before for share in shares), Counter())
 
     async def _take(self, deliveries: list[Delivery]) -> None:
@@ -151,11 +153,11 @@ class _Comparison:
                         return share, name
         return None
 
-    async def _restate(self, share: _Share) -> None:
-        """Surveys what the broker did not show: the scores, then entities in alarm, and then the rest."""
+    async def _restate(self, share: _Share, *, retains: bool) -> None:
+        """Surveys what the broker did not show. Alarms go first, and alone to one that `retains` nothing."""
         runtime, alarmed, others = share.runtime, list[str](), list[str]()
         async with locked():
-            if runtime.keeps_scores:
+            if retains and runtime.keeps_scores:
                 event, own = runtime.aggregator.event(), share.scores and self._presence.alone
                 if event.encode() != share.scores and (own or has_scores(event.payload)):
                     share.found[SCORES] = None
@@ -165,9 +167,10 @@ class _Comparison:
             async with locked():
                 for entity in filter(None, map(runtime.entities.get, some)):
                     if entity.seq and (entity.announced or entity.name in share.posteriors):
-                        (alarmed if entity.alarm_state else others).append(entity.name)
+                        told = entity.alarm_state and entity.alarm_state.announced
+                        (alarmed if told else others).append(entity.name)
             await asyncio.sleep(0)
-        for name in (*alarmed, *others, *removed):
+        for name in (*alarmed, *others, *removed) if retains else alarmed:
             share.found[name] = None
             if len(share.found) >= SURVEYED_TOGETHER:
                 await share.survey()

@@ -28,6 +28,8 @@ class ReadBack:
         self._bytes = 0
         self._wake = asyncio.Event()
         self._answered = False
+        self.retains = True
+        """False if the broker has said that it retains nothing."""
 
     async def run(
         self, broker: Broker, requests: Iterable[list[str]], on_answered: Callable[[], None] = lambda: None
@@ -39,6 +41,7 @@ class ReadBack:
         ended = asyncio.Event()
 
         async def read(link: MqttConnection) -> None:
+            self.retains = link.limits.retain
             try:
                 await together(self._ask(link, requests), self._hand_over(link, on_answered))
             finally:
