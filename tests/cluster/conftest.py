@@ -62,13 +62,10 @@ async def start(servers, name, mosquitto):
     """Starts a node, and returns once it is ready."""
     started = []
 
-    async def start(config, *, discard_state=False, broker=None, **layout):
+    async def start(config, *, discard_state=False, broker=None, state=None, **layout):
         cluster = servers.cluster(name, **{"partitions": 4, **layout})
-        started.append(
-            Running(
-                Node(load_config(config), broker or mosquitto.broker, cluster, discard_state=discard_state)
-            )
-        )
+        options = {"discard_state": discard_state, "state": state}
+        started.append(Running(Node(load_config(config), broker or mosquitto.broker, cluster, **options)))
         await eventually(started[-1].ready, 120)
         return started[-1]
 

@@ -7,10 +7,12 @@ import pytest
 from tests.cluster.chaos import CONFIG
 from tests.cluster.rig import judging
 from tests.rig import eventually, message, publish
+from tracker.base.packing import unpack
 from tracker.engine import Engine, load_config
 from tracker.errors import TrackerError
 from tracker.service.app import Service
 from tracker.service.cluster import move as moving
+from tracker.service.cluster.jetstream import JetStream
 from tracker.service.cluster.move import move
 from tracker.service.storage.sqlite import Database
 from tracker.service.tasks import in_background
@@ -30,7 +32,7 @@ def label(entity, minute):
 
 
 async def test_a_folder_moves_in_whole_while_devices_publish(
-    start, servers, name, mosquitto, tmp_path, monkeypatch
+    start, servers, name, mosquitto, tmp_path, monkeypatch, caplog
 ):
     (path := tmp_path / "tracker.yaml").write_text(CONFIG)
     config, broker, state = load_config(path), mosquitto.broker, tmp_path / "state"
@@ -52,6 +54,10 @@ async def test_a_folder_moves_in_whole_while_devices_publish(
     async def fail(*arguments):
         raise TrackerError("interrupted")
 
+    async def swap_unless_last(nats, key, value, revision, swap=JetStream.swap):
+        last = key == "roster" and not unpack(value)["moving"]
+        return await (fail if last else swap)(nats, key, value, revision)
+
     async with judging(broker) as judge:
         service = Service(config, broker, state)
         async with in_background(service.run(asyncio.Event())):
@@ -61,18 +67,31 @@ async def test_a_folder_moves_in_whole_while_devices_publish(
             service.runner.outbox._link = None
             await publish(broker, unpublished)
             await eventually(lambda: service.runner.outbox.waiting)
+            with monkeypatch.context() as patch:
+                patch.setattr(service.subscriber.link, "acknowledge", lambda packet_id: None)
+                await publish(broker, *[TOSS] * (tosses := 7))
+                await eventually(lambda: "c" in service.runner.engine.runtimes["coin"].entities)
+                await eventually(lambda: service.runner.engine.runtimes["coin"].entities["c"].seq == tosses)
+            with pytest.raises(TrackerError, match="run `tracker move` first"):
+                await start(path, state=state)
         await publish(broker, queued)
+        with pytest.raises(TrackerError, match="run `tracker move` first"):
+            await start(path, state=state)
 
         async with in_background(keep_tossing()) as tossing:
             with monkeypatch.context() as patch, pytest.raises(TrackerError, match="interrupted"):
                 patch.setattr(moving, "_copy", fail)
                 await move(config, broker, state, cluster)
+            with monkeypatch.context() as patch, pytest.raises(TrackerError, match="interrupted"):
+                patch.setattr(JetStream, "swap", swap_unless_last)
+                await move(config, broker, state, cluster)
             with pytest.raises(TrackerError, match="being moved in"):
-                await start(path)
-            assert await move(config, broker, state, cluster) == 2
+                await start(path, state=state)
+            assert await move(config, broker, state, cluster) == 3
             done.set()
             await tossing
-        node = await start(path)
+        node = await start(path, state=state)
+        assert "tracker move" not in caplog.text
         await publish(broker, *after)
         await eventually(
             lambda: judge.count() >= 203 + tosses and judge.scores("ward", "sepsis")["count"] >= 4
@@ -100,6 +119,9 @@ async def test_a_folder_moves_in_whole_while_devices_publish(
         await service.started.wait()
         await publish(broker, reading("bob", 102))
         await eventually(lambda: service.runner.engine.runtimes["ward"].entities["bob"].seq == 102)
+    assert service.traffic.messages_received == 1
+    await start(path, state=state)
+    assert "began without the entities" in caplog.text
 
 
 async def test_a_folder_that_is_absent_or_in_use_is_refused(servers, name, mosquitto, coin_config, tmp_path):

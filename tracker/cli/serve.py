@@ -132,7 +132,7 @@ def run(
                 if joined:
                     from tracker.service.cluster.node import Node
 
-                    service = Node(loaded, address, joined, discard_state=discard_state)
+                    service = Node(loaded, address, joined, discard_state=discard_state, state=state)
                 else:
                     service = Service(loaded, address, state, discard_state=discard_state)
                 logging.getLogger("tracker").info("broker %s, HTTP %s", address, http_url(listener))

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, suppress
 from itertools import groupby
+from pathlib import Path
 
 from prometheus_client import Metric
 
@@ -14,6 +15,7 @@ from tracker.engine.partition.dispatcher import Dispatcher
 from tracker.errors import TrackerError
 from tracker.service.cluster.broker_probe import BrokerProbe, CutOff
 from tracker.service.cluster.context import NodeContext
+from tracker.service.cluster.folders import require_moved
 from tracker.service.cluster.intake import IntakeSession
 from tracker.service.cluster.jetstream import JetStream
 from tracker.service.cluster.roster import Lease, Membership, Replaced, Roster
@@ -51,13 +53,22 @@ async def open_streams(nats: JetStream, config: Config) -> None:
 
 
 class Node(Process):
-    """Its duties are workers and perhaps the intake, one for each lease that it holds."""
+    """Its duties are workers and perhaps the intake, one for each lease that it holds.
+
+    `state` is the folder that a single service would have used, which is only looked at.
+    """
 
     def __init__(
-        self, config: Config, broker: Broker, cluster: Cluster, *, discard_state: bool = False
+        self,
+        config: Config,
+        broker: Broker,
+        cluster: Cluster,
+        *,
+        discard_state: bool = False,
+        state: Path | None = None,
     ) -> None:
         super().__init__(config, self._unrouted)
-        self._broker, self._discard_state = broker, discard_state
+        self._broker, self._discard_state, self._state = broker, discard_state, state
         self.nats, self._probe = JetStream(cluster), BrokerProbe(self._broker, Outbox(self.traffic))
         self.membership = Membership(self.nats, cluster, fingerprint(config))
         self._loads = Buckets((0.01, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60))
@@ -141,7 +152,10 @@ class Node(Process):
         await self._warm_up()
         gc.freeze()
         self._phase = "joining the cluster"
+        self.nats.report_durability()
         await self.nats.open_keys()
+        if self._state:
+            await require_moved(self.nats, self._state)
         stack.push_async_callback(self._take_leave)
         await stack.enter_async_context(in_background(self._probe.run()))
         while not (self._shared and self._shared.leaving):
