@@ -55,6 +55,7 @@ def test_a_raised_alarm_is_told_as_it_was_and_marked_unless_it_is_snoozed():
     events = feed(engine, "hi", "hi", "hi")
     (raised,) = on("alarm", events)
     assert on("alarm", survey(copy_of(engine), events[0])) == [raised | {"repeat": True}]
+    assert not on("alarm", survey(engine, events[1]))
     send(engine, {"command": "snooze", "rule": "a", "for": 100}, T + 5, kind="commands")
     assert not on("alarm", survey(engine))
 

@@ -103,13 +103,13 @@ class Alarms:
             state.scheduled = math.inf
             self.schedule(entity, state)
 
-    def repeat(self, entity: Entity) -> None:
-        """Tells of each alarm that is raised and not snoozed, just as before but marked as a repeat."""
+    def repeat(self, entity: Entity, shown: dict[str, str], seq: int) -> None:
+        """Tells again of the raised alarms, unless they are snoozed or posterior `seq` has `shown` them."""
         if state := entity.alarm_state:
             for rule, severity in state.announced.items():
-                if rule not in state.snoozes:
-                    present = Notice(entity.now, entity.seq, state.chances[rule], "raised")
-                    notice = state.notices.get(rule, present)
+                present = Notice(entity.now, entity.seq, state.chances[rule], "raised")
+                notice = state.notices.get(rule, present)
+                if rule not in state.snoozes and (notice.seq > seq or shown.get(rule) != severity):
                     self._tell(entity.name, rule, severity, notice, active=True, repeat=True)
 
     def repeat_clears(self, entity: Entity | None, posterior: dict[str, Any], change: str) -> None:

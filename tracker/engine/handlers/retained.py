@@ -88,7 +88,8 @@ def _restate(runtime: ModelRuntime, entity: Entity, found: bytes | None, at: flo
     outdated = not entity.published
     if found and not outdated and msgspec.json.decode(found) == msgspec.json.decode(entity.published):
         return
-    if found and is_ahead(runtime, entity, head := read_head(found)):
+    head = read_head(found) if found else None
+    if found and head and is_ahead(runtime, entity, head):
         runtime.keep(entity)
         if outdated and head.seq == entity.seq:
             entity.published = found
@@ -98,7 +99,11 @@ def _restate(runtime: ModelRuntime, entity: Entity, found: bytes | None, at: flo
         _publish_afresh(runtime, entity, at)
     else:
         runtime.events.out.append(Event(entity.topic, msgspec.json.decode(entity.published), True))
-    runtime.alarms.repeat(entity)
+    # A posterior from before a removal says nothing of what was heard since.
+    if head and head.seq > runtime.removed.get(entity.name, 0):
+        runtime.alarms.repeat(entity, dict(head.alarms), head.seq)
+    else:
+        runtime.alarms.repeat(entity, {}, 0)
     if found:
         runtime.alarms.repeat_clears(entity, msgspec.json.decode(found), "cleared")
     if event := announcement(runtime, entity):
