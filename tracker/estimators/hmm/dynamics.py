@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from tracker.estimators.protocol import Step, Value
 from tracker.numerics.kernels import kernel
 from tracker.numerics.log_tables import log
 from tracker.numerics.markov_chain import advance
+from tracker.numerics.matrix_powers import MANY_STATES, Exponential, Powers, Recent
 from tracker.numerics.types import Floats
 
 FASTEST = 1e4
@@ -33,6 +34,9 @@ class Dynamics:
         """(from, to): probabilities with a period, and otherwise Q per second."""
         self._regimes: list[tuple[dict[str, str], list[int], Floats]] = []
         self._under = lru_cache(32)(self._replace_rows)
+        self._exponentials, self._powers = Recent[Exponential](), Recent[Powers]()
+        self.pulls_repeat = True
+        """False if held findings can take any value, so that little comes of keeping a matrix for each."""
         self.jumps: list[tuple[tuple[str, str], dict[str, str], Floats]] = []
         """The reading that sets each off, its condition, and its log-probabilities."""
 
@@ -60,31 +64,44 @@ class Dynamics:
 
         `pull` is the held findings' log-likelihood per second.
         """
-        matrix, size = self._during(step), len(self.matrix)
+        holding, size = self._holding(step), len(self.matrix)
+        matrix, once = self._under(holding), not (pull is None or self.pulls_repeat)
+        key = size > MANY_STATES and (holding, None if pull is None else pull.tobytes())
         if not self.period:
             strongest = 0.0 if pull is None else _hold(logs, matrix := matrix.copy(), pull)
-            advance(logs, matrix, float(step.elapsed))
+            if key:
+                stochastic = pull is None or not pull.any()
+                exponential = partial(Exponential, matrix, once=once, stochastic=stochastic)
+                logs[:size] = self._exponentials.get(key, exponential).apply(logs[:size], float(step.elapsed))
+            else:
+                advance(logs, matrix, float(step.elapsed))
             return strongest * step.elapsed
 
         def held(seconds: float) -> Floats | float:
             return pull * seconds if pull is not None and seconds > 1e-5 else 0.0
 
-        count, tail = boundaries(step, self.period)
+        period = self.period
+        count, tail = boundaries(step, period)
         if count:
-            matrix = log(matrix)
-            first = propagate(logs[:size] + held(step.elapsed - tail - (count - 1) * self.period), matrix)
-            logs[:size] = propagate(first, (matrix.T + held(self.period)).T, count - 1)
+            logs[:size] += held(step.elapsed - tail - (count - 1) * period)
+        if count and key:
+            moves = self._powers.get((holding, None), lambda: Powers(log(matrix)))
+            pulled = self._powers.get(key, lambda: Powers((log(matrix).T + held(period)).T, once=once))
+            logs[:size] = pulled.apply(moves.apply(logs[:size], 1), count - 1)
+        elif count:
+            first = propagate(logs[:size], table := log(matrix))
+            logs[:size] = propagate(first, (table.T + held(period)).T, count - 1)
         logs[:size] += held(tail if count else step.elapsed)
         return 0.0
 
     def held_generator(self, step: Step, pull: Floats | None) -> tuple[Floats, float]:
         """What `drift` advances by, and its log scale per second, for a `pull` that rules nothing out."""
-        matrix = self._during(step).copy()
+        matrix = self._under(self._holding(step)).copy()
         return matrix, 0.0 if pull is None else _hold(np.zeros(len(matrix)), matrix, pull)
 
-    def _during(self, step: Step) -> Floats:
+    def _holding(self, step: Step) -> tuple[bool, ...]:
         held = step.during.items()
-        return self._under(tuple([regime[0].items() <= held for regime in self._regimes]))
+        return tuple([regime[0].items() <= held for regime in self._regimes])
 
     def _replace_rows(self, holding: tuple[bool, ...]) -> Floats:
         """The matrix while these of the conditions hold."""

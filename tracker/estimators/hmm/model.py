@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tracker.base.times import MINUTE
+from tracker.base.times import HOUR, MINUTE
 from tracker.config.model import ModelConfig
 from tracker.errors import Conflict, Invalid, TrackerError, suggest
 from tracker.estimators import health
@@ -30,6 +30,7 @@ from tracker.numerics.forward_backward import FixedLagViterbi
 from tracker.numerics.kernels import in_place
 from tracker.numerics.log_tables import log
 from tracker.numerics.markov_chain import advance_briefly, cross, stationary
+from tracker.numerics.matrix_powers import MANY_STATES
 from tracker.numerics.types import Floats
 from tracker.values import Choice
 
@@ -37,6 +38,8 @@ HELD_CORRELATION_TIME = MINUTE
 _NO_MOVE = np.empty((0, 0))
 _FEW_STATES, _FEW_SETTINGS = 16, 32
 """Up to these, the move between each two settings of the lasting inputs is worked out once and kept."""
+_MOST_FOR_SERIES = 64
+"""With more states, even a brief step is quicker by the powers that `Dynamics` keeps."""
 
 Setting = tuple[Value, ...]
 """The value of each lasting input, or None."""
@@ -80,7 +83,8 @@ class HiddenMarkov(Discrete):
             for name, sensor in sensors.items()
             if sensor.kind == "held" and name not in self._standing
         }
-        self._plain = not (config.period or self._eventful)
+        self.dynamics.pulls_repeat = self._readings_a_second.keys() <= self._lasting.keys()
+        self._plain = not (config.period or self._eventful) and self._size <= _MOST_FOR_SERIES
         self._work = np.empty((3, self._size))
         """Scratch for a kernel, which holds the GIL throughout."""
         self._steered = bool(config.when or self._readings_a_second)
@@ -251,10 +255,16 @@ class HiddenMarkov(Discrete):
             "viterbi_lag": str(self._lag),
         }
 
+    def scratch_bytes(self) -> int:
+        """A step reads a few matrices that are kept, unless a held number makes it work them out afresh."""
+        if self._size <= MANY_STATES:
+            return 0
+        return self.dynamics.matrix.nbytes * (2 if self.dynamics.pulls_repeat else 16)
+
     def warm_up(self) -> None:
         super().warm_up()
         logs = np.zeros(self._size)
-        self.dynamics.drift(logs, Step(1.0), self._pull({}))
+        self.dynamics.drift(logs, Step(HOUR), self._pull({}))
         if self._passage:
             self._cross(logs, Step(1.0, during={name: values[0] for name, values in self._lasting.items()}))
         for on, condition, _ in self.dynamics.jumps:
