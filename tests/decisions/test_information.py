@@ -1,7 +1,9 @@
 import math
+from itertools import pairwise
 
 import numpy as np
 import pytest
+from numpy.linalg import matrix_power
 from pytest import approx
 from scipy.stats import entropy, norm, poisson
 
@@ -12,6 +14,7 @@ from tracker.engine import load_config
 from tracker.errors import TrackerError
 from tracker.estimators import Step, build_estimator
 from tracker.networks import Gaussian, Network, Table
+from tracker.networks.exact.junction import JunctionTree
 
 ACTIONS = {"treat": {"ill": {"no": -2, "yes": 4}}, "wait": 0}
 UTILITY = np.array([[-2.0, 0], [4, 0]])
@@ -128,6 +131,24 @@ def test_other_families_and_large_rankings_are_refused(scenarios):
         model = next(iter(load_config(scenarios / scenario).models.values()))
         with pytest.raises(TrackerError, match=f"{family} family cannot rank"):
             rank_inputs(model, None, {})
-    network = Network(Table(f"v{i}", ("no", "yes"), (), PRIOR) for i in range(1002))
+    network = Network(Table(f"v{i}", ("no", "yes"), (), PRIOR) for i in range(2001))
     with pytest.raises(TrackerError, match="the limit is 2,000"):
-        rank_network(network, targets=["v0"])
+        rank_network(network, targets=list(network.nodes), candidates=list(network.nodes))
+
+
+@pytest.mark.parametrize(("targets", "candidates"), [(1, 30), (30, 2), (20, 30)])
+def test_a_ranking_queries_for_the_smaller_side_alone(monkeypatch, targets, candidates):
+    flip, names = np.array([[0.9, 0.1], [0.2, 0.8]]), [f"v{i}" for i in range(30)]
+    chain = [Table(child, ("no", "yes"), (parent,), flip) for parent, child in pairwise(names)]
+    network, queries = Network([Table("v0", ("no", "yes"), (), PRIOR), *chain]), []
+    posteriors = JunctionTree.posteriors
+    monkeypatch.setattr(JunctionTree, "posteriors", lambda *given: queries.append(1) or posteriors(*given))
+    ranking = rank_network(network, targets=names[:targets], candidates=names[-candidates:])
+    assert len(queries) == 1 + min(targets, candidates)
+
+    def shared(a, b):
+        return bits((PRIOR @ matrix_power(flip, min(a, b)))[:, None] * matrix_power(flip, abs(a - b)))
+
+    for row in ranking:
+        expected = sum(shared(target, names.index(row["input"])) for target in range(targets))
+        assert row["bits"] == approx(expected, abs=1e-10)

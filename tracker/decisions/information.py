@@ -5,7 +5,7 @@ A ranking is a list of `{"input", "bits"}`, best first. With utilities each also
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -18,7 +18,7 @@ from tracker.estimators.protocol import Prediction, Value, certainties
 from tracker.estimators.wrapper import Wrapper
 from tracker.networks import Network
 from tracker.networks.evidence import Evidence
-from tracker.networks.preposterior import GRID, predict_nodes
+from tracker.networks.preposterior import GRID, Joints, predict_nodes
 from tracker.numerics.types import Floats
 
 Ranking = list[dict[str, Any]]
@@ -37,7 +37,7 @@ def rank_network(
     The candidates are by default all other variables. `how` is passed to each query.
     """
     utilities = None if decision is None else network_utilities(network, decision)
-    about = list(targets or (utilities.tables if utilities else ()))
+    about = list(dict.fromkeys(targets or (utilities.tables if utilities else ())))
     names = [name for name in network.nodes if name not in about] if candidates is None else candidates
     needed = [*about, *(utilities.variables if utilities else ())] if about else []
     predictions = predict_nodes(network, evidence or {}, needed, {name: name for name in names}, **how)
@@ -72,7 +72,7 @@ def rank_inputs(
             return {"skipped": prediction}
         if isinstance(prediction, Gauge):
             return _assess_gauge(estimator, state, name, prediction, utilities, wait)
-        return _assess(name, prediction, list(prediction), utilities, tables())
+        return _assess(name, prediction, prediction, utilities, tables())
 
     return _ordered({"input": name, **assess(name, each)} for name, each in predictions.items())
 
@@ -119,11 +119,14 @@ def _assess_gauge(
 def _assess(
     name: str,
     joints: Mapping[str, Floats],
-    targets: Sequence[str],
+    targets: Collection[str],
     utilities: Utilities | None,
     tables: Mapping[str, Floats],
 ) -> dict[str, Any]:
-    row: dict[str, Any] = {"bits": sum(_mutual_information(joints[t]) for t in targets)}
+    if isinstance(joints, Joints) and len(targets) == len(joints):
+        row: dict[str, Any] = {"bits": _mutual_information(joints.table, len(joints))}
+    else:
+        row = {"bits": sum(_mutual_information(joints[t]) for t in targets)}
     if utilities:
         chances = next(iter(joints.values())).sum(axis=1)
         gains = np.outer(chances, utilities.constants) + sum(joints[v] @ u for v, u in tables.items())
@@ -137,13 +140,15 @@ def _worth(gains: Floats, cost: float) -> dict[str, float]:
     return {"value": value, "cost": cost, "net": value - cost}
 
 
-def _mutual_information(joint: Floats) -> float:
+def _mutual_information(joint: Floats, variables: int = 1) -> float:
+    """Summed over the variables whose (readings, states) tables lie side by side."""
+
     def entropy(probabilities: Floats) -> float:
         possible = probabilities[probabilities > 0]
         return float(-possible @ np.log2(possible))
 
-    bits = entropy(joint.sum(axis=0)) + entropy(joint.sum(axis=1)) - entropy(joint)
-    return bits if bits > 1e-12 else 0.0
+    bits = entropy(joint.sum(axis=0)) + variables * entropy(joint.sum(axis=1) / variables) - entropy(joint)
+    return bits if bits > 1e-12 * variables else 0.0
 
 
 def _ordered(rows: Iterable[dict[str, Any]]) -> Ranking:

@@ -4,7 +4,7 @@ Samplers, hybrid solvers and parsers are imported at first use, since loading ta
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -48,6 +48,20 @@ class Network(Dag):
         """The posterior of each variable: by default all of them, observed ones included."""
         names = None if variables is None else self.names(variables)
         return self._marginals(self.findings(evidence), names, method, samples, seed)
+
+    def flat_query(
+        self, variables: Sequence[str], *, method: str = "auto", samples: int = SAMPLES, seed: int = 0
+    ) -> Callable[[Evidence], Floats]:
+        """`query` for much evidence in turn: the probabilities of discrete variables' states, end to end."""
+        names = self.names(variables)
+        if method in ("auto", solver.JUNCTION_TREE) and (read := self._exact.flat_marginals(names)):
+            return lambda evidence: read(self.findings(evidence))
+
+        def ask(evidence: Evidence) -> Floats:
+            answer = self._marginals(self.findings(evidence), names, method, samples, seed)
+            return np.array([p for name in names for p in answer[name].values()])
+
+        return ask
 
     def joint(
         self,

@@ -1,7 +1,7 @@
 """Answers for discrete variables exactly, by the cheapest method that fits, or raises TooDense."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -25,8 +25,8 @@ METHODS = JUNCTION_TREE, ELIMINATION, ENUMERATION = "junction_tree", "variable_e
 
 COMPILED_REGRESSION = 2**16
 """A regression with more rows is tabulated for each query, once its observed parents are known."""
-LARGE_TREE = 1e7
-"""Past this many entries, `auto` looks for cheaper eliminations before it builds or runs a tree."""
+LARGE_TREE, FEW_NAMES = 1e7, 8
+"""Past this many entries, `auto` looks for cheaper eliminations for so few variables first."""
 ELIMINATION_EFFORT = 5e8
 """The entries that `auto` spends on eliminations for one query, before it prefers to sample."""
 LARGEST_ENUMERATION = 2**23
@@ -58,7 +58,7 @@ class ExactSolver:
         if method == ELIMINATION:
             return self._eliminate(findings, names, math.inf)
         if self.compiled.issuperset([*names, *findings.names()]) and self._ordering:
-            if method == "auto" and self._ordering.entries > LARGE_TREE and len(names) <= 8:
+            if method == "auto" and self._ordering.entries > LARGE_TREE and len(names) <= FEW_NAMES:
                 with suppress(TooDense):
                     return self._eliminate(findings, names, self._ordering.entries / 10)
             if self._tree:
@@ -69,6 +69,23 @@ class ExactSolver:
             if method != "auto" or len(names) < 2:  # For one variable, elimination has the same tables.
                 raise
         return self._eliminate(findings, names, ELIMINATION_EFFORT)
+
+    def flat_marginals(self, names: Sequence[str]) -> Callable[[Findings], Floats] | None:
+        """Where the kept tree is the way to these marginals, a function that gives them end to end."""
+        if not (self._all_compiled and self._ordering):
+            return None
+        if (self._ordering.entries > LARGE_TREE and len(names) <= FEW_NAMES) or not (tree := self._tree):
+            return None
+        slots = (self._slots[name] for name in names)
+        places = np.array([start + at for _, _, size, start in slots for at in range(size)], np.intp)
+
+        def read(findings: Findings) -> Floats:
+            p, log_evidence = tree.posteriors(findings)
+            if log_evidence == -math.inf:
+                raise findings.impossible()
+            return np.array(p)[places]
+
+        return read
 
     def joint(self, findings: Findings, names: Sequence[str], method: str) -> Floats:
         """The posterior, with an axis for each name."""
