@@ -55,22 +55,19 @@ def message(topic, payload, **options):
 class Mosquitto:
     """Keeps its sessions across a clean restart, and never drops a queued message."""
 
-    def __init__(self, folder, settings=("allow_anonymous true",)):
-        self.broker = Broker("127.0.0.1", free_port())
+    def __init__(self, folder, settings=("allow_anonymous true",), program=MOSQUITTO):
+        self.broker, self._program = Broker("127.0.0.1", free_port()), program
         self._config = Path(folder) / "mosquitto.conf"
         lines = [
             f"listener {self.broker.port} 127.0.0.1",
             *settings,
-            "max_queued_messages 0",
-            "set_tcp_nodelay true",
-            "persistence true",
-            f"persistence_location {folder}/",
+            *self._tuning(folder),
             *(["user root"] if os.geteuid() == 0 else []),
         ]
         self._config.write_text("\n".join(lines) + "\n")
 
     def start(self):
-        self.process = subprocess.Popen([MOSQUITTO, "-c", self._config], stderr=subprocess.DEVNULL)
+        self.process = subprocess.Popen([self._program, "-c", self._config], stderr=subprocess.DEVNULL)
         wait_for(self._answers, 10)
         return self
 
@@ -83,10 +80,21 @@ class Mosquitto:
     def __exit__(self, *exception):
         self.stop()
 
+    def _tuning(self, folder):
+        persistence = ["persistence true", f"persistence_location {folder}/"]
+        return ["max_queued_messages 0", "set_tcp_nodelay true", *persistence]
+
     def _answers(self):
         assert self.process.poll() is None, "Mosquitto did not start"
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.broker.port)) == 0
+
+
+class StockMosquitto(Mosquitto):
+    """As it is installed: it queues 1,000 messages for a session, and stores nothing."""
+
+    def _tuning(self, folder):
+        return []
 
 
 class TrackerProcess:

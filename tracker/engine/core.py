@@ -87,7 +87,7 @@ class Engine:
 
     def handle(self, message: Message) -> list[Event]:
         """The events that a message causes, after those of any timer that was due at its arrival."""
-        events, lane = self._catch_up(message.at), self.lane_for(message.topic)
+        events, lane = self._catch_up(None if message.waited else message.at), self.lane_for(message.topic)
         if self.partition:
             return [*events, *chain(*self.steps(lane, message))]
         return events + self._take(message, lane)
@@ -160,7 +160,7 @@ class Engine:
         elif self.partition and item.topic.startswith(PREFIX):
             yield from self._receive(item, lane)
         else:
-            if item.at is not None and item.at >= lane.timers.next:
+            if item.at is not None and item.at >= lane.timers.next and not item.waited:
                 yield from self._fire(lane, item.at)
             yield self._take(item, lane, ask)
 
@@ -190,6 +190,7 @@ class Engine:
         if route is None and not self.router.matches(topic):
             self.unrouted += 1
             return []
+        lane.waited = message.waited
         if self.partition:
             for model in self._models(topic):
                 self.runtimes[model].channel.cause = topic, payload[:EXCERPT_LENGTH]

@@ -36,6 +36,8 @@ class Message(msgspec.Struct, frozen=True, array_like=True, gc=False):
     response_topic: str | None = None
     correlation: bytes | None = None
     """MQTT 5's properties for a request."""
+    waited: bool = False
+    """It is of an outage's backlog. Its arrival fires no timer, since what is behind it may refute one."""
 
 
 class Event(msgspec.Struct, frozen=True, gc=False):
@@ -71,8 +73,10 @@ class Lane:
         self.timers = Timers()
         self.events: list[Event] = []
         """Those of the message or timer that is being handled, in order."""
+        self.waited = False
+        """As for that message."""
 
     def take(self) -> list[Event]:
-        events = self.events[:]
+        events, self.waited = self.events[:], False
         self.events.clear()
         return events

@@ -2,6 +2,8 @@
 
 from tracker.schemas.types import Schema
 
+_PERIOD: dict[str, Schema] = {"since": {"type": ["number", "null"]}, "until": {"type": "number"}}
+
 NOTICES: dict[str, dict[str, Schema]] = {
     "reloaded": {"config": {"type": "string"}},
     "event_delayed": {"topic": {"type": "string"}},
@@ -10,6 +12,8 @@ NOTICES: dict[str, dict[str, Schema]] = {
         "limit": {"enum": ["retain", "publish_qos", "subscribe_qos", "session_expiry", "packet_ids"]}
     },
     "reload_refused": {},
+    "messages_lost": {"count": {"type": "integer", "minimum": 1}, **_PERIOD},
+    "session_lost": _PERIOD,
     "model_removed": {"model": {"type": "string"}, "entities": {"type": "integer", "minimum": 0}},
     "second_tracker": {"active": {"type": "boolean"}, "host": {"type": "string"}},
     "state_behind": {"overtaken": {"type": "integer"}, "unknown": {"type": "integer"}},

@@ -61,7 +61,7 @@ class Service(Process):
         self.journal = Journal(database, intake, outbox, self.context, wake)
         self._store = SqliteStore(database, config)
         self.runner = Runner(self.context, self.journal, self._store, outbox, wake, self._checkpoint_due)
-        self.subscriber = Subscriber(self.runner.engine.subscriptions, intake, self)
+        self.subscriber = Subscriber(self.runner.engine.subscriptions, intake, self, self.notices)
         self.status: Status = Status(self.context, outbox, lambda: self.problem, STATUS_GRACE)
         self.started = asyncio.Event()
         """Set when the service is first ready."""
@@ -146,6 +146,9 @@ class Service(Process):
             "store_writable": self.database.problem is None,
             "store_size_bytes": self.database.file_bytes(),
         }
+
+    def _waiting_since(self) -> list[float | None]:
+        return [*super()._waiting_since(), self.journal.backlog.since]
 
     def _checkpoint_due(self) -> bool:
         runner = self.runner

@@ -79,6 +79,11 @@ class _Queue:
         """A job counts until its forwards are collected."""
         return len(self.items) - self.delivered or int(self.job is not None)
 
+    def arrivals(self) -> Iterator[float]:
+        """Of the messages that wait."""
+        items = map(self.items.__getitem__, range(self.delivered, len(self.items)))
+        return (item.at for item in items if isinstance(item, Message) and item.at is not None)
+
     def add(self, item: Item, entry: Entry) -> None:
         self.items.append(item)
         self.positions.append(entry.position)
@@ -115,6 +120,12 @@ class Lanes:
     def behind(self) -> int:
         """The messages and ticks that wait."""
         return sum(queue.waiting for queue in self._queues.values())
+
+    @property
+    def since(self) -> float | None:
+        """When the oldest message that waits arrived."""
+        times = (next(queue.arrivals(), None) for queue in self._queues.values())
+        return min(filter(None, times), default=None)
 
     @property
     def busy(self) -> bool:
@@ -175,7 +186,7 @@ class Lanes:
         queues, lane_for, latest = self._queues, self._engine.lane_for, 0.0
         for message in entry.messages:
             queue = queues[lane_for(message.topic)]
-            if (at := message.at) is not None and at >= latest:
+            if (at := message.at) is not None and at >= latest and not message.waited:
                 latest = at
             elif latest:
                 queue.add(latest, entry)

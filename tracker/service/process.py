@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
@@ -10,6 +11,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector
 from prometheus_client.registry import Collector
 
+from tracker.base.times import format_duration
 from tracker.engine import Config, Engine
 from tracker.engine.messages import encode_json
 from tracker.service.context import RunnerContext
@@ -28,6 +30,9 @@ from tracker.service.tasks import together
 from tracker.service.threads import run_locked, unlocked
 
 log = logging.getLogger(__name__)
+
+BEHIND = 60.0
+"""Seconds that a message may wait for the engine before the posteriors no longer pass for current."""
 
 
 class Process(Collector):
@@ -69,9 +74,19 @@ class Process(Collector):
 
     @property
     def problem(self) -> str | None:
-        """Why it is not ready, if it is not. These are the reasons that lie with the broker."""
+        """Why it is not ready, if it is not. These reasons lie with the broker, or with a backlog."""
         clients: list[Subscriber | Outbox] = [*self.subscribers, *(runner.outbox for runner in self.runners)]
-        return next((each.problem for each in clients if each.problem), None)
+        if problem := next((each.problem for each in clients if each.problem), None):
+            return problem
+        if (seconds := self.backlog_seconds) > BEHIND:
+            return f"beliefs are {format_duration(round(seconds))} behind the messages that have arrived"
+        return None
+
+    @property
+    def backlog_seconds(self) -> float:
+        """How long the oldest message that is still to be worked has waited here."""
+        now = time.time()
+        return now - min([now, *filter(None, self._waiting_since())])
 
     @property
     def rivals(self) -> int:
@@ -96,7 +111,9 @@ class Process(Collector):
         subscribers, outboxes = self.subscribers, [runner.outbox for runner in self.runners]
         connected = all(each.connected for each in subscribers) and not any(each.problem for each in outboxes)
         levels = {"ready": self.problem is None, "connected": connected, **self._levels()}
-        yield from transport_metrics(**asdict(self.traffic), **levels, rivals=self.rivals)
+        yield from transport_metrics(
+            **asdict(self.traffic), **levels, backlog_seconds=self.backlog_seconds, rivals=self.rivals
+        )
         behind = sum(runner.lanes.behind for runner in self.runners)
         yield queue_depths(behind + sum(each.intake.waiting for each in subscribers), sum(map(len, outboxes)))
         yield from self.context.timings.collect()
@@ -104,6 +121,9 @@ class Process(Collector):
     @abstractmethod
     def _levels(self) -> dict[str, int]:
         """Further values for `transport_metrics`."""
+
+    def _waiting_since(self) -> list[float | None]:
+        return [runner.lanes.since for runner in self.runners]
 
     async def _tend_retained(self, broker: Broker, identity: str, *, cluster: bool = False) -> None:
         """Until cancelled, looks out for a second tracker, and keeps the retained messages true."""

@@ -168,7 +168,9 @@ class Sensors:
         clock, last = timeline.estimate.ts, len(placed) - 1
         accepted: Placed = []
         # One reading in order passes no belief, and an entity with no alarm has no dwell that could end.
-        direct = not last and placed[0][0] > clock and not entity.alarm_state
+        # Nor does a dwell end before a reading that waited with no stamp, which may be of any time since.
+        undated = runtime.lane.waited and not last and placed[0][1].ts is None
+        direct = not last and placed[0][0] > clock and (undated or not entity.alarm_state)
         passing = None if direct else runtime.alarms.passing(entity, update)
         for index, (ts, reading) in enumerate(placed):
             newest = ts > timeline.estimate.ts and (index == last or ts < placed[index + 1][0])

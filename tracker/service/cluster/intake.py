@@ -6,6 +6,7 @@ Invariants:
 - A holder appends nothing until it has connected, and has then seen that the lease is still its own. Its
   first record makes a partition drop the last holder's, which by then is cut off and can acknowledge none.
 - Ticks take their place in the same order, so no timer fires ahead of a message that came before it was due.
+  None is given while messages may be waiting at the broker.
 """
 
 import asyncio
@@ -39,7 +40,7 @@ class IntakeSession:
         self._node, self._lease = node, lease
         self._wake = asyncio.Event()
         self._intake = Intake(node.config.limits.payload_bytes, node.traffic, self._wake)
-        self.subscriber = Subscriber(node.dispatcher.subscriptions, self._intake, self)
+        self.subscriber = Subscriber(node.dispatcher.subscriptions, self._intake, self, node.runners.notices)
         self._writer = SessionWriter(node.nats, INTAKE, lease.epoch, node.partitions)
         self._ticks: set[int] = set()
         """The partitions that have asked for one."""
@@ -91,7 +92,7 @@ class IntakeSession:
                 records = await self._append_batch(batch := self._intake.take())
                 if max(len(batch.messages), self._intake.waiting) < BURST:
                     await asyncio.sleep(min(LINGER * records, LONGEST_LINGER))
-            elif self._may_append and self._ticks:
+            elif self._may_append and self._ticks and self.subscriber.current:
                 await self._append((), (), time.time())
             else:
                 with suppress(TimeoutError):
@@ -104,16 +105,17 @@ class IntakeSession:
     async def _append_batch(self, batch: Arrivals) -> int:
         if batch.new_session:
             await self._writer.forget()
-        if not (messages := batch.messages):
-            return 0
-        records = await self._append(messages, batch.marks, messages[-1].at)
+        records = 0
+        if messages := batch.messages:
+            now = None if messages[-1].waited else messages[-1].at
+            records = await self._append(messages, batch.marks, now)
         batch.acknowledge()
         return records
 
     async def _append(self, messages: Sequence[Message], marks: Sequence[int], now: float | None) -> int:
         """Returns how many records it took. No message that is still to come arrived before `now`."""
         records = await self._writer.sort(messages, marks, self._node.dispatcher)
-        while self._ticks:
+        while self._ticks and now is not None:
             records[self._ticks.pop()].tick = now
         with self._node.runners.timings.commit.time():
             await self._writer.append(records)

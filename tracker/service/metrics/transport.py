@@ -12,6 +12,7 @@ _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 
 COUNTERS = {
     "messages_received": "Messages delivered by the broker.",
     "messages_redelivered": "Deliveries recognised as repeats, and skipped.",
+    "messages_lost": "Messages that the broker is known to have dropped, for want of room in its queue.",
     "events_published": "Events that the broker acknowledged.",
     "events_refused": "Events that the broker would not take.",
     "history_dropped": "Records of history dropped at limits.state_bytes. A cluster does not report this.",
@@ -24,6 +25,7 @@ GAUGES = {
     "connected": "1 while connected to the broker.",
     "ready": "1 while /readyz answers 200.",
     "rivals": "Other running trackers that publish on the same topics.",
+    "backlog_seconds": "How long the oldest message that the engine has yet to work has waited in the log.",
     "backlog_bytes": "Size of what waits in the journal for the engine. A cluster does not report this.",
     "store_writable": "0 while writes to the store fail.",
     "store_size_bytes": "Size of the store's files, or of a node's checkpoints.",
@@ -36,7 +38,7 @@ GAUGES = {
 }
 
 
-def transport_metrics(**values: int) -> Iterator[Metric]:
+def transport_metrics(**values: float) -> Iterator[Metric]:
     """Each is named in `COUNTERS` or `GAUGES`."""
     for name, value in values.items():
         if name in COUNTERS:

@@ -34,7 +34,9 @@ from tracker.service.mqtt.limits import SESSION_EXPIRY as SESSION_EXPIRY
 from tracker.service.mqtt.limits import BrokerLimits
 from tracker.service.tasks import in_background
 
-RECEIVE_WINDOW = 1000
+RECEIVE_WINDOW = 32_768
+"""Deliveries that may await their acknowledgement. Mosquitto holds so many on top of its queue, which lets a
+burst wait out a pause here. All of them may come again, so as many must be remembered."""
 PATIENCE = 10.0
 _MOST_FILTERS = 8
 """In one request, since AWS IoT Core takes no more."""
@@ -80,6 +82,7 @@ class Traffic:
     connections: int = 0
     messages_received: int = 0
     messages_redelivered: int = 0
+    messages_lost: int = 0
     events_published: int = 0
     events_refused: int = 0
 

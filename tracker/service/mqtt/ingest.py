@@ -2,21 +2,30 @@
 
 import asyncio
 import logging
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
+from msgspec import structs
+
 from tracker.engine import Message
 from tracker.service.mqtt.broker import Broker
 from tracker.service.mqtt.connection import ConnectionOptions, Delivery, MqttConnection, Traffic, is_up
+from tracker.service.mqtt.losses import PROBE, report_session_lost
 from tracker.service.mqtt.reconnect import stay_connected
 from tracker.service.mqtt.redelivery import delivery_mark
+from tracker.service.mqtt.watch import SessionWatch
+from tracker.service.notices import Notices
+from tracker.service.tasks import in_background
 
 log = logging.getLogger(__name__)
 
 MAX_WAITING = 2000
 MAX_WAITING_BYTES = 32 * 2**20
+UNANSWERED = 5.0
+"""Seconds of hearing nothing on an open connection, after which a subscriber has a problem."""
 
 
 @dataclass
@@ -24,6 +33,7 @@ class Arrivals:
     """Messages that came together on one connection. Their packet ids mean nothing on another."""
 
     link: MqttConnection
+    watch: SessionWatch
     new_session: bool = False
     """The broker had no session, so its packet ids start afresh and match nothing from before."""
     messages: list[Message] = field(default_factory=list)
@@ -39,6 +49,7 @@ class Arrivals:
             for packet_id in self.packet_ids:
                 self.link.acknowledge(packet_id)
             self.link.flush()
+            self.watch.note_acknowledged(self.link, len(self.packet_ids))
 
 
 class Intake:
@@ -54,22 +65,28 @@ class Intake:
         self.waiting = 0
         """The messages in those."""
         self.traffic, self.wake = traffic, wake
+        self.watch = SessionWatch()
         self._bytes = 0
         self._paused: MqttConnection | None = None
         # The engine refuses an oversized payload on its length alone, so the rest need not be stored.
         self._kept_bytes = largest_payload + 1
 
     def on_message(self, link: MqttConnection, delivery: Delivery) -> None:
-        self.traffic.messages_received += 1
+        self.watch.note(link, delivery)
         if not self.batches or (batch := self.batches[-1]).link is not link:
-            self.add(batch := Arrivals(link))
+            self.add(batch := Arrivals(link, self.watch))
         if self.waiting >= MAX_WAITING or self._bytes >= MAX_WAITING_BYTES:
             self._paused = link
             link.pause()
-        payload = delivery.payload[: self._kept_bytes]
         if delivery.qos:
             batch.packet_ids.append(delivery.mid)
-        batch.messages.append(delivery.message(payload))
+        if delivery.topic == PROBE:
+            return
+        self.traffic.messages_received += 1
+        message = delivery.message(payload := delivery.payload[: self._kept_bytes])
+        batch.messages.append(
+            structs.replace(message, waited=True) if self.watch.hearing.holding else message
+        )
         batch.marks.append(delivery_mark(delivery, payload))
         batch.size += len(payload)
         self._bytes += len(payload)
@@ -101,8 +118,8 @@ class SessionRecord(Protocol):
 class Subscriber:
     """Keeps a persistent session connected and subscribed to exactly `filters`."""
 
-    def __init__(self, filters: list[str], intake: Intake, record: SessionRecord) -> None:
-        self._filters, self.intake, self._record = filters, intake, record
+    def __init__(self, filters: list[str], intake: Intake, record: SessionRecord, notices: Notices) -> None:
+        self._filters, self.intake, self._record, self._notices = filters, intake, record, notices
         self.link: MqttConnection | None = None
         self._problem: str | None = "subscribing"
         self.flowing = asyncio.Event()
@@ -116,7 +133,16 @@ class Subscriber:
 
     @property
     def problem(self) -> str | None:
-        return self._problem if self.connected else "not connected to the broker"
+        if not self.connected:
+            return "not connected to the broker"
+        if self._problem is None and (silence := time.time() - self.intake.watch.hearing.heard) > UNANSWERED:
+            return f"nothing has been read from the broker for {silence:.0f} s"
+        return self._problem
+
+    @property
+    def current(self) -> bool:
+        """Whether all that the broker has been sent is read, so that timers may fire."""
+        return self.intake.watch.is_current(time.time())
 
     async def run(
         self,
@@ -129,18 +155,25 @@ class Subscriber:
 
         async def subscribe(link: MqttConnection) -> None:
             self.intake.traffic.connections += 1
+            self.intake.watch.connected(link)
             if not link.session_present:
-                self.intake.add(Arrivals(link, new_session=True))
+                self.intake.add(Arrivals(link, self.intake.watch, new_session=True))
             if permit:
                 await permit()  # The right to the session may have passed on while connecting.
             await self._subscribe(link)
+            watch = self.intake.watch.run(link, broker, self._notices, self.intake.traffic)
+            async with in_background(watch) as watching:
+                await asyncio.wait([watching, link.lost], return_when=asyncio.FIRST_COMPLETED)
 
         await stay_connected(
             broker, replace(options, on_message=self.intake.on_message), subscribe, advice, permit
         )
 
     async def _subscribe(self, link: MqttConnection) -> None:
-        before = await self._record.subscribed() if link.session_present else []
+        before = await self._record.subscribed()
+        if before and not link.session_present:
+            report_session_lost(self._notices, self.intake.watch.complete_until, time.time())
+            before = []
         self.link, self._problem = link, None if self._filters == before else "subscribing"
         self.intake.wake.set()
         if link.session_present:

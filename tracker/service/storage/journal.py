@@ -77,6 +77,7 @@ class Journal:
         """Replays as far as the broker is known to have had events. The rest is a backlog like any other."""
         backlog, cursor = self.backlog, checkpoint.cursor
         backlog.open(checkpoint.position)
+        self._intake.watch.complete_until = cursor["complete_until"] or None
         self._seen.remember(cursor["deliveries"])
         for row in rows_after(self._database, cursor["deliveries_until"] or checkpoint.position):
             self._remember(row.batch)
@@ -117,7 +118,7 @@ class Journal:
 
     def add_tick(self, now: float) -> None:
         # What has arrived is older, and goes first.
-        if not (self._intake.batches or self.backlog):
+        if self._intake.watch.is_current(now) and not (self._intake.batches or self.backlog):
             self._tick = now
             self._intake.wake.set()
 
@@ -130,6 +131,7 @@ class Journal:
             "outbox": self._outbox.unsettled(),
             "deliveries": self._seen.marks(),
             "deliveries_until": self.backlog.end,
+            "complete_until": self._intake.watch.complete_until,
         }
 
     def _next(self) -> Entry:

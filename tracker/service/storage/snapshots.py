@@ -39,7 +39,7 @@ class SqliteStore:
     async def read(self) -> Checkpoint:
         get, rows = self._database.get, self._db.execute("SELECT model, layout, shared FROM models")
         models = {model: (unpack(checked(layout)), checked(shared)) for model, layout, shared in rows}
-        cursor = {key: get(key, []) for key in ("outbox", "deliveries", "deliveries_until")}
+        cursor = {key: get(key, []) for key in ("outbox", "deliveries", "deliveries_until", "complete_until")}
         return Checkpoint(get("position", 0), cursor, models, get("unfinished", b""))
 
     async def entities(self) -> AsyncIterator[list[tuple[str, str, bytes]]]:
