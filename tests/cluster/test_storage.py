@@ -124,7 +124,8 @@ async def test_an_edited_model_is_refused_discarded_or_set_aside(claim, coin_con
     with pytest.raises(TrackerError, match=r"no longer fits.* 2 entities in partition 0"):
         await claim(epoch=3)
     coin_config.write_text(original)
-    assert states(await claim(epoch=4)) == saved
+    published_again = {name: (seq + 1, timeline) for name, (seq, timeline) in saved.items()}
+    assert states(await claim(epoch=4)) == published_again
 
     coin_config.write_text(original.replace("heavy", "loaded"))
     await (await claim(epoch=5, discard=True)).save(0, {})

@@ -57,7 +57,17 @@ def test_a_model_has_these_capabilities_and_names_its_family_for_the_rest(name, 
 
 
 def test_a_wrapper_delegates_every_method_of_the_protocol():
-    own = {"Config", "fitter", "renewable", "version", "capabilities", "require", "start", "step"}
+    own = {
+        "Config",
+        "fitter",
+        "renewable",
+        "version",
+        "fingerprint",
+        "capabilities",
+        "require",
+        "start",
+        "step",
+    }
     assert {name for name in vars(Estimator) if name[0] != "_"} - own <= vars(Wrapper).keys()
 
 

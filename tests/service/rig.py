@@ -1,5 +1,7 @@
-"""An engine on a state folder, with no broker and no event loop."""
+"""An engine on a state folder, with no broker."""
 
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 from tracker.engine import Engine
@@ -24,8 +26,9 @@ class Stored:
     def __init__(self, config, database):
         self.database, self.store = database, SqliteStore(database, config)
         self.engine = Engine(config, self.store.history)
-        with database.explaining():
-            finish(restore(self.engine, self.store))
+        # Edits are applied on a thread, which needs a loop; and the test may be running one already.
+        with database.explaining(), ThreadPoolExecutor(1) as thread:
+            thread.submit(asyncio.run, restore(self.engine, self.store)).result()
 
     def save(self):
         assert finish(save(self.engine, self.store, 0, {}))

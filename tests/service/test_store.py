@@ -102,7 +102,8 @@ def test_adding_an_input_keeps_every_belief(tmp_path, model, sensor):
     engine = reopen(tmp_path / "edited", after)
     got = [engine.read("m", *reading) for reading in more][-1][0].payload
     expected = fill(tmp_path / "always", after, "m", readings + more)[0].payload
-    assert (got["status"], got["seq"], got["beliefs"]) == ("ok", 14, expected["beliefs"])
+    # The edit has a posterior of its own.
+    assert (got["status"], got["seq"], got["beliefs"]) == ("ok", 15, expected["beliefs"])
 
 
 @pytest.mark.slow

@@ -53,6 +53,7 @@ class ForecastScores:
             for place, seconds in enumerate(self._horizons)
             for name, gauge in self._gauges.items()
         ]
+        self._version = estimator.version
         self._own = {key: key.rpartition("@")[0] for key, *_ in self._tracks}
         """The keys of this version's forecasts → those of their scores."""
         self.scores = {key: ContinuousScores(recent=config.calibration.recent) for key in self._own.values()}
@@ -61,12 +62,7 @@ class ForecastScores:
 
     def adopt(self, pending: Pending, unversioned: str) -> Pending:
         """This version's stored forecasts. Those that name no version are of `unversioned`."""
-        return {
-            own: queue
-            for key, queue in pending.items()
-            for own in (key, f"{key}@{unversioned}")
-            if own in self._own
-        }
+        return {own: queue for key, queue in pending.items() if (own := self._present(key, unversioned))}
 
     def record(self, pending: Pending, ts: float, forecasts: dict[str, Beliefs]) -> None:
         """Keeps a posterior's forecasts, which ascend by horizon. Of those with one `ts`, the last stands."""
@@ -110,11 +106,20 @@ class ForecastScores:
 
     def count(self, pair: ForecastPair, unversioned: str) -> None:
         """Adds a pair to the scores if it is this version's. One that names none is of `unversioned`."""
-        if key := self._own.get(pair.key) or self._own.get(f"{pair.key}@{unversioned}"):
+        if key := self._own.get(self._present(pair.key, unversioned)):
             _, entity, ts, belief, reading = msgspec.structs.astuple(pair)
             horizon, _, name = key.partition("/")
             self.scores[key].add(entity, ts, belief, reading)
             self._recalibrator.learn(self._gauges[name].variable, entity, ts, belief, reading, horizon)
+
+    def _present(self, key: str, unversioned: str) -> str:
+        """This version's key for a forecast that it would have made too. Empty for any other."""
+        if key in self._own:
+            return key
+        for track, version in (key.rpartition("@")[::2], (key, unversioned)):
+            if track in self.scores and version in self._recalibrator.versions:
+                return f"{track}@{self._version}"
+        return ""
 
     def report(self) -> dict[str, dict[str, Any]]:
         horizons: dict[str, dict[str, Any]] = {}

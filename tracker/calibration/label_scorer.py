@@ -67,7 +67,8 @@ class LabelScorer:
             name: Choice(variable.states) if variable.states else Number()
             for name, variable in variables.items()
         }
-        self._version = self.unversioned = estimator.version
+        self._versions = self.recalibrator.versions
+        self.unversioned = estimator.version
         """The version of whatever was stored without one."""
         self._card = Scorecard(variables, self.forecasts.scores, settings)
         self._earlier: dict[str, Scorecard] = {}
@@ -129,6 +130,8 @@ class LabelScorer:
                 # These two keys are those of format 1.
                 "steward": self.recalibrator.dump(),
                 "pace": self.schedule,
+                "fingerprint": self.estimator.fingerprint,
+                "versions": sorted(self._versions),
             }
         )
 
@@ -136,6 +139,8 @@ class LabelScorer:
         stored = unpack(packed)
         last = Recalibrator.version_of(stored["steward"])
         self.unversioned = stored.get("unversioned", last)
+        if stored.get("fingerprint") == self.estimator.fingerprint:
+            self._versions.update(stored["versions"])
         self._earlier = {}
         for version, card in {**stored.get("earlier", {}), last: stored}.items():
             self._card_of(version).load(card)
@@ -145,6 +150,11 @@ class LabelScorer:
             self._unmatched[name] = stored["unmatched"][name]
         self.recalibrator.load(stored["steward"])
         self.schedule = ReportSchedule(*stored["pace"])
+
+    @staticmethod
+    def version_of(packed: bytes) -> str:
+        """Of the model that a dump was made under."""
+        return Recalibrator.version_of(unpack(packed)["steward"])
 
     def _scored(self, entity: str, ts: float) -> Scored:
         packed = self.history.label(entity, ts)
@@ -166,7 +176,7 @@ class LabelScorer:
         return issued.stale_at
 
     def _card_of(self, version: str) -> Scorecard:
-        if version == self._version:
+        if version in self._versions:
             return self._card
         if version not in self._earlier:
             forecasts = {key: ContinuousScores(recent=self._settings.recent) for key in self.forecasts.scores}
@@ -186,7 +196,7 @@ class LabelScorer:
             return
         version = belief.get("version", self.unversioned)
         self._card_of(version).variables[name].add(entity, ts, belief, truth, weight)
-        if version == self._version:
+        if version in self._versions:
             if "early" not in belief:
                 self.recalibrator.count(entity, name, ts, belief, truth, weight)
             if self._listener:

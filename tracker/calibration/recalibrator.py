@@ -31,6 +31,8 @@ class Recalibrator:
     def __init__(self, estimator: Estimator[Any]) -> None:
         self._variables = estimator.variables
         self._version = estimator.version
+        self.versions = {estimator.version}
+        """The present one, and those just before it from which it differs in nothing that it believes."""
         settings = estimator.config.calibration
         self.method = "logistic" if settings.recalibrate is True else settings.recalibrate or ""
         self._tests_drift = settings.drift
@@ -106,9 +108,9 @@ class Recalibrator:
         return pack([self._version, self.method, self._kept])
 
     def load(self, packed: bytes) -> None:
-        """Starts afresh if the model's parameters or the method have changed."""
+        """Starts afresh if what the model believes or the method has changed."""
         version, method, kept = _unpack(packed)
-        if (version, method) == (self._version, self.method):
+        if version in self.versions and method == self.method:
             self._kept = kept
 
     @staticmethod

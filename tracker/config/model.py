@@ -195,6 +195,9 @@ class ModelConfig(Section):
 
     family: str
     """The kind of estimator, which decides what further keys the model has."""
+    renamed_from: str | None = None
+    """The model's former name, whose stored entities, history, scores and bindings it takes over. Once
+    that is done, this has no effect."""
     window: int = Field(default=32, ge=0, le=100_000)
     """The rewind window: how many newer timestamps a late reading may follow."""
     window_time: Duration = MINUTE

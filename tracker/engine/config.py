@@ -84,6 +84,12 @@ class Config(Section):
     @model_validator(mode="after")
     def _check_references(self) -> Self:
         find_chains(self.models)
+        taken = set(self.models)
+        for name, model in self.models.items():
+            if (former := model.config.renamed_from) in taken:
+                problem = f"the state of {former!r} can go to only one model; delete this if it has moved"
+                raise Invalid(problem, "models", name, "renamed_from")
+            taken |= {former} if former else set()
         for position, route in enumerate(self.routes):
             self._check_route(route, "routes", position)
         for position, name in enumerate(self.home_assistant.models or ()):

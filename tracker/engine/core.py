@@ -145,6 +145,10 @@ class Engine:
         route = self._route(topic)
         return route and (route[2], route[1])
 
+    def receive_under(self, names: list[str], model: str) -> None:
+        """Gives a model the forwards that are sent under its former names."""
+        self._forwarded |= {PREFIX + name: model for name in names}
+
     def take_forwards(self, lane: Lane | None = None) -> list[tuple[int, Message]]:
         """What other partitions must be given, in this order and each with its destination."""
         models = lane.models if lane else self.runtimes

@@ -48,7 +48,7 @@ class _Shared(msgspec.Struct, array_like=True):
     removed: dict[str, int] = {}
 
 
-_unpack_entity, _unpack_shared = unpacker(Entity).decode, unpacker(_Shared).decode
+unpack_entity, unpack_shared = unpacker(Entity).decode, unpacker(_Shared).decode
 
 
 class ModelRuntime:
@@ -75,8 +75,6 @@ class ModelRuntime:
         add_timer = partial(lane.timers.add, model)
         self.events = events = EventWriter(model, estimator.version, config.topics, lane.events)
         self.channel = channel = PartitionChannel(model, estimator.version, partition)
-        self.keeps_scores = partition is None or partition.index == channel.aggregator
-        """One partition has the scores, drift tests and recalibration of all the model's entities."""
 
         self.stepper = stepper = Stepper(estimator, observers.around(estimator.step))
         self._start = observers.around(estimator.start)
@@ -103,6 +101,11 @@ class ModelRuntime:
         )
         self.refresher = Refresher(self.idle, self.output)
         self.settler = Settler(self.window, self.budget, self.alarms, self.idle, self.output, add_timer)
+
+    @property
+    def keeps_scores(self) -> bool:
+        """One partition has the scores, drift tests and recalibration of all the model's entities."""
+        return self.partition is None or self.partition.index == self.channel.aggregator
 
     def require_room(self, name: str) -> None:
         """Refuses an id that can be no entity's. Whether another partition is full is not known here."""
@@ -140,9 +143,12 @@ class ModelRuntime:
 
     def clear_retained(self, name: str) -> None:
         """Withdraws an id's posterior, and its device in Home Assistant."""
-        if self.output.discovery:
-            self.events.out.append(self.output.discovery.withdraw(name))
-        self.events.out.append(Event(self.config.topics.of("posterior", self.model, name), None, True))
+        self.events.out.extend(Event(topic, None, True) for topic in self.retained_topics(name))
+
+    def retained_topics(self, name: str) -> list[str]:
+        """Where the broker keeps messages about an id."""
+        device = [self.output.discovery.topic(name)] if self.output.discovery else []
+        return [*device, self.config.topics.of("posterior", self.model, name)]
 
     def refused(self, name: str, rejections: list[Rejected]) -> None:
         """Shows on an entity that a message or reading about it was refused."""
@@ -215,7 +221,7 @@ class ModelRuntime:
         return pack(shared)
 
     def load_shared(self, packed: bytes) -> None:
-        shared = _unpack_shared(packed)
+        shared = unpack_shared(packed)
         self.aggregator.load(shared.scorer)
         self.bindings.load(shared.bindings)
         self.removed = shared.removed
@@ -225,7 +231,7 @@ class ModelRuntime:
 
     def load_numbering(self, packed: bytes) -> None:
         """For a partition whose state is discarded: the others still know its forwards by their numbers."""
-        self.channel.load(_unpack_shared(packed).channel, discarded=True)
+        self.channel.load(unpack_shared(packed).channel, discarded=True)
 
     def dump(self, name: str) -> bytes:
         """An entity as it is stored."""
@@ -233,7 +239,7 @@ class ModelRuntime:
 
     def load(self, name: str, packed: bytes) -> None:
         """Takes on a stored entity, whose model may have other settings by now."""
-        self.entities[name] = entity = _unpack_entity(packed)
+        self.entities[name] = entity = unpack_entity(packed)
         topic = self.config.topics.of("posterior", self.model, name)
         if topic != entity.topic:
             entity.published = b""

@@ -38,9 +38,14 @@ State = TypeVar("State")
 Beliefs = dict[str, dict[str, Any]]
 """Variable → `{"probs": {state: p}}`, or `{"mean": …, "sd": …, "quantiles": {level: …}}`."""
 
+Conversions = Mapping[str, tuple[float, float] | None]
+"""Input → the factor and then the offset that put its stored values in new units, or None to forget them."""
+
 QUANTILES = ("0.05", "0.5", "0.95")
 _LOW, _MEDIAN, _HIGH = QUANTILES
 _REACH = NormalDist().inv_cdf(float(_HIGH))
+_ADMISSION = frozenset({"min", "max", "missing_below", "lateness", "source", "aliases"})
+"""An input's settings that say which readings it takes, and not what they mean."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +116,19 @@ class Step(msgspec.Struct, frozen=True, gc=False):
     """The entity's clock at the end of the step."""
     key: int = 0
     """The step's only source of randomness, below 2**63. Neighbours differ by one, so hash it."""
+
+
+def converted(values: Mapping[str, Value], conversions: Conversions) -> dict[str, Value]:
+    """Inputs' values in their new units, less those that are forgotten."""
+    kept = {name: value for name, value in values.items() if conversions.get(name, True)}
+    return kept | {
+        name: kept[name] * by[0] + by[1] for name, by in conversions.items() if by and name in kept
+    }
+
+
+def digest(data: object) -> str:
+    """Identifies JSON data, whatever the order of its keys."""
+    return hashlib.sha256(msgspec.json.encode(data, order="sorted")).hexdigest()[:16]
 
 
 def connected(name: str, groups: Sequence[Collection[str]]) -> set[str]:
@@ -235,6 +253,26 @@ class Estimator(ABC, Generic[State]):
         """A stored state's belief, with what is noted for each input started afresh."""
         return state
 
+    def origin(self) -> dict[str, str]:
+        """What stored states hold of the prior, or are measured from. It is stored along with `layout`."""
+        return {}
+
+    def restate(self, stored: dict[str, str]) -> dict[str, str]:
+        """A stored `layout` and `origin` in today's words, in case an earlier release wrote them."""
+        return stored
+
+    def rebase(self, state: State, stored: Mapping[str, str], beliefs: Beliefs | None) -> State:
+        """A state from before an edit of the parameters, on this model's `origin` in place of the `stored`.
+
+        `beliefs` are those that a reset started it from, and empty if they are no longer known. In a model
+        that is not temporal, a step with the findings in force follows.
+        """
+        return state
+
+    def convert(self, state: State, conversions: Conversions) -> State:
+        """A state with the readings that it holds as such in new units. A step applies held ones itself."""
+        return state
+
     def lacks(self) -> dict[Capability, str]:
         """The capabilities that this model does not have: by default, those that its class leaves undefined.
 
@@ -291,6 +329,22 @@ class Estimator(ABC, Generic[State]):
     @cached_property
     def version(self) -> str:
         """Identifies the parameters, including the content of the files that hold them."""
+        return digest(self._parameters())[:6]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Like `version`, but the same for models that believe the same of the readings that both take."""
+        return digest(self._believed(self._parameters()))
+
+    def _parameters(self) -> dict[str, Any]:
         shared = set(ModelConfig.model_fields) - {"family"}
-        parameters = self.config.model_dump(mode="json", exclude=shared, exclude_none=True)
-        return hashlib.sha256(msgspec.json.encode(parameters, order="sorted")).hexdigest()[:6]
+        return self.config.model_dump(mode="json", exclude=shared, exclude_none=True)
+
+    def _believed(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """The parameters that bear on beliefs. A derived value that is out of range counts as missing."""
+        for section in ("inputs", "controls"):
+            found = parameters.get(section)
+            for name, own in found.items() if isinstance(found, dict) else ():
+                if isinstance(own, dict) and name not in self.config.derived:
+                    parameters[section][name] = {key: own[key] for key in own.keys() - _ADMISSION}
+        return parameters

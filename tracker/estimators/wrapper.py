@@ -9,7 +9,7 @@ import numpy as np
 from tracker.config.model import ModelConfig
 from tracker.errors import Invalid
 from tracker.estimators.capabilities import Capability, Sample, SiteMap, Whereabouts
-from tracker.estimators.protocol import Beliefs, Estimator, Gauge, Prediction, Step
+from tracker.estimators.protocol import Beliefs, Conversions, Estimator, Gauge, Prediction, Step
 
 State = list[Any]
 
@@ -55,6 +55,14 @@ class Wrapper(Estimator[State]):
     def renew(self, state: State) -> State:
         return self._replaced(state, [member.renew(own) for _, member, own in self.parts(state)])
 
+    def rebase(self, state: State, stored: Mapping[str, str], beliefs: Beliefs | None) -> State:
+        parts = zip(self.parts(state), self._divided(stored), strict=True)
+        return self._replaced(state, [member.rebase(own, its, beliefs) for (_, member, own), its in parts])
+
+    def convert(self, state: State, conversions: Conversions) -> State:
+        states = [member.convert(own, conversions) for _, member, own in self.parts(state)]
+        return self._replaced(state, states)
+
     def probability(self, state: State, variable: str, low: float, high: float) -> float:
         return sum(w * member.probability(own, variable, low, high) for w, member, own in self.parts(state))
 
@@ -83,7 +91,28 @@ class Wrapper(Estimator[State]):
             yield from member.warnings()
 
     def layout(self) -> dict[str, str]:
-        return self.members[0].layout()
+        return self._united(member.layout() for member in self.members)
+
+    def origin(self) -> dict[str, str]:
+        return self._united(member.origin() for member in self.members)
+
+    def restate(self, stored: dict[str, str]) -> dict[str, str]:
+        pairs = zip(self.members, self._divided(stored), strict=True)
+        return stored | self._united(member.restate(own) for member, own in pairs)
+
+    def _prefixes(self) -> list[str]:
+        """What each member's entries in a layout begin with."""
+        return [""]
+
+    def _united(self, entries: Iterable[dict[str, str]]) -> dict[str, str]:
+        pairs = zip(self._prefixes(), entries, strict=True)
+        return {prefix + key: text for prefix, own in pairs for key, text in own.items()}
+
+    def _divided(self, entries: Mapping[str, str]) -> list[dict[str, str]]:
+        return [
+            {key.removeprefix(prefix): text for key, text in entries.items() if key.startswith(prefix)}
+            for prefix in self._prefixes()
+        ]
 
     def lacks(self) -> dict[Capability, str]:
         own: dict[Capability, str] = {} if self.fitter else {"fit": ""}

@@ -213,7 +213,8 @@ class Poisson(Emission):
         # Counts repeat by chance, and have a long upper tail.
         least, most = float(means.min()), float(means.max())
         low, high = least - REACH * math.sqrt(least), most + REACH * (math.sqrt(most) + 1)
-        self.scale = Scale(low, high, noisy=least > 1, rests=(0.0,) if least < 1 else ())
+        normals = tuple((mean, math.sqrt(mean)) for mean in means.tolist())
+        self.scale = Scale(low, high, noisy=least > 1, rests=(0.0,) if least < 1 else (), normals=normals)
 
 
 class GaussianMixture(Emission):

@@ -1,5 +1,6 @@
 """What a model expects of a numeric input, by which the engine recognises a faulty sensor."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
@@ -33,6 +34,8 @@ class Scale:
     """
     thresholds: tuple[float, ...] = ()
     """The points that the model compares readings with. A value among or near them is no error code."""
+    normals: tuple[tuple[float, float], ...] = ()
+    """The means and sds that the model describes readings by. A change of units moves them all."""
 
     @classmethod
     def normal(
@@ -41,8 +44,11 @@ class Scale:
         sd: float,
         rests: tuple[float, ...] = (),
         drift: Callable[[float], float] | None = None,
+        noise: float = 0.0,
     ) -> "Scale":
-        return cls(mean - REACH * sd, mean + REACH * sd, rests=rests, drift=drift)
+        """`noise` is the sensor's own part of `sd`, where the rest is that of what it reads."""
+        normals = tuple((mean, each) for each in (noise, math.sqrt(max(sd**2 - noise**2, 0))) if each)
+        return cls(mean - REACH * sd, mean + REACH * sd, rests=rests, drift=drift, normals=normals)
 
     @classmethod
     def of_states(cls, states: Sequence[Normals]) -> "Scale":
@@ -52,13 +58,14 @@ class Scale:
         low = min(mixture_quantile(np.array(parts), TAIL) for parts in states)
         high = max(mixture_quantile(np.array(parts), 1 - TAIL) for parts in states)
         off = any(abs(mean) < sd < _NARROW * (high - low) for parts in states for _, mean, sd in parts)
-        return cls(low, high, rests=(0.0,) if off else ())
+        normals = tuple((float(mean), float(sd)) for parts in states for _, mean, sd in parts)
+        return cls(low, high, rests=(0.0,) if off else (), normals=normals)
 
     @classmethod
     def of_thresholds(cls, points: Sequence[float]) -> "Scale":
         """For a model that only compares readings with some points, which tell no more than their size."""
         size = max(1.0, *map(abs, points))
-        return cls(-size, size, noisy=False, drift=lambda seconds: 10 * size, thresholds=tuple(points))
+        return cls(-size, size, False, (), lambda seconds: 10 * size, tuple(points), normals_at(points))
 
     def union(self, other: "Scale") -> "Scale":
         """What either of two models expects."""
@@ -70,4 +77,11 @@ class Scale:
             (*self.rests, *other.rests),
             (lambda seconds: max(drift(seconds) for drift in drifts)) if drifts else None,
             (*self.thresholds, *other.thresholds),
+            (*self.normals, *other.normals),
         )
+
+
+def normals_at(points: Sequence[float]) -> tuple[tuple[float, float], ...]:
+    """`Scale.normals` for a model that has only points to compare readings with."""
+    span = max(points) - min(points)
+    return tuple((point, span / 2) for point in points if span)

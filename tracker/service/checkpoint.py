@@ -30,11 +30,14 @@ class StateStore(Protocol):
     async def read(self) -> Checkpoint:
         """The last checkpoint, or else an empty one at position 0."""
 
-    def entities(self) -> AsyncIterator[list[tuple[str, str, bytes]]]:
-        """After `read`: the model, name and state of each entity in the config's models, some at a time."""
+    def amend(self, moves: Mapping[str, str | None], layouts: Mapping[str, dict[str, str]]) -> None:
+        """After `read`: gives all that some models have stored to others, or drops it, and replaces layouts.
 
-    def discard(self, models: Collection[str]) -> None:
-        """After `entities`: drops all that these have stored."""
+        Histories show that from `entities` on, but only the next `write` stores it.
+        """
+
+    def entities(self, models: Collection[str]) -> AsyncIterator[list[tuple[str, str, bytes]]]:
+        """After `read`, once: the stored model, name and state of these models' entities, some at a time."""
 
     async def write(self, checkpoint: Checkpoint, runtimes: Mapping[str, ModelRuntime]) -> bool:
         """Stores it with the entities that changed, all or nothing. False if it may be tried again.

@@ -129,7 +129,7 @@ class _Comparison:
             if entity := share.runtime.entities.get(name):
                 if (event := announcement(share.runtime, entity)) and event.encode() == payload:
                     share.announcements.discard(name)
-            elif alone and (it := share.runtime.output.discovery) and it.withdraw(name).topic == topic:
+            elif alone and (it := share.runtime.output.discovery) and it.topic(name) == topic:
                 share.found.setdefault(name)
 
     def _compare_posterior(self, share: _Share, name: str, payload: bytes, alone: bool) -> None:

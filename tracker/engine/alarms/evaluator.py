@@ -103,6 +103,48 @@ class Alarms:
             state.scheduled = math.inf
             self.schedule(entity, state)
 
+    def chances(self, entity: Entity, estimate: FilterState) -> dict[str, float]:
+        """The probability that each rule watches."""
+        summary = self._builder.summarise(estimate, entity.timeline.key)
+        return {rule: float(quantity.read(summary)) for rule, quantity in self._watched.items()}
+
+    def reconsider(self, entity: Entity, rules: list[str]) -> None:
+        """After an edit: ends the alarms whose rules have gone, and lowers those of `rules` that it undoes.
+
+        An idle entity's belief must be low both at its last reading and as it is predicted.
+        """
+        if (state := entity.alarm_state) is None:
+            return
+        for rule in self._orphans(state):
+            self._drop_rule(entity, state, rule, "its rule was removed")
+        estimates = (entity.timeline.estimate, entity.predict(self._stepper, entity.predicted))
+        chances = [self.chances(entity, estimate) for estimate in estimates if rules]
+        for rule in rules:
+            old, chance = state.alarms[rule], max(each[rule] for each in chances)
+            new = judge(self.rules[rule], old, state.ts, chance)
+            if new == QUIET:
+                state.chances[rule] = chance
+                self._drop_rule(entity, state, rule, "the config was edited", snooze=False)
+                self._idle.schedule(entity)
+            elif old.severity and new.severity not in (old.severity, URGENT):
+                state.chances[rule], state.alarms[rule] = chance, new
+                self._count(rule, old.severity, new.severity)
+                if rule in state.announced:
+                    self._announce(entity, state, rule, f"now {new.severity}")
+
+    def forget_audience(self, entity: Entity) -> list[str]:
+        """For when its alarms go to subscribers that know of none. Returns those that had been told."""
+        if (state := entity.alarm_state) is None:
+            return []
+        told, state.announced, state.notices = list(state.announced), {}, {}
+        return told
+
+    def announce_anew(self, entity: Entity, rules: list[str]) -> None:
+        """Tells of those of these alarms that are raised, unless that has just been done."""
+        for rule in rules:
+            if (state := entity.alarm_state) and rule in state.raised and rule not in state.announced:
+                self._announce(entity, state, rule, "raised")
+
     def repeat(self, entity: Entity, shown: dict[str, str], seq: int) -> None:
         """Tells again of the raised alarms, unless they are snoozed or posterior `seq` has `shown` them."""
         if state := entity.alarm_state:
@@ -224,12 +266,14 @@ class Alarms:
         if rule in state.raised:
             self._announce(entity, state, rule, "still raised after its snooze")
 
-    def _drop_rule(self, entity: Entity, state: AlarmState, rule: str, why: str) -> None:
+    def _drop_rule(
+        self, entity: Entity, state: AlarmState, rule: str, why: str, *, snooze: bool = True
+    ) -> None:
         self._count(rule, state.alarms.pop(rule, QUIET).severity, None)
         state.reported.pop(rule, None)
         if rule in state.announced:
             self._announce(entity, state, rule, f"cleared, since {why}")
-        if rule in state.snoozes:
+        if snooze and rule in state.snoozes:
             self._end_snooze(entity, state, rule)
 
     def _announce(self, entity: Entity, state: AlarmState, rule: str, change: str) -> None:

@@ -46,12 +46,12 @@ def handle_command(
 def _reset(runtime: ModelRuntime, entity: Entity, command: Reset, at: float | None) -> None:
     estimator, key, clock = runtime.estimator, entity.timeline.key, entity.ts
     try:
-        state = estimator.start(key - 1, command.starting_beliefs(estimator.variables))
+        state = estimator.start(key - 1, beliefs := command.starting_beliefs(estimator.variables))
     except (ValueError, Conflict) as error:
         raise Rejected("bad_command", f"reset.beliefs: {error}") from None
     after = -math.inf if command.ts is None else math.nextafter(command.ts, -math.inf)
     runtime.alarms.drop(entity, "the entity was reset")
-    entity.timeline = Timeline.begin(key, state, after)
+    entity.timeline, entity.started_from = Timeline.begin(key, state, after), beliefs or None
     entity.last_arrival_stamp, entity.clock, entity.revisions = -math.inf, Clock(), None
     entity.inputs, entity.error, entity.predicted = InputHealth(), "", 0.0
     for feed in (entity.feeds or {}).values():

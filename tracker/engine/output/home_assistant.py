@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tracker.config.topics import Topics
@@ -21,12 +21,21 @@ class Discovery:
         self._components = dict(_components(estimator))
         self._digest = _hash(encode_json([self._components, prefix, topics.posterior, topics.status]))
 
-    def announce(self, entity: Entity, out: list[Event]) -> None:
-        """Publishes the device when it is new, and again when an edit of the config has changed it."""
+    @property
+    def platforms(self) -> dict[str, str]:
+        """Each component's, by its key."""
+        return {key: component["platform"] for key, component in self._components.items()}
+
+    def announce(self, entity: Entity, out: list[Event], former: Mapping[str, str] | None = None) -> None:
+        """Publishes the device when it is new, and again when an edit of the config has changed it.
+
+        `former` are the `platforms` before that edit. Home Assistant keeps a component that is merely left
+        out, so one that has gone is first given with nothing but its platform.
+        """
         if entity.announced == self._digest:
             return
         entity.announced, name = self._digest, entity.name
-        device = self._device(name)
+        device = _device(self._model, name)
         service = {"topic": self._topics.status}
         fresh = {
             "topic": entity.topic,
@@ -48,16 +57,22 @@ class Discovery:
             "state_topic": entity.topic,
             "components": components,
         }
-        out.append(Event(self._topic(name), payload, True))
+        topic = self.topic(name)
+        if gone := {key: {"platform": it} for key, it in (former or {}).items() if key not in components}:
+            out.append(Event(topic, payload | {"components": components | gone}, True))
+        out.append(Event(topic, payload, True))
 
-    def withdraw(self, name: str) -> Event:
-        return Event(self._topic(name), None, True)
+    def topic(self, name: str) -> str:
+        return device_topic(self._prefix, self._model, name)
 
-    def _device(self, name: str) -> str:
-        return _identifier("belief", self._model, name)
 
-    def _topic(self, name: str) -> str:
-        return f"{self._prefix}/device/{self._device(name)}/config"
+def device_topic(prefix: str, model: str, name: str) -> str:
+    """Where an entity is announced."""
+    return f"{prefix}/device/{_device(model, name)}/config"
+
+
+def _device(model: str, name: str) -> str:
+    return _identifier("belief", model, name)
 
 
 def _components(estimator: Estimator[Any]) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -46,7 +46,9 @@ class PartitionChannel:
     def __init__(self, model: str, version: str, partition: Partition | None) -> None:
         self.partition, self._version, self._topic = partition, version, PREFIX + model
         self.aggregator = partition_of(model, partition.count) if partition else 0
-        """The partition that has the model's scores."""
+        """The partition that has the model's scores. It stays the same if the model is renamed."""
+        self.former_names: list[str] = []
+        """Those that the model has had, under which forwards may still be on their way."""
         self.cause = "", b""
         """The topic and excerpt of the message that is being handled."""
         self._waiting: dict[int, list[bytes]] = defaultdict(list)
@@ -102,11 +104,16 @@ class PartitionChannel:
     def dump(self) -> list[Any]:
         if self._waiting:
             raise RuntimeError("forwards must be taken, and stored, before the state that sent them")
-        return [self._sent, self._received, self._version, self._void]
+        return [self._sent, self._received, self._version, self._void, self.aggregator, self.former_names]
 
     def load(self, stored: list[Any], *, discarded: bool = False) -> None:
-        self._sent, self._received, version, void = stored
+        self._sent, self._received, version, void = stored[:4]
+        self.aggregator, self.former_names = stored[4:] or (self.aggregator, [])
         self._void = sorted({*void, version if discarded else self._version} - {self._version})
+
+    def keep_name(self, former: str) -> None:
+        """For a model that has just been renamed, since other partitions may not know its new name yet."""
+        self.former_names, self._topic = [*self.former_names, former], PREFIX + former
 
     def _send(self, destination: int, message: Forward, topic: str = "", excerpt: bytes = b"") -> bool:
         if self.partition is None or destination == self.partition.index:
@@ -114,6 +121,11 @@ class PartitionChannel:
         envelope = Envelope(KINDS[type(message)], msgspec.Raw(pack(message)), topic, excerpt)
         self._waiting[destination].append(pack(envelope))
         return True
+
+
+def stored_aggregator(model: str, dump: list[Any], partition: Partition) -> int:
+    """The partition that has the scores of a model that was stored under this name."""
+    return int(dump[4]) if len(dump) > 4 else partition_of(model, partition.count)
 
 
 def _batches(envelopes: list[bytes]) -> Iterator[list[msgspec.Raw]]:

@@ -113,6 +113,8 @@ class Entity(msgspec.Struct, array_like=True, gc=False):
     published: bytes = b""
     """Its last posterior on `topic`, for a broker that has lost it. A store of format 1 has none."""
     rewinds: Rewinds | None = None
+    started_from: dict[str, dict[str, Any]] | None = None
+    """The beliefs that a reset gave it in place of the prior. Empty if a store of format 1 had lost them."""
 
     @property
     def waiting(self) -> Waiting | None:

@@ -96,7 +96,7 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
     ) -> None:
         """`insert` and `settle` in one, on a settled timeline, for a new reading after all others."""
         if self.opened:
-            self._close()
+            self.close()
         if passing:
             passing(self.estimate, ts)
         if id is not None:
@@ -135,7 +135,7 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
         """
         changed = {ts for ts, stamp in (self.opened or {}).items() if stamp.changed}
         earliest, self.unsettled = self.unsettled, math.inf
-        self._close()
+        self.close()
         while len(self.checkpoints) > 1 and self.checkpoints[-1].ts >= earliest:
             self.checkpoints.pop()
         usable = (estimate for estimate in (self.estimate, self.previous) if estimate.ts < earliest)
@@ -268,7 +268,7 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
         if changed:
             stamp.changed, self.unsettled = True, min(self.unsettled, ts)
 
-    def _close(self) -> None:
+    def close(self) -> None:
         """Packs the edited stamps into place, in one pass from the earliest."""
         edited = {ts: stamp for ts, stamp in (self.opened or {}).items() if stamp.edited}
         self.opened, done = None, 0

@@ -1,12 +1,16 @@
 """Exact sequential updates of a belief about something that does not change."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Mapping
 from typing import ClassVar
+
+import numpy as np
 
 from tracker.errors import Invalid
 from tracker.estimators.discrete import Discrete, DiscreteConfig
 from tracker.estimators.fitting import Fitter
-from tracker.estimators.protocol import Step
+from tracker.estimators.protocol import Beliefs, Step
+from tracker.numerics.log_tables import log, log_sum
 from tracker.numerics.types import Floats
 
 FIT_OPTIONS = ("label", "states", "inputs", "sensors", "ngrams", "min_count", "max_terms")
@@ -36,6 +40,27 @@ class Bayes(Discrete):
         for state, probability in self.prior.items():
             if probability == 0:
                 yield Invalid(f"with a prior of 0, no evidence can make {state!r} possible", "prior", state)
+
+    def origin(self) -> dict[str, str]:
+        return {"prior": json.dumps([self.prior[state] for state in self.states])}
+
+    def rebase(self, state: Floats, stored: Mapping[str, str], beliefs: Beliefs | None) -> Floats:
+        """Divides the old prior out of the samples' belief, and multiplies the new one in.
+
+        A state that the old prior ruled out has no likelihood left, so it is given its new prior share.
+        """
+        if beliefs is not None or stored.get("prior") in (None, self.origin()["prior"]):
+            return state
+        old, new = log(np.array(json.loads(stored["prior"]), float)), self.start()[: self._size]
+        logs, known = new.copy(), np.isfinite(old)
+        logs[known] += state[self._chain : self._chain + self._size][known] - old[known]
+        if np.isfinite(logs[known]).any():
+            logs[known] += log_sum(new[known]) - log_sum(logs[known])
+        elif not np.isfinite(logs).any():
+            logs = new
+        state = state.copy()
+        state[: self._size] = state[self._chain : self._chain + self._size] = logs - log_sum(logs)
+        return state
 
     def layout(self) -> dict[str, str]:
         return super().layout() | {"held findings": "some" if self._standing else "none"}

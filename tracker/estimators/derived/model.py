@@ -13,7 +13,17 @@ from tracker.config.model import DerivedConfig, InputConfig
 from tracker.errors import Invalid, suggest
 from tracker.estimators.capabilities import Capability
 from tracker.estimators.derived.windows import Derivation
-from tracker.estimators.protocol import Beliefs, Estimator, Gauge, Input, Prediction, Step, Value
+from tracker.estimators.protocol import (
+    Beliefs,
+    Conversions,
+    Estimator,
+    Gauge,
+    Input,
+    Prediction,
+    Step,
+    Value,
+    digest,
+)
 from tracker.estimators.wrapper import State, Wrapper
 from tracker.models.scale import Scale
 from tracker.numerics.types import Floats
@@ -21,6 +31,7 @@ from tracker.values import Number
 
 _NUMERIC = (Number.form, "count")
 _SAME_UNIT = ("latest", "mean", "min", "max")
+_UNITLESS = ("since", "count")
 
 
 class WithDerived(Wrapper):
@@ -44,7 +55,7 @@ class WithDerived(Wrapper):
             scale, source = inner.inputs[name].scale, item.sources[0]
             if scale and source in self._hidden and item.operation in _SAME_UNIT:
                 # Single readings spread further than what is derived from them, so only its size applies.
-                size = Scale.of_thresholds([scale.low, scale.high])
+                size = replace(Scale.of_thresholds([scale.low, scale.high]), normals=scale.normals)
                 if scale.drift:  # Its ends are then no points that readings are compared with.
                     size = replace(size, thresholds=scale.thresholds)
                 self.inputs[source] = Input(InputConfig(), Number(), size)
@@ -76,7 +87,7 @@ class WithDerived(Wrapper):
                     "derived",
                     name,
                 )
-            if item.operation not in ("since", "count") and given.parse.form not in _NUMERIC:
+            if item.operation not in _UNITLESS and given.parse.form not in _NUMERIC:
                 raise Invalid(f"{item.operation} needs numbers, and {source!r} has none", "derived", name)
 
     def start(self, key: int = 0, beliefs: Beliefs | None = None) -> State:
@@ -118,6 +129,15 @@ class WithDerived(Wrapper):
             during = {**during, **_parsed(self._lasting, state[2])}
             after = {**after, **_parsed(self._lasting, values)}
         return memory, values, Step(step.elapsed, fresh, during, after, step.ts, step.key)
+
+    def convert(self, state: State, conversions: Conversions) -> State:
+        memory = self._derivation.convert(state[1], conversions)
+        memory, values = self._derivation.step(memory, 0.0, np.full(len(self._places), np.nan))
+        inner = {name: by for name, by in conversions.items() if name not in self._hidden}
+        for name, item in self.config.derived.items():
+            if item.operation not in _UNITLESS and not conversions.keys().isdisjoint(item.sources):
+                inner[name] = conversions[item.sources[0]] if item.operation in _SAME_UNIT else None
+        return [self.inner.convert(state[0], inner), memory, values]
 
     def smooth(self, steps: Sequence[Step]) -> list[Beliefs]:
         state, derived = self.start(), list(steps)
@@ -164,6 +184,10 @@ class WithDerived(Wrapper):
     @cached_property
     def version(self) -> str:
         return hashlib.sha256((self.inner.version + self._definitions()).encode()).hexdigest()[:6]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest([self.inner.fingerprint, self._definitions()])
 
     def _definitions(self) -> str:
         return "; ".join(

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker.config.model import DerivedConfig, Operation
+from tracker.estimators.protocol import Conversions
 from tracker.numerics.kernels import kernel
 from tracker.numerics.types import Floats, Ints
 
@@ -53,6 +54,24 @@ class Derivation:
     def step(self, memory: Floats, elapsed: float, readings: Floats) -> tuple[Floats, Floats]:
         """The next memory, and a value for each name. `readings` has one for each source, or NaN."""
         return _step(memory, float(elapsed), readings, *self._plan)
+
+    def convert(self, memory: Floats, conversions: Conversions) -> Floats:
+        """The memory with some sources' values in new units, or forgotten."""
+        memory, fixed = memory.copy(), 1 + len(self.sources)
+        plan, _, windows = self._plan
+        held = memory[fixed:, _WINDOW].astype(int)
+        # A window that is only counted has no use for its values.
+        valued = np.isin(held, plan[plan[:, 0] > _COUNT, 1])
+        sources = np.concatenate([np.arange(-1, len(self.sources)), np.where(valued, windows[held, 0], -1)])
+        for place, name in enumerate(self.sources):
+            if name in conversions:
+                rows, (factor, offset) = sources == place, conversions[name] or (math.nan, math.nan)
+                own = memory[rows]
+                own[:, _X], own[:, _TX] = own[:, _X] * factor + offset, own[:, _TX] * factor
+                own[:, _LOW:] = np.sort(own[:, _LOW:] * factor + offset)
+                memory[rows] = own
+        # The time of a source's latest reading stays, but buckets without values cannot be pooled.
+        return np.concatenate([memory[:fixed], memory[fixed:][~np.isnan(memory[fixed:, _X])]])
 
     def table(
         self, columns: Mapping[str, Floats], times: Floats, entities: NDArray[Any]

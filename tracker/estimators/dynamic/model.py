@@ -20,7 +20,16 @@ from tracker.estimators.fitting import Fitter
 from tracker.estimators.hmm.periods import Period, boundaries, propagate
 from tracker.estimators.network.config import FindingConfig, NetworkConfig
 from tracker.estimators.network.inputs import build_input, certainty_warnings, complete_inputs
-from tracker.estimators.protocol import Beliefs, Estimator, Step, Value, Variable, connected
+from tracker.estimators.protocol import (
+    Beliefs,
+    Conversions,
+    Estimator,
+    Step,
+    Value,
+    Variable,
+    connected,
+    converted,
+)
 from tracker.models.observations import normal_log_likelihoods, pearson, standardised
 from tracker.models.soft_evidence import SoftEvidenceParser
 from tracker.networks import Gaussian, ImpossibleEvidence, Network
@@ -291,6 +300,11 @@ class DynamicNetwork(Estimator[State]):
             "interface": ", ".join(self._interface) or "none",
             "inputs watched for faults": ", ".join(self._watched) or "none",
         }
+
+    def convert(self, state: State, conversions: Conversions) -> State:
+        past, findings, _, tilt = state[0]
+        findings = converted(findings, conversions)
+        return (past, findings, self._posterior((past, findings, 0.0, tilt), ())[1], tilt), state[1]
 
     def warm_up(self) -> None:
         self.step(self.start(), Step(3 * self._period))

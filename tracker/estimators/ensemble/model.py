@@ -138,12 +138,15 @@ class Ensemble(Wrapper):
                 yield Invalid(str(warning), "members", name, *warning.path)
 
     def layout(self) -> dict[str, str]:
-        own = {
-            f"{name}'s {key}": text
-            for name, member in self.config.members.items()
-            for key, text in member.layout().items()
+        return {"family": "ensemble", "members": ", ".join(self.config.members), **super().layout()}
+
+    def _prefixes(self) -> list[str]:
+        return [f"{name}'s " for name in self.config.members]
+
+    def _believed(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        return parameters | {
+            "members": {name: each.fingerprint for name, each in self.config.members.items()}
         }
-        return {"family": "ensemble", "members": ", ".join(self.config.members), **own}
 
 
 def _reading_rules(member: Estimator[Any]) -> dict[str, object]:

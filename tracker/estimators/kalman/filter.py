@@ -1,7 +1,9 @@
 """The `kalman` family: a linear model's exact belief, one step at a time."""
 
+import json
 import math
-from collections.abc import Collection, Iterable, Sequence
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -31,6 +33,8 @@ from tracker.models.censoring import CensoredNumber
 from tracker.models.scale import Scale
 from tracker.numerics.gaussian import normal_between
 from tracker.numerics.types import Floats
+
+_ABOUT = re.compile(r"(?<=\w) about ([^ ()]+)(?=\)(?:; |$))")
 
 
 class KalmanFilter(Estimator[Floats]):
@@ -102,7 +106,9 @@ class KalmanFilter(Estimator[Floats]):
         parts = [part for source, part in self.config.components.items() if source in sources]
         unbounded = any(part.type in ("level", "trend") for part in parts)
         spread = math.hypot(noise, *(weights @ system.root))
-        return Scale.normal(float(sensor[steps.OFFSET]), spread, drift=drift if unbounded else None)
+        return Scale.normal(
+            float(sensor[steps.OFFSET]), spread, drift=drift if unbounded else None, noise=noise
+        )
 
     def _sources(self, names: Iterable[str]) -> set[str]:
         """The components that some variables or components are made of, or follow."""
@@ -218,6 +224,25 @@ class KalmanFilter(Estimator[Floats]):
         return np.append(state[:kept], self._prior[kept:])
 
     def layout(self) -> dict[str, str]:
-        # The state holds departures from the means, so it would mean something else under other ones.
-        parts = (f"{name} ({part.type} about {part.mean:g})" for name, part in self.config.components.items())
+        parts = (f"{name} ({part.type})" for name, part in self.config.components.items())
         return super().layout() | {"components": "; ".join(parts), "sensors": ", ".join(self.order)}
+
+    def origin(self) -> dict[str, str]:
+        return {"means": json.dumps(self.system.means.tolist())}
+
+    def restate(self, stored: dict[str, str]) -> dict[str, str]:
+        """Format 1 has each component's mean beside its type, to six digits."""
+        if "means" in stored or "components" not in stored:
+            return stored
+        means, components = _ABOUT.findall(stored["components"]), dict(self.config.components)
+        for (name, part), mean in zip(self.config.components.items(), means, strict=False):
+            if mean != f"{part.mean:g}":
+                components[name] = part.model_copy(update={"mean": float(mean)})
+        origin = json.dumps(System(components).means.tolist())
+        return stored | {"components": _ABOUT.sub("", stored["components"]), "means": origin}
+
+    def rebase(self, state: Floats, stored: Mapping[str, str], beliefs: Beliefs | None) -> Floats:
+        """The state holds departures from the means."""
+        state = state.copy()
+        state[: self.system.size] += json.loads(stored["means"]) - self.system.means
+        return state

@@ -1,7 +1,7 @@
 """A risk score: the log-odds of a state are a sum of curves, one for each input's latest value."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from typing import Any, Self
 
@@ -12,8 +12,8 @@ from pydantic import Field, model_validator
 from tracker.config.model import InputConfig, ModelConfig
 from tracker.errors import Invalid
 from tracker.estimators.fitting import Fitter
-from tracker.estimators.protocol import Beliefs, Estimator, Input, Step, Variable
-from tracker.models.scale import Scale
+from tracker.estimators.protocol import Beliefs, Conversions, Estimator, Input, Step, Variable
+from tracker.models.scale import Scale, normals_at
 from tracker.numerics.kernels import kernel
 from tracker.numerics.types import Floats
 from tracker.values import Choice, Number
@@ -129,6 +129,15 @@ class Logit(Estimator[Floats]):
                 "this has no curve, so it adds nothing; `tracker fit --from` learns one", section, name
             )
 
+    def rebase(self, state: Floats, stored: Mapping[str, str], beliefs: Beliefs | None) -> Floats:
+        return np.append(state[:-1], self.start(0, beliefs)[-1]) if beliefs else state
+
+    def convert(self, state: Floats, conversions: Conversions) -> Floats:
+        state = state.copy()
+        for name, by in conversions.items():
+            state[self._places[name]] = state[self._places[name]] * by[0] + by[1] if by else np.nan
+        return state
+
     def layout(self) -> dict[str, str]:
         order = (" ".join([name, *term.states]) for name, term in self._terms.items())
         return super().layout() | {"order of inputs": ", ".join(order)}
@@ -143,7 +152,8 @@ def _scale(term: Term) -> Scale | None:
     """A fitted curve spans the data, and ends where a sensor saturates. A few points are only thresholds."""
     if len(term.at) < _FITTED_POINTS:
         return Scale.of_thresholds(term.at) if len(term.at) > 1 else None
-    return Scale(term.at[0], term.at[-1], noisy=False, rests=(term.at[0], term.at[-1]))
+    ends = term.at[0], term.at[-1]
+    return Scale(*ends, noisy=False, rests=ends, normals=normals_at(term.at))
 
 
 @kernel()

@@ -18,7 +18,7 @@ from tracker.estimators.network.inputs import (
     complete_inputs,
     refuse_absurd,
 )
-from tracker.estimators.protocol import Beliefs, Estimator, Prediction, Step, Value, Variable
+from tracker.estimators.protocol import Beliefs, Conversions, Estimator, Prediction, Step, Value, Variable
 from tracker.models.soft_evidence import SoftEvidenceParser
 from tracker.networks import ImpossibleEvidence, Marginals
 from tracker.networks.graph import d_separated
@@ -218,6 +218,18 @@ class NetworkEstimator(Estimator[State]):
         """Findings suit any network that has their nodes and states, whatever is published."""
         nodes = {f"node {name}": Choice(node.states).form for name, node in self.network.nodes.items()}
         return {key: value for key, value in super().layout().items() if key != "variables"} | nodes
+
+    def rebase(self, state: State, stored: Mapping[str, str], beliefs: Beliefs | None) -> State:
+        """Without its findings, so that the step which follows weighs them by these tables."""
+        return self.start(state[2], beliefs) if beliefs else ({}, state[1], state[2], 0.0)
+
+    def convert(self, state: State, conversions: Conversions) -> State:
+        return {}, state[1], state[2], 0.0
+
+    def _believed(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """An input that is listed only to give it a range is the one that was implied."""
+        inputs = {n: i.config.model_dump(mode="json", exclude_none=True) for n, i in self.inputs.items()}
+        return super()._believed(parameters | {"inputs": inputs, "publish": None})
 
     def _query(
         self, findings: Mapping[str, Value], tilts: Tilts, seed: int, variables: Sequence[str] | None

@@ -86,7 +86,9 @@ class Vitals(Model):
 
     def _scale(self, sensor: _Sensor) -> Scale:
         bounds = tuple(filter(math.isfinite, (sensor.low, sensor.high)))
-        return Scale.normal(self._dynamics.item(sensor.vital, 0), sensor.noise.spread, bounds)
+        return Scale.normal(
+            self._dynamics.item(sensor.vital, 0), sensor.noise.spread, bounds, noise=sensor.noise.sd
+        )
 
     def bears_on(self, name: str, variable: str) -> bool:
         return list(self._vitals)[self._sensors[name].vital] == variable

@@ -83,6 +83,9 @@ class JetStreamStore:
         self._homes: dict[_Key, _Piece] = {}
         self._dormant: dict[_Key, _Stored] = {}
         """A model that left the config keeps its entries, for when it returns."""
+        self._moves: Mapping[str, str | None] = {}
+        self._vacated: list[_Key] = []
+        """The entries that were moved or dropped, and that the next checkpoint must overwrite."""
 
     @property
     def stored_bytes(self) -> int:
@@ -109,7 +112,15 @@ class JetStreamStore:
             self._in_use = [*self.head.pieces, blob]
         return Checkpoint(self.head.position, self.head.sources, self.head.models, self.head.unfinished)
 
-    async def entities(self) -> AsyncIterator[list[tuple[str, str, bytes]]]:
+    def amend(self, moves: Mapping[str, str | None], layouts: Mapping[str, dict[str, str]]) -> None:
+        self._moves = moves
+        self.head.models = {
+            model: (layouts.get(model, layout), shared)
+            for model, (layout, shared) in self.head.models.items()
+            if model not in moves
+        }
+
+    async def entities(self, models: Collection[str]) -> AsyncIterator[list[tuple[str, str, bytes]]]:
         seen: set[_Key] = set()
         newest_first = self.head.pieces[::-1]
         for start in range(0, len(newest_first), FETCHED_TOGETHER):
@@ -120,27 +131,30 @@ class JetStreamStore:
                 seen.update(entries)
                 for key, entry in entries.items():
                     self._settle(key, entry, piece)
-                    if key[0] not in self._histories:
-                        self._dormant[key] = entry
-                    elif history := entry[1]:
-                        self._histories[key[0]].load(key[1], history)
-                yield [
-                    (*key, state) for key, (state, _) in entries.items() if state and key not in self._dormant
-                ]
+                    self._place(key, entry)
+                yield [(*key, state) for key, (state, _) in entries.items() if state and key[0] in models]
                 await asyncio.sleep(0)
 
-    def discard(self, models: Collection[str]) -> None:
-        for model, name in self._homes:
-            if model in models:
-                self._histories[model].forget(name)
+    def _place(self, key: _Key, entry: _Stored) -> None:
+        """Loads an entry's history into the model that now has it, or else keeps the entry aside."""
+        model, name = key
+        if model not in self._histories:
+            self._dormant[key] = (None, None) if model in self._moves else entry
+        if model in self._moves:
+            self._vacated.append(key)
+        if (heir := self._moves.get(model, model)) in self._histories and heir and entry[1]:
+            self._histories[heir].load(name, entry[1])
+            if heir != model:
+                self._histories[heir].touched.add(name)
 
     async def write(self, checkpoint: Checkpoint, runtimes: Mapping[str, ModelRuntime]) -> bool:
-        before, keys = self.written, list[_Key]()
+        before, keys, self._vacated = self.written, self._vacated, []
         for model, runtime in runtimes.items():
             names = runtime.changed | (history := self._histories[model]).touched
             history.touched.clear()
             await history.archive(names)
             keys += [(model, name) for name in names]
+        keys = list(dict.fromkeys(keys))
         busy, copies = self._histories.keys() - runtimes.keys(), dict[_Key, _Stored]()
         for piece in self._make_room(keys):
             keys += piece.current

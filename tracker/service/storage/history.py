@@ -26,7 +26,8 @@ class StoredHistory(History):
     def __init__(self, db: sqlite3.Connection, model: str) -> None:
         super().__init__()
         self._db = db
-        self._model = model
+        self.model = model
+        """What its rows are stored under."""
         self._forgotten: set[str] = set()
         self._cached: tuple[int, Run] | None = None
         self._ends: dict[str, float] = {}
@@ -39,7 +40,7 @@ class StoredHistory(History):
         row = self._db.execute(
             f"SELECT rowid FROM posteriors WHERE {_OF_ENTITY} AND first <= ?3 "
             "ORDER BY first DESC, rowid DESC LIMIT 1",
-            (self._model, entity, ts),
+            (self.model, entity, ts),
         ).fetchone()
         stored = self._run(row[0]).latest(ts) if row else None
         return stored if stored and (not recent or stored[0] > recent[0]) else recent
@@ -48,7 +49,7 @@ class StoredHistory(History):
         if (recent := super().label(entity, ts)) or entity in self._forgotten:
             return recent
         query = f"SELECT label FROM labels WHERE {_OF_ENTITY} AND ts = ?3"
-        row = self._db.execute(query, (self._model, entity, ts)).fetchone()
+        row = self._db.execute(query, (self.model, entity, ts)).fetchone()
         return checked(row[0]) if row else None
 
     def forget(self, entity: str) -> None:
@@ -61,19 +62,19 @@ class StoredHistory(History):
         entities = (
             "SELECT entity FROM posteriors WHERE model = ?1 UNION SELECT entity FROM labels WHERE model = ?1"
         )
-        for (entity,) in self._db.execute(entities, (self._model,)).fetchall():
+        for (entity,) in self._db.execute(entities, (self.model,)).fetchall():
             beliefs: dict[float, bytes] = {}
-            for (row,) in self._db.execute(run_query, (self._model, entity)).fetchall():
+            for (row,) in self._db.execute(run_query, (self.model, entity)).fetchall():
                 beliefs.update(zip(self._run(row).times, self._run(row).beliefs, strict=True))
             times = sorted(beliefs)
             labels = self._db.execute(
-                f"SELECT ts, label FROM labels WHERE {_OF_ENTITY}", (self._model, entity)
+                f"SELECT ts, label FROM labels WHERE {_OF_ENTITY}", (self.model, entity)
             )
             yield entity, Run(times, [beliefs[ts] for ts in times]), {ts: checked(it) for ts, it in labels}
 
     def write(self, keep: float) -> None:
         """Adds the recent part to the open transaction, and deletes what is `keep` seconds older."""
-        model, many = self._model, self._db.executemany
+        model, many = self.model, self._db.executemany
         for table in ("posteriors", "labels"):
             many(f"DELETE FROM {table} WHERE {_OF_ENTITY}", ((model, entity) for entity in self._forgotten))
         for entity in self._forgotten:
@@ -113,7 +114,7 @@ class StoredHistory(History):
     def _end(self, entity: str) -> float:
         if entity not in self._ends:
             query = f"SELECT last FROM posteriors WHERE {_OF_ENTITY} ORDER BY first DESC, rowid DESC LIMIT 1"
-            row = self._db.execute(query, (self._model, entity)).fetchone()
+            row = self._db.execute(query, (self.model, entity)).fetchone()
             self._ends[entity] = row[0] if row else -math.inf
         return self._ends[entity]
 
@@ -127,7 +128,7 @@ class StoredHistory(History):
             f"SELECT rowid, last FROM posteriors WHERE {_OF_ENTITY} AND first <= ?3 "
             "ORDER BY first DESC, rowid DESC"
         )
-        with closing(self._db.execute(query, (self._model, entity, last))) as newest_first:
+        with closing(self._db.execute(query, (self.model, entity, last))) as newest_first:
             rows = [row for row, _ in takewhile(lambda found: found[1] > first, newest_first)]
         merged = dict(zip(run.times, run.beliefs, strict=True))
         for row in rows:

@@ -31,6 +31,8 @@ class SqliteStore:
         self._database, self._db = database, database.db
         self._limit = config.limits.state_bytes
         self._histories = {name: StoredHistory(database.db, name) for name in config.models}
+        self._moves: Mapping[str, str | None] = {}
+        self._layouts: Mapping[str, dict[str, str]] = {}
         self.history_dropped = 0
 
     def history(self, model: str) -> StoredHistory:
@@ -42,28 +44,46 @@ class SqliteStore:
         cursor = {key: get(key, []) for key in ("outbox", "deliveries", "deliveries_until", "complete_until")}
         return Checkpoint(get("position", 0), cursor, models, get("unfinished", b""))
 
-    async def entities(self) -> AsyncIterator[list[tuple[str, str, bytes]]]:
-        for model in self._histories:
+    def amend(self, moves: Mapping[str, str | None], layouts: Mapping[str, dict[str, str]]) -> None:
+        self._moves, self._layouts = moves, layouts
+        self._find_histories(moves)
+
+    async def entities(self, models: Collection[str]) -> AsyncIterator[list[tuple[str, str, bytes]]]:
+        for model in sorted(models):
             rows = self._db.execute("SELECT entity, state FROM entities WHERE model = ?", (model,))
             while page := rows.fetchmany(_PAGE):
                 yield [(model, name, checked(state)) for name, state in page]
                 await asyncio.sleep(0)
-
-    def discard(self, models: Collection[str]) -> None:
-        with self._database.transaction():
-            for table in ("models", "entities", "posteriors", "labels"):
-                self._db.executemany(f"DELETE FROM {table} WHERE model = ?", [(model,) for model in models])
 
     async def write(self, checkpoint: Checkpoint, runtimes: Mapping[str, ModelRuntime]) -> bool:
         async with locked():
             if written := self._database.attempt("snapshot", partial(self._write, checkpoint, runtimes)):
                 for model in runtimes:
                     self._histories[model].written()
+                self._moves, self._layouts = {}, {}
+            self._find_histories(self._moves)
         return written
+
+    def _find_histories(self, moves: Mapping[str, str | None]) -> None:
+        """Tells each which rows are its own while these moves are still to be made."""
+        former = {new: old for old, new in moves.items()}
+        for model, history in self._histories.items():
+            history.model = former.get(model, "" if model in moves else model)
+
+    def _write_amendments(self) -> None:
+        dropped = [(old,) for old, new in self._moves.items() if new is None]
+        renamed = [(new, old) for old, new in self._moves.items() if new]
+        for table in ("models", "entities", "posteriors", "labels"):
+            self._db.executemany(f"DELETE FROM {table} WHERE model = ?", dropped)
+            self._db.executemany(f"UPDATE {table} SET model = ? WHERE model = ?", renamed)
+        layouts = [(with_checksum(pack(layout)), model) for model, layout in self._layouts.items()]
+        self._db.executemany("UPDATE models SET layout = ? WHERE model = ?", layouts)
+        self._find_histories({})
 
     def _write(self, checkpoint: Checkpoint, runtimes: Mapping[str, ModelRuntime]) -> None:
         db = self._db
         with self._database.transaction():
+            self._write_amendments()
             for model, (layout, shared) in checkpoint.models.items():
                 runtime, row = runtimes[model], (model, with_checksum(pack(layout)), with_checksum(shared))
                 db.execute("REPLACE INTO models VALUES (?, ?, ?)", row)
