@@ -35,6 +35,8 @@ class RunnerContext:
         """Runners take turns, so that a pass of the event loop holds one slice of work, and heartbeats go."""
         self.queries = defaultdict[str, set[Job[Any]]](set)
         """Each model's that are being worked out."""
+        self.pause: Callable[[], float] = float
+        """The seconds for which runners should leave the processor to a burst that is being taken in."""
         self._rejected = config.topics.rejected
         self._rejection_events = TokenBucket(per_second=10, burst=100)
         self._rejection_logs = TokenBucket(per_second=0.2, burst=10)

@@ -47,6 +47,7 @@ class Process(Collector):
         self.notices = Notices(self._publish_notice)
         observers = replace(posteriors.observers, arithmetic=unlocked)
         self.context = RunnerContext(config, observers, notices=self.notices, **options)
+        self.context.pause = self._pause
         self.traffic = Traffic()
         self.status: Status | None = None
         """Set while this process speaks on the status topic."""
@@ -121,6 +122,11 @@ class Process(Collector):
     @abstractmethod
     def _levels(self) -> dict[str, int]:
         """Further values for `transport_metrics`."""
+
+    def _pause(self) -> float:
+        return (
+            max((each.intake.watch.bursts.until for each in self.subscribers), default=0) - time.monotonic()
+        )
 
     def _waiting_since(self) -> list[float | None]:
         return [runner.lanes.since for runner in self.runners]

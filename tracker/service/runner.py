@@ -179,7 +179,8 @@ class Runner:
         if ticks and room and not (taken or self._log.ready or self._replay or self.lanes.full):
             self._ask_for_tick()
         if room and self.lanes.ready:
-            await self.lanes.work()
+            pause = self._context.pause()
+            await (asyncio.sleep(pause) if pause > 0 else self.lanes.work())
         elif taken or self.lanes.collectable:
             await asyncio.sleep(0)
         else:

@@ -10,6 +10,7 @@ import time
 import aiomqtt
 
 from tracker.service.mqtt.broker import Broker
+from tracker.service.mqtt.bursts import Bursts
 from tracker.service.mqtt.connection import Delivery, MqttConnection, Traffic, is_up
 from tracker.service.mqtt.hearing import SILENCE, Hearing
 from tracker.service.mqtt.losses import PROBE, RUN, Gaps, is_mosquitto, report_dropped
@@ -28,7 +29,7 @@ class SessionWatch:
     """Give it every delivery, and `run` it for each connection."""
 
     def __init__(self) -> None:
-        self.hearing = Hearing()
+        self.hearing, self.bursts = Hearing(), Bursts()
         self.complete_until: float | None = None
         """All that the broker was sent before this time has come, or has been reported lost."""
         self._gaps = Gaps()
@@ -62,6 +63,8 @@ class SessionWatch:
     def note_acknowledged(self, link: MqttConnection, count: int) -> None:
         if link is self._link:
             self._acknowledged += count
+            if link.version != "5" and not self._renumbered:
+                self.bursts.note(count, time.monotonic())
 
     def connected(self, link: MqttConnection) -> None:
         """A connection's first deliveries may come before word of it."""
