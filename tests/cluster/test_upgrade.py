@@ -16,10 +16,13 @@ from tracker.engine import Engine, load_config
 from tracker.engine.partition.dispatcher import Dispatcher
 from tracker.errors import TrackerError
 from tracker.service.cluster import roster as rosters
+from tracker.service.cluster import upgrade
 from tracker.service.cluster.log import SessionWriter
 from tracker.service.cluster.node import open_streams
 from tracker.service.cluster.roster import read_roster
+from tracker.service.cluster.slot_backlog import SlotBacklog
 from tracker.service.cluster.upgrade import SlotUpgrade
+from tracker.service.mqtt import connection as connections
 from tracker.service.mqtt.connection import ConnectionOptions, MqttConnection
 from tracker.service.mqtt.redelivery import delivery_mark
 from tracker.service.tasks import in_background
@@ -67,11 +70,14 @@ async def take(nats, broker, config, number, slot, count, *, acknowledge):
 
 
 async def test_the_slots_are_drained_in_order_and_ended_whenever_a_node_crashes(
-    start, nats, mosquitto, tmp_path, monkeypatch
+    start, nats, name, mosquitto, tmp_path, monkeypatch
 ):
     (path := tmp_path / "tracker.yaml").write_text(CONFIG)
     config, broker, done = load_config(path), mosquitto.broker, asyncio.Event()
     slots = await lay_out(nats, broker, config, nodes={}, epoch=1)
+    # The slots' ends are then out of sight when their reading begins.
+    monkeypatch.setattr(connections, "RECEIVE_WINDOW", 64)
+    monkeypatch.setattr(upgrade, "QUIET", 0.1)
     upload = [message("sensors/ward/ann", {"ts": PAST + 60 * n, "hr": 70 + n % 25}) for n in range(400)]
     await publish(broker, *[TOSS] * (tosses := 240))
     # One slot stopped later than the others, and one between an append and its acknowledgement.
@@ -103,8 +109,9 @@ async def test_the_slots_are_drained_in_order_and_ended_whenever_a_node_crashes(
             await crash_after(SlotUpgrade, "_subscribe", len(slots) + 1)
             await crash_after(SlotUpgrade, "_divide", 1)
             await publish(broker, *upload[-20:])
-            await crash_after(SessionWriter, "append", 300)
+            await crash_after(SlotBacklog, "copy", 2)
             await crash_after(SlotUpgrade, "_end", 2)
+            await crash_after(SessionWriter, "append", 30)
             node = await start(path, partitions=1, lease=0.5)
             done.set()
             await tossing
@@ -116,6 +123,8 @@ async def test_the_slots_are_drained_in_order_and_ended_whenever_a_node_crashes(
     assert sorted(judge.posteriors["coin", "c"]) == list(range(1, tosses + 1))
     assert judge.newest("ward", "ann")["seq"] == len(upload)
     assert judge.newest("ward", "ann")["beliefs"] == expected.payload["beliefs"]
+    kept = (await nats._api.stream_info(f"{name}-log", ">")).state.subjects
+    assert set(kept or ()) <= {f"{name}.log.0"}
     roster, _ = await read_roster(nats)
     given_up = {roster.client_id("i", epoch) for epoch in range(roster.epoch)} - {roster.session}
     for session in (*slots, *given_up):
@@ -142,7 +151,8 @@ async def test_the_stored_cluster_starts_and_then_shuts_out_its_own_release(
             await start(STORES, partitions=1)
     assert (await read_roster(nats))[0].format == 1
     (engine,) = (await start(STORES, partitions=1)).node.engines
-    assert all(runtime.entities for runtime in engine.runtimes.values())
+    # The entities are old enough to be forgotten at the first tick, which comes after the stored log.
+    await eventually(lambda: all(runtime.counts["readings"] >= 4 for runtime in engine.runtimes.values()), 30)
     assert (await read_roster(nats))[0].slots == 0
     monkeypatch.setattr(rosters, "FORMAT", 1)
     with pytest.raises(TrackerError, match="has format 2, which needs a newer release"):

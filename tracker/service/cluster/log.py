@@ -59,10 +59,15 @@ class Producer(SeenDeliveries):
     unfinished: bytes = b""
 
     def sift(self, record: Record) -> list[Message]:
-        """Leaves out the broker's redeliveries."""
+        """Leaves out the broker's redeliveries, and takes their marks from the record."""
         self.age(record.passed)
         messages = self.fresh(record.messages, record.marks)
         self.generations[-1].extend(map(abs, filter(None, record.marks)))
+        if len(messages) < len(record.messages):
+            kept = set(map(id, messages))
+            record.marks = [
+                mark for it, mark in zip(record.messages, record.marks, strict=True) if id(it) in kept
+            ]
         return messages
 
 

@@ -71,8 +71,8 @@ class Roster(msgspec.Struct):
     """Why the intake takes no messages, as its holder last said."""
     slots: int = 0
     """The sessions of format 1, until they are drained and ended."""
-    divided: bool = False
-    """Whether `session` has exactly the messages that follow the slots' last."""
+    divided: int = 0
+    """Once `session` has exactly the messages that follow the slots' last: an epoch after all the slots'."""
 
     @classmethod
     def begin(cls, cluster: Cluster) -> "Roster":

@@ -3,9 +3,8 @@
 1. Subscribe a new session for the intake. Messages now queue both there and in one of the slots.
 2. Publish a marker, which the broker puts at one point of the traffic in every queue. Drop all before it
    from the new session, and then note in the roster that the traffic is divided.
-3. Unsubscribe the slots, and append what each has before the marker to the logs, under the slot's own name,
-   so that partitions recognise what the last release had appended but not acknowledged.
-4. End the slots' sessions, and strike them from the roster.
+3. Unsubscribe the slots, copy what each has before the marker to NATS, and end their sessions.
+4. Merge the copies into the partitions' logs, and strike the slots from the roster.
 
 Until step 2 ends nothing is taken from a slot, and a repeat begins with another session and marker. After
 that a repeat goes on where it was, since no slot's marker is ever acknowledged.
@@ -14,8 +13,7 @@ that a repeat goes on where it was, since no slot's marker is ever acknowledged.
 import asyncio
 import logging
 import time
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from functools import partial
 
@@ -23,23 +21,18 @@ import aiomqtt
 
 from tracker.base.packing import pack, unpack
 from tracker.service.cluster.context import NodeContext
-from tracker.service.cluster.log import SessionWriter
 from tracker.service.cluster.roster import Lease, Replaced, Roster
+from tracker.service.cluster.slot_backlog import APPENDED_TOGETHER, SlotBacklog
 from tracker.service.mqtt.connection import ConnectionOptions, Delivery, MqttConnection, Refused, is_up
-from tracker.service.mqtt.redelivery import delivery_mark
 
 log = logging.getLogger(__name__)
 
-QUIET = 0.2
-"""Seconds without a delivery after which the broker is taken to have sent all that it will for now."""
+POLL = 0.02
+QUIET = 1.0
+"""Seconds without a delivery after which a slot is taken to have no marker."""
 PATIENCE = 15.0
-"""Seconds without a delivery after which a marker is given up for lost."""
+"""Seconds without a delivery after which the broker is taken not to pass markers on."""
 RETRY_AFTER = 2.0
-MOST_HELD = 30_000
-MOST_HELD_BYTES = 32 * 2**20
-"""For each slot."""
-ROUND = 500
-"""The most messages of one slot that are appended at a time."""
 
 
 class _Slot:
@@ -47,46 +40,15 @@ class _Slot:
 
     link: MqttConnection
 
-    def __init__(self, is_marker: Callable[[str], bool]) -> None:
-        self._is_marker = is_marker
-        self.held: deque[Delivery] = deque()
-        self.ended = self.draining = False
-        self.heard_at = time.monotonic()
-        self._bytes = 0
+    def __init__(self, marker: str) -> None:
+        self._marker = marker
+        self.held: list[Delivery] = []
+        self.ended = False
 
     def on_message(self, link: MqttConnection, delivery: Delivery) -> None:
-        self.ended = self.ended or self._is_marker(delivery.topic)
+        self.ended = self.ended or delivery.topic == self._marker
         if not self.ended:
             self.held.append(delivery)
-            self._bytes += len(delivery.payload)
-            self.heard_at = time.monotonic()
-            if self.draining and (len(self.held) >= MOST_HELD or self._bytes >= MOST_HELD_BYTES):
-                link.pause()
-
-    def take(self) -> Delivery:
-        self._bytes -= len((delivery := self.held.popleft()).payload)
-        return delivery
-
-    def read_on(self) -> None:
-        self.draining, self.heard_at = True, time.monotonic()
-        self.link.resume()
-
-
-def _rounds(slots: Sequence[_Slot], leave: int) -> Iterator[dict[int, list[Delivery]]]:
-    """Takes from the slots, in the broker's order as far as that can be told, until none has over `leave`.
-
-    The broker dealt its messages to the slots in turn. The slots may have stopped at different times, but all
-    end at the marker, so the one that has the most left has the oldest. A round has a topic once in a slot.
-    """
-    taken: dict[int, list[Delivery]] = {}
-    topics: set[tuple[int, str]] = set()
-    while len(slots[number := max(range(len(slots)), key=lambda each: len(slots[each].held))].held) > leave:
-        if (key := (number, slots[number].held[0].topic)) in topics or len(taken.get(number, ())) >= ROUND:
-            yield taken
-            taken, topics = {}, set()
-        taken.setdefault(number, []).append(slots[number].take())
-        topics.add(key)
-    yield taken
 
 
 class SlotUpgrade:
@@ -94,10 +56,7 @@ class SlotUpgrade:
 
     def __init__(self, node: NodeContext, lease: Lease) -> None:
         self._node, self._lease = node, lease
-        self._writers = [
-            SessionWriter(node.nats, f"slot {number}", lease.epoch, node.partitions)
-            for number in range(self._roster.slots)
-        ]
+        self._backlog = SlotBacklog(node, self._roster.slots, lease.epoch)
         self._markers = f"{node.config.topics.status}/move/+"
         self.problem = "it is working off the sessions of an earlier release"
 
@@ -127,7 +86,7 @@ class SlotUpgrade:
             if self._roster.session:
                 await self._end(self._roster.session)
             await self._amend(_name_session)
-        slots = [_Slot(self._marker.__eq__) for _ in names]
+        slots = [_Slot(self._marker) for _ in names]
         async with AsyncExitStack() as stack:
             for name, slot in zip(names, slots, strict=True):
                 options = ConnectionOptions(slot.on_message, session=name)
@@ -140,12 +99,13 @@ class SlotUpgrade:
             for number, slot in enumerate(slots):
                 if stored := (await node.nats.get(f"subscriptions.{number}"))[0]:
                     await slot.link.unsubscribe(unpack(stored))
-            count = await self._drain(slots, publisher)
+            for number, slot in enumerate(slots):
+                await self._drain(number, slot, publisher)
         for name in names:
             await self._end(name)
-        for writer in self._writers:
-            await writer.forget()
+        count = await self._backlog.merge(self._roster.divided)
         await self._amend(lambda roster: setattr(roster, "slots", 0))
+        await self._backlog.discard()
         log.info("took the last %d messages from the %d sessions of an earlier release", count, len(names))
 
     async def _divide(self, publisher: MqttConnection) -> None:
@@ -168,50 +128,37 @@ class SlotUpgrade:
             # Its answer also shows that the broker has read the acknowledgements.
             await link.unsubscribe([self._markers])
         await node.nats.put("subscriptions", pack(filters))
-        await self._amend(lambda roster: setattr(roster, "divided", True))
+        await self._amend(lambda roster: setattr(roster, "divided", roster.epoch))
 
-    async def _drain(self, slots: list[_Slot], publisher: MqttConnection) -> int:
-        count, links = 0, [publisher, *(slot.link for slot in slots)]
-        while True:
-            for slot in slots:
-                slot.read_on()
-            while unended := [slot for slot in slots if not slot.ended]:
-                heard_at = max(slot.heard_at for slot in unended)
-                if time.monotonic() - heard_at > QUIET:
-                    if all(slot.held for slot in unended):
-                        break
-                    # A full queue had no room for it, or an earlier attempt has ended this session.
-                    self._publish_marker(publisher)
-                await self._wait(links, heard_at)
-            # What is held shows how much a slot has left only once its end is in sight.
-            for taken in _rounds(slots, max(len(slot.held) for slot in slots) // 2 if unended else 0):
-                while self._node.log_is_full or not self._node.membership.in_force:
-                    await self._wait(links, time.monotonic())
-                _require_up(links)
-                for number, deliveries in taken.items():
-                    await self._append(self._writers[number], slots[number].link, deliveries)
-                    count += len(deliveries)
-            if not unended:
-                return count
-
-    async def _append(self, writer: SessionWriter, link: MqttConnection, deliveries: list[Delivery]) -> None:
-        node = self._node
-        payloads = [each.payload[: node.config.limits.payload_bytes + 1] for each in deliveries]
-        messages = list(map(Delivery.message, deliveries, payloads))
-        marks = list(map(delivery_mark, deliveries, payloads))
-        await writer.append(await writer.sort(messages, marks, node.dispatcher))
-        node.traffic.messages_received += len(deliveries)
-        if is_up(link):
-            for delivery in deliveries:
-                if delivery.qos:
-                    link.acknowledge(delivery.mid)
-            link.flush()
+    async def _drain(self, number: int, slot: _Slot, publisher: MqttConnection) -> None:
+        link, heard_at, marked_at = slot.link, time.monotonic(), 0.0
+        while slot.held or not slot.ended:
+            if some := slot.held[:APPENDED_TOGETHER]:
+                del slot.held[: len(some)]
+                # Some brokers send on past their window, so reading waits for the copying.
+                link.pause()
+                await self._backlog.copy(number, some)
+                if not is_up(link):
+                    raise Refused("the connection to the broker was lost")
+                for delivery in some:
+                    if delivery.qos:
+                        link.acknowledge(delivery.mid)
+                link.flush()
+                heard_at = time.monotonic()
+                continue
+            link.resume()
+            await self._wait([link, publisher], heard_at)
+            if time.monotonic() - max(heard_at, marked_at) > QUIET and is_up(publisher):
+                # A full queue had no room for it, or an earlier attempt has ended this session.
+                self._publish_marker(publisher)
+                marked_at = time.monotonic()
 
     async def _wait(self, links: list[MqttConnection], since: float) -> None:
-        _require_up(links)
+        if not all(map(is_up, links)):
+            raise Refused("the connection to the broker was lost")
         if time.monotonic() - since > PATIENCE:
             raise Refused(f"the broker must let this user publish and subscribe to {self._markers}")
-        await asyncio.sleep(QUIET / 4)
+        await asyncio.sleep(POLL)
 
     def _publish_marker(self, link: MqttConnection) -> None:
         link.publish(self._marker, b"", retain=False)
@@ -241,8 +188,3 @@ def _name_session(roster: Roster) -> None:
     """Each attempt has its own, so that one which was only paused cannot touch the session that is kept."""
     roster.epoch += 1
     roster.session = roster.client_id("i", roster.epoch)
-
-
-def _require_up(links: list[MqttConnection]) -> None:
-    if not all(map(is_up, links)):
-        raise Refused("the connection to the broker was lost")
