@@ -8,6 +8,7 @@ Words choose cases by name. A case is linear if a quarter of its size takes a qu
 import argparse
 import cProfile
 import json
+import math
 import os
 import pstats
 import random
@@ -143,6 +144,98 @@ CASES["next, 900 nodes"] = ranking
 CASES["next, 900 nodes, one published"] = partial(ranking, publish=["n0"])
 for file in ("andes.bif", "pathfinder.bif.gz", "link.bif.gz", "munin2.bif.gz"):
     CASES[f"next, public {file.partition('.')[0]}"] = partial(ranking, network=file)
+
+
+def series(count, start=0, **fields):
+    """Readings a second apart. A field is a constant, or a function of the reading's number."""
+    return [
+        {"ts": T + n, **{key: it(n) if callable(it) else it for key, it in fields.items()}}
+        for n in range(start, start + count)
+    ]
+
+
+def noise(n):
+    return random.random()
+
+
+def long_list(scale, model, before=None, kind="sensors", step=1, **fields):
+    """`before` are the fields of readings that are sent first, and not timed."""
+    count, engine = round(20_000 * scale), engine_of(model)
+    if before:
+        engine.handle(message(series(count, **before), T + count))
+    return engine, [message(series(count, **fields)[::step], T + count + 1, kind)]
+
+
+LATE, ALARM = hmm(x={"lateness": "1d"}), {"alarms": {"a": {"of": "v.s1", "raise": 0.5, "dwell": 2}}}
+LEVEL = {"family": "kalman", "components": {"x": {"type": "reverting", "sd": 4, "timescale": 600}}}
+LEVEL |= {"inputs": {"x": {"measures": "x", "sd": 1}}, "forecast": ["1min"]}
+WINDOWS = {"family": "logit", "variable": "v", "intercept": 0, "derived": {"m": {"mean": "x", "over": "1h"}}}
+WINDOWS |= {"inputs": {"m": {"weight": 1}}}
+WORDS = hmm() | {"inputs": {"x": {"categorical": {s: {f"value {n}": 1 / 250 for n in range(250)} for s in ("s0", "s1")}}}}
+for name, case in {
+    "readings": partial(long_list, model=hmm(), x=noise),
+    "readings with alarms": partial(long_list, model=hmm(**ALARM), x=lambda n: 4.0 * math.sin(n / 9)),
+    "readings with forecasts": partial(long_list, model=LEVEL, x=noise),
+    "readings with derived windows": partial(long_list, model=WINDOWS, x=noise),
+    "late readings": partial(long_list, model=LATE, before={"x": noise}, ts=lambda n: T + n + 0.5, x=noise),
+    "corrections": partial(long_list, model=LATE, before={"id": str, "x": noise}, id=str, x=noise),
+    "corrections that move": partial(
+        long_list, model=LATE, before={"id": str, "x": noise}, ts=lambda n: T + n // 2, id=str, x=noise
+    ),
+    "duplicates": partial(long_list, model=LATE, before={"x": math.sin}, x=math.sin),
+    "versions of one id": partial(long_list, model=hmm(), id="a", x=noise),
+    "unknown words": partial(long_list, model=WORDS, x=lambda n: f"valeu {n}"),
+    "labels": partial(long_list, model=hmm(), before={"x": noise}, kind="labels", v="s0"),
+    "labels, newest first": partial(long_list, model=hmm(), kind="labels", step=-1, v="s0"),
+    "labels that recalibrate": partial(
+        long_list,
+        model=hmm(calibration={"recalibrate": "auto"}),
+        before={"x": noise},
+        kind="labels",
+        v=lambda n: f"s{n % 2}",
+    ),
+}.items():
+    CASES[f"a list of 20,000 {name}"] = case
+
+
+def command(scale, **payload):
+    count, engine = round(20_000 * scale), engine_of(LATE | {"inputs": LATE["inputs"] | {"y": HELD}})
+    engine.handle(message(series(count, x=noise), T + count))
+    return engine, [message(payload, T + count, "commands")]
+
+
+HELD = {"kind": "held", "categorical": {"s0": {"a": 0.2, "b": 0.8}, "s1": {"a": 0.6, "b": 0.4}}}
+CASES["facts behind 20,000 readings"] = partial(command, command="facts", facts={"y": "a"})
+CASES["explain behind 20,000 readings"] = partial(command, command="query", explain=True)
+CASES["what if behind 20,000 readings"] = partial(command, command="query", readings={"x": 1}, **{"in": "9d"})
+
+
+def routed(scale, route, payload):
+    engine = engine_of(hmm(), routes=[{"topic": "in", "model": "m", **route}])
+    return engine, [Message("in", json.dumps(payload(round(20_000 * scale))).encode(), T + 20_000)]
+
+
+SENML = {"format": "senml", "entity": "e", "time": "t", "read": {"x": "x"}}
+for name, (route, payload) in {
+    "entities": (
+        {"each": "$", "entity": "{name}", "read": {"x": "x"}},
+        lambda count: [{"name": f"e{n}", "x": 1} for n in range(count)],
+    ),
+    "SenML records": (SENML, lambda count: [{"n": "x", "t": T + n, "v": noise(n)} for n in range(count)]),
+    "SenML records on a long base": (
+        SENML,
+        lambda count: [{"bt": "0" * 20 * count}, *({"n": "x", "t": T + n, "v": 1} for n in range(1, count))],
+    ),
+    "items that share a long value": (
+        {"each": "items", "entity": "e", "read": {"x": "$.x"}},
+        lambda count: {"x": [0.5] * count, "items": [{}] * count},
+    ),
+    "items that share a long text": (
+        {"each": "items", "entity": "e", "read": {"x": "$.x"}},
+        lambda count: {"x": "a" * 20 * count, "items": [{}] * count},
+    ),
+}.items():
+    CASES[f"a route with 20,000 {name}"] = partial(routed, route=route, payload=payload)
 
 
 def measure(name, scale, profile):
