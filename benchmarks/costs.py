@@ -170,8 +170,10 @@ LATE, ALARM = hmm(x={"lateness": "1d"}), {"alarms": {"a": {"of": "v.s1", "raise"
 LEVEL = {"family": "kalman", "components": {"x": {"type": "reverting", "sd": 4, "timescale": 600}}}
 LEVEL |= {"inputs": {"x": {"measures": "x", "sd": 1}}, "forecast": ["1min"]}
 WINDOWS = {"family": "logit", "variable": "v", "intercept": 0, "derived": {"m": {"mean": "x", "over": "1h"}}}
-WINDOWS |= {"inputs": {"m": {"weight": 1}}}
-WORDS = hmm() | {"inputs": {"x": {"categorical": {s: {f"value {n}": 1 / 250 for n in range(250)} for s in ("s0", "s1")}}}}
+WINDOWS |= {"inputs": {"m": {"at": [0, 1], "adds": [0, 1]}}}
+WORDS = hmm() | {
+    "inputs": {"x": {"categorical": {s: {f"value {n}": 1 / 250 for n in range(250)} for s in ("s0", "s1")}}}
+}
 for name, case in {
     "readings": partial(long_list, model=hmm(), x=noise),
     "readings with alarms": partial(long_list, model=hmm(**ALARM), x=lambda n: 4.0 * math.sin(n / 9)),
@@ -189,7 +191,7 @@ for name, case in {
     "labels, newest first": partial(long_list, model=hmm(), kind="labels", step=-1, v="s0"),
     "labels that recalibrate": partial(
         long_list,
-        model=hmm(calibration={"recalibrate": "auto"}),
+        model=hmm(calibration={"recalibrate": True}),
         before={"x": noise},
         kind="labels",
         v=lambda n: f"s{n % 2}",

@@ -84,6 +84,17 @@ def positive_state(states: Sequence[str]) -> str | None:
     return states[0] if is_affirmative(states[0]) else states[1]
 
 
+class UnknownState(ValueError):
+    """Its text adds the likeliest fix to the `problem`. Among many states, that takes long to find."""
+
+    def __init__(self, problem: str, word: str, states: Sequence[str]) -> None:
+        super().__init__(problem, word, states)
+        self.problem, self._word, self._states = problem, word, states
+
+    def __str__(self) -> str:
+        return f"{self.problem}; {suggest(self._word, self._states)}"
+
+
 class Choice:
     """Parses one of some named states, and returns its name as the model spells it.
 
@@ -120,4 +131,4 @@ class Choice:
                 return state
         if is_missing(text):
             return None
-        raise ValueError(f"{excerpt(raw)} is not a known state; {suggest(text, self.states)}")
+        raise UnknownState(f"{excerpt(raw)} is not a known state", text, self.states)

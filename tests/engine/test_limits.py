@@ -1,5 +1,6 @@
 """Past each limit comes a refusal that names it, before the model takes a step."""
 
+import json
 import tracemalloc
 
 import numpy as np
@@ -122,3 +123,20 @@ def test_long_topics_do_not_fill_the_memory(start):
     finally:
         tracemalloc.stop()
     assert engine.rejections["limit"] + engine.unrouted == 4000
+
+
+def test_a_list_of_unknown_states_is_searched_for_only_a_few_fixes(monkeypatch):
+    searches = []
+    monkeypatch.setattr("tracker.values.suggest", lambda *given: searches.append(given) or "a fix")
+    (rejection,) = on("rejected", send(make(), [{"s": f"high {n}"} for n in range(500)]))
+    assert rejection["count"] == 500 and rejection["reason"].endswith("a fix") and len(searches) <= 10
+
+
+def test_a_route_cannot_pass_the_work_limit_by_spreading_readings_over_entities():
+    model = heavy(1000).config.models["m"].config.model_dump(exclude_unset=True)
+    route = {"topic": "in", "model": "m", "each": "$", "entity": "{name}", "read": {"hr": "hr"}}
+    config = {"models": {"m": model}, "routes": [route], "limits": {"work_bytes": 300_000}}
+    engine = Engine(Config.model_validate(config))
+    few, many = ([{"name": n, "hr": 80} for n in range(count)] for count in (3, 100))
+    assert len(on("posterior", engine.handle(Message("in", json.dumps(few).encode(), T)))) == 3
+    assert cause(engine.handle(Message("in", json.dumps(many).encode(), T))) == "limit"

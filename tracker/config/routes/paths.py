@@ -24,6 +24,8 @@ class Scope(NamedTuple):
     payload: Any
     levels: Mapping[str, str]
     """The topic's placeholders."""
+    shared: Mapping["Path", Any] = {}
+    """What paths that start outside the item have found, for all items."""
 
 
 class Path:
@@ -35,7 +37,7 @@ class Path:
         self.text = text = text.strip()
         self.level = text[1:] if re.fullmatch(r"\$\w+", text) else None
         self.needs_json = not self.level and text != "$"
-        self._from_payload = text.startswith("$")
+        self.from_payload = text.startswith("$")
         self._steps: list[str | int] = []
         self._search = None
         rest = text.removeprefix("$").removeprefix(".")
@@ -49,7 +51,11 @@ class Path:
     def find(self, scope: Scope) -> Any:
         if self.level:
             return scope.levels[self.level]
-        value = scope.payload if self._from_payload else scope.item
+        if self.from_payload and self in scope.shared:
+            if isinstance(value := scope.shared[self], ValueError):
+                raise ValueError(*value.args)
+            return value
+        value = scope.payload if self.from_payload else scope.item
         if self._search:
             return ABSENT if (found := self._search(value)) is None else found
         for step in self._steps:

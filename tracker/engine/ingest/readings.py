@@ -10,10 +10,12 @@ from tracker.base.times import parse_time
 from tracker.engine.messages import Rejected
 from tracker.errors import excerpt
 from tracker.estimators.protocol import Value
-from tracker.values import is_missing
+from tracker.values import UnknownState, is_missing
 
 MAX_ID_LENGTH = 256
 ID_FORM = f"a number, or text of at most {MAX_ID_LENGTH} characters"
+MOST_HINTS = 10
+"""Past so many faults in one message, a fix for an unknown state is no longer looked for."""
 
 Parsers = Mapping[str, Callable[[object], Value | None]]
 
@@ -117,8 +119,9 @@ def _parse(item: object, parsers: Parsers, rejections: list[Rejected]) -> list[R
                 elif not is_missing(raw):
                     unusable.append((name, f"{excerpt(raw)} is an error code, or in another unit", False))
             except ValueError as error:
-                rejections.append(Rejected("bad_value", f"{name}: {error}", [name]))
-                unusable.append((name, str(error), True))
+                brief = isinstance(error, UnknownState) and len(rejections) >= MOST_HINTS and error.problem
+                unusable.append((name, reason := brief or str(error), True))
+                rejections.append(Rejected("bad_value", f"{name}: {reason}", [name]))
     if "id" in item and not is_missing(item["id"]):
         if is_id(item["id"]):
             reading.id = str(item["id"])

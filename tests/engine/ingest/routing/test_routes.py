@@ -5,6 +5,7 @@ from itertools import product
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from jmespath.parser import ParsedResult
 from paho.mqtt.client import topic_matches_sub
 
 from tests.engine.rig import T, cause, odds, on
@@ -196,3 +197,18 @@ def test_a_value_that_a_route_refuses_shows_on_its_entity_and_is_reported_once(r
     events = [event for i in range(1, 4) for event in engine.handle(message("a", b"85", at=T + i))]
     assert on("posterior", events)[-1]["status"] == "suspect" and engine.rejections == {"bad_value": 3}
     assert list(on("posterior", events)[0]["evidence"]["unusable"]) == ["x"]
+
+
+def test_what_items_share_is_looked_up_once_and_may_not_be_long(routed, monkeypatch):
+    searches, search = [], ParsedResult.search
+    monkeypatch.setattr(ParsedResult, "search", lambda *a, **k: searches.append(1) or search(*a, **k))
+    engine = routed("topic: hub, model: m, each: items, entity: e, read: {x: '$.max(xs)', s: $.s}")
+    events = engine.handle(message("hub", {"xs": [0, 0.5], "s": "hi", "items": [{}] * 3}))
+    assert odds(events) == pytest.approx(64) and len(searches) == 1
+    long = {"xs": [0], "s": "a" * 20_000, "items": [{}] * 20_000}
+    assert cause(engine.handle(message("hub", long))) == "limit"
+
+
+def test_a_senml_base_that_every_record_would_read_may_not_be_long(routed):
+    engine = routed("topic: hub, model: m, format: senml, entity: e, read: {x: x}")
+    assert "512" in str(engine.handle(message("hub", [{"bt": "0" * 513}, {"n": "x", "v": 1}])))

@@ -1,6 +1,7 @@
 """Finds the routes of a topic, and hands what they make of a message to the models."""
 
 import zlib
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -58,11 +59,14 @@ class Router:
     def handle(self, message: Message) -> list[Rejected]:
         """What one model or entity refuses does not keep the message from the others."""
         result = self.translate(message)
+        first = next(iter(result.payloads), None)
+        if len(result.payloads) > 1:
+            self._afford(result)
         rejections = result.rejections
         self.ignored += not (result.payloads or rejections)
-        if self._partition and result.payloads:
+        if self._partition and first:
             # Every partition finds the same faults in the message, so that of the first payload reports them.
-            if not self._partition.holds(next(iter(result.payloads))[2]):
+            if not self._partition.holds(first[2]):
                 rejections = []
             result.payloads = {
                 key: items for key, items in result.payloads.items() if self._partition.holds(key[2])
@@ -82,6 +86,19 @@ class Router:
                 entity.routed = dict(list(latest.items())[-MAX_REMEMBERED:])
                 self._runtimes[model].keep(entity)
         return rejections
+
+    def _afford(self, result: Translation) -> None:
+        """Takes out the readings of a model that cannot afford those of all its entities together."""
+        counts: Counter[str] = Counter()
+        for (model, kind, _), items in result.payloads.items():
+            counts[model] += len(items) if kind in ("entities", "devices") else 0
+        for model, count in counts.items():
+            try:
+                if count > 1:
+                    self._runtimes[model].budget.afford_steps(count)
+            except Rejected as rejection:
+                result.refuse(model, rejection)
+                result.payloads = {key: items for key, items in result.payloads.items() if key[0] != model}
 
     def _drop_repeats(
         self, model: str, name: str, readings: list[dict[Any, Any]], result: Translation

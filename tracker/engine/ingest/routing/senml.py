@@ -7,6 +7,7 @@ from tracker.values import Number
 
 _RELATIVE_BELOW = 2**28
 _VERSION = 10
+_LONGEST_BASE = 512
 _NUMBER = Number()
 
 
@@ -23,7 +24,11 @@ def resolve(pack: list[Any], at: float | None, retained: bool) -> list[dict[str,
         for key in record:
             if key.endswith("_"):
                 raise ValueError(f"the SenML field {excerpt(key)} must be understood, and is not")
-        bases |= {key: record[key] for key in ("bn", "bt", "bu", "bv", "bs", "bver") if key in record}
+        for key in ("bn", "bt", "bu", "bv", "bs", "bver"):
+            if key in record:
+                if len(str(record[key])) > _LONGEST_BASE:  # Every later record reads it again.
+                    raise ValueError(f"the SenML field {key} may have at most {_LONGEST_BASE} characters")
+                bases[key] = record[key]
         if (_NUMBER(bases.get("bver")) or 0) > _VERSION:
             raise ValueError(f"SenML versions above {_VERSION} are not understood")
         kinds = [key for key in ("v", "vb", "vs", "vd") if key in record] or [*record.keys() & {"s"}]

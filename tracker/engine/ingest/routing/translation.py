@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tracker.config.routes.fields import spelling, unmet
-from tracker.config.routes.paths import ABSENT, Scope
+from tracker.config.routes.paths import ABSENT, Path, Scope
 from tracker.config.routes.route import Route, Sources
 from tracker.engine.ingest.readings import NOTES, Notes, parse_json, require_short
 from tracker.engine.ingest.routing import senml
@@ -15,6 +15,9 @@ from tracker.engine.messages import Message, Rejected
 from tracker.errors import excerpt
 
 Kind = Literal["entities", "devices", "labels", "availability"]
+
+MOST_REPEATED = 2**25
+"""The characters that a message's items may take from outside themselves, in all."""
 
 _NOT_A_ZIGBEE_STATE = re.compile(r"/(?:set|get)(?:/[^/]*)?$|/availability$")
 _ONLINE: dict[str, bool | None] = {
@@ -69,6 +72,7 @@ class Translator:
         self._actions = route.actions
         self._cached = [(route.model, name) for name in route.cached]
         self._needs_json = any(path.needs_json for path in route.paths())
+        self._outer = [path for path in route.paths() if path.from_payload and path is not route.each]
         # Two kinds of device that feed one entity may well use the same ids.
         self._id_prefix = f"{zlib.crc32(repr((route.topic.text, sorted(route.read))).encode()):08x}:"
         self._bridge = re.split("[+#]", route.topic.filter)[0] + "bridge/"
@@ -86,12 +90,13 @@ class Translator:
         if zigbee and self._needs_json and not isinstance(payload, dict | list):
             result.ignored.append(f"{self.name}: a bare value only repeats an attribute, such as an action")
             return
-        items = self._items(Scope(payload, payload, levels), result.message)
+        items = self._items(whole := Scope(payload, payload, levels), result.message)
+        shared = self._share(whole, len(items)) if len(items) > 1 else {}
         if not items:
             result.ignored.append(f"{self.name}: the message has no items")
         for item in items:
             try:
-                self._translate(Scope(item, payload, levels), result)
+                self._translate(Scope(item, payload, levels, shared), result)
             except (Rejected, ValueError) as error:
                 result.refuse(self.name, error)
         result.cached.update(self._cached)
@@ -124,6 +129,23 @@ class Translator:
         items = items if isinstance(items, list) else [items]
         require_short(items, self._most)
         return senml.resolve(items, message.at, message.retain) if route.format == "senml" else list(items)
+
+    def _share(self, scope: Scope, items: int) -> dict[Path, Any]:
+        """Looks up once what every item takes from outside itself. Each still has to read it."""
+        shared: dict[Path, Any] = {}
+        for path in self._outer:
+            try:
+                shared[path] = path.find(scope)
+            except ValueError as error:
+                shared[path] = error
+        size = sum(len(str(each)) for each in (*shared.values(), *scope.levels.values()))
+        if size * items > MOST_REPEATED:
+            raise Rejected(
+                "limit",
+                f"{items:,} items would each read {size:,} characters from the topic and the rest of the "
+                f"message, and the limit is {MOST_REPEATED:,} in all",
+            )
+        return shared
 
     def _translate(self, scope: Scope, result: Translation) -> None:
         route = self.route
