@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import closing
-from copy import deepcopy
 
 from tests.engine.rig import TABLE, T
 from tests.service.rig import finish
@@ -22,7 +21,7 @@ ALARM = {"alarms": {"call": {"of": "ill.yes", "raise": 0.7}}}
 
 
 def config(model=None, **sections):
-    return Config.model_validate(deepcopy({"models": {"m": model}, **sections}))
+    return Config.model_validate({"models": {"m": model}, **sections})
 
 
 class Folder:
