@@ -84,6 +84,7 @@ nav:
       - operate/monitor.md
       - operate/secure.md
       - operate/cluster.md
+      - operate/editing.md
       - operate/guarantees.md
       - operate/retained.md
   - Reference:
