@@ -28,7 +28,7 @@ def test_its_removed_models_are_cleared_from_the_present_topics(folder, models):
     assert folder.restored.left == dict.fromkeys(models, 1)
     topics = [f"beliefs/{model}/{end}" for model in models for end in ("patient/posterior", "calibration")]
     assert sorted(cleared(events)) == sorted(topics)
-    assert len(on("posterior", folder.start(models=models))) > len(models)
+    assert len(on("posterior", folder.start(models=models))) == len(models)
 
 
 def test_every_family_is_renamed_and_runs_its_window_again_to_the_same_belief(folder, models):
