@@ -78,8 +78,7 @@ class ModelRuntime:
 
         self.stepper = stepper = Stepper(estimator, observers.around(estimator.step))
         self._start = observers.around(estimator.start)
-        lateness = partition.lateness if partition else 0.0
-        self.window = Window(stepper, config.limits.window_bytes, lateness)
+        self.window = Window(stepper, config.limits.window_bytes, partition.lateness if partition else 0.0)
         self.budget = WorkBudget(config.limits, partition, self.window)
         self.bindings = Bindings(self.budget.most_ids)
         self.monitor = Monitor(estimator)
@@ -244,6 +243,8 @@ class ModelRuntime:
         if topic != entity.topic:
             entity.published = b""
         entity.name, entity.topic = name, topic
+        if (reserve := entity.timeline.reserve) and reserve.version != self.estimator.version:
+            entity.timeline.reserve = None
         self.monitor.adopt(entity.inputs, entity.ts)
         if entity.suspects or entity.error:
             self.output.suspected[name] = entity

@@ -10,12 +10,14 @@ from scipy.stats import binom
 
 from tests.calibration.test_forecast_scores import make as make_kalman
 from tests.engine.partitioned import Cluster
-from tests.engine.rig import HMM, T, cause, make, odds, on, send
+from tests.engine.rig import HMM, INPUTS, T, cause, make, odds, on, send
 from tests.estimators.test_conformance import EXAMPLES
 from tracker.engine import Config, Engine, Message
 from tracker.engine.partition.dispatcher import Dispatcher, split
 from tracker.engine.partition.ownership import Partition, partition_of
 
+PROMPT = {**HMM, "inputs": {name: INPUTS[name] for name in ("s", "x", "held")}}
+"""No input has a `lateness`, so the window is short."""
 RECALIBRATE = {"calibration": {"recalibrate": True}}
 
 
@@ -66,7 +68,7 @@ def test_a_partition_refuses_entities_only_past_its_share_and_some_slack():
 
 
 def test_the_lateness_floor_takes_what_the_window_alone_would_refuse():
-    plain = make(window=4, window_time=0)
+    plain = make(window=4, window_time=0, inputs=PROMPT["inputs"])
     partition = Engine(plain.config, partition=Partition(0, 1))
     for engine in (plain, partition):
         for second in range(200):
@@ -74,6 +76,64 @@ def test_the_lateness_floor_takes_what_the_window_alone_would_refuse():
     assert cause(send(plain, {"ts": T + 140.5, "s": "hi"})) == "too_late"
     assert odds(send(partition, {"ts": T + 140.5, "s": "hi"})) == approx(4)
     assert cause(send(partition, {"ts": T + 130.5, "s": "hi"})) == "too_late"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("settings", [{}, {"window": 4, "window_time": 0}])
+def test_explanations_and_facts_reach_back_as_far_as_in_one_process(settings):
+    plain, random = make(**PROMPT, explain=True, **settings), Random(0)
+    partition = Engine(plain.config, partition=Partition(0, 1))
+    facts = {"command": "facts", "facts": {"held": "hi"}}
+    for step in range(260):
+        now = T + step / 2
+        kind, payload = ("sensors", {"ts": now, "x": random.random()}) if step % 125 else ("commands", facts)
+        assert send(partition, payload, now, kind=kind) == send(plain, payload, now, kind=kind)
+
+
+def test_a_reading_within_the_floor_keeps_the_facts_and_ids_of_the_readings_that_it_precedes():
+    short = Engine(make(**PROMPT, window=4, window_time=0).config, partition=Partition(0, 1))
+    long = make(**PROMPT, window=200)
+    for engine in (short, long):
+        for second in range(50):
+            send(engine, {"ts": T + second, "id": f"r{second}", "x": second % 3})
+        send(engine, {"command": "facts", "facts": {"held": "hi"}}, kind="commands")
+        engine.runtimes["m"].load("e", engine.runtimes["m"].dump("e"))
+    for late in ({"ts": T + 0.5, "s": "hi"}, {"ts": T + 20, "id": "r20", "x": -3}):
+        assert odds(send(short, late)) == approx(odds(send(long, late)))
+
+
+@pytest.mark.parametrize("lagging", [0, 1])
+def test_an_hour_from_two_devices_is_all_taken_however_one_partition_lags(lagging):
+    config = make(**PROMPT, refresh=None).config
+    plain, cluster, entity = Engine(config), Cluster(config, 3), named(2, 3)
+    devices = [named(index, 3, "bed") for index in range(2)]
+    sent = [(f"commands/m/{entity}", {"command": "bind", "device": it, "ts": T - 1}) for it in devices]
+    for n in range(0, 3600, 10):
+        sent += [(f"sensors/m/{it}", {"ts": T + n + i, "x": n % 7 / 6}) for i, it in enumerate(devices)]
+    for number, (topic, payload) in enumerate(sent):
+        plain.handle(message := Message(topic, json.dumps(payload).encode(), T + 3600 + number / 1000))
+        cluster.append(message)
+    for index in (1 - lagging, 2):
+        cluster.run(index)
+        cluster.forward(index)
+    cluster.settle()
+    cluster.handle(T + 3610)
+    assert not on("rejected", cluster.events)
+    ours, theirs = (each.runtimes["m"].entities[entity] for each in (cluster.engines[2], plain))
+    assert ours.timeline.estimate.steps == theirs.timeline.estimate.steps == 720
+    assert ours.timeline.estimate.state == approx(theirs.timeline.estimate.state)
+
+
+def test_what_a_partition_keeps_beyond_the_window_is_bounded_and_let_go():
+    engine = Engine(make({"window_bytes": 4000}, **PROMPT).config, partition=Partition(0, 1))
+    for step in range(2000):
+        send(engine, {"ts": T + 10 * step, "s": "hi"}, T + 20_000 + step / 1000)
+    reserve = engine.runtimes["m"].entities["e"].timeline.reserve
+    assert 2000 < sum(len(each.readings.data) for each in reserve.segments) <= 4000
+    assert len(reserve.segments) <= 4
+    for now in (T + 20_100, T + 20_200):
+        send(engine, {"ts": now, "s": "hi"}, now)
+    assert not reserve.segments
 
 
 def test_a_message_that_was_held_up_does_not_make_its_entity_stale():

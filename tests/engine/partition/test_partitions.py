@@ -214,7 +214,7 @@ def test_forwards_that_lag_change_no_raw_belief_label_count_or_refusal(seed, cou
         return from_beds(random, now, links=False)
 
     config = Config.model_validate({"models": {"m": ILL}, "routes": CONFIG.routes[2:]})
-    random, plain, cluster = Random(seed), Engine(config), Cluster(config, count, lateness=400)
+    random, plain, cluster = Random(seed), Engine(config), Cluster(config, count)
     records = list(script(random, stamped, beds, beds))
     cluster.scramble(records, random)
     assert refusals(cluster.events) == refusals(play(plain, records))

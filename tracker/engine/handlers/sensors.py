@@ -167,6 +167,7 @@ class Sensors:
         runtime, timeline, window = self._runtime, entity.timeline, self._runtime.window
         clock, last = timeline.estimate.ts, len(placed) - 1
         accepted: Placed = []
+        overtaken = at is not None and at < entity.seen < math.inf
         # One reading in order passes no belief, and an entity with no alarm has no dwell that could end.
         # Nor does a dwell end before a reading that waited with no stamp, which may be of any time since.
         undated = runtime.lane.waited and not last and placed[0][1].ts is None
@@ -180,7 +181,7 @@ class Sensors:
             else:
                 old = None if reading.id is None else timeline.version(reading.id)
                 try:
-                    if not timeline.insert(ts, reading.id, reading.values, window):
+                    if not timeline.insert(ts, reading.id, reading.values, window, overtaken):
                         runtime.counts["duplicates"] += 1
                         continue
                 except Rejected as rejection:
@@ -191,6 +192,8 @@ class Sensors:
             update.inputs.update(reading.values)
         if accepted and timeline.unsettled < math.inf:
             runtime.settler.rewind_or_wait(entity, accepted, update, passing, clock, at)
+        if timeline.reserve:
+            timeline.reserve.expire(timeline.estimate.ts, timeline.estimate.ts if at is None else at, window)
         return accepted
 
     def _note_health(self, entity: Entity, accepted: Placed, clock: float, update: Update) -> bool:

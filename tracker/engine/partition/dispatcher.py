@@ -8,13 +8,13 @@ What the caller does:
 - To restore a partition, it loads a dump and gives the same messages, forwards and ticks in the same order.
   If it discards a model's state, it still calls `runtime.load_numbering` with the old `dump_shared()`.
 
-Where partitions differ from a single process:
-- A bound device's readings take a detour, so a label or command sent just after them may come first. Stamped
-  readings give the same raw belief in any order. A `reset`, `remove` or `facts`, an offline notice, and the
-  posterior that a label scores depend on the order, as they do in one process.
-- A reading that overtakes its device's `bind` follows the binding that was known.
-- Every input's `lateness` is at least `Partition.lateness`. So an entity may keep more readings, `facts` and
-  explanations reach further back, and `limits.memory_bytes` counts 17 copies of each state.
+Given messages in one order, partitions differ from a single process only as follows:
+- A bound device's readings take a detour, in order among themselves. So they may change places with those of
+  the entity's other sources, its labels, commands and timers. Stamped readings give the same raw belief in
+  any order, and an entity's `Reserve` keeps one that was overtaken from being refused as late. The posteriors
+  on the way, a `reset`, `remove` or `facts`, and an offline notice depend on the order, as in one process.
+- A reading that is no more than `Partition.lateness` late is taken, even if `window_time` would refuse it.
+  `limits.memory_bytes` does not count the few copies of a state that are kept for this.
 - `max_entities` and `limits.memory_bytes` bound all entities. Each partition admits `Partition.room` of them.
   A `bind` to an entity whose partition is full is accepted, and the readings are refused.
 - Scores cover all entities. Their `recent` window, drift and recalibration depend on the order in which

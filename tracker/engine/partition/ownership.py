@@ -19,7 +19,7 @@ class Partition:
     index: int
     count: int
     lateness: float = 60.0
-    """A floor on every input's lateness, in seconds of event time."""
+    """Seconds by which any reading may be late, and for which a forward may be on its way."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.index < self.count:

@@ -18,8 +18,10 @@ import msgspec
 from tracker.base.packing import pack, unpack
 from tracker.base.times import format_duration, format_time
 from tracker.engine.messages import Rejected
+from tracker.engine.state.reserve import Reserve
 from tracker.engine.state.stamps import OpenStamp, ReadingBuffer, distinct_observations
 from tracker.engine.state.window import CHECKPOINT_EVERY, Window
+from tracker.estimators import Conflict
 from tracker.estimators.protocol import Value
 from tracker.estimators.stepper import ENDS, Fault, FilterState, Observation
 
@@ -72,6 +74,7 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
     """What now stands for these stamps' `readings`. Its ids are in `ids` already."""
     unsettled: float = math.inf
     """The earliest stamp whose evidence has changed since `estimate` took it in."""
+    reserve: Reserve | None = None
 
     def __post_init__(self) -> None:
         if self._bare_conflicts:
@@ -107,12 +110,20 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
         if ts in self.conflicts:
             update.conflicts[ts] = self.conflicts[ts]
 
-    def insert(self, ts: float, id: str | None, values: dict[str, Value], window: Window) -> bool:
-        """Files a reading for `settle`. False for a duplicate, which changes no evidence."""
+    def insert(
+        self, ts: float, id: str | None, values: dict[str, Value], window: Window, overtaken: bool = False
+    ) -> bool:
+        """Files a reading for `settle`. False for a duplicate, which changes no evidence.
+
+        One that was `overtaken` on its way between partitions is not late by its own fault.
+        """
+        excused = window.grace > 0 and (overtaken or self.estimate.ts - ts <= window.grace)
+        if excused:
+            self._recall(ts)
         stamp, values = self._open(ts), unpack(pack(values))
         if len(stamp) and (stamp.has_all(values.items()) if id is None else stamp.named.get(id) == values):
             return False
-        self._require_in_window(ts, values, window)
+        self._require_in_window(ts, values, window, excused)
         if len(stamp) >= MAX_PER_STAMP:
             problem = f"the limit of {MAX_PER_STAMP:,} readings with one stamp is reached"
             raise Rejected("limit", problem, values)
@@ -178,6 +189,11 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
         """Changes the facts for the whole window."""
         self.estimate = self.previous = window.stepper.pin(self.checkpoints[0], facts, self.key)
         self.checkpoints, self.unsettled = [self.estimate], -math.inf
+        try:
+            for segment in self.reserve.segments if self.reserve else ():
+                segment.base = window.stepper.pin(segment.base, facts, self.key)
+        except Conflict:
+            self.reserve = None
         self.settle(window, update, None)
 
     def holds(self, ts: float) -> bool:
@@ -220,7 +236,7 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
         self.ids = {id: ts + seconds for id, ts in self.ids.items()}
         self.conflicts = {ts + seconds: fault for ts, fault in self.conflicts.items()}
         self.opened = self.opened and {ts + seconds: stamp for ts, stamp in self.opened.items()}
-        self.unsettled += seconds
+        self.unsettled, self.reserve = self.unsettled + seconds, None
 
     def convert_states(self, convert: Callable[[Any], Any]) -> None:
         estimates = (self.estimate, self.previous, *self.checkpoints)
@@ -238,14 +254,15 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
             self._trim(ts, window)
         return log_likelihood
 
-    def _require_in_window(self, ts: float, values: dict[str, Value], window: Window) -> None:
+    def _require_in_window(self, ts: float, values: dict[str, Value], window: Window, excused: bool) -> None:
         base = self.checkpoints[0]
         if ts <= base.ts and not base.steps:
             raise Rejected(
                 "too_late", f"stamped {format_time(ts)}, which is before the entity's reset", values
             )
         newer = len(self.times) - bisect_right(self.times, ts)
-        if ts <= base.ts or (newer > window.readings and self.times[-1] - ts > window.lateness_of(values)):
+        late = newer > window.readings and self.times[-1] - ts > window.lateness_of(values)
+        if ts <= base.ts or (late and not excused):
             raise Rejected(
                 "too_late",
                 f"too late: {', '.join(values) or 'a reading'} stamped {format_time(ts)} is "
@@ -292,11 +309,32 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
                 return checkpoint
         return self.checkpoints[0]
 
+    def _set_aside(self, base: FilterState, count: int, window: Window) -> None:
+        self.reserve = self.reserve or Reserve(window.stepper.estimator.version)
+        segment = self.reserve.open_segment(base, window)
+        segment.times += self.times[:count]
+        segment.readings.extend(self.readings, 0, count)
+        segment.conflicts |= {ts: it for ts, it in self.conflicts.items() if ts <= segment.times[-1]}
+
+    def _recall(self, ts: float) -> None:
+        """Takes back from the reserve all that follows `ts`, if it reaches so far."""
+        segments = self.reserve.segments if self.reserve else []
+        while segments and segments[0].base.ts < ts <= self.checkpoints[0].ts:
+            segment = segments.pop()
+            for index, stamp in enumerate(segment.times):
+                self.ids |= {
+                    id: stamp for id, _ in segment.readings[index] if id is not None and id not in self.ids
+                }
+            segment.readings.extend(self.readings, 0, len(self.times))
+            self.times, self.readings = segment.times + self.times, segment.readings
+            self.conflicts = segment.conflicts | self.conflicts
+            self.checkpoints.insert(0, segment.base)
+
     def _trim(self, newest: float, window: Window) -> None:
         """Forgets what no reading can precede any more, and keeps older checkpoints further apart."""
         checkpoints, times, bounds = self.checkpoints, self.times, self.readings.bounds
         applied = bisect_right(times, newest)
-        cut = 0
+        base, cut = checkpoints[0], 0
         while len(checkpoints) > 1:
             ts = checkpoints[1].ts
             index = bisect_right(times, ts)
@@ -307,6 +345,8 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
             del checkpoints[0]
             cut = index
         if cut:
+            if window.grace:
+                self._set_aside(base, cut, window)
             if self.ids:
                 for index in range(cut):
                     for id, _ in self.readings[index]:

@@ -14,19 +14,20 @@ MAX_STAMPS = 500_000
 class Window:
     """A count of readings and each input's `lateness` are promised. `window_time` holds while it is cheap."""
 
-    def __init__(self, stepper: Stepper, most_bytes: int, least_lateness: float) -> None:
+    def __init__(self, stepper: Stepper, most_bytes: int, grace: float) -> None:
         self.stepper, estimator = stepper, stepper.estimator
         self.readings = estimator.config.window
-        self._most_bytes = most_bytes
+        self.most_bytes = most_bytes
         self._seconds = estimator.config.window_time
-        self._least = max(least_lateness, self._seconds)
+        self.grace = grace
+        """In a partition, the seconds for which a `Reserve` keeps what leaves the window."""
         self._lateness = {name: source.config.lateness for name, source in estimator.inputs.items()}
-        self._longest = max([least_lateness, *self._lateness.values()])
+        self._longest = max(self._lateness.values(), default=0.0)
         self._needed = MAX_CHECKPOINTS if self._longest else self.readings // CHECKPOINT_EVERY + 2
 
     def lateness_of(self, inputs: Iterable[str]) -> float:
         """How late a reading of these may be, however many have followed it."""
-        return max([self._least, *(self._lateness.get(name, 0.0) for name in inputs)])
+        return max([self._seconds, *(self._lateness.get(name, 0.0) for name in inputs)])
 
     def promises(self, ts: float, newest: float, newer: int) -> bool:
         """Whether a reading may still come for a time that so many newer ones follow."""
@@ -34,7 +35,7 @@ class Window:
 
     def affords(self, ts: float, newest: float, reading_bytes: int) -> bool:
         """Whether `window_time` keeps a time too. Half of its bytes are for readings, and half for states."""
-        return ts >= newest - self._seconds and 2 * reading_bytes < self._most_bytes and self._spare > 0
+        return ts >= newest - self._seconds and 2 * reading_bytes < self.most_bytes and self._spare > 0
 
     def checkpoints_for(self, stamps: int) -> int:
         """Beyond those that are promised, one for each doubling of the stamps that are kept."""
@@ -53,4 +54,4 @@ class Window:
 
     @cached_property
     def _spare(self) -> int:
-        return self._most_bytes // (2 * self.state_bytes) if self._seconds else 0
+        return self.most_bytes // (2 * self.state_bytes) if self._seconds else 0

@@ -58,7 +58,10 @@ class SlotBacklog:
         for source, run in groupby(_from_the_end(queues), lambda each: each[0]):
             while some := list(islice(run, APPENDED_TOGETHER)):
                 now = time.time()
-                messages, marks = [replace(each[1], at=now) for each in some], [each[2] for each in some]
+                messages, marks = (
+                    [replace(each[1], at=now, waited=True) for each in some],
+                    [each[2] for each in some],
+                )
                 appends.append((source, await writers[source].sort(messages, marks, node.dispatcher)))
         await self._require_same(
             [{n: len(it.messages) for n, it in records.items()} for _, records in appends]
