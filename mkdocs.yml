@@ -86,6 +86,7 @@ nav:
       - operate/cluster.md
       - operate/editing.md
       - operate/guarantees.md
+      - operate/backlog.md
       - operate/retained.md
   - Reference:
       - reference/config.md

@@ -80,6 +80,18 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'tracker_notices_total{job="tracker",instance="a",kind="session_lost"}', values: 0x4 1x20}
+      - {series: 'tracker_notices_total{job="tracker",instance="a",kind="reloaded"}', values: 0x4 1x20}
+    alert_rule_test:
+      - {alertname: TrackerMessagesLost, eval_time: 4m}
+      - alertname: TrackerMessagesLost
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {job: tracker, instance: a, kind: session_lost, severity: critical}
+            exp_annotations: {summary: "The broker has lost messages for a, whose log names the setting to change."}
+
+  - interval: 1m
+    input_series:
       - {series: 'tracker_events_refused_total{job="tracker",instance="a"}', values: 0x4 1x20}
       - {series: 'tracker_events_refused_total{job="tracker",instance="b"}', values: 7x25}
     alert_rule_test:

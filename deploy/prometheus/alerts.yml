@@ -36,6 +36,12 @@ groups:
         annotations:
           summary: "A second tracker publishes on the topics of {{ $labels.instance }}. Its log names the host."
 
+      - alert: TrackerMessagesLost
+        expr: increase(tracker_notices_total{kind=~"messages_lost|session_lost"}[10m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The broker has lost messages for {{ $labels.instance }}, whose log names the setting to change."
+
       - alert: TrackerEventsRefused
         expr: increase(tracker_events_refused_total[10m]) > 0
         labels: {severity: critical}
