@@ -59,12 +59,11 @@ def test_the_new_version_learns_nothing_from_the_old_ones_posteriors(run):
     assert [scores["ill"]["count"] for scores in event["earlier"].values()] == [64]
 
 
-def test_a_posterior_that_is_held_back_leaves_the_old_versions_in_force(run):
+def test_a_posterior_that_is_held_back_leaves_the_edits_own_in_force(run):
     slow = {"publishing": {"min_interval": "1h"}}
     run(slow, ("sensors", "a", HI))
     event = run(slow | EDIT, ("sensors", "a", HI | {"ts": T + 1}), ("labels", "a", YES | {"ts": T + 1}))
-    assert brief(event["variables"]) == (0, None)
-    assert [brief(scores) for scores in event["earlier"].values()] == [(1, approx(0.04))]
+    assert brief(event["variables"]) == (1, approx(0.25)) and not event["earlier"]
 
 
 def test_only_so_many_versions_keep_their_scores(run):
@@ -115,7 +114,8 @@ def test_a_reading_does_not_score_the_old_versions_forecast_for_the_new_one():
     counts = []
     for version in (old.config.models["m"].version, "edited"):
         config = forecasts.make().config
-        config.models["m"].version = version
+        if version == "edited":
+            config.models["m"].version = config.models["m"].fingerprint = version
         engine = Engine(config)
         engine.runtimes["m"].load_shared(old.runtimes["m"].dump_shared())
         engine.runtimes["m"].load("e", old.runtimes["m"].dump("e"))

@@ -67,3 +67,16 @@ def test_a_forecast_made_before_a_harmless_edit_is_scored(folder):
     folder.start(with_input(model, min=0))
     folder.read((10, {"x": 38}))
     assert scores(folder)["forecasts"]["10"]["x"]["count"] == 1
+
+
+def test_labels_score_an_edited_model_only_from_the_edit_on(folder):
+    folder.start(bayes())
+    folder.engine.read("m", "e", {"ts": T, "x": 38}, T)
+    folder.start(bayes() | {"prior": {"no": 0.1, "yes": 0.9}}, at=T + 600)
+    for seconds in (0, 599, 601):
+        folder.engine.label("m", "e", {"ts": T + seconds, "ill": "yes"}, T + 700)
+    (old,), new = scores(folder)["earlier"].values(), scores(folder)["variables"]
+    assert [(each["ill"]["count"], each["ill"]["brier"]) for each in (old, new)] == [
+        (2, pytest.approx(0.25)),
+        (1, pytest.approx(0.01)),
+    ]

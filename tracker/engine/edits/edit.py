@@ -117,6 +117,8 @@ class Edit:
         if entity.waiting:
             self.runtime.settle(entity.name, at)
         elif entity.timeline.times:
-            self.runtime.output.publish_update(entity, Update(conflicts=update.conflicts), at, feed=False)
+            self.runtime.output.publish_update(
+                entity, Update(conflicts=update.conflicts), at, feed=False, edited=True
+            )
         else:
             self.runtime.refresher.republish(entity, at)

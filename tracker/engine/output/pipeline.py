@@ -61,11 +61,13 @@ class PosteriorPipeline:
         *,
         predicted: bool = False,
         urgent: bool = False,
+        edited: bool = False,
     ) -> dict[str, Any]:
         """Takes the next posterior, which describes `estimate`, through the stages, and returns it.
 
         It has an `update` if a reading or a command brought it, rather than the passing of time. If it is
-        held back, which an `urgent` one never is, the entity's `seq` stays behind its own.
+        held back, which an `urgent` one never is, the entity's `seq` stays behind its own. It is `edited`
+        if an edit of the config brought it.
         """
         events, builder, out = self.events, self.builder, self.events.out
         summary = builder.correct(estimate)
@@ -112,10 +114,12 @@ class PosteriorPipeline:
         else:
             entity.published = encode_json(posterior)
 
-        self.recorder.record(entity, posterior, at)
+        self.recorder.record(entity, posterior, at, edited)
         return posterior
 
-    def publish_update(self, entity: Entity, update: Update, at: float | None, *, feed: bool = True) -> None:
+    def publish_update(
+        self, entity: Entity, update: Update, at: float | None, *, feed: bool = True, edited: bool = False
+    ) -> None:
         """Publishes the present belief, and with `feed` gives that at the entity's clock to chained models.
 
         While an entity is idle the present is a prediction, which a late reading or a fact must not undo.
@@ -126,7 +130,7 @@ class PosteriorPipeline:
         elif update.inputs:
             entity.error = ""
         present = entity.predict(self.stepper, entity.predicted) if predicted else estimate
-        posterior = self.publish(entity, present, estimate.ts, at, update, predicted=predicted)
+        posterior = self.publish(entity, present, estimate.ts, at, update, predicted=predicted, edited=edited)
         if update.conflicts:
             self._announce_conflicts(entity, update)
         if self.discovery:

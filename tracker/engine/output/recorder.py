@@ -3,6 +3,7 @@
 History is kept on each entity's clock, which runs on with arrival time while the entity is idle. Invariants:
 - A posterior that evidence brings answers for its own `ts`. Of several with one `ts`, the last stands.
 - What was published for a later time is not rewritten: a posterior that comes late follows it.
+- Nor does an edit of the config rewrite anything: its posterior answers only from then on.
 - So the last entry of an entity's history, at its frontier, is always what subscribers have now.
 """
 
@@ -38,7 +39,9 @@ class Recorder:
         self._stale_after = settings.stale_after or math.inf
         self._resolution, self._keep = settings.calibration.every, settings.calibration.keep
 
-    def record(self, entity: Entity, posterior: dict[str, Any], at: float | None) -> None:
+    def record(
+        self, entity: Entity, posterior: dict[str, Any], at: float | None, edited: bool = False
+    ) -> None:
         """Keeps for the labels to come what subscribers know as of a posterior, which may be held back."""
         scorer, throttled = self._scorer, entity.throttled
         held = throttled is not None and posterior["seq"] != entity.seq
@@ -61,11 +64,13 @@ class Recorder:
             shown["beliefs"], shown.get("version"), clock, None if usual else self._stale_at(entity, clock)
         )
         prompt = at is None or at - entity.anchor < self._resolution
-        if prompt and not (predicted or entity.early or entity.awaited):
+        if prompt and not (predicted or edited or entity.early or entity.awaited):
             self._store(entity, clock, issued)
             return
         if predicted:
             rescored = self._record_prediction(entity, issued, posterior["predicted_for"], at)
+        elif edited:
+            rescored = self._record_prediction(entity, issued, math.nextafter(clock, math.inf), at)
         else:
             rescored = self._record_evidence(entity, issued, at)
         if self._catch_up(entity, at) or rescored:
