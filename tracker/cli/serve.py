@@ -92,6 +92,7 @@ def run(
     import asyncio
     import logging
     import os
+    import sys
     from contextlib import nullcontext
 
     from tracker.engine import load_config
@@ -99,8 +100,9 @@ def run(
     from tracker.service.cluster.settings import Cluster
     from tracker.service.mqtt.embedded import embedded_broker
     from tracker.service.ports import LOOPBACK, http_listener, http_url
-    from tracker.service.tasks import stop_signal
+    from tracker.service.tasks import stop_signal, together
     from tracker.service.threads import any_running
+    from tracker.service.watchdog import keep_watch
     from tracker.web.server import serve_http
 
     embedded = broker.partition("://")[0] == "embedded"
@@ -137,8 +139,10 @@ def run(
                     service = Service(loaded, address, state, discard_state=discard_state)
                 logging.getLogger("tracker").info("broker %s, HTTP %s", address, http_url(listener))
                 async with serve_http(service, listener, access):
-                    await service.run(stop)
+                    await together(service.run(stop), keep_watch(service.context))
 
+    # The event loop gives up the GIL at every socket, and waits this long for it while a model is at work.
+    sys.setswitchinterval(0.001)
     asyncio.run(serve())
     if any_running():
         # The interpreter cannot be taken down under a kernel that is still at work.

@@ -20,6 +20,8 @@ class Limits(Section):
     """The most steps of a model for one query or explanation."""
     work_bytes: int = Field(default=2**31, ge=1)
     """Bounds the steps that one message asks for, times the size of the model's state."""
+    step_time: PositiveDuration = 120.0
+    """The longest that one step of a model may take, past which its message is set aside."""
     memory_bytes: int = Field(default=2**33, ge=1)
     """Bounds the states of one model's entities, with the copies kept for late readings."""
     window_bytes: int = Field(default=2**20, ge=0)

@@ -1,6 +1,7 @@
 """The engine: routes each message to its model, and reports what it refuses."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -21,10 +22,11 @@ from tracker.engine.ingest.topic_cache import TopicCache
 from tracker.engine.messages import Event, Lane, Message, Rejected
 from tracker.engine.observers import NO_OBSERVERS, Observers
 from tracker.engine.partition.channel import PREFIX
-from tracker.engine.partition.forwards import Timed
+from tracker.engine.partition.forwards import DeviceReadings, Timed
 from tracker.engine.partition.lanes import independent_groups
 from tracker.engine.partition.ownership import Partition
 from tracker.engine.runtime import ModelRuntime
+from tracker.engine.set_aside import mark_unreliable, pass_over_timer, suspend_timers
 from tracker.errors import TrackerError, suggest
 
 log = logging.getLogger(__name__)
@@ -166,7 +168,10 @@ class Engine:
         else:
             if item.at is not None and item.at >= lane.timers.next and not item.waited:
                 yield from self._fire(lane, item.at)
-            yield self._take(item, lane, ask)
+            if failure := lane.begin(("message", item.topic)):
+                yield self._set_aside(lane, item.topic, item.payload, self._read_by(item), failure, item.at)
+            else:
+                yield self._take(item, lane, ask)
 
     def answer(self, question: Question, refusal: Rejected | None = None) -> list[Event]:
         """What `handle` would have given for a query. Its model may be at work meanwhile."""
@@ -244,9 +249,14 @@ class Engine:
         """Each forward in a batch is a step of its own, at the arrival time of the message that caused it."""
         if (model := self._forwarded.get(batch.topic)) is None:  # It has left the config.
             return
-        for message, envelope in self.runtimes[model].channel.receive(batch.payload):
+        for number, (message, envelope) in enumerate(self.runtimes[model].channel.receive(batch.payload)):
             if isinstance(message, Timed) and message.at is not None:
                 yield from self._fire(lane, message.at)
+            if failure := lane.begin((f"forward {number}", topic := envelope.topic or batch.topic)):
+                entities = [(model, message.entity)] if isinstance(message, DeviceReadings) else []
+                at = message.at if isinstance(message, Timed) else None
+                yield self._set_aside(lane, topic, envelope.excerpt, entities, failure, at)
+                continue
             try:
                 rejections = self._handlers[model].receive(message)
             except Exception as error:
@@ -254,6 +264,31 @@ class Engine:
             if rejections:
                 lane.events.append(self._rejection(envelope.topic, _excerpt(envelope.excerpt), rejections))
             yield lane.take()
+
+    def _read_by(self, message: Message) -> list[tuple[str, str]]:
+        """The model and name of each entity for which a message has readings."""
+        if route := self._route(message.topic):
+            ids = [(route[3], route[1])] if route[2] == "sensors" else []
+        else:
+            payloads = self.router.translate(message).payloads
+            ids = [(model, name) for model, kind, name in payloads if kind in ("entities", "devices")]
+        at = math.inf if message.at is None else message.at
+        return [(model, self.runtimes[model].bindings.entity_at(id, at) or id) for model, id in ids]
+
+    def _set_aside(
+        self,
+        lane: Lane,
+        topic: str,
+        payload: bytes,
+        entities: list[tuple[str, str]],
+        failure: str,
+        at: float | None,
+    ) -> list[Event]:
+        reason = f"a message was set aside, since {failure}"
+        for model, name in entities:
+            mark_unreliable(self.runtimes[model], name, reason, at)
+        lane.events.append(self._rejection(topic, _excerpt(payload), [Rejected("set_aside", reason)]))
+        return lane.take()
 
     def _catch_up(self, at: float | None) -> list[Event]:
         for lane in self.lanes:
@@ -264,6 +299,11 @@ class Engine:
     def _fire(self, lane: Lane, now: float) -> Iterator[list[Event]]:
         while lane.timers.next <= now:
             due, model, name = lane.timers.pop()
+            if failure := lane.begin(("timer", f"{model}/{name}")):
+                suspend_timers(self.runtimes[model], name, failure, now)
+            if failure or pass_over_timer(self.runtimes[model], name):
+                yield lane.take()
+                continue
             try:
                 self.runtimes[model].wake(name, due, now)
             except Exception as error:

@@ -1,6 +1,6 @@
 """What goes into the engine, what comes out, and where that waits until its step ends."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 import msgspec
@@ -18,6 +18,7 @@ Cause = Literal[
     "bad_command",
     "unbound",
     "internal",
+    "set_aside",
 ]
 
 encode_json = msgspec.json.Encoder(enc_hook=lambda value: value.tolist()).encode
@@ -65,6 +66,10 @@ class Rejected(Exception):
         """Those whose values it costs, where that is known."""
 
 
+Task = tuple[str, str]
+"""One part of handling a message: "timer" and its MODEL/ENTITY, or "message" or "forward N" and its topic."""
+
+
 class Lane:
     """What a group of models shares. Nothing passes between lanes, so each may be worked at its own pace."""
 
@@ -73,8 +78,19 @@ class Lane:
         self.timers = Timers()
         self.events: list[Event] = []
         """Those of the message or timer that is being handled, in order."""
+        self.task: Task = "", ""
+        self.watch: Callable[[Task], None] | None = None
+        self.set_aside: Mapping[Task, str] = {}
+        """The parts of the present message that would bring the process down, and how."""
         self.waited = False
         """As for that message."""
+
+    def begin(self, task: Task) -> str | None:
+        """Notes what is about to be done. If that has been set aside, returns why."""
+        self.task = task
+        if self.watch:
+            self.watch(task)
+        return self.set_aside.get(task)
 
     def take(self) -> list[Event]:
         events, self.waited = self.events[:], False

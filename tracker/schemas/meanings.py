@@ -179,7 +179,7 @@ MEANINGS = {
     "notices.message": "What has happened and what to do about it, as in the log.",
     "notices.suppressed": "How many of this kind were left out since the last, in a flood.",
     "notices.active": "True when the trouble starts, and false when it ends.",
-    "notices.topic": "The topic of the event that the broker did not take.",
+    "notices.topic": "The topic of the event that the broker did not take, or of what was set aside.",
     "notices.bytes": "The size of that event's payload.",
     "notices.limit": "What the broker lacks. Each is told once after a start.",
     "notices.count": "How many messages the broker dropped. One gap of more than 65,534 counts as fewer.",

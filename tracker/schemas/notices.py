@@ -12,6 +12,7 @@ NOTICES: dict[str, dict[str, Schema]] = {
         "limit": {"enum": ["retain", "publish_qos", "subscribe_qos", "session_expiry", "packet_ids"]}
     },
     "reload_refused": {},
+    "set_aside": {"topic": {"type": "string"}},
     "messages_lost": {"count": {"type": "integer", "minimum": 1}, **_PERIOD},
     "session_lost": _PERIOD,
     "model_removed": {"model": {"type": "string"}, "entities": {"type": "integer", "minimum": 0}},

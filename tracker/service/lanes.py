@@ -11,7 +11,7 @@ messages that its stored state has not seen, so the log can always be trimmed up
 import asyncio
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -19,7 +19,9 @@ from tracker.engine import Engine, Message
 from tracker.engine.messages import Lane
 from tracker.service.context import RunnerContext
 from tracker.service.mqtt.outbox import Outgoing
+from tracker.service.poison import Poison, Probation, StepTimer
 from tracker.service.queries import Queries
+from tracker.service.rehearsal import endless
 from tracker.service.threads import STAND_BACK, Job
 from tracker.service.unfinished import Item, StoredLane, Unfinished
 
@@ -56,8 +58,8 @@ class Output(NamedTuple):
 class _Queue:
     """All that a lane has been given since its models were last stored."""
 
-    def __init__(self, lane: Lane, heavy: bool) -> None:
-        self.lane, self.heavy = lane, heavy
+    def __init__(self, lane: Lane, heavy: bool, probation: Probation) -> None:
+        self.lane, self.heavy, self.probation, self.timer = lane, heavy, probation, StepTimer()
         self.items: list[Item] = []
         self.positions: list[int] = []
         self.done = self.delivered = 0
@@ -94,6 +96,7 @@ class _Queue:
             self.spoken = True
 
     def forget_done(self) -> None:
+        self.probation.forget(self.done)
         del self.items[: self.done], self.positions[: self.done]
         self.published, self.size = max(0, self.published - self.done), self.size - self.done_size
         self.done = self.delivered = self.done_size = 0
@@ -110,11 +113,15 @@ class Lanes:
         self, engine: Engine, context: RunnerContext, deliver: Callable[[Output], None], wake: asyncio.Event
     ) -> None:
         self._engine, self._context, self._deliver, self._wake = engine, context, deliver, wake
-        models = engine.config.models
+        self.poison = poison = Poison(engine, context)
+        heavy = {name for name, estimator in engine.config.models.items() if estimator.heavy}
         self._queues = {
-            lane: _Queue(lane, any(models[name].heavy for name in lane.models)) for lane in engine.lanes
+            lane: _Queue(lane, not heavy.isdisjoint(lane.models), Probation(engine, lane, poison))
+            for lane in engine.lanes
         }
-        self.queries = Queries(engine, context, wake.set)
+        self.queries = Queries(engine, context, poison, wake.set)
+        self.stuck: str | None = None
+        """Set if a step has not ended. Its thread cannot be stopped, so only a new process can go on."""
 
     @property
     def behind(self) -> int:
@@ -141,7 +148,7 @@ class Lanes:
     def collectable(self) -> bool:
         """Whether some work has ended since `collect`."""
         jobs = [*(queue.job for queue in self._queues.values()), *self.queries.jobs]
-        return any(job and job.done for job in jobs)
+        return any(job and job.done and not job.abandoned for job in jobs)
 
     @property
     def keeping_up(self) -> bool:
@@ -167,7 +174,8 @@ class Lanes:
     @property
     def unsaved(self) -> bool:
         """Whether a checkpoint would now store anything that has been done."""
-        return self.queries.unsaved or any(queue.done and not queue.job for queue in self._queues.values())
+        worked = any(queue.done and not queue.job for queue in self._queues.values())
+        return worked or self.queries.unsaved or self.poison.unsaved
 
     @property
     def crowded(self) -> bool:
@@ -218,13 +226,17 @@ class Lanes:
             self._deliver(Output(replies, []))
 
     async def drain(self) -> None:
-        """Works until every lane is at rest with nothing to do. Queries may still be under way."""
-        while self.behind:
+        """Works until every lane is at rest with nothing to do. Queries may still be under way.
+
+        It gives up if a lane is `stuck`, and the next checkpoint then ends the process.
+        """
+        while self.behind and not self.stuck:
             await self.work()
             self._wake.clear()
             self.collect()
             if self.behind and not self.ready:
-                await self._wake.wait()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._wake.wait(), 1)
                 self.collect()
         self.collect()
 
@@ -244,35 +256,45 @@ class Lanes:
                 queue.job.abandon()
         self.queries.abandon()
 
-    def unfinished(self) -> tuple[Unfinished, list[str]]:
+    def unfinished(self, *, last: bool = False) -> tuple[Unfinished, list[str]]:
         """What a checkpoint must hold, and the models that are in mid-message and cannot be stored.
 
         It must also hold all events that have been delivered, or wait until the broker has them.
+        Unless it is the `last` of a clean stop, whoever reads it knows that this process has died.
         """
-        lanes, busy = [], list[str]()
+        lanes, busy, poison = [], list[str](), self.poison
         for queue in self._queues.values():
             stored = 0 if queue.job else queue.done
             if items := queue.items[stored:]:
                 published = max(queue.published, queue.delivered) - stored
-                lanes.append(StoredLane(queue.lane.models, items, published))
+                found = sorted(queue.probation.verdicts.items())
+                verdicts = [(at - stored, *each) for at, it in found if at >= stored for each in it.items()]
+                lanes.append(StoredLane(queue.lane.models, items, published, verdicts))
             busy += queue.lane.models if queue.job else ()
-        return Unfinished(lanes, self.queries.unanswered()), busy
+        questions = self.queries.unanswered()
+        oldest = [*(lane.items[0] for lane in lanes), *(question.message for question in questions)]
+        deaths = poison.deaths if any(map(poison.inherited, oldest)) else 0
+        return Unfinished(lanes, questions, deaths + (not last), poison.kept), busy
 
     def saved(self, busy: Sequence[str]) -> None:
         """A checkpoint was written from the last `unfinished`, with no `work` in between."""
-        self.queries.unsaved = False
+        self.queries.unsaved = self.poison.unsaved = False
         for queue in self._queues.values():
             if queue.lane.models[0] not in busy:
                 queue.forget_done()
 
     def load(self, unfinished: Unfinished, position: int) -> None:
         """Takes on what the checkpoint at `position` holds, before anything is added."""
+        self.poison.load(unfinished.deaths, unfinished.set_aside)
         for stored in unfinished.lanes:
             own = [queue for lane, queue in self._queues.items() if set(lane.models) & set(stored.models)]
             for index, item in enumerate(stored.items):
                 entry = Entry(position, (), None, index < stored.published)
                 lane = self._engine.lane_for(item.topic) if isinstance(item, Message) else None
                 for queue in [self._queues[lane]] if lane else own:
+                    if found := {task: failure for at, task, failure in stored.verdicts if at == index}:
+                        queue.probation.verdicts[len(queue.items)] = found
+                        self.poison.beware(queue.lane.models)
                     queue.add(item, entry)
         for queue in self._queues.values():
             queue.lag = queue.waiting
@@ -282,8 +304,10 @@ class Lanes:
         """Works whole items, so that a lane without a job can always be stored."""
         clock, observe, encode = time.perf_counter, self._context.timings.update.observe, self._context.encode
         steps, lane, items, first = self._engine.steps, queue.lane, queue.items, queue.done
+        cleared, verdicts = queue.probation.clear(items, first), queue.probation.verdicts
         began = taken = clock()
-        while (index := queue.done) < len(items) and taken - began < SLICE:
+        while (index := queue.done) < len(items) and index < cleared and taken - began < SLICE:
+            lane.set_aside = verdicts.get(index, {})
             item, wanted = items[index], index >= queue.published
             ask = partial(self.queries.ask, queue.positions[index], queue.events) if wanted else _ignore
             for events in steps(lane, item, ask):
@@ -310,8 +334,15 @@ class Lanes:
         if not ended and time.perf_counter() - queue.began >= STAND_BACK:
             queue.quick = False
         queue.lag = min(queue.lag, queue.waiting) if queue.quick else queue.waiting
+        patience, probation = self._engine.config.limits.step_time, queue.probation
         if ended:
             queue.job = None
+        elif queue.timer.look(queue.job) > patience and not queue.job.abandoned:
+            queue.job.abandon()
+            probation.convict(queue.items[queue.done], queue.done, queue.lane.task, endless(patience))
+            self.stuck = f"a step of {', '.join(queue.lane.models)} has not ended, and cannot be stopped"
+        while probation.news:
+            self.poison.set_aside(*probation.news.pop(0))
 
 
 def _size(item: Item) -> int:

@@ -6,13 +6,14 @@ import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector
 from prometheus_client.registry import Collector
 
 from tracker.base.times import format_duration
-from tracker.engine import Config, Engine
+from tracker.engine import Config, Engine, Message
 from tracker.engine.messages import encode_json
 from tracker.service.context import RunnerContext
 from tracker.service.metrics import EngineCollector, PosteriorCollector
@@ -45,7 +46,7 @@ class Process(Collector):
     def __init__(self, config: Config, unrouted: Callable[[], int] = int, **options: Any) -> None:
         posteriors = PosteriorCollector(config, lambda: self.engines)
         self.notices = Notices(self._publish_notice)
-        observers = replace(posteriors.observers, arithmetic=unlocked)
+        observers = replace(posteriors.observers, arithmetic=partial(unlocked, timed=True))
         self.context = RunnerContext(config, observers, notices=self.notices, **options)
         self.context.pause = self._pause
         self.traffic = Traffic()
@@ -103,6 +104,11 @@ class Process(Collector):
     def engines(self) -> list[Engine]:
         """Those that may be read."""
         return [runner.engine for runner in self.runners if runner.recovered]
+
+    @property
+    def set_aside(self) -> list[Message]:
+        """The latest messages that would have brought the process down."""
+        return [message for runner in self.runners for message in runner.lanes.poison.kept]
 
     @abstractmethod
     async def run(self, stop: asyncio.Event) -> None:

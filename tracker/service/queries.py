@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from tracker.engine import Engine
@@ -10,6 +10,8 @@ from tracker.engine.handlers.queries import Question
 from tracker.engine.messages import Rejected
 from tracker.service.context import RunnerContext
 from tracker.service.mqtt.outbox import Outgoing
+from tracker.service.poison import Poison, StepTimer
+from tracker.service.rehearsal import Mark, endless, rehearse
 from tracker.service.threads import Job, unlocked
 
 MOST_RUNNING = 3
@@ -19,6 +21,8 @@ MOST_BYTES = 32 * 2**20
 """These bound one model's in a runner. Each holds its entity's states, and so does each checkpoint."""
 PATIENCE = 0.02
 """Seconds for which a lane waits, so that a quick reply keeps its place among the model's events."""
+STEP_TIMES = 5
+"""A ranking is one step, and holds up no lane, so it may take so many times `limits.step_time`."""
 
 
 @dataclass(eq=False)
@@ -26,13 +30,18 @@ class _Query:
     position: int
     question: Question
     job: Job[list[Outgoing]] | None = None
+    timer: StepTimer = field(default_factory=StepTimer)
+    failure: str | None = None
+    """What it would do to the process, if it is set aside."""
 
 
 class Queries:
     """One runner's unanswered queries. `wake` is called when one has a reply to `collect`."""
 
-    def __init__(self, engine: Engine, context: RunnerContext, wake: Callable[[], None]) -> None:
-        self._engine, self._context, self._wake = engine, context, wake
+    def __init__(
+        self, engine: Engine, context: RunnerContext, poison: Poison, wake: Callable[[], None]
+    ) -> None:
+        self._engine, self._context, self._poison, self._wake = engine, context, poison, wake
         self._open: list[_Query] = []
         self.unsaved = False
         """Whether one has been answered since the last checkpoint."""
@@ -63,7 +72,7 @@ class Queries:
         if waiting >= max(LEAST_WAITING, min(MOST_WAITING, MOST_BYTES // size)):
             reason = f"{waiting} queries of this model are waiting behind long ones; ask again later"
             outgoing += self._answer(question, Rejected("limit", reason))
-        elif not waiting and (job := self._begin(query)) and self._ends_soon(job):
+        elif not waiting and (job := self._begin(query)) and self._ends_soon(job) and not query.failure:
             outgoing += job.result()
         else:
             self._open.append(query)
@@ -74,10 +83,18 @@ class Queries:
         for query in self._open[:]:
             if not query.job:
                 self._begin(query)
-            elif query.job.done and not query.job.abandoned:
+            elif query.job.abandoned:
+                continue
+            elif query.job.done:
                 replies += query.job.result()
                 self._open.remove(query)
                 self.unsaved = True
+                if query.failure:
+                    message = query.question.message
+                    self._poison.set_aside(message, ("message", message.topic), query.failure)
+            elif query.timer.look(query.job) > self._patience:
+                query.job.abandon()
+                query.job, query.failure = None, endless(self._patience)
         return replies
 
     def abandon(self) -> None:
@@ -86,11 +103,30 @@ class Queries:
 
     def _begin(self, query: _Query) -> Job[list[Outgoing]] | None:
         running = self._context.queries[query.question.model]
-        running -= {job for job in list(running) if job.done}
+        running -= {job for job in list(running) if job.done or job.abandoned}
         if len(running) < MOST_RUNNING:
-            query.job = Job(partial(self._answer, query.question), self._wake)
+            query.job = Job(partial(self._work, query), self._wake)
             running.add(query.job)
         return query.job
+
+    @property
+    def _patience(self) -> float:
+        return STEP_TIMES * self._engine.config.limits.step_time
+
+    def _work(self, query: _Query) -> list[Outgoing]:
+        question, poison = query.question, self._poison
+
+        def work(mark: Mark) -> None:
+            mark(0)
+            self._engine.answer(question)
+
+        doubted = poison.wary_of(question.model) or (poison.suspicious and poison.inherited(question.message))
+        attempt = partial(rehearse, [self._engine.runtimes[question.model]], work, self._patience)
+        if doubted and not query.failure and attempt().failure and (failure := attempt().failure):
+            query.failure = failure
+            poison.beware(self._engine.runtimes[question.model].lane.models)
+        reason = f"a message was set aside, since {query.failure}"
+        return self._answer(question, Rejected("set_aside", reason) if query.failure else None)
 
     def _ends_soon(self, job: Job[list[Outgoing]]) -> bool:
         try:

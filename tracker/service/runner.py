@@ -12,11 +12,13 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any, Protocol
 
 from tracker.base.packing import pack
 from tracker.engine import Engine, Message
 from tracker.engine.partition.ownership import Partition
+from tracker.errors import TrackerError
 from tracker.service.checkpoint import Checkpoint, StateStore, save
 from tracker.service.context import RunnerContext
 from tracker.service.lanes import SLICE, Entry, Lanes, Output
@@ -79,7 +81,7 @@ class Runner:
         self._position = self._saved_position = 0
         self._saved_at = self._ticked_at = time.monotonic()
         self._replay: Iterator[Entry] | None = None
-        self._stopping = False
+        self._stopping = self._stopped = False
         self._outdated = False
         """Whether the store has yet to be given the config's edits."""
 
@@ -97,7 +99,11 @@ class Runner:
         """Waits for no slow lane. With `discard`, drops the stored state of models that no longer fit it."""
         checkpoint = await self._restore(time.time(), discard=discard)
         self._position = self._saved_position = checkpoint.position
-        self.lanes.load(Unfinished.unpack(checkpoint.unfinished), checkpoint.position)
+        self.lanes.load(unfinished := Unfinished.unpack(checkpoint.unfinished), checkpoint.position)
+        if not self._outdated:
+            # Until a clean stop says otherwise, this process counts as having died.
+            unfinished.deaths += 1
+            await save(self.engine, self._store, checkpoint.position, checkpoint.cursor, pack(unfinished))
         self._replay = iter(self._log.resume(checkpoint))
         # A partition's checkpoint waits for the broker, to which it connects only after this.
         if self._outdated and not (self.engine.partition and len(self.outbox)):
@@ -118,6 +124,7 @@ class Runner:
             while self.lanes.busy and time.monotonic() < ends:
                 await self._step(replay_only=True)
         self.lanes.abandon()
+        self._stopped = self.lanes.poison.unsaved = True
 
     async def catch_up(self) -> None:
         """After `recover` and in place of `run`: works through the whole log. The outbox must drain."""
@@ -135,13 +142,19 @@ class Runner:
 
     async def checkpoint(self) -> None:
         """Call this only between entries. It waits for no lane; `lanes.drain` does."""
-        unfinished, busy = self.lanes.unfinished()
+        unfinished, busy = self.lanes.unfinished(last=self._stopped)
         cursor = await self._log.cursor()
         with self._context.timings.snapshot.time():
             if await save(self.engine, self._store, self._position, cursor, pack(unfinished), busy):
                 self._saved_position, self._outdated = self._position, False
                 self.lanes.saved(busy)
         self._saved_at = time.monotonic()
+        if self.lanes.stuck:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.outbox.drain(), PARTING_WORK)
+            raise TrackerError(
+                f"{self.lanes.stuck}; start the service again, and it goes on without that step"
+            )
 
     async def _restore(self, at: float, *, discard: bool = False) -> Checkpoint:
         """Fills the engine, which must be fresh, and delivers what the config's edits cause."""
@@ -166,7 +179,8 @@ class Runner:
         while not self._stopping:
             await self._step(ticks=True)
             # A lane that is always at work can be stored only here, between two of its slices.
-            if self._checkpoint_due() or (self.lanes.crowded and self.checkpoint_age > 1):
+            pressing = (self.lanes.crowded or self.lanes.poison.unsaved) and self.checkpoint_age > 1
+            if pressing or self.lanes.stuck or self._checkpoint_due():
                 await self.checkpoint()
 
     async def _step(self, *, replay_only: bool = False, ticks: bool = False) -> None:

@@ -48,7 +48,7 @@ class Job(Generic[Result]):
         )
         self.calls = 0
         """How many calls of an estimator have returned, which is its sign of progress."""
-        self.done = self.abandoned = self._watched = False
+        self.in_call = self.done = self.abandoned = self._watched = False
         self._outcome: tuple[Result] | BaseException
         self._pauses = SimpleQueue[None]()
         self._gone: Future[None] | None = None
@@ -116,6 +116,20 @@ def _acquire() -> None:
         _LOCK.acquire()
 
 
+def current_job() -> Job[Any]:
+    """The one that this thread works on."""
+    if _current.job is None:
+        raise RuntimeError("only a job may wait, since the event loop must not")
+    return _current.job
+
+
+def forget_other_threads() -> None:
+    """For a job in a forked process, where those that waited for the lock do not exist."""
+    global _LOCK, _GATE
+    _LOCK, _GATE = threading.Lock(), threading.Lock()
+    _LOCK.acquire()
+
+
 def any_running() -> bool:
     """Whether a job has yet to end, though it may have been abandoned."""
     return bool(_running)
@@ -149,16 +163,21 @@ async def run_locked(work: Callable[[], Result]) -> Result:
         job.abandon()
 
 
-def unlocked(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """For a function that touches no engine: while a job is in it, others may use them."""
+def unlocked(function: Callable[Arguments, Result], *, timed: bool = False) -> Callable[Arguments, Result]:
+    """For a function that touches no engine: while a job is in it, others may use them.
+
+    A job is `in_call` for as long as it is in a `timed` one.
+    """
 
     def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
         if (job := _current.job) is None:
             return function(*arguments, **options)
+        job.in_call = timed
         _LOCK.release()
         try:
             return function(*arguments, **options)
         finally:
+            job.in_call = False
             job.calls += 1
             job._resume()
 
@@ -168,14 +187,12 @@ def unlocked(function: Callable[Arguments, Result]) -> Callable[Arguments, Resul
 @unlocked
 def wait_for(load: Callable[[], Coroutine[Any, Any, Result]]) -> Result:
     """Blocks a job while the event loop awaits `load()`."""
-    if (job := _current.job) is None:
-        raise RuntimeError("only a job may wait for the event loop")
+    job = current_job()
     job._gone = job._gone or Future()
     answer: Future[Any] = asyncio.run_coroutine_threadsafe(load(), job.loop)
     job._pauses.put(None)
     while not (answer.done() or job.abandoned):
         wait([answer, job._gone], 1, FIRST_COMPLETED)
-        job.calls += 1  # A store that is slow to answer is no step without an end.
     answer.cancel()
     result: Result = answer.result()
     return result

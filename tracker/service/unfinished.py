@@ -5,6 +5,7 @@ import msgspec
 from tracker.base.packing import unpacker
 from tracker.engine import Message
 from tracker.engine.handlers.queries import Question
+from tracker.engine.messages import Task
 
 Item = Message | float
 """A message, or a time up to which timers fire."""
@@ -17,6 +18,8 @@ class StoredLane(msgspec.Struct, array_like=True):
     items: list[Item]
     published: int
     """The events of so many items need not be published again."""
+    verdicts: list[tuple[int, Task, str]] = []
+    """What is set aside: an item's index, the part of it, and what that does to a process."""
 
 
 class Unfinished(msgspec.Struct, array_like=True):
@@ -24,6 +27,9 @@ class Unfinished(msgspec.Struct, array_like=True):
 
     lanes: list[StoredLane] = []
     questions: list[Question] = []
+    deaths: int = 0
+    """How many processes have died with this work or the log's, if the one that wrote this has."""
+    set_aside: list[Message] = []
 
     @staticmethod
     def unpack(packed: bytes) -> "Unfinished":

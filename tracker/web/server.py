@@ -11,6 +11,8 @@ from aiohttp.http import HttpProcessingError
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
+from tracker.engine import Message
+from tracker.engine.ingest.recordings import format_message
 from tracker.service.threads import locked
 from tracker.web.access import Access
 from tracker.web.auth import Authenticator
@@ -46,6 +48,9 @@ class Served(Source, Protocol):
         """How many other running trackers publish on the same topics."""
 
     @property
+    def set_aside(self) -> list[Message]: ...
+
+    @property
     def metrics_name_entities(self) -> bool:
         """If so, they are guarded as the page is."""
 
@@ -61,6 +66,12 @@ async def serve_http(service: Served, listener: socket, access: Access) -> Async
         async with locked():
             body = generate_latest(service.registry)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
+    async def set_aside(request: web.Request) -> web.Response:
+        auth.require_token(request)
+        auth.require_own_site(request)
+        lines = map(format_message, service.set_aside)
+        return web.Response(body=b"".join(lines), content_type="application/x-ndjson")
 
     async def health(request: web.Request) -> web.Response:
         return web.Response(text="ok\n")
@@ -79,6 +90,7 @@ async def serve_http(service: Served, listener: socket, access: Access) -> Async
     app.on_response_prepare.append(protect)
     app.add_routes(Page(service, auth).routes())
     app.add_routes([web.get("/metrics", metrics), web.get("/healthz", health), web.get("/readyz", readiness)])
+    app.add_routes([web.get("/set-aside", set_aside)])
     runner = web.AppRunner(app, access_log=None, logger=log, shutdown_timeout=1)
     await runner.setup()
     try:
