@@ -140,3 +140,35 @@ def test_a_route_cannot_pass_the_work_limit_by_spreading_readings_over_entities(
     few, many = ([{"name": n, "hr": 80} for n in range(count)] for count in (3, 100))
     assert len(on("posterior", engine.handle(Message("in", json.dumps(few).encode(), T)))) == 3
     assert cause(engine.handle(Message("in", json.dumps(many).encode(), T))) == "limit"
+
+
+def test_entities_that_come_and_go_leave_no_timers_behind(monkeypatch):
+    monkeypatch.setattr("tracker.engine.handlers.commands.FEWEST_TO_SWEEP", 16)
+    engine = make(stale_after="1d")
+    send(engine, {"s": "hi"}, T, entity="stays")
+    for n in range(200):
+        send(engine, {"s": "hi"}, T + n)
+        send(engine, {"command": "remove"}, T + n, kind="commands")
+    assert len(engine.runtimes["m"].lane.timers._heap) <= 17
+    assert [(it["entity"], it["status"]) for it in on("posterior", engine.tick(T + 90_000))] == [
+        ("stays", "stale")
+    ]
+
+
+@pytest.mark.parametrize("derived", [False, True])
+def test_a_ranking_is_judged_by_its_queries_before_any_is_made(derived):
+    def reply(**settings):
+        flip = np.array([[0.9, 0.1], [0.2, 0.8]])
+        chain = [Table(f"v{n + 1}", ("no", "yes"), (f"v{n}",), flip) for n in range(40)]
+        model = {"family": "network", "network": Network([Table("v0", ("no", "yes"), (), flip[0]), *chain])}
+        if derived:
+            model |= {
+                "derived": {"d": {"mean": "x"}},
+                "inputs": {"d": {"node": "v9", "edges": [0], "states": ["no", "yes"]}},
+            }
+        config = {"models": {"m": model | settings}, "limits": {"work_bytes": 100_000}}
+        query = {"command": "query", "next": True}
+        return on("reply", send(Engine(Config.model_validate(config)), query, kind="commands"))[0]
+
+    assert reply()["cause"] == "limit" and "limits.work_bytes" in reply()["error"]
+    assert reply(publish=["v0"])["next"][0]["input"] == "v1"

@@ -137,3 +137,24 @@ def test_irregular_gaps_share_their_squarings_and_what_was_kept_changes_no_bit(m
     fresh = hmm(70, None, "flag")
     assert fresh.step(fresh.start(), Step(gaps[-1]))[0].tolist() == states[-1].tolist()
     assert log_sum(states[-1][:70]) == pytest.approx(0, abs=1e-12)
+
+
+@pytest.mark.parametrize("held", [{}, {"seen": "yes"}])
+def test_a_dynamic_network_of_many_states_agrees_with_the_method_for_few(monkeypatch, held):
+    bits = {f"b{n}": {"table": {f"previous.b{n}=yes": 0.99, "else": 0.01 * n}} for n in range(5)}
+    config = {
+        "family": "dynamic_network",
+        "period": 1,
+        "variables": bits | {"seen": {"table": {"b1=yes": 0.8, "else": 0.79}}},
+        "first": {name: {"probs": 0.5} for name in bits},
+        "inputs": {"seen": {"kind": "held"}},
+    }
+
+    def run():
+        model = build_estimator(config)
+        steps = [model.step(model.start(), Step(gap, (), held, held, gap)) for gap in (2.0, 45.0, 1e5)]
+        return [number for state, total in steps for number in (*state[0][0].ravel(), total)]
+
+    found = run()
+    monkeypatch.setattr("tracker.estimators.dynamic.model.MANY_STATES", 256)
+    assert found == pytest.approx(run(), rel=1e-9, abs=1e-9)

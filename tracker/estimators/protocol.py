@@ -221,6 +221,10 @@ class Estimator(ABC, Generic[State]):
         """Roughly how much a step works through beyond its state, for `limits.work_bytes`."""
         return 0
 
+    def ranking_bytes(self) -> int:
+        """Roughly the most that `predict_readings` works through, for `limits.work_bytes`."""
+        return 0
+
     @property
     def heavy(self) -> bool:
         """Whether a step is so long that the service should run it on another thread.

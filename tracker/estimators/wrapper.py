@@ -78,6 +78,9 @@ class Wrapper(Estimator[State]):
     def scratch_bytes(self) -> int:
         return sum(member.scratch_bytes() for member in self.members)
 
+    def ranking_bytes(self) -> int:
+        return max(member.ranking_bytes() for member in self.members)
+
     @property
     def heavy(self) -> bool:
         return any(member.heavy for member in self.members)

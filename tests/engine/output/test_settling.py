@@ -1,5 +1,6 @@
 """Late and crowded readings cost steps in proportion to their number, and change no result."""
 
+import json
 import math
 import random
 
@@ -7,6 +8,7 @@ import pytest
 from pytest import approx
 
 from tests.engine.rig import HMM, INPUTS, T, chance, make, on, report_availability, send
+from tracker.engine import Message
 from tracker.engine.output import settling
 from tracker.engine.state import stamps
 
@@ -173,3 +175,12 @@ def test_readings_of_one_stamp_in_a_list_each_count_once_in_the_log_likelihood()
     apart = send(make(), [{"ts": T, "s": "hi"}, {"ts": T, "x": 1}])
     together = send(make(), {"ts": T, "s": "hi", "x": 1})
     assert apart[0].payload["evidence"] == together[0].payload["evidence"]
+
+
+def test_a_backlog_that_holds_back_an_overdue_timer_is_still_settled_together():
+    engine, _ = waiting(alarms={"a": {"of": "ill.no", "raise": 0.1, "dwell": 400}})
+    late = [json.dumps({"ts": T + n + 0.5, "x": 0.1}).encode() for n in range(200)]
+    counts = count_readings(engine)
+    for payload in late:
+        engine.handle(Message("sensors/m/e", payload, NOW + 30, waited=True))
+    assert engine.next_due < NOW + 30 and sum(counts) < 25 * len(late)

@@ -14,6 +14,9 @@ from tracker.engine.state.timeline import Timeline, Update
 from tracker.errors import suggest
 from tracker.estimators import Conflict
 
+FEWEST_TO_SWEEP = 1024
+"""The commands between two sweeps of the timers. A large fleet waits for as many as it has entities."""
+
 
 def handle_command(
     runtime: ModelRuntime, name: str, payload: object, at: float | None, retained: bool
@@ -40,7 +43,21 @@ def handle_command(
             case Remove():
                 runtime.remove(name)
     runtime.counts["commands"] += 1
+    if not runtime.counts["commands"] % max(FEWEST_TO_SWEEP, 1 << len(runtime.entities).bit_length()):
+        _sweep_timers(runtime)
     return []
+
+
+def _sweep_timers(runtime: ModelRuntime) -> None:
+    """A removal, a reset or a snooze leaves a timer behind, which may not fall due for days."""
+
+    def is_live(name: str, due: float) -> bool:
+        if (entity := runtime.entities.get(name)) is None:
+            return not name
+        alarms, others = entity.alarm_state, (entity.throttled, entity.early, entity.waiting)
+        return due in (entity.scheduled, alarms and alarms.scheduled, *(it.due for it in others if it))
+
+    runtime.lane.timers.sweep(runtime.model, is_live)
 
 
 def _reset(runtime: ModelRuntime, entity: Entity, command: Reset, at: float | None) -> None:

@@ -47,6 +47,18 @@ class WorkBudget:
             )
         self.afford_steps(steps)
 
+    def afford_ranking(self) -> None:
+        if self._ranking_bytes > (most := self._limits.work_bytes):
+            raise Rejected(
+                "limit",
+                f"ranking what to measure next takes {self._ranking_bytes:,} bytes of work, and "
+                f"limits.work_bytes is {most:,}; raise that, or give the model fewer inputs or beliefs",
+            )
+
+    @cached_property
+    def _ranking_bytes(self) -> int:
+        return self._estimator.ranking_bytes()
+
     def afford_entities(self, count: int) -> None:
         part = "this partition's share of " if self._partition.count > 1 else ""
         if count > self.most_ids:

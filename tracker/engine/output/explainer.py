@@ -59,7 +59,7 @@ class Explainer:
     ) -> None:
         self._window, self._builder, self._budget = window, builder, budget
         self._estimator = estimator = window.stepper.estimator
-        self.rank_next = observers.around(partial(_rank_next, estimator))
+        self._rank = observers.around(partial(_rank_next, estimator))
         config = estimator.config
         self.active = bool(config.explain or config.next)
         """Whether there are any `extras`."""
@@ -78,9 +78,14 @@ class Explainer:
         if self._estimator.config.next:
             try:
                 extras["next"] = self.rank_next(estimate)
-            except TrackerError as error:
+            except (Rejected, TrackerError) as error:
                 extras["next_error"] = str(error)
         return extras
+
+    def rank_next(self, estimate: FilterState) -> list[dict[str, Any]]:
+        """What to measure next, within `limits.work_bytes`."""
+        self._budget.afford_ranking()
+        return self._rank(estimate)
 
     def explain_present(
         self,

@@ -79,7 +79,7 @@ class Settler:
         if at is not None:
             due = min(due, at + min(excess / SHARE_OF_TIME, max(LONGEST_WAIT, 2 * excess)))
         # With no arrival time there is no timer, so a reading about the present cannot be kept waiting.
-        if excess <= 0 or (moved if at is None else due <= at):
+        if excess <= 0 or (moved and at is None):
             self.settle(entity, at)
         elif due < waiting.due:
             waiting.due = due
@@ -90,6 +90,8 @@ class Settler:
         if not ((rewinds := entity.rewinds) and (waiting := rewinds.waiting)):
             return False
         rewinds.waiting, clock = None, entity.ts
+        if at is not None:  # Another timer may have been overdue before the last message came.
+            at = max(at, rewinds.at)
         update = Update(set(waiting.inputs), unusable=waiting.unusable)
         self._pay(rewinds, 0, at)
         self._rewind(entity, update, self.alarms.passing(entity, update, waiting.since), 0, at)

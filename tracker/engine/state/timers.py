@@ -24,6 +24,11 @@ class Timers:
         heappush(self._heap, (due, model, name))
         self.next = self._heap[0][0]
 
+    def sweep(self, model: str, is_live: Callable[[str, float], bool]) -> None:
+        """Drops those of a model's entries that no entity waits for any more."""
+        self._heap = sorted({it for it in self._heap if it[1] != model or is_live(it[2], it[0])})
+        self.next = self._heap[0][0] if self._heap else math.inf
+
     def pop(self) -> tuple[float, str, str]:
         entry = heappop(self._heap)
         self.next = self._heap[0][0] if self._heap else math.inf

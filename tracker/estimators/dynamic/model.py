@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from tracker.base.packing import pack
 from tracker.config.model import Kind, ModelConfig
 from tracker.errors import Conflict, Invalid, suggest
 from tracker.estimators import health
@@ -40,6 +41,7 @@ from tracker.networks.exact.factors import Factor, TooDense, factorise
 from tracker.networks.formats.spec import NetworkSpec, VariableSpec
 from tracker.networks.proportional_fitting import Tilts, fit_marginals
 from tracker.numerics.log_tables import log, log_sum, probabilities
+from tracker.numerics.matrix_powers import MANY_STATES, Powers, Recent
 from tracker.numerics.types import Floats
 
 PREVIOUS = "previous."
@@ -192,7 +194,7 @@ class DynamicNetwork(Estimator[State]):
         self._watched = sorted(
             n for n, source in sources.items() if source.kind != "held" and not source.soft
         )
-        self._healthy = health.start(self._watched)
+        self._healthy, self._powers = health.start(self._watched), Recent[Powers]()
         self._divisors: dict[str, Floats] = {}
         """The prior that each classifier was trained with."""
         try:
@@ -307,7 +309,7 @@ class DynamicNetwork(Estimator[State]):
         return (past, findings, self._posterior((past, findings, 0.0, tilt), ())[1], tilt), state[1]
 
     def warm_up(self) -> None:
-        self.step(self.start(), Step(3 * self._period))
+        self.step(self.start(), Step(1000 * self._period))
         z, sd = standardised(np.ones(1), np.ones(1), np.ones(1), 0.0)
         health.observe(health.start([0]), 0, z, sd, False)
 
@@ -315,11 +317,18 @@ class DynamicNetwork(Estimator[State]):
         """The belief `count` slices on, before that slice's findings."""
         logs, total = self._posterior(belief, self._interface)[0], 0.0
         if count > 1:
-            logs = propagate(logs, self._transfer(self._unscored(held)), count - 1)
+            logs = self._skip(logs, self._unscored(held), count - 1)
             if (total := float(log_sum(logs))) == -math.inf:
                 raise Conflict(f"the network cannot keep {', '.join(held)} at one value for so long")
             logs = logs - total
         return logs.reshape(self._shape), {}, -total, None
+
+    def _skip(self, logs: Floats, held: dict[str, Value], count: int) -> Floats:
+        """Carries the interface through slices that have no findings but the held ones."""
+        if len(logs) <= MANY_STATES:
+            return propagate(logs, self._transfer(held), count)
+        key, once = pack(sorted(held.items())), not all(isinstance(value, str) for value in held.values())
+        return self._powers.get(key, lambda: Powers(self._transfer(held), once=once)).apply(logs, count)
 
     def _unscored(self, findings: Mapping[str, Value]) -> dict[str, Value]:
         return {name: value for name, value in findings.items() if name not in self._divisors}

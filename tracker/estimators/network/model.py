@@ -22,7 +22,7 @@ from tracker.estimators.protocol import Beliefs, Conversions, Estimator, Predict
 from tracker.models.soft_evidence import SoftEvidenceParser
 from tracker.networks import ImpossibleEvidence, Marginals
 from tracker.networks.graph import d_separated
-from tracker.networks.preposterior import predict_nodes
+from tracker.networks.preposterior import plan, predict_nodes
 from tracker.networks.proportional_fitting import Tilts, fit_marginals
 from tracker.networks.results import MixtureMarginals
 from tracker.networks.sampling import draw
@@ -159,14 +159,24 @@ class NetworkEstimator(Estimator[State]):
     ) -> Mapping[str, Prediction]:
         """Without utilities, the tables are about the published variables, or else all that have children."""
         findings, tilts, seed, _ = state
-        network, decision = self.network, self.config.decision
-        about = variables or self._ranked_about()
-        # The hidden causes are inputs too unless the config says otherwise, but nobody can measure them.
+        about, evidence = variables or self._ranked_about(), self.evidence(findings, tilts)
+        how = {"method": self._method, "samples": self._samples, "seed": seed}
+        return predict_nodes(self.network, evidence, about, self._measurable(inputs, about), **how)
+
+    def ranking_bytes(self) -> int:
+        decision = self.config.decision
+        valued = set().union(*decision.actions.values()) if decision else ()
+        about = [name for name in self.variables if name in valued] or self._ranked_about()
+        nodes = set(self._measurable(self.inputs, about).values())
+        _, queries, work = plan(self.network, about, nodes, self._method, exact=not self._sampled)
+        return work + queries * self._draw_bytes()
+
+    def _measurable(self, inputs: Iterable[str], about: Sequence[str]) -> dict[str, str]:
+        """The hidden causes are inputs too unless the config says otherwise, but nobody can measure them."""
+        decision = self.config.decision
         hidden = set(about if decision or self._published else ())
         hidden -= {*self._listed, *(decision.costs if decision else ())}
-        nodes = {n: self.targets[n] for n in inputs if n not in self._divisors and n not in hidden}
-        how = {"method": self._method, "samples": self._samples, "seed": seed}
-        return predict_nodes(network, self.evidence(findings, tilts), about, nodes, **how)
+        return {n: self.targets[n] for n in inputs if n not in self._divisors and n not in hidden}
 
     def _ranked_about(self) -> list[str]:
         named = self._published or [name for name, children in self.network.children.items() if children]
@@ -204,8 +214,10 @@ class NetworkEstimator(Estimator[State]):
         ]
 
     def scratch_bytes(self) -> int:
-        draws = 4 * self._samples * len(self.network.nodes) if self._sampled else 0
-        return draws + self.network.table_bytes(self._published, method=self._method)
+        return self._draw_bytes() + self.network.table_bytes(self._published, method=self._method)
+
+    def _draw_bytes(self) -> int:
+        return 4 * self._samples * len(self.network.nodes) if self._sampled else 0
 
     def warnings(self) -> Iterable[Invalid]:
         yield from certainty_warnings(self.network.nodes, self._listed)
