@@ -155,20 +155,25 @@ def test_entities_that_come_and_go_leave_no_timers_behind(monkeypatch):
     ]
 
 
-@pytest.mark.parametrize("derived", [False, True])
-def test_a_ranking_is_judged_by_its_queries_before_any_is_made(derived):
+def test_a_ranking_is_judged_by_its_queries_before_any_is_made():
     def reply(**settings):
         flip = np.array([[0.9, 0.1], [0.2, 0.8]])
         chain = [Table(f"v{n + 1}", ("no", "yes"), (f"v{n}",), flip) for n in range(40)]
         model = {"family": "network", "network": Network([Table("v0", ("no", "yes"), (), flip[0]), *chain])}
-        if derived:
-            model |= {
-                "derived": {"d": {"mean": "x"}},
-                "inputs": {"d": {"node": "v9", "edges": [0], "states": ["no", "yes"]}},
-            }
         config = {"models": {"m": model | settings}, "limits": {"work_bytes": 100_000}}
         query = {"command": "query", "next": True}
         return on("reply", send(Engine(Config.model_validate(config)), query, kind="commands"))[0]
 
     assert reply()["cause"] == "limit" and "limits.work_bytes" in reply()["error"]
     assert reply(publish=["v0"])["next"][0]["input"] == "v1"
+
+
+def test_derived_inputs_do_not_hide_the_cost_of_a_ranking():
+    variables = {
+        "a": {"probs": 0.5},
+        "d": {"normal": {"mean": 0, "sd": 1}},
+        "b": {"table": {"a=yes": 0.9, "else": 0.2}},
+    }
+    model = {"family": "network", "network": {"variables": variables}, "derived": {"d": {"mean": "x"}}}
+    engine = Engine(Config.model_validate({"models": {"m": model}, "limits": {"work_bytes": 100}}))
+    assert cause(send(engine, {"command": "query", "next": True}, kind="commands")) == "limit"

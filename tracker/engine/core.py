@@ -129,6 +129,8 @@ class Engine:
             for entity in runtime.entities.values():
                 runtime.release(entity, None)
             yield from runtime.lane.take()
+        if any(entity.waiting for _, fed in self._chains for entity in self.runtimes[fed].entities.values()):
+            yield from self.flush()
 
     def require_no_failure(self) -> None:
         """Raises if a model, or the tracker itself, has met a programming error."""

@@ -1,5 +1,6 @@
 """Late and crowded readings cost steps in proportion to their number, and change no result."""
 
+import asyncio
 import json
 import math
 import random
@@ -8,9 +9,12 @@ import pytest
 from pytest import approx
 
 from tests.engine.rig import HMM, INPUTS, T, chance, make, on, report_availability, send
-from tracker.engine import Message
+from tests.rig import eventually, message, payloads, publish, subscribed
+from tracker.engine import Config, Engine, Message
 from tracker.engine.output import settling
 from tracker.engine.state import stamps
+from tracker.service.app import Service
+from tracker.service.tasks import in_background, until
 
 LATE = {"x": INPUTS["x"] | {"lateness": "1d"}, "s": INPUTS["s"], "sure": INPUTS["sure"] | {"lateness": "1d"}}
 NOW = T + 5000
@@ -184,3 +188,30 @@ def test_a_backlog_that_holds_back_an_overdue_timer_is_still_settled_together():
     for payload in late:
         engine.handle(Message("sensors/m/e", payload, NOW + 30, waited=True))
     assert engine.next_due < NOW + 30 and sum(counts) < 25 * len(late)
+
+
+def test_a_flush_reaches_the_end_of_a_chain():
+    model = {"variable": "ill", "states": ["no", "yes"], "family": "bayes", "inputs": LATE}
+    fed = model | {
+        "inputs": LATE | {"y": INPUTS["x"] | {"from": "m.ill.yes", "kind": "sample", "lateness": "1d"}}
+    }
+    engine = Engine(Config.model_validate({"models": {"fed": fed, "m": model}}))
+    engine.read("fed", "e", series(0, 800))
+    for part in (series(2, 398), *series(0, 2)):
+        engine.read("m", "e", part)
+    assert [each["model"] for each in on("posterior", engine.flush())][-2:] == ["m", "fed"]
+
+
+@pytest.mark.slow
+async def test_the_service_publishes_a_backlogs_last_posterior_unasked(mosquitto, tmp_path):
+    live, late = backlog("newest first", 600)
+    broker, stop, expected = mosquitto.broker, asyncio.Event(), in_order(live + late)
+    service = Service(build().config, broker, tmp_path / "state")
+    async with in_background(service.run(stop)) as task:
+        await asyncio.wait_for(until(service.started, task), 60)
+        async with subscribed(broker, "beliefs/m/e/posterior") as heard:
+            await publish(broker, *[message("sensors/m/e", each) for each in (live, *late)])
+            await eventually(lambda: heard and payloads(heard)[-1]["beliefs"] == expected)
+        stop.set()
+        await task
+    assert len(heard) < len(late) and not service.runner.engine.rejections
