@@ -1,6 +1,6 @@
 """Measures a cluster on loopback: three NATS servers, Mosquitto and the nodes, with the default layout.
 
-python -m benchmarks.cluster [order] [takeover] [scaling] [costs]
+python -m benchmarks.cluster [order] [burst] [intake] [takeover] [scaling] [costs]
 """
 
 import argparse
@@ -21,7 +21,7 @@ from benchmarks.speed.traffic import CONFIG, heart_rate, processor_time, workloa
 from tests.brokers import BROKERS
 from tests.cluster import upload
 from tests.cluster.rig import Holder, Nats, NodeProcess
-from tests.rig import eventually, message, publish, wait_for
+from tests.rig import StockMosquitto, eventually, message, publish, wait_for
 from tracker.engine import load_config
 from tracker.service.cluster.jetstream import JetStream
 from tracker.service.cluster.node import open_streams
@@ -48,16 +48,21 @@ class Bench:
         self._stack, self.folder = stack, Path(stack.enter_context(tempfile.TemporaryDirectory()))
         (self.folder / "tracker.yaml").write_text(config)
         self.servers = stack.enter_context(Nats(self.folder))
-        self.server = stack.enter_context(BROKERS[broker](self.folder))
+        self.server = stack.enter_context(broker(self.folder))
         self.broker, self.nodes = self.server.broker, []
 
-    def add(self, core=None):
-        node = NodeProcess(self.folder, self.broker, self.servers, NAME, self.folder)
+    def add(self, core=None, options=()):
+        node = NodeProcess(self.folder, self.broker, self.servers, NAME, self.folder, *options)
         node.start(preexec_fn=None if core is None else partial(os.sched_setaffinity, 0, {core}))
         self._stack.callback(node.kill)
         self.nodes.append(node)
         wait_for(lambda: all(each.ready() for each in self.nodes))
         return node
+
+    def holder(self):
+        """The node that has the intake."""
+        (holder,) = (node for node in self.nodes if node.metric("tracker_cluster_slots"))
+        return holder
 
     def spent(self):
         """Processor seconds of the nodes, the NATS servers and the broker."""
@@ -70,7 +75,7 @@ class Bench:
 
 
 @contextmanager
-def bench(config, broker="mosquitto"):
+def bench(config, broker=BROKERS["mosquitto"]):
     with ExitStack() as stack:
         yield Bench(stack, config, broker)
 
@@ -100,12 +105,11 @@ def order(broker="mosquitto"):
     """An upload to three nodes. The kill is of the node that holds the intake."""
 
     async def kill(it):
-        (holder,) = (node for node in it.nodes if node.metric("tracker_cluster_slots"))
-        holder.kill()
+        it.holder().kill()
 
     print(f"One entity's {upload.UPLOADED:,} readings in order among other traffic, three nodes, {broker}")
     for killed in (False, True):
-        with bench(upload.CONFIG, broker) as it:
+        with bench(upload.CONFIG, BROKERS[broker]) as it:
             for _ in range(3):
                 it.add()
             trial = upload.upload(it.broker, load_config(it.folder), partial(kill, it) if killed else None)
@@ -114,6 +118,48 @@ def order(broker="mosquitto"):
             f"  {'with' if killed else 'without'} a kill: {sent:,} messages, none refused; "
             f"all {posteriors:,} posteriors equal a replay's, and {repeats:,} came twice"
         )
+
+
+def _take_in(it, count):
+    """Sends a burst, and returns the intake's counts of received and lost, and the seconds that it took."""
+    holder, traffic = it.holder(), list(workload(count, 1000))
+
+    def counts():
+        time.sleep(0.1)
+        return [int(holder.metric(f"tracker_messages_{each}_total")) for each in ("received", "lost")]
+
+    began = time.perf_counter()
+    asyncio.run(publish(it.broker, *traffic))
+    wait_for(lambda: sum(counts()) >= count and not holder.metric('tracker_queue_depth{queue="in"}'), 120)
+    return *counts(), time.perf_counter() - began
+
+
+def burst(count=30_000):
+    """Through a Mosquitto with its default queue, to three nodes."""
+    with bench(CONFIG, StockMosquitto) as it:
+        for _ in range(3):
+            it.add()
+        received, lost, seconds = _take_in(it, count)
+    print(f"A burst of {count:,} through a default Mosquitto, to three nodes")
+    print(f"  {received:,} were in the log after {seconds:.1f} s, and {lost:,} were reported lost")
+
+
+def intake(count=100_000):
+    """What the intake alone costs, on a node that has no partition. That bounds a cluster of any size."""
+    with bench(CONFIG) as it:
+        add = partial(it.add, options=("--partitions", 1))
+        add()
+        # The partition goes to the oldest node, and the intake to whichever finds it free.
+        while it.holder() is it.nodes[0]:
+            while len(it.nodes) < 3:
+                add()
+            it.nodes.pop(0).stop()
+            wait_for(lambda: sum(node.metric("tracker_cluster_slots") for node in it.nodes) == 1)
+            wait_for(lambda: all(node.ready() for node in it.nodes))
+        before = processor_time(process := it.holder().process)
+        _take_in(it, count)
+        each = (processor_time(process) - before) / count
+    print(f"The intake takes {each * 1e6:.0f} µs of processor time a message, or {1 / each:,.0f} a second")
 
 
 def takeover(trials=5):
@@ -250,7 +296,7 @@ async def _history_bytes(it, entities=100, posteriors=600):
 
 
 if __name__ == "__main__":
-    trials = {each.__name__: each for each in (order, takeover, scaling, costs)}
+    trials = {each.__name__: each for each in (order, burst, intake, takeover, scaling, costs)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trials", nargs="*", metavar="|".join(trials))
     parser.add_argument("--broker", choices=BROKERS, default="mosquitto", help="for the trial of order")
