@@ -94,6 +94,11 @@ class Topics(Section):
             else f"{self.status}/trackers/+"
         )
 
+    @property
+    def receipts(self) -> str:
+        """Under this, a session tests the broker's packet ids, and keeps its count where they do not last."""
+        return f"{self.status}/receipts"
+
     def of(self, kind: str, model: str = "", entity: str = "") -> str:
         """The topic of one kind for an entity. Inbound topics carry the id as it is."""
         template: str = getattr(self, kind)

@@ -57,7 +57,7 @@ class Service(Process):
         self.database = database = Database(state)
         wake = asyncio.Event()
         intake = Intake(config.limits.payload_bytes, self.traffic, asyncio.Event())
-        outbox = Outbox(self.traffic, wake.set)
+        outbox = Outbox(self.traffic, wake.set, self.notices)
         self.journal = Journal(database, intake, outbox, self.context, wake)
         self._store = SqliteStore(database, config)
         self.runner = Runner(self.context, self.journal, self._store, outbox, wake, self._checkpoint_due)
@@ -112,7 +112,8 @@ class Service(Process):
             # What exists by now stays, so the collector need not walk it again under load.
             gc.freeze()
             session = self.database.client_id()
-            options = ConnectionOptions(session=session, keepalive=self._keepalive)
+            receipts = self.context.config.topics.receipts
+            options = ConnectionOptions(session=session, receipts=receipts, keepalive=self._keepalive)
             async with (
                 in_background(self._keep_reading(options)) as reading,
                 in_background(self._tend_retained(self._broker, session)) as tending,

@@ -62,7 +62,11 @@ class IntakeSession:
         await together(self._upgrade.run(), self._stopping.wait())
         if self._stopping.is_set():
             return
-        options = ConnectionOptions(session=node.membership.roster.intake_id, purpose="for the intake")
+        options = ConnectionOptions(
+            session=node.membership.roster.intake_id,
+            receipts=node.config.topics.receipts,
+            purpose="for the intake",
+        )
         permit = partial(node.membership.confirm, self._lease)
         async with node.nats.listening("tick", self._on_tick_wanted):
             await together(self.subscriber.run(node.broker, options, permit=permit), self._carry())

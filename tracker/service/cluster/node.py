@@ -69,7 +69,10 @@ class Node(Process):
     ) -> None:
         super().__init__(config, self._unrouted)
         self._broker, self._discard_state, self._state = broker, discard_state, state
-        self.nats, self._probe = JetStream(cluster), BrokerProbe(self._broker, Outbox(self.traffic))
+        self.nats, self._probe = (
+            JetStream(cluster),
+            BrokerProbe(self._broker, Outbox(self.traffic, notices=self.notices)),
+        )
         self.membership = Membership(self.nats, cluster, fingerprint(config))
         self._loads = Buckets((0.01, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60))
         self._replaced = self._log_bytes = self._retired_bytes = 0

@@ -21,7 +21,12 @@ class ClusterStatus(Status):
 
     def __init__(self, node: NodeContext, lease: Lease) -> None:
         self._node, self._lease, self._seconds = node, lease, node.membership.roster.lease
-        super().__init__(node.runners, Outbox(node.traffic), self._cluster_problem, GRACE * self._seconds)
+        super().__init__(
+            node.runners,
+            Outbox(node.traffic, notices=node.runners.notices),
+            self._cluster_problem,
+            GRACE * self._seconds,
+        )
 
     async def run(self) -> None:
         node = self._node

@@ -33,7 +33,7 @@ class Worker:
     def __init__(self, node: NodeContext, lease: Lease) -> None:
         self._node, self._lease = node, lease
         wake = asyncio.Event()
-        outbox = Outbox(node.traffic, wake.set)
+        outbox = Outbox(node.traffic, wake.set, node.runners.notices)
         self.store = JetStreamStore(node.nats, node.config.models, lease.number, lease.epoch)
         self.log = PartitionLog(node, lease, outbox, wake)
         partition = Partition(lease.number, node.partitions)

@@ -182,9 +182,10 @@ class Subscriber:
         if outdated := sorted(set(before) - set(self._filters)):
             await link.unsubscribe(outdated)
         refused = await link.subscribe(self._filters)
+        self._notices.report_limits(link.lost_in_reading())
         self.answered.set()
         if refused:
-            self._problem = f"the broker refuses the subscription to {', '.join(refused)}"
+            self._problem = link.explain_refusal(refused)
             log.error("%s", self._problem)
             return
         if self._filters != before:

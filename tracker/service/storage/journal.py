@@ -45,8 +45,8 @@ class Journal:
         self._seen = SeenDeliveries()
         """As of the backlog's end."""
         self._published = 0
-        self._progress: deque[tuple[int, int]] = deque()
-        """A position, and how many events the outbox had been given by its end."""
+        self._progress: deque[tuple[int, int]] = deque(maxlen=2**16)
+        """A position, and how many events the outbox had been given by its end. One may never settle."""
         self._tick: float | None = None
         self._own: list[Message] = []
         """What the service itself adds, until that is committed."""
