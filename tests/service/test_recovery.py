@@ -55,7 +55,7 @@ async def test_what_was_journalled_survives_a_crash_of_the_broker(coin_config, m
 async def test_a_slow_consumer_pushes_back_and_stays_connected(serving, mosquitto, tmp_path, qos):
     (tmp_path / "slow.yaml").write_text(
         "models: {slow: {family: particle, particles: 10000, vitals: {x: {mean: 0, sd: 1, timescale: 9}},"
-        " inputs: {x: {sd: 1}}}}"
+        " inputs: {x: {sd: 1}}}}\nlimits: {backlog_bytes: 100000}"
     )
     broker, count, deepest = mosquitto.broker, 15_000, 0
     async with serving(tmp_path / "slow.yaml", broker, keepalive=10) as service:

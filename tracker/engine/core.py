@@ -204,7 +204,7 @@ class Engine:
         lane.waited = message.waited
         if self.partition:
             for model in self._models(topic):
-                self.runtimes[model].channel.cause = topic, payload[:EXCERPT_LENGTH]
+                self.runtimes[model].channel.cause = topic, payload[:EXCERPT_LENGTH], message.waited
         try:
             if len(payload) > (most := self.config.limits.payload_bytes):
                 raise Rejected("limit", f"the payload is larger than limits.payload_bytes, {most:,}")
@@ -252,8 +252,9 @@ class Engine:
         if (model := self._forwarded.get(batch.topic)) is None:  # It has left the config.
             return
         for number, (message, envelope) in enumerate(self.runtimes[model].channel.receive(batch.payload)):
-            if isinstance(message, Timed) and message.at is not None:
+            if isinstance(message, Timed) and message.at is not None and not envelope.waited:
                 yield from self._fire(lane, message.at)
+            lane.waited = envelope.waited
             if failure := lane.begin((f"forward {number}", topic := envelope.topic or batch.topic)):
                 entities = [(model, message.entity)] if isinstance(message, DeviceReadings) else []
                 at = message.at if isinstance(message, Timed) else None

@@ -123,7 +123,7 @@ class Sensors:
                 entity.note_arrival(accepted, clock, at)
             alive = alive and (not entity.feeds or _revive(entity.feeds, accepted))
             moved = timeline.estimate.ts != clock
-            runtime.idle.heard(entity, at, alive=alive, moved=moved)
+            runtime.idle.heard(entity, at, waited=runtime.lane.waited, alive=alive, moved=moved)
             if entity.rewinds and entity.waiting:
                 runtime.settler.hold(entity, accepted, update, at, moved=moved)
             else:

@@ -34,13 +34,18 @@ class IdleTimers:
         self._soonest = min(self.refresh, self._stale_after, self._forget_after)
         self.stale_count = 0
 
-    def heard(self, entity: Entity, at: float | None, *, alive: bool, moved: bool) -> None:
-        """Notes an accepted reading, which may be a sign of life, and may have moved the entity's clock."""
+    def heard(
+        self, entity: Entity, at: float | None, *, alive: bool, moved: bool, waited: bool = False
+    ) -> None:
+        """Notes an accepted reading, which may be a sign of life, and may have moved the entity's clock.
+
+        If it `waited` out an outage, its arrival shows no silence.
+        """
         if self._out_of_order and at is not None and at < entity.seen < math.inf:
             at = entity.seen
         if moved or at is None:
             entity.predicted = 0.0
-        elif entity.predicted:
+        elif entity.predicted and not waited:
             entity.predicted = max(entity.predicted, entity.idle_for(at))
         if alive and entity.stale:
             self.set_stale(entity, False)
@@ -51,7 +56,7 @@ class IdleTimers:
             return
         if moved or entity.anchor == math.inf:
             entity.anchor = at
-        else:
+        elif not waited:
             self.expire(entity, at)
         entity.refresh_wait, entity.refresh_at = self.refresh, at + self.refresh
         if not alive:

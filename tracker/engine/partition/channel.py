@@ -33,6 +33,8 @@ class Envelope(msgspec.Struct, array_like=True, gc=False):
     topic: str = ""
     excerpt: bytes = b""
     """Of the MQTT message that caused it, if the receiver may have to report a refusal."""
+    waited: bool = False
+    """As for that message."""
 
 
 _unpack_batch = unpacker(tuple[int, str, int, list[Envelope]]).decode
@@ -49,8 +51,8 @@ class PartitionChannel:
         """The partition that has the model's scores. It stays the same if the model is renamed."""
         self.former_names: list[str] = []
         """Those that the model has had, under which forwards may still be on their way."""
-        self.cause = "", b""
-        """The topic and excerpt of the message that is being handled."""
+        self.cause = "", b"", False
+        """The topic, excerpt and `waited` of the message that is being handled."""
         self._waiting: dict[int, list[bytes]] = defaultdict(list)
         self._sent: dict[int, int] = {}
         self._received: dict[int, int] = {}
@@ -115,10 +117,12 @@ class PartitionChannel:
         """For a model that has just been renamed, since other partitions may not know its new name yet."""
         self.former_names, self._topic = [*self.former_names, former], PREFIX + former
 
-    def _send(self, destination: int, message: Forward, topic: str = "", excerpt: bytes = b"") -> bool:
+    def _send(
+        self, destination: int, message: Forward, topic: str = "", excerpt: bytes = b"", waited: bool = False
+    ) -> bool:
         if self.partition is None or destination == self.partition.index:
             return False
-        envelope = Envelope(KINDS[type(message)], msgspec.Raw(pack(message)), topic, excerpt)
+        envelope = Envelope(KINDS[type(message)], msgspec.Raw(pack(message)), topic, excerpt, waited)
         self._waiting[destination].append(pack(envelope))
         return True
 
