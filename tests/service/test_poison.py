@@ -14,6 +14,7 @@ from tests.service.fragile import EXIT, HANG, HELD, KILL, OMEN, SLOW
 from tests.service.test_long_work import T, gate, query, reading, two_models  # noqa: F401
 from tracker.config.limits import Limits
 from tracker.errors import TrackerError
+from tracker.service import rehearsal
 from tracker.service.app import Service
 from tracker.service.storage.backlog import Batch, append
 
@@ -112,10 +113,12 @@ async def test_no_number_of_kills_in_the_midst_of_a_long_message_sets_it_aside(t
     assert story(events) == [("a", "ok", 1), ("a", "ok", SLOW + 1), ("a", "ok", SLOW + 3)]
 
 
-async def test_nothing_is_set_aside_for_a_model_that_cannot_work_in_a_copy_of_the_process(tmp_path):
+@pytest.mark.parametrize("trouble", [os._exit, time.sleep])
+async def test_nothing_is_set_aside_for_a_model_that_cannot_work_in_a_fork(tmp_path, monkeypatch, trouble):
+    monkeypatch.setattr(rehearsal, "LOCKED_OUT", 0.3)
     config, own = two_models(), os.getpid()
     step = config.models["slow"].step
-    config.models["slow"].step = lambda *arguments: step(*arguments) if os.getpid() == own else os._exit(1)
+    config.models["slow"].step = lambda *arguments: step(*arguments) if os.getpid() == own else trouble(100)
     await die_twice(config, tmp_path, readings(1, 2))
     async with started(config, tmp_path) as (service, events):
         await service.work_backlog()

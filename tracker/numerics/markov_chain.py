@@ -54,7 +54,7 @@ def advance_briefly(logs: Floats, generator: Floats, seconds: float, work: Float
     return True
 
 
-@kernel()
+@kernel(nogil=True)
 def advance(logs: Floats, generator: Floats, seconds: float) -> None:
     """Replaces the first (states,) log-probabilities by log(p · expm(A·t)), in time ∝ log t."""
     size = len(generator)
@@ -83,7 +83,7 @@ def advance(logs: Floats, generator: Floats, seconds: float) -> None:
         logs[i] = product[0, i]
 
 
-@kernel()
+@kernel(nogil=True)
 def cross(logs: Floats, generator: Floats, seconds: float, change: Floats) -> float:
     """`advance`, then `change`, a matrix of logarithms unless it is empty, and then `normalise`."""
     size = len(generator)

@@ -130,9 +130,9 @@ class Lanes:
 
     @property
     def since(self) -> float | None:
-        """When the oldest message that waits arrived."""
-        times = (next(queue.arrivals(), None) for queue in self._queues.values())
-        return min(filter(None, times), default=None)
+        """When the oldest message that waits arrived. Long work counts only from this start."""
+        oldest = ((queue, next(queue.arrivals(), None)) for queue in self._queues.values())
+        return min((at if it.quick else max(at, self.poison.began) for it, at in oldest if at), default=None)
 
     @property
     def busy(self) -> bool:

@@ -11,6 +11,7 @@ import select
 import signal
 import socket
 import threading
+import time
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -24,6 +25,8 @@ from tracker.engine.runtime import ModelRuntime
 from tracker.service.threads import Job, current_job, forget_other_threads, unlocked
 
 POLL = 0.1
+LOCKED_OUT = 3.0
+"""Seconds for which a copy may stand idle before its work, as when a thread that it lost held a lock."""
 _CALLS, _ENDED, _LENGTH, _PLACE = slice(0, 8), 8, slice(9, 13), 13
 """The layout of the memory that the two share."""
 _SHARED_BYTES = 2**17
@@ -75,7 +78,8 @@ def _act(
 
     def report() -> None:
         while not _closed(line):
-            shared[_CALLS] = job.calls.to_bytes(8)
+            progress = job.calls if any(shared[_LENGTH]) else int(50 * time.process_time())
+            shared[_CALLS] = progress.to_bytes(8)
         os._exit(0)
 
     try:
@@ -106,6 +110,8 @@ def _watch(job: Job[Any], child: int, shared: mmap.mmap, line: socket.socket, pa
     try:
         while not (job.abandoned or idle > patience or _closed(line.fileno())):
             idle = idle + POLL if calls == (calls := shared[_CALLS]) else 0.0
+            if idle > LOCKED_OUT and not any(shared[_LENGTH]):
+                break
     finally:
         os.kill(child, signal.SIGKILL)
         code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])

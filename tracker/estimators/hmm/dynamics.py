@@ -144,7 +144,7 @@ class Dynamics:
         return self._table(complete)
 
 
-@kernel()
+@kernel(nogil=True)
 def _hold(logs: Floats, generator: Floats, pull: Floats) -> float:
     """Adds diag(pull − max pull) to the generator, closes the states ruled out, and returns max pull."""
     strongest = -math.inf

@@ -46,7 +46,7 @@ def _strides(scope: Sequence[Variable], sizes: Mapping[Variable, int]) -> dict[V
     return {variable: math.prod(sizes[v] for v in scope[at + 1 :]) for at, variable in enumerate(scope)}
 
 
-@kernel()
+@kernel(nogil=True)
 def _contract(code: NDArray[np.int64], numbers: Floats, room: int, logs: Floats) -> float:
     """For each step, `code` holds: where its result starts, the result's size, the number of states summed
     over, the numbers of axes and of tables, the length of each axis, the start of each table, and then for

@@ -88,7 +88,7 @@ def _normalise(table: Floats, logs: bool) -> None:
         table[i] /= total
 
 
-@in_place()
+@in_place(nogil=True)
 def propagate(
     layout: NDArray[np.int64],
     indices: Offsets,

@@ -35,7 +35,7 @@ def _locate_all(nodes: Ints, edges: Ints, x: Floats, i: int, places: NDArray[np.
             places[j] += step * np.uint32(np.int32(parent[j]))
 
 
-@kernel()
+@kernel(nogil=True)
 def forward(
     nodes: Ints,
     edges: Ints,

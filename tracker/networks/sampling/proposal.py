@@ -127,7 +127,7 @@ def _messages(
         yield scope[1:], np.asarray(log_sum(total, (0,)) / len(parts))
 
 
-@kernel()
+@kernel(nogil=True)
 def _backward(
     steps: Ints,
     tables: Ints,

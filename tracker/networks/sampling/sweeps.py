@@ -25,7 +25,7 @@ from tracker.numerics.kernels import in_place, kernel
 from tracker.numerics.types import Floats, Ints
 
 
-@kernel()
+@kernel(nogil=True)
 def sweep(
     nodes: Ints,
     edges: Ints,
