@@ -1,6 +1,7 @@
 import asyncio
 import json
 import time
+from unittest.mock import patch
 
 import pytest
 
@@ -11,6 +12,11 @@ from tracker.service.mqtt.hearing import LONGEST_HOLD, Hearing
 
 WAIT = 1.0
 """The model's `stale_after`, and its alarm's dwell."""
+
+
+def without_ticks():
+    """For the run before an outage, which a busy machine might not stop before the timers are due."""
+    return patch.object(Hearing, "is_current", return_value=False)
 
 
 def write_config(folder):
@@ -58,9 +64,10 @@ async def require_only_the_silent_one_in_trouble(events):
 async def test_the_backlog_of_a_restart_is_read_before_timers_fire(serving, broker, tmp_path):
     config, now = write_config(tmp_path), time.time()
     async with subscribed(broker, "beliefs/m/+/alarm") as events:
-        async with serving(config, broker) as service:
-            await publish(broker, *first_readings(now))
-            await eventually(lambda: service.runner.engine.runtimes["m"].counts["readings"] == 3)
+        with without_ticks():
+            async with serving(config, broker) as service:
+                await publish(broker, *first_readings(now))
+                await eventually(lambda: service.runner.engine.runtimes["m"].counts["readings"] == 3)
         await publish(broker, *refutations(now))
         await asyncio.sleep(WAIT)
         async with serving(config, broker):
