@@ -76,7 +76,6 @@ def test_an_ensemble_costs_what_its_members_do():
     alone, both = map(
         build_estimator, (member, {"family": "ensemble", "members": {"a": member, "b": member}})
     )
-    assert alone.heavy and both.heavy
     assert both.scratch_bytes() == 2 * alone.scratch_bytes() > 0
 
 

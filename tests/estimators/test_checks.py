@@ -105,7 +105,7 @@ def test_the_family_that_they_are_made_from_passes():
     assert "sampling" in check_estimator(Scale(CONFIG), [{"grams": 11.0}, {"grams": 12.0}])
 
 
-@pytest.mark.parametrize("hiding", [{}, {"heavy": False}, {"scratch_bytes": lambda self: 0}])
+@pytest.mark.parametrize("hiding", [{}, {"scratch_bytes": lambda self: 0}])
 def test_a_wrapper_may_not_hide_its_members_cost(hiding):
     class Plain(Wrapper):
         def start(self, key=0, beliefs=None):
@@ -115,7 +115,7 @@ def test_a_wrapper_may_not_hide_its_members_cost(hiding):
             moved, log_likelihood = self.members[0].step(state[0], step)
             return [moved], log_likelihood
 
-    member = type("Costly", (Scale,), {"heavy": True, "scratch_bytes": lambda self: 1000})(CONFIG)
+    member = type("Costly", (Scale,), {"scratch_bytes": lambda self: 1000})(CONFIG)
     wrapper = type("Hiding", (Plain,), hiding)(CONFIG, [member])
     if hiding:
         assert broken_rules(wrapper) == ["declared_cost"]

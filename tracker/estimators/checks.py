@@ -242,10 +242,10 @@ def _probabilities(trial: _Trial) -> Problems:
 
 
 def _declared_cost(trial: _Trial) -> Problems:
-    """A wrapper is heavy if any of its members is, and needs as much scratch as they do."""
+    """A wrapper needs as much scratch as any of its members."""
     model = trial.model
     for member in model.members if isinstance(model, Wrapper) else ():
-        if member.heavy > model.heavy or member.scratch_bytes() > model.scratch_bytes():
+        if member.scratch_bytes() > model.scratch_bytes():
             yield f"it hides the cost of its {member.config.family} member"
 
 

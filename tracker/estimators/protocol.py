@@ -1,8 +1,9 @@
 """What the engine asks of every family of estimators.
 
-An estimator is immutable and shared by its model's entities. Each entity has a state: a NumPy
-array, or numbers, text, bytes, arrays, lists and dicts of them. `step` never changes the state it
-is given, since the engine keeps old ones to rewind to. A stored tuple comes back as a list.
+An estimator is immutable. Its model's entities share it, and several threads may call it at once. Each
+entity has a state: a NumPy array, or numbers, text, bytes, arrays, lists and dicts of them. `step` never
+changes the state it is given, since the engine keeps old ones to rewind to. A stored tuple comes back as a
+list.
 
 The engine orders readings, drops duplicates and decides which findings are in force; the family
 only integrates what a `Step` holds.
@@ -224,15 +225,6 @@ class Estimator(ABC, Generic[State]):
     def ranking_bytes(self) -> int:
         """Roughly the most that `predict_readings` works through, for `limits.work_bytes`."""
         return 0
-
-    @property
-    def heavy(self) -> bool:
-        """Whether a step is so long that the service should run it on another thread.
-
-        Then `step`, `summarise`, `forecast`, `probability` and `predict_readings` must be safe to call from
-        two threads at once.
-        """
-        return False
 
     def warm_up(self) -> None:
         """Compiles the kernels, so that no reading waits for that."""

@@ -81,10 +81,6 @@ class Wrapper(Estimator[State]):
     def ranking_bytes(self) -> int:
         return max(member.ranking_bytes() for member in self.members)
 
-    @property
-    def heavy(self) -> bool:
-        return any(member.heavy for member in self.members)
-
     def warm_up(self) -> None:
         for member in self.members:
             member.warm_up()

@@ -58,8 +58,8 @@ class Output(NamedTuple):
 class _Queue:
     """All that a lane has been given since its models were last stored."""
 
-    def __init__(self, lane: Lane, heavy: bool, probation: Probation) -> None:
-        self.lane, self.heavy, self.probation, self.timer = lane, heavy, probation, StepTimer()
+    def __init__(self, lane: Lane, probation: Probation) -> None:
+        self.lane, self.probation, self.timer = lane, probation, StepTimer()
         self.items: list[Item] = []
         self.positions: list[int] = []
         self.done = self.delivered = 0
@@ -71,7 +71,7 @@ class _Queue:
         self.events: list[Outgoing] = []
         self.size = self.done_size = 0
         self.work = self.began = 0.0
-        self.quick = not heavy
+        self.quick = True
         self.lag = 0
         """The items that it fell behind by while it was slow. Others do not wait for it to make that up."""
         self.job: Job[list[tuple[int, Message]]] | None = None
@@ -114,11 +114,7 @@ class Lanes:
     ) -> None:
         self._engine, self._context, self._deliver, self._wake = engine, context, deliver, wake
         self.poison = poison = Poison(engine, context)
-        heavy = {name for name, estimator in engine.config.models.items() if estimator.heavy}
-        self._queues = {
-            lane: _Queue(lane, not heavy.isdisjoint(lane.models), Probation(engine, lane, poison))
-            for lane in engine.lanes
-        }
+        self._queues = {lane: _Queue(lane, Probation(engine, lane, poison)) for lane in engine.lanes}
         self.queries = Queries(engine, context, poison, wake.set)
         self.stuck: str | None = None
         """Set if a step has not ended. Its thread cannot be stopped, so only a new process can go on."""
@@ -318,7 +314,7 @@ class Lanes:
             queue.done_size += _size(item)
             queue.done = index + 1
         queue.work += taken - began
-        queue.quick = not queue.heavy and taken - began <= SLOW * (queue.done - first)
+        queue.quick = taken - began <= SLOW * (queue.done - first)
         return self._engine.take_forwards(lane)
 
     def _collect(self, queue: _Queue) -> None:

@@ -182,7 +182,7 @@ class KalmanFilter(Estimator[Floats]):
 
     def _read(self, state: Floats) -> list[list[float]]:
         """Each variable's mean and sd."""
-        # Not kept between calls, since a member of a heavy ensemble is read from two threads.
+        # Not kept between calls, since several threads may read at once.
         table = np.empty((len(self._gauges), 2))
         steps.read(state, self._gauges, self._work, table)
         found: list[list[float]] = table.tolist()

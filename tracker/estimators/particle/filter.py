@@ -22,8 +22,6 @@ from tracker.numerics.parallel import most_threads
 
 _START, _RESAMPLE, _MOVE, _WEIGH = range(4)
 _LOW, _MEDIAN, _HIGH = QUANTILES
-_HEAVY_BYTES = 2**19
-"""A step through less takes no longer than handing it to another thread."""
 
 
 class ParticleFilter(Estimator[Cloud]):
@@ -88,10 +86,6 @@ class ParticleFilter(Estimator[Cloud]):
 
     def probability(self, state: Cloud, variable: str, low: float, high: float) -> float:
         return self.model.probability(state, variable, low, high)
-
-    @property
-    def heavy(self) -> bool:
-        return 16 * self.config.particles + self.scratch_bytes() >= _HEAVY_BYTES
 
     def bears_on(self, name: str, variable: str, findings: Collection[str] = ()) -> bool:
         return self.model.bears_on(name, variable)
