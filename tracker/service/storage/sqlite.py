@@ -48,7 +48,7 @@ COMMIT;
 class Database:
     """Holds the file's lock while open. The lock dies with the process.
 
-    While a heavy model may be reading its history, use it only under `threads.locked`. A connection has one
+    While a lane may be reading its history, use it only under `threads.locked`. A connection has one
     error code for all threads, so a read at the same moment can make a failed write pass for a commit.
     """
 
