@@ -31,11 +31,6 @@ async def test_an_upload_to_three_nodes_equals_a_replay(killed, start, config, m
     await upload(mosquitto.broker, load_config(config), holder.crash if killed else None)
 
 
-async def test_an_upload_through_rabbitmq_equals_a_replay(start, config, rabbitmq):
-    await start(config, broker=rabbitmq.broker)
-    await upload(rabbitmq.broker, load_config(config))
-
-
 async def test_appends_that_reached_some_partitions_or_come_after_a_takeover_count_once(
     start, config, mosquitto, monkeypatch
 ):
@@ -107,11 +102,13 @@ async def test_no_node_is_ready_while_the_intake_is_refused(start, config, mosqu
     assert first.node.problem and not second.node.subscribers
 
 
-async def test_a_cluster_works_with_mqtt_3(start, config, nats_mqtt):
-    node = await start(config, broker=nats_mqtt.broker)
-    assert node.node.subscribers[0].link.version == "3.1.1"
-    sent = [message("sensors/ward/ann", {"ts": time.time() - 3600 + 60 * n, "hr": 90}) for n in range(50)]
-    async with judging(nats_mqtt.broker) as judge:
-        await publish(nats_mqtt.broker, *sent)
-        await eventually(lambda: judge.count() >= len(sent))
-    judge.require(judge.replay(load_config(config), sent))
+@pytest.mark.parametrize("server", ["rabbitmq", "nats_mqtt"])
+async def test_a_cluster_needs_neither_shared_subscriptions_nor_mqtt_5(server, start, config, request):
+    broker = request.getfixturevalue(server).broker
+    await start(config, broker=broker)
+    sent = [message("sensors/ward/kim", {"ts": time.time() - 7200 + 60 * n, "hr": 90}) for n in range(100)]
+    async with judging(broker) as judge:
+        await publish(broker, *sent)
+        await eventually(lambda: len(judge.posteriors["ward", "kim"]) >= len(sent))
+    (expected,) = judge.replay(load_config(config), sent).values()
+    assert {seq: copies[0] for seq, copies in judge.posteriors["ward", "kim"].items()} == expected

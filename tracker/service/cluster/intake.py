@@ -30,6 +30,10 @@ LINGER = 0.002
 LONGEST_LINGER = 0.05
 BURST = 100
 """Messages, in the last batch or waiting, at which the next is taken at once."""
+BEHIND = 500
+"""Messages, on their way or waiting, at which the node's own partitions give way to the intake."""
+RIGHT_OF_WAY = 0.75
+"""The most that they give of each second."""
 RECHECK = 0.25
 
 
@@ -44,6 +48,7 @@ class IntakeSession:
         self._writer = SessionWriter(node.nats, INTAKE, lease.epoch, node.partitions)
         self._ticks: set[int] = set()
         """The partitions that have asked for one."""
+        self._appending = 0
         self._upgrade = SlotUpgrade(node, lease)
         self._stopping = asyncio.Event()
 
@@ -51,6 +56,12 @@ class IntakeSession:
     def problem(self) -> str | None:
         """Why the cluster hears nothing, if it does not."""
         return self._upgrade.problem if self._node.membership.roster.slots else self.subscriber.problem
+
+    @property
+    def has_right_of_way(self) -> bool:
+        """An append takes several passes of the event loop, each of which would wait for a slice of work."""
+        behind = self._may_append and self._appending + self._intake.waiting >= BEHIND
+        return behind and time.monotonic() % 1 < RIGHT_OF_WAY
 
     def stop(self) -> None:
         """`run` returns once what has arrived is in the logs."""
@@ -118,9 +129,11 @@ class IntakeSession:
 
     async def _append(self, messages: Sequence[Message], marks: Sequence[int], now: float | None) -> int:
         """Returns how many records it took. No message that is still to come arrived before `now`."""
+        self._appending = len(messages)
         records = await self._writer.sort(messages, marks, self._node.dispatcher)
         while self._ticks and now is not None:
             records[self._ticks.pop()].tick = now
         with self._node.runners.timings.commit.time():
             await self._writer.append(records)
+        self._appending = 0
         return len(records)

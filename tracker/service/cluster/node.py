@@ -22,6 +22,7 @@ from tracker.service.cluster.roster import Lease, Membership, Replaced, Roster
 from tracker.service.cluster.settings import Cluster, fingerprint
 from tracker.service.cluster.status import ClusterStatus
 from tracker.service.cluster.worker import Worker
+from tracker.service.lanes import SLICE
 from tracker.service.metrics.buckets import Buckets
 from tracker.service.metrics.transport import load_times
 from tracker.service.mqtt.broker import Broker
@@ -129,6 +130,10 @@ class Node(Process):
     def collect(self) -> Iterator[Metric]:
         yield from super().collect()
         yield load_times(self._loads)
+
+    def _pause(self) -> float:
+        intakes = (duty for duty, _ in self._duties.values() if isinstance(duty, IntakeSession))
+        return max(super()._pause(), SLICE * any(each.has_right_of_way for each in intakes))
 
     def _unrouted(self) -> int:
         return self._shared.dispatcher.unrouted if self._shared else 0
