@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+import aiomqtt
 import pytest
 
 from tests.cluster import chaos
@@ -12,7 +13,6 @@ from tests.rig import eventually, message, publish
 from tracker.engine import load_config
 from tracker.engine.partition.ownership import partition_of
 from tracker.service.cluster.jetstream import JetStream
-from tracker.service.mqtt.connection import MqttConnection
 
 pytestmark = pytest.mark.cluster
 
@@ -91,12 +91,13 @@ async def test_a_timer_waits_for_a_reading_that_is_on_its_way_through_the_intake
 
 async def test_no_node_is_ready_while_the_intake_is_refused(start, config, mosquitto, monkeypatch):
     first, second = await start(config), await start(config)
-    subscribe = MqttConnection.subscribe
+    subscribe = aiomqtt.Client.subscribe
 
-    async def refuse(link, filters, **options):
-        return [*await subscribe(link, filters, **options), *(it for it in filters if "sensors" in it)]
+    async def refuse(client, filters, **options):
+        codes = await subscribe(client, filters, **options)
+        return [0x87 if "sensors" in topic else code for (topic, _), code in zip(filters, codes, strict=True)]
 
-    monkeypatch.setattr(MqttConnection, "subscribe", refuse)
+    monkeypatch.setattr(aiomqtt.Client, "subscribe", refuse)
     first.node.subscribers[0].link._paho.socket().shutdown(2)
     await eventually(lambda: "refuses the subscription to sensors/" in (second.node.problem or ""))
     assert first.node.problem and not second.node.subscribers
