@@ -1,6 +1,6 @@
-"""Long trials of the service against real Mosquitto.
+"""Long trials of the service against a real broker. Only `faults` takes another than Mosquitto.
 
-python -m benchmarks.endurance faults      100 kills, 20 cut connections and 20 restarts of the broker
+python -m benchmarks.endurance faults      kills, cuts and restarts of the broker, as a row of a table
 python -m benchmarks.endurance overload    ten minutes at twice the sustainable rate
 python -m benchmarks.endurance fleet       100,000 entities with full windows: memory and restart time
 """
@@ -8,14 +8,19 @@ python -m benchmarks.endurance fleet       100,000 entities with full windows: m
 import argparse
 import asyncio
 import random
+import sys
 import tempfile
 import time
+import traceback
 from itertools import count, islice
 from pathlib import Path
 
 from benchmarks.speed.traffic import CONFIG, workload
+from tests.brokers import BROKERS
+from tests.cluster import chaos as cluster_chaos
+from tests.cluster.rig import Nats
 from tests.rig import Mosquitto, TrackerProcess, message, wait_for
-from tests.service.chaos import endure
+from tests.service.chaos import Trial
 from tracker.service.mqtt.traffic import play
 
 READINGS = 'tracker_readings_total{model="ward"}'
@@ -39,10 +44,46 @@ def send(broker, messages):
 
 
 def faults(folder, options):
-    plan = ["kill"] * 98 + ["outage"] * 2 + ["cut"] * 20 + ["restart"] * 20
+    # A crash loop is two kills, the second at some moment of the recovery.
+    loops, outages = options.kills // 8, options.outages
+    plan = ["crash_loop"] * loops + ["outage"] * outages + ["kill"] * (options.kills - 2 * loops - outages)
+    plan += ["cut"] * options.cuts + ["restart"] * options.restarts
     random.Random(options.seed).shuffle(plan)
-    total, repeats = asyncio.run(endure(folder, plan, seed=options.seed))
-    print(f"{total:,} readings: none lost or doubled, every posterior as replayed; {repeats:,} sent again")
+    with broker(folder, options) as server:
+        # NATS sends a message again only after its `ack_wait`.
+        linger = 35 if options.broker == "nats" and not options.setting else 3
+        trial = Trial(folder, server, seed=options.seed, version=options.mqtt_version, linger=linger)
+        print(outcome := asyncio.run(trial.run(plan)), flush=True)
+    order = f"differs for {outcome.reordered} entities" if outcome.reordered else "kept"
+    row = [
+        options.broker,
+        f"{outcome.sent:,}",
+        f"{outcome.lost:,}" + f" ({outcome.too_late:,} refused as too late)" * bool(outcome.too_late),
+        f"{outcome.doubled:,}",
+        order,
+        f"{outcome.stale} wrong" if outcome.stale else "true",
+        cluster_verdict(folder / "cluster", options) if options.cluster else "not tried",
+        ", ".join(f"`{each}`" for each in options.setting) or "the rig's",
+    ]
+    print("| Broker | Readings | Lost | Doubled | Order | Retained state | Cluster | Settings |")
+    print(f"| {' | '.join(row)} |")
+    sys.exit(not outcome.exact)
+
+
+def broker(folder, options):
+    anonymous = ["allow_anonymous true"] * (options.broker == "mosquitto")
+    return BROKERS[options.broker](folder, [*anonymous, *options.setting])
+
+
+def cluster_verdict(folder, options):
+    folder.mkdir()
+    with Nats(folder) as servers, broker(folder, options) as server:
+        try:
+            asyncio.run(cluster_chaos.endure(folder, servers, server.broker, options.seed))
+        except AssertionError:
+            traceback.print_exc()
+            return "fails"
+    return "works"
 
 
 def overload(folder, options):
@@ -106,6 +147,12 @@ def main():
     parser.add_argument("trial", choices=trials)
     parser.add_argument("--minutes", type=int, default=10)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--broker", choices=BROKERS, default="mosquitto")
+    parser.add_argument("--setting", action="append", default=[], help="a line for the broker's config")
+    parser.add_argument("--mqtt-version", default="auto")
+    for name, default in (("kills", 100), ("outages", 2), ("cuts", 20), ("restarts", 20)):
+        parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--cluster", action="store_true", help="also run the cluster's trial on this broker")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         trials[options.trial](Path(folder), options)

@@ -17,20 +17,10 @@ from tests.rig import (
     tracker,
     wait_for,
 )
-from tests.service.chaos import FAULTS, endure
 from tests.service.test_service import POSTERIORS, heads_counted, toss
 from tracker.service.mqtt.ingest import MAX_WAITING
 from tracker.service.mqtt.redelivery import REMEMBERED_DELIVERIES
 from tracker.service.storage import backlog
-
-
-@pytest.mark.parametrize("version", ["5", "3.1.1"])
-@pytest.mark.slow
-async def test_kills_cuts_and_restarts_under_load_lose_no_reading_and_double_none(
-    mosquitto, tmp_path_factory, version
-):
-    total, _ = await endure(tmp_path_factory.mktemp("chaos"), FAULTS * 3, seed=1, version=version)
-    assert total == 24_000
 
 
 @pytest.mark.slow

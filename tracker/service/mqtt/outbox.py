@@ -58,6 +58,7 @@ class Outbox:
         """Each of these travels alone, to see whether the broker hangs up on it."""
         self._clearings: set[int] = set()
         self._suspected_at = 0.0
+        self._excused: MqttConnection | None = None
         self._progress = asyncio.Event()
         self._sending_soon = False
 
@@ -148,6 +149,10 @@ class Outbox:
         if code < reasons.FAILURE:
             self._accept(entry, in_turn)
         elif code in reasons.ABOUT_THE_MESSAGE:
+            if code == reasons.TOO_LARGE:
+                # Mosquitto 2.0.11 hangs up after this answer, which is no fault of the next message.
+                self._bars.add(entry[1])
+                self._excused = self._link
             self._drop(entry, reasons.explain("publish", code))
         else:
             self._suspects.discard(entry[0])
@@ -258,7 +263,9 @@ class Outbox:
     def _on_lost(self, link: MqttConnection) -> None:
         """Finds the message that a broker hangs up on. The first loss of a connection is taken for chance."""
         code, numbers = link.hang_up_code, [number for number, _ in self._in_flight.values()]
-        if link is not self._link or not numbers or code is None or code in reasons.ABOUT_THE_CONNECTION:
+        if link is not self._link or link is self._excused or not numbers:
+            return
+        if code is None or code in reasons.ABOUT_THE_CONNECTION:
             return
         named = code in reasons.ABOUT_THE_MESSAGE
         if numbers[0] not in self._suspects:

@@ -1,0 +1,71 @@
+import asyncio
+import json
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from tests.rig import Mosquitto, eventually, message, publish, subscribed
+from tests.service.test_service import POSTERIORS, toss
+from tracker.service.mqtt.connection import ConnectionOptions, MqttConnection
+
+NOTICES = "beliefs/status/notices"
+
+
+@pytest.fixture
+def limited(mosquitto, tmp_path):
+    (folder := tmp_path / "limited").mkdir()
+    return lambda *settings: Mosquitto(folder, ["allow_anonymous true", *settings])
+
+
+@pytest.mark.parametrize(
+    ("settings", "version", "limits"),
+    [
+        (["retain_available false"], "auto", ["retain"]),
+        (["retain_available false"], "3.1.1", ["retain"]),
+        (["max_qos 0"], "auto", ["publish_qos", "subscribe_qos"]),
+        (["max_qos 0", "retain_available false"], "3.1.1", ["publish_qos", "retain", "subscribe_qos"]),
+    ],
+)
+@pytest.mark.slow
+async def test_the_service_works_within_a_brokers_limits_and_says_each_once(
+    serving, coin_config, limited, settings, version, limits
+):
+    with limited(*settings) as server:
+        async with (
+            subscribed(server.broker, NOTICES) as notices,
+            subscribed(server.broker, POSTERIORS) as posteriors,
+            serving(coin_config, replace(server.broker, version=version)) as service,
+        ):
+            outbox = service.runner.outbox
+            assert outbox._link.version == version.replace("auto", "5")
+            await eventually(lambda: len(notices) == len(limits) and not len(outbox))
+            outbox._link.close()
+            await eventually(lambda: outbox.connections == 2)
+            await publish(server.broker, *[toss()] * 3)
+            await eventually(lambda: {json.loads(each.payload)["seq"] for each in posteriors} == {1, 2, 3})
+            await eventually(lambda: service.problem is None and not len(outbox))
+    assert sorted(json.loads(each.payload)["limit"] for each in notices) == limits
+
+
+@pytest.mark.parametrize("setting", ["retain_available false", "max_qos 0"])
+async def test_a_client_without_a_will_finds_the_limits_of_an_older_broker(limited, setting):
+    with limited(setting) as server:
+        async with subscribed(server.broker, "t") as received:
+            await publish(replace(server.broker, version="3.1.1"), message("t", 1, retain=True))
+            await eventually(lambda: received)
+    assert received[0].payload == b"1"
+
+
+async def test_the_brokers_keepalive_and_window_are_taken(limited):
+    with limited("max_keepalive 10", "max_inflight_messages 7") as server:
+        async with MqttConnection(server.broker, ConnectionOptions(keepalive=60), version5=True) as link:
+            assert (link._paho.keepalive, link.limits.send_window) == (10, 7)
+
+
+async def test_a_broker_without_wildcards_is_not_sent_one(mosquitto):
+    """Mosquitto always has them, so this changes what it said."""
+    async with MqttConnection(mosquitto.broker, ConnectionOptions(), version5=True) as link:
+        link.limits = link.limits.with_connack(SimpleNamespace(WildcardSubscriptionAvailable=0))
+        refused = await asyncio.wait_for(link.subscribe(["a/+", "b", "c/#"]), 10)
+    assert refused == ["a/+", "c/#"] and "Wildcard" in link.explain_refusal(refused)
