@@ -41,6 +41,14 @@ def test_an_included_file_is_overridden_or_blamed(tmp_path):
             "aliases and",
         ),
         (f"a: &a {'x' * 20_000}\nb: &b [{'*a, ' * 50}]\nc: [{'*b, ' * 50}]", "aliases and includes"),
+        (
+            f"a: &a {{? {'x' * 20_000} : 1}}\nb: &b [{'*a, ' * 50}]\nc: [{'*b, ' * 50}]",
+            "aliases and includes",
+        ),
+        (
+            "include: [&a0 [1]" + "".join(f", &a{n + 1} [*a{n}, *a{n}]" for n in range(30)) + "]",
+            "aliases and",
+        ),
     ],
     ids=lambda text: text[:30],
 )

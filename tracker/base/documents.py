@@ -180,7 +180,8 @@ class Document:
         if self._values > MAX_VALUES or len(location) > MAX_DEPTH or self._depth > 2 * MAX_DEPTH:
             raise _error(path, node, f"more than {MAX_VALUES:,} values or {MAX_DEPTH} levels")
         if node in self._written:
-            self._repeats += 1 + len(node.value) // 100
+            keys = [key.value for key, _ in node.value] if isinstance(node, MappingNode) else []
+            self._repeats += 1 + sum(map(len, (node.value, *keys))) // 100
             if self._repeats > (most := FREE_REPEATS + REPEATS_A_VALUE * len(self._written)):
                 raise _error(path, node, f"aliases and includes repeat more than {most:,} values")
         self._written.add(node)
@@ -214,7 +215,7 @@ class Document:
             if key.value == "<<":
                 merged = reversed(value.value) if isinstance(value, SequenceNode) else [value]
                 bases += [self._convert(item, path, location, including) for item in merged]
-            elif key.value == "include" and str(value.value).lower().endswith((".yaml", ".yml")):
+            elif key.value == "include" and _names_yaml(value):
                 if not (included := locate(path.parent, value.value)).is_file():
                     raise _error(path, key, f"there is no file {included}")
                 bases.append(self._read(included, location, including))
@@ -229,6 +230,10 @@ class Document:
             converted = self._convert(value, path, (*location, name), including)
             result[name] = _overlay(result.get(name), converted) if deep else converted
         return result
+
+
+def _names_yaml(node: Node) -> bool:
+    return isinstance(node, ScalarNode) and node.value.lower().endswith((".yaml", ".yml"))
 
 
 def _overlay(base: Any, override: Any) -> Any:
