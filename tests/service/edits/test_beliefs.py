@@ -145,6 +145,21 @@ def test_a_filter_keeps_its_state_and_reverts_to_a_changed_mean(folder, family):
         assert belief(folder.read((1e5, {})))[0] == approx(21, abs=0.05)
 
 
+@pytest.mark.parametrize("sd", [0, 3])
+def test_a_corrected_bias_is_what_it_would_have_been_all_along(folder, sd):
+    def model(bias):
+        components = kalman(20)["components"] | {"b": {"type": "bias", "mean": bias, "sd": sd}}
+        return (
+            kalman(20)
+            | SHORT
+            | {"components": components, "inputs": {"x": {"measures": ["x", "b"], "sd": 0.5}}}
+        )
+
+    folder.start(model(0))
+    folder.read(*NUMBERS)
+    assert belief(folder.start(model(1))) == approx(afresh(model(1), *NUMBERS), abs=1e-6 if sd else 0.05)
+
+
 def format_1(config):
     """Layouts as the first release wrote them."""
     old = {}

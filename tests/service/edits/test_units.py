@@ -7,11 +7,17 @@ from pytest import approx
 
 from tests.engine.rig import HMM, T, on
 from tests.rig import message
-from tests.service.edits.rig import ALARM, BAYES, afresh, alarms, belief
+from tests.service.edits.rig import ALARM, BAYES, afresh, alarms, belief, config, read
+from tracker.engine import Engine
+from tracker.engine.edits.edit import Edit
+from tracker.engine.edits.layouts import layouts, settings_in
+from tracker.engine.partition.ownership import Partition
 
 FAHRENHEIT = {"scale": 1.8, "offset": 32}
 READINGS = [(i, {"x": 37.5 + 0.5 * math.sin(i)}) for i in range(6)]
 LATE = (2.5, {"x": 38.2})
+MANY = [(i, {"x": 37.5 + 0.5 * math.sin(i)}) for i in range(40)]
+SHORT = {"window": 2, "window_time": 0}
 
 
 def normals(scale=1.0, offset=0.0, sd=0.8):
@@ -120,7 +126,7 @@ def test_samples_in_unknown_units_keep_their_say_and_are_not_run_again(folder, f
 def test_a_held_value_in_unknown_units_is_forgotten_but_its_alarm_stays(folder, family, by_route):
     folder.start(MODELS[family]() | ALARM, routes=routes())
     assert belief(send(folder, (0, {"x": 39}))) > 0.8
-    model, conversion = ({}, FAHRENHEIT) if by_route else (FAHRENHEIT, {})
+    model, conversion = ({}, {"offset": -2}) if by_route else (FAHRENHEIT, {})
     rule = {"alarms": {"call": {"of": "ill.yes", "raise": 0.7, "clear": 0.6}}}
     events = folder.start(MODELS[family](**model) | rule, routes=routes(**conversion))
     assert belief(events) == approx(0.5) and not alarms(events)
@@ -171,3 +177,165 @@ def test_a_state_from_a_map_that_was_the_wrong_way_round_is_forgotten(folder):
     assert belief(send(folder, (0, {"x": "a"}))) == approx(0.8)
     assert folder.start(model, routes=routes(map={"a": "yes", "b": "no"})) == []
     assert belief(folder.start(model, routes=routes(map={"a": "no", "b": "yes"}))) == approx(0.5)
+
+
+def noise_left(model):
+    """As converted by someone who leaves the sensor's own sd as it was."""
+    return model | {"inputs": {"x": {"sd": 0.3}}}
+
+
+def only_the_mean(family, **limits):
+    model, section = MODELS[family](), "components" if family == "kalman" else "vitals"
+    return model | {
+        section: {"x": model[section]["x"] | {"mean": 98.6}},
+        "inputs": {"x": {"sd": 0.3, **limits}},
+    }
+
+
+def level(scale=1.0):
+    x = {"type": "level", "sd": 100, "wander": 0.01 * scale, "per": 1}
+    return {"family": "kalman", "components": {"x": x}, "inputs": {"x": {"sd": 0.3 * scale}}}
+
+
+@pytest.mark.parametrize("family", ["kalman", "vitals"])
+@pytest.mark.parametrize("units", [FAHRENHEIT, {"scale": 18}, {"scale": 1 / 18}, {"offset": 273.15}, None])
+def test_a_filter_that_is_converted_in_part_keeps_no_belief_in_the_old_unit(folder, family, units, caplog):
+    folder.start(MODELS[family]() | SHORT)
+    folder.read(*MANY)
+    new = noise_left(MODELS[family](**units)) if units else only_the_mean(family)
+    start = (new.get("components") or new["vitals"])["x"]
+    assert belief(folder.start(new | SHORT)) == approx((start["mean"], start["sd"]), rel=0.01)
+    assert "values of x are set aside (1 entities)" in caplog.text and "starts again" in caplog.text
+
+
+def test_a_filter_whose_prior_hides_its_unit_restarts_with_its_route(folder):
+    folder.start(level() | SHORT, routes=routes())
+    send(folder, *MANY)
+    assert belief(folder.start(level(1.8) | SHORT, routes=routes(**FAHRENHEIT)))[1] == approx(100, rel=0.01)
+
+
+@pytest.mark.parametrize("family", ["bayes", "held", "hmm", "network", "kalman", "vitals"])
+@pytest.mark.parametrize("by_route", [False, True])
+def test_a_config_is_corrected_to_the_unit_that_the_device_has_always_sent(folder, family, by_route):
+    folder.start(MODELS[family](), routes=routes())
+    send(folder, *fahrenheit(*READINGS))
+    if by_route:
+        events = folder.start(new := MODELS[family](), routes=routes(scale=1 / 1.8, offset=-32 / 1.8))
+    else:
+        events = folder.start(new := MODELS[family](**FAHRENHEIT), routes=routes())
+    assert belief(events) == approx(afresh(new, *(READINGS if by_route else fahrenheit(*READINGS))))
+
+
+@pytest.mark.parametrize("family", ["held", "kalman"])
+def test_a_route_that_makes_up_for_a_new_device_leaves_what_the_old_one_sent(folder, family):
+    folder.start(MODELS[family](), routes=routes())
+    send(folder, *READINGS)
+    assert folder.start(MODELS[family](), routes=routes(scale=1 / 1.8, offset=-32 / 1.8)) == []
+
+
+@pytest.mark.parametrize("by_route", [False, True])
+def test_an_extreme_value_is_not_taken_for_a_normal_one_in_the_new_unit(folder, by_route):
+    def lactate(scale):
+        given = {
+            "no": {"mean": 1.4 * scale, "sd": 0.5 * scale},
+            "yes": {"mean": 3 * scale, "sd": 0.75 * scale},
+        }
+        return BAYES | ALARM | {"inputs": {"x": {"gaussian": given, "kind": "held"}}}
+
+    folder.start(lactate(1), routes=routes())
+    send(folder, (0, {"x": 13.0}))
+    events = folder.start(lactate(1 if by_route else 9), routes=routes(scale=1 / 9 if by_route else 1))
+    assert belief(events) == approx(0.5) and not alarms(events)
+
+
+def test_one_stray_reading_does_not_make_a_corrected_mean_a_new_unit(folder):
+    readings = [*READINGS, (6, {"x": 20.0}), (7, {"x": 37.0})]
+    folder.start(bayes(offset=-17))
+    folder.read(*readings)
+    assert belief(folder.start(bayes())) == approx(afresh(bayes(), *readings), abs=0)
+
+
+def test_a_value_that_its_source_has_forgotten_clears_no_chained_alarm(folder):
+    def models(**units):
+        p = {"from": "m.ill.yes", "kind": "sample", "at": [0.5, 1], "adds": [-3, 3]}
+        return {"m": bayes("held", **units), "fed": logit() | ALARM | {"inputs": {"p": p}}}
+
+    folder.start(models=models())
+    assert alarms(folder.read((0, {"x": 40}))) == [("beliefs/fed/e/alarm", "call", True)]
+    events = folder.start(models=models(**FAHRENHEIT))
+    assert not alarms(events) and on("posterior", events)[-1]["alarms"] == {"call": "warning"}
+
+
+def test_a_door_that_was_read_the_wrong_way_round_is_forgotten(folder):
+    folder.start({"family": "room"})
+    folder.read((0, {"door": True, "motion": True}))
+    folder.start({"family": "room", "door_true_means": "closed"})
+    assert folder.engine.runtimes["m"].entities["e"].timeline.estimate.held.in_force == {"motion": "yes"}
+
+
+def test_a_score_that_was_taken_for_the_wrong_state_is_forgotten(folder):
+    def model(positive):
+        return BAYES | {"inputs": {"x": {"evidence": "classifier", "kind": "held", "positive": positive}}}
+
+    folder.start(model("yes"))
+    assert belief(folder.read((0, {"x": 0.9}))) == approx(0.9)
+    assert belief(folder.start(model("no"))) == approx(0.5)
+
+
+@pytest.mark.parametrize("family", ["bayes", "hmm"])
+def test_new_units_do_not_make_correlated_readings_count_in_full(folder, family):
+    def model(**units):
+        slow = {"y": {"gaussian": normals(), "correlation_time": 100}}
+        return MODELS[family](**units) | SHORT | {"inputs": bayes(**units)["inputs"] | slow}
+
+    folder.start(model())
+    before = belief(folder.read((-1, {"x": 38, "y": 38}), *((ts, {"y": 38.5}) for ts in range(5))))
+    assert belief(folder.start(model(**FAHRENHEIT))) == approx(before)
+
+
+def test_a_restart_for_one_vitals_unit_clears_no_alarm_on_another(folder):
+    def model(**units):
+        own, y = vitals(**units), {"mean": 0, "sd": 1, "timescale": 1e4}
+        both = {"vitals": own["vitals"] | {"y": y}, "inputs": own["inputs"] | {"y": {"sd": 0.1}}}
+        rules = {
+            "events": {"high": {"variable": "y", "above": 2}},
+            "alarms": {"call": {"of": "high", "raise": 0.7}},
+        }
+        return own | both | rules | SHORT
+
+    folder.start(model(), routes=routes())
+    assert alarms(folder.read((-1, {"y": 3}), *MANY)) == [("beliefs/m/e/alarm", "call", True)]
+    events = folder.start(model(**FAHRENHEIT), routes=routes(**FAHRENHEIT))
+    assert not alarms(events) and on("posterior", events)[-1]["alarms"] == {"call": "warning"}
+
+
+def test_a_partition_recalls_no_reading_in_the_old_unit():
+    def engine(**conversion):
+        return Engine(config(bayes() | SHORT, routes=routes(**conversion)), partition=Partition(0, 1))
+
+    old, new = engine(), engine(offset=-2)
+    read(old, *MANY)
+    runtime = new.runtimes["m"]
+    runtime.load("e", old.runtimes["m"].dump("e"))
+    assert runtime.entities["e"].timeline.reserve
+    layout = layouts(old.config)["m"]
+    list(Edit(runtime, "m", layout, settings_in(layout)).apply(None))
+    assert on("rejected", read(new, (30.5, {"x": 38})))[0]["cause"] == "too_late"
+
+
+def test_a_level_that_has_wandered_off_outlasts_a_corrected_start(folder):
+    def model(**start):
+        return level() | SHORT | {"components": {"x": level()["components"]["x"] | start}}
+
+    folder.start(model(mean=50, sd=30))
+    before = belief(folder.read(*MANY))
+    assert belief(folder.start(model(mean=100, sd=2))) == approx(before)
+
+
+def test_a_value_far_past_a_threshold_is_not_taken_to_be_in_the_new_unit(folder):
+    def bilirubin(scale):
+        return logit() | {"inputs": {"x": {"at": [scale, 2 * scale], "adds": [-2, 2]}}}
+
+    folder.start(bilirubin(1))
+    folder.read((0, {"x": 20}))
+    assert belief(folder.start(bilirubin(17))) == approx(0.5)

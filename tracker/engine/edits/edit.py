@@ -1,6 +1,8 @@
 """Applies a model's edit to its entities, and tells subscribers of the outcome at once."""
 
+import logging
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
@@ -9,12 +11,15 @@ from tracker.decisions.alarms import URGENT
 from tracker.engine.edits.layouts import Layout
 from tracker.engine.edits.revision import Revision, rename_readings
 from tracker.engine.edits.settings import Settings, settings_of
+from tracker.engine.edits.units import Verdict
 from tracker.engine.handlers.retained import has_scores
 from tracker.engine.messages import Rejected
 from tracker.engine.runtime import ModelRuntime
 from tracker.engine.state.entity import Entity
 from tracker.engine.state.timeline import Update
 from tracker.estimators.quantities import Quantity
+
+log = logging.getLogger(__name__)
 
 
 class Edit:
@@ -33,6 +38,9 @@ class Edit:
         """Whether the posteriors that subscribers have are out of date."""
         self.feeders: list[tuple[Edit, Mapping[str, Quantity]]] = []
         """Those of the models that feed this one, each with its inputs here. They must be applied first."""
+        self.bereft: set[str] = set()
+        """The entities that have lost evidence, here or in a model that feeds them."""
+        self._losses: Counter[str] = Counter()
 
     def apply(self, at: float | None) -> Iterator[None]:
         """Works through the entities, one for each item. The events wait in the model's lane."""
@@ -43,18 +51,23 @@ class Edit:
             except Exception as error:
                 runtime.failed(entity.name, error, at)
             yield
+        for loss, count in self._losses.items():
+            log.warning("model %r seems to have other units, so %s (%d entities)", runtime.model, loss, count)
         outdated = self._old.version != self._new.version or "calibration" in self._moved
         if outdated and runtime.keeps_scores and has_scores(runtime.scorer.report()):
             runtime.events.out.append(runtime.aggregator.event())
 
     def _apply(self, entity: Entity, at: float | None) -> None:
         runtime, revision, update = self.runtime, self._revision, Update()
-        conversions = revision.carry_over(entity) if revision.changes_beliefs else {}
+        verdict = revision.judge(entity)
+        self._note_losses(entity, verdict)
+        if revised := revision.changes_beliefs or bool(verdict.readings):
+            revision.carry_over(entity, verdict)
         # A value that has been forgotten is no evidence against an alarm.
-        supported = [] if None in conversions.values() else self._supported(entity)
-        if revision.changes_beliefs:
-            update = revision.run_again(entity, conversions)
-        changed = revision.note_start(entity) or "alarm" in self._moved
+        supported = [] if entity.name in self.bereft else self._supported(entity)
+        if revised:
+            update = revision.run_again(entity, verdict)
+        changed = (not revised and revision.note_start(entity)) or "alarm" in self._moved
         fed = [self._feed_again(entity, feeder, inputs, update) for feeder, inputs in self.feeders]
         announced, discovery = entity.announced, runtime.output.discovery
         if self._rediscovered:
@@ -62,12 +75,23 @@ class Edit:
         unheard = runtime.alarms.forget_audience(entity) if "alarm" in self._moved else []
         if discovery and entity.seq:
             discovery.announce(entity, runtime.events.out, self._old.platforms if entity.announced else {})
-        if entity.seq and (self.shows or any(fed)):
+        shows = self.shows or revised or any(fed)
+        if entity.seq and shows:
             runtime.alarms.reconsider(entity, supported)
             self._publish(entity, update, at)
         runtime.alarms.announce_anew(entity, unheard)
-        if changed or self.shows or any(fed) or entity.announced != announced:
+        if changed or shows or entity.announced != announced:
             runtime.keep(entity)
+
+    def _note_losses(self, entity: Entity, verdict: Verdict) -> None:
+        self._losses.update(
+            f"any stored values of {name} are set aside" for name in sorted(verdict.set_aside)
+        )
+        if verdict.restarts:
+            self._losses["its filter starts again from the prior"] += 1
+        cut_short = verdict.restarts and entity.timeline.checkpoints[0].steps
+        if verdict.set_aside or cut_short or any(entity.name in feeder.bereft for feeder, _ in self.feeders):
+            self.bereft.add(entity.name)
 
     def _supported(self, entity: Entity) -> list[str]:
         """The alarms that the old belief bore out. Others stay raised, for lack of evidence against them."""

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from tracker.base.packing import pack
 from tracker.engine.edits.layouts import Layout, differences
 from tracker.engine.edits.settings import Settings
-from tracker.engine.edits.units import UnitChanges
+from tracker.engine.edits.units import UnitChanges, Verdict
 from tracker.engine.ingest.monitoring.record import InputRecord
 from tracker.engine.output.throttle import differ_noticeably
 from tracker.engine.runtime import ModelRuntime
@@ -26,7 +26,7 @@ from tracker.estimators.stepper import Fault, FilterState, HeldFindings
 
 
 class Revision:
-    """What one model's edit does to each of its entities: first `carry_over`, and then `run_again`."""
+    """What one model's edit does to each of its entities: `judge`, `carry_over`, and then `run_again`."""
 
     def __init__(self, runtime: ModelRuntime, layout: Layout, old: Settings, new: Settings) -> None:
         self._runtime, self._stepper, self._estimator = runtime, runtime.stepper, runtime.estimator
@@ -35,13 +35,17 @@ class Revision:
         self._knows_starts = old.fingerprint is not None
         self._edited = old.fingerprint != new.fingerprint if old.fingerprint else old.version != new.version
         self._units = old.units and new.units and UnitChanges(old.units, new.units, runtime.estimator)
-        self.changes_beliefs = self._edited or self._renews or bool(self._units and self._units.conversions)
-        self._restarts = bool(self._units and self._units.restarts)
+        self.changes_beliefs = self._edited or self._renews
+        """Those of all entities. Otherwise only a verdict does."""
+
+    def judge(self, entity: Entity) -> Verdict:
+        """What is to become of the entity's stored values."""
+        return self._units.judge(_values(entity)) if self._units else Verdict()
 
     def note_start(self, entity: Entity) -> bool:
         """Format 1 does not say which entities a reset gave beliefs to. True if this proves to be one."""
         timeline, model = entity.timeline, self._estimator
-        if self._knows_starts or self.changes_beliefs or (base := timeline.checkpoints[0]).steps:
+        if self._knows_starts or (base := timeline.checkpoints[0]).steps:
             return False
         start = FilterState(base.ts, 0, model.start(timeline.key - 1))
         start = self._stepper.hold(start, base.held, timeline.key) if base.findings else start
@@ -50,33 +54,31 @@ class Revision:
             entity.started_from = {} if differ_noticeably(*beliefs) else None
         return entity.started_from is not None
 
-    def carry_over(self, entity: Entity) -> Conversions:
-        """Makes the entity's states fit the model, and returns what is to become of its stored values."""
-        model = self._estimator
-        conversions = self._units.for_entity(_values(entity)) if self._units else {}
-        if self._restarts:
+    def carry_over(self, entity: Entity, verdict: Verdict) -> None:
+        """Makes the entity's states fit the model."""
+        model, conversions = self._estimator, verdict.readings
+        if verdict.restarts:
             entity.started_from = None
 
         def carried(state: Any) -> Any:
-            state = model.renew(state) if self._renews or conversions else state
+            state = model.renew(state) if self._renews else state
             state = model.rebase(state, self._layout, entity.started_from) if self._edited else state
             return model.convert(state, conversions) if conversions else state
 
         entity.timeline.convert_states(carried)
+        entity.timeline.reserve = None
         _forget_levels(entity, conversions)
-        return conversions
 
-    def run_again(self, entity: Entity, conversions: Conversions) -> Update:
+    def run_again(self, entity: Entity, verdict: Verdict) -> Update:
         """Returns the conflicts that the edit has brought."""
         timeline, model, update = entity.timeline, self._estimator, Update()
-        forgotten = {name for name, by in conversions.items() if by is None}
         # Such a finding leaves nothing behind once it is withdrawn.
-        lasting = forgotten - (set() if model.temporal else self._stepper.lasting)
-        base = _after(timeline, lasting) if lasting and not self._restarts else timeline.checkpoints[0]
-        if conversions:
-            _rewrite(timeline, base.ts, conversions)
-        findings = self._findings(base.held, conversions)
-        afresh = self._restarts or (not base.steps and self._knows_starts and entity.started_from != {})
+        lasting = verdict.set_aside - (set() if model.temporal else self._stepper.lasting)
+        base = _after(timeline, lasting) if lasting and not verdict.restarts else timeline.checkpoints[0]
+        if verdict.readings:
+            _rewrite(timeline, base.ts, verdict.readings)
+        findings = self._findings(base.held, verdict)
+        afresh = verdict.restarts or (not base.steps and self._knows_starts and entity.started_from != {})
         if afresh:
             base = FilterState(base.ts, 0, self._start(entity, base.state))
         elif base.findings:
@@ -98,16 +100,13 @@ class Revision:
         except (ValueError, Conflict):  # The model no longer allows the beliefs of its reset.
             return otherwise
 
-    def _findings(self, old: HeldFindings, conversions: Conversions) -> HeldFindings:
-        """A fact comes by no route. An input that is no longer held has no value in force."""
-        rerouted = self._units.rerouted if self._units else set()
+    def _findings(self, old: HeldFindings, verdict: Verdict) -> HeldFindings:
+        """An input that is no longer held has no value in force."""
         over: Conversions = dict.fromkeys(old.in_force.keys() - self._stepper.lasting)
-        facts = converted(
-            old.facts, {**{n: by for n, by in conversions.items() if n not in rerouted}, **over}
-        )
-        in_force = converted(old.in_force, {**conversions, **over}) | facts
+        facts = converted(old.facts, {**verdict.facts, **over})
+        in_force = converted(old.in_force, {**verdict.readings, **over}) | facts
         expiry = {name: end for name, end in old.expiry.items() if name in in_force}
-        return HeldFindings(in_force, expiry, converted(old.last, conversions), facts)
+        return HeldFindings(in_force, expiry, converted(old.last, verdict.readings), facts)
 
     def _hold(self, entity: Entity, base: FilterState, findings: HeldFindings, update: Update) -> FilterState:
         """Weighs the findings in force anew. Those that the model now rules out are let go, facts last."""

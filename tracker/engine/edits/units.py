@@ -1,11 +1,15 @@
 """Tells an edit that corrects an input's parameters from one that changes what its numbers mean.
 
 A config names no units, but a change of them shows: in a route's conversion, or in the means and sds that the
-model describes the input by. A correction moves some of those, and another unit moves them all.
+model describes the input by. A correction moves some of those, and another unit moves them all. Each entity's
+own values then show whether they were in the old unit. In doubt they are set aside.
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from statistics import median_low
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -13,6 +17,7 @@ import msgspec
 
 from tracker.engine.config import Config
 from tracker.estimators import Estimator
+from tracker.estimators.protocol import Input
 from tracker.values import Number
 
 Normals = Sequence[tuple[float, float]]
@@ -24,11 +29,13 @@ WIDER, MOVED = 1.25, 0.1
 """Other units change every sd by at least this factor, and every mean but 0 by this share of itself."""
 WIDER_ABOUT_ZERO = 8.0
 """The factor where all means are 0, and so show nothing."""
-NEGLIGIBLE, ALIKE = 0.25, 1.5
-"""Distances between two sets of normals, as `_distance` has them."""
-FAR = 3.0
-"""In sds."""
+ALIKE = 1.5
+"""Between two sets of normals, as `_distance` has it."""
+NEGLIGIBLE, FAR, ABSURD = 0.25, 3.0, 30.0
+"""In sds. A very ill patient's values can be twenty from the nearest mean."""
 
+_WORDED = ("one of ", "probs of ", "likelihood of ")
+"""How the forms of states and of soft evidence begin."""
 _STARTS: WeakKeyDictionary[Estimator[Any], dict[str, tuple[float, float]]] = WeakKeyDictionary()
 """Each checkpoint asks for them, and a filter's start may be a million particles."""
 
@@ -42,8 +49,7 @@ class Conversion(msgspec.Struct):
 
     def extends(self, old: "Conversion") -> bool:
         """Whether it gives what the old one gave. A new entry of a map is for values that were of no use."""
-        same = all(self.map.get(key, value) == value for key, value in old.map.items())
-        return same and (self.scale, self.offset) == (old.scale, old.offset)
+        return _agree(old.map, self.map) and (self.scale, self.offset) == (old.scale, old.offset)
 
 
 class Units(msgspec.Struct):
@@ -54,6 +60,8 @@ class Units(msgspec.Struct):
     """The normals of those that have any."""
     variables: dict[str, tuple[float, float]]
     """A filter's continuous variables at the start."""
+    words: dict[str, dict[str, Any]] = {}
+    """What the inputs that are no numbers make of their aliases, of `true`, and of a bare score."""
 
 
 def units_of(config: Config, model: str) -> Units:
@@ -64,7 +72,17 @@ def units_of(config: Config, model: str) -> Units:
             routes.setdefault(name, []).append(Conversion(source.scale, source.offset, source.map))
     inputs = {name: list(it.scale.normals) for name, it in estimator.inputs.items() if it.scale}
     inputs = {name: normals for name, normals in inputs.items() if normals}
-    return Units(routes, inputs, _starting_normals(estimator) if inputs and estimator.temporal else {})
+    words = {name: found for name, source in estimator.inputs.items() if (found := _words(source))}
+    return Units(routes, inputs, _starting_normals(estimator) if inputs and estimator.temporal else {}, words)
+
+
+def _words(source: Input) -> dict[str, Any]:
+    words = {}
+    if source.parse.form.startswith(_WORDED):
+        for word in ("true", "0.75", *getattr(source.config, "aliases", ())):
+            with suppress(ValueError):
+                words[word] = source.parse(word)
+    return words
 
 
 def _starting_normals(estimator: Estimator[Any]) -> dict[str, tuple[float, float]]:
@@ -75,47 +93,126 @@ def _starting_normals(estimator: Estimator[Any]) -> dict[str, tuple[float, float
     return _STARTS[estimator]
 
 
+@dataclass
+class Verdict:
+    """What is to become of one entity's stored values. An input that is not named keeps them."""
+
+    readings: dict[str, Linear | None] = field(default_factory=dict)
+    facts: dict[str, Linear | None] = field(default_factory=dict)
+    restarts: bool = False
+    """Whether a filter's belief is in doubt too, so that it starts again from its prior."""
+
+    @property
+    def set_aside(self) -> set[str]:
+        """The inputs whose readings no longer count."""
+        return {name for name, by in self.readings.items() if by is None}
+
+
 class UnitChanges:
-    """What is to become of one model's stored values."""
+    """All the inputs of one model whose values may now mean something else."""
 
     def __init__(self, old: Units, new: Units, estimator: Estimator[Any]) -> None:
-        self.conversions: dict[str, Linear | None] = {}
-        """For all entities. Values convert where a route and the model have moved to one new unit."""
-        self.rerouted: set[str] = set()
-        """Those of them for which the model expects what it did, so that a fact still holds."""
-        self.doubtful: dict[str, Callable[[float], bool]] = {}
-        """The inputs whose stored values must tell, each with the test of one that is in other units."""
-        for name, source in estimator.inputs.items():
-            before, now = old.inputs.get(name, []), new.inputs.get(name, [])
-            rerouted, linear = _rerouting(old.routes.get(name, []), new.routes.get(name, []))
-            mapped = _mapped(before, linear) if linear and source.parse.form == Number.form else []
-            if mapped and now and _distance(mapped, now) < min(ALIKE, _distance(before, now) / 2):
-                self.conversions[name] = linear
-            elif before and now and _is_rescaled(before, now):
-                self.conversions[name] = None
-            elif rerouted and not (mapped and _distance(mapped, before) < NEGLIGIBLE):
-                self.conversions[name] = None
-                self.rerouted |= {name} if before == now else set()
-            elif before and now and before != now:
-                self.doubtful[name] = _stranded(before, now)
-        self.restarts = any(
-            _distance([old.variables.get(variable, start)], [start]) > math.log(WIDER)
-            and any(estimator.bears_on(name, variable) for name in self.conversions.keys() - self.rerouted)
-            for variable, start in new.variables.items()
-        )
-        """Whether a filter's own variables have changed units along with its inputs."""
+        changes = (_Change(name, old, new, estimator) for name in estimator.inputs)
+        self._changes = {each.name: each for each in changes if each.rerouted or each.before != each.now}
 
-    def for_entity(self, stored: Iterable[tuple[str, object]]) -> dict[str, Linear | None]:
-        """The conversions for an entity that has these inputs and values."""
-        conversions, doubtful = dict(self.conversions), self.doubtful
-        for name, value in stored if doubtful else ():
-            if name in doubtful and isinstance(value, float) and doubtful[name](value):
-                conversions[name] = None
-        return conversions
+    def judge(self, stored: Iterable[tuple[str, object]]) -> Verdict:
+        """For an entity that has these inputs and values."""
+        numbers, verdict = {name: list[float]() for name in self._changes}, Verdict()
+        for name, value in stored if numbers else ():
+            if name in numbers and isinstance(value, float):
+                numbers[name].append(value)
+        for name, own in numbers.items():
+            self._changes[name].judge(median_low(own) if own else None, verdict)
+        return verdict
+
+
+class _Change:
+    """What the two configs show of one input."""
+
+    def __init__(self, name: str, old: Units, new: Units, estimator: Estimator[Any]) -> None:
+        self.name, self._source = name, estimator.inputs[name]
+        self.before, self.now = before, now = old.inputs.get(name, []), new.inputs.get(name, [])
+        self.rerouted, linear = _rerouting(old.routes.get(name, []), new.routes.get(name, []))
+        self.rerouted |= not _agree(old.words.get(name, {}), new.words.get(name, {}))
+        self._linear = linear if now and self._source.parse.form == Number.form else None
+        self._wanders = bool(self._source.scale and self._source.scale.drift)
+        """Then its mean and greatest sd say only where it starts."""
+        self._follows = self._rescaled = self._respread = False
+        if before and now:
+            gap = _distance(_mapped(before, self._linear), now) if self._linear else math.inf
+            self._follows = gap < min(ALIKE, _distance(before, now) / 2)
+            self._rescaled = _is_rescaled(before, now)
+            changed = [abs(each) > math.log(WIDER) for each in _factors(before, now)]
+            self._respread = all(changed) if self._wanders else any(changed)
+        starts = [
+            (old.variables.get(variable, start), start)
+            for variable, start in new.variables.items()
+            if (self.rerouted or before != now) and estimator.bears_on(name, variable)
+        ]
+        self._filtered = bool(starts)
+        self._variable_moved = any(_distance([was], [start]) > math.log(WIDER) for was, start in starts)
+
+    def judge(self, usual: float | None, verdict: Verdict) -> None:
+        """Adds to the verdict on an entity, whose stored numbers for this input have the median `usual`."""
+        name, moved = self.name, self._variable_moved
+        if self._follows or self._rescaled:
+            verdict.restarts |= moved
+            verdict.facts[name] = self._linear if self._follows else None
+            if self.rerouted or usual is None or not self._mends(usual, usual):
+                verdict.readings[name] = verdict.facts[name]
+        elif usual is not None and self._strands(usual):
+            verdict.readings[name] = verdict.facts[name] = None
+            verdict.restarts |= moved and (self._respread or self._rules_out(usual))
+        elif usual is not None and self._linear:
+            self._judge_route(usual, self._linear, verdict)
+        elif self.rerouted:
+            verdict.readings[name] = None
+        elif usual is not None and moved and not self._wanders:
+            verdict.restarts |= self._mends(usual, usual)
+
+    def _judge_route(self, usual: float, linear: Linear, verdict: Verdict) -> None:
+        """Either the device has changed, or the route was wrong all along. A fact comes by no route."""
+        anew, sds = usual * linear[0] + linear[1], [sd for _, sd in self.now]
+        shift = abs(anew - usual)
+        if shift < NEGLIGIBLE * min(sds) and abs(linear[0] - 1) < MOVED:
+            return
+        if _miss(usual, self.now) < FAR and self._is_absurd(anew, self.now):
+            return
+        verdict.readings[self.name] = linear if self._mends(usual, anew) else None
+        verdict.restarts |= self._filtered and shift > (FAR * min(sds) if self._wanders else max(sds))
+
+    def _mends(self, was: float, now: float) -> bool:
+        """Whether a value made no sense before the edit, and does after it."""
+        return self._is_absurd(was, self.before) and _miss(now, self.now) < FAR
+
+    def _is_absurd(self, value: float, normals: Normals) -> bool:
+        """Thresholds say nothing of how far values go."""
+        scale = self._source.scale
+        return (
+            bool(normals and self.now and scale and not scale.thresholds) and _miss(value, normals) > ABSURD
+        )
+
+    def _strands(self, value: float) -> bool:
+        """Whether the means have moved well away from a value. An edit of sds alone strands none."""
+        if not (self.before and self.now):
+            return False
+        sd = max(sd for _, sd in self.now)
+        return _miss(value, self.now) > 2 * _miss(value, [(mean, sd) for mean, _ in self.before]) + FAR
+
+    def _rules_out(self, value: float) -> bool:
+        try:
+            refused = self._source.parse(value) is None
+        except ValueError:
+            refused = True
+        return refused or (self._is_absurd(value, self.now) and not self._wanders)
+
+
+def _agree(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
+    return all(new.get(key, value) == value for key, value in old.items())
 
 
 def _rerouting(old: list[Conversion], new: list[Conversion]) -> tuple[bool, Linear | None]:
-    """Whether a route now converts otherwise, and if all routes agree on it, how old values become new."""
+    """Whether a route now converts otherwise, and if the first such says so, how old values become new."""
     gone, came = [], list(new)
     for each in old:
         if kept := next((other for other in came if other.extends(each)), None):
@@ -152,21 +249,23 @@ def _log_ratio(old: float, new: float) -> float:
     return math.log(max(new, math.ulp(0.0))) - math.log(max(old, math.ulp(0.0)))
 
 
+def _factors(old: Normals, new: Normals) -> list[float]:
+    """The logarithms of those by which the least sd and the greatest have grown."""
+    return [_log_ratio(s, t) for (_, s), (_, t) in zip(_ends(old), _ends(new), strict=True)]
+
+
 def _is_rescaled(old: Normals, new: Normals) -> bool:
-    pairs = list(zip(_ends(old), _ends(new), strict=True))
-    factors = [_log_ratio(s, t) for (_, s), (_, t) in pairs]
+    pairs, factors = list(zip(_ends(old), _ends(new), strict=True)), _factors(old, new)
     # A mean that is well within its own sd of 0 is no guide to the scale.
     moves = [abs(b - a) > MOVED * abs(a) for (a, s), (b, _) in pairs if abs(a) > MOVED * s]
     least = math.log(WIDER if moves else WIDER_ABOUT_ZERO)
-    return all(moves) and (min(factors) > least or max(factors) < -least)
+    # The least sd is easily left as it was: a sensor's noise of 1, say.
+    (was, _), (now, _) = pairs[-1]
+    grown = _log_ratio(was, now) if min(was, now) > 0 else 0.0
+    in_step = abs(grown) > math.log(2) and abs(grown - factors[-1]) < math.log(WIDER)
+    return all(moves) and (in_step or min(factors) > least or max(factors) < -least)
 
 
-def _stranded(old: Normals, new: Normals) -> Callable[[float], bool]:
-    """A test for a value that the means have moved well away from. An edit of sds alone strands none."""
-    sd = max(sd for _, sd in (*old, *new))
-
-    def test(value: float) -> bool:
-        before, now = (min(abs(value - mean) for mean, _ in each) / sd for each in (old, new))
-        return now > 2 * before + FAR
-
-    return test
+def _miss(value: float, normals: Normals) -> float:
+    """How far a value is from the nearest mean, in the greatest sd."""
+    return min(abs(value - mean) for mean, _ in normals) / (max(sd for _, sd in normals) or math.ulp(0.0))

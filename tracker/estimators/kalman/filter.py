@@ -242,7 +242,16 @@ class KalmanFilter(Estimator[Floats]):
         return stored | {"components": _ABOUT.sub("", stored["components"]), "means": origin}
 
     def rebase(self, state: Floats, stored: Mapping[str, str], beliefs: Beliefs | None) -> Floats:
-        """The state holds departures from the means."""
-        state = state.copy()
-        state[: self.system.size] += json.loads(stored["means"]) - self.system.means
+        """The state holds departures from the means.
+
+        The mean of a component that does not wander is its prior at any time. Moving that by d moves the
+        posterior by P[:, i] d / sd², exactly so for a constant. So what the readings have settled stays.
+        """
+        state, system, n = state.copy(), self.system, self.system.size
+        moved, root = system.means - json.loads(stored["means"]), state[n : n + n * n].reshape(n, n)
+        state[:n] -= moved
+        for name, part in self.config.components.items():
+            if moved[i := system.names.index(name)] and beliefs is None and not (part.per or part.follows):
+                covariance = root @ root[i] if part.sd else np.eye(n)[i]
+                state[:n] += covariance * moved[i] / max(part.sd**2, covariance[i])
         return state
