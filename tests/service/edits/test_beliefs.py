@@ -225,6 +225,20 @@ def test_an_alarm_that_only_time_has_worn_down_outlasts_an_edit(folder):
     assert (posterior["predicted_for"], posterior["seq"]) == (shown["predicted_for"], shown["seq"] + 1)
 
 
+@pytest.mark.parametrize("old", [{"urgent": 0.75}, {"severity": "warning"}])
+def test_an_alarm_that_outlasts_an_edit_takes_a_severity_that_its_rule_still_has(folder, old):
+    def model(rule):
+        inputs = {"s": {"categorical": TABLE, "kind": "held", "expires": 10}, "o": {"categorical": even}}
+        return BAYES | {"inputs": inputs, "alarms": {"call": ALARM["alarms"]["call"] | {"clear": 0.6} | rule}}
+
+    even = {state: {"lo": 0.5, "hi": 0.5} for state in TABLE}
+    folder.start(model(old))
+    assert belief(folder.read((0, {"s": "hi"}), (20, {"o": "hi"}))) == approx(0.5)
+    events = folder.start(model({"severity": "advisory"}))
+    assert [(each["active"], each["severity"]) for each in on("alarm", events)] == [(True, "advisory")]
+    assert on("posterior", events)[-1]["alarms"] == {"call": "advisory"}
+
+
 def test_a_chained_model_follows_its_corrected_and_renamed_source(folder):
     def models(source, p, **more):
         fed = {"family": "logit", "variable": "risk"}

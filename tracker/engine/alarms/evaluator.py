@@ -111,7 +111,8 @@ class Alarms:
     def reconsider(self, entity: Entity, rules: list[str]) -> None:
         """After an edit: ends the alarms whose rules have gone, and lowers those of `rules` that it undoes.
 
-        An idle entity's belief must be low both at its last reading and as it is predicted.
+        An idle entity's belief must be low both at its last reading and as it is predicted. No alarm keeps a
+        severity that its rule has lost.
         """
         if (state := entity.alarm_state) is None:
             return
@@ -127,10 +128,17 @@ class Alarms:
                 self._drop_rule(entity, state, rule, "the config was edited", snooze=False)
                 self._idle.schedule(entity)
             elif old.severity and new.severity not in (old.severity, URGENT):
-                state.chances[rule], state.alarms[rule] = chance, new
-                self._count(rule, old.severity, new.severity)
-                if rule in state.announced:
-                    self._announce(entity, state, rule, f"now {new.severity}")
+                state.chances[rule] = chance
+                self._regrade(entity, state, rule, new)
+        for rule, severity in state.raised.items():
+            if severity != (own := self.rules[rule]).severity and not (severity == URGENT and own.urgent):
+                self._regrade(entity, state, rule, Alarm(own.severity))
+
+    def _regrade(self, entity: Entity, state: AlarmState, rule: str, new: Alarm) -> None:
+        self._count(rule, state.alarms[rule].severity, new.severity)
+        state.alarms[rule] = new
+        if rule in state.announced:
+            self._announce(entity, state, rule, f"now {new.severity}")
 
     def forget_audience(self, entity: Entity) -> list[str]:
         """For when its alarms go to subscribers that know of none. Returns those that had been told."""
