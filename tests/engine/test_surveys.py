@@ -3,7 +3,7 @@
 import pytest
 
 from tests.engine.rig import HMM, T, make, on, send
-from tracker.engine import Config, Engine
+from tracker.engine import Config, Engine, Event
 from tracker.engine.handlers.retained import SCORES, Survey, has_scores
 from tracker.engine.runtime import REMEMBERED_REMOVALS
 
@@ -116,6 +116,50 @@ def test_a_restored_state_that_has_had_a_later_reading_publishes_that_under_the_
     own = last(feed(restored, "lo", start=9)).payload
     (posterior,) = on("posterior", survey(restored, found))
     assert (own["seq"], posterior["seq"], posterior["beliefs"]) == (2, 5, own["beliefs"])
+
+
+def inheriting(*values, **settings):
+    """A new engine that has found its predecessor's last posterior, and that posterior."""
+    found = last(feed(make(alarms=RULES, **settings), *values))
+    engine = make(alarms=RULES, **settings)
+    assert survey(engine, found) == []
+    return copy_of(engine), found
+
+
+def test_an_unknown_entity_keeps_its_posterior_and_alarm_and_goes_stale():
+    engine, found = inheriting("hi", "hi", **HMM, refresh=10, stale_after=100, forget_after=200)
+    assert found.payload["alarms"] and not list(engine.wait_until(T + 149))
+    posterior, notice = engine.wait_until(T + 1000)
+    assert posterior.payload == found.payload | {"seq": 3, "status": "stale"} and posterior.retain
+    assert [notice.payload[key] for key in ("kind", "active", "seq", "ts")] == ["stale", True, 3, T + 1]
+    assert last(survey(engine)) == posterior
+
+
+def test_an_unknown_entity_goes_on_from_the_prior_and_only_evidence_ends_its_alarm():
+    engine, _ = inheriting("hi", "hi")
+    events = feed(engine, "lo", start=60)
+    assert last(events).payload == last(feed(make(alarms=RULES), "lo", start=60)).payload | {"seq": 3}
+    assert [(each["active"], "repeat" in each) for each in on("alarm", events)] == [(False, False)]
+
+
+def test_an_unknown_entity_without_an_alarm_is_forgotten_in_time():
+    engine, found = inheriting("lo", forget_after=200)
+    assert list(engine.wait_until(T + 251)) == [Event(found.topic, None, True)]
+
+
+def test_an_unknown_entity_that_was_stale_is_told_of_only_when_it_is_back():
+    earlier, engine = make(stale_after=10), make(stale_after=10)
+    survey(engine, last([*feed(earlier, "hi"), *earlier.wait_until(T + 20)]))
+    assert not list(engine.wait_until(T + 100))
+    (notice,) = on("alarm", feed(engine, "hi", start=101))
+    assert (notice["kind"], notice["active"]) == ("stale", False)
+
+
+def test_an_unknown_entity_is_left_alone_where_there_is_no_room_for_it():
+    engine = make(max_entities=1)
+    send(engine, {"ts": T, "s": "hi"}, T, entity="first")
+    assert survey(engine, last(feed(make(), "hi"))) == []
+    assert list(engine.runtimes["m"].entities) == ["first"] and not engine.runtimes["m"].counts["errors"]
 
 
 def test_an_entity_stored_without_its_posterior_takes_the_brokers_or_else_publishes_a_new_one():

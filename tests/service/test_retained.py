@@ -4,16 +4,19 @@ import asyncio
 import json
 import shutil
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 
 from tests.retained import Fleet, forget, restore_backup, retained, save_backup
 from tests.rig import Mosquitto, eventually, message, payloads, publish, subscribed
 from tracker.service import presence
-from tracker.service.mqtt import read_back
+from tracker.service.mqtt import connector, packet_ids, read_back
 from tracker.service.mqtt.connection import MqttConnection
 
 pytestmark = pytest.mark.slow
+
+SCORES = "beliefs/ward/calibration"
 
 
 @pytest.fixture(autouse=True)
@@ -114,25 +117,57 @@ async def test_a_restored_state_folder_goes_on_from_what_subscribers_have(
     assert [each["seq"] for each in payloads(heard)] == [2, 2, 3]
     assert now[topic := "beliefs/ward/worsens/posterior"] == newest[topic]
     assert service.runner.engine.runtimes["ward"].entities["worsens"].alarm_state.raised == {"ill": "warning"}
-    assert not any("arrives" in each for each in now) or cut_short
+    assert now[topic := "beliefs/ward/arrives/posterior"] == newest[topic]
     assert service.notices.counts["state_behind"] == 1
 
 
-async def test_where_it_may_not_read_it_repeats_everything_and_clears_what_it_removed(serving, tmp_path):
+@pytest.mark.parametrize("server", ["nats_mqtt", "rabbitmq"])
+async def test_other_brokers_keep_a_later_posterior_and_are_told_nothing_again(
+    serving, request, tmp_path, monkeypatch, server
+):
+    """RabbitMQ shows a retained message only to a subscription that names its topic."""
+    monkeypatch.setattr("tracker.service.retained.SAMPLE", 1)
+    fleet = Fleet(request.getfixturevalue(server).broker, tmp_path)
+    async with serving(fleet.config, fleet.broker):
+        await fleet.begin()
+    shutil.copytree(tmp_path / "state", tmp_path / "backup")
+    async with (
+        subscribed(fleet.broker, "beliefs/ward/+/+") as heard,
+        serving(fleet.config, fleet.broker) as service,
+    ):
+        await compared(service)
+        await publish(fleet.broker, fleet.reading("worsens", 120))
+        await eventually(lambda: any(each.topic.endswith("worsens/alarm") for each in heard))
+    newest, _ = (each for each in heard if not each.retain)
+    async with serving(fleet.config, fleet.broker, folder="backup") as service:
+        await compared(service)
+    async with subscribed(fleet.broker, newest.topic) as heard:
+        await eventually(lambda: heard)
+    assert heard[-1].payload == newest.payload and service.notices.counts["state_behind"] == 1
+
+
+@pytest.mark.parametrize("version", ["5", "3.1.1"])
+async def test_where_it_may_not_read_it_repeats_everything_and_clears_what_it_removed(
+    serving, tmp_path, monkeypatch, version
+):
+    """This is the access list that came with 0.1. It also hides the test of packet ids."""
+    monkeypatch.setattr(packet_ids, "TEST_SECONDS", 0.2)
+    monkeypatch.setattr(connector, "choose_connection", tests := Mock(wraps=connector.choose_connection))
     (tmp_path / "acl").write_text(
         "topic read sensors/#\ntopic read labels/#\ntopic read commands/#\n"
         "topic write beliefs/#\ntopic write homeassistant/#\nuser operator\ntopic readwrite #\n"
     )
     with Mosquitto(tmp_path, ["allow_anonymous true", f"acl_file {tmp_path}/acl"]) as server:
         fleet = Fleet(replace(server.broker, username="operator"), tmp_path)
-        async with serving(fleet.config, server.broker) as service:
+        async with serving(fleet.config, replace(server.broker, version=version)) as service:
             await fleet.begin()
             save_backup(server)
             await fleet.go_on()
             true = await retained(fleet.broker)
             restore_backup(server)
             await compared(service, 2)
-            assert not service.presence.alone
+            await eventually(lambda: not service.problem)
+            assert not service.presence.alone and tests.call_count == 1
             assert await retained(fleet.broker) == true
 
 
@@ -158,19 +193,34 @@ async def test_what_belongs_to_another_tracker_is_left_alone(serving, fleet, tmp
         await visit()
 
 
-async def test_a_new_state_folder_clears_what_nobody_tracks_any_more(serving, fleet):
+async def test_a_new_state_folder_keeps_its_predecessors_alarms_until_there_is_evidence(serving, fleet):
     async with serving(fleet.config, fleet.broker):
         await fleet.begin()
-    foreign = [
-        message(topic, b"{", retain=True)
-        for topic in ("beliefs/ward/x/posterior", "homeassistant/device/x/config")
-    ]
-    await publish(fleet.broker, *foreign)
-    async with serving(fleet.config, fleet.broker, folder="new") as service:
+    foreign = ("beliefs/ward/x/posterior", "homeassistant/device/x/config")
+    await publish(fleet.broker, *(message(topic, b"{", retain=True) for topic in foreign))
+    before = await retained(fleet.broker)
+    async with (
+        subscribed(fleet.broker, "beliefs/+/+/alarm") as told,
+        serving(fleet.config, fleet.broker, folder="new") as service,
+    ):
         await compared(service)
         now = await retained(fleet.broker)
-    assert now.keys() == {"beliefs/status", "beliefs/ward/calibration", *(each.topic for each in foreign)}
-    assert json.loads(now["beliefs/ward/calibration"])["variables"]["ill"]["count"] == 0
+        await publish(fleet.broker, fleet.reading("recovers", 60))
+        await eventually(lambda: told)
+    assert {topic for topic, _ in now.items() ^ before.items()} == {"beliefs/status", SCORES}
+    assert json.loads(now[SCORES])["variables"]["ill"]["count"] == 0
+    assert [(it["entity"], it["active"], it["seq"]) for it in payloads(told)] == [("recovers", False, 2)]
+    assert service.notices.counts["state_behind"] == 1
+
+
+async def test_discarded_entities_are_not_inherited_from_the_broker(serving, fleet):
+    async with serving(fleet.config, fleet.broker):
+        await fleet.begin()
+    fleet.config.write_text(fleet.config.read_text().replace('"no"', '"well"'))
+    async with serving(fleet.config, fleet.broker, discard_state=True) as service:
+        await compared(service)
+        assert not service.runner.engine.runtimes["ward"].entities
+        assert (await retained(fleet.broker)).keys() <= {"beliefs/status", SCORES}
 
 
 async def test_repeats_are_paced_and_never_overtake_a_live_posterior(serving, fleet, mosquitto):
@@ -223,4 +273,8 @@ async def test_a_topic_that_the_broker_refuses_does_not_hold_up_the_repeats(serv
             acl.write_text("topic deny beliefs/ward/calibration\ntopic readwrite #\n")
             forget(server)
             await compared(service, 2)
-            assert true.keys() - (await retained(fleet.broker)).keys() == {"beliefs/ward/calibration"}
+            assert true.keys() - (await retained(fleet.broker)).keys() == {SCORES}
+            # This Mosquitto hangs up after each refusal, which must neither bring a comparison nor be
+            # held against another message.
+            await eventually(lambda: not service.problem and not len(service.outbox))
+            assert service.reconciler.done and service.traffic.events_refused == 1

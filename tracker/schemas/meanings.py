@@ -187,7 +187,7 @@ MEANINGS = {
     "notices.until": "It got it before this time.",
     "notices.host": "The name of the other tracker's machine.",
     "notices.overtaken": "The entities of which the broker had a later posterior than the tracker.",
-    "notices.unknown": "The entities that only the broker knew, whose posteriors were cleared.",
+    "notices.unknown": "The entities that only the broker knew, which are tracked from its posteriors on.",
     "notices.model": "The model that has left the config.",
     "notices.entities": "How many entities it leaves in the store; in a cluster, in one partition's.",
     "notices.config": "Identifies the config that now runs.",

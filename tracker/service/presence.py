@@ -31,6 +31,8 @@ ECHO_SECONDS = 1.0
 """If its own claim has not come back by then, the broker is taken not to let it read claims."""
 ANSWER_SECONDS = 2.0
 """For a tracker that claims to be running to answer a greeting."""
+KEEPALIVE = 10
+"""The connection is mostly idle, and its end is the sign that the broker may have restarted."""
 _MOST_HANG_UPS = 3
 _REST = 600.0
 """Seconds without trying, where the broker forbids claims by hanging up."""
@@ -77,7 +79,7 @@ class Presence:
         self.rivals: dict[str, Claim] = {}
         """The running trackers that publish some of the same topics."""
         self.changes = 0
-        """Rises with each connection on which it can read claims, and when the last rival goes."""
+        """Rises with each connection, once claims can be read on it, and when the last rival goes."""
 
     @property
     def connected(self) -> bool:
@@ -108,7 +110,11 @@ class Presence:
             self._topic = config.topics.claims.replace("+", self._own.tracker)
             will = aiomqtt.Will(self._topic, encode_json(replace(self._own, running=False)), 1, True)
             options = ConnectionOptions(
-                self._on_message, will=will, always_will=True, purpose="to look for other trackers"
+                self._on_message,
+                will=will,
+                always_will=True,
+                keepalive=KEEPALIVE,
+                purpose="to look for other trackers",
             )
             async with in_background(
                 stay_connected(broker, options, self._attend, "", self._rest)
@@ -125,7 +131,7 @@ class Presence:
         # After the broker's restart, the others may take longer to come back.
         self._doubts = dict.fromkeys(self._running, now + LONGEST_WAIT + ANSWER_SECONDS)
         self._link, self._heard_itself, self._echo_due = link, False, now + ECHO_SECONDS
-        self._hang_ups += 1
+        self._hang_ups, self.changes = self._hang_ups + 1, self.changes + 1
         await link.subscribe([topics.claims, topics.status])
         self._say(greeting=True)
         await link.ping()

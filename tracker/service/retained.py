@@ -4,7 +4,7 @@ A broker may come back empty, or as it was at its last save with every session p
 says so. So each new connection brings a comparison:
 
 1. Wait to hear whether another tracker uses the same topics. If so, nothing is cleared or taken over.
-2. Read back the posteriors, scores and announcements of this config's models.
+2. Read back the posteriors, scores and announcements of this config's models, by name if need be.
 3. Put whatever differs, or did not come, in the log as surveys, one at a time. The engine does the rest.
 """
 
@@ -15,6 +15,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import chain, islice
 from urllib.parse import unquote
 
 import msgspec
@@ -35,8 +36,12 @@ log = logging.getLogger(__name__)
 
 SURVEYED_TOGETHER = 200
 """A live posterior waits behind the events of at most so many entities."""
+SAMPLE = 16
+"""The posteriors that are asked for by name, to see whether a broker that has shown none has any."""
 HOLD_SECONDS = 1.0
 """For which a start waits for a sign that its state is behind the broker's."""
+LONGEST_HOLD = 30.0
+"""For which it then waits for the rest. Asking RabbitMQ for each of a large fleet takes minutes."""
 _LOOK_EVERY = 0.1
 _UNREADABLE = msgspec.DecodeError, UnicodeDecodeError, RecursionError
 
@@ -55,6 +60,7 @@ class _Share:
         self.runner, self.runtime = runner, runtime
         self.posteriors = set(runtime.entities)
         self.announcements = set(runtime.entities if runtime.output.discovery else ())
+        self.known = frozenset(self.posteriors)
         self.scores: bytes | None = None
         self.found: dict[str, bytes | None] = {}
         """For the next survey."""
@@ -84,6 +90,8 @@ class _Comparison:
         self._patterns = {model: config.topics.pattern("posterior", model) for model in config.models}
         self._scores = {config.topics.of("calibration", model): model for model in config.models}
         self._heard = self._differed = False
+        self._withdrawn: set[str] = set()
+        """The topics whose clearing was on its way to the broker when the pass began."""
         self.behind = False
         """Whether the broker was seen to be ahead of some entity."""
 
@@ -94,14 +102,29 @@ class _Comparison:
                 async with locked():
                     self._shares[model].append(_Share(runner, runtime))
                 await asyncio.sleep(0)
+            self._withdrawn.update(topic for topic, payload, *_ in runner.outbox.unsettled() if not payload)
         shares = [share for each in self._shares.values() for share in each]
         filters = [*(self._config.topics.filter("posterior", model) for model in self._shares), *self._scores]
         if any(share.runtime.output.discovery for share in shares):
             filters.append(f"{self._config.home_assistant.prefix}/device/+/config")
         read_back = ReadBack(self._take)
-        await read_back.run(broker, [filters], lambda: None if self.behind else self._opened.set())
-        if self.behind and any(share.posteriors for share in shares):
-            # The answer may have been cut short, and a repeat would then replace a newer posterior.
+        total, by_name = _count_unheard(shares), False
+
+        def heard_none() -> bool:
+            return _count_unheard(shares) == total > 0
+
+        await read_back.run(
+            broker, [filters], lambda: None if self.behind or heard_none() else self._opened.set()
+        )
+        if read_back.retains and heard_none():
+            # RabbitMQ gives no retained message to a filter with a wildcard.
+            sample = list(islice(chain.from_iterable(_topics_unheard(shares)), min(total, SAMPLE)))
+            await ReadBack(self._take).run(broker, [sample])
+            by_name = total - _count_unheard(shares) >= len(sample) / 2
+        if not self.behind:
+            self._opened.set()
+        # The answer may also have been cut short. A repeat would then replace a newer posterior.
+        if (self.behind or by_name) and any(share.posteriors or share.announcements for share in shares):
             await ReadBack(self._take).run(broker, _topics_unheard(shares))
         self._opened.set()
         await asyncio.gather(*(self._restate(share, retains=read_back.retains) for share in shares))
@@ -123,13 +146,16 @@ class _Comparison:
             for share in self._shares[self._scores[topic]]:
                 share.scores = payload
         elif owner := self._owner(topic):
-            self._compare_posterior(*owner, payload, alone)
+            share, name = owner
+            # What is being cleared must not come back as an entity that only the broker knows.
+            if name in share.runtime.entities or not (name in share.known or topic in self._withdrawn):
+                self._compare_posterior(share, name, payload, alone)
         elif owner := self._owner(_read_device(payload).state_topic):
             share, name = owner
             if entity := share.runtime.entities.get(name):
                 if (event := announcement(share.runtime, entity)) and event.encode() == payload:
                     share.announcements.discard(name)
-            elif alone and (it := share.runtime.output.discovery) and it.topic(name) == topic:
+            elif alone and name in share.runtime.removed and topic in share.runtime.retained_topics(name):
                 share.found.setdefault(name)
 
     def _compare_posterior(self, share: _Share, name: str, payload: bytes, alone: bool) -> None:
@@ -142,7 +168,10 @@ class _Comparison:
             share.found[name] = payload
             share.posteriors.discard(name)
             share.announcements.discard(name)
-            self.behind |= bool(entity and entity.published and is_ahead(runtime, entity, head))
+            if entity is None:
+                self.behind |= name not in runtime.removed
+            elif entity.published:
+                self.behind |= is_ahead(runtime, entity, head)
 
     def _owner(self, topic: str) -> tuple[_Share, str] | None:
         """The share and the id, if this is the posterior topic of an entity that belongs here."""
@@ -201,7 +230,10 @@ class Reconciler:
             if await _wait_for(lambda: presence.connected, HOLD_SECONDS):
                 await _wait_for(lambda: presence.settled, HOLD_SECONDS + ANSWER_SECONDS)
                 await _wait_for(opened.is_set, HOLD_SECONDS)
-                await _wait_for(lambda: opened.is_set() or not (self._comparison and self._comparison.behind))
+                await _wait_for(
+                    lambda: opened.is_set() or not (self._comparison and self._comparison.behind),
+                    LONGEST_HOLD,
+                )
         finally:
             opened.set()
 
@@ -226,8 +258,10 @@ class Reconciler:
         ]
 
     def _occasion(self, runner: Runner) -> object:
-        # A comparison that was begun before the first connection stands for that one too.
-        return runner.engine, self._presence.changes, max(1, runner.outbox.connections)
+        # An outbox's connection also ends over a message that the broker forbids, which a comparison repeats.
+        # So those count only if there is no other, and a comparison before the first stands for that one too.
+        connections = 0 if self._presence.connected else max(1, runner.outbox.connections)
+        return runner.engine, self._presence.changes, connections
 
     async def _compare(self, broker: Broker, runners: list[Runner]) -> None:
         occasions = {each: self._occasion(each) for each in runners}
@@ -250,13 +284,17 @@ class Reconciler:
             log.info("the broker's retained messages are up to date again")
         if (overtaken := counts["overtaken"]) + (unknown := counts["unknown"]):
             message = (
-                f"the broker knew more than this tracker's state, as after a restored backup: {overtaken:,} "
-                f"entities go on from its posteriors' seq and alarms, and those of {unknown:,} unknown ones "
-                "were cleared"
+                "the broker knew more than this tracker's state, which must be new or from a backup: "
+                f"{overtaken:,} known entities and {unknown:,} unknown ones go on from its posteriors' seq "
+                "and alarms; a `remove` command clears one that is not wanted"
             )
             self._notices.report(
                 "state_behind", message, level=logging.WARNING, overtaken=overtaken, unknown=unknown
             )
+
+
+def _count_unheard(shares: list[_Share]) -> int:
+    return sum(len(share.posteriors) for share in shares)
 
 
 def _topics_unheard(shares: list[_Share]) -> Iterator[list[str]]:
@@ -264,6 +302,11 @@ def _topics_unheard(shares: list[_Share]) -> Iterator[list[str]]:
         runtime = share.runtime
         for some in _some_at_a_time(list(share.posteriors)):
             yield [runtime.config.topics.of("posterior", runtime.model, name) for name in some]
+    for share in shares:
+        if discovery := share.runtime.output.discovery:
+            yield from (
+                list(map(discovery.topic, some)) for some in _some_at_a_time(list(share.announcements))
+            )
 
 
 def _some_at_a_time(names: list[str]) -> Iterator[list[str]]:

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import time
+from dataclasses import replace
 from unittest.mock import patch
 
 import pytest
@@ -92,6 +93,25 @@ async def test_silence_means_nothing_while_an_open_connection_is_not_read(
         service.subscriber.link.resume()
         await require_only_the_silent_one_in_trouble(events)
     assert service.traffic.connections == 1
+
+
+@pytest.mark.slow
+async def test_silence_means_nothing_while_a_full_disk_keeps_the_brokers_window_shut(
+    serving, mosquitto, tmp_path, monkeypatch
+):
+    """With MQTT 3.1.1 only 20 messages come, so the connection is still read and pings are answered."""
+    for module in (hearing, watch):
+        monkeypatch.setattr(module, "SILENCE", WAIT / 2)
+    monkeypatch.setattr(watch, "PING_EVERY", WAIT / 4)
+    broker, config = replace(mosquitto.broker, version="3.1.1"), write_config(tmp_path)
+    async with subscribed(broker, "beliefs/m/+/alarm") as events, serving(config, broker) as service:
+        await eventually(lambda: service.subscriber.current)
+        await publish(broker, *first_readings(now := time.time()))
+        await eventually(lambda: service.runner.engine.runtimes["m"].counts["readings"] == 3)
+        with patch.object(service.database, "attempt", return_value=False):
+            await publish(broker, *refutations(now))
+            await asyncio.sleep(1.5 * WAIT)
+        await require_only_the_silent_one_in_trouble(events)
 
 
 @pytest.mark.parametrize("pace", [0.01, 30.0])

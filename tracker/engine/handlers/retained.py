@@ -3,16 +3,20 @@
 A survey is a message in the log. So it takes its turn in its model's lane, nothing that it publishes can
 overtake a newer posterior, and a replay gives the same events. Where the broker has only lost messages,
 the last ones are repeated and no state changes. Where it is ahead, because the state was restored from
-a backup, the entity goes on from the `seq` and the alarms that subscribers have.
+a backup or is new, the entity goes on from the `seq` and the alarms that subscribers have. One that only the
+broker knows is inherited: clearing it would end an alarm without evidence, and if it were left alone it
+would never go stale.
 """
 
+from contextlib import suppress
+from math import inf
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec.structs import replace
 
 from tracker.base.packing import pack, unpacker
-from tracker.engine.messages import Event, Message
+from tracker.engine.messages import Event, Message, Rejected
 from tracker.engine.runtime import ModelRuntime
 from tracker.engine.state.entity import Entity
 
@@ -29,6 +33,7 @@ class Head(msgspec.Struct, gc=False):
     entity: str
     ts: float
     seq: Annotated[int, msgspec.Meta(ge=1, le=2**53)]
+    status: str = "ok"
     alarms: dict[str, Literal["advisory", "warning", "urgent"]] = {}
 
 
@@ -78,6 +83,9 @@ def handle_survey(runtime: ModelRuntime, packed: bytes) -> None:
                 runtime.events.out.append(runtime.aggregator.event())
             elif (entity := runtime.entities.get(name)) and entity.seq:
                 _restate(runtime, entity, found, survey.at)
+            elif found and (name not in runtime.removed or _has_returned(runtime, name, found)):
+                with suppress(Rejected):  # There is no room for it, or it can be no entity's id.
+                    _inherit(runtime, runtime.find(name), found, survey.at)
             else:
                 _clear(runtime, name, found)
         except Exception as error:
@@ -131,9 +139,27 @@ def _publish_afresh(runtime: ModelRuntime, entity: Entity, at: float) -> None:
     runtime.output.publish(entity, present, entity.ts, at, predicted=predicted, urgent=True)
 
 
+def _has_returned(runtime: ModelRuntime, name: str, found: bytes) -> bool:
+    """Since its removal. An id that was removed while it was unknown has no `seq` to judge by."""
+    return read_head(found).seq > (runtime.removed[name] or inf)
+
+
+def _inherit(runtime: ModelRuntime, entity: Entity, found: bytes, at: float) -> None:
+    """It has no readings, so its belief starts from the prior at the next. Its silence counts from `at`."""
+    head = read_head(found)
+    runtime.counts["unknown"] += 1
+    runtime.keep(entity)
+    entity.seq, entity.published, entity.inherited = head.seq, found, True
+    runtime.idle.set_stale(entity, head.status == "stale")
+    runtime.alarms.take_over(entity, msgspec.json.decode(found), exactly=True)
+    runtime.idle.schedule(entity, at)
+    if runtime.output.discovery:
+        runtime.output.discovery.announce(entity, runtime.events.out)
+
+
 def _clear(runtime: ModelRuntime, name: str, found: bytes | None) -> None:
     if found:
-        runtime.counts["unknown"] += name not in runtime.removed
-        why = "the entity was removed" if name in runtime.removed else "the tracker has no state for it"
-        runtime.alarms.repeat_clears(None, msgspec.json.decode(found), f"cleared, since {why}")
+        runtime.alarms.repeat_clears(
+            None, msgspec.json.decode(found), "cleared, since the entity was removed"
+        )
     runtime.clear_retained(name)

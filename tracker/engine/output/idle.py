@@ -86,9 +86,9 @@ class IdleTimers:
         self.stale_count += stale - entity.stale
         entity.stale = stale
 
-    def announce_stale(self, entity: Entity, seconds: float) -> None:
+    def announce_stale(self, entity: Entity, ts: float, seconds: float) -> None:
         message = f"no reading for {format_duration(seconds)}"
-        self._events.notice(entity, entity.ts, "stale", message, active=True)
+        self._events.notice(entity, ts, "stale", message, active=True)
 
     def expire(self, entity: Entity, now: float) -> bool:
         """Notes the inputs that are overdue at an arrival time. True if any is new."""
@@ -120,4 +120,4 @@ class IdleTimers:
         last = max((record.ts for record in entity.inputs.records.values()), default=-math.inf)
         if math.inf > entity.ts - last >= self._stale_after:
             self.set_stale(entity, True)
-            self.announce_stale(entity, entity.ts - last)
+            self.announce_stale(entity, entity.ts, entity.ts - last)

@@ -14,6 +14,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
+
 from tracker.base.times import format_time
 from tracker.engine.alarms.evaluator import Alarms
 from tracker.engine.ingest.monitoring.monitor import add_suspects
@@ -165,6 +167,15 @@ class PosteriorPipeline:
         self.recorder.record(entity, posterior | {"ts": entity.ts}, at)
         message = f"the model failed, so it has no belief: {entity.error}"
         events.notice(entity, entity.now, "error", message, inputs=[])
+
+    def mark_stale(self, entity: Entity) -> dict[str, Any]:
+        """Publishes and returns the last posterior as `stale`, where no state is there to predict from."""
+        entity.seq += 1
+        posterior: dict[str, Any] = msgspec.json.decode(entity.published)
+        posterior |= {"seq": entity.seq, "status": "stale"}
+        self.events.out.append(Event(entity.topic, posterior, True))
+        entity.published = encode_json(posterior)
+        return posterior
 
     def release(self, entity: Entity, at: float | None) -> bool:
         """Takes a posterior that was held back on to the last stage. False if there is none."""

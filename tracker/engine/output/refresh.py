@@ -25,12 +25,14 @@ class Refresher:
             idle.set_stale(entity, True)
         if not entity.timeline.times:
             entity.refresh_at = math.inf if entity.refresh_at <= due else entity.refresh_at
+            if going_stale and entity.inherited and entity.published:
+                idle.announce_stale(entity, self.output.mark_stale(entity)["ts"], due - entity.seen)
         elif going_stale or missing or entity.refresh_at <= due:
             if now - due >= idle.refresh:
                 due += (now - due) // idle.refresh * idle.refresh
             self._predict(entity, due, always=going_stale or missing)
             if going_stale:
-                idle.announce_stale(entity, due - entity.seen)
+                idle.announce_stale(entity, entity.ts, due - entity.seen)
         idle.schedule(entity)
 
     def republish(self, entity: Entity, at: float | None) -> None:

@@ -115,6 +115,8 @@ class Entity(msgspec.Struct, array_like=True, gc=False):
     rewinds: Rewinds | None = None
     started_from: dict[str, dict[str, Any]] | None = None
     """The beliefs that a reset gave it in place of the prior. Empty if a store of format 1 had lost them."""
+    inherited: bool = False
+    """It began with a posterior that the broker retained, and not with a reading or a command."""
 
     @property
     def waiting(self) -> Waiting | None:

@@ -25,17 +25,18 @@ class Connector:
         self._broker, self._client = broker, client
         self._limits = BrokerLimits()
         self._kind: type[MqttConnection] | None = None if client.receipts else MqttConnection
-        self._test_refused = False
+        self._untested, self._test_refused = bool(client.receipts), False
         self._topic = ""
         """One that it publishes on."""
         self._previous: MqttConnection | None = None
 
     async def prepare(self) -> bool:
         """Finds out what the broker does not say. True if that took connections, and so time."""
-        tested = self._kind is None
-        for _ in range(0 if self._kind else _TESTS):
+        tested = self._untested
+        for _ in range(_TESTS if tested else 0):
             try:
-                self._kind = await choose_connection(self._open, self._client)
+                # Even without a result, since an access list would make each new connection wait for it.
+                self._kind, self._untested = await choose_connection(self._open, self._client), False
                 break
             except Refused as error:
                 if not error.connected:

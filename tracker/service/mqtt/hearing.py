@@ -27,12 +27,16 @@ class Hearing:
     def hear(self, now: float) -> None:
         """Notes a delivery, or the answer to a ping."""
         gap, self.heard = now - self.heard, now
-        if gap > SILENCE:
-            self.interrupt()
-            self._outage += gap
+        self.note_gap(gap)
         if self.holding:
             self._held += min(abs(gap), SILENCE)
             self.holding = self._held < min(max(self._outage, SHORTEST_HOLD), LONGEST_HOLD)
+
+    def note_gap(self, seconds: float) -> None:
+        """For so long, messages may not have been able to come."""
+        if seconds > SILENCE:
+            self.interrupt()
+            self._outage += seconds
 
     def interrupt(self) -> None:
         """Begins a hold, as a new connection must. One that is in force keeps its count, and so must end."""

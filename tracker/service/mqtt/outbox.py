@@ -58,7 +58,8 @@ class Outbox:
         """Each of these travels alone, to see whether the broker hangs up on it."""
         self._clearings: set[int] = set()
         self._suspected_at = 0.0
-        self._excused: MqttConnection | None = None
+        self._excused = False
+        """The last answer was a refusal, after which Mosquitto 2.0.11 may hang up on the next message."""
         self._progress = asyncio.Event()
         self._sending_soon = False
 
@@ -95,7 +96,7 @@ class Outbox:
         self._behind.update(number for number, _ in self._again)
         self._in_flight.clear()
         self._overtook.clear()
-        self._link = link
+        self._link, self._excused = link, False
         self.connections += 1
         link.lost.add_done_callback(lambda _: self._on_lost(link))
         self._watch(link, set())
@@ -145,14 +146,12 @@ class Outbox:
         if packet_id not in in_flight:
             return
         in_turn = packet_id == next(iter(in_flight))
-        entry = in_flight.pop(packet_id)
+        entry, self._excused = in_flight.pop(packet_id), code in reasons.ABOUT_THE_MESSAGE
         if code < reasons.FAILURE:
             self._accept(entry, in_turn)
         elif code in reasons.ABOUT_THE_MESSAGE:
             if code == reasons.TOO_LARGE:
-                # Mosquitto 2.0.11 hangs up after this answer, which is no fault of the next message.
                 self._bars.add(entry[1])
-                self._excused = self._link
             self._drop(entry, reasons.explain("publish", code))
         else:
             self._suspects.discard(entry[0])
@@ -263,7 +262,7 @@ class Outbox:
     def _on_lost(self, link: MqttConnection) -> None:
         """Finds the message that a broker hangs up on. The first loss of a connection is taken for chance."""
         code, numbers = link.hang_up_code, [number for number, _ in self._in_flight.values()]
-        if link is not self._link or link is self._excused or not numbers:
+        if link is not self._link or self._excused or not numbers:
             return
         if code is None or code in reasons.ABOUT_THE_CONNECTION:
             return

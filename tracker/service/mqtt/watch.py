@@ -36,6 +36,8 @@ class SessionWatch:
         self._link: MqttConnection | None = None
         self._received = self._acknowledged = self._window = 0
         """The connection's deliveries at QoS 1, and the most unacknowledged since it was last caught up."""
+        self._owing_since = 0.0
+        """While some are unacknowledged: since when none has been."""
         self._renumbered = False
         """The broker's packet ids are known to be of another kind than Mosquitto's."""
         self._probes = 0
@@ -54,6 +56,8 @@ class SessionWatch:
                 self._renumbered = True
             else:
                 self._gaps.note(delivery.mid, delivery.dup)
+            if self._received == self._acknowledged:
+                self._owing_since = time.monotonic()
             self._received += 1
             if self._probes and delivery.topic == PROBE:
                 self._probes -= 1
@@ -61,10 +65,13 @@ class SessionWatch:
                 self._window = unacknowledged
 
     def note_acknowledged(self, link: MqttConnection, count: int) -> None:
-        if link is self._link:
+        if link is self._link and count:
             self._acknowledged += count
+            # A broker whose window is shut, as behind a full disk, keeps its messages but answers pings.
+            self.hearing.note_gap((now := time.monotonic()) - self._owing_since)
+            self._owing_since = now
             if link.version != "5" and not self._renumbered:
-                self.bursts.note(count, time.monotonic())
+                self.bursts.note(count, now)
 
     def connected(self, link: MqttConnection) -> None:
         """A connection's first deliveries may come before word of it."""
