@@ -49,9 +49,11 @@ async def test_a_slow_consumer_pushes_back_and_stays_connected(serving, mosquitt
     )
     broker, count, deepest = mosquitto.broker, 15_000, 0
     async with serving(tmp_path / "slow.yaml", broker, keepalive=10) as service:
-        # This blocks the process, and so the service, until the whole flood is on its way.
+        # Blocking the whole process for this could outlast the keep-alive on a busy machine.
+        service.subscriber.link.pause()
         flood = [("sensors/slow/a", json.dumps({"x": 0.5, "note": "." * 100}), qos)] * count
-        multiple(flood, broker.host, broker.port)
+        await asyncio.to_thread(multiple, flood, broker.host, broker.port)
+        service.subscriber.link.resume()
         runner, deadline = service.runner, time.monotonic() + 120
         while runner.engine.runtimes["slow"].counts["readings"] < count and time.monotonic() < deadline:
             deepest = max(deepest, service.subscriber.intake.waiting)

@@ -182,6 +182,19 @@ async def test_a_message_too_large_is_told_of_and_its_predecessor_is_cleared(tmp
     assert publisher.traffic.events_refused == 3 and publisher.outbox.connections == connections
 
 
+async def test_hanging_up_after_a_refusal_is_not_held_against_the_next_message(tmp_path):
+    """Debian's Mosquitto 2.0.11 does so if its queues have no limit."""
+    (acl := tmp_path / "acl").write_text("topic readwrite t/#\ntopic write notices\n")
+    with Mosquitto(tmp_path, ["allow_anonymous true", f"acl_file {acl}"]) as server:
+        async with publishing(server.broker) as publisher:
+            for number in range(10):
+                publisher.put(f"forbidden/{number}", number)
+                publisher.put("t/a", number)
+            await publisher.drain()
+        assert await retained(server.broker) == {"t/a": b"9"}
+    assert sorted(each["topic"] for each in publisher.told) == [f"forbidden/{n}" for n in range(10)]
+
+
 async def test_a_topic_that_the_broker_hangs_up_on_is_given_up_and_the_rest_goes(nats_mqtt):
     async with publishing(nats_mqtt.broker) as publisher:
         publisher.put("t/before", 1)
