@@ -8,7 +8,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from tests.retained import Fleet, forget, restore_backup, retained, save_backup
+from tests.retained import WARD, Fleet, forget, restore_backup, retained, save_backup
 from tests.rig import Mosquitto, eventually, message, payloads, publish, subscribed
 from tracker.service import presence
 from tracker.service.mqtt import connector, packet_ids, read_back
@@ -211,6 +211,13 @@ async def test_a_new_state_folder_keeps_its_predecessors_alarms_until_there_is_e
     assert json.loads(now[SCORES])["variables"]["ill"]["count"] == 0
     assert [(it["entity"], it["active"], it["seq"]) for it in payloads(told)] == [("recovers", False, 2)]
     assert service.notices.counts["state_behind"] == 1
+    edited = WARD | {"prior": {"no": 0.8, "yes": 0.2}}
+    fleet.config.write_text(json.dumps({"models": {"ward": edited}}))
+    async with serving(fleet.config, fleet.broker, folder="new") as service:
+        await compared(service)
+        after = await retained(fleet.broker)
+    old, new = (json.loads(each["beliefs/ward/leaves/posterior"]) for each in (now, after))
+    assert (new["alarms"], new["ts"], new["seq"]) == ({"ill": "warning"}, old["ts"], 2)
 
 
 async def test_discarded_entities_are_not_inherited_from_the_broker(serving, fleet):

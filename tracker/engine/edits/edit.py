@@ -96,7 +96,7 @@ class Edit:
     def _supported(self, entity: Entity) -> list[str]:
         """The alarms that the old belief bore out. Others stay raised, for lack of evidence against them."""
         state, old, new = entity.alarm_state, self._old.rules, self._new.rules
-        if not state or not state.alarms:
+        if not state or not state.alarms or (entity.inherited and not entity.timeline.times):
             return []
         chances = state.chances
         if self.runtime.estimator.temporal:  # The last to be judged may have been a prediction.

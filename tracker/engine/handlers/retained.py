@@ -152,6 +152,8 @@ def _inherit(runtime: ModelRuntime, entity: Entity, found: bytes, at: float) -> 
     entity.seq, entity.published, entity.inherited = head.seq, found, True
     runtime.idle.set_stale(entity, head.status == "stale")
     runtime.alarms.take_over(entity, msgspec.json.decode(found), exactly=True)
+    if entity.alarm_state:
+        entity.alarm_state.ts = head.ts
     runtime.idle.schedule(entity, at)
     if runtime.output.discovery:
         runtime.output.discovery.announce(entity, runtime.events.out)
