@@ -22,7 +22,6 @@ from tracker.service.cluster.node import open_streams
 from tracker.service.cluster.roster import read_roster
 from tracker.service.cluster.slot_backlog import SlotBacklog
 from tracker.service.cluster.upgrade import SlotUpgrade
-from tracker.service.mqtt import connection as connections
 from tracker.service.mqtt.connection import ConnectionOptions, MqttConnection
 from tracker.service.mqtt.redelivery import delivery_mark
 from tracker.service.tasks import in_background
@@ -35,7 +34,7 @@ STORE = unpack(gzip.decompress((KEPT / "1.msgpack.gz").read_bytes()))
 
 
 def connection(broker, session, on_message=lambda link, delivery: None):
-    return MqttConnection(broker, ConnectionOptions(on_message, session=session), version5=True)
+    return MqttConnection(broker, ConnectionOptions(on_message, session=session, window=64), version5=True)
 
 
 async def lay_out(nats, broker, config, **changes):
@@ -69,14 +68,52 @@ async def take(nats, broker, config, number, slot, count, *, acknowledge):
         await link.unsubscribe(["nothing"])
 
 
-async def test_the_slots_are_drained_in_order_and_ended_whenever_a_node_crashes(
-    start, nats, name, mosquitto, tmp_path, monkeypatch
-):
+@pytest.fixture
+def path(tmp_path):
     (path := tmp_path / "tracker.yaml").write_text(CONFIG)
+    return path
+
+
+@pytest.fixture
+def crash_after(start, path, monkeypatch):
+    """Starts a node that ends after so many calls of a method."""
+
+    async def crash_after(owner, method, calls):
+        original, left = getattr(owner, method), iter(range(calls - 1, -1, -1))
+
+        async def failing(*arguments):
+            await original(*arguments)
+            if not next(left):
+                raise TrackerError("crashed")
+
+        with monkeypatch.context() as patch, pytest.raises(TrackerError, match="crashed"):
+            patch.setattr(owner, method, failing)
+            await start(path, partitions=1, lease=0.5)
+
+    return crash_after
+
+
+async def test_an_attempt_that_was_cut_off_does_not_make_each_message_a_record(
+    start, crash_after, path, nats, name, mosquitto, monkeypatch
+):
+    monkeypatch.setattr(upgrade, "WINDOW", 10)
+    slots = await lay_out(nats, mosquitto.broker, load_config(path), nodes={}, epoch=1)
+    await publish(mosquitto.broker, *[TOSS] * (tosses := 100 * len(slots)))
+    async with judging(mosquitto.broker) as judge:
+        await crash_after(SlotUpgrade, "_divide", 1)
+        await start(path, partitions=1, lease=0.5)
+        await eventually(lambda: judge.count() >= tosses)
+    assert list(judge.posteriors["coin", "c"]) == list(range(1, tosses + 1))
+    assert (await nats._api.stream_info(f"{name}-log")).state.last_seq < tosses / 2
+
+
+async def test_the_slots_are_drained_in_order_and_ended_whenever_a_node_crashes(
+    start, crash_after, path, nats, name, mosquitto, monkeypatch
+):
     config, broker, done = load_config(path), mosquitto.broker, asyncio.Event()
     slots = await lay_out(nats, broker, config, nodes={}, epoch=1)
     # The slots' ends are then out of sight when their reading begins.
-    monkeypatch.setattr(connections, "RECEIVE_WINDOW", 64)
+    monkeypatch.setattr(upgrade, "WINDOW", 64)
     monkeypatch.setattr(upgrade, "QUIET", 0.1)
     upload = [message("sensors/ward/ann", {"ts": PAST + 60 * n, "hr": 70 + n % 25}) for n in range(400)]
     await publish(broker, *[TOSS] * (tosses := 240))
@@ -91,18 +128,6 @@ async def test_the_slots_are_drained_in_order_and_ended_whenever_a_node_crashes(
             await publish(broker, *[TOSS] * 2)
             tosses += 2
             await asyncio.sleep(0.02)
-
-    async def crash_after(owner, method, calls):
-        original, left = getattr(owner, method), iter(range(calls - 1, -1, -1))
-
-        async def failing(*arguments):
-            await original(*arguments)
-            if not next(left):
-                raise TrackerError("crashed")
-
-        with monkeypatch.context() as patch, pytest.raises(TrackerError, match="crashed"):
-            patch.setattr(owner, method, failing)
-            await start(path, partitions=1, lease=0.5)
 
     async with judging(broker) as judge:
         async with in_background(keep_tossing()) as tossing:

@@ -33,6 +33,8 @@ QUIET = 1.0
 PATIENCE = 15.0
 """Seconds without a delivery after which the broker is taken not to pass markers on."""
 RETRY_AFTER = 2.0
+WINDOW = 250
+"""A slot's first redeliveries are merged one at a time, so an attempt that is cut off must leave few."""
 
 
 class _Slot:
@@ -89,7 +91,7 @@ class SlotUpgrade:
         slots = [_Slot(self._marker) for _ in names]
         async with AsyncExitStack() as stack:
             for name, slot in zip(names, slots, strict=True):
-                options = ConnectionOptions(slot.on_message, session=name)
+                options = ConnectionOptions(slot.on_message, session=name, window=WINDOW)
                 slot.link = await stack.enter_async_context(self._connection(options))
                 await self._subscribe(slot.link, [self._markers])
             await node.membership.confirm(self._lease)

@@ -101,6 +101,7 @@ class ConnectionOptions:
     always_will: bool = False
     """It never says goodbye, so the will is published however the connection ends."""
     keepalive: int = 60
+    window: int = RECEIVE_WINDOW
     purpose: str = ""
     """For logs, where a process has several connections."""
     replaces: str | None = None
@@ -142,7 +143,7 @@ class MqttConnection:
             max_inflight_messages=0,
             # Some brokers that lack MQTT 5 leave it unanswered, and the fallback should not wait long.
             timeout=2 if version5 and broker.version == "auto" else PATIENCE,
-            **_session_options(persistent=client.session is not None, version5=version5),
+            **_session_options(client, version5=version5),
         )
         self._paho: Any = self._mqtt._client
         self._paho.disable_logger()
@@ -434,10 +435,11 @@ def _delivery(it: MQTTMessage) -> Delivery:
     return Delivery(it.topic, bytes(it.payload), it.qos, it.mid, it.dup, it.retain, it.properties)
 
 
-def _session_options(*, persistent: bool, version5: bool) -> dict[str, Any]:
+def _session_options(client: ConnectionOptions, *, version5: bool) -> dict[str, Any]:
+    persistent = client.session is not None
     if not version5:
         return {"protocol": aiomqtt.ProtocolVersion.V311, "clean_session": not persistent}
     properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-    properties.ReceiveMaximum = RECEIVE_WINDOW
+    properties.ReceiveMaximum = client.window
     properties.SessionExpiryInterval = SESSION_EXPIRY if persistent else 0
     return {"protocol": aiomqtt.ProtocolVersion.V5, "clean_start": not persistent, "properties": properties}
