@@ -31,8 +31,7 @@ def test_each_scenario_has_one_fingerprint_in_any_process_and_folder(scenarios, 
     script = """
 import pathlib, sys
 from tracker.engine import load_config
-from tracker.service.cluster.settings import fingerprint
-print(*(fingerprint(load_config(path)) for path in sorted(pathlib.Path(sys.argv[1]).glob("*/tracker.yaml"))))
+print(*(load_config(path).fingerprint for path in sorted(pathlib.Path(sys.argv[1]).glob("*/tracker.yaml"))))
 """
     shutil.copytree(scenarios, tmp_path / "copy")
     runs = [

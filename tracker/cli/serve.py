@@ -88,12 +88,20 @@ def run(
     cluster_cert_file: nats.NatsCertOption = None,
     cluster_key_file: nats.NatsKeyOption = None,
 ) -> None:
-    """Run the service. `--broker embedded[://HOST:PORT]` starts a broker too, for trying things out."""
+    """Run the service. SIGHUP reloads the config.
+
+    `--broker embedded[://HOST:PORT]` starts a broker too, for trying things out.
+    """
     import asyncio
     import logging
     import os
+    import signal
     import sys
     from contextlib import nullcontext
+
+    # SIGHUP would end a process that is still loading.
+    hangups: list[int] = []
+    signal.signal(signal.SIGHUP, lambda number, _: hangups.append(number))
 
     from tracker.engine import load_config
     from tracker.service.app import Service
@@ -137,6 +145,9 @@ def run(
                     service = Node(loaded, address, joined, discard_state=discard_state, state=state)
                 else:
                     service = Service(loaded, address, state, discard_state=discard_state)
+                signal.signal(signal.SIGHUP, lambda *_: service.reloader.ask())
+                if hangups:
+                    service.reloader.ask()
                 logging.getLogger("tracker").info("broker %s, HTTP %s", address, http_url(listener))
                 async with serve_http(service, listener, access):
                     await together(service.run(stop), keep_watch(service.context))

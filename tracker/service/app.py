@@ -5,10 +5,12 @@ import gc
 import logging
 from collections.abc import Callable
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from tracker.engine import Config, Event
+from tracker.engine import Config, Engine, Event
+from tracker.errors import TrackerError
 from tracker.service.mqtt.broker import Broker
 from tracker.service.mqtt.connection import ConnectionOptions, MqttConnection
 from tracker.service.mqtt.ingest import Intake, Subscriber
@@ -17,6 +19,7 @@ from tracker.service.mqtt.reconnect import stay_connected
 from tracker.service.process import Process
 from tracker.service.runner import Runner
 from tracker.service.status import Status
+from tracker.service.storage.bundles import SqliteBundles
 from tracker.service.storage.journal import Journal
 from tracker.service.storage.snapshots import SqliteStore
 from tracker.service.storage.sqlite import Database
@@ -53,8 +56,8 @@ class Service(Process):
         listener: Callable[[Event], None] | None = None,
     ) -> None:
         self._broker, self._discard_state, self._keepalive = broker, discard_state, keepalive
-        super().__init__(config, listener=listener)
         self.database = database = Database(state)
+        super().__init__(config, listener=listener, bundles=SqliteBundles(database))
         wake = asyncio.Event()
         intake = Intake(config.limits.payload_bytes, self.traffic, asyncio.Event())
         outbox = Outbox(self.traffic, wake.set, self.notices)
@@ -81,7 +84,7 @@ class Service(Process):
     @property
     def problem(self) -> str | None:
         if not self.runner.recovered:
-            return "compiling and recovering"
+            return "applying a config" if self.started.is_set() else "compiling and recovering"
         if self.database.problem:
             return f"cannot write the state: {self.database.problem}"
         if self.journal.full:
@@ -90,13 +93,21 @@ class Service(Process):
 
     async def recover(self) -> None:
         """Restores the last checkpoint, and replays what has been published since."""
-        database, filters = self.database, self.runner.engine.subscriptions
+        database, context, runner = self.database, self.context, self.runner
+        filters, discard = runner.engine.subscriptions, self._discard_state
         with database.explaining():
-            if not self._discard_state:
+            if not discard:
                 self.journal.require_readable(filters)
-            await self.runner.recover(discard=self._discard_state)
-            if database.get("reading") != filters:
-                database.attempt("settings", partial(database.put, "reading", filters))
+            await runner.recover(discard=discard)
+            bundled = False
+            with suppress(TrackerError):  # A full disk is told of elsewhere.
+                await context.configs.keep(context.config)
+                bundled = bool(context.config.origin.bundle)
+            if self.journal.ready or not runner.up_to_date:
+                self.journal.add_config(context.config.fingerprint, discard=discard)
+                await self.journal.commit()
+            async with locked():
+                self._note_reading([] if bundled else filters)
 
     async def work_backlog(self) -> None:
         """After `recover`, works all that the journal holds and takes in nothing. The outbox must drain."""
@@ -121,7 +132,8 @@ class Service(Process):
                 in_background(self.journal.run()) as writing,
                 in_background(runner.run()) as working,
             ):
-                await until(stop, reading, tending, publishing, writing, working)
+                async with in_background(self.reloader.run()) as reloading:
+                    await until(stop, reading, tending, publishing, writing, working, reloading)
                 runner.stop()
                 await working
                 await self._take_leave()
@@ -139,6 +151,20 @@ class Service(Process):
     async def _start(self) -> None:
         await self._warm_up()
         await self.recover()
+
+    async def introduce(self, config: Config) -> None:
+        filters = Engine(config).subscriptions
+        async with locked():
+            if not config.origin.bundle:
+                self._note_reading(sorted({*self.database.get("reading", []), *filters}))
+            self.context.config = config
+            self.journal.add_config(config.fingerprint)
+            self.subscriber.follow(filters, config.limits.payload_bytes)
+
+    def _note_reading(self, filters: list[str]) -> None:
+        """Those of configs that a recovery could not load again; see `Journal.require_readable`."""
+        if self.database.get("reading", []) != filters:
+            self.database.attempt("settings", partial(self.database.put, "reading", filters))
 
     def _levels(self) -> dict[str, int]:
         return {
@@ -170,7 +196,7 @@ class Service(Process):
             self.runner.outbox.attach(link)
             self.status.connected()
             await asyncio.wait([flowing, link.lost], return_when=asyncio.FIRST_COMPLETED)
-            if flowing.done():
+            if flowing.done() and not self.started.is_set():
                 self.started.set()
                 log.info("ready")
 
@@ -178,14 +204,15 @@ class Service(Process):
             lambda link, stray: link.acknowledge(stray.mid) if stray.qos else None,
             self.runner.outbox.on_published,
             session=session.replace("tracker", "beliefs"),
-            will=self.status.will(),
             keepalive=self._keepalive,
             purpose="for events",
         )
         async with in_background(self.subscriber.flowing.wait()) as flowing:
             # A subscription that is refused must still be told of, on the status topic.
             await until(self.subscriber.answered, flowing)
-            await together(stay_connected(self._broker, publisher, attach, advice=""), self.status.run())
+            while True:
+                options = replace(publisher, will=self.status.will())
+                await together(stay_connected(self._broker, options, attach, advice=""), self.status.run())
 
     async def _take_leave(self) -> None:
         """Events that the broker does not take in time go into the checkpoint, for the next start."""

@@ -4,9 +4,10 @@ from collections.abc import AsyncIterator, Collection, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from tracker.calibration import History
-from tracker.engine import Engine
+from tracker.engine import Config, Engine
 from tracker.engine.edits.layouts import layouts
 from tracker.engine.runtime import ModelRuntime
+from tracker.service.configs import NO_RECORD, ConfigRecord
 
 
 class Checkpoint(NamedTuple):
@@ -19,10 +20,15 @@ class Checkpoint(NamedTuple):
     """Each one's layout, and the state that belongs to no entity."""
     unfinished: bytes = b""
     """Work from up to that position which the stored models have yet to do; see `Unfinished`."""
+    config: ConfigRecord = NO_RECORD
+    """The last that the log had by then."""
 
 
 class StateStore(Protocol):
     """Holds one engine's last checkpoint. A model that left the config keeps its part, for its return."""
+
+    def open(self, config: Config) -> None:
+        """Lets go of all that is loaded, to serve a fresh engine of this config."""
 
     def history(self, model: str) -> History:
         """A model's history, which each checkpoint stores too."""
@@ -53,12 +59,13 @@ async def save(
     cursor: dict[str, Any],
     unfinished: bytes = b"",
     busy: Collection[str] = (),
+    config: ConfigRecord = NO_RECORD,
 ) -> bool:
     """All but the `busy` models must stand still meanwhile. False if the store cannot be written now."""
     runtimes = {name: runtime for name, runtime in engine.runtimes.items() if name not in busy}
     present = layouts(engine.config)
     models = {name: (present[name], runtime.dump_shared()) for name, runtime in runtimes.items()}
-    if written := await store.write(Checkpoint(position, cursor, models, unfinished), runtimes):
+    if written := await store.write(Checkpoint(position, cursor, models, unfinished, config), runtimes):
         for runtime in runtimes.values():
             runtime.changed.clear()
     return written

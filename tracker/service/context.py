@@ -8,6 +8,7 @@ from typing import Any
 
 from tracker.engine import Config, Event
 from tracker.engine.observers import Observers
+from tracker.service.configs import BundleStore, Configs
 from tracker.service.metrics import Timings
 from tracker.service.mqtt.outbox import Outgoing
 from tracker.service.notices import Notices
@@ -18,7 +19,10 @@ log = logging.getLogger(__name__)
 
 
 class RunnerContext:
-    """`listener` sees each event, on any thread."""
+    """`config` is the latest, which a runner has only once its log says so.
+
+    `listener` sees each event, on any thread.
+    """
 
     def __init__(
         self,
@@ -26,9 +30,14 @@ class RunnerContext:
         observers: Observers,
         *,
         notices: Notices | None = None,
+        bundles: BundleStore | None = None,
         listener: Callable[[Event], None] | None = None,
     ) -> None:
         self.config, self.observers, self.notices = config, observers, notices or Notices()
+        self.configs = Configs(bundles)
+        self.configs.remember(config)
+        self.note_engines: Callable[[], None] = lambda: None
+        """Call this before and after an engine is given up."""
         self._listener = listener
         self.timings = Timings()
         self.turn = asyncio.Lock()
@@ -37,14 +46,15 @@ class RunnerContext:
         """Each model's that are being worked out."""
         self.pause: Callable[[], float] = float
         """The seconds for which runners should leave the processor to a burst that is being taken in."""
-        self._rejected = config.topics.rejected
+        self.rejected_topics = {config.topics.rejected}
+        """Of every config that an engine has had."""
         self._rejection_events = TokenBucket(per_second=10, burst=100)
         self._rejection_logs = TokenBucket(per_second=0.2, burst=10)
 
     def encode(self, events: list[Event], outgoing: list[Outgoing]) -> None:
         """Appends events as they are to be published."""
         for event in events:
-            if event.topic != self._rejected or self._admit(event):
+            if event.topic not in self.rejected_topics or self._admit(event):
                 outgoing.append((event.topic, event.encode(), event.retain, event.correlation))
                 if self._listener:
                     self._listener(event)

@@ -13,8 +13,10 @@ from prometheus_client import CollectorRegistry, Metric, ProcessCollector
 from prometheus_client.registry import Collector
 
 from tracker.base.times import format_duration
+from tracker.config.limits import Metrics
 from tracker.engine import Config, Engine, Message
 from tracker.engine.messages import encode_json
+from tracker.service.configs import warmed_up
 from tracker.service.context import RunnerContext
 from tracker.service.metrics import EngineCollector, PosteriorCollector
 from tracker.service.metrics.transport import queue_depths, transport_metrics
@@ -24,11 +26,12 @@ from tracker.service.mqtt.ingest import Subscriber
 from tracker.service.mqtt.outbox import Outbox
 from tracker.service.notices import Notices
 from tracker.service.presence import Presence
+from tracker.service.reload import Reloader
 from tracker.service.retained import Reconciler
 from tracker.service.runner import Runner
 from tracker.service.status import Status
 from tracker.service.tasks import together
-from tracker.service.threads import run_locked, unlocked
+from tracker.service.threads import unlocked
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +47,7 @@ class Process(Collector):
     """
 
     def __init__(self, config: Config, unrouted: Callable[[], int] = int, **options: Any) -> None:
-        posteriors = PosteriorCollector(config, lambda: self.engines)
+        self._posteriors = posteriors = PosteriorCollector(config, self._all_engines)
         self.notices = Notices(self._publish_notice)
         observers = replace(posteriors.observers, arithmetic=partial(unlocked, timed=True))
         self.context = RunnerContext(config, observers, notices=self.notices, **options)
@@ -54,8 +57,10 @@ class Process(Collector):
         """Set while this process speaks on the status topic."""
         self.presence = Presence(self.context, self._overhear)
         self.reconciler = Reconciler(lambda: self.runners, self.presence, self.notices)
-        self.metrics_name_entities = bool(config.metrics.entities)
-        self._engine_metrics = EngineCollector(lambda: self.engines, unrouted)
+        self._engine_metrics = EngineCollector(self._all_engines, unrouted)
+        self.context.note_engines = self._engine_metrics.refresh
+        self.reloader = Reloader(self)
+        self._shown = config.metrics
         self.registry = CollectorRegistry()
         own = self, self.notices, self._engine_metrics, posteriors
         for collector in (ProcessCollector(registry=None), *own):
@@ -102,8 +107,13 @@ class Process(Collector):
 
     @property
     def engines(self) -> list[Engine]:
-        """Those that may be read."""
-        return [runner.engine for runner in self.runners if runner.recovered]
+        """Those that may be read together, since they have one config."""
+        engines = self._all_engines()
+        return [engine for engine in engines if engine.config.fingerprint == engines[0].config.fingerprint]
+
+    @property
+    def metrics_name_entities(self) -> bool:
+        return self._posteriors.names_entities
 
     @property
     def set_aside(self) -> list[Message]:
@@ -129,6 +139,18 @@ class Process(Collector):
     def _levels(self) -> dict[str, int]:
         """Further values for `transport_metrics`."""
 
+    @abstractmethod
+    async def introduce(self, config: Config) -> None:
+        """Makes a checked config the context's, and puts it in the logs."""
+
+    def show(self, metrics: Metrics | None = None) -> None:
+        """Fits the gauges of single entities to the context's config."""
+        self._shown = metrics or self._shown
+        self._posteriors.configure(self.context.config, self._shown)
+
+    def _all_engines(self) -> list[Engine]:
+        return [runner.engine for runner in self.runners if runner.recovered]
+
     def _pause(self) -> float:
         return (
             max((each.intake.watch.bursts.until for each in self.subscribers), default=0) - time.monotonic()
@@ -151,4 +173,4 @@ class Process(Collector):
 
     async def _warm_up(self) -> None:
         log.info("compiling the models; only the first start after installing is slow")
-        await run_locked(unlocked(Engine(self.context.config).warm_up))
+        await warmed_up(self.context.config)

@@ -40,13 +40,19 @@ class Restored(NamedTuple):
 
 
 async def restore(
-    engine: Engine, store: StateStore, *, discard: bool = False, at: float | None = None
+    engine: Engine,
+    store: StateStore,
+    checkpoint: Checkpoint | None = None,
+    *,
+    discard: bool = False,
+    at: float | None = None,
 ) -> Restored:
     """Fills a fresh engine, and applies the config's edits at the arrival time `at`.
 
-    If an edit leaves a model's states unusable, this raises, or with `discard` drops them.
+    Give the `checkpoint` if it has just been read. If an edit leaves a model's states unusable, this raises,
+    or with `discard` drops them.
     """
-    checkpoint = await store.read()
+    checkpoint = checkpoint or await store.read()
     plan = _Plan(engine, checkpoint)
     if plan.misfits and not discard:
         lost = Counter([model async for page in store.entities(plan.misfits) for model, _, _ in page])

@@ -4,6 +4,7 @@
 2. Take the log's next entry, and give its messages to their models' lanes, which run them through the engine.
 3. Put the events in the outbox, which keeps each until the broker has acknowledged it.
 4. Now and then, write a checkpoint, which lets the log forget what led to it. It holds any unfinished work.
+5. Where the log changes the config, finish all work, write a checkpoint, and restore it under the new one.
 
 After a crash, events that the broker may not have had are sent again, with the same `seq`.
 """
@@ -11,15 +12,19 @@ After a crash, events that the broker may not have had are sent again, with the 
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Protocol
 
+from msgspec.structs import replace
+
 from tracker.base.packing import pack
-from tracker.engine import Engine, Message
+from tracker.engine import Config, Engine, Message
+from tracker.engine.edits.layouts import Layout, layouts, misfits, sources
 from tracker.engine.partition.ownership import Partition
 from tracker.errors import TrackerError
 from tracker.service.checkpoint import Checkpoint, StateStore, save
+from tracker.service.configs import NO_RECORD, ConfigRecord
 from tracker.service.context import RunnerContext
 from tracker.service.lanes import SLICE, Entry, Lanes, Output
 from tracker.service.mqtt.outbox import Outbox, Outgoing
@@ -33,6 +38,8 @@ RECOVERY_SECONDS = 2.0
 """What a replay has not reached by then is a backlog like any other."""
 PARTING_WORK = 0.5
 """Seconds for which a stop lets the lanes go on. The last checkpoint holds the rest."""
+DOUBTED_AFTER = 2
+"""Deaths in a row, after which a config that has been replaced is passed over, as their likely cause."""
 
 
 class Log(Protocol):
@@ -41,6 +48,13 @@ class Log(Protocol):
     @property
     def ready(self) -> bool:
         """Whether there may be something to take now."""
+
+    @property
+    def next_config(self) -> ConfigRecord | None:
+        """That of the next entry, if it has one."""
+
+    def ends_at(self, position: int) -> bool:
+        """Whether nothing is known to follow a checkpoint, and nothing can before `resume`."""
 
     def resume(self, checkpoint: Checkpoint) -> Iterable[Entry]:
         """Goes on from a checkpoint, and returns what must be replayed before anything new is let in."""
@@ -78,6 +92,9 @@ class Runner:
         self.lanes = Lanes(self.engine, context, self._deliver, wake)
         self.recovered = False
         """Until then, the engine is not to be read."""
+        self.layouts: dict[str, Layout] = {}
+        """Of all models that have state in the store."""
+        self._record = NO_RECORD
         self._position = self._saved_position = 0
         self._saved_at = self._ticked_at = time.monotonic()
         self._replay: Iterator[Entry] | None = None
@@ -91,19 +108,30 @@ class Runner:
         return self._position != self._saved_position or self.lanes.unsaved
 
     @property
+    def up_to_date(self) -> bool:
+        """Whether the latest config is in force here, and stored."""
+        return self.recovered and self._has(self._context.config) and not self._outdated
+
+    @property
     def checkpoint_age(self) -> float:
         """Seconds since a checkpoint was last tried."""
         return time.monotonic() - self._saved_at
 
     async def recover(self, *, discard: bool = False) -> None:
         """Waits for no slow lane. With `discard`, drops the stored state of models that no longer fit it."""
-        checkpoint = await self._restore(time.time(), discard=discard)
+        checkpoint, config = await self._store.read(), self._context.config
+        unfinished = Unfinished.unpack(checkpoint.unfinished)
+        # A config that does not fit is refused now, by `restore`, and not when the log comes to it.
+        fits = discard or not misfits(_stored_layouts(checkpoint), config)
+        if fits and (unfinished.lanes or unfinished.questions or not self._log.ends_at(checkpoint.position)):
+            config = await self._context.configs.find(checkpoint.config.fingerprint) or config
+        await self._restore(config, checkpoint, replace(checkpoint.config, at=time.time(), discard=discard))
         self._position = self._saved_position = checkpoint.position
-        self.lanes.load(unfinished := Unfinished.unpack(checkpoint.unfinished), checkpoint.position)
+        self.lanes.load(unfinished, checkpoint.position)
         if not self._outdated:
             # Until a clean stop says otherwise, this process counts as having died.
             unfinished.deaths += 1
-            await save(self.engine, self._store, checkpoint.position, checkpoint.cursor, pack(unfinished))
+            await self._save(checkpoint.cursor, unfinished)
         self._replay = iter(self._log.resume(checkpoint))
         # A partition's checkpoint waits for the broker, to which it connects only after this.
         if self._outdated and not (self.engine.partition and len(self.outbox)):
@@ -111,7 +139,7 @@ class Runner:
         ends = time.monotonic() + RECOVERY_SECONDS
         with self.lanes.abandoning():
             while self._replay or not self.lanes.keeping_up:
-                if self._outdated or self.outbox.full or time.monotonic() > ends:
+                if self._outdated or self._next_config() or self.outbox.full or time.monotonic() > ends:
                     break
                 await self._step(replay_only=True)
         self.recovered = True
@@ -145,7 +173,7 @@ class Runner:
         unfinished, busy = self.lanes.unfinished(last=self._stopped)
         cursor = await self._log.cursor()
         with self._context.timings.snapshot.time():
-            if await save(self.engine, self._store, self._position, cursor, pack(unfinished), busy):
+            if await self._save(cursor, unfinished, busy):
                 self._saved_position, self._outdated = self._position, False
                 self.lanes.saved(busy)
         self._saved_at = time.monotonic()
@@ -156,9 +184,23 @@ class Runner:
                 f"{self.lanes.stuck}; start the service again, and it goes on without that step"
             )
 
-    async def _restore(self, at: float, *, discard: bool = False) -> Checkpoint:
-        """Fills the engine, which must be fresh, and delivers what the config's edits cause."""
-        restored = await restore(self.engine, self._store, discard=discard, at=at)
+    async def _save(self, cursor: dict[str, Any], unfinished: Unfinished, busy: Sequence[str] = ()) -> bool:
+        return await save(
+            self.engine, self._store, self._position, cursor, pack(unfinished), busy, self._record
+        )
+
+    async def _restore(self, config: Config, checkpoint: Checkpoint, record: ConfigRecord) -> None:
+        """Fills a fresh engine, and delivers what the config's edits cause."""
+        context, stored = self._context, _stored_layouts(checkpoint)
+        if not self._has(config):
+            self._store.open(config)
+            self.engine = Engine(config, self._store.history, self.engine.partition, context.observers)
+            self.lanes = Lanes(self.engine, context, self._deliver, self._wake)
+            context.rejected_topics.add(config.topics.rejected)
+        restored = await restore(self.engine, self._store, checkpoint, discard=record.discard, at=record.at)
+        inherited = sources(stored, config).values()
+        self.layouts = {model: it for model, it in stored.items() if model not in inherited} | layouts(config)
+        self._record = replace(record, fingerprint=config.fingerprint, discard=False)
         self._outdated, outgoing = restored.outdated, list[Outgoing]()
         self._context.encode(restored.events, outgoing)
         self._deliver(Output(outgoing, self.engine.take_forwards()))
@@ -171,7 +213,31 @@ class Runner:
             self._context.notices.report(
                 "model_removed", message, level=logging.WARNING, model=model, entities=count
             )
-        return restored.checkpoint
+
+    async def _change_config(self, record: ConfigRecord) -> None:
+        """Call this with the lanes at rest. It does nothing while the store cannot be written."""
+        context = self._context
+        doubted = self.lanes.poison.deaths >= DOUBTED_AFTER and (record.at or 0) < self.lanes.poison.began
+        config = (None if doubted else await context.configs.find(record.fingerprint)) or context.config
+        # A start that was refused may have left its record behind.
+        replaced = config.fingerprint != context.config.fingerprint
+        if self._has(config) or (replaced and not record.discard and misfits(self.layouts, config)):
+            self._record = replace(self._record, number=record.number)
+            return
+        if self.unsaved or self._outdated:
+            await self.checkpoint()
+        if self.unsaved or self._outdated:
+            await asyncio.sleep(1)
+            return
+        async with locked():
+            context.note_engines()
+            self.recovered = False
+            context.note_engines()
+        unfinished = Unfinished(set_aside=self.lanes.poison.kept)
+        await self._restore(config, await self._store.read(), record)
+        self.lanes.load(unfinished, self._position)
+        self.recovered = self._outdated = True
+        await self.checkpoint()
 
     async def _follow(self) -> None:
         if self._outdated:
@@ -190,6 +256,9 @@ class Runner:
         while room and self._may_take() and (self._replay or not replay_only) and time.perf_counter() < ends:
             await self._take()
             taken = True
+        if (record := self._next_config()) and not (self.lanes.busy or replay_only):
+            await self._change_config(record)
+            return
         if ticks and room and not (taken or self._log.ready or self._replay or self.lanes.full):
             self._ask_for_tick()
         if room and self.lanes.ready:
@@ -203,8 +272,15 @@ class Runner:
             alarm.cancel()
         self.lanes.collect()
 
+    def _has(self, config: Config) -> bool:
+        return config.fingerprint == self.engine.config.fingerprint
+
     def _may_take(self) -> bool:
-        return bool(self._replay or self._log.ready) and not self.lanes.full
+        return bool(self._replay or self._log.ready) and not (self.lanes.full or self._next_config())
+
+    def _next_config(self) -> ConfigRecord | None:
+        record = self._log.next_config
+        return record if record and record.number > self._record.number else None
 
     async def _take(self) -> None:
         async with locked():
@@ -226,3 +302,7 @@ class Runner:
         self.outbox.send()
         for forward in output.forwards:
             self._log.forward(*forward)
+
+
+def _stored_layouts(checkpoint: Checkpoint) -> dict[str, Layout]:
+    return {model: layout for model, (layout, _) in checkpoint.models.items()}

@@ -59,8 +59,9 @@ class Status:
         self._left = True
 
     async def run(self) -> None:
-        """Follows `problem` until cancelled."""
-        while True:
+        """Follows `problem`. It returns if the topic changes, since the will then needs a new connection."""
+        topic = self._topic()
+        while self._topic() == topic:
             await asyncio.sleep(_LOOK_EVERY)
             if self._outbox.problem:
                 continue

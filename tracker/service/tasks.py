@@ -2,10 +2,12 @@
 
 import asyncio
 import logging
+import math
 import os
 import signal
 import threading
-from collections.abc import AsyncIterator, Coroutine
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
@@ -41,6 +43,16 @@ async def together(*work: Coroutine[Any, Any, Any]) -> None:
     async with AsyncExitStack() as stack:
         tasks = [await stack.enter_async_context(in_background(each)) for each in work]
         await until(asyncio.Event(), *tasks)
+
+
+async def wait_until(condition: Callable[[], object], seconds: float = math.inf) -> bool:
+    """Polls, at first quickly. False if it has not come true in time."""
+    wait, deadline = 0.001, time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        await asyncio.sleep(wait := min(2 * wait, 0.02))
+    return True
 
 
 def stop_signal(after: float | None = None) -> asyncio.Event:

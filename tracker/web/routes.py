@@ -137,13 +137,13 @@ class Page:
         if site not in estimator.site_maps():
             raise Missing("There is no such map.")
         async with self._drawing:
-            if (model, site) not in self._sites:
+            if (key := (estimator.version, site)) not in self._sites:
                 try:
                     drawn = await asyncio.to_thread(draw_site, estimator, site)
                 except (TrackerError, OSError):
                     raise Missing("The map's files can no longer be read.") from None
-                self._sites[model, site] = encode_json(drawn)
-            return self._sites[model, site]
+                self._sites[key] = encode_json(drawn)
+            return self._sites[key]
 
     def _status(self) -> dict[str, Any]:
         engines = list(self._source.engines)

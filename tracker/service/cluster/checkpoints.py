@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from tracker.base.packing import pack, unpacker
+from tracker.engine import Config
 from tracker.engine.runtime import ModelRuntime
 from tracker.errors import TrackerError
 from tracker.service.checkpoint import Checkpoint
@@ -24,6 +25,7 @@ from tracker.service.cluster.history import ArchivedHistory
 from tracker.service.cluster.jetstream import Blob, JetStream
 from tracker.service.cluster.log import Producer
 from tracker.service.cluster.roster import Replaced
+from tracker.service.configs import NO_RECORD, ConfigRecord
 
 PIECE_BYTES = 400_000
 LEAST_COST = 2**14
@@ -50,6 +52,7 @@ class _Head(msgspec.Struct):
     pieces: list[Blob] = []
     """The oldest first."""
     unfinished: bytes = b""
+    config: ConfigRecord = NO_RECORD
 
 
 @dataclass(eq=False)
@@ -71,7 +74,6 @@ class JetStreamStore:
     def __init__(self, nats: JetStream, models: Iterable[str], index: int, epoch: int) -> None:
         self._nats, self._index, self._epoch = nats, index, epoch
         self._key, self._subject = f"partition.{index}", f"state.{index}"
-        self._histories = {name: ArchivedHistory(nats) for name in models}
         self.head = _Head()
         self.written = self.last_bytes = 0
         """Bytes in all, and of the last checkpoint."""
@@ -79,6 +81,13 @@ class JetStreamStore:
         self._revision = 0
         self._in_use: list[Blob] = []
         self._garbage: list[int] = []
+        self._reset(models)
+
+    def open(self, config: Config) -> None:
+        self._reset(config.models)
+
+    def _reset(self, models: Iterable[str]) -> None:
+        self._histories = {name: ArchivedHistory(self._nats) for name in models}
         self._pieces: deque[_Piece] = deque()
         self._homes: dict[_Key, _Piece] = {}
         self._dormant: dict[_Key, _Stored] = {}
@@ -110,7 +119,8 @@ class JetStreamStore:
         if blob := await self.claim():
             self.head = _unpack_head(await self._fetch(blob))
             self._in_use = [*self.head.pieces, blob]
-        return Checkpoint(self.head.position, self.head.sources, self.head.models, self.head.unfinished)
+        head = self.head
+        return Checkpoint(head.position, head.sources, head.models, head.unfinished, head.config)
 
     def amend(self, moves: Mapping[str, str | None], layouts: Mapping[str, dict[str, str]]) -> None:
         self._moves = moves
@@ -164,7 +174,9 @@ class JetStreamStore:
                 }
         await self._write((key, copies.get(key) or self._dump(key, runtimes)) for key in keys)
         models, pieces = self.head.models | checkpoint.models, [piece.blob for piece in self._pieces]
-        head = _Head(checkpoint.position, checkpoint.cursor, models, pieces, checkpoint.unfinished)
+        head = _Head(
+            checkpoint.position, checkpoint.cursor, models, pieces, checkpoint.unfinished, checkpoint.config
+        )
         blob = await self._put(pack(head))
         latest = await self._nats.swap(self._key, pack(_Manifest(self._epoch, blob)), self._revision)
         if latest is None:

@@ -15,10 +15,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
+from msgspec.structs import replace
+
 from tracker.base.packing import pack, unpack
 from tracker.engine import Message
 from tracker.service.cluster.context import NodeContext
-from tracker.service.cluster.log import INTAKE, SessionWriter
+from tracker.service.cluster.log import INTAKE, Record, SessionWriter
 from tracker.service.cluster.roster import Lease
 from tracker.service.cluster.upgrade import SlotUpgrade
 from tracker.service.mqtt.connection import ConnectionOptions
@@ -46,6 +48,8 @@ class IntakeSession:
         self._intake = Intake(node.config.limits.payload_bytes, node.traffic, self._wake)
         self.subscriber = Subscriber(node.dispatcher.subscriptions, self._intake, self, node.runners.notices)
         self._writer = SessionWriter(node.nats, INTAKE, lease.epoch, node.partitions)
+        self._dispatcher = node.dispatcher
+        """That of the writer's config."""
         self._ticks: set[int] = set()
         """The partitions that have asked for one."""
         self._appending = 0
@@ -103,7 +107,9 @@ class IntakeSession:
         batches = self._intake.batches
         while not self._stopping.is_set():
             self._wake.clear()
-            if self._may_append and batches:
+            if self._may_append and self._writer.config.number < self._node.record.number:
+                await self._append_config()
+            elif self._may_append and batches:
                 records = await self._append_batch(batch := self._intake.take())
                 if max(len(batch.messages), self._intake.waiting) < BURST:
                     await asyncio.sleep(min(LINGER * records, LONGEST_LINGER))
@@ -116,6 +122,13 @@ class IntakeSession:
         for _ in range(len(batches)):
             if self._may_append:
                 await self._append_batch(self._intake.take())
+
+    async def _append_config(self) -> None:
+        """Each holder begins with this, since the last may have reached only some of the partitions."""
+        node = self._node
+        self._dispatcher, self._writer.config = node.dispatcher, replace(node.record, at=time.time())
+        self.subscriber.follow(node.dispatcher.subscriptions, node.config.limits.payload_bytes)
+        await self._writer.append(dict.fromkeys(range(node.partitions), Record()))
 
     async def _append_batch(self, batch: Arrivals) -> int:
         if batch.new_session:
@@ -130,7 +143,7 @@ class IntakeSession:
     async def _append(self, messages: Sequence[Message], marks: Sequence[int], now: float | None) -> int:
         """Returns how many records it took. No message that is still to come arrived before `now`."""
         self._appending = len(messages)
-        records = await self._writer.sort(messages, marks, self._node.dispatcher)
+        records = await self._writer.sort(messages, marks, self._dispatcher)
         while self._ticks and now is not None:
             records[self._ticks.pop()].tick = now
         with self._node.runners.timings.commit.time():

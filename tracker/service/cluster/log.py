@@ -5,6 +5,8 @@ Invariants:
 - The reader drops a number that it has had, and all that comes from an epoch older than the source's newest.
   The replaced holder can no longer acknowledge that to the broker or checkpoint past it, so it comes again.
 - What the reader drops depends on the stream alone, so a replay drops the same.
+- Every message names the latest config that its source knows to be in the logs. So a partition has changed
+  its config before it takes a forward from one that was quicker.
 """
 
 import asyncio
@@ -19,6 +21,7 @@ from tracker.base.packing import pack, unpacker
 from tracker.engine import Message
 from tracker.engine.partition.dispatcher import Dispatcher
 from tracker.service.cluster.jetstream import JetStream
+from tracker.service.configs import NO_RECORD, ConfigRecord
 from tracker.service.mqtt.connection import Traffic
 from tracker.service.mqtt.redelivery import GENERATION, REMEMBERED_DELIVERIES, SeenDeliveries
 
@@ -49,6 +52,7 @@ class _Part(msgspec.Struct, array_like=True, gc=False):
     number: int
     data: bytes
     last: bool
+    config: ConfigRecord = NO_RECORD
 
 
 class Producer(SeenDeliveries):
@@ -80,6 +84,7 @@ class Writer:
     def __init__(self, nats: JetStream, source: str, epoch: int) -> None:
         self._nats, self._source, self._epoch = nats, source, epoch
         self._numbers: Counter[int] = Counter()
+        self.config = NO_RECORD
 
     async def append(self, records: Mapping[int, Record]) -> None:
         """Takes a record for each of some partitions, and returns once the stream has them all."""
@@ -91,7 +96,9 @@ class Writer:
             for start in range(0, len(data), size):
                 self._numbers[partition] += 1
                 number, end = self._numbers[partition], start + size
-                part = _Part(self._source, self._epoch, number, data[start:end], end >= len(data))
+                part = _Part(
+                    self._source, self._epoch, number, data[start:end], end >= len(data), self.config
+                )
                 await self._nats.append(f"log.{partition}", pack(part))
 
 
@@ -135,6 +142,12 @@ def _shorten(whole: Record) -> Iterable[Record]:
         end = start + MOST_MESSAGES
         passed, tick = 0 if start else whole.passed, whole.tick if end >= len(whole.messages) else None
         yield Record(whole.messages[start:end], whole.marks[start:end], passed, tick)
+
+
+def config_of(data: bytes) -> ConfigRecord:
+    """What a message of the stream says of the config."""
+    config: ConfigRecord = _unpack_part(data).config
+    return config
 
 
 class Reader:

@@ -14,14 +14,17 @@ from tracker.engine import Config, Message
 from tracker.engine.partition.dispatcher import Dispatcher
 from tracker.errors import TrackerError
 from tracker.service.cluster.broker_probe import BrokerProbe, CutOff
+from tracker.service.cluster.bundles import JetStreamBundles
 from tracker.service.cluster.context import NodeContext
 from tracker.service.cluster.folders import require_moved
 from tracker.service.cluster.intake import IntakeSession
 from tracker.service.cluster.jetstream import JetStream
+from tracker.service.cluster.proposals import keep_voting, propose
 from tracker.service.cluster.roster import Lease, Membership, Replaced, Roster
-from tracker.service.cluster.settings import Cluster, fingerprint
+from tracker.service.cluster.settings import Cluster
 from tracker.service.cluster.status import ClusterStatus
 from tracker.service.cluster.worker import Worker
+from tracker.service.configs import NO_RECORD, ConfigRecord
 from tracker.service.lanes import SLICE
 from tracker.service.metrics.buckets import Buckets
 from tracker.service.metrics.transport import load_times
@@ -33,6 +36,7 @@ from tracker.service.process import Process
 from tracker.service.runner import Runner
 from tracker.service.status import OFFLINE
 from tracker.service.tasks import in_background, together, until
+from tracker.service.threads import locked
 
 log = logging.getLogger(__name__)
 
@@ -68,13 +72,10 @@ class Node(Process):
         discard_state: bool = False,
         state: Path | None = None,
     ) -> None:
-        super().__init__(config, self._unrouted)
-        self._broker, self._discard_state, self._state = broker, discard_state, state
-        self.nats, self._probe = (
-            JetStream(cluster),
-            BrokerProbe(self._broker, Outbox(self.traffic, notices=self.notices)),
-        )
-        self.membership = Membership(self.nats, cluster, fingerprint(config))
+        self._broker, self._state, self.nats = broker, state, JetStream(cluster)
+        super().__init__(config, self._unrouted, bundles=JetStreamBundles(self.nats))
+        self._probe = BrokerProbe(self._broker, Outbox(self.traffic, notices=self.notices))
+        self.membership = Membership(self.nats, cluster, config.fingerprint, discard=discard_state)
         self._loads = Buckets((0.01, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60))
         self._replaced = self._log_bytes = self._retired_bytes = 0
         self._phase: str | None = "starting"
@@ -181,6 +182,8 @@ class Node(Process):
                         self._hold_share(shared),
                         self._measure_log(shared),
                         self._probe.watch(),
+                        self.reloader.run(),
+                        keep_voting(self.membership, self.reloader.examine),
                         self._tend_retained(self._broker, self.membership.roster.token, cluster=True),
                     )
                     async with in_background(duties) as holding:
@@ -197,17 +200,31 @@ class Node(Process):
     async def _prepare(self) -> NodeContext:
         roster = self.membership.roster
         await open_streams(self.nats, config := self.context.config)
+        await self.context.configs.keep(config)
         return NodeContext(
-            config=config,
             runners=self.context,
             broker=self._broker,
             traffic=self.traffic,
             nats=self.nats,
             membership=self.membership,
             dispatcher=Dispatcher(config, roster.count("partition")),
+            record=NO_RECORD,
             loads=self._loads,
-            discard_state=self._discard_state,
         )
+
+    async def introduce(self, config: Config) -> None:
+        await propose(self.membership, config.fingerprint)
+
+    async def _adopt(self, shared: NodeContext, record: ConfigRecord) -> None:
+        if record.fingerprint != shared.config.fingerprint:
+            config = await self.reloader.obtain(record.fingerprint)
+            await open_streams(self.nats, config)
+            dispatcher = Dispatcher(config, shared.partitions)
+            async with locked():
+                dispatcher.unrouted = shared.dispatcher.unrouted
+                self.context.config, shared.dispatcher = config, dispatcher
+                self.show()
+        shared.record, self.membership.config = record, record.fingerprint
 
     async def _hold_share(self, shared: NodeContext) -> None:
         """Returns once the node is leaving, and has finished with all that it held."""
@@ -231,6 +248,8 @@ class Node(Process):
             await membership.amend(assign)
             if node not in (roster := membership.roster).nodes:
                 raise Replaced
+            if roster.config_record != shared.record:
+                await self._adopt(shared, roster.config_record)
             for kind in roster.holders:
                 quota = 0 if shared.leaving else roster.quota(node, kind)
                 for place, lease in enumerate(roster.held(node, kind)):

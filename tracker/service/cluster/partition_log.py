@@ -10,8 +10,9 @@ from tracker.base.packing import pack
 from tracker.engine import Message
 from tracker.service.checkpoint import Checkpoint
 from tracker.service.cluster.context import NodeContext
-from tracker.service.cluster.log import Reader, Record, Writer
+from tracker.service.cluster.log import Reader, Record, Writer, config_of
 from tracker.service.cluster.roster import Lease
+from tracker.service.configs import ConfigRecord
 from tracker.service.lanes import Entry
 from tracker.service.mqtt.outbox import Outbox
 from tracker.service.tasks import together
@@ -29,7 +30,8 @@ class PartitionLog:
         """Of the records that have been read, until they are trimmed."""
         self._reader = Reader({}, node.traffic)
         self._start = self._unread = 0
-        self._waiting: deque[tuple[int, bytes]] = deque()
+        self._waiting: deque[tuple[int, bytes, ConfigRecord]] = deque()
+        self._writer = Writer(node.nats, f"partition {lease.number}", lease.epoch)
         self._forwards: dict[int, Record] = defaultdict(Record)
         self._room, self._to_forward, self._forwarded = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._forwarded.set()
@@ -44,16 +46,24 @@ class PartitionLog:
     def ready(self) -> bool:
         return bool(self._waiting) and self._node.membership.in_force
 
+    @property
+    def next_config(self) -> ConfigRecord | None:
+        return self._waiting[0][2] if self.ready else None
+
+    def ends_at(self, position: int) -> bool:
+        return False
+
     async def run(self) -> None:
         """Reads and forwards until cancelled."""
         await together(self._read(), self._append(), self._ask_for_ticks())
 
     def resume(self, checkpoint: Checkpoint) -> Iterable[Entry]:
         self._reader.sources, self._start = checkpoint.cursor, checkpoint.position
+        self._writer.config = checkpoint.config
         return ()
 
     def take(self, completed: int) -> Entry:
-        position, data = self._waiting.popleft()
+        position, data, _ = self._waiting.popleft()
         self._room.set()
         record = self._reader.read(data) or Record()
         return Entry(position, record.messages, record.tick)
@@ -82,7 +92,9 @@ class PartitionLog:
     async def _read(self) -> None:
         async with aclosing(self._node.nats.follow(f"log.{self._lease.number}", self._start)) as records:
             async for place, data, self._unread in records:
-                self._waiting.append((place, data))
+                self._waiting.append((place, data, config := config_of(data)))
+                if config.number > self._writer.config.number:
+                    self._writer.config = config
                 self.places.append(place)
                 self._wake.set()
                 if len(self._waiting) >= MAX_READ_AHEAD:
@@ -90,11 +102,10 @@ class PartitionLog:
                     await self._room.wait()
 
     async def _append(self) -> None:
-        writer = Writer(self._node.nats, f"partition {self._lease.number}", self._lease.epoch)
         while await self._to_forward.wait():
             self._to_forward.clear()
             records, self._forwards = self._forwards, defaultdict(Record)
-            await writer.append(records)
+            await self._writer.append(records)
             if not self._forwards:
                 self._forwarded.set()
             await asyncio.sleep(FORWARD_LINGER)

@@ -21,6 +21,7 @@ from tracker.base.packing import pack, unpacker
 from tracker.errors import TrackerError
 from tracker.service.cluster.jetstream import JetStream
 from tracker.service.cluster.settings import LEASE, PARTITIONS, Cluster
+from tracker.service.configs import NO_RECORD, ConfigRecord
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,14 @@ class Lease(NamedTuple):
     """Greater than that of every earlier holder."""
 
 
+class Proposal(msgspec.Struct):
+    """A config that waits for every node to accept it."""
+
+    fingerprint: str
+    author: str
+    accepted: list[str] = []
+
+
 class Roster(msgspec.Struct):
     """The one record of the cluster that all nodes change, by compare-and-swap."""
 
@@ -55,9 +64,12 @@ class Roster(msgspec.Struct):
     """Sets this cluster's MQTT client ids apart."""
     holders: dict[Kind, list[tuple[str, int] | None]]
     """The node and epoch of each lease."""
-    config: str = ""
+    config_record: ConfigRecord = NO_RECORD
+    proposal: Proposal | None = None
+    refusal: str = ""
+    """Why the last proposal was refused."""
     lease: float = LEASE
-    """Seconds. Like `config`, it is set by a node that finds itself alone."""
+    """Seconds. Like the config, it is set by a node that starts alone."""
     nodes: dict[str, int] = {}
     """In order of joining, each with the number of its heartbeat's key."""
     epoch: int = 0
@@ -84,6 +96,11 @@ class Roster(msgspec.Struct):
         if self.format < FORMAT:
             self.format, self.slots = FORMAT, self.count("slot")
             self.holders = {"intake": [None], "partition": self.holders["partition"]}
+
+    def adopt(self, fingerprint: str, *, discard: bool = False) -> None:
+        """Makes a config the cluster's."""
+        self.epoch += 1
+        self.config_record, self.proposal = ConfigRecord(self.epoch, fingerprint, None, discard), None
 
     @property
     def intake_id(self) -> str:
@@ -155,10 +172,10 @@ async def read_roster(nats: JetStream) -> tuple[Roster | None, int]:
 
 
 class Membership:
-    """One node's place in the roster."""
+    """One node's place in the roster. `config` is the fingerprint of the one that it has."""
 
-    def __init__(self, nats: JetStream, cluster: Cluster, config: str) -> None:
-        self._nats, self._cluster, self._config = nats, cluster, config
+    def __init__(self, nats: JetStream, cluster: Cluster, config: str, *, discard: bool = False) -> None:
+        self._nats, self._cluster, self.config, self._discard = nats, cluster, config, discard
         self.node = ""
         self.roster = Roster.begin(cluster)
         self.takeovers = 0
@@ -179,7 +196,10 @@ class Membership:
         return time.monotonic() < min(self._beat_at, self._listed_at) + self.roster.lease
 
     async def join(self) -> None:
-        """Under a new name, and without whatever the last one held."""
+        """Under a new name, and without whatever the last one held.
+
+        A node that joins again takes the cluster's config, which may have been reloaded in its absence.
+        """
         former, self.node = self.node, secrets.token_hex(4)
 
         def enter(roster: Roster) -> None:
@@ -191,8 +211,12 @@ class Membership:
             roster.evict(former)
             if not roster.nodes:
                 roster.upgrade()
-                roster.config, roster.lease = self._config, self._cluster.lease
-            if self.node not in roster.nodes and (roster.format, roster.config) == (FORMAT, self._config):
+                roster.lease = self._cluster.lease
+            running = roster.config_record.fingerprint
+            welcome = running == self.config or former or not roster.nodes
+            if self.node not in roster.nodes and roster.format == FORMAT and welcome:
+                if not running or (not former and (self._discard or not roster.nodes)):
+                    roster.adopt(self.config, discard=self._discard and not former)
                 roster.nodes[self.node] = next(seat for seat in count() if seat not in roster.nodes.values())
 
         first_seen: dict[str, int] = {}
@@ -204,8 +228,9 @@ class Membership:
                 if self.roster.format < FORMAT:
                     raise TrackerError(f"nodes of an earlier release run {self._nats}; stop them all first")
                 raise TrackerError(
-                    f"the running nodes of {self._nats} have another config ({self.roster.config}, and this "
-                    f"one is {self._config}); give all the same files and release, or stop all to change them"
+                    f"the running nodes of {self._nats} have another config "
+                    f"({self.roster.config_record.fingerprint}, and this one is {self.config}); "
+                    "give all the same files and release, or send SIGHUP to a node that has the new files"
                 )
             await asyncio.sleep(self.interval)
             await self.amend(enter)

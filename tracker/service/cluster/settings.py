@@ -1,13 +1,9 @@
 """Where the NATS servers are, and how the cluster is laid out on them."""
 
-import hashlib
 import re
 from dataclasses import dataclass
 from importlib.util import find_spec
 
-import msgspec
-
-from tracker.engine import Config
 from tracker.errors import TrackerError
 from tracker.service.mqtt.broker import Broker, join_address
 from tracker.service.mqtt.credentials import Credentials
@@ -63,10 +59,3 @@ def parse_servers(urls: str, credentials: Credentials) -> tuple[Server, ...]:
     first = credentials.apply(servers[0])
     assert isinstance(first, Server)
     return first, *servers[1:]
-
-
-def fingerprint(config: Config) -> str:
-    """The same for configs that mean the same, wherever their files are. Metrics may differ among nodes."""
-    models = {name: model.config.model_dump(mode="json") for name, model in config.models.items()}
-    rest = config.model_dump(exclude={"models", "metrics"})
-    return hashlib.sha256(msgspec.json.encode([models, rest], enc_hook=str, order="sorted")).hexdigest()[:12]

@@ -1,5 +1,6 @@
 """The status topic in a cluster, where the holder of one lease speaks for all."""
 
+from dataclasses import replace
 from functools import partial
 
 from tracker.service.cluster.context import NodeContext
@@ -33,7 +34,6 @@ class ClusterStatus(Status):
         options = ConnectionOptions(
             on_published=self._outbox.on_published,
             session=node.membership.roster.client_id("w"),
-            will=self.will(WILL_DELAY * self._seconds),
             always_will=True,
             purpose="for the status",
         )
@@ -43,7 +43,9 @@ class ClusterStatus(Status):
             self.connected()
 
         permit = partial(node.membership.confirm, self._lease)
-        await together(stay_connected(node.broker, options, attach, "", permit), super().run())
+        while True:
+            options = replace(options, will=self.will(WILL_DELAY * self._seconds))
+            await together(stay_connected(node.broker, options, attach, "", permit), super().run())
 
     def _cluster_problem(self) -> str | None:
         """Unlike a node's own, it leaves out joining and leaving, through which the others work."""

@@ -47,7 +47,7 @@ class Worker:
 
     async def run(self) -> None:
         node, began = self._node, time.perf_counter()
-        await self.runner.recover(discard=node.discard_state)
+        await self.runner.recover(discard=node.record.discard)
         node.loads.observe(time.perf_counter() - began)
         options = ConnectionOptions(
             on_published=self.runner.outbox.on_published,

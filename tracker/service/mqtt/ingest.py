@@ -10,15 +10,16 @@ from typing import Protocol
 
 from msgspec import structs
 
+from tracker.config.filters import overlap
 from tracker.engine import Message
 from tracker.service.mqtt.broker import Broker
 from tracker.service.mqtt.connection import ConnectionOptions, Delivery, MqttConnection, Traffic, is_up
 from tracker.service.mqtt.losses import PROBE, report_session_lost
 from tracker.service.mqtt.reconnect import stay_connected
-from tracker.service.mqtt.redelivery import delivery_mark
+from tracker.service.mqtt.redelivery import Copies, delivery_mark
 from tracker.service.mqtt.watch import SessionWatch
 from tracker.service.notices import Notices
-from tracker.service.tasks import in_background
+from tracker.service.tasks import in_background, together
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +27,7 @@ MAX_WAITING = 2000
 MAX_WAITING_BYTES = 32 * 2**20
 UNANSWERED = 5.0
 """Seconds of hearing nothing on an open connection, after which a subscriber has a problem."""
+_LOOK_EVERY = 0.05
 
 
 @dataclass
@@ -68,8 +70,8 @@ class Intake:
         self.watch = SessionWatch()
         self._bytes = 0
         self._paused: MqttConnection | None = None
-        # The engine refuses an oversized payload on its length alone, so the rest need not be stored.
-        self._kept_bytes = largest_payload + 1
+        self.largest_payload = largest_payload
+        self.copies: Copies | None = None
 
     def on_message(self, link: MqttConnection, delivery: Delivery) -> None:
         self.watch.note(link, delivery)
@@ -80,10 +82,11 @@ class Intake:
             link.pause()
         if delivery.qos:
             batch.packet_ids.append(delivery.mid)
-        if delivery.topic == PROBE:
+        if delivery.topic == PROBE or (self.copies and self.copies.is_copy(delivery)):
             return
         self.traffic.messages_received += 1
-        message = delivery.message(payload := delivery.payload[: self._kept_bytes])
+        # The engine refuses an oversized payload on its length alone, so the rest need not be stored.
+        message = delivery.message(payload := delivery.payload[: self.largest_payload + 1])
         batch.messages.append(
             structs.replace(message, waited=True) if self.watch.hearing.holding else message
         )
@@ -122,6 +125,10 @@ class Subscriber:
         self._filters, self.intake, self._record, self._notices = filters, intake, record, notices
         self.link: MqttConnection | None = None
         self._problem: str | None = "subscribing"
+        self._changed = asyncio.Event()
+        self._subscribed: list[str] = []
+        """As last asked for on this connection."""
+        self._refused: list[str] = []
         self.flowing = asyncio.Event()
         """Set once the broker first has a session that collects messages."""
         self.answered = asyncio.Event()
@@ -144,6 +151,16 @@ class Subscriber:
         """Whether all that the broker has been sent is read, so that timers may fire."""
         return self.intake.watch.is_current(time.time())
 
+    @property
+    def settled(self) -> bool:
+        """Whether the broker has answered for the present filters."""
+        return set(self._subscribed) == set(self._filters)
+
+    def follow(self, filters: list[str], largest_payload: int) -> None:
+        """Goes over to another config's. A topic that both read misses nothing."""
+        self._filters, self.intake.largest_payload = filters, largest_payload
+        self._changed.set()
+
     async def run(
         self,
         broker: Broker,
@@ -162,7 +179,7 @@ class Subscriber:
                 await permit()  # The right to the session may have passed on while connecting.
             await self._subscribe(link)
             watch = self.intake.watch.run(link, broker, self._notices, self.intake.traffic)
-            async with in_background(watch) as watching:
+            async with in_background(together(watch, self._keep_subscribed(link))) as watching:
                 await asyncio.wait([watching, link.lost], return_when=asyncio.FIRST_COMPLETED)
 
         await stay_connected(
@@ -175,20 +192,58 @@ class Subscriber:
             report_session_lost(self._notices, self.intake.watch.complete_until, time.time())
             before = []
         self.link, self._problem = link, None if self._filters == before else "subscribing"
+        self._subscribed = []
         self.intake.wake.set()
         if link.session_present:
             # The broker's answers come behind the session's backlog, whose events need their way out first.
             self.flowing.set()
-        if outdated := sorted(set(before) - set(self._filters)):
+        await self._move(link, before, self._next_filters(before))
+
+    def _next_filters(self, before: list[str]) -> list[str]:
+        """One that is to give way to an overlapping one stays until the broker's backlog is read."""
+        new = [] if self.current else [each for each in self._filters if each not in before]
+        staying = [old for old in before if old not in self._filters and _overlap_any(old, new)]
+        return [*staying, *(each for each in self._filters if not _overlap_any(each, staying))]
+
+    async def _keep_subscribed(self, link: MqttConnection) -> None:
+        while True:
+            self._changed.clear()
+            if set(filters := self._next_filters(self._subscribed)) != set(self._subscribed):
+                await self._move(link, self._subscribed, filters, only_new=True)
+            elif self.settled:
+                await self._changed.wait()
+            else:
+                await asyncio.sleep(_LOOK_EVERY)
+
+    async def _move(
+        self, link: MqttConnection, before: list[str], filters: list[str], *, only_new: bool = False
+    ) -> None:
+        """Subscribes before it unsubscribes, so that no message falls between the two."""
+        new = [each for each in filters if each not in before]
+        outdated = [each for each in before if each not in filters]
+        if new and before:
+            await self._record.note_subscribed([*before, *new])
+        self.intake.copies = Copies(outdated, new) if link.version == "5" and outdated and new else None
+        try:
+            refused = await link.subscribe(new if only_new else filters)
             await link.unsubscribe(outdated)
-        refused = await link.subscribe(self._filters)
+        finally:
+            self.intake.copies = None
         self._notices.report_limits(link.lost_in_reading())
         self.answered.set()
-        if refused:
-            self._problem = link.explain_refusal(refused)
+        self._subscribed = filters
+        self._refused = (
+            [each for each in (*self._refused, *refused) if each in filters] if only_new else refused
+        )
+        if self._refused:
+            self._problem = link.explain_refusal(self._refused)
             log.error("%s", self._problem)
             return
-        if self._filters != before:
-            await self._record.note_subscribed(self._filters)
+        if filters != before:
+            await self._record.note_subscribed(filters)
         self._problem = None
         self.flowing.set()
+
+
+def _overlap_any(filter_: str, others: list[str]) -> bool:
+    return any(overlap(filter_, other) for other in others)

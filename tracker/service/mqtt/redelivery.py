@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from tracker.config.topics import filter_pattern
 from tracker.engine import Message
 from tracker.service.mqtt.connection import Delivery
 
@@ -57,3 +58,22 @@ class SeenDeliveries(msgspec.Struct, array_like=True, kw_only=True):
 
     def marks(self) -> list[int]:
         return list(chain(*self.generations))
+
+
+class Copies:
+    """For the moment in which a session has both an old filter and a new one that overlaps it.
+
+    Under MQTT 5, Mosquitto then sends a message once for each, one right after the other.
+    """
+
+    def __init__(self, old: list[str], new: list[str]) -> None:
+        self._sides = [[filter_pattern(each) for each in side] for side in (old, new)]
+        self._last: tuple[str, bytes] | None = None
+
+    def is_copy(self, delivery: Delivery) -> bool:
+        message = delivery.topic, delivery.payload
+        copy = message == self._last and all(
+            any(each.fullmatch(delivery.topic) for each in side) for side in self._sides
+        )
+        self._last = None if copy or delivery.retain else message
+        return copy

@@ -10,6 +10,7 @@ import msgspec
 
 from tracker.base.packing import pack, unpacker
 from tracker.engine import Message
+from tracker.service.configs import ConfigRecord
 from tracker.service.storage.sqlite import Database, checked, with_checksum
 
 IN_MEMORY = 2**20
@@ -26,6 +27,7 @@ class Batch(msgspec.Struct, array_like=True, gc=False):
     new_session: bool = False
     published: int = 0
     """The broker had acknowledged all events up to this position when the batch was written."""
+    config: ConfigRecord | None = None
 
 
 class Row(NamedTuple):
@@ -78,6 +80,10 @@ class Backlog:
     def since(self) -> float | None:
         """When its oldest message arrived."""
         return next((row.batch.messages[0].at for row in self._head if row.batch.messages), None)
+
+    @property
+    def first(self) -> Batch | None:
+        return self._head[0].batch if self._head else None
 
     def open(self, position: int) -> None:
         """Takes on what follows a checkpoint."""

@@ -7,6 +7,7 @@ broker sends them again, and they are recognised.
 
 import asyncio
 import logging
+import time
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
@@ -16,6 +17,7 @@ from tracker.config.topics import filter_pattern
 from tracker.engine import Message
 from tracker.errors import TrackerError
 from tracker.service.checkpoint import Checkpoint
+from tracker.service.configs import ConfigRecord
 from tracker.service.context import RunnerContext
 from tracker.service.lanes import Entry
 from tracker.service.mqtt.ingest import Intake
@@ -48,6 +50,7 @@ class Journal:
         self._progress: deque[tuple[int, int]] = deque(maxlen=2**16)
         """A position, and how many events the outbox had been given by its end. One may never settle."""
         self._tick: float | None = None
+        self._config: tuple[str, float, bool] | None = None
         self._own: list[Message] = []
         """What the service itself adds, until that is committed."""
 
@@ -56,12 +59,24 @@ class Journal:
         return bool(self.backlog)
 
     @property
+    def next_config(self) -> ConfigRecord | None:
+        return first.config if (first := self.backlog.first) else None
+
+    def ends_at(self, position: int) -> bool:
+        return not any(rows_after(self._database, position))
+
+    def add_config(self, fingerprint: str, *, discard: bool = False) -> None:
+        """It applies to all that is not yet committed."""
+        self._config = fingerprint, time.time(), discard
+        self._intake.wake.set()
+
+    @property
     def full(self) -> bool:
         """While it is, messages wait at the broker."""
         return self.backlog.exceeds(self._context.config.limits.backlog_bytes)
 
     def require_readable(self, filters: list[str]) -> None:
-        """The journal holds acknowledged messages, which an edited config might not read."""
+        """Messages whose own config is not stored go to the present one, which might not read them."""
         old = [filter_pattern(each) for each in self._database.get("reading", []) if each not in filters]
         new = [filter_pattern(each) for each in filters]
         for row in rows_after(self._database, 0) if old else ():
@@ -103,6 +118,10 @@ class Journal:
             tick, self._tick = self._tick, None
             if tick is not None and not self._append(Batch(tick=tick)):
                 return False
+            if self._config:
+                if not self._append(Batch(config=ConfigRecord(self.backlog.end + 1, *self._config))):
+                    return False
+                self._config = None
             if self._own and not self._append(Batch(self._own)):
                 return False
             self._own = []

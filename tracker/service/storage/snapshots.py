@@ -9,6 +9,7 @@ from tracker.base.packing import pack, unpack
 from tracker.engine import Config
 from tracker.engine.runtime import ModelRuntime
 from tracker.service.checkpoint import Checkpoint
+from tracker.service.configs import ConfigRecord
 from tracker.service.storage.backlog import journal_bytes
 from tracker.service.storage.history import StoredHistory
 from tracker.service.storage.sqlite import Database, checked, with_checksum
@@ -29,11 +30,14 @@ class SqliteStore:
 
     def __init__(self, database: Database, config: Config) -> None:
         self._database, self._db = database, database.db
+        self.history_dropped = 0
+        self.open(config)
+
+    def open(self, config: Config) -> None:
         self._limit = config.limits.state_bytes
-        self._histories = {name: StoredHistory(database.db, name) for name in config.models}
+        self._histories = {name: StoredHistory(self._db, name) for name in config.models}
         self._moves: Mapping[str, str | None] = {}
         self._layouts: Mapping[str, dict[str, str]] = {}
-        self.history_dropped = 0
 
     def history(self, model: str) -> StoredHistory:
         return self._histories[model]
@@ -42,7 +46,8 @@ class SqliteStore:
         get, rows = self._database.get, self._db.execute("SELECT model, layout, shared FROM models")
         models = {model: (unpack(checked(layout)), checked(shared)) for model, layout, shared in rows}
         cursor = {key: get(key, []) for key in ("outbox", "deliveries", "deliveries_until", "complete_until")}
-        return Checkpoint(get("position", 0), cursor, models, get("unfinished", b""))
+        config = ConfigRecord(*get("config", ()))
+        return Checkpoint(get("position", 0), cursor, models, get("unfinished", b""), config)
 
     def amend(self, moves: Mapping[str, str | None], layouts: Mapping[str, dict[str, str]]) -> None:
         self._moves, self._layouts = moves, layouts
@@ -104,6 +109,7 @@ class SqliteStore:
             for name, value in {**checkpoint.cursor, "position": checkpoint.position}.items():
                 self._database.put(name, value)
             self._database.put("unfinished", checkpoint.unfinished)
+            self._database.put("config", checkpoint.config)
             db.execute("DELETE FROM journal WHERE position <= ?", (checkpoint.position,))
             self._keep_size()
 
