@@ -92,6 +92,17 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'tracker_notices_total{job="tracker",instance="a",kind="reload_refused"}', values: 0x4 1x20}
+    alert_rule_test:
+      - {alertname: TrackerReloadRefused, eval_time: 4m}
+      - alertname: TrackerReloadRefused
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {job: tracker, instance: a, kind: reload_refused, severity: warning}
+            exp_annotations: {summary: "a refused its edited config, and would fail on it at a restart."}
+
+  - interval: 1m
+    input_series:
       - {series: 'tracker_events_refused_total{job="tracker",instance="a"}', values: 0x4 1x20}
       - {series: 'tracker_events_refused_total{job="tracker",instance="b"}', values: 7x25}
     alert_rule_test:

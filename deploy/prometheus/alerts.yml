@@ -42,6 +42,12 @@ groups:
         annotations:
           summary: "The broker has lost messages for {{ $labels.instance }}, whose log names the setting to change."
 
+      - alert: TrackerReloadRefused
+        expr: increase(tracker_notices_total{kind="reload_refused"}[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} refused its edited config, and would fail on it at a restart."
+
       - alert: TrackerEventsRefused
         expr: increase(tracker_events_refused_total[10m]) > 0
         labels: {severity: critical}

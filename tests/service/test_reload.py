@@ -144,6 +144,16 @@ async def test_the_journal_is_replayed_under_the_config_of_its_time(mosquitto, s
         assert next(filter(None, first)) == pytest.approx(chance(1))
 
 
+async def test_a_journal_whose_config_was_not_stored_must_be_readable(
+    mosquitto, config, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("tracker.base.bundle.MAX_BYTES", 0)
+    await crash_with(config, mosquitto, tmp_path / "state", readings(1))
+    write(config, topics={"sensors": "in/{model}/{entity}"})
+    with pytest.raises(TrackerError, match="sensors/m/e"):
+        await crash_with(config, mosquitto, tmp_path / "state", [])
+
+
 async def test_a_start_that_would_lose_state_is_refused_at_once(mosquitto, serving, config, tmp_path):
     await crash_with(config, mosquitto, tmp_path / "state", readings(3))
     write(config, {"m": counter() | {"variable": "other"}})

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.rig import TrackerProcess, eventually, payloads, publish, subscribed, tracker, wait_for
+from tests.rig import TrackerProcess, eventually, payloads, publish, subscribed
 from tests.service.rig import stored
 from tests.service.test_service import POSTERIORS, heads_counted, toss
 from tracker.engine import Config, load_config
@@ -104,16 +104,6 @@ def test_adding_an_input_keeps_every_belief(tmp_path, model, sensor):
     expected = fill(tmp_path / "always", after, "m", readings + more)[0].payload
     # The edit has a posterior of its own.
     assert (got["status"], got["seq"], got["beliefs"]) == ("ok", 15, expected["beliefs"])
-
-
-@pytest.mark.slow
-async def test_an_edit_after_a_crash_cannot_lose_the_journal(coin_config, mosquitto, tmp_path):
-    with TrackerProcess(coin_config, mosquitto.broker, tmp_path) as service:
-        await publish(mosquitto.broker, toss())
-        wait_for(lambda: service.metric('tracker_readings_total{model="coin"}') == 1)
-    coin_config.write_text(coin_config.read_text() + "topics: {sensors: 'in/{model}/{entity}'}\n")
-    result = tracker(*service.arguments)
-    assert result.returncode == 1 and "sensors/coin/a" in result.stderr
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux's prlimit")

@@ -10,7 +10,6 @@ says so. So each new connection brings a comparison:
 
 import asyncio
 import logging
-import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -29,7 +28,7 @@ from tracker.service.mqtt.reconnect import LONGEST_WAIT
 from tracker.service.notices import Notices
 from tracker.service.presence import ANSWER_SECONDS, Presence
 from tracker.service.runner import Runner
-from tracker.service.tasks import in_background, together
+from tracker.service.tasks import in_background, together, wait_until
 from tracker.service.threads import locked
 
 log = logging.getLogger(__name__)
@@ -74,10 +73,10 @@ class _Share:
         self.found, handled = {}, runtime.counts["surveys"]
         self.runner.submit(Survey(time.time(), found).message(runtime.model))
         if paced:
-            await _wait_for(lambda: runtime.counts["surveys"] > handled)
+            await wait_until(lambda: runtime.counts["surveys"] > handled)
             added = outbox.added
             # Under load the outbox is never empty, and behind a refused topic it never settles.
-            await together(_wait_for(lambda: outbox.settled >= added), outbox.drain())
+            await together(wait_until(lambda: outbox.settled >= added), outbox.drain())
 
 
 class _Comparison:
@@ -85,6 +84,7 @@ class _Comparison:
 
     def __init__(self, runners: list[Runner], presence: Presence, opened: asyncio.Event) -> None:
         self._runners, self._presence, self._opened = runners, presence, opened
+        self._engines = [runner.engine for runner in runners]
         self._config = config = runners[0].engine.config
         self._shares: dict[str, list[_Share]] = {model: [] for model in config.models}
         self._patterns = {model: config.topics.pattern("posterior", model) for model in config.models}
@@ -97,8 +97,8 @@ class _Comparison:
 
     async def run(self, broker: Broker) -> Counter[str]:
         """Returns what the engines counted meanwhile."""
-        for runner in self._runners:
-            for model, runtime in runner.engine.runtimes.items():
+        for runner, engine in zip(self._runners, self._engines, strict=True):
+            for model, runtime in engine.runtimes.items():
                 async with locked():
                     self._shares[model].append(_Share(runner, runtime))
                 await asyncio.sleep(0)
@@ -227,10 +227,10 @@ class Reconciler:
         self._opened.clear()
         presence, opened = self._presence, self._opened
         try:
-            if await _wait_for(lambda: presence.connected, HOLD_SECONDS):
-                await _wait_for(lambda: presence.settled, HOLD_SECONDS + ANSWER_SECONDS)
-                await _wait_for(opened.is_set, HOLD_SECONDS)
-                await _wait_for(
+            if await wait_until(lambda: presence.connected, HOLD_SECONDS):
+                await wait_until(lambda: presence.settled, HOLD_SECONDS + ANSWER_SECONDS)
+                await wait_until(opened.is_set, HOLD_SECONDS)
+                await wait_until(
                     lambda: opened.is_set() or not (self._comparison and self._comparison.behind),
                     LONGEST_HOLD,
                 )
@@ -241,7 +241,7 @@ class Reconciler:
         """Runs until cancelled."""
         while True:
             if self._due():
-                await _wait_for(lambda: self._presence.settled, 2 * (LONGEST_WAIT + ANSWER_SECONDS))
+                await wait_until(lambda: self._presence.settled, 2 * (LONGEST_WAIT + ANSWER_SECONDS))
                 if runners := self._due():
                     await self._compare(broker, runners)
             await asyncio.sleep(_LOOK_EVERY)
@@ -249,13 +249,14 @@ class Reconciler:
     def _due(self) -> list[Runner]:
         runners = self._runners()
         self._compared = {each: self._compared.get(each) for each in runners}
-        return [
+        due = [
             each
             for each in runners
             if each.recovered
             and not (each.outbox.problem and self._opened.is_set())
             and self._compared[each] != self._occasion(each)
         ]
+        return [each for each in due if each.engine.config.fingerprint == due[0].engine.config.fingerprint]
 
     def _occasion(self, runner: Runner) -> object:
         # An outbox's connection also ends over a message that the broker forbids, which a comparison repeats.
@@ -311,13 +312,3 @@ def _topics_unheard(shares: list[_Share]) -> Iterator[list[str]]:
 
 def _some_at_a_time(names: list[str]) -> Iterator[list[str]]:
     return (names[start : start + SURVEYED_TOGETHER] for start in range(0, len(names), SURVEYED_TOGETHER))
-
-
-async def _wait_for(condition: Callable[[], bool], seconds: float = math.inf) -> bool:
-    """False if it has not come true in time."""
-    wait, deadline = 0.001, time.monotonic() + seconds
-    while not condition():
-        if time.monotonic() > deadline:
-            return False
-        await asyncio.sleep(wait := min(2 * wait, _LOOK_EVERY / 5))
-    return True
