@@ -1,6 +1,6 @@
 """Long trials of the service against a real broker. Only `faults` takes another than Mosquitto.
 
-python -m benchmarks.endurance faults      kills, cuts and restarts of the broker, as a row of a table
+python -m benchmarks.endurance faults      kills, reloads, cut connections and restarts of the broker
 python -m benchmarks.endurance overload    ten minutes at twice the sustainable rate
 python -m benchmarks.endurance fleet       100,000 entities with full windows: memory and restart time
 """
@@ -11,14 +11,12 @@ import random
 import sys
 import tempfile
 import time
-import traceback
+from collections import Counter
 from itertools import count, islice
 from pathlib import Path
 
 from benchmarks.speed.traffic import CONFIG, workload
 from tests.brokers import BROKERS
-from tests.cluster import chaos as cluster_chaos
-from tests.cluster.rig import Nats
 from tests.rig import Mosquitto, TrackerProcess, message, wait_for
 from tests.service.chaos import Trial
 from tracker.service.mqtt.traffic import play
@@ -43,47 +41,36 @@ def send(broker, messages):
     asyncio.run(play(broker, messages, paced=False))
 
 
-def faults(folder, options):
+def plan_faults(options):
     # A crash loop is two kills, the second at some moment of the recovery.
-    loops, outages = options.kills // 8, options.outages
-    plan = ["crash_loop"] * loops + ["outage"] * outages + ["kill"] * (options.kills - 2 * loops - outages)
-    plan += ["cut"] * options.cuts + ["restart"] * options.restarts
-    random.Random(options.seed).shuffle(plan)
-    with broker(folder, options) as server:
-        # NATS sends a message again only after its `ack_wait`.
-        linger = 35 if options.broker == "nats" and not options.setting else 3
-        trial = Trial(folder, server, seed=options.seed, version=options.mqtt_version, linger=linger)
-        print(outcome := asyncio.run(trial.run(plan)), flush=True)
-    order = f"differs for {outcome.reordered} entities" if outcome.reordered else "kept"
-    row = [
-        options.broker,
-        f"{outcome.sent:,}",
-        f"{outcome.lost:,}" + f" ({outcome.too_late:,} refused as too late)" * bool(outcome.too_late),
-        f"{outcome.doubled:,}",
-        order,
-        f"{outcome.stale} wrong" if outcome.stale else "true",
-        cluster_verdict(folder / "cluster", options) if options.cluster else "not tried",
-        ", ".join(f"`{each}`" for each in options.setting) or "the rig's",
-    ]
-    print("| Broker | Readings | Lost | Doubled | Order | Retained state | Cluster | Settings |")
-    print(f"| {' | '.join(row)} |")
-    sys.exit(not outcome.exact)
+    share, edits = options.kills // 8, options.reloads
+    killing = {"crash_loop": share, "killed_stop": share, "outage": options.outages}
+    killing |= {"killed_reload": edits // 2, "edit_while_down": edits // 10}
+    others = {"reload": edits - edits // 2, "bad_reload": edits // 5}
+    others |= {"cut": options.cuts, "restart": options.restarts}
+    plan = Counter(kill=options.kills - share - sum(killing.values()), **killing, **others)
+    random.Random(options.seed).shuffle(faults := list(plan.elements()))
+    return faults
 
 
-def broker(folder, options):
+def faults(folder, options):
     anonymous = ["allow_anonymous true"] * (options.broker == "mosquitto")
-    return BROKERS[options.broker](folder, [*anonymous, *options.setting])
+    # NATS sends a message again only after its `ack_wait`.
+    linger, began = 35 if options.broker == "nats" else 3, time.monotonic()
 
+    def plan():
+        yield from plan_faults(options)
+        # A stop may have ended before its kill.
+        while trial.outcome.kills < options.kills:
+            yield "kill"
 
-def cluster_verdict(folder, options):
-    folder.mkdir()
-    with Nats(folder) as servers, broker(folder, options) as server:
-        try:
-            asyncio.run(cluster_chaos.endure(folder, servers, server.broker, options.seed))
-        except AssertionError:
-            traceback.print_exc()
-            return "fails"
-    return "works"
+    with BROKERS[options.broker](folder, [*anonymous, *options.setting]) as server:
+        trial = Trial(folder, server, seed=options.seed, version=options.mqtt_version, linger=linger)
+        outcome = asyncio.run(trial.run(plan()))
+    for name, value in vars(outcome).items():
+        print(f"{name}: {dict(value) if isinstance(value, Counter) else format(value, ',')}")
+    print(f"{'exact' if outcome.exact else 'NOT EXACT'}, in {time.monotonic() - began:.0f} s")
+    sys.exit(not outcome.exact)
 
 
 def overload(folder, options):
@@ -150,12 +137,14 @@ def main():
     parser.add_argument("--broker", choices=BROKERS, default="mosquitto")
     parser.add_argument("--setting", action="append", default=[], help="a line for the broker's config")
     parser.add_argument("--mqtt-version", default="auto")
-    for name, default in (("kills", 100), ("outages", 2), ("cuts", 20), ("restarts", 20)):
+    for name, default in {"kills": 100, "reloads": 30, "outages": 2, "cuts": 20, "restarts": 20}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
-    parser.add_argument("--cluster", action="store_true", help="also run the cluster's trial on this broker")
+    parser.add_argument("--folder", type=Path, help="a new one, in which the logs and the state are left")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        trials[options.trial](Path(folder), options)
+        if options.folder:
+            options.folder.mkdir(parents=True)
+        trials[options.trial]((options.folder or Path(folder)).resolve(), options)
 
 
 if __name__ == "__main__":

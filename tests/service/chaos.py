@@ -3,44 +3,23 @@
 import asyncio
 import json
 import random
+import signal
 import time
-from collections import Counter, defaultdict
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
-from itertools import count, pairwise
+from itertools import count
 from pathlib import Path
 
 from tests.rig import eventually, message, publish, subscribed
 from tests.service.forking import ForkedTracker
-from tracker.engine import Engine, load_config
+from tests.service.verdict import BROKEN, CONFIGS, Verdict
 from tracker.service.mqtt.broker import Broker
 from tracker.service.mqtt.connection import ConnectionOptions
 from tracker.service.mqtt.reconnect import stay_connected
 from tracker.service.mqtt.traffic import play
 from tracker.service.tasks import in_background
 
-# A coin's belief moves one step up or down, so its posteriors show which readings it had, in any order.
-CONFIG = """
-models:
-  ward:
-    family: hmm
-    variable: sepsis
-    states: [no, yes]
-    rates: {no: {yes: 0.02}, yes: {no: 0.05}}
-    refresh: null
-    inputs:
-      hr: {gaussian: {no: {mean: 80, sd: 30}, yes: {mean: 84, sd: 30}}, every: irregular}
-  coin:
-    family: bayes
-    variable: bias
-    states: [fair, heavy]
-    refresh: null
-    inputs:
-      toss:
-        categorical: {fair: {heads: 0.5, tails: 0.5}, heavy: {heads: 0.501, tails: 0.499}}
-        every: irregular
-"""
-FAULTS = ("kill", "crash_loop", "cut", "restart")
+FAULTS = ("kill", "crash_loop", "killed_stop", "cut", "restart")
+EDITS = ("reload", "killed_reload", "bad_reload", "edit_while_down")
 BEDS, COINS = 16, 4
 BURST, BURST_SECONDS = 300, 0.06
 OUTAGE = 80_000
@@ -82,31 +61,6 @@ class Wire:
         await asyncio.gather(carry(reader, far_writer), carry(far_reader, writer))
 
 
-@dataclass
-class Outcome:
-    """What became of a trial's readings."""
-
-    faults: Counter = field(default_factory=Counter)
-    sent: int = 0
-    lost: int = 0
-    doubled: int = 0
-    too_late: int = 0
-    """Of those lost: the readings that came so far out of order that the service refused them."""
-    reordered: int = 0
-    """Entities whose posteriors are not those of a replay in the order of sending."""
-    stale: int = 0
-    """Entities whose retained posterior is not their last."""
-    repeats: int = 0
-    """Posteriors that were published again, as is allowed."""
-    conflicts: int = 0
-    """Posteriors that were published again with other content."""
-    notices: Counter = field(default_factory=Counter)
-
-    @property
-    def exact(self):
-        return not (self.lost or self.doubled or self.reordered or self.stale or self.conflicts)
-
-
 class Trial:
     """Each fault is a method, named in `run`, which strikes `under_load`. `server` is a rig of a broker.
 
@@ -119,12 +73,15 @@ class Trial:
         self.folder, self.server, self.chance = Path(folder), server, random.Random(seed)
         self._version, self._patience, self._clock = version, patience, count(int(time.time()) - 10**7)
         self._linger = linger
-        self._sent, self._received = defaultdict(list), defaultdict(lambda: defaultdict(list))
-        self._outcome, self._answers, self._start_seconds = Outcome(), 0, 0.0
+        self._verdict = Verdict(self.folder)
+        self.outcome, self._config = self._verdict.outcome, self.folder / "tracker.yaml"
+        self._noticed = {}
+        """The `ts` of each kind's latest notice."""
+        self._start_seconds, self._reload_seconds = 0.0, 0.1
 
     async def run(self, faults):
         """Takes the names of faults, and returns the `Outcome`."""
-        (self.folder / "tracker.yaml").write_text(CONFIG)
+        self._write_config()
         listening = asyncio.Event()
 
         async def subscribe(link):
@@ -139,17 +96,17 @@ class Trial:
         ):
             await listening.wait()
             options = "--mqtt-version", self._version
-            with ForkedTracker(self.folder, self.wire.address, self.folder, *options) as self.service:
+            with ForkedTracker(self._config, self.wire.address, self.folder, *options) as self.service:
                 await self.ready()
                 for fault in faults:
-                    self._outcome.faults[fault] += 1
+                    self.outcome.faults[fault] += 1
                     await getattr(self, fault)()
                     await self.ready()
                 await self._settle()
-        self._compare()
+        self._verdict.judge()
         await self._check_retained()
         assert "Traceback" not in (log := self.service.log.read_text()), log
-        return self._outcome
+        return self.outcome
 
     async def kill(self):
         async with self.under_load():
@@ -162,11 +119,41 @@ class Trial:
             await asyncio.sleep(self.chance.uniform(0, self._start_seconds))
             await self._start_again()
 
+    async def killed_stop(self):
+        """Kills it at some moment of a clean stop, which writes a checkpoint."""
+        async with self.under_load():
+            self.service.process.terminate()
+            await asyncio.sleep(self.chance.uniform(0, 0.1))
+            await self._start_again(may_have_stopped=True)
+
+    async def reload(self):
+        async with self.under_load():
+            began = self._hang_up(self._edit())
+        await self._notice("reloaded", began)
+        self._reload_seconds += (min(self._noticed["reloaded"] - began, 1.0) * 1.5 - self._reload_seconds) / 4
+
+    async def killed_reload(self):
+        async with self.under_load():
+            self._hang_up(self._edit())
+            await asyncio.sleep(self.chance.uniform(0, self._reload_seconds))
+            await self._start_again()
+
+    async def bad_reload(self):
+        async with self.under_load():
+            began = self._hang_up(BROKEN[self.outcome.faults["bad_reload"] % len(BROKEN)])
+        await self._notice("reload_refused", began)
+        self._write_config()
+
+    async def edit_while_down(self):
+        async with self.under_load():
+            self._write_config(self._edit())
+            await self._start_again()
+
     async def outage(self):
         async with self.under_load():
-            self.service.kill()
+            self._kill()
         await publish(self.server.broker, *self._readings(OUTAGE))
-        await self._start_again()
+        await asyncio.to_thread(self.service.start, False)
 
     async def cut(self):
         async with self.under_load():
@@ -199,13 +186,39 @@ class Trial:
             await asyncio.sleep(0.02)
         self._start_seconds += (min(time.monotonic() - began, 1.0) * 1.5 - self._start_seconds) / 4
 
-    async def _start_again(self):
-        assert self.service.process.poll() in (None, -9), self.service.log.read_text()
+    def _kill(self, may_have_stopped=False):
         self.service.kill()
+        status = self.service.process.returncode
+        assert status == -signal.SIGKILL or (may_have_stopped and not status), self.service.log.read_text()
+        self.outcome.kills += status == -signal.SIGKILL
+
+    async def _start_again(self, may_have_stopped=False):
+        self._kill(may_have_stopped)
         await asyncio.to_thread(self.service.start, False)
 
+    def _edit(self):
+        self.outcome.edits += 1
+        return CONFIGS[self.outcome.edits % 2]
+
+    def _write_config(self, text=None):
+        (draft := self.folder / "draft").write_text(text or CONFIGS[self.outcome.edits % 2])
+        draft.replace(self._config)
+
+    def _hang_up(self, config):
+        self._write_config(config)
+        began = time.time()
+        self.service.process.send_signal(signal.SIGHUP)
+        return began
+
+    async def _notice(self, kind, since):
+        def came():
+            assert self.service.process.poll() is None, self.service.log.read_text()
+            return self._noticed.get(kind, 0) >= since
+
+        await eventually(came, 120)
+
     def _readings(self, how_many, identical=False):
-        chance, same = self.chance, f"same{self._outcome.faults.total()}"
+        chance, same = self.chance, f"same{self.outcome.faults.total()}"
         for _ in range(how_many):
             if identical:
                 key, reading = ("coin", same), {"toss": "heads"}
@@ -215,66 +228,38 @@ class Trial:
                 key, reading = ("ward", f"b{number}"), {"hr": chance.choice([70, 95])}
                 if number % 2:
                     reading["ts"] = next(self._clock) - chance.choice([0, 0, 0, 50.5])
-            self._sent[key].append(reading)
-            self._outcome.sent += 1
+            self._verdict.note_reading(key, reading)
             yield message("sensors/{}/{}".format(*key), reading)
 
     def _note(self, link, delivery):
         if delivery.qos:
             link.acknowledge(delivery.mid)
-        event = json.loads(delivery.payload or "{}")
         if delivery.topic.endswith("notices"):
-            self._outcome.notices[event["kind"]] += 1
+            notice = json.loads(delivery.payload)
+            self.outcome.notices[kind := notice["kind"]] += 1
+            self._noticed[kind] = max(notice["ts"], self._noticed.get(kind, 0))
         elif delivery.topic.endswith("rejected"):
-            self._outcome.too_late += 1 + event["suppressed"]
-        elif event:
-            copies = self._received[event["model"], event["entity"]][event["seq"]]
-            self._answers += not copies
-            copies.append(event)
+            self.outcome.too_late += 1 + json.loads(delivery.payload)["suppressed"]
+        elif delivery.payload:
+            self._verdict.note_posterior(delivery.payload)
 
     async def _settle(self):
-        """Waits for every reading's posterior, and then a little for any that is one too many."""
-        seen, since = -1, 0.0
+        """Waits for every posterior that is due, and then a little for any that is one too many."""
+        verdict, seen, since = self._verdict, -1, 0.0
         while True:
-            if seen != self._answers:
-                seen, since = self._answers, time.monotonic()
-            lacking = sum(max(0, len(sent) - len(self._received[key])) for key, sent in self._sent.items())
-            missing = lacking > self._outcome.too_late
-            if time.monotonic() - since > (self._patience if missing else self._linger):
+            if seen != verdict.answers:
+                seen, since = verdict.answers, time.monotonic()
+            if time.monotonic() - since > (self._patience if verdict.awaited > 0 else self._linger):
                 return
             await asyncio.sleep(0.05)
 
-    def _compare(self):
-        # Clocks are judged by other rules where there is no arrival time, so the replay gets one.
-        engine, now, outcome = Engine(load_config(self.folder)), time.time(), self._outcome
-        for (model, entity), readings in self._sent.items():
-            by_seq = self._received[model, entity]
-            posteriors = [by_seq[seq][0] for seq in sorted(by_seq)]
-            outcome.repeats += sum(len(copies) - 1 for copies in by_seq.values())
-            outcome.conflicts += sum(copy != copies[0] for copies in by_seq.values() for copy in copies)
-            sent, had = Counter(each.get("toss") for each in readings), Counter({None: len(posteriors)})
-            if model == "coin":
-                heavy = [0.5, *(each["beliefs"]["bias"]["probs"]["heavy"] for each in posteriors)]
-                had = Counter("heads" if after > before else "tails" for before, after in pairwise(heavy))
-            outcome.lost += (sent - had).total()
-            outcome.doubled += (had - sent).total()
-            # An unstamped reading's posterior shows its arrival time.
-            outcome.reordered += sent == had and any(
-                engine.read(model, entity, {"ts": posterior["ts"], **reading}, now)[0].payload != posterior
-                for reading, posterior in zip(readings, posteriors, strict=True)
-            )
-
     async def _check_retained(self):
         # RabbitMQ gives retained messages only to a filter without wildcards.
-        last = {
-            "beliefs/{}/{}/posterior".format(*key): by_seq[max(by_seq)][0]
-            for key, by_seq in self._received.items()
-            if by_seq
-        }
+        last = {"beliefs/{}/{}/posterior".format(*key): it for key, it in self._verdict.latest().items()}
         topics, retained = list(last), {}
         for start in range(0, len(topics), 40):
             async with subscribed(self.server.broker, *(some := topics[start : start + 40])) as received:
                 with suppress(AssertionError):
                     await eventually(lambda some=some, received=received: len(received) >= len(some), 5)
             retained |= {each.topic: json.loads(each.payload) for each in received}
-        self._outcome.stale = sum(retained.get(topic) != posterior for topic, posterior in last.items())
+        self.outcome.stale = sum(retained.get(topic) != posterior for topic, posterior in last.items())
