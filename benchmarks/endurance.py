@@ -68,7 +68,7 @@ def faults(folder, options):
         trial = Trial(folder, server, seed=options.seed, version=options.mqtt_version, linger=linger)
         outcome = asyncio.run(trial.run(plan()))
     for name, value in vars(outcome).items():
-        print(f"{name}: {dict(value) if isinstance(value, Counter) else format(value, ',')}")
+        print(f"{name}: {dict(value) if isinstance(value, Counter) else value}")
     print(f"{'exact' if outcome.exact else 'NOT EXACT'}, in {time.monotonic() - began:.0f} s")
     sys.exit(not outcome.exact)
 

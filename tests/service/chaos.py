@@ -102,10 +102,13 @@ class Trial:
                     self.outcome.faults[fault] += 1
                     await getattr(self, fault)()
                     await self.ready()
+                    if self.chance.random() < 0.5:
+                        await self._catch_up()
                 await self._settle()
         self._verdict.judge()
         await self._check_retained()
-        assert "Traceback" not in (log := self.service.log.read_text()), log
+        _, traceback, rest = self.service.log.read_text().partition("Traceback")
+        assert not traceback, rest[:5000]
         return self.outcome
 
     async def kill(self):
@@ -242,6 +245,11 @@ class Trial:
             self.outcome.too_late += 1 + json.loads(delivery.payload)["suppressed"]
         elif delivery.payload:
             self._verdict.note_posterior(delivery.payload)
+
+    async def _catch_up(self):
+        """So that some faults meet a service that is up to date, and others one that has a backlog."""
+        with suppress(AssertionError):
+            await eventually(lambda: self._verdict.awaited <= 0, 5)
 
     async def _settle(self):
         """Waits for every posterior that is due, and then a little for any that is one too many."""

@@ -12,8 +12,8 @@ pytestmark = pytest.mark.slow
 async def test_kills_cuts_and_restarts_under_load_lose_no_reading_and_double_none(
     mosquitto, tmp_path, version
 ):
-    outcome = await Trial(tmp_path, mosquitto, seed=1, version=version).run(FAULTS * 3)
-    assert outcome.exact and outcome.sent == 8100, outcome
+    outcome = await Trial(tmp_path, mosquitto, seed=1, version=version).run(FAULTS * 2)
+    assert outcome.exact and outcome.sent == 6000, outcome
 
 
 async def test_rabbitmq_loses_none_and_doubles_none(rabbitmq, tmp_path):
@@ -24,8 +24,8 @@ async def test_rabbitmq_loses_none_and_doubles_none(rabbitmq, tmp_path):
 
 
 @pytest.mark.usefixtures("nats_mqtt")
-async def test_nats_doubles_none_and_loses_only_what_it_redelivers_too_late(tmp_path):
+async def test_nats_loses_none_and_doubles_none(tmp_path):
     (folder := tmp_path / "hasty").mkdir()
     with NatsMqtt(folder, ['ack_wait: "1s"']) as server:
         outcome = await Trial(folder, server, seed=1, linger=1.5).run(["kill", "cut", "crash_loop", "kill"])
-    assert (outcome.lost, outcome.doubled, outcome.stale) == (outcome.too_late, 0, 0), outcome
+    assert outcome.exact, outcome

@@ -71,6 +71,8 @@ class Outcome:
     """Of those lost: the readings that came so far out of order that the service refused them."""
     unlike_replay: int = 0
     """Entities whose posteriors are not those of a replay in the order of sending."""
+    difference: str = ""
+    """The first such posterior."""
     misedited: int = 0
     """Entities that missed an edit, or had one too many."""
     stale: int = 0
@@ -172,7 +174,9 @@ class Verdict:
                 expected["evidence"] = {"log_likelihood": 0.0}
             # A prior is corrected by a division, which rounds.
             if not (posterior == expected or (edited and _close(posterior, expected))):
-                print(f"published {posterior}\nreplayed  {expected}")
+                self.outcome.difference = (
+                    self.outcome.difference or f"published {posterior}\nreplayed {expected}"
+                )
                 return False
         return True
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.rig import Mosquitto, eventually, message, publish, subscribed
+from tests.rig import Mosquitto, eventually, message, payloads, publish, subscribed
 from tests.service.test_service import POSTERIORS, toss
 from tracker.service.mqtt.connection import ConnectionOptions, MqttConnection
 
@@ -45,7 +45,9 @@ async def test_the_service_works_within_a_brokers_limits_and_says_each_once(
             await publish(server.broker, *[toss()] * 3)
             await eventually(lambda: {json.loads(each.payload)["seq"] for each in posteriors} == {1, 2, 3})
             await eventually(lambda: service.problem is None and not len(outbox))
-    assert sorted(json.loads(each.payload)["limit"] for each in notices) == limits
+    told = {notice["limit"]: notice["message"] for notice in payloads(notices)}
+    assert sorted(told) == limits and len(notices) == len(limits)
+    assert all(("retain_available" if it == "retain" else "max_qos") in told[it] for it in limits)
 
 
 @pytest.mark.parametrize("setting", ["retain_available false", "max_qos 0"])

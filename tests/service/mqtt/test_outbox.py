@@ -1,6 +1,7 @@
 """Refusals, against real brokers. Mosquitto has no quota, so a relay in front of it answers for one."""
 
 import asyncio
+import json
 import random
 from collections import defaultdict
 from contextlib import asynccontextmanager, suppress
@@ -8,7 +9,8 @@ from dataclasses import replace
 
 import pytest
 
-from tests.rig import Mosquitto, eventually, subscribed
+from tests.engine.rig import TABLE
+from tests.rig import Mosquitto, eventually, message, payloads, publish, subscribed
 from tracker.service.mqtt import outbox as outboxes
 from tracker.service.mqtt import reconnect, refusals
 from tracker.service.mqtt.broker import Broker
@@ -110,6 +112,24 @@ async def test_a_quota_loses_nothing_and_each_topic_ends_with_its_newest(mosquit
         await eventually(lambda: len({(each.topic, each.payload) for each in received}) == 150)
     assert await retained(mosquitto.broker) == dict.fromkeys(topics, b"29")
     assert not publisher.dropped() and publisher.outbox.settled == publisher.outbox.added
+
+
+async def test_an_alarm_over_the_quota_outlasts_a_restart_and_arrives(serving, mosquitto, tmp_path):
+    model = {"family": "bayes", "variable": "ill", "states": ["no", "yes"]}
+    model |= {"inputs": {"s": {"categorical": TABLE}}, "alarms": {"a": {"of": "ill.yes", "raise": 0.7}}}
+    (config := tmp_path / "tracker.yaml").write_text(json.dumps({"models": {"m": model}}))
+    topic = "beliefs/m/e/alarm"
+    async with subscribed(mosquitto.broker, topic) as alarms:
+        async with (
+            refusing(mosquitto.broker, lambda it: it == topic and QUOTA) as address,
+            serving(config, address) as service,
+        ):
+            await publish(mosquitto.broker, message("sensors/m/e", {"s": "hi"}))
+            await eventually(lambda: service.notices.counts["event_delayed"])
+        assert not alarms and not service.traffic.events_refused
+        async with serving(config, mosquitto.broker):
+            await eventually(lambda: alarms)
+    assert payloads(alarms)[0]["active"] and "repeat" not in payloads(alarms)[0]
 
 
 async def test_a_broker_that_refuses_everything_fills_the_outbox_and_gets_it_all_later(mosquitto):

@@ -9,6 +9,7 @@ private names give what the public API lacks: CONNACK's limits, and word of a lo
 
 import asyncio
 import io
+import logging
 import secrets
 import socket
 import time
@@ -41,6 +42,8 @@ PATIENCE = 10.0
 _MOST_FILTERS = 8
 """In one request, since AWS IoT Core takes no more."""
 _BLOCK = 2**17
+_SILENT = logging.Logger("aiomqtt", logging.CRITICAL)
+"""It would log a traceback for the answer to a request that has been given up."""
 _Answer = TypeVar("_Answer")
 
 
@@ -141,6 +144,7 @@ class MqttConnection:
             will=will,
             keepalive=client.keepalive,
             max_inflight_messages=0,
+            logger=_SILENT,
             # Some brokers that lack MQTT 5 leave it unanswered, and the fallback should not wait long.
             timeout=2 if version5 and broker.version == "auto" else PATIENCE,
             **_session_options(client, version5=version5),
