@@ -53,6 +53,7 @@ async def test_the_node_that_takes_over_from_a_fatal_message_sets_it_aside(start
         fragile.reached.clear()
         second = await start(config, partitions=1)
         await eventually(lambda: any(each.get("seq") == 3 for each in payloads(received)))
-    *_, failed, rejected, last = payloads(received)
+    by_seq = {each.get("seq"): each for each in payloads(received)}
+    failed, rejected, last = by_seq[2], by_seq[None], by_seq[3]
     assert (failed["status"], rejected["cause"], last["beliefs"]["sum"]["mean"]) == ("error", "set_aside", 3)
     assert len(second.node.set_aside) == 1 and not fragile.reached.is_set()

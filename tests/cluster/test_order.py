@@ -13,6 +13,7 @@ from tests.rig import eventually, message, publish
 from tracker.engine import load_config
 from tracker.engine.partition.ownership import partition_of
 from tracker.service.cluster.jetstream import JetStream
+from tracker.service.retained import Reconciler
 
 pytestmark = pytest.mark.cluster
 
@@ -24,9 +25,10 @@ def config(tmp_path):
 
 
 @pytest.mark.parametrize("killed", [False, True])
-async def test_an_upload_to_three_nodes_equals_a_replay(killed, start, config, mosquitto):
+async def test_an_upload_to_three_nodes_equals_a_replay(killed, start, config, mosquitto, monkeypatch):
     nodes = [await start(config, lease=1) for _ in range(3)]
-    await eventually(lambda: all(each.ready() for each in nodes))
+    await eventually(lambda: all(each.ready() and each.node.membership.has_seen_intake for each in nodes))
+    monkeypatch.delattr(Reconciler, "hold")  # Only a cold start waits for that.
     (holder,) = (each for each in nodes if each.node.subscribers)
     await upload(mosquitto.broker, load_config(config), holder.crash if killed else None)
 

@@ -18,11 +18,11 @@ from tracker.errors import TrackerError
 from tracker.service.cluster import roster as rosters
 from tracker.service.cluster import upgrade
 from tracker.service.cluster.log import SessionWriter
-from tracker.service.cluster.node import open_streams
+from tracker.service.cluster.node import Node, open_streams
 from tracker.service.cluster.roster import read_roster
 from tracker.service.cluster.slot_backlog import SlotBacklog
 from tracker.service.cluster.upgrade import SlotUpgrade
-from tracker.service.mqtt.connection import ConnectionOptions, MqttConnection
+from tracker.service.mqtt.connection import ConnectionOptions, MqttConnection, Refused
 from tracker.service.mqtt.redelivery import delivery_mark
 from tracker.service.tasks import in_background
 
@@ -105,6 +105,17 @@ async def test_an_attempt_that_was_cut_off_does_not_make_each_message_a_record(
         await eventually(lambda: judge.count() >= tosses)
     assert list(judge.posteriors["coin", "c"]) == list(range(1, tosses + 1))
     assert (await nats._api.stream_info(f"{name}-log")).state.last_seq < tosses / 2
+
+
+async def test_the_holder_says_what_the_upgrade_waits_for(nats, servers, name, path, mosquitto, monkeypatch):
+    async def refuse(*arguments):
+        raise Refused("no markers")
+
+    monkeypatch.setattr(SlotUpgrade, "_subscribe", refuse)
+    await lay_out(nats, mosquitto.broker, config := load_config(path), nodes={}, epoch=1)
+    node = Node(config, mosquitto.broker, servers.cluster(name, lease=0.5))
+    async with in_background(node.run(asyncio.Event())):
+        await eventually(lambda: "an earlier release wait: no markers" in (node.problem or ""))
 
 
 async def test_the_slots_are_drained_in_order_and_ended_whenever_a_node_crashes(

@@ -95,8 +95,13 @@ class _Comparison:
         self.behind = False
         """Whether the broker was seen to be ahead of some entity."""
 
-    async def run(self, broker: Broker) -> Counter[str]:
-        """Returns what the engines counted meanwhile."""
+    @property
+    def counts(self) -> Counter[str]:
+        """What the engines have counted since it began."""
+        shares = (share for each in self._shares.values() for share in each)
+        return sum((share.runtime.counts - share.before for share in shares), Counter())
+
+    async def run(self, broker: Broker) -> None:
         for runner, engine in zip(self._runners, self._engines, strict=True):
             for model, runtime in engine.runtimes.items():
                 async with locked():
@@ -128,7 +133,6 @@ class _Comparison:
             await ReadBack(self._take).run(broker, _topics_unheard(shares))
         self._opened.set()
         await asyncio.gather(*(self._restate(share, retains=read_back.retains) for share in shares))
-        return sum((share.runtime.counts - share.before for share in shares), Counter())
 
     async def _take(self, deliveries: list[Delivery]) -> None:
         self._heard, alone = True, self._presence.alone
@@ -224,16 +228,14 @@ class Reconciler:
 
     async def hold(self) -> None:
         """Await this before the first reading, which must not get a `seq` that subscribers have had."""
-        self._opened.clear()
-        presence, opened = self._presence, self._opened
+        presence, opened = self._presence, asyncio.Event()
+        self._opened = opened
         try:
             if await wait_until(lambda: presence.connected, HOLD_SECONDS):
                 await wait_until(lambda: presence.settled, HOLD_SECONDS + ANSWER_SECONDS)
                 await wait_until(opened.is_set, HOLD_SECONDS)
-                await wait_until(
-                    lambda: opened.is_set() or not (self._comparison and self._comparison.behind),
-                    LONGEST_HOLD,
-                )
+                if self._comparison and self._comparison.behind:
+                    await wait_until(opened.is_set, LONGEST_HOLD)
         finally:
             opened.set()
 
@@ -262,7 +264,7 @@ class Reconciler:
         # An outbox's connection also ends over a message that the broker forbids, which a comparison repeats.
         # So those count only if there is no other, and a comparison before the first stands for that one too.
         connections = 0 if self._presence.connected else max(1, runner.outbox.connections)
-        return runner.engine, self._presence.changes, connections
+        return runner.engine, self._presence.changes, connections, self._opened
 
     async def _compare(self, broker: Broker, runners: list[Runner]) -> None:
         occasions = {each: self._occasion(each) for each in runners}
@@ -271,18 +273,20 @@ class Reconciler:
             held = self._runners()
             return any(each not in held or self._occasion(each) != occasions[each] for each in runners)
 
-        self._comparison = _Comparison(runners, self._presence, self._opened)
-        async with in_background(self._comparison.run(broker)) as comparing:
+        comparison = self._comparison = _Comparison(runners, self._presence, self._opened)
+        async with in_background(comparison.run(broker)) as comparing:
             while not (comparing.done() or overtaken()):
                 await asyncio.wait([comparing], timeout=_LOOK_EVERY)
         self._comparison = None
+        async with locked():
+            counts = comparison.counts
         if not comparing.cancelled():
             self._compared |= occasions
-            self._report(comparing.result())
+            if counts["surveys"]:
+                log.info("the broker's retained messages are up to date again")
+        self._report(counts)
 
     def _report(self, counts: Counter[str]) -> None:
-        if counts["surveys"]:
-            log.info("the broker's retained messages are up to date again")
         if (overtaken := counts["overtaken"]) + (unknown := counts["unknown"]):
             message = (
                 "the broker knew more than this tracker's state, which must be new or from a backup: "

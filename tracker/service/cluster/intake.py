@@ -25,7 +25,7 @@ from tracker.service.cluster.roster import Lease
 from tracker.service.cluster.upgrade import SlotUpgrade
 from tracker.service.mqtt.connection import ConnectionOptions
 from tracker.service.mqtt.ingest import Arrivals, Intake, Subscriber
-from tracker.service.tasks import together
+from tracker.service.tasks import together, wait_until
 
 LINGER = 0.002
 """Seconds to gather more for each record just written, since a record costs as much as many messages."""
@@ -59,6 +59,8 @@ class IntakeSession:
     @property
     def problem(self) -> str | None:
         """Why the cluster hears nothing, if it does not."""
+        if self._node.membership.roster.uncompared:
+            return "the partitions are being compared with the broker's retained messages"
         return self._upgrade.problem if self._node.membership.roster.slots else self.subscriber.problem
 
     @property
@@ -74,7 +76,7 @@ class IntakeSession:
 
     async def run(self) -> None:
         node = self._node
-        await together(self._upgrade.run(), self._stopping.wait())
+        await together(self._prepare(), self._stopping.wait())
         if self._stopping.is_set():
             return
         options = ConnectionOptions(
@@ -97,6 +99,10 @@ class IntakeSession:
     def _may_append(self) -> bool:
         node = self._node
         return self.subscriber.connected and node.membership.in_force and not node.log_is_full
+
+    async def _prepare(self) -> None:
+        await wait_until(lambda: not self._node.membership.roster.uncompared)
+        await self._upgrade.run()
 
     def _on_tick_wanted(self, data: bytes) -> None:
         self._ticks.add(unpack(data))

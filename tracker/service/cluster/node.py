@@ -15,6 +15,7 @@ from tracker.engine.partition.dispatcher import Dispatcher
 from tracker.errors import TrackerError
 from tracker.service.cluster.broker_probe import BrokerProbe, CutOff
 from tracker.service.cluster.bundles import JetStreamBundles
+from tracker.service.cluster.cold_start import compare_when_held, hold_if_cold
 from tracker.service.cluster.context import NodeContext
 from tracker.service.cluster.folders import require_moved
 from tracker.service.cluster.intake import IntakeSession
@@ -118,7 +119,9 @@ class Node(Process):
         if len(self._duties) < sum(roster.quota(node, kind) for kind in roster.holders):
             return "waiting for its share of the partitions"
         loading = (each.engine.partition for each in self.runners if not each.recovered)
-        own = next((f"loading partition {each.index}" for each in loading if each), super().problem)
+        # Until these are done, clients are unconnected on purpose, and `deaf` says why.
+        loaded = None if roster.uncompared or roster.slots else super().problem
+        own = next((f"loading partition {each.index}" for each in loading if each), loaded)
         return own or (roster.deaf and f"the cluster takes no messages: {roster.deaf}")
 
     async def run(self, stop: asyncio.Event) -> None:
@@ -182,6 +185,7 @@ class Node(Process):
                         self._hold_share(shared),
                         self._measure_log(shared),
                         self._probe.watch(),
+                        compare_when_held(self.membership, self.reconciler, lambda: self.workers),
                         self.reloader.run(),
                         keep_voting(self.membership, self.reloader.examine),
                         self._tend_retained(self._broker, self.membership.roster.token, cluster=True),
@@ -240,6 +244,7 @@ class Node(Process):
                     roster.release(node, lease)
                 if not shared.leaving:
                     roster.claim(node)
+                    hold_if_cold(membership, roster)
                 for lease in roster.held(node, "intake"):
                     if lease in self._duties and isinstance(duty := self._duties[lease][0], IntakeSession):
                         roster.deaf = duty.problem or self.nats.problem

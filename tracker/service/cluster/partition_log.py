@@ -53,6 +53,11 @@ class PartitionLog:
     def ends_at(self, position: int) -> bool:
         return False
 
+    @property
+    def forwarded(self) -> bool:
+        """Whether the stream has all that was given to `forward`."""
+        return self._forwarded.is_set()
+
     async def run(self) -> None:
         """Reads and forwards until cancelled."""
         await together(self._read(), self._append(), self._ask_for_ticks())

@@ -85,6 +85,8 @@ class Roster(msgspec.Struct):
     """The sessions of format 1, until they are drained and ended."""
     divided: int = 0
     """Once `session` has exactly the messages that follow the slots' last: an epoch after all the slots'."""
+    uncompared: list[int] = []
+    """The partitions for which the intake waits at a cold start."""
 
     @classmethod
     def begin(cls, cluster: Cluster) -> "Roster":
@@ -180,6 +182,8 @@ class Membership:
         self.roster = Roster.begin(cluster)
         self.takeovers = 0
         """The nodes that this one has evicted."""
+        self.has_seen_intake = False
+        """Whether it has seen the intake held by a living node, itself included."""
         self._revision = 0
         self._beat_at = self._listed_at = -math.inf
         self._surveyed_at = time.monotonic()
@@ -253,9 +257,13 @@ class Membership:
         # Time in which this node could not look, or NATS could not be written to, counts against nobody.
         elapsed = min((now := time.monotonic()) - self._surveyed_at, 2 * self.interval)
         before, self._silences, self._surveyed_at = self._silences, {}, now
+        living = [self.node]
         for node, (_, beat) in zip(others, beats, strict=True):
             last, silence = before.get(node, (-1, 0.0))
             self._silences[node] = beat, silence + elapsed if beat == last else 0.0
+            living += [node] * (last not in (-1, beat))
+        for holder in filter(None, self.roster.holders.get("intake", ())):
+            self.has_seen_intake |= holder[0] in living
         for node, (_, silence) in self._silences.items():
             if silence >= self.roster.lease and await self.amend(partial(Roster.evict, node=node)):
                 log.warning("node %s has fallen silent, so the others take over from it", node)

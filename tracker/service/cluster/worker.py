@@ -5,7 +5,6 @@ It loads the partition's checkpoint and connects under its client id. Both cut o
 
 import asyncio
 import time
-from functools import partial
 
 from tracker.engine.partition.ownership import Partition
 from tracker.service.cluster.checkpoints import JetStreamStore
@@ -16,7 +15,7 @@ from tracker.service.mqtt.connection import ConnectionOptions, MqttConnection
 from tracker.service.mqtt.outbox import Outbox
 from tracker.service.mqtt.reconnect import stay_connected
 from tracker.service.runner import Runner
-from tracker.service.tasks import together
+from tracker.service.tasks import together, wait_until
 
 CHECKPOINT_AFTER_WORK = 0.5
 """Seconds in the engines of all a node's partitions. A takeover repeats that, and publishes its events."""
@@ -54,13 +53,18 @@ class Worker:
             session=node.membership.roster.client_id("p", self._lease.number),
             purpose=f"for partition {self._lease.number}",
         )
-        permit = partial(node.membership.confirm, self._lease)
         await together(
-            stay_connected(node.broker, options, self._attach, "", permit),
+            stay_connected(node.broker, options, self._attach, "", self._permit),
             self.log.run(),
             self.store.keep_collecting(self.log.places),
             self._work(),
         )
+
+    async def _permit(self) -> None:
+        """At a cold start, a replay's events would replace the retained ones that are yet to be compared."""
+        membership = self._node.membership
+        await wait_until(lambda: self._lease.number not in membership.roster.uncompared)
+        await membership.confirm(self._lease)
 
     async def _attach(self, link: MqttConnection) -> None:
         # If the lease is ours now, any successor connects later, and the broker then drops this connection.
