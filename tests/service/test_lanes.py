@@ -93,9 +93,15 @@ async def test_lanes_give_each_model_the_events_of_a_plain_engine():
 
 async def test_a_few_large_messages_fill_the_lanes_until_they_are_worked_and_stored():
     config = Config(models={"heavy": HEAVY, "light": LIGHT})
+    step, may_end = config.models["heavy"].step, threading.Event()
+    config.models["heavy"].step = lambda *arguments: may_end.wait(60) and step(*arguments)
     lanes = lanes_for(config, [])
-    lanes.add(Entry(1, [Message("sensors/heavy/a", b" ", T)] * 50_000))
-    assert not lanes.full
+    lanes.add(Entry(1, [message("sensors/heavy/a", {"x": 1}, at=T)] * 50_000))
+    assert lanes.full
+    await lanes.work()
+    await eventually(lambda: lanes.collect() or not lanes.full)
+    lanes.abandon()
+    may_end.set()
     lanes = lanes_for(config, [])
     lanes.add(Entry(1, [Message("sensors/heavy/a", b" " * config.limits.payload_bytes, T)] * 20))
     assert lanes.full

@@ -7,7 +7,7 @@ import pytest
 
 from tests.rig import TrackerProcess, eventually, message, payloads, publish, subscribed
 from tests.service import fragile
-from tests.service.fragile import HANG, HELD, Fragile, FragileConfig
+from tests.service.fragile import HANG, HELD, SLOW, Fragile, FragileConfig
 from tests.service.test_lanes import lanes_for, running
 from tracker.engine import Config, Engine
 from tracker.service import app, queries
@@ -108,6 +108,16 @@ async def test_queries_beyond_the_bound_are_refused_and_the_rest_get_a_plain_eng
     expected = [event for each in messages for event in plain.handle(each) if event.topic == "asker"]
     assert sorted(events, key=lambda event: event.correlation) == expected[:room]
     assert lanes.completed(1) == 1
+
+
+async def test_a_burst_of_queries_that_keeps_moving_is_answered_whole(monkeypatch):
+    monkeypatch.setattr(queries, "MOST_WAITING", 4)
+    monkeypatch.setattr(queries, "LONG", 20)
+    lanes = lanes_for(two_models(seconds=0.1), events := [])
+    lanes.add(Entry(1, [query(SLOW, f"q{n}", at=T) for n in range(12)]))
+    await lanes.drain()
+    await eventually(lambda: lanes.collect() or not lanes.busy)
+    assert [event.payload.get("cause") for event in events] == [None] * 12
 
 
 @pytest.mark.slow

@@ -14,8 +14,9 @@ from tests.service.fragile import EXIT, HANG, HELD, KILL, OMEN, SLOW
 from tests.service.test_long_work import T, gate, query, reading, two_models  # noqa: F401
 from tracker.config.limits import Limits
 from tracker.errors import TrackerError
-from tracker.service import rehearsal
+from tracker.service import queries, rehearsal
 from tracker.service.app import Service
+from tracker.service.lanes import Entry
 from tracker.service.storage.backlog import Batch, append
 
 
@@ -160,3 +161,15 @@ async def test_a_real_service_survives_the_third_start_and_the_same_message_agai
         assert service.stop() == 0
     finally:
         service.kill()
+
+
+async def test_a_query_that_never_ends_leaves_a_thread_only_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(queries, "STEP_TIMES", 1)
+    config = two_models().model_copy(update={"limits": Limits(step_time=0.3)})
+    async with started(config, tmp_path, Batch([query(HELD, "first", at=T)])) as (service, events):
+        await service.work_backlog()
+        fragile.reached.clear()
+        service.runner.lanes.add(Entry(1, [query(HELD, "second", at=T)]))
+        await service.work_backlog()
+    assert story(events) == [("commands/slow/a", "set_aside")] * 2
+    assert not fragile.reached.is_set()

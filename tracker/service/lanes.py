@@ -70,7 +70,7 @@ class _Queue:
         """Once an item's events are published, all later ones' must be, or the older would stay retained."""
         self.events: list[Outgoing] = []
         self.size = self.done_size = 0
-        self.work = self.began = 0.0
+        self.work = 0.0
         self.quick = True
         self.lag = 0
         """The items that it fell behind by while it was slow. Others do not wait for it to make that up."""
@@ -207,7 +207,6 @@ class Lanes:
             if queue.waiting and not queue.job:
                 async with self._context.turn:
                     queue.job = job = Job(partial(self._slice, queue), self._wake.set)
-                    queue.began = time.perf_counter()
                     if queue.quick:
                         job.stand_back()
                     self._collect(queue)
@@ -321,13 +320,14 @@ class Lanes:
         assert queue.job
         # The thread may go on meanwhile, so each of these is read before what it vouches for.
         ended, done, events = queue.job.done and not queue.job.abandoned, queue.done, queue.events[:]
+        task = queue.lane.task
         del queue.events[: len(events)]
         self._deliver(Output(events, queue.job.result() if ended else []))
         oldest = queue.items[queue.delivered] if queue.published <= queue.delivered < done else None
         if isinstance(oldest, Message) and oldest.at:
             self._context.timings.lag.observe(time.time() - oldest.at)
         queue.delivered = done
-        if not ended and time.perf_counter() - queue.began >= STAND_BACK:
+        if not ended and queue.job.age >= STAND_BACK:
             queue.quick = False
         queue.lag = min(queue.lag, queue.waiting) if queue.quick else queue.waiting
         patience, probation = self._engine.config.limits.step_time, queue.probation
@@ -335,7 +335,7 @@ class Lanes:
             queue.job = None
         elif queue.timer.look(queue.job) > patience and not queue.job.abandoned:
             queue.job.abandon()
-            probation.convict(queue.items[queue.done], queue.done, queue.lane.task, endless(patience))
+            probation.convict(queue.items[done], done, task, endless(patience))
             self.stuck = f"a step of {', '.join(queue.lane.models)} has not ended, and cannot be stopped"
         while probation.news:
             self.poison.set_aside(*probation.news.pop(0))

@@ -1,6 +1,7 @@
 """Works out queries beside their lanes. A query only reads, so nothing need wait for a long one."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
@@ -21,6 +22,8 @@ MOST_BYTES = 32 * 2**20
 """These bound one model's in a runner. Each holds its entity's states, and so does each checkpoint."""
 PATIENCE = 0.02
 """Seconds for which a lane waits, so that a quick reply keeps its place among the model's events."""
+LONG = 0.5
+"""Seconds of work past which a query is long. Where too many wait, a lane waits for any but those."""
 STEP_TIMES = 5
 """A ranking is one step, and holds up no lane, so it may take so many times `limits.step_time`."""
 
@@ -65,11 +68,13 @@ class Queries:
 
     def ask(self, position: int, outgoing: list[Outgoing], question: Question) -> None:
         """For a lane's job. A refusal, or a reply that comes at once, goes to `outgoing`."""
-        query = _Query(position, question)
-        waiting = sum(not each.job and each.question.model == question.model for each in self._open[:])
-        window = self._engine.runtimes[question.model].window
+        query, model = _Query(position, question), question.model
+        window = self._engine.runtimes[model].window
         size = (1 + window.checkpoints) * window.state_bytes + len(question.message.payload)
-        if waiting >= max(LEAST_WAITING, min(MOST_WAITING, MOST_BYTES // size)):
+        room = max(LEAST_WAITING, min(MOST_WAITING, MOST_BYTES // size))
+        while (waiting := self._waiting(model)) >= room and not self._blocked(model):
+            unlocked(time.sleep)(PATIENCE)
+        if waiting >= room:
             reason = f"{waiting} queries of this model are waiting behind long ones; ask again later"
             outgoing += self._answer(question, Rejected("limit", reason))
         elif not waiting and (job := self._begin(query)) and self._ends_soon(job) and not query.failure:
@@ -92,6 +97,7 @@ class Queries:
                 if query.failure:
                     message = query.question.message
                     self._poison.set_aside(message, ("message", message.topic), query.failure)
+                    self._poison.beware(self._engine.runtimes[query.question.model].lane.models)
             elif query.timer.look(query.job) > self._patience:
                 query.job.abandon()
                 query.job, query.failure = None, endless(self._patience)
@@ -100,6 +106,14 @@ class Queries:
     def abandon(self) -> None:
         for job in self.jobs:
             job.abandon()
+
+    def _waiting(self, model: str) -> int:
+        return sum(not each.job and each.question.model == model for each in self._open[:])
+
+    def _blocked(self, model: str) -> bool:
+        """Whether long ones have all of a model's threads."""
+        running = list(self._context.queries[model])
+        return sum(job.age > LONG and not (job.done or job.abandoned) for job in running) >= MOST_RUNNING
 
     def _begin(self, query: _Query) -> Job[list[Outgoing]] | None:
         running = self._context.queries[query.question.model]
@@ -124,7 +138,6 @@ class Queries:
         attempt = partial(rehearse, [self._engine.runtimes[question.model]], work, self._patience)
         if doubted and not query.failure and attempt().failure and (failure := attempt().failure):
             query.failure = failure
-            poison.beware(self._engine.runtimes[question.model].lane.models)
         reason = f"a message was set aside, since {query.failure}"
         return self._answer(question, Rejected("set_aside", reason) if query.failure else None)
 

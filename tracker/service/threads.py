@@ -7,6 +7,7 @@ since any may turn out to be long, and in `wait_for`.
 
 import asyncio
 import threading
+import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import asynccontextmanager, suppress
@@ -46,6 +47,7 @@ class Job(Generic[Result]):
         self.loop: asyncio.AbstractEventLoop = (
             _current.job.loop if _current.job else asyncio.get_running_loop()
         )
+        self._began = time.perf_counter()
         self.calls = 0
         """How many calls of an estimator have returned, which is its sign of progress."""
         self.in_call = self.done = self.abandoned = self._watched = False
@@ -59,6 +61,10 @@ class Job(Generic[Result]):
             inbox = SimpleQueue()
             threading.Thread(target=_serve, args=[inbox], name="engine", daemon=True).start()
         inbox.put(self)
+
+    @property
+    def age(self) -> float:
+        return time.perf_counter() - self._began
 
     def stand_back(self, seconds: float = STAND_BACK) -> bool:
         """Blocks until the job ends or needs the event loop, or for so long. True if it has ended."""
