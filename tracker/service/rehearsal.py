@@ -23,6 +23,7 @@ from tracker.base.times import format_duration
 from tracker.calibration import History
 from tracker.engine.runtime import ModelRuntime
 from tracker.service.threads import Job, current_job, forget_other_threads, unlocked
+from tracker.service.watchdog import rearm
 
 POLL = 0.1
 LOCKED_OUT = 3.0
@@ -56,7 +57,7 @@ def rehearse(runtimes: Iterable[ModelRuntime], work: Callable[[Mark], object], p
         except (AttributeError, OSError):
             return Outcome(None, None)
         if not child:
-            _act(job, runtimes, work, shared, theirs.fileno())
+            _act(job, runtimes, work, shared, theirs.fileno(), patience)
         theirs.close()
         failure = _watch(job, child, shared, ours, patience)
         length = int.from_bytes(shared[_LENGTH])
@@ -70,6 +71,7 @@ def _act(
     work: Callable[[Mark], object],
     shared: mmap.mmap,
     line: int,
+    patience: float,
 ) -> NoReturn:
     def mark(place: Any) -> None:
         packed = pack(place)
@@ -78,6 +80,7 @@ def _act(
 
     def report() -> None:
         while not _closed(line):
+            rearm(patience)
             progress = job.calls if any(shared[_LENGTH]) else int(50 * time.process_time())
             shared[_CALLS] = progress.to_bytes(8)
         os._exit(0)
@@ -93,6 +96,7 @@ def _act(
             Path("/proc/self/oom_score_adj").write_text("1000")
         logging.disable()
         forget_other_threads()
+        rearm(patience)  # Work that keeps the GIL would never learn that the service has gone.
         threading.Thread(target=report, daemon=True).start()
         for runtime in runtimes:
             runtime.scorer.history = History()  # The store is the service's alone.

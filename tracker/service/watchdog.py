@@ -13,14 +13,20 @@ log = logging.getLogger(__name__)
 LEAST_PATIENCE = 30
 
 
+def rearm(patience: float) -> None:
+    """The system ends the process unless this is called again in time, as when native code keeps the GIL.
+
+    The timer counts processor time, and so sits out a pause.
+    """
+    signal.setitimer(signal.ITIMER_VIRTUAL, max(LEAST_PATIENCE, patience) + 2 * (os.cpu_count() or 1))
+
+
 async def keep_watch(context: RunnerContext) -> None:
     """Runs until cancelled. The lanes see to a step that never ends, unless it holds one of these."""
     held = 0
     try:
         while held < (patience := max(LEAST_PATIENCE, context.config.limits.step_time)):
-            # Native code that keeps the GIL stops this loop too. The system then ends the process, by a
-            # timer that counts processor time, and so sits out a pause.
-            signal.setitimer(signal.ITIMER_VIRTUAL, patience + 2 * (os.cpu_count() or 1))
+            rearm(patience)
             try:
                 async with asyncio.timeout(1), locked():
                     held = 0
