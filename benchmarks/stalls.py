@@ -64,9 +64,19 @@ CASES = {
         [series(range(1800, 3600)), *series(range(1800))],
         NUMBER,
     ),
+    "20,000 labels": lambda _: (
+        hmm(),
+        [series(range(20_000)), [{"ts": T + ts, "v": "s0"} for ts in range(20_000)]],
+        NUMBER,
+    ),
     "a list of 20,000 slow steps": lambda _: (PARTICLES, [series(range(20_000))], NUMBER),
 }
 """Each gives its model, the payloads for one entity, and a reading for another."""
+
+
+def kind_of(payload):
+    first = payload[0] if isinstance(payload, list) else payload
+    return "commands" if "command" in first else "labels" if "v" in first else "sensors"
 
 
 async def longest_wait(ask, seconds):
@@ -99,8 +109,7 @@ async def measure(broker, services, payloads, reading, seconds):
             assert status == 200
 
     async def send(entity):
-        kind = "commands" if "command" in payloads[0] else "sensors"
-        await publish(broker, *(message(f"{kind}/costly/{entity}", each) for each in payloads))
+        await publish(broker, *(message(f"{kind_of(each)}/costly/{entity}", each) for each in payloads))
 
     asks = partial(read, "costly", reading), partial(read, "light", NUMBER), look
     async with (

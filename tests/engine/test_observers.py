@@ -40,3 +40,22 @@ def test_readings_refreshes_and_queries_do_all_their_arithmetic_inside(monkeypat
     events += engine.command("m", "e", query, T + 110)
     assert on("alarm", events) and on("reply", events)[0]["next"]
     assert depths == {name: {1} for name in ARITHMETIC}
+
+
+def test_a_long_list_of_labels_lets_others_in_though_it_needs_no_arithmetic():
+    scored, stretches = [], []
+
+    def around(function):
+        def call(*arguments):
+            stretches.append(len(scored))
+            scored.clear()
+            return function(*arguments)
+
+        return call
+
+    observers = Observers(pair=lambda *pair: scored.append(pair), arithmetic=around)
+    engine = Engine(Config(models={"m": LEVEL}), observers=observers)
+    for n in range(20):
+        engine.read("m", "e", {"ts": T + n, "x": 3}, T + n)
+    engine.label("m", "e", [{"ts": T + n, "x": 3} for n in range(20)], T + 20)
+    assert sum([*stretches, len(scored)]) == 20 and max([*stretches, len(scored)]) == 1

@@ -89,7 +89,8 @@ class ModelRuntime:
         self.builder = builder = PosteriorBuilder(stepper, self.scorer.recalibrator, observers)
         self.explainer = Explainer(self.window, builder, self.budget, observers)
         self.alarms = Alarms(stepper, builder, self.monitor, self.idle, events, add_timer)
-        self.recorder = Recorder(self.scorer, self.aggregator, stepper.predicts, add_timer)
+        give_way = observers.around(lambda: None)
+        self.recorder = Recorder(self.scorer, self.aggregator, stepper.predicts, add_timer, give_way)
         throttle = Throttle(estimator.config.publishing, add_timer)
         announced, discovery = config.home_assistant.models, None
         if announced is None or model in announced:

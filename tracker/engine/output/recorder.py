@@ -9,7 +9,7 @@ History is kept on each entity's clock, which runs on with arrival time while th
 
 import math
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -28,10 +28,15 @@ class Recorder:
     """Works where the entity is, and gives each pair of a belief and a truth to the aggregator."""
 
     def __init__(
-        self, scorer: LabelScorer, aggregator: ScoreAggregator, predicts: bool, add_timer: AddTimer
+        self,
+        scorer: LabelScorer,
+        aggregator: ScoreAggregator,
+        predicts: bool,
+        add_timer: AddTimer,
+        give_way: Callable[[], None],
     ) -> None:
         self._scorer, self._aggregator = scorer, aggregator
-        self._predicts, self._add_timer = predicts, add_timer
+        self._predicts, self._add_timer, self._give_way = predicts, add_timer, give_way
         settings = scorer.estimator.config
         self._scored = (
             None if len(scorer.parsers) == len(scorer.estimator.variables) else list(scorer.parsers)
@@ -85,6 +90,7 @@ class Recorder:
         timed = self._predicts and at is not None and entity.anchor < math.inf and clock > -math.inf
         reached = max(frontier, clock + entity.idle_for(at)) if timed else math.inf
         for ts in times:
+            self._give_way()  # Labels call no estimator, and each may have to read the store.
             if self._add(self._scorer.join(entity.name, ts, truths, early=ts > reached)):
                 news = True
                 if ts > clock:

@@ -14,6 +14,8 @@ from tracker.service.storage.sqlite import checked, with_checksum
 
 _unpack_run = unpacker(Run).decode
 
+CACHED_BYTES = 8 * 2**20
+"""Of the runs that are kept unpacked until the next snapshot, since labels come in any order."""
 _OF_ENTITY = "model = ?1 AND entity = ?2"
 
 
@@ -29,7 +31,8 @@ class StoredHistory(History):
         self.model = model
         """What its rows are stored under."""
         self._forgotten: set[str] = set()
-        self._cached: tuple[int, Run] | None = None
+        self._cached: dict[int, Run] = {}
+        self._cached_bytes = 0
         self._ends: dict[str, float] = {}
         """No posterior of an entity on disk is later than this. It saves looking."""
 
@@ -109,7 +112,8 @@ class StoredHistory(History):
 
     def written(self) -> None:
         """The transaction was committed."""
-        self.runs, self.labels, self._forgotten, self._cached = {}, {}, set(), None
+        self.runs, self.labels, self._forgotten = {}, {}, set()
+        self._uncache()
 
     def _end(self, entity: str) -> float:
         if entity not in self._ends:
@@ -141,12 +145,18 @@ class StoredHistory(History):
                 self._db.execute(update, (old.times[cut - 1], head, row))
             else:
                 self._db.execute("DELETE FROM posteriors WHERE rowid = ?", (row,))
-        self._cached = None
+        self._uncache()
         times = sorted(merged)
         return Run(times, [merged[ts] for ts in times])
 
     def _run(self, row: int) -> Run:
-        if self._cached is None or self._cached[0] != row:
+        if row not in self._cached:
             (packed,) = self._db.execute("SELECT run FROM posteriors WHERE rowid = ?", (row,)).fetchone()
-            self._cached = (row, _unpack_run(zlib.decompress(packed)))
-        return self._cached[1]
+            if self._cached_bytes > CACHED_BYTES:
+                self._uncache()
+            self._cached[row] = _unpack_run(data := zlib.decompress(packed))
+            self._cached_bytes += len(data)
+        return self._cached[row]
+
+    def _uncache(self) -> None:
+        self._cached, self._cached_bytes = {}, 0
