@@ -31,6 +31,8 @@ def pass_over_timer(runtime: ModelRuntime, name: str) -> bool:
     """Whether an entity's timers are suspended. If so, it is left for the next reading to set them anew."""
     if not ((entity := runtime.entities.get(name)) and entity.error.startswith(_SUSPENDED)):
         return False
+    if entity.waiting:  # It has had a reading since, which this timer takes in.
+        return False
     entity.scheduled = math.inf
     if entity.alarm_state:
         entity.alarm_state.scheduled = math.inf

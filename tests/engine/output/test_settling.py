@@ -12,6 +12,7 @@ from tests.engine.rig import HMM, INPUTS, T, chance, make, on, report_availabili
 from tests.rig import eventually, message, payloads, publish, subscribed
 from tracker.engine import Config, Engine, Message
 from tracker.engine.output import settling
+from tracker.engine.set_aside import suspend_timers
 from tracker.engine.state import stamps
 from tracker.service.app import Service
 from tracker.service.tasks import in_background, until
@@ -108,6 +109,16 @@ def test_a_wait_ends_before_another_timer_publishes():
     engine, readings = waiting(stale_after=0.01)
     settled, stale = on("posterior", engine.tick(NOW + 0.01))
     assert (settled["beliefs"], stale["status"]) == (in_order(readings), "stale")
+
+
+def test_a_wait_ends_even_if_the_timers_were_set_aside_before_it():
+    engine, readings = build(), series(0, 400)
+    for part in (readings[2:], readings[0]):
+        send(engine, part, NOW)
+    suspend_timers(runtime := engine.runtimes["m"], "e", "one brought the process down", NOW)
+    assert on("posterior", runtime.lane.take())[0]["status"] == "error"
+    assert send(engine, readings[1], NOW) == []
+    assert [each["beliefs"] for each in on("posterior", engine.tick(NOW + 1))] == [in_order(readings)]
 
 
 def test_a_newer_reading_with_no_arrival_time_does_not_wait():
