@@ -102,6 +102,8 @@ for name, settings in {
     "256 states, forecasts": {"forecast": ["10min", "1d"]},
     "256 states, a period": {"rate": 0.001, "period": 1},
     "256 states, a held number": {"x": {"kind": "held"}},
+    "256 states, a held number on a chain": {"x": {"kind": "held"}, "shape": "chain"},
+    "64 states, decoded": {"size": 64, "viterbi_lag": 5},
 }.items():
     CASES[f"200 readings, {name}"] = partial(many_states, **settings)
 

@@ -80,6 +80,22 @@ def test_what_is_kept_is_bounded(monkeypatch):
     assert made == [*range(10), 0]
 
 
+def test_what_is_kept_stays_bounded_as_longer_gaps_add_squares(monkeypatch):
+    monkeypatch.setattr(matrix_powers, "KEPT_BYTES", most := 12 * 2 * 8 * SIZE**2)
+    recent, stay = Recent(), log(np.eye(SIZE))
+    for count in (1, 1000):
+        for key in range(10):
+            recent.get(key, lambda: Powers(stay)).apply(stay[0], count)
+    assert sum(each.nbytes for each in recent._kept.values()) <= 2 * most
+
+
+def test_a_sparse_matrix_that_is_used_once_is_not_squared_for_a_few_thousand_jumps(monkeypatch):
+    monkeypatch.delattr(matrix_powers._Matrix, "squared")
+    births = Exponential(generator_of(np.eye(256, k=1)), once=True)
+    found = births.apply(log(np.eye(256)[0]), 3000.0)[:-1]
+    assert found == pytest.approx(poisson.logpmf(np.arange(255), 3000.0), rel=1e-12)
+
+
 def hmm(size, period, held):
     states, rates = [f"s{n}" for n in range(size)], np.maximum(drawn("dense", size), 0) / size
 

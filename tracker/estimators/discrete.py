@@ -104,7 +104,7 @@ class Discrete(Estimator[Floats]):
         given = beliefs[self.variable]["probs"] if beliefs and self.variable in beliefs else self.prior
         probabilities = np.array([given[state] for state in self.states], dtype=np.float64)
         logs = log(probabilities / probabilities.sum())
-        return np.append(np.tile(logs, 2 if self._standing else 1), list(self._correlated.values()))
+        return np.concatenate((logs, logs if self._standing else (), list(self._correlated.values())))
 
     def summarise(self, state: Floats) -> dict[str, Any]:
         return {"beliefs": self._beliefs(state.tolist())}

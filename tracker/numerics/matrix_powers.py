@@ -100,8 +100,9 @@ class Exponential:
         self._piece = math.ldexp(1.0, -2 - math.frexp(fastest)[1])
         size, entries = len(generator), int(np.ptp(self._rates.spans, axis=1).sum())
         # A series takes about a term for each four pieces, and a term is quick where the rates are sparse.
-        terms = _DENSE_TERMS * size**2 / (entries + _ENTRIES_A_STATE * size) - _DENSE_TERMS
-        self._longest_series = 4 * max(terms, 8 * size if once else 0.5) * self._piece
+        saving = max(1.0, size**2 / (entries + _ENTRIES_A_STATE * size))
+        terms = 8 * size * saving if once else _DENSE_TERMS * (saving - 1)
+        self._longest_series = 4 * max(terms, 0.5) * self._piece
 
     @property
     def nbytes(self) -> int:
@@ -138,25 +139,29 @@ class Recent(Generic[Kind]):
 
     def __init__(self) -> None:
         self._kept: dict[Hashable, Kind] = {}
-        self._lock = threading.Lock()
+        self._lock, self._counted = threading.Lock(), 0
 
     def get(self, key: Hashable, make: Callable[[], Kind]) -> Kind:
         with self._lock:
-            if (found := self._kept.pop(key, None)) is None:
-                found = make()
-                room = KEPT_BYTES
+            # Each gains squares as it is used, so the one that was given out last may have grown.
+            last = next(reversed(self._kept.values()), None)
+            grown = last is not None and last.nbytes > self._counted
+            if (found := self._kept.pop(key, None)) is None or grown:
+                found, room = found or make(), KEPT_BYTES
                 for older, each in reversed(list(self._kept.items())):
                     room -= max(each.nbytes, KEPT_BYTES // 256)
                     if room < 0:
                         del self._kept[older]
-            self._kept[key] = found
+            self._kept[key], self._counted = found, found.nbytes
             return found
 
 
 def _scaled(logs: Floats) -> tuple[Floats, Floats]:
     tops = np.maximum(logs.max(axis=1), -1e300)  # Finite, so that a row of zeros gives no NaN.
-    shifted = logs - tops[:, None]
-    return tops, np.exp(np.maximum(shifted, _SMALLEST)) * (shifted > _SMALLEST)
+    scaled = logs - tops[:, None]
+    kept = scaled > _SMALLEST
+    np.exp(np.maximum(scaled, _SMALLEST, out=scaled), out=scaled)
+    return tops, np.multiply(scaled, kept, out=scaled)
 
 
 @kernel()

@@ -124,7 +124,8 @@ class HiddenMarkov(Discrete):
     def start(self, key: int = 0, beliefs: Beliefs | None = None) -> Floats:
         state = super().start(key, beliefs)
         memory = self._decoder.start(state[: self._size]) if self._decoder else ()
-        return np.insert(state, self._health.start, np.append(self._healthy, memory))
+        at = self._health.start
+        return np.concatenate((state[:at], self._healthy.ravel(), np.ravel(memory), state[at:]))
 
     def step(self, state: Floats, step: Step) -> tuple[Floats, float]:
         before, state = state, state.copy()
@@ -256,10 +257,14 @@ class HiddenMarkov(Discrete):
         }
 
     def scratch_bytes(self) -> int:
-        """A step reads a few matrices that are kept, unless a held number makes it work them out afresh."""
+        """A move reads matrices that are kept. Findings may call for others, and a held number always does.
+
+        The decoder moves from each state in turn.
+        """
         if self._size <= MANY_STATES:
             return 0
-        return self.dynamics.matrix.nbytes * (2 if self.dynamics.pulls_repeat else 16)
+        matrices = 16 if not self.dynamics.pulls_repeat else 2 if self._steered else 0.5
+        return int(matrices * self.dynamics.matrix.nbytes) * (self._size if self._decoder else 1)
 
     def warm_up(self) -> None:
         super().warm_up()
