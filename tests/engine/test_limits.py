@@ -6,7 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from tests.engine.rig import T, cause, make, on, send
+from tests.engine.rig import INPUTS, T, cause, make, odds, on, send
 from tests.estimators.test_conformance import NETWORK
 from tracker.engine import Config, Engine, Message
 from tracker.engine.config import load_config
@@ -177,3 +177,53 @@ def test_derived_inputs_do_not_hide_the_cost_of_a_ranking():
     model = {"family": "network", "network": {"variables": variables}, "derived": {"d": {"mean": "x"}}}
     engine = Engine(Config.model_validate({"models": {"m": model}, "limits": {"work_bytes": 100}}))
     assert cause(send(engine, {"command": "query", "next": True}, kind="commands")) == "limit"
+
+
+def test_an_hmm_is_judged_by_what_its_steps_have_to_work_out():
+    def takes(count, size, x=None, **settings):
+        states = [f"s{n}" for n in range(size)]
+        sensor = {"gaussian": {state: {"mean": n, "sd": 9} for n, state in enumerate(states)}} | (x or {})
+        rates = {a: {b: 1e-4} for a, b in zip(states, [*states[1:], "s0"], strict=True)}
+        engine = make(family="hmm", states=states, rates=rates, inputs={"x": sensor}, **settings)
+        return not on("rejected", send(engine, [{"ts": T, "x": 1}] * count))
+
+    assert takes(3600, 256) and not takes(3600, 256, {"kind": "held"})
+    assert takes(3600, 64) and not takes(3600, 64, viterbi_lag=5)
+
+
+@pytest.fixture
+def ceiling(monkeypatch):
+    monkeypatch.setattr("tracker.engine.state.window.MAX_BYTES", 8000)
+    return 8000
+
+
+@pytest.mark.parametrize("settings", [{"window": 10_000}, {}], ids=["window", "lateness"])
+def test_past_a_ceiling_the_oldest_readings_are_kept_no_longer_and_still_count(ceiling, settings):
+    inputs = {"x": INPUTS["x"] | ({} if settings else {"lateness": "1d"})}
+    readings = [{"ts": T + n, "x": 0.5 + (n % 3 - 1) / 8} for n in range(2000)]
+    late = [{"ts": T + 1800.5, "x": 1.5}, {"ts": T + 0.5, "x": 0.5}]
+    for most, refused in ((0, True), (2**20, False)):
+        engine = make({"window_bytes": most}, inputs=inputs, **settings)
+        send(engine, readings)
+        assert (len(engine.runtimes["m"].dump("e")) < 2.5 * ceiling) == refused
+        assert odds(send(engine, late[0])) == pytest.approx(np.exp(1 - 1 / 8))
+        reasons = [each["reason"] for each in on("rejected", send(engine, late[1]))]
+        assert ["limits.window_bytes" in reason for reason in reasons] == [True] * refused
+
+
+def test_a_stamp_is_full_at_its_share_of_the_ceiling_and_corrections_do_not_fill_it(ceiling):
+    engine = make({"window_bytes": 0})
+    for n in range(100):
+        assert on("posterior", send(engine, {"ts": T, "id": "a", "x": n / 100}))
+    (rejection,) = on("rejected", send(engine, [{"ts": T, "x": n / 100} for n in range(100)]))
+    assert rejection["cause"] == "limit" and "500 bytes" in rejection["reason"]
+    assert 50 < rejection["count"] < 70
+
+
+def test_twins_of_stored_readings_count_towards_the_ceiling(ceiling):
+    engine = make({"window_bytes": 0}, window=1000)
+    send(engine, [{"ts": T + n, "x": 0.5} for n in range(200)])
+    for n in range(200):
+        assert not on("posterior", send(engine, {"ts": T + n, "x": 0.5, "id": f"{n:0>250}"}))
+    assert len(engine.runtimes["m"].dump("e")) < 2.5 * ceiling
+    assert odds(send(engine, {"ts": T + 199, "s": "hi"})) == pytest.approx(4)

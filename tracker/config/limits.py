@@ -25,7 +25,8 @@ class Limits(Section):
     memory_bytes: int = Field(default=2**33, ge=1)
     """Bounds the states of one model's entities, with the copies kept for late readings."""
     window_bytes: int = Field(default=2**20, ge=0)
-    """What one entity may keep for `window_time`: half for readings, half for copies of its state."""
+    """What one entity may keep for `window_time`: half for readings, half for copies of its state.
+    Above 128 MiB, it also bounds the readings kept for `window` and `lateness`."""
 
 
 class Metrics(Section):

@@ -58,7 +58,7 @@ class Reserve(msgspec.Struct, array_like=True, gc=False):
             if segment.ended == math.inf:
                 segment.began, segment.ended = min(segment.began, at), at
         while segments:
-            promised = segments[0].times[-1] >= newest - window.grace
+            promised = segments[0].times[-1] >= newest - window.grace and self._bytes() <= window.ceiling
             if promised and sum(len(each.times) for each in segments[1:]) < MAX_STAMPS:
                 return
             if at - segments[0].ended < window.grace and self._bytes() <= window.most_bytes:

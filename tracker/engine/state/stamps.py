@@ -71,11 +71,14 @@ class OpenStamp(msgspec.Struct, array_like=True, dict=True):
     edited: bool = False
     changed: bool = False
     """Whether an edit changed its evidence, which a twin of a stored reading does not."""
+    size: int = 0
+    """About its bytes when packed."""
 
     @classmethod
-    def of(cls, entries: list[Entry]) -> "OpenStamp":
+    def of(cls, readings: ReadingBuffer, index: int) -> "OpenStamp":
+        entries, size = readings[index], readings.bounds[index + 1] - readings.bounds[index]
         named = {id: values for id, values in entries if id is not None}
-        return cls(named, [values for id, values in entries if id is None])
+        return cls(named, [values for id, values in entries if id is None], size=size)
 
     def __len__(self) -> int:
         return len(self.named) + len(self.unnamed)
@@ -98,19 +101,21 @@ class OpenStamp(msgspec.Struct, array_like=True, dict=True):
         else:
             changed |= self.withdraw(id)
             self.named[id] = values
-        self.edited = True
+        self.edited, self.size = True, self.size + len(pack((id, values)))
         return changed
 
     def withdraw(self, id: str) -> bool:
         """Removes the reading with an id, if there is one. True if no other gave all that it did."""
-        tally, missed = self._tally, False
-        for name, value in self.named.pop(id, {}).items():
+        if id not in self.named:
+            return False
+        tally, missed, values = self._tally, False, self.named.pop(id)
+        for name, value in values.items():
             counts, key = tally[name], _hashable(value)
             counts[key] -= 1
             if not counts[key]:
                 del counts[key]
                 missed = True
-        self.edited = True
+        self.edited, self.size = True, self.size - len(pack((id, values)))
         return missed
 
     @cached_property

@@ -75,6 +75,8 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
     unsettled: float = math.inf
     """The earliest stamp whose evidence has changed since `estimate` took it in."""
     reserve: Reserve | None = None
+    open_bytes: int = 0
+    """Roughly what `opened` has taken on, as packed."""
 
     def __post_init__(self) -> None:
         if self._bare_conflicts:
@@ -117,16 +119,19 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
 
         One that was `overtaken` on its way between partitions is not late by its own fault.
         """
+        if self.open_bytes > 2 * window.stamp_bytes and self.unsettled == math.inf:
+            self.close()  # Twins and duplicates open stamps, and bring no step that would close them.
+            self._trim(self.estimate.ts, window)
         excused = window.grace > 0 and (overtaken or self.estimate.ts - ts <= window.grace)
         if excused:
             self._recall(ts)
-        stamp, values = self._open(ts), unpack(pack(values))
+        stamp, values = self._open(ts), unpack(packed := pack(values))
         if len(stamp) and (stamp.has_all(values.items()) if id is None else stamp.named.get(id) == values):
             return False
         self._require_in_window(ts, values, window, excused)
-        if len(stamp) >= MAX_PER_STAMP:
-            problem = f"the limit of {MAX_PER_STAMP:,} readings with one stamp is reached"
-            raise Rejected("limit", problem, values)
+        if len(stamp) >= MAX_PER_STAMP or stamp.size >= window.stamp_bytes:
+            most = f"{MAX_PER_STAMP:,} readings or {window.stamp_bytes:,} bytes"
+            raise Rejected("limit", f"the limit of {most} with one stamp is reached", values)
 
         moved = False
         if id is not None:
@@ -137,6 +142,7 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
         # A reading under a new id is kept even if it adds nothing: its twin may yet be corrected.
         changed = stamp.put(id, values)
         self._keep(ts, stamp, changed=changed)
+        self.open_bytes += len(packed) + len(id or "")
         return changed or moved
 
     def settle(self, window: Window, update: Update, passing: Passing | None) -> int:
@@ -263,32 +269,36 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
         newer = len(self.times) - bisect_right(self.times, ts)
         late = newer > window.readings and self.times[-1] - ts > window.lateness_of(values)
         if ts <= base.ts or (late and not excused):
+            reach = f" of {window.readings} readings; raise `window` or the input's `lateness`"
+            if not late and window.promises(ts, self.estimate.ts, newer):
+                reach = f", cut short by an edit or at {window.ceiling:,} bytes; see limits.window_bytes"
             raise Rejected(
                 "too_late",
                 f"too late: {', '.join(values) or 'a reading'} stamped {format_time(ts)} is "
                 f"{format_duration(self.estimate.ts - ts)} behind the entity's newest, past the rewind "
-                f"window of {window.readings} readings; raise `window` or the input's `lateness`",
+                f"window{reach}",
                 values,
             )
 
     def _open(self, ts: float) -> OpenStamp:
         if self.opened and ts in self.opened:
             return self.opened[ts]
-        stamp = OpenStamp.of(self.readings[bisect_left(self.times, ts)]) if self.holds(ts) else OpenStamp()
+        stamp = OpenStamp.of(self.readings, bisect_left(self.times, ts)) if self.holds(ts) else OpenStamp()
         if len(stamp) > _CROWDED:
             self._keep(ts, stamp, changed=False)
         return stamp
 
     def _keep(self, ts: float, stamp: OpenStamp, *, changed: bool) -> None:
         self.opened = self.opened or {}
-        self.opened[ts] = stamp
+        if ts not in self.opened:
+            self.opened[ts], self.open_bytes = stamp, self.open_bytes + stamp.size
         if changed:
             stamp.changed, self.unsettled = True, min(self.unsettled, ts)
 
     def close(self) -> None:
         """Packs the edited stamps into place, in one pass from the earliest."""
         edited = {ts: stamp for ts, stamp in (self.opened or {}).items() if stamp.edited}
-        self.opened, done = None, 0
+        self.opened, self.open_bytes, done = None, 0, 0
         first = bisect_left(self.times, min(edited, default=math.inf))
         times, readings = self.times[first:], self.readings.split_off(first)
         del self.times[first:]
@@ -337,10 +347,10 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
         base, cut = checkpoints[0], 0
         while len(checkpoints) > 1:
             ts = checkpoints[1].ts
-            index = bisect_right(times, ts)
-            if window.promises(ts, newest, applied - index):
+            index, size = bisect_right(times, ts), bounds[applied] - bounds[cut]
+            if window.promises(ts, newest, applied - index) and size <= window.ceiling:
                 break
-            if window.affords(ts, newest, bounds[applied] - bounds[cut]):
+            if window.affords(ts, newest, size):
                 break
             del checkpoints[0]
             cut = index

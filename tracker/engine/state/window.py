@@ -9,6 +9,7 @@ from tracker.estimators.stepper import Stepper
 CHECKPOINT_EVERY = 8
 MAX_CHECKPOINTS = 16
 MAX_STAMPS = 500_000
+MAX_BYTES = 2**27
 
 
 class Window:
@@ -18,6 +19,10 @@ class Window:
         self.stepper, estimator = stepper, stepper.estimator
         self.readings = estimator.config.window
         self.most_bytes = most_bytes
+        self.ceiling = max(MAX_BYTES, most_bytes)
+        """The bytes of an entity's readings past which the oldest go, even if they are promised."""
+        self.stamp_bytes = self.ceiling // (2 * CHECKPOINT_EVERY)
+        """Those at which one stamp is full, since the stamps after the last checkpoint always stay."""
         self._seconds = estimator.config.window_time
         self.grace = grace
         """In a partition, the seconds for which a `Reserve` keeps what leaves the window."""
