@@ -13,11 +13,12 @@ from tests.service import fragile
 from tests.service.fragile import EXIT, HANG, HELD, KILL, OMEN, SLOW
 from tests.service.test_long_work import T, gate, query, reading, two_models  # noqa: F401
 from tracker.config.limits import Limits
+from tracker.engine import Config
 from tracker.errors import TrackerError
-from tracker.service import queries, rehearsal
+from tracker.service import lanes, queries, rehearsal
 from tracker.service.app import Service
 from tracker.service.lanes import Entry
-from tracker.service.storage.backlog import Batch, append
+from tracker.service.storage.backlog import Batch, append, rows_after
 
 
 @pytest.fixture(autouse=True)
@@ -161,6 +162,32 @@ async def test_a_real_service_survives_the_third_start_and_the_same_message_agai
         assert service.stop() == 0
     finally:
         service.kill()
+
+
+async def test_working_through_a_backlog_ends_at_a_step_that_never_ends(tmp_path):
+    config = two_models().model_copy(update={"limits": Limits(step_time=0.3)})
+    async with started(config, tmp_path, readings(1, HELD, 2)) as (service, _):
+        with pytest.raises(TrackerError, match="a step of slow has not ended"):
+            await asyncio.wait_for(service.work_backlog(), 20)
+
+
+async def test_a_backlog_larger_than_the_lanes_is_worked_through(tmp_path, monkeypatch):
+    monkeypatch.setattr(lanes, "MOST_BYTES", 2000)
+    batches = [Batch([reading("slow", step, 1, at=T + step)]) for step in range(12)]
+    async with started(two_models(), tmp_path, *batches) as (service, events):
+        await asyncio.wait_for(service.work_backlog(), 20)
+    assert story(events) == [("a", "ok", total) for total in range(1, 13)]
+
+
+async def test_a_config_that_would_lose_an_unfinished_message_is_refused(tmp_path):
+    async with started(config := two_models(), tmp_path, readings(HELD)) as (service, _):
+        while not fragile.reached.is_set():
+            await service.runner._step()
+        await service.runner.checkpoint()
+        assert not any(row.batch.messages for row in rows_after(service.database, 0))
+    with pytest.raises(TrackerError, match=r"sensors/slow/a.*would be lost"):
+        async with started(Config(models={"light": config.models["light"]}), tmp_path):
+            pass
 
 
 async def test_a_query_that_never_ends_leaves_a_thread_only_once(tmp_path, monkeypatch):

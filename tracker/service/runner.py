@@ -159,6 +159,8 @@ class Runner:
         with self.lanes.abandoning():
             while self._replay or self._log.ready or self.lanes.busy:
                 await self._step()
+                if self._lanes_need_checkpoint():
+                    await self.checkpoint()
 
     def stop(self) -> None:
         self._stopping = True
@@ -245,9 +247,12 @@ class Runner:
         while not self._stopping:
             await self._step(ticks=True)
             # A lane that is always at work can be stored only here, between two of its slices.
-            pressing = (self.lanes.crowded or self.lanes.poison.unsaved) and self.checkpoint_age > 1
-            if pressing or self.lanes.stuck or self._checkpoint_due():
+            if self._lanes_need_checkpoint() or self._checkpoint_due():
                 await self.checkpoint()
+
+    def _lanes_need_checkpoint(self) -> bool:
+        pressing = (self.lanes.crowded or self.lanes.poison.unsaved) and self.checkpoint_age > 1
+        return pressing or bool(self.lanes.stuck)
 
     async def _step(self, *, replay_only: bool = False, ticks: bool = False) -> None:
         """Takes entries and works, or else waits a little."""

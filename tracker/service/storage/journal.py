@@ -9,7 +9,7 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -26,6 +26,7 @@ from tracker.service.mqtt.redelivery import SeenDeliveries
 from tracker.service.storage.backlog import Backlog, Batch, rows_after
 from tracker.service.storage.sqlite import Database
 from tracker.service.threads import locked
+from tracker.service.unfinished import Item, Unfinished
 
 log = logging.getLogger(__name__)
 
@@ -79,8 +80,8 @@ class Journal:
         """Messages whose own config is not stored go to the present one, which might not read them."""
         old = [filter_pattern(each) for each in self._database.get("reading", []) if each not in filters]
         new = [filter_pattern(each) for each in filters]
-        for row in rows_after(self._database, 0) if old else ():
-            for topic in sorted({message.topic for message in row.batch.messages}):
+        for items in self._unworked() if old else ():
+            for topic in sorted({item.topic for item in items if isinstance(item, Message)}):
                 if any(p.fullmatch(topic) for p in old) and not any(p.fullmatch(topic) for p in new):
                     raise TrackerError(
                         f"the last run left messages on {topic!r} in its journal, "
@@ -152,6 +153,11 @@ class Journal:
             "deliveries_until": self.backlog.end,
             "complete_until": self._intake.watch.complete_until,
         }
+
+    def _unworked(self) -> Iterator[Sequence[Item]]:
+        """What the checkpoint holds for its lanes, and the batches that follow it."""
+        yield from (lane.items for lane in Unfinished.unpack(self._database.get("unfinished", b"")).lanes)
+        yield from (row.batch.messages for row in rows_after(self._database, 0))
 
     def _next(self) -> Entry:
         position, batch, _ = self.backlog.pop()
