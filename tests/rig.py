@@ -76,8 +76,11 @@ class Mosquitto:
         return self
 
     def stop(self):
-        self.process.terminate()
-        self.process.wait()
+        # It listens before it is ready for the signal, and loses one that comes in between.
+        while self.process.poll() is None:
+            self.process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(1)
 
     __enter__ = start
 
