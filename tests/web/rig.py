@@ -29,8 +29,8 @@ WARD = {
 class Held:
     engines: list
     problem: str | None = None
-    rivals: int = 0
     scope: str | None = None
+    rivals: int = 0
     metrics_name_entities: bool = False
     registry: CollectorRegistry = field(default_factory=CollectorRegistry)
 
