@@ -71,8 +71,6 @@ class Outcome:
     """Of those lost: the readings that came so far out of order that the service refused them."""
     unlike_replay: int = 0
     """Entities whose posteriors are not those of a replay in the order of sending."""
-    difference: str = ""
-    """The first such posterior."""
     misedited: int = 0
     """Entities that missed an edit, or had one too many."""
     stale: int = 0
@@ -81,6 +79,8 @@ class Outcome:
     """Posteriors that were published again, as is allowed."""
     conflicts: int = 0
     """Posteriors that were published again with other content."""
+    difference: str = ""
+    """The first posterior that was not as it should be."""
     notices: Counter = field(default_factory=Counter)
 
     @property
@@ -114,7 +114,9 @@ class Verdict:
         by_seq = self._published[key := (posterior["model"], posterior["entity"])]
         if first := by_seq.get(posterior["seq"]):
             self.outcome.repeats += 1
-            self.outcome.conflicts += json.loads(first) != posterior
+            if json.loads(first) != posterior:
+                self.outcome.conflicts += 1
+                self._note_difference(f"published {first.decode()}, and then {payload.decode()}")
             return
         if not by_seq:
             self._edits_before[key].append(self.outcome.edits)
@@ -157,6 +159,9 @@ class Verdict:
                 )
         return outcome
 
+    def _note_difference(self, text):
+        self.outcome.difference = self.outcome.difference or text
+
     def _config_of(self, posterior):
         versions = [each.runtimes[posterior["model"]].events.version for each in self._engines]
         return versions.index(posterior["version"])
@@ -174,9 +179,7 @@ class Verdict:
                 expected["evidence"] = {"log_likelihood": 0.0}
             # A prior is corrected by a division, which rounds.
             if not (posterior == expected or (edited and _close(posterior, expected))):
-                self.outcome.difference = (
-                    self.outcome.difference or f"published {posterior}\nreplayed {expected}"
-                )
+                self._note_difference(f"published {posterior}, but the replay has {expected}")
                 return False
         return True
 
