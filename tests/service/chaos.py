@@ -72,7 +72,7 @@ class Trial:
         """It ends once the output stands still for `linger` seconds, or `patience` if some is missing."""
         self.folder, self.server, self.chance = Path(folder), server, random.Random(seed)
         self._version, self._patience, self._clock = version, patience, count(int(time.time()) - 10**7)
-        self._linger = linger
+        self._linger, self._identical_bursts = linger, count()
         self._verdict = Verdict(self.folder)
         self.outcome, self._config = self._verdict.outcome, self.folder / "tracker.yaml"
         self._noticed = {}
@@ -221,10 +221,11 @@ class Trial:
         await eventually(came, 120)
 
     def _readings(self, how_many, identical=False):
-        chance, same = self.chance, f"same{self.outcome.faults.total()}"
+        # These bursts share a coin for a while, and take turns so that its belief stays away from 0 and 1.
+        chance, burst = self.chance, next(self._identical_bursts) if identical else 0
         for _ in range(how_many):
             if identical:
-                key, reading = ("coin", same), {"toss": "heads"}
+                key, reading = ("coin", f"same{burst // 10}"), {"toss": ("heads", "tails")[burst % 2]}
             elif (number := chance.randrange(BEDS + COINS)) >= BEDS:
                 key, reading = ("coin", f"c{number}"), {"toss": chance.choice(["heads", "tails"])}
             else:

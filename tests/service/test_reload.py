@@ -197,6 +197,16 @@ async def test_a_crash_in_mid_reload_loses_nothing(mosquitto, serving, config, t
     assert list(by_seq) == list(range(1, 8))
 
 
+async def test_other_deaths_move_no_edit_ahead_of_its_readings(mosquitto, serving, config, tmp_path):
+    for number in range(4):
+        await crash_with(config, mosquitto, tmp_path / "state", readings(1, first=number))
+    write(config, {"m": counter(0.1)})
+    async with subscribed(mosquitto.broker, "beliefs/m/#") as received, serving(config, mosquitto.broker):
+        await believes(received, chance(4, 0.1))
+    by_seq = {each["seq"]: each["beliefs"]["ill"]["probs"]["yes"] for each in payloads(received)}
+    assert by_seq == pytest.approx({**{n: chance(n) for n in range(1, 5)}, 5: chance(4, 0.1)})
+
+
 async def test_a_config_that_keeps_killing_the_process_can_be_taken_back(
     mosquitto, serving, config, tmp_path, monkeypatch
 ):
@@ -211,7 +221,7 @@ async def test_a_config_that_keeps_killing_the_process_can_be_taken_back(
         return await restore(engine, *arguments, **options)
 
     monkeypatch.setattr("tracker.service.runner.restore", dying)
-    for _ in range(2):
+    for _ in range(tracker.service.runner.DOUBTED_AFTER):
         with pytest.raises(MemoryError):
             await Service(load_config(config), broker, tmp_path / "state").run(asyncio.Event())
     config.write_text(good)

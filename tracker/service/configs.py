@@ -28,6 +28,8 @@ class ConfigRecord(msgspec.Struct, array_like=True, frozen=True, gc=False):
     """The arrival time of its edits."""
     discard: bool = False
     """Whether stored state that does not fit it is to be dropped."""
+    attempts: tuple[str, ...] = ()
+    """In a checkpoint: the fingerprints of the latest changes of config that were begun and not ended."""
 
 
 NO_RECORD = ConfigRecord()

@@ -38,8 +38,8 @@ RECOVERY_SECONDS = 2.0
 """What a replay has not reached by then is a backlog like any other."""
 PARTING_WORK = 0.5
 """Seconds for which a stop lets the lanes go on. The last checkpoint holds the rest."""
-DOUBTED_AFTER = 2
-"""Deaths in a row, after which a config that has been replaced is passed over, as their likely cause."""
+DOUBTED_AFTER = 3
+"""Deaths in the midst of applying a config, after which the latest config takes its place in the log."""
 
 
 class Log(Protocol):
@@ -219,16 +219,19 @@ class Runner:
     async def _change_config(self, record: ConfigRecord) -> None:
         """Call this with the lanes at rest. It does nothing while the store cannot be written."""
         context = self._context
-        doubted = self.lanes.poison.deaths >= DOUBTED_AFTER and (record.at or 0) < self.lanes.poison.began
+        attempts = self._record.attempts
+        doubted = attempts.count(record.fingerprint) >= DOUBTED_AFTER
         config = (None if doubted else await context.configs.find(record.fingerprint)) or context.config
         # A start that was refused may have left its record behind.
         replaced = config.fingerprint != context.config.fingerprint
         if self._has(config) or (replaced and not record.discard and misfits(self.layouts, config)):
             self._record = replace(self._record, number=record.number)
             return
+        if not doubted:
+            self._record = replace(self._record, attempts=(*attempts, record.fingerprint)[-DOUBTED_AFTER:])
+        await self.checkpoint()
         if self.unsaved or self._outdated:
-            await self.checkpoint()
-        if self.unsaved or self._outdated:
+            self._record = replace(self._record, attempts=attempts)
             await asyncio.sleep(1)
             return
         async with locked():
@@ -237,6 +240,9 @@ class Runner:
             context.note_engines()
         unfinished = Unfinished(set_aside=self.lanes.poison.kept)
         await self._restore(config, await self._store.read(), record)
+        self._record = replace(
+            self._record, attempts=tuple(it for it in attempts if it != config.fingerprint)
+        )
         self.lanes.load(unfinished, self._position)
         self.recovered = self._outdated = True
         await self.checkpoint()
