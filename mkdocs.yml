@@ -81,6 +81,7 @@ nav:
       - models/ensembles.md
   - Operate:
       - operate/deploy.md
+      - operate/brokers.md
       - operate/monitor.md
       - operate/secure.md
       - operate/cluster.md
