@@ -339,3 +339,37 @@ def test_a_value_far_past_a_threshold_is_not_taken_to_be_in_the_new_unit(folder)
     folder.start(bilirubin(1))
     folder.read((0, {"x": 20}))
     assert belief(folder.start(bilirubin(17))) == approx(0.5)
+
+
+def outdoors(mean, sd, noise, kind="reverting"):
+    """Its values are spread so widely that they are no stranger in one temperature scale than in another."""
+    x = {"type": kind, "mean": mean, "sd": sd}
+    x |= {"timescale": 1e4} if kind == "reverting" else {"wander": 1, "per": 60}
+    return {"family": "kalman", "components": {"x": x}, "inputs": {"x": {"sd": noise}}} | SHORT
+
+
+@pytest.mark.parametrize("kind", ["reverting", "level"])
+@pytest.mark.parametrize(
+    ("old", "new", "value"),
+    [
+        ((0, 11, 0.5), (32, 19.8, 0.9), 4),
+        ((0, 10, 0.5), (50, 25, 1.25), 4),  # Per cent of a gauge's range
+        ((13, 11, 0.5), (55, 20, 0.5), 4),
+        ((13, 11, 0.5), (55, 20, 0.5), 38),
+        ((55, 20, 0.5), (13, 11, 0.5), 30),
+        ((13, 1000, 0.5), (55.4, 1000, 0.5), 4),
+        ((13, 100, 0.5), (286, 100, 0.5), 4),
+    ],
+)
+def test_a_unit_with_another_zero_is_seen_although_old_values_fit_it(folder, kind, old, new, value):
+    folder.start(outdoors(*old, kind))
+    folder.read(*((ts, {"x": value + ts / 10}) for ts in range(5)))
+    prior = new[0], math.sqrt(new[1] ** 2 + (4 / 60 if kind == "level" else 0))
+    assert belief(folder.start(outdoors(*new, kind))) == approx(prior)
+
+
+@pytest.mark.parametrize(("old", "new"), [(50, 10), (0, 13), (13, 0), (13, 40), (13, 52)])
+def test_a_corrected_mean_is_no_other_temperature_scale(folder, old, new):
+    folder.start(outdoors(old, 11, 0.5))
+    before = belief(folder.read(*((ts, {"x": 12 + ts / 10}) for ts in range(5))))
+    assert belief(folder.start(outdoors(new, 11, 0.5))) == approx(before, abs=0.05)

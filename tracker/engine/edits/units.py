@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import permutations
 from statistics import median_low
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -33,6 +34,8 @@ ALIKE = 1.5
 """Between two sets of normals, as `_distance` has it."""
 NEGLIGIBLE, FAR, ABSURD = 0.25, 3.0, 30.0
 """In sds. A very ill patient's values can be twenty from the nearest mean."""
+TEMPERATURE_SCALES: tuple[Linear, ...] = ((1.0, 0.0), (1.8, 32.0), (1.0, 273.15))
+"""From Celsius. Their zeros differ, so their means and sds do not change by one factor."""
 
 _WORDED = ("one of ", "probs of ", "likelihood of ")
 """How the forms of states and of soft evidence begin."""
@@ -137,12 +140,14 @@ class _Change:
         self._linear = linear if now and self._source.parse.form == Number.form else None
         self._wanders = bool(self._source.scale and self._source.scale.drift)
         """Then its mean and greatest sd say only where it starts."""
-        self._follows = self._rescaled = self._respread = False
+        self._follows = self._rescaled = self._respread = self._rezeroed = self._any_respread = False
         if before and now:
             gap = _distance(_mapped(before, self._linear), now) if self._linear else math.inf
             self._follows = gap < min(ALIKE, _distance(before, now) / 2)
             self._rescaled = _is_rescaled(before, now)
             changed = [abs(each) > math.log(WIDER) for each in _factors(before, now)]
+            self._rezeroed = _is_other_temperature_scale(before, now, roughly=any(changed))
+            self._any_respread = any(changed)
             self._respread = all(changed) if self._wanders else any(changed)
         starts = [
             (old.variables.get(variable, start), start)
@@ -150,13 +155,16 @@ class _Change:
             if (self.rerouted or before != now) and estimator.bears_on(name, variable)
         ]
         self._filtered = bool(starts)
+        self._variable_edited = any(was != start for was, start in starts)
         self._variable_moved = any(_distance([was], [start]) > math.log(WIDER) for was, start in starts)
 
     def judge(self, usual: float | None, verdict: Verdict) -> None:
         """Adds to the verdict on an entity, whose stored numbers for this input have the median `usual`."""
         name, moved = self.name, self._variable_moved
-        if self._follows or self._rescaled:
-            verdict.restarts |= moved
+        # A correction that happens to look like a conversion brings the means nearer to the values.
+        rezeroed = self._rezeroed and (self._any_respread or usual is None or self._leaves(usual))
+        if self._follows or self._rescaled or rezeroed:
+            verdict.restarts |= moved or (rezeroed and self._variable_edited)
             verdict.facts[name] = self._linear if self._follows else None
             if self.rerouted or usual is None or not self._mends(usual, usual):
                 verdict.readings[name] = verdict.facts[name]
@@ -191,6 +199,11 @@ class _Change:
         return (
             bool(normals and self.now and scale and not scale.thresholds) and _miss(value, normals) > ABSURD
         )
+
+    def _leaves(self, value: float) -> bool:
+        """Whether the means have moved away from a value at all."""
+        was, now = (min(abs(value - mean) for mean, _ in normals) for normals in (self.before, self.now))
+        return now > was
 
     def _strands(self, value: float) -> bool:
         """Whether the means have moved well away from a value. An edit of sds alone strands none."""
@@ -256,14 +269,26 @@ def _factors(old: Normals, new: Normals) -> list[float]:
 
 def _is_rescaled(old: Normals, new: Normals) -> bool:
     pairs, factors = list(zip(_ends(old), _ends(new), strict=True)), _factors(old, new)
-    # A mean that is well within its own sd of 0 is no guide to the scale.
-    moves = [abs(b - a) > MOVED * abs(a) for (a, s), (b, _) in pairs if abs(a) > MOVED * s]
+    # A mean that stays well within its own sd of 0 is no guide to the scale.
+    telling = [(a, b) for (a, s), (b, t) in pairs if abs(a) > MOVED * s or abs(b) > MOVED * t]
+    moves = [abs(b - a) > MOVED * abs(a) for a, b in telling]
     least = math.log(WIDER if moves else WIDER_ABOUT_ZERO)
     # The least sd is easily left as it was: a sensor's noise of 1, say.
     (was, _), (now, _) = pairs[-1]
     grown = _log_ratio(was, now) if min(was, now) > 0 else 0.0
     in_step = abs(grown) > math.log(2) and abs(grown - factors[-1]) < math.log(WIDER)
     return all(moves) and (in_step or min(factors) > least or max(factors) < -least)
+
+
+def _is_other_temperature_scale(old: Normals, new: Normals, *, roughly: bool) -> bool:
+    """Whether the means have gone where a conversion would take them: most of the way, or to a degree."""
+    means = [(a, b) for (a, _), (b, _) in zip(_ends(old), _ends(new), strict=True)]
+    slack = MOVED * max(abs(b - a) for a, b in means)
+    slack = slack if roughly else min(slack, 1.0)
+    return any(
+        all(abs((a - zero) / degree * new_degree + new_zero - b) < slack for a, b in means)
+        for (degree, zero), (new_degree, new_zero) in permutations(TEMPERATURE_SCALES, 2)
+    )
 
 
 def _miss(value: float, normals: Normals) -> float:
