@@ -69,6 +69,26 @@ async def test_checkpoints_a_stop_and_a_restart_go_on_beside_a_step(
     assert sums(received, "slow") == [(1, 1), (2, 3), (3, HELD + 3), (4, HELD + 7), (5, HELD + 15)]
 
 
+async def test_a_reload_goes_on_beside_the_step_of_a_model_that_it_leaves_alone(mosquitto, tmp_path, gate):
+    broker = mosquitto.broker
+    async with (
+        subscribed(broker, "beliefs/+/+/posterior") as received,
+        running(two_models(), broker, tmp_path) as service,
+    ):
+        await publish(broker, *(reading("slow", step, x) for step, x in enumerate([1, HELD, 4])))
+        await eventually(fragile.reached.is_set)
+        edited = Config(models=two_models().models | {"new": Fragile(FragileConfig(family="fragile"))})
+        await service.context.configs.keep(edited)
+        await service.introduce(edited)
+        await eventually(lambda: service.notices.counts["reloaded"], 20)
+        await publish(broker, reading("new", 0, 1), reading("slow", 3, 8))
+        await eventually(lambda: sums(received, "new"), 20)
+        gate.set()
+        await eventually(lambda: len(sums(received, "slow")) == 4, 20)
+    assert sums(received, "slow") == [(1, 1), (2, HELD + 1), (3, HELD + 5), (4, HELD + 13)]
+    assert len(received) == 5
+
+
 @pytest.mark.slow
 async def test_a_long_query_reads_its_place_in_the_log_and_outlives_a_stop(mosquitto, tmp_path, gate):
     broker, state = mosquitto.broker, tmp_path / "state"

@@ -73,7 +73,23 @@ class Config(Section):
     @cached_property
     def fingerprint(self) -> str:
         """The same for configs that mean the same, wherever their files are. `metrics` is left out."""
-        return fingerprint([getattr(self, name) for name in Config.model_fields if name != "metrics"])
+        order = [route.model for route in self.routes]
+        return fingerprint([self._model_fingerprints, order, self.limits])
+
+    def edited_in(self, other: "Config") -> set[str]:
+        """The models whose messages would mean something else under another config."""
+        return {
+            name for name, it in self._model_fingerprints.items() if other._model_fingerprints.get(name) != it
+        }
+
+    @cached_property
+    def _model_fingerprints(self) -> dict[str, str]:
+        apart = "models", "routes", "limits", "metrics"
+        common = [getattr(self, name) for name in Config.model_fields if name not in apart]
+        return {
+            name: fingerprint([model, [route for route in self.routes if route.model == name], common])
+            for name, model in self.models.items()
+        }
 
     @property
     def own_filters(self) -> list[str]:

@@ -135,6 +135,14 @@ class Lanes:
         """Whether anything that was added is unfinished, be it only a query."""
         return bool(self.behind or self.queries)
 
+    def at_work(self, *, slow_only: bool = False) -> set[str]:
+        """The models for which something is unfinished. A query counts as slow."""
+        queues = (
+            queue for queue in self._queues.values() if queue.waiting and not (slow_only and queue.quick)
+        )
+        asked = (question.model for question in self.queries.unanswered())
+        return {*asked, *(model for queue in queues for model in queue.lane.models)}
+
     @property
     def ready(self) -> bool:
         """Whether `work` would begin any."""

@@ -6,8 +6,6 @@ Until then the old config runs on undisturbed, and it stays if the new one is re
 import asyncio
 import gc
 import logging
-import math
-import time
 from functools import partial
 from typing import Protocol
 
@@ -25,7 +23,7 @@ from tracker.service.threads import locked, run_locked, unlocked
 log = logging.getLogger(__name__)
 
 CALM_WITHIN = 60.0
-"""Seconds for which a reload waits for long work to end. Once it is in the log, all that follows must too."""
+"""Seconds for which a reload waits for an edited model's long work. Once it is in the log, all models do."""
 _LOOK_EVERY = 0.05
 
 
@@ -79,8 +77,12 @@ class Reloader:
 
     async def examine(self, fingerprint: str) -> None:
         """Raises unless this process can go over to a config. Returns when that will hold up the least."""
-        self._require_fit(await self.obtain(fingerprint))
-        await wait_until(lambda: not any(map(_at_long_work, self._process.runners)), CALM_WITHIN)
+        self._require_fit(config := await self.obtain(fingerprint))
+        edited, process = self._context.config.edited_in(config), self._process
+        await wait_until(
+            lambda: not any(edited & each.lanes.at_work(slow_only=True) for each in process.runners),
+            CALM_WITHIN,
+        )
 
     async def obtain(self, fingerprint: str) -> Config:
         """A config that another node has loaded: from the store, or else from this node's own files."""
@@ -133,10 +135,6 @@ class Reloader:
         self._reported = fingerprint = self._context.config.fingerprint
         message = f"the config {fingerprint} {news}"
         self._context.notices.report("reloaded", message, level=logging.INFO, config=fingerprint)
-
-
-def _at_long_work(runner: Runner) -> bool:
-    return bool(runner.lanes.queries) or time.time() - (runner.lanes.since or math.inf) > 1
 
 
 def _collect_garbage() -> None:

@@ -4,7 +4,8 @@
 2. Take the log's next entry, and give its messages to their models' lanes, which run them through the engine.
 3. Put the events in the outbox, which keeps each until the broker has acknowledged it.
 4. Now and then, write a checkpoint, which lets the log forget what led to it. It holds any unfinished work.
-5. Where the log changes the config, finish all work, write a checkpoint, and restore it under the new one.
+5. Where the log changes the config, let the edited models finish, and write a checkpoint. Restore that
+   under the new config.
 
 After a crash, events that the broker may not have had are sent again, with the same `seq`.
 """
@@ -95,6 +96,8 @@ class Runner:
         self.layouts: dict[str, Layout] = {}
         """Of all models that have state in the store."""
         self._record = NO_RECORD
+        self._coming: tuple[int, Config] | None = None
+        """The config for the record of that number."""
         self._position = self._saved_position = 0
         self._saved_at = self._ticked_at = time.monotonic()
         self._replay: Iterator[Entry] | None = None
@@ -171,7 +174,7 @@ class Runner:
         self._log.forward(self.engine.partition.index if self.engine.partition else 0, message)
 
     async def checkpoint(self) -> None:
-        """Call this only between entries. It waits for no lane; `lanes.drain` does."""
+        """Call this only between entries. It waits for no lane."""
         unfinished, busy = self.lanes.unfinished(last=self._stopped)
         cursor = await self._log.cursor()
         with self._context.timings.snapshot.time():
@@ -216,36 +219,43 @@ class Runner:
                 "model_removed", message, level=logging.WARNING, model=model, entities=count
             )
 
-    async def _change_config(self, record: ConfigRecord) -> None:
-        """Call this with the lanes at rest. It does nothing while the store cannot be written."""
-        context = self._context
-        attempts = self._record.attempts
+    async def _change_config(self, record: ConfigRecord) -> bool:
+        """False while an edited model is at work. It does nothing while the store cannot be written."""
+        context, attempts = self._context, self._record.attempts
         doubted = attempts.count(record.fingerprint) >= DOUBTED_AFTER
-        config = (None if doubted else await context.configs.find(record.fingerprint)) or context.config
+        if not self._coming or self._coming[0] != record.number:
+            found = None if doubted else await context.configs.find(record.fingerprint)
+            self._coming = record.number, found or context.config
+        config = self._coming[1]
         # A start that was refused may have left its record behind.
         replaced = config.fingerprint != context.config.fingerprint
         if self._has(config) or (replaced and not record.discard and misfits(self.layouts, config)):
             self._record = replace(self._record, number=record.number)
-            return
+            return True
+        if not self.lanes.keeping_up or self.lanes.at_work() & self.engine.config.edited_in(config):
+            return False
         if not doubted:
             self._record = replace(self._record, attempts=(*attempts, record.fingerprint)[-DOUBTED_AFTER:])
         await self.checkpoint()
         if self.unsaved or self._outdated:
             self._record = replace(self._record, attempts=attempts)
             await asyncio.sleep(1)
-            return
+            return False
         async with locked():
+            self.lanes.abandon()
             context.note_engines()
             self.recovered = False
             context.note_engines()
-        unfinished = Unfinished(set_aside=self.lanes.poison.kept)
-        await self._restore(config, await self._store.read(), record)
+        await self._restore(config, checkpoint := await self._store.read(), record)
         self._record = replace(
             self._record, attempts=tuple(it for it in attempts if it != config.fingerprint)
         )
+        # What other models have yet to finish goes on as after a clean stop.
+        (unfinished := Unfinished.unpack(checkpoint.unfinished)).deaths -= 1
         self.lanes.load(unfinished, self._position)
         self.recovered = self._outdated = True
         await self.checkpoint()
+        return True
 
     async def _follow(self) -> None:
         if self._outdated:
@@ -267,8 +277,7 @@ class Runner:
         while room and self._may_take() and (self._replay or not replay_only) and time.perf_counter() < ends:
             await self._take()
             taken = True
-        if (record := self._next_config()) and not (self.lanes.busy or replay_only):
-            await self._change_config(record)
+        if not replay_only and (record := self._next_config()) and await self._change_config(record):
             return
         if ticks and room and not (taken or self._log.ready or self._replay or self.lanes.full):
             self._ask_for_tick()
