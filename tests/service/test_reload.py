@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import time
 from contextlib import closing
 
 import pytest
@@ -9,7 +10,7 @@ from prometheus_client import generate_latest
 
 import tracker.service.runner
 from tests.rig import TrackerProcess, eventually, message, payloads, publish, subscribed
-from tests.service.reloading import T, chance, counter, latest, readings, reload, route, write
+from tests.service.reloading import chance, counter, latest, readings, reload, route, write
 from tracker.engine import Message, load_config
 from tracker.errors import TrackerError
 from tracker.service.app import Service
@@ -130,7 +131,7 @@ async def crash_with(config, mosquitto, folder, messages):
     """Leaves a folder whose journal has these, as a process would that died after acknowledging them."""
     with closing((service := Service(load_config(config), mosquitto.broker, folder)).database):
         await service.recover()
-        stamped = [Message(each.topic, each.payload, T) for each in messages]
+        stamped = [Message(each.topic, each.payload, time.time()) for each in messages]
         append(service.database, service.journal.backlog.end + 1, Batch(stamped))
 
 
