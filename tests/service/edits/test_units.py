@@ -373,3 +373,13 @@ def test_a_corrected_mean_is_no_other_temperature_scale(folder, old, new):
     folder.start(outdoors(old, 11, 0.5))
     before = belief(folder.read(*((ts, {"x": 12 + ts / 10}) for ts in range(5))))
     assert belief(folder.start(outdoors(new, 11, 0.5))) == approx(before, abs=0.05)
+
+
+@pytest.mark.parametrize("kind", ["reverting", "level"])
+@pytest.mark.parametrize("offset", [-0.5, -5])
+def test_a_filter_is_not_left_sure_of_a_value_that_its_route_now_corrects(folder, kind, offset):
+    folder.start(model := outdoors(13, 11, 0.5, kind), routes=routes())
+    before = belief(send(folder, *((ts, {"x": 4 + ts / 10}) for ts in range(5))))
+    mean, sd = belief(folder.start(model, routes=routes(offset=offset)))
+    assert abs(before[0] + offset - mean) < 3 * sd
+    assert (sd < 1) == (offset == -0.5)

@@ -187,7 +187,9 @@ class _Change:
         if _miss(usual, self.now) < FAR and self._is_absurd(anew, self.now):
             return
         verdict.readings[self.name] = linear if self._mends(usual, anew) else None
-        verdict.restarts |= self._filtered and shift > (FAR * min(sds) if self._wanders else max(sds))
+        # The belief is as narrow as the sensor allows, however widely the variable ranges.
+        borne = min(FAR * min(sds), math.inf if self._wanders else max(sds))
+        verdict.restarts |= self._filtered and shift > borne
 
     def _mends(self, was: float, now: float) -> bool:
         """Whether a value made no sense before the edit, and does after it."""
