@@ -121,6 +121,16 @@ async def test_a_clean_stop_in_the_midst_of_redeliveries_doubles_none(hasty_nats
         assert await reader.finish(3, 0.5) == 3
 
 
+async def test_the_broker_counts_as_unheard_while_newer_messages_are_held_back(nats_mqtt):
+    await crash_with(reader := Reader(nats_mqtt.broker), 0, 2)
+    async with reader.life():
+        await reader.send(1)
+        await eventually(lambda: reader.link._waiting)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(reader.link.ping(), 0.1)
+        assert not reader.arrived
+
+
 async def test_nothing_waits_for_nats_after_a_crash_that_left_nothing_unacknowledged(nats_mqtt):
     reader = Reader(nats_mqtt.broker, count())
     await crash_with(reader, 0, 0)
