@@ -4,9 +4,9 @@ import asyncio
 import signal
 import time
 from contextlib import closing
+from functools import partial
 
 import pytest
-from prometheus_client import generate_latest
 
 import tracker.service.runner
 from tests.rig import TrackerProcess, eventually, message, payloads, publish, subscribed
@@ -78,29 +78,25 @@ async def test_no_reading_is_lost_or_doubled_while_filters_widen_and_narrow(brok
     write(config, routes=narrow)
     sent = 0
 
-    async def stream(service):
+    async def after_traffic(request, filters):
         nonlocal sent
-        while not done:
-            # With no `ts`, only the transport can keep a reading from counting twice.
-            await publish(broker, *(message("site/a/e", {"s": "a", "n": sent + each}) for each in range(200)))
-            sent += 200
-            await eventually(lambda least=sent - 400: service.traffic.events_published > least)
+        if any(each.startswith("site/") for each in filters):
+            # With no `ts`, only the transport can tell a copy from a reading that is like the last.
+            await publish(broker, *[message("site/a/e", {"s": "a", "n": sent})] * 5)
+            sent += 5
+        return await request(filters)
 
-    done = False
     async with serving(config, broker) as service:
         await eventually(lambda: service.subscriber.current)
-        streaming = asyncio.create_task(stream(service))
-        for routes in (wide, narrow) * 3:
+        link = service.subscriber.link
+        link.unsubscribe = partial(after_traffic, link.unsubscribe)
+        for routes in (wide, narrow):
             write(config, routes=routes)
             assert await reload(service)
-        done = True
-        await streaming
         await publish(broker, message("site/a/last", {"s": "a"}))
         await eventually(lambda: "last" in service.runner.engine.runtimes["m"].entities)
-        assert (
-            f'tracker_readings_total{{model="m"}} {sent + 1:.1f}'
-            in generate_latest(service.registry).decode()
-        )
+        assert sent == 10
+        assert service.registry.get_sample_value("tracker_readings_total", {"model": "m"}) == sent + 1
 
 
 async def test_new_models_and_topics_are_served_and_old_ones_cleared(mosquitto, serving, config):
@@ -125,6 +121,21 @@ async def test_an_edit_of_metrics_alone_keeps_the_engine(mosquitto, serving, con
         write(config, metrics={"entities": ["m"]})
         assert await reload(service)
         assert service.runner.engine is engine and service.metrics_name_entities
+
+
+async def test_an_entitys_gauges_outlast_a_reload(mosquitto, serving, config):
+    def gauge():
+        labels = {"model": "m", "entity": "e", "variable": "ill", "state": "yes"}
+        return service.registry.get_sample_value("tracker_entity_probability", labels)
+
+    shown = {"metrics": {"entities": ["m"]}}
+    async with serving(write(config, **shown), mosquitto.broker) as service:
+        await publish(mosquitto.broker, *readings(1))
+        await eventually(gauge)
+        for prior in (0.5, 0.1):
+            write(config, {"m": counter(prior)}, **shown)
+            assert await reload(service)
+            assert gauge() == pytest.approx(chance(1, prior), abs=1e-6)
 
 
 async def crash_with(config, mosquitto, folder, messages):

@@ -70,7 +70,10 @@ class Unpacked:
     """A bundle's files in a temporary folder, which lasts as long as this does."""
 
     def __init__(self, bundle: bytes) -> None:
-        self._temporary = TemporaryDirectory(prefix="tracker-config-")
+        try:
+            self._temporary = TemporaryDirectory(prefix="tracker-config-")
+        except OSError as error:
+            raise TrackerError(f"there is no temporary folder to unpack it in ({error})") from None
         self._folder = Path(self._temporary.name)
         try:
             contents: _Contents = unpacker(_Contents).decode(zlib.decompress(bundle))

@@ -51,10 +51,10 @@ class Configs:
         self._store, self._finding = store, asyncio.Lock()
         self._loaded: dict[str, Config] = {}
 
-    def remember(self, config: Config) -> None:
-        """For one that is warmed up."""
-        known = self._loaded.pop(config.fingerprint, config)
-        self._loaded = dict([*self._loaded.items(), (config.fingerprint, known)][-KEPT:])
+    def remember(self, config: Config, fingerprint: str = "") -> None:
+        """For one that is warmed up. A log may know it by another `fingerprint` than its own."""
+        known = self._loaded.pop(fingerprint := fingerprint or config.fingerprint, config)
+        self._loaded = dict([*self._loaded.items(), (fingerprint, known)][-KEPT:])
 
     async def keep(self, config: Config) -> None:
         """Lets other processes find it too, unless it has code or was not loaded from files."""
@@ -74,7 +74,7 @@ class Configs:
                     log.warning("the stored config %s cannot be loaded: %s", fingerprint, error)
                     return None
                 # A later release may give the same files another fingerprint.
-                self._loaded[fingerprint] = self._loaded.get(config.fingerprint) or await warmed_up(config)
+                self.remember(self._loaded.get(config.fingerprint) or await warmed_up(config), fingerprint)
             return self._loaded.get(fingerprint)
 
 

@@ -74,6 +74,9 @@ class Reloader:
                 except TrackerError as error:
                     message = f"the config was not reloaded, and the old one runs on: {error}"
                     context.notices.report("reload_refused", message)
+                except asyncio.CancelledError:
+                    self._wanted = True  # A node runs this again once it has rejoined its cluster.
+                    raise
 
     async def examine(self, fingerprint: str) -> None:
         """Raises unless this process can go over to a config. Returns when that will hold up the least."""
@@ -90,8 +93,8 @@ class Reloader:
             return config
         if (config := await self._load()).fingerprint != fingerprint:
             raise TrackerError(
-                f"a config with Python files cannot be sent to other nodes, and {self._path} differs here; "
-                "give every node the same files"
+                f"{self._path} differs here, and the config could not be had through NATS, as none with "
+                "Python files can; give every node the same files"
             )
         self._context.configs.remember(config)
         return config

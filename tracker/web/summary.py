@@ -4,8 +4,8 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from tracker.engine.runtime import ModelRuntime
 from tracker.engine.state.entity import Entity
@@ -63,9 +63,14 @@ def status_of(runtime: ModelRuntime, name: str, entity: Entity) -> dict[str, Any
     }
 
 
-@lru_cache(maxsize=256)
+_featured: WeakKeyDictionary[Estimator[Any], dict[str, str | None]] = WeakKeyDictionary()
+"""Weak, so that a reload lets go of the old models."""
+
+
 def featured(estimator: Estimator[Any]) -> dict[str, str | None]:
     """Each variable, those that alarms watch first, with the one state that speaks for it, if one does."""
+    if estimator in _featured:
+        return _featured[estimator]
     config, variables = estimator.config, estimator.variables
     known = probabilities(variables, config.events)
     shown: dict[str, str | None] = {}
@@ -76,6 +81,7 @@ def featured(estimator: Estimator[Any]) -> dict[str, str | None]:
     # What a sensor reports outright is of less interest than what is inferred.
     for name in sorted(variables, key=estimator.inputs.__contains__):
         shown.setdefault(name, variables[name].positive)
+    _featured[estimator] = shown
     return shown
 
 

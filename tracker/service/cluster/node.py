@@ -36,7 +36,7 @@ from tracker.service.mqtt.traffic import play
 from tracker.service.process import Process
 from tracker.service.runner import Runner
 from tracker.service.status import OFFLINE
-from tracker.service.tasks import in_background, together, until
+from tracker.service.tasks import in_background, together, until, wait_until
 from tracker.service.threads import locked
 
 log = logging.getLogger(__name__)
@@ -187,7 +187,7 @@ class Node(Process):
                         self._probe.watch(),
                         compare_when_held(self.membership, self.reconciler, lambda: self.workers),
                         self.reloader.run(),
-                        keep_voting(self.membership, self.reloader.examine),
+                        keep_voting(self.membership, self.reloader.examine, self._loaded),
                         self._tend_retained(self._broker, self.membership.roster.token, cluster=True),
                     )
                     async with in_background(duties) as holding:
@@ -218,6 +218,15 @@ class Node(Process):
 
     async def introduce(self, config: Config) -> None:
         await propose(self.membership, config.fingerprint)
+        await wait_until(self._has_adopted)
+
+    def _has_adopted(self) -> bool:
+        return self._shared is not None and self._shared.record == self.membership.roster.config_record
+
+    def _loaded(self) -> set[int] | None:
+        if not (self._has_adopted() and all(runner.up_to_date for runner in self.runners)):
+            return None
+        return {lease.number for lease in self._duties if lease.kind == "partition"}
 
     async def _adopt(self, shared: NodeContext, record: ConfigRecord) -> None:
         if record.fingerprint != shared.config.fingerprint:

@@ -2,7 +2,7 @@
 
 1. The node that is told to reload stores the config's files, and proposes it in the roster.
 2. Every node loads it and checks it against its own partitions. One refusal ends the proposal.
-3. Once all have accepted, it becomes the roster's config, which each node then adopts.
+3. Once all have accepted, and every partition is checked, it is the roster's config, which each node adopts.
 4. The intake puts that in every partition's log, and each partition applies it there.
 """
 
@@ -30,20 +30,25 @@ async def propose(membership: Membership, fingerprint: str) -> None:
         raise TrackerError(roster.refusal or "another config was proposed at the same time")
 
 
-async def keep_voting(membership: Membership, examine: Callable[[str], Awaitable[None]]) -> None:
-    """Runs until cancelled. `examine` raises `TrackerError` for a fingerprint that this node refuses."""
+async def keep_voting(
+    membership: Membership, examine: Callable[[str], Awaitable[None]], loaded: Callable[[], set[int] | None]
+) -> None:
+    """Runs until cancelled. `examine` raises `TrackerError` for a fingerprint that this node refuses.
+
+    `loaded` gives the node's partitions, or None unless all of them have the cluster's config.
+    """
     while True:
         proposal, node = membership.roster.proposal, membership.node
-        if proposal and node not in proposal.accepted:
+        if proposal and (partitions := loaded()) is not None:
             try:
-                await examine(proposal.fingerprint)
+                if node not in proposal.accepted or partitions - set(proposal.checked):
+                    await examine(proposal.fingerprint)
             except TrackerError as error:
                 await membership.amend(partial(_refuse, proposal.fingerprint, f"node {node}: {error}"))
             else:
-                await membership.amend(partial(_accept, proposal.fingerprint, node))
-        elif proposal and membership.roster.nodes.keys() <= set(proposal.accepted):
-            # Those that had yet to vote have left.
-            await membership.amend(partial(_accept, proposal.fingerprint, node))
+                # It is said again, since those that had yet to vote may have left.
+                checked = partitions.intersection(loaded() or ())
+                await membership.amend(partial(_accept, proposal.fingerprint, node, checked))
         await asyncio.sleep(membership.interval / 2)
 
 
@@ -52,8 +57,11 @@ def _refuse(fingerprint: str, reason: str, roster: Roster) -> None:
         roster.proposal, roster.refusal = None, reason[:2000]
 
 
-def _accept(fingerprint: str, node: str, roster: Roster) -> None:
+def _accept(fingerprint: str, node: str, partitions: set[int], roster: Roster) -> None:
     if (proposal := roster.proposal) and proposal.fingerprint == fingerprint:
         proposal.accepted = sorted({*proposal.accepted, node})
-        if roster.nodes.keys() <= set(proposal.accepted):
+        proposal.checked = sorted({*proposal.checked, *partitions})
+        if roster.nodes.keys() <= set(proposal.accepted) and len(proposal.checked) == roster.count(
+            "partition"
+        ):
             roster.adopt(fingerprint)

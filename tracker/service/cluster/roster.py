@@ -54,6 +54,8 @@ class Proposal(msgspec.Struct):
     fingerprint: str
     author: str
     accepted: list[str] = []
+    checked: list[int] = []
+    """The partitions whose stored state is known to fit it."""
 
 
 class Roster(msgspec.Struct):

@@ -3,6 +3,7 @@
 import time
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 from prometheus_client import Metric
@@ -38,7 +39,9 @@ def _samples(posterior: dict[str, Any]) -> Iterator[tuple[str, tuple[str, ...], 
 class Shown:
     """The entities of one model that have gauges. Each keeps its place until it expires."""
 
-    def __init__(self, settings: Metrics, estimator: Estimator[Any], clock: Callable[[], float]) -> None:
+    def __init__(
+        self, settings: Metrics, estimator: Estimator[Any], clock: Callable[[], float], former: "Shown | None"
+    ) -> None:
         self._expires = settings.expires
         self._clock = clock
         series = sum(len(variable.states) or 2 for variable in estimator.variables.values())
@@ -46,6 +49,8 @@ class Shown:
         self._latest: OrderedDict[str, tuple[float, dict[str, Any]]] = OrderedDict()
         """When each expires, and its posterior; the soonest first."""
         self._refused_until = -1.0
+        for name, (expires, posterior) in islice(former._latest.items(), self._room) if former else ():
+            self._latest[name] = min(expires, clock() + self._expires), posterior
 
     @property
     def capped(self) -> bool:
@@ -122,11 +127,13 @@ class PosteriorCollector(Collector):
         return any(metrics.shown for metrics in self._models.values())
 
     def configure(self, config: Config, settings: Metrics) -> None:
-        """Histograms go on counting. Each entity's gauges come back with its next reading."""
-        for metrics in self._models.values():
-            metrics.shown = None
-        for name in config.models.keys() & settings.entities:
-            self._models[name].shown = Shown(settings, config.models[name], self._clock)
+        """Histograms go on counting, and entities keep their gauges as far as there is room."""
+        wanted = config.models.keys() & settings.entities
+        for name in sorted({*self._models, *wanted}):
+            metrics = self._models[name]
+            former, metrics.shown = metrics.shown, None
+            if name in wanted:
+                metrics.shown = Shown(settings, config.models[name], self._clock, former)
 
     def collect(self) -> Iterator[Metric]:
         yield from health_metrics(self._models)
