@@ -99,6 +99,28 @@ async def test_no_reading_is_lost_or_doubled_while_filters_widen_and_narrow(brok
         assert service.registry.get_sample_value("tracker_readings_total", {"model": "m"}) == sent + 1
 
 
+async def test_no_reading_is_doubled_after_a_death_with_both_filters(mosquitto, serving, config, tmp_path):
+    broker = mosquitto.broker
+    service = Service(load_config(write(config, routes=[route("site/a/{id}")])), broker, tmp_path / "state")
+    reached = asyncio.Event()
+
+    async def unsubscribe(filters):
+        if "site/a/+" in filters:
+            reached.set()
+            await asyncio.Event().wait()
+
+    async with in_background(service.run(asyncio.Event())):
+        await eventually(lambda: service.subscriber.current)
+        service.subscriber.link.unsubscribe = unsubscribe
+        write(config, routes=[route("site/+/{id}")])
+        service.reloader.ask()
+        await eventually(reached.is_set)
+    await publish(broker, *[message("site/a/e", {"s": "a"})] * 5, message("site/b/last", {"s": "a"}))
+    async with serving(config, broker) as service:
+        await eventually(lambda: "last" in service.runner.engine.runtimes["m"].entities)
+        assert service.registry.get_sample_value("tracker_readings_total", {"model": "m"}) == 6
+
+
 async def test_new_models_and_topics_are_served_and_old_ones_cleared(mosquitto, serving, config):
     broker = mosquitto.broker
     async with subscribed(broker, "beliefs/#", "up") as received, serving(config, broker) as service:

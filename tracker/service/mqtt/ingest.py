@@ -71,7 +71,7 @@ class Intake:
         self._bytes = 0
         self._paused: MqttConnection | None = None
         self.largest_payload = largest_payload
-        self.copies: Copies | None = None
+        self.copies = Copies()
 
     def on_message(self, link: MqttConnection, delivery: Delivery) -> None:
         self.watch.note(link, delivery)
@@ -82,7 +82,7 @@ class Intake:
             link.pause()
         if delivery.qos:
             batch.packet_ids.append(delivery.mid)
-        if delivery.topic == PROBE or (self.copies and self.copies.is_copy(delivery)):
+        if delivery.topic == PROBE or self.copies.is_copy(link, delivery):
             return
         self.traffic.messages_received += 1
         # The engine refuses an oversized payload on its length alone, so the rest need not be stored.
@@ -182,6 +182,8 @@ class Subscriber:
             async with in_background(together(watch, self._keep_subscribed(link))) as watching:
                 await asyncio.wait([watching, link.lost], return_when=asyncio.FIRST_COMPLETED)
 
+        # The last process may have ended between subscribing and unsubscribing.
+        self.intake.copies.expect(await self._record.subscribed())
         await stay_connected(
             broker, replace(options, on_message=self.intake.on_message), subscribe, advice, permit
         )
@@ -223,12 +225,10 @@ class Subscriber:
         outdated = [each for each in before if each not in filters]
         if new and before:
             await self._record.note_subscribed([*before, *new])
-        self.intake.copies = Copies(outdated, new) if link.version == "5" and outdated and new else None
-        try:
-            refused = await link.subscribe(new if only_new else filters)
-            await link.unsubscribe(outdated)
-        finally:
-            self.intake.copies = None
+        self.intake.copies.expect([*before, *new] if outdated else [])
+        refused = await link.subscribe(new if only_new else filters)
+        await link.unsubscribe(outdated)
+        self.intake.copies.expect([])
         self._notices.report_limits(link.lost_in_reading())
         self.answered.set()
         self._subscribed = filters

@@ -1,16 +1,18 @@
 """Recognises the messages that a broker sends again because their acknowledgements never reached it."""
 
+import re
 import zlib
 from array import array
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, combinations
 from typing import Any
 
 import msgspec
 
+from tracker.config.filters import overlap
 from tracker.config.topics import filter_pattern
 from tracker.engine import Message
-from tracker.service.mqtt.connection import Delivery
+from tracker.service.mqtt.connection import Delivery, MqttConnection
 
 REMEMBERED_DELIVERIES = 32_768
 GENERATION = 4096
@@ -61,19 +63,25 @@ class SeenDeliveries(msgspec.Struct, array_like=True, kw_only=True):
 
 
 class Copies:
-    """For the moment in which a session has both an old filter and a new one that overlaps it.
+    """For the time in which a session has both an old filter and a new one that overlaps it.
 
     Under MQTT 5, Mosquitto then sends a message once for each, one right after the other.
     """
 
-    def __init__(self, old: list[str], new: list[str]) -> None:
-        self._sides = [[filter_pattern(each) for each in side] for side in (old, new)]
+    def __init__(self) -> None:
+        self._patterns: list[re.Pattern[str]] = []
         self._last: tuple[str, bytes] | None = None
 
-    def is_copy(self, delivery: Delivery) -> bool:
+    def expect(self, filters: list[str]) -> None:
+        """Takes all that the session may have. Those of one config never overlap."""
+        shared = {each for pair in combinations(filters, 2) if overlap(*pair) for each in pair}
+        self._patterns = [filter_pattern(each) for each in shared]
+        self._last = self._last if shared else None
+
+    def is_copy(self, link: MqttConnection, delivery: Delivery) -> bool:
+        if not self._patterns or link.version != "5":
+            return False
         message = delivery.topic, delivery.payload
-        copy = message == self._last and all(
-            any(each.fullmatch(delivery.topic) for each in side) for side in self._sides
-        )
+        copy = message == self._last and sum(bool(it.fullmatch(delivery.topic)) for it in self._patterns) > 1
         self._last = None if copy or delivery.retain else message
         return copy
