@@ -7,8 +7,8 @@ import os
 import signal
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from typing import Any
 
 log = logging.getLogger(__name__)
@@ -28,6 +28,19 @@ async def in_background(work: Coroutine[Any, Any, Any]) -> AsyncIterator[asyncio
         await asyncio.wait([task])
     if not task.cancelled():
         task.result()
+
+
+@contextmanager
+def keeping_cancellation() -> Iterator[None]:
+    """For a library's `asyncio.wait_for`, which before Python 3.12 drops one that comes with the result."""
+    task = asyncio.current_task()
+    assert task
+    before = task.cancelling()
+    try:
+        yield
+    finally:
+        if task.cancelling() > before:
+            raise asyncio.CancelledError
 
 
 async def until(event: asyncio.Event, *tasks: asyncio.Future[Any]) -> None:

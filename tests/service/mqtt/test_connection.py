@@ -104,3 +104,17 @@ async def test_many_filters_are_asked_for_eight_at_a_time(mosquitto, monkeypatch
         await publish(mosquitto.broker, *(message(topic, 1) for topic in topics))
         await eventually(lambda: len(received) == len(topics))
     assert sizes == [8, 8, 4]
+
+
+async def test_a_cancellation_that_comes_with_the_brokers_answer_is_not_lost(mosquitto):
+    class Cancelled(MqttConnection):
+        def _on_connect(self, *arguments):
+            super()._on_connect(*arguments)
+            connecting.cancel()
+
+    async def connect():
+        async with Cancelled(mosquitto.broker, ConnectionOptions(), version5=True):
+            pass
+
+    await asyncio.wait([connecting := asyncio.create_task(connect())])
+    assert connecting.cancelled()

@@ -33,7 +33,7 @@ from tracker.service.mqtt import reasons
 from tracker.service.mqtt.broker import Broker
 from tracker.service.mqtt.limits import SESSION_EXPIRY as SESSION_EXPIRY
 from tracker.service.mqtt.limits import BrokerLimits
-from tracker.service.tasks import in_background
+from tracker.service.tasks import in_background, keeping_cancellation
 
 RECEIVE_WINDOW = 32_768
 """Deliveries that may await their acknowledgement. Mosquitto holds so many on top of its queue, which lets a
@@ -165,7 +165,8 @@ class MqttConnection:
 
     async def __aenter__(self) -> Self:
         try:
-            await self._mqtt.__aenter__()
+            with keeping_cancellation():
+                await self._mqtt.__aenter__()
         except aiomqtt.MqttCodeError as error:
             self._paho._sock_close()
             code = getattr(error.rc, "value", reasons.FAILURE)
@@ -190,7 +191,7 @@ class MqttConnection:
         try:
             self.flush()
             self._mqtt.timeout = 2
-            with suppress(aiomqtt.MqttError):
+            with suppress(aiomqtt.MqttError), keeping_cancellation():
                 if not self._client.always_will:
                     await self._mqtt.__aexit__(None, None, None)
         finally:
