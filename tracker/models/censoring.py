@@ -80,7 +80,7 @@ class CensoredNumber:
 
     def __call__(self, raw: object) -> float | None:
         if isinstance(raw, str) and (side := self._written_side(raw)):
-            return self._beyond(side)
+            return self.beyond(side)
         number = _ANY_NUMBER(raw)
         if number is None or number < self._missing_below:
             return None
@@ -88,9 +88,10 @@ class CensoredNumber:
         self._number(number)
         if side and not self._least <= number <= self._most:
             raise ValueError(f"{number:g} is absurdly far beyond what the sensor can measure")
-        return self._beyond(side) if side else number
+        return self.beyond(side) if side else number
 
-    def _beyond(self, side: int) -> float:
+    def beyond(self, side: int) -> float:
+        """The parsed value of any reading that is censored on that side."""
         return math.nextafter(self.below if side < 0 else self.above, side * math.inf)
 
     def _written_side(self, raw: str) -> int:

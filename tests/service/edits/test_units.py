@@ -383,3 +383,38 @@ def test_a_filter_is_not_left_sure_of_a_value_that_its_route_now_corrects(folder
     mean, sd = belief(folder.start(model, routes=routes(offset=offset)))
     assert abs(before[0] + offset - mean) < 3 * sd
     assert (sd < 1) == (offset == -0.5)
+
+
+def glucose(family, scale=1.0, **censored):
+    x = {"mean": 120 * scale, "sd": 50 * scale, "timescale": 100}
+    own = {"components": {"x": x | {"type": "reverting"}}} if family == "kalman" else {"vitals": {"x": x}}
+    model = MODELS[family if family == "kalman" else "vitals"]() | own
+    model |= {"inputs": {"x": {"sd": 5 * scale, "censored": censored or None}}}
+    if family == "ensemble":
+        return {"family": family, "members": dict.fromkeys("ab", glucose("kalman", scale, **censored))}
+    return model
+
+
+@pytest.mark.parametrize("family", ["kalman", "vitals", "ensemble"])
+@pytest.mark.parametrize("bound", ["Low", "High"])
+@pytest.mark.parametrize(
+    ("scale", "below", "above"), [(1 / 18, 2.2, 22.25), (1 / 18, 40 / 18, 400 / 18), (1, 39, 401)]
+)
+def test_a_censored_reading_stays_one_under_a_rounded_limit(folder, family, bound, scale, below, above):
+    readings = [(ts, {"x": bound}) for ts in range(3)]
+    folder.start(glucose(family, below=40, above=400), routes=routes())
+    folder.read(*readings)
+    new = glucose(family, scale, below=below, above=above)
+    assert belief(folder.start(new, routes=routes(scale=scale))) == approx(afresh(new, *readings))
+
+
+@pytest.mark.parametrize("censored", [{}, {"below": 20}])
+def test_a_bound_that_is_now_well_within_range_is_not_run_again_as_a_measurement(folder, censored):
+    folder.start(glucose("kalman", below=40))
+    before = belief(folder.read((0, {"x": "Low"})))
+    folder.read((0, {"x": 45}), entity="measured")
+    events = folder.start(new := glucose("kalman", **censored))
+    assert belief([each for each in events if "/e/" in each.topic]) == approx(before)
+    assert belief(folder.read((-1, {"x": 50}), entity="measured")) == approx(
+        afresh(new, (-1, {"x": 50}), (0, {"x": 45}))
+    )

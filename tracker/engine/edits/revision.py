@@ -76,7 +76,7 @@ class Revision:
         lasting = verdict.set_aside - (set() if model.temporal else self._stepper.lasting)
         base = _after(timeline, lasting) if lasting and not verdict.restarts else timeline.checkpoints[0]
         if verdict.readings:
-            _rewrite(timeline, base.ts, verdict.readings)
+            _rewrite(timeline, base.ts, verdict)
         findings = self._findings(base.held, verdict)
         afresh = verdict.restarts or (not base.steps and self._knows_starts and entity.started_from != {})
         if afresh:
@@ -162,10 +162,10 @@ def _after(timeline: Timeline, inputs: set[str]) -> FilterState:
     return next(it for it in (*timeline.checkpoints, timeline.previous, timeline.estimate) if it.ts >= last)
 
 
-def _rewrite(timeline: Timeline, start: float, conversions: Conversions) -> None:
+def _rewrite(timeline: Timeline, start: float, verdict: Verdict) -> None:
     """Keeps the readings after `start`, in their new units."""
     stamps: dict[float, list[Entry]] = {
-        ts: [[id, converted(values, conversions)] for id, values in entries]
+        ts: [[id, verdict.converted(values)] for id, values in entries]
         for ts, entries in _stamps(timeline)
         if ts > start
     }

@@ -18,7 +18,8 @@ import msgspec
 
 from tracker.engine.config import Config
 from tracker.estimators import Estimator
-from tracker.estimators.protocol import Input
+from tracker.estimators.protocol import Input, Value, converted
+from tracker.models.censoring import CensoredNumber
 from tracker.values import Number
 
 Normals = Sequence[tuple[float, float]]
@@ -65,6 +66,8 @@ class Units(msgspec.Struct):
     """A filter's continuous variables at the start."""
     words: dict[str, dict[str, Any]] = {}
     """What the inputs that are no numbers make of their aliases, of `true`, and of a bare score."""
+    censored: dict[str, tuple[float | None, float | None]] = {}
+    """The ends of the ranges of the sensors that have any."""
 
 
 def units_of(config: Config, model: str) -> Units:
@@ -76,7 +79,10 @@ def units_of(config: Config, model: str) -> Units:
     inputs = {name: list(it.scale.normals) for name, it in estimator.inputs.items() if it.scale}
     inputs = {name: normals for name, normals in inputs.items() if normals}
     words = {name: found for name, source in estimator.inputs.items() if (found := _words(source))}
-    return Units(routes, inputs, _starting_normals(estimator) if inputs and estimator.temporal else {}, words)
+    variables = _starting_normals(estimator) if inputs and estimator.temporal else {}
+    ranges = {name: getattr(source.config, "censored", None) for name, source in estimator.inputs.items()}
+    censored = {name: (ends.below, ends.above) for name, ends in ranges.items() if ends}
+    return Units(routes, inputs, variables, words, censored)
 
 
 def _words(source: Input) -> dict[str, Any]:
@@ -104,6 +110,14 @@ class Verdict:
     facts: dict[str, Linear | None] = field(default_factory=dict)
     restarts: bool = False
     """Whether a filter's belief is in doubt too, so that it starts again from its prior."""
+    bounds: dict[tuple[str, float], float] = field(default_factory=dict)
+    """The stored forms of inputs' censored readings, and what stands for them at the new limits."""
+
+    def converted(self, values: Mapping[str, Value]) -> dict[str, Value]:
+        """A stored reading as it is to be run again."""
+        numbers = (item for item in values.items() if isinstance(item[1], float))
+        bounds = {item[0]: self.bounds[item] for item in numbers if item in self.bounds}
+        return converted(values, self.readings) | bounds
 
     @property
     def set_aside(self) -> set[str]:
@@ -116,7 +130,7 @@ class UnitChanges:
 
     def __init__(self, old: Units, new: Units, estimator: Estimator[Any]) -> None:
         changes = (_Change(name, old, new, estimator) for name in estimator.inputs)
-        self._changes = {each.name: each for each in changes if each.rerouted or each.before != each.now}
+        self._changes = {each.name: each for each in changes if each.edited}
 
     def judge(self, stored: Iterable[tuple[str, object]]) -> Verdict:
         """For an entity that has these inputs and values."""
@@ -126,6 +140,7 @@ class UnitChanges:
                 numbers[name].append(value)
         for name, own in numbers.items():
             self._changes[name].judge(median_low(own) if own else None, verdict)
+            self._changes[name].judge_bounds(own, verdict)
         return verdict
 
 
@@ -137,6 +152,8 @@ class _Change:
         self.before, self.now = before, now = old.inputs.get(name, []), new.inputs.get(name, [])
         self.rerouted, linear = _rerouting(old.routes.get(name, []), new.routes.get(name, []))
         self.rerouted |= not _agree(old.words.get(name, {}), new.words.get(name, {}))
+        self._range = old.censored.get(name, (None, None))
+        self.edited = self.rerouted or before != now or self._range != new.censored.get(name, (None, None))
         self._linear = linear if now and self._source.parse.form == Number.form else None
         self._wanders = bool(self._source.scale and self._source.scale.drift)
         """Then its mean and greatest sd say only where it starts."""
@@ -177,6 +194,24 @@ class _Change:
             verdict.readings[name] = None
         elif usual is not None and moved and not self._wanders:
             verdict.restarts |= self._mends(usual, usual)
+
+    def judge_bounds(self, stored: Iterable[float], verdict: Verdict) -> None:
+        """A censored reading is stored as a number just past its limit, and must not become a measurement."""
+        (below, above), parse = self._range, self._source.parse
+        if (by := verdict.readings.get(self.name, (1.0, 0.0))) is None:
+            return
+        slack, bounds = NEGLIGIBLE * min((sd for _, sd in self.now), default=0.0), {}
+        for value in stored:
+            if side := int(above is not None and value > above) - int(below is not None and value < below):
+                side = side if by[0] > 0 else -side
+                reach = value * by[0] + by[1] + side * slack
+                if not (isinstance(parse, CensoredNumber) and parse.side(reach) == side):
+                    verdict.readings[self.name] = None
+                    return
+                bounds[self.name, value] = parse.beyond(side)
+        if any(value != bound for (_, value), bound in bounds.items()):
+            verdict.readings[self.name] = by
+        verdict.bounds |= bounds
 
     def _judge_route(self, usual: float, linear: Linear, verdict: Verdict) -> None:
         """Either the device has changed, or the route was wrong all along. A fact comes by no route."""
