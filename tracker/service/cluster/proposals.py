@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from tracker.errors import TrackerError
-from tracker.service.cluster.roster import Membership, Proposal, Roster
+from tracker.service.cluster.roster import Membership, ProposedConfig, Roster
 from tracker.service.tasks import wait_until
 
 
@@ -21,7 +21,7 @@ async def propose(membership: Membership, fingerprint: str) -> None:
 
     def table(roster: Roster) -> None:
         if not roster.proposal:
-            roster.proposal, roster.refusal = Proposal(fingerprint, node), ""
+            roster.proposal, roster.refusal = ProposedConfig(fingerprint, node), ""
 
     while not await membership.amend(table):
         await wait_until(lambda: not membership.roster.proposal)

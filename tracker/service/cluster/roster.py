@@ -48,7 +48,7 @@ class Lease(NamedTuple):
     """Greater than that of every earlier holder."""
 
 
-class Proposal(msgspec.Struct):
+class ProposedConfig(msgspec.Struct):
     """A config that waits for every node to accept it."""
 
     fingerprint: str
@@ -67,7 +67,7 @@ class Roster(msgspec.Struct):
     holders: dict[Kind, list[tuple[str, int] | None]]
     """The node and epoch of each lease."""
     config_record: ConfigRecord = NO_RECORD
-    proposal: Proposal | None = None
+    proposal: ProposedConfig | None = None
     refusal: str = ""
     """Why the last proposal was refused."""
     lease: float = LEASE
