@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
-# The tests of one file share servers, so they stay in one process.
-PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+# The tests of one file share servers, so they stay in one process. Many only wait, so four suit two cores too.
+PYTEST := $(BIN)/pytest --numprocesses 4 --dist loadfile
 
 .PHONY: demo test quick lint docs bench
 
