@@ -17,10 +17,12 @@ from tests.service.test_formats import STORES, fill, observe, require_same
 from tracker.base.packing import pack, unpack
 from tracker.engine import load_config
 from tracker.service.cluster import history
+from tracker.service.cluster.bundles import JetStreamBundles
 from tracker.service.cluster.jetstream import JetStream
 from tracker.service.cluster.log import INTAKE, Reader, Record, Writer
 from tracker.service.cluster.node import open_streams
 from tracker.service.cluster.roster import FORMAT, Membership, read_roster
+from tracker.service.configs import Configs
 from tracker.service.mqtt.connection import Traffic
 from tracker.service.threads import run_locked
 
@@ -43,7 +45,7 @@ async def resume(nats, epoch):
     return await run_locked(partial(observe, holder.engine, config.models))
 
 
-@pytest.mark.parametrize("version", sorted(int(each.name.partition(".")[0]) for each in KEPT.iterdir()))
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
 async def test_a_cluster_of_each_format_opens_whole(version, nats):
     appended, keys, expected = unpack(gzip.decompress((KEPT / f"{version}.msgpack.gz").read_bytes()))
     await open_streams(nats, load_config(STORES))
@@ -52,7 +54,11 @@ async def test_a_cluster_of_each_format_opens_whole(version, nats):
     for key, value in keys.items():
         await nats.put(key, value)
     assert {subject.partition(".")[0] for subject, _ in appended} == {"log", "state", "history"}
-    assert (await read_roster(nats))[0].count("partition") == 1
+    roster, _ = await read_roster(nats)
+    assert roster.count("partition") == 1
+    if version > 1:
+        stored = await Configs(JetStreamBundles(nats)).find(roster.config_record.fingerprint)
+        assert expected.keys() <= stored.models.keys()
     require_same(await resume(nats, epoch=2), expected)
 
 
@@ -62,15 +68,17 @@ async def write_store(servers):
     async with JetStream(cluster) as nats:
         await nats.open_keys()
         await open_streams(nats, config)
-        await Membership(nats, cluster, "kept").join()
+        await (membership := Membership(nats, cluster, config.fingerprint)).join()
         append, history.ARCHIVE_AT = nats.append, 10
         nats.append = lambda *entry: appended.append(entry) or append(*entry)
         holder = Holder(nats, config, 1)
         await holder.load()
         later = fill(holder.engine)
         await holder.save(0, {})
-        await Writer(nats, INTAKE, 1).append({0: Record(later, [*range(1, len(later) + 1)], len(later))})
-        keys = {key: (await nats.get(key))[0] for key in ("roster", "partition.0")}
+        await JetStreamBundles(nats).put(config.fingerprint, config.origin.bundle)
+        (writer := Writer(nats, INTAKE, 1)).config = membership.roster.config_record
+        await writer.append({0: Record(later, [*range(1, len(later) + 1)], len(later))})
+        keys = {key: (await nats.get(key))[0] for key in ("roster", "partition.0", "bundles")}
         store = pack((appended, keys, await resume(nats, epoch=2)))
     return gzip.compress(store, mtime=0)
 

@@ -17,6 +17,8 @@ from tests.rig import message
 from tracker.engine import load_config
 from tracker.estimators import FAMILIES
 from tracker.service.app import Service
+from tracker.service.configs import ConfigRecord
+from tracker.service.lanes import Entry
 from tracker.service.storage.backlog import Batch, append
 from tracker.service.storage.sqlite import FILE_NAME, FORMAT
 
@@ -80,6 +82,7 @@ async def test_a_store_of_each_format_opens_whole(version, tmp_path):
     store, runner = await recover(tmp_path)
     with closing(store):
         assert len(runner.outbox) >= 4 * len(expected)
+        assert store.db.execute("PRAGMA user_version").fetchone() == (FORMAT,)
         require_same(observe(runner.engine, expected), expected)
 
 
@@ -88,7 +91,7 @@ def require_same(seen, expected):
         # Particles are float32, whose rounding differs between processors and can change a resampling.
         loose = {"belief": seen[model]["belief"]} if model in ("robot", "vitals") else {}
         assert seen[model] == pytest.approx(values | loose), model
-        assert (values["entity"], values["seq"], values["count"]) == ("patient", 17, 2)
+        assert (values["entity"], values["count"]) == ("patient", 2) and values["seq"] >= 17
 
 
 def test_the_kept_stores_cover_every_family():
@@ -107,12 +110,14 @@ def fill(engine):
 
 
 async def write_store():
-    """A snapshot, and a journal on top of it, as a crash leaves them."""
+    """A checkpoint with unfinished work and its config's files, and a journal, as a crash leaves them."""
     with tempfile.TemporaryDirectory() as folder:
         store, runner = await recover(Path(folder))
         journalled = fill(engine := runner.engine)
+        runner.lanes.add(Entry(0, journalled[::4]))
         await runner.checkpoint()
-        append(store, 1, Batch(journalled))
+        append(store, 1, Batch([each for each in journalled if each not in journalled[::4]]))
+        append(store, 2, Batch(config=ConfigRecord(2, engine.config.fingerprint, T + 16)))
         for item in journalled:
             engine.handle(item)
         expected = observe(engine, engine.config.models)

@@ -12,7 +12,7 @@ from tracker.service.checkpoint import Checkpoint
 from tracker.service.configs import ConfigRecord
 from tracker.service.storage.backlog import journal_bytes
 from tracker.service.storage.history import StoredHistory
-from tracker.service.storage.sqlite import Database, checked, with_checksum
+from tracker.service.storage.sqlite import FORMAT, Database, checked, with_checksum
 from tracker.service.threads import locked
 
 log = logging.getLogger(__name__)
@@ -88,6 +88,7 @@ class SqliteStore:
     def _write(self, checkpoint: Checkpoint, runtimes: Mapping[str, ModelRuntime]) -> None:
         db = self._db
         with self._database.transaction():
+            db.execute(f"PRAGMA user_version = {FORMAT}")
             self._write_amendments()
             for model, (layout, shared) in checkpoint.models.items():
                 runtime, row = runtimes[model], (model, with_checksum(pack(layout)), with_checksum(shared))

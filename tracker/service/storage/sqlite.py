@@ -16,7 +16,8 @@ from tracker.errors import TrackerError
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT = 2
+"""An earlier format is read as it is. The first checkpoint raises it, which shuts earlier releases out."""
 FILE_NAME = "state.sqlite3"
 _APPLICATION_ID = int.from_bytes(b"BLFT")
 _CHECKED_WHOLE = 2**30
