@@ -74,6 +74,15 @@ async def test_a_config_that_would_lose_state_is_refused(mosquitto, serving, con
 
 
 async def test_no_reading_is_lost_or_doubled_while_filters_widen_and_narrow(broker, serving, config):
+    await widen_and_narrow(broker, serving, config)
+
+
+@pytest.mark.slow
+async def test_equal_readings_are_not_taken_for_copies_on_rabbitmq(rabbitmq, serving, config):
+    await widen_and_narrow(rabbitmq.broker, serving, config)
+
+
+async def widen_and_narrow(broker, serving, config):
     narrow, wide = [route("site/a/{id}")], [route("site/+/{id}")]
     write(config, routes=narrow)
     sent = 0

@@ -13,6 +13,7 @@ from tracker.config.filters import overlap
 from tracker.config.topics import filter_pattern
 from tracker.engine import Message
 from tracker.service.mqtt.connection import Delivery, MqttConnection
+from tracker.service.mqtt.receipts import CountingConnection
 
 REMEMBERED_DELIVERIES = 32_768
 GENERATION = 4096
@@ -65,7 +66,8 @@ class SeenDeliveries(msgspec.Struct, array_like=True, kw_only=True):
 class Copies:
     """For the time in which a session has both an old filter and a new one that overlaps it.
 
-    Under MQTT 5, Mosquitto then sends a message once for each, one right after the other.
+    Under MQTT 5, Mosquitto then sends a message once for each, one right after the other. RabbitMQ
+    has one queue for the session and sends no copy, so there a repeat is another reading.
     """
 
     def __init__(self) -> None:
@@ -79,7 +81,7 @@ class Copies:
         self._last = self._last if shared else None
 
     def is_copy(self, link: MqttConnection, delivery: Delivery) -> bool:
-        if not self._patterns or link.version != "5":
+        if not self._patterns or link.version != "5" or isinstance(link, CountingConnection):
             return False
         message = delivery.topic, delivery.payload
         copy = message == self._last and sum(bool(it.fullmatch(delivery.topic)) for it in self._patterns) > 1
