@@ -142,6 +142,21 @@ def test_an_unknown_entity_goes_on_from_the_prior_and_only_evidence_ends_its_ala
     assert [(each["active"], "repeat" in each) for each in on("alarm", events)] == [(False, False)]
 
 
+def test_a_snooze_does_not_put_the_prior_in_place_of_an_inherited_belief():
+    engine, found = inheriting("hi", "hi")
+    events = send(engine, {"command": "snooze", "rule": "a", "for": 10}, T + 60, kind="commands")
+    assert last(events).payload == found.payload | {"seq": 3, "snoozed": {"a": T + 70}}
+    events = list(engine.wait_until(T + 200))
+    assert last(events).payload == found.payload | {"seq": 4}
+    assert on("alarm", events)[-1]["probability"] == found.payload["beliefs"]["ill"]["probs"]["yes"]
+
+
+def test_an_inherited_posterior_loses_the_alarm_of_a_rule_that_has_gone():
+    engine = make(alarms={"b": RULES["a"]}, stale_after=10)
+    survey(engine, inheriting("hi", "hi")[1])
+    assert last(list(engine.wait_until(T + 100))).payload["alarms"] == {}
+
+
 def test_an_unknown_entity_without_an_alarm_is_forgotten_in_time():
     engine, found = inheriting("lo", forget_after=200)
     assert list(engine.wait_until(T + 251)) == [Event(found.topic, None, True)]

@@ -48,10 +48,14 @@ class Alarms:
         """Judges the posterior that describes `estimate`, and adds the alarms that are raised to it."""
         started = bool(entity.timeline.times)
         self._judge(entity, estimate, estimate.ts if started else posterior["ts"], posterior, update)
+        self.show(entity, posterior)
+
+    def show(self, entity: Entity, posterior: dict[str, Any]) -> None:
+        """Adds the raised alarms and the snoozes to a posterior, and sets their timer."""
         state = entity.alarm_state
         posterior["alarms"] = state.raised if state else {}
         if state:
-            if not started:
+            if not entity.timeline.times:
                 # The entity has no clock yet for a dwell to run on.
                 state.alarms = {rule: alarm for rule, alarm in state.alarms.items() if alarm.severity}
             if state.snoozes:

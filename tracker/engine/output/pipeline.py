@@ -168,11 +168,15 @@ class PosteriorPipeline:
         message = f"the model failed, so it has no belief: {entity.error}"
         events.notice(entity, entity.now, "error", message, inputs=[])
 
-    def mark_stale(self, entity: Entity) -> dict[str, Any]:
-        """Publishes and returns the last posterior as `stale`, where no state is there to predict from."""
+    def restate(self, entity: Entity) -> dict[str, Any]:
+        """Publishes and returns an inherited posterior, with the present staleness, alarms and snoozes."""
         entity.seq += 1
         posterior: dict[str, Any] = msgspec.json.decode(entity.published)
-        posterior |= {"seq": entity.seq, "status": "stale"}
+        posterior |= {"seq": entity.seq, "status": "stale" if entity.stale else posterior["status"]}
+        posterior.pop("alarms", None)
+        posterior.pop("snoozed", None)
+        if self.alarms.rules:
+            self.alarms.show(entity, posterior)
         self.events.out.append(Event(entity.topic, posterior, True))
         entity.published = encode_json(posterior)
         return posterior

@@ -26,7 +26,7 @@ class Refresher:
         if not entity.timeline.times:
             entity.refresh_at = math.inf if entity.refresh_at <= due else entity.refresh_at
             if going_stale and entity.inherited and entity.published:
-                idle.announce_stale(entity, self.output.mark_stale(entity)["ts"], due - entity.seen)
+                idle.announce_stale(entity, self.output.restate(entity)["ts"], due - entity.seen)
         elif going_stale or missing or entity.refresh_at <= due:
             if now - due >= idle.refresh:
                 due += (now - due) // idle.refresh * idle.refresh
@@ -41,6 +41,8 @@ class Refresher:
         if started and at is not None:
             self._predict(entity, at, always=True)
             self.idle.schedule(entity)
+        elif entity.inherited and entity.published and not (started or entity.inputs.problems):
+            self.output.restate(entity)  # Its own state is only the prior.
         else:
             ts = entity.ts if started else entity.now
             self.output.publish(entity, entity.timeline.estimate, ts, at, urgent=True)
