@@ -77,6 +77,12 @@ class NatsMqtt(_Server):
         ]
         self._config.write_text("\n".join(lines) + "\n")
 
+    def reload(self, old, new):
+        """Replaces a setting while it runs."""
+        self._config.write_text(self._config.read_text().replace(old, new))
+        self.process.send_signal(signal.SIGHUP)
+        wait_for(lambda: "Reloaded server configuration" in self.log.read_text())
+
     def _launch(self, **options):
         return subprocess.Popen([NATS_SERVER, "-c", self._config], **options)
 

@@ -9,7 +9,7 @@ NOTICES: dict[str, dict[str, Schema]] = {
     "event_delayed": {"topic": {"type": "string"}},
     "event_dropped": {"topic": {"type": "string"}, "bytes": {"type": "integer", "minimum": 0}},
     "broker_limit": {
-        "limit": {"enum": ["retain", "publish_qos", "subscribe_qos", "session_expiry", "packet_ids"]}
+        "limit": {"enum": ["retain", "publish_qos", "subscribe_qos", "session_expiry", "packet_ids", "order"]}
     },
     "reload_refused": {},
     "set_aside": {"topic": {"type": "string"}},

@@ -1,12 +1,14 @@
 import asyncio
 import json
+import time
 from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
+from tests.brokers import NatsMqtt
 from tests.rig import Mosquitto, eventually, message, payloads, publish, subscribed
-from tests.service.test_service import POSTERIORS, toss
+from tests.service.test_service import POSTERIORS, heads_counted, toss
 from tracker.service.mqtt.connection import ConnectionOptions, MqttConnection
 
 NOTICES = "beliefs/status/notices"
@@ -48,6 +50,49 @@ async def test_the_service_works_within_a_brokers_limits_and_says_each_once(
     told = {notice["limit"]: notice["message"] for notice in payloads(notices)}
     assert sorted(told) == limits and len(notices) == len(limits)
     assert all(("retain_available" if it == "retain" else "max_qos") in told[it] for it in limits)
+
+
+async def test_the_service_says_at_its_start_that_nats_may_lose_readings(
+    serving, coin_config, nats_mqtt, caplog
+):
+    async with subscribed(nats_mqtt.broker, NOTICES) as notices, serving(coin_config, nats_mqtt.broker):
+        await eventually(lambda: notices)
+    [notice] = payloads(notices)
+    assert (notice["kind"], notice["limit"]) == ("broker_limit", "order")
+    assert "too_late" in notice["message"] and notice["message"] in caplog.text
+
+
+@pytest.mark.usefixtures("nats_mqtt")
+@pytest.mark.parametrize("remedy", ["lateness", "max_ack_pending"])
+async def test_each_remedy_saves_a_backlog_of_two_models_on_nats(serving, coin_config, tmp_path, remedy):
+    text = coin_config.read_text() + "        lateness: 1d\n" * (remedy == "lateness")
+    coin_config.write_text(text + text.partition("models:\n")[2].replace("coin:", "other:"))
+    (folder := tmp_path / "narrow").mkdir()
+    began = int(time.time()) - 40_000
+    # The rare model's messages leave the session's window too small for the other's subscription.
+    backlog = [
+        message(
+            f"sensors/{'coin' if number % 10 else 'other'}/a", {"toss": "heads", "ts": began + 60 * number}
+        )
+        for number in range(400)
+    ]
+    with NatsMqtt(folder, ['ack_wait: "1s"', "max_ack_pending: 50"]) as server:
+        async with serving(coin_config, server.broker) as service:
+            await eventually(lambda: service.problem is None)
+        if remedy == "max_ack_pending":
+            server.reload("max_ack_pending: 50", "max_ack_pending: 300")
+        await publish(server.broker, *backlog)
+        async with (
+            subscribed(server.broker, POSTERIORS) as posteriors,
+            subscribed(server.broker, "beliefs/rejected") as rejected,
+            serving(coin_config, server.broker),
+        ):
+
+            def counted():
+                return {each["model"]: heads_counted(each) for each in payloads(posteriors)}
+
+            await eventually(lambda: rejected or counted() == {"coin": 360, "other": 40}, 30)
+    assert not payloads(rejected)
 
 
 @pytest.mark.parametrize("setting", ["retain_available false", "max_qos 0"])

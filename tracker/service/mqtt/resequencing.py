@@ -3,6 +3,10 @@
 It sends that again only after its `ack_wait`, behind newer messages. But it numbers a session's deliveries
 in a row, and the receipt has the last id that was acknowledged. So a connection that begins with a gap holds
 back what comes, until the gap has been filled or until something that it holds has itself come again.
+
+Order cannot be restored for a message that was skipped before it had an id. NATS skips one whenever the
+session has `max_ack_pending` unacknowledged, and yet lets each subscription have as many (`trackPublish` in
+its server/mqtt.go). Fewer filters would not help while there are two, so users are told.
 """
 
 import asyncio
@@ -78,6 +82,14 @@ class ResequencingConnection(WithReceipt):
         if isinstance(previous, ResequencingConnection) and self.session_present:
             self._owed = previous._owed if previous._first else list(previous._unacknowledged.values())
             self._renumbered = previous._renumbered
+
+    def lost_in_reading(self) -> dict[str, str]:
+        return super().lost_in_reading() | {
+            "order": "the broker redelivers as NATS does, which does not keep order: after a crash, or in a "
+            "burst or backlog of more than its max_ack_pending, some readings come behind newer ones and "
+            "may be refused as too_late, and so lost; use Mosquitto or RabbitMQ, or else give every reading "
+            "a `ts` and every input a `lateness` as long as your longest outage"
+        }
 
     async def ping(self) -> None:
         """There is no answer while deliveries are held back, so that counts as an outage."""
