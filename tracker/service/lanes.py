@@ -16,6 +16,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tracker.engine import Engine, Message
+from tracker.engine.handlers.queries import Question
 from tracker.engine.messages import Lane
 from tracker.service.context import RunnerContext
 from tracker.service.mqtt.outbox import Outgoing
@@ -308,14 +309,19 @@ class Lanes:
         clock, observe, encode = time.perf_counter, self._context.timings.update.observe, self._context.encode
         steps, lane, items, first = self._engine.steps, queue.lane, queue.items, queue.done
         cleared, verdicts = queue.probation.clear(items, first), queue.probation.verdicts
+        out, positions = queue.events, queue.positions
+
+        def ask(question: Question) -> None:
+            if wanted:  # Otherwise the broker has had the reply.
+                self.queries.ask(positions[index], out, question)
+
         began = taken = clock()
         while (index := queue.done) < len(items) and index < cleared and taken - began < SLICE:
             lane.set_aside = verdicts.get(index, {})
             item, wanted = items[index], index >= queue.published
-            ask = partial(self.queries.ask, queue.positions[index], queue.events) if wanted else _ignore
             for events in steps(lane, item, ask):
                 if wanted:
-                    encode(events, queue.events)
+                    encode(events, out)
                 observe((now := clock()) - taken)
                 taken = now
             queue.done_size += _size(item)
@@ -353,7 +359,3 @@ def _size(item: Item) -> int:
     if isinstance(item, Message):
         return len(item.payload) + len(item.topic) + _MESSAGE_BYTES
     return _TICK_BYTES
-
-
-def _ignore(question: object) -> None:
-    """For a query whose reply the broker has had."""

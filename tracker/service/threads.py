@@ -107,7 +107,8 @@ class Job(Generic[Result]):
                 self.loop.call_soon_threadsafe(self._on_end)
 
     def _resume(self) -> None:
-        _acquire()
+        if _GATE.locked() or not _LOCK.acquire(False):
+            _acquire()
         if self.abandoned:
             raise asyncio.CancelledError
 

@@ -69,13 +69,13 @@ class Delivery(msgspec.Struct, gc=False):
     serial: int = 0
     """Stands in for the packet id, where that would not identify a redelivery."""
 
-    def message(self, payload: bytes) -> Message:
+    def message(self, payload: bytes, waited: bool = False) -> Message:
         """As the engine takes it, arriving now."""
         if response_topic := self.properties and getattr(self.properties, "ResponseTopic", None):
             correlation = getattr(self.properties, "CorrelationData", None)
             request = response_topic, correlation and bytes(correlation)
-            return Message(self.topic, payload, time.time(), self.retain, *request)
-        return Message(self.topic, payload, time.time(), self.retain)
+            return Message(self.topic, payload, time.time(), self.retain, *request, waited)
+        return Message(self.topic, payload, time.time(), self.retain, waited=waited)
 
 
 @dataclass(slots=True)

@@ -8,8 +8,6 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from msgspec import structs
-
 from tracker.config.filters import overlap
 from tracker.engine import Message
 from tracker.service.mqtt.broker import Broker
@@ -86,10 +84,8 @@ class Intake:
             return
         self.traffic.messages_received += 1
         # The engine refuses an oversized payload on its length alone, so the rest need not be stored.
-        message = delivery.message(payload := delivery.payload[: self.largest_payload + 1])
-        batch.messages.append(
-            structs.replace(message, waited=True) if self.watch.hearing.holding else message
-        )
+        payload = delivery.payload[: self.largest_payload + 1]
+        batch.messages.append(delivery.message(payload, self.watch.hearing.holding))
         batch.marks.append(delivery_mark(delivery, payload))
         batch.size += len(payload)
         self._bytes += len(payload)
