@@ -40,6 +40,20 @@ async def test_messages_larger_than_a_block_or_the_socket_buffer_arrive_whole(mo
     assert [item.payload for item in received] == [item.payload for item in sent]
 
 
+@pytest.mark.parametrize("version5", [True, False])
+async def test_packets_that_share_a_block_are_told_apart_at_each_length_of_header(mosquitto, version5):
+    sizes = [0, *range(115, 130), 0, *range(2**14 - 12, 2**14 + 2), *range(300)]
+    sent, received = [message("t", bytes([n % 256]) * size) for n, size in enumerate(sizes)], []
+    client = ConnectionOptions(lambda link, delivery: received.append(delivery.payload))
+    async with MqttConnection(mosquitto.broker, client, version5=version5) as link:
+        await link.subscribe(["t"], qos=0)
+        link.pause()
+        await publish(mosquitto.broker, *sent)
+        link.resume()
+        await link.ping()
+    assert received == [each.payload for each in sent]
+
+
 async def test_a_message_whose_properties_paho_cannot_read_arrives_without_them(mosquitto):
     received, broker = [], mosquitto.broker
     client = ConnectionOptions(

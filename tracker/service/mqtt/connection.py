@@ -2,9 +2,9 @@
 
 aiomqtt 2 acknowledges a message on receipt, so a crash would lose it, and it spends several system calls
 and a task switch on each packet. Here messages are acknowledged by hand, the socket is read in blocks, and
-packets are written in batches. paho still frames, encodes and decodes them, but the two commonest kinds skip
-its bookkeeping. Each of these shortcuts saves over a tenth of the service's processor time. The other
-private names give what the public API lacks: CONNACK's limits, and word of a lost connection.
+packets are written in batches. paho still encodes and decodes them, but the two commonest kinds skip
+its framing and bookkeeping. Each of these shortcuts saves over a tenth of the service's processor time. The
+other private names give what the public API lacks: CONNACK's limits, and word of a lost connection.
 """
 
 import asyncio
@@ -25,6 +25,7 @@ import aiomqtt
 import msgspec
 from paho.mqtt._packet import DECODE_ERRORS, decode_publish
 from paho.mqtt.client import PINGREQ, PINGRESP, PUBACK, PUBLISH, MQTTMessage, MQTTv311
+from paho.mqtt.exception import MalformedPacket
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties, VariableByteIntegers
 
@@ -42,6 +43,8 @@ PATIENCE = 10.0
 _MOST_FILTERS = 8
 """In one request, since AWS IoT Core takes no more."""
 _BLOCK = 2**17
+_LONG = 2**14
+"""From this length on, a packet's header needs more than two bytes to give it."""
 _SILENT = logging.Logger("aiomqtt", logging.CRITICAL)
 """It would log a traceback for the answer to a request that has been given up."""
 _Answer = TypeVar("_Answer")
@@ -155,7 +158,7 @@ class MqttConnection:
         self._paho.on_connect = self._on_connect
         self._paho.on_disconnect = self._on_disconnect
         self._paho.on_message = lambda paho, userdata, message: self._receive(_delivery(message))
-        self._take_shortcuts(client)
+        self._take_shortcuts()
         self._packets: list[bytes] = []
         self._unconfirmed: list[int] = []
         """The ids given to messages that went at QoS 0 for want of QoS 1, since the last flush."""
@@ -332,29 +335,47 @@ class MqttConnection:
             self._mqtt._connected.set_exception(Refused(reasons.explain_silence(self._broker)))
         self._mqtt._on_disconnect(paho, userdata, flags, reason, properties)
 
-    def _take_shortcuts(self, client: ConnectionOptions) -> None:
-        """The caller keeps what is in flight, and most messages have no properties to decode."""
-        paho, handle_any, version5 = self._paho, self._paho._packet_handle, self.version == "5"
+    def _take_shortcuts(self) -> None:
+        paho, handle_any = self._paho, self._paho._packet_handle
 
         def handle() -> Any:
             command, body = paho._in_packet["command"], paho._in_packet["packet"]
-            if command == PUBACK:
-                client.on_published(int.from_bytes(body[:2]), body[2] if len(body) > 2 else 0)
-                return 0
             if command == PINGRESP and self._pings:
                 self._pings.popleft()()
-            if command & 0xF0 == PUBLISH:
-                it = decode_publish(command, body, MQTTv311)
-                if it.qos < 2:
-                    topic, rest = it.topic.decode(), bytes(it.payload)
-                    properties, payload = _split_properties(rest) if version5 else (None, rest)
-                    self._receive(Delivery(topic, payload, it.qos, it.mid, it.dup, it.retain, properties))
-                    if it.qos and client.session is None:
-                        self.acknowledge(it.mid)
-                    return 0
-            return handle_any()
+            return 0 if self._handle_common(command, body) else handle_any()
 
         paho._packet_handle = handle
+
+    def _handle_common(self, command: int, body: bytes) -> bool:
+        """False for a packet that is left to paho.
+
+        The caller keeps what is in flight, and most messages have no properties to decode.
+        """
+        if command == PUBACK:
+            self._client.on_published(int.from_bytes(body[:2]), body[2] if len(body) > 2 else 0)
+            return True
+        if command & 0xF0 != PUBLISH or (it := decode_publish(command, body, MQTTv311)).qos > 1:
+            return False
+        topic, rest = it.topic.decode(), bytes(it.payload)
+        properties, payload = _split_properties(rest) if self.version == "5" else (None, rest)
+        self._receive(Delivery(topic, payload, it.qos, it.mid, it.dup, it.retain, properties))
+        if it.qos and self._client.session is None:
+            self.acknowledge(it.mid)
+        return True
+
+    def _handle_whole(self, block: io.BytesIO) -> None:
+        """Takes a block's next packets, up to one that is long, cut off, malformed or uncommon."""
+        paho, data, at = self._paho, block.getvalue(), block.tell()
+        with suppress(MalformedPacket):
+            while at + 3 < len(data) and paho._sock:
+                start, length = at + 2, data[at + 1]
+                if length > 127:
+                    start, length = at + 3, length - 128 + (data[at + 2] << 7)
+                if length >= _LONG or (end := start + length) > len(data):
+                    break
+                if not self._handle_common(data[at], data[start:end]):
+                    break
+                at = block.seek(end)
 
     def _read_in_blocks(self) -> None:
         """One system call for each turn of the event loop, so that a flood cannot hold the loop."""
@@ -377,7 +398,8 @@ class MqttConnection:
             nonlocal may_fill
             may_fill = True
             while not read_packets() and block.tell() < size:
-                pass
+                if not paho._in_packet["command"]:
+                    self._handle_whole(block)
             self.flush()
 
         def ping() -> Any:
