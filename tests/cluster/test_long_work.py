@@ -44,16 +44,17 @@ async def test_a_partition_is_stored_and_changes_hands_beside_a_step(start, conf
     assert sums(received, "slow") == [(1, 1), (2, 3), (3, HELD + 3)]
 
 
-async def test_the_node_that_takes_over_from_a_fatal_message_sets_it_aside(start, config, mosquitto):
-    broker, first = mosquitto.broker, await start(config, partitions=1)
+async def test_the_third_node_to_take_a_fatal_message_sets_it_aside(start, config, mosquitto):
+    broker, holder = mosquitto.broker, await start(config, partitions=1)
     async with subscribed(broker, "beliefs/+/+/posterior", "beliefs/rejected") as received:
         await publish(broker, *(reading("slow", step, x) for step, x in enumerate([1, EXIT, 2])))
-        await eventually(fragile.reached.is_set)
-        await first.crash()
-        fragile.reached.clear()
-        second = await start(config, partitions=1)
+        for _ in range(2):
+            await eventually(fragile.reached.is_set)
+            await holder.crash()
+            fragile.reached.clear()
+            holder = await start(config, partitions=1)
         await eventually(lambda: any(each.get("seq") == 3 for each in payloads(received)))
     by_seq = {each.get("seq"): each for each in payloads(received)}
     failed, rejected, last = by_seq[2], by_seq[None], by_seq[3]
     assert (failed["status"], rejected["cause"], last["beliefs"]["sum"]["mean"]) == ("error", "set_aside", 3)
-    assert len(second.node.set_aside) == 1 and not fragile.reached.is_set()
+    assert len(holder.node.set_aside) == 1 and not fragile.reached.is_set()

@@ -11,6 +11,7 @@ import pytest
 from tests.rig import TrackerProcess, eventually, payloads, publish, subscribed
 from tests.service import fragile
 from tests.service.fragile import EXIT, HANG, HELD, KILL, OMEN, SLOW
+from tests.service.test_lanes import lanes_for
 from tests.service.test_long_work import T, gate, query, reading, two_models  # noqa: F401
 from tracker.config.limits import Limits
 from tracker.engine import Config
@@ -19,6 +20,7 @@ from tracker.service import lanes, queries, rehearsal
 from tracker.service.app import Service
 from tracker.service.lanes import Entry
 from tracker.service.storage.backlog import Batch, append, rows_after
+from tracker.service.unfinished import Unfinished
 
 
 @pytest.fixture(autouse=True)
@@ -200,3 +202,12 @@ async def test_a_query_that_never_ends_leaves_a_thread_only_once(tmp_path, monke
         await service.work_backlog()
     assert story(events) == [("commands/slow/a", "set_aside")] * 2
     assert not fragile.reached.is_set()
+
+
+async def test_deaths_count_until_the_log_has_given_all_that_the_dead_had():
+    work = lanes_for(two_models(), [])
+    work.load(Unfinished(deaths=1), 0)
+    for position, (at, deaths) in enumerate([(time.time() - 60, 2), (time.time() + 1, 1)], 1):
+        work.add(Entry(position, [reading("light", position, 1, at=at)]))
+        await work.drain()
+        assert work.unfinished()[0].deaths == deaths

@@ -114,7 +114,7 @@ class Lanes:
         self, engine: Engine, context: RunnerContext, deliver: Callable[[Output], None], wake: asyncio.Event
     ) -> None:
         self._engine, self._context, self._deliver, self._wake = engine, context, deliver, wake
-        self.poison = poison = Poison(engine, context)
+        self.poison = poison = Poison(context)
         self._queues = {lane: _Queue(lane, Probation(engine, lane, poison)) for lane in engine.lanes}
         self.queries = Queries(engine, context, poison, wake.set)
         self.stuck: str | None = None
@@ -204,6 +204,7 @@ class Lanes:
             elif latest:
                 queue.add(latest, entry)
             queue.add(message, entry)
+        self.poison.caught_up |= max(latest, entry.tick or 0) >= self.poison.began
         for tick in filter(None, (latest if len(queues) > 1 else None, entry.tick)):
             for queue in queues.values():
                 # What waits may yet set a timer that is due by now.
@@ -277,7 +278,7 @@ class Lanes:
             busy += queue.lane.models if queue.job else ()
         questions = self.queries.unanswered()
         oldest = [*(lane.items[0] for lane in lanes), *(question.message for question in questions)]
-        deaths = poison.deaths if any(map(poison.inherited, oldest)) else 0
+        deaths = 0 if poison.caught_up and not any(map(poison.inherited, oldest)) else poison.deaths
         return Unfinished(lanes, questions, deaths + (not last), poison.kept), busy
 
     def saved(self, busy: Sequence[str]) -> None:

@@ -25,27 +25,29 @@ from tracker.service.unfinished import Item
 REHEARSED_AT_ONCE, DOUBTED_WORK = 1.0, 10.0
 """Seconds of a lane's work, in one copy and after one start. The last process did far less unsaved."""
 WARY_FOR = 600.0
+ENOUGH_DEATHS = 2
+"""Most deaths are nobody's fault, and rehearsing after each would double the time of a takeover."""
 MOST_KEPT, MOST_KEPT_BYTES = 100, 8 * 2**20
 
 
 class Poison:
     """What one runner knows of the deaths before it."""
 
-    def __init__(self, engine: Engine, context: RunnerContext) -> None:
+    def __init__(self, context: RunnerContext) -> None:
         self._context = context
-        # One machine's usual crash is not worth a slower recovery. A cluster must not lose a second node.
-        self._enough = 1 if engine.partition else 2
         self.began = time.time()
         self.deaths = 0
         """Of processes that had work which is still not in the stored state."""
         self.suspicious = False
+        self.caught_up = False
+        """Whether the log has given all that those processes may have had."""
         self.kept: list[Message] = []
         """The latest messages to be set aside."""
         self.unsaved = False
         self._wary_until: dict[str, float] = {}
 
     def load(self, deaths: int, kept: list[Message]) -> None:
-        self.deaths, self.kept, self.suspicious = deaths, kept, deaths >= self._enough
+        self.deaths, self.kept, self.suspicious = deaths, kept, deaths >= ENOUGH_DEATHS
 
     def inherited(self, item: Item) -> bool:
         """Whether an earlier process may have had this. A forward does not say."""
