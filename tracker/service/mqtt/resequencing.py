@@ -223,8 +223,9 @@ class ResequencingConnection(WithReceipt):
 
     def _hand_on(self, delivery: Delivery) -> None:
         delivery.serial = IDS + self._origin + delivery.mid
-        if delivery.dup and (earlier := self._renumbered.get((delivery.topic, delivery.payload))):
-            delivery.serial = earlier.popleft().serial
+        if earlier := self._renumbered.get((delivery.topic, delivery.payload)):
+            # It is not flagged if the broker stopped before it had noted the first delivery.
+            delivery.serial, delivery.dup = earlier.popleft().serial, True
         elif not delivery.dup:
             self._renumbered.clear()
         self._unacknowledged[delivery.mid] = delivery
