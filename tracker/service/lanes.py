@@ -204,7 +204,8 @@ class Lanes:
             elif latest:
                 queue.add(latest, entry)
             queue.add(message, entry)
-        self.poison.caught_up |= max(latest, entry.tick or 0) >= self.poison.began
+        if not self.poison.caught_up:
+            self.poison.note_arrivals(entry.messages[-1:] or [entry.tick or 0.0])
         for tick in filter(None, (latest if len(queues) > 1 else None, entry.tick)):
             for queue in queues.values():
                 # What waits may yet set a timer that is due by now.

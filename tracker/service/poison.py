@@ -54,6 +54,12 @@ class Poison:
         at = item.at if isinstance(item, Message) else item
         return at is None or at < self.began
 
+    def note_arrivals(self, items: Iterable[Item]) -> None:
+        """Once one is new, the next checkpoint comes soon, so that the deaths before it add up no further."""
+        if not all(map(self.inherited, items)):
+            self.caught_up = True
+            self.unsaved |= bool(self.deaths)
+
     def wary_of(self, model: str) -> bool:
         return model in self._wary_until and time.monotonic() < self._wary_until[model]
 
