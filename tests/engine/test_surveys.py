@@ -194,3 +194,11 @@ def test_scores_and_announcements_are_repeated():
     (scores,) = send(engine, {"ts": T, "ill": "yes"}, T + 1, kind="labels")
     assert has_scores(scores.payload)
     assert (len(events), survey(engine), survey(engine, name=SCORES)) == (2, events, [scores])
+
+
+def test_an_inherited_entity_goes_stale_after_it_is_given_facts():
+    engine = make(alarms=RULES, stale_after=100)
+    survey(engine, inheriting("hi", "hi")[1])
+    facts = {"command": "facts", "facts": {"held": "hi"}}
+    assert last(send(engine, facts, T + 60, kind="commands")).payload["status"] == "ok"
+    assert last(list(engine.wait_until(T + 300))).payload["status"] == "stale"

@@ -241,7 +241,8 @@ class ModelRuntime:
         """Takes on a stored entity, whose model may have other settings by now."""
         self.entities[name] = entity = unpack_entity(packed)
         topic = self.config.topics.of("posterior", self.model, name)
-        if topic != entity.topic:
+        # An inherited posterior is all that is known of its entity, and moves to the new topic.
+        if topic != entity.topic and (entity.timeline.times or not entity.inherited):
             entity.published = b""
         entity.name, entity.topic = name, topic
         if (reserve := entity.timeline.reserve) and reserve.version != self.estimator.version:

@@ -4,8 +4,10 @@ import pytest
 from pydantic import ValidationError
 
 from tests.engine.rig import T, on
-from tests.service.edits.rig import ALARM, BAYES, alarms, belief, cleared, config
+from tests.service.edits.rig import ALARM, BAYES, alarms, belief, cleared, config, read
+from tracker.engine import Engine
 from tracker.engine.edits.layouts import layouts, misfits
+from tracker.engine.handlers.retained import Survey
 from tracker.engine.output.home_assistant import device_topic
 from tracker.errors import TrackerError
 
@@ -138,3 +140,12 @@ def test_home_assistant_follows_its_prefix_and_its_switch(folder):
     ]:
         events = folder.start(MODEL, home_assistant=setting)
         assert [(event.topic, bool(event.payload)) for event in events] == expected
+
+
+def test_an_inherited_posterior_takes_its_models_new_name(folder):
+    (found,) = read(Engine(config(BAYES)), (0, {"s": "hi"}), entity="new")
+    folder.start(BAYES)
+    folder.engine.handle(Survey(T + 50, {"new": found.encode()}).message("m"))
+    events = folder.start(models={"n": BAYES | {"renamed_from": "m"}})
+    (moved,) = (each.payload for each in events if each.topic == "beliefs/n/new/posterior")
+    assert (moved["model"], moved["beliefs"]) == ("n", found.payload["beliefs"])

@@ -418,3 +418,10 @@ def test_a_bound_that_is_now_well_within_range_is_not_run_again_as_a_measurement
     assert belief(folder.read((-1, {"x": 50}), entity="measured")) == approx(
         afresh(new, (-1, {"x": 50}), (0, {"x": 45}))
     )
+
+
+def test_a_measurement_that_a_new_limit_leaves_outside_says_only_that(folder):
+    readings = [(ts, {"x": 45}) for ts in range(3)]
+    folder.start(glucose("kalman", below=40))
+    folder.read(*readings)
+    assert belief(folder.start(new := glucose("kalman", below=60))) == approx(afresh(new, *readings))

@@ -106,7 +106,7 @@ class Revision:
         facts = converted(old.facts, {**verdict.facts, **over})
         in_force = converted(old.in_force, {**verdict.readings, **over}) | facts
         expiry = {name: end for name, end in old.expiry.items() if name in in_force}
-        return HeldFindings(in_force, expiry, converted(old.last, verdict.readings), facts)
+        return HeldFindings(in_force, expiry, verdict.converted(old.last), facts)
 
     def _hold(self, entity: Entity, base: FilterState, findings: HeldFindings, update: Update) -> FilterState:
         """Weighs the findings in force anew. Those that the model now rules out are let go, facts last."""

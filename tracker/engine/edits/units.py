@@ -196,7 +196,10 @@ class _Change:
             verdict.restarts |= self._mends(usual, usual)
 
     def judge_bounds(self, stored: Iterable[float], verdict: Verdict) -> None:
-        """A censored reading is stored as a number just past its limit, and must not become a measurement."""
+        """A censored reading is stored as a number just past its limit, so it must move with that.
+
+        So must a measurement that a new limit leaves outside.
+        """
         (below, above), parse = self._range, self._source.parse
         if (by := verdict.readings.get(self.name, (1.0, 0.0))) is None:
             return
@@ -208,6 +211,8 @@ class _Change:
                 if not (isinstance(parse, CensoredNumber) and parse.side(reach) == side):
                     verdict.readings[self.name] = None
                     return
+                bounds[self.name, value] = parse.beyond(side)
+            elif isinstance(parse, CensoredNumber) and (side := parse.side(value * by[0] + by[1])):
                 bounds[self.name, value] = parse.beyond(side)
         if any(value != bound for (_, value), bound in bounds.items()):
             verdict.readings[self.name] = by

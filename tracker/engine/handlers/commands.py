@@ -102,7 +102,7 @@ def _confirm(
     runtime: ModelRuntime, entity: Entity, command: Command, clock: float, at: float | None, update: Update
 ) -> None:
     """Publishes the belief that a command leaves. `clock` is the entity's before it."""
-    entity.inherited = False
+    entity.inherited &= not isinstance(command, Reset)
     runtime.keep(entity)
     runtime.idle.schedule(entity, at)
     if entity.timeline.times:

@@ -173,6 +173,7 @@ class PosteriorPipeline:
         entity.seq += 1
         posterior: dict[str, Any] = msgspec.json.decode(entity.published)
         posterior |= {"seq": entity.seq, "status": "stale" if entity.stale else posterior["status"]}
+        posterior["model"] = self.events.model  # It may have been renamed.
         posterior.pop("alarms", None)
         posterior.pop("snoozed", None)
         if self.alarms.rules:
