@@ -77,7 +77,9 @@ async def test_lanes_give_each_model_the_events_of_a_plain_engine():
     ]
 
     def by_topic(events):
-        return [(e.topic, {"suppressed": 0} | e.payload) for e in sorted(events, key=lambda e: e.topic)]
+        # The models share the topic of refusals, but no order.
+        ordered = sorted(events, key=lambda e: (e.topic, e.payload.get("topic", "")))
+        return [(e.topic, {"suppressed": 0} | e.payload) for e in ordered]
 
     live = []
     lanes = lanes_for(config, live)
