@@ -38,7 +38,6 @@ class Poison:
         self.began = time.time()
         self.deaths = 0
         """Of processes that had work which is still not in the stored state."""
-        self.suspicious = False
         self.caught_up = False
         """Whether the log has given all that those processes may have had."""
         self.kept: list[Message] = []
@@ -46,8 +45,12 @@ class Poison:
         self.unsaved = False
         self._wary_until: dict[str, float] = {}
 
+    @property
+    def suspicious(self) -> bool:
+        return self.deaths >= ENOUGH_DEATHS
+
     def load(self, deaths: int, kept: list[Message]) -> None:
-        self.deaths, self.kept, self.suspicious = deaths, kept, deaths >= ENOUGH_DEATHS
+        self.deaths, self.kept = deaths, kept
 
     def inherited(self, item: Item) -> bool:
         """Whether an earlier process may have had this. A forward does not say."""
