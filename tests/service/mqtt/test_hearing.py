@@ -75,13 +75,17 @@ async def test_the_backlog_of_a_restart_is_read_before_timers_fire(serving, brok
             await require_only_the_silent_one_in_trouble(events)
 
 
+def shorten_silence(monkeypatch):
+    for module in (hearing, watch):
+        monkeypatch.setattr(module, "SILENCE", WAIT / 2)
+    monkeypatch.setattr(watch, "PING_EVERY", WAIT / 4)
+
+
 @pytest.mark.slow
 async def test_silence_means_nothing_while_an_open_connection_is_not_read(
     serving, mosquitto, tmp_path, monkeypatch
 ):
-    for module in (hearing, watch):
-        monkeypatch.setattr(module, "SILENCE", WAIT / 2)
-    monkeypatch.setattr(watch, "PING_EVERY", WAIT / 4)
+    shorten_silence(monkeypatch)
     broker, config = mosquitto.broker, write_config(tmp_path)
     async with subscribed(broker, "beliefs/m/+/alarm") as events, serving(config, broker) as service:
         await eventually(lambda: service.subscriber.current)
@@ -100,9 +104,7 @@ async def test_silence_means_nothing_while_a_full_disk_keeps_the_brokers_window_
     serving, mosquitto, tmp_path, monkeypatch
 ):
     """With MQTT 3.1.1 only 20 messages come, so the connection is still read and pings are answered."""
-    for module in (hearing, watch):
-        monkeypatch.setattr(module, "SILENCE", WAIT / 2)
-    monkeypatch.setattr(watch, "PING_EVERY", WAIT / 4)
+    shorten_silence(monkeypatch)
     broker, config = replace(mosquitto.broker, version="3.1.1"), write_config(tmp_path)
     async with subscribed(broker, "beliefs/m/+/alarm") as events, serving(config, broker) as service:
         await eventually(lambda: service.subscriber.current)
