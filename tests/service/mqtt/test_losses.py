@@ -81,10 +81,9 @@ async def test_a_burst_that_finds_the_tracker_busy_arrives_or_is_counted(
         await publish(broker, *[toss()] * count)
         service.subscriber.link.resume()
         await eventually(lambda: readings(service) + service.traffic.messages_lost >= count)
-    # With MQTT 3.1.1, the broker has room for its queue and 20 in flight.
-    assert (readings(service), service.traffic.messages_lost) == (
-        (count, 0) if version == "5" else (1020, 2980)
-    )
+    assert readings(service) + service.traffic.messages_lost == count
+    # With MQTT 3.1.1, the broker has room for its queue and 20 in flight. The tracker's probes take some.
+    assert readings(service) == count if version == "5" else 1000 <= readings(service) <= 1020
 
 
 @pytest.mark.slow
