@@ -11,10 +11,11 @@ import numpy as np
 from tracker.errors import TrackerError
 from tracker.estimators.fitting import Fitted, Request, table_section
 from tracker.estimators.particle.config import ParticleConfig
+from tracker.learning.first_guess import first_guess
 from tracker.learning.held_out import hold_out, score_forecasts
 from tracker.learning.kalman import fit_kalman, forecasts
-from tracker.learning.labelled import in_order, read_features, require_times
-from tracker.learning.rounding import clock_settings, duration, rounded, rounded_gaussian
+from tracker.learning.labelled import in_order, require_times
+from tracker.learning.rounding import rounded
 from tracker.models.censoring import NumericInput
 from tracker.tables import DataTable
 
@@ -25,13 +26,13 @@ _GATE = 6.0
 def fit_kalman_model(table: DataTable, request: Request) -> Fitted:
     """Improves `request.start`. With none, each numeric column is a level that wanders, plus noise."""
     _check(table, request)
-    return _fit(table, request, request.start or _first_guess(table, request, "kalman"))
+    return _fit(table, request, request.start or first_guess(table, request, "kalman"))
 
 
 def fit_vitals(table: DataTable, request: Request) -> Fitted:
     """A vital without its bounds is a reverting Kalman component, whose likelihood is exact."""
     _check(table, request)
-    config = copy.deepcopy(dict(request.start or _first_guess(table, request, "particle")))
+    config = copy.deepcopy(dict(request.start or first_guess(table, request, "particle")))
     parsed = ParticleConfig.model_validate(config)
     if parsed.vitals is None:
         kind = "robot" if parsed.robot else "custom"
@@ -69,36 +70,6 @@ def _check(table: DataTable, request: Request) -> None:
     if request.start is not None:
         request.refuse("a fit --from a config, which names the inputs", "inputs")
     require_times(table)
-
-
-def _first_guess(table: DataTable, request: Request, family: str) -> dict[str, Any]:
-    """A process and a sensor for each numeric column, with numbers of the right size."""
-    order, times, entities = in_order(table)
-    processes, sensors, typical = {}, {}, []
-    for feature in read_features(table, None, order, request):
-        read = ~np.isnan(feature.values)
-        values, gaps = feature.values[read], np.diff(times[read])
-        follows = (np.diff(entities[read]) == 0) & (gaps > 0)
-        if feature.choices or not follows.any():
-            cause = "it holds no numbers that follow one another in time"
-            if request.inputs:
-                raise TrackerError(f"{table.path}: {feature.name!r} cannot be an input: {cause}")
-            request.progress(f"Leaving out {feature.name!r}: {cause}")
-            continue
-        typical.append(float(np.median(gaps[follows])))
-        spread = float(values.std())
-        step = rounded(float(np.abs(np.diff(values)[follows]).mean()) or spread)
-        process: dict[str, Any] = rounded_gaussian(float(values.mean()), spread)
-        if family == "kalman":
-            wander = {"sd": rounded(10 * spread), "wander": step / 2, "per": duration(typical[-1])}
-            processes[feature.name] = {"type": "level"} | process | wander
-        else:
-            processes[feature.name] = process | {"timescale": duration(10 * typical[-1])}
-        sensors[feature.name] = {"sd": step / 2}
-    if not processes:
-        raise TrackerError(f"{table.path}: no column of numbers is left to be an input")
-    key = "components" if family == "kalman" else "vitals"
-    return {"family": family, key: processes, "inputs": sensors} | clock_settings(min(typical))
 
 
 def _fit(table: DataTable, request: Request, start: Mapping[str, Any]) -> Fitted:
