@@ -81,6 +81,22 @@ def normal_belief(mean: float, sd: float) -> dict[str, Any]:
     return {"mean": mean, "sd": sd, "quantiles": quantiles}
 
 
+def share_between(belief: Mapping[str, Any], low: float, high: float) -> float:
+    """P(low < variable < high) from a summary alone, with each side of its median taken as normal."""
+    from tracker.numerics.gaussian import normal_between  # Loads Numba, which the protocol need not.
+
+    lower, median, upper = (belief["quantiles"][level] for level in QUANTILES)
+    sd, below, above = belief["sd"], (median - lower) / _REACH, (upper - median) / _REACH
+    if all(math.isclose(sd, side, rel_tol=1e-3, abs_tol=4 * math.ulp(median)) for side in (below, above)):
+        return normal_between(belief["mean"], sd, low, high)
+    scores = [(x - median) / max(below if x < median else above, math.ulp(median)) for x in (low, high)]
+    if sd > max(below, above):
+        # The rest of the spread lies beyond the quantiles, so no tail is thinner there than the normal's.
+        reaches = [max(_REACH, abs(x - belief["mean"]) / sd) for x in (low, high)]
+        scores = [min(max(score, -reach), reach) for score, reach in zip(scores, reaches, strict=True)]
+    return normal_between(0.0, 1.0, *scores)
+
+
 def certainties(name: str, variable: Variable) -> list[Beliefs]:
     """For each of a variable's states, the belief that is certain of it."""
     return [{name: {"probs": {s: float(s == one) for s in variable.states}}} for one in variable.states]
@@ -189,19 +205,7 @@ class Estimator(ABC, Generic[State]):
         This takes each side of the median to be normal, with the width that gives the belief's quantiles.
         A family that knows its tails better overrides it.
         """
-        from tracker.numerics.gaussian import normal_between  # Loads Numba, which the protocol need not.
-
-        belief = self.summarise(state)["beliefs"][variable]
-        lower, median, upper = (belief["quantiles"][level] for level in QUANTILES)
-        sd, below, above = belief["sd"], (median - lower) / _REACH, (upper - median) / _REACH
-        if all(math.isclose(sd, side, rel_tol=1e-3, abs_tol=4 * math.ulp(median)) for side in (below, above)):
-            return normal_between(belief["mean"], sd, low, high)
-        scores = [(x - median) / max(below if x < median else above, math.ulp(median)) for x in (low, high)]
-        if sd > max(below, above):
-            # The rest of the spread lies beyond the quantiles, so no tail is thinner there than the normal's.
-            reaches = [max(_REACH, abs(x - belief["mean"]) / sd) for x in (low, high)]
-            scores = [min(max(score, -reach), reach) for score, reach in zip(scores, reaches, strict=True)]
-        return normal_between(0.0, 1.0, *scores)
+        return share_between(self.summarise(state)["beliefs"][variable], low, high)
 
     def bears_on(self, name: str, variable: str, findings: Collection[str] = ()) -> bool:
         """Whether a reading of an input can say anything about a variable, beside these findings in force."""

@@ -123,7 +123,9 @@ class Wrapper(Estimator[State]):
             for capability, when in member.lacks().items()
         }
         # One member's answer to these would leave out what readings say about the weights.
-        return own | lacking | {"smooth": "", "rank": ""}
+        if type(self).smooth is Wrapper.smooth:
+            lacking["smooth"] = ""
+        return own | lacking | {"rank": ""}
 
     def smooth(self, steps: Sequence[Step]) -> list[Beliefs]:
         self.require("smooth")

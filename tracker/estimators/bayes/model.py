@@ -1,15 +1,17 @@
 """Exact sequential updates of a belief about something that does not change."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import ClassVar
 
 import numpy as np
 
-from tracker.errors import Invalid
+from tracker.errors import Conflict, Invalid
 from tracker.estimators.discrete import Discrete, DiscreteConfig
 from tracker.estimators.fitting import Fitter
 from tracker.estimators.protocol import Beliefs, Step
+from tracker.estimators.static import stretches
 from tracker.numerics.log_tables import log, log_sum
 from tracker.numerics.types import Floats
 
@@ -34,6 +36,16 @@ class Bayes(Discrete):
     def step(self, state: Floats, step: Step) -> tuple[Floats, float]:
         state = state.copy()
         return state, self._update(state, step)
+
+    def smooth(self, steps: Sequence[Step], start: Floats | None = None) -> list[Beliefs]:
+        """Every sample counts throughout, and a finding up to the first change among those in force."""
+        parts, smoothed = list(stretches(self, steps, start)), list[Beliefs]()
+        for length, state, findings in parts:
+            # If later samples rule the findings out, those were about another case.
+            with suppress(Conflict):
+                state = self.step(parts[-1][1], Step(after=findings))[0]
+            smoothed += [self._beliefs(state.tolist())] * length
+        return smoothed
 
     def warnings(self) -> Iterable[Invalid]:
         yield from super().warnings()

@@ -5,7 +5,7 @@ has to say, so a step costs the same however long the stream is.
 """
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, ClassVar, Self
@@ -91,9 +91,14 @@ def _network(variables: Mapping[str, VariableSpec], first: Mapping[str, Variable
 
 
 class _Slice:
-    """Sums over one slice, with an elimination laid out for each question. `carried` have a prior table."""
+    """Sums over one slice, with an elimination laid out for each question.
 
-    def __init__(self, network: Network, carried: tuple[str, ...]) -> None:
+    `carried` have a prior table, and `ahead` a table of what later slices say. That is last in the numbers.
+    """
+
+    def __init__(
+        self, network: Network, carried: tuple[str, ...], ahead: tuple[str, ...] | None = None
+    ) -> None:
         self.nodes, self._positions = network.nodes, network.positions
         own = {name for name, node in network.nodes.items() if node.states and not name.startswith(PREVIOUS)}
         scopes = {}
@@ -109,6 +114,8 @@ class _Slice:
             for scope in (carried, *scopes.values())
         ]
         self._factors = [*blanks, *factorise(network, own, Findings())]
+        if ahead is not None:
+            self._factors.append(Factor(ahead, np.zeros([len(self.nodes[name].states) for name in ahead])))
         self._numbers = np.concatenate([factor.logs.ravel() for factor in self._factors])
         ends = list(accumulate(blank.logs.size for blank in blanks))
         self._spans = dict(zip(scopes, map(slice, ends, ends[1:]), strict=True))
@@ -267,16 +274,51 @@ class DynamicNetwork(Estimator[State]):
         return self.step((belief, state[1]), Step(after=self._unscored(step.after), ts=step.ts))[0]
 
     def summarise(self, state: State) -> dict[str, Any]:
-        part, numbers = self._given(state[0])
+        return {
+            "beliefs": self._marginals(*self._given(state[0])),
+            "health": health.report(state[1], self._watched),
+        }
+
+    def _marginals(self, part: _Slice, numbers: Floats) -> Beliefs:
         logs = np.concatenate(
             [part.posterior((name,), numbers)[0] for name in self.variables] or [np.zeros(0)]
         )
         shares = iter(probabilities(logs).tolist())
-        beliefs = {
+        return {
             name: {"probs": dict(zip(variable.states, shares, strict=False))}
             for name, variable in self.variables.items()
         }
-        return {"beliefs": beliefs, "health": health.report(state[1], self._watched)}
+
+    def smooth(self, steps: Sequence[Step], start: State | None = None) -> list[Beliefs]:
+        """The backward pass of the interface algorithm. A slice's steps all get the same belief."""
+        state = start or self.start()
+        # For each slice: its last belief, its number of steps, and the first with the boundaries it crossed.
+        ended, lengths, entries = [state[0]], [0], [(Step(), 0)]
+        for step in steps:
+            state = self.step(state, step)[0]
+            if count := boundaries(step, self._period)[0]:
+                ended.append(state[0])
+                lengths.append(0)
+                entries.append((step, count))
+            ended[-1] = state[0]
+            lengths[-1] += 1
+        later, smoothed = np.zeros(math.prod(self._shape)), list[Beliefs]()
+        while ended:
+            belief, (step, count) = ended.pop(), entries.pop()
+            smoothed += [self._marginals(*self._given(belief, later))] * lengths.pop()
+            if count:
+                part, numbers = self._given(
+                    (np.zeros(self._shape), self._unscored(belief[1]), 0.0, None), later
+                )
+                later = part.posterior(self._before, numbers)[0]
+            if count > 1:
+                later = self._skip(later, self._unscored(step.during), count - 1, back=True)
+        return smoothed[::-1]
+
+    @cached_property
+    def _in_hindsight(self) -> tuple[_Slice, _Slice]:
+        first, later = self.slices
+        return _Slice(first, self._interface, self._interface), _Slice(later, self._before, self._interface)
 
     def bears_on(self, name: str, variable: str, findings: Collection[str] = ()) -> bool:
         return self._targets[name] in self._linked[variable]
@@ -323,12 +365,16 @@ class DynamicNetwork(Estimator[State]):
             logs = logs - total
         return logs.reshape(self._shape), {}, -total, None
 
-    def _skip(self, logs: Floats, held: dict[str, Value], count: int) -> Floats:
-        """Carries the interface through slices that have no findings but the held ones."""
+    def _skip(self, logs: Floats, held: dict[str, Value], count: int, *, back: bool = False) -> Floats:
+        """Carries the interface through slices with no findings but held ones, or its likelihood `back`."""
+
+        def transfer() -> Floats:
+            return self._transfer(held).T.copy() if back else self._transfer(held)
+
         if len(logs) <= MANY_STATES:
-            return propagate(logs, self._transfer(held), count)
+            return propagate(logs, transfer(), count)
         key, once = pack(sorted(held.items())), not all(isinstance(value, str) for value in held.values())
-        return self._powers.get(key, lambda: Powers(self._transfer(held), once=once)).apply(logs, count)
+        return self._powers.get((key, back), lambda: Powers(transfer(), once=once)).apply(logs, count)
 
     def _unscored(self, findings: Mapping[str, Value]) -> dict[str, Value]:
         return {name: value for name, value in findings.items() if name not in self._divisors}
@@ -344,14 +390,19 @@ class DynamicNetwork(Estimator[State]):
             z, sd = pearson(shares[node.states.index(value)], len(shares)), 1.0
         health.observe(table, self._watched.index(name), z, sd, False)
 
-    def _given(self, belief: Belief) -> tuple[_Slice, Floats]:
+    def _given(self, belief: Belief, ahead: Floats | None = None) -> tuple[_Slice, Floats]:
+        """`ahead` is log P(later slices' findings | this one's interface), flattened."""
         past, findings, _, tilt = belief
-        part, prior = (self._first, tilt) if past is None else (self._later, past)
+        first, later = (self._first, self._later) if ahead is None else self._in_hindsight
+        part, prior = (first, tilt) if past is None else (later, past)
         by_node = [
             (self._targets[name], value / self._divisors[name] if name in self._divisors else value)
             for name, value in sorted(findings.items())
         ]
-        return part, part.given(prior, by_node)
+        numbers = part.given(prior, by_node)
+        if ahead is not None:
+            numbers[-len(ahead) :] = ahead
+        return part, numbers
 
     def _posterior(self, belief: Belief, keep: tuple[str, ...]) -> tuple[Floats, float]:
         """log P(keep | all findings), flattened, and log P(this slice's findings | earlier ones)."""

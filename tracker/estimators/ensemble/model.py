@@ -1,7 +1,7 @@
 """Several models of one entity, averaged by how well each has lately predicted its readings."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import itemgetter
@@ -83,23 +83,52 @@ class Ensemble(Wrapper):
         return [[-math.log(count)] * count, *(member.start(key, beliefs) for member in self.members)]
 
     def step(self, state: State, step: Step) -> tuple[State, float]:
-        kept = math.exp(-step.elapsed / self.config.memory) if self.config.memory else 1.0
-        before, _ = _normalised([kept * log for log in state[0]])
-        logs, states = [], []
-        for log, member, own in zip(before, self.members, state[1:], strict=True):
+        states, scores = self._step_members(state, step)
+        logs, total = _reweighed(self._faded(state[0], step), scores)
+        return [logs, *states], total
+
+    def _step_members(self, state: State, step: Step) -> tuple[list[Any], list[float]]:
+        """Their states and log-likelihoods. For one that cannot explain the readings, only time passes."""
+        states, scores = [], []
+        for member, own in zip(self.members, state[1:], strict=True):
             try:
                 own, log_likelihood = member.step(own, step)
             except Conflict:
-                own, log_likelihood = (
-                    member.step(own, Step(step.elapsed, (), step.during, step.during, step.ts, step.key))[0],
-                    -math.inf,
-                )
-            logs.append(log + log_likelihood)
+                own, log_likelihood = member.step(own, _without_evidence(step))[0], -math.inf
             states.append(own)
-        if max(logs) == -math.inf:
-            raise Conflict("no member of the ensemble can explain the readings")
-        logs, total = _normalised(logs)
-        return [[max(log, _LEAST_LOG_WEIGHT) for log in logs], *states], total
+            scores.append(log_likelihood)
+        return states, scores
+
+    def _faded(self, logs: list[float], step: Step) -> list[float]:
+        kept = math.exp(-step.elapsed / self.config.memory) if self.config.memory else 1.0
+        return _normalised([kept * log for log in logs])[0]
+
+    def smooth(self, steps: Sequence[Step]) -> list[Beliefs]:
+        """Mixes the members' smoothed beliefs. Later readings weigh them, and fade, as earlier ones do."""
+        self.require("smooth")
+        state = self.start()
+        scores, logs = np.empty((2, len(steps), len(self.members)))
+        for row, step in enumerate(steps):
+            states, scores[row] = self._step_members(state, step)
+            state = [_reweighed(self._faded(state[0], step), scores[row].tolist())[0], *states]
+            logs[row] = state[0]
+        later = [0.0] * len(self.members)
+        for row in reversed(range(len(steps))):
+            logs[row] = _normalised((logs[row] + later).tolist())[0]
+            later = self._faded(_reweighed(later, scores[row].tolist())[0], steps[row])
+        smoothed = []
+        for member, refused in zip(self.members, np.isneginf(scores).T, strict=True):
+            taken = [
+                _without_evidence(step) if out else step for step, out in zip(steps, refused, strict=True)
+            ]
+            smoothed.append(member.smooth(taken))
+        return [
+            self._mixed(list(zip(weights.tolist(), beliefs, strict=True)))
+            for weights, *beliefs in zip(np.exp(logs), *smoothed, strict=True)
+        ]
+
+    def _mixed(self, parts: list[tuple[float, Beliefs]]) -> Beliefs:
+        return {name: _mix([(w, beliefs[name]) for w, beliefs in parts]) for name in self.variables}
 
     def weights(self, state: State) -> list[float]:
         weights = list(map(math.exp, state[0]))
@@ -110,7 +139,7 @@ class Ensemble(Wrapper):
         """The heaviest member's extras, such as `health`, with the mixture's beliefs and the weights."""
         parts = [(w, member.summarise(own)) for w, member, own in self.parts(state)]
         summary = max(parts, key=_WEIGHT)[1]
-        beliefs = {name: _mix([(w, part["beliefs"][name]) for w, part in parts]) for name in self.variables}
+        beliefs = self._mixed([(w, part["beliefs"]) for w, part in parts])
         weights = dict(zip(self.config.members, map(math.exp, state[0]), strict=True))
         return {**summary, "beliefs": beliefs, "members": weights}
 
@@ -155,6 +184,18 @@ def _reading_rules(member: Estimator[Any]) -> dict[str, object]:
         name: (source.parse.form, [getattr(source.config, key) for key in InputConfig.model_fields])
         for name, source in member.inputs.items()
     }
+
+
+def _without_evidence(step: Step) -> Step:
+    return Step(step.elapsed, (), step.during, step.during, step.ts, step.key)
+
+
+def _reweighed(logs: list[float], scores: list[float]) -> tuple[list[float], float]:
+    """The log-weights after the members' log-likelihoods, and the ensemble's own."""
+    if max(scores) == -math.inf:
+        raise Conflict("no member of the ensemble can explain the readings")
+    logs, total = _normalised([log + score for log, score in zip(logs, scores, strict=True)])
+    return [max(log, _LEAST_LOG_WEIGHT) for log in logs], total
 
 
 def _normalised(logs: list[float]) -> tuple[list[float], float]:

@@ -59,22 +59,26 @@ class Dynamics:
             except Invalid as error:
                 raise Invalid(str(error), "jumps", index, *error.path) from None
 
-    def drift(self, logs: Floats, step: Step, pull: Floats | None) -> float:
+    def drift(self, logs: Floats, step: Step, pull: Floats | None, *, back: bool = False) -> float:
         """Moves the first (states,) log-weights through the elapsed time, and returns a log scale left out.
 
-        `pull` is the held findings' log-likelihood per second.
+        `pull` is the held findings' log-likelihood per second. With `back` it applies the transpose, which
+        takes the log-likelihoods of what follows the step to its beginning.
         """
         holding, size = self._holding(step), len(self.matrix)
         matrix, once = self._under(holding), not (pull is None or self.pulls_repeat)
-        key = size > MANY_STATES and (holding, None if pull is None else pull.tobytes())
+        key = size > MANY_STATES and (holding, None if pull is None else pull.tobytes(), back)
         if not self.period:
             strongest = 0.0 if pull is None else _hold(logs, matrix := matrix.copy(), pull)
+            matrix = matrix.T.copy() if back else matrix
             if key:
-                stochastic = pull is None or not pull.any()
+                stochastic = not back and (pull is None or not pull.any())
                 exponential = partial(Exponential, matrix, once=once, stochastic=stochastic)
                 logs[:size] = self._exponentials.get(key, exponential).apply(logs[:size], float(step.elapsed))
             else:
                 advance(logs, matrix, float(step.elapsed))
+            if back and pull is not None:
+                logs[:size][pull == -math.inf] = -math.inf
             return strongest * step.elapsed
 
         def held(seconds: float) -> Floats | float:
@@ -82,10 +86,13 @@ class Dynamics:
 
         period = self.period
         count, tail = boundaries(step, period)
+        head = step.elapsed - tail - (count - 1) * period
+        if back:
+            matrix, head, tail = matrix.T.copy(), tail, head
         if count:
-            logs[:size] += held(step.elapsed - tail - (count - 1) * period)
+            logs[:size] += held(head)
         if count and key:
-            moves = self._powers.get((holding, None), lambda: Powers(log(matrix)))
+            moves = self._powers.get((holding, None, back), lambda: Powers(log(matrix)))
             pulled = self._powers.get(key, lambda: Powers((log(matrix).T + held(period)).T, once=once))
             logs[:size] = pulled.apply(moves.apply(logs[:size], 1), count - 1)
         elif count:

@@ -13,8 +13,7 @@ from tracker.base.times import HOUR, MINUTE
 from tracker.config.model import ModelConfig
 from tracker.errors import Conflict, Invalid, TrackerError, suggest
 from tracker.estimators import health
-from tracker.estimators.capabilities import Capability
-from tracker.estimators.columns import as_columns, checked_times, distinct_gaps, plain_numbers
+from tracker.estimators.columns import checked_times, distinct_gaps, plain_numbers
 from tracker.estimators.discrete import Discrete
 from tracker.estimators.fitting import Fitter
 from tracker.estimators.hmm.config import Aliased, HiddenMarkovConfig
@@ -30,7 +29,7 @@ from tracker.numerics.forward_backward import FixedLagViterbi
 from tracker.numerics.kernels import in_place
 from tracker.numerics.log_tables import log
 from tracker.numerics.markov_chain import advance_briefly, cross, stationary
-from tracker.numerics.matrix_powers import MANY_STATES
+from tracker.numerics.matrix_powers import MANY_STATES, Powers, Recent
 from tracker.numerics.types import Floats
 from tracker.values import Choice
 
@@ -129,7 +128,7 @@ class HiddenMarkov(Discrete):
 
     def step(self, state: Floats, step: Step) -> tuple[Floats, float]:
         before, state = state, state.copy()
-        size, elapsed, log_likelihood, log_new = self._size, float(step.elapsed), 0.0, math.inf
+        elapsed, log_likelihood, log_new = float(step.elapsed), 0.0, math.inf
         sensor_table, readings = self._sensor_table, self._readings(step)
         at, watched, ages = self._chain, len(self._watched), len(self._correlated)
         if self._plain and not (step.during and self._steered):
@@ -149,11 +148,17 @@ class HiddenMarkov(Discrete):
             # An impossible finding is refused as it arrives; once in force it would block every later step.
             self._normalise(state[: self._size] + pull, step.after.items())
         if self._decoder:
-            evidence, samples = before.copy(), self._readings(Step(fresh=step.fresh))
-            evidence[:size] = 0.0
-            update(evidence, size, 0, ages, elapsed, sensor_table, samples)
-            self._decoder.extend(state[self._memory], self._transfer(step) + evidence[:size], step.ts)
+            transfer = self._transfer(step) + self._sample_evidence(before, step)
+            self._decoder.extend(state[self._memory], transfer, step.ts)
         return state, log_likelihood + log_new if step.fresh or self._standing else log_likelihood
+
+    def _sample_evidence(self, before: Floats, step: Step) -> Floats:
+        """(states,) log-likelihoods of the step's samples as they are weighed, up to a constant."""
+        evidence, samples = before.copy(), self._readings(Step(fresh=step.fresh))
+        evidence[: self._size] = 0.0
+        ages = len(self._correlated)
+        update(evidence, self._size, 0, ages, float(step.elapsed), self._sensor_table, samples)
+        return evidence[: self._size]
 
     def forecast(self, state: Floats, step: Step) -> Floats:
         """Starts from the published belief, so that held evidence counts now and then fades."""
@@ -180,17 +185,38 @@ class HiddenMarkov(Discrete):
         lengths, moves = distinct_gaps(ticks(stamps, period) if period else stamps)
         return Trellis(self._shares, [self._carry(gap * (period or 1)) for gap in lengths], evidence, moves)
 
-    def smooth(self, steps: Sequence[Step]) -> list[Beliefs]:
-        self.require("smooth")
-        times, readings, rows = as_columns(steps)
-        smoothed = self.sequence(times, readings).smooth()[rows].tolist()
-        return [{self.variable: {"probs": dict(zip(self.states, row, strict=True))}} for row in smoothed]
+    def smooth(self, steps: Sequence[Step], start: Floats | None = None) -> list[Beliefs]:
+        """γ ∝ α ∘ β, where β goes back through the transpose of each step (Rabiner 1989).
 
-    def lacks(self) -> dict[Capability, str]:
-        plain = [name for name, sensor in self.sensors.items() if sensor.kind == "sample" and not sensor.soft]
-        if len(plain) == len(self.inputs) and not self._jumping:
-            return super().lacks()
-        return super().lacks() | {"smooth": "unless all inputs are samples, with no soft evidence or jumps"}
+        Held `evidence` is in α alone, so as in filtering it counts only while it is in force.
+        """
+        state, size = self.start() if start is None else start, self._size
+        logs, evidence = np.zeros((2, len(steps), size))
+        for row, step in enumerate(steps):
+            if step.fresh:
+                evidence[row] = self._sample_evidence(state, step)
+            state = self.step(state, step)[0]
+            logs[row] = state[:size]
+        later, changes = np.zeros(size), Recent[Powers]()
+        for row in reversed(range(len(steps))):
+            logs[row] += later
+            self._normalise(logs[row], ())
+            later += evidence[row]
+            self._move_back(later, steps[row], changes)
+        return [self._beliefs(row.tolist()) for row in logs]
+
+    def _move_back(self, logs: Floats, step: Step, changes: Recent[Powers]) -> None:
+        """The transpose of `_move`, up to a constant. `changes` keeps the matrices of its sudden part."""
+        if self._eventful:
+            jumps = [atom for atom in step.fresh if atom[0] in self._jumping]
+            during, after = (tuple(map(held.get, self._lasting)) for held in (step.during, step.after))
+            if jumps or during != after:
+                sudden = Step(0.0, jumps, step.during, step.after)
+                change = changes.get((during, after, *jumps), lambda: Powers(self._transfer(sudden).T))
+                logs[:] = change.apply(logs, 1)
+        self._normalise(logs, ())
+        if step.elapsed > 0:
+            self.dynamics.drift(logs, step, self._pull(step.during) if step.during else None, back=True)
 
     def extreme_beliefs(self) -> Sequence[Beliefs]:
         """Under fixed rates a forecast is linear in the belief, so it is largest at a certainty."""

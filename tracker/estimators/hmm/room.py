@@ -136,12 +136,14 @@ class Room(HiddenMarkov):
 
     def lacks(self) -> dict[Capability, str]:
         """It publishes fewer states than its chain has, and these capabilities speak of the chain's."""
-        return super().lacks() | {"smooth": "", "sample": "", "rank": ""}
+        return super().lacks() | {"sample": "", "rank": ""}
 
     def summarise(self, state: Floats) -> dict[str, Any]:
         summary = super().summarise(state)
-        hidden = summary["beliefs"]["occupied"]["probs"]
-        probs = {"no": hidden.pop("empty"), "yes": min(1.0, sum(hidden.values()))}
         if state[_MOVING] and state[_SURPRISE] > STUCK_ON:
             summary["health"]["suspect"] = {"motion": "stuck: it has been on for implausibly long"}
-        return summary | {"beliefs": {"occupied": {"probs": probs}}}
+        return summary
+
+    def _beliefs(self, logs: list[float]) -> Beliefs:
+        hidden = super()._beliefs(logs)["occupied"]["probs"]
+        return {"occupied": {"probs": {"no": hidden.pop("empty"), "yes": min(1.0, sum(hidden.values()))}}}

@@ -1,7 +1,7 @@
 """A risk score: the log-odds of a state are a sum of curves, one for each input's latest value."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, Self
 
@@ -121,6 +121,14 @@ class Logit(Estimator[Floats]):
         odds = math.exp(min(max(config.intercept + _total(state, *self._curves), -_SUREST), _SUREST))
         no, yes = config.states
         return {"beliefs": {config.variable: {"probs": {no: 1 / (1 + odds), yes: odds / (1 + odds)}}}}
+
+    def smooth(self, steps: Sequence[Step], start: Floats | None = None) -> list[Beliefs]:
+        """A score is about the latest values, and the model has nothing that links it to an earlier one."""
+        state, scores = self.start() if start is None else start, []
+        for step in steps:
+            state = self.step(state, step)[0]
+            scores.append(self.summarise(state)["beliefs"])
+        return scores
 
     def warnings(self) -> Iterable[Invalid]:
         for name in self._unfitted:

@@ -19,6 +19,7 @@ from tracker.estimators.network.inputs import (
     refuse_absurd,
 )
 from tracker.estimators.protocol import Beliefs, Conversions, Estimator, Prediction, Step, Value, Variable
+from tracker.estimators.static import stretches
 from tracker.models.soft_evidence import SoftEvidenceParser
 from tracker.networks import ImpossibleEvidence, Marginals
 from tracker.networks.graph import d_separated
@@ -120,6 +121,13 @@ class NetworkEstimator(Estimator[State]):
         if answer.errors is not None:
             summary["errors"] = answer.errors
         return summary
+
+    def smooth(self, steps: Sequence[Step], start: State | None = None) -> list[Beliefs]:
+        """Later findings count, up to the first change among those in force."""
+        smoothed: list[Beliefs] = []
+        for length, state, _ in stretches(self, steps, start):
+            smoothed += [self.summarise(state)["beliefs"]] * length
+        return smoothed
 
     def probability(self, state: State, variable: str, low: float, high: float) -> float:
         """From the mixture itself, unless the variable is observed or sampled."""
