@@ -6,9 +6,11 @@ simulation and first passages need nothing else of it.
 `points` are states side by side, as (elements, count). No method changes the ones that it is given.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +22,16 @@ Controls = Mapping[str, Value]
 
 Readout = Callable[[Floats, Controls], Floats]
 """A number (count,) for each of some points. For a categorical variable, it is the index of the state."""
+
+
+def element(row: int) -> Readout:
+    """The `Readout` of one element of the state."""
+    return lambda points, controls: points[row]
+
+
+def wrapped(angle: Any) -> Any:
+    """The same direction between -π and π, for a number or an array."""
+    return (angle + math.pi) % math.tau - math.pi
 
 
 class Transition(ABC):

@@ -11,6 +11,7 @@ from tracker.config.model import ModelConfig
 from tracker.errors import Invalid
 from tracker.estimators.particle.localisation.occupancy_grid import MapFile
 from tracker.models.censoring import Bounded, NumericInput
+from tracker.models.noise import SensorNoise
 
 MAX_PARTICLES = 1_000_000
 MAX_VITALS = 64
@@ -44,9 +45,23 @@ class ParticleInput(NumericInput):
     sd: Spread | None = None
     """The standard deviation of the sensor's noise, which a vital's input needs."""
     outliers: float = Field(default=0.01, ge=0, lt=1)
-    """The share of a vital's readings that say nothing about it."""
+    """The share of readings that say nothing about what they measure."""
     dof: float | None = Field(default=None, ge=1, le=1000)
     """Makes the noise Student's t with this many degrees of freedom, and `sd` its scale."""
+    angle: bool | None = None
+    """Marks the readings of a custom model's `read_` function as radians, so that their errors wrap."""
+
+    @model_validator(mode="after")
+    def _angles_have_no_ends(self) -> Self:
+        if self.angle and self.censored:
+            raise Invalid("an angle has no ends, so it cannot be censored", "censored")
+        return self
+
+    def noise(self, spread: float, bounds: tuple[float, float] = (-math.inf, math.inf)) -> SensorNoise:
+        """The sensor's noise, with these arguments of `SensorNoise`."""
+        return SensorNoise(
+            self, spread, outliers=self.outliers, dof=self.dof, angle=bool(self.angle), bounds=bounds
+        )
 
 
 class VitalConfig(Section):
@@ -239,4 +254,7 @@ class ParticleConfig(ModelConfig):
     def _has_one_model(self) -> Self:
         if sum(model is not None for model in (self.vitals, self.robot, self.custom)) != 1:
             raise Invalid("a particle model needs exactly one of 'vitals', 'robot' and 'custom'")
+        for name, source in self.inputs.items():
+            if source.angle and not self.custom:
+                raise Invalid("only the inputs of a 'custom' model can be marked so", "inputs", name, "angle")
         return self

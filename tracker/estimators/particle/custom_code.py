@@ -66,6 +66,9 @@ class Function:
                     hint = suggest(argument.name, offered)
                     raise CodeError(f"{name} cannot be given {argument.name!r}; {hint}")
 
+    def wants(self, argument: str) -> bool:
+        return argument in self._wanted
+
     def __call__(self, check: Callable[[Any], Any], **offered: Any) -> Any:
         """The result, after `check`, which may raise `CodeError` about it."""
         with self._code.blamed(self._line):

@@ -10,7 +10,7 @@ from tracker.errors import Conflict
 from tracker.estimators.capabilities import Capability, SiteMap, Whereabouts
 from tracker.estimators.fitting import Fitter
 from tracker.estimators.particle.config import ParticleConfig
-from tracker.estimators.particle.custom import Custom
+from tracker.estimators.particle.custom import custom_particles
 from tracker.estimators.particle.localisation.robot import Robot
 from tracker.estimators.particle.model import Cloud, Model
 from tracker.estimators.particle.noise import branch
@@ -19,6 +19,7 @@ from tracker.estimators.particle.vitals import Vitals
 from tracker.estimators.particle.weights import normalise, resample
 from tracker.estimators.protocol import QUANTILES, Beliefs, Estimator, Gauge, Step
 from tracker.numerics.parallel import most_threads
+from tracker.numerics.types import Floats
 
 _START, _RESAMPLE, _MOVE, _WEIGH = range(4)
 _LOW, _MEDIAN, _HIGH = QUANTILES
@@ -36,6 +37,7 @@ class ParticleFilter(Estimator[Cloud]):
         super().__init__(config)
         most_threads()  # A bad setting shows now, and not at the first large step.
         self.model = model or _build(config)
+        self.continuous = self.model.continuous
         self.inputs = self.model.inputs
         self.variables = self.model.variables
         self._fewest = min(self.model.fewest or config.particles, config.particles)
@@ -87,6 +89,12 @@ class ParticleFilter(Estimator[Cloud]):
     def probability(self, state: Cloud, variable: str, low: float, high: float) -> float:
         return self.model.probability(state, variable, low, high)
 
+    def points(self, state: Cloud, count: int, random: np.random.Generator) -> Floats:
+        """(elements, count): states of `continuous` drawn from a belief, in no order."""
+        columns = np.arange(len(state["log_weights"]), dtype=np.float32)[None]
+        chosen = resample(columns, state["log_weights"], count, int(random.integers(2**63)))[0][0]
+        return self.model.points(state).take(random.permutation(chosen.astype(np.intp)), axis=1)
+
     def bears_on(self, name: str, variable: str, findings: Collection[str] = ()) -> bool:
         return self.model.bears_on(name, variable)
 
@@ -125,7 +133,7 @@ def _build(config: ParticleConfig) -> Model:
     if config.robot:
         return Robot(config.robot, config.inputs, config.particles)
     if config.custom:
-        return Custom(config.custom, config.inputs)
+        return custom_particles(config.custom, config.inputs)
     return Vitals(config.vitals or {}, config.inputs)
 
 

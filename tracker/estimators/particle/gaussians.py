@@ -1,12 +1,15 @@
 """Kernels for particles that each carry a Gaussian for every vital: a row of means, then one of variances."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from tracker.estimators.particle.noise import branch, normal_pair, uniform_pair
-from tracker.estimators.particle.sensor_noise import explain, moments
+from tracker.estimators.particle.surprise import moments
+from tracker.models.noise import explain
 from tracker.numerics.gaussian import normal_between
+from tracker.numerics.kernels import jitable
 from tracker.numerics.parallel import BLOCK
 from tracker.numerics.simd import exp, f32, stage, strict, vectorised
 from tracker.numerics.types import Floats, Singles
@@ -29,6 +32,13 @@ def spread(particles: Singles, scores: Singles) -> Singles:
     return values
 
 
+@jitable
+def forgetting(elapsed: float, timescale: Any) -> tuple[Any, Any]:
+    """How much of the way a reverting process's mean, and its variance, go to their long-run values."""
+    forgotten = -np.expm1(-elapsed / timescale)
+    return forgotten, forgotten * (2 - forgotten)
+
+
 @vectorised
 def revert(
     first: int,
@@ -42,8 +52,7 @@ def revert(
     """The exact Ornstein-Uhlenbeck prediction. `dynamics` is (vitals, 3): mean, variance, timescale."""
     for row in range(first, last):
         vital = row // 2
-        forgotten = -math.expm1(-elapsed / dynamics[vital, 2])
-        pull = f32(forgotten * (2 - forgotten) if row % 2 else forgotten)
+        pull = f32(forgetting(elapsed, dynamics[vital, 2])[row % 2])
         target = f32(dynamics[vital, 1] if row % 2 else dynamics[vital, 0] - origin[vital])
         before, after = particles[row], moved[row]
         for i in range(len(before)):

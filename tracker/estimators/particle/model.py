@@ -10,6 +10,7 @@ import numpy as np
 from tracker.estimators import health
 from tracker.estimators.capabilities import SiteMap, Unsupported, Whereabouts
 from tracker.estimators.protocol import Beliefs, Gauge, Input, Step, Variable
+from tracker.models.continuous import ContinuousModel, wrapped
 from tracker.numerics.types import Floats, Singles
 
 
@@ -46,6 +47,9 @@ class Model(ABC):
     """What the particles' rows mean, in words. Stored states fit a model with the same."""
     joint: ClassVar[int] = 0
     """How many leading variables form a pose, whose `mean` is that of its heaviest mode."""
+
+    continuous: ContinuousModel | None = None
+    """The system apart from this filter, if it can be written so."""
 
     fewest: int | None = None
     """If set, resampling keeps as many particles as are `needed`, from this up to the configured count."""
@@ -87,6 +91,10 @@ class Model(ABC):
         """An array whose leading rows hold each particle's variables, less the origin."""
         return cloud["particles"]
 
+    def points(self, cloud: Cloud) -> Floats:
+        """(elements, n): a state for each particle, which its weight belongs to."""
+        return self.values(cloud)[: len(self.variables)] + cloud["origin"][:, None]
+
     def annotate(self, cloud: Cloud, summary: dict[str, Any]) -> None:  # noqa: B027
         """Adds to or amends the filter's summary of the cloud, in place."""
 
@@ -124,11 +132,6 @@ class Model(ABC):
 def weight_between(values: Floats, log_weights: Singles, low: float, high: float) -> float:
     """The share of the weight on those of (n,) `values` that lie strictly between the bounds."""
     return float(np.average((low < values) & (values < high), weights=np.exp(log_weights, dtype=float)))
-
-
-def wrapped(angle: Any) -> Any:
-    """The same direction between -π and π, for a number or an array."""
-    return (angle + math.pi) % math.tau - math.pi
 
 
 def clip_belief(belief: dict[str, Any], low: float, high: float) -> None:

@@ -9,7 +9,7 @@ A bounded vital is its process clipped to the bounds, so the process stays Gauss
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -19,32 +19,48 @@ import numpy as np
 from tracker.errors import Invalid, suggest
 from tracker.estimators import health
 from tracker.estimators.particle.config import ParticleInput, VitalConfig
-from tracker.estimators.particle.gaussians import between, observe, revert, spread
+from tracker.estimators.particle.gaussians import between, forgetting, observe, revert, spread
 from tracker.estimators.particle.model import Cloud, Model, clip_belief, even_cloud
-from tracker.estimators.particle.sensor_noise import SensorNoise
+from tracker.estimators.particle.surprise import surprise
 from tracker.estimators.protocol import Beliefs, Gauge, Input, Step, Variable
+from tracker.models.continuous import ContinuousModel, Controls, Readout, Transition, element
+from tracker.models.noise import NoisyReadout, SensorNoise
 from tracker.models.observations import ABSURD_JUMP, absurd_reading
 from tracker.models.scale import Scale
 from tracker.numerics.gaussian import STANDARD
 from tracker.numerics.parallel import blocks, run_parallel
-from tracker.numerics.types import Singles
+from tracker.numerics.types import Floats, Singles
 
 
 @dataclass(frozen=True, slots=True)
 class _Sensor:
     index: int
     vital: int
+    sd: float
     noise: SensorNoise
-    low: float
-    high: float
-    """The vital's bounds. A reading at or beyond one says only that the process is there or further."""
+    """Its bounds are the vital's."""
+    mixture: Floats
+    """The noise's, with variances in the vital's own units."""
 
-    def interpret(self, value: float) -> tuple[float, int]:
-        """The reading or its limit, and the side on which it is censored, or 0."""
-        side = self.noise.parse.side(value)
-        if self.low < value < self.high:
-            return value, side
-        return (self.high, side or 1) if value >= self.high else (self.low, side or -1)
+
+class _Reverting(Transition):
+    """The vitals before they are clipped. `dynamics` is as for `revert`."""
+
+    def __init__(self, names: Sequence[str], dynamics: Floats) -> None:
+        self.names, self._dynamics = names, dynamics
+
+    def start(self, count: int, random: np.random.Generator) -> Floats:
+        return self.draw(np.zeros((len(self.names), count)), math.inf, {}, random)
+
+    def draw(self, points: Floats, elapsed: float, controls: Controls, random: np.random.Generator) -> Floats:
+        mean, variance, timescale = self._dynamics.T[:, :, None]
+        pull, renewed = forgetting(elapsed, timescale)
+        noise = np.sqrt(renewed * variance) * random.standard_normal(points.shape)
+        return np.asarray(points + pull * (mean - points) + noise)
+
+
+def _clipped(row: int, low: float, high: float) -> Readout:
+    return lambda points, controls: points[row].clip(low, high)
 
 
 class Vitals(Model):
@@ -70,6 +86,11 @@ class Vitals(Model):
             for name, sensor in self._sensors.items()
         }
         self.watched = {f"{n} of {inputs[n].measures or n}": each.vital for n, each in self._sensors.items()}
+        self.continuous = ContinuousModel(
+            _Reverting(list(vitals), self._dynamics),
+            {n: NoisyReadout(element(each.vital), each.sd, each.noise) for n, each in self._sensors.items()},
+            {name: _clipped(row, *bounds) for row, (name, bounds) in enumerate(self._bounds.items())},
+        )
 
     def _sensor(self, index: int, name: str, source: ParticleInput) -> _Sensor:
         measured = source.measures or name
@@ -81,13 +102,14 @@ class Vitals(Model):
         if source.kind not in ("sample", "event"):
             raise Invalid("a vital's input must be a sample or an event", "inputs", name, "kind")
         vital = self._vitals[measured]
-        noise = SensorNoise(source, source.sd, math.hypot(vital.sd, source.sd))
-        return _Sensor(index, list(self._vitals).index(measured), noise, *vital.bounds)
+        noise = source.noise(math.hypot(vital.sd, source.sd), vital.bounds)
+        mixture = noise.mixture * [[source.sd**2], [1], [1]]
+        return _Sensor(index, list(self._vitals).index(measured), source.sd, noise, mixture)
 
     def _scale(self, sensor: _Sensor) -> Scale:
-        bounds = tuple(filter(math.isfinite, (sensor.low, sensor.high)))
+        bounds = tuple(filter(math.isfinite, sensor.noise.bounds))
         return Scale.normal(
-            self._dynamics.item(sensor.vital, 0), sensor.noise.spread, bounds, noise=sensor.noise.sd
+            self._dynamics.item(sensor.vital, 0), sensor.noise.spread, bounds, noise=sensor.sd
         )
 
     def bears_on(self, name: str, variable: str) -> bool:
@@ -124,7 +146,7 @@ class Vitals(Model):
         for place, (name, value) in enumerate(step.fresh):
             sensor = self._sensors[name]
             noise, vital = sensor.noise, sensor.vital
-            reading, side = sensor.interpret(value)
+            reading, side = noise.interpret(value)
             reading -= cloud["origin"].item(vital)
             limit = ABSURD_JUMP * noise.spread
             if not side and abs(reading) > limit and np.abs(particles[2 * vital] - reading).min() > limit:
@@ -140,9 +162,9 @@ class Vitals(Model):
                 vital,
                 reading,
                 side,
-                noise.mixture,
+                sensor.mixture,
                 noise.log_outlier[abs(side)],
-                noise.sd**2,
+                sensor.sd**2,
                 key,
                 place,
                 weighed,
@@ -150,7 +172,7 @@ class Vitals(Model):
             )
             cloud["log_weights"] = weighed
 
-            z, sd = noise.surprise(sums, side, key, place)
+            z, sd = surprise(sums, noise.mixture, sensor.sd, side, key, place)
             health.observe(table, sensor.index, z, sd, not side)
 
     def values(self, cloud: Cloud) -> Singles:
@@ -158,6 +180,13 @@ class Vitals(Model):
         for row, _, low, high in self._bounded:
             values[row] = values[row].clip(low - cloud["origin"][row], high - cloud["origin"][row])
         return values
+
+    def points(self, cloud: Cloud) -> Floats:
+        means, variances = cloud["particles"][::2], cloud["particles"][1::2]
+        scores = _scores(means.shape[1])
+        # Each vital takes the scores in its own order, which keeps them independent.
+        orders = [np.random.default_rng(row).permutation(scores) for row in range(len(means))]
+        return np.asarray(cloud["origin"][:, None] + means + np.sqrt(variances) * orders)
 
     def annotate(self, cloud: Cloud, summary: dict[str, Any]) -> None:
         summary["health"] |= health.report(self.health_table(cloud), list(self._sensors))
@@ -187,9 +216,9 @@ class Vitals(Model):
         return {
             name: Gauge(
                 list(self._vitals)[sensor.vital],
-                sensor.noise.normal_sd(),
-                max(sensor.noise.parse.below, math.nextafter(sensor.low, math.inf)),
-                min(sensor.noise.parse.above, math.nextafter(sensor.high, -math.inf)),
+                sensor.noise.normal_sd(sensor.sd),
+                max(sensor.noise.parse.below, math.nextafter(sensor.noise.bounds[0], math.inf)),
+                min(sensor.noise.parse.above, math.nextafter(sensor.noise.bounds[1], -math.inf)),
             )
             for name, sensor in self._sensors.items()
         }
@@ -198,7 +227,7 @@ class Vitals(Model):
         fresh = []
         for name, sensor in self._sensors.items():
             usual, parse = float(self._dynamics[sensor.vital, 0]), sensor.noise.parse
-            ends = (parse.below - sensor.noise.sd, parse.above + sensor.noise.sd, sensor.low, sensor.high)
+            ends = (parse.below - sensor.sd, parse.above + sensor.sd, *sensor.noise.bounds)
             fresh += [(name, value) for value in (usual, *ends) if math.isfinite(value)]
         return Step(elapsed=1.0, fresh=fresh)
 

@@ -13,7 +13,7 @@ from tracker.engine import Config, Engine
 from tracker.errors import TrackerError
 from tracker.estimators import Step, build_estimator
 from tracker.estimators.particle.localisation.occupancy_grid import read_occupancy_grid
-from tracker.estimators.particle.model import wrapped
+from tracker.models.continuous import wrapped
 
 BENCHMARK = runpy.run_path(ROOT / "benchmarks" / "laser.py")
 HERE, THERE = (2.0, 1.5, 0.4), (8.0, 4.5, -2.0)

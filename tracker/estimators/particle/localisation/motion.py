@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tracker.estimators.particle.config import MotionConfig
-from tracker.estimators.particle.model import wrapped
 from tracker.estimators.particle.noise import branch, normal_pair, uniform_pair
+from tracker.models.continuous import wrapped
 from tracker.numerics.parallel import BLOCK, blocks, run_parallel
 from tracker.numerics.simd import copy_columns, f32, sincos, vectorised, wrap
 from tracker.numerics.types import Singles

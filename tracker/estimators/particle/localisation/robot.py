@@ -17,11 +17,12 @@ from tracker.estimators.particle.localisation.kidnap_detection import NO_SUSPICI
 from tracker.estimators.particle.localisation.laser import FEWEST_BEAMS, place_beams, weigh_scan
 from tracker.estimators.particle.localisation.motion import FARTHEST, arc_between, drive, follow
 from tracker.estimators.particle.localisation.site import Site, read_site
-from tracker.estimators.particle.model import Cloud, Model, even_cloud, wrapped
+from tracker.estimators.particle.model import Cloud, Model, even_cloud
 from tracker.estimators.particle.noise import branch, normals
 from tracker.estimators.particle.summary import pose_covariance
 from tracker.estimators.particle.weights import normalise, resample
 from tracker.estimators.protocol import Beliefs, Step, Value, Variable
+from tracker.models.continuous import wrapped
 
 Settings = TypeVar("Settings", bound=Section)
 
