@@ -11,6 +11,7 @@ import numpy as np
 from tracker.estimators.kalman import steps
 from tracker.estimators.kalman.steps import ABOVE, BELOW, GATE, OFFSET, WEIGHTS
 from tracker.numerics.kernels import in_place, kernel
+from tracker.numerics.roots import eliminate, triangulate
 from tracker.numerics.simd import Size, add_multiple, dot
 from tracker.numerics.types import Floats, Indices
 
@@ -155,7 +156,7 @@ def run_back(
             means[t, i] += dot(root, (n + i) * n, errors, 0, n)
         if not settled:
             _carry_back(roots[place], n, root, scales, joint, whitened, wide)
-            steps.triangulate(wide, n, 2 * n, roots[t])
+            triangulate(wide, n, 2 * n, roots[t])
             settled, place = _has_settled(roots[place], roots[t], n), t
         smoothed[t] = place
     return smoothed
@@ -196,7 +197,7 @@ def _regress(joint: Floats, n: int, width: int, root: Floats, scales: Floats) ->
             joint[i, j] *= unit
         for j in range(n):
             root[i * n + j] *= unit
-    steps.eliminate(joint, n, 2 * n, width, root, _DEPENDENT)
+    eliminate(joint, n, 2 * n, width, root, _DEPENDENT)
     for j in range(n):
         scales[1, j] = 1 / root[j * n + j] if root[j * n + j] > _DEPENDENT else 0.0
         for i in range(n if scales[1, j] else j + 1, n):
@@ -226,7 +227,7 @@ def _regress_in_full(
         for index in range(len(jumps)):
             spare[i, 2 * n + index] = math.sqrt(jumps[index]) * sensors[index, WEIGHTS + n + i]
     _regress(spare, n, width, root, scales)
-    steps.triangulate(spare[n:], n, width, joint[n:].reshape(n * n))
+    triangulate(spare[n:], n, width, joint[n:].reshape(n * n))
 
 
 @in_place(forceinline=True, fastmath={"contract"})

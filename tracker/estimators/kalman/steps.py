@@ -14,58 +14,28 @@ import math
 import numpy as np
 
 from tracker.estimators.health import COLUMNS, observe
-from tracker.numerics.gaussian import log_density, upper_tail
+from tracker.models.conditioning import MISSES, beyond_gate, condition, is_jump, score
+from tracker.numerics.gaussian import log_density
 from tracker.numerics.kernels import in_place, jitable
+from tracker.numerics.roots import NEGLIGIBLE, eliminate, triangulate
 from tracker.numerics.simd import add_multiple, dot
 from tracker.numerics.types import Floats
 
 OFFSET, VARIANCE, GATE, BELOW, ABOVE, MEMORY, STRENGTH, WEIGHTS = range(8)
 """`MEMORY` is 0 except for the input that volatility is learned from."""
 SCALE, COUNT, SQUARES, AGE, VOLATILITY = range(5)
-MISSES, MISSED, _UNUSED, WIDENED, PER_INPUT = range(5)
-"""The signed run of readings set aside, the last of them, a slot that stored states have, and the variance
-that the last reading added to the state for a jump."""
+WIDENED, PER_INPUT = 3, 4
+"""An input's numbers are those of `is_jump`, a slot that stored states have, and the variance that its last
+reading added to the state for a jump."""
 
-CONFIRMATIONS = 3
-"""This many gated readings in a row on one side are a jump. So are two that agree."""
 LARGEST_SQUARE = 25.0
 """One reading counts towards the volatility as five standard deviations at most."""
-_NEGLIGIBLE = 1e-145
-"""A standard deviation whose square is close to underflow."""
 
 
 @jitable
 def scratch(n: int) -> Floats:
     """Rows for a wide root, and then one for a vector and one for what `update` leaves."""
     return np.empty((n + 2, n + 2))
-
-
-@in_place(forceinline=True, fastmath={"contract"})
-def eliminate(wide: Floats, n: int, rows: int, width: int, root: Floats, least: float) -> None:
-    """Reflects the columns of [`root` `wide`] so that its first n rows lie in `root` alone (Householder).
-
-    The flat (rows, n) `root` is and stays lower triangular, with no negative pivot, so each reflection takes
-    in just one of its columns. A row that adds no more than `least` is passed over. `wide` is (rows, width).
-    """
-    stride = wide.shape[1]
-    for j in range(n):
-        pivot = root[j * n + j]
-        length = root[j * n + j] = math.sqrt(pivot * pivot + dot(wide, j * stride, wide, j * stride, width))
-        if length > least:
-            inverse, bend = 1 / length, -1 / (pivot + length)
-            for i in range(j + 1, rows):
-                before = root[np.uintp(i * n + j)]
-                after = (pivot * before + dot(wide, i * stride, wide, j * stride, width)) * inverse
-                root[np.uintp(i * n + j)] = after
-                add_multiple(wide, i * stride, wide, j * stride, width, (before + after) * bend)
-
-
-@in_place(forceinline=True)
-def triangulate(wide: Floats, n: int, width: int, root: Floats) -> None:
-    """Sets a flat `root` to the triangular root of W Wᵀ, for the first (n, width) of W, which it destroys."""
-    for i in range(n * n):
-        root[i] = 0.0
-    eliminate(wide, n, n, width, root, _NEGLIGIBLE)
 
 
 @in_place(forceinline=True, fastmath={"contract"})
@@ -92,7 +62,7 @@ def predict(state: Floats, move: Floats, n: int, elapsed: float, work: Floats) -
     for i in range(n):
         state[i] = work[n, i]
     spread(state, move, n, work, state[n:])
-    eliminate(work, n, n, n, state[n:], _NEGLIGIBLE)
+    eliminate(work, n, n, n, state[n:], NEGLIGIBLE)
 
 
 @in_place()
@@ -126,9 +96,8 @@ def _widen(state: Floats, sensor: Floats, n: int, size: float, wide: Floats) -> 
 
 @in_place()
 def update(state: Floats, sensors: Floats, index: int, value: float, work: Floats) -> float:
-    """Conditions on one reading by Potter's method, and returns its log-likelihood.
+    """Conditions on one reading, and returns its log-likelihood.
 
-    A censored reading leaves a belief that is not normal; the normal with its mean and variance replaces it.
     A state may end before its table of health. The last row of `work` is left with how far the mean moved for
     each standard deviation of error, then 1/sd and the log peak density; but with 0 for 1/sd if the next
     reading may be weighed otherwise at the same covariance.
@@ -146,11 +115,8 @@ def update(state: Floats, sensors: Floats, index: int, value: float, work: Float
     z = error / sd
     side = (value > sensor[ABOVE]) - (value < sensor[BELOW])
     peak: float = log_density(0.0, sd)
-    log_likelihood, shift, width = peak - 0.5 * z * z, z, 0.0
+    log_likelihood, shift, width = score(z, peak, side)
     gain[n], gain[n + 1] = 0.0 if side or sensor[MEMORY] or abs(z) > gate else 1 / sd, peak
-    if side:
-        log_likelihood, shift, width = upper_tail(side * z)
-        shift *= side
     if len(health):
         table = health.reshape(len(sensors) + 1, COLUMNS)
         observe(table, index, shift, sd, not side)
@@ -168,32 +134,16 @@ def update(state: Floats, sensors: Floats, index: int, value: float, work: Float
 
     own[WIDENED] = 0.0
     if (side * z if side else abs(z)) > gate:
-        # Past the gate the density falls as 1/z², so that one wild reading cannot rule a likelihood.
-        at_gate = upper_tail(gate)[0] if side else peak - 0.5 * gate * gate
-        log_likelihood = at_gate - 2 * math.log(abs(z) / gate)
-        run = abs(own[MISSES]) + 1 if own[MISSES] * z > 0 else 1.0
-        agrees = run > 1 and abs(value - own[MISSED]) < 0.5 * abs(error)
-        if run < CONFIRMATIONS and not agrees:
-            own[MISSES], own[MISSED] = math.copysign(run, z), value
+        log_likelihood = beyond_gate(score(math.copysign(gate, z), peak, side)[0], z, gate)
+        if not is_jump(own, value, error):
             return log_likelihood
         _widen(state, sensor, n, error, work)
         own[WIDENED] = error * error
         mean, variance = _project(state, sensor, f)
         sd = math.sqrt(variance + noise)
-        shift = error / sd
-        if side:
-            _, shift, width = upper_tail(side * shift)
-            shift *= side
+        _, shift, width = score(error / sd, peak, side)
     own[MISSES] = 0.0
-
-    # The signal keeps this share of its variance, written so that nothing cancels when the noise is tiny.
-    left = (noise + width * variance) / (sd * sd)
-    shrink = (1 - width) / (sd * sd * (1 + math.sqrt(left)))
-    for i in range(n):
-        covariance = dot(state, n + i * n, f, 0, n)
-        gain[i] = covariance / sd
-        state[i] += gain[i] * shift
-        add_multiple(state, n + i * n, f, 0, n, -shrink * covariance)
+    condition(state, n, f, variance, noise, shift, width, gain)
     return log_likelihood
 
 

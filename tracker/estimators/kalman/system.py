@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from tracker.estimators.kalman.config import Component
-from tracker.numerics.kernels import kernel
+from tracker.models.linear import exact_step
 from tracker.numerics.types import Floats
 
 
@@ -65,68 +65,6 @@ class System:
 
     def move(self, elapsed: float) -> Floats:
         """(3, n, n): the transition over this time, then roots of its volatile noise and its steady noise."""
-        return _discretise(self.drift, self.diffusion, self.steady, float(elapsed))
-
-
-@kernel(fastmath={"contract"})
-def _product(left: Floats, right: Floats) -> Floats:
-    n = len(left)
-    result = np.zeros((n, n))
-    for i in range(n):
-        for k in range(n):
-            if left[i, k] != 0.0:
-                for j in range(n):
-                    result[i, j] += left[i, k] * right[k, j]
-    return result
-
-
-@kernel()
-def _discretise(F: Floats, diffusion: Floats, steady: Floats, elapsed: float) -> Floats:
-    """Taylor series over a short time h, then doubling: A(2h) = A², Q(2h) = Q + A Q Aᵀ.
-
-    Unlike Van Loan's block exponential this never forms exp(−F t), so years cannot overflow it.
-    It carries D = A − I, since A rounds to 1 for a slow component beside a fast one.
-    """
-    n = len(F)
-    norm = 0.0
-    for i in range(n):
-        for j in range(n):
-            norm += abs(F[i, j])
-    h, doublings = elapsed, 0
-    while norm * h > 0.125 and doublings < 1100:
-        h, doublings = h / 2, doublings + 1
-
-    D, Q, power, term = np.zeros((n, n)), np.zeros((n, n)), np.zeros((n, n)), np.zeros((n, n))
-    for i in range(n):
-        power[i, i], term[i, i] = 1.0, diffusion[i] * h
-    for k in range(1, 13):
-        power, pushed = _product(F, power), _product(F, term)
-        for i in range(n):
-            for j in range(n):
-                power[i, j] *= h / k
-                D[i, j] += power[i, j]
-                Q[i, j] += term[i, j]
-                term[i, j] = (pushed[i, j] + pushed[j, i]) * h / (k + 1)
-    for _ in range(doublings):
-        DQ, DD = _product(D, Q), _product(D, D)
-        DQD = _product(D, DQ.T.copy())
-        for i in range(n):
-            for j in range(n):
-                Q[i, j] = 2 * Q[i, j] + (DQ[i, j] + DQ[j, i]) + (DQD[i, j] + DQD[j, i]) / 2
-                D[i, j] = 2 * D[i, j] + DD[i, j]
-
-    # A Cholesky factor that leaves out directions with no noise. Nothing follows a steady part,
-    # so each column belongs wholly to the steady noise or to the volatile noise.
-    move = np.zeros((3, n, n))
-    for j in range(n):
-        L = move[2 if steady[j] else 1]
-        for i in range(n):
-            move[0, i, j] = D[i, j] + (i == j)
-        for i in range(j, n):
-            rest = Q[i, j]
-            for k in range(j):
-                rest -= L[i, k] * L[j, k]
-            if i == j and rest <= 1e-14 * Q[j, j]:
-                break
-            L[i, j] = math.sqrt(rest) if i == j else rest / L[j, j]
-    return move
+        transition, _, root = exact_step(self.drift, self.diffusion, elapsed)
+        # Nothing follows a steady part, so each column belongs wholly to one of the two noises.
+        return np.array([transition, root * (1 - self.steady), root * self.steady])
