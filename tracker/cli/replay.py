@@ -1,30 +1,50 @@
 """`tracker replay`: the engine over a file, with no broker and no stored state."""
 
+import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tracker.base.files import file_errors
 from tracker.cli.options import ConfigArgument
 from tracker.errors import TrackerError
 
+if TYPE_CHECKING:
+    from tracker.engine import Engine
+
 SHOWN_BAD_LINES = 10
+
+Skip = Callable[[TrackerError], None]
 
 
 def replay(
     config: ConfigArgument,
     file: Annotated[Path, typer.Argument(help="A recording (JSON Lines) or a table, gzipped or not.")],
     model: Annotated[
-        str | None, typer.Option(help="The model that a table feeds, if there are several.")
+        str | None,
+        typer.Option(
+            help="The model that a table feeds, if there are several. "
+            "With --out, only it and the models that it feeds are written."
+        ),
     ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            "--out",
+            "-o",
+            metavar="TABLE",
+            help="Write the beliefs to a .csv or .parquet, in place of events.",
+        ),
+    ] = None,
+    smooth: Annotated[
+        bool, typer.Option("--smooth", help="Give each row of --out the belief in hindsight.")
+    ] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace the --out file if it exists.")] = False,
 ) -> None:
-    """Run a recording or a table through the models, and print every event."""
-    from tracker.engine import Engine, load_config
-    from tracker.engine.messages import encode_json
-    from tracker.engine.replay import replay
-
-    engine = Engine(load_config(config))
+    """Run a recording or a table through the models, and print every event or write a table of beliefs."""
     bad_lines = 0
 
     def skip(error: TrackerError) -> None:
@@ -33,11 +53,60 @@ def replay(
         if bad_lines <= SHOWN_BAD_LINES:
             typer.echo(f"skipped {error}", err=True)
 
-    write = sys.stdout.buffer.write
+    if out is None:
+        if smooth:
+            raise TrackerError("--smooth needs --out TABLE, since events say what was believed at the time")
+        _print_events(config, file, model, skip)
+    else:
+        _require_free(out, [file, Path(config)], force)
+        _write_table(config, file, model, skip, out, smooth)
+    if bad_lines:
+        raise TrackerError(f"{file}: lines skipped because they hold no message: {bad_lines:,}")
+
+
+def _require_free(out: Path, inputs: list[Path], force: bool) -> None:
+    with file_errors(out):
+        if out.exists() and any(path.exists() and path.samefile(out) for path in inputs):
+            raise TrackerError(f"{out} is the input; give --out another name")
+        if out.is_file() and not force:
+            raise TrackerError(f"{out} exists; add --force to replace it")
+
+
+def _print_events(config: str, file: Path, model: str | None, skip: Skip) -> None:
+    from tracker.engine import Engine, load_config
+    from tracker.engine.messages import encode_json
+    from tracker.engine.replay import replay
+
+    engine, write = Engine(load_config(config)), sys.stdout.buffer.write
     for event in replay(engine, file, model=model, on_bad_line=skip):
         write(encode_json({"topic": event.topic, "payload": event.payload}) + b"\n")
     sys.stdout.flush()
+    typer.echo(_counts(engine), err=True)
+    engine.require_no_failure()
 
+
+def _write_table(config: str, file: Path, model: str | None, skip: Skip, out: Path, smooth: bool) -> None:
+    from tracker.engine import load_config
+    from tracker.engine.tabulation import Tabulation
+
+    tabulation = Tabulation(load_config(config), model, smooth=smooth)
+    # A stop then unwinds, and takes the unfinished table with it.
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        rows = tabulation.write(file, out, skip)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    typer.echo(_counts(tabulation.engine), err=True)
+    if tabulation.first_rejection:
+        typer.echo(f"first rejected: {tabulation.first_rejection}", err=True)
+    for name in tabulation.uncorrected:
+        typer.echo(
+            f"warning: {name}'s posteriors needed recalibration, which smoothed rows do not get", err=True
+        )
+    typer.echo(f"Wrote {rows:,} rows to {out}")
+
+
+def _counts(engine: "Engine") -> str:
     counts = {
         key: sum(runtime.counts[key] for runtime in engine.runtimes.values())
         for key in ("readings", "labels", "duplicates")
@@ -46,7 +115,4 @@ def replay(
     summary = ", ".join(f"{count:,} {key}" for key, count in counts.items())
     if engine.unrouted:
         summary += f", {engine.unrouted:,} on topics outside {', '.join(engine.subscriptions[:6])}"
-    typer.echo(summary, err=True)
-    engine.require_no_failure()
-    if bad_lines:
-        raise TrackerError(f"{file}: lines skipped because they hold no message: {bad_lines:,}")
+    return summary

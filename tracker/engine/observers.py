@@ -1,13 +1,30 @@
 """What an engine shows to metrics and reports, beyond the events that it gives."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ParamSpec, Protocol, TypeVar
 
 from tracker.estimators.protocol import Value
+from tracker.estimators.stepper import FilterState, Observation
 
 Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
+
+
+class TimelineObserver(Protocol):
+    """Is shown how one model's entities come by their estimates, each time with the entity's `Timeline`."""
+
+    def stepped(self, timeline: Any, observed: Sequence[Observation], faulty: bool) -> None:
+        """These led from its `previous` to its `estimate`, maybe in a rewind. If `faulty`, some failed."""
+
+    def pinned(self, timeline: Any, before: FilterState) -> None:
+        """New facts have made its `estimate` out of its oldest checkpoint, and a rewind follows."""
+
+    def shifted(self, timeline: Any, seconds: float) -> None:
+        """Its past has moved, since its clock was set."""
+
+    def doubted(self, timeline: Any, ts: float, inputs: tuple[str, ...]) -> None:
+        """These inputs were faulty as of its reading at `ts`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +39,8 @@ class Observers:
     """Takes a model, entity, variable, time, belief and truth, with 1 as they are scored or -1 if undone."""
     arithmetic: Callable[[Any], Any] | None = None
     """Wraps each of an estimator's pure functions, during which others may use the engine."""
+    timelines: Mapping[str, TimelineObserver] = field(default_factory=dict)
+    """By model."""
 
     def around(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         """A pure function of an estimator's states, as the engine is to call it."""

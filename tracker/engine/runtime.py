@@ -78,7 +78,8 @@ class ModelRuntime:
 
         self.stepper = stepper = Stepper(estimator, observers.around(estimator.step))
         self._start = observers.around(estimator.start)
-        self.window = Window(stepper, config.limits.window_bytes, partition.lateness if partition else 0.0)
+        grace = partition.lateness if partition else 0.0
+        self.window = Window(stepper, config.limits.window_bytes, grace, observers.timelines.get(model))
         self.budget = WorkBudget(config.limits, partition, self.window)
         self.bindings = Bindings(self.budget.most_ids)
         self.monitor = Monitor(estimator)

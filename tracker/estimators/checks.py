@@ -258,7 +258,7 @@ def _fitting(trial: _Trial) -> Problems:
 
 
 def _smoothing(trial: _Trial) -> Problems:
-    """`smooth` gives a belief for each step, and the last is the filter's."""
+    """`smooth` gives a belief for each step, and the last is the filter's, from any `start`."""
     steps = trial.steps()
     if len(smoothed := trial.model.smooth(steps)) != len(steps):
         yield f"it gave {len(smoothed)} beliefs for {len(steps)} steps"
@@ -266,6 +266,14 @@ def _smoothing(trial: _Trial) -> Problems:
         yield from _faults(trial.model, beliefs)
     if not trial.is_random():
         yield from _differences(smoothed[-1], trial.beliefs(trial.end()[0]))
+    try:
+        start = trial.model.start(0, dict(islice(smoothed[-1].items(), 1)))
+        state = trial.model.step(start, steps[0])[0]
+    except (Conflict, Invalid):
+        return
+    (first,) = trial.model.smooth(steps[:1], start)
+    if not trial.is_random():
+        yield from _differences(first, trial.beliefs(state))
 
 
 def _sampling(trial: _Trial) -> Problems:

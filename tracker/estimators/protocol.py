@@ -298,8 +298,11 @@ class Estimator(ABC, Generic[State]):
         if capability not in self.capabilities:
             raise Unsupported(self.config.family, capability, self.lacks()[capability])
 
-    def smooth(self, steps: Sequence[Step]) -> list[Beliefs]:
-        """`smooth`: the belief after each of an entity's steps from its start, given all of them."""
+    def smooth(self, steps: Sequence[Step], start: State | None = None) -> list[Beliefs]:
+        """`smooth`: the belief after each of an entity's steps, given all of them.
+
+        They lead on from `start`, a state that `start()` gave. By default it is the prior.
+        """
         raise Unsupported(self.config.family, "smooth")
 
     def sample(self, steps: Iterable[Step], random: np.random.Generator) -> Iterator[Sample]:

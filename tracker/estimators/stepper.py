@@ -204,6 +204,36 @@ class Stepper:
         )
 
 
+class StepTracer:
+    """Finds the steps by which a `Stepper` came to an estimate."""
+
+    def __init__(self, estimator: Estimator[Any]) -> None:
+        def run(state: tuple[Any, list[Step]], step: Step) -> tuple[Any, float]:
+            after, log_likelihood = estimator.step(state[0], step)
+            return (after, [*state[1], step]), log_likelihood
+
+        # The steps travel with the state, so those of an attempt that failed are lost with it.
+        self._running = Stepper(estimator, run)
+        self._dry = Stepper(estimator, lambda state, step: ((state[0], [*state[1], step]), 0.0))
+
+    def advance(
+        self, estimate: FilterState, ts: float, observed: Sequence[Observation], key: int, *, faulty: bool
+    ) -> list[Step]:
+        """Those of `Stepper.advance`. Only after a fault is the model run again, to see what it took."""
+        stepper = self._running if faulty else self._dry
+        steps: list[Step] = stepper.advance(_traced(estimate), ts, observed, key)[0].state[1]
+        return steps
+
+    def hold(self, estimate: FilterState, findings: HeldFindings, key: int) -> list[Step]:
+        """Those of `Stepper.hold`."""
+        steps: list[Step] = self._dry.hold(_traced(estimate), findings, key).state[1]
+        return steps
+
+
+def _traced(estimate: FilterState) -> FilterState:
+    return FilterState(estimate.ts, estimate.steps, (estimate.state, []), estimate.findings)
+
+
 def steps_of(
     estimator: Estimator[Any], readings: Iterable[tuple[float, Mapping[str, object]]], key: int = 0
 ) -> Iterator[list[Step]]:

@@ -127,9 +127,9 @@ class Wrapper(Estimator[State]):
             lacking["smooth"] = ""
         return own | lacking | {"rank": ""}
 
-    def smooth(self, steps: Sequence[Step]) -> list[Beliefs]:
+    def smooth(self, steps: Sequence[Step], start: State | None = None) -> list[Beliefs]:
         self.require("smooth")
-        return self.members[0].smooth(steps)
+        return self.members[0].smooth(steps, start[self.first_member] if start else None)
 
     def sample(self, steps: Iterable[Step], random: np.random.Generator) -> Iterator[Sample]:
         self.require("sample")

@@ -22,7 +22,7 @@ class Sensors:
 
     def __init__(self, runtime: ModelRuntime) -> None:
         self._runtime = runtime
-        self._clocks = Clocks(runtime.estimator, runtime.events)
+        self._clocks = Clocks(runtime.estimator, runtime.events, runtime.window.observer)
         self._max_ahead = runtime.estimator.config.max_ahead
         self._most = runtime.config.limits.list_length
         self._parsers = {name: source.parse for name, source in runtime.estimator.inputs.items()}
@@ -203,6 +203,8 @@ class Sensors:
         for ts, reading in accepted:
             fault = timeline.conflicts.get(ts)
             alive |= monitor.note(health, ts, reading, clock, fault)
+            if health.problems and (observer := self._runtime.window.observer):
+                observer.doubted(timeline, ts, tuple(health.problems))
             if reading.notes:
                 update.unusable |= reading.notes.unusable
             if fault:

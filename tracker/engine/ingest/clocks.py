@@ -13,6 +13,7 @@ from typing import Any
 from tracker.base.times import DAY, MINUTE, SYNCED_FROM, YEAR_2100, format_duration, format_time
 from tracker.engine.ingest.readings import Placed, Reading
 from tracker.engine.messages import Rejected
+from tracker.engine.observers import TimelineObserver
 from tracker.engine.output.events import EventWriter
 from tracker.engine.state.clocks import Correction, DoubtfulReading, Stall
 from tracker.engine.state.entity import MAX_JUMP, Entity, require_near, require_not_ahead
@@ -35,8 +36,10 @@ _time = itemgetter(0)
 class Clocks:
     """One model's rules for stamps that do not simply move a sound clock on."""
 
-    def __init__(self, estimator: Estimator[Any], events: EventWriter) -> None:
-        self._events = events
+    def __init__(
+        self, estimator: Estimator[Any], events: EventWriter, observer: TimelineObserver | None
+    ) -> None:
+        self._events, self._observer = events, observer
         self._max_ahead = estimator.config.max_ahead
         self._lateness = {name: source.config.lateness for name, source in estimator.inputs.items()}
 
@@ -100,7 +103,9 @@ class Clocks:
         if dated:
             ts = min(each.ts or 0.0 for each in dated)
             passed = _usual_gap(entity, dated[0]) if at is None else at - entity.anchor
-            entity.shift(ts - max(passed, 1e-3) - before)
+            entity.shift(seconds := ts - max(passed, 1e-3) - before)
+            if self._observer:
+                self._observer.shifted(entity.timeline, seconds)
             message = f"the clock was set from {format_time(before)} to {format_time(ts)}"
             self._notify(entity, message, sorted(dated[0].values))
 

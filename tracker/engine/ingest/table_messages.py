@@ -3,8 +3,11 @@
 import logging
 from collections.abc import Iterator
 from difflib import get_close_matches
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from tracker.errors import TrackerError
 from tracker.estimators.protocol import Estimator
@@ -19,6 +22,7 @@ Payload = dict[str, Any]
 
 SOLE_ENTITY = "table"
 """The entity of a table that has no column for one."""
+_CELLS_AT_ONCE = 200_000
 
 
 def table_rows(path: Path, estimator: Estimator[Any]) -> Iterator[tuple[str, Payload, Payload | None]]:
@@ -59,23 +63,31 @@ def table_rows(path: Path, estimator: Estimator[Any]) -> Iterator[tuple[str, Pay
             log.warning("%s: there is no column %r, which `table.labels` names for %s", path, wanted, name)
 
     count = table.frame.height
-    times = table.times.tolist() if table.times is not None else [float(row) for row in range(count)]
-    readings: list[Payload] = [{"ts": ts} for ts in times]
-    for name, column in inputs.items():
-        parse = estimator.inputs[name].parse
-        for row, value in _cells(table, column, parse.states if isinstance(parse, Choice) else ()):
-            readings[row][name] = value
-    truths: list[Payload | None] = [None] * count
-    for name, column in labels.items():
-        variable = estimator.variables.get(name)
-        for row, value in _cells(table, column, variable.states if variable else ()):
-            truths[row] = (truths[row] or {"ts": times[row]}) | {name: value}
-    return zip(table.entities or [SOLE_ENTITY] * count, readings, truths, strict=True)
+    times = table.times if table.times is not None else np.arange(float(count))
+    entities, size = (
+        table.entities or [SOLE_ENTITY] * count,
+        1 + _CELLS_AT_ONCE // (len(inputs) + len(labels)),
+    )
+
+    def rows(part: slice) -> Iterator[tuple[str, Payload, Payload | None]]:
+        readings: list[Payload] = [{"ts": ts} for ts in times[part].tolist()]
+        for name, column in inputs.items():
+            parse = estimator.inputs[name].parse
+            for row, value in _cells(table, column, part, parse.states if isinstance(parse, Choice) else ()):
+                readings[row][name] = value
+        truths: list[Payload | None] = [None] * len(readings)
+        for name, column in labels.items():
+            variable = estimator.variables.get(name)
+            for row, value in _cells(table, column, part, variable.states if variable else ()):
+                truths[row] = (truths[row] or {"ts": readings[row]["ts"]}) | {name: value}
+        return zip(entities[part], readings, truths, strict=True)
+
+    return chain.from_iterable(rows(slice(first, first + size)) for first in range(0, count, size))
 
 
-def _cells(table: "DataTable", name: str, states: tuple[str, ...]) -> Iterator[tuple[int, Any]]:
+def _cells(table: "DataTable", name: str, part: slice, states: tuple[str, ...]) -> Iterator[tuple[int, Any]]:
     """(row, value) for the cells that hold one. A word such as `none` is a value where it names a state."""
-    column, written = table.column(name), table.written(name)
+    column, written = table.column(name)[part], table.written(name)[part]
     present = column.is_not_null()
     if states and not written.dtype.is_numeric():
         named = written.cast(str).str.to_lowercase().is_in([state.lower() for state in states])

@@ -140,9 +140,10 @@ class PosteriorPipeline:
         if feed and (self.downstream or self.observers.update):
             if predicted:
                 posterior = posterior | self.builder.describe(entity, estimate)
-            read = update.inputs.union(dict(entity.timeline.counted_at(estimate.ts))) - {ENDS}
-            for model in self.downstream:
-                model(posterior, read, at)
+            if self.downstream:
+                read = update.inputs.union(dict(entity.timeline.counted_at(estimate.ts))) - {ENDS}
+                for model in self.downstream:
+                    model(posterior, read, at)
             if self.observers.update:
                 self.observers.update(posterior)
 

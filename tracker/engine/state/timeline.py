@@ -194,6 +194,8 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
     def pin(self, facts: Mapping[str, Value | None], window: Window, update: Update) -> None:
         """Changes the facts for the whole window."""
         self.estimate = self.previous = window.stepper.pin(self.checkpoints[0], facts, self.key)
+        if window.observer:
+            window.observer.pinned(self, self.checkpoints[0])
         self.checkpoints, self.unsettled = [self.estimate], -math.inf
         try:
             for segment in self.reserve.segments if self.reserve else ():
@@ -255,6 +257,8 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
         self.estimate, log_likelihood, fault = window.stepper.advance(previous, ts, observations, self.key)
         if fault:
             self.conflicts[ts] = fault
+        if window.observer:
+            window.observer.stepped(self, observations, fault is not None)
         if previous.steps - self.checkpoints[-1].steps >= CHECKPOINT_EVERY and not self.opened:
             self.checkpoints.append(previous)
             self._trim(ts, window)

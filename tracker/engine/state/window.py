@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from tracker.base.packing import pack
+from tracker.engine.observers import TimelineObserver
 from tracker.estimators.stepper import Stepper
 
 CHECKPOINT_EVERY = 8
@@ -15,7 +16,10 @@ MAX_BYTES = 2**27
 class Window:
     """A count of readings and each input's `lateness` are promised. `window_time` holds while it is cheap."""
 
-    def __init__(self, stepper: Stepper, most_bytes: int, grace: float) -> None:
+    def __init__(
+        self, stepper: Stepper, most_bytes: int, grace: float, observer: TimelineObserver | None
+    ) -> None:
+        self.observer = observer
         self.stepper, estimator = stepper, stepper.estimator
         self.readings = estimator.config.window
         self.most_bytes = most_bytes

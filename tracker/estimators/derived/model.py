@@ -139,11 +139,11 @@ class WithDerived(Wrapper):
                 inner[name] = conversions[item.sources[0]] if item.operation in _SAME_UNIT else None
         return [self.inner.convert(state[0], inner), memory, values]
 
-    def smooth(self, steps: Sequence[Step]) -> list[Beliefs]:
-        state, derived = self.start(), list(steps)
+    def smooth(self, steps: Sequence[Step], start: State | None = None) -> list[Beliefs]:
+        state, derived = list(start or self.start()), list(steps)
         for place, step in enumerate(steps):
             state[1], state[2], derived[place] = self._derive(state, step)
-        return super().smooth(derived)
+        return super().smooth(derived, start)
 
     def summarise(self, state: State) -> dict[str, Any]:
         return self.inner.summarise(state[0])

@@ -103,10 +103,10 @@ class Ensemble(Wrapper):
         kept = math.exp(-step.elapsed / self.config.memory) if self.config.memory else 1.0
         return _normalised([kept * log for log in logs])[0]
 
-    def smooth(self, steps: Sequence[Step]) -> list[Beliefs]:
+    def smooth(self, steps: Sequence[Step], start: State | None = None) -> list[Beliefs]:
         """Mixes the members' smoothed beliefs. Later readings weigh them, and fade, as earlier ones do."""
         self.require("smooth")
-        state = self.start()
+        state = start = start or self.start()
         scores, logs = np.empty((2, len(steps), len(self.members)))
         for row, step in enumerate(steps):
             states, scores[row] = self._step_members(state, step)
@@ -117,11 +117,11 @@ class Ensemble(Wrapper):
             logs[row] = _normalised((logs[row] + later).tolist())[0]
             later = self._faded(_reweighed(later, scores[row].tolist())[0], steps[row])
         smoothed = []
-        for member, refused in zip(self.members, np.isneginf(scores).T, strict=True):
+        for member, own, refused in zip(self.members, start[1:], np.isneginf(scores).T, strict=True):
             taken = [
                 _without_evidence(step) if out else step for step, out in zip(steps, refused, strict=True)
             ]
-            smoothed.append(member.smooth(taken))
+            smoothed.append(member.smooth(taken, own))
         return [
             self._mixed(list(zip(weights.tolist(), beliefs, strict=True)))
             for weights, *beliefs in zip(np.exp(logs), *smoothed, strict=True)

@@ -203,10 +203,10 @@ class KalmanFilter(Estimator[Floats]):
         gauges = self.gauges()
         return {name: gauges.get(name, "it does not read one variable directly") for name in inputs}
 
-    def smooth(self, steps: Sequence[Step]) -> list[Beliefs]:
+    def smooth(self, steps: Sequence[Step], start: Floats | None = None) -> list[Beliefs]:
         times, readings, rows = as_columns(steps)
         values = np.array([readings.get(name, [None] * len(times)) for name in self.order], np.float64)
-        track = smooth_parsed(self, checked_times(times), values)
+        track = smooth_parsed(self, checked_times(times), values, start)
         return [
             {
                 name: normal_belief(track.mean[name].item(row), track.sd[name].item(row))

@@ -70,9 +70,9 @@ def smooth(model: LinearModel, times: ArrayLike, readings: Readings) -> Track:
     return smooth_parsed(model, *_parse(model, times, readings))
 
 
-def smooth_parsed(model: LinearModel, stamps: Floats, values: Floats) -> Track:
+def smooth_parsed(model: LinearModel, stamps: Floats, values: Floats, start: Floats | None = None) -> Track:
     """`smooth`, for `values` (inputs, rows) that are already parsed, and in the model's `order`."""
-    found, n = _Filtered(model, stamps, values, slice(0, model.health_at)), model.system.size
+    found, n = _Filtered(model, stamps, values, slice(0, model.health_at), start), model.system.size
     roots, filtered = np.empty((len(stamps), n * n)), (found.means, found.states, found.places)
     places = passes.run_back(found.size, *filtered, found.moves, found.which, model.sensors, values, roots)
     return _track(model, found, roots, places)
@@ -92,13 +92,16 @@ def forward(model: LinearModel, times: Floats, values: Floats, width: int) -> tu
 class _Filtered:
     """What `passes.run` takes and gives."""
 
-    def __init__(self, model: LinearModel, stamps: Floats, values: Floats, kept: slice) -> None:
+    def __init__(
+        self, model: LinearModel, stamps: Floats, values: Floats, kept: slice, start: Floats | None = None
+    ) -> None:
         self.size = (0,) * model.system.size
+        start = (model.start() if start is None else start)[: model.health_at].copy()
         gaps, which = distinct_gaps(stamps)
         self.moves = np.array([model.move(gap) for gap in gaps])
         self.which = np.zeros(len(stamps), np.intp) if which is None else which
         # NumPy asks for huge pages, which Numba does not. Faults on small ones cost as much as filtering.
-        self.states, start = np.empty((len(stamps), kept.stop - kept.start)), model.start()[: model.health_at]
+        self.states = np.empty((len(stamps), kept.stop - kept.start))
         self.scores, self.means, self.places = passes.run(
             self.size, start, self.moves, self.which, stamps, model.sensors, values, self.states, kept.start
         )

@@ -1,0 +1,145 @@
+"""Replays a file, and writes a row for each time of each entity's readings."""
+
+from array import array
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from msgspec.structs import replace
+
+from tracker.calibration import History
+from tracker.engine.config import Config
+from tracker.engine.core import Engine
+from tracker.engine.ingest.chains import find_chains
+from tracker.engine.observers import Observers
+from tracker.engine.replay import replay
+from tracker.engine.runtime import ModelRuntime
+from tracker.engine.tabulation.columns import BeliefColumns
+from tracker.engine.tabulation.hindsight import smooth_rows
+from tracker.engine.tabulation.trails import Spool, Trail, TrailRecorder, TrailRow
+from tracker.errors import Conflict, TrackerError, suggest
+from tracker.tables.writing import create_table
+
+_CELLS_AT_ONCE = 500_000
+
+
+class _NoHistory(History):
+    """Labels change no belief unless they recalibrate it, so nothing need wait for them."""
+
+    def record(self, entity: str, ts: float, beliefs: bytes, keep: float) -> None:
+        pass
+
+    def put_label(self, entity: str, ts: float, label: bytes) -> None:
+        pass
+
+
+class Tabulation:
+    """One replay into a table. It holds `model` and the models that it feeds, or else all of them."""
+
+    def __init__(self, config: Config, model: str | None = None, *, smooth: bool = False) -> None:
+        self._config, self._model, self._smooth = config, model, smooth
+        names = _chosen(config, model)
+        for name in names if smooth else ():
+            try:
+                config.models[name].require("smooth")
+            except TrackerError as error:
+                hint = "; choose another with --model" if model is None and len(names) > 1 else ""
+                raise TrackerError(f"{name}: {error}{hint}") from None
+        self._columns = {name: BeliefColumns(config.models[name], hindsight=smooth) for name in names}
+        for name, columns in self._columns.items():
+            for column, count in Counter(columns.names).items():
+                if count > 1:
+                    raise TrackerError(f"{name}: two columns would be named {column!r}; rename a variable")
+        self._spool = Spool()
+        self._recorders = {
+            name: TrailRecorder(partial(self._runtime, name), columns, self._spool, smoothing=smooth)
+            for name, columns in self._columns.items()
+        }
+        self.engine = Engine(
+            config,
+            lambda name: History() if config.models[name].config.calibration.recalibrate else _NoHistory(),
+            observers=Observers(update=self._published, timelines=self._recorders),
+        )
+        self.first_rejection: str | None = None
+
+    @property
+    def uncorrected(self) -> list[str]:
+        """The models whose posteriors were recalibrated, while their smoothed rows are not."""
+        return [name for name, recorder in self._recorders.items() if recorder.recalibrated]
+
+    def write(self, path: Path, out: Path, on_bad_line: Callable[[TrackerError], None] | None = None) -> int:
+        """Replaces `out` whole or not at all, and returns its number of rows."""
+        count = 0
+        with create_table(out) as append, self._spool.opened(out.resolve().parent):
+            for event in replay(self.engine, path, model=self._model, on_bad_line=on_bad_line):
+                if self.first_rejection is None and event.topic == self._config.topics.rejected:
+                    self.first_rejection = event.payload["reason"]
+                self._spool.require_sound()
+            self.engine.require_no_failure()
+            for frame in chain(*map(self._frames, self._columns)):
+                append(frame)
+                count += frame.height
+            if not count:
+                cause = self.first_rejection or f"it reads {', '.join(self.engine.subscriptions[:6])}"
+                raise TrackerError(
+                    f"{path} holds no reading that {' or '.join(self._columns)} accepts: {cause}"
+                )
+        return count
+
+    def _runtime(self, model: str) -> ModelRuntime:
+        return self.engine.runtimes[model]
+
+    def _published(self, posterior: dict[str, Any]) -> None:
+        if recorder := self._recorders.get(posterior["model"]):
+            recorder.published(posterior)
+
+    def _frames(self, model: str) -> Iterator[pl.DataFrame]:
+        """A model's rows, entity by entity, in pieces of a bounded size."""
+        most = max(1, _CELLS_AT_ONCE // (3 + sum(len(each.names) for each in self._columns.values())))
+        entities, rows = list[str](), list[TrailRow]()
+        for trail in chain(*self._recorders[model].trails.values()):
+            for row in self._smoothed(model, trail) if self._smooth else trail.read(self._spool):
+                entities.append(trail.name)
+                rows.append(row)
+                if len(rows) == most:
+                    yield self._frame(model, entities, rows)
+                    entities, rows = [], []
+        if rows:
+            yield self._frame(model, entities, rows)
+
+    def _smoothed(self, model: str, trail: Trail) -> Iterator[TrailRow]:
+        rows, columns = list(trail.read(self._spool)), self._columns[model]
+        try:
+            smoothed = smooth_rows(self._config.models[model], trail, rows)
+        except (TrackerError, Conflict) as error:
+            raise TrackerError(f"{model} cannot smooth {trail.name}: {error}") from None
+        for row, beliefs in zip(rows, smoothed, strict=True):
+            yield replace(row, content=array("d", columns.read(beliefs, None)).tobytes())
+
+    def _frame(self, model: str, entities: Sequence[str], rows: Sequence[TrailRow]) -> pl.DataFrame:
+        numbers = np.frombuffer(b"".join([row.content for row in rows])).reshape(len(rows), -1)
+        own = dict(zip(self._columns[model].names, numbers.T, strict=True))
+        columns: dict[str, Any] = {"ts": np.array([row.ts for row in rows], np.float64), "entity": entities}
+        if len(self._columns) > 1:
+            columns["model"] = [model] * len(rows)
+        columns["status"] = [row.status for row in rows]
+        empty = pl.repeat(None, len(rows), dtype=pl.Float64, eager=True)
+        return pl.DataFrame(
+            columns | {name: own.get(name, empty) for each in self._columns.values() for name in each.names}
+        )
+
+
+def _chosen(config: Config, model: str | None) -> list[str]:
+    if model is None:
+        return list(config.models)
+    if model not in config.models:
+        raise TrackerError(f"unknown model {model!r}; {suggest(model, config.models)}")
+    chosen, chains = {model}, find_chains(config.models)
+    while more := {fed for source, fed in chains if source in chosen} - chosen:
+        chosen |= more
+    return [name for name in config.models if name in chosen]
