@@ -183,7 +183,6 @@ def test_a_kalman_fit_names_the_inputs_that_it_could_not_read(tmp_path):
         "family": "kalman",
         "components": {"x": {"type": "level", "sd": 2, "wander": 1, "per": 1}},
         "inputs": {"x": {"sd": 1}, "calm": {"sd": 1, "measures": "x"}},
-        "derived": {"calm": {"mean": "x", "over": 5}},
     }
     assert any(
         "ignore them: 'calm'" in line for line in fit(read_table(tmp_path / "t.csv"), start=start).summary

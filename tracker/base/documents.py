@@ -6,6 +6,7 @@ Every scalar is read as text and converted by the field that receives it, so sta
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -66,6 +67,14 @@ def _find_file(raw: object) -> Path:
     if not path.is_file():
         raise ValueError(f"there is no file {path}")
     return path
+
+
+def named_file(value: object) -> Path | None:
+    """The file that a document's scalar would name, if there is one."""
+    with suppress(OSError, ValueError):  # Any text may be asked about, however long.
+        if isinstance(value, _Text) and (value.folder / value).is_file():
+            return value.folder / value
+    return None
 
 
 def _digest(path: Path) -> str:

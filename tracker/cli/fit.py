@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,7 +18,7 @@ def fit(
         str | None,
         typer.Option(
             metavar="[VARIABLE=]COLUMN",
-            help="The column of true states, and the belief's name. Its cells may be empty.",
+            help="The column of true states or values, and the belief's name. Its cells may be empty.",
         ),
     ] = None,
     family: Annotated[
@@ -59,7 +60,8 @@ def fit(
         ),
     ] = None,
     fixed: Annotated[
-        list[str] | None, typer.Option(metavar="PATH", help="Numbers to keep, such as 'inputs.*.sd'.")
+        list[str] | None,
+        typer.Option(metavar="PATH", help="Numbers to keep, such as 'inputs.*.sd' or curves."),
     ] = None,
     horizon: Annotated[
         str | None, typer.Option(help="Also rewards a Kalman filter's forecasts this far ahead.")
@@ -146,8 +148,9 @@ def fit(
         typer.echo(message, err=True)
 
     settings, layout = None, None
+    around: dict[str, Any] = {}
     if start is not None:
-        name, settings, layout = _starting_model(start, name)
+        name, settings, layout, around = _starting_model(start, name)
     if config is not None:
         layout = load_config(config)
     find_fitter(family, learning.Request(start=settings))  # A wrong family shows before a long read.
@@ -192,7 +195,7 @@ def fit(
         seed=seed,
         progress=progress,
     )
-    name = name or _as_topic(fitted.name.lower())
+    name, fitted = name or _as_topic(fitted.name.lower()), replace(fitted, around=around)
     if out is not None:
         fitted.write(out, name, force=force, time_unit=time_unit, day_first=day_first)
         typer.echo("\n".join([*fitted.summary, f"Wrote {out}"]))
@@ -202,8 +205,8 @@ def fit(
         typer.echo(fitted.to_yaml(name, time_unit=time_unit, day_first=day_first), nl=False)
 
 
-def _starting_model(source: str, name: str | None) -> tuple[str, dict[str, Any], Any]:
-    """The name and settings of one model in a config, and that config."""
+def _starting_model(source: str, name: str | None) -> tuple[str, dict[str, Any], Any, dict[str, Any]]:
+    """The name and settings of one model in a config, that config, and what of it is to be written again."""
     from tracker.base.documents import Document
     from tracker.base.scenarios import find_config
     from tracker.engine import load_config
@@ -212,7 +215,9 @@ def _starting_model(source: str, name: str | None) -> tuple[str, dict[str, Any],
     if len(config.models) > 1 and name not in config.models:
         raise TrackerError(f"{source}: choose a model with --name; {suggest(name or '', config.models)}")
     chosen = name if name in config.models else next(iter(config.models))
-    return name or chosen, Document(find_config(source)).data["models"][chosen], config
+    data = Document(find_config(source)).data
+    # The rest of a config refers to its model by name, so a model with a new name goes without it.
+    return name or chosen, data["models"][chosen], config, data if name in (None, chosen) else {}
 
 
 def _seconds(option: str, text: str | None) -> float | None:

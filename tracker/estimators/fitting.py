@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -13,10 +14,14 @@ import numpy as np
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
+from tracker.base.documents import named_file
 from tracker.errors import TrackerError
 
 if TYPE_CHECKING:
     from tracker.tables import DataTable
+
+CONTINUOUS_OPTIONS = ("inputs", "start", "label", "fixed", "horizon")
+"""What the fitter of continuous models reads of a `Request`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,9 +93,14 @@ class Fitted:
     """Name → text of each file that `config` refers to. They are written beside it."""
     name: str = "model"
     """The model's name, unless the user gives one."""
+    around: Mapping[str, Any] = field(default_factory=dict)
+    """The whole config that the fit started from. Its routes, other models and so on are written too."""
 
     def to_yaml(self, name: str | None = None, **table: object) -> str:
         """A whole config file with this model in it. `table` adds to that section, as `time_unit` does."""
+        return self._yaml(name, Path(), table)
+
+    def _yaml(self, name: str | None, folder: Path, table: Mapping[str, object]) -> str:
         config = dict(self.config)
         if given := {key: value for key, value in table.items() if value is not None}:
             config["table"] = config.get("table", {}) | given
@@ -99,7 +109,8 @@ class Fitted:
         writer, text = YAML(), io.StringIO()
         writer.width = 110
         writer.indent(mapping=2, sequence=4, offset=2)
-        writer.dump({"models": {name or self.name: _styled(config)}}, text)
+        models = {**self.around.get("models", {}), name or self.name: config}
+        writer.dump(_styled(_moved({**self.around, "models": models}, folder)), text)
         return "".join(f"# {line}\n" for line in "\n".join(self.summary).splitlines()) + text.getvalue()
 
     def write(
@@ -108,7 +119,7 @@ class Fitted:
         """Writes the config and, beside it, its other files. Only `force` replaces any."""
         path = Path(path)
         texts = {path.parent / file: text for file, text in self.files.items()}
-        texts[path] = self.to_yaml(name, **table)
+        texts[path] = self._yaml(name, path.parent, table)
         for target in texts:
             if target.is_file() and not force:
                 raise TrackerError(f"{target} exists; add --force to replace it")
@@ -151,6 +162,17 @@ def table_section(
     return {**(config or {}).get("table", {}), **{key: value for key, value in section.items() if value}}
 
 
+def _moved(value: Any, folder: Path) -> Any:
+    """The same data, with the files that it names as seen from another folder."""
+    if isinstance(value, dict):
+        return {key: _moved(item, folder) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_moved(item, folder) for item in value]
+    if (file := named_file(value)) and file.suffix and not Path(value).is_absolute():
+        return os.path.relpath(file.resolve(), folder.resolve())
+    return value
+
+
 def _styled(value: Any) -> Any:
     """The same data, marked so that each innermost list or mapping takes one line."""
     styled: CommentedMap | CommentedSeq
@@ -165,8 +187,8 @@ def _styled(value: Any) -> Any:
         styled, items = CommentedSeq(map(_styled, value)), list(value)
     elif isinstance(value, str) and type(value) is not str:
         # Text from a config file, which is read back as it was written whether or not it is quoted.
-        is_plain = re.fullmatch(r"true|false|-?(0|[1-9]\d{0,8})(\.\d{0,3}[1-9])?", value)
-        return json.loads(value) if is_plain else str(value)
+        is_plain = re.fullmatch(r"true|false|-?(0|[1-9]\d{0,8})(\.\d{0,9}[1-9])?", value)
+        return json.loads(value) if is_plain and json.dumps(json.loads(value)) == value else str(value)
     else:
         return value
     if not any(isinstance(item, dict | list) for item in items):

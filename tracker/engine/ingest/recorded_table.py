@@ -1,7 +1,8 @@
 """Turns what a recording holds for one model into a table, to learn from."""
 
+import json
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,6 @@ from tracker.engine.config import Config
 from tracker.engine.core import Engine
 from tracker.engine.ingest.readings import NOTES, parse_json
 from tracker.engine.ingest.recordings import read_recording
-from tracker.engine.ingest.routing.router import Router
 from tracker.engine.messages import Message, Rejected, encode_json
 from tracker.errors import TrackerError, suggest
 
@@ -36,7 +36,7 @@ def recorded_table(
     from tracker.tables.table import make_table
 
     topics = config.topics if config else Topics()
-    found = _sort_messages(path, topics, Engine(config).router if config else None, notify)
+    found = _sort_messages(path, topics, config, notify)
     models = [name for kind, name in found if kind == "sensors"]
     if not models:
         hint = ", or one that a route reads" if config else "; for other topics or routes, add --config"
@@ -46,7 +46,8 @@ def recorded_table(
     source = model if model in models else models[0]
 
     rows: dict[str, dict[float, tuple[int, Row]]] = {}
-    for line, entity, ts, values in _items(found["sensors", source], notify):
+    inputs = config.models[source].inputs if config and source in config.models else {}
+    for line, entity, ts, values in _items(found["sensors", source], notify, inputs):
         values.pop("until", None)
         rows.setdefault(entity, {}).setdefault(ts, (line, {}))[1].update(values)
     times = {entity: sorted(own) for entity, own in rows.items()}
@@ -67,11 +68,14 @@ def recorded_table(
 
 
 def _sort_messages(
-    path: Path, topics: Topics, router: Router | None, notify: Callable[[str], None]
+    path: Path, topics: Topics, config: Config | None, notify: Callable[[str], None]
 ) -> dict[tuple[str, str], list[tuple[int, str, Message]]]:
     """(`sensors` or `labels`, model) → each line, entity and message, in the tracker's own form."""
     found: dict[tuple[str, str], list[tuple[int, str, Message]]] = {}
-    unread = 0
+    unread, router = 0, Engine(config).router if config else None
+    latest: dict[tuple[str, ...], object] = {}
+    versions: dict[tuple[str, ...], Row] = {}
+    routed: list[tuple[str, str, int, str, Row, Message]] = []
     for line, message in enumerate(read_recording(path), 1):
         if isinstance(message, TrackerError):
             raise message
@@ -80,15 +84,32 @@ def _sort_messages(
             name = "".join(levels[getattr(topics, kind).split("/").index("{model}") :][:1])
             if match := topics.pattern(kind, name).fullmatch(message.topic):
                 parts.append((kind, name, match[1], message))
-        if router and message.payload:
-            for (name, kind, entity), items in router.translate(message).payloads.items():
-                if kind != "availability":
-                    plain = [{key: raw for key, raw in item.items() if key != NOTES} for item in items]
-                    own = Message(message.topic, encode_json(plain), message.at)
-                    parts.append(("labels" if kind == "labels" else "sensors", name, entity, own))
+        known = len(routed)
+        if config and router and message.payload:
+            result = router.translate(message)
+            for (name, kind, entity), items in result.payloads.items():
+                for item in items if kind != "availability" else ():
+                    plain = {key: raw for key, raw in item.items() if key != NOTES}
+                    routed.append(
+                        ("labels" if kind == "labels" else "sensors", name, line, entity, plain, message)
+                    )
+                    if kind == "labels":
+                        continue
+                    for key in [key for key in plain if (name, key) in result.cached]:
+                        place = (name, entity, key, message.topic)
+                        before, latest[place] = latest.get(place), plain[key]
+                        if before == plain[key] and config.models[name].inputs[key].config.kind == "sample":
+                            del plain[key]
+                    if plain.get("id") is not None:  # A later version replaces or retracts it.
+                        versions.get(whose := (name, entity, str(plain["id"])), {}).clear()
+                        versions[whose] = plain
         for kind, name, entity, each in parts:
             found.setdefault((kind, name), []).append((line, entity, each))
-        unread += not parts
+        unread += not parts and len(routed) == known
+    for kind, name, line, entity, plain, message in routed:
+        if plain:
+            own = Message(message.topic, encode_json(plain), message.at)
+            found.setdefault((kind, name), []).append((line, entity, own))
     if unread and any(kind == "sensors" for kind, _ in found):
         hint = "" if router else "; if routes read them, add --config"
         notify(f"Leaving out {unread:,} messages that hold no reading or label{hint}")
@@ -96,11 +117,11 @@ def _sort_messages(
 
 
 def _items(
-    messages: list[tuple[int, str, Message]], notify: Callable[[str], None]
+    messages: list[tuple[int, str, Message]], notify: Callable[[str], None], inputs: Collection[str] = ()
 ) -> Iterator[tuple[int, str, float, Row]]:
-    """(line, entity, time, plain values as text) of each object in the payloads."""
+    """(line, entity, time, plain values as text) of each object in the payloads. `inputs` may be lists."""
     unusable = 0
-    for line, entity, message in messages:
+    for line, entity, message in sorted(messages, key=lambda each: each[0]):
         try:
             payload = parse_json(message.payload) if message.payload else []
             for item in payload if isinstance(payload, list) else [payload]:
@@ -111,6 +132,7 @@ def _items(
                 plain: Row = {
                     key: str(raw) for key, raw in item.items() if isinstance(raw, str | int | float)
                 }
+                plain |= {key: json.dumps(item[key]) for key in inputs if isinstance(item.get(key), list)}
                 if "until" in plain:
                     plain["until"] = parse_time(item["until"])
                 yield line, entity, ts, {k: v for k, v in plain.items() if k not in ("ts", "id", "entity")}

@@ -12,7 +12,7 @@ import numpy as np
 from tracker.errors import Conflict, Invalid
 from tracker.estimators import health
 from tracker.estimators.columns import as_columns, checked_times
-from tracker.estimators.fitting import Fitter
+from tracker.estimators.fitting import CONTINUOUS_OPTIONS, Fitter
 from tracker.estimators.kalman import steps
 from tracker.estimators.kalman.config import KalmanConfig
 from tracker.estimators.kalman.sequences import smooth_parsed
@@ -42,7 +42,7 @@ class KalmanFilter(Estimator[Floats]):
 
     Config = KalmanConfig
     temporal = True
-    fitter = Fitter("tracker.learning.continuous:fit_kalman_model", ("inputs", "start", "fixed", "horizon"))
+    fitter = Fitter("tracker.learning.continuous:fit_kalman_model", CONTINUOUS_OPTIONS)
     renewable = frozenset({"sensors"})
     config: KalmanConfig
 

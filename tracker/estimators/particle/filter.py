@@ -8,7 +8,7 @@ import numpy as np
 
 from tracker.errors import Conflict
 from tracker.estimators.capabilities import Capability, SiteMap, Whereabouts
-from tracker.estimators.fitting import Fitter
+from tracker.estimators.fitting import CONTINUOUS_OPTIONS, Fitter
 from tracker.estimators.particle.config import ParticleConfig
 from tracker.estimators.particle.custom import custom_particles
 from tracker.estimators.particle.localisation.robot import Robot
@@ -30,7 +30,7 @@ class ParticleFilter(Estimator[Cloud]):
 
     Config = ParticleConfig
     temporal = True
-    fitter = Fitter("tracker.learning.continuous:fit_vitals", ("inputs", "start", "fixed", "horizon"))
+    fitter = Fitter("tracker.learning.continuous:fit_particle_model", CONTINUOUS_OPTIONS)
     config: ParticleConfig
 
     def __init__(self, config: ParticleConfig, model: Model | None = None) -> None:

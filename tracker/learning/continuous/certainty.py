@@ -1,0 +1,103 @@
+"""Finds the numbers that the data cannot pin down, gives them harmless values, and says so."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tracker.estimators.protocol import connected
+from tracker.learning.continuous.objective import Objective
+from tracker.learning.continuous.search import DECADE, PRIOR, Found, climb
+from tracker.learning.continuous.space import Space, as_written
+from tracker.numerics.types import Floats, Mask
+
+_LOOSE = 0.7
+"""A number is not pinned down if its standard error is this share of its size, or of its logarithm."""
+_ALLOWED = 1.35
+"""The fall in log-likelihood at a one-sided 95% limit."""
+
+
+def covariance(found: Found) -> Floats:
+    """Of the coordinates."""
+    sizes, axes = np.linalg.eigh(found.information)
+    result: Floats = axes / (np.maximum(sizes, 0.0) + PRIOR) @ axes.T
+    return result
+
+
+def loose(space: Space, found: Found, free: Mask) -> Mask:
+    """The numbers that are not pinned down, when the others may make up for them."""
+    spread, jacobian, sizes = (
+        covariance(found) * np.outer(free, free),
+        space.jacobian(found.x),
+        space.sizes(found.x),
+    )
+    own, errors = np.sqrt(np.diag(spread)), np.sqrt(np.abs(np.diag(jacobian @ spread @ jacobian.T)))
+    # A number near zero is pinned down if its error is small beside its start, whatever its logarithm does.
+    flat = (own > 3) & space.signed
+    result: Mask = free & (own > _LOOSE) & ((sizes == 0) | (errors > _LOOSE * sizes) | flat)
+    return result
+
+
+def settle(objective: Objective, found: Found, free: Mask, iterations: int) -> tuple[Found, list[str]]:
+    """Takes loose numbers back towards their start, and noises that might be 0 up to what the data allow."""
+    space = objective.space
+    if not (weak := loose(space, found, free)).any():
+        return found, []
+    alone = weak & (np.diag(found.information) < _LOOSE**-2)
+    groups = _groups(found, weak & ~alone, free)
+    x, top, notes, idle = found.x, objective.total(found.x), [], []
+
+    def allowed(trial: Floats) -> bool:
+        return objective.total(trial) > top - _ALLOWED
+
+    held = np.zeros(space.size, bool)
+    for index in np.flatnonzero(alone).tolist():
+        tunable, axis = space.tunables[index], np.eye(space.size)[index]
+        start = x - x[index] * axis
+        limit = _edge(allowed, x, axis) if space.noises[index] else None
+        if limit is not None and (tunable.sensors or not allowed(start)) and allowed(x - 3 * DECADE * axis):
+            # Too small a noise gives false certainty, and one that the data allow can do little harm.
+            x, held[index] = limit, True
+            value = as_written(tunable, space.values(x)[index])
+            notes.append(
+                f"The data cannot tell {tunable.name} from 0. It is set to the most they allow, {value}."
+            )
+        elif allowed(start):
+            x, held[index] = start, True
+            idle.append(tunable.name)
+        else:
+            notes.append(
+                f"The data only bound {tunable.name}. It is left as near to its start as they allow."
+            )
+        top = objective.total(x)
+    if idle:
+        notes.append(f"The data cannot pin these down, so they keep their values: {', '.join(idle)}.")
+    for group in groups:
+        names = ", ".join(space.tunables[index].name for index in group)
+        notes.append(f"The data pin these down only in combination, so they stay near their start: {names}.")
+    if (weak & ~held).any():
+        again = climb(objective, x, iterations, free & ~held, anchored=weak)
+        x = again.x
+    return Found(x, objective.total(x), found.information, found.converged), notes
+
+
+def _edge(allowed: Callable[[Floats], bool], x: Floats, axis: Floats) -> Floats | None:
+    """The farthest point along an axis that is allowed, if there is one."""
+    low = 0.0
+    while allowed(x + (low + DECADE) * axis):
+        if (low := low + DECADE) > 15 * DECADE:
+            return None
+    for halving in range(1, 7):
+        low += DECADE / 2**halving * allowed(x + (low + DECADE / 2**halving) * axis)
+    return x + low * axis
+
+
+def _groups(found: Found, entangled: Mask, free: Mask) -> list[list[int]]:
+    """The sets of numbers that can make up for one another."""
+    spread = covariance(found)
+    errors, pairs = np.sqrt(np.diag(spread)), []
+    for index in np.flatnonzero(entangled).tolist():
+        links = np.abs(spread[index]) / (errors * errors[index]) * free
+        partners = np.flatnonzero(links >= min(0.8, np.sort(links)[-2:][0]))
+        pairs.append([str(each) for each in (index, *partners.tolist())])
+    groups = {tuple(sorted(map(int, connected(pair[0], pairs)))) for pair in pairs}
+    return [list(group) for group in sorted(groups)]

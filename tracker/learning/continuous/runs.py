@@ -1,0 +1,203 @@
+"""A table as the steps that the engine would give a model, and what its readings show of their sensors."""
+
+import json
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from tracker.errors import TrackerError
+from tracker.estimators.derived import WithDerived
+from tracker.estimators.protocol import Estimator, Step
+from tracker.estimators.stepper import steps_of
+from tracker.estimators.tuning import sample_table
+from tracker.learning.labelled import in_order, parse_column, require_times, state_positions
+from tracker.models.observations import ABSURD_JUMP
+from tracker.numerics.types import Floats, Indices
+from tracker.tables import DataTable
+from tracker.values import Number
+
+_FEWEST = 20
+"""The readings that it takes to say anything of a sensor's habits."""
+
+
+@dataclass(frozen=True, eq=False)
+class EntityRun:
+    """One entity's steps from its start. None has two readings of one input."""
+
+    steps: Sequence[Step]
+    rows: Indices
+    """The table's row that brought each step."""
+    labels: Mapping[str, Floats] = field(default_factory=dict)
+    """Variable → its true value or the index of its state at each step, or NaN."""
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def part(self, start: int, stop: int) -> "EntityRun":
+        """As if the entity had first been heard from at `start`."""
+        steps = [replace(self.steps[start], elapsed=0.0, during={}), *self.steps[start + 1 : stop]]
+        return EntityRun(
+            steps, self.rows[start:stop], {name: own[start:stop] for name, own in self.labels.items()}
+        )
+
+    def thinned(self, sensors: Collection[str], every: int) -> "EntityRun":
+        """With only one reading in `every` from each of these sensors."""
+        counts, steps = dict.fromkeys(sensors, -1), []
+        for step in self.steps:
+            for name, _ in step.fresh:
+                if name in counts:
+                    counts[name] += 1
+            steps.append(replace(step, fresh=[r for r in step.fresh if not counts.get(r[0], 0) % every]))
+        return EntityRun(steps, self.rows, self.labels)
+
+
+def undecorated(model: Estimator[Any]) -> Any:
+    """The family's own estimator, which is the one that takes a run's steps."""
+    return model.inner if isinstance(model, WithDerived) else model
+
+
+def read_runs(
+    model: Estimator[Any],
+    table: DataTable,
+    labels: Mapping[str, str] | None = None,
+    entities: Collection[str] | None = None,
+) -> tuple[list[EntityRun], int]:
+    """A run for each entity, and the number of cells that the model rejects. `labels` gives their columns."""
+    require_times(table)
+    labels = labels or {}
+    names = [name for name in model.inputs if table.find(name) not in (None, *labels.values())]
+    if not names:
+        raise TrackerError(f"{table.path}: no column is named as an input ({', '.join(model.inputs)})")
+    cells, rejected = {}, 0
+    for name in names:
+        cells[name], count = _usable(model, name, table.column(name).to_list())
+        rejected += count
+    truths = {
+        name: state_positions(table, column, states)
+        if (states := model.variables[name].states)
+        else parse_column(table, table.column(column), Number())
+        for name, column in labels.items()
+    }
+    (order, times, owners), runs = in_order(table), []
+    for own in np.split(np.arange(len(order)), np.flatnonzero(np.diff(owners)) + 1):
+        if entities is None or (table.entities[order[own[0]]] if table.entities else "") in entities:
+            runs.append(_run(model, order[own].tolist(), times[own].tolist(), cells, truths))
+    return [run for run in runs if any(step.fresh for step in run.steps)], rejected
+
+
+def _usable(model: Estimator[Any], name: str, cells: list[Any]) -> tuple[list[Any], int]:
+    """The cells, with None for those that are missing or refused, and the number refused."""
+    source, numbers, rejected = model.inputs[name], np.full(len(cells), np.nan), 0
+    for row, raw in enumerate(cells):
+        if raw is not None:
+            try:
+                cells[row] = json.loads(raw) if isinstance(raw, str) and raw.startswith("[") else raw
+                if (value := source.parse(cells[row])) is None:
+                    cells[row] = None
+                elif isinstance(value, float):
+                    numbers[row] = value
+            except ValueError:
+                cells[row], rejected = None, rejected + 1
+    if source.config.kind != "control" and len(known := numbers[~np.isnan(numbers)]) >= _FEWEST:
+        # The engine tells an absurd number by the model's numbers, which are yet to be found.
+        low, high = np.quantile(known, 0.02, method="higher"), np.quantile(known, 0.98, method="lower")
+        reach = ABSURD_JUMP * (high - low) or math.inf
+        low = low - reach if getattr(source.config, "min", None) is None else -math.inf
+        high = high + reach if getattr(source.config, "max", None) is None else math.inf
+        absurd = np.flatnonzero((numbers < low) | (numbers > high))
+        if len(np.unique(numbers[absurd])) <= 3:  # Many different ones are real, as a rain gauge's are.
+            for row in absurd.tolist():
+                cells[row], rejected = None, rejected + 1
+    return cells, rejected
+
+
+def _run(
+    model: Estimator[Any],
+    rows: list[int],
+    times: list[float],
+    cells: Mapping[str, list[Any]],
+    truths: Mapping[str, Floats],
+) -> EntityRun:
+    """Rows of one time make one step, and a repeat of a time and value counts once, as in the engine."""
+    readings: list[tuple[float, dict[str, Any]]] = []
+    places, first = [], 0
+    for row, ts in zip(rows, times, strict=True):
+        values = {name: column[row] for name, column in cells.items() if column[row] is not None}
+        if not readings or ts != readings[-1][0]:
+            first = len(readings)
+            readings.append((ts, values))
+        else:
+            had = [earlier for _, earlier in readings[first:]]
+            values = {name: v for name, v in values.items() if all(own.get(name) != v for own in had)}
+            if values.keys() & had[-1].keys():
+                readings.append((ts, values))
+            else:
+                had[-1].update(values)
+        places.append(len(readings) - 1)
+    groups = list(steps_of(model, readings))
+    steps, sizes = [step for group in groups for step in group], np.array([len(group) for group in groups])
+    sources = np.empty(len(groups), np.intp)
+    sources[places] = rows
+    labels = {name: np.full(len(steps), np.nan) for name in truths}
+    for name, truth in truths.items():
+        known = ~np.isnan(truth[rows])
+        labels[name][(np.cumsum(sizes) - 1)[places][known]] = truth[rows][known]
+    if isinstance(model, WithDerived):
+        state = model.start()
+        for place, step in enumerate(steps):
+            state[1], state[2], steps[place] = model._derive(state, step)
+    return EntityRun(steps, np.repeat(sources, sizes), labels)
+
+
+def at_most(runs: Sequence[EntityRun], steps: int) -> list[EntityRun]:
+    """No more than so many steps: the beginnings of some entities, which are spread evenly among them."""
+    if (total := sum(map(len, runs))) <= steps:
+        return list(runs)
+    count = min(len(runs), max(3, len(runs) * steps // total))
+    chosen = sorted((runs[i * len(runs) // count] for i in range(count)), key=len)
+    for index, run in enumerate(chosen):
+        chosen[index] = run.part(0, max(1, steps // (count - index)))
+        steps -= len(chosen[index])
+    return chosen
+
+
+@dataclass(frozen=True)
+class Habits:
+    """What a sensor's readings show, whatever the model."""
+
+    count: int
+    spread: float
+    """Their standard deviation."""
+    resolution: float
+    """The step to which they are rounded, or 0."""
+    holds: bool
+    """Whether it sends each measurement again until it has the next, as a GPS does in a faster log."""
+
+
+def habits(runs: Sequence[EntityRun], sensors: Sequence[str]) -> dict[str, Habits]:
+    """Those of each sensor."""
+    tables = [sample_table(run.steps, sensors) for run in runs]
+    return {
+        name: _habits([table[index][~np.isnan(table[index])] for table in tables])
+        for index, name in enumerate(sensors)
+    }
+
+
+def _habits(series: Sequence[Floats]) -> Habits:
+    values, changes = np.concatenate(series), np.concatenate([np.diff(own) for own in series])
+    if not len(values):
+        return Habits(0, 0.0, 0.0, False)
+    gaps = np.diff(np.unique(values))
+    gaps = gaps[gaps > 1e-12 * np.abs(values).max()]  # A censored reading lies next to its limit.
+    if len(values) < _FEWEST or not len(gaps):
+        return Habits(len(values), float(values.std()), 0.0, False)
+    resolution, moved = float(gaps.min()), np.flatnonzero(changes)
+    # Rounding makes repeats too, but then the changes between them are mostly of one step.
+    holds = len(moved) >= _FEWEST and bool(
+        np.mean(np.diff(moved) > 1) >= 0.4 and np.median(np.abs(changes[moved])) >= 2.5 * resolution
+    )
+    return Habits(len(values), float(values.std()), resolution, holds)
