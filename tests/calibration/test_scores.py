@@ -131,6 +131,6 @@ def test_correcting_a_wild_label_restores_the_continuous_scores():
 
 
 def test_angles_are_scored_around_the_circle():
-    scores = ContinuousScores(circular=True)
+    scores = ContinuousScores(turn=math.tau)
     scores.add("e", 0, around(math.radians(179)), math.radians(-179))
     assert (scores.report()["coverage"], scores.report()["rmse"]) == approx((1, math.radians(2)))

@@ -19,9 +19,9 @@ _HALF_CRPS = (math.sqrt(2) - 1) / (2 * math.sqrt(math.pi))
 """The integral of Φ² below 0."""
 
 
-def deviation(truth: float, centre: float, circular: bool) -> float:
-    """The truth less a mean or a median; for an angle, the short way round."""
-    return math.remainder(truth - centre, math.tau) if circular else truth - centre
+def deviation(truth: float, centre: float, turn: float) -> float:
+    """The truth less a mean or a median; for an angle with such a whole `turn`, the short way round."""
+    return math.remainder(truth - centre, turn) if turn else truth - centre
 
 
 class ContinuousScores(Scores):
@@ -31,13 +31,13 @@ class ContinuousScores(Scores):
     above the median.
     """
 
-    def __init__(self, circular: bool = False, recent: int = 0) -> None:
-        self._circular = circular
+    def __init__(self, turn: float = 0.0, recent: int = 0) -> None:
+        self._turn = turn
         super().__init__(_FIRST_BAND + 5 * _BANDS, recent)
 
     def row(self, belief: dict[str, Any], truth: float) -> list[float]:
         low, median, high = map(belief["quantiles"].__getitem__, QUANTILES)
-        error, offset = (deviation(truth, centre, self._circular) for centre in (belief["mean"], median))
+        error, offset = (deviation(truth, centre, self._turn) for centre in (belief["mean"], median))
         return [error, offset, median - low, high - median]
 
     def judge(self, rows: Floats) -> tuple[Floats, Floats, Floats]:

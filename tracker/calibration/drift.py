@@ -68,11 +68,11 @@ class Drift(msgspec.Struct):
     needed: int = 0
     """How many labels must look sound to clear it."""
 
-    def learn(self, pairs: Sequence[Pair], circular: bool = False) -> bool:
+    def learn(self, pairs: Sequence[Pair], turn: float = 0.0) -> bool:
         """True if drift was raised or cleared."""
         events: dict[str, list[tuple[str, float, bool]]] = {}
         for entity, belief, truth in pairs:
-            for name, chance, happened in _events(belief, truth, circular):
+            for name, chance, happened in _events(belief, truth, turn):
                 events.setdefault(name, []).append((entity, chance, happened))
         for name, rows in events.items():
             self.checks.setdefault(name, DriftTest()).add(rows)
@@ -101,7 +101,7 @@ class Drift(msgspec.Struct):
         return {"active": self.cause is not None, **(self.cause or {})}
 
 
-def _events(belief: dict[str, Any], truth: Any, circular: bool) -> list[tuple[str, float, bool]]:
+def _events(belief: dict[str, Any], truth: Any, turn: float) -> list[tuple[str, float, bool]]:
     if probs := belief.get("probs"):
         likeliest = max(probs, key=probs.__getitem__)
         states = list(probs)[len(probs) == 2 :]
@@ -110,7 +110,7 @@ def _events(belief: dict[str, Any], truth: Any, circular: bool) -> list[tuple[st
     low, median, high = (belief["quantiles"][level] for level in ("0.05", "0.5", "0.95"))
     if low == high:
         return []
-    value = belief["mean"] + deviation(truth, belief["mean"], circular)
+    value = belief["mean"] + deviation(truth, belief["mean"], turn)
     return [
         ("outside the 90% interval", 0.1, not low <= value <= high),
         ("above the median", 0.5, value > median),

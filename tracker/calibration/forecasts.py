@@ -8,9 +8,11 @@ from typing import Any
 import msgspec
 
 from tracker.calibration.continuous import Z95, ContinuousScores
+from tracker.calibration.recalibration import shrinkage
 from tracker.calibration.recalibrator import Recalibrator
 from tracker.estimators import Estimator
 from tracker.estimators.protocol import QUANTILES, Beliefs, Value
+from tracker.models.axes import Axis
 
 EARLY, LATE = 0.025, 0.1
 """How far from a forecast's time its reading may be, as shares of the horizon."""
@@ -40,6 +42,24 @@ def horizon_key(seconds: float) -> str:
     return f"{seconds:.12g}"
 
 
+def _of_reading(axis: Axis, mean: float, quantiles: list[float], shrink: float, sd: float) -> dict[str, Any]:
+    """A variable's forecast as one of a reading, whose noise has this `sd` on the axis."""
+    points = axis.to_points({"mean": mean, "quantiles": dict(zip(QUANTILES, quantiles, strict=True))})
+    centre, median, noise = points["mean"], points["quantiles"]["0.5"], Z95 * sd
+    noisy, raw = {}, {}
+    for side, (level, point) in enumerate(points["quantiles"].items(), -1):
+        noisy[level] = median + side * math.hypot(point - median, noise)
+        raw[level] = centre + shrink * (point - centre)
+    noisy, raw = (
+        axis.to_values({"mean": centre, "sd": 0.0, "quantiles": q})["quantiles"] for q in (noisy, raw)
+    )
+    return {
+        "mean": float(axis.moments(axis.point(mean), sd)[0]),
+        "quantiles": noisy,
+        "raw": {"mean": mean, "quantiles": raw, "noise": noise},
+    }
+
+
 class ForecastScores:
     """One model's scores for each horizon, and each input that measures a variable directly."""
 
@@ -56,7 +76,11 @@ class ForecastScores:
         self._version = estimator.version
         self._own = {key: key.rpartition("@")[0] for key, *_ in self._tracks}
         """The keys of this version's forecasts → those of their scores."""
-        self.scores = {key: ContinuousScores(recent=config.calibration.recent) for key in self._own.values()}
+        self._axes = {name: estimator.variables[gauge.variable].axis for name, gauge in self._gauges.items()}
+        self.scores = {
+            self._own[key]: ContinuousScores(self._axes[name].turn, config.calibration.recent)
+            for key, _, _, name, _ in self._tracks
+        }
         self.delay = max(10.0, min(self._horizons, default=0.0))
         """How long new scores may wait to be published."""
 
@@ -67,14 +91,14 @@ class ForecastScores:
     def record(self, pending: Pending, ts: float, forecasts: dict[str, Beliefs]) -> None:
         """Keeps a posterior's forecasts, which ascend by horizon. Of those with one `ts`, the last stands."""
         ahead = list(forecasts.values())
-        for key, place, seconds, _, gauge in self._tracks:
+        for key, place, seconds, name, gauge in self._tracks:
             queue, target = pending.setdefault(key, []), ts + seconds
             while queue and queue[-1][0] >= target:
                 queue.pop()
             if not queue or target - queue[-1][0] >= SPACING * seconds:
                 belief = ahead[place][gauge.variable]
                 low, median, high = map(belief["quantiles"].__getitem__, QUANTILES)
-                shrink = belief["raw"]["sd"] / belief["sd"] if "raw" in belief and belief["sd"] else 1.0
+                shrink = shrinkage(self._axes[name], belief)
                 queue.append((target, belief["mean"], low, median, high, shrink))
                 del queue[:-MOST_PENDING]
 
@@ -88,19 +112,8 @@ class ForecastScores:
             answered = queue[bisect_left(queue, ts - LATE * seconds, key=_time) : end]
             del queue[:end]
             if answered and gauge.low <= values[name] <= gauge.high:
-                _, mean, low, median, high, shrink = min(answered, key=lambda forecast: abs(forecast[0] - ts))
-                noise = Z95 * gauge.sd
-                ends = (
-                    median - math.hypot(median - low, noise),
-                    median,
-                    median + math.hypot(high - median, noise),
-                )
-                own = {"0.05": mean + shrink * (low - mean), "0.95": mean + shrink * (high - mean)}
-                belief = {
-                    "mean": mean,
-                    "quantiles": dict(zip(QUANTILES, ends, strict=True)),
-                    "raw": {"mean": mean, "quantiles": own, "noise": noise},
-                }
+                _, mean, *quantiles, shrink = min(answered, key=lambda forecast: abs(forecast[0] - ts))
+                belief = _of_reading(self._axes[name], mean, quantiles, shrink, gauge.sd)
                 pairs.append(ForecastPair(key, entity, ts, belief, values[name]))
         return pairs
 

@@ -10,6 +10,7 @@ import numpy as np
 from tracker.calibration.continuous import deviation
 from tracker.calibration.drift import Pair
 from tracker.calibration.drift_blocks import Blocks
+from tracker.models.axes import Axis
 
 _SMALLEST = 1e-15
 _SLOPES = (0.02, 20.0)
@@ -81,7 +82,7 @@ class Scaling(msgspec.Struct, tag=True):
         """What `correct` needs, without what was learned from."""
         return Scaling(self.method, self.states, self.weights, trial=PrequentialTest(applied=True))
 
-    def learn(self, pairs: Sequence[Pair], circular: bool = False) -> None:
+    def learn(self, pairs: Sequence[Pair], turn: float = 0.0) -> None:
         raw = np.array([[belief["probs"][state] for state in self.states] for _, belief, _ in pairs])
         logs = np.log(np.maximum(raw, _SMALLEST))
         truth = np.array([self.states.index(state) for _, _, state in pairs])
@@ -158,7 +159,7 @@ class IntervalScaling(msgspec.Struct, tag="Stretch"):
 
     The log of the scale follows the misses, as in adaptive conformal inference. The loss is the interval
     score, in widths of the raw interval. Where the truth is a reading, a belief's `noise` is the half-width
-    of the sensor's own interval, which is not stretched.
+    of the sensor's own interval, which is not stretched. All of it happens on the variable's axis.
     """
 
     scale: float = 1.0
@@ -172,7 +173,7 @@ class IntervalScaling(msgspec.Struct, tag="Stretch"):
     def bare(self) -> "IntervalScaling":
         return IntervalScaling(self.scale, PrequentialTest(applied=True))
 
-    def learn(self, pairs: Sequence[Pair], circular: bool = False) -> None:
+    def learn(self, pairs: Sequence[Pair], turn: float = 0.0) -> None:
         gains, scale, excess, count, least = self.trial.gains, self.scale, 0.0, 0, 1e-3
         for entity, belief, truth in pairs:
             ends = [belief["quantiles"][level] - belief["mean"] for level in ("0.05", "0.95")]
@@ -185,7 +186,7 @@ class IntervalScaling(msgspec.Struct, tag="Stretch"):
             )
             # Beyond both intervals the gain no longer changes, and a wild label would only round it away.
             reach = 2 * max(-raw_low, raw_high, -low, high)
-            error = min(max(deviation(truth, belief["mean"], circular), -reach), reach)
+            error = min(max(deviation(truth, belief["mean"], turn), -reach), reach)
             raw_miss = max(0.0, raw_low - error, error - raw_high)
             miss = max(0.0, low - error, error - high)
             gains.add(
@@ -200,6 +201,21 @@ class IntervalScaling(msgspec.Struct, tag="Stretch"):
 
     def report(self) -> dict[str, Any]:
         return {"method": "intervals", **self.trial.report(), "scale": self.scale}
+
+
+def shrinkage(axis: Axis, belief: dict[str, Any]) -> float:
+    """The width of the model's own continuous belief, over that of the one that was issued."""
+    if "raw" not in belief or not (issued := axis.to_points(belief)["sd"]):
+        return 1.0
+    return float(axis.to_points(belief["raw"])["sd"] / issued)
+
+
+def raw_bound(axis: Axis, belief: dict[str, Any], bound: float) -> float:
+    """Where a bound on a continuous belief, as it was issued, lies for the model's own belief."""
+    if "raw" not in belief or math.isinf(bound):
+        return bound
+    centre = axis.to_points(belief)["mean"]
+    return float(axis.value(centre + shrinkage(axis, belief) * (axis.point(bound) - centre)))
 
 
 def _scaled(logs: np.ndarray, weights: np.ndarray) -> np.ndarray:

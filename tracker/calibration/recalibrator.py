@@ -47,11 +47,18 @@ class Recalibrator:
             return beliefs
         return beliefs | {
             name: beliefs[name]
-            | own.correction.correct(beliefs[name])
+            | self._corrected(name, beliefs[name], own.correction)
             | {"raw": beliefs[name].get("probs", beliefs[name])}
             for name, own in self._kept.get(horizon, {}).items()
             if own.correction and own.correction.trial.applied
         }
+
+    def _corrected(
+        self, name: str, belief: dict[str, Any], correction: Scaling | IntervalScaling
+    ) -> dict[str, Any]:
+        axis = self._variables[name].axis
+        points = axis.to_points(belief)
+        return axis.to_values(points | correction.correct(points))
 
     def learn(
         self, name: str, entity: str, ts: float, belief: dict[str, Any], truth: Value, horizon: str = ""
@@ -64,12 +71,13 @@ class Recalibrator:
         if len(own.waiting) < BATCH:
             return
         pairs, own.waiting = list(own.waiting.values()), {}
-        circular = self._variables[name].circular
-        if self._tests_drift and own.drift.learn(pairs, circular):
+        axis = self._variables[name].axis
+        if self._tests_drift and own.drift.learn(pairs, axis.turn):
             subject = f"the {horizon} s forecast of {name}" if horizon else name
             self.news.append({"variable": name, "horizon": horizon or None, **_worded(subject, own.drift)})
         if own.correction:
-            own.correction.learn([(who, _raw(said), value) for who, said, value in pairs], circular)
+            raw = [(who, axis.to_points(_raw(said)), axis.point(value)) for who, said, value in pairs]
+            own.correction.learn(raw, axis.turn)
 
     def count(
         self, entity: str, name: str, ts: float, belief: dict[str, Any], truth: Value, weight: int

@@ -20,7 +20,7 @@ class Scorecard:
         self.variables: dict[str, Scores] = {
             name: CategoricalScores(variable.states, settings.bins, settings.recent)
             if variable.states
-            else ContinuousScores(variable.circular, settings.recent)
+            else ContinuousScores(variable.axis.turn, settings.recent)
             for name, variable in variables.items()
         }
         self.forecasts = forecasts

@@ -151,7 +151,7 @@ def _explain_amount(
     def shift(before: dict[str, Any], after: dict[str, Any]) -> dict[str, float]:
         moved = after["mean"] - before["mean"]
         return {
-            "mean_shift": math.remainder(moved, math.tau) if target.circular else moved,
+            "mean_shift": math.remainder(moved, target.turn) if target.turn else moved,
             "sd_before": before["sd"],
             "sd_after": after["sd"],
         }

@@ -98,13 +98,14 @@ def _assess_gauge(
     estimator: Estimator[Any], state: Any, name: str, gauge: Gauge, utilities: Utilities | None, wait: Step
 ) -> dict[str, float]:
     """I = ½ log₂(1 + variance of the belief / variance of the noise), about the whole state."""
-    belief = estimator.summarise(state)["beliefs"][gauge.variable]
+    axis = estimator.variables[gauge.variable].axis
+    belief = axis.to_points(estimator.summarise(state)["beliefs"][gauge.variable])
     spread = math.hypot(belief["sd"], gauge.sd)
     row = {"bits": math.log2(spread / gauge.sd)}
     if not utilities:
         return row
     gains = []
-    for reading in (belief["mean"] + spread * GRID).tolist():
+    for reading in axis.value(belief["mean"] + spread * GRID).tolist():
         step = Step(0.0, [(name, reading)], wait.during, wait.after, wait.ts - wait.elapsed)
         try:
             then = estimator.step(state, step)[0]

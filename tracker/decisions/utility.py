@@ -57,12 +57,12 @@ class Utilities:
         return [*self.tables, *sorted(self.continuous)]
 
     def expected(self, beliefs: Beliefs, between: Between | None = None) -> dict[str, float]:
-        """Each action's expected utility. Without `between`, continuous beliefs are taken to be normal."""
+        """Each action's expected utility. Without `between`, beliefs are taken as normal on their axes."""
 
         def normal(name: str, low: float, high: float) -> float:
-            from tracker.numerics.gaussian import normal_between  # Loads Numba, which `decide` need not.
-
-            return normal_between(beliefs[name]["mean"], beliefs[name]["sd"], low, high)
+            axis = self._variables[name].axis
+            points = axis.to_points(beliefs[name])
+            return axis.between(points["mean"], points["sd"], low, high)
 
         between = between or normal
         totals = self.constants.copy()
@@ -72,7 +72,10 @@ class Utilities:
         for column, name, low, high, utility in self._ranges:
             totals[column] += utility * between(name, low, high)
         for column, name, low, high, slope in self._slopes:
-            totals[column] += slope * _progress(name, beliefs[name], low, high, between)
+            axis = self._variables[name].axis
+            points = axis.to_points(beliefs[name])
+            cuts = {float(axis.value(points["mean"] + z * points["sd"])) for z in _PANELS}
+            totals[column] += slope * _progress(name, cuts, low, high, between)
         return dict(zip(self.actions, totals.tolist(), strict=True))
 
     def _add(
@@ -138,9 +141,8 @@ def _point(key: str, path: tuple[str, ...]) -> float:
     raise Invalid(f"{path[-1]} is continuous, so each key is a number, not {excerpt(key)}", *path, key)
 
 
-def _progress(name: str, belief: Mapping[str, Any], low: float, high: float, between: Between) -> float:
+def _progress(name: str, cuts: set[float], low: float, high: float, between: Between) -> float:
     """E[clip(X, low, high) − low], which is ∫ P(X > x) dx over that span, by Gauss-Legendre panels."""
-    cuts = {belief["mean"] + z * belief["sd"] for z in _PANELS}
     edges = [low, *sorted(cut for cut in cuts if low < cut < high), high]
     return math.fsum(
         weight * (end - start) / 2 * between(name, start + (end - start) * (node + 1) / 2, math.inf)

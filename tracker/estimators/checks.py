@@ -169,7 +169,7 @@ def _starting_beliefs(trial: _Trial) -> Problems:
             near = all(abs(found["probs"][state] - p) <= 0.2 for state, p in belief["probs"].items())
         else:
             gap = found["mean"] - belief["mean"]
-            gap = math.remainder(gap, math.tau) if trial.model.variables[name].circular else gap
+            gap = trial.model.variables[name].axis.near(gap, 0.0)
             near = abs(gap) <= belief["sd"] + 1e-6 and found["sd"] <= 2 * belief["sd"] + 1e-6
         if not near:
             yield f"given {belief}, {name} starts as {found}"

@@ -28,6 +28,9 @@ from tracker.config.model import InputConfig, ModelConfig
 from tracker.errors import Invalid
 from tracker.estimators.capabilities import ABILITIES, Capability, Sample, SiteMap, Unsupported, Whereabouts
 from tracker.estimators.fitting import Fitter
+from tracker.models.axes import LINE, RADIANS, Axis
+from tracker.models.axes import QUANTILES as QUANTILES
+from tracker.models.axes import normal_belief as normal_belief
 from tracker.models.scale import Scale
 from tracker.numerics.types import Floats
 from tracker.values import Parser as Parser
@@ -42,9 +45,7 @@ Beliefs = dict[str, dict[str, Any]]
 Conversions = Mapping[str, tuple[float, float] | None]
 """Input → the factor and then the offset that put its stored values in new units, or None to forget them."""
 
-QUANTILES = ("0.05", "0.5", "0.95")
-_LOW, _MEDIAN, _HIGH = QUANTILES
-_REACH = NormalDist().inv_cdf(float(_HIGH))
+_REACH = NormalDist().inv_cdf(float(QUANTILES[-1]))
 _ADMISSION = frozenset({"min", "max", "missing_below", "lateness", "source", "aliases"})
 """An input's settings that say which readings it takes, and not what they mean."""
 
@@ -67,18 +68,20 @@ class Variable:
 
     states: tuple[str, ...] = ()
     circular: bool = False
-    """An angle in radians. Its quantiles ascend around the mean, so they may pass ±π."""
+    """An angle: in radians, unless `axis` says otherwise. Its quantiles ascend around the mean, so they may
+    pass ±π."""
+    axis: Axis = LINE
+    """On which the belief is roughly normal: a line, the logarithm, or a circle."""
+
+    def __post_init__(self) -> None:
+        if self.circular and self.axis is LINE:
+            object.__setattr__(self, "axis", RADIANS)
+        object.__setattr__(self, "circular", bool(self.axis.turn))
 
     @property
     def positive(self) -> str | None:
         """If it has two states, the one that is scored and shown, such as `yes`."""
         return positive_state(self.states)
-
-
-def normal_belief(mean: float, sd: float) -> dict[str, Any]:
-    """A normal distribution, as `summarise` gives a continuous variable."""
-    quantiles = {_LOW: mean - _REACH * sd, _MEDIAN: mean, _HIGH: mean + _REACH * sd}
-    return {"mean": mean, "sd": sd, "quantiles": quantiles}
 
 
 def share_between(belief: Mapping[str, Any], low: float, high: float) -> float:
@@ -104,7 +107,7 @@ def certainties(name: str, variable: Variable) -> list[Beliefs]:
 
 @dataclass(frozen=True, slots=True)
 class Gauge:
-    """An input that reads a continuous variable directly, with noise of this `sd`."""
+    """An input that reads a continuous variable directly, with noise of this `sd` on the variable's axis."""
 
     variable: str
     sd: float

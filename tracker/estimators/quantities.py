@@ -15,7 +15,8 @@ class Quantity(NamedTuple):
     part: str | None = None
     """A state, `mean` or `sd`. An event is taken as a variable whose state is `yes`."""
     event: str | None = None
-    circular: bool = False
+    turn: float = 0.0
+    """A whole turn, if it is an angle."""
 
     @property
     def name(self) -> str:
@@ -42,7 +43,7 @@ def find_quantities(
     labels: Iterable[str], variables: Mapping[str, Variable], events: Mapping[str, EventConfig] | None = None
 ) -> dict[str, Quantity]:
     """Each label is an event, VARIABLE or VARIABLE.STATE. Raises `Invalid` for any other."""
-    whole = {name: Quantity(name, circular=each.circular) for name, each in variables.items()}
+    whole = {name: Quantity(name, turn=each.axis.turn) for name, each in variables.items()}
     known, found = probabilities(variables) | whole | probabilities({}, events), {}
     for label in labels:
         if label not in known:

@@ -7,6 +7,7 @@ import numpy as np
 
 from tracker.calibration import score_categorical, score_continuous
 from tracker.learning.labelled import Labelled
+from tracker.models.axes import LINE, Axis
 from tracker.numerics.types import Floats, Indices, Mask
 
 _NAMES = {
@@ -78,12 +79,16 @@ def describe_amounts(
     return scores, [f"This model: {_listed(scores, 'rmse', 'crps', 'coverage')}.", *_cautions(scores)]
 
 
-def score_forecasts(forecasts: Mapping[str, Floats], unit: str) -> tuple[dict[str, Any], list[str]]:
-    """Each input's scores, from rows of (mean, sd, reading, entity)."""
+def score_forecasts(
+    forecasts: Mapping[str, Floats], unit: str, axes: Mapping[str, Axis] | None = None
+) -> tuple[dict[str, Any], list[str]]:
+    """Each input's scores, from rows of (mean, sd, reading, entity). The mean and sd are on its axis."""
     scores, lines = {}, [f"Fitted without {unit}, it forecasts each next reading there:"]
     for name, rows in forecasts.items():
-        mean, sd, truth, owners = rows.T
-        scores[name] = own = score_continuous(mean, sd, None, truth, owners if np.ptp(owners) else None)
+        axis, (mean, sd, truth, owners) = (axes or {}).get(name, LINE), rows.T
+        mean, sd, quantiles = axis.beliefs(mean, sd)
+        groups = owners if np.ptp(owners) else None
+        scores[name] = own = score_continuous(mean, sd, quantiles, axis.near(truth, mean), groups)
         lines.append(f"  {name}, {len(rows):,} readings: {_listed(own, 'rmse', 'crps', 'coverage')}")
         lines += _cautions(own, "  ")
     return scores, lines if scores else [f"No reading in {unit} could be scored."]

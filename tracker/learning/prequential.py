@@ -53,7 +53,8 @@ def fit_and_score(table: DataTable, request: Request, fitter: Fitter, whole: Fit
         labels[variable] = column
         scores, lines = _score_label(stream, variable, column, unit)
     elif model.gauges():
-        scores, lines = score_forecasts(_forecasts(stream), unit)
+        axes = {name: model.variables[gauge.variable].axis for name, gauge in model.gauges().items()}
+        scores, lines = score_forecasts(_forecasts(stream), unit, axes)
     else:
         logs = [row.log_likelihood for row in stream]
         scores = {"count": len(logs), "log_likelihood": float(np.mean(logs))}
@@ -155,8 +156,7 @@ def _score_label(stream: _Stream, variable: str, column: str, unit: str) -> tupl
         scores, lines = describe_states(probs, truth.astype(np.intp), states, groups)
     else:
         rows = np.array([(b["mean"], b["sd"], *map(b["quantiles"].get, QUANTILES)) for b in found.values()])
-        if model.variables[variable].circular:
-            truth = truth - math.tau * np.round((truth - rows[:, 0]) / math.tau)
+        truth = model.variables[variable].axis.near(truth, rows[:, 0])
         scores, lines = describe_amounts(rows, truth, groups)
     return scores, [f"Fitted without {unit}, it is scored on {len(found):,} labelled rows there.", *lines]
 
@@ -171,7 +171,7 @@ def _forecasts(stream: _Stream) -> dict[str, Floats]:
             beliefs = model.summarise(stream.stepper.advance(before, ts, (), 0)[0].state)["beliefs"]
             for name, value in readings:
                 gauge = gauges[name]
-                belief = beliefs[gauge.variable]
+                belief = model.variables[gauge.variable].axis.to_points(beliefs[gauge.variable])
                 sd = math.hypot(belief["sd"], gauge.sd)
                 rows[name].append((belief["mean"], sd, value, stream.entities[row]))
     return {name: np.array(own) for name, own in rows.items()}

@@ -1,13 +1,15 @@
 """Sensors with a limited range, whose readings beyond it say only which side the value is on."""
 
 import math
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from tracker.base.documents import Section
 from tracker.config.model import InputConfig
 from tracker.errors import Invalid, excerpt
+from tracker.models.axes import LINE, LOGARITHM, Axis, Circle
 from tracker.values import LARGEST, Number
 
 Bounded = Annotated[float, Field(ge=-LARGEST, le=LARGEST)]
@@ -52,6 +54,16 @@ class NumericInput(InputConfig):
             raise Invalid(f"max must be above min, which is {self.min:g}", "max")
         return self
 
+    def require_axis(self, axis: Axis, *path: str) -> None:
+        """Raises `Invalid`, for the input at `path`, if its limits make no sense on this axis."""
+        limits = self.censored.model_dump(exclude_none=True) if self.censored else {}
+        if limits and axis.turn:
+            raise Invalid("an angle has no above or below", *path, "censored")
+        for key, limit in limits.items():
+            if axis is LOGARITHM and limit <= 0:
+                cause = "on a log scale this must be above 0, such as half the smallest step of the sensor"
+                raise Invalid(cause, *path, "censored", key)
+
 
 class CensoredNumber:
     """Parses a `NumericInput`'s values to floats.
@@ -60,15 +72,20 @@ class CensoredNumber:
     tells it from a measurement, and the value itself is the limit.
     """
 
-    __slots__ = ("_least", "_missing_below", "_most", "_number", "above", "below")
+    __slots__ = ("_least", "_missing_below", "_most", "_number", "above", "axis", "below")
     form = Number.form
 
-    def __init__(self, config: NumericInput) -> None:
-        limits = config.censored
+    def __init__(self, config: NumericInput, axis: Axis = LINE) -> None:
+        limits, self.axis = config.censored, axis
         self.below = -math.inf if limits is None or limits.below is None else limits.below
         self.above = math.inf if limits is None or limits.above is None else limits.above
         self._missing_below = -math.inf if config.missing_below is None else config.missing_below
-        self._number = Number(config.min, config.max)
+        low, high = config.min, config.max
+        if isinstance(axis, Circle):
+            # Either convention is understood, but an error code such as 999 must not count as a direction.
+            low = axis.low - 0.501 * axis.turn if low is None else low
+            high = axis.high + 0.501 * axis.turn if high is None else high
+        self._number = Number(low, high)
         # A device gives a number near its limit for a bound. One far beyond that is a fault.
         least = -self.below if self.below > 0 else self.below - _FAR * max(1.0, -self.below)
         self._least = least if config.min is None else config.min
@@ -88,7 +105,29 @@ class CensoredNumber:
         self._number(number)
         if side and not self._least <= number <= self._most:
             raise ValueError(f"{number:g} is absurdly far beyond what the sensor can measure")
+        if number <= 0 and not side and self.axis is LOGARITHM:
+            raise ValueError(f"{number:g} has no logarithm; to read it as a bound, set 'censored.below'")
         return self.beyond(side) if side else number
+
+    def points(self, values: Any) -> tuple[Any, Any]:
+        """For a parsed value or an array of them: its point on the axis, and what its log-likelihood gains.
+
+        The point of a censored reading lies just beyond that of its limit.
+        """
+        if self.axis is not LOGARITHM:
+            return values, 0.0
+        points, (below, above) = self.axis.point(values), self.limits
+        measured = (self.below <= values) & (values <= self.above)
+        points = np.where(measured, np.minimum(np.maximum(points, below), above), points)
+        points[values < self.below] = math.nextafter(below, -math.inf)
+        points[values > self.above] = math.nextafter(above, math.inf)
+        return points, np.where(measured, self.axis.log_slope(points), 0.0)
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The points of `below` and `above`."""
+        below, above = (x if math.isinf(x) else float(self.axis.point(x)) for x in (self.below, self.above))
+        return below, above
 
     def beyond(self, side: int) -> float:
         """The parsed value of any reading that is censored on that side."""

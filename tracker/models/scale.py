@@ -7,6 +7,8 @@ from statistics import NormalDist
 
 import numpy as np
 
+from tracker.models.axes import Axis, Circle, Logarithm
+
 TAIL = 0.01
 """The share of readings that may lie beyond each end of a scale."""
 REACH = NormalDist().inv_cdf(1 - TAIL)
@@ -36,6 +38,8 @@ class Scale:
     """The points that the model compares readings with. A value among or near them is no error code."""
     normals: tuple[tuple[float, float], ...] = ()
     """The means and sds that the model describes readings by. A change of units moves them all."""
+    relative: bool = False
+    """Whether it is a log scale. `drift` is then that of the logarithm."""
 
     @classmethod
     def normal(
@@ -49,6 +53,28 @@ class Scale:
         """`noise` is the sensor's own part of `sd`, where the rest is that of what it reads."""
         normals = tuple((mean, each) for each in (noise, math.sqrt(max(sd**2 - noise**2, 0))) if each)
         return cls(mean - REACH * sd, mean + REACH * sd, rests=rests, drift=drift, normals=normals)
+
+    @classmethod
+    def on_axis(
+        cls, axis: Axis, mean: float, sd: float, drift: Callable[[float], float] | None, noise: float
+    ) -> "Scale":
+        """`normal`, where the numbers describe a reading's point on an axis."""
+        scale = cls.normal(mean, sd, drift=drift, noise=noise)
+        if isinstance(axis, Circle):
+            return cls(axis.low, axis.high)
+        if isinstance(axis, Logarithm):
+            low, median, high = axis.value(np.array([scale.low, mean, scale.high])).tolist()
+            normals = tuple((median, median * each) for _, each in scale.normals)
+            return cls(low, high, drift=drift, normals=normals, relative=True)
+        return scale
+
+    def drift_between(self, old: float, new: float) -> Callable[[float], float] | None:
+        """`drift` in the input's own units, for a change from one value to another."""
+        if not (self.relative and (drift := self.drift)) or min(old, new) <= 0:
+            return self.drift
+        # By their logarithmic mean, so that the change is as many sds as that of the logarithm is.
+        size = new if math.isclose(old, new) else (new - old) / (math.log(new) - math.log(old))
+        return lambda seconds: size * drift(seconds)
 
     @classmethod
     def of_states(cls, states: Sequence[Normals]) -> "Scale":
@@ -78,6 +104,7 @@ class Scale:
             (lambda seconds: max(drift(seconds) for drift in drifts)) if drifts else None,
             (*self.thresholds, *other.thresholds),
             (*self.normals, *other.normals),
+            self.relative,
         )
 
 

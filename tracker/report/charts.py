@@ -60,7 +60,7 @@ class Series:
         self.times = np.array([ts for (_, ts), _ in pairs])
         self.truths = [truth for _, (_, truth) in pairs]
         states = self.variable.states
-        scores = CategoricalScores(states) if states else ContinuousScores(self.variable.circular)
+        scores = CategoricalScores(states) if states else ContinuousScores(self.variable.axis.turn)
         rows = np.array([scores.row(*pair) for _, pair in pairs])
         self.said, self.happened, self.loss = scores.judge(rows) if pairs else np.empty((3, 0))
 

@@ -119,7 +119,7 @@ def _variable(runtime: ModelRuntime, name: str) -> dict[str, Any]:
         "name": name,
         "states": variable.states,
         "state": state,
-        "circular": variable.circular,
+        "turn": variable.axis.turn,
         "alarm_levels": [
             rule.level for rule in estimator.config.alarms.values() if rule.of == f"{name}.{state}"
         ],

@@ -160,6 +160,35 @@ def test_a_corrected_bias_is_what_it_would_have_been_all_along(folder, sd):
     assert belief(folder.start(model(1))) == approx(afresh(model(1), *NUMBERS), abs=1e-6 if sd else 0.05)
 
 
+@pytest.mark.parametrize("released", [False, True])
+def test_added_components_take_their_prior_beside_the_stored_belief(folder, released, monkeypatch):
+    old = kalman(20) | SHORT | {"variables": {"x": "x", "lag": "lag"}}
+    (_, x), (_, lag) = old["components"].items()
+    spare = {"type": "oscillation", "sd": 3, "period": 50, "timescale": 500}
+    new = old | {
+        "components": {"spare": spare, "x": x, "quick": lag | {"timescale": 0.001}, "lag": lag},
+        "inputs": old["inputs"] | {"s": {"measures": "spare", "sd": 1}, "q": {"measures": "quick", "sd": 1}},
+    }
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoint, "layouts", format_1 if released else layouts)
+        folder.start(old)
+        folder.read(*NUMBERS)
+        folder.start(old)
+    folder.start(new)
+    later = (40, {"s": 1, "q": 25})
+    assert belief(folder.read(later)) == approx(afresh(new, *NUMBERS, later))
+
+
+def test_a_component_cannot_change_its_scale_and_keep_its_state(folder):
+    old = kalman(20)
+    folder.start(old)
+    folder.read(*NUMBERS)
+    with pytest.raises(TrackerError, match="on a log scale"):
+        folder.start(
+            old | {"components": old["components"] | {"x": kalman(3)["components"]["x"] | {"log": True}}}
+        )
+
+
 def format_1(config):
     """Layouts as the first release wrote them."""
     old = {}

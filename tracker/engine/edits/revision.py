@@ -61,8 +61,8 @@ class Revision:
             entity.started_from = None
 
         def carried(state: Any) -> Any:
-            state = model.renew(state) if self._renews else state
             state = model.rebase(state, self._layout, entity.started_from) if self._edited else state
+            state = model.renew(state) if self._renews else state
             return model.convert(state, conversions) if conversions else state
 
         entity.timeline.convert_states(carried)

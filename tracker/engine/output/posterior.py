@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from tracker.calibration.forecasts import horizon_key
+from tracker.calibration.recalibration import raw_bound
 from tracker.calibration.recalibrator import Recalibrator
 from tracker.config.model import EventConfig
 from tracker.decisions.utility import Utilities, verdict
@@ -26,7 +27,7 @@ class PosteriorBuilder:
         self._probability = observers.around(estimator.probability)
         self.raw_summary = observers.around(estimator.summarise)
         self._recalibrator = recalibrator
-        self._events = estimator.config.events
+        self._variables, self._events = estimator.variables, estimator.config.events
         self._horizons = {horizon_key(seconds): seconds for seconds in sorted(estimator.config.forecast)}
         self._utilities = _utilities(estimator)
         wanted = {*self._horizons.values(), *(event.ahead for event in self._events.values())}
@@ -95,10 +96,8 @@ class PosteriorBuilder:
         return self._between(state, event.variable, belief, *event.interval)
 
     def _between(self, state: Any, variable: str, belief: dict[str, Any], low: float, high: float) -> float:
-        if "raw" in belief and belief["sd"] > 0:
-            # The belief was stretched about its mean, so the bounds shrink by as much for the model's own.
-            mean, shrink = belief["mean"], belief["raw"]["sd"] / belief["sd"]
-            low, high = mean + shrink * (low - mean), mean + shrink * (high - mean)
+        axis = self._variables[variable].axis
+        low, high = raw_bound(axis, belief, low), raw_bound(axis, belief, high)
         return min(1.0, self._probability(state, variable, low, high))
 
 

@@ -18,6 +18,7 @@ from tracker.estimators.fitting import Fitter
 from tracker.estimators.protocol import QUANTILES, Beliefs, Estimator, Gauge, Input, Step
 from tracker.estimators.registry import build_estimator
 from tracker.estimators.wrapper import State, Wrapper
+from tracker.models.axes import Axis
 from tracker.models.scale import Scale
 from tracker.numerics.gaussian import quantile_within
 from tracker.numerics.logspace import normalise
@@ -36,7 +37,7 @@ class EnsembleConfig(ModelConfig):
     """Temporal models of the same variables and inputs, averaged by how well each predicts."""
 
     members: dict[str, Member] = Field(min_length=2, max_length=16)
-    """Name → a temporal model. All need the same variables, none an angle, and inputs of the same form."""
+    """Name → a temporal model. All need the same variables and scales, and inputs of the same form."""
     memory: PositiveDuration | None = None
     """The time in which old readings lose all but 1/e of their say in the weights; by default they keep
     it."""
@@ -60,11 +61,13 @@ class Ensemble(Wrapper):
             f"{name}'s {key}" for name, member in config.members.items() for key in member.renewable
         )
         for name, member in config.members.items():
-            if not member.temporal or any(variable.circular for variable in member.variables.values()):
-                raise Invalid("a member must change with time, and believe in no angle", "members", name)
+            if not member.temporal:
+                raise Invalid("a member must change with time", "members", name)
             if member.variables != first.variables or _reading_rules(member) != _reading_rules(first):
                 raise Invalid(
-                    "members need the same variables, and inputs of the same kind and form", "members", name
+                    "members need the same variables and scales, and inputs of the same kind and form",
+                    "members",
+                    name,
                 )
             for key in sorted(
                 member.config.model_fields_set & (set(ModelConfig.model_fields) - {"family", "table"})
@@ -128,7 +131,10 @@ class Ensemble(Wrapper):
         ]
 
     def _mixed(self, parts: list[tuple[float, Beliefs]]) -> Beliefs:
-        return {name: _mix([(w, beliefs[name]) for w, beliefs in parts]) for name in self.variables}
+        return {
+            name: _mix([(w, beliefs[name]) for w, beliefs in parts], each.axis)
+            for name, each in self.variables.items()
+        }
 
     def weights(self, state: State) -> list[float]:
         weights = list(map(math.exp, state[0]))
@@ -203,7 +209,7 @@ def _normalised(logs: list[float]) -> tuple[list[float], float]:
     return shifted.tolist(), total
 
 
-def _mix(parts: list[tuple[float, dict[str, Any]]]) -> dict[str, Any]:
+def _mix(parts: list[tuple[float, dict[str, Any]]], axis: Axis) -> dict[str, Any]:
     weight, heaviest = max(parts, key=_WEIGHT)
     if "probs" in heaviest:
         return {
@@ -213,15 +219,25 @@ def _mix(parts: list[tuple[float, dict[str, Any]]]) -> dict[str, Any]:
         }
     if weight > 1 - _NEGLIGIBLE:
         return heaviest
-    rows = [(w, belief["mean"], belief["sd"]) for w, belief in parts]
+    if axis.turn:
+        parts = [(w, _turned(belief, axis.near(belief["mean"], heaviest["mean"]))) for w, belief in parts]
     mean = variance = 0.0
-    for w, own, _ in rows:
-        mean += w * own
-    for w, own, sd in rows:
-        variance += w * (sd * sd + (own - mean) ** 2)
-    normals, quantiles = np.array(rows), {}
+    for w, belief in parts:
+        mean += w * belief["mean"]
+    for w, belief in parts:
+        variance += w * (belief["sd"] ** 2 + (belief["mean"] - mean) ** 2)
+    points = [(w, axis.to_points(belief)) for w, belief in parts]
+    normals, quantiles = np.array([(w, belief["mean"], belief["sd"]) for w, belief in points]), {}
     for level in QUANTILES:
         # Each member is taken as normal. The answer lies among their own quantiles, so it keeps their bounds.
-        ends = sorted([belief["quantiles"][level] for _, belief in parts])
+        ends = sorted([belief["quantiles"][level] for _, belief in points])
         quantiles[level] = quantile_within(normals, float(level), float(ends[0]), float(ends[-1]))
-    return {"mean": mean, "sd": math.sqrt(variance), "quantiles": quantiles}
+    mixed = {"mean": mean, "sd": math.sqrt(variance), "quantiles": quantiles}
+    if axis.turn:
+        return axis.to_values(mixed)
+    return mixed | {"quantiles": {level: float(axis.value(point)) for level, point in quantiles.items()}}
+
+
+def _turned(belief: dict[str, Any], mean: float) -> dict[str, Any]:
+    quantiles = {level: value + mean - belief["mean"] for level, value in belief["quantiles"].items()}
+    return belief | {"mean": mean, "quantiles": quantiles}

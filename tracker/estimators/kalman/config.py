@@ -1,5 +1,7 @@
 """The settings of a `kalman` model: components, the variables that sum them, and sensors."""
 
+import math
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -8,6 +10,7 @@ from tracker.base.documents import PositiveDuration, Section
 from tracker.base.times import DAY
 from tracker.config.model import ModelConfig
 from tracker.errors import Invalid, require_known, suggest
+from tracker.models.axes import LINE, Axis, OnAxis
 from tracker.models.censoring import Bounded, NumericInput
 from tracker.values import LARGEST
 
@@ -44,7 +47,7 @@ Spread = Annotated[float, Field(ge=0, le=LARGEST)]
 Timescale = Annotated[PositiveDuration, Field(ge=1e-6, le=LARGEST)]
 
 
-class Component(Section):
+class Component(OnAxis):
     """One hidden process. Each type needs some of these settings, and refuses those that it cannot use."""
 
     type: Literal["level", "trend", "reverting", "oscillation", "bias", "follower"]
@@ -78,13 +81,15 @@ class Component(Section):
         for key in required:
             if key not in self.model_fields_set or getattr(self, key) is None:
                 raise Invalid(f"a component of type {self.type} needs {key!r}")
-        for key in sorted(self.model_fields_set - {"type", *required, *optional}):
+        for key in sorted(self.model_fields_set - {"type", *OnAxis.model_fields, *required, *optional}):
             raise Invalid(f"a component of type {self.type} takes only {', '.join(required + optional)}", key)
+        if self.log and abs(self.mean) > math.log(LARGEST):
+            raise Invalid("on a log scale, give the natural logarithm of the usual value", "mean")
         return self
 
 
-class KalmanInput(NumericInput):
-    """A sensor that reads a weighted sum of components, with normal noise."""
+class KalmanInput(OnAxis, NumericInput):
+    """A sensor that reads a weighted sum of components, with normal noise on their scale."""
 
     measures: Sum | None = None
     """A sum of variables or components; by default, the one named as this input."""
@@ -149,3 +154,32 @@ class KalmanConfig(ModelConfig):
             cause = f"unknown input; {suggest(self.volatility.input, self.inputs)}"
             raise Invalid(cause, "volatility", "input")
         return self
+
+    @model_validator(mode="after")
+    def _axes_agree(self) -> Self:
+        for name in self.components:
+            self.axis_of({name: 1.0}, "components", name, "follows")
+        for name, terms in (self.variables or {}).items():
+            self.axis_of(terms, "variables", name)
+        for name, sensor in self.inputs.items():
+            axis = self.axis_of(sensor.measures or {name: 1.0}, "inputs", name, "measures")
+            if sensor.axis is not LINE and str(sensor.axis) != str(axis):
+                cause = f"what this input measures is {axis}; set this on a component, which passes it on"
+                raise Invalid(cause, "inputs", name, "log" if sensor.log else "angle")
+            sensor.require_axis(axis, "inputs", name)
+        return self
+
+    def axis_of(self, terms: Mapping[str, float], *path: str) -> Axis:
+        """A sum is an angle, or on a log scale, if any of its terms is. Raises `Invalid` at `path`."""
+        found: list[Axis] = []
+        for name, weight in terms.items():
+            if part := self.components.get(name):
+                own = [part.axis, self.axis_of(part.follows or {}, *path)]
+            else:
+                own = [self.axis_of((self.variables or {})[name], *path)]
+            if abs(weight) != 1 and any(axis.turn for axis in own):
+                raise Invalid(f"{name} is an angle, so its weight must be 1 or -1", *path)
+            found += [axis for axis in own if axis is not LINE]
+        if len(kinds := sorted(set(map(str, found)))) > 1:
+            raise Invalid(f"one term of this sum is {kinds[0]}, and another is {kinds[1]}", *path)
+        return found[0] if found else LINE

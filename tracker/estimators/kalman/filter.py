@@ -27,11 +27,10 @@ from tracker.estimators.protocol import (
     Step,
     Variable,
     connected,
-    normal_belief,
 )
+from tracker.models.axes import LINE, LOGARITHM
 from tracker.models.censoring import CensoredNumber
 from tracker.models.scale import Scale
-from tracker.numerics.gaussian import normal_between
 from tracker.numerics.types import Floats
 
 _ABOUT = re.compile(r"(?<=\w) about ([^ ()]+)(?=\)(?:; |$))")
@@ -51,7 +50,7 @@ class KalmanFilter(Estimator[Floats]):
         system = self.system = System(config.components)
         self.move = lru_cache(maxsize=512)(system.move)
         sums = config.variables or {name: {name: 1.0} for name in config.components}
-        self.variables = {name: Variable() for name in sums}
+        self.variables = {name: Variable(axis=config.axis_of(terms)) for name, terms in sums.items()}
         self.weights = np.array([system.row(terms) for terms in sums.values()])
         """(variables, n): each variable's weights on the state."""
         self._gauges = np.hstack([np.zeros((len(sums), steps.WEIGHTS)), self.weights])
@@ -62,9 +61,14 @@ class KalmanFilter(Estimator[Floats]):
         # In the order in which the engine sorts readings, so that a whole sequence gives the same beliefs.
         self.order = {name: index for index, name in enumerate(sorted(config.inputs))}
         self._names = list(self.order)
+        self.parsers = {
+            name: CensoredNumber(sensor, config.axis_of(sensor.measures or {name: 1.0}))
+            for name, sensor in config.inputs.items()
+        }
+        self._logged = {name for name, parse in self.parsers.items() if parse.axis is LOGARITHM}
         self.sensors = np.array([self._sensor(name) for name in self.order])
         self.inputs = {
-            name: Input(sensor, CensoredNumber(sensor), self._scale(name))
+            name: Input(sensor, self.parsers[name], self._scale(name))
             for name, sensor in config.inputs.items()
         }
 
@@ -86,12 +90,14 @@ class KalmanFilter(Estimator[Floats]):
         direction = system.root @ (weights @ system.root)
         if weights @ direction <= 0:
             direction = weights
-        limits = CensoredNumber(sensor)
+        parse = self.parsers[name]
         learns = (
             (volatility.memory, volatility.strength) if volatility and volatility.input == name else (0, 0)
         )
-        settings = [weights @ system.means, sensor.sd**2, sensor.gate or math.inf, limits.below, limits.above]
-        return np.concatenate([settings, learns, weights, direction / (weights @ direction)])
+        settings = [weights @ system.means, sensor.sd**2, sensor.gate or math.inf, *parse.limits]
+        return np.concatenate(
+            [settings, learns, [parse.axis.turn], weights, direction / (weights @ direction)]
+        )
 
     def _scale(self, name: str) -> Scale:
         system, sensor, noise = self.system, self.sensors[self.order[name]], self.config.inputs[name].sd
@@ -106,9 +112,8 @@ class KalmanFilter(Estimator[Floats]):
         parts = [part for source, part in self.config.components.items() if source in sources]
         unbounded = any(part.type in ("level", "trend") for part in parts)
         spread = math.hypot(noise, *(weights @ system.root))
-        return Scale.normal(
-            float(sensor[steps.OFFSET]), spread, drift=drift if unbounded else None, noise=noise
-        )
+        axis, mean = self.parsers[name].axis, float(sensor[steps.OFFSET])
+        return Scale.on_axis(axis, mean, spread, drift if unbounded else None, noise)
 
     def _sources(self, names: Iterable[str]) -> set[str]:
         """The components that some variables or components are made of, or follow."""
@@ -140,7 +145,7 @@ class KalmanFilter(Estimator[Floats]):
         # The named variables become independent normals. All else keeps its prior given them.
         n = self.system.size
         named = np.array([self._rows[name] for name in beliefs])
-        means, sds = np.array([(belief["mean"], belief["sd"]) for belief in beliefs.values()]).T
+        means, sds = np.array([self._normal(name, belief) for name, belief in beliefs.items()]).T
         root = self.system.root
         gain = root @ np.linalg.pinv(named @ root)
         gain += np.linalg.pinv(named) @ (np.eye(len(named)) - named @ gain)
@@ -149,12 +154,21 @@ class KalmanFilter(Estimator[Floats]):
         state[n : n + n * n] = np.linalg.qr(wide.T).R.T.ravel()
         return state
 
+    def _normal(self, name: str, belief: Mapping[str, Any]) -> tuple[float, float]:
+        """A variable's belief as a mean and sd on its axis."""
+        axis = self.variables[name].axis
+        mean, sd = axis.normal(belief["mean"], belief["sd"])
+        return axis.near(mean, self._rows[name] @ self.system.means), sd
+
     def step(self, state: Floats, step: Step) -> tuple[Floats, float]:
         state, elapsed, total = state.copy(), float(step.elapsed), 0.0
         move = self.move(elapsed)
         if not step.fresh and elapsed:
             steps.predict(state, move, self.system.size, elapsed, self._work)
         for name, value in step.fresh:
+            if name in self._logged:
+                value, stretch = map(float, self.parsers[name].points(value))
+                total += stretch
             total += advance(state, move, elapsed, self.sensors, self.order[name], value, self._work)
             elapsed = 0.0
         if not math.isfinite(total):
@@ -162,15 +176,15 @@ class KalmanFilter(Estimator[Floats]):
         return state, total
 
     def moments(self, state: Floats) -> tuple[Floats, Floats]:
-        """The mean (n,) and covariance (n, n) of the elements in `system.names`."""
+        """The mean (n,) and covariance (n, n) of the elements in `system.names`, on their axes."""
         n = self.system.size
         root = state[n : n + n * n].reshape(n, n)
         return state[:n] + self.system.means, root @ root.T
 
     def summarise(self, state: Floats) -> dict[str, Any]:
         n, beliefs = self.system.size, {}
-        for name, (mean, sd) in zip(self.variables, self._read(state), strict=True):
-            beliefs[name] = normal_belief(mean, sd)
+        for (name, variable), (mean, sd) in zip(self.variables.items(), self._read(state), strict=True):
+            beliefs[name] = variable.axis.belief(mean, sd)
         report = health.report_from(state[self.health_at :].tolist(), 0, self._names)
         if self.config.volatility:
             report["volatility"] = math.sqrt(state.item(n + n * n + steps.SCALE))
@@ -178,10 +192,10 @@ class KalmanFilter(Estimator[Floats]):
 
     def probability(self, state: Floats, variable: str, low: float, high: float) -> float:
         mean, sd = self._read(state)[list(self.variables).index(variable)]
-        return normal_between(mean, sd, low, high)
+        return self.variables[variable].axis.between(mean, sd, low, high)
 
     def _read(self, state: Floats) -> list[list[float]]:
-        """Each variable's mean and sd."""
+        """Each variable's mean and sd, on its axis."""
         # Not kept between calls, since several threads may read at once.
         table = np.empty((len(self._gauges), 2))
         steps.read(state, self._gauges, self._work, table)
@@ -193,7 +207,7 @@ class KalmanFilter(Estimator[Floats]):
         for name, sensor in self.config.inputs.items():
             (measured, weight), *others = (sensor.measures or {name: 1.0}).items()
             if measured in self.variables and weight == 1 and not others:
-                limits = CensoredNumber(sensor)
+                limits = self.parsers[name]
                 gauges[name] = Gauge(measured, sensor.sd, limits.below, limits.above)
         return gauges
 
@@ -207,39 +221,50 @@ class KalmanFilter(Estimator[Floats]):
         times, readings, rows = as_columns(steps)
         values = np.array([readings.get(name, [None] * len(times)) for name in self.order], np.float64)
         track = smooth_parsed(self, checked_times(times), values, start)
-        return [
-            {
-                name: normal_belief(track.mean[name].item(row), track.sd[name].item(row))
-                for name in self.variables
-            }
-            for row in rows
-        ]
+        return [track.beliefs(row) for row in rows]
 
     def warm_up(self) -> None:
         super().warm_up()
-        self.step(self.start(), Step(1.0, [(next(iter(self.order)), 0.0)]))
+        self.step(self.start(), Step(1.0, [(next(iter(self.order)), 1.0)]))
 
     def renew(self, state: Floats) -> Floats:
         kept = self.system.size * (self.system.size + 1) + steps.VOLATILITY
         return np.append(state[:kept], self._prior[kept:])
 
     def layout(self) -> dict[str, str]:
-        parts = (f"{name} ({part.type})" for name, part in self.config.components.items())
-        return super().layout() | {"components": "; ".join(parts), "sensors": ", ".join(self.order)}
+        parts = "; ".join(self._described().values())
+        return super().layout() | {"components": parts, "sensors": ", ".join(self.order)}
+
+    def _described(self) -> dict[str, str]:
+        return {
+            name: f"{name} ({part.type}{'' if part.axis is LINE else f', {part.axis}'})"
+            for name, part in self.config.components.items()
+        }
 
     def origin(self) -> dict[str, str]:
         return {"means": json.dumps(self.system.means.tolist())}
 
     def restate(self, stored: dict[str, str]) -> dict[str, str]:
-        """Format 1 has each component's mean beside its type, to six digits."""
-        if "means" in stored or "components" not in stored:
+        """Components may have been added, and their elements then have no stored mean."""
+        if "components" not in stored:
             return stored
-        means, components = _ABOUT.findall(stored["components"]), dict(self.config.components)
-        for (name, part), mean in zip(self.config.components.items(), means, strict=False):
-            if mean != f"{part.mean:g}":
-                components[name] = part.model_copy(update={"mean": float(mean)})
-        origin = json.dumps(System(components).means.tolist())
-        return stored | {"components": _ABOUT.sub("", stored["components"]), "means": origin}
+        stored, present = stored if "means" in stored else self._with_means(stored), self._described()
+        kept = [name for name, text in present.items() if f"; {text}; " in f"; {stored['components']}; "]
+        if len(kept) == len(present) or "; ".join(present[name] for name in kept) != stored["components"]:
+            return stored
+        means = iter(json.loads(stored["means"]))
+        grown = [next(means) if owner in kept else None for owner in self.system.owners]
+        return stored | {"components": "; ".join(present.values()), "means": json.dumps(grown)}
+
+    def _with_means(self, stored: dict[str, str]) -> dict[str, str]:
+        """Format 1 has each component's mean beside its type, to six digits."""
+        text, components = _ABOUT.sub("", stored["components"]), dict(self.config.components)
+        kept = [name for name, own in self._described().items() if f"; {own}; " in f"; {text}; "]
+        for name, mean in zip(kept, _ABOUT.findall(stored["components"]), strict=False):
+            if mean != f"{components[name].mean:g}":
+                components[name] = components[name].model_copy(update={"mean": float(mean)})
+        means = System(components).means[np.isin(self.system.owners, kept)]
+        return stored | {"components": text, "means": json.dumps(means.tolist())}
 
     def rebase(self, state: Floats, stored: Mapping[str, str], beliefs: Beliefs | None) -> Floats:
         """The state holds departures from the means.
@@ -247,11 +272,23 @@ class KalmanFilter(Estimator[Floats]):
         The mean of a component that does not wander is its prior at any time. Moving that by d moves the
         posterior by P[:, i] d / sd², exactly so for a constant. So what the readings have settled stays.
         """
-        state, system, n = state.copy(), self.system, self.system.size
-        moved, root = system.means - json.loads(stored["means"]), state[n : n + n * n].reshape(n, n)
+        system, n = self.system, self.system.size
+        state, moved = self._grown(state, system.means - np.array(json.loads(stored["means"]), float))
+        root = state[n : n + n * n].reshape(n, n)
         state[:n] -= moved
         for name, part in self.config.components.items():
             if moved[i := system.names.index(name)] and beliefs is None and not (part.per or part.follows):
                 covariance = root @ root[i] if part.sd else np.eye(n)[i]
                 state[:n] += covariance * moved[i] / max(part.sd**2, covariance[i])
         return state
+
+    def _grown(self, state: Floats, moved: Floats) -> tuple[Floats, Floats]:
+        """A copy of both with the elements whose `moved` is NaN. They take their prior, given the others."""
+        if (old := ~np.isnan(moved)).all():
+            return state.copy(), moved
+        prior, k = self.system.root, int(old.sum())
+        gain = prior @ np.linalg.pinv(prior[old])
+        gain[old] = np.eye(k)
+        wide = np.hstack([gain @ state[k : k + k * k].reshape(k, k), prior - gain @ prior[old]])
+        root = np.linalg.qr(wide.T).R.T.ravel()
+        return np.concatenate([gain @ state[:k], root, state[k + k * k :]]), gain @ moved[old]

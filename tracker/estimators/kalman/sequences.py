@@ -15,7 +15,9 @@ from tracker.errors import TrackerError, suggest
 from tracker.estimators.columns import checked_times, distinct_gaps, plain_numbers
 from tracker.estimators.kalman import passes
 from tracker.estimators.kalman.system import System
-from tracker.estimators.protocol import Input, Variable
+from tracker.estimators.protocol import Beliefs, Variable
+from tracker.models.axes import LOGARITHM, Axis
+from tracker.models.censoring import CensoredNumber
 from tracker.numerics.types import Floats, Indices
 
 Readings = Mapping[str, Iterable[object]]
@@ -25,7 +27,7 @@ class LinearModel(Protocol):
     """What these functions read of a `KalmanFilter`."""
 
     system: System
-    inputs: Mapping[str, Input]
+    parsers: dict[str, CensoredNumber]
     variables: Mapping[str, Variable]
     order: dict[str, int]
     sensors: Floats
@@ -48,6 +50,12 @@ class Track:
     state_covariances: Floats
     """(rows, n) and (rows, n, n), for the elements in the model's `system.names`."""
     log_likelihood: float
+    normals: dict[str, tuple[Axis, Floats, Floats]]
+    """Each variable's axis, and its means and sds there. The state is on those axes too."""
+
+    def beliefs(self, row: int) -> Beliefs:
+        """One row's, with their quantiles."""
+        return {name: axis.belief(m.item(row), s.item(row)) for name, (axis, m, s) in self.normals.items()}
 
 
 def log_likelihood(model: LinearModel, times: ArrayLike, readings: Readings) -> float:
@@ -102,9 +110,23 @@ class _Filtered:
         self.which = np.zeros(len(stamps), np.intp) if which is None else which
         # NumPy asks for huge pages, which Numba does not. Faults on small ones cost as much as filtering.
         self.states = np.empty((len(stamps), kept.stop - kept.start))
+        points, stretch = on_axes(model, values)
         self.scores, self.means, self.places = passes.run(
-            self.size, start, self.moves, self.which, stamps, model.sensors, values, self.states, kept.start
+            self.size, start, self.moves, self.which, stamps, model.sensors, points, self.states, kept.start
         )
+        if points is not values:
+            self.scores += stretch
+
+
+def on_axes(model: LinearModel, values: Floats) -> tuple[Floats, Floats | float]:
+    """Parsed `values` (inputs, rows) as points on their axes, and what each row's log-likelihood gains."""
+    parsers = [model.parsers[name] for name in model.order]
+    if all(parse.axis is not LOGARITHM for parse in parsers):
+        return values, 0.0
+    points, stretches = zip(
+        *(parse.points(own) for parse, own in zip(parsers, values, strict=True)), strict=True
+    )
+    return np.array(points), sum(stretches)
 
 
 def _parse(model: LinearModel, times: ArrayLike, readings: Readings) -> tuple[Floats, Floats]:
@@ -115,7 +137,7 @@ def _parse(model: LinearModel, times: ArrayLike, readings: Readings) -> tuple[Fl
     for name, column in readings.items():
         if name not in model.order:
             raise TrackerError(f"unknown input {name!r}; {suggest(name, model.order)}")
-        parse = model.inputs[name].parse
+        parse = model.parsers[name]
         try:
             if (parsed := plain_numbers(parse, column)) is None:
                 parsed = np.array(list(map(parse, column)), np.float64)
@@ -133,10 +155,13 @@ def _track(model: LinearModel, found: _Filtered, roots: Floats, places: Indices)
     passes.describe(
         found.size, found.means, roots, places, model.system.means, model.weights, work, means, sds
     )
+    normals = {name: (each.axis, means[i], sds[i]) for i, (name, each) in enumerate(model.variables.items())}
+    moments = {name: axis.moments(*normal) for name, (axis, *normal) in normals.items()}
     return Track(
-        {name: means[index] for index, name in enumerate(model.variables)},
-        {name: sds[index] for index, name in enumerate(model.variables)},
+        {name: mean for name, (mean, _) in moments.items()},
+        {name: sd for name, (_, sd) in moments.items()},
         found.means,
         roots.reshape(-1, n, n),
         float(found.scores.sum()),
+        normals,
     )

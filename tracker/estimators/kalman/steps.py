@@ -14,15 +14,15 @@ import math
 import numpy as np
 
 from tracker.estimators.health import COLUMNS, observe
-from tracker.models.conditioning import MISSES, beyond_gate, condition, is_jump, score
+from tracker.models.conditioning import MISSES, beyond_gate, condition, is_jump, score, shortest
 from tracker.numerics.gaussian import log_density
 from tracker.numerics.kernels import in_place, jitable
 from tracker.numerics.roots import NEGLIGIBLE, eliminate, triangulate
 from tracker.numerics.simd import add_multiple, dot
 from tracker.numerics.types import Floats
 
-OFFSET, VARIANCE, GATE, BELOW, ABOVE, MEMORY, STRENGTH, WEIGHTS = range(8)
-"""`MEMORY` is 0 except for the input that volatility is learned from."""
+OFFSET, VARIANCE, GATE, BELOW, ABOVE, MEMORY, STRENGTH, TURN, WEIGHTS = range(9)
+"""`MEMORY` is 0 except for the input that volatility is learned from, and `TURN` except for an angle."""
 SCALE, COUNT, SQUARES, AGE, VOLATILITY = range(5)
 WIDENED, PER_INPUT = 3, 4
 """An input's numbers are those of `is_jump`, a slot that stored states have, and the variance that its last
@@ -111,7 +111,7 @@ def update(state: Floats, sensors: Floats, index: int, value: float, work: Float
     mean, variance = _project(state, sensor, f)
     noise = sensor[VARIANCE] * (volatility[SCALE] if sensor[MEMORY] else 1.0)
     sd = math.sqrt(variance + noise)
-    error, gate = value - mean, sensor[GATE]
+    error, gate = shortest(value - mean, sensor[TURN]), sensor[GATE]
     z = error / sd
     side = (value > sensor[ABOVE]) - (value < sensor[BELOW])
     peak: float = log_density(0.0, sd)
@@ -135,7 +135,7 @@ def update(state: Floats, sensors: Floats, index: int, value: float, work: Float
     own[WIDENED] = 0.0
     if (side * z if side else abs(z)) > gate:
         log_likelihood = beyond_gate(score(math.copysign(gate, z), peak, side)[0], z, gate)
-        if not is_jump(own, value, error):
+        if not is_jump(own, value, error, sensor[TURN]):
             return log_likelihood
         _widen(state, sensor, n, error, work)
         own[WIDENED] = error * error

@@ -19,8 +19,11 @@ class System:
     def __init__(self, components: Mapping[str, Component]) -> None:
         self.names: list[str] = []
         """What each element of the state is."""
+        self.owners: list[str] = []
+        """The component that each belongs to."""
         for name, part in components.items():
             self.names += [name, f"{name} slope"] if part.type in ("trend", "oscillation") else [name]
+            self.owners += [name] * (len(self.names) - len(self.owners))
         n = self.size = len(self.names)
         self.drift, self.diffusion = np.zeros((n, n)), np.zeros(n)
         """F, and the variance of each element of dw, both per second."""

@@ -73,6 +73,9 @@ class PlausibleRange:
         self.bounded = False
         if (scale := self._scale) and not scale.drift:
             self.bounded, (self.low, self.high) = True, _limits(scale.low, scale.high)
+            if scale.relative and scale.low > 0:
+                reach = math.sqrt(scale.high / scale.low)  # Half a width, in logarithms.
+                self.low, self.high = min(self.low, scale.low / reach), max(self.high, scale.high * reach)
         self._ordinary = math.inf, -math.inf
         """Where an extreme that recurs is real. Many error codes differ from a reading only by their sign."""
         if scale and (points := scale.thresholds):
@@ -85,7 +88,8 @@ class PlausibleRange:
         scale, rests = self._scale, value in self.rests
         if scale and self.bounded:
             beyond = max(scale.low - value, value - scale.high)
-            if rests or beyond < ABSURD * self._spread or self._declared[value > scale.high]:
+            near = beyond < ABSURD * self._spread or self.low <= value <= self.high
+            if rests or near or self._declared[value > scale.high]:
                 return None
             return f"{value:g} is absurd for a model that expects {scale.low:.4g} to {scale.high:.4g}"
         if (level := levels.get(name)) is None:
@@ -97,7 +101,7 @@ class PlausibleRange:
         if not rests:
             return self._follow(level, value, ts)
         if ts > level.ts:
-            _take(level, ts, value, scale.drift if scale else None, rests=True)
+            _take(level, ts, value, scale.drift_between(level.value, value) if scale else None, rests=True)
         return None
 
     @property
@@ -105,7 +109,8 @@ class PlausibleRange:
         return (self._scale.high - self._scale.low) / (2 * REACH) if self._scale else 0.0
 
     def _follow(self, level: Level, value: float, ts: float) -> str | None:
-        change, drift = abs(value - level.value), self._scale.drift if self._scale else None
+        change = abs(value - level.value)
+        drift = self._scale.drift_between(level.value, value) if self._scale else None
         if not self._declared[value > level.value]:
             wild = change > ENORMOUS * max(1.0, abs(level.value))
             # A return to where it has been is never wild, nor is a late reading far from the newest.
