@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -169,9 +170,7 @@ class Procedure:
         The filter will see them all, so each is then given only its share of the weight of one.
         """
         space, found, every = self.space, full, 1
-        sensors = sorted(
-            {name for i in np.flatnonzero(noises).tolist() for name in space.tunables[i].sensors}
-        )
+        sensors = sorted({name for each in compress(space.tunables, noises) for name in each.sensors})
         count = sum(name in sensors for run in objective.runs for step in run.steps for name, _ in step.fresh)
         while count / (every := 3 * every) >= _FEWEST_THINNED * len(sensors):
             self._progress(f"Errors are correlated in time; fitting to one reading in {every}")
