@@ -65,6 +65,7 @@ nav:
       - guides/fitting.md
       - guides/calibration.md
       - guides/alarms.md
+      - guides/time-until.md
       - guides/health.md
       - guides/decisions.md
       - guides/simulation.md

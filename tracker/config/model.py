@@ -3,7 +3,15 @@
 import math
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_serializer,
+    model_validator,
+)
 
 from tracker.base.conditions import Range
 from tracker.base.documents import Duration, PositiveDuration, Section, listed
@@ -14,6 +22,9 @@ from tracker.errors import Invalid
 
 OVERDUE_GAPS = 9.0
 """An input is missed after this many of its usual gaps between readings."""
+
+SHORTEST_WITHIN = 0.001
+"""Steps much shorter than this vanish in the rounding of a timestamp."""
 
 Kind = Literal["sample", "held", "event", "control"]
 Horizon = Annotated[PositiveDuration, Field(le=YEAR)]
@@ -127,12 +138,30 @@ class EventConfig(Range):
     """For a variable with states: one of them, or a list."""
     ahead: Duration = Field(default=0.0, alias="in", le=YEAR)
     """How far ahead. The event is about that moment, and not about any moment before it."""
+    within: Annotated[PositiveDuration, Field(ge=SHORTEST_WITHIN, le=YEAR)] | None = None
+    """In place of `in`: the event is that the condition holds at any time from now until then."""
+    time_until: bool = False
+    """With `within`: whether each posterior also gives quantiles of the time until it first holds."""
 
     @model_validator(mode="after")
     def _has_one_condition(self) -> Self:
         if bool(self.states) == self.bounded:
             raise Invalid("an event needs either 'is', or 'above' and/or 'below'")
+        if self.within and self.ahead:
+            raise Invalid("give 'in' for one moment or 'within' for any time until then, not both", "within")
+        if self.time_until and not self.within:
+            raise Invalid("give 'within' too, to say how far to look", "time_until")
         return self
+
+    @model_serializer(mode="wrap")
+    def _dump(self, handler: SerializerFunctionWrapHandler) -> Any:
+        """Stored alarms know their events by a digest of this, which unused settings must not alter."""
+        return {key: it for key, it in handler(self).items() if it or key not in ("within", "time_until")}
+
+    @property
+    def horizon(self) -> float:
+        """How far ahead it looks, by `in` or by `within`."""
+        return self.within or self.ahead
 
     def holds(self, value: Any) -> bool:
         """Whether the variable having this state or number is the event."""

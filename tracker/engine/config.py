@@ -19,6 +19,7 @@ from tracker.engine.alarms.checks import alarm_warnings, watched_quantities
 from tracker.engine.fingerprint import fingerprint
 from tracker.engine.ingest.chains import find_chains
 from tracker.engine.output.explainer import check_explanations
+from tracker.engine.output.passages import passage_bytes
 from tracker.engine.output.posterior import check_forecasts
 from tracker.errors import Invalid, TrackerError, require_known
 from tracker.estimators import Estimator, build_estimator
@@ -31,6 +32,7 @@ def _build(settings: Any) -> Estimator[Any]:
     for position, name in enumerate(estimator.config.calibration.variables or ()):
         require_known("variable", name, estimator.variables, "calibration", "variables", position)
     check_forecasts(estimator)
+    passage_bytes(estimator)
     check_explanations(estimator)
     watched_quantities(estimator)
     return estimator
@@ -106,6 +108,9 @@ class Config(Section):
                 problem = f"the state of {former!r} can go to only one model; delete this if it has moved"
                 raise Invalid(problem, "models", name, "renamed_from")
             taken |= {former} if former else set()
+            if (work := passage_bytes(model)) > self.limits.work_bytes:
+                problem = f"those with 'within' take {work:,} bytes of work for each posterior"
+                raise Invalid(f"{problem}, which passes limits.work_bytes", "models", name, "events")
         for position, route in enumerate(self.routes):
             self._check_route(route, "routes", position)
         for position, name in enumerate(self.home_assistant.models or ()):

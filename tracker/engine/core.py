@@ -21,6 +21,7 @@ from tracker.engine.ingest.routing.router import Router
 from tracker.engine.ingest.topic_cache import TopicCache
 from tracker.engine.messages import Event, Lane, Message, Rejected
 from tracker.engine.observers import NO_OBSERVERS, Observers
+from tracker.engine.output.passages import warm_up_passages
 from tracker.engine.partition.channel import PREFIX
 from tracker.engine.partition.forwards import DeviceReadings, Timed
 from tracker.engine.partition.lanes import independent_groups
@@ -86,6 +87,7 @@ class Engine:
         for number, (name, estimator) in enumerate(self.config.models.items(), 1):
             log.info("preparing model %d of %d, %s", number, len(self.config.models), name)
             estimator.warm_up()
+            warm_up_passages(estimator)
 
     def handle(self, message: Message) -> list[Event]:
         """The events that a message causes, after those of any timer that was due at its arrival."""

@@ -1,18 +1,20 @@
 """Estimators: one protocol, and a folder for each family. These names are what a new family needs."""
 
 from tracker.base.documents import PositiveDuration
-from tracker.config.model import InputConfig, ModelConfig
+from tracker.config.model import EventConfig, InputConfig, ModelConfig
 from tracker.errors import Conflict, Invalid
 from tracker.estimators.capabilities import Sample, Unsupported
 from tracker.estimators.fitting import Fitted, Fitter, Request
 from tracker.estimators.protocol import Estimator, Gauge, Input, Step, Variable, normal_belief
 from tracker.estimators.registry import FAMILIES, build_estimator
+from tracker.models.passage.curve import Passage
 from tracker.models.scale import Scale
 
 __all__ = [
     "FAMILIES",
     "Conflict",
     "Estimator",
+    "EventConfig",
     "Fitted",
     "Fitter",
     "Gauge",
@@ -20,6 +22,7 @@ __all__ = [
     "InputConfig",
     "Invalid",
     "ModelConfig",
+    "Passage",
     "PositiveDuration",
     "Request",
     "Sample",

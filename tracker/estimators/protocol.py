@@ -24,13 +24,14 @@ from typing import Any, ClassVar, Generic, TypeVar
 import msgspec
 import numpy as np
 
-from tracker.config.model import InputConfig, ModelConfig
+from tracker.config.model import EventConfig, InputConfig, ModelConfig
 from tracker.errors import Invalid
 from tracker.estimators.capabilities import ABILITIES, Capability, Sample, SiteMap, Unsupported, Whereabouts
 from tracker.estimators.fitting import Fitter
 from tracker.models.axes import LINE, RADIANS, Axis
 from tracker.models.axes import QUANTILES as QUANTILES
 from tracker.models.axes import normal_belief as normal_belief
+from tracker.models.passage.curve import Passage
 from tracker.models.scale import Scale
 from tracker.numerics.types import Floats
 from tracker.values import Parser as Parser
@@ -209,6 +210,24 @@ class Estimator(ABC, Generic[State]):
         A family that knows its tails better overrides it.
         """
         return share_between(self.summarise(state)["beliefs"][variable], low, high)
+
+    def first_passage(self, state: State, event: EventConfig, steps: Sequence[Step], /) -> Passage:
+        """When an event's condition first holds, over the steps of a forecast. The same state gives the same.
+
+        Only the ends of the curve are read unless the event has `time_until`. This takes the variable to be
+        all of the model's state. A family with more, such as a slope or hidden modes, overrides it.
+        """
+        from tracker.estimators.restarts import Restarts  # Loads Numba, which the protocol need not.
+
+        return Restarts(self, event).passage(state, steps)
+
+    def passage_bytes(self, event: EventConfig) -> int:
+        """Roughly the most that `first_passage` works through. Raises `Invalid` if it cannot give that."""
+        from tracker.estimators.restarts import Restarts
+
+        if type(self).first_passage is not Estimator.first_passage:
+            return self.scratch_bytes()
+        return Restarts(self, event).work_bytes([Step(event.horizon, ts=event.horizon)])
 
     def bears_on(self, name: str, variable: str, findings: Collection[str] = ()) -> bool:
         """Whether a reading of an input can say anything about a variable, beside these findings in force."""

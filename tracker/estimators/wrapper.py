@@ -6,10 +6,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tracker.config.model import ModelConfig
+from tracker.config.model import EventConfig, ModelConfig
 from tracker.errors import Invalid
 from tracker.estimators.capabilities import Capability, Sample, SiteMap, Whereabouts
 from tracker.estimators.protocol import Beliefs, Conversions, Estimator, Gauge, Prediction, Step
+from tracker.models.passage.curve import Passage, mixture
 
 State = list[Any]
 
@@ -65,6 +66,13 @@ class Wrapper(Estimator[State]):
 
     def probability(self, state: State, variable: str, low: float, high: float) -> float:
         return sum(w * member.probability(own, variable, low, high) for w, member, own in self.parts(state))
+
+    def first_passage(self, state: State, event: EventConfig, steps: Sequence[Step]) -> Passage:
+        curves = [member.first_passage(own, event, steps) for _, member, own in self.parts(state)]
+        return mixture(self.weights(state), curves)
+
+    def passage_bytes(self, event: EventConfig) -> int:
+        return sum(member.passage_bytes(event) for member in self.members)
 
     def bears_on(self, name: str, variable: str, findings: Collection[str] = ()) -> bool:
         return any(member.bears_on(name, variable, findings) for member in self.members)

@@ -88,6 +88,10 @@ class Axis:
         """The inverse of `moments`. Raises `Invalid` for a mean that the quantity cannot have."""
         return mean, sd
 
+    def span(self, low: float, high: float) -> tuple[float, float] | None:
+        """The points of a range of values; None if the quantity cannot be in it. It is not for an angle."""
+        return low, high
+
     def between(self, mean: float, sd: float, low: float, high: float) -> float:
         """P(low < quantity < high), where its point is normal."""
         return float(_normal_between()(mean, sd, low, high))
@@ -130,10 +134,11 @@ class Logarithm(Axis):
         variance = float(np.logaddexp(0.0, 2 * (self.point(sd) - math.log(mean))))
         return math.log(mean) - variance / 2, math.sqrt(variance)
 
+    def span(self, low: float, high: float) -> tuple[float, float] | None:
+        return (math.log(low) if low > 0 else -math.inf, math.log(high)) if high > 0 else None
+
     def between(self, mean: float, sd: float, low: float, high: float) -> float:
-        if high <= 0:
-            return 0.0
-        return super().between(mean, sd, math.log(low) if low > 0 else -math.inf, math.log(high))
+        return super().between(mean, sd, *span) if (span := self.span(low, high)) else 0.0
 
     def to_points(self, belief: Belief) -> Belief:
         points = {level: float(self.point(value)) for level, value in belief["quantiles"].items()}

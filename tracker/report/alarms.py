@@ -66,7 +66,7 @@ def alarm_cells(run: ReplayResult, model: str, rule: str, lead: float | None) ->
     for (entity, ts), (_, truth) in sorted(run.pairs.get((model, event.variable), {}).items()):
         labels[entity].append((ts, event.holds(truth)))
     tally, timelines = Tally(), run.timelines[model]
-    lead, raised, calm = event.ahead if lead is None else lead, 0.0, 0.0
+    lead, raised, calm = event.horizon if lead is None else lead, 0.0, 0.0
     for entity in timelines:
         alarms = run.alarms.get((model, rule, entity), [])
         tally.add(alarms, labels[entity], lead)

@@ -56,6 +56,10 @@ BELIEFS = _named(
 EXTRAS = {
     "forecast": _named(BELIEFS, "seconds ahead"),
     "events": _named(PROBABILITY, "event"),
+    "time_until": _named(
+        _record({"quantiles": _record(dict.fromkeys(QUANTILES, _nullable(SPREAD))), "beyond": PROBABILITY}),
+        "event",
+    ),
     "decision": _record({"best": TEXT, "margin": SPREAD, "expected_utility": _named(NUMBER, "action")}),
     "health": _record(
         {},

@@ -32,6 +32,10 @@ MEANINGS = {
     "unusable": "For each bad value or error code in the message, why it was left out.",
     "forecast": "For each configured horizon, the beliefs at that time, shaped as `beliefs`.",
     "events": "The chance of each configured event.",
+    "time_until": "For each event that asks for it, how long it will be until its condition first holds.",
+    "time_until.quantiles": "The median and the central 90% interval, in seconds. One is 0 where the "
+    "condition holds already, and null where it lies beyond the event's `within`.",
+    "beyond": "The chance that it does not come within that time.",
     "decision": "The best action, where actions are configured.",
     "best": "The action with the highest expected utility.",
     "margin": "Its lead over the runner-up.",

@@ -4,6 +4,7 @@ from functools import cached_property
 
 from tracker.config.limits import Limits
 from tracker.engine.messages import Rejected
+from tracker.engine.output.passages import passage_bytes
 from tracker.engine.partition.ownership import Partition
 from tracker.engine.state.window import Window
 
@@ -29,23 +30,30 @@ class WorkBudget:
         """Roughly what one takes on a present-day core."""
         return SECONDS_A_STEP + SECONDS_A_BYTE * self.step_bytes
 
-    def afford_steps(self, steps: int) -> None:
-        each = self.step_bytes
-        if steps * each > (most := self._limits.work_bytes):
+    @cached_property
+    def _passage_bytes(self) -> int:
+        return passage_bytes(self._estimator)
+
+    def afford_steps(self, steps: int, posteriors: int | None = None) -> None:
+        """By default they lead to one posterior, but alarm rules see the belief after each."""
+        posteriors = posteriors or (steps if self._estimator.config.alarms else 1)
+        each, passages = self.step_bytes, posteriors * self._passage_bytes
+        if steps * each + passages > (most := self._limits.work_bytes):
+            events = f", and {passages:,} for events with 'within'," if passages else ""
             raise Rejected(
                 "limit",
-                f"{steps:,} steps of {each:,} bytes each pass limits.work_bytes, "
-                f"{most:,}; one message may take {most // each:,}",
+                f"{steps:,} steps of {each:,} bytes each{events} pass limits.work_bytes, "
+                f"{most:,}; one message may take {most * steps // (steps * each + passages):,}",
             )
 
-    def afford_query(self, steps: int) -> None:
+    def afford_query(self, steps: int, posteriors: int = 1) -> None:
         if steps > (most := self._limits.query_steps):
             raise Rejected(
                 "limit",
                 f"this takes {steps:,} steps of the model, and limits.query_steps is {most:,}; "
                 "raise that, or lower the model's `window` or its inputs' `lateness`",
             )
-        self.afford_steps(steps)
+        self.afford_steps(steps, posteriors)
 
     def afford_ranking(self) -> None:
         if self._ranking_bytes > (most := self._limits.work_bytes):

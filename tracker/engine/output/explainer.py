@@ -101,7 +101,7 @@ class Explainer:
 
     def afford(self, what_if: WhatIf, runs: int) -> None:
         """Refuses so many runs through an entity's past if they pass the limit."""
-        self._budget.afford_query(runs * (what_if.steps + self._forecasts))
+        self._budget.afford_query(runs * (what_if.steps + self._forecasts), runs)
 
     def explain(
         self, what_if: WhatIf, outcome: FilterState, targets: Mapping[str, Quantity], skip_observed: bool

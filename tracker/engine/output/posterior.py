@@ -1,6 +1,7 @@
 """What an estimate says of the present and the future: beliefs, forecasts and the chances of named events."""
 
 import math
+from functools import partial, reduce
 from typing import Any
 
 from tracker.calibration.forecasts import horizon_key
@@ -10,6 +11,7 @@ from tracker.config.model import EventConfig
 from tracker.decisions.utility import Utilities, verdict
 from tracker.engine.ingest.monitoring.monitor import add_suspects
 from tracker.engine.observers import NO_OBSERVERS, Observers
+from tracker.engine.output.passages import Passages
 from tracker.engine.state.entity import Entity
 from tracker.errors import Invalid, require_known
 from tracker.estimators import Estimator, Step
@@ -28,6 +30,7 @@ class PosteriorBuilder:
         self.raw_summary = observers.around(estimator.summarise)
         self._recalibrator = recalibrator
         self._variables, self._events = estimator.variables, estimator.config.events
+        self._passages = Passages(self._events, observers.around(estimator.first_passage))
         self._horizons = {horizon_key(seconds): seconds for seconds in sorted(estimator.config.forecast)}
         self._utilities = _utilities(estimator)
         wanted = {*self._horizons.values(), *(event.ahead for event in self._events.values())}
@@ -58,10 +61,10 @@ class PosteriorBuilder:
         return summary
 
     def forecast(self, summary: dict[str, Any], estimate: FilterState, key: int) -> None:
-        """Adds `forecast`, `events` and `decision` to a summary, where they are configured."""
+        """Adds `forecast`, `events`, `time_until` and `decision` to a summary, where they are configured."""
         states, beliefs = {0.0: estimate.state}, {0.0: summary["beliefs"]}
         for seconds in self._ahead:
-            states[seconds] = self._forecast(estimate, seconds, key)
+            states[seconds] = reduce(self._predict, self._course(estimate, key, seconds), estimate.state)
             raw = self.raw_summary(states[seconds])["beliefs"]
             beliefs[seconds] = self._recalibrator.correct(raw, horizon_key(seconds))
         if self._horizons:
@@ -71,24 +74,34 @@ class PosteriorBuilder:
                 name: self._chance(event, states[event.ahead], beliefs[event.ahead][event.variable])
                 for name, event in self._events.items()
             }
+        if self._passages.events:
+            corrected = {
+                name: [
+                    (seconds, self._chance(event, states[seconds], then[event.variable]))
+                    for seconds, then in beliefs.items()
+                    if seconds <= event.horizon and "raw" in then[event.variable]
+                ]
+                for name, event in self._passages.events.items()
+            }
+            self._passages.add(summary, estimate.state, partial(self._course, estimate, key), corrected)
         if utilities := self._utilities:
             state, then = states[utilities.ahead], beliefs[utilities.ahead]
             summary["decision"] = verdict(
                 utilities.expected(then, lambda name, *span: self._between(state, name, then[name], *span))
             )
 
-    def _forecast(self, estimate: FilterState, seconds: float, key: int) -> Any:
+    def _course(self, estimate: FilterState, key: int, seconds: float) -> list[Step]:
         """Controls go on acting until they expire. Held findings do not, since the future is not yet seen."""
         in_force, expiry = estimate.held.in_force, estimate.held.expiry
         controls = {name: value for name, value in in_force.items() if name in self._controls}
         now = estimate.finite_ts
-        state, horizon = estimate.state, now + seconds
+        course, horizon = [], now + seconds
         ends = {expiry[name] for name in controls if now < expiry.get(name, math.inf) < horizon}
         for steps, end in enumerate([*sorted(ends), horizon], estimate.steps):
             during = {name: value for name, value in controls.items() if expiry.get(name, math.inf) > now}
-            state = self._predict(state, Step(end - now, (), during, during, end, key + steps))
+            course.append(Step(end - now, (), during, during, end, key + steps))
             now = end
-        return state
+        return course
 
     def _chance(self, event: EventConfig, state: Any, belief: dict[str, Any]) -> float:
         if event.states:
@@ -124,8 +137,8 @@ def check_forecasts(estimator: Estimator[Any]) -> None:
         path = ("events", name)
         if name in variables:
             raise Invalid("an event cannot share its name with a variable", *path)
-        if event.ahead:
-            require_temporal(estimator, *path, "in")
+        if event.horizon:
+            require_temporal(estimator, *path, "within" if event.within else "in")
         require_known("variable", event.variable, variables, *path, "variable")
         variable = variables[event.variable]
         if variable.circular:

@@ -11,7 +11,7 @@ from tracker.estimators.protocol import Beliefs
 PROBABILITY_STEP = 1e-3
 SPREAD_STEP = 0.02
 _URGENT = ("status", "alarms", "snoozed")
-_BELIEVED = ("beliefs", "forecast", "events", "decision")
+_BELIEVED = ("beliefs", "forecast", "events", "time_until", "decision")
 
 
 class Throttle:

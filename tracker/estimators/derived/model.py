@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tracker.config.model import DerivedConfig, InputConfig
+from tracker.config.model import DerivedConfig, EventConfig, InputConfig
 from tracker.errors import Invalid, suggest
 from tracker.estimators.capabilities import Capability
 from tracker.estimators.derived.windows import Derivation
@@ -25,6 +25,7 @@ from tracker.estimators.protocol import (
     digest,
 )
 from tracker.estimators.wrapper import State, Wrapper
+from tracker.models.passage.curve import Passage
 from tracker.models.scale import Scale
 from tracker.numerics.types import Floats
 from tracker.values import Number
@@ -102,6 +103,19 @@ class WithDerived(Wrapper):
     def forecast(self, state: State, step: Step) -> State:
         memory, values, step = self._derive(state, step)
         return [self.inner.forecast(state[0], step), memory, values]
+
+    def first_passage(self, state: State, event: EventConfig, steps: Sequence[Step]) -> Passage:
+        state, derived = list(state), list(steps)
+        for place, step in enumerate(steps):
+            state[1], state[2], derived[place] = self._derive(state, step)
+        return self.inner.first_passage(state[0], event, derived)
+
+    def passage_bytes(self, event: EventConfig) -> int:
+        if not self.inner.temporal:
+            raise Invalid(
+                f"a {self.config.family} model has no dynamics: only its derived inputs age with time"
+            )
+        return super().passage_bytes(event)
 
     def _derive(self, state: State, step: Step) -> tuple[Floats, Floats, Step]:
         memory, elapsed = state[1], step.elapsed

@@ -5,8 +5,8 @@ has to say, so a step costs the same however long the stream is.
 """
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cache, cached_property
 from itertools import accumulate
 from typing import Any, ClassVar, Self
 
@@ -14,10 +14,11 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from tracker.base.packing import pack
-from tracker.config.model import Kind, ModelConfig
+from tracker.config.model import EventConfig, Kind, ModelConfig
 from tracker.errors import Conflict, Invalid, suggest
 from tracker.estimators import health
 from tracker.estimators.fitting import Fitter
+from tracker.estimators.hmm.passage import absorbed, absorbed_bytes
 from tracker.estimators.hmm.periods import Period, boundaries, propagate
 from tracker.estimators.network.config import FindingConfig, NetworkConfig
 from tracker.estimators.network.inputs import build_input, certainty_warnings, complete_inputs
@@ -32,6 +33,7 @@ from tracker.estimators.protocol import (
     converted,
 )
 from tracker.models.observations import normal_log_likelihoods, pearson, standardised
+from tracker.models.passage.curve import Passage
 from tracker.models.soft_evidence import SoftEvidenceParser
 from tracker.networks import Gaussian, ImpossibleEvidence, Network
 from tracker.networks.evidence import Findings
@@ -137,6 +139,12 @@ class _Slice:
                 logs += log(np.array(value, dtype=np.float64))
         return numbers
 
+    def restricted(self, numbers: Floats, name: str, allowed: Any) -> Floats:
+        """The numbers, with all but a mask of a node's states ruled out."""
+        numbers = numbers.copy()
+        numbers[self._spans[name]][~allowed] = -math.inf
+        return numbers
+
     def posterior(self, keep: tuple[str, ...], numbers: Floats) -> tuple[Floats, float]:
         """log P(keep | what is given), flattened, and the log-probability of what is given."""
         if keep not in self.questions:
@@ -202,6 +210,7 @@ class DynamicNetwork(Estimator[State]):
             n for n, source in sources.items() if source.kind != "held" and not source.soft
         )
         self._healthy, self._powers = health.start(self._watched), Recent[Powers]()
+        self._absorbing = cache(self._absorbing_chain)
         self._divisors: dict[str, Floats] = {}
         """The prior that each classifier was trained with."""
         try:
@@ -272,6 +281,45 @@ class DynamicNetwork(Estimator[State]):
             return state
         belief = self._advance(state[0], count, step.during)
         return self.step((belief, state[1]), Step(after=self._unscored(step.after), ts=step.ts))[0]
+
+    def first_passage(self, state: State, event: EventConfig, steps: Sequence[Step]) -> Passage:
+        """On the chain of the interface's joint states, and one more for a condition that has held."""
+        advance = self._absorbing(event.variable, tuple(event.states))
+
+        def move(logs: Floats, step: Step) -> None:
+            logs[:] = advance(logs, boundaries(step, self._period)[0])
+
+        logs = self._divided(state[0], (), event.variable, event.states)[0]
+        return absorbed(logs, [len(logs) - 1], move, steps, self._period, event.time_until)
+
+    def passage_bytes(self, event: EventConfig) -> int:
+        try:
+            self.first_passage(self.start(), event, [Step(event.horizon)])
+        except TooDense:
+            raise Invalid(f"this needs over {MAX_ENTRIES:,} table entries") from None
+        return self.scratch_bytes() + absorbed_bytes(math.prod(self._shape) + 1, event.time_until)
+
+    def _absorbing_chain(self, variable: str, states: Sequence[str]) -> Callable[[Floats, int], Floats]:
+        """What moves that chain's log-probabilities by so many slices."""
+        rows = self._divided((np.zeros(self._shape), {}, 0.0, None), self._before, variable, states)
+        matrix = np.vstack([rows, log(np.eye(1, len(rows) + 1, len(rows)))])
+        if len(matrix) > MANY_STATES:
+            return Powers(matrix).apply
+        return lambda logs, count: propagate(logs, matrix, count)
+
+    def _divided(
+        self, belief: Belief, given: tuple[str, ...], variable: str, states: Sequence[str]
+    ) -> Floats:
+        """For each state of `given`: log P(each interface, and the variable outside these states), and last
+        log P(it is in them)."""
+        part, numbers = self._given(belief)
+        inside, halves = np.isin(self.variables[variable].states, states), []
+        for allowed, keep in ((~inside, (*given, *self._interface)), (inside, given)):
+            logs, total = part.posterior(keep, part.restricted(numbers, variable, allowed))
+            logs = logs + total if total > -math.inf else np.full(len(logs), -math.inf)
+            halves.append(logs.reshape(math.prod(self._shape) if given else 1, -1))
+        rows = np.hstack(halves)
+        return rows - log_sum(rows, (1,))[:, None]
 
     def summarise(self, state: State) -> dict[str, Any]:
         return {

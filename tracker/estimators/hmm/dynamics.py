@@ -1,7 +1,8 @@
 """How an HMM's state moves: by rates or once a period, under conditions, and at events."""
 
+import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 
 import numpy as np
@@ -100,6 +101,19 @@ class Dynamics:
             logs[:size] = propagate(first, (table.T + held(period)).T, count - 1)
         logs[:size] += held(tail if count else step.elapsed)
         return 0.0
+
+    def absorbing(self, states: Sequence[int]) -> "Dynamics":
+        """The same, but these states are never left."""
+        other, staying = copy.copy(self), np.eye(len(self.matrix)) * bool(self.period)
+        other.matrix = self.matrix.copy()
+        other.matrix[list(states)] = staying[list(states)]
+        other._regimes = [
+            (condition, replaced, np.where(np.isin(replaced, states)[:, None], staying[replaced], rows))
+            for condition, replaced, rows in self._regimes
+        ]
+        other._under = lru_cache(32)(other._replace_rows)
+        other._exponentials, other._powers = Recent[Exponential](), Recent[Powers]()
+        return other
 
     def held_generator(self, step: Step, pull: Floats | None) -> tuple[Floats, float]:
         """What `drift` advances by, and its log scale per second, for a `pull` that rules nothing out."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import cache, cached_property, lru_cache, reduce
+from functools import cache, cached_property, lru_cache, partial, reduce
 from operator import iadd
 from typing import Any, ClassVar
 
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tracker.base.times import HOUR, MINUTE
-from tracker.config.model import ModelConfig
+from tracker.config.model import EventConfig, ModelConfig
 from tracker.errors import Conflict, Invalid, TrackerError, suggest
 from tracker.estimators import health
 from tracker.estimators.columns import checked_times, distinct_gaps, plain_numbers
@@ -18,12 +18,14 @@ from tracker.estimators.discrete import Discrete
 from tracker.estimators.fitting import Fitter
 from tracker.estimators.hmm.config import Aliased, HiddenMarkovConfig
 from tracker.estimators.hmm.dynamics import Dynamics
+from tracker.estimators.hmm.passage import absorbed, absorbed_bytes
 from tracker.estimators.hmm.periods import ticks
 from tracker.estimators.hmm.trellis import Trellis
 from tracker.estimators.protocol import Beliefs, Input, Step, Value, certainties
 from tracker.models import observations
 from tracker.models.emissions import Switching
 from tracker.models.outcomes import draw_index
+from tracker.models.passage.curve import Passage
 from tracker.models.update import SAMPLE, WATCHED, first_reading, update
 from tracker.numerics.forward_backward import FixedLagViterbi
 from tracker.numerics.kernels import in_place
@@ -87,6 +89,7 @@ class HiddenMarkov(Discrete):
         self._work = np.empty((3, self._size))
         """Scratch for a kernel, which holds the GIL throughout."""
         self._steered = bool(config.when or self._readings_a_second)
+        self._absorbing = cache(self.dynamics.absorbing)
         self._carry = lru_cache(16)(self._carry_over)
         self._rules_out = any(
             name not in self._lasting or np.isneginf(self.emissions[name].sensor).any()
@@ -167,6 +170,19 @@ class HiddenMarkov(Discrete):
         self._normalise(state, ())
         state[self._chain : self._chain + self._size] = state[: self._size]
         return state
+
+    def first_passage(self, state: Floats, event: EventConfig, steps: Sequence[Step]) -> Passage:
+        move = partial(self._absorbing(inside := self._inside(event)).drift, pull=None)
+        return absorbed(
+            state[: self._size].copy(), inside, move, steps, self.dynamics.period, event.time_until
+        )
+
+    def passage_bytes(self, event: EventConfig) -> int:
+        return absorbed_bytes(self._size, event.time_until)
+
+    def _inside(self, event: EventConfig) -> tuple[int, ...]:
+        """The chain's states in which an event holds."""
+        return tuple(place for place, state in enumerate(self.states) if state in event.states)
 
     def summarise(self, state: Floats) -> dict[str, Any]:
         cells = (state[: self._health.stop] if self._decoder else state).tolist()

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from tracker.base.documents import Duration, PositiveDuration
 from tracker.base.times import DAY, HOUR, MINUTE
-from tracker.config.model import ModelConfig
+from tracker.config.model import EventConfig, ModelConfig
 from tracker.estimators import health
 from tracker.estimators.capabilities import Capability
 from tracker.estimators.hmm.config import Aliased, HiddenMarkovConfig
@@ -143,6 +143,10 @@ class Room(HiddenMarkov):
         if state[_MOVING] and state[_SURPRISE] > STUCK_ON:
             summary["health"]["suspect"] = {"motion": "stuck: it has been on for implausibly long"}
         return summary
+
+    def _inside(self, event: EventConfig) -> tuple[int, ...]:
+        published = ["no" if state == "empty" else "yes" for state in self.states]
+        return tuple(place for place, state in enumerate(published) if state in event.states)
 
     def _beliefs(self, logs: list[float]) -> Beliefs:
         hidden = super()._beliefs(logs)["occupied"]["probs"]

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tracker.config.model import EventConfig
 from tracker.errors import Conflict, Invalid
 from tracker.estimators import health
 from tracker.estimators.columns import as_columns, checked_times
@@ -30,6 +31,8 @@ from tracker.estimators.protocol import (
 )
 from tracker.models.axes import LINE, LOGARITHM
 from tracker.models.censoring import CensoredNumber
+from tracker.models.passage.curve import Passage, never
+from tracker.models.passage.linear import LinearPassages
 from tracker.models.scale import Scale
 from tracker.numerics.types import Floats
 
@@ -201,6 +204,22 @@ class KalmanFilter(Estimator[Floats]):
         steps.read(state, self._gauges, self._work, table)
         found: list[list[float]] = table.tolist()
         return found
+
+    def first_passage(self, state: Floats, event: EventConfig, course: Sequence[Step]) -> Passage:
+        if not (span := self.variables[event.variable].axis.span(*event.interval)):
+            return never(course)
+        n, offset = self.system.size, float(self._rows[event.variable] @ self.system.means)
+        root, scale = state[n : n + n * n].reshape(n, n), state.item(n + n * n + steps.SCALE)
+        return self._passages.plan(event, course)(
+            state[:n], root, scale, (span[0] - offset, span[1] - offset)
+        )
+
+    def passage_bytes(self, event: EventConfig) -> int:
+        return self._passages.plan(event).work_bytes()
+
+    @cached_property
+    def _passages(self) -> LinearPassages:
+        return LinearPassages(self.system.move, self._rows, self.system.root)
 
     def gauges(self) -> dict[str, Gauge]:
         gauges = {}

@@ -1,11 +1,12 @@
 """The filter core: sequential importance sampling, with resampling when the weights grow uneven."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from tracker.config.model import EventConfig
 from tracker.errors import Conflict
 from tracker.estimators.capabilities import Capability, SiteMap, Whereabouts
 from tracker.estimators.fitting import CONTINUOUS_OPTIONS, Fitter
@@ -18,6 +19,7 @@ from tracker.estimators.particle.summary import describe
 from tracker.estimators.particle.vitals import Vitals
 from tracker.estimators.particle.weights import normalise, resample
 from tracker.estimators.protocol import QUANTILES, Beliefs, Estimator, Gauge, Step
+from tracker.models.passage.curve import Passage
 from tracker.numerics.parallel import most_threads
 from tracker.numerics.types import Floats
 
@@ -88,6 +90,12 @@ class ParticleFilter(Estimator[Cloud]):
 
     def probability(self, state: Cloud, variable: str, low: float, high: float) -> float:
         return self.model.probability(state, variable, low, high)
+
+    def first_passage(self, state: Cloud, event: EventConfig, steps: Sequence[Step]) -> Passage:
+        return self.model.first_passage(state, event, steps)
+
+    def passage_bytes(self, event: EventConfig) -> int:
+        return self.model.passage_bytes(event) + 32 * self.config.particles
 
     def points(self, state: Cloud, count: int, random: np.random.Generator) -> Floats:
         """(elements, count): states of `continuous` drawn from a belief, in no order."""

@@ -2,15 +2,19 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, ClassVar, TypedDict
 
 import numpy as np
 
+from tracker.config.model import EventConfig
 from tracker.estimators import health
 from tracker.estimators.capabilities import SiteMap, Unsupported, Whereabouts
+from tracker.estimators.particle.paths import cloud_trace
 from tracker.estimators.protocol import Beliefs, Gauge, Input, Step, Variable
 from tracker.models.continuous import ContinuousModel, wrapped
+from tracker.models.passage.curve import Passage
+from tracker.models.passage.paths import PATHS, sampled_bytes, sampled_passage
 from tracker.numerics.types import Floats, Singles
 
 
@@ -127,6 +131,16 @@ class Model(ABC):
         if self.variables[variable].circular:
             values = wrapped(values)
         return weight_between(values, cloud["log_weights"], low, high)
+
+    def first_passage(self, cloud: Cloud, event: EventConfig, steps: Sequence[Step]) -> Passage:
+        """As `Estimator.first_passage`, from the paths along which `move` takes some of the particles."""
+        now = self.probability(cloud, event.variable, *event.interval)
+        return sampled_passage(cloud_trace(self, cloud, event.variable, steps), steps, now, event.interval)
+
+    def passage_bytes(self, event: EventConfig) -> int:
+        """As `Estimator.passage_bytes`."""
+        cloud, steps = self.start(PATHS, 0, {}), [Step(event.horizon, ts=event.horizon)]
+        return sampled_bytes(cloud_trace(self, cloud, event.variable, steps), steps, len(self.points(cloud)))
 
 
 def weight_between(values: Floats, log_weights: Singles, low: float, high: float) -> float:

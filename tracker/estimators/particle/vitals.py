@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from tracker.config.model import EventConfig
 from tracker.errors import Invalid, suggest
 from tracker.estimators import health
 from tracker.estimators.particle.config import ParticleInput, VitalConfig
@@ -26,6 +27,8 @@ from tracker.estimators.protocol import Beliefs, Gauge, Input, Step, Variable
 from tracker.models.continuous import ContinuousModel, Controls, Readout, Transition, element
 from tracker.models.noise import NoisyReadout, SensorNoise
 from tracker.models.observations import ABSURD_JUMP, absurd_reading
+from tracker.models.passage.curve import Passage, never
+from tracker.models.passage.linear import LinearPassages
 from tracker.models.scale import Scale
 from tracker.numerics.gaussian import STANDARD
 from tracker.numerics.parallel import blocks, run_parallel
@@ -63,6 +66,14 @@ def _clipped(row: int, low: float, high: float) -> Readout:
     return lambda points, controls: points[row].clip(low, high)
 
 
+def _passages(name: str, vital: VitalConfig) -> LinearPassages:
+    def move(elapsed: float) -> Floats:
+        pull, renewed = forgetting(elapsed, vital.timescale)
+        return np.array([1 - pull, 0.0, vital.sd * math.sqrt(renewed)]).reshape(3, 1, 1)
+
+    return LinearPassages(move, {name: np.ones(1)}, np.array([[vital.sd]]))
+
+
 class Vitals(Model):
     """Ornstein-Uhlenbeck processes, in a Rao-Blackwellised particle filter."""
 
@@ -91,6 +102,8 @@ class Vitals(Model):
             {n: NoisyReadout(element(each.vital), each.sd, each.noise) for n, each in self._sensors.items()},
             {name: _clipped(row, *bounds) for row, (name, bounds) in enumerate(self._bounds.items())},
         )
+
+        self._passages = {name: _passages(name, vital) for name, vital in vitals.items()}
 
     def _sensor(self, index: int, name: str, source: ParticleInput) -> _Sensor:
         measured = source.measures or name
@@ -194,12 +207,10 @@ class Vitals(Model):
             clip_belief(summary["beliefs"][name], low, high)
 
     def probability(self, cloud: Cloud, variable: str, low: float, high: float) -> float:
-        least, most = self._bounds[variable]
-        if low >= most or high <= least:
+        if not (span := self._unclipped(variable, low, high)):
             return 0.0
         row = list(self._vitals).index(variable)
-        low = low - cloud["origin"][row] if low >= least else -math.inf
-        high = high - cloud["origin"][row] if high <= most else math.inf
+        low, high = (end - cloud["origin"][row] for end in span)
         means, variances = cloud["particles"][2 * row : 2 * row + 2]
         sums = np.empty((blocks(len(means)), 2))
         run_parallel(
@@ -207,6 +218,29 @@ class Vitals(Model):
         )
         mass, total = sums.sum(axis=0).tolist()
         return float(min(max(mass / total, 5e-324), 1.0))
+
+    def _unclipped(self, variable: str, low: float, high: float) -> tuple[float, float] | None:
+        """Where the process is when the vital is between these, if it can be."""
+        least, most = self._bounds[variable]
+        if low >= most or high <= least:
+            return None
+        return low if low >= least else -math.inf, high if high <= most else math.inf
+
+    def first_passage(self, cloud: Cloud, event: EventConfig, steps: Sequence[Step]) -> Passage:
+        if not (span := self._unclipped(event.variable, *event.interval)):
+            return never(steps)
+        row, usual = list(self._vitals).index(event.variable), self._vitals[event.variable].mean
+        means, variances = cloud["particles"][2 * row : 2 * row + 2].astype(float)
+        means += cloud["origin"][row] - usual
+        weights, plan = (
+            np.exp(cloud["log_weights"], dtype=float),
+            self._passages[event.variable].plan(event, steps),
+        )
+        return plan.of_mixture(weights, means, variances, (span[0] - usual, span[1] - usual))
+
+    def passage_bytes(self, event: EventConfig) -> int:
+        """A belief seldom fills more than three pools."""
+        return 3 * self._passages[event.variable].plan(event).work_bytes()
 
     def scratch_bytes(self, count: int) -> int:
         """One reading's likelihood under each component of the noise, for the sensor that has most."""

@@ -154,10 +154,11 @@ const panel = (name, ...body) => h("section.card", { "data-key": name }, h("h2",
 
 const place = (data) => data.robot && panel("Where it is", closeUp(0, data.entity), poseWords(data.robot));
 
-function condition({ variable, states, above, below, ahead }) {
+function condition({ variable, states, above, below, ahead, within }) {
   const bounds = [above != null && `above ${number(above)}`, below != null && `below ${number(below)}`];
   const what = states.length ? `is ${states.join(" or ")}` : bounds.filter(Boolean).join(" and ");
-  return `${label(variable)} ${what}${ahead ? ` in ${duration(ahead)}` : " now"}`;
+  const when = within ? `at any time within ${duration(within)}` : ahead ? `in ${duration(ahead)}` : "now";
+  return `${label(variable)} ${what} ${when}`;
 }
 
 const events = (data) =>

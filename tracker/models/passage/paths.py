@@ -1,0 +1,120 @@
+"""First passages from sampled paths, for any process that can be simulated."""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracker.errors import Invalid
+from tracker.models.continuous import ContinuousModel
+from tracker.models.passage.course import cut, evenly
+from tracker.models.passage.curve import TIMED_STEPS, TOO_FAST, Passage
+from tracker.numerics.types import Floats
+
+PATHS, MOST_STEPS = 1024, 256
+_AIM, _TOLERATED = 0.15, 0.8
+"""Limits on `_coarseness`."""
+_UNSEEN = 0.5 / PATHS
+"""The chance that is left for what no path shows, such as a rare jump."""
+_QUARTILE = 0.6745
+
+Trace = Callable[[Floats], Floats]
+"""Ascending seconds (times,) from 0 → a variable's values (times, `PATHS`), the same at every call."""
+
+
+def trace_of(
+    model: ContinuousModel,
+    draw: Callable[[int, np.random.Generator], Floats],
+    variable: str,
+    steps: Sequence[Any],
+) -> Trace:
+    """For points that `draw` takes from a belief, moved through the steps of a forecast."""
+
+    def trace(seconds: Floats) -> Floats:
+        # The same numbers for every belief, so that a chance does not flicker from one posterior to the next.
+        random, read = np.random.default_rng(0), model.variables[variable]
+        points = draw(PATHS, random)
+        values = [read(points, steps[0].during)]
+        for piece in cut(steps, seconds):
+            for step in piece:
+                points = model.transition.draw(points, step.elapsed, step.during, random)
+            values.append(read(points, piece[-1].during))
+        return np.array(values, np.float64)
+
+    return trace
+
+
+def sampled_passage(trace: Trace, steps: Sequence[Any], now: float, span: tuple[float, float]) -> Passage:
+    """When a number first lies inside `span`, where it does `now` with this chance.
+
+    Between two times each path is a Brownian bridge, as rough as the path is.
+    """
+    values = trace(seconds := evenly(steps, TIMED_STEPS))
+    if (count := _needed(values)) > TIMED_STEPS:
+        values = trace(seconds := evenly(steps, count))
+    low, high = span
+    under, over = values[0] <= low, values[0] >= high
+    # A path that rests at a limit of the state does not pass it between two times either.
+    walled = [
+        (values[1:] == wall).sum() > 2 and beyond
+        for wall, beyond in ((values.max(), values.max() <= low), (values.min(), values.min() >= high))
+    ]
+    variance = _roughness(values) * ~np.where(under, *walled)
+    clearance = np.where(under, low - values, values - high)[:, under | over]
+    before, after = np.maximum(clearance[:-1], 0), clearance[1:]
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        bridged = np.nan_to_num(np.exp(-2 * before * np.maximum(after, 0) / variance[under | over]))
+        shares = np.nan_to_num(before / (before + np.abs(after)))
+    return _curve(seconds, np.where(after < 0, 1.0, bridged), shares, now)
+
+
+def sampled_visits(trace: Trace, steps: Sequence[Any], now: float, states: Collection[int]) -> Passage:
+    """`sampled_passage` for the states with these indices. Brief visits call for more steps."""
+    inside = np.isin(trace(seconds := evenly(steps, TIMED_STEPS)), list(states))
+    if (inside[:-1] & ~inside[1:]).sum() > 0.02 * inside[:-1].sum():
+        inside = np.isin(trace(seconds := evenly(steps, MOST_STEPS)), list(states))
+    entered = inside[1:, ~inside[0]].astype(float)
+    return _curve(seconds, entered, np.ones_like(entered), now)
+
+
+def sampled_bytes(trace: Trace | None, steps: Sequence[Any], elements: int) -> int:
+    """Roughly what either works through. Raises `Invalid` if a number's `trace` cannot be followed."""
+    count = _needed(trace(evenly(steps, TIMED_STEPS))) if trace else MOST_STEPS
+    if trace and count == MOST_STEPS and _coarseness(trace(evenly(steps, count))) > _TOLERATED:
+        raise Invalid(TOO_FAST.format("a shorter time"))
+    return 8 * PATHS * (count + TIMED_STEPS * (count > TIMED_STEPS)) * (4 * elements + 16)
+
+
+def _needed(values: Floats) -> int:
+    """How many steps it takes to follow paths that look like this in `TIMED_STEPS`."""
+    return min(MOST_STEPS, math.ceil(TIMED_STEPS * max(_coarseness(values) / _AIM, 1.0)))
+
+
+def _roughness(values: Floats) -> Floats:
+    """Each path's variance over a step. The median of third differences ignores bends, kinks and jumps."""
+    variance: Floats = (np.median(np.abs(np.diff(values, 3, axis=0)), axis=0) / _QUARTILE) ** 2 / 6
+    return variance
+
+
+def _coarseness(values: Floats) -> float:
+    """The variance that a step leaves unresolved, over the most by which paths come to differ."""
+    whole = max(values.var(1).min(), (values - values[0]).var(1).max() / 2)
+    return float(np.diff(values, 2, axis=0).var(1).mean() / 4 / whole) if whole > 0 else 0.0
+
+
+def _curve(seconds: Floats, hazards: Floats, shares: Floats, now: float) -> Passage:
+    """From the chance (steps, paths) that a path enters in a step, and how far into the step it would.
+
+    The paths are those that start outside.
+    """
+    paths = max(hazards.shape[1], 1)
+    clear = np.cumprod(1 - hazards, axis=0)
+    masses = hazards * np.vstack([np.ones_like(clear[:1]), clear[:-1]]) / paths
+    counted = masses > 1e-4 / paths
+    times = (seconds[:-1, None] + shares * np.diff(seconds)[:, None])[counted]
+    order = times.argsort()
+    times = np.concatenate([[0.0], np.minimum(times[order], seconds[-1]), seconds[-1:]])
+    entered = np.concatenate([[0.0], masses[counted][order].cumsum(), [0.0]])
+    entered[-1] = max(entered[-2], masses.sum(), _UNSEEN)
+    return Passage(times, now + (1 - now) * np.minimum(entered, 1 - _UNSEEN))
