@@ -232,7 +232,35 @@ def test_recalibration_is_in_the_published_rows_and_not_in_hindsight(tabulate, r
     assert pl.read_csv(tmp_path / "smooth.csv")["ill.yes"].to_list() == pytest.approx(
         hindsight(HMM, readings)
     )
-    assert tabulation.uncorrected == ["m"]
+    assert "m's posteriors needed recalibration" in tabulation.notes[0]
+
+
+@pytest.mark.parametrize("smooth", [False, True])
+def test_a_table_is_sorted_only_if_its_order_would_lose_readings(tabulate, tmp_path, smooth):
+    def from_table(messages):
+        pl.DataFrame([each["payload"] for each in messages]).write_csv(tmp_path / "in.csv")
+        tabulation = Tabulation(configured(m=HMM), smooth=smooth)
+        tabulation.write(tmp_path / "in.csv", tmp_path / "out.csv")
+        return pl.read_csv(tmp_path / "out.csv").drop("entity"), "".join(tabulation.notes)
+
+    ordered, jumbled = noisy(range(0, 600, 10)), noisy([0, 2, 1, 3])
+    table, notes = from_table(ordered[::-1])
+    assert table.equals(tabulate(HMM, ordered, smooth=smooth).drop("entity"))
+    assert "sorted by time, since 27 came too late" in notes and "table.entity" in notes
+    table, notes = from_table(jumbled)
+    assert table.equals(tabulate(HMM, jumbled, smooth=smooth).drop("entity")) and not notes
+    rebooted = ordered + [
+        {"payload": each["payload"] | {"ts": 10 * i + 10}} for i, each in enumerate(ordered)
+    ]
+    table, notes = from_table(rebooted)
+    assert table["ts"].round(3).to_list() == [T + 10 * i for i in range(120)] and "sorted" not in notes
+
+
+def test_an_event_on_a_log_scale_has_its_chance_in_hindsight(tabulate):
+    events = {"high": {"variable": "x", "above": 2}, "low": {"variable": "x", "below": 0.5}}
+    settings = LEVEL | {"components": {"x": LEVEL["components"]["x"] | {"log": True}}, "events": events}
+    table, smoothed = (tabulate(settings, [sensed(0, x=1.5)], smooth=smooth) for smooth in (False, True))
+    assert smoothed[:, 3:].row(0) == pytest.approx(table[:, 3:].row(0))
 
 
 @pytest.mark.parametrize("smooth", [False, True])

@@ -97,12 +97,8 @@ def _write_table(config: str, file: Path, model: str | None, skip: Skip, out: Pa
     finally:
         signal.signal(signal.SIGTERM, before)
     typer.echo(_counts(tabulation.engine), err=True)
-    if tabulation.first_rejection:
-        typer.echo(f"first rejected: {tabulation.first_rejection}", err=True)
-    for name in tabulation.uncorrected:
-        typer.echo(
-            f"warning: {name}'s posteriors needed recalibration, which smoothed rows do not get", err=True
-        )
+    for note in tabulation.notes:
+        typer.echo(note, err=True)
     typer.echo(f"Wrote {rows:,} rows to {out}")
 
 

@@ -16,8 +16,12 @@ def replay(
     *,
     model: str | None = None,
     on_bad_line: Callable[[TrackerError], None] | None = None,
+    by_time: bool = False,
 ) -> Iterator[Event]:
-    """Every event, and at the end each model's calibration. `model` says which one a table is for."""
+    """Every event, and at the end each model's calibration.
+
+    `model` says which one a table is for, and `by_time` sorts a table's rows first.
+    """
     if is_recording(path):
         for message in read_recording(path):
             if isinstance(message, TrackerError):
@@ -33,7 +37,7 @@ def replay(
         if model is None and len(models) > 1:
             raise TrackerError(f"a table feeds one model; choose it with --model: {', '.join(models)}")
         model = next(iter(models)) if model is None else model
-        for entity, reading, label in table_rows(path, engine.runtime(model).estimator):
+        for entity, reading, label in table_rows(path, engine.runtime(model).estimator, by_time=by_time):
             yield from engine.read(model, entity, reading)
             if label is not None:
                 yield from engine.label(model, entity, label)

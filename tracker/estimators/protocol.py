@@ -320,10 +320,11 @@ class Estimator(ABC, Generic[State]):
         if capability not in self.capabilities:
             raise Unsupported(self.config.family, capability, self.lacks()[capability])
 
-    def smooth(self, steps: Sequence[Step], start: State | None = None) -> list[Beliefs]:
+    def smooth(self, steps: Sequence[Step], start: State | None = None) -> Sequence[Beliefs]:
         """`smooth`: the belief after each of an entity's steps, given all of them.
 
-        They lead on from `start`, a state that `start()` gave. By default it is the prior.
+        They lead on from `start`, a state that `start()` gave. By default it is the prior. A million steps
+        fit in memory if the answer is a `lazy.Mapped` over arrays.
         """
         raise Unsupported(self.config.family, "smooth")
 

@@ -135,7 +135,7 @@ class Wrapper(Estimator[State]):
             lacking["smooth"] = ""
         return own | lacking | {"rank": ""}
 
-    def smooth(self, steps: Sequence[Step], start: State | None = None) -> list[Beliefs]:
+    def smooth(self, steps: Sequence[Step], start: State | None = None) -> Sequence[Beliefs]:
         self.require("smooth")
         return self.members[0].smooth(steps, start[self.first_member] if start else None)
 

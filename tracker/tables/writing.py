@@ -11,8 +11,8 @@ import polars as pl
 from tracker.base.files import file_errors
 from tracker.errors import TrackerError
 
-_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
-"""The beginnings of a cell that a spreadsheet would run."""
+_FORMULA = r"^(\s*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]|[\t\r])"
+"""The beginnings of a cell that a spreadsheet would run. Some take the full-width signs too."""
 
 
 @contextmanager

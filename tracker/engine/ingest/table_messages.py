@@ -11,6 +11,7 @@ import numpy as np
 
 from tracker.errors import TrackerError
 from tracker.estimators.protocol import Estimator
+from tracker.numerics.types import Indices
 from tracker.values import Choice
 
 if TYPE_CHECKING:
@@ -25,11 +26,13 @@ SOLE_ENTITY = "table"
 _CELLS_AT_ONCE = 200_000
 
 
-def table_rows(path: Path, estimator: Estimator[Any]) -> Iterator[tuple[str, Payload, Payload | None]]:
-    """(entity, reading, label or None) for each row, in the file's order. Empty cells are left out.
+def table_rows(
+    path: Path, estimator: Estimator[Any], *, by_time: bool = False
+) -> Iterator[tuple[str, Payload, Payload | None]]:
+    """(entity, reading, label or None) for each row, in the file's order or else `by_time`.
 
-    Both payloads carry the row's `ts`. Without a time column, which only a model that ignores time
-    can do without, rows are one second apart.
+    Empty cells are left out. Both payloads carry the row's `ts`. Without a time column, which only a model
+    that ignores time can do without, rows are one second apart.
     """
     from tracker.tables import read_table
 
@@ -64,12 +67,10 @@ def table_rows(path: Path, estimator: Estimator[Any]) -> Iterator[tuple[str, Pay
 
     count = table.frame.height
     times = table.times if table.times is not None else np.arange(float(count))
-    entities, size = (
-        table.entities or [SOLE_ENTITY] * count,
-        1 + _CELLS_AT_ONCE // (len(inputs) + len(labels)),
-    )
+    entities, size = table.entities or [SOLE_ENTITY] * count, 1 + _CELLS_AT_ONCE // len([*inputs, *labels])
+    order = np.argsort(times, kind="stable") if by_time else np.arange(count)
 
-    def rows(part: slice) -> Iterator[tuple[str, Payload, Payload | None]]:
+    def rows(part: Indices) -> Iterator[tuple[str, Payload, Payload | None]]:
         readings: list[Payload] = [{"ts": ts} for ts in times[part].tolist()]
         for name, column in inputs.items():
             parse = estimator.inputs[name].parse
@@ -80,12 +81,14 @@ def table_rows(path: Path, estimator: Estimator[Any]) -> Iterator[tuple[str, Pay
             variable = estimator.variables.get(name)
             for row, value in _cells(table, column, part, variable.states if variable else ()):
                 truths[row] = (truths[row] or {"ts": readings[row]["ts"]}) | {name: value}
-        return zip(entities[part], readings, truths, strict=True)
+        return zip(map(entities.__getitem__, part.tolist()), readings, truths, strict=True)
 
-    return chain.from_iterable(rows(slice(first, first + size)) for first in range(0, count, size))
+    return chain.from_iterable(rows(order[first : first + size]) for first in range(0, count, size))
 
 
-def _cells(table: "DataTable", name: str, part: slice, states: tuple[str, ...]) -> Iterator[tuple[int, Any]]:
+def _cells(
+    table: "DataTable", name: str, part: Indices, states: tuple[str, ...]
+) -> Iterator[tuple[int, Any]]:
     """(row, value) for the cells that hold one. A word such as `none` is a value where it names a state."""
     column, written = table.column(name)[part], table.written(name)[part]
     present = column.is_not_null()

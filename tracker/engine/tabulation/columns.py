@@ -17,31 +17,34 @@ class BeliefColumns:
     """Each variable's columns, then each event's. In `hindsight` the events that look ahead are left out."""
 
     def __init__(self, estimator: Estimator[Any], *, hindsight: bool) -> None:
-        self._variables = [(name, variable.states) for name, variable in estimator.variables.items()]
+        self._variables = estimator.variables
         self._events = {
             name: event
             for name, event in estimator.config.events.items()
             if not hindsight or event.model_dump(exclude_defaults=True).keys() <= _PRESENT
         }
         continuous = ("mean", "sd", *(f"q{round(100 * float(level)):02}" for level in QUANTILES))
-        self.names = [f"{name}.{part}" for name, states in self._variables for part in states or continuous]
+        self.names = [
+            f"{name}.{part}" for name, it in self._variables.items() for part in it.states or continuous
+        ]
         self.names += [f"events.{name}" for name in self._events]
 
     def read(self, beliefs: Beliefs, events: Mapping[str, float] | None) -> list[float]:
         """A row's numbers. Without the chances of `events`, these are worked out from the beliefs."""
         numbers: list[float] = []
-        for name, states in self._variables:
+        for name, variable in self._variables.items():
             belief = beliefs[name]
-            if states:
+            if states := variable.states:
                 numbers += map(belief["probs"].__getitem__, states)
             else:
                 numbers += (belief["mean"], belief["sd"], *map(belief["quantiles"].__getitem__, QUANTILES))
         for name, event in self._events.items():
-            numbers.append(events[name] if events else _chance(event, beliefs[event.variable]))
+            numbers.append(events[name] if events else self._chance(event, beliefs[event.variable]))
         return numbers
 
-
-def _chance(event: EventConfig, belief: dict[str, Any]) -> float:
-    if event.states:
-        return min(1.0, math.fsum(belief["probs"][name] for name in set(event.states)))
-    return share_between(belief, *event.interval)
+    def _chance(self, event: EventConfig, belief: dict[str, Any]) -> float:
+        if event.states:
+            return min(1.0, math.fsum(belief["probs"][name] for name in set(event.states)))
+        axis = self._variables[event.variable].axis
+        low, high = (bound if math.isinf(bound) else float(axis.point(bound)) for bound in event.interval)
+        return share_between(axis.to_points(belief), low, high)

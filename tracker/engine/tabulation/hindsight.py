@@ -1,78 +1,72 @@
 """Smooths one entity's trail, and finds the rows to which hindsight brings evidence that was suspect."""
 
-import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from array import array
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
-from tracker.base.packing import unpacker
+from tracker.base.packing import unpack
 from tracker.engine.tabulation.trails import Trail, TrailRow
 from tracker.errors import Conflict
 from tracker.estimators import Estimator, Step
+from tracker.estimators.lazy import PackedSteps, unpack_step
 from tracker.estimators.protocol import Beliefs, Value
 
 PROBABILITY_SHIFT, MEAN_SHIFT, SPREAD_RATIO = 0.1, 1.0, 2.0
 """A belief rests on some readings if it moves so much without them. A mean's shift is in its own sds."""
 
-_Findings = dict[str, Any]
-_unpack_steps = unpacker(
-    list[tuple[float, tuple[tuple[str, Any], ...], _Findings, _Findings, float, int]]
-).decode
 
-
-def smooth_rows(estimator: Estimator[Any], trail: Trail, rows: Sequence[TrailRow]) -> Iterator[Beliefs]:
-    """The belief at each of the trail's rows, which lose their content and may become suspect."""
-    steps, ends = _steps(trail.pins, rows)
-    start = estimator.start(trail.key - 1, trail.started_from)
-    smoothed = [estimator.summarise(start)["beliefs"], *estimator.smooth(steps, start)]
-    if (trusted := _trusted(estimator, steps, ends, rows)) is not None:
-        doubted = [place for place, row in enumerate(rows) if row.suspects]
-        try:
-            others: list[Beliefs] | None = [smoothed[0], *estimator.smooth(trusted, start)]
-        except Conflict:
-            others = None
-        # From the last suspect on, hindsight adds nothing that the filter had not judged.
-        for row, end in zip(rows[: doubted[-1]], ends, strict=False):
-            if not row.suspects and (others is None or _differ(estimator, smoothed[end], others[end])):
-                row.suspects = rows[doubted[-1]].suspects
-    return map(smoothed.__getitem__, ends)
-
-
-def _steps(pins: Sequence[Step], rows: Sequence[TrailRow]) -> tuple[list[Step], list[int]]:
-    """All that the estimator was given, and how many of them lead to each row."""
-    steps, ends, waiting, held = list[Step](), [], list(reversed(pins)), _Findings()
-    for row in rows:
-        for elapsed, fresh, during, after, ts, key in _unpack_steps(row.content):
-            while waiting and waiting[-1].key <= key:
+def smooth_rows(
+    estimator: Estimator[Any], trail: Trail, rows: Callable[[], Iterable[TrailRow]]
+) -> Iterator[tuple[TrailRow, Beliefs]]:
+    """Each of the trail's rows, which may have become suspect, and its belief. `rows` reads them anew."""
+    steps, ends = PackedSteps(), array("q")
+    waiting, last_doubted, suspects = trail.pins[::-1], 0, tuple[str, ...]()
+    for place, row in enumerate(rows()):
+        for step in map(unpack_step, unpack(row.content)):
+            while waiting and waiting[-1].key <= step.key:
                 steps.append(waiting.pop())
-            # Steps share their findings where they can, since a long trail has to fit in memory.
-            during = held if during == held else during
-            held = during if after == during else after
-            steps.append(Step(elapsed, fresh, during, held, ts, key))
+            steps.append(step)
         ends.append(len(steps))
-        row.content = b""
-    return steps, ends
+        if row.suspects:
+            last_doubted, suspects = place, row.suspects
+    start = estimator.start(trail.key - 1, trail.started_from)
+
+    def smooth(steps: Sequence[Step]) -> Callable[[int], Beliefs]:
+        smoothed = estimator.smooth(steps, start)
+        return lambda end: smoothed[end - 1] if end else estimator.summarise(start)["beliefs"]
+
+    belief_after, without_suspects = smooth(steps), None
+    if not last_doubted or (trusted := PackedSteps(_trusted(estimator, steps, ends, rows()))) == steps:
+        last_doubted = 0
+    else:
+        with suppress(Conflict):
+            without_suspects = smooth(trusted)
+    for place, (row, end) in enumerate(zip(rows(), ends, strict=True)):
+        beliefs = belief_after(end)
+        # From the last suspect on, hindsight adds nothing that the filter had not judged.
+        doubtful = place < last_doubted and not row.suspects
+        if doubtful and (not without_suspects or _differ(estimator, beliefs, without_suspects(end))):
+            row.suspects = suspects
+        yield row, beliefs
 
 
 def _trusted(
-    estimator: Estimator[Any], steps: list[Step], ends: Sequence[int], rows: Sequence[TrailRow]
-) -> list[Step] | None:
-    """The steps without what each input said while it was suspect, or None if that is nothing.
-
-    If the filter itself was suspect, so was all the evidence.
-    """
+    estimator: Estimator[Any], steps: Sequence[Step], ends: Iterable[int], rows: Iterable[TrailRow]
+) -> Iterator[Step]:
+    """The steps without what each input said while it was suspect. If the filter itself was, all were."""
     evidence = {name for name, source in estimator.inputs.items() if source.config.kind != "control"}
-    trusted, first, before = steps.copy(), 0, set[str]()
+    first, before = 0, set[str]()
     for row, end in zip(rows, ends, strict=True):
         now = set(row.suspects)
         if not now <= estimator.inputs.keys():
             now |= evidence
-        for place in range(first, end) if before or now else ():
+        for place in range(first, end):
             step, absent = steps[place], now if place == end - 1 else before
             fresh = tuple(atom for atom in step.fresh if atom[0] not in absent)
             during, after = _without(step.during, before), _without(step.after, absent)
-            trusted[place] = Step(step.elapsed, fresh, during, after, step.ts, step.key)
+            yield Step(step.elapsed, fresh, during, after, step.ts, step.key)
         first, before = end, now
-    return None if trusted == steps else trusted
 
 
 def _without(findings: Mapping[str, Value], absent: Collection[str]) -> dict[str, Value]:
@@ -88,9 +82,7 @@ def _differ(estimator: Estimator[Any], ours: Beliefs, others: Beliefs) -> bool:
             ):
                 return True
             continue
-        shift = belief["mean"] - other["mean"]
-        if estimator.variables[name].circular:
-            shift = math.remainder(shift, math.tau)
+        shift = estimator.variables[name].axis.near(other["mean"], belief["mean"]) - belief["mean"]
         if abs(shift) > MEAN_SHIFT * belief["sd"] or other["sd"] > SPREAD_RATIO * belief["sd"]:
             return True
     return False

@@ -16,6 +16,8 @@ from tracker.calibration import History
 from tracker.engine.config import Config
 from tracker.engine.core import Engine
 from tracker.engine.ingest.chains import find_chains
+from tracker.engine.ingest.recordings import is_recording
+from tracker.engine.ingest.table_messages import SOLE_ENTITY
 from tracker.engine.observers import Observers
 from tracker.engine.replay import replay
 from tracker.engine.runtime import ModelRuntime
@@ -41,6 +43,10 @@ class _NoHistory(History):
 class Tabulation:
     """One replay into a table. It holds `model` and the models that it feeds, or else all of them."""
 
+    engine: Engine
+    """The one that `write` ran."""
+    _recorders: dict[str, TrailRecorder]
+
     def __init__(self, config: Config, model: str | None = None, *, smooth: bool = False) -> None:
         self._config, self._model, self._smooth = config, model, smooth
         names = _chosen(config, model)
@@ -56,8 +62,37 @@ class Tabulation:
                 if count > 1:
                     raise TrackerError(f"{name}: two columns would be named {column!r}; rename a variable")
         self._spool = Spool()
+        self.notes: list[str] = []
+        """What the user should know about the table."""
+
+    def write(self, path: Path, out: Path, on_bad_line: Callable[[TrackerError], None] | None = None) -> int:
+        """Replaces `out` whole or not at all, and returns its number of rows."""
+        count = 0
+        with create_table(out) as append, self._spool.opened(out.resolve().parent):
+            rejection, reclocked = self._replay(path, on_bad_line, by_time=False)
+            # A table's order is seldom that of arrival. But where a clock was wrong, it is all there is.
+            if (late := self.engine.rejections["too_late"]) and not reclocked and not is_recording(path):
+                rejection, _ = self._replay(path, on_bad_line, by_time=True)
+                self.notes.append(self._sorting_note(late))
+            for frame in chain(*map(self._frames, self._columns)):
+                append(frame)
+                count += frame.height
+            if not count:
+                cause = rejection or f"it reads {', '.join(self.engine.subscriptions[:6])}"
+                raise TrackerError(
+                    f"{path} holds no reading that {' or '.join(self._columns)} accepts: {cause}"
+                )
+        self.notes += [f"first rejected: {rejection}"] if rejection else []
+        self.notes += self._hindsight_notes() if self._smooth else []
+        return count
+
+    def _replay(
+        self, path: Path, on_bad_line: Callable[[TrackerError], None] | None, *, by_time: bool
+    ) -> tuple[str, bool]:
+        """Runs a new engine. Returns why it first rejected anything, and whether it corrected a clock."""
+        config, rejection, reclocked = self._config, "", False
         self._recorders = {
-            name: TrailRecorder(partial(self._runtime, name), columns, self._spool, smoothing=smooth)
+            name: TrailRecorder(partial(self._runtime, name), columns, self._spool, smoothing=self._smooth)
             for name, columns in self._columns.items()
         }
         self.engine = Engine(
@@ -65,31 +100,30 @@ class Tabulation:
             lambda name: History() if config.models[name].config.calibration.recalibrate else _NoHistory(),
             observers=Observers(update=self._published, timelines=self._recorders),
         )
-        self.first_rejection: str | None = None
+        for event in replay(self.engine, path, model=self._model, on_bad_line=on_bad_line, by_time=by_time):
+            if event.topic == config.topics.rejected:
+                rejection = rejection or event.payload["reason"]
+            elif event.payload and event.payload.get("kind") == "clock":
+                reclocked = True
+            self._spool.require_sound()
+        self.engine.require_no_failure()
+        return rejection, reclocked
 
-    @property
-    def uncorrected(self) -> list[str]:
-        """The models whose posteriors were recalibrated, while their smoothed rows are not."""
-        return [name for name, recorder in self._recorders.items() if recorder.recalibrated]
+    def _sorting_note(self, late: int) -> str:
+        note = f"note: the rows were sorted by time, since {late:,} came too late in the file's order"
+        if all(recorder.trails.keys() <= {SOLE_ENTITY} for recorder in self._recorders.values()):
+            note += "; if they are about several entities, name that column in the model's `table.entity`"
+        return note
 
-    def write(self, path: Path, out: Path, on_bad_line: Callable[[TrackerError], None] | None = None) -> int:
-        """Replaces `out` whole or not at all, and returns its number of rows."""
-        count = 0
-        with create_table(out) as append, self._spool.opened(out.resolve().parent):
-            for event in replay(self.engine, path, model=self._model, on_bad_line=on_bad_line):
-                if self.first_rejection is None and event.topic == self._config.topics.rejected:
-                    self.first_rejection = event.payload["reason"]
-                self._spool.require_sound()
-            self.engine.require_no_failure()
-            for frame in chain(*map(self._frames, self._columns)):
-                append(frame)
-                count += frame.height
-            if not count:
-                cause = self.first_rejection or f"it reads {', '.join(self.engine.subscriptions[:6])}"
-                raise TrackerError(
-                    f"{path} holds no reading that {' or '.join(self._columns)} accepts: {cause}"
+    def _hindsight_notes(self) -> Iterator[str]:
+        for name, recorder in self._recorders.items():
+            if recorder.recalibrated:
+                yield f"warning: {name}'s posteriors needed recalibration, which smoothed rows do not get"
+            if recorder.trails and not self._config.models[name].temporal:
+                yield (
+                    f"note: {name} does not change with time, so a row gains at most the later evidence "
+                    "that adds to its own, and none that replaces it"
                 )
-        return count
 
     def _runtime(self, model: str) -> ModelRuntime:
         return self.engine.runtimes[model]
@@ -113,13 +147,12 @@ class Tabulation:
             yield self._frame(model, entities, rows)
 
     def _smoothed(self, model: str, trail: Trail) -> Iterator[TrailRow]:
-        rows, columns = list(trail.read(self._spool)), self._columns[model]
+        estimator, columns = self._config.models[model], self._columns[model]
         try:
-            smoothed = smooth_rows(self._config.models[model], trail, rows)
+            for row, beliefs in smooth_rows(estimator, trail, partial(trail.read, self._spool)):
+                yield replace(row, content=array("d", columns.read(beliefs, None)).tobytes())
         except (TrackerError, Conflict) as error:
             raise TrackerError(f"{model} cannot smooth {trail.name}: {error}") from None
-        for row, beliefs in zip(rows, smoothed, strict=True):
-            yield replace(row, content=array("d", columns.read(beliefs, None)).tobytes())
 
     def _frame(self, model: str, entities: Sequence[str], rows: Sequence[TrailRow]) -> pl.DataFrame:
         numbers = np.frombuffer(b"".join([row.content for row in rows])).reshape(len(rows), -1)

@@ -26,6 +26,7 @@ from tracker.base.packing import pack, unpacker
 from tracker.engine.runtime import ModelRuntime
 from tracker.engine.state.timeline import Timeline
 from tracker.engine.tabulation.columns import BeliefColumns
+from tracker.estimators.lazy import pack_step
 from tracker.estimators.protocol import Beliefs, Step
 from tracker.estimators.stepper import FilterState, Observation, StepTracer
 
@@ -150,7 +151,7 @@ class TrailRecorder:
             trail.undescribed, row.conflict = (row, timeline.estimate), faulty
         if self._smoothing:
             steps = self._tracer.advance(before, ts, observed, timeline.key, faulty=faulty)
-            row.content, row.conflict = pack(list(map(msgspec.structs.astuple, steps))), faulty
+            row.content, row.conflict = pack(list(map(pack_step, steps))), faulty
 
     def pinned(self, timeline: Timeline, before: FilterState) -> None:
         if self._smoothing:

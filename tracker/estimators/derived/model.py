@@ -13,6 +13,7 @@ from tracker.config.model import DerivedConfig, EventConfig, InputConfig
 from tracker.errors import Invalid, suggest
 from tracker.estimators.capabilities import Capability
 from tracker.estimators.derived.windows import Derivation
+from tracker.estimators.lazy import PackedSteps
 from tracker.estimators.protocol import (
     Beliefs,
     Conversions,
@@ -153,10 +154,11 @@ class WithDerived(Wrapper):
                 inner[name] = conversions[item.sources[0]] if item.operation in _SAME_UNIT else None
         return [self.inner.convert(state[0], inner), memory, values]
 
-    def smooth(self, steps: Sequence[Step], start: State | None = None) -> list[Beliefs]:
-        state, derived = list(start or self.start()), list(steps)
-        for place, step in enumerate(steps):
-            state[1], state[2], derived[place] = self._derive(state, step)
+    def smooth(self, steps: Sequence[Step], start: State | None = None) -> Sequence[Beliefs]:
+        state, derived = list(start or self.start()), PackedSteps()
+        for step in steps:
+            state[1], state[2], inner = self._derive(state, step)
+            derived.append(inner)
         return super().smooth(derived, start)
 
     def summarise(self, state: State) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from tracker.estimators import health
 from tracker.estimators.fitting import Fitter
 from tracker.estimators.hmm.passage import absorbed, absorbed_bytes
 from tracker.estimators.hmm.periods import Period, boundaries, propagate
+from tracker.estimators.lazy import Mapped
 from tracker.estimators.network.config import FindingConfig, NetworkConfig
 from tracker.estimators.network.inputs import build_input, certainty_warnings, complete_inputs
 from tracker.estimators.protocol import (
@@ -328,40 +329,43 @@ class DynamicNetwork(Estimator[State]):
         }
 
     def _marginals(self, part: _Slice, numbers: Floats) -> Beliefs:
-        logs = np.concatenate(
-            [part.posterior((name,), numbers)[0] for name in self.variables] or [np.zeros(0)]
-        )
-        shares = iter(probabilities(logs).tolist())
+        return self._named(self._shares(part, numbers))
+
+    def _shares(self, part: _Slice, numbers: Floats) -> Floats:
+        logs = [part.posterior((name,), numbers)[0] for name in self.variables]
+        return probabilities(np.concatenate(logs or [np.zeros(0)]))
+
+    def _named(self, flat: Floats) -> Beliefs:
+        shares = iter(flat.tolist())
         return {
             name: {"probs": dict(zip(variable.states, shares, strict=False))}
             for name, variable in self.variables.items()
         }
 
-    def smooth(self, steps: Sequence[Step], start: State | None = None) -> list[Beliefs]:
+    def smooth(self, steps: Sequence[Step], start: State | None = None) -> Sequence[Beliefs]:
         """The backward pass of the interface algorithm. A slice's steps all get the same belief."""
         state = start or self.start()
-        # For each slice: its last belief, its number of steps, and the first with the boundaries it crossed.
-        ended, lengths, entries = [state[0]], [0], [(Step(), 0)]
-        for step in steps:
+        # For each slice: its last belief, and its first step's row with the boundaries that it crossed.
+        ended, entries = [state[0]], [(0, 0)]
+        for row, step in enumerate(steps):
             state = self.step(state, step)[0]
             if count := boundaries(step, self._period)[0]:
                 ended.append(state[0])
-                lengths.append(0)
-                entries.append((step, count))
+                entries.append((row, count))
             ended[-1] = state[0]
-            lengths[-1] += 1
-        later, smoothed = np.zeros(math.prod(self._shape)), list[Beliefs]()
+        later, end = np.zeros(math.prod(self._shape)), len(steps)
+        shares = np.empty((end, sum(len(variable.states) for variable in self.variables.values())))
         while ended:
-            belief, (step, count) = ended.pop(), entries.pop()
-            smoothed += [self._marginals(*self._given(belief, later))] * lengths.pop()
+            belief, (row, count) = ended.pop(), entries.pop()
+            shares[row:end], end = self._shares(*self._given(belief, later)), row
             if count:
                 part, numbers = self._given(
                     (np.zeros(self._shape), self._unscored(belief[1]), 0.0, None), later
                 )
                 later = part.posterior(self._before, numbers)[0]
             if count > 1:
-                later = self._skip(later, self._unscored(step.during), count - 1, back=True)
-        return smoothed[::-1]
+                later = self._skip(later, self._unscored(steps[row].during), count - 1, back=True)
+        return Mapped(self._named, shares)
 
     @cached_property
     def _in_hindsight(self) -> tuple[_Slice, _Slice]:

@@ -15,6 +15,7 @@ from tracker.config.model import InputConfig, ModelConfig
 from tracker.errors import Conflict, Invalid
 from tracker.estimators.capabilities import Capability
 from tracker.estimators.fitting import Fitter
+from tracker.estimators.lazy import Mapped
 from tracker.estimators.protocol import QUANTILES, Beliefs, Estimator, Gauge, Input, Step
 from tracker.estimators.registry import build_estimator
 from tracker.estimators.wrapper import State, Wrapper
@@ -22,6 +23,7 @@ from tracker.models.axes import Axis
 from tracker.models.scale import Scale
 from tracker.numerics.gaussian import quantile_within
 from tracker.numerics.logspace import normalise
+from tracker.numerics.types import Floats
 
 Member = Annotated[
     Estimator[Any], PlainValidator(build_estimator), PlainSerializer(lambda member: member.version)
@@ -106,7 +108,7 @@ class Ensemble(Wrapper):
         kept = math.exp(-step.elapsed / self.config.memory) if self.config.memory else 1.0
         return _normalised([kept * log for log in logs])[0]
 
-    def smooth(self, steps: Sequence[Step], start: State | None = None) -> list[Beliefs]:
+    def smooth(self, steps: Sequence[Step], start: State | None = None) -> Sequence[Beliefs]:
         """Mixes the members' smoothed beliefs. Later readings weigh them, and fade, as earlier ones do."""
         self.require("smooth")
         state = start = start or self.start()
@@ -121,14 +123,13 @@ class Ensemble(Wrapper):
             later = self._faded(_reweighed(later, scores[row].tolist())[0], steps[row])
         smoothed = []
         for member, own, refused in zip(self.members, start[1:], np.isneginf(scores).T, strict=True):
-            taken = [
-                _without_evidence(step) if out else step for step, out in zip(steps, refused, strict=True)
-            ]
+            taken = Mapped(lambda step, out: _without_evidence(step) if out else step, steps, refused)
             smoothed.append(member.smooth(taken, own))
-        return [
-            self._mixed(list(zip(weights.tolist(), beliefs, strict=True)))
-            for weights, *beliefs in zip(np.exp(logs), *smoothed, strict=True)
-        ]
+
+        def mixed(weights: Floats, *beliefs: Beliefs) -> Beliefs:
+            return self._mixed(list(zip(weights.tolist(), beliefs, strict=True)))
+
+        return Mapped(mixed, np.exp(logs), *smoothed)
 
     def _mixed(self, parts: list[tuple[float, Beliefs]]) -> Beliefs:
         return {

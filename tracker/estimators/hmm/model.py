@@ -21,6 +21,7 @@ from tracker.estimators.hmm.dynamics import Dynamics
 from tracker.estimators.hmm.passage import absorbed, absorbed_bytes
 from tracker.estimators.hmm.periods import ticks
 from tracker.estimators.hmm.trellis import Trellis
+from tracker.estimators.lazy import Mapped
 from tracker.estimators.protocol import Beliefs, Input, Step, Value, certainties
 from tracker.models import observations
 from tracker.models.emissions import Switching
@@ -201,7 +202,7 @@ class HiddenMarkov(Discrete):
         lengths, moves = distinct_gaps(ticks(stamps, period) if period else stamps)
         return Trellis(self._shares, [self._carry(gap * (period or 1)) for gap in lengths], evidence, moves)
 
-    def smooth(self, steps: Sequence[Step], start: Floats | None = None) -> list[Beliefs]:
+    def smooth(self, steps: Sequence[Step], start: Floats | None = None) -> Sequence[Beliefs]:
         """γ ∝ α ∘ β, where β goes back through the transpose of each step (Rabiner 1989).
 
         Held `evidence` is in α alone, so as in filtering it counts only while it is in force.
@@ -219,7 +220,7 @@ class HiddenMarkov(Discrete):
             self._normalise(logs[row], ())
             later += evidence[row]
             self._move_back(later, steps[row], changes)
-        return [self._beliefs(row.tolist()) for row in logs]
+        return Mapped(lambda row: self._beliefs(row.tolist()), logs)
 
     def _move_back(self, logs: Floats, step: Step, changes: Recent[Powers]) -> None:
         """The transpose of `_move`, up to a constant. `changes` keeps the matrices of its sudden part."""

@@ -19,6 +19,7 @@ from tracker.estimators.kalman.config import KalmanConfig
 from tracker.estimators.kalman.sequences import smooth_parsed
 from tracker.estimators.kalman.steps import advance
 from tracker.estimators.kalman.system import System
+from tracker.estimators.lazy import Mapped
 from tracker.estimators.protocol import (
     Beliefs,
     Estimator,
@@ -236,11 +237,11 @@ class KalmanFilter(Estimator[Floats]):
         gauges = self.gauges()
         return {name: gauges.get(name, "it does not read one variable directly") for name in inputs}
 
-    def smooth(self, steps: Sequence[Step], start: Floats | None = None) -> list[Beliefs]:
+    def smooth(self, steps: Sequence[Step], start: Floats | None = None) -> Sequence[Beliefs]:
         times, readings, rows = as_columns(steps)
         values = np.array([readings.get(name, [None] * len(times)) for name in self.order], np.float64)
         track = smooth_parsed(self, checked_times(times), values, start)
-        return [track.beliefs(row) for row in rows]
+        return Mapped(track.beliefs, rows)
 
     def warm_up(self) -> None:
         super().warm_up()

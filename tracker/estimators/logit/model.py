@@ -12,6 +12,7 @@ from pydantic import Field, model_validator
 from tracker.config.model import InputConfig, ModelConfig
 from tracker.errors import Invalid
 from tracker.estimators.fitting import Fitter
+from tracker.estimators.lazy import Mapped
 from tracker.estimators.protocol import Beliefs, Conversions, Estimator, Input, Step, Variable
 from tracker.models.scale import Scale, normals_at
 from tracker.numerics.kernels import kernel
@@ -122,13 +123,13 @@ class Logit(Estimator[Floats]):
         no, yes = config.states
         return {"beliefs": {config.variable: {"probs": {no: 1 / (1 + odds), yes: odds / (1 + odds)}}}}
 
-    def smooth(self, steps: Sequence[Step], start: Floats | None = None) -> list[Beliefs]:
+    def smooth(self, steps: Sequence[Step], start: Floats | None = None) -> Sequence[Beliefs]:
         """A score is about the latest values, and the model has nothing that links it to an earlier one."""
-        state, scores = self.start() if start is None else start, []
-        for step in steps:
-            state = self.step(state, step)[0]
-            scores.append(self.summarise(state)["beliefs"])
-        return scores
+        state = self.start() if start is None else start
+        states = np.empty((len(steps), len(state)))
+        for row, step in enumerate(steps):
+            states[row] = state = self.step(state, step)[0]
+        return Mapped(lambda state: self.summarise(state)["beliefs"], states)
 
     def warnings(self) -> Iterable[Invalid]:
         for name in self._unfitted:

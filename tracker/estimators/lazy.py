@@ -1,0 +1,80 @@
+"""Long sequences of steps and beliefs, whose items exist only while they are read."""
+
+from abc import abstractmethod
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar, overload
+
+from tracker.base.packing import pack, unpacker
+from tracker.estimators.protocol import Step
+
+Item = TypeVar("Item")
+
+_unpack_step = unpacker(
+    tuple[float, tuple[tuple[str, Any], ...], dict[str, Any], dict[str, Any], float, int]
+).decode
+
+
+class _Lazy(Sequence[Item]):
+    """It reads, and compares, like a list."""
+
+    @abstractmethod
+    def _item(self, place: int) -> Item: ...
+
+    @overload
+    def __getitem__(self, index: int) -> Item: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Item]: ...
+    def __getitem__(self, index: int | slice) -> Item | list[Item]:
+        places = range(len(self))[index]
+        return list(map(self._item, places)) if isinstance(places, range) else self._item(places)
+
+    def __iter__(self) -> Iterator[Item]:
+        return map(self._item, range(len(self)))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Sequence):
+            return NotImplemented
+        return len(self) == len(other) and all(a == b for a, b in zip(self, other, strict=True))
+
+
+class Mapped(_Lazy[Item]):
+    """`map` over sequences or arrays of one length, worked out again at each reading."""
+
+    def __init__(self, function: Callable[..., Item], *columns: Any) -> None:
+        self._function, self._columns = function, columns
+
+    def __len__(self) -> int:
+        return len(self._columns[0])
+
+    def _item(self, place: int) -> Item:
+        return self._function(*[column[place] for column in self._columns])
+
+
+class PackedSteps(_Lazy[Step]):
+    """As in a rewind window, a value that was a tuple comes back as a list."""
+
+    def __init__(self, steps: Iterable[Step] = ()) -> None:
+        self._packed, self._bounds = bytearray(), array("q", [0])
+        for step in steps:
+            self.append(step)
+
+    def append(self, step: Step) -> None:
+        self._packed += pack_step(step)
+        self._bounds.append(len(self._packed))
+
+    def __len__(self) -> int:
+        return len(self._bounds) - 1
+
+    def _item(self, place: int) -> Step:
+        return unpack_step(self._packed[self._bounds[place] : self._bounds[place + 1]])
+
+
+def pack_step(step: Step) -> bytes:
+    """As MessagePack, without the names of its fields."""
+    return pack((step.elapsed, step.fresh, step.during, step.after, step.ts, step.key))
+
+
+def unpack_step(packed: bytes | bytearray) -> Step:
+    """The reverse of `pack_step`."""
+    return Step(*_unpack_step(packed))
