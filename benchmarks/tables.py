@@ -7,7 +7,6 @@ import os
 import subprocess
 import sys
 import tempfile
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -54,11 +53,10 @@ def main(rows=1_000_000):
     with tempfile.TemporaryDirectory() as folder:
         config, readings, out = (Path(folder, name) for name in ("tracker.yaml", "in.csv", "out.parquet"))
         config.write_text(CONFIG)
-        for model, entities in product(("hmm", "kalman"), (1000, 1)):
+        for model, entities in (("hmm", 1000), ("kalman", 1)):
             arguments = config, readings, "--model", model, "--out", out, "--force"
-            if entities > 1:
-                save_readings(readings, 10, 1)
-                cost(*arguments, "--smooth")  # Compiles the kernels.
+            save_readings(readings, 10, 1)
+            cost(*arguments, "--smooth")  # Compiles the kernels.
             save_readings(readings, rows, entities)
             costs = ["{:.0f} s, {:,.0f} MB".format(*cost(*arguments, *more)) for more in ([], ["--smooth"])]
             assert pl.scan_parquet(out).select(pl.len()).collect().item() == rows

@@ -256,6 +256,17 @@ def test_a_table_is_sorted_only_if_its_order_would_lose_readings(tabulate, tmp_p
     assert table["ts"].round(3).to_list() == [T + 10 * i for i in range(120)] and "sorted" not in notes
 
 
+def test_the_time_until_an_event_is_empty_beyond_its_horizon_and_absent_in_hindsight(tabulate):
+    events = {"sick": {"variable": "ill", "is": "yes", "within": 10, "time_until": True}}
+    settings = HMM | {"prior": {"no": 1, "yes": 0}, "events": events}
+    table = tabulate(settings, noisy([0]))
+    assert table.columns[-4:] == ["events.sick", *(f"time_until.sick.q{q}" for q in ("05", "50", "95"))]
+    waits = [-np.log(share) / FLIPS["no"]["yes"] for share in (0.95, 0.5)]
+    assert table[0, -4:-1].row(0) == pytest.approx((1 - np.exp(-1), *waits), rel=0.02)
+    assert table[0, -1] is None
+    assert tabulate(settings, noisy([0]), smooth=True).columns == table.columns[:-4]
+
+
 def test_an_event_on_a_log_scale_has_its_chance_in_hindsight(tabulate):
     events = {"high": {"variable": "x", "above": 2}, "low": {"variable": "x", "below": 0.5}}
     settings = LEVEL | {"components": {"x": LEVEL["components"]["x"] | {"log": True}}, "events": events}

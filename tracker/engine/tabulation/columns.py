@@ -1,13 +1,14 @@
 """The numbers that a table gives of one model's posteriors, and their names."""
 
 import math
+from array import array
 from collections.abc import Mapping
 from typing import Any
 
 from tracker.base.conditions import Range
 from tracker.config.model import EventConfig
 from tracker.estimators import Estimator
-from tracker.estimators.protocol import QUANTILES, Beliefs, share_between
+from tracker.estimators.protocol import QUANTILES, share_between
 
 _PRESENT = {"variable", "states", *Range.model_fields}
 """The settings of an event that is about one variable, now."""
@@ -23,14 +24,18 @@ class BeliefColumns:
             for name, event in estimator.config.events.items()
             if not hindsight or event.model_dump(exclude_defaults=True).keys() <= _PRESENT
         }
-        continuous = ("mean", "sd", *(f"q{round(100 * float(level)):02}" for level in QUANTILES))
+        self._timed = [name for name, event in self._events.items() if event.time_until]
+        levels = [f"q{round(100 * float(level)):02}" for level in QUANTILES]
+        continuous = ("mean", "sd", *levels)
         self.names = [
             f"{name}.{part}" for name, it in self._variables.items() for part in it.states or continuous
         ]
         self.names += [f"events.{name}" for name in self._events]
+        self.names += [f"time_until.{name}.{level}" for name in self._timed for level in levels]
 
-    def read(self, beliefs: Beliefs, events: Mapping[str, float] | None) -> list[float]:
-        """A row's numbers. Without the chances of `events`, these are worked out from the beliefs."""
+    def read(self, summary: Mapping[str, Any]) -> bytes:
+        """A row as doubles, with NaN for an empty cell. Events that are not given follow from the beliefs."""
+        beliefs, events = summary["beliefs"], summary.get("events")
         numbers: list[float] = []
         for name, variable in self._variables.items():
             belief = beliefs[name]
@@ -40,7 +45,10 @@ class BeliefColumns:
                 numbers += (belief["mean"], belief["sd"], *map(belief["quantiles"].__getitem__, QUANTILES))
         for name, event in self._events.items():
             numbers.append(events[name] if events else self._chance(event, beliefs[event.variable]))
-        return numbers
+        for name in self._timed:
+            times = map(summary["time_until"][name]["quantiles"].__getitem__, QUANTILES)
+            numbers += (math.nan if seconds is None else seconds for seconds in times)
+        return array("d", numbers).tobytes()
 
     def _chance(self, event: EventConfig, belief: dict[str, Any]) -> float:
         if event.states:

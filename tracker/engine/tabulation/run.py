@@ -1,6 +1,5 @@
 """Replays a file, and writes a row for each time of each entity's readings."""
 
-from array import array
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -150,7 +149,7 @@ class Tabulation:
         estimator, columns = self._config.models[model], self._columns[model]
         try:
             for row, beliefs in smooth_rows(estimator, trail, partial(trail.read, self._spool)):
-                yield replace(row, content=array("d", columns.read(beliefs, None)).tobytes())
+                yield replace(row, content=columns.read({"beliefs": beliefs}))
         except (TrackerError, Conflict) as error:
             raise TrackerError(f"{model} cannot smooth {trail.name}: {error}") from None
 
@@ -161,10 +160,9 @@ class Tabulation:
         if len(self._columns) > 1:
             columns["model"] = [model] * len(rows)
         columns["status"] = [row.status for row in rows]
-        empty = pl.repeat(None, len(rows), dtype=pl.Float64, eager=True)
-        return pl.DataFrame(
-            columns | {name: own.get(name, empty) for each in self._columns.values() for name in each.names}
-        )
+        empty = np.full(len(rows), np.nan)
+        columns |= {name: own.get(name, empty) for each in self._columns.values() for name in each.names}
+        return pl.DataFrame(columns, nan_to_null=True)
 
 
 def _chosen(config: Config, model: str | None) -> list[str]:

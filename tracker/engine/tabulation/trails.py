@@ -9,7 +9,6 @@ Invariants:
 - Rows that have left the rewind window are final, and go to a file in blocks.
 """
 
-from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -209,7 +208,7 @@ class TrailRecorder:
     def _fill(self, row: TrailRow, summary: dict[str, Any]) -> None:
         row.suspects = tuple(summary["health"].get("suspect", ())) if "health" in summary else ()
         if not self._smoothing:
-            row.content = array("d", self._columns.read(summary["beliefs"], summary.get("events"))).tobytes()
+            row.content = self._columns.read(summary)
 
     def _trail(self, timeline: Timeline) -> Trail:
         """An entity's key outlasts a reset, and its timeline does not."""
