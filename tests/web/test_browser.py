@@ -8,7 +8,7 @@ from playwright.async_api import expect
 
 from tests.engine.partitioned import Cluster
 from tests.rig import TRACKER
-from tests.web.rig import TOKEN, Held, browsing, engine_of, served, ward
+from tests.web.rig import TOKEN, WARD, Held, browsing, engine_of, served, ward
 
 MARKUP = "<img src=x onerror=alert(1)>&amp;\"'#?/%41"
 COLOURED_PIXELS = """canvas => {
@@ -125,6 +125,23 @@ async def test_markup_stays_text_in_ids_states_and_readings(chromium):
         await expect(tab.locator(".diagram")).to_contain_text(MARKUP)
         await expect(tab.locator(".diagram")).to_contain_text("Too few independent cases")
         await expect(injected).to_have_count(0)
+
+
+async def test_an_event_shows_the_time_until_it_and_its_scores(chromium):
+    event = {"variable": "sepsis", "is": "yes", "within": "2d", "time_until": True}
+    engine, now = engine_of(ward=WARD | {"events": {"onset": event}}), time.time()
+    for ts, truth in ((now - 120, "no"), (now - 60, "yes"), (now, "no")):
+        engine.read("ward", "bed", {"ts": ts, "hr": 70}, ts)
+        engine.label("ward", "bed", {"ts": ts, "sepsis": truth}, ts)
+    async with served(Held([engine])) as url, browsing(chromium) as tab:
+        await tab.goto(url)
+        await tab.locator("tbody a").click()
+        card = tab.locator("[data-key=Chances]")
+        await expect(card).to_contain_text("sepsis is yes at any time within 2 d")
+        await expect(card).to_contain_text("Time until: 35 h (90% range: 3 h to over 2 d).")
+        assert await fits_a_phone(tab)
+        await tab.get_by_role("link", name="Calibration").click()
+        await expect(tab.locator(".diagram", has_text="onset")).to_contain_text("1 chance, by labels")
 
 
 async def test_a_node_says_where_the_scores_that_it_lacks_are(chromium):

@@ -27,7 +27,7 @@ _time = itemgetter(0)
 
 
 class ForecastPair(msgspec.Struct, array_like=True, gc=False):
-    """A reading, and the forecast of it with the sensor's noise added."""
+    """A reading, and the forecast of it with the sensor's noise added; or an event's chance, and 0 or 1."""
 
     key: str
     """As in `Pending`."""

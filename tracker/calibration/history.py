@@ -22,12 +22,16 @@ class Issued(msgspec.Struct, frozen=True, gc=False):
     """The entity's clock, which a prediction runs ahead of."""
     stale_at: float | None = None
     """On that clock. None stands for `stale_after` later."""
+    chances: dict[str, float] | None = None
+    """Those of its events that labels score."""
 
 
 def pack_issued(ts: float, issued: Issued, variables: Iterable[str] | None) -> bytes:
     """The entry of a history for `ts`, with the beliefs about these variables, or with None about all."""
     beliefs, version, clock, stale_at = issued.beliefs, issued.version, issued.clock, issued.stale_at
     kept = beliefs if variables is None else {name: beliefs[name] for name in variables if name in beliefs}
+    if issued.chances:
+        return pack({**kept, STAMP: (version, clock, stale_at, issued.chances)})
     return pack({**kept, STAMP: version if ts == clock and stale_at is None else (version, clock, stale_at)})
 
 

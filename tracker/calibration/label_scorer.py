@@ -8,6 +8,7 @@ import msgspec
 
 from tracker.base.packing import pack, unpack
 from tracker.calibration.continuous import ContinuousScores
+from tracker.calibration.events import EventScores
 from tracker.calibration.forecasts import ForecastScores
 from tracker.calibration.history import History, Issued, unpack_issued
 from tracker.calibration.recalibrator import Recalibrator
@@ -70,7 +71,8 @@ class LabelScorer:
         self._versions = self.recalibrator.versions
         self.unversioned = estimator.version
         """The version of whatever was stored without one."""
-        self._card = Scorecard(variables, self.forecasts.scores, settings)
+        self.events = EventScores(estimator, variables, self._versions)
+        self._card = Scorecard(variables, self.forecasts.scores, settings, self.events.scores)
         self._earlier: dict[str, Scorecard] = {}
         """By version, in the order that they were replaced."""
         self._unmatched = dict.fromkeys(variables, 0)
@@ -97,6 +99,12 @@ class LabelScorer:
         new = {name: [scored[name][0], issued.get(name)] for name in self._variables if name in scored}
         return self._replace(entity, ts, scored, {name: it for name, it in new.items() if it != scored[name]})
 
+    def chances(self, entity: str, ts: float) -> tuple[str, dict[str, float]]:
+        """The version that answers for a time, and the chances of its events that labels score."""
+        if not (found := self.latest(entity, ts)) or ts > self._expiry(issued := found[1]):
+            return "", {}
+        return issued.version or self.unversioned, issued.chances or {}
+
     def count(self, pair: LabelPair) -> None:
         """Adds a pair to the scores, having taken out the one that it replaces."""
         if pair.variable in self._variables:
@@ -115,6 +123,7 @@ class LabelScorer:
                 for name, scores in self._card.variables.items()
             },
             "forecasts": self.forecasts.report(),
+            **({"events": self.events.report()} if self.events.scores else {}),
             "earlier": {
                 version: summary for version, card in self._earlier.items() if (summary := card.summary())
             },

@@ -12,10 +12,17 @@ from tracker.estimators.protocol import Variable
 
 
 class Scorecard:
-    """Scores by variable against labels, and by horizon and input against later readings."""
+    """Scores by variable against labels, and by horizon and input against later readings.
+
+    Those of `events` are kept only for the present version.
+    """
 
     def __init__(
-        self, variables: Mapping[str, Variable], forecasts: Mapping[str, Scores], settings: CalibrationConfig
+        self,
+        variables: Mapping[str, Variable],
+        forecasts: Mapping[str, Scores],
+        settings: CalibrationConfig,
+        events: Mapping[str, Scores] | None = None,
     ) -> None:
         self.variables: dict[str, Scores] = {
             name: CategoricalScores(variable.states, settings.bins, settings.recent)
@@ -24,7 +31,9 @@ class Scorecard:
             for name, variable in variables.items()
         }
         self.forecasts = forecasts
-        self._kinds = {"variables": self.variables, "forecasts": forecasts}
+        self._kinds = {"variables": self.variables, "forecasts": forecasts} | (
+            {"events": events} if events else {}
+        )
 
     @property
     def empty(self) -> bool:
@@ -51,7 +60,7 @@ class Scorecard:
 
     def load(self, stored: dict[str, Any]) -> None:
         for kind, scores in self._kinds.items():
-            for name in stored[kind].keys() & scores.keys():
+            for name in stored.get(kind, {}).keys() & scores.keys():
                 scores[name].load(stored[kind][name])
                 if "diaries" in stored:
                     cells = stored["diaries"][kind][name]

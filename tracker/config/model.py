@@ -184,7 +184,7 @@ class CalibrationConfig(Section):
     every: PositiveDuration = MINUTE
     """How far apart the times are at which a label that covers an interval is scored."""
     forecasts: bool = True
-    """Whether forecasts are scored against later readings."""
+    """Whether forecasts, and events with `within`, are scored against later readings."""
     recalibrate: bool | Literal["logistic", "base_rate", "temperature"] = False
     """How probabilities are corrected online: `logistic` or `true` learns a slope and offsets on the log
     scale, `base_rate` the offsets alone, `temperature` the slope alone. Each also adapts intervals."""

@@ -14,6 +14,7 @@ import numpy as np
 
 from tracker.base.packing import pack, unpack
 from tracker.base.times import YEAR
+from tracker.config.model import EventConfig
 from tracker.errors import Conflict, Invalid, TrackerError
 from tracker.estimators.capabilities import Capability, Sample
 from tracker.estimators.fitting import Request
@@ -241,6 +242,34 @@ def _probabilities(trial: _Trial) -> Problems:
                 yield f"those of {name} at its {level} quantile are {sides}"
 
 
+def _first_passages(trial: _Trial) -> Problems:
+    """`first_passage` repeats itself, changes no state, never falls, and reaches a forecast's chance."""
+    model, (state, last) = trial.model, trial.end()
+    lines = [(name, each) for name, each in model.variables.items() if model.temporal and not each.circular]
+    for name, variable in lines[:1]:
+        step, before = _wait(last, 3.0), pack(state)
+        then = trial.beliefs(later := model.forecast(state, step))[name]
+        condition = {"is": variable.states[-1]} if variable.states else {"above": then["quantiles"]["0.5"]}
+        event = EventConfig.model_validate({"variable": name, "within": 3, "time_until": True, **condition})
+        try:
+            model.passage_bytes(event)
+        except Invalid:
+            continue
+        curve, again = (model.first_passage(state, event, [step]) for _ in range(2))
+        least = (
+            then["probs"][event.states[0]]
+            if event.states
+            else model.probability(later, name, *event.interval)
+        )
+        if pack(state) != before or not np.array_equal(curve, again):
+            yield "it changed the state, or a second call gave another curve"
+        if not (np.diff(curve).min() >= 0 and 0 <= curve.chances[0] <= curve.chance <= 1):
+            yield f"the curve of {name} is {curve}"
+        # The margin leaves room for the error of sampling.
+        if curve.chance < least - 0.15:
+            yield f"{name} {condition} has the chance {least:.3g} in 3 s, and {curve.chance:.3g} within 3 s"
+
+
 def _declared_cost(trial: _Trial) -> Problems:
     """A wrapper needs as much scratch as any of its members."""
     model = trial.model
@@ -341,6 +370,7 @@ _CHECKS: Mapping[Callable[[_Trial], Problems], Capability | None] = {
     _bounded_states: None,
     _elapsed_time: None,
     _probabilities: None,
+    _first_passages: None,
     _declared_cost: None,
     _fitting: "fit",
     _smoothing: "smooth",

@@ -55,6 +55,13 @@ def _cells(event: dict[str, Any], variable: str) -> dict[str, str]:
                     f"RMSE {_estimate(forecast, 'rmse')}, coverage {_estimate(forecast, 'coverage')}, "
                     f"over {forecast['count']:,} readings"
                 ) + (f"; {forecast['warning']}" if forecast["warning"] else "")
+    for name, own in event.get("events", {}).items():
+        for source, scored in [("labels", own["labels"]), *own["readings"].items()]:
+            if own["variable"] == variable and scored and scored["count"]:
+                cells[f"Event {name}, against {source}"] = (
+                    f"Brier {_estimate(scored, 'brier')}, AUROC {_estimate(scored, 'auroc')}, observed over "
+                    f"expected {_estimate(scored, 'observed_over_expected')}, of {scored['count']:,} chances"
+                ) + (f"; {scored['warning']}" if scored["warning"] else "")
     return cells
 
 

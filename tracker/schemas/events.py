@@ -216,16 +216,14 @@ def _continuous(own: Fields) -> Schema:
 
 
 BIN = {"low": PROBABILITY, "high": PROBABILITY, "count": COUNT}
-CATEGORICAL = _scores(
-    OF_STATES,
-    {
-        "state": _nullable(TEXT),
-        "outcomes": _named(COUNT, "state"),
-        "only_outcome": _nullable(TEXT),
-        "reliability": _list(_record(BIN | dict.fromkeys(("predicted", "observed", "error"), SCORE))),
-    },
-    {"unmatched": COUNT},
-)
+BY_STATE = {
+    "state": _nullable(TEXT),
+    "outcomes": _named(COUNT, "state"),
+    "only_outcome": _nullable(TEXT),
+    "reliability": _list(_record(BIN | dict.fromkeys(("predicted", "observed", "error"), SCORE))),
+}
+CATEGORICAL = _scores(OF_STATES, BY_STATE, {"unmatched": COUNT})
+OF_EVENT = _record(OF_STATES | BY_STATE | {"recent": _record(OF_STATES | BY_STATE)})
 CALIBRATION = _record(
     {
         "model": TEXT,
@@ -233,7 +231,13 @@ CALIBRATION = _record(
         "variables": _named(_either(CATEGORICAL, _continuous({"unmatched": COUNT})), "variable"),
         "forecasts": _named(_named(_continuous({"variable": TEXT}), "input"), "seconds ahead"),
         "earlier": _named(_named(_either(_record(OF_STATES), _record(OF_NUMBERS)), "variable"), "version"),
-    }
+    },
+    {
+        "events": _named(
+            _record({"variable": TEXT, "labels": _nullable(OF_EVENT), "readings": _named(OF_EVENT, "input")}),
+            "event",
+        )
+    },
 )
 
 DRIFT = _record(

@@ -116,6 +116,9 @@ MEANINGS = {
     # Scores
     "variables": "The scores of each variable against all its labels so far.",
     "forecasts": "The scores of forecasts against each input's later readings, as for a continuous variable.",
+    "calibration.events": "The scores of each event with `within`, as for a variable with two states.",
+    "events.labels": "Against the labels that followed each chance; null if the variable is not scored.",
+    "events.readings": "Against the readings that followed, for each input that measures the variable.",
     "earlier": "The scores of up to 16 earlier versions: counts, errors and each score that is one number.",
     "variable": "The variable concerned.",
     "count": "The pairs of belief and truth that were scored.",
@@ -132,7 +135,7 @@ MEANINGS = {
     "slope": "The slope of a logistic regression of outcomes on log odds. Below 1, beliefs are too sure.",
     "auroc": "The area under the ROC curve. Like `slope`, it comes from 551 bins of log odds.",
     **dict.fromkeys(
-        ("variables.errors", "forecasts.errors", "earlier.errors", "recent.errors"),
+        (f"{it}.errors" for it in ("variables", "forecasts", "earlier", "recent", "labels", "readings")),
         "The jackknife standard error of each score that is one number, under that score's name.",
     ),
     "errors_by": "What the jackknife grouped labels by; null while there are too few groups or cases.",

@@ -61,7 +61,12 @@ def describe_entity(
             for ahead, beliefs in summary.get("forecast", {}).items()
         ],
         "events": [
-            {"name": event, "chance": summary["events"][event], **settings.model_dump()}
+            {
+                "name": event,
+                "chance": summary["events"][event],
+                "until": summary.get("time_until", {}).get(event),
+                **settings.model_dump(),
+            }
             for event, settings in estimator.config.events.items()
         ],
         "decision": summary.get("decision"),

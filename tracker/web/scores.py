@@ -37,4 +37,7 @@ def _cards(report: dict[str, Any]) -> list[dict[str, Any]]:
         for ahead, inputs in report["forecasts"].items()
         for name, scores in inputs.items()
     ]
+    for event, own in report.get("events", {}).items():
+        cards += [{"event": event, **own["labels"]}] if own["labels"] else []
+        cards += [{"event": event, "input": name, **scores} for name, scores in own["readings"].items()]
     return [card for card in cards if card["count"]]

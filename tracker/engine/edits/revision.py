@@ -194,4 +194,4 @@ def _forget_levels(entity: Entity, conversions: Conversions) -> None:
         (health.levels or {}).pop(name, None)
         if not health.problems.get(name, "").startswith("missing"):
             health.problems.pop(name, None)
-        entity.revisions = entity.forecasts = None
+        entity.revisions = entity.forecasts = entity.watches = None

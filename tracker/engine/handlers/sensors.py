@@ -127,7 +127,7 @@ class Sensors:
             if entity.rewinds and entity.waiting:
                 runtime.settler.hold(entity, accepted, update, at, moved=moved)
             else:
-                if entity.forecasts:
+                if entity.awaits_readings:
                     runtime.recorder.score_forecasts(entity, accepted, at)
                 runtime.output.publish_update(entity, update, at)
         else:

@@ -40,6 +40,7 @@ class ScoreAggregator:
                 scorer.count(message)
             case ForecastPair():
                 scorer.forecasts.count(message, scorer.unversioned)
+                scorer.events.count(message)
             case LabelsScored():
                 scorer.schedule.labels += 1
                 self._changed(message.at, LABEL_DELAY, at_once=scorer.schedule.labels <= FEW)

@@ -10,6 +10,7 @@ History is kept on each entity's clock, which runs on with arrival time while th
 import math
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -57,6 +58,9 @@ class Recorder:
         if scorer.forecasts.scores and "forecast" in posterior and not (held or predicted):
             entity.forecasts = entity.forecasts or {}
             scorer.forecasts.record(entity.forecasts, posterior["ts"], posterior["forecast"])
+        if scorer.events.scores and not (held or predicted) and "events" in posterior:
+            entity.watches = entity.watches or {}
+            scorer.events.record(entity.watches, posterior)
         shown, clock = posterior, posterior["ts"]
         if throttled and held:
             shown = throttled.published
@@ -66,7 +70,11 @@ class Recorder:
             return
         usual = entity.seen == entity.anchor and not (entity.feeds or entity.stale)
         issued = Issued(
-            shown["beliefs"], shown.get("version"), clock, None if usual else self._stale_at(entity, clock)
+            shown["beliefs"],
+            shown.get("version"),
+            clock,
+            None if usual else self._stale_at(entity, clock),
+            scorer.events.kept(shown) if scorer.events.scores else None,
         )
         prompt = at is None or at - entity.anchor < self._resolution
         if prompt and not (predicted or edited or entity.early or entity.awaited):
@@ -95,9 +103,16 @@ class Recorder:
                 news = True
                 if ts > clock:
                     insort(entity.awaited, ts)
+                if self._scorer.events.scores:
+                    entity.watches, lookup = entity.watches or {}, partial(self._chances, entity, reached)
+                    self._add(self._scorer.events.label(entity.name, entity.watches, ts, truths, lookup))
         if news and times[-1] > clock:
             self._catch_up(entity, at)
         return news
+
+    def _chances(self, entity: Entity, reached: float, ts: float) -> tuple[str, dict[str, float]]:
+        """None for a time whose posteriors have yet to come."""
+        return self._scorer.chances(entity.name, ts) if ts <= reached else ("", {})
 
     def score_forecasts(self, entity: Entity, readings: Placed, at: float | None) -> None:
         """Takes accepted readings in order of time. Those in conflict with the model score nothing."""
@@ -105,7 +120,10 @@ class Recorder:
         for ts, reading in readings:
             if ts in entity.timeline.conflicts:
                 continue
-            if self._add(forecasts.join(entity.name, pending, ts, reading.values)):
+            pairs = forecasts.join(entity.name, pending, ts, reading.values)
+            if entity.watches:
+                pairs += self._scorer.events.read(entity.name, entity.watches, ts, reading.values)
+            if self._add(pairs):
                 self._aggregator.add(ForecastsScored(at))
 
     def wake(self, entity: Entity, due: float) -> bool:
@@ -126,6 +144,8 @@ class Recorder:
         """Takes on a stored entity, whose model may be of another version by now."""
         if entity.forecasts:
             entity.forecasts = self._scorer.forecasts.adopt(entity.forecasts, self._scorer.unversioned)
+        if entity.watches:
+            entity.watches = self._scorer.events.adopt(entity.watches)
         if entity.early and entity.early.due < math.inf:
             self._add_timer(entity.name, entity.early.due)
 

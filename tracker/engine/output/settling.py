@@ -73,7 +73,7 @@ class Settler:
         assert rewinds and waiting
         waiting.inputs = sorted(update.inputs.union(waiting.inputs))
         waiting.unusable |= update.unusable
-        if entity.forecasts:
+        if entity.awaits_readings:
             waiting.readings += accepted
         excess, due = rewinds.debt - ALLOWANCE, self._next_timer(entity)
         if at is not None:
@@ -98,7 +98,7 @@ class Settler:
         update.inputs.difference_update(*(fault.inputs for fault in update.conflicts.values()))
         if entity.ts != clock:  # Its newest reading was moved back by a correction.
             self.idle.heard(entity, at, alive=False, moved=True)
-        if entity.forecasts:
+        if entity.awaits_readings:
             self.output.recorder.score_forecasts(entity, sorted(waiting.readings, key=itemgetter(0)), at)
         self.output.publish_update(entity, update, at)
         return True

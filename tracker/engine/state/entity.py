@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from tracker.base.times import MINUTE, YEAR, format_duration, format_time
+from tracker.calibration.events import Watches
 from tracker.calibration.forecasts import Pending
 from tracker.engine.alarms.state import AlarmState
 from tracker.engine.ingest.monitoring.monitor import InputHealth
@@ -117,6 +118,13 @@ class Entity(msgspec.Struct, array_like=True, gc=False):
     """The beliefs that a reset gave it in place of the prior. Empty if a store of format 1 had lost them."""
     inherited: bool = False
     """It began with a posterior that the broker retained, and not with a reading or a command."""
+    watches: Watches | None = None
+    """The chances of events with `within` that wait for their outcomes."""
+
+    @property
+    def awaits_readings(self) -> bool:
+        """Whether any may score what was said before."""
+        return bool(self.forecasts or self.watches)
 
     @property
     def waiting(self) -> Waiting | None:
@@ -215,6 +223,7 @@ class Entity(msgspec.Struct, array_like=True, gc=False):
         self.inputs.shift(seconds)
         self.last_arrival_stamp += seconds
         self.clock, self.forecasts, self.revisions, self.early = Clock(), None, None, None
+        self.watches = None
         for feed in (self.feeds or {}).values():
             feed.since += seconds
         if self.alarm_state:

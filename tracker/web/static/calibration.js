@@ -58,9 +58,10 @@ export const render = (data, options, status) => [
 
 function diagram(owner, card, scores) {
   const { name, points, axes, figures } = (scores.reliability ? ofStates : ofQuantity)(card, scores);
-  const heading = card.input == null ? name : `${name} in ${duration(card.ahead)}`;
+  const heading = card.ahead == null ? name : `${name} in ${duration(card.ahead)}`;
+  const source = card.input == null ? "label" : `${label(card.input)} reading`;
   const unit =
-    card.input == null ? plural(scores.count, "label") : plural(scores.count, `${label(card.input)} reading`);
+    card.event == null ? plural(scores.count, source) : `${plural(scores.count, "chance")}, by ${source}s`;
   const caution =
     scores.only_outcome != null
       ? `Every label says “${scores.only_outcome}”, which cannot show calibration.`
@@ -88,8 +89,11 @@ function diagram(owner, card, scores) {
 const fixed = (value) => number(value, 0.01);
 const short = (value) => (value == null ? "–" : number(Number(value.toPrecision(2))));
 
-const ofStates = ({ variable }, scores) => ({
-  name: scores.state == null ? `${label(variable)}: the likeliest state` : claim(variable, scores.state),
+const scoredState = (variable, state) =>
+  state == null ? `${label(variable)}: the likeliest state` : claim(variable, state);
+
+const ofStates = ({ variable, event }, scores) => ({
+  name: event == null ? scoredState(variable, scores.state) : label(event),
   points: scores.reliability
     .filter((bin) => bin.count)
     .map((bin) => ({

@@ -161,13 +161,22 @@ function condition({ variable, states, above, below, ahead, within }) {
   return `${label(variable)} ${what} ${when}`;
 }
 
+function arrival({ until, within }) {
+  const [early, median, late] = ["0.05", "0.5", "0.95"].map((level) => until.quantiles[level]);
+  const say = (seconds) => (seconds == null ? `over ${duration(within)}` : seconds ? duration(seconds) : "now");
+  if (late === 0) return "It holds now.";
+  if (early == null) return `Time until: ${say(null)}.`;
+  return `Time until: ${say(median)} (90% range: ${say(early)} to ${say(late)}).`;
+}
+
 const events = (data) =>
   data.events.length > 0 &&
   panel(
     "Chances",
-    data.events.map((event) =>
+    data.events.map((event) => [
       chanceRow([label(event.name), h("small.muted", condition(event))], event.chance),
-    ),
+      event.until && h("p.note", arrival(event)),
+    ]),
   );
 
 const facts = (pairs) =>

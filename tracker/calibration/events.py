@@ -1,0 +1,185 @@
+"""Scores the chances of events with `within` against the labels, and the readings, that follow them.
+
+A chance opens a window. The event came about if an observation in the window meets its condition, and did not
+if none does. A window with a long gap in its observations, before any such one, scores nothing.
+"""
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+
+from tracker.calibration.categorical import CategoricalScores
+from tracker.calibration.forecasts import EARLY, ForecastPair
+from tracker.config.model import EventConfig
+from tracker.estimators import Estimator, Gauge
+from tracker.estimators.protocol import Value, digest
+
+SPACING, GAP = 0.1, 0.6
+"""As shares of `within`: the least time between windows, and the longest gap in one."""
+OUTCOMES = ("no", "yes")
+
+
+class OpenChance(msgspec.Struct, array_like=True, gc=False):
+    """A chance that waits for its outcome."""
+
+    start: float
+    chance: float = 0.0
+    version: str = ""
+    """Of the model that gave it. Empty until the chance for a label's time has been looked up."""
+
+
+class Watch(msgspec.Struct, array_like=True, gc=False):
+    """One entity's open windows, for one event and one source of observations."""
+
+    windows: list[OpenChance] = []
+    opened: float = -math.inf
+    """The start of the newest window, which may have closed."""
+    seen: float = -math.inf
+    held: bool = False
+    """The time of the last observation, and whether it met the condition."""
+
+
+Watches = dict[str, Watch]
+Lookup = Callable[[float], tuple[str, Mapping[str, float]]]
+"""A time → the version that answered for it, and what `EventScores.kept` gave of that posterior."""
+
+
+class _Track(NamedTuple):
+    key: str
+    name: str
+    event: EventConfig
+    source: str = ""
+    gauge: Gauge | None = None
+    """None for labels."""
+
+
+class EventScores:
+    """One model's scores for each such event: against labels, and each input that measures its variable."""
+
+    def __init__(
+        self, estimator: Estimator[Any], labelled: Collection[str], versions: Collection[str]
+    ) -> None:
+        """`versions` are those whose chances count, and may grow."""
+        config, settings = estimator.config, estimator.config.calibration
+        self._versions = versions
+        self._of_labels: list[_Track] = []
+        self._of_readings: list[_Track] = []
+        for name, event in config.events.items():
+            if not event.within:
+                continue
+            # An edited event is another event.
+            key = digest([name, event.model_dump(mode="json", exclude={"time_until"})])[:8]
+            if event.variable in labelled:
+                self._of_labels.append(_Track(key, name, event))
+            for source, gauge in estimator.gauges().items() if settings.forecasts else ():
+                if gauge.variable == event.variable:
+                    self._of_readings.append(_Track(f"{key}:{source}", name, event, source, gauge))
+        self.scores = {
+            track.key: CategoricalScores(OUTCOMES, settings.bins, settings.recent)
+            for track in (*self._of_labels, *self._of_readings)
+        }
+
+    def adopt(self, watches: Watches) -> Watches | None:
+        """Those of an entity's stored watches that are still of use."""
+        return {key: watch for key, watch in watches.items() if key in self.scores} or None
+
+    def kept(self, posterior: Mapping[str, Any]) -> dict[str, float] | None:
+        """What history must hold of a posterior, for the labels to come."""
+        chances = posterior.get("events", {})
+        return {it.key: chances[it.name] for it in self._of_labels if it.name in chances} or None
+
+    def record(self, watches: Watches, posterior: Mapping[str, Any]) -> None:
+        """Opens windows for the readings behind a posterior. Of those with one `ts`, the last stands."""
+        for track in self._of_readings:
+            watch = watches.get(track.key) or watches.setdefault(track.key, Watch())
+            if watch.seen == posterior["ts"] and (window := _open(watch, track.event)):
+                window.chance, window.version = posterior["events"][track.name], posterior["version"]
+
+    def read(
+        self, entity: str, watches: Watches, ts: float, values: Mapping[str, Value]
+    ) -> list[ForecastPair]:
+        """The pairs to `count` for the windows that a reading closes."""
+        pairs = []
+        for key, _, event, source, gauge in self._of_readings:
+            if gauge and source in values and key in watches:
+                holds = _shows(event, gauge, values[source])
+                pairs += [] if holds is None else _observe(key, entity, watches[key], event, ts, holds)
+        return pairs
+
+    def label(
+        self, entity: str, watches: Watches, ts: float, truths: Mapping[str, Value], lookup: Lookup
+    ) -> list[ForecastPair]:
+        """The same for a label, which also opens one. Its chance is looked up at the next label.
+
+        By then the posterior for its time has come, even if that followed the label.
+        """
+        pairs = []
+        for key, _, event, *_ in self._of_labels:
+            watch = watches.get(key) or Watch()
+            if event.variable not in truths or ts <= watch.seen:
+                continue
+            if watch.windows and not watch.windows[-1].version:
+                version, chances = lookup(start := watch.windows.pop().start)
+                if key in chances:
+                    watch.windows.append(OpenChance(start, chances[key], version))
+            pairs += _observe(key, entity, watch, event, ts, event.holds(truths[event.variable]))
+            _open(watch, event)
+            watches[key] = watch
+        return pairs
+
+    def count(self, pair: ForecastPair) -> None:
+        """Adds a pair to the scores, if it is about one of these events and from this version."""
+        if pair.key in self.scores and pair.belief["version"] in self._versions:
+            self.scores[pair.key].add(pair.entity, pair.ts, pair.belief, OUTCOMES[int(pair.reading)])
+
+    def report(self) -> dict[str, dict[str, Any]]:
+        events: dict[str, dict[str, Any]] = {}
+        for key, name, event, source, gauge in (*self._of_labels, *self._of_readings):
+            own = events.setdefault(name, {"variable": event.variable, "labels": None, "readings": {}})
+            if gauge:
+                own["readings"][source] = self.scores[key].report()
+            else:
+                own["labels"] = self.scores[key].report()
+        return events
+
+
+def _shows(event: EventConfig, gauge: Gauge, reading: float) -> bool | None:
+    """Whether a reading meets the condition. None for a censored one that leaves that open."""
+    if gauge.low <= reading <= gauge.high:
+        return event.holds(reading)
+    least, most = (-math.inf, gauge.low) if reading < gauge.low else (gauge.high, math.inf)
+    low, high = event.interval
+    if low <= least and most <= high:
+        return True
+    return False if most <= low or high <= least else None
+
+
+def _open(watch: Watch, event: EventConfig) -> OpenChance | None:
+    """The window that starts at the last observation, unless another began too shortly before."""
+    if watch.seen - watch.opened >= SPACING * event.horizon:
+        watch.opened = watch.seen
+        watch.windows.append(OpenChance(watch.seen))
+    return watch.windows[-1] if watch.windows and watch.windows[-1].start == watch.seen else None
+
+
+def _observe(
+    key: str, entity: str, watch: Watch, event: EventConfig, ts: float, holds: bool
+) -> list[ForecastPair]:
+    if ts <= watch.seen:
+        return []
+    pairs, waiting, within = [], [], event.horizon
+    for window in watch.windows:
+        end = window.start + within
+        # Only one that opened at the last observation is still there after that met the condition.
+        met = watch.held or (holds and ts <= end + EARLY * within)
+        if not watch.held and min(ts, end) - watch.seen > GAP * within:
+            continue
+        if met or ts >= end - EARLY * within:
+            belief = {"probs": {"no": 1 - window.chance, "yes": window.chance}, "version": window.version}
+            pairs.append(ForecastPair(key, entity, window.start, belief, float(met)))
+        else:
+            waiting.append(window)
+    watch.windows, watch.seen, watch.held = waiting, ts, holds
+    return pairs
