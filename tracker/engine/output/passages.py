@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from tracker.config.model import EventConfig
-from tracker.errors import Invalid
+from tracker.errors import Invalid, TrackerError
 from tracker.estimators.protocol import QUANTILES, Estimator, Step
 from tracker.models.passage.curve import Passage, quantiles
 
@@ -78,7 +78,7 @@ def passage_bytes(estimator: Estimator[Any]) -> int:
         if event.within:
             try:
                 total += estimator.passage_bytes(event) * (1 + event.time_until)
-            except Invalid as error:
+            except TrackerError as error:
                 raise Invalid(str(error), "events", name, "within") from None
     return total
 
