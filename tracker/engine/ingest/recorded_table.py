@@ -67,14 +67,39 @@ def recorded_table(
     return model or source, table
 
 
+class _Amendments:
+    """What routes say of a reading beside earlier ones: that it only repeats them, or replaces one."""
+
+    def __init__(self) -> None:
+        self._latest: dict[tuple[str, ...], object] = {}
+        self._versions: dict[tuple[str, ...], list[tuple[object, Row]]] = {}
+
+    def note(self, owner: tuple[str, str], message: Message, item: Row, cached: list[str]) -> None:
+        """Removes from an item the `cached` samples that have not changed."""
+        for key in cached:
+            place = (*owner, message.topic, key)
+            before, self._latest[place] = self._latest.get(place), item[key]
+            if before == item[key]:
+                del item[key]
+        if item.get("id") is not None:
+            stamp = str(item.get("ts", message.at))
+            self._versions.setdefault((*owner, str(item["id"])), []).append((stamp, item))
+
+    def empty_replaced(self) -> None:
+        """An `id` that has come with three times is a device's address, and replaces nothing."""
+        for versions in self._versions.values():
+            if len({stamp for stamp, _ in versions}) < 3:
+                for _, item in versions[:-1]:
+                    item.clear()
+
+
 def _sort_messages(
     path: Path, topics: Topics, config: Config | None, notify: Callable[[str], None]
 ) -> dict[tuple[str, str], list[tuple[int, str, Message]]]:
     """(`sensors` or `labels`, model) → each line, entity and message, in the tracker's own form."""
     found: dict[tuple[str, str], list[tuple[int, str, Message]]] = {}
     unread, router = 0, Engine(config).router if config else None
-    latest: dict[tuple[str, ...], object] = {}
-    versions: dict[tuple[str, ...], Row] = {}
+    amendments = _Amendments()
     routed: list[tuple[str, str, int, str, Row, Message]] = []
     for line, message in enumerate(read_recording(path), 1):
         if isinstance(message, TrackerError):
@@ -90,22 +115,17 @@ def _sort_messages(
             for (name, kind, entity), items in result.payloads.items():
                 for item in items if kind != "availability" else ():
                     plain = {key: raw for key, raw in item.items() if key != NOTES}
-                    routed.append(
-                        ("labels" if kind == "labels" else "sensors", name, line, entity, plain, message)
-                    )
-                    if kind == "labels":
-                        continue
-                    for key in [key for key in plain if (name, key) in result.cached]:
-                        place = (name, entity, key, message.topic)
-                        before, latest[place] = latest.get(place), plain[key]
-                        if before == plain[key] and config.models[name].inputs[key].config.kind == "sample":
-                            del plain[key]
-                    if plain.get("id") is not None:  # A later version replaces or retracts it.
-                        versions.get(whose := (name, entity, str(plain["id"])), {}).clear()
-                        versions[whose] = plain
+                    stream = "labels" if kind == "labels" else "sensors"
+                    routed.append((stream, name, line, entity, plain, message))
+                    if stream == "sensors":
+                        inputs = config.models[name].inputs
+                        cached = [key for key in plain if (name, key) in result.cached]
+                        samples = [key for key in cached if inputs[key].config.kind == "sample"]
+                        amendments.note((name, entity), message, plain, samples)
         for kind, name, entity, each in parts:
             found.setdefault((kind, name), []).append((line, entity, each))
         unread += not parts and len(routed) == known
+    amendments.empty_replaced()
     for kind, name, line, entity, plain, message in routed:
         if plain:
             own = Message(message.topic, encode_json(plain), message.at)

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -106,10 +106,7 @@ class WithDerived(Wrapper):
         return [self.inner.forecast(state[0], step), memory, values]
 
     def first_passage(self, state: State, event: EventConfig, steps: Sequence[Step]) -> Passage:
-        state, derived = list(state), list(steps)
-        for place, step in enumerate(steps):
-            state[1], state[2], derived[place] = self._derive(state, step)
-        return self.inner.first_passage(state[0], event, derived)
+        return self.inner.first_passage(state[0], event, list(self.inner_steps(state, steps)))
 
     def passage_bytes(self, event: EventConfig) -> int:
         if not self.inner.temporal:
@@ -117,6 +114,13 @@ class WithDerived(Wrapper):
                 f"a {self.config.family} model has no dynamics: only its derived inputs age with time"
             )
         return super().passage_bytes(event)
+
+    def inner_steps(self, state: State, steps: Iterable[Step]) -> Iterator[Step]:
+        """What the inner model is given for each of the steps that follow a state."""
+        state = list(state)
+        for step in steps:
+            state[1], state[2], derived = self._derive(state, step)
+            yield derived
 
     def _derive(self, state: State, step: Step) -> tuple[Floats, Floats, Step]:
         memory, elapsed = state[1], step.elapsed

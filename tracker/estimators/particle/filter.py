@@ -114,8 +114,8 @@ class ParticleFilter(Estimator[Cloud]):
 
     def lacks(self) -> dict[Capability, str]:
         lacking = super().lacks()
-        if not self.config.vitals:
-            lacking["fit"] = "unless it models 'vitals'"
+        if self.config.robot:
+            lacking["fit"] = "if it models a 'robot'"
         if not self.site_maps():
             lacking["draw"] = "unless it models a 'robot'"
         return lacking

@@ -12,6 +12,7 @@ from tracker.estimators.kalman import KalmanConfig, KalmanFilter
 from tracker.estimators.kalman.tuning import KalmanTuning
 from tracker.estimators.particle.config import ParticleConfig
 from tracker.estimators.particle.filter import ParticleFilter
+from tracker.estimators.particle.python_tuning import PythonTuning
 from tracker.estimators.protocol import Step
 from tracker.estimators.tuning import FilterTrace, Place, Tuning
 from tracker.models.censoring import NumericInput
@@ -22,10 +23,9 @@ _GATE = 6.0
 
 def particle_tuning(model: ParticleFilter) -> Tuning[Any]:
     """That of whichever kind of model it is."""
-    if model.config.vitals is None:
-        kind = "robot" if model.config.robot else "custom"
-        raise TrackerError(f"a {kind!r} particle model cannot be fitted; only 'vitals' can")
-    return VitalsTuning(model.config)
+    if model.config.robot:
+        raise TrackerError("a 'robot' particle model cannot be fitted; 'vitals' and 'custom' ones can")
+    return PythonTuning(model.config) if model.config.custom else VitalsTuning(model.config)
 
 
 class VitalsTuning(Tuning[Any]):

@@ -42,19 +42,25 @@ def settle(objective: Objective, found: Found, free: Mask, iterations: int) -> t
     space = objective.space
     if not (weak := loose(space, found, free)).any():
         return found, []
-    alone = weak & (np.diag(found.information) < _LOOSE**-2)
-    groups = _groups(found, weak & ~alone, free)
+    groups = _groups(found, weak & (np.diag(found.information) >= _LOOSE**-2))
+    alone = weak & [all(index not in group for group in groups) for index in range(space.size)]
     x, top, notes, idle = found.x, objective.total(found.x), [], []
 
     def allowed(trial: Floats) -> bool:
         return objective.total(trial) > top - _ALLOWED
+
+    def vanishes(index: int) -> bool:
+        """Whether a noise may as well be 0, if need be with the others making up for it."""
+        axis = np.arange(space.size) == index
+        least = x - 3 * DECADE * axis
+        return allowed(least) or allowed(climb(objective, least, 2, free & space.noises & ~axis).x)
 
     held = np.zeros(space.size, bool)
     for index in np.flatnonzero(alone).tolist():
         tunable, axis = space.tunables[index], np.eye(space.size)[index]
         start = x - x[index] * axis
         limit = _edge(allowed, x, axis) if space.noises[index] else None
-        if limit is not None and (tunable.sensors or not allowed(start)) and allowed(x - 3 * DECADE * axis):
+        if limit is not None and (tunable.sensors or not allowed(start)) and vanishes(index):
             # Too small a noise gives false certainty, and one that the data allow can do little harm.
             x, held[index] = limit, True
             value = as_written(tunable, space.values(x)[index])
@@ -91,13 +97,13 @@ def _edge(allowed: Callable[[Floats], bool], x: Floats, axis: Floats) -> Floats 
     return x + low * axis
 
 
-def _groups(found: Found, entangled: Mask, free: Mask) -> list[list[int]]:
+def _groups(found: Found, entangled: Mask) -> list[list[int]]:
     """The sets of numbers that can make up for one another."""
     spread = covariance(found)
     errors, pairs = np.sqrt(np.diag(spread)), []
     for index in np.flatnonzero(entangled).tolist():
-        links = np.abs(spread[index]) / (errors * errors[index]) * free
-        partners = np.flatnonzero(links >= min(0.8, np.sort(links)[-2:][0]))
-        pairs.append([str(each) for each in (index, *partners.tolist())])
+        links = np.abs(spread[index]) / (errors * errors[index]) * entangled
+        if len(partners := np.flatnonzero(links >= max(0.3, min(0.8, np.sort(links)[-2:][0])))) > 1:
+            pairs.append([str(each) for each in partners.tolist()])
     groups = {tuple(sorted(map(int, connected(pair[0], pairs)))) for pair in pairs}
     return [list(group) for group in sorted(groups)]

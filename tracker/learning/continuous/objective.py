@@ -126,7 +126,19 @@ class Objective:
         return found
 
     def slopes(self, x: Floats, at: Terms, free: Sequence[int]) -> tuple[Floats, Floats]:
-        """The gradient and the information in the `free` coordinates, from one pass for each.
+        """The gradient and the information in the `free` coordinates, from a pass or two for each."""
+        gradient, roots = self._differences(x, at, free, _WIDE_NUDGE if self.tuning.rough else _NUDGE)
+        return gradient, roots @ roots.T
+
+    def information_beyond_jitter(self, x: Floats, at: Terms, free: Sequence[int]) -> Floats:
+        """A rough likelihood's jitter passes for information, unless two differences must agree on it."""
+        first, second = (self._differences(x, at, free, _WIDE_NUDGE * wider)[1] for wider in (0.8, 1.3))
+        shared, jitter = first @ second.T, np.sqrt(np.sum((first - second) ** 4, axis=1))
+        sizes, axes = np.linalg.eigh((shared + shared.T) / 2 - np.diag(jitter))
+        return np.asarray(axes * np.maximum(sizes, 0.0) @ axes.T)
+
+    def _differences(self, x: Floats, at: Terms, free: Sequence[int], size: float) -> tuple[Floats, Floats]:
+        """The gradient, and a root of the information.
 
         A term about one normal number gives its Fisher information. Any other gives the outer product of
         its gradient (Berndt, Hall, Hall and Hausman 1974), which a large error would overstate.
@@ -135,7 +147,7 @@ class Objective:
         scale = np.sqrt(at.weights * np.minimum(1.0, np.where(normal, at.gates, 4.0) / (at.squares + 1e-300)))
         roots = np.zeros((len(free), len(normal) + normal.sum()))
         for row, index in enumerate(free):
-            nudge = (_WIDE_NUDGE if self.tuning.rough else _NUDGE) * (np.arange(len(x)) == index)
+            nudge = size * (np.arange(len(x)) == index)
             high = self.terms(x + nudge)
             low = self.terms(x - nudge) if self.tuning.rough or not high else None
             if not (width := nudge[index] * (bool(high) + bool(low))):
@@ -151,4 +163,4 @@ class Objective:
             gradient[row] = slopes[smooth] @ at.weights[smooth]
             roots[row, : len(normal)] = np.where(smooth, shifts * scale, 0.0)
             roots[row, len(normal) :] = np.where(smooth, widenings * np.sqrt(2 * at.weights), 0.0)[normal]
-        return gradient, roots @ roots.T
+        return gradient, roots

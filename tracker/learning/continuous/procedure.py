@@ -81,12 +81,14 @@ class Procedure:
         """A good place to search from. It also settles which approximation of the model is used."""
         zero, whole = np.zeros(self.space.size), self._checked(runs)
         few = at_most(runs, max(_FEWEST_STEPS, int(_EXPLORED * self.tuning.most_steps)))
+        self._progress("Comparing places to start from")
         x = explore(part := self.objective(few), zero)
         if other := self.tuning.alternative():
+            usable = whole.total(x) > -math.inf
             first, self.tuning, top = self.tuning, other, part.total(x)
             rival = self.objective(few)
             found = climb(rival, max(x, slide(rival, zero, self.space.noises), key=rival.total), 8)
-            if rival.total(found.x) > top + 0.02 * part.readings:
+            if not usable or rival.total(found.x) > top + 0.02 * part.readings:
                 return found.x
             self.tuning = first
         return max(x, slide(whole, zero, self.space.noises), key=whole.total)

@@ -147,9 +147,7 @@ def _run(
         known = ~np.isnan(truth[rows])
         labels[name][(np.cumsum(sizes) - 1)[places][known]] = truth[rows][known]
     if isinstance(model, WithDerived):
-        state = model.start()
-        for place, step in enumerate(steps):
-            state[1], state[2], steps[place] = model._derive(state, step)
+        steps = list(model.inner_steps(model.start(), steps))
     return EntityRun(steps, np.repeat(sources, sizes), labels)
 
 

@@ -141,4 +141,9 @@ def maximise(
         if not found.converged or (x := escape(objective, found.x, flat)) is found.x:
             break
         found = climb(objective, x, iterations, free, progress=progress)
+    if objective.tuning.rough and (terms := objective.terms(found.x)):
+        moving = np.arange(len(x)) if free is None else np.flatnonzero(free)
+        found.information[np.ix_(moving, moving)] = objective.information_beyond_jitter(
+            found.x, terms, moving.tolist()
+        )
     return found
