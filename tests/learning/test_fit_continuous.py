@@ -51,7 +51,7 @@ def likeliest(columns):
 
 @pytest.mark.parametrize("guess", [1e-4, 1e3])
 def test_the_maximum_of_the_joint_gaussian_is_found_from_far_away(tmp_path, guess):
-    columns = walk(120, noise=0.2)
+    columns = walk(80, noise=0.2)
     config, summary = learnt(tmp_path, columns, LEVEL | {"inputs": {"y": {"sd": guess, "measures": "x"}}})
     found = config["components"]["x"]["wander"], config["inputs"]["y"]["sd"]
     assert found == pytest.approx(likeliest(columns), rel=0.01)
@@ -69,7 +69,7 @@ def test_a_noise_that_may_be_zero_is_named_and_not_made_tiny(tmp_path, seed):
 def test_numbers_that_nothing_bears_on_or_that_trade_off_are_named(tmp_path):
     inputs = {"y": {"sd": 1, "measures": {"a": 1, "b": 1}}}
     start = {"family": "kalman", "components": dict.fromkeys("abc", WALK), "inputs": inputs}
-    config, summary = learnt(tmp_path, walk(2000), start)
+    config, summary = learnt(tmp_path, walk(1000), start)
     assert "keep their values: components.c.wander." in summary
     assert config["components"]["c"] == WALK
     assert "only in combination" in summary
@@ -98,7 +98,9 @@ def test_labels_give_a_gain_that_readings_cannot(tmp_path):
     columns["y"] *= 3
     columns["x"][np.arange(1000) % 10 > 0] = np.nan
     start = LEVEL | {"inputs": {"y": {"sd": 1, "measures": {"x": 1.5}}}}
-    assert "only in combination" in learnt(tmp_path, columns, start)[1]
+    config, summary = learnt(tmp_path, columns, start)
+    assert "only in combination" in summary
+    assert 0.1 < config["inputs"]["y"]["measures"]["x"] < 10
     config, summary = learnt(tmp_path, columns, start, label="x")
     assert config["inputs"]["y"]["measures"]["x"] == pytest.approx(3, rel=0.03)
     assert config["table"]["labels"] == {"x": "x"}

@@ -159,9 +159,8 @@ class WithDerived(Wrapper):
         return [self.inner.convert(state[0], inner), memory, values]
 
     def smooth(self, steps: Sequence[Step], start: State | None = None) -> Sequence[Beliefs]:
-        state, derived = list(start or self.start()), PackedSteps()
-        for step in steps:
-            state[1], state[2], inner = self._derive(state, step)
+        derived = PackedSteps()
+        for inner in self.inner_steps(start or self.start(), steps):
             derived.append(inner)
         return super().smooth(derived, start)
 

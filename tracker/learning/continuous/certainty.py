@@ -23,14 +23,15 @@ def covariance(found: Found) -> Floats:
     return result
 
 
+def _errors(space: Space, found: Found, free: Mask) -> tuple[Floats, Floats]:
+    """The standard errors of the coordinates, and of the numbers themselves."""
+    spread, jacobian = covariance(found) * np.outer(free, free), space.jacobian(found.x)
+    return np.sqrt(np.diag(spread)), np.sqrt(np.abs(np.diag(jacobian @ spread @ jacobian.T)))
+
+
 def loose(space: Space, found: Found, free: Mask) -> Mask:
     """The numbers that are not pinned down, when the others may make up for them."""
-    spread, jacobian, sizes = (
-        covariance(found) * np.outer(free, free),
-        space.jacobian(found.x),
-        space.sizes(found.x),
-    )
-    own, errors = np.sqrt(np.diag(spread)), np.sqrt(np.abs(np.diag(jacobian @ spread @ jacobian.T)))
+    (own, errors), sizes = _errors(space, found, free), space.sizes(found.x)
     # A number near zero is pinned down if its error is small beside its start, whatever its logarithm does.
     flat = (own > 3) & space.signed
     result: Mask = free & (own > _LOOSE) & ((sizes == 0) | (errors > _LOOSE * sizes) | flat)
@@ -42,8 +43,12 @@ def settle(objective: Objective, found: Found, free: Mask, iterations: int) -> t
     space = objective.space
     if not (weak := loose(space, found, free)).any():
         return found, []
-    groups = _groups(found, weak & (np.diag(found.information) >= _LOOSE**-2))
-    alone = weak & [all(index not in group for group in groups) for index in range(space.size)]
+    own, errors = _errors(space, found, free)
+    vague = (own > _LOOSE) | (errors > _LOOSE * np.abs(space.values(found.x)))
+    groups = _groups(found, vague & (np.diag(found.information) >= _LOOSE**-2))
+    groups = [group for group in groups if weak[group].any()]
+    grouped = np.isin(np.arange(space.size), [index for group in groups for index in group])
+    alone, weak = weak & ~grouped, weak | grouped
     x, top, notes, idle = found.x, objective.total(found.x), [], []
 
     def allowed(trial: Floats) -> bool:
@@ -81,8 +86,10 @@ def settle(objective: Objective, found: Found, free: Mask, iterations: int) -> t
         names = ", ".join(space.tunables[index].name for index in group)
         notes.append(f"The data pin these down only in combination, so they stay near their start: {names}.")
     if (weak & ~held).any():
-        again = climb(objective, x, iterations, free & ~held, anchored=weak)
-        x = again.x
+        # The way back may be a curved valley, so the search also sets out afresh from the start.
+        starts = [x, np.where(grouped, 0.0, x)] if groups else [x]
+        ends = [climb(objective, start, iterations, free & ~held, anchored=weak) for start in starts]
+        x = max(ends, key=lambda end: end.score).x
     return Found(x, objective.total(x), found.information, found.converged), notes
 
 
