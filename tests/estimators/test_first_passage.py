@@ -102,6 +102,7 @@ def test_a_walk_on_a_log_scale_doubles_as_often_as_it_halves_and_never_reaches_z
         assert curve(model, 1, **condition).chance == pytest.approx(exact, abs=0.01)
     assert (curve(model, 1e6, below=0).chance, curve(model, 1, above=0).chance) == (0, 1)
     assert times(model, 1e6, below=-1) == [None] * 3
+    assert times(model, 1e6, above=-1) == [0] * 3
 
 
 def test_a_certain_course_arrives_at_one_time_or_never():
@@ -151,8 +152,9 @@ def test_a_variable_that_swings_too_fast_for_the_horizon_is_refused_unless_that_
         events = {"e": {"variable": "y", "above": 4, "within": "1d"}}
         return Config.model_validate({"models": {"m": kalman(*components, events=events)}})
 
-    with pytest.raises(ValueError, match=r"swings too fast .* try \d.* (s|min) or less"):
+    with pytest.raises(ValueError, match=r"swings too fast .* try \d.* (s|min) or less") as caught:
         build(REVERTING)
+    assert caught.value.errors()[0]["ctx"]["error"].path == ("events", "e", "within")
     model = build(REVERTING | {"sd": 0.01}, WALK | {"per": "1d"}).models["m"]
     assert curve(model, 86400, above=1).chance == pytest.approx(2 * norm.sf(1), abs=0.02)
 
@@ -197,6 +199,8 @@ def test_a_vital_that_may_have_jumped_is_not_taken_for_one_normal():
 def test_a_bounded_vital_reaches_its_bound_and_never_passes_it():
     model = build_estimator(VITAL | {"vitals": {"y": VITAL["vitals"]["y"] | {"max": 51}}})
     assert curve(model, 2, above=51).chance == 0
+    with pytest.raises(Invalid, match="y stops at 51, so it is never above 51"):
+        model.passage_bytes(EventConfig(variable="y", above=51, within=2))
     assert curve(model, 2, above=50.999, below=52).chance == pytest.approx(reverting_passage(1, 2), abs=0.015)
 
 

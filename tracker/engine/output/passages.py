@@ -78,7 +78,7 @@ def passage_bytes(estimator: Estimator[Any]) -> int:
         if event.within:
             try:
                 total += estimator.passage_bytes(event) * (1 + event.time_until)
-            except TrackerError as error:
+            except (Invalid, TrackerError) as error:
                 raise Invalid(str(error), "events", name, "within") from None
     return total
 

@@ -32,7 +32,7 @@ from tracker.estimators.protocol import (
 )
 from tracker.models.axes import LINE, LOGARITHM
 from tracker.models.censoring import CensoredNumber
-from tracker.models.passage.curve import Passage, never
+from tracker.models.passage.curve import Passage, never, require_reach
 from tracker.models.passage.linear import LinearPassages
 from tracker.models.scale import Scale
 from tracker.numerics.types import Floats
@@ -216,6 +216,8 @@ class KalmanFilter(Estimator[Floats]):
         )
 
     def passage_bytes(self, event: EventConfig) -> int:
+        if self.variables[event.variable].axis is LOGARITHM:
+            require_reach(event.variable, event.interval, (0.0, math.inf))
         return self._passages.plan(event).work_bytes()
 
     @cached_property

@@ -27,7 +27,7 @@ from tracker.estimators.protocol import Beliefs, Gauge, Input, Step, Variable
 from tracker.models.continuous import ContinuousModel, Controls, Readout, Transition, element
 from tracker.models.noise import NoisyReadout, SensorNoise
 from tracker.models.observations import ABSURD_JUMP, absurd_reading
-from tracker.models.passage.curve import Passage, never
+from tracker.models.passage.curve import Passage, never, require_reach
 from tracker.models.passage.linear import LinearPassages
 from tracker.models.scale import Scale
 from tracker.numerics.gaussian import STANDARD
@@ -240,6 +240,7 @@ class Vitals(Model):
 
     def passage_bytes(self, event: EventConfig) -> int:
         """A belief seldom fills more than three pools."""
+        require_reach(event.variable, event.interval, self._bounds[event.variable])
         return 3 * self._passages[event.variable].plan(event).work_bytes()
 
     def scratch_bytes(self, count: int) -> int:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tracker.errors import Invalid
 from tracker.numerics.types import Floats
 
 TIMED_STEPS = 32
@@ -44,6 +45,18 @@ class Passage(NamedTuple):
             return None
         piece = slice(max(after - 1, 0), after + 1)
         return float(np.interp(level, self.chances[piece], self.seconds[piece]))
+
+
+def require_reach(name: str, span: tuple[float, float], bounds: tuple[float, float]) -> None:
+    """Raises `Invalid` for a range that a variable's bounds keep it out of, such as below a `min` of 0."""
+    if span[1] <= bounds[0]:
+        raise Invalid(
+            f"{name} stops at {bounds[0]:g}, so it is never below {span[1]:g}; raise 'below' a little"
+        )
+    if span[0] >= bounds[1]:
+        raise Invalid(
+            f"{name} stops at {bounds[1]:g}, so it is never above {span[0]:g}; lower 'above' a little"
+        )
 
 
 def never(steps: Sequence[Any]) -> Passage:

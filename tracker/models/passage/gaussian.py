@@ -42,7 +42,7 @@ def gaussian_passage(
     chances = _enter(
         mean, covariance, bridge, float(span[0]), float(span[1]), timed, order, normals, exponentials
     )
-    if not timed:
+    if not timed or np.isinf(span).all():
         return Passage(np.array([0.0, horizon]), chances[::steps])
     places, chances = _sharpened(chances, mean, np.sqrt(covariance.diagonal().clip(0)), span)
     return Passage(places * (horizon / steps), chances)
