@@ -39,7 +39,7 @@ PUBLIC = {
     },
     "Scoring and simulation": {
         "tracker.calibration": "score_categorical score_continuous",
-        "tracker.simulation": "simulate",
+        "tracker.simulation": "simulate simulate_table",
     },
 }
 MEMBERS = {

@@ -9,7 +9,7 @@ from tracker.engine.ingest.commands import Command
 from tracker.estimators import InputConfig, ModelConfig
 from tracker.schemas import Schema, json_schema
 from tracker.schemas.config import section_schema
-from tracker.simulation.stream import SimulationConfig
+from tracker.simulation.worlds import SimulationConfig
 
 UNITS = {"d": 86_400, "h": 3600, "min": 60, "s": 1}
 BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}

@@ -39,13 +39,13 @@ def assert_drawn_from(counts, chances):
         "bayes": "fit smooth sample rank",
         "hmm": "fit smooth sample rank",
         "smoothed hmm": "fit smooth sample rank",
-        "room": "smooth",
+        "room": "smooth sample",
         "network": "fit smooth sample rank",
-        "kalman": "fit smooth rank",
-        "ensemble": "fit smooth",
-        "derived samples": "fit smooth rank",
-        "vitals": "fit",
-        "robot": "draw",
+        "kalman": "fit smooth sample rank",
+        "ensemble": "fit smooth sample",
+        "derived samples": "fit smooth sample rank",
+        "vitals": "fit sample",
+        "robot": "sample draw",
     }.items(),
 )
 def test_a_model_has_these_capabilities_and_names_its_family_for_the_rest(name, capabilities):
@@ -211,11 +211,11 @@ def test_a_correlated_input_is_read_once_in_its_correlation_time():
 def test_a_network_draws_its_joint_and_hides_its_causes():
     model = build_estimator({"family": "network", **NETWORK})
     samples = [drawn(model, 1, seed)[0] for seed in range(600)]
-    for truth, readings in samples:
+    for truth, readings, _ in samples:
         assert readings.keys() == {"x", "flag"}
         assert (model.inputs["x"].parse(readings["x"]), readings["flag"]) == (truth["level"], truth["flag"])
     chances = {("no", "low"): 0.63, ("no", "high"): 0.07, ("yes", "low"): 0.12, ("yes", "high"): 0.18}
-    assert_drawn_from(Counter((truth["ill"], truth["level"]) for truth, _ in samples), chances)
+    assert_drawn_from(Counter((truth["ill"], truth["level"]) for truth, *_ in samples), chances)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 
 from tests.estimators.plugin.coins import Scale
 from tracker.errors import TrackerError
-from tracker.estimators import Fitter, Gauge, Sample, Unsupported, normal_belief
+from tracker.estimators import Estimator, Fitter, Gauge, Sample, Unsupported, normal_belief
 from tracker.estimators.capabilities import SiteMap, Whereabouts
 from tracker.estimators.checks import NonConforming, check_estimator
 from tracker.estimators.wrapper import Wrapper
@@ -33,6 +33,14 @@ def keeping(extra):
         return [*moved, extra(state[2:])], log_likelihood
 
     return step
+
+
+def weighing(noise=0.5, bias=0.0):
+    def sample(self, steps, random):
+        mass = random.normal(10, 2)
+        return (Sample({"mass": mass}, {"grams": random.normal(mass + bias, noise)}) for _ in steps)
+
+    return sample
 
 
 BROKEN = {
@@ -71,9 +79,12 @@ BROKEN = {
         "smoothing",
         {"smooth": lambda _, s: [{"mass": normal_belief(10, 2)}] * len(s)},
     ),
-    "overconfident filter": (
+    "overconfident filter": ("calibration", {"sample": weighing(noise=1.2)}),
+    "underconfident filter": ("calibration", {"sample": weighing(noise=0.1)}),
+    "biased filter": ("calibration", {"sample": weighing(bias=0.15)}),
+    "truth of something else": (
         "sampling",
-        {"sample": lambda _, steps, r: (Sample({"mass": 10}, {"grams": r.normal(10, 2)}) for _ in steps)},
+        {"sample": lambda _, steps, r: (Sample({"size": 10}, {"grams": 10}) for _ in steps)},
     ),
     "unreadable samples": (
         "sampling",
@@ -125,8 +136,17 @@ def test_a_wrapper_may_not_hide_its_members_cost(hiding):
 
 
 def test_a_model_that_cannot_sample_needs_readings():
-    with pytest.raises(Unsupported, match="the room family cannot be simulated"):
-        check_estimator({"family": "room"})
+    with pytest.raises(Unsupported, match="the scale family cannot be simulated"):
+        check_estimator(type("Silent", (Scale,), {"sample": Estimator.sample})(CONFIG))
+    with pytest.raises(TrackerError, match="draws no readings of its own"):
+        check_estimator({"family": "logit", "variable": "ill", "inputs": {"x": {"at": [0], "adds": [1]}}})
+
+
+def test_a_cautious_model_may_be_too_unsure_but_never_too_sure():
+    unsure, sure = (type("Off", (Scale,), {"sample": weighing(noise)})(CONFIG) for noise in (0.1, 1.2))
+    assert "calibration" in check_estimator(unsure, cautious=True)
+    with pytest.raises(NonConforming, match=r"mass was in its 90% interval for \d+ of 200 entities"):
+        check_estimator(sure, cautious=True)
 
 
 def test_readings_that_name_no_input_are_refused():

@@ -125,8 +125,8 @@ def test_a_bad_setting_is_refused_before_the_first_message(edited, old, new, mes
 
 
 def test_a_scenario_without_a_simulation_or_a_model_to_draw_from_says_so(scenarios):
-    with pytest.raises(TrackerError, match=r"has no simulation\.yaml.*the room family cannot be simulated"):
-        simulate(scenarios / "room", start=START)
+    with pytest.raises(TrackerError, match=r"has no simulation\.yaml.*family cannot be simulated where"):
+        simulate(scenarios / "spam", start=START)
     with pytest.raises(TrackerError, match="--every has no use"):
         simulate(scenarios / "ward", start=START, every=5)
 
@@ -135,7 +135,7 @@ def test_a_scenario_without_a_simulation_or_a_model_to_draw_from_says_so(scenari
 def test_a_config_is_drawn_from_and_its_beliefs_are_calibrated(tmp_path, caplog):
     (config := tmp_path / "pumps.yaml").write_text("""
         models:
-          hall: {family: room}
+          hall: {family: logit, variable: busy, inputs: {noise: {at: [0, 1], adds: [0, 1]}}}
           pump:
             family: hmm
             variable: worn

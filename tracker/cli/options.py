@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
+from tracker.base.files import file_errors
 from tracker.base.scenarios import scenario_names
 from tracker.base.times import parse_duration
 from tracker.errors import TrackerError
@@ -24,6 +25,15 @@ def seconds_in(text: str) -> float:
     if seconds < 0:
         raise typer.BadParameter("a duration cannot be negative")
     return seconds
+
+
+def require_free(out: Path, inputs: list[Path], force: bool) -> None:
+    """Refuses an `--out` that is one of the inputs, or without `force` any file that exists."""
+    with file_errors(out):
+        if out.exists() and any(path.exists() and path.samefile(out) for path in inputs):
+            raise TrackerError(f"{out} is the input; give --out another name")
+        if out.is_file() and not force:
+            raise TrackerError(f"{out} exists; add --force to replace it")
 
 
 def complete_scenario(incomplete: str) -> list[str]:

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tracker.base.files import file_errors
-from tracker.cli.options import ConfigArgument
+from tracker.cli.options import ConfigArgument, require_free
 from tracker.errors import TrackerError
 
 if TYPE_CHECKING:
@@ -58,18 +57,10 @@ def replay(
             raise TrackerError("--smooth needs --out TABLE, since events say what was believed at the time")
         _print_events(config, file, model, skip)
     else:
-        _require_free(out, [file, Path(config)], force)
+        require_free(out, [file, Path(config)], force)
         _write_table(config, file, model, skip, out, smooth)
     if bad_lines:
         raise TrackerError(f"{file}: lines skipped because they hold no message: {bad_lines:,}")
-
-
-def _require_free(out: Path, inputs: list[Path], force: bool) -> None:
-    with file_errors(out):
-        if out.exists() and any(path.exists() and path.samefile(out) for path in inputs):
-            raise TrackerError(f"{out} is the input; give --out another name")
-        if out.is_file() and not force:
-            raise TrackerError(f"{out} exists; add --force to replace it")
 
 
 def _print_events(config: str, file: Path, model: str | None, skip: Skip) -> None:

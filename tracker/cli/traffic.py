@@ -1,10 +1,10 @@
 """`tracker simulate`, `record` and `watch`: clients of the broker other than the service."""
 
+import math
 import sys
 import time
 from collections.abc import Coroutine
 from contextlib import AbstractContextManager, nullcontext
-from itertools import takewhile
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Annotated, Any
 
@@ -24,6 +24,7 @@ from tracker.cli.options import (
     VersionOption,
     complete_scenario,
     find_broker,
+    require_free,
     seconds_in,
 )
 from tracker.errors import TrackerError
@@ -56,7 +57,15 @@ def simulate(
         ),
     ],
     broker: BrokerOption = DEFAULT_BROKER,
-    out: OutOption = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            "--out",
+            "-o",
+            metavar="FILE",
+            help="Write a .csv or .parquet table, or else a recording: - is standard output, .gz is gzipped.",
+        ),
+    ] = None,
     duration: DurationOption = None,
     seed: SeedOption = 0,
     entities: Annotated[
@@ -70,6 +79,14 @@ def simulate(
     ] = None,
     start: Annotated[
         str | None, typer.Option(metavar="TIME", help="The first stamp. Default: now; in a file, 2026-01-01.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="Simulate only this model.")] = None,
+    control: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Hold a control at a value. Repeatable.")
+    ] = None,
+    controls: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Take the controls and times of a table or a recording."),
     ] = None,
     force: ForceOption = False,
     mqtt_version: VersionOption = "auto",
@@ -88,12 +105,32 @@ def simulate(
         raise TrackerError(f"--start: {error}") from None
     if first is None:
         first = FILE_START if out else time.time()
-    if duration is None and out:
-        duration = FILE_DURATION
-    messages = simulation.simulate(scenario, start=first, seed=seed, entities=entities, every=every)
-    if duration is not None:
-        end = first + duration
-        messages = takewhile(lambda message: message.at is not None and message.at <= end, messages)
+    if duration is None:
+        duration = FILE_DURATION if out and not controls else math.inf
+    constants = {}
+    for text in control or ():
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise TrackerError(f"--control takes NAME=VALUE, and not {text!r}")
+        constants[name.strip()] = value
+    plan: dict[str, Any] = {
+        "start": first,
+        "seed": seed,
+        "entities": entities,
+        "every": every,
+        "duration": duration,
+    }
+    plan |= {"model": model, "constants": constants, "controls": controls}
+    if out and controls:
+        require_free(out, [controls], force=True)
+    if out and out.suffix.lower() in (".csv", ".parquet"):
+        from tracker.tables.writing import create_table
+
+        require_free(out, [], force)
+        with create_table(out) as save:
+            save(simulation.simulate_table(scenario, **plan))
+        return
+    messages = simulation.simulate(scenario, **plan)
     if out:
         with _output(out, force) as file:
             file.writelines(map(format_message, messages))

@@ -204,6 +204,10 @@ class PublishConfig(Section):
     """With `on_change`, any smaller change goes out this long after the last posterior."""
 
 
+TRUE = "true_"
+"""Begins the name of a column of labels, where readings have their variable's own name."""
+
+
 class TableConfig(Section):
     """Which columns of a table mean what, where their names do not say."""
 
@@ -216,7 +220,7 @@ class TableConfig(Section):
     entity: str | None = None
     """The column that says whose row it is."""
     labels: dict[str, str] = Field(default_factory=dict)
-    """Variable → the column that holds its true value."""
+    """Variable → the column that holds its true value; by default `true_NAME`, or else `NAME`."""
 
 
 class ModelConfig(Section):

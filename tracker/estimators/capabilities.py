@@ -36,6 +36,8 @@ class Sample(NamedTuple):
     """Each variable's true state or value."""
     readings: Mapping[str, Any]
     """What some of the inputs read."""
+    before: float = 0.0
+    """For readings that come between two steps, the seconds until the later one. They need no truth."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,9 +5,10 @@ Each check is a function whose docstring states its rule, and which yields what 
 
 import json
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import fields
-from itertools import count, cycle, islice
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,12 @@ from tracker.base.packing import pack, unpack
 from tracker.base.times import YEAR
 from tracker.config.model import EventConfig
 from tracker.errors import Conflict, Invalid, TrackerError
-from tracker.estimators.capabilities import Capability, Sample
+from tracker.estimators.capabilities import Capability
+from tracker.estimators.coverage import ClaimCount, claims, track_draws
 from tracker.estimators.fitting import Request
 from tracker.estimators.protocol import QUANTILES, Beliefs, Estimator, Gauge, Step
 from tracker.estimators.registry import build_estimator
+from tracker.estimators.sampling import Moment, draw_entity
 from tracker.estimators.stepper import steps_of
 from tracker.estimators.wrapper import Wrapper
 
@@ -27,8 +30,10 @@ Reading = Mapping[str, object]
 Problems = Iterator[str]
 
 _START = 1_767_225_600.0
-_SHORT, _LONG, _ENTITIES = 20, 400, 200
-"""Readings in most checks, readings in which a state must stop growing, and entities that are simulated."""
+_BRIEF, _SHORT, _LONG = 5, 20, 400
+"""Readings of each simulated entity, in most checks, and in which a state must stop growing."""
+_FALSE_ALARMS = 1e-3
+"""At most the chance that a calibrated model fails the check of that."""
 
 
 class NonConforming(AssertionError):
@@ -36,21 +41,33 @@ class NonConforming(AssertionError):
 
 
 def check_estimator(
-    model: Estimator[Any] | Mapping[str, Any], readings: Sequence[Reading] = (), *, every: float = 1.0
+    model: Estimator[Any] | Mapping[str, Any],
+    readings: Sequence[Reading] = (),
+    *,
+    every: float = 1.0,
+    entities: int = 200,
+    cautious: bool = False,
 ) -> list[str]:
     """Runs the checks that suit a model's capabilities, and returns their names. Raises `NonConforming`.
 
     `model` is an estimator, or one model's section of a config. `readings` are plausible ones, as messages
-    would hold them; they are repeated as needed, `every` so many seconds. A model that can sample needs none.
+    would hold them; they are repeated as needed, `every` so many seconds. A model that draws its own needs
+    none, but takes its controls from them. Calibration is judged on so many simulated `entities`, and more
+    find smaller faults. A `cautious` model, such as one that tempers its evidence, may be less sure than it
+    could be.
     """
     model = model if isinstance(model, Estimator) else build_estimator(model)
+    trial, failures, cause = _Trial(model, readings, every, entities, cautious), [], None
+    if entities < 1:
+        raise TrackerError("calibration needs at least one entity")
     if not readings:
         model.require("sample")
+        if set(model.given_inputs()) == model.inputs.keys() and not trial.moments(1)[0].readings:
+            raise TrackerError("this model draws no readings of its own, so give it some")
     elif not any(reading.keys() & model.inputs.keys() for reading in readings):
         raise TrackerError(
             f"no reading names an input ({', '.join(model.inputs)}), so little would be checked"
         )
-    trial, failures, cause = _Trial(model, readings, every), [], None
     checks = [check for check, needs in _CHECKS.items() if needs is None or needs in model.capabilities]
     for check in checks:
         try:
@@ -64,29 +81,29 @@ def check_estimator(
     return [check.__name__[1:] for check in checks]
 
 
+@dataclass(frozen=True)
 class _Trial:
     """A model with readings for it."""
 
-    def __init__(self, model: Estimator[Any], readings: Sequence[Reading], every: float) -> None:
-        self.model, self._readings, self._every = model, readings, every
+    model: Estimator[Any]
+    readings: Sequence[Reading]
+    every: float
+    entities: int
+    cautious: bool
 
-    def samples(self, length: int, seed: int = 0) -> list[Sample]:
-        steps = (Step(self._every * bool(i), ts=_START + i * self._every, key=i) for i in count())
-        drawn = islice(self.model.sample(steps, np.random.default_rng(seed)), length)
-        return [Sample(truth, dict(filter(self._is_kept, readings.items()))) for truth, readings in drawn]
+    def timed(self, length: int, names: Collection[str]) -> Iterator[tuple[float, Reading]]:
+        """Times, with what the readings hold of these inputs."""
+        for i, reading in zip(range(length), cycle(self.readings or [{}]), strict=False):
+            yield _START + i * self.every, {name: reading[name] for name in names if name in reading}
 
-    def _is_kept(self, reading: tuple[str, object]) -> bool:
-        """A sound draw may fall outside its input's valid range, and the engine would reject it."""
-        try:
-            if source := self.model.inputs.get(reading[0]):
-                source.parse(reading[1])
-        except ValueError:
-            return False
-        return True
+    def moments(self, length: int) -> list[Moment]:
+        given = self.timed(length, self.model.given_inputs())
+        return list(draw_entity(self.model, given, np.random.default_rng(0)))
 
-    def steps(self, length: int = _SHORT, key: int = 0, readings: Sequence[Reading] = ()) -> list[Step]:
-        readings = readings or self._readings or [sample.readings for sample in self.samples(length)]
-        timed = zip((_START + i * self._every for i in range(length)), cycle(readings))
+    def steps(self, length: int = _SHORT, key: int = 0) -> list[Step]:
+        timed = (
+            self.timed(length, self.model.inputs) if self.readings else (m[:2] for m in self.moments(length))
+        )
         return [step for steps in steps_of(self.model, timed, key) for step in steps]
 
     def run(self, steps: Iterable[Step], key: int = 0) -> Iterator[Any]:
@@ -306,31 +323,34 @@ def _smoothing(trial: _Trial) -> Problems:
 
 
 def _sampling(trial: _Trial) -> Problems:
-    """`sample` draws on its generator alone, and the filter is not overconfident about what it draws."""
-    model = trial.model
-    if trial.samples(5) != trial.samples(5):
+    """`sample` draws on its generator alone, and gives each variable's truth and readings of its inputs."""
+    model, moments = trial.model, trial.moments(_SHORT)
+    if moments != trial.moments(_SHORT):
         yield "two generators with one seed gave different samples"
-    if not any(sample.readings for sample in trial.samples(_SHORT)):
+    if not any(moment.readings for moment in moments):
         yield "it gave no reading that its inputs accept"
-    claims: dict[str, list[tuple[float, bool]]] = {name: [] for name in model.variables}
-    for seed in range(_ENTITIES):
-        samples = trial.samples(5, seed)
-        if unknown := samples[-1].readings.keys() - model.inputs.keys():
+    for _, readings, truth in moments:
+        if unknown := readings.keys() - model.inputs.keys():
             yield f"it reads {sorted(unknown)}, which are not inputs"
-        *_, state = trial.run(trial.steps(5, seed << 8, [sample.readings for sample in samples]), seed)
+        if truth and truth.keys() != model.variables.keys():
+            yield f"the truth is about {list(truth)}, and the variables are {list(model.variables)}"
+    if (count := sum(bool(moment.truth) for moment in moments)) != _SHORT:
+        yield f"it gave the truth {count} times for {_SHORT} steps"
+
+
+def _calibration(trial: _Trial) -> Problems:
+    """Of entities that are drawn from the model, beliefs come true as often as they say."""
+    model, tallies = trial.model, defaultdict[tuple[str, str], ClaimCount](ClaimCount)
+    given = list(trial.timed(_BRIEF, model.given_inputs()))
+    for seed in range(trial.entities):
+        *_, (truth, state) = track_draws(model, given, seed)
         for name, belief in trial.beliefs(state).items():
-            truth = samples[-1].truth[name]
-            if probs := belief.get("probs"):
-                likeliest = max(probs, key=probs.get)
-                claims[name].append((probs[likeliest], truth == likeliest))
-            elif not model.variables[name].circular:
-                claims[name].append(
-                    (0.9, belief["quantiles"]["0.05"] <= truth <= belief["quantiles"]["0.95"])
-                )
-    for name, own in claims.items():
-        expected, right = sum(p for p, _ in own), sum(hit for _, hit in own)
-        if expected - right > 1 + 4 * math.sqrt(sum(max(p * (1 - p), 0.0) for p, _ in own)):
-            yield f"it expected to be right about {name} for {expected:.0f} entities, and was for {right}"
+            for claim in claims(model.variables[name], belief, truth[name]):
+                if claim.bold or not trial.cautious:
+                    tallies[name, claim.what].add(claim)
+    for (name, what), tally in sorted(tallies.items(), key=lambda each: each[1].chance()):
+        if tally.chance() < _FALSE_ALARMS / len(tallies):
+            yield f"{name} was {what} for {tally}"
 
 
 def _ranking(trial: _Trial) -> Problems:
@@ -375,6 +395,7 @@ _CHECKS: Mapping[Callable[[_Trial], Problems], Capability | None] = {
     _fitting: "fit",
     _smoothing: "smooth",
     _sampling: "sample",
+    _calibration: "sample",
     _ranking: "rank",
     _drawing: "draw",
 }

@@ -9,6 +9,7 @@ even if it ruled a state out.
 import math
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -21,7 +22,7 @@ from tracker.estimators.capabilities import Capability, Sample
 from tracker.estimators.protocol import Beliefs, Estimator, Input, Prediction, Step, Value, Variable
 from tracker.models.emissions import SensorConfig, build_emission
 from tracker.models.observations import add
-from tracker.models.outcomes import draw_index, draw_reading, is_generative, outcome_table
+from tracker.models.outcomes import Reader, draw_index, is_generative, outcome_table, reader, running_totals
 from tracker.models.update import KEPT, NEW, SAMPLE, update
 from tracker.numerics.log_tables import log
 from tracker.numerics.logspace import normalise
@@ -29,6 +30,8 @@ from tracker.numerics.types import Floats
 
 MAX_STATES = 256
 _SMALLEST = sys.float_info.min
+_ROUNDING = 1e-5
+"""Seconds by which a sum of steps may miss the time that it stands for."""
 
 
 class DiscreteConfig(ModelConfig):
@@ -146,37 +149,45 @@ class Discrete(Estimator[Floats]):
         return predictions
 
     def sample(self, steps: Iterable[Step], random: np.random.Generator) -> Iterator[Sample]:
-        """An input is silent for its correlation time, so that each reading is a whole, independent one."""
         self.require("sample")
-        state = draw_index(np.exp(self.start()[: self._size]), random)
-        waits = dict.fromkeys(self._simulated(), 0.0)
-        for step in steps:
-            state, readings = self._draw_next(state, step, random), {}
-            for name in waits:
-                waits[name] -= step.elapsed
-                if waits[name] <= 0:
-                    readings[name] = draw_reading(self.sensors[name], self.emissions[name], state, random)
-                    waits[name] = self._correlated.get(name, 0.0)
-            yield Sample({self.variable: self.states[state]}, readings)
+        state, waits = self._draw_start(random), dict.fromkeys(self._readers, 0.0)
+        truth = {self.variable: self.states[state]}
+        return (Sample(truth, self._draw_readings(state, waits, step.elapsed, random)) for step in steps)
 
     def lacks(self) -> dict[Capability, str]:
-        if self._simulated():
+        if self._drawn():
             return super().lacks()
         return super().lacks() | {"sample": "where no input is an independent reading of the state"}
 
-    def _simulated(self) -> list[str]:
-        """The inputs whose every reading is a draw from its sensor model. An event drops repeats."""
+    def _drawn(self) -> list[str]:
+        """The inputs that a sensor model can give. An event drops repeats, so it is none of them."""
         return [
             name
             for name, sensor in self.sensors.items()
-            if (sensor.kind == "sample" or name in self._standing)
-            and is_generative(sensor)
-            and not sensor.source
+            if sensor.kind != "event" and is_generative(sensor) and not sensor.source
         ]
 
-    def _draw_next(self, state: int, step: Step, random: np.random.Generator) -> int:
-        """The position of the true state after a step."""
-        return state
+    @cached_property
+    def _readers(self) -> dict[str, Reader]:
+        """For the drawn inputs of which each reading counts once."""
+        names = [
+            name for name in self._drawn() if self.sensors[name].kind == "sample" or name in self._standing
+        ]
+        return {name: reader(self.sensors[name], self.emissions[name]) for name in names}
+
+    def _draw_start(self, random: np.random.Generator) -> int:
+        return draw_index(running_totals(np.exp(self.start()[: self._size])), random)
+
+    def _draw_readings(
+        self, state: int, waits: dict[str, float], elapsed: float, random: np.random.Generator
+    ) -> dict[str, Value]:
+        """An input `waits` for its correlation time, so that each reading is a whole, independent one."""
+        readings = {}
+        for name, read in self._readers.items():
+            waits[name] -= elapsed
+            if waits[name] <= _ROUNDING:
+                readings[name], waits[name] = read(state, random), self._correlated.get(name, 0.0)
+        return readings
 
     def _update(self, state: Floats, step: Step) -> float:
         """Applies the step's samples and standing findings in place.

@@ -331,9 +331,13 @@ class Estimator(ABC, Generic[State]):
     def sample(self, steps: Iterable[Step], random: np.random.Generator) -> Iterator[Sample]:
         """`sample`: one entity drawn from the prior, and its truth and readings at the end of each step.
 
-        The steps hold only time and controls, and may never end.
+        The steps hold only time and `given_inputs`, and may never end.
         """
         raise Unsupported(self.config.family, "sample")
+
+    def given_inputs(self) -> list[str]:
+        """`sample`: the inputs that drive an entity, and that the model has no distribution for."""
+        return [name for name, source in self.inputs.items() if source.config.kind == "control"]
 
     def predict_readings(
         self, state: State, inputs: Sequence[str], variables: Sequence[str]

@@ -143,6 +143,9 @@ class Wrapper(Estimator[State]):
         self.require("sample")
         return self.members[int(random.integers(len(self.members)))].sample(steps, random)
 
+    def given_inputs(self) -> list[str]:
+        return list(dict.fromkeys(name for member in self.members for name in member.given_inputs()))
+
     def predict_readings(
         self, state: State, inputs: Sequence[str], variables: Sequence[str]
     ) -> Mapping[str, Prediction]:

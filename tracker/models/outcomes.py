@@ -1,12 +1,18 @@
 """The readings that a sensor model can give: all of them with their chances, or one at random."""
 
 import math
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from itertools import accumulate
 
 import numpy as np
 
 from tracker.models.emissions import Emission, GaussianMixture, SensorConfig
 from tracker.numerics.types import Floats
 from tracker.values import Choice
+
+Reader = Callable[[int, np.random.Generator], str | float]
+"""One reading, in the state at this position."""
 
 MAX_CELLS = 2_000_000
 """Readings × states in the table of one sensor."""
@@ -49,31 +55,42 @@ def outcome_table(sensor: SensorConfig, emission: Emission) -> Floats | str:
     return np.vstack([table, np.maximum(0, 1 - table.sum(axis=0))])
 
 
-def draw_reading(
-    sensor: SensorConfig, emission: Emission, state: int, random: np.random.Generator
-) -> str | float:
-    """One reading of a generative sensor, in the state at this position."""
+def reader(sensor: SensorConfig, emission: Emission) -> Reader:
+    """Draws the readings of a generative sensor."""
     if isinstance(emission.parse, Choice):
         choices = emission.parse.states
-        chances = np.asarray(outcome_table(sensor, emission))[: len(choices), state]
-        return choices[draw_index(chances, random)]
-    name, is_outlier = emission.states[state], random.random() < sensor.outliers
+        rows = list(map(running_totals, np.asarray(outcome_table(sensor, emission))[: len(choices)].T))
+        return lambda state, random: choices[draw_index(rows[state], random)]
     if isinstance(emission, GaussianMixture):
-        if is_outlier:
-            return float(emission.centre + emission.spread * random.standard_cauchy())
-        parts = _components(sensor, name)
-        return float(random.normal(*parts[draw_index(parts[:, 0], random), 1:]))
-    assert sensor.poisson is not None
-    if is_outlier:
-        # P(count ≥ k) = m / (k + m), inverted.
-        median, uniform = np.mean(list(sensor.poisson.values())), random.random()
-        return int(median * uniform / (1 - uniform))
-    return int(random.poisson(sensor.poisson[name]))
+        parts = [_components(sensor, state) for state in emission.states]
+        shares = [running_totals(own[:, 0]) for own in parts]
+
+        def number(state: int, random: np.random.Generator) -> float:
+            if random.random() < sensor.outliers:
+                return float(emission.centre + emission.spread * random.standard_cauchy())
+            return float(random.normal(*parts[state][draw_index(shares[state], random), 1:]))
+
+        return number
+    means = [(sensor.poisson or {})[state] for state in emission.states]
+
+    def count(state: int, random: np.random.Generator) -> int:
+        if random.random() < sensor.outliers:
+            # P(count ≥ k) = m / (k + m), inverted.
+            uniform = random.random()
+            return int(sum(means) / len(means) * uniform / (1 - uniform))
+        return int(random.poisson(means[state]))
+
+    return count
 
 
-def draw_index(weights: Floats, random: np.random.Generator) -> int:
+def running_totals(weights: Floats) -> list[float]:
+    """Weights as `draw_index` takes them."""
+    return list(accumulate(weights.tolist()))
+
+
+def draw_index(totals: Sequence[float], random: np.random.Generator) -> int:
     """A position, with a chance in proportion to its weight."""
-    return int(random.choice(len(weights), p=weights / weights.sum()))
+    return bisect_left(totals, (1 - random.random()) * totals[-1])
 
 
 def _components(sensor: SensorConfig, state: str) -> Floats:

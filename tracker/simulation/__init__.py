@@ -1,5 +1,6 @@
-"""Simulated patients, robots and draws from a model, as the messages of their sensors and labellers."""
+"""Simulated patients, robots and draws from a model, as messages or as a table."""
 
 from tracker.simulation.stream import simulate
+from tracker.simulation.table import simulate_table
 
-__all__ = ["simulate"]
+__all__ = ["simulate", "simulate_table"]

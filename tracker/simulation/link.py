@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from random import Random
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -20,7 +20,7 @@ class Report(NamedTuple):
     time: float
     channel: Literal["sensors", "labels"]
     model: str
-    values: dict[str, Any]
+    values: Mapping[str, Any]
     delay: float = 0.0
 
 
@@ -70,6 +70,7 @@ def carry(reports: Iterable[Report], link: LinkConfig, random: Random) -> Iterat
                 arrivals.append(arrivals[0] + random.uniform(0, link.late_by))
         for copy, arrival in enumerate(arrivals):
             heapq.heappush(travelling, (arrival, 2 * number + copy, report))
+    yield from ((arrival, arrived) for arrival, _, arrived in sorted(travelling))
 
 
 def _next_outage(now: float, outages: Outages | None, random: Random) -> tuple[float, float]:

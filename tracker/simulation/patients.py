@@ -11,10 +11,12 @@ from itertools import count
 from random import Random
 from typing import Annotated, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from tracker.base.documents import Duration, PositiveDuration, Probability, Section
 from tracker.errors import Invalid, suggest
+from tracker.models.reverting import Reverting
 from tracker.simulation.link import LinkConfig, Period, Report
 
 Spread = Annotated[float, Field(ge=0)]
@@ -147,7 +149,7 @@ class PatientsConfig(Section):
     def models(self) -> set[str]:
         return {model for sensor in self.sensors.values() for model in sensor.models} | {*self.labels.models}
 
-    def reports(self, random: Random) -> Iterator[Report]:
+    def reports(self, random: Random, number: int) -> Iterator[Report]:
         """One patient's endless readings and labels, in order of measurement."""
         patient = _Patient(self, random)
         first = random.uniform(0, min(self.tick, 0.5))
@@ -180,9 +182,14 @@ class PatientsConfig(Section):
 class _Patient:
     def __init__(self, config: PatientsConfig, random: Random) -> None:
         self._config, self._random = config, random
-        illness, vitals = config.illness, config.vitals.items()
-        self._baseline = {name: random.gauss(vital.mean, vital.between_patients) for name, vital in vitals}
-        self._wander = {name: random.gauss(0, vital.wander) for name, vital in vitals}
+        illness, self._noise = config.illness, np.random.default_rng(random.getrandbits(63))
+        own = [
+            (random.gauss(v.mean, v.between_patients), v.wander**2, v.timescale)
+            for v in config.vitals.values()
+        ]
+        self._process = Reverting(list(config.vitals), np.array(own))
+        self._levels = self._process.start(1, self._noise)
+        """The vitals, but for the illness."""
         self._begin(random.random() < illness.ill_for / (illness.ill_for + illness.well_for), 0.0)
         self._until *= random.random()  # The first stay is already under way.
         self._signs = self._severity
@@ -200,14 +207,9 @@ class _Patient:
         while time >= self._until:
             self._begin(not self.ill, self._until)
         self._signs += (self._severity - self._signs) * -math.expm1(-config.tick / config.illness.onset)
-        truth = {}
-        for name, vital in config.vitals.items():
-            kept = math.exp(-config.tick / vital.timescale)
-            spread = vital.wander * math.sqrt(1 - kept**2)
-            self._wander[name] = self._random.gauss(kept * self._wander[name], spread)
-            level = self._baseline[name] + self._wander[name] + vital.when_ill * self._signs
-            truth[name] = min(level, vital.max)
-        return truth
+        self._levels = self._process.draw(self._levels, config.tick, {}, self._noise)
+        levels = zip(config.vitals.items(), self._levels[:, 0].tolist(), strict=True)
+        return {name: min(level + vital.when_ill * self._signs, vital.max) for (name, vital), level in levels}
 
 
 def _read(sensor: Sensor, vital: Vital, truth: float, random: Random) -> float:

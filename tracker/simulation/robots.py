@@ -14,11 +14,12 @@ from typing import Any
 from pydantic import Field
 
 from tracker.base.documents import Duration, File, Probability, Section
+from tracker.estimators.particle.config import MotionConfig
 from tracker.estimators.particle.localisation.landmarks import read_landmarks
+from tracker.estimators.particle.localisation.motion import follow
+from tracker.estimators.particle.localisation.sampling import ARRIVED, Placement, after_arc, seen_from, steer
+from tracker.models.continuous import wrapped
 from tracker.simulation.link import LinkConfig, Period, Report
-
-_ARRIVED = 0.5  # Metres from a goal.
-_STEERING = 1.5  # Turn rate, in rad/s, for each radian off course.
 
 
 class Drive(Section):
@@ -96,58 +97,44 @@ class RobotsConfig(Section):
     def models(self) -> set[str]:
         return {self.model}
 
-    def reports(self, random: Random) -> Iterator[Report]:
+    def reports(self, random: Random, number: int) -> Iterator[Report]:
         """One robot's endless commands, sightings and true poses, in order of measurement."""
         drive = self.drive
-        (x, y), goal, theta = self._spot(random), self._spot(random), random.uniform(-math.pi, math.pi)
-        speed_scale, turn_scale = (random.gauss(1, drive.scale_error) for _ in range(2))
-        response = -math.expm1(-self.tick / drive.lag) if drive.lag else 1.0
+        pose, goal = (self._spot(random), random.uniform(-math.pi, math.pi)), self._spot(random)
+        gains = {name: random.gauss(1, drive.scale_error) for name in ("speed_gain", "turn_gain")}
+        motors, velocity = MotionConfig(lag=drive.lag).model_copy(update=gains), [0.0, 0.0]
         camera_stride = max(1, round(self.camera.every / self.tick))
         label_stride = max(1, round(self.labels.every / self.tick))
         first = random.uniform(0, min(self.tick, 0.5))
-        speed = turn = 0.0
         for tick in count():
             time = first + tick * self.tick
-            if math.dist((x, y), goal) < _ARRIVED:
+            if abs(goal - pose[0]) < ARRIVED:
                 goal = self._spot(random)
-            off_course = _wrap(math.atan2(goal[1] - y, goal[0] - x) - theta)
-            v = round(drive.speed * max(0.0, math.cos(off_course)), 3)
-            omega = round(max(-drive.turn_rate, min(drive.turn_rate, _STEERING * off_course)), 3)
+            v, omega = steer(pose, goal, drive.speed, drive.turn_rate, self.tick)
             values: dict[str, Any] = {"v": v, "omega": omega}
-            if tick % camera_stride == 0 and (seen := list(self._sightings(x, y, theta, random))):
+            if tick % camera_stride == 0 and (seen := list(self._sightings(pose, random))):
                 values["landmarks"] = seen
             yield Report(time, "sensors", self.model, values)
             if tick % label_stride == 0:
-                pose = {"x": round(x, 4), "y": round(y, 4), "theta": round(theta, 4)}
-                yield Report(time, "labels", self.model, pose, self.labels.delay)
+                truth = {"x": round(pose[0].real, 4), "y": round(pose[0].imag, 4), "theta": round(pose[1], 4)}
+                yield Report(time, "labels", self.model, truth, self.labels.delay)
+            velocity, distance, turn = follow(motors, velocity, (v, omega), self.tick)
+            pose = after_arc(pose, distance * random.gauss(1, drive.slip), turn * random.gauss(1, drive.slip))
 
-            speed += response * (speed_scale * v - speed)
-            turn += response * (turn_scale * omega - turn)
-            distance = speed * random.gauss(1, drive.slip) * self.tick
-            rotation = turn * random.gauss(1, drive.slip) * self.tick
-            x += distance * math.cos(theta + rotation / 2)
-            y += distance * math.sin(theta + rotation / 2)
-            theta = _wrap(theta + rotation)
-
-    def _spot(self, random: Random) -> tuple[float, float]:
+    def _spot(self, random: Random) -> complex:
         """A point in the rectangle that holds the landmarks."""
         _, xs, ys = zip(*self.places, strict=True)
-        return random.uniform(min(xs), max(xs)), random.uniform(min(ys), max(ys))
+        return complex(random.uniform(min(xs), max(xs)), random.uniform(min(ys), max(ys)))
 
-    def _sightings(self, x: float, y: float, theta: float, random: Random) -> Iterator[dict[str, Any]]:
+    def _sightings(self, pose: Placement, random: Random) -> Iterator[dict[str, Any]]:
         camera = self.camera
-        for name, east, north in self.places:
-            distance = math.hypot(east - x, north - y)
-            bearing = _wrap(math.atan2(north - y, east - x) - theta)
+        for name, x, y in self.places:
+            distance, bearing = seen_from(pose, complex(x, y))
             in_view = distance <= camera.reach and abs(bearing) <= camera.field_of_view / 2
             if in_view and random.random() >= camera.missed:
                 measured = random.gauss(distance, camera.range_sd + camera.range_sd_per_metre * distance)
                 yield {
                     "id": random.choice(self.places)[0] if random.random() < camera.misread else name,
                     "range": round(max(measured, 0.01), 3),
-                    "bearing": round(_wrap(random.gauss(bearing, camera.bearing_sd)), 4),
+                    "bearing": round(wrapped(random.gauss(bearing, camera.bearing_sd)), 4),
                 }
-
-
-def _wrap(angle: float) -> float:
-    return math.remainder(angle, math.tau)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tracker.base.files import read_unzipped
 from tracker.errors import TrackerError, suggest
-from tracker.tables import dates, layout, numbers
+from tracker.tables import dates, formulas, layout, numbers
 
 MAX_BYTES = 2 << 30
 
@@ -115,6 +115,7 @@ def read_table(
         lines, separator = np.arange(1, written.height + 1), ""
     else:
         written, lines, separator = layout.split(path, _decode(path, data))
+        written = formulas.unguarded(written) if b"\"'" in data else written
     return make_table(path, written, lines, separator, time, entity, time_unit, day_first)
 
 

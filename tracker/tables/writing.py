@@ -10,9 +10,7 @@ import polars as pl
 
 from tracker.base.files import file_errors
 from tracker.errors import TrackerError
-
-_FORMULA = r"^(\s*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]|[\t\r])"
-"""The beginnings of a cell that a spreadsheet would run. Some take the full-width signs too."""
+from tracker.tables.formulas import guarded
 
 
 @contextmanager
@@ -29,7 +27,7 @@ def create_table(path: Path) -> Iterator[Callable[[pl.DataFrame], None]]:
 
         def append_text(frame: pl.DataFrame) -> None:
             with whole.open("ab") as file:
-                text = _as_text(frame).write_csv(include_header=not file.tell(), quote_style="non_numeric")
+                text = guarded(frame).write_csv(include_header=not file.tell(), quote_style="non_numeric")
                 file.write(text.encode())
 
         def append_part(frame: pl.DataFrame) -> None:
@@ -43,10 +41,3 @@ def create_table(path: Path) -> Iterator[Callable[[pl.DataFrame], None]]:
             file.flush()
             os.fsync(file.fileno())
         whole.replace(target)
-
-
-def _as_text(frame: pl.DataFrame) -> pl.DataFrame:
-    """Puts an apostrophe before any text, or column's name, that a spreadsheet would take for a formula."""
-    names = pl.Series(frame.columns).str.replace(_FORMULA, "'$1")
-    columns = (each.str.replace(_FORMULA, "'$1") if each.dtype == pl.String else each for each in frame)
-    return pl.DataFrame([column.alias(name) for column, name in zip(columns, names, strict=True)])

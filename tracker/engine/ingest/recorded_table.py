@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tracker.base.times import parse_time
+from tracker.config.model import TRUE
 from tracker.config.topics import Topics
 from tracker.engine.config import Config
 from tracker.engine.core import Engine
@@ -28,6 +29,7 @@ def recorded_table(
     """The model's name, and a row for each of its readings, with the columns `ts` and `entity`.
 
     A label joins the entity's latest reading that is not after it or, with `until`, all in that interval.
+    A true number goes to `true_NAME` where readings have its name.
     Repeats count once. `config` gives the topics and routes, where they are not the default ones.
     """
     import numpy as np
@@ -51,8 +53,12 @@ def recorded_table(
         values.pop("until", None)
         rows.setdefault(entity, {}).setdefault(ts, (line, {}))[1].update(values)
     times = {entity: sorted(own) for entity, own in rows.items()}
+    read = {name for timed in rows.values() for _, values in timed.values() for name in values}
+    variables = config.models[source].variables if config and inputs else {}
+    read -= {name for name, variable in variables.items() if variable.states}
     for _, entity, ts, values in _items(found.get(("labels", source), []), notify):
         own, until = times.get(entity, []), values.pop("until", None)
+        values = {TRUE * (name in read and _is_number(raw)) + name: raw for name, raw in values.items()}
         last = bisect_right(own, ts if until is None else until)
         for covered in own[max(0, last - 1) if until is None else bisect_left(own, ts) : last]:
             rows[entity][covered][1].update(values)
@@ -91,6 +97,10 @@ class _Amendments:
             if len({stamp for stamp, _ in versions}) < 3:
                 for _, item in versions[:-1]:
                     item.clear()
+
+
+def _is_number(text: str) -> bool:
+    return text.lstrip("-")[:1].isdigit()
 
 
 def _sort_messages(

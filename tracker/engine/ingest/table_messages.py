@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tracker.config.model import TRUE
 from tracker.errors import TrackerError
 from tracker.estimators.protocol import Estimator
 from tracker.numerics.types import Indices
@@ -55,7 +56,7 @@ def table_rows(
     labels = {
         name: column
         for name in estimator.variables
-        if (column := table.find(name)) and column not in inputs.values()
+        if (column := table.find(TRUE + name) or table.find(name)) and column not in inputs.values()
     }
     for name, wanted in config.labels.items():
         spare = {*table.frame.columns} - {*inputs.values(), *labels.values(), table.time_column}

@@ -5,13 +5,14 @@ import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain, tee
 from typing import Any
 
 import numpy as np
 
 from tracker.config.model import DerivedConfig, EventConfig, InputConfig
 from tracker.errors import Invalid, suggest
-from tracker.estimators.capabilities import Capability
+from tracker.estimators.capabilities import Capability, Sample
 from tracker.estimators.derived.windows import Derivation
 from tracker.estimators.lazy import PackedSteps
 from tracker.estimators.protocol import (
@@ -25,6 +26,7 @@ from tracker.estimators.protocol import (
     Value,
     digest,
 )
+from tracker.estimators.sampling import paired
 from tracker.estimators.wrapper import State, Wrapper
 from tracker.models.passage.curve import Passage
 from tracker.models.scale import Scale
@@ -34,6 +36,8 @@ from tracker.values import Number
 _NUMERIC = (Number.form, "count")
 _SAME_UNIT = ("latest", "mean", "min", "max")
 _UNITLESS = ("since", "count")
+_ROUNDING = 5e-7
+"""Seconds by which a stamp may be off."""
 
 
 class WithDerived(Wrapper):
@@ -93,8 +97,10 @@ class WithDerived(Wrapper):
                 raise Invalid(f"{item.operation} needs numbers, and {source!r} has none", "derived", name)
 
     def start(self, key: int = 0, beliefs: Beliefs | None = None) -> State:
-        values = np.full(len(self._derivation.names), np.nan)
-        return [self.inner.start(key, beliefs), self._derivation.start(), values]
+        return [self.inner.start(key, beliefs), *self._unread()]
+
+    def _unread(self) -> tuple[Floats, Floats]:
+        return self._derivation.start(), np.full(len(self._derivation.names), np.nan)
 
     def step(self, state: State, step: Step) -> tuple[State, float]:
         memory, values, step = self._derive(state, step)
@@ -159,17 +165,47 @@ class WithDerived(Wrapper):
         return [self.inner.convert(state[0], inner), memory, values]
 
     def smooth(self, steps: Sequence[Step], start: State | None = None) -> Sequence[Beliefs]:
-        derived = PackedSteps()
-        for inner in self.inner_steps(start or self.start(), steps):
-            derived.append(inner)
-        return super().smooth(derived, start)
+        return super().smooth(PackedSteps(self.inner_steps(start or self.start(), steps)), start)
 
     def summarise(self, state: State) -> dict[str, Any]:
         return self.inner.summarise(state[0])
 
+    def sample(self, steps: Iterable[Step], random: np.random.Generator) -> Iterator[Sample]:
+        """A source reads the value that was drawn for its input, whenever it would be alone in its window."""
+        self.require("sample")
+        derived, copied = self.config.derived, self._copied()
+        due = dict.fromkeys(copied, -math.inf)
+        timed, inner = tee(self.inner_steps([None, *self._unread()], steps))
+        samples = self.inner.sample(inner, random)
+        for step, (truth, drawn, before) in paired(timed, samples):
+            readings = {name: value for name, value in drawn.items() if name not in derived}
+            for source, name in copied.items():
+                if name in drawn and (now := step.ts - before) >= due[source]:
+                    window = 0.0 if derived[name].latest else derived[name].over or math.inf
+                    readings[source], due[source] = drawn[name], now + window - _ROUNDING
+            yield Sample(truth, readings, before)
+
+    def given_inputs(self) -> list[str]:
+        derived = self.config.derived
+        each = (derived[name].sources if name in derived else [name] for name in self.inner.given_inputs())
+        return list(dict.fromkeys(chain.from_iterable(each)))
+
+    def _copied(self) -> dict[str, str]:
+        """Each source that is not given → the first input that one reading of it would equal."""
+        free = self._hidden - set(self.given_inputs())
+        return {
+            item.sources[0]: name
+            for name, item in reversed(self.config.derived.items())
+            if item.sources[0] in free and item.operation in _SAME_UNIT
+        }
+
     def lacks(self) -> dict[Capability, str]:
-        # The inner model can draw a derived value, but not readings that would give it.
-        return {"sample": "with derived inputs", **super().lacks()}
+        if self._copied() or self.given_inputs() or self.inputs.keys() - self._hidden:
+            return super().lacks()
+        return {
+            "sample": f"where no derived input says what {min(self._hidden)} would read",
+            **super().lacks(),
+        }
 
     def predict_readings(
         self, state: State, inputs: Sequence[str], variables: Sequence[str]

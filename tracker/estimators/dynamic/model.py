@@ -5,7 +5,7 @@ has to say, so a step costs the same however long the stream is.
 """
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from itertools import accumulate
 from typing import Any, ClassVar, Self
@@ -17,12 +17,14 @@ from tracker.base.packing import pack
 from tracker.config.model import EventConfig, Kind, ModelConfig
 from tracker.errors import Conflict, Invalid, suggest
 from tracker.estimators import health
+from tracker.estimators.capabilities import Capability, Sample
+from tracker.estimators.dynamic.sampling import SliceSampler
 from tracker.estimators.fitting import Fitter
 from tracker.estimators.hmm.passage import absorbed, absorbed_bytes
 from tracker.estimators.hmm.periods import Period, boundaries, propagate
 from tracker.estimators.lazy import Mapped
 from tracker.estimators.network.config import FindingConfig, NetworkConfig
-from tracker.estimators.network.inputs import build_input, certainty_warnings, complete_inputs
+from tracker.estimators.network.inputs import Bins, build_input, certainty_warnings, complete_inputs
 from tracker.estimators.protocol import (
     Beliefs,
     Conversions,
@@ -34,6 +36,7 @@ from tracker.estimators.protocol import (
     converted,
 )
 from tracker.models.observations import normal_log_likelihoods, pearson, standardised
+from tracker.models.outcomes import draw_index, running_totals
 from tracker.models.passage.curve import Passage
 from tracker.models.soft_evidence import SoftEvidenceParser
 from tracker.networks import Gaussian, ImpossibleEvidence, Network
@@ -371,6 +374,54 @@ class DynamicNetwork(Estimator[State]):
     def _in_hindsight(self) -> tuple[_Slice, _Slice]:
         first, later = self.slices
         return _Slice(first, self._interface, self._interface), _Slice(later, self._before, self._interface)
+
+    def sample(self, steps: Iterable[Step], random: np.random.Generator) -> Iterator[Sample]:
+        """Readings repeat within a slice. A held input counts in every slice, so it is read in each."""
+        self.require("sample")
+        (first, later), drawn = self._samplers, self._drawn()
+        held = [name for name in drawn if self.inputs[name].config.kind == "held"]
+        case = first.draw({}, random)
+        for step in steps:
+            count, tail = boundaries(step, self._period)
+            if count > 1 and not held:
+                case, count = self._draw_skipped(case, count - 1, random), 1
+            for left in reversed(range(count)):
+                case = later.draw({PREVIOUS + name: case[name] for name in self._interface}, random)
+                if left:
+                    yield Sample({}, self._readings_of(case, held), tail + (left - 0.5) * self._period)
+            truth = {name: variable.states[int(case[name])] for name, variable in self.variables.items()}
+            yield Sample(truth, self._readings_of(case, drawn))
+
+    def lacks(self) -> dict[Capability, str]:
+        return super().lacks() | ({} if self._drawn() else {"sample": "where no input observes a node"})
+
+    def _drawn(self) -> list[str]:
+        """The hard findings. An event drops repeats, so it is none of them."""
+        return [
+            n for n, each in self._listed.items() if not (each.soft or each.source or each.kind == "event")
+        ]
+
+    @cached_property
+    def _samplers(self) -> tuple[SliceSampler, SliceSampler]:
+        return SliceSampler(self.slices[0], ()), SliceSampler(self.slices[1], self._before)
+
+    def _draw_skipped(
+        self, case: dict[str, float], count: int, random: np.random.Generator
+    ) -> dict[str, float]:
+        """The interface so many slices on."""
+        logs = np.full(self._shape, -math.inf)
+        logs[tuple(int(case[name]) for name in self._interface)] = 0.0
+        logs = self._skip(logs.ravel(), {}, count)
+        index = draw_index(running_totals(np.exp(logs - logs.max())), random)
+        return dict(zip(self._interface, map(float, np.unravel_index(index, self._shape)), strict=True))
+
+    def _readings_of(self, case: Mapping[str, float], names: Iterable[str]) -> dict[str, Value]:
+        readings = {}
+        for name in names:
+            node, parse = self.slices[0].nodes[self._targets[name]], self.inputs[name].parse
+            value: Value = node.states[int(case[node.name])] if node.states else case[node.name]
+            readings[name] = parse.example(value) if isinstance(parse, Bins) else value
+        return readings
 
     def bears_on(self, name: str, variable: str, findings: Collection[str] = ()) -> bool:
         return self._targets[name] in self._linked[variable]

@@ -1,7 +1,7 @@
 """Forward filtering of a hidden state, over any elapsed time."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property, lru_cache, partial, reduce
 from operator import iadd
 from typing import Any, ClassVar
@@ -13,6 +13,7 @@ from tracker.base.times import HOUR, MINUTE
 from tracker.config.model import EventConfig, ModelConfig
 from tracker.errors import Conflict, Invalid, TrackerError, suggest
 from tracker.estimators import health
+from tracker.estimators.capabilities import Sample
 from tracker.estimators.columns import checked_times, distinct_gaps, plain_numbers
 from tracker.estimators.discrete import Discrete
 from tracker.estimators.fitting import Fitter
@@ -20,12 +21,13 @@ from tracker.estimators.hmm.config import Aliased, HiddenMarkovConfig
 from tracker.estimators.hmm.dynamics import Dynamics
 from tracker.estimators.hmm.passage import absorbed, absorbed_bytes
 from tracker.estimators.hmm.periods import ticks
+from tracker.estimators.hmm.sampling import ChainCourse, ChainSampler, HeldInput
 from tracker.estimators.hmm.trellis import Trellis
 from tracker.estimators.lazy import Mapped
 from tracker.estimators.protocol import Beliefs, Input, Step, Value, certainties
 from tracker.models import observations
 from tracker.models.emissions import Switching
-from tracker.models.outcomes import draw_index
+from tracker.models.outcomes import reader
 from tracker.models.passage.curve import Passage
 from tracker.models.update import SAMPLE, WATCHED, first_reading, update
 from tracker.numerics.forward_backward import FixedLagViterbi
@@ -241,13 +243,47 @@ class HiddenMarkov(Discrete):
             return ()
         return certainties(self.variable, self.variables[self.variable])
 
-    def _simulated(self) -> list[str]:
-        return [name for name in super()._simulated() if name not in self._jumping]
+    def sample(self, steps: Iterable[Step], random: np.random.Generator) -> Iterator[Sample]:
+        self.require("sample")
+        course = ChainCourse(self._sampler, self._draw_start(random), random)
+        waits = dict.fromkeys(self._readers, 0.0)
+        for step in steps:
+            for before, sent in course.cross(step):
+                if before:
+                    yield Sample({}, sent, before)
+            readings = self._draw_readings(course.state, waits, step.elapsed, random)
+            for name in self._standing.intersection(readings):
+                course.stand(name, readings[name], self.sensors[name].expires)
+            yield Sample({self.variable: self._published(course.state)}, sent | readings)
 
-    def _draw_next(self, state: int, step: Step, random: np.random.Generator) -> int:
-        logs = log(np.eye(1, self._size, state)[0])
-        self._move(logs, step)
-        return draw_index(np.exp(logs - logs.max()), random)
+    def given_inputs(self) -> list[str]:
+        """A reading that sets off a jump is a cause of the state, unless it is held, and drawn before."""
+        causes = [name for name in self.sensors if name in self._jumping and name not in self._drawn()]
+        return [*super().given_inputs(), *causes]
+
+    def _drawn(self) -> list[str]:
+        return [n for n in super()._drawn() if n in self._readings_a_second or n not in self._jumping]
+
+    def _published(self, state: int) -> str:
+        """The variable's state, for a position in the chain."""
+        return self.states[state]
+
+    def _held_inputs(self) -> dict[str, HeldInput]:
+        """Those that are drawn. A value is renewed once it has counted as one whole reading."""
+        return {
+            name: HeldInput(
+                reader(sensor, self.emissions[name]),
+                sensor.expires or math.inf,
+                sensor.correlation_time or HELD_CORRELATION_TIME,
+                self._switches.get(name),
+            )
+            for name, sensor in self.sensors.items()
+            if name in self._readings_a_second and name in self._drawn()
+        }
+
+    @cached_property
+    def _sampler(self) -> ChainSampler:
+        return ChainSampler(self.dynamics, list(self._lasting), self._held_inputs())
 
     def _evidence(self, name: str, stamps: Floats, column: Collection[object]) -> Floats:
         """One input's weighted log-likelihoods, (rows, states)."""

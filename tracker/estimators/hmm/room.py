@@ -15,6 +15,7 @@ from tracker.estimators import health
 from tracker.estimators.capabilities import Capability
 from tracker.estimators.hmm.config import Aliased, HiddenMarkovConfig
 from tracker.estimators.hmm.model import HiddenMarkov
+from tracker.estimators.hmm.sampling import HeldInput
 from tracker.estimators.protocol import Beliefs, Input, Step, Variable
 from tracker.numerics.types import Floats
 
@@ -27,6 +28,8 @@ seldom outlasts them all, and unbroken motion does."""
 
 STUCK_ON = 60.0
 """The surprise, in nats, at which unbroken motion is put down to the sensor. Unbroken quiet never is."""
+_AJAR = 0.2
+"""How long a simulated door stays open, as a share of how long it stays closed."""
 _SURPRISE, _MOVING = -2, -1
 _QUANTILE = NormalDist().inv_cdf
 
@@ -135,8 +138,19 @@ class Room(HiddenMarkov):
         return moved, log_likelihood
 
     def lacks(self) -> dict[Capability, str]:
-        """It publishes fewer states than its chain has, and these capabilities speak of the chain's."""
-        return super().lacks() | {"sample": "", "rank": ""}
+        """It publishes fewer states than its chain has, and a ranking speaks of the chain's."""
+        return super().lacks() | {"rank": ""}
+
+    def _published(self, state: int) -> str:
+        return "no" if self.states[state] == "empty" else "yes"
+
+    def _held_inputs(self) -> dict[str, HeldInput]:
+        """A door that is not given opens about once a stay. It is a control, so it ignores the state."""
+        assert isinstance(self.config, RoomConfig)
+        stay = self.config.typical_stay
+        leaving = {"closed": np.full(self._size, 1 / stay), "open": np.full(self._size, 1 / (_AJAR * stay))}
+        door = HeldInput(lambda _, random: "open" if random.random() < _AJAR else "closed", leaving=leaving)
+        return {"door": door} | super()._held_inputs()
 
     def summarise(self, state: Floats) -> dict[str, Any]:
         summary = super().summarise(state)

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -12,10 +12,12 @@ import numpy as np
 from tracker.config.model import EventConfig
 from tracker.errors import Conflict, Invalid
 from tracker.estimators import health
+from tracker.estimators.capabilities import Sample
 from tracker.estimators.columns import as_columns, checked_times
 from tracker.estimators.fitting import CONTINUOUS_OPTIONS, Fitter
 from tracker.estimators.kalman import steps
 from tracker.estimators.kalman.config import KalmanConfig
+from tracker.estimators.kalman.continuous import linear_model
 from tracker.estimators.kalman.sequences import smooth_parsed
 from tracker.estimators.kalman.steps import advance
 from tracker.estimators.kalman.system import System
@@ -30,8 +32,10 @@ from tracker.estimators.protocol import (
     Variable,
     connected,
 )
+from tracker.estimators.sampling import sample_continuous
 from tracker.models.axes import LINE, LOGARITHM
 from tracker.models.censoring import CensoredNumber
+from tracker.models.continuous import ContinuousModel
 from tracker.models.passage.curve import Passage, never, require_reach
 from tracker.models.passage.linear import LinearPassages
 from tracker.models.scale import Scale
@@ -244,6 +248,19 @@ class KalmanFilter(Estimator[Floats]):
         values = np.array([readings.get(name, [None] * len(times)) for name in self.order], np.float64)
         track = smooth_parsed(self, checked_times(times), values, start)
         return Mapped(track.beliefs, rows)
+
+    @cached_property
+    def continuous(self) -> ContinuousModel:
+        """The model apart from this filter."""
+        weights = dict(zip(self.order, self.sensors[:, steps.WEIGHTS :][:, : self.system.size], strict=True))
+        sensors = {
+            name: (weights[name], each, self.parsers[name]) for name, each in self.config.inputs.items()
+        }
+        variables = {name: (self._rows[name], each.axis) for name, each in self.variables.items()}
+        return linear_model(self.system, sensors, variables)
+
+    def sample(self, steps: Iterable[Step], random: np.random.Generator) -> Iterator[Sample]:
+        return sample_continuous(self.continuous, self.variables, steps, random)
 
     def warm_up(self) -> None:
         super().warm_up()

@@ -1,7 +1,7 @@
 """A risk score: the log-odds of a state are a sum of curves, one for each input's latest value."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, Self
 
@@ -11,6 +11,7 @@ from pydantic import Field, model_validator
 
 from tracker.config.model import InputConfig, ModelConfig
 from tracker.errors import Invalid
+from tracker.estimators.capabilities import Sample
 from tracker.estimators.fitting import Fitter
 from tracker.estimators.lazy import Mapped
 from tracker.estimators.protocol import Beliefs, Conversions, Estimator, Input, Step, Variable
@@ -130,6 +131,17 @@ class Logit(Estimator[Floats]):
         for row, step in enumerate(steps):
             states[row] = state = self.step(state, step)[0]
         return Mapped(lambda state: self.summarise(state)["beliefs"], states)
+
+    def sample(self, steps: Iterable[Step], random: np.random.Generator) -> Iterator[Sample]:
+        """An outcome for the inputs of each step. Nothing links one to the next."""
+        state, name, (no, yes) = self.start(), self.config.variable, self.config.states
+        for step in steps:
+            state = self.step(state, step)[0]
+            chance = self.summarise(state)["beliefs"][name]["probs"][yes]
+            yield Sample({name: yes if random.random() < chance else no}, {})
+
+    def given_inputs(self) -> list[str]:
+        return list(self.inputs)
 
     def warnings(self) -> Iterable[Invalid]:
         for name in self._unfitted:

@@ -1,14 +1,14 @@
 """The filter core: sequential importance sampling, with resampling when the weights grow uneven."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tracker.config.model import EventConfig
 from tracker.errors import Conflict
-from tracker.estimators.capabilities import Capability, SiteMap, Whereabouts
+from tracker.estimators.capabilities import Capability, Sample, SiteMap, Whereabouts
 from tracker.estimators.fitting import CONTINUOUS_OPTIONS, Fitter
 from tracker.estimators.particle.config import ParticleConfig
 from tracker.estimators.particle.custom import custom_particles
@@ -102,6 +102,9 @@ class ParticleFilter(Estimator[Cloud]):
         columns = np.arange(len(state["log_weights"]), dtype=np.float32)[None]
         chosen = resample(columns, state["log_weights"], count, int(random.integers(2**63)))[0][0]
         return self.model.points(state).take(random.permutation(chosen.astype(np.intp)), axis=1)
+
+    def sample(self, steps: Iterable[Step], random: np.random.Generator) -> Iterator[Sample]:
+        return self.model.sample(steps, random)
 
     def bears_on(self, name: str, variable: str, findings: Collection[str] = ()) -> bool:
         return self.model.bears_on(name, variable)

@@ -1,15 +1,14 @@
 """Kernels for particles that each carry a Gaussian for every vital: a row of means, then one of variances."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from tracker.estimators.particle.noise import branch, normal_pair, uniform_pair
 from tracker.estimators.particle.surprise import moments
 from tracker.models.noise import explain
+from tracker.models.reverting import forgetting
 from tracker.numerics.gaussian import normal_between
-from tracker.numerics.kernels import jitable
 from tracker.numerics.parallel import BLOCK
 from tracker.numerics.simd import exp, f32, stage, strict, vectorised
 from tracker.numerics.types import Floats, Singles
@@ -30,13 +29,6 @@ def spread(particles: Singles, scores: Singles) -> Singles:
         for i in range(len(scores)):
             values[vital, i] = particles[2 * vital, i] + np.sqrt(particles[2 * vital + 1, i]) * scores[i]
     return values
-
-
-@jitable
-def forgetting(elapsed: float, timescale: Any) -> tuple[Any, Any]:
-    """How much of the way a reverting process's mean, and its variance, go to their long-run values."""
-    forgotten = -np.expm1(-elapsed / timescale)
-    return forgotten, forgotten * (2 - forgotten)
 
 
 @vectorised

@@ -2,16 +2,17 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, TypedDict
 
 import numpy as np
 
 from tracker.config.model import EventConfig
 from tracker.estimators import health
-from tracker.estimators.capabilities import SiteMap, Unsupported, Whereabouts
+from tracker.estimators.capabilities import Sample, SiteMap, Unsupported, Whereabouts
 from tracker.estimators.particle.paths import cloud_trace
 from tracker.estimators.protocol import Beliefs, Gauge, Input, Step, Variable
+from tracker.estimators.sampling import sample_continuous
 from tracker.models.continuous import ContinuousModel, wrapped
 from tracker.models.passage.curve import Passage
 from tracker.models.passage.paths import PATHS, sampled_bytes, sampled_passage
@@ -115,6 +116,11 @@ class Model(ABC):
     def gauges(self) -> dict[str, Gauge]:
         """As `Estimator.gauges`."""
         return {}
+
+    def sample(self, steps: Iterable[Step], random: np.random.Generator) -> Iterator[Sample]:
+        """As `Estimator.sample`."""
+        assert self.continuous
+        return sample_continuous(self.continuous, self.variables, steps, random)
 
     def site_maps(self) -> Mapping[str, Callable[[], SiteMap]]:
         """As `Estimator.site_maps`."""

@@ -20,15 +20,16 @@ from tracker.config.model import EventConfig
 from tracker.errors import Invalid, suggest
 from tracker.estimators import health
 from tracker.estimators.particle.config import ParticleInput, VitalConfig
-from tracker.estimators.particle.gaussians import between, forgetting, observe, revert, spread
+from tracker.estimators.particle.gaussians import between, observe, revert, spread
 from tracker.estimators.particle.model import Cloud, Model, clip_belief, even_cloud
 from tracker.estimators.particle.surprise import surprise
 from tracker.estimators.protocol import Beliefs, Gauge, Input, Step, Variable
-from tracker.models.continuous import ContinuousModel, Controls, Readout, Transition, element
+from tracker.models.continuous import ContinuousModel, Readout, element
 from tracker.models.noise import NoisyReadout, SensorNoise
 from tracker.models.observations import ABSURD_JUMP, absurd_reading
 from tracker.models.passage.curve import Passage, never, require_reach
 from tracker.models.passage.linear import LinearPassages
+from tracker.models.reverting import Reverting, forgetting
 from tracker.models.scale import Scale
 from tracker.numerics.gaussian import STANDARD
 from tracker.numerics.parallel import blocks, run_parallel
@@ -44,22 +45,6 @@ class _Sensor:
     """Its bounds are the vital's."""
     mixture: Floats
     """The noise's, with variances in the vital's own units."""
-
-
-class _Reverting(Transition):
-    """The vitals before they are clipped. `dynamics` is as for `revert`."""
-
-    def __init__(self, names: Sequence[str], dynamics: Floats) -> None:
-        self.names, self._dynamics = names, dynamics
-
-    def start(self, count: int, random: np.random.Generator) -> Floats:
-        return self.draw(np.zeros((len(self.names), count)), math.inf, {}, random)
-
-    def draw(self, points: Floats, elapsed: float, controls: Controls, random: np.random.Generator) -> Floats:
-        mean, variance, timescale = self._dynamics.T[:, :, None]
-        pull, renewed = forgetting(elapsed, timescale)
-        noise = np.sqrt(renewed * variance) * random.standard_normal(points.shape)
-        return np.asarray(points + pull * (mean - points) + noise)
 
 
 def _clipped(row: int, low: float, high: float) -> Readout:
@@ -98,7 +83,7 @@ class Vitals(Model):
         }
         self.watched = {f"{n} of {inputs[n].measures or n}": each.vital for n, each in self._sensors.items()}
         self.continuous = ContinuousModel(
-            _Reverting(list(vitals), self._dynamics),
+            Reverting(list(vitals), self._dynamics),
             {n: NoisyReadout(element(each.vital), each.sd, each.noise) for n, each in self._sensors.items()},
             {name: _clipped(row, *bounds) for row, (name, bounds) in enumerate(self._bounds.items())},
         )

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tracker.config.model import TRUE
 from tracker.errors import TrackerError, suggest
 from tracker.estimators import Estimator, build_estimator
 from tracker.estimators.fitting import Fitted, Request, table_section
@@ -93,7 +94,7 @@ def _label_columns(model: Estimator[Any], table: DataTable, request: Request) ->
     }
     if request.label is not None:
         column = table.column(request.label).name
-        named = [name for name in model.variables if table.find(name) == column or labels.get(name) == column]
+        named = [n for n in model.variables if column in (table.find(n), table.find(TRUE + n), labels.get(n))]
         variable = request.variable or next(iter(named or model.variables))
         if not (request.variable or named or len(model.variables) == 1):
             choices = ", ".join(model.variables)

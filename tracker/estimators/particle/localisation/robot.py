@@ -1,14 +1,14 @@
 """A robot's pose, from commands or odometry, and from laser scans, landmarks and position fixes."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from tracker.base.documents import Section
-from tracker.estimators.capabilities import SiteMap, Whereabouts
+from tracker.estimators.capabilities import Sample, SiteMap, Whereabouts
 from tracker.estimators.particle.config import Mount, ParticleInput, RobotConfig
 from tracker.estimators.particle.localisation.camera import GAIN_MEMORY, weigh_views
 from tracker.estimators.particle.localisation.fixes import weigh_fix
@@ -16,6 +16,7 @@ from tracker.estimators.particle.localisation.inputs import SENSORS, assign_role
 from tracker.estimators.particle.localisation.kidnap_detection import NO_SUSPICION, report
 from tracker.estimators.particle.localisation.laser import FEWEST_BEAMS, place_beams, weigh_scan
 from tracker.estimators.particle.localisation.motion import FARTHEST, arc_between, drive, follow
+from tracker.estimators.particle.localisation.sampling import RobotSampler
 from tracker.estimators.particle.localisation.site import Site, read_site
 from tracker.estimators.particle.model import Cloud, Model, even_cloud
 from tracker.estimators.particle.noise import branch, normals
@@ -70,6 +71,7 @@ class Robot(Model):
         self._sites = {name: Site(site, config.laser) for name, site in config.sites().items()}
         self._first = next(iter(self._sites))
         self.fewest = config.min_particles or (FEWEST if "scan" in self._names else None)
+        self._sampler = RobotSampler(config, self._sites, self.inputs, self._roles, self._mounts, self._tuned)
 
     def start(self, count: int, key: int, beliefs: Beliefs) -> Cloud:
         cloud = self._scattered(self._sites[self._first], count, key)
@@ -213,6 +215,9 @@ class Robot(Model):
         summary["health"] |= {"particles": len(cloud["log_weights"]), **report(cloud["memory"])}
         if self._config.maps:
             summary["map"] = cloud["memory"]["site"] or self._first
+
+    def sample(self, steps: Iterable[Step], random: np.random.Generator) -> Iterator[Sample]:
+        return self._sampler.sample(steps, random)
 
     def site_maps(self) -> dict[str, Callable[[], SiteMap]]:
         return {name: partial(read_site, site) for name, site in self._config.sites().items()}
