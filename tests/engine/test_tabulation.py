@@ -340,7 +340,8 @@ def test_a_failure_leaves_the_old_table_and_nothing_else(recording, tmp_path, mo
         ("out.xlsx", noisy([0]), "must end in .csv or .parquet"),
         ("absent/out.csv", noisy([0]), "out.csv: No such file"),
         ("out.csv", [sensed(0, x="high")], "holds no reading that m accepts: x: "),
-        ("out.csv", [], "it reads sensors/m/"),
+        ("out.csv", [{"topic": "other", "payload": {"x": 1}}], "it reads sensors/m/"),
+        ("out.csv", [sensed(0)], "no value for any input"),
     ],
 )
 def test_what_cannot_be_written_is_refused_with_its_cause(recording, tmp_path, out, messages, cause):

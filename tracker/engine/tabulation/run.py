@@ -77,7 +77,9 @@ class Tabulation:
                 append(frame)
                 count += frame.height
             if not count:
-                cause = rejection or f"it reads {', '.join(self.engine.subscriptions[:6])}"
+                cause = rejection or "it has no value for any input"
+                if self.engine.unrouted and not rejection:
+                    cause = f"it reads {', '.join(self.engine.subscriptions[:6])}"
                 raise TrackerError(
                     f"{path} holds no reading that {' or '.join(self._columns)} accepts: {cause}"
                 )
