@@ -10,6 +10,7 @@ from typing import Any, Generic, Literal, TypeVar
 import numpy as np
 
 from tracker.estimators.protocol import Step
+from tracker.models.axes import Axis
 from tracker.numerics.types import Floats
 
 Place = tuple[str | int, ...]
@@ -43,7 +44,7 @@ class Tunable:
 
 @dataclass(frozen=True)
 class FilterTrace:
-    """What a filter made of one entity's steps."""
+    """What a filter made of one entity's steps. All its numbers are on the sensors' and variables' axes."""
 
     log_likelihood: Floats
     """(steps,)"""
@@ -53,6 +54,8 @@ class FilterTrace:
     NaN where there is no reading, or it is censored, or the model makes no forecast of it."""
     beliefs: Mapping[str, Floats] = field(default_factory=dict)
     """Variable → (2, steps) of means and sds, or (states, steps) of probabilities."""
+    log_slope: float = 0.0
+    """What the whole log-likelihood gains in the readings' own units."""
 
 
 class Tuning(ABC, Generic[Prepared]):
@@ -61,6 +64,8 @@ class Tuning(ABC, Generic[Prepared]):
     tunables: Sequence[Tunable]
     sensors: Sequence[str]
     """The inputs that are evidence, in the order of a trace's rows."""
+    axes: Mapping[str, Axis] = {}
+    """Those of the sensors, where they are not lines."""
     most_steps = 200_000
     """How many steps a fit can afford to pass over many times."""
     rough = False

@@ -116,21 +116,21 @@ class KalmanFilter(Estimator[Floats]):
             roots = np.hstack([(move[0] - np.eye(system.size)) @ system.root, move[1], move[2]])
             return math.hypot(noise, noise, *(weights @ roots))
 
-        sources = self._sources(self.config.inputs[name].measures or [name])
+        sources = self.sources(self.config.inputs[name].measures or [name])
         parts = [part for source, part in self.config.components.items() if source in sources]
         unbounded = any(part.type in ("level", "trend") for part in parts)
         spread = math.hypot(noise, *(weights @ system.root))
         axis, mean = self.parsers[name].axis, float(sensor[steps.OFFSET])
         return Scale.on_axis(axis, mean, spread, drift if unbounded else None, noise)
 
-    def _sources(self, names: Iterable[str]) -> set[str]:
+    def sources(self, names: Iterable[str]) -> set[str]:
         """The components that some variables or components are made of, or follow."""
         components, found = self.config.components, set()
         for name in names:
             if name in components:
-                found |= {name, *self._sources(components[name].follows or ())}
+                found |= {name, *self.sources(components[name].follows or ())}
             else:
-                found |= self._sources((self.config.variables or {})[name])
+                found |= self.sources((self.config.variables or {})[name])
         return found
 
     def bears_on(self, name: str, variable: str, findings: Collection[str] = ()) -> bool:
@@ -139,10 +139,10 @@ class KalmanFilter(Estimator[Floats]):
     @cached_property
     def _bearing(self) -> dict[str, set[str]]:
         """Each variable's inputs: those that shared components link to it."""
-        read = {each: self._sources(sensor.measures or [each]) for each, sensor in self.config.inputs.items()}
+        read = {each: self.sources(sensor.measures or [each]) for each, sensor in self.config.inputs.items()}
         bearing = {}
         for variable in self.variables:
-            linked = [connected(source, list(read.values())) for source in self._sources([variable])]
+            linked = [connected(source, list(read.values())) for source in self.sources([variable])]
             bearing[variable] = {name for name, own in read.items() if any(own & each for each in linked)}
         return bearing
 

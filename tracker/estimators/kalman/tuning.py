@@ -7,9 +7,10 @@ import numpy as np
 from tracker.estimators.kalman import steps
 from tracker.estimators.kalman.config import KalmanConfig
 from tracker.estimators.kalman.filter import KalmanFilter
-from tracker.estimators.kalman.sequences import forward
+from tracker.estimators.kalman.sequences import forward, on_axes
 from tracker.estimators.protocol import Step
 from tracker.estimators.tuning import FilterTrace, Place, Tunable, Tuning, sample_table, written
+from tracker.models.axes import Circle
 from tracker.numerics.gaussian import log_density
 from tracker.numerics.types import Floats, Indices
 
@@ -34,6 +35,7 @@ class KalmanTuning(Tuning[_Entity]):
         keys = {"family", "components", "variables", "inputs", "volatility"}
         self._settings = model.config.model_dump(include=keys, exclude_unset=True, by_alias=True)
         self.tunables, self.sensors = list(_tunables(model.config)), list(model.order)
+        self.axes = {name: parse.axis for name, parse in model.parsers.items()}
         self.most_steps = min(self.most_steps, _MOST_CELLS // model.health_at)
 
     def looking_ahead(self, horizon: float) -> "KalmanTuning":
@@ -57,6 +59,8 @@ class KalmanTuning(Tuning[_Entity]):
         (times, values, gaps, which), n = entity, model.system.size
         width = n + n * n + steps.VOLATILITY
         scores, states = forward(model, times, values.T, width)
+        values, log_slopes = on_axes(model, values)
+        scores -= log_slopes
         moves = np.array([model.move(gap) for gap in gaps.tolist()])
         first = _forecast(model, values[:, :1], model.start()[None, :width], moves, which[:1])
         rest = _forecast(model, values[:, 1:], states[:-1], moves, which[1:])
@@ -68,7 +72,7 @@ class KalmanTuning(Tuning[_Entity]):
             if name in variables:
                 spread = np.linalg.norm(weights @ states[:, n : n + n * n].reshape(-1, n, n), axis=1)
                 beliefs[name] = np.array([(states[:, :n] + model.system.means) @ weights, spread])
-        return FilterTrace(scores, errors, sds, beliefs)
+        return FilterTrace(scores, errors, sds, beliefs, float(np.sum(log_slopes)))
 
 
 def _forecast(model: KalmanFilter, values: Floats, states: Floats, moves: Floats, which: Indices) -> Floats:
@@ -86,6 +90,8 @@ def _forecast(model: KalmanFilter, values: Floats, states: Floats, moves: Floats
         variance = np.einsum("tj,tj->t", spread, spread) + steady[which] + scale * volatile[which]
         variance += sensor[steps.VARIANCE] * (scale if sensor[steps.MEMORY] else 1.0)
         mean = sensor[steps.OFFSET] + np.einsum("ti,ti->t", carried, states[:, :n])
+        if turn := sensor[steps.TURN]:
+            mean = Circle(0.0, turn).near(mean, readings)
         found[:, index] = np.where(measured, readings - mean, np.nan), np.sqrt(variance)
     return found
 

@@ -2,23 +2,27 @@
 
 `runs` turns a table into steps. `objective` scores numbers on them, in the coordinates of `space`, and
 `search` finds the best. `certainty` and `residuals` judge the result, `procedure` puts those in order, and
-`command` adds held-out scores.
+`command` adds held-out scores. Where the user gives no design, `discovery` makes one, with
+`scales` and `rhythms`.
 """
 
 from tracker.estimators.fitting import Fitted, Request
-from tracker.estimators.kalman.tuning import KalmanTuning
+from tracker.estimators.kalman.blocks import kalman_tuning
 from tracker.learning.continuous.command import fit_continuous
-from tracker.learning.first_guess import first_guess
+from tracker.learning.continuous.discovery import design_kalman, design_vitals
+from tracker.learning.first_guess import read_series
 from tracker.tables import DataTable
 
 
 def fit_kalman_model(table: DataTable, request: Request) -> Fitted:
-    """With no design, each numeric column is a level that wanders, plus noise."""
-    return fit_continuous(table, request, KalmanTuning, lambda: first_guess(table, request, "kalman"))
+    """With no design, each numeric column is a level on its own scale, plus rhythms and noise."""
+    return fit_continuous(
+        table, request, kalman_tuning, lambda: design_kalman(read_series(table, request), request.progress)
+    )
 
 
 def fit_particle_model(table: DataTable, request: Request) -> Fitted:
     """With no design, each numeric column is a vital."""
     from tracker.estimators.particle.tuning import particle_tuning
 
-    return fit_continuous(table, request, particle_tuning, lambda: first_guess(table, request, "particle"))
+    return fit_continuous(table, request, particle_tuning, lambda: design_vitals(read_series(table, request)))

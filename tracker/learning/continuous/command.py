@@ -12,20 +12,19 @@ from tracker.estimators.fitting import Fitted, Request, table_section
 from tracker.estimators.tuning import Place, Tuning, sample_table, written
 from tracker.learning.continuous.procedure import Procedure
 from tracker.learning.continuous.runs import EntityRun, at_most, habits, read_runs, undecorated
+from tracker.learning.first_guess import Guess
 from tracker.learning.held_out import describe_amounts, describe_states, hold_out, score_forecasts
 from tracker.learning.labelled import in_order, require_times
+from tracker.models.axes import LINE
 from tracker.numerics.types import Floats, Mask
 from tracker.tables import DataTable
-
-_REACH = 1.6448536269514722
-"""From a normal's mean to its 95% quantile."""
 
 
 def fit_continuous(
     table: DataTable,
     request: Request,
     tuning_of: Callable[[Any], Tuning[Any]],
-    guess: Callable[[], Mapping[str, Any]] | None = None,
+    guess: Callable[[], Guess] | None = None,
 ) -> Fitted:
     """Improves `request.start`, or else the family's `guess`. `tuning_of` takes the family's estimator."""
     require_times(table)
@@ -35,7 +34,8 @@ def fit_continuous(
         raise TrackerError("this family is fitted from your equations; name their config with --from")
     elif request.label is not None:
         raise TrackerError("--label has no use without a design to fit to it; name one with --from")
-    settings = dict(request.start or (guess() if guess else {}))
+    first = guess() if guess and not request.start else Guess(dict(request.start or {}))
+    settings, fixed = first.settings, (*request.fixed, *first.fixed)
     model = build_estimator(settings)
     tuning, labels = tuning_of(undecorated(model)), _label_columns(model, table, request)
     runs, rejected = read_runs(model, table, labels)
@@ -47,7 +47,7 @@ def fit_continuous(
     left_out[order], unit = hold_out(times, entities)
 
     procedure = Procedure(
-        tuning, model.variables, runs, fixed=request.fixed, horizon=request.horizon, progress=request.progress
+        tuning, model.variables, runs, fixed=fixed, horizon=request.horizon, progress=request.progress
     )
     kept = [run.part(0, count) for run in runs if (count := int((~left_out[run.rows]).sum()))]
     kept, used = at_most(kept, tuning.most_steps), at_most(runs, tuning.most_steps)
@@ -61,6 +61,7 @@ def fit_continuous(
     summary = [
         f"Fitted to {fit.readings:,} readings of {table.path.name!r}: "
         f"log-likelihood {fit.log_likelihood:.3f}.",
+        *first.notes,
         *lines,
     ]
     if sum(map(len, used)) < sum(map(len, runs)):
@@ -112,7 +113,7 @@ def _holding(settings: Mapping[str, Any], tuning: Tuning[Any], runs: Sequence[En
     """The sensors whose repeats are no measurements, unless the config says how they count."""
     return [
         name
-        for name, own in (habits(runs, tuning.sensors) if runs else {}).items()
+        for name, own in (habits(runs, tuning) if runs else {}).items()
         if own.holds and "kind" not in settings["inputs"][name] and name not in settings.get("derived", ())
     ]
 
@@ -135,13 +136,14 @@ def _score(
     out = left_out[np.concatenate([run.rows for run in runs])]
     follows = out & np.append(False, np.diff(owners) == 0)
     readings = np.hstack([sample_table(run.steps, tuning.sensors) for run in runs])
+    points = [tuning.axes.get(name, LINE).point(readings[i]) for i, name in enumerate(tuning.sensors)]
     errors, sds = np.hstack([t.errors for t in traces]), np.hstack([t.sds for t in traces])
     forecasts = {
-        name: np.column_stack([readings[i] - errors[i], sds[i], readings[i], owners])[rows]
+        name: np.column_stack([points[i] - errors[i], sds[i], readings[i], owners])[rows]
         for i, name in enumerate(tuning.sensors)
         if (rows := follows & np.isfinite(errors[i])).any()
     }
-    scores, lines = score_forecasts(forecasts, unit)
+    scores, lines = score_forecasts(forecasts, unit, tuning.axes)
     if not forecasts and follows.any():
         mean = float(np.concatenate([trace.log_likelihood for trace in traces])[follows].mean())
         scores = {"count": int(follows.sum()), "log_likelihood": mean}
@@ -164,9 +166,5 @@ def _score_labels(
     variable, groups = model.variables[name], owners if np.ptp(owners) else None
     if variable.states:
         return describe_states(beliefs.T, truth.astype(np.intp), variable.states, groups)
-    mean, sd = beliefs
-    if variable.circular:
-        truth = truth - 2 * np.pi * np.round((truth - mean) / (2 * np.pi))
-    return describe_amounts(
-        np.column_stack([mean, sd, mean - _REACH * sd, mean, mean + _REACH * sd]), truth, groups
-    )
+    mean, sd, quantiles = variable.axis.beliefs(beliefs[0], beliefs[1])
+    return describe_amounts(np.column_stack([mean, sd, quantiles]), variable.axis.near(truth, mean), groups)

@@ -106,7 +106,8 @@ class Objective:
         for name in self.runs[0].labels:
             variable, truth = self._variables[name], np.concatenate([run.labels[name] for run in self.runs])
             known = np.flatnonzero(~np.isnan(truth))
-            truth, beliefs = truth[known], np.hstack([trace.beliefs[name] for trace in traces])[:, known]
+            truth = variable.axis.point(truth[known])
+            beliefs = np.hstack([trace.beliefs[name] for trace in traces])[:, known]
             ones = np.ones(len(known))
             if variable.states:
                 scores = np.log(beliefs[truth.astype(np.intp), np.arange(len(known))] + 1e-6)
@@ -117,8 +118,7 @@ class Objective:
                     truth - beliefs[0],
                     np.hypot(beliefs[1], 1e-4 * truth.std() if len(truth) else 0),
                 )
-                if variable.circular:
-                    errors -= math.tau * np.round(errors / math.tau)
+                errors = variable.axis.near(errors, 0.0)
                 squares = np.square(errors / sds)
                 costs = np.minimum(squares, gate) + gate * np.log(np.maximum(squares / gate, 1.0))
                 scores = -costs / 2 - np.log(sds)

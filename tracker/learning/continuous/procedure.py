@@ -60,7 +60,7 @@ class Procedure:
         self._iterations, self._progress = iterations, progress
         if horizon and not tuning.looking_ahead(horizon):
             raise TrackerError("--horizon has no use in this model; it is for Kalman components and vitals")
-        free, self._habits = free_tunables(tuning.tunables, fixed), habits(runs, tuning.sensors)
+        free, self._habits = free_tunables(tuning.tunables, fixed), habits(runs, tuning)
         # Rounding alone gives a sensor this much noise.
         floors = {
             each.place: min(self._habits[name].resolution for name in each.sensors) / math.sqrt(12)
@@ -125,7 +125,7 @@ class Procedure:
             if moved or not math.isclose(value, each.value, rel_tol=1e-3)
         }
         plain = Objective(self.tuning, self.space, runs, self._variables)
-        total = sum(float(trace.log_likelihood.sum()) for trace in plain.traces(found.x))
+        total = sum(float(trace.log_likelihood.sum()) + trace.log_slope for trace in plain.traces(found.x))
         numbers = self.space.numbers(found.x)
         return Solution(best.x, numbers, written, total, objective.readings, best.converged, notes)
 

@@ -13,8 +13,9 @@ from tracker.errors import TrackerError
 from tracker.estimators.derived import WithDerived
 from tracker.estimators.protocol import Estimator, Step
 from tracker.estimators.stepper import steps_of
-from tracker.estimators.tuning import sample_table
+from tracker.estimators.tuning import Tuning, sample_table
 from tracker.learning.labelled import in_order, parse_column, require_times, state_positions
+from tracker.models.axes import LINE, Axis
 from tracker.models.observations import ABSURD_JUMP
 from tracker.numerics.types import Floats, Indices
 from tracker.tables import DataTable
@@ -176,26 +177,30 @@ class Habits:
     """Whether it sends each measurement again until it has the next, as a GPS does in a faster log."""
 
 
-def habits(runs: Sequence[EntityRun], sensors: Sequence[str]) -> dict[str, Habits]:
-    """Those of each sensor."""
-    tables = [sample_table(run.steps, sensors) for run in runs]
+def habits(runs: Sequence[EntityRun], tuning: Tuning[Any]) -> dict[str, Habits]:
+    """Those of each sensor, on its axis."""
+    tables = [sample_table(run.steps, tuning.sensors) for run in runs]
     return {
-        name: _habits([table[index][~np.isnan(table[index])] for table in tables])
-        for index, name in enumerate(sensors)
+        name: _habits(
+            [table[index][~np.isnan(table[index])] for table in tables], tuning.axes.get(name, LINE)
+        )
+        for index, name in enumerate(tuning.sensors)
     }
 
 
-def _habits(series: Sequence[Floats]) -> Habits:
+def _habits(series: Sequence[Floats], axis: Axis) -> Habits:
     values, changes = np.concatenate(series), np.concatenate([np.diff(own) for own in series])
     if not len(values):
         return Habits(0, 0.0, 0.0, False)
+    points = axis.point(values)
     gaps = np.diff(np.unique(values))
     gaps = gaps[gaps > 1e-12 * np.abs(values).max()]  # A censored reading lies next to its limit.
     if len(values) < _FEWEST or not len(gaps):
-        return Habits(len(values), float(values.std()), 0.0, False)
+        return Habits(len(values), float(points.std()), 0.0, False)
     resolution, moved = float(gaps.min()), np.flatnonzero(changes)
     # Rounding makes repeats too, but then the changes between them are mostly of one step.
     holds = len(moved) >= _FEWEST and bool(
         np.mean(np.diff(moved) > 1) >= 0.4 and np.median(np.abs(changes[moved])) >= 2.5 * resolution
     )
-    return Habits(len(values), float(values.std()), resolution, holds)
+    resolution *= math.exp(axis.log_slope(float(np.median(points))))
+    return Habits(len(values), float(points.std()), resolution, holds)
