@@ -35,6 +35,8 @@ def check(
         for route in (route for route in loaded.routes if route.model == name):
             typer.echo(f"  reads {_some([*route.read, *route.label])} from {route.topic.text}")
         typer.echo(f"  believes {_some(list(estimator.variables))}")
+        for choice in estimator.choices():
+            typer.echo(f"  {choice}")
     if loaded.routes:
         typer.echo(f"subscribes to {_some(Engine(loaded).subscriptions)}")
     typer.echo("The config is valid.")

@@ -39,6 +39,7 @@ from tracker.values import Value as Value
 from tracker.values import positive_state
 
 State = TypeVar("State")
+_Name = TypeVar("_Name")
 
 Beliefs = dict[str, dict[str, Any]]
 """Variable → `{"probs": {state: p}}`, or `{"mean": …, "sd": …, "quantiles": {level: …}}`."""
@@ -152,7 +153,7 @@ def digest(data: object) -> str:
     return hashlib.sha256(msgspec.json.encode(data, order="sorted")).hexdigest()[:16]
 
 
-def connected(name: str, groups: Sequence[Collection[str]]) -> set[str]:
+def connected(name: _Name, groups: Sequence[Collection[_Name]]) -> set[_Name]:
     """All that a chain of overlapping groups joins to `name`, itself included."""
     reached, size = {name}, 0
     while size < len(reached):
@@ -258,6 +259,10 @@ class Estimator(ABC, Generic[State]):
 
     def warnings(self) -> Iterable[Invalid]:
         """What `tracker check` should say about a config that is valid but probably not meant."""
+        return ()
+
+    def choices(self) -> Iterable[str]:
+        """What `tracker check` should say about how the model runs, where the family chose that."""
         return ()
 
     def layout(self) -> dict[str, str]:

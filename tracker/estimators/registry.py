@@ -22,6 +22,7 @@ FAMILIES = {
     "network": "tracker.estimators.network:NetworkEstimator",
     "particle": "tracker.estimators.particle:ParticleFilter",
     "room": "tracker.estimators.hmm.room:Room",
+    "state_space": "tracker.estimators.state_space:StateSpace",
 }
 """Other packages add theirs as entry points in the group `tracker.families`."""
 

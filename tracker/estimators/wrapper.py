@@ -97,6 +97,9 @@ class Wrapper(Estimator[State]):
         for member in self.members:
             yield from member.warnings()
 
+    def choices(self) -> Iterable[str]:
+        return dict.fromkeys(choice for member in self.members for choice in member.choices())
+
     def layout(self) -> dict[str, str]:
         return self._united(member.layout() for member in self.members)
 

@@ -1,0 +1,194 @@
+"""The `state_space` family: a belief about any system of equations, as a sum of Gaussians."""
+
+import math
+import zlib
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tracker.errors import Invalid
+from tracker.estimators import health
+from tracker.estimators.protocol import Beliefs, Estimator, Gauge, Input, Prediction, Step, Variable
+from tracker.estimators.state_space.beliefs import Summariser
+from tracker.estimators.state_space.config import StateSpaceConfig
+from tracker.estimators.state_space.equations import Equations
+from tracker.estimators.state_space.gaussians import merge, tame
+from tracker.estimators.state_space.inputs import declared_inputs, gauges_of
+from tracker.estimators.state_space.machine import (
+    ADRIFT,
+    COUNT,
+    INPUTS,
+    LOG_WEIGHT,
+    MEAN,
+    MODE,
+    NAMES,
+    NOTES,
+    assemble,
+)
+from tracker.estimators.state_space.prior import prior_gaussians
+from tracker.estimators.state_space.process import continuous_model
+from tracker.estimators.state_space.sequences import smoothed
+from tracker.estimators.state_space.stepping import Stepping
+from tracker.models.continuous import ContinuousModel
+from tracker.numerics.types import Floats
+
+_METHODS = {
+    "kalman": "the exact Kalman filter",
+    "ekf": "an extended Kalman filter",
+    "ukf": "an unscented Kalman filter",
+    "particle": "a particle filter",
+}
+_ADRIFT = "adrift: the equations could not be followed through a gap, so the belief was widened"
+_UNKNOWN = "unknown: rates take it as 0, and sensors that depend on it are not used; give it a `default`"
+
+
+class StateSpace(Estimator[Floats]):
+    """The Kalman, extended and unscented filters, their Gaussian sum and their interacting multiple models.
+
+    `machine` lays out its state.
+    """
+
+    Config = StateSpaceConfig
+    temporal = True
+    renewable = frozenset({"sensors", "controls", "gaussians", "variables"})
+    config: StateSpaceConfig
+
+    def __init__(self, config: StateSpaceConfig) -> None:
+        super().__init__(config)
+        equations = self.equations = Equations(config)
+        self.method, self._gaussians, self._reason = equations.choose()
+        m = self.machine = assemble(equations, self.method == "ukf", self._gaussians)
+        self._summariser = Summariser(equations, m)
+        self._stepping = Stepping(equations, m)
+        self.variables = {name: Variable(axis=axis) for name, axis in equations.axes.items()}
+        self.variables |= (
+            {config.modes.variable: Variable(tuple(config.modes.states))} if config.modes else {}
+        )
+
+        table = health.start([formula.value for formula in equations.sensors.values()])
+        inputs, names = (
+            [math.nan] * (2 * m.controls + m.readings),
+            zlib.crc32(repr(equations.controls).encode()),
+        )
+        self._header = np.concatenate([[0, 0, names], inputs, np.zeros(NOTES * m.readings), table.ravel()])
+        self._health_at, self._sensors = m.begin - table.size, list(equations.sensors)
+        self._needed = [name for name in equations.controls if config.inputs[name].default is None]
+        self._prior = self._state(prior_gaussians(equations, {}))
+
+    @cached_property
+    def inputs(self) -> Mapping[str, Input]:  # type: ignore[override]
+        return declared_inputs(self.equations, self.model)
+
+    @cached_property
+    def model(self) -> ContinuousModel:
+        """The same system, apart from this filter."""
+        return continuous_model(self.equations)
+
+    def _state(self, gaussians: Floats) -> Floats:
+        state = np.append(self._header, gaussians)
+        state[COUNT] = len(gaussians)
+        for gaussian in self._summariser.gaussians(state):
+            tame(self.machine, gaussian)
+        return state
+
+    def start(self, key: int = 0, beliefs: Beliefs | None = None) -> Floats:
+        return self._state(prior_gaussians(self.equations, beliefs)) if beliefs else self._prior.copy()
+
+    def step(self, state: Floats, step: Step) -> tuple[Floats, float]:
+        return self._stepping.step(state, step)
+
+    def summarise(self, state: Floats) -> dict[str, Any]:
+        report = health.report_from(state[self._health_at : self.machine.begin].tolist(), 0, self._sensors)
+        given = self._summariser.controls(state) if self._needed else {}
+        doubts = {name: _UNKNOWN for name in self._needed if name not in given}
+        if state.item(ADRIFT):
+            doubts["filter"] = _ADRIFT
+        if doubts:
+            report["suspect"] = doubts | report.get("suspect", {})
+        return {"beliefs": self._summariser.beliefs(state), "health": report}
+
+    def probability(self, state: Floats, variable: str, low: float, high: float) -> float:
+        return self._summariser.probability(state, variable, low, high)
+
+    def moments(self, state: Floats) -> tuple[Floats, Floats, Floats]:
+        """Each Gaussian's weight (k,), mean (k, states) and covariance (k, states, states)."""
+        gaussians, n = self._summariser.gaussians(state), self.machine.own
+        roots = gaussians[:, MEAN + n :].reshape(-1, n, n)
+        return np.exp(gaussians[:, LOG_WEIGHT]), gaussians[:, MEAN : MEAN + n].copy(), roots @ roots.mT
+
+    def points(self, state: Floats, count: int, random: np.random.Generator) -> Floats:
+        """Points of `model`, drawn from a belief."""
+        return self._summariser.points(
+            state, random.random(count), random.standard_normal((self.machine.own, count))
+        )
+
+    def smooth(self, steps: Sequence[Step], start: Floats | None = None) -> list[Beliefs]:
+        states = smoothed(self.machine, self._with_passengers, self._prior if start is None else start, steps)
+        return [self._summariser.beliefs(state) for state in states][::-1]
+
+    @cached_property
+    def _with_passengers(self) -> Stepping:
+        return Stepping(self.equations, assemble(self.equations, self.method == "ukf", self._gaussians, True))
+
+    def bears_on(self, name: str, variable: str, findings: Collection[str] = ()) -> bool:
+        return self.equations.bears_on(name, variable)
+
+    def gauges(self) -> dict[str, Gauge]:
+        return gauges_of(self.equations)
+
+    def predict_readings(
+        self, state: Floats, inputs: Sequence[str], variables: Sequence[str]
+    ) -> dict[str, Prediction]:
+        gauges = self.gauges()
+        return {name: gauges.get(name, "it does not read one variable directly") for name in inputs}
+
+    def scratch_bytes(self) -> int:
+        m = self.machine
+        each = m.work.nbytes + m.registers.nbytes + m.own * m.squares.nbytes // len(m.squares)
+        return m.room * each + m.joints.nbytes
+
+    def choices(self) -> Iterable[str]:
+        method = _METHODS[self.method]
+        if self.machine.splits:
+            method += f" that splits into up to {self.machine.keep} Gaussians"
+        if self.equations.modes:
+            method += ", in each of the interacting modes"
+        return [f"runs {method} ({self.method}), since {self._reason}"]
+
+    def warnings(self) -> Iterable[Invalid]:
+        for name, state in self.config.states.items():
+            if state.angle and state.sd > 1 and not self.machine.splits and self.method != "kalman":
+                yield Invalid(
+                    "one Gaussian cannot follow so wide an angle; use 'method: auto'", "states", name
+                )
+
+    def layout(self) -> dict[str, str]:
+        states = [f"{name} (angle)" if state.angle else name for name, state in self.config.states.items()]
+        own = {"states": states, "modes": self.equations.modes, "controls": self.equations.controls}
+        own |= {"sensors": self._sensors, "gaussians": [str(self.machine.keep)], "belief": ["Gaussians"]}
+        return super().layout() | {key: ", ".join(names) for key, names in own.items()}
+
+    def renew(self, state: Floats) -> Floats:
+        """Where fewer Gaussians are now kept, the lightest join the heaviest of their modes."""
+        m = self.machine
+        stored = state[len(state) - int(state[COUNT]) * m.length :].reshape(-1, m.length)
+        kept = list(
+            stored[np.argsort(-stored[:, LOG_WEIGHT], kind="stable")] if len(stored) > m.keep else stored
+        )
+        for index in reversed(range(len(kept))):
+            heaviest = next(g for g in kept if g[MODE] == kept[index][MODE])
+            if len(kept) > m.keep and heaviest is not kept[index]:
+                merge(m, heaviest, lightest := kept.pop(index), lightest[LOG_WEIGHT])
+        renewed = self._state(np.array(kept))
+        same = slice(ADRIFT, INPUTS + 2 * m.controls if state[NAMES] == renewed[NAMES] else NAMES)
+        renewed[same] = state[same]
+        return renewed
+
+    def rebase(self, state: Floats, stored: Mapping[str, str], beliefs: Beliefs | None) -> Floats:
+        """Bounds may have moved."""
+        state = state.copy()
+        for gaussian in self._summariser.gaussians(state):
+            tame(self.machine, gaussian)
+        return state

@@ -1,0 +1,242 @@
+"""Moves points along the equations, by an exponential Runge–Kutta method (Cox and Matthews 2002, ETD3RK).
+
+The points of `work` share one Jacobian J, whose part of the motion is solved exactly. So a linear model takes
+one substep for any time, and a stiff one takes long substeps. Only the remainder is sampled, which is
+f(x + δ) − f(x) − Jδ. With `tangent`, the lanes after the first are directions, moved by the derivative.
+"""
+
+import math
+
+from tracker.estimators.state_space.equations import BENT, FIRST, GRADIENT, LAST, MIDDLE, SPREAD, VALUE
+from tracker.estimators.state_space.machine import (
+    BENDS,
+    DIPS,
+    ERRORS,
+    FINAL,
+    HALF,
+    HIGH,
+    JACOBIAN,
+    KICKS,
+    LOW,
+    MIDWAY,
+    MOVED,
+    POINTS,
+    RATES,
+    STAGE,
+    START,
+    START_SD,
+    TOLERANCE,
+    WALLED,
+    WHOLE,
+    Machine,
+)
+from tracker.models.expressions import tape
+from tracker.models.linear import HALFWAY, PHI_1, PHI_2, PHI_3, add_product, discretise
+from tracker.numerics.bundles import entry, inner
+from tracker.numerics.kernels import jitable
+from tracker.numerics.simd import add_multiple
+from tracker.numerics.types import Floats
+
+RELATIVE = 3e-4
+"""Of a substep's change, for the error of second order. The result is of third order, and much closer."""
+RUNAWAY = 1e12
+
+
+@inner
+def impose(m: Machine, register: int, value: float) -> None:
+    """Sets a control or a mode in every lane."""
+    if m.registers[register, 0] != value:
+        for lane in range(m.registers.shape[1]):
+            m.registers[register, lane] = value
+
+
+@inner
+def enter(m: Machine, mode: int) -> None:
+    """Puts a mode in force."""
+    for each in range(m.modes):
+        impose(m, m.own + m.controls + each, 1.0 if each == mode else 0.0)
+
+
+@inner
+def slope(m: Machine, row: int, state: int, lane: int) -> float:
+    """A derivative that the tape has left. Where there is none, as for a root at 0, the function is level."""
+    found = m.registers[m.table[row, GRADIENT + state], lane]
+    return float(found) if abs(found) < 1e150 else 0.0
+
+
+@inner
+def mean_square(m: Machine, row: int, probes: int, share: float) -> float:
+    """The variance of a row's noise: that in lane 0, moved by `share` towards each of the next lanes."""
+    spreads = m.registers[m.table[row, SPREAD]]
+    centre = total = spreads[0] * spreads[0]
+    for lane in range(1, 1 + probes):
+        total += share * (spreads[lane] * spreads[lane] - centre)
+    return float(max(total, centre / 4))
+
+
+@inner
+def allowance(m: Machine, work: Floats, i: int, lane: int) -> float:
+    """The error that a state may have in a substep."""
+    least = 1e-13 * abs(work[POINTS, i, lane]) + 1e-12 * (m.states[START_SD, i] or 1.0)
+    return float(m.states[TOLERANCE, i] + RELATIVE * abs(work[MOVED, i, lane]) + least)
+
+
+@inner
+def worse(error: float, other: float) -> float:
+    """The larger error. One that is not a number is the worst."""
+    return max(error, other) if other < math.inf else math.inf
+
+
+@jitable
+def resized(error: float) -> float:
+    """What to multiply a substep by, after it had this share of its allowance."""
+    return float(min(max(0.8 * error ** (-1 / 3), 0.1), 8.0))
+
+
+@inner
+def farthest(m: Machine, i: int) -> float:
+    """Beyond this, a state has run away, and rounding would swamp a reading of it."""
+    return float(RUNAWAY * (1 + abs(m.states[START, i]) + m.states[START_SD, i]))
+
+
+@entry
+def linearise(m: Machine, bank: int, lanes: int, sample: int, probes: int, share: float) -> None:
+    """Sets `RATES` at `POINTS`, J as the mean of the first `sample` lanes, and the noise by `mean_square`."""
+    work, J, diffusion = m.work if bank else m.alone, m.squares[bank, JACOBIAN], m.diffusion[bank]
+    n, registers, same = m.own, m.registers, True
+    for i in range(n):
+        for lane in range(lanes):
+            registers[i, lane] = work[POINTS, i, lane]
+    tape.run(m.code, m.table[0, FIRST], m.table[0, MIDDLE], m.curves, registers, lanes)
+    tape.run(m.code, m.table[0, MIDDLE], m.table[0, LAST], m.curves, registers, sample)
+    for j in range(n):
+        for lane in range(lanes):
+            work[RATES, j, lane] = registers[m.table[j, VALUE], lane]
+        # A state that presses against its bound stays there, and so moves no other.
+        rate, point = work[RATES, j, 0], work[POINTS, j, 0]
+        held = point <= m.states[LOW, j] if rate < 0 else rate > 0 and point >= m.states[HIGH, j]
+        for i in range(n):
+            total = 0.0
+            for lane in range(0 if held else sample):
+                total += slope(m, i, j, lane) / sample
+            same &= J[i, j] == total
+            J[i, j] = total
+        variance = mean_square(m, j, probes, share)
+        same &= diffusion[j] == variance
+        diffusion[j] = variance
+    if not same:
+        diffusion[n] = math.nan
+
+
+@entry
+def prepare(m: Machine, bank: int, h: float) -> None:
+    """Solves the linear part for a substep, unless the bank still holds that solution."""
+    if m.diffusion[bank, m.own] != h:
+        m.diffusion[bank, m.own] = h
+        precision = 1e-7 if m.table[0, BENT] else 1e-16
+        discretise(m.squares[bank, JACOBIAN], m.diffusion[bank], h, precision, m.squares[bank])
+
+
+@entry
+def attempt(m: Machine, bank: int, lanes: int, tangent: int) -> None:
+    """Sets `MOVED` to each lane's change in a prepared substep, in which noise adds its `KICKS`.
+
+    `BENDS` is the part of that change that is not linear, and `ERRORS` how far it may be off.
+    """
+    work, squares, registers = m.work if bank else m.alone, m.squares[bank], m.registers
+    n, stride, width = m.own, work.shape[2], 1 if tangent else lanes
+    flat, size = work.flat, n * stride
+    for at in range(size):
+        flat[MOVED * size + at] = flat[KICKS * size + at]
+        flat[HALF * size + at] = flat[KICKS * size + at] / 2
+        flat[BENDS * size + at] = flat[ERRORS * size + at] = 0.0
+    add_product(work[MOVED], squares[PHI_1], work[RATES], lanes, 1.0)
+    add_product(work[HALF], squares[HALFWAY], work[RATES], lanes, 1.0)
+    for stage in range(2):
+        delta, remainder = HALF + stage, MIDWAY + stage
+        for at in range(size):
+            flat[STAGE * size + at] = flat[POINTS * size + at] + flat[delta * size + at]
+            flat[remainder * size + at] = -flat[RATES * size + at]
+            flat[WHOLE * size + at] = flat[MOVED * size + at] if not stage else flat[WHOLE * size + at]
+        for i in range(n):
+            for lane in range(width):
+                registers[i, lane] = work[STAGE, i, lane]
+        tape.run(
+            m.code, m.table[0, FIRST], m.table[0, LAST if tangent else MIDDLE], m.curves, registers, width
+        )
+        for i in range(n):
+            at = remainder * size + i * stride
+            add_multiple(work, at, registers, m.table[i, VALUE] * registers.shape[1], width, 1.0)
+            for j in range(n if tangent else 0):
+                factor = slope(m, i, j, 0)
+                if factor:
+                    add_multiple(work, at + 1, work, STAGE * size + j * stride + 1, lanes - 1, factor)
+        add_product(work[remainder], squares[JACOBIAN], work[delta], lanes, -1.0)
+        if not stage:
+            add_product(work[WHOLE], squares[PHI_1], work[MIDWAY], lanes, 2.0)
+    add_multiple(work, FINAL * size, work, MIDWAY * size, size, -2.0)
+    for term in range(3):
+        into, phi = work[ERRORS if term else BENDS], squares[PHI_3 if term == 1 else PHI_2]
+        add_product(into, phi, work[FINAL if term else MIDWAY], lanes, (2.0, 4.0, -1.0)[term])
+    for at in range(size):
+        flat[MOVED * size + at] += flat[BENDS * size + at] + flat[ERRORS * size + at]
+
+    for i in range(n):
+        for lane in range(width if m.states[WALLED, i] else 0):
+            # A path that passed a bound and has turned back would have waited there.
+            first, last, kick = work[RATES, i, lane], registers[m.table[i, VALUE], lane], work[KICKS, i, lane]
+            turning = squares[PHI_1, i, i] * first * first / (first - last) / 2 if first * last < 0 else 0.0
+            for moved in (turning, work[HALF, i, lane] - kick / 2, work[MOVED, i, lane] - kick):
+                reached = work[POINTS, i, lane] + moved
+                beyond = m.states[LOW, i] - reached if last > 0 else reached - m.states[HIGH, i]
+                if last and beyond > abs(work[ERRORS, i, lane]):
+                    work[ERRORS, i, lane] = beyond
+
+
+@entry
+def arrive(m: Machine, bank: int, lanes: int, fold: int) -> None:
+    """Moves `POINTS` by `MOVED`, and keeps them within their bounds.
+
+    A path that wanders is pushed back by as much as it went beyond a bound on its way. For a Brownian bridge
+    that is known (Lépingle 1995), given `DIPS`: twice its variance, times an exponential draw. One that
+    is pushed across the whole range either does `fold` back and forth, or else ends in the middle.
+    """
+    work = m.work if bank else m.alone
+    for i in range(m.own):
+        low, high, walled = m.states[LOW, i], m.states[HIGH, i], m.states[WALLED, i]
+        span = high - low
+        for lane in range(lanes):
+            moved = work[MOVED, i, lane]
+            end = work[POINTS, i, lane] + moved
+            if walled:
+                side, wall = (1.0, low) if end - low < high - end else (-1.0, high)
+                push = (side * moved + math.sqrt(moved * moved + work[DIPS, i, lane])) / 2
+                if not fold:
+                    push = min(push, span / 2)
+                elif push > span:
+                    push = span - abs(push % (2 * span) - span)
+                end = wall + side * push if push > side * (end - wall) else end
+            work[POINTS, i, lane] = end
+
+
+@entry
+def follow(m: Machine, elapsed: float, budget: int) -> int:
+    """Moves the point of `alone` with no noise. Returns the attempts that are left, or -1 if it ran out."""
+    work, h = m.alone, elapsed
+    while elapsed > 0:
+        if budget <= 0:
+            return -1
+        budget -= 1
+        linearise(m, 0, 1, 1, 0, 0.0)
+        prepare(m, 0, h)
+        attempt(m, 0, 1, 0)
+        error = 0.0
+        for i in range(m.own):
+            allowed = allowance(m, work, i, 0)
+            error = worse(error, abs(work[ERRORS, i, 0]) / allowed)
+            error = worse(error, abs(work[BENDS, i, 0]) / (1000 * allowed))
+        if error <= 1:
+            arrive(m, 0, 1, 0)
+            elapsed -= h
+        h = min(h * resized(error), elapsed)
+    return budget

@@ -1,0 +1,309 @@
+"""Moves a belief through time, in substeps over which the Jacobian and the noise hold."""
+
+import math
+
+from tracker.estimators.state_space.equations import BENT
+from tracker.estimators.state_space.flow import (
+    allowance,
+    arrive,
+    attempt,
+    enter,
+    farthest,
+    follow,
+    linearise,
+    mean_square,
+    prepare,
+    resized,
+    worse,
+)
+from tracker.estimators.state_space.gaussians import (
+    REACH,
+    differences,
+    gaussian,
+    scatter,
+    split,
+    tame,
+    variance_of,
+    widen,
+    widest_axis,
+)
+from tracker.estimators.state_space.machine import (
+    ADRIFT,
+    BENDS,
+    COUNT,
+    CURVATURE,
+    DIPS,
+    ERRORS,
+    HIGH,
+    JACOBIAN,
+    KICKS,
+    LOG_WEIGHT,
+    LOW,
+    MEAN,
+    MODE,
+    MOVED,
+    MOVES,
+    NEXT,
+    PENDING,
+    POINTS,
+    RATES,
+    SD,
+    START,
+    START_SD,
+    TOLERANCE,
+    WALLED,
+    Machine,
+)
+from tracker.models.linear import CHANGE, NOISE, PHI_1, ROOT, SQUARES, discretise
+from tracker.numerics.bundles import inner
+from tracker.numerics.simd import add_multiple, dot
+from tracker.numerics.types import Floats
+
+RECOVERY = 5
+"""The readings after a gap that could not be followed, until which the belief is suspect."""
+_ACCURACY = 0.01
+"""The error of a substep, in standard deviations."""
+_CURVED = 0.02
+"""A Gaussian is split when curvature along one axis makes this share of the variance after a substep."""
+
+
+@inner
+def switch(m: Machine, state: Floats, elapsed: float) -> None:
+    """Gives each Gaussian a copy in each mode that it may switch to in this time."""
+    discretise(m.chain[SQUARES], m.chain[SQUARES + 1, 0], elapsed, 1e-16, m.chain)
+    for index in range(int(state[COUNT])):
+        g = gaussian(m, state, index)
+        source = int(g[MODE])
+        for mode in range(m.modes):
+            if mode != source and m.chain[CHANGE, source, mode] > 0:
+                branch = gaussian(m, state, int(state[COUNT]))
+                for at in range(m.length):
+                    branch[at] = g[at]
+                branch[MODE] = mode
+                branch[LOG_WEIGHT] += math.log(m.chain[CHANGE, source, mode])
+                state[COUNT] += 1
+        g[LOG_WEIGHT] += math.log(max(1 + m.chain[CHANGE, source, source], 1e-300))
+
+
+@inner
+def carry(m: Machine, state: Floats, index: int, budget: int) -> None:
+    """Moves a Gaussian by its `PENDING` time. Those split off it are appended, with the time they lack."""
+    g, n, work = gaussian(m, state, index), m.own, m.work
+    bank, h, curved, taken = 1 + int(g[MODE]), g[PENDING], m.table[0, BENT] > 0, 0
+    enter(m, bank - 1)
+    while g[PENDING] > 0 and budget > 0:
+        budget -= 1
+        lanes = _place(m, g, bank, curved)
+        points = lanes if m.sigma else 1
+        linearise(m, bank, points, 1, min(points - 1, 4 * n), 1 / 6)
+        prepare(m, bank, h)
+        error, near_a_bound = _foresee(m, g, bank)
+        if not curved and (near_a_bound or error > 1):
+            curved, budget = near_a_bound, budget if near_a_bound else 0
+            continue
+        width, axis = m.size, -1
+        if curved and error <= 1:
+            _stir(m, bank, lanes, h)
+            attempt(m, bank, lanes, 1 - m.sigma)
+            # A long gap is crossed coarsely, which widens the belief, rather than not at all.
+            error = _judge(m, bank, lanes, min(0.1 + taken / 200, 0.5))
+        if error > 1:
+            h *= resized(error)
+            continue
+        if curved:
+            for lane in range(1, points):
+                missed = False
+                for i in range(n if not (m.splits and 2 * n < lane <= 4 * n) else 0):
+                    missed |= not abs(work[ERRORS, i, lane]) <= allowance(m, work, i, lane)
+                if missed and budget >= 0:
+                    for i in range(n):
+                        m.alone[POINTS, i, 0] = work[POINTS, i, lane]
+                    budget = follow(m, h, budget)
+                    for i in range(n):
+                        work[MOVED, i, lane] = m.alone[POINTS, i, 0] - work[POINTS, i, lane]
+            if budget < 0:
+                break
+            arrive(m, bank, points, 0)
+            width, axis = _gather(m, g, lanes)
+        if axis >= 0 and state[COUNT] + 2 <= m.room:
+            split(m, state, index, axis)
+            continue
+        change = _commit(m, g, bank, width, curved)
+        tame(m, g)
+        g[PENDING] -= h
+        taken += 1
+        if taken > 100 and change * g[PENDING] < _ACCURACY * h:
+            g[PENDING] = 0.0
+        h = min(h * resized(error), g[PENDING]) if g[PENDING] else 0.0
+    if g[PENDING] > 0:
+        _abandon(m, g, bank)
+        tame(m, g)
+        state[ADRIFT] = RECOVERY
+
+
+@inner
+def _place(m: Machine, g: Floats, bank: int, curved: bool) -> int:
+    """Sets `POINTS` to the mean and, if the motion is curved, its sigma points or axes. Returns the lanes."""
+    n, work = m.own, m.work
+    lanes = scatter(m, g, work[POINTS], n if curved and m.sigma else 0, 0.0)
+    for i in range(n):
+        for lane in range(lanes if m.states[WALLED, i] else 0):
+            work[POINTS, i, lane] = min(max(work[POINTS, i, lane], m.states[LOW, i]), m.states[HIGH, i])
+        for j in range(n if curved and not m.sigma else 0):
+            work[POINTS, i, 1 + j] = g[MEAN + m.size * (1 + i) + j]
+    return 1 + n if curved and not m.sigma else lanes
+
+
+@inner
+def _foresee(m: Machine, g: Floats, bank: int) -> tuple[float, bool]:
+    """The linear part's substep: sets `NEXT`, `SD`, and `wide` to A L.
+
+    Returns an error above 1 if that runs away, and whether a bound is within reach.
+    """
+    size, squares, wide, states = m.size, m.squares[bank], m.wide, m.states
+    error, near_a_bound = 0.0, False
+    for i in range(size):
+        for j in range(size):
+            wide[i, j] = g[MEAN + size * (1 + i) + j]
+    for i in range(m.own):
+        mean, at = g[MEAN + i], i * wide.shape[1]
+        for k in range(m.own):
+            mean += squares[PHI_1, i, k] * m.work[RATES, k, 0]
+            if squares[CHANGE, i, k]:
+                add_multiple(wide, at, g, MEAN + size * (1 + k), k + 1, squares[CHANGE, i, k])
+        sd = math.sqrt(dot(wide, at, wide, at, m.own) + squares[NOISE, i, i])
+        states[NEXT, i], states[SD, i], states[TOLERANCE, i] = mean, sd, _ACCURACY * sd
+        if not abs(mean) + sd < farthest(m, i):
+            error = math.inf
+        if m.table[0, BENT] and squares[CHANGE, i, i] > 2:
+            error = max(error, squares[CHANGE, i, i])
+        if states[WALLED, i]:
+            reach = 4 * math.sqrt(max(variance_of(m, g, i), sd * sd)) + abs(mean - g[MEAN + i])
+            reach += abs(m.work[RATES, i, 0]) * m.diffusion[bank, m.own]
+            near_a_bound |= not states[LOW, i] + reach < g[MEAN + i] < states[HIGH, i] - reach
+    return error, near_a_bound
+
+
+@inner
+def _stir(m: Machine, bank: int, lanes: int, h: float) -> None:
+    """Gives the axes of a tangent their rates, or the sigma points that probe the noise their kicks."""
+    n, work, squares = m.own, m.work, m.squares[bank]
+    if not m.sigma:
+        for i in range(n):
+            for lane in range(1, lanes):
+                work[RATES, i, lane] = 0.0
+            for k in range(n):
+                factor = squares[JACOBIAN, i, k]
+                if factor:
+                    add_multiple(work, (RATES * n + i) * lanes + 1, work, k * lanes + 1, n, factor)
+    for i in range(n if m.splits else 0):
+        for j in range(n):
+            work[KICKS, i, 1 + 2 * n + j] = REACH * squares[ROOT, i, j]
+            work[KICKS, i, 1 + 3 * n + j] = -REACH * squares[ROOT, i, j]
+        for lane in range(lanes):
+            work[DIPS, i, lane] = 2 * min(squares[NOISE, i, i], m.diffusion[bank, i] * h)
+
+
+@inner
+def _judge(m: Machine, bank: int, lanes: int, leeway: float) -> float:
+    """The worst error of an attempt, over what is allowed. Noise may bend by `leeway` standard deviations."""
+    n, work, error = m.own, m.work, 0.0
+    for i in range(n):
+        sd, allowed = m.states[SD, i], allowance(m, work, i, 0)
+        error = worse(error, abs(work[BENDS, i, 0]) / (sd + 1000 * allowed))
+        for lane in range(1 if m.sigma else lanes):
+            error = worse(error, abs(work[ERRORS, i, lane]) / allowed)
+        for lane in range(1 + 2 * n, 1 + 4 * n if m.splits else 0):
+            bend = work[MOVED, i, lane] - work[KICKS, i, lane] - work[MOVED, i, 0]
+            error = worse(error, abs(bend) / (leeway * sd + allowed))
+        shift = mean_square(m, i, min(lanes - 1, 4 * n) if m.sigma else 0, 1 / 6) - m.diffusion[bank, i]
+        error = worse(error, abs(shift * m.squares[bank, PHI_1, i, i]) / (leeway * sd * sd / 2 + allowed**2))
+    return error
+
+
+@inner
+def _gather(m: Machine, g: Floats, lanes: int) -> tuple[int, int]:
+    """Sets `NEXT` and `wide` from the lanes. Returns its width, and an axis to split along or -1."""
+    n, size, wide, states = m.own, m.size, m.wide, m.states
+    width = size + (lanes - 1 - n if m.sigma else 0)
+    for i in range(size):
+        states[CURVATURE, i] = 0.0
+        for j in range(size, width):
+            wide[i, j] = 0.0
+    for i in range(n):
+        y, row = m.work[POINTS, i], wide[i]
+        states[NEXT, i], at = y[0], size
+        for j in range(0 if m.sigma else n):
+            row[j] = y[1 + j] + m.work[MOVED, i, 1 + j]
+        for j in range(n * (m.sigma + m.splits)):
+            up = 1 + j if j < n else 1 + j + n
+            slope, shift = differences(y[up] - y[0], y[up + n] - y[0])
+            states[NEXT, i] += shift
+            row[j if j < n else size + n + j], row[size + j] = slope, REACH * shift
+        if m.splits:
+            at, lane = size + 3 * n, 1 + 4 * n
+            for j in range(n):
+                for k in range(j):
+                    row[at] = (y[lane] - y[1 + j] - y[1 + k] + y[0]) / 3
+                    at, lane = at + 1, lane + 1
+            variance = dot(row, 0, row, 0, width) + (1e-6 * states[START_SD, i]) ** 2 + 1e-200
+            at = size + 3 * n
+            for j in range(n):
+                states[CURVATURE, j] += row[size + j] ** 2 / variance
+                for k in range(j):
+                    states[CURVATURE, j] += row[at] ** 2 / variance / 2
+                    states[CURVATURE, k] += row[at] ** 2 / variance / 2
+                    at += 1
+        states[NEXT, i] = min(max(states[NEXT, i], states[LOW, i]), states[HIGH, i])
+    if not m.splits:
+        return width, -1
+    axis, is_angle = widest_axis(m, g, m.table[0, BENT])
+    worthwhile = g[LOG_WEIGHT] > -7 if is_angle else g[LOG_WEIGHT] > -4 and states[CURVATURE, axis] > _CURVED
+    return width, axis if worthwhile else -1
+
+
+@inner
+def _commit(m: Machine, g: Floats, bank: int, width: int, curved: bool) -> float:
+    """Makes `NEXT` and `wide` the Gaussian, with the noise. Returns the largest change, in sds."""
+    n, size, states, change = m.own, m.size, m.states, 0.0
+    probed = curved and m.splits > 0
+    for i in range(size):
+        states[SD, i] = variance_of(m, g, i)
+        for j in range(i + 1):
+            g[MEAN + size * (1 + i) + j] = m.squares[bank, ROOT, i, j] if i < n and not probed else 0.0
+        if i < n and probed and states[WALLED, i]:
+            # Points that a bound has gathered still wander off it.
+            moved, at = abs(m.work[MOVED, i, 0]), i * m.wide.shape[1]
+            least = (math.sqrt(moved * moved + m.work[DIPS, i, 0]) - moved) / 2
+            least = min(least, (states[HIGH, i] - states[LOW, i]) / math.sqrt(12.0))
+            lacking = least * least - dot(m.wide, at, m.wide, at, width)
+            g[MEAN + size * (1 + i) + i] = math.sqrt(max(lacking, 0.0))
+    widen(m, g, width)
+    for i in range(n):
+        if curved:
+            sd = math.sqrt(variance_of(m, g, i))
+            moved = abs(states[NEXT, i] - g[MEAN + i]) + abs(sd - math.sqrt(states[SD, i]))
+            change = max(change, moved / (sd + 1e-300))
+        g[MEAN + i] = states[NEXT, i]
+    return change
+
+
+@inner
+def _abandon(m: Machine, g: Floats, bank: int) -> None:
+    """Each state that moves starts again, as wide as its prior, where it got to, and its wander together."""
+    size, states = m.size, m.states
+    for i in range(size):
+        row, moves = MEAN + size * (1 + i), i < m.own and states[MOVES, i] > 0
+        for j in range(size):
+            m.wide[i, j] = 0.0 if moves else g[row + j]
+        sd = 0.0
+        if moves:
+            variance = states[START_SD, i] ** 2 + variance_of(m, g, i) + (g[MEAN + i] - states[START, i]) ** 2
+            if not m.squares[bank, JACOBIAN, i, i] < 0:
+                variance += m.diffusion[bank, i] * g[PENDING]
+            sd, g[MEAN + i] = math.sqrt(variance), states[START, i]
+        for j in range(size):
+            g[row + j] = 0.0
+        g[row + i] = sd if sd < farthest(m, i) / 1000 else farthest(m, i) / 1000
+    widen(m, g, size)
+    g[PENDING] = 0.0

@@ -1,0 +1,1 @@
+"""Arithmetic that users write: parsed to a graph, differentiated there, and run from a tape."""
