@@ -11,6 +11,7 @@ from scipy.linalg import expm
 
 from tests.estimators.test_capabilities import CHAIN, FLAG, NORMALS, assert_drawn_from
 from tests.estimators.test_conformance import EXAMPLES, FLIPS, ROBOT, SLICES, T
+from tracker.errors import TrackerError
 from tracker.estimators import Unsupported, build_estimator
 from tracker.estimators.checks import check_estimator
 from tracker.estimators.sampling import draw_entity
@@ -172,6 +173,29 @@ def test_a_risk_score_draws_outcomes_for_the_inputs_that_it_is_given():
     high = 1 / (1 + math.exp(-1))
     chances = {(-1, "no"): 0.25, (-1, "yes"): 0.25, (1, "no"): (1 - high) / 2, (1, "yes"): high / 2}
     assert_drawn_from(Counter((each.readings["x"], each.truth["ill"]) for each in drawn), chances)
+
+
+def test_equations_are_drawn_under_the_controls_in_force_with_their_modes_and_variables():
+    model = {
+        "family": "state_space",
+        "modes": {"states": ["shut", "open"], "prior": {"shut": 0, "open": 1}},
+        "states": {"x": {"sd": 0, "rate": "open * pump", "wander": 0.1}},
+        "variables": {"twice": "2 * x"},
+        "inputs": {"pump": {"kind": "control"}, "y": {"measures": "x + 10 * pump", "sd": 0.5}},
+    }
+    drawn = moments(model, 300, 4.0, lambda i: {"pump": i % 3}, seed=1)
+    x, y, pump = np.array([(m.truth["twice"] / 2, m.readings["y"], m.readings["pump"]) for m in drawn]).T
+    assert {each.truth["mode"] for each in drawn} == {"open"}
+    assert_normal(np.diff(x) - 4 * pump[:-1], 0, 0.2)
+    assert_normal(y - x - 10 * pump, 0, 0.5)
+
+
+def test_a_truth_that_runs_away_is_an_error():
+    states = {"calm": {"sd": 1}, "x": {"mean": 1, "sd": 0, "rate": "x"}}
+    model = {"family": "state_space", "states": states, "inputs": {"x": {"sd": 1}}}
+    assert moments(model, 5)[-1].truth["x"] == pytest.approx(math.exp(4))
+    with pytest.raises(TrackerError, match="the simulated x ran away"):
+        moments(model, 100)
 
 
 def test_endless_steps_are_drawn_as_they_are_needed():

@@ -343,7 +343,7 @@ def _calibration(trial: _Trial) -> Problems:
     model, tallies = trial.model, defaultdict[tuple[str, str], ClaimCount](ClaimCount)
     given = list(trial.timed(_BRIEF, model.given_inputs()))
     for seed in range(trial.entities):
-        *_, (truth, state) = track_draws(model, given, seed)
+        *_, (truth, state) = track_draws(model, draw_entity(model, given, np.random.default_rng(seed)), seed)
         for name, belief in trial.beliefs(state).items():
             for claim in claims(model.variables[name], belief, truth[name]):
                 if claim.bold or not trial.cautious:

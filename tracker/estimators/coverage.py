@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from itertools import tee
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tracker.estimators.protocol import QUANTILES, Estimator, Variable
-from tracker.estimators.sampling import Values, draw_entity
+from tracker.estimators.sampling import Moment, Values
 from tracker.estimators.stepper import steps_of
 
 ALLOWANCE = 1 / 15
@@ -17,15 +15,9 @@ ALLOWANCE = 1 / 15
 _BINS = (0.6, 0.8, 0.95, 1.0)
 
 
-def track_draws(
-    model: Estimator[Any],
-    given: Iterable[tuple[float, Values]],
-    seed: int,
-    world: Estimator[Any] | None = None,
-) -> Iterator[tuple[Values, Any]]:
-    """The truth and the filter's state at each given time, for one entity drawn from it or from `world`."""
-    moments, copy = tee(draw_entity(world or model, given, np.random.default_rng(seed)))
-    key = seed << 32
+def track_draws(model: Estimator[Any], moments: Iterable[Moment], seed: int) -> Iterator[tuple[Values, Any]]:
+    """Filters one drawn entity. Gives the truth and the state, wherever there is a truth."""
+    (moments, copy), key = tee(moments), seed << 32
     state = model.start(key)
     for moment, steps in zip(moments, steps_of(model, (each[:2] for each in copy), key + 1), strict=True):
         for step in steps:

@@ -111,7 +111,7 @@ def sample_continuous(
                 yield from _samples_at(model, variables, path, block[:index], random)
                 name = transition.names[int((abs(point[:, 0]) < LARGEST).argmin())]
                 raise TrackerError(
-                    f"the simulated {name} is beyond ±{LARGEST:g}, or no number; is it unstable?"
+                    f"the simulated {name} ran away or could not be followed; is the model unstable?"
                 )
             path[:, index] = point[:, 0]
         yield from _samples_at(model, variables, path, block, random)

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,9 @@ import numpy as np
 
 from tracker.errors import Invalid
 from tracker.estimators import health
+from tracker.estimators.capabilities import Sample
 from tracker.estimators.protocol import Beliefs, Estimator, Gauge, Input, Prediction, Step, Variable
+from tracker.estimators.sampling import sample_continuous
 from tracker.estimators.state_space.beliefs import Summariser
 from tracker.estimators.state_space.config import StateSpaceConfig
 from tracker.estimators.state_space.equations import Equations
@@ -131,6 +133,13 @@ class StateSpace(Estimator[Floats]):
     @cached_property
     def _with_passengers(self) -> Stepping:
         return Stepping(self.equations, assemble(self.equations, self.method == "ukf", self._gaussians, True))
+
+    def sample(self, steps: Iterable[Step], random: np.random.Generator) -> Iterator[Sample]:
+        return sample_continuous(self._world, self.variables, steps, random)
+
+    @cached_property
+    def _world(self) -> ContinuousModel:
+        return continuous_model(self.equations, restarts=False)
 
     def bears_on(self, name: str, variable: str, findings: Collection[str] = ()) -> bool:
         return self.equations.bears_on(name, variable)

@@ -53,8 +53,8 @@ _TOGETHER, _LEGS_ALONE = 400, 8
 class EquationsTransition(Transition):
     """The states, and then the index of the mode if there are modes."""
 
-    def __init__(self, equations: Equations) -> None:
-        config, n = equations.config, equations.size
+    def __init__(self, equations: Equations, restarts: bool = True) -> None:
+        config, n, self._restarts = equations.config, equations.size, restarts
         self._equations, self._generator = equations, generator(equations)
         self._machines = {_FEWEST: assemble(equations, False, 1, lanes=_FEWEST)}
         self._lock = threading.Lock()
@@ -197,9 +197,11 @@ class EquationsTransition(Transition):
         return points
 
     def _sane(self, m: Machine, points: Floats, random: np.random.Generator) -> Floats:
-        """A point that ran away, or could not be followed, starts again."""
+        """A point that ran away, or could not be followed, starts again. Without `restarts` it is NaN."""
         limits = flow.RUNAWAY * (1 + abs(self._states[START]) + self._states[START_SD])
         if (lost := ~(abs(points) < limits[:, None])).any():
+            if not self._restarts:
+                return np.where(lost, np.nan, points)
             lost[self._states[MOVES] > 0] |= lost.any(axis=0)
             points[lost] = self.start(points.shape[1], random)[: m.own][lost]
         return points
@@ -218,7 +220,7 @@ class _InDegrees(Observation):
         return None if drawn is None else (np.degrees(drawn) - self.low) % 360 + self.low
 
 
-def continuous_model(equations: Equations) -> ContinuousModel:
+def continuous_model(equations: Equations, restarts: bool = True) -> ContinuousModel:
     """A sensor's `gate` is no part of it."""
     config, observations = equations.config, {}
 
@@ -247,4 +249,4 @@ def continuous_model(equations: Equations) -> ContinuousModel:
 
     variables = {name: on_axis(name) for name in equations.variables}
     variables |= {config.modes.variable: element(equations.size)} if config.modes else {}
-    return ContinuousModel(EquationsTransition(equations), observations, variables)
+    return ContinuousModel(EquationsTransition(equations, restarts), observations, variables)
