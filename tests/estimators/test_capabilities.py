@@ -44,8 +44,8 @@ def assert_drawn_from(counts, chances):
         "kalman": "fit smooth sample rank",
         "ensemble": "fit smooth sample",
         "derived samples": "fit smooth sample rank",
-        "vitals": "fit sample",
-        "robot": "sample draw",
+        "vitals": "fit smooth sample",
+        "robot": "smooth sample draw",
     }.items(),
 )
 def test_a_model_has_these_capabilities_and_names_its_family_for_the_rest(name, capabilities):

@@ -49,7 +49,8 @@ class ParticleInput(NumericInput):
     dof: float | None = Field(default=None, ge=1, le=1000)
     """Makes the noise Student's t with this many degrees of freedom, and `sd` its scale."""
     angle: bool | None = None
-    """Marks the readings of a custom model's `read_` function as radians, so that their errors wrap."""
+    """Whether the readings of a custom model's `read_` function are radians, whose errors wrap. By default
+    they are if they turn with one of `custom.angles`."""
 
     @model_validator(mode="after")
     def _angles_have_no_ends(self) -> Self:
@@ -101,6 +102,8 @@ class CustomConfig(Section):
     """Numbers, lists or tables of numbers, and text, for functions that take `parameters`."""
     angles: list[str] = Field(default_factory=list)
     """The variables that are angles in radians."""
+    exact: list[str] | None = None
+    """Variables that only `move` may change, such as one that must stay equal to a function of others."""
     lengths: dict[str, Annotated[int, Field(ge=1, le=10_000)]] = Field(default_factory=dict)
     """Each input that is a list of numbers → how many."""
 

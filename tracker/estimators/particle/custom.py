@@ -15,7 +15,15 @@ from tracker.estimators.particle.custom_code import Code, CodeError, Function
 from tracker.estimators.particle.points import PointParticles
 from tracker.estimators.protocol import Input, Parser, Variable
 from tracker.models.censoring import CensoredNumber
-from tracker.models.continuous import ContinuousModel, Controls, Observation, Transition, element
+from tracker.models.continuous import (
+    ContinuousModel,
+    Controls,
+    Observation,
+    Readout,
+    Transition,
+    element,
+    wrapped,
+)
 from tracker.models.noise import NEVER, NoisyReadout
 from tracker.numerics.types import Floats
 from tracker.values import LARGEST, Number, Value, is_missing
@@ -59,6 +67,17 @@ class PythonTransition(Transition):
         for position, name in enumerate(config.angles):
             require_known("variable", name, self.names, "custom", "angles", position)
         self.angles = [row for row, name in enumerate(self.names) if name in config.angles]
+        for position, name in enumerate(config.exact or ()):
+            require_known("variable", name, self.names, "custom", "exact", position)
+        random = np.random.default_rng(0)
+        start = self.start(TRIAL_PARTICLES, random)
+        self.trial = self.draw(start, 1.0, {}, random)
+        """Some points, a second after the start."""
+        self.discrete = [
+            row
+            for row, name in enumerate(self.names)
+            if name in (config.exact or ()) or _is_a_choice(start[row], self.trial[row])
+        ]
 
     def _shared(self, count: int, random: np.random.Generator | None) -> dict[str, Any]:
         return {"n": count, "rng": random, "parameters": deepcopy(self._parameters)}
@@ -126,11 +145,10 @@ class _Weigh(_SensorFunction, Observation):
 def python_model(config: CustomConfig, inputs: Mapping[str, ParticleInput]) -> ContinuousModel:
     """Finds the functions and tries each once, so that a mistake shows before any reading comes."""
     try:
-        code, random = Code(config.file), np.random.default_rng(0)
+        code = Code(config.file)
         transition = PythonTransition(code, config, inputs)
-        trial = transition.draw(transition.start(TRIAL_PARTICLES, random), 1.0, {}, random)
         sensors = {
-            name: _sensor(code, transition, name, source, config.lengths.get(name), trial)
+            name: _sensor(code, transition, name, source, config.lengths.get(name))
             for name, source in inputs.items()
             if source.kind != "control"
         }
@@ -145,9 +163,8 @@ def _sensor(
     name: str,
     source: ParticleInput,
     length: int | None,
-    trial: Floats,
 ) -> Observation:
-    subject, offered = source.measures or name, ("state", "controls", *_SHARED)
+    subject, offered, trial = source.measures or name, ("state", "controls", *_SHARED), transition.trial
     read, weigh = f"read_{subject}", f"weigh_{subject}"
     if (read in code) == (weigh in code):
         problem = f"{code.path} must define either {read}(state) or {weigh}(state, value)"
@@ -162,10 +179,29 @@ def _sensor(
         return sensor
     if length:
         raise Invalid(f"a list of numbers needs {weigh}(state, value) in place of {read}", "inputs", name)
-    if source.sd is None:
+    if (sd := source.sd) is None:
         raise Invalid(f"'sd', the sensor's noise around {read}, is missing", "inputs", name)
     mean = _Read(code.function(read, offered), transition)
-    return NoisyReadout(mean, source.sd, source.noise(math.hypot(mean(trial, {}).std(), source.sd)))
+    if source.angle is None and not source.censored and _turns(mean, trial, transition.angles):
+        source = source.model_copy(update={"angle": True})
+    return NoisyReadout(mean, sd, source.noise(math.hypot(mean(trial, {}).std(), sd)))
+
+
+def _turns(read: Readout, points: Floats, angles: Sequence[int]) -> bool:
+    """Whether a reading turns with an angle, radian for radian, as a compass's or a bearing does."""
+    for row in angles:
+        turned = points.copy()
+        turned[row] = np.roll(points[row], 1) if np.ptp(points[row]) else points[row] + 1e-3
+        turn, change = turned[row] - points[row], read(turned, {}) - read(points, {})
+        if any(np.abs(wrapped(change - sign * turn)).max() < 1e-9 for sign in (-1, 1)):
+            return True
+    return False
+
+
+def _is_a_choice(start: Floats, moved: Floats) -> bool:
+    """Whether an element takes a few values, and stays among them."""
+    values = np.unique(start)
+    return 1 < len(values) <= len(start) / 4 and bool(np.isin(moved, values).mean() > 0.9)
 
 
 def custom_particles(config: CustomConfig, inputs: Mapping[str, ParticleInput]) -> PointParticles:

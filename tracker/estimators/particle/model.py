@@ -11,12 +11,16 @@ from tracker.config.model import EventConfig
 from tracker.estimators import health
 from tracker.estimators.capabilities import Sample, SiteMap, Unsupported, Whereabouts
 from tracker.estimators.particle.paths import cloud_trace
-from tracker.estimators.protocol import Beliefs, Gauge, Input, Step, Variable
+from tracker.estimators.particle.summary import describe
+from tracker.estimators.particle.weights import resample, weights_of
+from tracker.estimators.protocol import QUANTILES, Beliefs, Gauge, Input, Step, Variable
 from tracker.estimators.sampling import sample_continuous
-from tracker.models.continuous import ContinuousModel, wrapped
+from tracker.models.continuous import ContinuousModel, Controls, wrapped
 from tracker.models.passage.curve import Passage
 from tracker.models.passage.paths import PATHS, sampled_bytes, sampled_passage
-from tracker.numerics.types import Floats, Singles
+from tracker.numerics.types import Floats, Mask, Singles
+
+_LOW, _MEDIAN, _HIGH = QUANTILES
 
 
 class Cloud(TypedDict):
@@ -53,6 +57,9 @@ class Model(ABC):
     joint: ClassVar[int] = 0
     """How many leading variables form a pose, whose `mean` is that of its heaviest mode."""
 
+    angles: Sequence[int] = ()
+    """The rows of `points` that are angles."""
+
     continuous: ContinuousModel | None = None
     """The system apart from this filter, if it can be written so."""
 
@@ -73,12 +80,18 @@ class Model(ABC):
         """Carries the particles through `step.elapsed`, which is positive."""
 
     @abstractmethod
-    def weigh(self, cloud: Cloud, step: Step, key: int) -> None:
-        """Adds the finite log-likelihood of `step.fresh` to the log weights, or raises `Conflict`."""
+    def weigh(self, cloud: Cloud, step: Step, key: int) -> float | None:
+        """Adds the finite log-likelihood of `step.fresh` to the log weights, or raises `Conflict`.
+
+        It may return a part that is common to all particles, and leave that out.
+        """
 
     @abstractmethod
     def example(self) -> Step:
         """A step with time and evidence, which compiles the model's kernels."""
+
+    def warm_up(self) -> None:  # noqa: B027
+        """Compiles the kernels that `example` may not reach."""
 
     def scratch_bytes(self, count: int) -> int:
         """As `Estimator.scratch_bytes`, with `count` particles."""
@@ -87,6 +100,16 @@ class Model(ABC):
     def needed(self, cloud: Cloud) -> int:
         """How many particles the belief needs."""
         return len(cloud["log_weights"])
+
+    def resample(self, cloud: Cloud, count: int, key: int) -> None:
+        """Leaves `count` equally weighted particles."""
+        cloud["particles"], cloud["log_weights"] = resample(
+            cloud["particles"], cloud["log_weights"], count, key
+        )
+
+    def follow(self, cloud: Cloud, step: Step, key: int) -> None:
+        """`move` for particles that will not be weighed, so that each follows a path of its own."""
+        self.move(cloud, step, key)
 
     def changed(self, cloud: Cloud, step: Step) -> bool:
         """Whether `weigh` must run although the step has no fresh reading."""
@@ -99,6 +122,78 @@ class Model(ABC):
     def points(self, cloud: Cloud) -> Floats:
         """(elements, n): a state for each particle, which its weight belongs to."""
         return self.values(cloud)[: len(self.variables)] + cloud["origin"][:, None]
+
+    def variable(self, cloud: Cloud, name: str) -> Floats:
+        """(n,): each particle's value of a variable."""
+        row = list(self.variables).index(name)
+        return np.asarray(self.values(cloud)[row].astype(float) + cloud["origin"][row])
+
+    def onward(self, cloud: Cloud, step: Step, key: int) -> Floats | None:
+        """For the smoother: where a step takes `points`, or None if it forgets where they were."""
+        assert self.continuous
+        points, random = self.points(cloud), np.random.default_rng(key)
+        return (
+            self.continuous.transition.draw(points, step.elapsed, step.during, random)
+            if step.elapsed
+            else points
+        )
+
+    def independent(self, size: int) -> list[list[int]]:
+        """For the smoother: the rows of `points`, in sets that say nothing about each other."""
+        return [list(range(size))]
+
+    def exact(self, cloud: Cloud, points: Floats) -> Mask:
+        """For the smoother: which values of these points are discrete."""
+        return np.zeros(points.shape, bool)
+
+    def confine(self, cloud: Cloud, points: Floats) -> Floats:
+        """For the smoother: the nearest points that the model allows."""
+        return points
+
+    def summarise(self, cloud: Cloud) -> dict[str, Any]:
+        """As `Estimator.summarise`."""
+        values = self.values(cloud)
+        summary = self._describe(self.variables, values, cloud["log_weights"], cloud["origin"])
+        summary["health"] = {"ess": cloud["ess"]}
+        self.annotate(cloud, summary)
+        return summary
+
+    def beliefs(self, points: Floats, log_weights: Singles, controls: Controls) -> Beliefs:
+        """What some weighted `points` say of each variable."""
+        readouts = self.continuous.variables if self.continuous else {}
+        weights, beliefs, numeric = weights_of(log_weights), Beliefs(), {}
+        for row, (name, variable) in enumerate(self.variables.items()):
+            values = readouts[name](points, controls) if readouts else points[row]
+            if variable.states:
+                probs = np.bincount(values.astype(np.intp), weights, len(variable.states)).clip(max=1.0)
+                beliefs[name] = {"probs": dict(zip(variable.states, probs.tolist(), strict=True))}
+            else:
+                numeric[name] = wrapped(values) if variable.circular else values
+        variables, table = {name: self.variables[name] for name in numeric}, np.array(list(numeric.values()))
+        origin = (table * weights).sum(axis=1) * [not each.circular for each in variables.values()]
+        offsets = (table - origin[:, None]).astype(np.float32)
+        for name, belief in self._describe(variables, offsets, log_weights, origin)["beliefs"].items():
+            beliefs[name] = belief
+            if not variables[name].circular:
+                clip_belief(belief, float(numeric[name].min()), float(numeric[name].max()))
+        return {name: beliefs[name] for name in self.variables}
+
+    def _describe(
+        self, variables: Mapping[str, Variable], values: Singles, log_weights: Singles, origin: Floats
+    ) -> dict[str, Any]:
+        """`beliefs`, and `modes` if a pose has several."""
+        circular = np.array([variable.circular for variable in variables.values()])
+        table, found = describe(values, log_weights, origin, circular, self.joint)
+        beliefs: Beliefs = {
+            name: {"mean": mean, "sd": sd, "quantiles": {_LOW: low, _MEDIAN: median, _HIGH: high}}
+            for name, (mean, sd, low, median, high) in zip(variables, table.tolist(), strict=True)
+        }
+        if not len(found):
+            return {"beliefs": beliefs}
+        modes = [dict(zip(("weight", *beliefs), mode, strict=False)) for mode in found.tolist()]
+        for name, mean in list(modes[0].items())[1:]:
+            _move_mean(beliefs[name], mean, variables[name].circular)
+        return {"beliefs": beliefs, "modes": modes} if len(modes) > 1 else {"beliefs": beliefs}
 
     def annotate(self, cloud: Cloud, summary: dict[str, Any]) -> None:  # noqa: B027
         """Adds to or amends the filter's summary of the cloud, in place."""
@@ -132,8 +227,7 @@ class Model(ABC):
 
     def probability(self, cloud: Cloud, variable: str, low: float, high: float) -> float:
         """P(low < variable < high): the weight of the particles there. Angles lie between -π and π."""
-        row = list(self.variables).index(variable)
-        values = self.values(cloud)[row].astype(float) + cloud["origin"][row]
+        values = self.variable(cloud, variable)
         if self.variables[variable].circular:
             values = wrapped(values)
         return weight_between(values, cloud["log_weights"], low, high)
@@ -158,3 +252,10 @@ def clip_belief(belief: dict[str, Any], low: float, high: float) -> None:
     """Keeps a summary within bounds, which a histogram's bins and rounding may reach a little past."""
     belief["mean"] = min(max(belief["mean"], low), high)
     belief["quantiles"] = {at: min(max(q, low), high) for at, q in belief["quantiles"].items()}
+
+
+def _move_mean(belief: dict[str, Any], mean: float, circular: bool) -> None:
+    """Replaces a belief's mean, and keeps an angle's quantiles on the same turn as it."""
+    if circular and (turns := round((mean - belief["mean"]) / math.tau)):
+        belief["quantiles"] = {level: at + turns * math.tau for level, at in belief["quantiles"].items()}
+    belief["mean"] = mean

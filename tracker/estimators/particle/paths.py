@@ -15,16 +15,16 @@ from tracker.numerics.types import Floats
 
 def cloud_trace(model: Any, cloud: Any, variable: str, steps: Sequence[Step]) -> Trace:
     """For a `Model` and its `Cloud`. The noise is always the same, so that a chance does not flicker."""
-    row, start = list(model.variables).index(variable), cloud.copy()
+    start = cloud.copy()
     start["particles"], start["log_weights"] = resample(cloud["particles"], cloud["log_weights"], PATHS, 0)
 
     def trace(seconds: Floats) -> Floats:
         moving, moves = start.copy(), 0
-        values = [model.values(moving)[row].astype(float) + moving["origin"][row]]
+        values = [model.variable(moving, variable)]
         for piece in cut(steps, seconds):
             for step in piece:
-                model.move(moving, step, branch(0, moves := moves + 1))
-            values.append(model.values(moving)[row].astype(float) + moving["origin"][row])
+                model.follow(moving, step, branch(0, moves := moves + 1))
+            values.append(model.variable(moving, variable))
         return np.array(values)
 
     return trace

@@ -181,10 +181,10 @@ class Vitals(Model):
 
     def points(self, cloud: Cloud) -> Floats:
         means, variances = cloud["particles"][::2], cloud["particles"][1::2]
-        scores = _scores(means.shape[1])
-        # Each vital takes the scores in its own order, which keeps them independent.
-        orders = [np.random.default_rng(row).permutation(scores) for row in range(len(means))]
-        return np.asarray(cloud["origin"][:, None] + means + np.sqrt(variances) * orders)
+        return np.asarray(cloud["origin"][:, None] + means + np.sqrt(variances) * _shuffled(*means.shape))
+
+    def independent(self, size: int) -> list[list[int]]:
+        return [[row] for row in range(size)]
 
     def annotate(self, cloud: Cloud, summary: dict[str, Any]) -> None:
         summary["health"] |= health.report(self.health_table(cloud), list(self._sensors))
@@ -258,3 +258,9 @@ def _scores(count: int) -> Singles:
     scores = np.array([STANDARD.inv_cdf((i + 0.5) / count) for i in range(count)])
     ranks = np.argsort(np.argsort(np.arange(count) * (math.sqrt(5) - 1) / 2 % 1))
     return np.asarray(scores[ranks] / scores.std(), np.float32)
+
+
+@lru_cache(maxsize=2)
+def _shuffled(rows: int, count: int) -> Singles:
+    """`_scores` for each vital in its own order, which keeps them independent."""
+    return np.array([np.random.default_rng(row).permutation(_scores(count)) for row in range(rows)])

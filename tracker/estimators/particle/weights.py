@@ -7,7 +7,7 @@ import numpy as np
 from tracker.estimators.particle.noise import uniform_pair
 from tracker.numerics.parallel import BLOCK
 from tracker.numerics.simd import exp, f32, largest, stage, vectorised
-from tracker.numerics.types import Singles
+from tracker.numerics.types import Floats, Indices, Singles
 
 
 @vectorised
@@ -68,3 +68,16 @@ def resample(particles: Singles, log_weights: Singles, count: int, key: int) -> 
         for i in range(count):
             kept[i] = given[parents[i]]
     return chosen, np.full(count, -math.log(count), np.float32)
+
+
+def parents_of(weights: Floats, count: int, random: np.random.Generator) -> Indices:
+    """The columns that `resample` keeps, for weights (n,) of any sum."""
+    columns = np.arange(len(weights), dtype=np.float32)[None]
+    log_weights = np.log(np.maximum(weights / weights.sum(), 1e-30), dtype=np.float32)
+    return np.asarray(resample(columns, log_weights, count, int(random.integers(2**63)))[0][0], np.intp)
+
+
+def weights_of(log_weights: Singles | Floats) -> Floats:
+    """Weights that sum to 1, of which none is so small that its square is 0."""
+    weights = np.exp(np.maximum(log_weights - log_weights.max(), -200), dtype=float)
+    return np.asarray(weights / weights.sum())

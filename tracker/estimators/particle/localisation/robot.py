@@ -24,6 +24,7 @@ from tracker.estimators.particle.summary import pose_covariance
 from tracker.estimators.particle.weights import normalise, resample
 from tracker.estimators.protocol import Beliefs, Step, Value, Variable
 from tracker.models.continuous import wrapped
+from tracker.numerics.types import Floats
 
 Settings = TypeVar("Settings", bound=Section)
 
@@ -59,6 +60,7 @@ class Robot(Model):
 
     rows = "x, y, theta and range gain"
     joint = 3
+    angles = (2,)
 
     def __init__(self, config: RobotConfig, inputs: Mapping[str, ParticleInput], most: int) -> None:
         self._config, self._most = config, most
@@ -147,6 +149,17 @@ class Robot(Model):
             ahead, aside, turn = arc_between(start, end)
             arc = motion.speed_gain * ahead, motion.speed_gain * aside, motion.turn_gain * turn
             self._travel(cloud, step.after, arc, 0.0, key)
+
+    def onward(self, cloud: Cloud, step: Step, key: int) -> Floats | None:
+        """A robot that is not yet placed is not moved, so nothing links its poses."""
+        site, cloud = cloud["memory"]["site"], cloud.copy()
+        if not cloud["memory"]["placed"] or (site is not None and self.changed(cloud, step)):
+            return None
+        self.move(cloud, step, branch(key, 0))
+        if step.fresh:
+            odometry = [pose for name, pose in step.fresh if self._roles[name] == "odom"]
+            self._follow_odometry(cloud, step, odometry, branch(key, 1))
+        return self.points(cloud)
 
     def changed(self, cloud: Cloud, step: Step) -> bool:
         current = cloud["memory"]["site"]
