@@ -29,6 +29,7 @@ def reverting_models(folder: Path) -> dict[str, dict[str, Any]]:
     """One process, with an sd of 1 and a timescale of 1 s, as each continuous family writes it."""
     (path := folder / "reverting.py").write_text(PYTHON)
     inputs, process = {"y": {"sd": 0.3}}, {"mean": 0, "sd": 1, "timescale": 1}
+    equation = {"sd": 1, "rate": "-y", "wander": math.sqrt(2)}
     return {
         "kalman": {
             "family": "kalman",
@@ -36,6 +37,8 @@ def reverting_models(folder: Path) -> dict[str, dict[str, Any]]:
             "inputs": inputs,
         },
         "vitals": {"family": "particle", "vitals": {"y": process}, "inputs": inputs},
+        "state_space": {"family": "state_space", "states": {"y": equation}, "inputs": inputs},
+        "with bounds": {"family": "state_space", "states": {"y": equation | {"min": -9}}, "inputs": inputs},
         "Python": {"family": "particle", "custom": {"file": str(path)}, "inputs": inputs},
     }
 

@@ -223,7 +223,7 @@ def test_a_users_python_under_a_control_arrives_as_the_inverse_gaussian_says(tmp
     found = times(model, 4000, during={"push": 1}, above=10)
     assert invgauss(0.1, scale=100).cdf(found) == pytest.approx(LEVELS, abs=0.035)
     assert found == times(model, 4000, during={"push": 1}, above=10)
-    assert curve(model, 9, above=3).chance == pytest.approx(2 * norm.sf(1), abs=0.035)
+    assert curve(model, 9, above=3).chance == pytest.approx(2 * norm.sf(1), abs=0.045)  # 3 standard errors
 
 
 def test_sampled_paths_are_never_certain_and_count_rare_jumps(tmp_path):

@@ -131,7 +131,7 @@ class Summariser:
                 place, (low, high) = self._exact[name]
                 beliefs[name] = _of_parts(parts[place], moments[place][0], moments[place][1], axis, low, high)
             else:
-                points = self._even_points(state) if points is None else points
+                points = self.even_points(state) if points is None else points
                 beliefs[name] = _of_values(self._values(state, name, points), axis)
         if modes := equations.config.modes:
             gaussians = self.gaussians(state)
@@ -153,7 +153,7 @@ class Summariser:
             low, high = -math.inf if low < least else low, math.inf if high > most else high
             parts = self._described(state)[0][place].tolist()
             return min(sum(weight * axis.between(mean, sd, low, high) for weight, mean, sd in parts), 1.0)
-        values = self._values(state, name, self._even_points(state))
+        values = self._values(state, name, self.even_points(state))
         inside = int(np.count_nonzero((low < values) & (values < high)))
         if _FEW <= inside <= _POINTS - _FEW or axis.turn:
             return (inside + 0.5) / (_POINTS + 1)
@@ -169,7 +169,7 @@ class Summariser:
         describe(self._machine, state, parts, moments)
         return parts, moments.tolist()
 
-    def _even_points(self, state: Floats) -> Floats:
+    def even_points(self, state: Floats) -> Floats:
         return self.points(state, (np.arange(_POINTS) + 0.5) / _POINTS, _even_normals(self._machine.own))
 
     def _values(self, state: Floats, name: str, points: Floats) -> Floats:

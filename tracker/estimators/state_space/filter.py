@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tracker.config.model import EventConfig
 from tracker.errors import Invalid
 from tracker.estimators import health
 from tracker.estimators.capabilities import Sample
@@ -29,11 +30,13 @@ from tracker.estimators.state_space.machine import (
     NOTES,
     assemble,
 )
+from tracker.estimators.state_space.passage import EquationPassages
 from tracker.estimators.state_space.prior import prior_gaussians
 from tracker.estimators.state_space.process import continuous_model
 from tracker.estimators.state_space.sequences import smoothed
 from tracker.estimators.state_space.stepping import Stepping
 from tracker.models.continuous import ContinuousModel
+from tracker.models.passage.curve import Passage
 from tracker.numerics.types import Floats
 
 _METHODS = {
@@ -63,6 +66,7 @@ class StateSpace(Estimator[Floats]):
         self.method, self._gaussians, self._reason = equations.choose()
         m = self.machine = assemble(equations, self.method == "ukf", self._gaussians)
         self._summariser = Summariser(equations, m)
+        self._passages = EquationPassages(equations)
         self._stepping = Stepping(equations, m)
         self.variables = {name: Variable(axis=axis) for name, axis in equations.axes.items()}
         self.variables |= (
@@ -113,6 +117,21 @@ class StateSpace(Estimator[Floats]):
 
     def probability(self, state: Floats, variable: str, low: float, high: float) -> float:
         return self._summariser.probability(state, variable, low, high)
+
+    def first_passage(self, state: Floats, event: EventConfig, steps: Sequence[Step]) -> Passage:
+        gaussians, n = self._summariser.gaussians(state), self.machine.own
+        weights = np.exp(gaussians[:, LOG_WEIGHT]) / np.exp(gaussians[:, LOG_WEIGHT]).sum()
+        if event.states:
+            shares = np.bincount(gaussians[:, MODE].astype(int), weights, len(self.equations.modes))
+            return self._passages.of_modes(shares.astype(float), event, steps)
+        parts = weights, gaussians[:, MEAN : MEAN + n], gaussians[:, MEAN + n :].reshape(-1, n, n)
+        if curve := self._passages.of_gaussians(list(zip(*parts, strict=True)), event, steps):
+            return curve
+        now = self.probability(state, event.variable, *event.interval)
+        return self._passages.of_points(self._summariser.even_points(state), now, event, steps)
+
+    def passage_bytes(self, event: EventConfig) -> int:
+        return self._passages.work_bytes(event, self.machine.keep)
 
     def moments(self, state: Floats) -> tuple[Floats, Floats, Floats]:
         """Each Gaussian's weight (k,), mean (k, states) and covariance (k, states, states)."""

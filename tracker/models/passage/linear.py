@@ -46,12 +46,29 @@ class LinearPassage:
         half, *roots = move(horizon / steps / 2)
         self._bridges = [_bridge_variance(weights, half, root) for root in roots]
 
-    def __call__(self, mean: Floats, root: Floats, scale: float, span: tuple[float, float]) -> Passage:
-        """From a belief with this mean (n,) and root (n, n), and this factor on the volatile variance."""
+    def __call__(
+        self,
+        mean: Floats,
+        root: Floats,
+        scale: float,
+        span: tuple[float, float],
+        forced: Floats | float = 0.0,
+    ) -> Passage:
+        """From a belief with this mean (n,) and root (n, m), and this factor on the volatile variance.
+
+        `forced` (steps + 1,) is what controls add to the sum at each time.
+        """
         spread = self._rows @ root
         covariance = spread @ spread.T + scale * self._noises[0] + self._noises[1]
         bridge = scale * self._bridges[0] + self._bridges[1]
-        return gaussian_passage(self._rows @ mean, covariance, bridge, span, self._horizon, self._timed)
+        return gaussian_passage(
+            self._rows @ mean + forced, covariance, bridge, span, self._horizon, self._timed
+        )
+
+    def moments(self, mean: Floats, root: Floats) -> tuple[Floats, Floats]:
+        """The sum's mean and sd (steps + 1,), with no controls and a factor of 1."""
+        variances = np.square(self._rows @ root).sum(axis=1) + sum(each.diagonal() for each in self._noises)
+        return self._rows @ mean, np.sqrt(variances)
 
     def of_mixture(
         self, weights: Floats, means: Floats, variances: Floats, span: tuple[float, float]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tracker.errors import Invalid
-from tracker.models.continuous import ContinuousModel
+from tracker.models.continuous import Readout, Transition
 from tracker.models.passage.course import cut, evenly
 from tracker.models.passage.curve import TIMED_STEPS, TOO_FAST, Passage
 from tracker.numerics.types import Floats
@@ -17,30 +17,24 @@ _AIM, _TOLERATED = 0.15, 0.8
 """Limits on `_coarseness`."""
 _UNSEEN = 0.5 / PATHS
 """The chance that is left for what no path shows, such as a rare jump."""
-_QUARTILE = 0.6745
+_QUARTILE, _LARGEST = 0.6745, 1e100
 
 Trace = Callable[[Floats], Floats]
 """Ascending seconds (times,) from 0 → a variable's values (times, `PATHS`), the same at every call."""
 
 
-def trace_of(
-    model: ContinuousModel,
-    draw: Callable[[int, np.random.Generator], Floats],
-    variable: str,
-    steps: Sequence[Any],
-) -> Trace:
-    """For points that `draw` takes from a belief, moved through the steps of a forecast."""
+def trace_of(transition: Transition, read: Readout, start: Floats, steps: Sequence[Any]) -> Trace:
+    """For `PATHS` points from a belief, moved through the steps of a forecast."""
 
     def trace(seconds: Floats) -> Floats:
         # The same numbers for every belief, so that a chance does not flicker from one posterior to the next.
-        random, read = np.random.default_rng(0), model.variables[variable]
-        points = draw(PATHS, random)
+        random, points = np.random.default_rng(0), start
         values = [read(points, steps[0].during)]
         for piece in cut(steps, seconds):
             for step in piece:
-                points = model.transition.draw(points, step.elapsed, step.during, random)
+                points = transition.draw(points, step.elapsed, step.during, random)
             values.append(read(points, piece[-1].during))
-        return np.array(values, np.float64)
+        return np.array(values, np.float64).clip(-_LARGEST, _LARGEST)
 
     return trace
 
@@ -48,7 +42,7 @@ def trace_of(
 def sampled_passage(trace: Trace, steps: Sequence[Any], now: float, span: tuple[float, float]) -> Passage:
     """When a number first lies inside `span`, where it does `now` with this chance.
 
-    Between two times each path is a Brownian bridge, as rough as the path is.
+    Between two times each path is a Brownian bridge, as rough as the path is then.
     """
     values = trace(seconds := evenly(steps, TIMED_STEPS))
     if (count := _needed(values)) > TIMED_STEPS:
@@ -64,7 +58,7 @@ def sampled_passage(trace: Trace, steps: Sequence[Any], now: float, span: tuple[
     clearance = np.where(under, low - values, values - high)[:, under | over]
     before, after = np.maximum(clearance[:-1], 0), clearance[1:]
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        bridged = np.nan_to_num(np.exp(-2 * before * np.maximum(after, 0) / variance[under | over]))
+        bridged = np.nan_to_num(np.exp(-2 * before * np.maximum(after, 0) / variance[:, under | over]))
         shares = np.nan_to_num(before / (before + np.abs(after)))
     return _curve(seconds, np.where(after < 0, 1.0, bridged), shares, now)
 
@@ -92,9 +86,24 @@ def _needed(values: Floats) -> int:
 
 
 def _roughness(values: Floats) -> Floats:
-    """Each path's variance over a step. The median of third differences ignores bends, kinks and jumps."""
-    variance: Floats = (np.median(np.abs(np.diff(values, 3, axis=0)), axis=0) / _QUARTILE) ** 2 / 6
+    """(steps, paths): the variance of each step's noise, as a factor for its time and one for its path.
+
+    Medians of third differences ignore bends, kinks and jumps.
+    """
+    kicks = np.diff(values, 3, axis=0)
+    kicks = np.abs(kicks - _middle(kicks[:, ::4], 1)[:, None])
+    by_time = (_middle(kicks[:, ::4], 1) + kicks.mean(axis=1) / 1000 + 1e-150)[:, None]
+    by_path = _middle(kicks / by_time, 0)
+    sds = np.vstack([by_time[:1], by_time, by_time[-1:]]) * by_path / _QUARTILE
+    variance: Floats = sds * sds / 6
     return variance
+
+
+def _middle(values: Floats, axis: int) -> Floats:
+    """The median. Sorting is several times as quick as `np.median` at these sizes."""
+    ordered, count = np.sort(values, axis), values.shape[axis]
+    middle: Floats = (ordered.take(count // 2, axis) + ordered.take((count - 1) // 2, axis)) / 2
+    return middle
 
 
 def _coarseness(values: Floats) -> float:
