@@ -8,6 +8,8 @@ A categorical belief gives how often its likeliest state was true, and how often
 import argparse
 import time
 from collections import defaultdict
+from collections.abc import Iterator
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from ruamel.yaml import YAML
 from tracker.estimators import Estimator, build_estimator
 from tracker.estimators.coverage import claims, track_draws
 from tracker.estimators.sampling import Moment, draw_entity
+from tracker.estimators.stepper import steps_of
 
 START = 1_767_225_600.0
 LEAST, MOST = 0.88, 0.92
@@ -31,12 +34,23 @@ def draw(case: dict[str, Any], entities: int, steps: int, seed: int) -> list[lis
     return [list(draw_entity(model, given, np.random.default_rng([seed, n]))) for n in range(entities)]
 
 
-def score(model: Estimator[Any], drawn: list[list[Moment]]) -> dict[str, np.ndarray]:
+def believed(
+    model: Estimator[Any], moments: list[Moment], seed: int, smooth: bool
+) -> Iterator[tuple[Any, Any]]:
+    """Each truth, with the beliefs about it."""
+    if not smooth:
+        return ((truth, model.summarise(own)["beliefs"]) for truth, own in track_draws(model, moments, seed))
+    each = list(steps_of(model, (moment[:2] for moment in moments), seed << 32))
+    smoothed, ends = model.smooth(list(chain(*each))), accumulate(map(len, each))
+    return ((m.truth, smoothed[end - 1]) for m, end in zip(moments, ends, strict=True) if m.truth)
+
+
+def score(model: Estimator[Any], drawn: list[list[Moment]], smooth: bool) -> dict[str, np.ndarray]:
     """Variable → (entities, steps, 3): whether its first claim held, its chance, and whether the next did."""
     found = defaultdict(list)
     for seed, moments in enumerate(drawn):
-        for truth, state in track_draws(model, moments, seed):
-            for name, belief in model.summarise(state)["beliefs"].items():
+        for truth, beliefs in believed(model, moments, seed, smooth):
+            for name, belief in beliefs.items():
                 claim, opposite, *_ = claims(model.variables[name], belief, truth[name])
                 found[name].append((claim.held, claim.chance, opposite.held))
     return {name: np.reshape(rows, (len(drawn), -1, 3)) for name, rows in found.items()}
@@ -61,6 +75,7 @@ def main() -> None:
     parser.add_argument("--entities", type=int, default=1000)
     parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--smooth", action="store_true", help="score beliefs in hindsight")
     options = parser.parse_args()
     if unknown := set(options.cases) - cases.keys():
         parser.error(f"there is no case {min(unknown)!r}")
@@ -72,9 +87,12 @@ def main() -> None:
             if method and options.methods and method not in options.methods:
                 continue
             model = build_estimator(case["model"] | ({"method": method} if method else {}))
+            if options.smooth and "smooth" not in model.capabilities:
+                continue
             began = time.process_time()
             shares = [
-                describe(n, own, bool(model.variables[n].states)) for n, own in score(model, drawn).items()
+                describe(n, own, bool(model.variables[n].states))
+                for n, own in score(model, drawn, options.smooth).items()
             ]
             cells = (
                 title,
