@@ -58,6 +58,28 @@ def test_a_true_model_is_calibrated_against_its_later_readings():
     assert [row[0] for row in score_rows([report(engine)], "y")] == ["Event low, against y"]
 
 
+def test_a_true_models_quantiles_of_the_time_until_come_true_as_often_as_their_levels():
+    engine = make(
+        **HMM,
+        events={"soon": SOON["soon"] | {"within": 4000, "time_until": True}},
+        calibration={"max_gap": 1},
+    )
+    # The times at which 40 entities fall ill are evenly spaced quantiles of the true law.
+    for place, onset in enumerate(-np.log1p(-(np.arange(40) + 0.5) / 40) / RATE):
+        send(engine, {"ts": T, "sure": "lo"}, entity=str(place))
+        times = [0, onset / 2, onset - 1, onset + 1]
+        labels = [{"ts": T + ts, "ill": "yes" if ts > onset else "no"} for ts in times]
+        send(engine, labels, kind="labels", entity=str(place))
+    bins = report(engine)["events"]["soon"]["time_until"]["labels"]["reliability"]
+    used = [(it["predicted"], it["observed"]) for it in bins if it["count"]]
+    assert np.ravel(used) == approx([0.05, 0.05, 0.5, 0.5, 0.95, 0.95])
+    Draft202012Validator(json_schema("calibration")).validate(report(engine))
+    assert [card["event"] for card in _cards(report(engine)) if "event" in card] == [
+        "soon",
+        "soon, time until",
+    ]
+
+
 @pytest.mark.parametrize(
     ("later", "outcomes"),
     [

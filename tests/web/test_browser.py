@@ -141,7 +141,9 @@ async def test_an_event_shows_the_time_until_it_and_its_scores(chromium):
         await expect(card).to_contain_text("Time until: 35 h (90% range: 3 h to over 2 d).")
         assert await fits_a_phone(tab)
         await tab.get_by_role("link", name="Calibration").click()
-        await expect(tab.locator(".diagram", has_text="onset")).to_contain_text("1 chance, by labels")
+        await expect(tab.locator(".diagram", has_text="onset")).to_contain_text(
+            ["1 chance, by", "2 chances, by"]
+        )
 
 
 async def test_a_node_says_where_the_scores_that_it_lacks_are(chromium):

@@ -2,10 +2,12 @@
 
 A chance opens a window. The event came about if an observation in the window meets its condition, and did not
 if none does. A window with a long gap in its observations, before any such one, scores nothing.
+
+Each quantile of the time until the event is scored as a chance too: its level, of the event's coming by then.
 """
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import msgspec
@@ -19,6 +21,8 @@ from tracker.estimators.protocol import Value, digest
 SPACING, GAP = 0.1, 0.6
 """As shares of `within`: the least time between windows, and the longest gap in one."""
 OUTCOMES = ("no", "yes")
+_UNTIL = "until "
+"""Before a key, for the scores of quantiles."""
 
 
 class OpenChance(msgspec.Struct, array_like=True, gc=False):
@@ -28,6 +32,8 @@ class OpenChance(msgspec.Struct, array_like=True, gc=False):
     chance: float = 0.0
     version: str = ""
     """Of the model that gave it. Empty until the chance for a label's time has been looked up."""
+    quantiles: dict[str, float] = {}
+    """Level → seconds, for those of the time until the event that lie inside the window."""
 
 
 class Watch(msgspec.Struct, array_like=True, gc=False):
@@ -42,7 +48,7 @@ class Watch(msgspec.Struct, array_like=True, gc=False):
 
 
 Watches = dict[str, Watch]
-Lookup = Callable[[float], tuple[str, Mapping[str, float]]]
+Lookup = Callable[[float], tuple[str, Mapping[str, Any]]]
 """A time → the version that answered for it, and what `EventScores.kept` gave of that posterior."""
 
 
@@ -77,25 +83,27 @@ class EventScores:
                 if gauge.variable == event.variable:
                     self._of_readings.append(_Track(f"{key}:{source}", name, event, source, gauge))
         self.scores = {
-            track.key: CategoricalScores(OUTCOMES, settings.bins, settings.recent)
+            prefix + track.key: CategoricalScores(OUTCOMES, settings.bins, settings.recent)
             for track in (*self._of_labels, *self._of_readings)
+            for prefix in ("", _UNTIL)[: 1 + track.event.time_until]
         }
 
     def adopt(self, watches: Watches) -> Watches | None:
         """Those of an entity's stored watches that are still of use."""
         return {key: watch for key, watch in watches.items() if key in self.scores} or None
 
-    def kept(self, posterior: Mapping[str, Any]) -> dict[str, float] | None:
+    def kept(self, posterior: Mapping[str, Any]) -> dict[str, Any] | None:
         """What history must hold of a posterior, for the labels to come."""
         chances = posterior.get("events", {})
-        return {it.key: chances[it.name] for it in self._of_labels if it.name in chances} or None
+        return {it.key: _said(posterior, it.name) for it in self._of_labels if it.name in chances} or None
 
     def record(self, watches: Watches, posterior: Mapping[str, Any]) -> None:
         """Opens windows for the readings behind a posterior. Of those with one `ts`, the last stands."""
         for track in self._of_readings:
             watch = watches.get(track.key) or watches.setdefault(track.key, Watch())
             if watch.seen == posterior["ts"] and (window := _open(watch, track.event)):
-                window.chance, window.version = posterior["events"][track.name], posterior["version"]
+                window.chance, window.quantiles = _said(posterior, track.name)
+                window.version = posterior["version"]
 
     def read(
         self, entity: str, watches: Watches, ts: float, values: Mapping[str, Value]
@@ -123,7 +131,8 @@ class EventScores:
             if watch.windows and not watch.windows[-1].version:
                 version, chances = lookup(start := watch.windows.pop().start)
                 if key in chances:
-                    watch.windows.append(OpenChance(start, chances[key], version))
+                    chance, quantiles = chances[key]
+                    watch.windows.append(OpenChance(start, chance, version, quantiles))
             pairs += _observe(key, entity, watch, event, ts, event.holds(truths[event.variable]))
             _open(watch, event)
             watches[key] = watch
@@ -138,11 +147,29 @@ class EventScores:
         events: dict[str, dict[str, Any]] = {}
         for key, name, event, source, gauge in (*self._of_labels, *self._of_readings):
             own = events.setdefault(name, {"variable": event.variable, "labels": None, "readings": {}})
-            if gauge:
-                own["readings"][source] = self.scores[key].report()
-            else:
-                own["labels"] = self.scores[key].report()
+            parts = {key: own}
+            if event.time_until:
+                parts[_UNTIL + key] = own.setdefault("time_until", {"labels": None, "readings": {}})
+            for scored, part in parts.items():
+                if gauge:
+                    part["readings"][source] = self.scores[scored].report()
+                else:
+                    part["labels"] = self.scores[scored].report()
         return events
+
+
+def by_source(name: str, report: Mapping[str, Any]) -> Iterator[tuple[str, str | None, dict[str, Any]]]:
+    """From one event's part of a report: a title, the input or None for labels, and their scores."""
+    for title, part in ((name, report), (f"{name}, time until", report.get("time_until"))):
+        for source, scores in [(None, part["labels"]), *part["readings"].items()] if part else ():
+            if scores:
+                yield title, source, scores
+
+
+def _said(posterior: Mapping[str, Any], name: str) -> tuple[float, dict[str, float]]:
+    """An event's chance and quantiles. One of 0 claims more than its level, so it is left out."""
+    times = posterior.get("time_until", {}).get(name, {}).get("quantiles", {})
+    return posterior["events"][name], {level: seconds for level, seconds in times.items() if seconds}
 
 
 def _shows(event: EventConfig, gauge: Gauge, reading: float) -> bool | None:
@@ -164,6 +191,11 @@ def _open(watch: Watch, event: EventConfig) -> OpenChance | None:
     return watch.windows[-1] if watch.windows and watch.windows[-1].start == watch.seen else None
 
 
+def _pair(key: str, entity: str, ts: float, chance: float, version: str, came: bool) -> ForecastPair:
+    belief = {"probs": {"no": 1 - chance, "yes": chance}, "version": version}
+    return ForecastPair(key, entity, ts, belief, float(came))
+
+
 def _observe(
     key: str, entity: str, watch: Watch, event: EventConfig, ts: float, holds: bool
 ) -> list[ForecastPair]:
@@ -177,8 +209,11 @@ def _observe(
         if not watch.held and min(ts, end) - watch.seen > GAP * within:
             continue
         if met or ts >= end - EARLY * within:
-            belief = {"probs": {"no": 1 - window.chance, "yes": window.chance}, "version": window.version}
-            pairs.append(ForecastPair(key, entity, window.start, belief, float(met)))
+            pairs.append(_pair(key, entity, window.start, window.chance, window.version, met))
+            came = window.start if watch.held else (watch.seen + ts) / 2 if met else math.inf
+            for level, seconds in window.quantiles.items():
+                by = window.start + seconds
+                pairs.append(_pair(_UNTIL + key, entity, by, float(level), window.version, came <= by))
         else:
             waiting.append(window)
     watch.windows, watch.seen, watch.held = waiting, ts, holds

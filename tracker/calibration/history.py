@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
+from typing import Any
 
 import msgspec
 
@@ -22,8 +23,8 @@ class Issued(msgspec.Struct, frozen=True, gc=False):
     """The entity's clock, which a prediction runs ahead of."""
     stale_at: float | None = None
     """On that clock. None stands for `stale_after` later."""
-    chances: dict[str, float] | None = None
-    """Those of its events that labels score."""
+    chances: dict[str, Any] | None = None
+    """What it said of the events that labels score."""
 
 
 def pack_issued(ts: float, issued: Issued, variables: Iterable[str] | None) -> bytes:

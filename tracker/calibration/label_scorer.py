@@ -99,7 +99,7 @@ class LabelScorer:
         new = {name: [scored[name][0], issued.get(name)] for name in self._variables if name in scored}
         return self._replace(entity, ts, scored, {name: it for name, it in new.items() if it != scored[name]})
 
-    def chances(self, entity: str, ts: float) -> tuple[str, dict[str, float]]:
+    def chances(self, entity: str, ts: float) -> tuple[str, dict[str, Any]]:
         """The version that answers for a time, and the chances of its events that labels score."""
         if not (found := self.latest(entity, ts)) or ts > self._expiry(issued := found[1]):
             return "", {}

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from tracker.calibration.events import by_source
+
 TITLES = {
     "brier": "Brier score",
     "brier_reliability": "– reliability",
@@ -56,9 +58,9 @@ def _cells(event: dict[str, Any], variable: str) -> dict[str, str]:
                     f"over {forecast['count']:,} readings"
                 ) + (f"; {forecast['warning']}" if forecast["warning"] else "")
     for name, own in event.get("events", {}).items():
-        for source, scored in [("labels", own["labels"]), *own["readings"].items()]:
-            if own["variable"] == variable and scored and scored["count"]:
-                cells[f"Event {name}, against {source}"] = (
+        for title, source, scored in by_source(name, own):
+            if own["variable"] == variable and scored["count"]:
+                cells[f"Event {title}, against {source or 'labels'}"] = (
                     f"Brier {_estimate(scored, 'brier')}, AUROC {_estimate(scored, 'auroc')}, observed over "
                     f"expected {_estimate(scored, 'observed_over_expected')}, of {scored['count']:,} chances"
                 ) + (f"; {scored['warning']}" if scored["warning"] else "")

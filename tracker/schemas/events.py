@@ -224,6 +224,7 @@ BY_STATE = {
 }
 CATEGORICAL = _scores(OF_STATES, BY_STATE, {"unmatched": COUNT})
 OF_EVENT = _record(OF_STATES | BY_STATE | {"recent": _record(OF_STATES | BY_STATE)})
+BY_SOURCE = {"labels": _nullable(OF_EVENT), "readings": _named(OF_EVENT, "input")}
 CALIBRATION = _record(
     {
         "model": TEXT,
@@ -234,7 +235,7 @@ CALIBRATION = _record(
     },
     {
         "events": _named(
-            _record({"variable": TEXT, "labels": _nullable(OF_EVENT), "readings": _named(OF_EVENT, "input")}),
+            _record({"variable": TEXT} | BY_SOURCE, {"time_until": _record(BY_SOURCE)}),
             "event",
         )
     },

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tracker.calibration.events import by_source
 from tracker.web.pacing import Work
 from tracker.web.source import Source
 
@@ -38,6 +39,6 @@ def _cards(report: dict[str, Any]) -> list[dict[str, Any]]:
         for name, scores in inputs.items()
     ]
     for event, own in report.get("events", {}).items():
-        cards += [{"event": event, **own["labels"]}] if own["labels"] else []
-        cards += [{"event": event, "input": name, **scores} for name, scores in own["readings"].items()]
+        for title, name, scores in by_source(event, own):
+            cards.append({"event": title, "input": name, **scores})
     return [card for card in cards if card["count"]]

@@ -5,9 +5,14 @@ import math
 import pytest
 from scipy.stats import norm
 
+from tests.engine.output.test_home_assistant import render
 from tests.engine.rig import HMM, RATE, T, cause, make, on, send
 from tracker.config.model import EventConfig
 from tracker.engine import Config, Engine
+from tracker.engine.output.home_assistant import _components
+from tracker.engine.output.passages import Passages
+from tracker.estimators import Step
+from tracker.models.passage.curve import never
 
 SOON = {"variable": "ill", "is": "yes", "within": "1h"}
 WALK = {
@@ -101,3 +106,18 @@ def test_an_event_that_makes_no_sense_is_refused(settings, problem):
 def test_an_event_without_it_is_stored_as_before_so_that_its_alarms_outlast_an_upgrade():
     dumped = EventConfig.model_validate({"variable": "y", "above": 1}).model_dump(mode="json")
     assert dumped == {"above": 1, "below": None, "variable": "y", "states": [], "ahead": 0}
+
+
+def test_home_assistant_is_shown_the_median_time_until():
+    engine = make(**HMM, events={"soon": SOON | {"time_until": True}})
+    (posterior,) = on("posterior", send(engine, {"ts": T, "s": "lo"}))
+    (sensor,) = (it for _, it in _components(engine.config.models["m"]) if it["name"] == "time until soon")
+    assert float(render(sensor["value_template"], posterior)) == pytest.approx(math.log(1.6) / RATE, rel=1e-3)
+
+
+def test_a_chance_is_never_below_that_of_a_recalibrated_forecast():
+    event = EventConfig.model_validate(SOON | {"time_until": True})
+    passages = Passages({"soon": event}, lambda state, event, steps: never(steps))
+    summary = {"events": {"soon": 0.01}}
+    passages.add(summary, None, lambda seconds: [Step(seconds)], {"soon": [(1800, 0.3)]})
+    assert (summary["events"]["soon"], summary["time_until"]["soon"]["beyond"]) == (0.3, 0.7)

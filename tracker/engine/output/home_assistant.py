@@ -95,8 +95,12 @@ def _components(estimator: Estimator[Any]) -> Iterator[tuple[str, dict[str, Any]
         for state in variable.states[:10]:
             probability = f"{belief}.probs[{_literal(state)}]"
             yield _identifier("chance", name, state), chance(f"{name}: {state}", probability)
-    for name in estimator.config.events:
+    for name, event in estimator.config.events.items():
         yield _identifier("event", name), chance(f"{name} chance", f"value_json.events[{_literal(name)}]")
+        if event.time_until:
+            median = f"value_json.time_until[{_literal(name)}].quantiles['0.5']"
+            seconds = {"device_class": "duration", "unit_of_measurement": "s"}
+            yield _identifier("until", name), amount(f"time until {name}", median, **seconds)
     for name in estimator.config.alarms:
         template = f"{{{{ 'ON' if {_literal(name)} in value_json.alarms else 'OFF' }}}}"
         component = {"platform": "binary_sensor", "device_class": "problem", "value_template": template}

@@ -110,7 +110,7 @@ class Recorder:
             self._catch_up(entity, at)
         return news
 
-    def _chances(self, entity: Entity, reached: float, ts: float) -> tuple[str, dict[str, float]]:
+    def _chances(self, entity: Entity, reached: float, ts: float) -> tuple[str, dict[str, Any]]:
         """None for a time whose posteriors have yet to come."""
         return self._scorer.chances(entity.name, ts) if ts <= reached else ("", {})
 
