@@ -21,6 +21,7 @@ PARTS = (
     "startup",
     "hmm",
     "kalman",
+    "equations",
     "particle",
     "laser",
     "inference",

@@ -25,9 +25,8 @@ from tracker.estimators.state_space.machine import (
 from tracker.estimators.state_space.update import columns, measure, take_controls
 from tracker.models.axes import Axis, Belief, Circle
 from tracker.models.conditioning import shortest
-from tracker.numerics.bundles import entry
 from tracker.numerics.gaussian import cdf, log_density, mixture_quantile
-from tracker.numerics.kernels import jitable
+from tracker.numerics.kernels import in_place, jitable
 from tracker.numerics.simd import dot
 from tracker.numerics.types import Floats
 
@@ -47,7 +46,7 @@ def _clipped(mean: float, sd: float, low: float, high: float) -> tuple[float, fl
     return mean + first * sd, max(second - first * first, 0.0) * sd * sd
 
 
-@entry
+@in_place()
 def describe(m: Machine, state: Floats, parts: Floats, moments: Floats) -> None:
     """Fills `parts` (variables, Gaussians, 3) with weights, means and sds, and `moments` (variables, 2).
 

@@ -81,7 +81,10 @@ class StateSpace(Estimator[Floats]):
         self._header = np.concatenate([[0, 0, names], inputs, np.zeros(NOTES * m.readings), table.ravel()])
         self._health_at, self._sensors = m.begin - table.size, list(equations.sensors)
         self._needed = [name for name in equations.controls if config.inputs[name].default is None]
-        self._prior = self._state(prior_gaussians(equations, {}))
+
+    @cached_property
+    def _prior(self) -> Floats:
+        return self._state(prior_gaussians(self.equations, {}))
 
     @cached_property
     def inputs(self) -> Mapping[str, Input]:  # type: ignore[override]

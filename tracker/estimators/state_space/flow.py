@@ -32,7 +32,7 @@ from tracker.estimators.state_space.machine import (
 )
 from tracker.models.expressions import tape
 from tracker.models.linear import HALFWAY, PHI_1, PHI_2, PHI_3, add_product, discretise
-from tracker.numerics.bundles import entry, inner
+from tracker.numerics.bundles import routine
 from tracker.numerics.kernels import jitable
 from tracker.numerics.simd import add_multiple
 from tracker.numerics.types import Floats
@@ -42,7 +42,7 @@ RELATIVE = 3e-4
 RUNAWAY = 1e12
 
 
-@inner
+@jitable
 def impose(m: Machine, register: int, value: float) -> None:
     """Sets a control or a mode in every lane."""
     if m.registers[register, 0] != value:
@@ -50,21 +50,27 @@ def impose(m: Machine, register: int, value: float) -> None:
             m.registers[register, lane] = value
 
 
-@inner
+@routine
 def enter(m: Machine, mode: int) -> None:
     """Puts a mode in force."""
     for each in range(m.modes):
         impose(m, m.own + m.controls + each, 1.0 if each == mode else 0.0)
 
 
-@inner
+@routine
+def evaluate(m: Machine, row: int, first: int, last: int, lanes: int) -> None:
+    """Runs the tape between two columns of a row of the table."""
+    tape.run(m.code, m.table[row, first], m.table[row, last], m.curves, m.registers, lanes)
+
+
+@jitable
 def slope(m: Machine, row: int, state: int, lane: int) -> float:
     """A derivative that the tape has left. Where there is none, as for a root at 0, the function is level."""
     found = m.registers[m.table[row, GRADIENT + state], lane]
     return float(found) if abs(found) < 1e150 else 0.0
 
 
-@inner
+@jitable
 def mean_square(m: Machine, row: int, probes: int, share: float) -> float:
     """The variance of a row's noise: that in lane 0, moved by `share` towards each of the next lanes."""
     spreads = m.registers[m.table[row, SPREAD]]
@@ -74,14 +80,14 @@ def mean_square(m: Machine, row: int, probes: int, share: float) -> float:
     return float(max(total, centre / 4))
 
 
-@inner
+@jitable
 def allowance(m: Machine, work: Floats, i: int, lane: int) -> float:
     """The error that a state may have in a substep."""
     least = 1e-13 * abs(work[POINTS, i, lane]) + 1e-12 * (m.states[START_SD, i] or 1.0)
     return float(m.states[TOLERANCE, i] + RELATIVE * abs(work[MOVED, i, lane]) + least)
 
 
-@inner
+@jitable
 def worse(error: float, other: float) -> float:
     """The larger error. One that is not a number is the worst."""
     return max(error, other) if other < math.inf else math.inf
@@ -93,13 +99,13 @@ def resized(error: float) -> float:
     return float(min(max(0.8 * error ** (-1 / 3), 0.1), 8.0))
 
 
-@inner
+@jitable
 def farthest(m: Machine, i: int) -> float:
     """Beyond this, a state has run away, and rounding would swamp a reading of it."""
     return float(RUNAWAY * (1 + abs(m.states[START, i]) + m.states[START_SD, i]))
 
 
-@entry
+@routine
 def linearise(m: Machine, bank: int, lanes: int, sample: int, probes: int, share: float) -> None:
     """Sets `RATES` at `POINTS`, J as the mean of the first `sample` lanes, and the noise by `mean_square`."""
     work, J, diffusion = m.work if bank else m.alone, m.squares[bank, JACOBIAN], m.diffusion[bank]
@@ -107,8 +113,8 @@ def linearise(m: Machine, bank: int, lanes: int, sample: int, probes: int, share
     for i in range(n):
         for lane in range(lanes):
             registers[i, lane] = work[POINTS, i, lane]
-    tape.run(m.code, m.table[0, FIRST], m.table[0, MIDDLE], m.curves, registers, lanes)
-    tape.run(m.code, m.table[0, MIDDLE], m.table[0, LAST], m.curves, registers, sample)
+    evaluate(m, 0, FIRST, MIDDLE, lanes)
+    evaluate(m, 0, MIDDLE, LAST, sample)
     for j in range(n):
         for lane in range(lanes):
             work[RATES, j, lane] = registers[m.table[j, VALUE], lane]
@@ -128,7 +134,7 @@ def linearise(m: Machine, bank: int, lanes: int, sample: int, probes: int, share
         diffusion[n] = math.nan
 
 
-@entry
+@routine
 def prepare(m: Machine, bank: int, h: float) -> None:
     """Solves the linear part for a substep, unless the bank still holds that solution."""
     if m.diffusion[bank, m.own] != h:
@@ -137,7 +143,7 @@ def prepare(m: Machine, bank: int, h: float) -> None:
         discretise(m.squares[bank, JACOBIAN], m.diffusion[bank], h, precision, m.squares[bank])
 
 
-@entry
+@routine
 def attempt(m: Machine, bank: int, lanes: int, tangent: int) -> None:
     """Sets `MOVED` to each lane's change in a prepared substep, in which noise adds its `KICKS`.
 
@@ -161,9 +167,7 @@ def attempt(m: Machine, bank: int, lanes: int, tangent: int) -> None:
         for i in range(n):
             for lane in range(width):
                 registers[i, lane] = work[STAGE, i, lane]
-        tape.run(
-            m.code, m.table[0, FIRST], m.table[0, LAST if tangent else MIDDLE], m.curves, registers, width
-        )
+        evaluate(m, 0, FIRST, LAST if tangent else MIDDLE, width)
         for i in range(n):
             at = remainder * size + i * stride
             add_multiple(work, at, registers, m.table[i, VALUE] * registers.shape[1], width, 1.0)
@@ -193,7 +197,7 @@ def attempt(m: Machine, bank: int, lanes: int, tangent: int) -> None:
                     work[ERRORS, i, lane] = beyond
 
 
-@entry
+@routine
 def arrive(m: Machine, bank: int, lanes: int, fold: int) -> None:
     """Moves `POINTS` by `MOVED`, and keeps them within their bounds.
 
@@ -219,7 +223,7 @@ def arrive(m: Machine, bank: int, lanes: int, fold: int) -> None:
             work[POINTS, i, lane] = end
 
 
-@entry
+@routine
 def follow(m: Machine, elapsed: float, budget: int) -> int:
     """Moves the point of `alone` with no noise. Returns the attempts that are left, or -1 if it ran out."""
     work, h = m.alone, elapsed

@@ -19,8 +19,8 @@ from tracker.estimators.state_space.machine import (
     Machine,
 )
 from tracker.models.conditioning import shortest
-from tracker.numerics.bundles import entry, inner
-from tracker.numerics.kernels import in_place
+from tracker.numerics.bundles import routine
+from tracker.numerics.kernels import in_place, jitable
 from tracker.numerics.roots import NEGLIGIBLE, eliminate
 from tracker.numerics.simd import dot
 from tracker.numerics.types import Floats
@@ -43,21 +43,21 @@ def gaussian(m: Machine, state: Floats, index: int) -> Floats:
     return state[at : at + m.length]
 
 
-@inner
+@jitable
 def variance_of(m: Machine, g: Floats, i: int) -> float:
     """Of one state."""
     at = MEAN + m.size * (1 + i)
     return float(dot(g, at, g, at, i + 1))
 
 
-@inner
-def scatter(m: Machine, g: Floats, into: Floats, axes: int, outer: float) -> int:
-    """Sets lanes of `into` to the sigma points along the root's first columns, and returns their number.
+@routine
+def scatter(m: Machine, g: Floats, axes: int, outer: float) -> int:
+    """Sets the states' registers to the sigma points along the root's first columns. Returns the lanes.
 
     They are the mean, then a point up each axis, and one down each. Where Gaussians split, the same follow at
     `outer` standard deviations, and then a point for each pair of axes.
     """
-    lanes = 1
+    into, lanes = m.registers, 1
     for i in range(m.own):
         mean, row = g[MEAN + i], MEAN + m.size * (1 + i)
         into[i, 0], lanes = mean, 1
@@ -73,7 +73,7 @@ def scatter(m: Machine, g: Floats, into: Floats, axes: int, outer: float) -> int
     return lanes
 
 
-@inner
+@jitable
 def differences(up: float, down: float) -> tuple[float, float]:
     """A function's slope along an axis, and what the axis adds to its mean, from two changes off centre.
 
@@ -82,7 +82,7 @@ def differences(up: float, down: float) -> tuple[float, float]:
     return (up - down) / (2 * REACH), (up + down) / 6
 
 
-@inner
+@routine
 def widest_axis(m: Machine, g: Floats, states: int) -> tuple[int, bool]:
     """The axis with the most `CURVATURE`, unless one of the first states is too wide an angle; and whether.
 
@@ -100,7 +100,7 @@ def widest_axis(m: Machine, g: Floats, states: int) -> tuple[int, bool]:
     return best, False
 
 
-@inner
+@routine
 def split(m: Machine, state: Floats, index: int, axis: int) -> None:
     """Narrows a Gaussian along an axis, and appends two beside it. Moments up to the fifth are kept."""
     g, count, size = gaussian(m, state, index), int(state[COUNT]), m.size
@@ -116,7 +116,7 @@ def split(m: Machine, state: Floats, index: int, axis: int) -> None:
     state[COUNT] = count + 2
 
 
-@entry
+@routine
 def tame(m: Machine, g: Floats) -> None:
     """Wraps angles, and brings the mean within bounds by the least change that the covariance allows.
 
@@ -136,13 +136,13 @@ def tame(m: Machine, g: Floats) -> None:
         )
 
 
-@inner
+@routine
 def widen(m: Machine, g: Floats, width: int) -> None:
     """Adds W Wᵀ to the covariance, for the first columns of `wide`."""
     eliminate(m.wide, m.size, m.size, width, g[MEAN + m.size :], NEGLIGIBLE)
 
 
-@entry
+@routine
 def merge(m: Machine, g: Floats, other: Floats, log_weight: float) -> None:
     """Makes `g` the Gaussian with the moments of both, where the other has this weight."""
     size, top = m.size, max(g[LOG_WEIGHT], log_weight)
@@ -160,7 +160,7 @@ def merge(m: Machine, g: Floats, other: Floats, log_weight: float) -> None:
         g[at] = p * g[at] + q * other[at]
 
 
-@inner
+@routine
 def _pooled(m: Machine, state: Floats, a: int, b: int) -> float:
     """The weight of two Gaussians times the log determinant of their merged covariance, halved."""
     n, first, second = m.own, gaussian(m, state, a), gaussian(m, state, b)
@@ -183,7 +183,7 @@ def _pooled(m: Machine, state: Floats, a: int, b: int) -> float:
     return float(weight * total / 2)
 
 
-@entry
+@routine
 def reduce(m: Machine, state: Floats) -> None:
     """Merges Gaussians of one mode, least loss first (Runnalls 2007), until few enough are left."""
     count, n, costs, weights = int(state[COUNT]), m.own, m.costs, m.tally[:, 0]
@@ -230,7 +230,7 @@ def reduce(m: Machine, state: Floats) -> None:
     state[COUNT] = kept
 
 
-@inner
+@routine
 def normalise(m: Machine, state: Floats) -> float:
     """Makes the weights add up to 1, and returns the logarithm of their sum."""
     count, top, total = int(state[COUNT]), -math.inf, 0.0

@@ -17,7 +17,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from tracker.estimators import health
-from tracker.estimators.state_space.equations import BENT, FIRST, LAST, Equations
+from tracker.estimators.state_space.equations import FIRST, LAST, Equations
 from tracker.models.censoring import CensoredNumber
 from tracker.models.linear import SQUARES
 from tracker.models.noise import student_mixture
@@ -147,7 +147,7 @@ def assemble(
         MEAN + size + size * size + keep * passengers,
         sigma,
         splits,
-        int(np.clip(_OPERATIONS / cost, 200, 10_000)) if equations.table[0, BENT] or own > 1 else 200,
+        int(np.clip(_OPERATIONS / cost, 200, 10_000)),
     )
 
 

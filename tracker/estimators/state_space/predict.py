@@ -55,7 +55,7 @@ from tracker.estimators.state_space.machine import (
     Machine,
 )
 from tracker.models.linear import CHANGE, NOISE, PHI_1, ROOT, SQUARES, discretise
-from tracker.numerics.bundles import inner
+from tracker.numerics.bundles import routine
 from tracker.numerics.simd import add_multiple, dot
 from tracker.numerics.types import Floats
 
@@ -67,7 +67,7 @@ _CURVED = 0.02
 """A Gaussian is split when curvature along one axis makes this share of the variance after a substep."""
 
 
-@inner
+@routine
 def switch(m: Machine, state: Floats, elapsed: float) -> None:
     """Gives each Gaussian a copy in each mode that it may switch to in this time."""
     discretise(m.chain[SQUARES], m.chain[SQUARES + 1, 0], elapsed, 1e-16, m.chain)
@@ -85,9 +85,12 @@ def switch(m: Machine, state: Floats, elapsed: float) -> None:
         g[LOG_WEIGHT] += math.log(max(1 + m.chain[CHANGE, source, source], 1e-300))
 
 
-@inner
-def carry(m: Machine, state: Floats, index: int, budget: int) -> None:
-    """Moves a Gaussian by its `PENDING` time. Those split off it are appended, with the time they lack."""
+@routine
+def carry(m: Machine, state: Floats, index: int, budget: int) -> int:
+    """Moves a Gaussian by its `PENDING` time. Those split off it are appended, with the time they lack.
+
+    Returns what is left of its `budget` of attempts.
+    """
     g, n, work = gaussian(m, state, index), m.own, m.work
     bank, h, curved, taken = 1 + int(g[MODE]), g[PENDING], m.table[0, BENT] > 0, 0
     enter(m, bank - 1)
@@ -139,22 +142,25 @@ def carry(m: Machine, state: Floats, index: int, budget: int) -> None:
         _abandon(m, g, bank)
         tame(m, g)
         state[ADRIFT] = RECOVERY
+    return max(budget, 0)
 
 
-@inner
+@routine
 def _place(m: Machine, g: Floats, bank: int, curved: bool) -> int:
     """Sets `POINTS` to the mean and, if the motion is curved, its sigma points or axes. Returns the lanes."""
     n, work = m.own, m.work
-    lanes = scatter(m, g, work[POINTS], n if curved and m.sigma else 0, 0.0)
+    lanes = scatter(m, g, n if curved and m.sigma else 0, 0.0)
     for i in range(n):
-        for lane in range(lanes if m.states[WALLED, i] else 0):
-            work[POINTS, i, lane] = min(max(work[POINTS, i, lane], m.states[LOW, i]), m.states[HIGH, i])
+        for lane in range(lanes):
+            point = m.registers[i, lane]
+            within = min(max(point, m.states[LOW, i]), m.states[HIGH, i])
+            work[POINTS, i, lane] = within if m.states[WALLED, i] else point
         for j in range(n if curved and not m.sigma else 0):
             work[POINTS, i, 1 + j] = g[MEAN + m.size * (1 + i) + j]
     return 1 + n if curved and not m.sigma else lanes
 
 
-@inner
+@routine
 def _foresee(m: Machine, g: Floats, bank: int) -> tuple[float, bool]:
     """The linear part's substep: sets `NEXT`, `SD`, and `wide` to A L.
 
@@ -184,7 +190,7 @@ def _foresee(m: Machine, g: Floats, bank: int) -> tuple[float, bool]:
     return error, near_a_bound
 
 
-@inner
+@routine
 def _stir(m: Machine, bank: int, lanes: int, h: float) -> None:
     """Gives the axes of a tangent their rates, or the sigma points that probe the noise their kicks."""
     n, work, squares = m.own, m.work, m.squares[bank]
@@ -204,7 +210,7 @@ def _stir(m: Machine, bank: int, lanes: int, h: float) -> None:
             work[DIPS, i, lane] = 2 * min(squares[NOISE, i, i], m.diffusion[bank, i] * h)
 
 
-@inner
+@routine
 def _judge(m: Machine, bank: int, lanes: int, leeway: float) -> float:
     """The worst error of an attempt, over what is allowed. Noise may bend by `leeway` standard deviations."""
     n, work, error = m.own, m.work, 0.0
@@ -221,7 +227,7 @@ def _judge(m: Machine, bank: int, lanes: int, leeway: float) -> float:
     return error
 
 
-@inner
+@routine
 def _gather(m: Machine, g: Floats, lanes: int) -> tuple[int, int]:
     """Sets `NEXT` and `wide` from the lanes. Returns its width, and an axis to split along or -1."""
     n, size, wide, states = m.own, m.size, m.wide, m.states
@@ -262,7 +268,7 @@ def _gather(m: Machine, g: Floats, lanes: int) -> tuple[int, int]:
     return width, axis if worthwhile else -1
 
 
-@inner
+@routine
 def _commit(m: Machine, g: Floats, bank: int, width: int, curved: bool) -> float:
     """Makes `NEXT` and `wide` the Gaussian, with the noise. Returns the largest change, in sds."""
     n, size, states, change = m.own, m.size, m.states, 0.0
@@ -288,7 +294,7 @@ def _commit(m: Machine, g: Floats, bank: int, width: int, curved: bool) -> float
     return change
 
 
-@inner
+@routine
 def _abandon(m: Machine, g: Floats, bank: int) -> None:
     """Each state that moves starts again, as wide as its prior, where it got to, and its wander together."""
     size, states = m.size, m.states

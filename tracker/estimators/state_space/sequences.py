@@ -24,7 +24,7 @@ from tracker.estimators.state_space.machine import (
 from tracker.estimators.state_space.stepping import Stepping
 from tracker.estimators.state_space.update import advance
 from tracker.models.conditioning import shortest
-from tracker.numerics.bundles import entry
+from tracker.numerics.kernels import in_place
 from tracker.numerics.simd import dot
 from tracker.numerics.types import Floats
 
@@ -69,7 +69,7 @@ def forward(m: Machine, start: Floats, table: Floats, beliefs: bool = True) -> P
     return found
 
 
-@entry
+@in_place()
 def _run(
     m: Machine,
     state: Floats,
@@ -120,7 +120,7 @@ def _without_passengers(m: Machine, plain: Machine, laden: Floats) -> Floats:
     return state
 
 
-@entry
+@in_place()
 def _board(m: Machine, plain: Machine, state: Floats, laden: Floats) -> None:
     for at in range(m.begin):
         laden[at] = state[at]
@@ -133,7 +133,7 @@ def _board(m: Machine, plain: Machine, state: Floats, laden: Floats) -> None:
                 into[MEAN + m.size * (1 + i) + j] = g[MEAN + n * (1 + i % n) + j]
 
 
-@entry
+@in_place()
 def _alight(m: Machine, plain: Machine, laden: Floats, state: Floats) -> None:
     for at in range(m.begin):
         state[at] = laden[at]
@@ -146,7 +146,7 @@ def _alight(m: Machine, plain: Machine, laden: Floats, state: Floats) -> None:
                 into[MEAN + n * (1 + i) + j] = g[MEAN + m.size * (1 + i) + j]
 
 
-@entry
+@in_place()
 def _look_back(m: Machine, plain: Machine, filtered: Floats, later: Floats, earlier: Floats) -> None:
     """Gives `earlier` the hindsight of `later`, which `filtered` links to it. That is destroyed.
 

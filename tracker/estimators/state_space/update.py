@@ -8,7 +8,7 @@ import math
 
 from tracker.estimators.health import COLUMNS, observe
 from tracker.estimators.state_space.equations import BENT, FIRST, LAST, MIDDLE, VALUE
-from tracker.estimators.state_space.flow import enter, impose, mean_square, slope
+from tracker.estimators.state_space.flow import enter, evaluate, impose, mean_square, slope
 from tracker.estimators.state_space.gaussians import (
     REACH,
     differences,
@@ -59,12 +59,11 @@ from tracker.models.conditioning import (
     score_mixture,
     shortest,
 )
-from tracker.models.expressions import tape
 from tracker.models.linear import SQUARES
 from tracker.models.noise import LEAST_SD
-from tracker.numerics.bundles import entry, inner
+from tracker.numerics.bundles import routine
 from tracker.numerics.gaussian import log_density
-from tracker.numerics.kernels import jitable
+from tracker.numerics.kernels import in_place, jitable
 from tracker.numerics.simd import dot
 from tracker.numerics.types import Floats
 
@@ -73,6 +72,8 @@ _OUTER, _OUTER_SHARE = 3.0, 0.009
 _CURVED = 0.1
 """A Gaussian is split while curvature adds more than this share of the sensor's own variance."""
 _LEG, _MOST_LEGS = 0.05, 16
+_POOL = 10
+"""All the moves of one step get the budget of so many."""
 
 
 @jitable
@@ -81,13 +82,13 @@ def legs(fastest: float, elapsed: float) -> int:
     return math.ceil(min(max(fastest * elapsed / _LEG, 1.0), _MOST_LEGS))
 
 
-@inner
+@jitable
 def columns(m: Machine) -> int:
     """Of a joint root: the state's, and with sigma points the curvature along each axis, and the rest."""
     return m.size + (m.own + 1) * m.sigma
 
 
-@inner
+@routine
 def take_controls(m: Machine, state: Floats, at: int) -> None:
     """Puts in force the controls that begin at this place in a state."""
     for i in range(m.controls):
@@ -95,18 +96,16 @@ def take_controls(m: Machine, state: Floats, at: int) -> None:
         impose(m, m.own + i, 0.0 if math.isnan(value) else value)
 
 
-@inner
+@routine
 def measure(m: Machine, g: Floats, index: int, f: Floats) -> tuple[float, float]:
     """The mean of a sensor or variable, and the variance of its noise. Sets f to its row of a joint root."""
     n, size, row, turn = m.own, m.size, m.own + index, m.sensors[index, TURN]
     axes = m.table[row, BENT] * m.sigma
     enter(m, int(g[MODE]))
-    lanes = scatter(m, g, m.registers, axes, _OUTER)
-    tape.run(
-        m.code, m.table[row, FIRST], m.table[row, MIDDLE if axes else LAST], m.curves, m.registers, lanes
-    )
+    lanes = scatter(m, g, axes, _OUTER)
+    evaluate(m, row, FIRST, MIDDLE if axes else LAST, lanes)
     if 0 < axes < n:
-        tape.run(m.code, m.table[row, MIDDLE], m.table[row, LAST], m.curves, m.registers, 1)
+        evaluate(m, row, MIDDLE, LAST, 1)
     for j in range(len(f)):
         f[j] = 0.0
     for i in range(axes, n):
@@ -138,7 +137,7 @@ def measure(m: Machine, g: Floats, index: int, f: Floats) -> tuple[float, float]
     return float(mean), max(mean_square(m, row, 2 * axes, 1 / 6), LEAST_SD**2)
 
 
-@inner
+@routine
 def _join(m: Machine, state: Floats, index: int, first: int, last: int, rows: int) -> None:
     """Fills a Gaussian's joint, for the sensors in a range that have a reading."""
     g, joint, tally = gaussian(m, state, index), m.joints[index], m.tally[index]
@@ -165,7 +164,7 @@ def _join(m: Machine, state: Floats, index: int, first: int, last: int, rows: in
             row += 1
 
 
-@inner
+@routine
 def _most_urgent(m: Machine, count: int) -> int:
     """The likely Gaussian over which the sensor bends most, or -1."""
     best, chosen = -math.inf, 0
@@ -175,7 +174,7 @@ def _most_urgent(m: Machine, count: int) -> int:
     return chosen if m.tally[chosen, URGENCY] > best - 7 and count + 2 <= m.room else -1
 
 
-@inner
+@routine
 def _weigh(m: Machine, state: Floats, index: int, row: int, rows: int, jumped: bool) -> tuple[float, float]:
     """Conditions the joints on a sensor's reading, unless it shows a jump.
 
@@ -247,7 +246,7 @@ def _weigh(m: Machine, state: Floats, index: int, row: int, rows: int, jumped: b
     return total, 0.0
 
 
-@inner
+@routine
 def _part(m: Machine, g: Floats, joint: Floats, rows: int) -> None:
     """Takes a Gaussian back from its joint."""
     size, width = m.size, columns(m)
@@ -261,13 +260,13 @@ def _part(m: Machine, g: Floats, joint: Floats, rows: int) -> None:
     tame(m, g)
 
 
-@inner
+@routine
 def _allow_jump(m: Machine, g: Floats, index: int, error: float) -> None:
     """Widens the states that can have caused a jump, each as its prior is wide, until they explain it."""
     n, row, explained = m.own, m.own + index, 0.0
     enter(m, int(g[MODE]))
-    lanes = scatter(m, g, m.registers, 0, 0.0)
-    tape.run(m.code, m.table[row, FIRST], m.table[row, LAST], m.curves, m.registers, lanes)
+    lanes = scatter(m, g, 0, 0.0)
+    evaluate(m, row, FIRST, LAST, lanes)
     for i in range(m.size):
         for j in range(n):
             m.wide[i, j] = 0.0
@@ -281,7 +280,7 @@ def _allow_jump(m: Machine, g: Floats, index: int, error: float) -> None:
     tame(m, g)
 
 
-@inner
+@routine
 def _absorb(m: Machine, state: Floats, first: int, last: int) -> float:
     """Conditions on the readings of a range of sensors, and clears them. Returns their log-likelihood."""
     values, total, jumped = INPUTS + 2 * m.controls, 0.0, False
@@ -314,13 +313,13 @@ def _absorb(m: Machine, state: Floats, first: int, last: int) -> float:
                 _allow_jump(m, gaussian(m, state, index), sensor, error)
 
 
-@entry
+@in_place()
 def advance(m: Machine, state: Floats, elapsed: float) -> float:
     """Takes the step whose inputs are in a state that has `room`. Returns its log-likelihood.
 
     That is NaN if no Gaussian can forecast a reading. One that depends on an unknown control is passed over.
     """
-    fastest, total, after = 0.0, 0.0, INPUTS + m.controls
+    fastest, total, after, pool = 0.0, 0.0, INPUTS + m.controls, _POOL * m.budget
     for mode in range(m.modes):
         fastest = max(fastest, -m.chain[SQUARES, mode, mode])
     stretches, batch = legs(fastest, elapsed) if elapsed else 0, 1 if m.splits else max(m.readings, 1)
@@ -342,8 +341,8 @@ def advance(m: Machine, state: Floats, elapsed: float) -> float:
             for each in range(count):
                 gaussian(m, state, each)[PENDING] = elapsed / stretches
             while index < state[COUNT]:
-                carry(m, state, index, max(m.budget // (stretches * int(state[COUNT])), 200))
-                index += 1
+                budget = max(min(m.budget, pool), 4)
+                pool, index = pool - budget + carry(m, state, index, budget), index + 1
             if state[COUNT] <= m.keep:
                 continue
         elif fastest:
