@@ -28,6 +28,7 @@ from numba.np.arrayobj import populate_array
 from tracker.numerics.kernels import Function, in_place
 
 _WORD = ir.IntType(64)
+_LARGEST = 2**20
 _NUMBERS = {int: types.int64, bool: types.int64, float: types.float64, type(None): types.none}
 _ROUTINES: dict[int, tuple[Any, Any]] = {}
 """Each one's kernel and signature, by its place in `_CODE`: a hash, so that cached callers find it."""
@@ -55,7 +56,7 @@ def _numba_type(hint: Any) -> Any:
 class Bundle:
     """The base of a frozen dataclass whose fields kernels read as Python does.
 
-    A field is an `int`, a `bool`, or a C-contiguous array marked as `Annotated[Floats, "f8", dimensions]`.
+    A field is a count, a `bool`, or a C-contiguous array marked as `Annotated[Floats, "f8", dimensions]`.
     """
 
     _numba_type_: ClassVar[_Pointer]
@@ -76,6 +77,8 @@ class Bundle:
         words = [_CODE.ctypes.data]
         for name, kind in self._numba_type_.fields.items():
             value = getattr(self, name)
+            if not all(0 <= count < _LARGEST for count in np.shape(value) or [value]):
+                raise OverflowError(f"{name} is too large for a bundle")
             if kind is types.int64:
                 words.append(value)
             elif (value.dtype.name, value.ndim) == (kind.dtype.name, kind.ndim) and value.flags.c_contiguous:
@@ -96,8 +99,7 @@ def routine(function: Function) -> Function:
     """
     *given, returned = map(_numba_type, get_type_hints(function, include_extras=True).values())
     signature, compiled = returned(*given), in_place(fastmath={"contract"})(function)
-    place = zlib.crc32(f"{function.__module__}.{function.__name__}".encode()) % len(_CODE)
-    if _ROUTINES.setdefault(place, (compiled, signature))[0] is not compiled:
+    if _ROUTINES.setdefault(place := _place(function), (compiled, signature))[0] is not compiled:
         raise NameError(f"{function.__name__} has the hash of another routine; rename it")
 
     @wraps(function)
@@ -116,6 +118,16 @@ def routine(function: Function) -> Function:
     infer_global(call, types.Function(template))
     lower_builtin(call, *given)(emit)
     return cast(Function, call)
+
+
+def unchecked(function: Function) -> Function:
+    """A routine for Python to call with exactly its types. Matching them takes as long as a small step."""
+    compiled, signature = _ROUTINES[_place(function)]
+    return cast(Function, compiled.compile(signature))
+
+
+def _place(function: Any) -> int:
+    return zlib.crc32(f"{function.__module__}.{function.__name__}".encode()) % len(_CODE)
 
 
 def _word(builder: Any, table: Any, place: int) -> Any:
@@ -142,6 +154,9 @@ def _read_field(context: Any, builder: Any, pointer: _Pointer, value: Any, name:
     builder.function.attributes.add("optsize")
     kind, first = pointer.fields[name], pointer.places[name]
     words = [_word(builder, value, first + place) for place in range(1 + getattr(kind, "ndim", 0))]
+    for count in words[len(words) > 1 :]:
+        # An index made of counts then needs no test for being negative.
+        count.set_metadata("range", builder.module.add_metadata([_WORD(0), _WORD(_LARGEST)]))
     if len(words) == 1:
         return words[0]
     array, strides = context.make_array(kind)(context, builder), [_WORD(kind.dtype.bitwidth // 8)]

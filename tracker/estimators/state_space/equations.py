@@ -121,7 +121,7 @@ class Equations:
             raise Invalid("'measures' is missing, and no state or variable has this input's name", *path[:2])
         return Formula(path, value, self._parse(sensor.sd or 0.0, "inputs", name, "sd"))
 
-    def _lay_out(self) -> tuple[Ints, Ints]:
+    def _lay_out(self) -> tuple[tape.Code, Ints]:
         """All the rates share one stretch of the tape, and each sensor and variable has its own."""
         graph, rows = self.graph, []
         order: list[int] = []
@@ -255,7 +255,7 @@ class Equations:
         tape.run(self.code, int(row[FIRST]), int(row[LAST]), self.graph.curves, registers, 1)
         return registers.item(row[VALUE]), registers[row[GRADIENT:], 0]
 
-    def _code(self, node: int) -> Ints:
+    def _code(self, node: int) -> tape.Code:
         """The stretch of the tape that gives a function's value or spread."""
         first, middle = self._stretches[node]
         return self.code[first:middle]

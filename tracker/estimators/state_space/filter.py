@@ -28,13 +28,14 @@ from tracker.estimators.state_space.machine import (
     MODE,
     NAMES,
     NOTES,
+    Machine,
     assemble,
 )
 from tracker.estimators.state_space.passage import EquationPassages
 from tracker.estimators.state_space.prior import prior_gaussians
 from tracker.estimators.state_space.process import continuous_model
 from tracker.estimators.state_space.sequences import smoothed
-from tracker.estimators.state_space.stepping import Stepping
+from tracker.estimators.state_space.stepping import Stepping, stepping
 from tracker.models.continuous import ContinuousModel
 from tracker.models.passage.curve import Passage
 from tracker.numerics.types import Floats
@@ -67,7 +68,6 @@ class StateSpace(Estimator[Floats]):
         m = self.machine = assemble(equations, self.method == "ukf", self._gaussians)
         self._summariser = Summariser(equations, m)
         self._passages = EquationPassages(equations)
-        self._stepping = Stepping(equations, m)
         self.variables = {name: Variable(axis=axis) for name, axis in equations.axes.items()}
         self.variables |= (
             {config.modes.variable: Variable(tuple(config.modes.states))} if config.modes else {}
@@ -106,7 +106,11 @@ class StateSpace(Estimator[Floats]):
         return self._state(prior_gaussians(self.equations, beliefs)) if beliefs else self._prior.copy()
 
     def step(self, state: Floats, step: Step) -> tuple[Floats, float]:
-        return self._stepping.step(state, step)
+        return self._step(state, step)
+
+    @cached_property
+    def _step(self) -> Stepping:
+        return stepping(self.equations, self.machine)
 
     def summarise(self, state: Floats) -> dict[str, Any]:
         report = health.report_from(state[self._health_at : self.machine.begin].tolist(), 0, self._sensors)
@@ -149,12 +153,13 @@ class StateSpace(Estimator[Floats]):
         )
 
     def smooth(self, steps: Sequence[Step], start: Floats | None = None) -> list[Beliefs]:
-        states = smoothed(self.machine, self._with_passengers, self._prior if start is None else start, steps)
+        start = self._prior if start is None else start
+        states = smoothed(self.equations, self.machine, self._with_passengers, start, steps)
         return [self._summariser.beliefs(state) for state in states][::-1]
 
     @cached_property
-    def _with_passengers(self) -> Stepping:
-        return Stepping(self.equations, assemble(self.equations, self.method == "ukf", self._gaussians, True))
+    def _with_passengers(self) -> Machine:
+        return assemble(self.equations, self.method == "ukf", self._gaussians, passengers=True)
 
     def sample(self, steps: Iterable[Step], random: np.random.Generator) -> Iterator[Sample]:
         return sample_continuous(self._world, self.variables, steps, random)

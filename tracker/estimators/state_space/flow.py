@@ -7,6 +7,8 @@ f(x + δ) − f(x) − Jδ. With `tangent`, the lanes after the first are direct
 
 import math
 
+import numpy as np
+
 from tracker.estimators.state_space.equations import BENT, FIRST, GRADIENT, LAST, MIDDLE, SPREAD, VALUE
 from tracker.estimators.state_space.machine import (
     BENDS,
@@ -60,7 +62,8 @@ def enter(m: Machine, mode: int) -> None:
 @routine
 def evaluate(m: Machine, row: int, first: int, last: int, lanes: int) -> None:
     """Runs the tape between two columns of a row of the table."""
-    tape.run(m.code, m.table[row, first], m.table[row, last], m.curves, m.registers, lanes)
+    begin, end = np.intp(m.table[row, first]), np.intp(m.table[row, last])
+    tape.run(m.code, begin, end, m.curves, m.registers, lanes)
 
 
 @jitable

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from tracker.estimators import health
@@ -22,7 +23,7 @@ from tracker.models.censoring import CensoredNumber
 from tracker.models.linear import SQUARES
 from tracker.models.noise import student_mixture
 from tracker.numerics.bundles import Bundle
-from tracker.numerics.types import Floats, Ints
+from tracker.numerics.types import Floats
 
 COUNT, ADRIFT, NAMES, INPUTS = range(4)
 """`ADRIFT` counts down the readings after a gap that could not be followed. `NAMES` hashes the controls'."""
@@ -53,8 +54,8 @@ _OPERATIONS = 1e8
 class Machine(Bundle):
     """Its scratch is shared by all entities, since a step is one kernel, which holds the GIL."""
 
-    code: Annotated[Ints, "i8", 2]
-    table: Annotated[Ints, "i8", 2]
+    code: Annotated[NDArray[np.uint32], "u4", 2]
+    table: Annotated[NDArray[np.uint32], "u4", 2]
     curves: Annotated[Floats, "f8", 2]
     registers: Annotated[Floats, "f8", 2]
     """(nodes, lanes)"""
@@ -120,7 +121,7 @@ def assemble(
     cost = 500 + 60 * own**3 + (12 * own**2 + 6 * operations) * width
     return Machine(
         equations.code,
-        equations.table,
+        equations.table.astype(np.uint32),
         equations.graph.curves,
         np.repeat(equations.constants[:, None], lanes, axis=1),
         np.array([config.inputs[name].default for name in equations.controls], float),

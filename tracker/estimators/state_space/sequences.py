@@ -21,7 +21,7 @@ from tracker.estimators.state_space.machine import (
     PERIOD,
     Machine,
 )
-from tracker.estimators.state_space.stepping import Stepping
+from tracker.estimators.state_space.stepping import stepping
 from tracker.estimators.state_space.update import advance
 from tracker.models.conditioning import shortest
 from tracker.numerics.kernels import in_place
@@ -94,17 +94,19 @@ def _run(
             modes[t, int(g[MODE])] += math.exp(g[LOG_WEIGHT])
 
 
-def smoothed(plain: Machine, laden: Stepping, start: Floats, steps: Sequence[Step]) -> Iterator[Floats]:
-    """The state after each step given all of them, from the last back. `laden` has passengers.
+def smoothed(
+    equations: Equations, plain: Machine, m: Machine, start: Floats, steps: Sequence[Step]
+) -> Iterator[Floats]:
+    """The state after each step given all of them, from the last back. `m` is `plain` with passengers.
 
     For one Gaussian this is the Rauch–Tung–Striebel smoother of the filter's own linearisation, and for
     several it is Kim's (1994). Outliers and jumps stay as the filter judged them.
     """
-    m, state, kept = laden.machine, start, []
+    take, state, kept = stepping(equations, m), start, []
     for step in steps:
         boarded = np.zeros(m.begin + int(state[COUNT]) * m.length)
         _board(m, plain, state, boarded)
-        kept.append(laden.step(boarded, step)[0])
+        kept.append(take(boarded, step)[0])
         state = _without_passengers(m, plain, kept[-1])
     while kept:
         yield state

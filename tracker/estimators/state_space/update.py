@@ -63,7 +63,7 @@ from tracker.models.linear import SQUARES
 from tracker.models.noise import LEAST_SD
 from tracker.numerics.bundles import routine
 from tracker.numerics.gaussian import log_density
-from tracker.numerics.kernels import in_place, jitable
+from tracker.numerics.kernels import jitable
 from tracker.numerics.simd import dot
 from tracker.numerics.types import Floats
 
@@ -313,7 +313,7 @@ def _absorb(m: Machine, state: Floats, first: int, last: int) -> float:
                 _allow_jump(m, gaussian(m, state, index), sensor, error)
 
 
-@in_place()
+@routine
 def advance(m: Machine, state: Floats, elapsed: float) -> float:
     """Takes the step whose inputs are in a state that has `room`. Returns its log-likelihood.
 

@@ -7,7 +7,7 @@ import numpy as np
 from tracker.errors import Invalid
 from tracker.models.expressions import tape
 from tracker.models.expressions.tape import ADD, DIVIDE, GIVEN, MULTIPLY, SUBTRACT, WHERE
-from tracker.numerics.types import Floats, Ints
+from tracker.numerics.types import Floats
 
 MAX_NODES = 20_000
 _STEPS = (tape.LESS, tape.AT_MOST, tape.EQUAL, tape.FLOOR, tape.SLOPE)
@@ -135,10 +135,10 @@ class Graph:
                 slope = node
         return do(MULTIPLY, slope, da)
 
-    def code(self, operations: Sequence[int]) -> Ints:
+    def code(self, operations: Sequence[int]) -> tape.Code:
         """The rows of a tape that runs these."""
         rows = [(self.nodes[node][0], node, *self.nodes[node][1:]) for node in operations]
-        return np.array(rows, np.int64).reshape(-1, 5)
+        return np.array(rows, np.uint32).reshape(-1, 5)
 
     def constants(self) -> Floats:
         """(nodes,): the value of each node that depends on no symbol, and 0 for the others."""

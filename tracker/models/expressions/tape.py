@@ -4,25 +4,30 @@ A register is a row with a lane for each point. Each operation sweeps all the la
 """
 
 import math
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tracker.numerics.kernels import in_place, jitable
-from tracker.numerics.types import Floats, Ints
+from tracker.numerics.types import Floats
 
 GIVEN, ADD, SUBTRACT, MULTIPLY, DIVIDE, MIN, MAX, LESS, AT_MOST, EQUAL, WHERE = range(11)
 SIN, COS, EXP, LOG, SQRT, POWER, TANH, ASIN, ATAN2, FLOOR, CURVE, SLOPE = range(11, 23)
 """A `GIVEN` register holds a number or a symbol. A curve's operands are x, and the ends of its points."""
 
+Code = NDArray[np.uint32]
+"""Unsigned, so that no index is tested for being negative."""
+
 _TINY = 2.3e-308
 
 
 @in_place()
-def run(code: Ints, first: int, last: int, curves: Floats, registers: Floats, lanes: int) -> None:
+def run(code: Code, first: Any, last: Any, curves: Floats, registers: Floats, lanes: int) -> None:
     """Runs some rows of `code`: (operation, result, three operands). `curves` is (2, points): x, then y."""
     for row in range(first, last):
         operation = code[row, 0]
-        out, a, b = registers[code[row, 1]], registers[code[row, 2]], np.uintp(code[row, 3])
+        out, a, b = registers[code[row, 1]], registers[code[row, 2]], code[row, 3]
         if operation == MULTIPLY:
             for i in range(lanes):
                 out[i] = a[i] * registers[b, i]
@@ -37,7 +42,7 @@ def run(code: Ints, first: int, last: int, curves: Floats, registers: Floats, la
                 out[i] = a[i] / registers[b, i]
         elif operation >= CURVE:
             for i in range(lanes):
-                out[i] = _interpolate(curves, code[row, 3], code[row, 4], a[i], operation == SLOPE)
+                out[i] = _interpolate(curves, np.intp(b), np.intp(code[row, 4]), a[i], operation == SLOPE)
         else:
             for i in range(lanes):
                 out[i] = _apply(operation, a[i], registers[b, i], registers[code[row, 4], i])
@@ -78,7 +83,7 @@ def _apply(operation: int, a: float, b: float, c: float) -> float:
 
 
 @jitable
-def _interpolate(curves: Floats, low: int, high: int, x: float, slope: bool) -> float:
+def _interpolate(curves: Floats, low: Any, high: Any, x: float, slope: bool) -> float:
     """The line through points `low` to `high`, or its slope. It is level beyond them."""
     if not curves[0, low] <= x <= curves[0, high]:
         return x if math.isnan(x) else 0.0 if slope else float(curves[1, low if x < curves[0, low] else high])
