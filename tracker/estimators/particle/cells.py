@@ -13,6 +13,7 @@ from tracker.models.continuous import wrapped
 from tracker.numerics.roots import cholesky
 from tracker.numerics.simd import strict, vectorised
 from tracker.numerics.types import Floats, Indices, Mask
+from tracker.values import LARGEST
 
 MOST_CELLS = 16
 GAIN = 0.09
@@ -95,6 +96,13 @@ def effective(weights: Floats) -> float:
 def enough(size: int) -> int:
     """How many effective points it takes to tell the covariance of so many elements."""
     return 6 * (size + 1)
+
+
+def defined(values: Floats) -> Floats:
+    """(n,) values, with the median of the others wherever an expression gave no usable number."""
+    if (usable := np.abs(values) <= LARGEST).all():
+        return values
+    return np.where(usable, values, np.median(values[usable]) if usable.any() else 0.0)
 
 
 def unwrapped(points: Floats, weights: Floats, angles: Sequence[int]) -> Floats:

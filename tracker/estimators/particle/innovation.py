@@ -4,15 +4,16 @@ import math
 
 import numpy as np
 
-from tracker.estimators.particle.cells import moments, unwrapped
+from tracker.estimators.particle.cells import defined, moments, unwrapped
 from tracker.estimators.particle.rejuvenation import settled
 from tracker.estimators.particle.support import Support
 from tracker.estimators.particle.surprise import surprise
 from tracker.estimators.particle.updating import Likelihood
 from tracker.models.continuous import Controls, wrapped
-from tracker.models.noise import NoisyReadout
+from tracker.models.noise import NEVER, NoisyReadout
 from tracker.numerics.gaussian import log_density
-from tracker.numerics.types import Floats
+from tracker.numerics.types import Floats, Mask
+from tracker.values import LARGEST
 
 REACH = 5.0
 """A point explains a reading that is within this many of the sensor's standard deviations."""
@@ -30,17 +31,23 @@ class Innovation:
         self._points, self._weights = points, weights
         self.value, self.side = sensor.noise.interpret(value)
         self.period = math.tau if sensor.noise.angle else 0.0
-        self._errors = sensor.noise.errors(sensor.mean(points, controls), value)[0]
-        self._flat = unwrapped(self._errors[None], weights, [0] * sensor.noise.angle)
+        self._known = self._predict(points)
+        errors, sd, _ = self._known
+        self._flat = unwrapped(errors[None], weights, [0] * sensor.noise.angle)
         mean, covariance = moments(self._flat, weights)
         self.error, self._variance = mean.item(), covariance.item()
-        self._noise = math.sqrt((weights * sensor.scale(points, controls) ** 2).sum())
+        self._noise = math.sqrt((weights * sd**2).sum())
         self.width = math.sqrt(self._variance + self._noise**2)
 
-    def _errors_at(self, points: Floats) -> Floats:
-        if points is self._points:
-            return self._errors
-        return self._sensor.noise.errors(self._sensor.mean(points, self._controls), self._raw)[0]
+    def _predict(self, points: Floats) -> tuple[Floats, float | Floats, Mask]:
+        """Each point's error and sd, and whether the sensor is defined there. If not, they are made up."""
+        expected, sd = self._sensor.mean(points, self._controls), self._sensor.scale(points, self._controls)
+        errors = self._sensor.noise.errors(defined(expected), self._raw)[0]
+        usable = (np.abs(expected) <= LARGEST) & (sd <= LARGEST)
+        return errors, defined(sd) if isinstance(sd, np.ndarray) else sd, usable
+
+    def _at(self, points: Floats) -> tuple[Floats, float | Floats, Mask]:
+        return self._known if points is self._points else self._predict(points)
 
     def surprise(self, key: int) -> tuple[float, float]:
         """As `health.observe` takes them."""
@@ -58,9 +65,9 @@ class Innovation:
         return sharp and self._misses(self._points, REACH) and self._misses(points, 2 * REACH)
 
     def _misses(self, points: Floats, reach: float) -> bool:
-        errors = self._errors_at(points)
+        errors, sd, _ = self._at(points)
         far = -self.side * errors if self.side else np.abs(errors)
-        return bool((far > reach * self._sensor.scale(points, self._controls)).all())
+        return bool((far > reach * sd).all())
 
     def widened(self, support: Support, random: np.random.Generator) -> Floats:
         """The points after a jump: spread out as far as the reading, in the direction that predicts it."""
@@ -75,11 +82,11 @@ class Innovation:
         noise, log_outlier = self._sensor.noise, self._sensor.noise.log_outlier[abs(self.side)]
 
         def good(points: Floats) -> Floats:
-            sd = self._sensor.scale(points, self._controls)
-            return noise.log_likelihood(self._errors_at(points), sd, self.side, outliers=False)
+            errors, sd, usable = self._at(points)
+            return np.where(usable, noise.log_likelihood(errors, sd, self.side, outliers=False), NEVER)
 
         def signal(points: Floats) -> Floats:
-            errors, sd = self._errors_at(points), self._sensor.scale(points, self._controls)
+            errors, sd, _ = self._at(points)
             errors = wrapped(errors - self.error) if self.period else errors
             return np.array([errors, sd] if isinstance(sd, np.ndarray) else [errors])
 

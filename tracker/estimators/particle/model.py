@@ -10,11 +10,13 @@ import numpy as np
 from tracker.config.model import EventConfig
 from tracker.estimators import health
 from tracker.estimators.capabilities import Sample, SiteMap, Unsupported, Whereabouts
+from tracker.estimators.particle.cells import defined
 from tracker.estimators.particle.paths import cloud_trace
 from tracker.estimators.particle.summary import describe
 from tracker.estimators.particle.weights import resample, weights_of
 from tracker.estimators.protocol import QUANTILES, Beliefs, Gauge, Input, Step, Variable
 from tracker.estimators.sampling import sample_continuous
+from tracker.models.axes import Axis
 from tracker.models.continuous import ContinuousModel, Controls, wrapped
 from tracker.models.passage.curve import Passage
 from tracker.models.passage.paths import PATHS, sampled_bytes, sampled_passage
@@ -168,13 +170,16 @@ class Model(ABC):
                 probs = np.bincount(values.astype(np.intp), weights, len(variable.states)).clip(max=1.0)
                 beliefs[name] = {"probs": dict(zip(variable.states, probs.tolist(), strict=True))}
             else:
-                numeric[name] = wrapped(values) if variable.circular else values
+                turn, values = variable.axis.turn, defined(values)
+                numeric[name] = wrapped(values * (math.tau / turn)) if turn else values
         variables, table = {name: self.variables[name] for name in numeric}, np.array(list(numeric.values()))
         origin = (table * weights).sum(axis=1) * [not each.circular for each in variables.values()]
         offsets = (table - origin[:, None]).astype(np.float32)
         for name, belief in self._describe(variables, offsets, log_weights, origin)["beliefs"].items():
             beliefs[name] = belief
-            if not variables[name].circular:
+            if variables[name].circular:
+                _from_radians(belief, variables[name].axis)
+            else:
                 clip_belief(belief, float(numeric[name].min()), float(numeric[name].max()))
         return {name: beliefs[name] for name in self.variables}
 
@@ -226,10 +231,10 @@ class Model(ABC):
         raise Unsupported("particle", "draw", "unless it models a 'robot'")
 
     def probability(self, cloud: Cloud, variable: str, low: float, high: float) -> float:
-        """P(low < variable < high): the weight of the particles there. Angles lie between -π and π."""
+        """P(low < variable < high): the weight of the particles there. Angles lie on their own turn."""
         values = self.variable(cloud, variable)
         if self.variables[variable].circular:
-            values = wrapped(values)
+            values = self.variables[variable].axis.value(values)
         return weight_between(values, cloud["log_weights"], low, high)
 
     def first_passage(self, cloud: Cloud, event: EventConfig, steps: Sequence[Step]) -> Passage:
@@ -252,6 +257,14 @@ def clip_belief(belief: dict[str, Any], low: float, high: float) -> None:
     """Keeps a summary within bounds, which a histogram's bins and rounding may reach a little past."""
     belief["mean"] = min(max(belief["mean"], low), high)
     belief["quantiles"] = {at: min(max(q, low), high) for at, q in belief["quantiles"].items()}
+
+
+def _from_radians(belief: dict[str, Any], axis: Axis) -> None:
+    """Puts a belief about an angle in the units of its axis, and on its turn."""
+    factor = axis.turn / math.tau
+    mean, before = axis.value(factor * belief["mean"]), belief["mean"]
+    quantiles = {level: mean + factor * (at - before) for level, at in belief["quantiles"].items()}
+    belief |= {"mean": mean, "sd": factor * belief["sd"], "quantiles": quantiles}
 
 
 def _move_mean(belief: dict[str, Any], mean: float, circular: bool) -> None:

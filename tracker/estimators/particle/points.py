@@ -97,22 +97,24 @@ class PointParticles(Model):
             return Support(self._transition, cloud["memory"]["limits"])
         return self._declared or Support.inferred(self._transition, self.points(cloud))
 
-    def start(self, count: int, key: int, beliefs: Beliefs) -> Cloud:
-        random, names = np.random.default_rng(key), list(self._transition.names)
+    def prior(self, count: int, random: np.random.Generator, beliefs: Beliefs) -> Floats:
+        """The starting points. Each of the `beliefs` is about an element."""
         points = self._transition.start(count, random)
         for name, belief in beliefs.items():
-            if name not in names:
-                raise Conflict(f"{name} follows from the states, so it cannot be set; set those instead")
-            if states := self.variables[name].states:
-                chances = np.array([belief["probs"][state] for state in states], float)
-                points[names.index(name)] = random.permutation(parents_of(chances, count, random))
-            else:
-                points[names.index(name)] = random.normal(belief["mean"], belief["sd"], count)
-        if self._declared:
-            points = points.clip(*self._declared.limits[:2, :, None])
+            points[self._transition.names.index(name)] = random.normal(belief["mean"], belief["sd"], count)
+        return points
+
+    def start(self, count: int, key: int, beliefs: Beliefs) -> Cloud:
+        points = self.prior(count, np.random.default_rng(key), beliefs)
         cloud = even_cloud(np.empty((1, count), np.float32), np.empty(0), {})
         self._keep(cloud, points, still=list(range(len(points))))
         self._drawn(cloud, points)
+        return cloud
+
+    def bounded(self, cloud: Cloud) -> Cloud:
+        """A copy of the cloud, with every point within the limits."""
+        low, high = self.support(cloud := cloud.copy()).limits[:2, :, None]
+        self._keep(cloud, self.points(cloud).clip(low, high))
         return cloud
 
     def points(self, cloud: Cloud) -> Floats:
@@ -250,7 +252,7 @@ class PointParticles(Model):
     def example(self) -> Step:
         points, fresh = self._transition.start(257, np.random.default_rng(0)), []
         for name, sensor in self._noisy.items():
-            usual, parse = float(sensor.mean(points, {})[0]), sensor.noise.parse
+            usual, parse = float(np.nan_to_num(sensor.mean(points, {})[0])), sensor.noise.parse
             ends = (parse.beyond(-1), parse.beyond(1))
             fresh += [(name, value) for value in (usual, *ends) if math.isfinite(value)]
         return Step(elapsed=1.0, fresh=fresh)

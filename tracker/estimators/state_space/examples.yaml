@@ -19,3 +19,15 @@ equations with modes:
     inputs:
       outflow: {sd: 0.1}
   readings: [{outflow: 2.0}, {outflow: 2.1}, {outflow: 1.95}, {outflow: 1.9}, {outflow: 2.05}]
+equations as particles:
+  random: true
+  model:
+    family: state_space
+    method: particle
+    particles: 200
+    states:
+      x: {sd: 1, rate: push - x / 5, wander: 0.5, max: 2}
+    inputs:
+      push: {kind: control, default: 0}
+      x: {sd: 0.5}
+  readings: [{x: 0.1, push: 0}, {x: 1.1, push: 0.2}, {x: 1.6}, {x: 0.9, push: -0.3}, {x: -0.4}, {x: -0.9, push: 0.1}]

@@ -18,7 +18,7 @@ from tracker.estimators.state_space.beliefs import Summariser
 from tracker.estimators.state_space.config import StateSpaceConfig
 from tracker.estimators.state_space.equations import Equations
 from tracker.estimators.state_space.gaussians import merge, tame
-from tracker.estimators.state_space.inputs import declared_inputs, gauges_of
+from tracker.estimators.state_space.inputs import UNKNOWN, declared_inputs, gauges_of
 from tracker.estimators.state_space.machine import (
     ADRIFT,
     COUNT,
@@ -31,6 +31,7 @@ from tracker.estimators.state_space.machine import (
     Machine,
     assemble,
 )
+from tracker.estimators.state_space.particles import StateSpaceParticles
 from tracker.estimators.state_space.passage import EquationPassages
 from tracker.estimators.state_space.prior import prior_gaussians
 from tracker.estimators.state_space.process import continuous_model
@@ -44,10 +45,8 @@ _METHODS = {
     "kalman": "the exact Kalman filter",
     "ekf": "an extended Kalman filter",
     "ukf": "an unscented Kalman filter",
-    "particle": "a particle filter",
 }
 _ADRIFT = "adrift: the equations could not be followed through a gap, so the belief was widened"
-_UNKNOWN = "unknown: rates take it as 0, and sensors that depend on it are not used; give it a `default`"
 
 
 class StateSpace(Estimator[Floats]):
@@ -60,6 +59,13 @@ class StateSpace(Estimator[Floats]):
     temporal = True
     renewable = frozenset({"sensors", "controls", "gaussians", "variables"})
     config: StateSpaceConfig
+
+    def __new__(cls, config: StateSpaceConfig) -> Any:
+        """Particles have a state of another kind, and so an estimator of their own."""
+        if config.method != "particle":
+            return super().__new__(cls)
+        gaussians = cls(config.model_copy(update={"method": "ekf"}))
+        return StateSpaceParticles(config, gaussians.equations, gaussians, gaussians.points)
 
     def __init__(self, config: StateSpaceConfig) -> None:
         super().__init__(config)
@@ -115,7 +121,7 @@ class StateSpace(Estimator[Floats]):
     def summarise(self, state: Floats) -> dict[str, Any]:
         report = health.report_from(state[self._health_at : self.machine.begin].tolist(), 0, self._sensors)
         given = self._summariser.controls(state) if self._needed else {}
-        doubts = {name: _UNKNOWN for name in self._needed if name not in given}
+        doubts = {name: UNKNOWN for name in self._needed if name not in given}
         if state.item(ADRIFT):
             doubts["filter"] = _ADRIFT
         if doubts:

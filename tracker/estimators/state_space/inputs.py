@@ -13,6 +13,9 @@ from tracker.models.continuous import ContinuousModel
 from tracker.models.scale import Scale
 from tracker.values import Choice
 
+UNKNOWN = "unknown: rates take it as 0, and sensors that depend on it are not used; give it a `default`"
+"""What is said of a control that has no value."""
+
 _SWITCH = Choice(("0", "1"))
 
 

@@ -208,7 +208,9 @@ class EquationsTransition(Transition):
 
 
 @dataclass(frozen=True)
-class _InDegrees(Observation):
+class InDegrees(Observation):
+    """A sensor whose readings are in degrees, from `low` on."""
+
     radians: Observation
     low: float
 
@@ -240,7 +242,7 @@ def continuous_model(equations: Equations, restarts: bool = True) -> ContinuousM
         )
         observation: Observation = NoisyReadout(readout(formula.value, factor), sd, noise)
         if isinstance(axis, Circle) and factor != 1:
-            observation = _InDegrees(observation, axis.low if sensor.min is None else sensor.min)
+            observation = InDegrees(observation, axis.low if sensor.min is None else sensor.min)
         observations[name] = observation
 
     def on_axis(name: str) -> Readout:
