@@ -70,6 +70,7 @@ nav:
       - guides/health.md
       - guides/decisions.md
       - guides/simulation.md
+      - guides/filterpy.md
       - guides/python.md
       - guides/families.md
   - Models:
@@ -78,6 +79,7 @@ nav:
       - models/networks.md
       - models/network-algorithms.md
       - models/state-space.md
+      - models/equations.md
       - models/particles.md
       - models/localisation.md
       - models/ensembles.md

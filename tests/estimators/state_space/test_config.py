@@ -32,6 +32,12 @@ def test_check_says_which_method_and_why(tmp_path):
     assert "up to 24 Gaussians (ukf), since the rate of level is not linear in level" in said
 
 
+def test_commas_in_a_function_need_no_quotes(tmp_path):
+    inputs = "depth: {measures: clip(hypot(level, drain), 0, 2.50), sd: max(level, 1)}"
+    inputs += "\n    variables: {a: min(level, 1), b: level}"
+    assert "believes a, b" in check(tmp_path, "level: {sd: 0.1}", inputs)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "line", "cause"),
     [

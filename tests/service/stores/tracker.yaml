@@ -50,3 +50,7 @@ models:
     family: particle
     particles: 50
     robot: {landmarks: landmarks.csv}
+  state_space:
+    family: state_space
+    states: {x: {sd: 2, rate: -tanh(x) / 30, wander: 0.5}}
+    inputs: {x: {sd: 0.5}}

@@ -36,6 +36,7 @@ from tracker.estimators.sampling import sample_continuous
 from tracker.models.axes import LINE, LOGARITHM
 from tracker.models.censoring import CensoredNumber
 from tracker.models.continuous import ContinuousModel
+from tracker.models.marginals import with_marginals
 from tracker.models.passage.curve import Passage, never, require_reach
 from tracker.models.passage.linear import LinearPassages
 from tracker.models.scale import Scale
@@ -150,16 +151,11 @@ class KalmanFilter(Estimator[Floats]):
         state = self._prior.copy()
         if not beliefs:
             return state
-        # The named variables become independent normals. All else keeps its prior given them.
         n = self.system.size
         named = np.array([self._rows[name] for name in beliefs])
         means, sds = np.array([self._normal(name, belief) for name, belief in beliefs.items()]).T
-        root = self.system.root
-        gain = root @ np.linalg.pinv(named @ root)
-        gain += np.linalg.pinv(named) @ (np.eye(len(named)) - named @ gain)
-        state[:n] = gain @ (means - named @ self.system.means)
-        wide = np.hstack([root - gain @ named @ root, gain * sds])
-        state[n : n + n * n] = np.linalg.qr(wide.T).R.T.ravel()
+        gain, root = with_marginals(self.system.root, named, sds)
+        state[:n], state[n : n + n * n] = gain @ (means - named @ self.system.means), root.ravel()
         return state
 
     def _normal(self, name: str, belief: Mapping[str, Any]) -> tuple[float, float]:

@@ -1,10 +1,11 @@
 """The settings of a `state_space` model: states with their equations, modes, and sensors."""
 
 import math
+from collections.abc import Mapping
 from itertools import pairwise
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from tracker.base.documents import PositiveDuration, Probability, Section, normalised, require_keys
 from tracker.config.model import ModelConfig
@@ -19,6 +20,20 @@ Method = Literal["kalman", "ekf", "ukf", "particle"]
 Expression = Annotated[Bounded | str, Field(union_mode="left_to_right")]
 """A number, or arithmetic on states, controls, parameters, modes, curves and variables."""
 Period = Annotated[PositiveDuration, Field(ge=1e-9, le=LARGEST)]
+
+
+def _rejoined(raw: Any) -> Any:
+    """Inside braces, YAML ends a value at its first comma, and reads the other arguments as bare keys."""
+    if not isinstance(raw, Mapping):
+        return raw
+    whole: dict[Any, Any] = {}
+    for key, value in raw.items():
+        last, text = next(reversed(whole.items()), (None, None))
+        if value is None and isinstance(text, str) and text.count("(") > text.count(")"):
+            whole[last] = f"{text}, {key}"
+        else:
+            whole[key] = value
+    return whole
 
 
 class StateConfig(Section):
@@ -40,6 +55,8 @@ class StateConfig(Section):
     """It stops here on its way up."""
     angle: bool = False
     """Whether it is an angle in radians, which wraps."""
+
+    _rejoin = model_validator(mode="before")(_rejoined)
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -128,6 +145,8 @@ class EquationInput(NumericInput):
     default: Bounded | None = None
     """A control's value before it is given, and once it expires. With none it is 0, and suspect."""
 
+    _rejoin = model_validator(mode="before")(_rejoined)
+
     @model_validator(mode="after")
     def _is_a_sensor_or_a_control(self) -> Self:
         if self.kind == "held":
@@ -169,6 +188,8 @@ class StateSpaceConfig(ModelConfig):
     """Belief → an expression; by default, each state. Other expressions may use these names."""
     inputs: dict[str, EquationInput] = Field(min_length=1, max_length=MAX_INPUTS)
     """Name → a sensor or a control."""
+
+    _rejoin = field_validator("variables", mode="before")(_rejoined)
 
     @property
     def controls(self) -> list[str]:

@@ -213,15 +213,12 @@ class Equations:
     def choose(self) -> tuple[Method, int, str]:
         """The method, the most Gaussians that it keeps, and the reason in words."""
         config, names = self.config, list(self.config.states)
-        causes = [
-            f"{name} has bounds" for name, node in zip(names, self.bounded, strict=True) if node >= self.size
-        ]
-        causes += [
-            f"{'the rate of ' if each.path[0] == 'states' else ''}{each.path[1]} is not linear in "
-            + ", ".join(name for i, name in enumerate(names) if bent >> i & 1)
-            for each in (*self.rates, *self.sensors.values())
-            if (bent := self.bent([each]))
-        ]
+        bounded = [i for i, node in enumerate(self.bounded) if node >= self.size]
+        causes = [f"{names[i]} has bounds" for i in bounded]
+        for each in (*self.rates, *self.sensors.values()):
+            bent, subject = self.bent([each]), "the rate of " * (each.path[0] == "states") + each.path[1]
+            if free := [name for i, name in enumerate(names) if bent >> i & 1 and i not in bounded]:
+                causes.append(f"{subject} is not linear in {', '.join(free)}")
         cause = causes[-1] if causes else "the equations are linear"
         if config.method == "kalman" and causes:
             raise Invalid(f"the Kalman filter needs a linear model, and {cause}; use 'auto'", "method")
