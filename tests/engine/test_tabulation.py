@@ -267,6 +267,25 @@ def test_the_time_until_an_event_is_empty_beyond_its_horizon_and_absent_in_hinds
     assert tabulate(settings, noisy([0]), smooth=True).columns == table.columns[:-4]
 
 
+@pytest.mark.parametrize(("method", "error"), [("auto", 1e-6), ("ukf", 1e-6)])
+def test_equations_with_a_control_are_smoothed_from_a_reset_as_the_joint_gaussian(tabulate, method, error):
+    tank = {
+        "family": "state_space",
+        "method": method,
+        "states": {"x": {"sd": 3, "rate": "pump", "wander": 0.5}},
+        "inputs": {"pump": {"kind": "control"}, "x": {"sd": 1}},
+    }
+    times, pumps, read = np.array([0, 1, 3, 4, 7]), [0.5, -1, 0, 2, 0], np.array([2.5, 2.0, 0.1, 1.2, 6.0])
+    messages = [sensed(int(t), pump=pump, x=x) for t, pump, x in zip(times, pumps, read, strict=True)]
+    reset = commanded("reset", beliefs={"x": {"mean": 2, "sd": 1.5}})
+    table = tabulate(tank, [sensed(-5, x=9), reset, *(messages[i] for i in (0, 2, 1, 4, 3, 1))], smooth=True)
+    mean = 2 + np.cumsum([0, *(pumps[:-1] * np.diff(times))])
+    covariance = 1.5**2 + 0.5**2 * np.minimum.outer(times, times)
+    gain = covariance @ np.linalg.inv(covariance + np.eye(5))
+    assert table["x.mean"].to_list() == pytest.approx([8.1, *(mean + gain @ (read - mean))], abs=3 * error)
+    assert table["x.sd"][1:].to_numpy() == pytest.approx(np.diag(gain) ** 0.5, abs=error)
+
+
 def test_an_event_on_a_log_scale_has_its_chance_in_hindsight(tabulate):
     events = {"high": {"variable": "x", "above": 2}, "low": {"variable": "x", "below": 0.5}}
     settings = LEVEL | {"components": {"x": LEVEL["components"]["x"] | {"log": True}}, "events": events}

@@ -5,8 +5,8 @@ from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar, overload
 
-from tracker.base.packing import pack, unpacker
-from tracker.estimators.protocol import Step
+from tracker.base.packing import pack, unpack, unpacker
+from tracker.estimators.protocol import Beliefs, Step
 
 Item = TypeVar("Item")
 
@@ -51,23 +51,40 @@ class Mapped(_Lazy[Item]):
         return self._function(*[column[place] for column in self._columns])
 
 
-class PackedSteps(_Lazy[Step]):
-    """As in a rewind window, a value that was a tuple comes back as a list."""
+class _Packed(_Lazy[bytearray]):
+    """Strings of bytes, end to end."""
 
-    def __init__(self, steps: Iterable[Step] = ()) -> None:
-        self._packed, self._bounds = bytearray(), array("q", [0])
-        for step in steps:
-            self.append(step)
+    def __init__(self, items: Iterable[bytes] = ()) -> None:
+        self._bytes, self._bounds = bytearray(), array("q", [0])
+        for item in items:
+            self.append(item)
 
-    def append(self, step: Step) -> None:
-        self._packed += pack_step(step)
-        self._bounds.append(len(self._packed))
+    def append(self, item: bytes) -> None:
+        self._bytes += item
+        self._bounds.append(len(self._bytes))
 
     def __len__(self) -> int:
         return len(self._bounds) - 1
 
-    def _item(self, place: int) -> Step:
-        return unpack_step(self._packed[self._bounds[place] : self._bounds[place + 1]])
+    def _item(self, place: int) -> bytearray:
+        return self._bytes[self._bounds[place] : self._bounds[place + 1]]
+
+
+class PackedSteps(Mapped[Step]):
+    """As in a rewind window, a value that was a tuple comes back as a list."""
+
+    def __init__(self, steps: Iterable[Step] = ()) -> None:
+        self._packed = _Packed(map(pack_step, steps))
+        super().__init__(unpack_step, self._packed)
+
+    def append(self, step: Step) -> None:
+        self._packed.append(pack_step(step))
+
+
+def in_order(backwards: Iterable[Beliefs]) -> Sequence[Beliefs]:
+    """The beliefs that a backward pass gives, packed as they come, from the first to the last."""
+    packed = _Packed(map(pack, backwards))
+    return Mapped(lambda place: unpack(packed[place]), range(len(packed))[::-1])
 
 
 def pack_step(step: Step) -> bytes:

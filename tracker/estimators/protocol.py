@@ -329,7 +329,7 @@ class Estimator(ABC, Generic[State]):
         """`smooth`: the belief after each of an entity's steps, given all of them.
 
         They lead on from `start`, a state that `start()` gave. By default it is the prior. A million steps
-        fit in memory if the answer is a `lazy.Mapped` over arrays.
+        fit in memory if the answer is one of the sequences in `lazy`.
         """
         raise Unsupported(self.config.family, "smooth")
 

@@ -12,6 +12,7 @@ from tracker.config.model import EventConfig
 from tracker.errors import Invalid
 from tracker.estimators import health
 from tracker.estimators.capabilities import Sample
+from tracker.estimators.lazy import in_order
 from tracker.estimators.protocol import Beliefs, Estimator, Gauge, Input, Prediction, Step, Variable
 from tracker.estimators.sampling import sample_continuous
 from tracker.estimators.state_space.beliefs import Summariser
@@ -158,10 +159,10 @@ class StateSpace(Estimator[Floats]):
             state, random.random(count), random.standard_normal((self.machine.own, count))
         )
 
-    def smooth(self, steps: Sequence[Step], start: Floats | None = None) -> list[Beliefs]:
+    def smooth(self, steps: Sequence[Step], start: Floats | None = None) -> Sequence[Beliefs]:
         start = self._prior if start is None else start
         states = smoothed(self.equations, self.machine, self._with_passengers, start, steps)
-        return [self._summariser.beliefs(state) for state in states][::-1]
+        return in_order(map(self._summariser.beliefs, states))
 
     @cached_property
     def _with_passengers(self) -> Machine:
