@@ -9,6 +9,7 @@ import numpy as np
 from tracker.config.model import EventConfig, ModelConfig
 from tracker.errors import Conflict
 from tracker.estimators.capabilities import Sample
+from tracker.estimators.lazy import in_order
 from tracker.estimators.particle.model import Cloud, Model
 from tracker.estimators.particle.noise import branch
 from tracker.estimators.particle.smoother import smooth
@@ -62,8 +63,9 @@ class CloudFilter(Estimator[Cloud]):
     def summarise(self, state: Cloud) -> dict[str, Any]:
         return self.model.summarise(state)
 
-    def smooth(self, steps: Sequence[Step], start: Cloud | None = None) -> list[Beliefs]:
-        return smooth(self.model, lambda cloud, step: self.step(cloud, step)[0], start or self.start(), steps)
+    def smooth(self, steps: Sequence[Step], start: Cloud | None = None) -> Sequence[Beliefs]:
+        start = start or self.start()
+        return in_order(smooth(self.model, lambda cloud, step: self.step(cloud, step)[0], start, steps))
 
     def probability(self, state: Cloud, variable: str, low: float, high: float) -> float:
         return self.model.probability(state, variable, low, high)

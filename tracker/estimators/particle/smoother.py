@@ -41,17 +41,16 @@ ATOM = 30.0
 Advance = Callable[[Cloud, Step], Cloud]
 
 
-def smooth(model: Model, advance: Advance, start: Cloud, steps: Sequence[Step]) -> list[Beliefs]:
-    """The beliefs after each step, given all of them. `advance` is the filter."""
-    found: list[Beliefs] = []
+def smooth(model: Model, advance: Advance, start: Cloud, steps: Sequence[Step]) -> Iterator[Beliefs]:
+    """The beliefs after each step given all of them, from the last back. `advance` is the filter."""
     room = max(KEPT_BYTES // len(pack(start)), 4)
     for place, filtered in _backwards(advance, start, steps, range(len(steps)), room):
         random = np.random.default_rng(branch(steps[place].key, -1))
         cloud = _repeated(filtered)
         points, weights = model.points(cloud), weights_of(cloud["log_weights"])
-        if not found:
+        if place == len(steps) - 1:
             later = points.take(random.permutation(parents_of(weights, len(weights), random)), axis=1)
-            found.append(model.summarise(filtered)["beliefs"])
+            yield model.summarise(filtered)["beliefs"]
             continue
         moved = model.onward(cloud, steps[place + 1], int(random.integers(2**63)))
         earlier = points.take(random.permutation(parents_of(weights, later.shape[1], random)), axis=1)
@@ -63,8 +62,7 @@ def smooth(model: Model, advance: Advance, start: Cloud, steps: Sequence[Step]) 
                 earlier[rows] = _step_back(*pairs, weights, angles, later[rows], earlier[rows], random)
         later = model.confine(cloud, earlier)
         even = np.full(later.shape[1], -math.log(later.shape[1]), np.float32)
-        found.append(model.beliefs(later, even, steps[place].after))
-    return found[::-1]
+        yield model.beliefs(later, even, steps[place].after)
 
 
 def _backwards(
