@@ -51,6 +51,13 @@ def test_a_walk_that_is_turned_back_at_a_bound_gets_as_far_as_one_that_may_go_ei
     assert curve(model, 9, above=3).chance == pytest.approx(either_way, abs=0.045)
 
 
+def test_the_particle_method_gives_the_same_time_until_empty():
+    found = times(
+        build_estimator(system(DRAINED | BOUNDED, method="particle")), 500, during={"load": 1}, below=0
+    )
+    assert invgauss(0.1, scale=100).cdf(found) == pytest.approx(LEVELS, abs=0.03)
+
+
 def test_growth_in_proportion_doubles_as_its_logarithm_says():
     model = build_estimator(system({"mean": 1, "sd": 0, "rate": "0.125 * y", "wander": "0.5 * y"}))
     assert curve(model, 2, above=2).chance == pytest.approx(2 * norm.sf(math.log(2) / 0.5**0.5), abs=0.035)

@@ -1,7 +1,7 @@
 """First passages from sampled paths, for any process that can be simulated."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -63,19 +63,10 @@ def sampled_passage(trace: Trace, steps: Sequence[Any], now: float, span: tuple[
     return _curve(seconds, np.where(after < 0, 1.0, bridged), shares, now)
 
 
-def sampled_visits(trace: Trace, steps: Sequence[Any], now: float, states: Collection[int]) -> Passage:
-    """`sampled_passage` for the states with these indices. Brief visits call for more steps."""
-    inside = np.isin(trace(seconds := evenly(steps, TIMED_STEPS)), list(states))
-    if (inside[:-1] & ~inside[1:]).sum() > 0.02 * inside[:-1].sum():
-        inside = np.isin(trace(seconds := evenly(steps, MOST_STEPS)), list(states))
-    entered = inside[1:, ~inside[0]].astype(float)
-    return _curve(seconds, entered, np.ones_like(entered), now)
-
-
-def sampled_bytes(trace: Trace | None, steps: Sequence[Any], elements: int) -> int:
-    """Roughly what either works through. Raises `Invalid` if a number's `trace` cannot be followed."""
-    count = _needed(trace(evenly(steps, TIMED_STEPS))) if trace else MOST_STEPS
-    if trace and count == MOST_STEPS and _coarseness(trace(evenly(steps, count))) > _TOLERATED:
+def sampled_bytes(trace: Trace, steps: Sequence[Any], elements: int) -> int:
+    """Roughly what `sampled_passage` works through. Raises `Invalid` if the paths cannot be followed."""
+    count = _needed(trace(evenly(steps, TIMED_STEPS)))
+    if count == MOST_STEPS and _coarseness(trace(evenly(steps, count))) > _TOLERATED:
         raise Invalid(TOO_FAST.format("a shorter time"))
     return 8 * PATHS * (count + TIMED_STEPS * (count > TIMED_STEPS)) * (4 * elements + 16)
 
