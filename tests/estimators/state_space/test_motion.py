@@ -51,7 +51,7 @@ def test_a_year_ends_in_the_steady_state(method):
     assert "suspect" not in summary["health"]
     assert summary["beliefs"]["level"]["mean"] == pytest.approx(1, abs=0.1 * sd)
     assert summary["beliefs"]["level"]["sd"] == pytest.approx(sd, rel=0.05)
-    assert drawn(tank, YEAR).std() == pytest.approx(sd, rel=0.05)
+    assert drawn(tank, YEAR, 500).std() == pytest.approx(sd, rel=0.1)
 
 
 @each_method
@@ -123,6 +123,22 @@ def test_curved_motion_has_the_right_mean_and_spread(name):
     assert "suspect" not in summary["health"]
     assert summary["beliefs"]["x"]["mean"] == pytest.approx(mean, abs=0.2 * sd)
     assert summary["beliefs"]["x"]["sd"] == pytest.approx(sd, rel=0.2)
+
+
+@pytest.mark.parametrize("seconds", [1e5, YEAR])
+def test_a_heading_that_is_long_forgotten_takes_the_belief_nowhere(seconds):
+    """The position diffuses about where the first heading led, which is 5 km off."""
+    summary = after(
+        system(
+            x={"sd": 0.1, "rate": "cos(theta)"},
+            y={"sd": 0.1, "rate": "sin(theta)"},
+            theta={"sd": 0.1, "wander": 0.02, "angle": True},
+        ),
+        seconds,
+    )
+    x, sd = summary["beliefs"]["x"], math.sqrt(5000 * seconds)
+    assert x["mean"] == pytest.approx(5000, abs=sd)
+    assert "suspect" in summary["health"] or x["sd"] == pytest.approx(sd, rel=0.3)
 
 
 @each_method

@@ -190,7 +190,7 @@ class StateSpace(Estimator[Floats]):
     def scratch_bytes(self) -> int:
         m = self.machine
         each = m.work.nbytes + m.registers.nbytes + m.own * m.squares.nbytes // len(m.squares)
-        return m.room * each + m.joints.nbytes
+        return m.keep * each + m.joints.nbytes
 
     def choices(self) -> Iterable[str]:
         method = _METHODS[self.method]

@@ -109,7 +109,7 @@ def carry(m: Machine, state: Floats, index: int, budget: int) -> int:
             _stir(m, bank, lanes, h)
             attempt(m, bank, lanes, 1 - m.sigma)
             # A long gap is crossed coarsely, which widens the belief, rather than not at all.
-            error = _judge(m, bank, lanes, min(0.1 + taken / 200, 0.5))
+            error = _judge(m, bank, lanes, min(0.1 + taken / 200, 0.5), h / g[PENDING])
         if error > 1:
             h *= resized(error)
             continue
@@ -135,7 +135,7 @@ def carry(m: Machine, state: Floats, index: int, budget: int) -> int:
         tame(m, g)
         g[PENDING] -= h
         taken += 1
-        if taken > 100 and change * g[PENDING] < _ACCURACY * h:
+        if taken > 100 and (change + 1e-14) * g[PENDING] < _ACCURACY * h:
             g[PENDING] = 0.0
         h = min(h * resized(error), g[PENDING]) if g[PENDING] else 0.0
     if g[PENDING] > 0:
@@ -211,17 +211,24 @@ def _stir(m: Machine, bank: int, lanes: int, h: float) -> None:
 
 
 @routine
-def _judge(m: Machine, bank: int, lanes: int, leeway: float) -> float:
-    """The worst error of an attempt, over what is allowed. Noise may bend by `leeway` standard deviations."""
+def _judge(m: Machine, bank: int, lanes: int, leeway: float, share: float) -> float:
+    """The worst error of an attempt, over what is allowed. It takes this `share` of the time that is left.
+
+    Noise may bend a path by `leeway` standard deviations. But bends add up, so however wide the belief is,
+    they must also be small beside what the substep itself does.
+    """
     n, work, error = m.own, m.work, 0.0
     for i in range(n):
         sd, allowed = m.states[SD, i], allowance(m, work, i, 0)
         error = worse(error, abs(work[BENDS, i, 0]) / (sd + 1000 * allowed))
         for lane in range(1 if m.sigma else lanes):
             error = worse(error, abs(work[ERRORS, i, lane]) / allowed)
+        stride = math.sqrt(m.squares[bank, NOISE, i, i]) + sd * share + abs(work[MOVED, i, 0])
+        for lane in range(1, 1 + 2 * n if m.splits else 0):
+            stride = max(stride, abs(work[MOVED, i, lane]))
         for lane in range(1 + 2 * n, 1 + 4 * n if m.splits else 0):
             bend = work[MOVED, i, lane] - work[KICKS, i, lane] - work[MOVED, i, 0]
-            error = worse(error, abs(bend) / (leeway * sd + allowed))
+            error = worse(error, abs(bend) / (leeway * min(sd, stride) + allowed - m.states[TOLERANCE, i]))
         shift = mean_square(m, i, min(lanes - 1, 4 * n) if m.sigma else 0, 1 / 6) - m.diffusion[bank, i]
         error = worse(error, abs(shift * m.squares[bank, PHI_1, i, i]) / (leeway * sd * sd / 2 + allowed**2))
     return error
