@@ -267,7 +267,7 @@ def test_the_time_until_an_event_is_empty_beyond_its_horizon_and_absent_in_hinds
     assert tabulate(settings, noisy([0]), smooth=True).columns == table.columns[:-4]
 
 
-@pytest.mark.parametrize(("method", "error"), [("auto", 1e-6), ("ukf", 1e-6)])
+@pytest.mark.parametrize(("method", "error"), [("auto", 1e-6), ("particle", 0.08)])
 def test_equations_with_a_control_are_smoothed_from_a_reset_as_the_joint_gaussian(tabulate, method, error):
     tank = {
         "family": "state_space",
