@@ -7,6 +7,9 @@ import pytest
 from scipy import stats
 
 from tests.estimators.state_space.rig import after, model, run, steps
+from tests.service.edits.rig import Folder
+from tests.service.edits.rig import belief as last_mean
+from tracker.engine import Config, Engine
 from tracker.errors import Conflict, Invalid
 from tracker.estimators.protocol import Step
 
@@ -97,7 +100,10 @@ def test_a_control_may_be_a_switch():
 
 def test_a_bound_holds_the_tail_that_lies_beyond_it():
     tank = model(states={"x": {"mean": 0.1, "sd": 0.2, "min": 0}}, inputs={"x": {"sd": 1}})
-    belief, state = after(tank, 0.0)["beliefs"]["x"], tank.start()
+    state = tank.start(0, {"x": {"mean": 0.1, "sd": 0.2}})
+    belief, prior = tank.summarise(state)["beliefs"]["x"], tank.moments(tank.start())
+    between = stats.truncnorm(-0.5, math.inf, 0.1, 0.2)
+    assert (prior[1].item(), prior[2].item()) == pytest.approx((between.mean(), between.var()))
     clipped = stats.norm(0.1, 0.2).ppf(np.arange(0.5, 1e5) / 1e5).clip(0)
     assert (belief["mean"], belief["sd"]) == pytest.approx((clipped.mean(), clipped.std()), rel=1e-3)
     assert belief["quantiles"]["0.05"] == 0
@@ -127,15 +133,68 @@ def test_a_reset_may_name_any_variable():
         drug.start(0, {"dose": {"mean": -1, "sd": 0.1}})
 
 
-def test_a_belief_outlives_new_inputs_and_another_method():
-    settings = {"states": {"x": {"mean": 0.5, "sd": 1}}, "inputs": {"y": {"measures": "x^2", "sd": 0.2}}}
-    before = model(**settings)
-    state = before.step(before.start(), Step(0.0, [("y", 1.0)]))[0]
-    settings["inputs"] |= {"x": {"sd": 1}, "u": {"kind": "control", "default": 0}}
-    later = model(method="ekf", **settings)
-    assert {key for key, text in before.layout().items() if later.layout()[key] != text} <= later.renewable
-    old, new = before.summarise(state)["beliefs"]["x"], later.summarise(later.renew(state))["beliefs"]["x"]
-    assert (new["mean"], new["sd"]) == pytest.approx((old["mean"], old["sd"]))
+@pytest.mark.parametrize("edit", [{}, {"gaussians": 1}], ids=["inputs", "fewer Gaussians"])
+def test_a_belief_outlives_an_edit(edit, tmp_path):
+    settings = {
+        "family": "state_space",
+        "window": 2,
+        "window_time": 0,
+        "states": {"x": {"mean": 0.5, "sd": 1}},
+    }
+    inputs, folder = {"y": {"measures": "x^2", "sd": 2}}, Folder(tmp_path)
+    folder.start(settings | {"inputs": inputs})
+    before = last_mean(folder.read(*[(i, {"y": 1 + math.sin(i)}) for i in range(10)]))
+    inputs |= {"x": {"sd": 1e3}, "u": {"kind": "control", "default": 0}}
+    folder.start(settings | {"inputs": inputs} | edit)
+    assert last_mean(folder.read((10, {"x": 0}))) == pytest.approx(before, abs=0.2 if edit else 1e-3)
+    folder.crash()
+
+
+def test_a_state_of_another_model_is_refused():
+    with pytest.raises(ValueError, match="not one of this model"):
+        model(**SHUNT).step(model(states={"x": {"sd": 1}}, inputs={"x": {"sd": 1}}).start(), Step(0.0))
+
+
+@each_method
+@pytest.mark.parametrize("measures", ["theta", "cos(theta)"])
+@pytest.mark.parametrize("gap", [7.0, 100.0])
+def test_turns_that_nobody_counted_leave_the_spin_in_doubt(method, measures, gap):
+    states = {"theta": {"sd": 0.02, "rate": "spin", "angle": True}, "spin": {"sd": 0.3}}
+    wheel = model(method=method, states=states, inputs={"y": {"measures": measures, "sd": 0.02}})
+    value = math.remainder(0.5 * gap, math.tau) if measures == "theta" else math.cos(0.5 * gap)
+    spin = wheel.summarise(run(wheel, [Step(gap, [("y", value)])])[0][0])["beliefs"]["spin"]
+    assert abs(spin["mean"] - 0.5) < 3 * spin["sd"]
+
+
+@each_method
+@pytest.mark.parametrize("gap", [20.0, 2000.0])
+def test_a_full_tank_says_little_of_how_fast_it_filled(method, gap):
+    states = {"x": {"mean": 0.5, "sd": 0.01, "min": 0, "max": 1, "rate": "k"}, "k": {"sd": 0.01}}
+    tank, times = model(method=method, states=states, inputs={"x": {"sd": 0.01}}), np.arange(0, 2001, gap)
+    readings = [{"x": min(0.5 + 0.003 * t, 1)} for t in times]
+    k = tank.summarise(run(tank, steps(times, readings))[0][-1])["beliefs"]["k"]
+    assert abs(k["mean"] - 0.003) < 3 * k["sd"]
+
+
+def test_readings_that_a_control_has_driven_far_are_sound():
+    oven = {
+        "family": "state_space",
+        "states": {"T": {"mean": 20, "sd": 0.5, "rate": "(20 + 0.4 * watts - T) / 600", "wander": 0.001}},
+        "inputs": {"watts": {"kind": "control"}, "T": {"sd": 0.1}},
+    }
+    engine = Engine(Config.model_validate({"models": {"oven": oven}}))
+    for t in range(0, 3600, 600):
+        reading = {"ts": 1.8e9 + t, "watts": 2000, "T": 820 - 800 * math.exp(-t / 600)}
+        assert [event.payload.get("status") for event in engine.read("oven", "a", reading)] == ["ok"]
+
+
+@pytest.mark.parametrize("method", ["auto", "particle"])
+def test_a_variable_that_divides_by_zero_is_endless(method):
+    inputs = {"amps": {"kind": "control", "default": 0}, "q": {"sd": 1}}
+    cell = model(
+        method=method, states={"q": {"mean": 9, "sd": 1}}, variables={"h": "q / amps"}, inputs=inputs
+    )
+    assert cell.summarise(cell.start())["beliefs"]["h"]["quantiles"]["0.05"] == pytest.approx(1e15)
 
 
 def test_a_reading_that_the_equations_cannot_forecast_is_a_conflict():

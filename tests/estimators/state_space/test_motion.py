@@ -151,6 +151,52 @@ def test_a_state_waits_at_its_bound_until_it_is_turned_back(method):
     assert drawn(ball, 5.0, 16)[0].mean() == pytest.approx(4.5, abs=0.01)
 
 
+@pytest.mark.parametrize("method", ["auto", "ekf", "particle"])
+@pytest.mark.parametrize(
+    ("rate", "hours", "expected"),
+    [
+        ("5 * (8 <= t % 24 < 9)", 12, 15),
+        ("5 * (8 <= t % 24 < 9)", 240, 60),
+        ("5 * (sigmoid(9 * (t - 8)) - sigmoid(9 * (t - 9)))", 12, 15),
+        ("exp(-(t - 8)^2)", 30, 10 + math.sqrt(math.pi)),
+        ("bump(t)", 30, 12),
+        (
+            "(10 + 8 * cos(2 * pi * t / 24) - x) / 10",
+            48,
+            10 + 8 * -math.expm1(-4.8) / (1 + (math.tau / 2.4) ** 2),
+        ),
+    ],
+)
+def test_no_step_passes_over_what_a_clock_drives(method, rate, hours, expected):
+    states = {"x": {"mean": 10, "sd": 0.05, "rate": rate}, "t": {"sd": 0, "rate": 1}}
+    curves, settings = (
+        {"bump": {"at": [0, 7, 8, 9, 40], "is": [0, 0, 2, 0, 0]}},
+        {"per": "1h", "particles": 50},
+    )
+    driven = model(method=method, states=states, curves=curves, inputs={"x": {"sd": 1}}, **settings)
+    summary = after(driven, hours * 3600.0)
+    assert summary["beliefs"]["x"]["mean"] == pytest.approx(expected, abs=0.05)
+    assert "suspect" not in summary["health"]
+
+
+@pytest.mark.parametrize("method", ["auto", "particle"])
+def test_a_gap_that_is_given_up_is_shown_and_spares_a_clock(method):
+    states = {"x": {"mean": 1, "sd": 0.01, "rate": "v"}, "v": {"sd": 0.01, "rate": "-9.8 * sin(x)"}}
+    inputs = {name: {"measures": "x", "sd": 1} for name in "abcdefghi"}
+    swing = model(method=method, particles=20, states=states | {"t": {"sd": 0, "rate": 1}}, inputs=inputs)
+    summary = swing.summarise(run(swing, [Step(2e5, [(name, 0.5) for name in inputs])])[0][0])
+    assert summary["health"]["suspect"]["filter"].startswith("adrift")
+    assert summary["beliefs"]["t"]["mean"] == pytest.approx(2e5)
+
+
+@pytest.mark.parametrize("unit", [1, 1e-12])
+def test_the_unit_does_not_matter(unit):
+    enzyme = system(s={"mean": 10 * unit, "sd": 1e-4 * unit, "rate": f"-{unit} * s / ({unit} + s)"})
+    exact = solve_ivp(lambda _, s: -s / (1 + s), (0, 11), [10], rtol=1e-9).y[0, -1] * unit
+    found = after(enzyme, 11.0)["beliefs"]["s"]["mean"], drawn(enzyme, 11.0, 16).mean()
+    assert found == pytest.approx((exact, exact), rel=1e-3, abs=0)
+
+
 def test_modes_switch_at_their_rates():
     rates = {"on": {"off": 2}, "off": {"on": 1}}
     modes = {"states": ["on", "off"], "prior": {"on": 1, "off": 0}, "rates": rates, "rates_per": "1h"}

@@ -10,7 +10,6 @@ import numpy as np
 from tracker.config.model import EventConfig
 from tracker.estimators import health
 from tracker.estimators.capabilities import Sample, SiteMap, Unsupported, Whereabouts
-from tracker.estimators.particle.cells import defined
 from tracker.estimators.particle.paths import cloud_trace
 from tracker.estimators.particle.summary import describe
 from tracker.estimators.particle.weights import resample, weights_of
@@ -20,6 +19,7 @@ from tracker.models.axes import Axis
 from tracker.models.continuous import ContinuousModel, Controls, wrapped
 from tracker.models.passage.curve import Passage
 from tracker.models.passage.paths import PATHS, sampled_bytes, sampled_passage
+from tracker.models.undefined import finite
 from tracker.numerics.types import Floats, Mask, Singles
 
 _LOW, _MEDIAN, _HIGH = QUANTILES
@@ -170,7 +170,7 @@ class Model(ABC):
                 probs = np.bincount(values.astype(np.intp), weights, len(variable.states)).clip(max=1.0)
                 beliefs[name] = {"probs": dict(zip(variable.states, probs.tolist(), strict=True))}
             else:
-                turn, values = variable.axis.turn, defined(values)
+                turn, values = variable.axis.turn, finite(values)
                 numeric[name] = wrapped(values * (math.tau / turn)) if turn else values
         variables, table = {name: self.variables[name] for name in numeric}, np.array(list(numeric.values()))
         origin = (table * weights).sum(axis=1) * [not each.circular for each in variables.values()]

@@ -27,7 +27,7 @@ from tracker.numerics.gaussian import log_density
 from tracker.numerics.types import Floats, Mask
 
 CALM = 8
-"""Readings that must give no cause for doubt before the filter stops being suspect."""
+"""Steps whose readings must give no cause for doubt before the filter stops being suspect."""
 UNCHECKED = 8
 """The moves for which a model that was found to be stirred is taken to stay so."""
 DRIFT = 1.0
@@ -164,6 +164,7 @@ class PointParticles(Model):
             return None
         points, weights, total = self.points(cloud), weights_of(cloud["log_weights"]), 0.0
         random, count = np.random.default_rng(key), len(weights)
+        memory["wary"] = max(memory["wary"] - 1, 0)
         for place, reading in enumerate(step.fresh):
             if place and not memory.get("stirred") and effective(weights) < count / 4:
                 points = kernel_move(support, points, weights, parents_of(weights, count, random), random)
@@ -210,7 +211,7 @@ class PointParticles(Model):
         memory["strays"] = memory["strays"] + 1 if found.stray > 0.5 else 0
         unmet = sensor is not None and found.stray < 0.5 and sensor.is_unmet(found.points)
         reason = _COLLAPSED if unmet or not found.trusted else _LOST * (memory["strays"] >= CONFIRMATIONS)
-        memory |= {"wary": CALM, "reason": reason} if reason else {"wary": max(memory["wary"] - 1, 0)}
+        memory |= {"wary": CALM, "reason": reason} if reason else {}
         if rows := [row for row in found.rivals if row in memory["still"]]:
             memory |= {"drift": memory["drift"] + found.error, "rivals": rows}
         return found.points, found.weights, found.log_likelihood

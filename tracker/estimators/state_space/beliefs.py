@@ -126,7 +126,7 @@ class Summariser:
         equations, beliefs, points = self._equations, {}, None
         parts, moments = self._described(state)
         for name, axis in equations.axes.items():
-            if name in self._exact:
+            if name in self._exact and math.isfinite(sum(moments[self._exact[name][0]])):
                 place, (low, high) = self._exact[name]
                 beliefs[name] = _of_parts(parts[place], moments[place][0], moments[place][1], axis, low, high)
             else:
@@ -144,13 +144,13 @@ class Summariser:
 
     def probability(self, state: Floats, name: str, low: float, high: float) -> float:
         """What sits at a bound counts as beyond it, so that an empty tank is `below: 0`."""
-        axis = self._equations.axes[name]
-        if name in self._exact:
+        axis, (described, moments) = self._equations.axes[name], self._described(state)
+        if name in self._exact and math.isfinite(sum(moments[self._exact[name][0]])):
             place, (least, most) = self._exact[name]
             if high < least or low > most:
                 return 0.0
             low, high = -math.inf if low < least else low, math.inf if high > most else high
-            parts = self._described(state)[0][place].tolist()
+            parts = described[place].tolist()
             return min(sum(weight * axis.between(mean, sd, low, high) for weight, mean, sd in parts), 1.0)
         values = self._values(state, name, self.even_points(state))
         inside = int(np.count_nonzero((low < values) & (values < high)))
@@ -172,13 +172,7 @@ class Summariser:
         return self.points(state, (np.arange(_POINTS) + 0.5) / _POINTS, _even_normals(self._machine.own))
 
     def _values(self, state: Floats, name: str, points: Floats) -> Floats:
-        """Where the expression is undefined or overflows, it is taken as the largest number of its sign."""
-        values = self._equations.evaluate(self._equations.variables[name].value, points, self.controls(state))
-        if not (defined := ~np.isnan(values)).all():
-            values = (
-                np.resize(values[defined], _POINTS) if defined.any() else np.resize([-1e100, 1e100], _POINTS)
-            )
-        return np.asarray(self._equations.axes[name].value(values.clip(-1e100, 1e100)))
+        return self._equations.read(name, points, self.controls(state))
 
 
 def _of_parts(parts: Floats, mean: float, sd: float, axis: Axis, low: float, high: float) -> Belief:

@@ -16,6 +16,7 @@ from tracker.models.continuous import Controls
 from tracker.models.expressions import tape
 from tracker.models.expressions.graph import Graph
 from tracker.models.expressions.parser import ExpressionParser
+from tracker.models.undefined import finite
 from tracker.numerics.types import Floats, Ints
 
 FIRST, MIDDLE, LAST, VALUE, SPREAD, BENT, GRADIENT = range(7)
@@ -58,6 +59,8 @@ class Equations:
         }
         self.rates = [self._rate(name) for name in config.states]
         self.sensors = {name: self._sensor(name) for name in config.sensors}
+        self.switches = self._switches()
+        """Nodes that move by about 1 wherever the rates may change their course."""
         self.code, self.table = self._lay_out()
         """`table` has a row for each rate, then each sensor, then each variable."""
         self.constants = graph.constants()
@@ -121,6 +124,30 @@ class Equations:
             raise Invalid("'measures' is missing, and no state or variable has this input's name", *path[:2])
         return Formula(path, value, self._parse(sensor.sd or 0.0, "inputs", name, "sd"))
 
+    def _switches(self) -> list[int]:
+        graph, do, found = self.graph, self.graph.apply, set()
+        moving = sum(1 << i for i, rate in enumerate(self.rates) if {rate.value, rate.spread} != {graph.zero})
+        clips = graph.parts(self.bounded)
+        for node in graph.parts(node for rate in self.rates for node in (rate.value, rate.spread)):
+            operation, a, b, c = graph.nodes[node]
+            if node in clips or not graph.reads[node] & moving:
+                continue
+            if operation in (tape.LESS, tape.AT_MOST, tape.FLOOR, tape.TANH):
+                found.add(node)
+                if operation == tape.FLOOR:
+                    found.add(do(tape.MULTIPLY, a, graph.number(4.0)))
+            elif operation in (tape.SIN, tape.COS):
+                found.add(a)
+            elif operation in (tape.MIN, tape.MAX):
+                found.add(do(tape.LESS, a, b))
+            elif operation == tape.EXP:
+                found.add(do(tape.LOG, do(tape.ADD, graph.one, do(tape.MULTIPLY, a, a))))
+            elif operation == tape.CURVE:
+                found.add(
+                    do(tape.CURVE, a, *graph.curve(graph.curves[0, b : c + 1].tolist(), range(c + 1 - b)))
+                )
+        return sorted(found)
+
     def _lay_out(self) -> tuple[tape.Code, Ints]:
         """All the rates share one stretch of the tape, and each sensor and variable has its own."""
         graph, rows = self.graph, []
@@ -128,7 +155,9 @@ class Equations:
         for group in (self.rates, *[[each] for each in (*self.sensors.values(), *self.variables.values())]):
             values = [each.value for each in group]
             gradients = [graph.derivatives(values, state) for state in range(self.size)]
-            needed = graph.parts([*values, *[each.spread for each in group]])
+            needed = graph.parts(
+                [*values, *[each.spread for each in group], *self.switches * (group is self.rates)]
+            )
             further = sorted({*graph.parts(node for nodes in gradients for node in nodes)} - {*needed})
             ends = [len(order)]
             for operations in (needed, further):
@@ -243,6 +272,11 @@ class Equations:
             tape.run(code, 0, len(code), self.graph.curves, registers, lanes)
             values[start : start + lanes] = registers[node, :lanes]
         return values
+
+    def read(self, variable: str, points: Floats, controls: Controls) -> Floats:
+        """A variable at some points, finite and on its axis."""
+        values = finite(self.evaluate(self.variables[variable].value, points, controls))
+        return np.asarray(self.axes[variable].value(values))
 
     def tangent(self, variable: str, states: Floats, mode: int) -> tuple[float, Floats]:
         """A variable's value and gradient at one point, with each control at its default."""

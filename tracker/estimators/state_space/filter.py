@@ -34,6 +34,7 @@ from tracker.estimators.state_space.machine import (
 )
 from tracker.estimators.state_space.particles import StateSpaceParticles
 from tracker.estimators.state_space.passage import EquationPassages
+from tracker.estimators.state_space.predict import ADRIFT_WORDS
 from tracker.estimators.state_space.prior import prior_gaussians
 from tracker.estimators.state_space.process import continuous_model
 from tracker.estimators.state_space.sequences import smoothed
@@ -47,7 +48,6 @@ _METHODS = {
     "ekf": "an extended Kalman filter",
     "ukf": "an unscented Kalman filter",
 }
-_ADRIFT = "adrift: the equations could not be followed through a gap, so the belief was widened"
 
 
 class StateSpace(Estimator[Floats]):
@@ -124,7 +124,7 @@ class StateSpace(Estimator[Floats]):
         given = self._summariser.controls(state) if self._needed else {}
         doubts = {name: UNKNOWN for name in self._needed if name not in given}
         if state.item(ADRIFT):
-            doubts["filter"] = _ADRIFT
+            doubts["filter"] = ADRIFT_WORDS
         if doubts:
             report["suspect"] = doubts | report.get("suspect", {})
         return {"beliefs": self._summariser.beliefs(state), "health": report}
@@ -228,10 +228,3 @@ class StateSpace(Estimator[Floats]):
         same = slice(ADRIFT, INPUTS + 2 * m.controls if state[NAMES] == renewed[NAMES] else NAMES)
         renewed[same] = state[same]
         return renewed
-
-    def rebase(self, state: Floats, stored: Mapping[str, str], beliefs: Beliefs | None) -> Floats:
-        """Bounds may have moved."""
-        state = state.copy()
-        for gaussian in self._summariser.gaussians(state):
-            tame(self.machine, gaussian)
-        return state

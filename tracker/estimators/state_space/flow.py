@@ -27,7 +27,9 @@ from tracker.estimators.state_space.machine import (
     STAGE,
     START,
     START_SD,
+    TANGLED,
     TOLERANCE,
+    UNIT,
     WALLED,
     WHOLE,
     Machine,
@@ -86,7 +88,7 @@ def mean_square(m: Machine, row: int, probes: int, share: float) -> float:
 @jitable
 def allowance(m: Machine, work: Floats, i: int, lane: int) -> float:
     """The error that a state may have in a substep."""
-    least = 1e-13 * abs(work[POINTS, i, lane]) + 1e-12 * (m.states[START_SD, i] or 1.0)
+    least = 1e-13 * abs(work[POINTS, i, lane]) + 1e-12 * m.states[UNIT, i]
     return float(m.states[TOLERANCE, i] + RELATIVE * abs(work[MOVED, i, lane]) + least)
 
 
@@ -94,6 +96,17 @@ def allowance(m: Machine, work: Floats, i: int, lane: int) -> float:
 def worse(error: float, other: float) -> float:
     """The larger error. One that is not a number is the worst."""
     return max(error, other) if other < math.inf else math.inf
+
+
+@jitable
+def skipped(passed: float, share: float) -> float:
+    """The error of a substep whose samples may have missed a pulse or a wave between them.
+
+    It takes this `share` of the whole time, and is let off once it is tiny, since switches may flip as one.
+    """
+    if not share > 1e-6:
+        return 0.0
+    return (passed / 1.9) ** 3 if passed <= 1.9 else max((passed / 1.9) ** 3, 30.0)
 
 
 @jitable
@@ -133,6 +146,9 @@ def linearise(m: Machine, bank: int, lanes: int, sample: int, probes: int, share
         variance = mean_square(m, j, probes, share)
         same &= diffusion[j] == variance
         diffusion[j] = variance
+    for k in range(len(m.switches)):
+        for lane in range(lanes):
+            m.passed[min(bank, 1), k, lane] = registers[m.switches[k], lane]
     if not same:
         diffusion[n] = math.nan
 
@@ -144,6 +160,16 @@ def prepare(m: Machine, bank: int, h: float) -> None:
         m.diffusion[bank, m.own] = h
         precision = 1e-7 if m.table[0, BENT] else 1e-16
         discretise(m.squares[bank, JACOBIAN], m.diffusion[bank], h, precision, m.squares[bank])
+
+
+@routine
+def straighten(m: Machine, bank: int, h: float) -> None:
+    """Like `prepare`, for all but the states that are `TANGLED`. The others are right after any time."""
+    for i in range(m.own):
+        for j in range(m.own if m.states[TANGLED, i] else 0):
+            m.squares[bank, JACOBIAN, i, j] = m.diffusion[bank, i] = 0.0
+    m.diffusion[bank, m.own] = math.nan
+    prepare(m, bank, h)
 
 
 @routine
@@ -171,6 +197,13 @@ def attempt(m: Machine, bank: int, lanes: int, tangent: int) -> None:
             for lane in range(width):
                 registers[i, lane] = work[STAGE, i, lane]
         evaluate(m, 0, FIRST, LAST if tangent else MIDDLE, width)
+        passed, switches = m.passed[min(bank, 1)], len(m.switches)
+        for lane in range(width if switches else 0):
+            total = 0.0
+            for k in range(switches):
+                total += abs(registers[m.switches[k], lane] - passed[k, lane])
+                passed[k, lane] = registers[m.switches[k], lane]
+            passed[switches, lane] = max(total, passed[switches, lane]) if stage else total
         for i in range(n):
             at = remainder * size + i * stride
             add_multiple(work, at, registers, m.table[i, VALUE] * registers.shape[1], width, 1.0)
@@ -229,7 +262,7 @@ def arrive(m: Machine, bank: int, lanes: int, fold: int) -> None:
 @routine
 def follow(m: Machine, elapsed: float, budget: int) -> int:
     """Moves the point of `alone` with no noise. Returns the attempts that are left, or -1 if it ran out."""
-    work, h = m.alone, elapsed
+    work, h, whole = m.alone, elapsed, elapsed
     while elapsed > 0:
         if budget <= 0:
             return -1
@@ -237,7 +270,7 @@ def follow(m: Machine, elapsed: float, budget: int) -> int:
         linearise(m, 0, 1, 1, 0, 0.0)
         prepare(m, 0, h)
         attempt(m, 0, 1, 0)
-        error = 0.0
+        error = skipped(m.passed[0, -1, 0], h / whole)
         for i in range(m.own):
             allowed = allowance(m, work, i, 0)
             error = worse(error, abs(work[ERRORS, i, 0]) / allowed)

@@ -117,6 +117,22 @@ def split(m: Machine, state: Floats, index: int, axis: int) -> None:
 
 
 @routine
+def widen(m: Machine, g: Floats, width: int) -> None:
+    """Adds W Wᵀ to the covariance, for the first columns of `wide`."""
+    eliminate(m.wide, m.size, m.size, width, g[MEAN + m.size :], NEGLIGIBLE)
+
+
+@routine
+def loosen(m: Machine, g: Floats, i: int, sd: float, kept: float) -> None:
+    """Gives a state this sd, and multiplies its correlations by `kept`."""
+    factor = kept * sd / math.sqrt(variance_of(m, g, i))
+    for k in range(m.size):
+        g[MEAN + m.size * (1 + i) + k] *= factor
+        m.wide[k, 0] = sd * math.sqrt(1 - kept * kept) if k == i else 0.0
+    widen(m, g, 1)
+
+
+@routine
 def tame(m: Machine, g: Floats) -> None:
     """Wraps angles, and brings the mean within bounds by the least change that the covariance allows.
 
@@ -128,18 +144,13 @@ def tame(m: Machine, g: Floats) -> None:
         variance, row = variance_of(m, g, i), MEAN + size * (1 + i)
         for k in range(size if excess and variance > 0 else 0):
             g[MEAN + k] -= excess / variance * dot(g, row, g, MEAN + size * (1 + k), i + 1)
-        for j in range(i + 1 if variance > m.states[WIDEST, i] ** 2 else 0):
-            g[row + j] *= m.states[WIDEST, i] / math.sqrt(variance)
+        if variance > m.states[WIDEST, i] ** 2:
+            # What has gone round, or far past its bounds, no longer moves in step with anything.
+            loosen(m, g, i, m.states[WIDEST, i], m.states[WIDEST, i] ** 2 / variance)
     for i in range(m.own):
         g[MEAN + i] = shortest(
             min(max(g[MEAN + i], m.states[LOW, i]), m.states[HIGH, i]), m.states[PERIOD, i]
         )
-
-
-@routine
-def widen(m: Machine, g: Floats, width: int) -> None:
-    """Adds W Wᵀ to the covariance, for the first columns of `wide`."""
-    eliminate(m.wide, m.size, m.size, width, g[MEAN + m.size :], NEGLIGIBLE)
 
 
 @routine

@@ -42,9 +42,10 @@ def declared_inputs(equations: Equations, model: ContinuousModel) -> dict[str, I
 
 
 def _scale(equations: Equations, model: ContinuousModel, name: str) -> Scale | None:
-    """From the prior, with each control at its default. One that a sensor reads may move it any distance."""
+    """From the prior. What a control bears on has none, since nothing says how far that may move it."""
     formula, random = equations.sensors[name], np.random.default_rng(0)
-    if equations.controls_in(formula.value):
+    rates = [equations.rates[state] for state in equations.drivers(formula.value)]
+    if equations.controls_in(*[node for each in (formula, *rates) for node in (each.value, each.spread)]):
         return None
     points = model.transition.start(256, random)
     values, sds = (equations.evaluate(node, points, {}) for node in (formula.value, formula.spread))

@@ -31,8 +31,10 @@ NOTES = 2
 LOG_WEIGHT, MODE, PENDING, MEAN = range(4)
 """`PENDING` is the time that a Gaussian has yet to be moved by, and is 0 between steps."""
 
-START, START_SD, LOW, HIGH, PERIOD, WIDEST, MOVES, WALLED, SD, TOLERANCE, NEXT, CURVATURE = range(12)
-"""The rows of `Machine.states`. A state is `WALLED` if it moves and has a bound. From `SD` on is scratch."""
+START, START_SD, LOW, HIGH, PERIOD, WIDEST, MOVES, WALLED, TANGLED, UNIT = range(10)
+SD, TOLERANCE, NEXT, CURVATURE = range(10, 14)
+"""The rows of `Machine.states`. A state is `WALLED` if it moves and has a bound, and `TANGLED` if anything in
+its motion is not linear. Its `UNIT` is the size of its prior. From `SD` on is scratch."""
 GATE, BELOW, ABOVE, STATE, TURN, ERROR, ERROR_SD, DRIVERS = range(8)
 """The columns of `Machine.sensors`. `STATE` is the one that a variable is, or -1, and `TURN` is an angle's
 period. The next two are left by each reading: how far it was from its forecast, and that forecast's sd. Then
@@ -59,6 +61,10 @@ class Machine(Bundle):
     curves: Annotated[Floats, "f8", 2]
     registers: Annotated[Floats, "f8", 2]
     """(nodes, lanes)"""
+    switches: Annotated[NDArray[np.uint32], "u4", 1]
+    passed: Annotated[Floats, "f8", 3]
+    """(2, switches + 1, lanes), for one lane alone and for the others. It has each switch's last value, and
+    then the most that they moved together in half of a substep."""
     defaults: Annotated[Floats, "f8", 1]
     """Of each control, or NaN."""
     states: Annotated[Floats, "f8", 2]
@@ -124,6 +130,8 @@ def assemble(
         equations.table.astype(np.uint32),
         equations.graph.curves,
         np.repeat(equations.constants[:, None], lanes, axis=1),
+        np.array(equations.switches, np.uint32),
+        np.zeros((2, len(equations.switches) + 1, lanes)),
         np.array([config.inputs[name].default for name in equations.controls], float),
         np.tile(_states(equations), 1 + passengers),
         _sensors(equations),
@@ -166,7 +174,11 @@ def _states(equations: Equations) -> Floats:
         (low, high), moves = state.bounds, (rate.value, rate.spread) != (zero, zero)
         widest = UNIFORM if state.angle else (high - low) / 2
         column[:MOVES] = state.mean, min(state.sd, widest), low, high, math.tau * state.angle, widest
-        column[MOVES:SD] = moves, moves and (state.min, state.max) != (None, None)
+        column[MOVES:TANGLED] = moves, moves and (state.min, state.max) != (None, None)
+    for i, node in enumerate(equations.bounded):
+        rows[TANGLED, i] = bool(equations.bent([equations.rates[k] for k in equations.drivers(node)]))
+    sizes = np.where(rows[START_SD] > 0, rows[START_SD], abs(rows[START]))
+    rows[UNIT] = np.where(sizes > 0, sizes, sizes[sizes > 0].min(initial=1.0))
     return rows
 
 

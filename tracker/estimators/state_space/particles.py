@@ -12,22 +12,29 @@ from tracker.config.model import EventConfig
 from tracker.estimators.capabilities import Capability, Sample
 from tracker.estimators.particle.core import CloudFilter
 from tracker.estimators.particle.model import Cloud
-from tracker.estimators.particle.points import PointParticles
+from tracker.estimators.particle.points import CALM, PointParticles
 from tracker.estimators.protocol import Beliefs, Estimator, Gauge, Step
 from tracker.estimators.state_space.config import StateSpaceConfig
 from tracker.estimators.state_space.equations import Equations
 from tracker.estimators.state_space.inputs import UNKNOWN
 from tracker.estimators.state_space.passage import EquationPassages
+from tracker.estimators.state_space.predict import ADRIFT_WORDS
 from tracker.estimators.state_space.process import InDegrees, continuous_model
+from tracker.estimators.state_space.transition import EquationsTransition
 from tracker.models.passage.curve import Passage
 from tracker.models.passage.paths import PATHS
 from tracker.numerics.types import Floats
+
+_FEW = 0.05
+"""The share of particles that may be lost on their way without a word."""
 
 DrawPoints = Callable[[Floats, int, np.random.Generator], Floats]
 
 
 class _EquationPoints(PointParticles):
     """Readings in degrees are weighed in radians, and none is used while a control in it is unknown."""
+
+    _transition: EquationsTransition
 
     def __init__(self, equations: Equations, gaussians: Estimator[Floats], draw: DrawPoints) -> None:
         model, inputs = continuous_model(equations), equations.config.inputs
@@ -52,6 +59,11 @@ class _EquationPoints(PointParticles):
         if not beliefs:
             return super().prior(count, random, beliefs)
         return self._draw(self._gaussians.start(0, beliefs), count, random)
+
+    def move(self, cloud: Cloud, step: Step, key: int) -> None:
+        super().move(cloud, step, key)
+        if self._transition.lost.share > _FEW:
+            cloud["memory"] |= {"wary": CALM, "reason": ADRIFT_WORDS}
 
     def weigh(self, cloud: Cloud, step: Step, key: int) -> float | None:
         unknown = set(self._needed) - step.after.keys()

@@ -18,7 +18,7 @@ from tracker.estimators.hmm.passage import absorbed, absorbed_bytes
 from tracker.estimators.protocol import Step
 from tracker.estimators.state_space.equations import GRADIENT, Equations
 from tracker.estimators.state_space.machine import generator
-from tracker.estimators.state_space.process import EquationsTransition
+from tracker.estimators.state_space.transition import EquationsTransition
 from tracker.models.continuous import Readout, element
 from tracker.models.linear import exact_step
 from tracker.models.passage.course import cut, evenly

@@ -14,6 +14,8 @@ from tracker.estimators.state_space.flow import (
     mean_square,
     prepare,
     resized,
+    skipped,
+    straighten,
     worse,
 )
 from tracker.estimators.state_space.gaussians import (
@@ -50,17 +52,20 @@ from tracker.estimators.state_space.machine import (
     SD,
     START,
     START_SD,
+    TANGLED,
     TOLERANCE,
     WALLED,
     Machine,
 )
 from tracker.models.linear import CHANGE, NOISE, PHI_1, ROOT, SQUARES, discretise
 from tracker.numerics.bundles import routine
+from tracker.numerics.gaussian import cdf
 from tracker.numerics.simd import add_multiple, dot
 from tracker.numerics.types import Floats
 
+ADRIFT_WORDS = "adrift: the equations could not be followed through a gap, so the belief was widened"
 RECOVERY = 5
-"""The readings after a gap that could not be followed, until which the belief is suspect."""
+"""The steps with readings for which a belief is suspect, after a gap that could not be followed."""
 _ACCURACY = 0.01
 """The error of a substep, in standard deviations."""
 _CURVED = 0.02
@@ -92,6 +97,7 @@ def carry(m: Machine, state: Floats, index: int, budget: int) -> int:
     Returns what is left of its `budget` of attempts.
     """
     g, n, work = gaussian(m, state, index), m.own, m.work
+    whole = g[PENDING]
     bank, h, curved, taken = 1 + int(g[MODE]), g[PENDING], m.table[0, BENT] > 0, 0
     enter(m, bank - 1)
     while g[PENDING] > 0 and budget > 0:
@@ -110,13 +116,16 @@ def carry(m: Machine, state: Floats, index: int, budget: int) -> int:
             attempt(m, bank, lanes, 1 - m.sigma)
             # A long gap is crossed coarsely, which widens the belief, rather than not at all.
             error = _judge(m, bank, lanes, min(0.1 + taken / 200, 0.5), h / g[PENDING])
+            error = worse(error, skipped(m.passed[1, -1, 0], h / whole))
         if error > 1:
             h *= resized(error)
             continue
         if curved:
             for lane in range(1, points):
-                missed = False
-                for i in range(n if not (m.splits and 2 * n < lane <= 4 * n) else 0):
+                if m.splits and 2 * n < lane <= 4 * n:
+                    continue
+                missed = skipped(m.passed[1, -1, lane], h / whole) > 1
+                for i in range(n):
                     missed |= not abs(work[ERRORS, i, lane]) <= allowance(m, work, i, lane)
                 if missed and budget >= 0:
                     for i in range(n):
@@ -248,11 +257,22 @@ def _gather(m: Machine, g: Floats, lanes: int) -> tuple[int, int]:
         states[NEXT, i], at = y[0], size
         for j in range(0 if m.sigma else n):
             row[j] = y[1 + j] + m.work[MOVED, i, 1 + j]
+        if states[WALLED, i] and not m.sigma and (y[0] <= states[LOW, i] or y[0] >= states[HIGH, i]):
+            # The bound has stopped part of the belief, and that part tells nothing of what drove it there.
+            pressed, sd = abs(g[MEAN + i] + m.work[MOVED, i, 0] - y[0]), math.sqrt(dot(row, 0, row, 0, n))
+            for j in range(n if pressed else 0):
+                row[j] *= 2 * cdf(-pressed / sd)
         for j in range(n * (m.sigma + m.splits)):
             up = 1 + j if j < n else 1 + j + n
             slope, shift = differences(y[up] - y[0], y[up + n] - y[0])
             states[NEXT, i] += shift
-            row[j if j < n else size + n + j], row[size + j] = slope, REACH * shift
+            row[size + j] = REACH * shift
+            if j < n and states[WALLED, i]:
+                # Bounds that cut both sides alike shift no mean, yet leave the state no line in this axis.
+                free = differences(m.work[MOVED, i, up], m.work[MOVED, i, up + n])[0]
+                odd = min(abs(g[MEAN + size * (1 + i) + j] + free - slope), abs(slope))
+                row[size + j] = math.copysign(math.sqrt(max(3 * shift * shift, 2 / 3 * odd * odd)), shift)
+            row[j if j < n else size + n + j] = slope
         if m.splits:
             at, lane = size + 3 * n, 1 + 4 * n
             for j in range(n):
@@ -303,20 +323,29 @@ def _commit(m: Machine, g: Floats, bank: int, width: int, curved: bool) -> float
 
 @routine
 def _abandon(m: Machine, g: Floats, bank: int) -> None:
-    """Each state that moves starts again, as wide as its prior, where it got to, and its wander together."""
-    size, states = m.size, m.states
+    """Moves what is linear, such as a clock. Each other state that moves starts again.
+
+    It is then as wide as its prior, the distance that it got to, and its wander together.
+    """
+    size, states, variances = m.size, m.states, m.states[CURVATURE]
+    linearise(m, bank, _place(m, g, bank, False), 1, 0, 0.0)
+    for i in range(m.own):
+        variances[i] = states[START_SD, i] ** 2 + variance_of(m, g, i) + (g[MEAN + i] - states[START, i]) ** 2
+        if not m.squares[bank, JACOBIAN, i, i] < 0:
+            variances[i] += m.diffusion[bank, i] * g[PENDING]
+        if states[TANGLED, i]:
+            m.work[RATES, i, 0] = 0.0
+    straighten(m, bank, g[PENDING])
+    followed = _foresee(m, g, bank)[0] < math.inf
+    if followed:
+        _commit(m, g, bank, size, False)
     for i in range(size):
-        row, moves = MEAN + size * (1 + i), i < m.own and states[MOVES, i] > 0
+        row, lost = MEAN + size * (1 + i), i < m.own and states[MOVES, i] > 0
+        lost &= states[TANGLED, i] > 0 or not followed
         for j in range(size):
-            m.wide[i, j] = 0.0 if moves else g[row + j]
-        sd = 0.0
-        if moves:
-            variance = states[START_SD, i] ** 2 + variance_of(m, g, i) + (g[MEAN + i] - states[START, i]) ** 2
-            if not m.squares[bank, JACOBIAN, i, i] < 0:
-                variance += m.diffusion[bank, i] * g[PENDING]
-            sd, g[MEAN + i] = math.sqrt(variance), states[START, i]
-        for j in range(size):
-            g[row + j] = 0.0
-        g[row + i] = sd if sd < farthest(m, i) / 1000 else farthest(m, i) / 1000
+            m.wide[i, j], g[row + j] = 0.0 if lost else g[row + j], 0.0
+        if lost:
+            sd, widest = math.sqrt(variances[i]), farthest(m, i) / 1000
+            g[MEAN + i], g[row + i] = states[START, i], sd if sd < widest else widest
     widen(m, g, size)
     g[PENDING] = 0.0

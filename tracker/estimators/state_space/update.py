@@ -13,6 +13,7 @@ from tracker.estimators.state_space.gaussians import (
     REACH,
     differences,
     gaussian,
+    loosen,
     normalise,
     reduce,
     scatter,
@@ -40,6 +41,7 @@ from tracker.estimators.state_space.machine import (
     NOISES,
     NOTES,
     PENDING,
+    PERIOD,
     SCORE,
     SHIFT,
     START_SD,
@@ -142,6 +144,12 @@ def _join(m: Machine, state: Floats, index: int, first: int, last: int, rows: in
     """Fills a Gaussian's joint, for the sensors in a range that have a reading."""
     g, joint, tally = gaussian(m, state, index), m.joints[index], m.tally[index]
     size, width, values, row = m.size, columns(m), INPUTS + 2 * m.controls, m.size
+    for sensor in range(first, last):
+        for i in range(m.own if m.sensors[sensor, TURN] and not m.splits else 0):
+            # A reading cannot tell how often a wide angle has gone round, so it says less of other states.
+            sd = math.sqrt(variance_of(m, g, i)) if m.states[PERIOD, i] else 0.0
+            if sd > 1 and m.sensors[sensor, DRIVERS + i] and not math.isnan(state[values + sensor]):
+                loosen(m, g, i, sd, max(2 - sd, 0.0))
     for i in range(size):
         joint[i] = g[MEAN + i]
         for j in range(width):
@@ -158,7 +166,8 @@ def _join(m: Machine, state: Floats, index: int, first: int, last: int, rows: in
                 tally[SCORE] = (
                     g[LOG_WEIGHT] - math.log(variance * (1 + error * error / variance / 5) ** 6) / 2
                 )
-                tally[COLUMN], is_angle = widest_axis(m, g, m.table[m.own + sensor, BENT])
+                bent = m.own if m.sensors[sensor, TURN] else int(m.table[m.own + sensor, BENT])
+                tally[COLUMN], is_angle = widest_axis(m, g, bent)
                 share = dot(f, size, f, size, width - size) / noise + is_angle
                 tally[URGENCY] = tally[SCORE] + math.log(math.log1p(share)) if share > _CURVED else -math.inf
             row += 1
@@ -234,7 +243,7 @@ def _weigh(m: Machine, state: Floats, index: int, row: int, rows: int, jumped: b
         observe(table, index, z, sd, not side)
         if nearest > gate:
             return total, nearest_error if is_jump(notes, value, nearest_error, sensor[TURN]) else 0.0
-    notes[MISSES], state[ADRIFT] = 0.0, max(state[ADRIFT] - 1, 0.0)
+    notes[MISSES] = 0.0
     f, gain = m.wide[m.size, :width], m.wide[m.size + 1]
     for each in range(count):
         joint, tally = m.joints[each], m.tally[each]
@@ -319,6 +328,12 @@ def advance(m: Machine, state: Floats, elapsed: float) -> float:
 
     That is NaN if no Gaussian can forecast a reading. One that depends on an unknown control is passed over.
     """
+    if len(state) != m.begin + m.room * m.length or not 1 <= state[COUNT] <= m.keep:
+        raise ValueError("the state is not one of this model")
+    for sensor in range(m.readings if state[ADRIFT] else 0):
+        if not math.isnan(state[INPUTS + 2 * m.controls + sensor]):
+            state[ADRIFT] -= 1
+            break
     fastest, total, after, pool = 0.0, 0.0, INPUTS + m.controls, _POOL * m.budget
     for mode in range(m.modes):
         fastest = max(fastest, -m.chain[SQUARES, mode, mode])
