@@ -141,12 +141,12 @@ def test_a_belief_outlives_an_edit(edit, tmp_path):
         "window_time": 0,
         "states": {"x": {"mean": 0.5, "sd": 1}},
     }
-    inputs, folder = {"y": {"measures": "x^2", "sd": 2}}, Folder(tmp_path)
+    inputs, folder = {"x": {"sd": 1e3}, "y": {"measures": "x^2", "sd": 0.2}}, Folder(tmp_path)
     folder.start(settings | {"inputs": inputs})
-    before = last_mean(folder.read(*[(i, {"y": 1 + math.sin(i)}) for i in range(10)]))
-    inputs |= {"x": {"sd": 1e3}, "u": {"kind": "control", "default": 0}}
+    before = last_mean(folder.read((0, {"y": 1}), *[(i, {"x": math.sin(i)}) for i in range(1, 80)]))
+    inputs |= {"z": {"measures": "x", "sd": 1}, "u": {"kind": "control", "default": 0}}
     folder.start(settings | {"inputs": inputs} | edit)
-    assert last_mean(folder.read((10, {"x": 0}))) == pytest.approx(before, abs=0.2 if edit else 1e-3)
+    assert last_mean(folder.read((80, {"x": 0}))) == pytest.approx(before, abs=1e-3)
     folder.crash()
 
 
