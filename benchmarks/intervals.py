@@ -72,7 +72,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"by default all of: {', '.join(cases)}")
     parser.add_argument("--methods", nargs="+", help="only these methods of the state_space models")
-    parser.add_argument("--entities", type=int, default=1000)
+    parser.add_argument("--entities", type=int, default=1000, help="particles need minutes for a thousand")
     parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--smooth", action="store_true", help="score beliefs in hindsight")
