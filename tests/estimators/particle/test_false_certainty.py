@@ -92,7 +92,7 @@ def test_a_discrete_constant_keeps_its_values_and_is_suspect_once_chance_may_hav
     states = [state for state, _ in filtered(model, steps_for("gauge", WALK[:120]))]
     assert {*model.points(states[5], 500, np.random.default_rng(0))[1]} == {-0.25, 0.1, 0.3}
     assert "suspect" not in model.summarise(states[5])["health"]
-    assert "values of bias" in model.summarise(states[-1])["health"]["suspect"]["filter"]
+    assert "belief in bias" in model.summarise(states[-1])["health"]["suspect"]["filter"]
 
 
 def test_what_the_code_clips_counts_or_keeps_exact_is_left_so(python_model):

@@ -128,3 +128,26 @@ def test_a_start_may_name_a_variable_that_follows_from_the_states():
     found = cell.summarise(cell.start(0, given))["beliefs"]
     assert (found["litres"]["mean"], found["litres"]["sd"]) == pytest.approx((500, 10), abs=1)
     assert found["mode"]["probs"]["leaking"] == pytest.approx(1)
+
+
+def test_a_constant_keeps_its_spread_through_a_switch_that_few_particles_make():
+    states = {"x": {"sd": 0.1, "rate": "broken", "wander": 0.05}, "constant": {"sd": 1}}
+    modes = {
+        "states": ["sound", "broken"],
+        "prior": {"sound": 1, "broken": 0},
+        "rates": {"sound": {"broken": 0.002}},
+    }
+    pump = model(states=states, modes=modes, inputs={"x": {"sd": 0.1}}, method="particle")
+    *_, last = beliefs(pump, each_second("x", [0, 0, 0, 1, 2, 3, 4]))
+    assert last["mode"]["probs"]["broken"] > 0.99 and 0.8 < last["constant"]["sd"] < 1.5
+
+
+def test_a_constant_beside_modes_is_suspect_before_it_is_too_sure():
+    states = {"x": {"sd": 1, "rate": "0.3 * leaking", "wander": 0.3}, "bias": {"sd": 0.2}}
+    inputs = {"gauge": {"measures": "x + bias", "sd": 0.1}}
+    tank = model(states=states, modes=LEAK["modes"], inputs=inputs, method="particle", particles=300)
+    for state in run(tank, each_second("gauge", np.random.default_rng(0).normal(0.15, 0.3, 400).cumsum()))[0][
+        ::20
+    ]:
+        summary = tank.summarise(state)
+        assert summary["beliefs"]["bias"]["sd"] > 0.1 or "suspect" in summary["health"]

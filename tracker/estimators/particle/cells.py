@@ -73,11 +73,14 @@ def product(matrix: Floats, points: Floats) -> Floats:
 class Whitening:
     """The map that gives some weighted points the mean 0 and the covariance I.
 
-    It is triangular: each score is what the elements before it leave unexplained.
+    It is triangular: each score is what the elements before it leave unexplained. Points that are too few to
+    show their own spread, as just after a rare switch, add some of a `lent` covariance to it.
     """
 
-    def __init__(self, points: Floats, weights: Floats) -> None:
+    def __init__(self, points: Floats, weights: Floats, lent: Floats | None = None) -> None:
         self.mean, self.covariance = moments(points, weights)
+        if lent is not None and (count := effective(weights)) < enough(len(points)):
+            self.covariance += min((len(points) + 1) / count, 1.0) * lent
         self.root, self.inverse = factor(self.covariance)
 
     def __call__(self, points: Floats) -> Floats:
@@ -96,6 +99,15 @@ def effective(weights: Floats) -> float:
 def enough(size: int) -> int:
     """How many effective points it takes to tell the covariance of so many elements."""
     return 6 * (size + 1)
+
+
+def lendable(points: Floats, weights: Floats, cells: list[Indices]) -> Floats | None:
+    """The covariance of the cell with the most effective points, if any other has too few."""
+    counts = [effective(weights[cell]) for cell in cells]
+    if not min(counts) < enough(len(points)) <= max(counts):
+        return None
+    cell = cells[counts.index(max(counts))]
+    return moments(points.take(cell, axis=1), weights[cell])[1]
 
 
 def defined(values: Floats) -> Floats:

@@ -12,10 +12,16 @@ import numpy as np
 
 from tracker.errors import Conflict, excerpt
 from tracker.estimators import health
-from tracker.estimators.particle.cells import effective, partition
+from tracker.estimators.particle.cells import effective, moments, partition, unwrapped
 from tracker.estimators.particle.innovation import Innovation
 from tracker.estimators.particle.model import Cloud, Model, even_cloud
-from tracker.estimators.particle.rejuvenation import SignalRegression, decorrelate, is_stirred, kernel_move
+from tracker.estimators.particle.rejuvenation import (
+    SignalRegression,
+    decorrelate,
+    inflate,
+    is_stirred,
+    kernel_move,
+)
 from tracker.estimators.particle.support import Support
 from tracker.estimators.particle.updating import Likelihood, update
 from tracker.estimators.particle.weights import parents_of, weights_of
@@ -30,11 +36,17 @@ CALM = 8
 """Steps whose readings must give no cause for doubt before the filter stops being suspect."""
 UNCHECKED = 8
 """The moves for which a model that was found to be stirred is taken to stay so."""
+UNFELT = 1e-6
+"""A loss of a constant's variance in one move that is not made up for."""
+ALLOWANCE = 3.0
+"""The loss is made up once for itself, once for the error in the mean, and once since it is uneven."""
+ADRIFT = 3.0
+"""A constant that this has widened to so many times its starting variance is not held by the readings."""
 DRIFT = 1.0
 """The summed sampling error at which chance alone may have chosen among the alternatives for a constant."""
 
 _COLLAPSED = "collapsed: too few particles fit the readings, so the belief may be wrong or too narrow"
-_DEPLETED = "depleted: chance has swayed the choice among values of {}; more particles would last longer"
+_DEPLETED = "depleted: chance has swayed the belief in {}; more particles would last longer"
 _LOST = "lost: several readings in a row were taken for outliers"
 
 
@@ -52,7 +64,7 @@ class PointParticles(Model):
     - `wary` and `reason`: the readings for which the filter stays suspect, and why;
     - `strays`: how many readings in a row were probably outliers;
     - `stirred`: for how many more moves plain resampling and weighing are enough;
-    - `still`: the elements that no move has changed;
+    - `still`: the elements that no move has changed, and `variances`, those of all at the start;
     - `rivals` and `drift`: those of them that have had distinct alternatives, and the sampling error summed
       meanwhile.
     """
@@ -107,7 +119,7 @@ class PointParticles(Model):
     def start(self, count: int, key: int, beliefs: Beliefs) -> Cloud:
         points = self.prior(count, np.random.default_rng(key), beliefs)
         cloud = even_cloud(np.empty((1, count), np.float32), np.empty(0), {})
-        self._keep(cloud, points, still=list(range(len(points))))
+        self._keep(cloud, points, still=list(range(len(points))), variances=points.var(axis=1))
         self._drawn(cloud, points)
         return cloud
 
@@ -141,8 +153,25 @@ class PointParticles(Model):
             weights = weights_of(cloud["log_weights"])
             noise = draw(np.repeat(points[:, weights.argmax(), None], len(weights), axis=1))
             if not (stirred := UNCHECKED * is_stirred(support, weights, moved, noise)):
-                moved = decorrelate(support, points, weights, moved, noise)
+                moved, loss = decorrelate(support, points, weights, moved, noise, still)
+                if still and loss > UNFELT:
+                    moved = self._make_up(cloud, support, moved, weights, still, loss)
         self._keep(cloud, moved, still=still, stirred=stirred, controls=dict(step.after))
+
+    def _make_up(
+        self, cloud: Cloud, support: Support, points: Floats, weights: Floats, still: list[int], loss: float
+    ) -> Floats:
+        """Widens the constants by what chance takes from them, and notes those for which that will not do."""
+        memory = cloud["memory"] = cloud["memory"].copy()
+        flat = unwrapped(points, weights, self.angles)
+        variances, whole = moments(flat, weights)[1].diagonal(), support.exact(points)
+        rows = [row for row in still if variances[row] > 0 and not whole[row].all()]
+        if adrift := [row for row in rows if variances[row] > ADRIFT * memory["variances"][row]]:
+            memory |= {"drift": 2 * DRIFT, "rivals": adrift}
+        if rivals := {*rows} & {*memory.get("rivals", ())}:
+            memory["drift"] += loss
+        rows = [row for row in rows if row not in rivals]
+        return inflate(support, points, weights, rows, ALLOWANCE * loss) if rows else points
 
     def follow(self, cloud: Cloud, step: Step, key: int) -> None:
         moved = self._transition.draw(

@@ -7,7 +7,16 @@ So the correlations that are known to be chance are taken out, both in a move an
 
 import numpy as np
 
-from tracker.estimators.particle.cells import Whitening, effective, enough, moments, product, unwrapped
+from tracker.estimators.particle.cells import (
+    Whitening,
+    effective,
+    enough,
+    factor,
+    lendable,
+    moments,
+    product,
+    unwrapped,
+)
 from tracker.estimators.particle.support import Support
 from tracker.numerics.simd import vectorised
 from tracker.numerics.types import Floats, Indices, Mask
@@ -31,12 +40,15 @@ def kernel_move(
     """
     flat, exact, cells = support.cells(points, weights)
     moved, labels = flat.take(parents, axis=1), labelled(cells)[parents]
+    lent = lendable(flat, weights, cells)
     for label, cell in enumerate(cells):
         order, fixed = _fixed_first(exact.take(cell, axis=1))
         free, children = len(order) - fixed, np.flatnonzero(labels == label)
         if not (free and len(children)):
             continue
-        whitening = Whitening(flat[order].take(cell, axis=1), weights[cell])
+        moves = np.arange(len(order)) >= fixed
+        borrowed = None if lent is None else lent[order][:, order] * np.outer(moves, moves)
+        whitening = Whitening(flat[order].take(cell, axis=1), weights[cell], borrowed)
         own, even = moved[order].take(children, axis=1), np.ones(len(children))
         before = whitening(own)
         width = bandwidth(free, weights[cell])
@@ -66,15 +78,18 @@ def is_stirred(support: Support, weights: Floats, moved: Floats, noise: Floats) 
     return bool((np.linalg.eigvalsh(inverse @ added.covariance @ inverse.T) > STIRRED).all())
 
 
-def decorrelate(support: Support, points: Floats, weights: Floats, moved: Floats, noise: Floats) -> Floats:
+def decorrelate(
+    support: Support, points: Floats, weights: Floats, moved: Floats, noise: Floats, still: list[int]
+) -> tuple[Floats, float]:
     """`moved`, less the chance correlation of its noise with the `points` that it came from.
 
     `noise` is where the same random numbers took copies of one point, so it is independent of the points: a
-    control variate. Where the code spends its random numbers otherwise on those, it has no effect.
+    control variate. Where the code spends its random numbers otherwise on those, it has no effect. So this
+    also gives the share of their variance that the `still` elements will lose to what is left.
     """
     size, angles = len(points), support.transition.angles
-    if effective(weights) < 4 * enough(size):
-        return moved
+    if (count := effective(weights)) < 4 * enough(size):
+        return moved, 0.0
     stack = np.vstack([points, noise, moved])
     for row in angles:
         stack[row::size] = _steps_round(points[row], noise[row], moved[row], weights)
@@ -86,11 +101,24 @@ def decorrelate(support: Support, points: Floats, weights: Floats, moved: Floats
     # The correction reaches every point, so it would swamp the many that rare jumps leave alone.
     typical = np.average(np.abs(stack[size : 2 * size] - mean[size : 2 * size, None]), 1, weights)
     usable = (left > 0) & (typical**2 > 0.3 * variances[size : 2 * size])
-    if not usable.any():
-        return moved
     share = np.where(usable, shared / np.where(usable, left, 1.0), 0.0).clip(0.0, 1.0)
+    leftover = variances[2 * size :] - (whole**2).sum(axis=1) - share * shared
+    tied = covariance[2 * size :, still] @ factor(np.ascontiguousarray(covariance[still][:, still]))[1].T
+    own = np.maximum(variances[2 * size :] - (tied**2).sum(axis=1), 1e-9 * variances[2 * size :] + 1e-280)
+    loss = float((leftover / own).clip(0.0, 1.0).sum() / count)
+    if not usable.any():
+        return moved, loss
     corrected = support.folded(moved - product(share[:, None] * chance, scores))
-    return settled(support, corrected, moved, support.exact(moved))
+    return settled(support, corrected, moved, support.exact(moved)), loss
+
+
+def inflate(support: Support, points: Floats, weights: Floats, rows: list[int], share: float) -> Floats:
+    """Adds this share to the variance of some elements. The others go along as far as they depend on them."""
+    flat = unwrapped(points, weights, support.transition.angles)
+    whitening, covariance = Whitening(flat[rows], weights), moments(flat, weights)[1]
+    slopes = (np.sqrt(1 + share) - 1) * covariance[:, rows] @ whitening.inverse.T
+    wider = support.folded(flat + product(slopes, whitening(flat[rows])))
+    return settled(support, wider, points, support.exact(points))
 
 
 def _steps_round(points: Floats, noise: Floats, moved: Floats, weights: Floats) -> Floats:

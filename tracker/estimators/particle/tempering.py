@@ -10,7 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracker.estimators.particle.cells import Whitening, effective, groups, partition
+from tracker.estimators.particle.cells import (
+    Whitening,
+    effective,
+    factor,
+    groups,
+    lendable,
+    partition,
+    product,
+)
 from tracker.estimators.particle.rejuvenation import labelled
 from tracker.estimators.particle.support import Support
 from tracker.estimators.particle.weights import parents_of
@@ -50,7 +58,8 @@ def temper(
     `widths` are each cell's kernel, as in `kernel_move`. At 1, the cell's own normal is the prior.
     """
     count, labels = len(weights), labelled(cells)
-    priors = [Whitening(points.take(cell, axis=1), weights[cell]) for cell in cells]
+    lent = lendable(points, weights, cells)
+    priors = [Whitening(points.take(cell, axis=1), weights[cell], lent) for cell in cells]
     first, reach = points, np.array(widths)[labels]
     ancestors, scores, left, total = np.arange(count), log_likelihood(points), 1.0, 0.0
 
@@ -75,8 +84,12 @@ def temper(
             continue
         neighbours = partition(points, weights, groups(points, fixed))
         densities, steps = log_prior(points), 0.0
-        for _ in range(MOST_SWEEPS):
-            tried = np.where(fixed, points, points + reach[ancestors] * _strides(points, neighbours, random))
+        for sweep in range(MOST_SWEEPS):
+            strides = reach[ancestors] * _strides(points, neighbours, random)
+            if lent is not None and not sweep:
+                # The copies of one point have no differences to go by.
+                strides += 0.5 * product(factor(lent)[0], random.standard_normal(points.shape))
+            tried = np.where(fixed, points, points + strides)
             tried = np.where(support.holds(tried), tried, points)
             new_scores, new_densities = log_likelihood(tried), log_prior(tried)
             gain = (1 - left) * (new_scores - scores) + new_densities - densities
