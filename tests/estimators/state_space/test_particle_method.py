@@ -82,6 +82,14 @@ def test_modes_agree_with_a_grid():
     assert chance == pytest.approx(1 - 0.5 * math.exp(-0.5), abs=0.03)
 
 
+def test_the_gaussian_smoother_agrees_with_that_grid():
+    readings = 10 - 0.3 * (np.arange(30) - 12).clip(0, 10) + np.random.default_rng(1).normal(0, 0.3, 30)
+    found = model(**LEAK).smooth(each_second("level", readings))
+    assert [row["mode"]["probs"]["leaking"] for row in found] == pytest.approx(
+        leak_on_a_grid(readings)[1], abs=0.07
+    )
+
+
 def test_a_tank_rests_on_its_bound_and_counts_as_empty():
     states = {"level": {"mean": 1, "sd": 0.2, "rate": -0.1, "min": 0}, "other": {"sd": 1}}
     tank = model(states=states, inputs={"level": {"sd": 0.1}}, method="particle")

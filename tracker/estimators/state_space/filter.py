@@ -37,7 +37,7 @@ from tracker.estimators.state_space.passage import EquationPassages
 from tracker.estimators.state_space.predict import ADRIFT_WORDS
 from tracker.estimators.state_space.prior import prior_gaussians
 from tracker.estimators.state_space.process import continuous_model
-from tracker.estimators.state_space.sequences import smoothed
+from tracker.estimators.state_space.smoothing import smoothed
 from tracker.estimators.state_space.stepping import Stepping, stepping
 from tracker.models.continuous import ContinuousModel
 from tracker.models.passage.curve import Passage
