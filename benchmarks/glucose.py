@@ -5,6 +5,7 @@ Both are fitted to every other person of each data set and scored on the rest, a
 """
 
 import argparse
+import json
 import os
 from pathlib import Path
 from typing import Any
@@ -22,10 +23,12 @@ ROOT = Path(__file__).parent.parent
 SCENARIO = ROOT / "scenarios" / "glucose"
 DATA_SETS = {"shanghai": ("recording", 900, "labile"), "hall": ("subject", 300, "steady")}
 """Each one's entity column, seconds between readings, and the member that is fitted to it."""
-HORIZON, ORDER, PASSES = 1800, 8, 12
+HORIZON, ORDER = 1800, 8
+PASSES = {"labile": 6, "steady": 12}
 FIXED = (
     "*_a_day.period",
     "*_a_day.timescale",
+    "*.usual.sd",
     "*.usual.timescale",
     "volatility.*",
     "*.offset.*",
@@ -76,15 +79,25 @@ def track(engine: Engine, name: str, frame: pl.DataFrame) -> tuple[Floats, int]:
     return np.array(beliefs), suspect
 
 
-def fit(tables: list[DataTable], entities: set[str] | None) -> dict[str, dict[str, Any]]:
-    """A member for each data set."""
-    start = YAML().load(SCENARIO / "start.yaml")["models"]["glucose"]
-    return {
-        name: fit_kalman(
-            start, [table], fixed=FIXED, horizon=HORIZON, entities=entities, iterations=PASSES
-        ).config
-        for table, (_, _, name) in zip(tables, DATA_SETS.values(), strict=True)
-    }
+def fit(name: str, table: DataTable, entities: set[str]) -> dict[str, Any]:
+    """One member."""
+    start, fixed = YAML().load(SCENARIO / "start.yaml")["models"]["glucose"], list(FIXED)
+    if name == "labile":  # Readings 15 minutes apart show no ripple.
+        start["components"]["ripple"]["sd"] = 0
+        fixed.append("*.ripple.*")
+    options: dict[str, Any] = {"horizon": HORIZON, "entities": entities, "iterations": PASSES[name]}
+    return fit_kalman(start, [table], fixed=fixed, **options).config
+
+
+def refit(name: str, table: DataTable, member: dict[str, Any]) -> None:
+    """Takes a fold's member on to everyone. Its quickest parts, which are slow to fit, stay."""
+    fixed = (*FIXED, "*.ripple.*", "*.lagged.*")
+    config = fit_kalman(member, [table], fixed=fixed, horizon=HORIZON, iterations=3).config
+    yaml = YAML(typ="safe")
+    yaml.width, yaml.representer.sort_base_mapping_type_on_output = 130, False
+    with (SCENARIO / f"{name}.yaml").open("w") as file:
+        file.write("# Fitted from start.yaml; README.md gives the credit and the command.\n")
+        yaml.dump(json.loads(json.dumps(config)), file)
 
 
 def held_out(
@@ -135,37 +148,49 @@ def read_tables(data: Path) -> list[DataTable]:
     ]
 
 
-def fold_model(tables: list[DataTable], fold: int) -> tuple[dict[str, Any], set[str]]:
+def fold_model(tables: list[DataTable], fold: int, cache: Path | None) -> tuple[dict[str, Any], set[str]]:
     """The shipped model with its members fitted to half of the people, and those people."""
     fitting = set().union(*(half(table, fold) for table in tables))
-    shipped = YAML().load(SCENARIO / "tracker.yaml")["models"]["glucose"]
-    return {**shipped, "members": fit(tables, fitting)}, fitting
+    file = cache and cache / f"members-{fold}.json"
+    if file and file.exists():
+        members = json.loads(file.read_text())
+    else:
+        members = {name: fit(name, table, fitting) for name, table in zip(PASSES, tables, strict=True)}
+    if file and not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(json.dumps(members))
+    return {**YAML().load(SCENARIO / "tracker.yaml")["models"]["glucose"], "members": members}, fitting
 
 
-def score_fold(data: Path, fold: int) -> list[tuple[Floats, Floats, int, int]]:
-    tables = read_tables(data)
-    model, fitting = fold_model(tables, fold)
+def score_fold(
+    tables: list[DataTable], fold: int, cache: Path | None
+) -> list[tuple[Floats, Floats, int, int]]:
+    model, fitting = fold_model(tables, fold, cache)
     return [
-        held_out(model, t, period, fitting)
+        held_out(model | {"events": {}, "alarms": {}}, t, period, fitting)
         for t, (_, period, _) in zip(tables, DATA_SETS.values(), strict=True)
     ]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def option_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
     default = os.environ.get("TRACKER_TEST_DATA", ROOT.parent / "shared" / "data")
     parser.add_argument("--data", type=Path, default=default, help="the folder that holds glucose/")
+    parser.add_argument("--cache", type=Path, help="a folder that keeps slow results; empty it after an edit")
+    return parser
+
+
+def main() -> None:
+    parser = option_parser(__doc__)
     parser.add_argument("--refit", action="store_true", help="rewrite the scenario's members")
     options = parser.parse_args()
+    tables = read_tables(options.data)
     if options.refit:
-        yaml = YAML()
-        yaml.width = 120
-        for name, member in fit(read_tables(options.data), None).items():
-            with (SCENARIO / f"{name}.yaml").open("w") as file:
-                file.write("# Fitted from start.yaml; README.md gives the credit and the command.\n")
-                yaml.dump(member, file)
+        members = fold_model(tables, 0, options.cache)[0]["members"]
+        for table, (name, member) in zip(tables, members.items(), strict=True):
+            refit(name, table, member)
         return
-    folds = [score_fold(options.data, fold) for fold in (0, 1)]
+    folds = [score_fold(tables, fold, options.cache) for fold in (0, 1)]
     for name, results in zip(DATA_SETS, zip(*folds, strict=True), strict=True):
         report(name, list(results))
         for fold, result in enumerate(results, 1):

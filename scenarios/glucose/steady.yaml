@@ -1,22 +1,32 @@
 # Fitted from start.yaml; README.md gives the credit and the command.
 family: kalman
 components:
-  usual: {type: reverting, mean: 111.1, sd: 1.148, timescale: 5days}
-  swings: {type: oscillation, sd: 9.196, period: 8.441h, timescale: 25.38min}
-  meals: {type: oscillation, sd: 32.36, period: 2.633h, timescale: 22.53min}
-  ripple: {type: oscillation, sd: 11.69, period: 55.62min, timescale: 87.75}
-  one_a_day: {type: oscillation, sd: 5.958, period: 24h, timescale: 20days}
-  two_a_day: {type: oscillation, sd: 3.867, period: 12h, timescale: 20days}
-  four_a_day: {type: oscillation, sd: 3.583, period: 6h, timescale: 20days}
-  five_a_day: {type: oscillation, sd: 2.389, period: 4.8h, timescale: 20days}
-  six_a_day: {type: oscillation, sd: 1.352, period: 4h, timescale: 20days}
+  usual: {type: reverting, mean: 106.931, sd: 1, timescale: 5days}
+  swings: {type: oscillation, sd: 4.569, period: 91.96min, timescale: 64.15}
+  meals: {type: oscillation, sd: 29.71, period: 2.398h, timescale: 22.74min}
+  lagged:
+    type: follower
+    follows: [swings, meals]
+    timescale: 0.07909
+  ripple: {type: oscillation, sd: 20.03, period: 80.82min, timescale: 118.0}
+  one_a_day: {type: oscillation, sd: 5.333, period: 24h, timescale: 20days, steady: true}
+  two_a_day: {type: oscillation, sd: 3.319, period: 12h, timescale: 20days, steady: true}
+  three_a_day: {type: oscillation, sd: 3.182, period: 8h, timescale: 20days, steady: true}
+  four_a_day: {type: oscillation, sd: 2.902, period: 6h, timescale: 20days, steady: true}
+  five_a_day: {type: oscillation, sd: 2.15, period: 4.8h, timescale: 20days, steady: true}
+  six_a_day: {type: oscillation, sd: 1.264, period: 4h, timescale: 20days, steady: true}
   offset: {type: bias, mean: -6, sd: 10}
   drift: {type: bias, sd: 12, timescale: 5days}
   mismatch: {type: bias, sd: 18, timescale: 15min}
 variables:
-  glucose: [usual, swings, meals, ripple, one_a_day, two_a_day, four_a_day, five_a_day, six_a_day, mismatch]
-  sensor: [usual, swings, meals, ripple, one_a_day, two_a_day, four_a_day, five_a_day, six_a_day, offset, drift]
+  glucose: [usual, lagged, ripple, one_a_day, two_a_day, three_a_day, four_a_day, five_a_day, six_a_day, mismatch]
+  sensor: [usual, lagged, ripple, one_a_day, two_a_day, three_a_day, four_a_day, five_a_day, six_a_day, offset, drift]
 inputs:
-  cgm: {measures: sensor, sd: 1, gate: 12, censored: {below: 40, above: 400}, missing_below: 39}
+  cgm:
+    measures: sensor
+    sd: 0.5
+    gate: 12
+    censored: {below: 40, above: 400}
+    missing_below: 39
   fingerstick: {measures: glucose, sd: 8, gate: 6}
-volatility: {input: cgm, memory: 1days, strength: 5}
+volatility: {input: cgm, memory: 12h, strength: 2}

@@ -9,7 +9,10 @@ models:
     forecast: [30min]
     events:
       low: {variable: glucose, below: 70, in: 30min}
-      monitor_low: {variable: sensor, below: 70, in: 15min}
+      monitor_low: {variable: sensor, below: 70, within: 30min}
     alarms:
-      # benchmarks/glucose_alarm.py chooses the event's horizon, `raise` and `clear`.
-      low_soon: {of: monitor_low, raise: 0.35, clear: 0.0875, urgent: 0.9}
+      # benchmarks/glucose_alarm.py scores these levels.
+      low_soon: {of: monitor_low, raise: 0.6, clear: 0.15, urgent: 0.9}
+limits:
+  # The alarm is judged at each reading of a list. This leaves room for an upload of 20,000.
+  work_bytes: 16000000000

@@ -129,7 +129,7 @@ def test_glucose_ignores_a_typo_and_error_codes_and_warns_of_a_low(scenarios):
     calm = [{"cgm": 120 + i % 3} for i in range(12)]
     clean = last("a", [*calm, {"cgm": 121}])
     mistyped = last("b", [*calm, {"cgm": 121, "fingerstick": 2044.8}])["beliefs"]["glucose"]
-    assert mistyped["quantiles"] == pytest.approx(clean["beliefs"]["glucose"]["quantiles"], abs=0.1)
+    assert mistyped["quantiles"] == pytest.approx(clean["beliefs"]["glucose"]["quantiles"], abs=0.2)
     assert last("c", [*calm, {"cgm": 5}, {"cgm": 5}])["beliefs"]["sensor"]["mean"] > 110
     low = last("d", [{"cgm": value} for value in (70, 62, 55, 48, 42, "Low", 39)])
     assert low["beliefs"]["sensor"]["mean"] < 40

@@ -16,6 +16,9 @@ from tracker.numerics.types import Floats, Indices
 
 _NOISES = ("sd", "wander", "slope_wander")
 _DURATIONS = ("timescale", "period", "memory")
+_BULK = 3.0
+"""A forecast's error counts for at most so many sds in setting its spread, as in Huber's proposal 2.
+Otherwise a few large surprises would widen every interval."""
 _MOST_GAPS = 200
 _MOST_CELLS = 40_000_000
 """Of the states that one pass keeps."""
@@ -101,8 +104,8 @@ def _scores_ahead(model: KalmanFilter, times: Floats, values: Floats, states: Fl
     later = np.minimum(np.searchsorted(times, times + 0.97 * ahead), len(times) - 1)
     due = np.where(np.abs(times[later] - times - ahead) <= 0.03 * ahead, values[:, later], np.nan)
     errors, sds = _forecast(model, due, states, model.move(ahead)[None], np.zeros(len(times), np.intp))
-    squares, gates = np.square(errors / sds), np.square(model.sensors[:, steps.GATE, None])
-    costs = np.minimum(squares, gates) + 2 * np.log(np.maximum(squares / gates, 1.0))
+    squares, bulk = np.square(errors / sds), _BULK**2
+    costs = np.minimum(squares, bulk) + bulk * np.log(np.maximum(squares / bulk, 1.0))
     total: Floats = np.nansum(log_density(np.sqrt(costs), sds), axis=0)
     return total
 
