@@ -16,7 +16,7 @@ from tracker.calibration.categorical import CategoricalScores
 from tracker.calibration.forecasts import EARLY, ForecastPair
 from tracker.config.model import EventConfig
 from tracker.estimators import Estimator, Gauge
-from tracker.estimators.protocol import Value, digest
+from tracker.estimators.protocol import Value, Variable, digest
 
 SPACING, GAP = 0.1, 0.6
 """As shares of `within`: the least time between windows, and the longest gap in one."""
@@ -69,7 +69,7 @@ class EventScores:
     ) -> None:
         """`versions` are those whose chances count, and may grow."""
         config, settings = estimator.config, estimator.config.calibration
-        self._versions = versions
+        self._versions, self._variables = versions, estimator.variables
         self._of_labels: list[_Track] = []
         self._of_readings: list[_Track] = []
         for name, event in config.events.items():
@@ -112,7 +112,7 @@ class EventScores:
         pairs = []
         for key, _, event, source, gauge in self._of_readings:
             if gauge and source in values and key in watches:
-                holds = _shows(event, gauge, values[source])
+                holds = _shows(event, self._variables[event.variable], gauge, values[source])
                 pairs += [] if holds is None else _observe(key, entity, watches[key], event, ts, holds)
         return pairs
 
@@ -133,7 +133,8 @@ class EventScores:
                 if key in chances:
                     chance, quantiles = chances[key]
                     watch.windows.append(OpenChance(start, chance, version, quantiles))
-            pairs += _observe(key, entity, watch, event, ts, event.holds(truths[event.variable]))
+            holds = self._variables[event.variable].meets(event, truths[event.variable])
+            pairs += _observe(key, entity, watch, event, ts, holds)
             _open(watch, event)
             watches[key] = watch
         return pairs
@@ -172,10 +173,10 @@ def _said(posterior: Mapping[str, Any], name: str) -> tuple[float, dict[str, flo
     return posterior["events"][name], {level: seconds for level, seconds in times.items() if seconds}
 
 
-def _shows(event: EventConfig, gauge: Gauge, reading: float) -> bool | None:
+def _shows(event: EventConfig, variable: Variable, gauge: Gauge, reading: float) -> bool | None:
     """Whether a reading meets the condition. None for a censored one that leaves that open."""
     if gauge.low <= reading <= gauge.high:
-        return event.holds(reading)
+        return variable.meets(event, reading)
     least, most = (-math.inf, gauge.low) if reading < gauge.low else (gauge.high, math.inf)
     low, high = event.interval
     if low <= least and most <= high:

@@ -16,7 +16,7 @@ import hashlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import NormalDist
 from typing import Any, ClassVar, Generic, TypeVar
@@ -74,6 +74,8 @@ class Variable:
     pass ±π."""
     axis: Axis = LINE
     """On which the belief is roughly normal: a line, the logarithm, or a circle."""
+    stops: tuple[float, float] = field(default=(-math.inf, math.inf), compare=False)
+    """Bounds at which it comes to rest, and counts as beyond them."""
 
     def __post_init__(self) -> None:
         if self.circular and self.axis is LINE:
@@ -84,6 +86,12 @@ class Variable:
     def positive(self) -> str | None:
         """If it has two states, the one that is scored and shown, such as `yes`."""
         return positive_state(self.states)
+
+    def meets(self, event: EventConfig, value: Value) -> bool:
+        """Whether its having this state or number is the event."""
+        if not self.states and value in self.stops:
+            value = math.nextafter(value, -math.inf if value == self.stops[0] else math.inf)
+        return event.holds(value)
 
 
 def share_between(belief: Mapping[str, Any], low: float, high: float) -> float:

@@ -64,7 +64,7 @@ def alarm_cells(run: ReplayResult, model: str, rule: str, lead: float | None) ->
     event = _watched(estimator, estimator.config.alarms[rule].of)
     labels: dict[str, list[tuple[float, bool]]] = defaultdict(list)
     for (entity, ts), (_, truth) in sorted(run.pairs.get((model, event.variable), {}).items()):
-        labels[entity].append((ts, event.holds(truth)))
+        labels[entity].append((ts, estimator.variables[event.variable].meets(event, truth)))
     tally, timelines = Tally(), run.timelines[model]
     lead, raised, calm = event.horizon if lead is None else lead, 0.0, 0.0
     for entity in timelines:

@@ -7,6 +7,7 @@ import pytest
 from scipy.linalg import expm
 from scipy.stats import invgauss, norm
 
+from tests.engine.rig import T, send
 from tests.estimators.test_first_passage import LEVELS, curve, reverting_passage, times
 from tracker.engine import Config, Engine
 from tracker.estimators import build_estimator
@@ -66,6 +67,57 @@ def test_growth_in_proportion_doubles_as_its_logarithm_says():
 def test_a_linear_system_that_runs_away_still_arrives_on_time():
     model = build_estimator(system({"mean": 1, "sd": 0.01, "rate": "y"}))
     assert times(model, 1000, above=math.e**3)[1] == pytest.approx(3, abs=0.05)
+
+
+@pytest.mark.parametrize(("rate", "seconds"), [("y^2", 1), ("exp(y - 1) / 9", 9)])
+def test_a_state_that_blows_up_between_two_steps_has_passed_the_bound_on_its_way(rate, seconds):
+    model = build_estimator(system({"mean": 1, "sd": 0.01, "rate": rate}))
+    above = 1000 if seconds == 1 else 10
+    assert curve(model, 100, above=above).chance > 0.99
+    assert times(model, 100, above=above)[1] == pytest.approx(seconds, rel=0.2)
+
+
+def test_paths_that_are_lost_make_no_claim_or_are_refused():
+    settings = system({"mean": 1, "sd": 0.01, "rate": "y"}, variables={"twice": "2 * y"})
+    assert curve(build_estimator(settings), 1e4, variable="twice", above=40).chance == pytest.approx(0.5)
+    with pytest.raises(ValueError, match="most paths run away"):
+        engine(settings, variable="twice", above=40, within=1e4)
+
+
+@pytest.mark.parametrize("bounds", [{}, {"min": 0}], ids=["linear", "sampled"])
+def test_a_peak_at_the_end_of_a_dose_is_seen_under_a_far_horizon(bounds):
+    settings = system({"mean": 0, "sd": 0.01, "rate": "load - y / 24", "wander": 0.02} | bounds)
+    tracker = engine(settings, variable="y", above=3.4, within=200)
+    assert tracker.read("m", "e", {"ts": 1e9, "load": 1})[0].payload["events"]["e"] > 0.999
+
+
+@pytest.mark.parametrize("cycles", [8, 32])
+def test_the_peaks_of_a_rhythm_that_all_paths_share_are_seen(cycles):
+    settings = system({"mean": 0, "sd": 0.002, "rate": "2 * pi * cos(2 * pi * t)"})
+    settings["states"]["t"] = {"mean": 0, "sd": 0, "rate": 1}
+    model = build_estimator(settings)
+    assert curve(model, cycles, above=0.985).chance > 0.99
+    assert curve(model, cycles, above=1.03).chance < 0.01
+
+
+def test_check_warns_of_a_load_that_is_unknown_for_part_of_the_horizon():
+    def warnings(within, **load):
+        settings = system(DRAINED, events={"e": {"variable": "y", "below": 0, "within": within}})
+        settings["inputs"]["load"] = {"kind": "control", "expires": 4, **load}
+        return [str(it) for it in build_estimator(settings).warnings()]
+
+    assert "so this takes it as 0" in warnings(9)[0]
+    assert warnings(3) == warnings(9, default=0) == warnings(9, expires=None) == []
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["oldest first", "newest first"])
+def test_a_label_at_the_bound_of_a_state_scores_as_beyond_it(order):
+    tracker = engine(system(DRAINED | BOUNDED), variable="y", below=0, within=9)
+    tracker.read("m", "e", {"ts": T, "y": 10})
+    labels = [{"ts": T, "y": 10}, {"ts": T + 4, "y": 0}]
+    send(tracker, labels[::order], kind="labels")
+    scores = tracker.calibration_events()[0].payload["events"]["e"]["labels"]
+    assert scores["outcomes"] == {"no": 0, "yes": 1}
 
 
 def test_modes_absorb_exactly_and_steer_the_paths_of_a_state():

@@ -29,6 +29,8 @@ def handle_labels(
     if labels and keys.isdisjoint(variables):
         hint = suggest(min(keys - {"ts", "id", "until"}, default=""), variables)
         raise Rejected("bad_shape", f"the label names no scored variable; {hint}")
+    if runtime.scorer.events.scores and all(label.ts is not None for label in labels):
+        labels = sorted(labels, key=lambda label: label.ts or 0.0)  # Events are scored in order of time.
     entity = runtime.find(name)
     rejections, scored, room = [], False, most
     for label in labels:

@@ -34,18 +34,16 @@ class Passages:
         }
         self._order = sorted(implied.items(), key=lambda item: len(item[1]))
 
-    def add(
-        self, summary: dict[str, Any], state: Any, course: Course, corrected: Mapping[str, Floors]
-    ) -> None:
+    def add(self, summary: dict[str, Any], state: Any, course: Course, known: Mapping[str, Floors]) -> None:
         """Takes a summary in which each of these events has its chance now, and gives it the whole horizon's.
 
-        `corrected` holds each one's chances at the moments for which beliefs have been recalibrated.
+        `known` holds each one's chances at some moments, such as those for which beliefs are recalibrated.
         """
         chances = summary["events"]
         present, done = dict(chances), chances.keys() - self.events.keys()
         for name, implying in self._order:
             event = self.events[name]
-            floors = [(0.0, present[name]), *corrected[name]]
+            floors = [(0.0, present[name]), *known[name]]
             floors += [(seconds, chances[other]) for other, seconds in implying if other in done]
             until = partial(self._curve, state, event, course, floors)
             curve = until(event.horizon)

@@ -75,15 +75,16 @@ class PosteriorBuilder:
                 for name, event in self._events.items()
             }
         if self._passages.events:
-            corrected = {
+            floors = {
                 name: [
                     (seconds, self._chance(event, states[seconds], then[event.variable]))
                     for seconds, then in beliefs.items()
                     if seconds <= event.horizon and "raw" in then[event.variable]
                 ]
+                + self._at_expiries(event, estimate, key)
                 for name, event in self._passages.events.items()
             }
-            self._passages.add(summary, estimate.state, partial(self._course, estimate, key), corrected)
+            self._passages.add(summary, estimate.state, partial(self._course, estimate, key), floors)
         if utilities := self._utilities:
             state, then = states[utilities.ahead], beliefs[utilities.ahead]
             summary["decision"] = verdict(
@@ -102,6 +103,15 @@ class PosteriorBuilder:
             course.append(Step(end - now, (), during, during, end, key + steps))
             now = end
         return course
+
+    def _at_expiries(self, event: EventConfig, estimate: FilterState, key: int) -> list[tuple[float, float]]:
+        """Seconds until each control ends, and the chance then. A number may peak there, between steps."""
+        chances, state = [], estimate.state
+        for step in [] if event.states else self._course(estimate, key, event.horizon)[:-1]:
+            state = self._predict(state, step)
+            chance = min(1.0, self._probability(state, event.variable, *event.interval))
+            chances.append((step.ts - estimate.finite_ts, chance))
+        return chances
 
     def _chance(self, event: EventConfig, state: Any, belief: dict[str, Any]) -> float:
         if event.states:

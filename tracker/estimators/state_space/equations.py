@@ -212,6 +212,11 @@ class Equations:
         """The state that a node is, or -1."""
         return self.bounded.index(node) if node in self.bounded else -1
 
+    def stops(self, variable: str) -> tuple[float, float]:
+        """The bounds of the state that a variable is, if it is one."""
+        state = self.state_of(self.variables[variable].value)
+        return list(self.config.states.values())[state].bounds if state >= 0 else (-math.inf, math.inf)
+
     def _axis(self, node: int) -> Axis:
         """A circle for an angle in radians or degrees. It starts at 0 if the expression takes a remainder."""
         periods = {i: math.tau for i, state in enumerate(self.config.states.values()) if state.angle}

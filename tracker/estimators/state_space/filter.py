@@ -75,7 +75,9 @@ class StateSpace(Estimator[Floats]):
         m = self.machine = assemble(equations, self.method == "ukf", self._gaussians)
         self._summariser = Summariser(equations, m)
         self._passages = EquationPassages(equations)
-        self.variables = {name: Variable(axis=axis) for name, axis in equations.axes.items()}
+        self.variables = {
+            name: Variable(axis=axis, stops=equations.stops(name)) for name, axis in equations.axes.items()
+        }
         self.variables |= (
             {config.modes.variable: Variable(tuple(config.modes.states))} if config.modes else {}
         )
@@ -201,6 +203,7 @@ class StateSpace(Estimator[Floats]):
         return [f"runs {method} ({self.method}), since {self._reason}"]
 
     def warnings(self) -> Iterable[Invalid]:
+        yield from self._passages.warnings()
         for name, state in self.config.states.items():
             if state.angle and state.sd > 1 and not self.machine.splits and self.method != "kalman":
                 yield Invalid(

@@ -7,15 +7,18 @@ Any other is followed along sampled paths.
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache, partial
 
 import numpy as np
 from scipy.special import ndtr
 
+from tracker.base.times import format_duration
 from tracker.config.model import EventConfig
+from tracker.errors import Invalid
 from tracker.estimators.hmm.passage import absorbed, absorbed_bytes
 from tracker.estimators.protocol import Step
+from tracker.estimators.state_space.config import StateSpaceConfig
 from tracker.estimators.state_space.equations import GRADIENT, Equations
 from tracker.estimators.state_space.machine import generator
 from tracker.estimators.state_space.transition import EquationsTransition
@@ -144,6 +147,24 @@ class EquationPassages:
         elements = len(points) + len(equations.code) // 8
         return max(work, sampled_bytes(self._trace(points, event, steps), steps, elements))
 
+    def warnings(self) -> Iterator[Invalid]:
+        """Of each event whose chance rests on the 0 that stands in for a control that has expired."""
+        equations, config = self._equations, self._equations.config
+        for name, event in config.events.items():
+            if not event.within or event.states:
+                continue
+            node = equations.variables[event.variable].value
+            rates = (equations.rates[i].value for i in equations.drivers(node))
+            for symbol in equations.controls_in(node, *rates):
+                source = config.inputs[control := equations.controls[symbol - equations.size]]
+                if source.default is None and source.expires and source.expires < event.within:
+                    problem = (
+                        f"{control} expires after {format_duration(source.expires)}, so this takes it as 0 "
+                        "from then on; delete its 'expires' to look ahead at its present value, "
+                        "or give it a 'default'"
+                    )
+                    yield Invalid(problem, "events", name, "within")
+
     def _linear_for(self, event: EventConfig) -> _LinearVariable | None:
         linear = self._linear(event.variable)
         return linear if linear and linear.growth * event.horizon < _LONGEST_GROWTH else None
@@ -178,26 +199,42 @@ class EquationPassages:
         return self._equations.state_of(self._equations.variables[event.variable].value)
 
     def _bounds(self, event: EventConfig) -> tuple[float, float]:
-        states, state = list(self._equations.config.states.values()), self._state(event)
-        return states[state].bounds if state >= 0 else (-math.inf, math.inf)
+        return self._equations.stops(event.variable)
 
-    def _without_bound(self, state: int, key: str) -> EquationsTransition:
-        """The state passes its `min` or `max`, though expressions still see it stop there."""
-        equations, config = copy.copy(self._equations), self._equations.config
-        states = {
-            name: own.model_copy(update={key: None}) if place == state else own
-            for place, (name, own) in enumerate(config.states.items())
-        }
-        equations.config = config.model_copy(update={"states": states})
-        return EquationsTransition(equations)
+    def _without_bound(self, state: int, key: str, stop: float | None = None) -> EquationsTransition:
+        """The state passes its `min` or `max`, though expressions still see it stop there, or at `stop`."""
+        config = self._equations.config
+
+        def bounded(bound: float | None) -> StateSpaceConfig:
+            states = {
+                name: own.model_copy(update={key: bound}) if place == state else own
+                for place, (name, own) in enumerate(config.states.items())
+            }
+            return config.model_copy(update={"states": states})
+
+        equations = copy.copy(self._equations) if stop is None else Equations(bounded(stop))
+        equations.config = bounded(None)
+        return EquationsTransition(equations, restarts=False)
+
+    def _may_run_away(self, event: EventConfig) -> bool:
+        """Whether the variable is a state that drives itself, and is not known to settle."""
+        equations, state, linear = self._equations, self._state(event), self._linear(event.variable)
+        feeds_back = state >= 0 and state in equations.states_in(equations.rates[state].value)
+        return feeds_back and (linear is None or linear.growth > 0)
 
     def _readout(self, event: EventConfig) -> Readout:
         return partial(self._equations.evaluate, self._equations.variables[event.variable].value)
 
     def _trace(self, points: Floats, event: EventConfig, steps: Sequence[Step]) -> Trace:
-        """A bound behind the event changes no path until that comes, but hides how far a step passed it."""
+        """What lies behind the event changes no path until that comes.
+
+        But a bound there would hide how far a step passed it, and a path that ran away there would be lost.
+        """
         state, (low, high), (least, most) = self._state(event), event.interval, self._bounds(event)
         key = "min" if low < least else "max" if high > most else ""
+        side, stop = ("min", high) if low == -math.inf else ("max", low)
+        if math.inf in (-low, high) and least < stop < most and self._may_run_away(event):
+            return trace_of(self._transition(state, side, stop), element(state), points, steps)
         if key:
             return trace_of(self._transition(state, key), element(state), points, steps)
         return trace_of(self._transition(-1, ""), self._readout(event), points, steps)

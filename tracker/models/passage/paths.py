@@ -5,22 +5,32 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tracker.errors import Invalid
 from tracker.models.continuous import Readout, Transition
 from tracker.models.passage.course import cut, evenly
-from tracker.models.passage.curve import TIMED_STEPS, TOO_FAST, Passage
+from tracker.models.passage.curve import TOO_FAST, Passage
 from tracker.numerics.types import Floats
 
-PATHS, MOST_STEPS = 1024, 256
+PATHS = 1024
+FEWEST_STEPS, MOST_STEPS = 37, 257
+"""Primes, so that a round number of cycles in the horizon does not put every step at one phase."""
 _AIM, _TOLERATED = 0.15, 0.8
 """Limits on `_coarseness`."""
+_MISSED = 0.1
+"""How much of a peak of the mean, in standard deviations, may lie between two steps."""
+_LOST = 0.5
+"""The chance that is given to a path which runs away, or is no number, before it has entered."""
 _UNSEEN = 0.5 / PATHS
 """The chance that is left for what no path shows, such as a rare jump."""
 _QUARTILE, _LARGEST = 0.6745, 1e100
 
 Trace = Callable[[Floats], Floats]
-"""Ascending seconds (times,) from 0 → a variable's values (times, `PATHS`), the same at every call."""
+"""Ascending seconds (times,) from 0 → a variable's values (times, `PATHS`), the same at every call.
+
+A path that cannot be followed is NaN.
+"""
 
 
 def trace_of(transition: Transition, read: Readout, start: Floats, steps: Sequence[Any]) -> Trace:
@@ -29,12 +39,17 @@ def trace_of(transition: Transition, read: Readout, start: Floats, steps: Sequen
     def trace(seconds: Floats) -> Floats:
         # The same numbers for every belief, so that a chance does not flicker from one posterior to the next.
         random, points = np.random.default_rng(0), start
-        values = [read(points, steps[0].during)]
-        for piece in cut(steps, seconds):
+        values, followed = np.full((len(seconds), start.shape[1]), np.nan), np.arange(start.shape[1])
+        values[0] = read(points, steps[0].during)
+        for row, piece in zip(values[1:], cut(steps, seconds), strict=True):
             for step in piece:
                 points = transition.draw(points, step.elapsed, step.during, random)
-            values.append(read(points, piece[-1].during))
-        return np.array(values, np.float64).clip(-_LARGEST, _LARGEST)
+                if (lost := np.isnan(points).any(axis=0)).all():
+                    return values
+                if lost.any():
+                    points, followed = points[:, ~lost], followed[~lost]
+            row[followed] = read(points, piece[-1].during)
+        return values
 
     return trace
 
@@ -44,9 +59,9 @@ def sampled_passage(trace: Trace, steps: Sequence[Any], now: float, span: tuple[
 
     Between two times each path is a Brownian bridge, as rough as the path is then.
     """
-    values = trace(seconds := evenly(steps, TIMED_STEPS))
-    if (count := _needed(values)) > TIMED_STEPS:
-        values = trace(seconds := evenly(steps, count))
+    values, lost = _filled(trace(seconds := evenly(steps, FEWEST_STEPS)))
+    if (count := _needed(values, span)) > FEWEST_STEPS:
+        values, lost = _filled(trace(seconds := evenly(steps, count)))
     low, high = span
     under, over = values[0] <= low, values[0] >= high
     # A path that rests at a limit of the state does not pass it between two times either.
@@ -60,20 +75,52 @@ def sampled_passage(trace: Trace, steps: Sequence[Any], now: float, span: tuple[
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         bridged = np.nan_to_num(np.exp(-2 * before * np.maximum(after, 0) / variance[:, under | over]))
         shares = np.nan_to_num(before / (before + np.abs(after)))
-    return _curve(seconds, np.where(after < 0, 1.0, bridged), shares, now)
+    hazards = np.where(after < 0, 1.0, bridged)
+    if lost.any():
+        lost = lost[:, under | over]
+        hazards = np.where(lost[1:], _LOST * ~lost[:-1], hazards)
+    return _curve(seconds, hazards, shares, now)
 
 
 def sampled_bytes(trace: Trace, steps: Sequence[Any], elements: int) -> int:
     """Roughly what `sampled_passage` works through. Raises `Invalid` if the paths cannot be followed."""
-    count = _needed(trace(evenly(steps, TIMED_STEPS)))
-    if count == MOST_STEPS and _coarseness(trace(evenly(steps, count))) > _TOLERATED:
+    values, lost = _filled(trace(evenly(steps, FEWEST_STEPS)))
+    if lost[-1].mean() > 0.5:
+        raise Invalid("most paths run away or cannot be followed for so long; try a shorter time, or bounds")
+    count = _needed(values)
+    if count == MOST_STEPS and _coarseness(_filled(trace(evenly(steps, count)))[0]) > _TOLERATED:
         raise Invalid(TOO_FAST.format("a shorter time"))
-    return 8 * PATHS * (count + TIMED_STEPS * (count > TIMED_STEPS)) * (4 * elements + 16)
+    return 8 * PATHS * (count + FEWEST_STEPS * (count > FEWEST_STEPS)) * (4 * elements + 16)
 
 
-def _needed(values: Floats) -> int:
-    """How many steps it takes to follow paths that look like this in `TIMED_STEPS`."""
-    return min(MOST_STEPS, math.ceil(TIMED_STEPS * max(_coarseness(values) / _AIM, 1.0)))
+def _filled(values: Floats) -> tuple[Floats, NDArray[np.bool_]]:
+    """The values, with each lost path left where it was last; and where paths have been lost."""
+    if (lost := np.isnan(values)).any():
+        lost = np.logical_or.accumulate(lost)
+        last = values[np.maximum((~lost).sum(axis=0) - 1, 0), np.arange(values.shape[1])]
+        values = np.where(lost, np.nan_to_num(last), values)
+    return values.clip(-_LARGEST, _LARGEST), lost
+
+
+def _needed(values: Floats, span: tuple[float, float] = (-math.inf, math.inf)) -> int:
+    """How many steps it takes to follow paths that look like this in `FEWEST_STEPS`."""
+    mean, sd = values.mean(axis=1), values.std(axis=1)
+    finer = [_finer_for_peaks(clearance, sd) for clearance in (span[0] - mean, mean - span[1])]
+    return math.ceil(min(MOST_STEPS, FEWEST_STEPS * max(_coarseness(values) / _AIM, *finer)))
+
+
+def _finer_for_peaks(clearance: Floats, sd: Floats) -> float:
+    """How many times as many steps it takes to see the top of each peak of the mean that nears a bound.
+
+    A swing that all the paths share, such as a rhythm's, is no part of their spread.
+    """
+    if not np.isfinite(clearance).all():
+        return 1.0
+    before, least, after, sd = clearance[:-2], clearance[1:-1], clearance[2:], sd[1:-1]
+    bends = before + after - 2 * least
+    near = (least < np.minimum(before, after)) & (least - bends < 4 * sd) & (least > -4 * sd)
+    # A parabola's top is at most an eighth of its second difference beyond the nearest step.
+    return math.sqrt((bends / 8 / (_MISSED * sd + 1e-150))[near].max(initial=1.0))
 
 
 def _roughness(values: Floats) -> Floats:
