@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from tracker.config.model import EventConfig
+from tracker.errors import Invalid
 from tracker.estimators.capabilities import Capability, Sample
 from tracker.estimators.particle.core import CloudFilter
 from tracker.estimators.particle.model import Cloud
@@ -123,6 +124,9 @@ class StateSpaceParticles(CloudFilter):
 
     def passage_bytes(self, event: EventConfig) -> int:
         return self._passages.work_bytes(event, 0) + 32 * self.config.particles
+
+    def warnings(self) -> Iterable[Invalid]:
+        return self._passages.warnings()
 
     def sample(self, steps: Iterable[Step], random: np.random.Generator) -> Iterator[Sample]:
         return self._gaussians.sample(steps, random)
