@@ -88,9 +88,22 @@ class Tuning(ABC, Generic[Prepared]):
         """One whose log-likelihood adds that of forecasts so many seconds ahead, if the family has it."""
         return None
 
+    def reading_labels(self, sds: Mapping[str, float]) -> "Tuning[Any] | None":
+        """One with a sensor for each of these variables, named by `label_input`, if the family can add them."""
+        return None
+
+    def quicker(self) -> "Tuning[Prepared] | None":
+        """A cruder approximation, for the part of a search that is far from the top."""
+        return None
+
     def alternative(self) -> "Tuning[Any] | None":
         """Another approximation of the same model, which is used if it explains the readings better."""
         return None
+
+
+def label_input(variable: str) -> str:
+    """The name of the sensor that stands for a variable's labels."""
+    return f"label of {variable}"
 
 
 def written(settings: Mapping[str, Any], values: Mapping[Place, object]) -> dict[str, Any]:

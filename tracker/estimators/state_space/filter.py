@@ -58,6 +58,7 @@ class StateSpace(Estimator[Floats]):
 
     Config = StateSpaceConfig
     temporal = True
+    fitter = StateSpaceParticles.fitter
     renewable = frozenset({"sensors", "controls", "gaussians", "variables"})
     config: StateSpaceConfig
 

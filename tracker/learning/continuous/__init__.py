@@ -26,3 +26,10 @@ def fit_particle_model(table: DataTable, request: Request) -> Fitted:
     from tracker.estimators.particle.tuning import particle_tuning
 
     return fit_continuous(table, request, particle_tuning, lambda: design_vitals(read_series(table, request)))
+
+
+def fit_state_space_model(table: DataTable, request: Request) -> Fitted:
+    """It needs a design, since only the user knows the equations."""
+    from tracker.estimators.state_space.tuning import StateSpaceTuning
+
+    return fit_continuous(table, request, StateSpaceTuning)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy.special import chdtri
 
 from tracker.estimators.protocol import connected
 from tracker.learning.continuous.objective import Objective
@@ -91,6 +92,15 @@ def settle(objective: Objective, found: Found, free: Mask, iterations: int) -> t
         ends = [climb(objective, start, iterations, free & ~held, anchored=weak) for start in starts]
         x = max(ends, key=lambda end: end.score).x
     return Found(x, objective.total(x), found.information, found.converged), notes
+
+
+def farthest_allowed(objective: Objective, x: Floats, stride: Floats) -> Floats:
+    """As far along a stride from the top as the data allow, at 95%."""
+    least = objective.total(x) - chdtri(max(np.count_nonzero(stride), 1), 0.05) / 2
+    share = float(objective.total(x + stride) > least)
+    for halving in range(1, 0 if share else 7):
+        share += 0.5**halving * (objective.total(x + (share + 0.5**halving) * stride) > least)
+    return x + share * stride
 
 
 def _edge(allowed: Callable[[Floats], bool], x: Floats, axis: Floats) -> Floats | None:

@@ -7,14 +7,15 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
+from scipy.special import chdtri
 
 from tracker.errors import TrackerError
 from tracker.estimators.protocol import Step, Variable
 from tracker.estimators.tuning import Place, Tuning
 from tracker.learning.continuous import residuals
-from tracker.learning.continuous.certainty import loose, settle
+from tracker.learning.continuous.certainty import farthest_allowed, loose, settle
 from tracker.learning.continuous.objective import Emphasis, Objective
-from tracker.learning.continuous.runs import EntityRun, at_most, habits
+from tracker.learning.continuous.runs import EntityRun, at_most, habits, label_noise
 from tracker.learning.continuous.search import Found, climb, explore, maximise, slide
 from tracker.learning.continuous.space import Space, as_written, free_tunables
 from tracker.numerics.types import Floats, Mask
@@ -23,7 +24,7 @@ _EXPLORED = 0.02
 """The share of the affordable steps on which starts are compared, though that is at least `_FEWEST_STEPS`."""
 _FEWEST_STEPS = 300
 _FEWEST_THINNED = 60
-_RESTARTS = 12
+_RESTARTS = 8
 _GATE = 5.0
 
 
@@ -68,20 +69,42 @@ class Procedure:
             if each.is_sd
         }
         self.space = Space(free, floors)
+        amounts = [name for name in (runs[0].labels if runs else ()) if not variables[name].states]
+        self._label_sds = {name: sd for name in amounts if (sd := label_noise(runs, name))}
         self._all: Mask = np.ones(len(free), bool)
 
-    def objective(
-        self, runs: Sequence[EntityRun], restarts: Sequence[EntityRun] = (), emphasis: Emphasis | None = None
+    def objective(self, runs: Sequence[EntityRun], tuning: Tuning[Any] | None = None) -> Objective:
+        """The likelihood of the readings and the labels together, under this or another approximation.
+
+        Where it can, the filter reads the labels. It then knows the state, however wrong the numbers are.
+        """
+        tuning = tuning or self.tuning
+        if self._label_sds and (told := tuning.reading_labels(self._label_sds)):
+            tuning, runs = told, [run.with_labels_read(self._label_sds) for run in runs]
+        return self._as_run(runs, tuning=tuning)
+
+    def _as_run(
+        self,
+        runs: Sequence[EntityRun],
+        restarts: Sequence[EntityRun] = (),
+        emphasis: Emphasis | None = None,
+        tuning: Tuning[Any] | None = None,
     ) -> Objective:
-        ahead = self.tuning.looking_ahead(self._horizon) if self._horizon else None
-        tuning = ahead or self.tuning
-        return Objective(tuning, self.space, runs, self._variables, restarts, emphasis, plain=not ahead)
+        """Judges the filter as it will run, with no labels to read."""
+        tuning = tuning or self.tuning
+        ahead = tuning.looking_ahead(self._horizon) if self._horizon else None
+        return Objective(ahead or tuning, self.space, runs, self._variables, restarts, emphasis, plain=not ahead)
 
     def start(self, runs: Sequence[EntityRun]) -> Floats:
         """A good place to search from. It also settles which approximation of the model is used."""
         zero, whole = np.zeros(self.space.size), self._checked(runs)
-        few = at_most(runs, max(_FEWEST_STEPS, int(_EXPLORED * self.tuning.most_steps)))
+        quick = self.tuning.quicker()
+        few = at_most(runs, max(_FEWEST_STEPS, int(_EXPLORED * (quick or self.tuning).most_steps)))
         self._progress("Comparing places to start from")
+        if quick:
+            part, crude = self.objective(few, quick), self.objective(runs, quick)
+            slid = slide(crude, zero, self.space.noises)
+            return max(explore(part, zero), slid, key=whole.total)
         x = explore(part := self.objective(few), zero)
         if other := self.tuning.alternative():
             usable = whole.total(x) > -math.inf
@@ -108,9 +131,12 @@ class Procedure:
         if objective.total(x) == -math.inf:
             objective.traces(x)
             raise TrackerError("the model gives these readings no likelihood; start it from other numbers")
+        if quick := self.tuning.quicker():
+            crude = self.objective(runs, quick)
+            x = max(x, maximise(crude, x, self._iterations, progress=self._progress).x, key=objective.total)
         best = maximise(objective, x, self._iterations, progress=self._progress)
         if any(not np.isnan(own).all() for run in runs for own in run.labels.values()):
-            found, notes = self._calibrate(objective, best)
+            found, notes = self._calibrate(runs, objective, best)
         elif mend and not self._horizon:
             found, notes = self._decorrelate(objective, best, thin)
         else:
@@ -127,7 +153,7 @@ class Procedure:
         plain = Objective(self.tuning, self.space, runs, self._variables)
         total = sum(float(trace.log_likelihood.sum()) + trace.log_slope for trace in plain.traces(found.x))
         numbers = self.space.numbers(found.x)
-        return Solution(best.x, numbers, written, total, objective.readings, best.converged, notes)
+        return Solution(best.x, numbers, written, total, plain.readings, best.converged, notes)
 
     def _correlated(self, objective: Objective, x: Floats, *limits: float) -> list[str]:
         traces = objective.traces(x)
@@ -191,24 +217,37 @@ class Procedure:
             grown[noises].any() or not grown[process].any()
         ):
             return None
-        found, notes = settle(sparse, found, self._all, self._iterations)
+        # Few readings say little of the other numbers, which keep their values unless those object.
+        free, notes = self._all, list[str]()
+        if (others := ~space.noises).any():
+            whole, said = settle(objective, full, others, self._iterations)
+            kept = climb(sparse, np.where(others, whole.x, found.x), self._iterations, space.noises)
+            if found.score - kept.score < chdtri(others.sum(), 0.01) / 2:
+                found, free, notes = kept, space.noises, said
+        found, more = settle(sparse, found, free, self._iterations)
+        notes += more
+        # A process noise that is too small gives false certainty, so it falls no further than it must.
+        x = farthest_allowed(sparse, found.x, (space.noises & ~noises) * np.maximum(full.x - found.x, 0.0))
+        traces = objective.traces(x + noises * math.log(every) / 2)
+        errors = [residuals.standardised(traces, self.tuning.sensors.index(name)) for name in sensors]
+        factor = math.sqrt(np.mean([residuals.memory(own, 4 * every) for own in errors]))
         note = (
             f"The errors of {_listed(sensors)} are correlated in time, so the fit used one reading in "
-            f"{every}, and made their noise {math.sqrt(every):.2g} times as large. That keeps the beliefs' "
+            f"{every}, and made their noise {factor:.2g} times as large. That keeps the beliefs' "
             "intervals honest, though forecasts of single readings are then too wide."
         )
-        return replace(found, x=found.x + noises * math.log(every) / 2), [note, *notes]
+        return replace(found, x=x + noises * math.log(factor)), [note, *notes]
 
-    def _calibrate(self, objective: Objective, joint: Found) -> tuple[Found, list[str]]:
+    def _calibrate(self, runs: Sequence[EntityRun], objective: Objective, joint: Found) -> tuple[Found, list[str]]:
         """Where beliefs do not fit the labels, sets the noises by those alone (Abbeel et al. 2005)."""
         found, notes = settle(objective, joint, self._all, self._iterations)
         if not self.space.noises.any():
             return found, notes
-        runs, restarts = objective.runs, self._restarts(objective, found.x)
+        restarts = self._restarts(runs, found.x)
         count = sum(int((~np.isnan(own)).sum()) for run in (*runs, *restarts) for own in run.labels.values())
         # The readings only decide what the labels say nothing about.
         emphasis = Emphasis(min(1.0, 0.02 * count / objective.readings), 1.0, _GATE)
-        strict = self.objective(runs, restarts, emphasis)
+        strict = self._as_run(runs, restarts, emphasis)
         self._progress("Setting the noises by the labels")
         x = found.x
         for noises in (self.space.sensor_noises, self.space.noises):
@@ -221,19 +260,19 @@ class Procedure:
         if gain / memory < 1 + self.space.noises.sum() / 2:
             return found, notes
         # Neighbouring labels err together, so they pin the noises down less than their number suggests.
-        tempered = self.objective(runs, restarts, Emphasis(emphasis.readings / memory, 1 / memory, _GATE))
+        tempered = self._as_run(runs, restarts, Emphasis(emphasis.readings / memory, 1 / memory, _GATE))
         tuned = replace(tuned, information=tuned.information / memory)
         others = ~self.space.noises
         notes = settle(objective, joint, others, self._iterations)[1] if others.any() else []
         found, more = settle(tempered, tuned, self.space.noises, self._iterations)
         return found, ["The noises are set so that the beliefs cover the labels.", *notes, *more]
 
-    def _restarts(self, objective: Objective, x: Floats) -> list[EntityRun]:
+    def _restarts(self, runs: Sequence[EntityRun], x: Floats) -> list[EntityRun]:
         """Stretches to filter afresh from the prior, since a few runs show few ways of starting.
 
         One begins only where the prior allows for the state.
         """
-        runs, names = objective.runs, [name for name, each in self._variables.items() if not each.states]
+        names = [name for name, each in self._variables.items() if not each.states]
         prepared = [self.tuning.prepare(steps) for steps in ([Step()], *(run.steps for run in runs))]
         prior, *traces = self.tuning.trace(self.space.numbers(x), prepared, names)
         each, found = _RESTARTS // len(runs), []

@@ -42,6 +42,7 @@ def correlated(series: Sequence[Floats], factor: float = 1.5, errors: float = 3.
     return any(abs(math.log(r)) > max(math.log(factor), errors * e) for r, e in variance_ratios(series))
 
 
-def memory(series: Sequence[Floats]) -> float:
-    """How many neighbouring errors are worth one that is independent."""
-    return max([1.0, *(ratio for ratio, error in variance_ratios(series) if math.log(ratio) > 2 * error)])
+def memory(series: Sequence[Floats], longest: int = 2**62) -> float:
+    """How many neighbouring errors are worth one that is independent, by sums of up to the `longest`."""
+    ratios = variance_ratios(series)[: int(math.log2(longest))]
+    return max([1.0, *(ratio for ratio, error in ratios if math.log(ratio) > 2 * error)])

@@ -13,7 +13,7 @@ from tracker.errors import TrackerError
 from tracker.estimators.derived import WithDerived
 from tracker.estimators.protocol import Estimator, Step
 from tracker.estimators.stepper import steps_of
-from tracker.estimators.tuning import Tuning, sample_table
+from tracker.estimators.tuning import Tuning, label_input, sample_table
 from tracker.learning.labelled import in_order, parse_column, require_times, state_positions
 from tracker.models.axes import LINE, Axis
 from tracker.models.observations import ABSURD_JUMP
@@ -44,6 +44,23 @@ class EntityRun:
         return EntityRun(
             steps, self.rows[start:stop], {name: own[start:stop] for name, own in self.labels.items()}
         )
+
+    def with_labels_read(self, variables: Collection[str]) -> "EntityRun":
+        """With these variables' labels as readings, each in a step of its own before the sensors' readings."""
+        steps, sources, last = [], [], []
+        for index, step in enumerate(self.steps):
+            rest = step
+            for name in variables:
+                if not math.isnan(label := self.labels[name].item(index)):
+                    steps.append(replace(rest, fresh=[(label_input(name), label)]))
+                    rest = replace(rest, elapsed=0.0, during=step.after)
+            steps.append(rest)
+            sources += [index] * (len(steps) - len(sources))
+            last.append(len(steps) - 1)
+        labels = {name: np.full(len(steps), np.nan) for name in self.labels if name not in variables}
+        for name, own in labels.items():
+            own[last] = self.labels[name]
+        return EntityRun(steps, self.rows[sources], labels)
 
     def thinned(self, sensors: Collection[str], every: int) -> "EntityRun":
         """With only one reading in `every` from each of these sensors."""
@@ -150,6 +167,16 @@ def _run(
     if isinstance(model, WithDerived):
         steps = list(model.inner_steps(model.start(), steps))
     return EntityRun(steps, np.repeat(sources, sizes), labels)
+
+
+def label_noise(runs: Sequence[EntityRun], variable: str) -> float:
+    """About how far a continuous variable's labels err, by their roughness. It is 0 if they never vary."""
+    series = [own[~np.isnan(own)] for own in (run.labels[variable] for run in runs)]
+    labels, bends = np.concatenate(series), np.concatenate([np.diff(own, 2) for own in series])
+    spread = float(labels.std()) if len(labels) else 0.0
+    # Sparse labels are rough because the truth moves between them.
+    rough = float(np.median(np.abs(bends))) / (0.6745 * math.sqrt(6)) if len(bends) else spread
+    return min(max(rough, 0.001 * spread), 0.03 * spread)
 
 
 def at_most(runs: Sequence[EntityRun], steps: int) -> list[EntityRun]:

@@ -58,6 +58,7 @@ def climb(
         stride, enough = np.zeros(len(x)), max(1e-4, 2e-6 * terms.weights.sum())
         if objective.tuning.rough:
             enough = 0.1
+        enough = max(enough, 0.01 * (len(moving) - 5))  # Chance alone gains 0.5 for each number.
         if along @ (along / sizes) < enough / 100:
             return Found(x, score, information, True)
         reach = _LONGEST_STRIDE
@@ -76,6 +77,13 @@ def climb(
         # The curvature is overstated far from the top and under heavy tails, so it may pay to go on.
         while np.abs(best[1] - x).max() <= _LONGEST_STRIDE and (far := at(2 * best[1] - x))[0] > best[0]:
             best = far
+        # Damping for the sake of one awkward number holds back the others, so the keenest also moves alone.
+        left = gradient - curvature @ (best[1] - x)[moving] - pull * best[1][moving]
+        steps = np.clip(left / (np.diag(curvature) + pull), -1.0, 1.0)
+        if (left * steps).max() > best[0] - score:
+            keenest = np.argmax(left * steps)
+            alone = at(best[1] + steps[keenest] * (np.arange(len(x)) == moving[keenest]))
+            best = max(best, alone, key=lambda trial: trial[0])
         gain, (score, x, terms), damping = best[0] - score, best, max(damping / 10, 1e-6)
         progress(f"pass {iteration}: {score / terms.weights.sum() if terms else score:.5f} a row")
         if gain < enough:
