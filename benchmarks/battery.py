@@ -55,7 +55,9 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             cycles["DST"].write_csv(table := Path(folder, "dst.csv"))
             command = ["fit", table, "--from", ROOT / "scenarios/battery/start.yaml", "--label", "soc"]
-            subprocess.run([sys.executable, "-m", "tracker", *command, "-o", options.config, "--force"], check=True)
+            subprocess.run(
+                [sys.executable, "-m", "tracker", *command, "-o", options.config, "--force"], check=True
+            )
     print(f"{'Cycle':6} {'Joined at':>9} {'RMSE':>7} {'90% coverage':>13}")
     for name in NAMES[1:]:
         for charge in (1.0, 0.75, 0.5, 0.25):

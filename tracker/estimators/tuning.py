@@ -89,7 +89,7 @@ class Tuning(ABC, Generic[Prepared]):
         return None
 
     def reading_labels(self, sds: Mapping[str, float]) -> "Tuning[Any] | None":
-        """One with a sensor for each of these variables, named by `label_input`, if the family can add them."""
+        """One with a sensor for each of these variables, named by `label_input`, if the family has it."""
         return None
 
     def quicker(self) -> "Tuning[Prepared] | None":

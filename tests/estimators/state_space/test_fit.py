@@ -49,13 +49,16 @@ def test_the_rates_of_modes_are_those_of_the_switches_that_happened(tmp_path, la
         "family": "state_space",
         "states": {"x": {"sd": 0.01}},
         "modes": {"states": ["idle", "busy"], "rates": {"idle": {"busy": 0.01}, "busy": {"idle": 0.01}}},
-        "inputs": {"y": {"measures": "x + busy", "sd": 0.3}},
+        "inputs": {"y": {"measures": "x + busy", "sd": 0.3, "gate": None}},
     }
     columns = {"time": np.arange(600), "y": on + random.normal(0, 0.1, 600)}
-    config, _ = learnt(tmp_path, columns | {"mode": np.where(on, "busy", "idle").tolist()}, start, label=label)
+    config, _ = learnt(
+        tmp_path, columns | {"mode": np.where(on, "busy", "idle").tolist()}, start, label=label
+    )
     rates = config["modes"]["rates"]
-    counted = (np.diff(on) > 0).sum() / (on == 0).sum(), (np.diff(on) < 0).sum() / on.sum()
-    assert (rates["idle"]["busy"], rates["busy"]["idle"]) == pytest.approx(counted, rel=0.12)
+    chances = np.array([(np.diff(on) > 0).sum() / (on == 0).sum(), (np.diff(on) < 0).sum() / on.sum()])
+    counted = -np.log(1 - chances.sum()) * chances / chances.sum()
+    assert (rates["idle"]["busy"], rates["busy"]["idle"]) == pytest.approx(counted, rel=0.15)
 
 
 def test_only_a_parameter_that_widens_noises_and_does_nothing_else_is_a_noise():

@@ -12,6 +12,7 @@ from tracker.config.model import EventConfig
 from tracker.errors import Invalid
 from tracker.estimators import health
 from tracker.estimators.capabilities import Sample
+from tracker.estimators.fitting import Fitter
 from tracker.estimators.lazy import in_order
 from tracker.estimators.protocol import Beliefs, Estimator, Gauge, Input, Prediction, Step, Variable
 from tracker.estimators.sampling import sample_continuous
@@ -58,7 +59,7 @@ class StateSpace(Estimator[Floats]):
 
     Config = StateSpaceConfig
     temporal = True
-    fitter = StateSpaceParticles.fitter
+    fitter = Fitter("tracker.learning.continuous:fit_state_space_model", ("start", "label", "fixed"))
     renewable = frozenset({"sensors", "controls", "gaussians", "variables"})
     config: StateSpaceConfig
 

@@ -11,7 +11,6 @@ import numpy as np
 from tracker.config.model import EventConfig
 from tracker.errors import Invalid
 from tracker.estimators.capabilities import Capability, Sample
-from tracker.estimators.fitting import Fitter
 from tracker.estimators.particle.core import CloudFilter
 from tracker.estimators.particle.model import Cloud
 from tracker.estimators.particle.points import CALM, PointParticles
@@ -95,7 +94,6 @@ class StateSpaceParticles(CloudFilter):
     `draw` gives points from one of that filter's states.
     """
 
-    fitter = Fitter("tracker.learning.continuous:fit_state_space_model", ("start", "label", "fixed"))
     renewable = frozenset({"variables"})
     config: StateSpaceConfig
     model: _EquationPoints

@@ -17,14 +17,25 @@ from tracker.estimators.tuning import FilterTrace, Place, Tunable, Tuning, label
 from tracker.models.expressions.parser import spelling
 from tracker.numerics.types import Floats
 
-_KEYS = {"family", "method", "gaussians", "per", "parameters", "curves", "states", "modes", "variables", "inputs"}
+_KEYS = {
+    "family",
+    "method",
+    "gaussians",
+    "per",
+    "parameters",
+    "curves",
+    "states",
+    "modes",
+    "variables",
+    "inputs",
+}
 
 
 _DOF = 10.0
 
 
 class StateSpaceTuning(Tuning[Floats]):
-    """Parameters, curves' values, modes' rates, and noises that are plain numbers are free. The prior is kept.
+    """Parameters, curves' values, modes' rates and noises that are plain numbers are free, but no prior.
 
     A model for particles is fitted as a sum of Gaussians, whose likelihood has slopes.
     """
@@ -105,9 +116,10 @@ class StateSpaceTuning(Tuning[Floats]):
         for table in entities:
             found = forward(model.machine, model.start(), table, bool(variables))
             beliefs = {
-                name: found.moments[:, places[name]].T if name in places else found.modes.T for name in variables
+                name: found.moments[:, places[name]].T if name in places else found.modes.T
+                for name in variables
             }
-            traces.append(FilterTrace(found.log_likelihood, *found.errors.T, beliefs))
+            traces.append(FilterTrace(found.log_likelihood, found.errors.T[0], found.errors.T[1], beliefs))
         return traces
 
 
@@ -116,11 +128,12 @@ def _uses(expression: object, name: str) -> bool:
 
 
 def _spreads(equations: Equations) -> Floats:
-    """Every noise, at points of the prior in each mode, with the controls at their defaults and away from them."""
+    """Every noise, at points of the prior in each mode, with the controls at their defaults and at 1."""
     states = np.array([(state.mean, state.sd) for state in equations.config.states.values()])
     points = states[:, :1] + states[:, 1:] * np.random.default_rng(0).standard_normal((equations.size, 16))
     points = np.vstack([points, np.arange(16) % max(len(equations.modes), 1)])
-    formulas, trials = (*equations.rates, *equations.sensors.values()), ({}, dict.fromkeys(equations.controls, 1.0))
+    formulas = (*equations.rates, *equations.sensors.values())
+    trials: list[dict[str, float]] = [{}, dict.fromkeys(equations.controls, 1.0)]
     return np.abs([equations.evaluate(each.spread, points, given) for each in formulas for given in trials])
 
 
@@ -141,9 +154,12 @@ def _rates(config: StateSpaceConfig) -> Iterator[Tunable]:
 
 
 def _points(name: str, curve: CurveConfig) -> Iterator[Tunable]:
-    """A curve that starts out rising or falling throughout stays so, and thus keeps one argument to a value."""
+    """A curve that rises or falls throughout stays so, and thus keeps one argument to each value."""
     rises = np.diff(curve.values)
-    monotone, unit = (rises > 0).all() or (rises < 0).all(), float(np.ptp(curve.values)) or abs(curve.values[0])
+    monotone, unit = (
+        (rises > 0).all() or (rises < 0).all(),
+        float(np.ptp(curve.values)) or abs(curve.values[0]),
+    )
     for index, value in enumerate(curve.values):
         follows = ("curves", name, "is", index - 1) if monotone and index else None
         yield Tunable(("curves", name, "is", index), value, unit=unit or 1.0, follows=follows)

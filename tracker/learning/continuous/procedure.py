@@ -16,7 +16,7 @@ from tracker.learning.continuous import residuals
 from tracker.learning.continuous.certainty import farthest_allowed, loose, settle
 from tracker.learning.continuous.objective import Emphasis, Objective
 from tracker.learning.continuous.runs import EntityRun, at_most, habits, label_noise
-from tracker.learning.continuous.search import Found, climb, explore, maximise, slide
+from tracker.learning.continuous.search import Found, climb, explore, maximise, slide, with_given_signs
 from tracker.learning.continuous.space import Space, as_written, free_tunables
 from tracker.numerics.types import Floats, Mask
 
@@ -93,7 +93,9 @@ class Procedure:
         """Judges the filter as it will run, with no labels to read."""
         tuning = tuning or self.tuning
         ahead = tuning.looking_ahead(self._horizon) if self._horizon else None
-        return Objective(ahead or tuning, self.space, runs, self._variables, restarts, emphasis, plain=not ahead)
+        return Objective(
+            ahead or tuning, self.space, runs, self._variables, restarts, emphasis, plain=not ahead
+        )
 
     def start(self, runs: Sequence[EntityRun]) -> Floats:
         """A good place to search from. It also settles which approximation of the model is used."""
@@ -128,13 +130,15 @@ class Procedure:
     ) -> Solution:
         """`thin` lets slow errors be taken for the sensors'. That needs a design to say what is signal."""
         objective, x = self._checked(runs), np.zeros(self.space.size) if x is None else x
+        # What suited some of the rows may be absurd for the rest.
+        x = max(x, np.zeros(self.space.size), key=objective.total)
         if objective.total(x) == -math.inf:
             objective.traces(x)
             raise TrackerError("the model gives these readings no likelihood; start it from other numbers")
         if quick := self.tuning.quicker():
             crude = self.objective(runs, quick)
             x = max(x, maximise(crude, x, self._iterations, progress=self._progress).x, key=objective.total)
-        best = maximise(objective, x, self._iterations, progress=self._progress)
+        best = maximise(objective, with_given_signs(objective, x), self._iterations, progress=self._progress)
         if any(not np.isnan(own).all() for run in runs for own in run.labels.values()):
             found, notes = self._calibrate(runs, objective, best)
         elif mend and not self._horizon:
@@ -159,8 +163,9 @@ class Procedure:
         traces = objective.traces(x)
         return [
             name
-            for index, name in enumerate(self.tuning.sensors)
-            if residuals.correlated(residuals.standardised(traces, index), *limits)
+            for index, name in enumerate(objective.tuning.sensors)
+            if name in self.tuning.sensors
+            and residuals.correlated(residuals.standardised(traces, index), *limits)
         ]
 
     def _noises_of(self, sensors: Collection[str]) -> Mask:
@@ -227,7 +232,9 @@ class Procedure:
         found, more = settle(sparse, found, free, self._iterations)
         notes += more
         # A process noise that is too small gives false certainty, so it falls no further than it must.
-        x = farthest_allowed(sparse, found.x, (space.noises & ~noises) * np.maximum(full.x - found.x, 0.0))
+        x = farthest_allowed(
+            sparse, found.x, np.where(space.noises & ~noises, np.maximum(full.x - found.x, 0), 0.0)
+        )
         traces = objective.traces(x + noises * math.log(every) / 2)
         errors = [residuals.standardised(traces, self.tuning.sensors.index(name)) for name in sensors]
         factor = math.sqrt(np.mean([residuals.memory(own, 4 * every) for own in errors]))
@@ -238,10 +245,23 @@ class Procedure:
         )
         return replace(found, x=x + noises * math.log(factor)), [note, *notes]
 
-    def _calibrate(self, runs: Sequence[EntityRun], objective: Objective, joint: Found) -> tuple[Found, list[str]]:
+    def _calibrate(
+        self, runs: Sequence[EntityRun], objective: Objective, joint: Found
+    ) -> tuple[Found, list[str]]:
         """Where beliefs do not fit the labels, sets the noises by those alone (Abbeel et al. 2005)."""
-        found, notes = settle(objective, joint, self._all, self._iterations)
-        if not self.space.noises.any():
+        free, others, said = self._all, ~self.space.noises, []
+        told = len(objective.tuning.sensors) > len(self.tuning.sensors)
+        if told and others.any() and not others.all() and (sensors := self._correlated(objective, joint.x)):
+            # Likelihood has tuned the noises to the quickest errors, and so let the slow ones go unmended.
+            x = max(np.where(others, joint.x, 0.0), np.zeros(self.space.size), key=objective.total)
+            joint, free = maximise(objective, x, self._iterations, others, self._progress), others
+            said = [
+                f"The errors of {_listed(sensors)} are correlated in time, so the other numbers were fitted "
+                "with your noises. Those change only if the labels call for it."
+            ]
+        found, notes = settle(objective, joint, free, self._iterations)
+        notes = [*said, *notes]
+        if others.all():
             return found, notes
         restarts = self._restarts(runs, found.x)
         count = sum(int((~np.isnan(own)).sum()) for run in (*runs, *restarts) for own in run.labels.values())
@@ -249,9 +269,12 @@ class Procedure:
         emphasis = Emphasis(min(1.0, 0.02 * count / objective.readings), 1.0, _GATE)
         strict = self._as_run(runs, restarts, emphasis)
         self._progress("Setting the noises by the labels")
-        x = found.x
-        for noises in (self.space.sensor_noises, self.space.noises):
-            x = slide(strict, x, noises)
+        # Slow errors may be put down to the sensors or to the process, and each way has a top of its own.
+        sensors, noises = self.space.sensor_noises, self.space.noises
+        starts = [
+            slide(strict, slide(strict, found.x, first), noises) for first in (sensors, noises & ~sensors)
+        ]
+        x = max(starts, key=strict.total)
         tuned = maximise(strict, x, self._iterations, self.space.noises, self._progress)
         before, after = (strict.of_labels(strict.traces(x)).values() for x in (found.x, tuned.x))
         gain = sum(terms.total for terms in after) - sum(terms.total for terms in before)
@@ -262,10 +285,9 @@ class Procedure:
         # Neighbouring labels err together, so they pin the noises down less than their number suggests.
         tempered = self._as_run(runs, restarts, Emphasis(emphasis.readings / memory, 1 / memory, _GATE))
         tuned = replace(tuned, information=tuned.information / memory)
-        others = ~self.space.noises
         notes = settle(objective, joint, others, self._iterations)[1] if others.any() else []
         found, more = settle(tempered, tuned, self.space.noises, self._iterations)
-        return found, ["The noises are set so that the beliefs cover the labels.", *notes, *more]
+        return found, [*said, "The noises are set so that the beliefs cover the labels.", *notes, *more]
 
     def _restarts(self, runs: Sequence[EntityRun], x: Floats) -> list[EntityRun]:
         """Stretches to filter afresh from the prior, since a few runs show few ways of starting.

@@ -46,8 +46,9 @@ class EntityRun:
         )
 
     def with_labels_read(self, variables: Collection[str]) -> "EntityRun":
-        """With these variables' labels as readings, each in a step of its own before the sensors' readings."""
-        steps, sources, last = [], [], []
+        """With these variables' labels as readings, each in a step of its own before the sensors'."""
+        steps, last = [], []
+        sources: list[int] = []
         for index, step in enumerate(self.steps):
             rest = step
             for name in variables:

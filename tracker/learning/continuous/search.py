@@ -13,6 +13,8 @@ DECADE = math.log(10)
 PRIOR = 0.004
 """The precision of a normal prior around the start. It only settles what the data leave wholly open."""
 _LONGEST_STRIDE = 2.0
+_CHANCE = 5.0
+"""A difference in log-likelihood that an approximate filter may make by itself."""
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,16 @@ def escape(objective: Objective, x: Floats, free: Mask) -> Floats:
             mirrored = objective.space.mirrored(x, index)
             if objective.total(mirrored) > objective.total(x) + 1:
                 x = mirrored
+    return x
+
+
+def with_given_signs(objective: Objective, x: Floats) -> Floats:
+    """Restores each sign that does no better reversed, as a speed's does not when the heading is unknown."""
+    space = objective.space
+    for index in np.flatnonzero(space.signed & (space.values(x) * space.start < 0)).tolist():
+        mirrored = space.mirrored(x, index)
+        if not space.tunables[index].unit and objective.total(mirrored) > objective.total(x) - _CHANCE:
+            x = mirrored
     return x
 
 
