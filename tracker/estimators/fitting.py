@@ -174,7 +174,7 @@ def _moved(value: Any, folder: Path) -> Any:
 
 
 def _styled(value: Any) -> Any:
-    """The same data, marked so that each innermost list or mapping takes one line."""
+    """The same data, marked so that each innermost list or mapping takes one line, bar long text."""
     styled: CommentedMap | CommentedSeq
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
@@ -191,6 +191,9 @@ def _styled(value: Any) -> Any:
         return json.loads(value) if is_plain and json.dumps(json.loads(value)) == value else str(value)
     else:
         return value
-    if not any(isinstance(item, dict | list) for item in items):
+    has_expression = isinstance(value, dict) and any(
+        isinstance(item, str) and len(item) > 36 for item in items
+    )
+    if not (has_expression or any(isinstance(item, dict | list) for item in items)):
         styled.fa.set_flow_style()
     return styled
