@@ -165,7 +165,7 @@ def _tell_apart(m: Machine, parts: Floats, parents: Floats, shares: Floats, heir
     parts[:, LOG_WEIGHT] += scores - np.logaddexp.reduceat(scores, firsts)[heir]
     parts[:, MEAN : MEAN + n] += (gaps + colour @ shift)[..., 0]
     wide = np.concatenate([colour @ narrowed, colour * np.sqrt((variances - 1).clip(0)).mT], axis=2)
-    parts[:, MEAN + n :] = np.linalg.qr(wide.mT, "r").mT.reshape(len(parts), -1)
+    parts[:, MEAN + n :] = np.asarray(np.linalg.qr(wide.mT, "r")).mT.reshape(len(parts), -1)
 
 
 @in_place()
