@@ -236,19 +236,19 @@ def test_recalibration_is_in_the_published_rows_and_not_in_hindsight(tabulate, r
 
 
 @pytest.mark.parametrize("smooth", [False, True])
-def test_a_table_is_sorted_only_if_its_order_would_lose_readings(tabulate, tmp_path, smooth):
+def test_a_table_is_sorted_if_its_times_go_back_unless_a_clock_was_wrong(tmp_path, smooth):
     def from_table(messages):
         pl.DataFrame([each["payload"] for each in messages]).write_csv(tmp_path / "in.csv")
         tabulation = Tabulation(configured(m=HMM), smooth=smooth)
         tabulation.write(tmp_path / "in.csv", tmp_path / "out.csv")
         return pl.read_csv(tmp_path / "out.csv").drop("entity"), "".join(tabulation.notes)
 
-    ordered, jumbled = noisy(range(0, 600, 10)), noisy([0, 2, 1, 3])
-    table, notes = from_table(ordered[::-1])
-    assert table.equals(tabulate(HMM, ordered, smooth=smooth).drop("entity"))
-    assert "sorted by time, since 27 came too late" in notes and "table.entity" in notes
-    table, notes = from_table(jumbled)
-    assert table.equals(tabulate(HMM, jumbled, smooth=smooth).drop("entity")) and not notes
+    ordered, again = noisy(range(0, 600, 10)), [sensed(ts, x=2.0) for ts in (0, 10, 20)]
+    for messages in (ordered[::-1], ordered[5::-1], noisy([0, 2, 1, 3]), ordered[:3] + again):
+        table, notes = from_table(messages)
+        in_order, no_notes = from_table(sorted(messages, key=lambda it: it["payload"]["ts"]))
+        assert table.equals(in_order) and not no_notes
+        assert "sorted by time" in notes and "table.entity" in notes
     rebooted = ordered + [
         {"payload": each["payload"] | {"ts": 10 * i + 10}} for i, each in enumerate(ordered)
     ]
@@ -284,6 +284,34 @@ def test_equations_with_a_control_are_smoothed_from_a_reset_as_the_joint_gaussia
     gain = covariance @ np.linalg.inv(covariance + np.eye(5))
     assert table["x.mean"].to_list() == pytest.approx([8.1, *(mean + gain @ (read - mean))], abs=3 * error)
     assert table["x.sd"][1:].to_numpy() == pytest.approx(np.diag(gain) ** 0.5, abs=error)
+
+
+@pytest.mark.parametrize(("method", "error"), [("auto", 0.03), ("particle", 0.05)])
+def test_in_hindsight_what_sits_at_a_bound_counts_as_beyond_it(tabulate, method, error):
+    tank = {
+        "family": "state_space",
+        "method": method,
+        "states": {"x": {"mean": 0.2, "sd": 1, "min": 0}},
+        "inputs": {"x": {"sd": 1000}},
+        "events": {"empty": {"variable": "x", "below": 0}},
+    }
+    messages = [sensed(0, x=0), sensed(0.001, x=0.1)]
+    chances = tabulate(tank, messages, smooth=True)["events.empty"].to_list()
+    assert chances == pytest.approx([tabulate(tank, messages)["events.empty"][-1]] * 2, abs=error)
+
+
+@pytest.mark.parametrize("derived", [{}, {"x": {"latest": "raw"}}])
+def test_an_event_between_two_members_of_an_ensemble_is_unlikely_in_hindsight(tabulate, derived):
+    def member(mean):
+        still = {"type": "level", "mean": mean, "sd": 1, "wander": 0, "per": 1}
+        return LEVEL | {"components": {"x": still}, "inputs": {"x": {"sd": 100}}}
+
+    events = {"mid": {"variable": "x", "above": -3, "below": 3}, "high": {"variable": "x", "above": 10}}
+    settings = {"family": "ensemble", "members": {"a": member(-10), "b": member(10)}, "events": events}
+    messages = [sensed(ts, **{"raw" if derived else "x": x}) for ts, x in enumerate([1, -1])]
+    table = tabulate(settings | {"derived": derived}, messages, smooth=True)
+    assert table["events.mid"].max() < 1e-9
+    assert table["events.high"].to_list() == pytest.approx([0.25] * 2, abs=0.01)
 
 
 def test_an_event_on_a_log_scale_has_its_chance_in_hindsight(tabulate):

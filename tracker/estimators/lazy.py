@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar, overload
 
 from tracker.base.packing import pack, unpack, unpacker
-from tracker.estimators.protocol import Beliefs, Step
+from tracker.estimators.protocol import Step
 
 Item = TypeVar("Item")
 
@@ -81,8 +81,8 @@ class PackedSteps(Mapped[Step]):
         self._packed.append(pack_step(step))
 
 
-def in_order(backwards: Iterable[Beliefs]) -> Sequence[Beliefs]:
-    """The beliefs that a backward pass gives, packed as they come, from the first to the last."""
+def in_order(backwards: Iterable[Item]) -> Sequence[Item]:
+    """What a backward pass gives, packed as it comes, from the first to the last."""
     packed = _Packed(map(pack, backwards))
     return Mapped(lambda place: unpack(packed[place]), range(len(packed))[::-1])
 

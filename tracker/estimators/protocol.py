@@ -44,6 +44,12 @@ _Name = TypeVar("_Name")
 Beliefs = dict[str, dict[str, Any]]
 """Variable → `{"probs": {state: p}}`, or `{"mean": …, "sd": …, "quantiles": {level: …}}`."""
 
+Span = tuple[str, float, float]
+"""A continuous variable, and a low and a high bound for it."""
+
+Smoothed = tuple[Beliefs, Sequence[float]]
+"""Beliefs in hindsight, and the probabilities of some spans."""
+
 Conversions = Mapping[str, tuple[float, float] | None]
 """Input → the factor and then the offset that put its stored values in new units, or None to forget them."""
 
@@ -340,6 +346,21 @@ class Estimator(ABC, Generic[State]):
         fit in memory if the answer is one of the sequences in `lazy`.
         """
         raise Unsupported(self.config.family, "smooth")
+
+    def smooth_between(
+        self, steps: Sequence[Step], start: State, spans: Sequence[Span]
+    ) -> Iterator[Smoothed]:
+        """`smooth`, with each step's `probability` of each span.
+
+        This works them out from the quantiles. A family that knows its tails better overrides it.
+        """
+
+        def chance(beliefs: Beliefs, variable: str, *bounds: float) -> float:
+            axis = self.variables[variable].axis
+            low, high = (bound if math.isinf(bound) else float(axis.point(bound)) for bound in bounds)
+            return share_between(axis.to_points(beliefs[variable]), low, high)
+
+        return ((each, [chance(each, *span) for span in spans]) for each in self.smooth(steps, start))
 
     def sample(self, steps: Iterable[Step], random: np.random.Generator) -> Iterator[Sample]:
         """`sample`: one entity drawn from the prior, and its truth and readings at the end of each step.

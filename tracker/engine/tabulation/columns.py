@@ -2,13 +2,12 @@
 
 import math
 from array import array
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tracker.base.conditions import Range
-from tracker.config.model import EventConfig
 from tracker.estimators import Estimator
-from tracker.estimators.protocol import QUANTILES, share_between
+from tracker.estimators.protocol import QUANTILES, Beliefs, Span
 
 _PRESENT = {"variable", "states", *Range.model_fields}
 """The settings of an event that is about one variable, now."""
@@ -24,6 +23,10 @@ class BeliefColumns:
             for name, event in estimator.config.events.items()
             if not hindsight or event.model_dump(exclude_defaults=True).keys() <= _PRESENT
         }
+        self.spans: list[Span] = [
+            (event.variable, *event.interval) for event in self._events.values() if not event.states
+        ]
+        """Those of the events about a continuous variable."""
         self._timed = [name for name, event in self._events.items() if event.time_until]
         levels = [f"q{round(100 * float(level)):02}" for level in QUANTILES]
         continuous = ("mean", "sd", *levels)
@@ -34,8 +37,8 @@ class BeliefColumns:
         self.names += [f"time_until.{name}.{level}" for name in self._timed for level in levels]
 
     def read(self, summary: Mapping[str, Any]) -> bytes:
-        """A row as doubles, with NaN for an empty cell. Events that are not given follow from the beliefs."""
-        beliefs, events = summary["beliefs"], summary.get("events")
+        """A row as doubles, with NaN for an empty cell."""
+        beliefs = summary["beliefs"]
         numbers: list[float] = []
         for name, variable in self._variables.items():
             belief = beliefs[name]
@@ -43,16 +46,16 @@ class BeliefColumns:
                 numbers += map(belief["probs"].__getitem__, states)
             else:
                 numbers += (belief["mean"], belief["sd"], *map(belief["quantiles"].__getitem__, QUANTILES))
-        for name, event in self._events.items():
-            numbers.append(events[name] if events else self._chance(event, beliefs[event.variable]))
+        numbers += (summary["events"][name] for name in self._events)
         for name in self._timed:
             times = map(summary["time_until"][name]["quantiles"].__getitem__, QUANTILES)
             numbers += (math.nan if seconds is None else seconds for seconds in times)
         return array("d", numbers).tobytes()
 
-    def _chance(self, event: EventConfig, belief: dict[str, Any]) -> float:
-        if event.states:
-            return min(1.0, math.fsum(belief["probs"][name] for name in set(event.states)))
-        axis = self._variables[event.variable].axis
-        low, high = (bound if math.isinf(bound) else float(axis.point(bound)) for bound in event.interval)
-        return share_between(axis.to_points(belief), low, high)
+    def read_smoothed(self, beliefs: Beliefs, chances: Sequence[float]) -> bytes:
+        """`read`, given the probabilities of `spans`."""
+        events, of_spans = {}, iter(chances)
+        for name, event in self._events.items():
+            shares = [beliefs[event.variable]["probs"][state] for state in set(event.states)]
+            events[name] = min(1.0, math.fsum(shares) if shares else next(of_spans))
+        return self.read({"beliefs": beliefs, "events": events})

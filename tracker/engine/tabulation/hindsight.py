@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from tracker.base.packing import unpack
@@ -10,15 +11,15 @@ from tracker.engine.tabulation.trails import Trail, TrailRow
 from tracker.errors import Conflict
 from tracker.estimators import Estimator, Step
 from tracker.estimators.lazy import PackedSteps, unpack_step
-from tracker.estimators.protocol import Beliefs, Value
+from tracker.estimators.protocol import Beliefs, Smoothed, Span, Value
 
 PROBABILITY_SHIFT, MEAN_SHIFT, SPREAD_RATIO = 0.1, 1.0, 2.0
 """A belief rests on some readings if it moves so much without them. A mean's shift is in its own sds."""
 
 
 def smooth_rows(
-    estimator: Estimator[Any], trail: Trail, rows: Callable[[], Iterable[TrailRow]]
-) -> Iterator[tuple[TrailRow, Beliefs]]:
+    estimator: Estimator[Any], trail: Trail, rows: Callable[[], Iterable[TrailRow]], spans: Sequence[Span]
+) -> Iterator[tuple[TrailRow, Smoothed]]:
     """Each of the trail's rows, which may have become suspect, and its belief. `rows` reads them anew."""
     steps, ends = PackedSteps(), array("q")
     waiting, last_doubted, suspects = trail.pins[::-1], 0, tuple[str, ...]()
@@ -31,24 +32,24 @@ def smooth_rows(
         if row.suspects:
             last_doubted, suspects = place, row.suspects
     start = estimator.start(trail.key - 1, trail.started_from)
-
-    def smooth(steps: Sequence[Step]) -> Callable[[int], Beliefs]:
-        smoothed = estimator.smooth(steps, start)
-        return lambda end: smoothed[end - 1] if end else estimator.summarise(start)["beliefs"]
-
-    belief_after, without_suspects = smooth(steps), None
+    found: Smoothed
+    without_suspects: Sequence[Beliefs] = ()
     if not last_doubted or (trusted := PackedSteps(_trusted(estimator, steps, ends, rows()))) == steps:
         last_doubted = 0
     else:
         with suppress(Conflict):
-            without_suspects = smooth(trusted)
+            without_suspects = estimator.smooth(trusted, start)
+    smoothed, done = estimator.smooth_between(steps, start, spans), 0
     for place, (row, end) in enumerate(zip(rows(), ends, strict=True)):
-        beliefs = belief_after(end)
+        if not end:  # The model could take no step at all.
+            found = estimator.summarise(start)["beliefs"], [estimator.probability(start, *it) for it in spans]
+        elif end > done:
+            found, done = next(islice(smoothed, end - done - 1, None)), end
         # From the last suspect on, hindsight adds nothing that the filter had not judged.
-        doubtful = place < last_doubted and not row.suspects
-        if doubtful and (not without_suspects or _differ(estimator, beliefs, without_suspects(end))):
+        doubtful = end and place < last_doubted and not row.suspects
+        if doubtful and (not without_suspects or _differ(estimator, found[0], without_suspects[end - 1])):
             row.suspects = suspects
-        yield row, beliefs
+        yield row, found
 
 
 def _trusted(

@@ -70,9 +70,10 @@ class Tabulation:
         with create_table(out) as append, self._spool.opened(out.resolve().parent):
             rejection, reclocked = self._replay(path, on_bad_line, by_time=False)
             # A table's order is seldom that of arrival. But where a clock was wrong, it is all there is.
-            if (late := self.engine.rejections["too_late"]) and not reclocked and not is_recording(path):
+            late = self.engine.rejections["too_late"] or any(it.disordered for it in self._recorders.values())
+            if late and not reclocked and not is_recording(path):
                 rejection, _ = self._replay(path, on_bad_line, by_time=True)
-                self.notes.append(self._sorting_note(late))
+                self.notes.append(self._sorting_note())
             for frame in chain(*map(self._frames, self._columns)):
                 append(frame)
                 count += frame.height
@@ -110,8 +111,8 @@ class Tabulation:
         self.engine.require_no_failure()
         return rejection, reclocked
 
-    def _sorting_note(self, late: int) -> str:
-        note = f"note: the rows were sorted by time, since {late:,} came too late in the file's order"
+    def _sorting_note(self) -> str:
+        note = "note: the rows were sorted by time, since the file's order goes back"
         if all(recorder.trails.keys() <= {SOLE_ENTITY} for recorder in self._recorders.values()):
             note += "; if they are about several entities, name that column in the model's `table.entity`"
         return note
@@ -150,8 +151,8 @@ class Tabulation:
     def _smoothed(self, model: str, trail: Trail) -> Iterator[TrailRow]:
         estimator, columns = self._config.models[model], self._columns[model]
         try:
-            for row, beliefs in smooth_rows(estimator, trail, partial(trail.read, self._spool)):
-                yield replace(row, content=columns.read({"beliefs": beliefs}))
+            for row, found in smooth_rows(estimator, trail, partial(trail.read, self._spool), columns.spans):
+                yield replace(row, content=columns.read_smoothed(*found))
         except (TrackerError, Conflict) as error:
             raise TrackerError(f"{model} cannot smooth {trail.name}: {error}") from None
 

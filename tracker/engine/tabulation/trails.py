@@ -137,6 +137,8 @@ class TrailRecorder:
         """By entity, in the order that they began."""
         self.recalibrated = False
         """Whether any posterior was corrected."""
+        self.disordered = False
+        """Whether any reading came after a newer one of its entity."""
 
     def stepped(self, timeline: Timeline, observed: Sequence[Observation], faulty: bool) -> None:
         trail, before, ts = self._trail(timeline), timeline.previous, timeline.estimate.ts
@@ -146,6 +148,7 @@ class TrailRecorder:
         if (row := trail.rewound.pop(ts, None)) is None:
             row = trail.unpublished[ts] = TrailRow(ts)
         trail.rows.append(row)
+        self.disordered |= bool(trail.rewound)
         if ts in trail.unpublished:
             trail.undescribed, row.conflict = (row, timeline.estimate), faulty
         if self._smoothing:

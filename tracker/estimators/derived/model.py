@@ -22,6 +22,8 @@ from tracker.estimators.protocol import (
     Gauge,
     Input,
     Prediction,
+    Smoothed,
+    Span,
     Step,
     Value,
     digest,
@@ -166,6 +168,11 @@ class WithDerived(Wrapper):
 
     def smooth(self, steps: Sequence[Step], start: State | None = None) -> Sequence[Beliefs]:
         return super().smooth(PackedSteps(self.inner_steps(start or self.start(), steps)), start)
+
+    def smooth_between(
+        self, steps: Sequence[Step], start: State, spans: Sequence[Span]
+    ) -> Iterator[Smoothed]:
+        return self.inner.smooth_between(PackedSteps(self.inner_steps(start, steps)), start[0], spans)
 
     def summarise(self, state: State) -> dict[str, Any]:
         return self.inner.summarise(state[0])

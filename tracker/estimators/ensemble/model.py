@@ -1,7 +1,7 @@
 """Several models of one entity, averaged by how well each has lately predicted its readings."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import itemgetter
@@ -16,7 +16,7 @@ from tracker.errors import Conflict, Invalid
 from tracker.estimators.capabilities import Capability
 from tracker.estimators.fitting import Fitter
 from tracker.estimators.lazy import Mapped
-from tracker.estimators.protocol import QUANTILES, Beliefs, Estimator, Gauge, Input, Step
+from tracker.estimators.protocol import QUANTILES, Beliefs, Estimator, Gauge, Input, Smoothed, Span, Step
 from tracker.estimators.registry import build_estimator
 from tracker.estimators.wrapper import State, Wrapper
 from tracker.models.axes import Axis
@@ -110,8 +110,25 @@ class Ensemble(Wrapper):
 
     def smooth(self, steps: Sequence[Step], start: State | None = None) -> Sequence[Beliefs]:
         """Mixes the members' smoothed beliefs. Later readings weigh them, and fade, as earlier ones do."""
+        start = start or self.start()
+        weights, taken = self._hindsight(steps, start)
+        each = zip(self.members, taken, start[1:], strict=True)
+        smoothed = [member.smooth(own, first) for member, own, first in each]
+        return Mapped(self._mixed_by, weights, *smoothed)
+
+    def smooth_between(
+        self, steps: Sequence[Step], start: State, spans: Sequence[Span]
+    ) -> Iterator[Smoothed]:
+        weights, taken = self._hindsight(steps, start)
+        each = zip(self.members, taken, start[1:], strict=True)
+        smoothed = [member.smooth_between(own, first, spans) for member, own, first in each]
+        for shares, parts in zip(weights, zip(*smoothed, strict=True), strict=True):
+            beliefs, chances = zip(*parts, strict=True)
+            yield self._mixed_by(shares, *beliefs), (shares @ np.array(chances)).tolist()
+
+    def _hindsight(self, steps: Sequence[Step], state: State) -> tuple[Floats, list[Sequence[Step]]]:
+        """The weights (steps, members) given all readings, and the steps as each member took them."""
         self.require("smooth")
-        state = start = start or self.start()
         scores, logs = np.empty((2, len(steps), len(self.members)))
         for row, step in enumerate(steps):
             states, scores[row] = self._step_members(state, step)
@@ -121,15 +138,13 @@ class Ensemble(Wrapper):
         for row in reversed(range(len(steps))):
             logs[row] = _normalised((logs[row] + later).tolist())[0]
             later = self._faded(_reweighed(later, scores[row].tolist())[0], steps[row])
-        smoothed = []
-        for member, own, refused in zip(self.members, start[1:], np.isneginf(scores).T, strict=True):
-            taken = Mapped(lambda step, out: _without_evidence(step) if out else step, steps, refused)
-            smoothed.append(member.smooth(taken, own))
+        return np.exp(logs), [
+            Mapped(lambda step, out: _without_evidence(step) if out else step, steps, refused)
+            for refused in np.isneginf(scores).T
+        ]
 
-        def mixed(weights: Floats, *beliefs: Beliefs) -> Beliefs:
-            return self._mixed(list(zip(weights.tolist(), beliefs, strict=True)))
-
-        return Mapped(mixed, np.exp(logs), *smoothed)
+    def _mixed_by(self, weights: Floats, *beliefs: Beliefs) -> Beliefs:
+        return self._mixed(list(zip(weights.tolist(), beliefs, strict=True)))
 
     def _mixed(self, parts: list[tuple[float, Beliefs]]) -> Beliefs:
         return {

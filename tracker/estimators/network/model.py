@@ -18,7 +18,17 @@ from tracker.estimators.network.inputs import (
     complete_inputs,
     refuse_absurd,
 )
-from tracker.estimators.protocol import Beliefs, Conversions, Estimator, Prediction, Step, Value, Variable
+from tracker.estimators.protocol import (
+    Beliefs,
+    Conversions,
+    Estimator,
+    Prediction,
+    Smoothed,
+    Span,
+    Step,
+    Value,
+    Variable,
+)
 from tracker.estimators.static import stretches
 from tracker.models.soft_evidence import SoftEvidenceParser
 from tracker.networks import ImpossibleEvidence, Marginals
@@ -124,10 +134,14 @@ class NetworkEstimator(Estimator[State]):
 
     def smooth(self, steps: Sequence[Step], start: State | None = None) -> list[Beliefs]:
         """Later findings count, up to the first change among those in force."""
-        smoothed: list[Beliefs] = []
+        return [beliefs for beliefs, _ in self.smooth_between(steps, start or self.start(), ())]
+
+    def smooth_between(
+        self, steps: Sequence[Step], start: State, spans: Sequence[Span]
+    ) -> Iterator[Smoothed]:
         for length, state, _ in stretches(self, steps, start):
-            smoothed += [self.summarise(state)["beliefs"]] * length
-        return smoothed
+            chances = [self.probability(state, *span) for span in spans]
+            yield from [(self.summarise(state)["beliefs"], chances)] * length
 
     def probability(self, state: State, variable: str, low: float, high: float) -> float:
         """From the mixture itself, unless the variable is observed or sampled."""

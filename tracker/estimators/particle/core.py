@@ -14,7 +14,7 @@ from tracker.estimators.particle.model import Cloud, Model
 from tracker.estimators.particle.noise import branch
 from tracker.estimators.particle.smoother import smooth
 from tracker.estimators.particle.weights import normalise, parents_of, weights_of
-from tracker.estimators.protocol import Beliefs, Estimator, Gauge, Step
+from tracker.estimators.protocol import Beliefs, Estimator, Gauge, Smoothed, Span, Step
 from tracker.models.passage.curve import Passage
 from tracker.numerics.parallel import most_threads
 from tracker.numerics.types import Floats
@@ -64,8 +64,15 @@ class CloudFilter(Estimator[Cloud]):
         return self.model.summarise(state)
 
     def smooth(self, steps: Sequence[Step], start: Cloud | None = None) -> Sequence[Beliefs]:
-        start = start or self.start()
-        return in_order(smooth(self.model, lambda cloud, step: self.step(cloud, step)[0], start, steps))
+        return in_order(beliefs for beliefs, _ in self._backwards(steps, start or self.start(), ()))
+
+    def smooth_between(
+        self, steps: Sequence[Step], start: Cloud, spans: Sequence[Span]
+    ) -> Iterator[Smoothed]:
+        return iter(in_order(self._backwards(steps, start, spans)))
+
+    def _backwards(self, steps: Sequence[Step], start: Cloud, spans: Sequence[Span]) -> Iterator[Smoothed]:
+        return smooth(self.model, lambda cloud, step: self.step(cloud, step)[0], start, steps, spans)
 
     def probability(self, state: Cloud, variable: str, low: float, high: float) -> float:
         return self.model.probability(state, variable, low, high)

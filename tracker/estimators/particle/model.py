@@ -160,12 +160,16 @@ class Model(ABC):
         self.annotate(cloud, summary)
         return summary
 
+    def read(self, points: Floats, name: str, controls: Controls) -> Floats:
+        """(n,): a variable's value at each of some `points`."""
+        readouts = self.continuous.variables if self.continuous else {}
+        return readouts[name](points, controls) if readouts else points[list(self.variables).index(name)]
+
     def beliefs(self, points: Floats, log_weights: Singles, controls: Controls) -> Beliefs:
         """What some weighted `points` say of each variable."""
-        readouts = self.continuous.variables if self.continuous else {}
         weights, beliefs, numeric = weights_of(log_weights), Beliefs(), {}
-        for row, (name, variable) in enumerate(self.variables.items()):
-            values = readouts[name](points, controls) if readouts else points[row]
+        for name, variable in self.variables.items():
+            values = self.read(points, name, controls)
             if variable.states:
                 probs = np.bincount(values.astype(np.intp), weights, len(variable.states)).clip(max=1.0)
                 beliefs[name] = {"probs": dict(zip(variable.states, probs.tolist(), strict=True))}

@@ -22,10 +22,10 @@ from tracker.estimators.particle.cells import (
     product,
     unwrapped,
 )
-from tracker.estimators.particle.model import Cloud, Model
+from tracker.estimators.particle.model import Cloud, Model, weight_between
 from tracker.estimators.particle.noise import branch
 from tracker.estimators.particle.weights import parents_of, weights_of
-from tracker.estimators.protocol import Beliefs, Step
+from tracker.estimators.protocol import Smoothed, Span, Step
 from tracker.models.continuous import wrapped
 from tracker.numerics.types import Floats, Indices, Mask
 
@@ -41,8 +41,10 @@ ATOM = 30.0
 Advance = Callable[[Cloud, Step], Cloud]
 
 
-def smooth(model: Model, advance: Advance, start: Cloud, steps: Sequence[Step]) -> Iterator[Beliefs]:
-    """The beliefs after each step given all of them, from the last back. `advance` is the filter."""
+def smooth(
+    model: Model, advance: Advance, start: Cloud, steps: Sequence[Step], spans: Sequence[Span]
+) -> Iterator[Smoothed]:
+    """What is believed after each step given all of them, from the last back. `advance` is the filter."""
     room = max(KEPT_BYTES // len(pack(start)), 4)
     for place, filtered in _backwards(advance, start, steps, range(len(steps)), room):
         random = np.random.default_rng(branch(steps[place].key, -1))
@@ -50,7 +52,7 @@ def smooth(model: Model, advance: Advance, start: Cloud, steps: Sequence[Step]) 
         points, weights = model.points(cloud), weights_of(cloud["log_weights"])
         if place == len(steps) - 1:
             later = points.take(random.permutation(parents_of(weights, len(weights), random)), axis=1)
-            yield model.summarise(filtered)["beliefs"]
+            yield model.summarise(filtered)["beliefs"], [model.probability(filtered, *span) for span in spans]
             continue
         moved = model.onward(cloud, steps[place + 1], int(random.integers(2**63)))
         earlier = points.take(random.permutation(parents_of(weights, later.shape[1], random)), axis=1)
@@ -62,7 +64,9 @@ def smooth(model: Model, advance: Advance, start: Cloud, steps: Sequence[Step]) 
                 earlier[rows] = _step_back(*pairs, weights, angles, later[rows], earlier[rows], random)
         later = model.confine(cloud, earlier)
         even = np.full(later.shape[1], -math.log(later.shape[1]), np.float32)
-        yield model.beliefs(later, even, steps[place].after)
+        controls = steps[place].after
+        chances = [weight_between(model.read(later, name, controls), even, *ends) for name, *ends in spans]
+        yield model.beliefs(later, even, controls), chances
 
 
 def _backwards(

@@ -14,7 +14,17 @@ from tracker.estimators import health
 from tracker.estimators.capabilities import Sample
 from tracker.estimators.fitting import Fitter
 from tracker.estimators.lazy import in_order
-from tracker.estimators.protocol import Beliefs, Estimator, Gauge, Input, Prediction, Step, Variable
+from tracker.estimators.protocol import (
+    Beliefs,
+    Estimator,
+    Gauge,
+    Input,
+    Prediction,
+    Smoothed,
+    Span,
+    Step,
+    Variable,
+)
 from tracker.estimators.sampling import sample_continuous
 from tracker.estimators.state_space.beliefs import Summariser
 from tracker.estimators.state_space.config import StateSpaceConfig
@@ -164,9 +174,19 @@ class StateSpace(Estimator[Floats]):
         )
 
     def smooth(self, steps: Sequence[Step], start: Floats | None = None) -> Sequence[Beliefs]:
+        return in_order(beliefs for beliefs, _ in self._backwards(steps, start, ()))
+
+    def smooth_between(
+        self, steps: Sequence[Step], start: Floats, spans: Sequence[Span]
+    ) -> Iterator[Smoothed]:
+        return iter(in_order(self._backwards(steps, start, spans)))
+
+    def _backwards(
+        self, steps: Sequence[Step], start: Floats | None, spans: Sequence[Span]
+    ) -> Iterator[Smoothed]:
         start = self._prior if start is None else start
-        states = smoothed(self.equations, self.machine, self._with_passengers, start, steps)
-        return in_order(map(self._summariser.beliefs, states))
+        for state in smoothed(self.equations, self.machine, self._with_passengers, start, steps):
+            yield self._summariser.beliefs(state), [self.probability(state, *span) for span in spans]
 
     @cached_property
     def _with_passengers(self) -> Machine:

@@ -14,7 +14,7 @@ from tracker.estimators.capabilities import Capability, Sample
 from tracker.estimators.particle.core import CloudFilter
 from tracker.estimators.particle.model import Cloud
 from tracker.estimators.particle.points import CALM, PointParticles
-from tracker.estimators.protocol import Beliefs, Estimator, Gauge, Step
+from tracker.estimators.protocol import Beliefs, Estimator, Gauge, Smoothed, Span, Step
 from tracker.estimators.state_space.config import StateSpaceConfig
 from tracker.estimators.state_space.equations import Equations
 from tracker.estimators.state_space.inputs import UNKNOWN
@@ -106,12 +106,20 @@ class StateSpaceParticles(CloudFilter):
         self.fitter = gaussians.fitter  # type: ignore[misc]
 
     def probability(self, state: Cloud, variable: str, low: float, high: float) -> float:
+        return super().probability(state, *self._with_bounds(variable, low, high))
+
+    def smooth_between(
+        self, steps: Sequence[Step], start: Cloud, spans: Sequence[Span]
+    ) -> Iterator[Smoothed]:
+        return super().smooth_between(steps, start, [self._with_bounds(*span) for span in spans])
+
+    def _with_bounds(self, variable: str, low: float, high: float) -> Span:
         """What sits at a bound counts as beyond it, so that an empty tank is `below: 0`."""
         if (row := self._equations.state_of(self._equations.variables[variable].value)) >= 0:
             least, most = list(self.config.states.values())[row].bounds
             low = math.nextafter(low, -math.inf) if low == most else low
             high = math.nextafter(high, math.inf) if high == least else high
-        return super().probability(state, variable, low, high)
+        return variable, low, high
 
     def first_passage(self, state: Cloud, event: EventConfig, steps: Sequence[Step]) -> Passage:
         if event.states:
