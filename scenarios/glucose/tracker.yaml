@@ -13,6 +13,3 @@ models:
     alarms:
       # benchmarks/glucose_alarm.py scores these levels.
       low_soon: {of: monitor_low, raise: 0.6, clear: 0.15, urgent: 0.9}
-limits:
-  # The alarm is judged at each reading of a list. This leaves room for an upload of 20,000.
-  work_bytes: 16000000000

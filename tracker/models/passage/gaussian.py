@@ -49,8 +49,8 @@ def gaussian_passage(
 
 
 def gaussian_bytes(steps: int) -> int:
-    """Roughly what `gaussian_passage` works through."""
-    return _paths(steps) * steps * (32 + steps // 4)
+    """Roughly what `gaussian_passage` costs, in bytes of a step's work. Its paths stay in the cache."""
+    return 8192 + _paths(steps) * steps * (2 + steps // 16)
 
 
 def _paths(steps: int) -> int:

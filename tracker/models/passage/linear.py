@@ -95,7 +95,7 @@ class LinearPassage:
             halvings = int((self._errors > _TOLERATED).sum())
             longest = format_duration(float(f"{self._horizon * MOST_STEPS / 2**halvings:.1g}"))
             raise Invalid(TOO_FAST.format(f"{longest} or less"))
-        return gaussian_bytes(self.steps)
+        return gaussian_bytes(self.steps) * (3 if self._timed else 1)
 
 
 class LinearPassages:
