@@ -178,3 +178,16 @@ async def test_a_large_fleet_keeps_the_focus_as_it_reorders_and_says_when_it_is_
             await tab.emulate_media(color_scheme="dark")
             await expect(tab.locator("body")).not_to_have_css("background-color", light)
         await expect(tab.get_by_role("status")).to_contain_text("The tracker is not answering.")
+
+
+async def test_a_north_wind_is_drawn_as_one_line_among_its_readings(chromium):
+    wind = {"type": "level", "angle": "degrees", "sd": 180, "wander": 5, "per": 60}
+    engine = engine_of(air={"family": "kalman", "components": {"wind": wind}, "inputs": {"wind": {"sd": 2}}})
+    for minutes, value in enumerate([350, 355, 5, 10, 2, 352, 358], -7):
+        engine.read("air", "roof", {"wind": value}, time.time() + 60 * minutes)
+    async with served(Held([engine])) as url, browsing(chromium) as tab:
+        await tab.goto(url + "#/fleet")
+        await tab.get_by_role("link", name="roof").click()
+        line = tab.locator(".belief-chart path.line:not(.forecast)")
+        await expect(line).to_have_attribute("d", re.compile(r"^M[^M]+$"))
+        await expect(tab.locator(".belief-chart")).not_to_contain_text("off the scale")

@@ -52,14 +52,21 @@ function prediction(data, name, beliefs, now) {
   return since.length || ahead.length ? [...since, [data.ts ?? 0, now], ...ahead] : [];
 }
 
+/** Angles are drawn within half a turn of the present estimate, so that 359° lies beside 1°. */
+const turnsFrom = (centre, value, turn) => (turn ? turn * Math.round((value - centre) / turn) : 0);
+
 const timeOf = (ts) => ts != null && h("small.muted", `at ${moment(ts)} `);
 
 export function beliefChart(data, position, frame) {
   const variable = data.variables[position];
   const { name, states, turn } = variable;
   const [beliefs, now] = [data.past.beliefs[position], data.now[name]];
-  const runs = history(data, beliefs, now, (a, b) => turn > 0 && Math.abs(a[0] - b[0]) > turn / 2);
-  const series = { runs, future: prediction(data, name, beliefs, now), now, at: beliefs[frame.index] ?? now };
+  const turned = (belief) =>
+    turn && belief ? belief.map((value) => value - turnsFrom(now[0], belief[0], turn)) : belief;
+  const jumps = (a, b) => turn > 0 && Math.abs(a[0] - b[0]) > turn / 2;
+  const runs = history(data, beliefs.map(turned), now, jumps);
+  const future = prediction(data, name, beliefs, now).map(([ts, belief]) => [ts, turned(belief)]);
+  const series = { runs, future, now, at: beliefs[frame.index] ?? now };
   const kind = states.length ? chances : quantity;
   const { title, reading, chart, keys, words } = kind(variable, series, frame, data);
   return h(
@@ -114,12 +121,10 @@ function chances({ name, states, state, alarm_levels }, { runs, future, now, at 
 function quantity({ name, bounds, turn }, { runs, future, now, at }, frame, data) {
   const sensors = data.inputs.filter((input) => input.measures === name);
   const [least, most] = extent([...runs.flat(), ...future].flatMap(([, belief]) => belief));
-  // A reading of 359° belongs beside a belief of 1°.
-  const placed = (value) => (turn ? value - turn * Math.round((value - (least + most) / 2) / turn) : value);
   const readings = sensors
     .flatMap((input) => input.readings)
     .filter(([, value]) => Number.isFinite(value))
-    .map(([ts, value]) => [ts, placed(value)]);
+    .map(([ts, value]) => [ts, value - turnsFrom(now[0], value, turn)]);
   // A wild reading must not flatten the belief, so it is drawn at the edge.
   const beyond = readings.map(([, value]) => value).filter((value) => value < least || value > most);
   const near = beyond.filter((value) => Math.abs(value - (least + most) / 2) < most - least);
