@@ -22,7 +22,7 @@ def model(mean=0.0, sd=1.0, noise=0.1, sensor=(), **axis):
 
 
 def vane(turn=360, angle="degrees", **sensor):
-    part = {"type": "level", "sd": turn / 2, "wander": turn / 40, "per": 60, "angle": angle}
+    part = {"type": "level", "sd": turn / 7, "wander": turn / 40, "per": 60, "angle": angle}
     return {"family": "kalman", "components": {"x": part}, "inputs": {"x": {"sd": turn / 60, **sensor}}}
 
 
@@ -206,3 +206,43 @@ BOTH = model(log=True)["components"] | {"y": vane()["components"]["x"]}
 def test_mistakes_are_named(settings, words):
     with pytest.raises(ValueError, match=words):
         build_estimator(settings)
+
+
+def rotor(**settings):
+    part = {"type": "trend", "angle": "degrees", "sd": 5, "slope_sd": 10, "slope_wander": 0.01, "per": 1}
+    return build_estimator(vane() | {"components": {"x": part | settings}, "inputs": {"x": {"sd": 1}}})
+
+
+def test_an_angle_that_may_have_gone_round_says_nothing_of_its_slope():
+    times = np.array([0.0, 300, 600, *range(601, 610)])
+    readings = {"x": 12 * times % 360}
+    track = filter_sequence(rotor(), times, readings)
+    assert np.all(np.sqrt(track.state_covariances[:3, 1, 1]) > 9)
+    assert (track.state_means[-1, 1], track.mean["x"][-1]) == approx((12, readings["x"][-1]), abs=0.1)
+    between = smooth(rotor(), [0, 150, 300], {"x": [0, None, 0]})
+    assert between.sd["x"][1] > 100
+
+
+def test_a_slope_that_starts_too_vague_is_learnt_in_the_end():
+    times = np.arange(400.0)
+    track = filter_sequence(rotor(slope_sd=500), times, {"x": 12 * times % 360})
+    assert track.state_means[-1, 1] == approx(12, abs=0.1)
+
+
+def test_a_reverting_angle_that_has_gone_round_returns_the_short_way():
+    wind = build_estimator(model(270, 40, 3, angle="degrees"))
+    readings = (270 + np.clip(10.0 * np.arange(-60, 90), 0, 360)) % 360
+    state = wind.start()
+    for value in readings:
+        state = wind.step(state, Step(60.0, [("x", value)]))[0]
+    assert wind.summarise(wind.step(state, Step(400.0))[0])["beliefs"]["x"]["mean"] == approx(270)
+    for method in (filter_sequence, smooth):
+        track = method(wind, 60.0 * np.arange(150), {"x": readings})
+        assert np.abs(DEGREES.near(track.mean["x"] - readings, 0)).max() < 2
+        assert track.state_means[-1] == approx([270])
+
+
+def test_a_mean_that_is_edited_across_north_moves_the_short_way():
+    old, new = (build_estimator(model(mean, 20, angle="degrees")) for mean in (359, 1))
+    state = new.rebase(old.step(old.start(), Step(0.0, [("x", 0.0)]))[0], old.origin(), None)
+    assert new.summarise(new.step(state, Step(400.0))[0])["beliefs"]["x"]["mean"] == approx(0.5, abs=0.1)

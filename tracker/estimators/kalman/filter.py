@@ -99,14 +99,26 @@ class KalmanFilter(Estimator[Floats]):
         direction = system.root @ (weights @ system.root)
         if weights @ direction <= 0:
             direction = weights
-        parse = self.parsers[name]
+        parse, farthest = self.parsers[name], math.inf
+        if parse.axis.turn and (turning := self._turning(weights)):
+            direction = np.sum([system.shift(each) * (weights @ system.shift(each)) for each in turning], 0)
+            farthest = math.inf if self.config.components[turning[0]].per else parse.axis.turn / 2
         learns = (
             (volatility.memory, volatility.strength) if volatility and volatility.input == name else (0, 0)
         )
         settings = [weights @ system.means, sensor.sd**2, sensor.gate or math.inf, *parse.limits]
         return np.concatenate(
-            [settings, learns, [parse.axis.turn], weights, direction / (weights @ direction)]
+            [settings, learns, [parse.axis.turn, farthest], weights, direction / (weights @ direction)]
         )
+
+    def _turning(self, weights: Floats) -> list[str]:
+        """The components that take an angle's whole turns: its trends, or its levels, or else its widest."""
+        parts = self.config.components
+        own = [name for name in parts if weights @ self.system.shift(name)]
+        for kind in ("trend", "level"):
+            if found := [name for name in own if parts[name].type == kind]:
+                return found
+        return [max(own, key=lambda name: parts[name].sd)] if own else []
 
     def _scale(self, name: str) -> Scale:
         system, sensor, noise = self.system, self.sensors[self.order[name]], self.config.inputs[name].sd
@@ -310,6 +322,10 @@ class KalmanFilter(Estimator[Floats]):
         system, n = self.system, self.system.size
         state, moved = self._grown(state, system.means - np.array(json.loads(stored["means"]), float))
         root = state[n : n + n * n].reshape(n, n)
+        for name, part in self.config.components.items():
+            if part.axis.turn:
+                own = moved[system.names.index(name)]
+                moved = moved + (part.axis.near(own, 0.0) - own) * system.shift(name)
         state[:n] -= moved
         for name, part in self.config.components.items():
             if moved[i := system.names.index(name)] and beliefs is None and not (part.per or part.follows):

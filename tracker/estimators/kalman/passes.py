@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from tracker.estimators.kalman import steps
-from tracker.estimators.kalman.steps import ABOVE, BELOW, GATE, OFFSET, TURN, WEIGHTS
+from tracker.estimators.kalman.steps import ABOVE, BELOW, FARTHEST, GATE, OFFSET, TURN, WEIGHTS
 from tracker.models.conditioning import shortest
 from tracker.numerics.kernels import in_place, kernel
 from tracker.numerics.roots import eliminate, triangulate
@@ -109,7 +109,10 @@ def _coast(
             sensor, gain, value = sensors[index], gains[index], values[index, t]
             if not gain[n] and math.isnan(value):
                 continue
-            z = shortest(value - sensor[OFFSET] - dot(sensor, WEIGHTS, mean, 0, n), sensor[TURN]) * gain[n]
+            departure = dot(sensor, WEIGHTS, mean, 0, n)
+            if abs(departure) > sensor[FARTHEST]:
+                return t
+            z = shortest(value - sensor[OFFSET] - departure, sensor[TURN]) * gain[n]
             if not (gain[n] and abs(z) <= sensor[GATE] and sensor[BELOW] <= value <= sensor[ABOVE]):
                 return t
             add_multiple(mean, 0, gain, 0, n, z)

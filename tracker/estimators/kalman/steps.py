@@ -4,7 +4,7 @@ A state is one flat array: the mean (n), L (n × n), what is known of the volati
 input, and the table of `health`. The kernels change it in place.
 
 `sensors` has a row for each input: the columns named below, its weights h (n), and the direction (n) in
-which the state is taken to have moved when that input shows a jump.
+which the state is taken to have moved when that input shows a jump, or its angle has gone round.
 
 `work` is scratch from `scratch`.
 """
@@ -21,15 +21,20 @@ from tracker.numerics.roots import NEGLIGIBLE, eliminate, triangulate
 from tracker.numerics.simd import add_multiple, dot
 from tracker.numerics.types import Floats
 
-OFFSET, VARIANCE, GATE, BELOW, ABOVE, MEMORY, STRENGTH, TURN, WEIGHTS = range(9)
-"""`MEMORY` is 0 except for the input that volatility is learned from, and `TURN` except for an angle."""
+OFFSET, VARIANCE, GATE, BELOW, ABOVE, MEMORY, STRENGTH, TURN, FARTHEST, WEIGHTS = range(10)
+"""`MEMORY` is 0 except for the input that volatility is learned from, and `TURN` except for an angle.
+`FARTHEST` is half a turn for an angle that returns to its mean, and otherwise infinite."""
 SCALE, COUNT, SQUARES, AGE, VOLATILITY = range(5)
 WIDENED, PER_INPUT = 3, 4
 """An input's numbers are those of `is_jump`, a slot that stored states have, and the variance that its last
-reading added to the state for a jump."""
+reading added to the state for a jump or for whole turns."""
 
 LARGEST_SQUARE = 25.0
 """One reading counts towards the volatility as five standard deviations at most."""
+_LOOSEST = 20.0
+"""The most that unknown turns multiply a variance by, so that even a very vague slope is learnt at last."""
+_UNLINKED = 100.0
+"""In turns: a jump across which the smoother carries nothing back."""
 
 
 @jitable
@@ -95,6 +100,37 @@ def _widen(state: Floats, sensor: Floats, n: int, size: float, wide: Floats) -> 
 
 
 @in_place()
+def _unwind(state: Floats, sensor: Floats, n: int) -> float:
+    """Takes whole turns off an angle's departure from its mean. Returns the variance to note as a jump."""
+    departure = dot(sensor, WEIGHTS, state, 0, n)
+    if not abs(departure) > sensor[FARTHEST]:
+        return 0.0
+    add_multiple(state, 0, sensor, WEIGHTS + n, n, shortest(departure, sensor[TURN]) - departure)
+    return float(_UNLINKED * sensor[TURN]) ** 2
+
+
+@in_place()
+def _unknown_turns(state: Floats, sensor: Floats, n: int, variance: float) -> float:
+    """The variance to add to an angle, so that a reading says no more of a slope than it can.
+
+    A wrapped normal of variance v in radians holds about the information of a normal of variance sinh v.
+    """
+    square = (sensor[TURN] / math.tau) ** 2
+    if variance <= square:
+        return 0.0
+    along, length = 0.0, dot(sensor, WEIGHTS + n, sensor, WEIGHTS + n, n)
+    for j in range(n):
+        load = 0.0
+        for i in range(n):
+            load += sensor[WEIGHTS + n + i] * state[n + i * n + j]
+        along += (load / length) ** 2
+    v = min(variance, along) / square
+    if v <= 1:
+        return 0.0
+    return float(square * (min(math.sinh(min(v, _LOOSEST)) / math.sinh(1.0), _LOOSEST * v) - v))
+
+
+@in_place()
 def update(state: Floats, sensors: Floats, index: int, value: float, work: Floats) -> float:
     """Conditions on one reading, and returns its log-likelihood.
 
@@ -108,6 +144,7 @@ def update(state: Floats, sensors: Floats, index: int, value: float, work: Float
     health = volatility[VOLATILITY + len(sensors) * PER_INPUT :]
 
     f, gain = work[n, :n], work[n + 1]
+    own[WIDENED] = _unwind(state, sensor, n) if sensor[TURN] else 0.0
     mean, variance = _project(state, sensor, f)
     noise = sensor[VARIANCE] * (volatility[SCALE] if sensor[MEMORY] else 1.0)
     sd = math.sqrt(variance + noise)
@@ -132,13 +169,17 @@ def update(state: Floats, sensors: Floats, index: int, value: float, work: Float
                 sensor[STRENGTH] + volatility[COUNT]
             )
 
-    own[WIDENED] = 0.0
+    added = _unknown_turns(state, sensor, n, variance) if sensor[TURN] else 0.0
+    if added or own[WIDENED]:
+        gain[n] = 0.0
     if (side * z if side else abs(z)) > gate:
         log_likelihood = beyond_gate(score(math.copysign(gate, z), peak, side)[0], z, gate)
         if not is_jump(own, value, error, sensor[TURN]):
             return log_likelihood
-        _widen(state, sensor, n, error, work)
-        own[WIDENED] = error * error
+        added += error * error
+    if added:
+        _widen(state, sensor, n, math.sqrt(added), work)
+        own[WIDENED] += added
         mean, variance = _project(state, sensor, f)
         sd = math.sqrt(variance + noise)
         _, shift, width = score(error / sd, peak, side)

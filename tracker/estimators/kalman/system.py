@@ -31,6 +31,7 @@ class System:
         """The components' means, and a square root of the covariance at the start."""
         self.steady = np.zeros(n)
         """1 where noise does not depend on an entity's volatility."""
+        self._shifts = np.eye(n)
         for name, part in components.items():
             self._add(self.names.index(name), part)
 
@@ -56,6 +57,7 @@ class System:
                 source @ self.root,
             )
             self.drift[i, i] = -rate
+            self._shifts[i] = source @ self._shifts
         else:
             self.drift[i, i], self.diffusion[i] = -rate, 2 * rate * part.sd**2
 
@@ -65,6 +67,10 @@ class System:
         for name, weight in terms.items():
             row[self.names.index(name)] = weight
         return row
+
+    def shift(self, name: str) -> Floats:
+        """How the state (n,) changes if a component is greater by 1, and so is what its followers follow."""
+        return self._shifts[:, self.names.index(name)]
 
     def move(self, elapsed: float) -> Floats:
         """(3, n, n): the transition over this time, then roots of its volatile noise and its steady noise."""
