@@ -83,10 +83,10 @@ def test_its_work_counts_towards_the_limit():
     with pytest.raises(
         ValueError, match=r"bytes of work for each posterior, which passes limits\.work_bytes"
     ):
-        walk(events, {"work_bytes": 50_000})
-    readings = [{"ts": T + step, "y": 0} for step in range(300)]
-    assert on("posterior", send(walk({}, {"work_bytes": 100_000}), readings))
-    assert cause(send(walk(events, {"work_bytes": 100_000}), readings)) == "limit"
+        walk(events, {"work_bytes": 10_000})
+    readings = [{"ts": T + step, "y": 0} for step in range(40)]
+    assert on("posterior", send(walk({}, {"work_bytes": 15_000}), readings))
+    assert cause(send(walk(events, {"work_bytes": 15_000}), readings)) == "limit"
 
 
 @pytest.mark.parametrize(
