@@ -136,6 +136,40 @@ def test_a_control_that_is_not_given_is_warned_of(caplog):
     assert "m does not draw speed" in caplog.text and "other" not in caplog.text
 
 
+def test_code_that_fails_only_after_the_duration_does_not_fail_the_run():
+    Path("cart.py").write_text(
+        CODE.replace("controls): return", "controls):\n    assert state['place'].max() < 40\n    return")
+    )
+    given = {"start": 0, "entities": 1, "constants": {"speed": 1}}
+    assert len(simulate_table(config(m=CART), duration=30, **given)) == 30
+    with pytest.raises(TrackerError, match="AssertionError"):
+        simulate_table(config(m=CART), duration=50, **given)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"inputs": {"entity": {"measures": "x", "sd": 1}}}, "both the entity and the input entity"),
+        ({"table": {"time": "true_x"}}, "both the time and the truth of x"),
+        ({"table": {"labels": {"x": "x"}}}, "both the input x and the truth of x"),
+    ],
+)
+def test_no_column_takes_the_place_of_another(change, message):
+    with pytest.raises(TrackerError, match=message):
+        simulate_table(config(m=LEVEL | change), start=0, duration=5)
+
+
+def test_a_time_that_is_also_an_input_has_to_come_from_a_file():
+    inputs = {name: {"at": [0, 9], "adds": [0, 1]} for name in ("hour", "pulse")}
+    stay = {"family": "logit", "variable": "ill", "inputs": inputs, "table": {"time": "hour"}}
+    Path("stay.csv").write_text("hour,pulse\n1,5\n2,6\n4,7\n")
+    table = simulate_table(config(m=stay), start=0, controls=Path("stay.csv"))
+    assert table["hour", "pulse"].rows() == [(1, 5), (2, 6), (4, 7)]
+    for constants in ({"pulse": 5}, {"hour": 1}):
+        with pytest.raises(TrackerError, match="both the time and the input hour"):
+            simulate_table("models.yaml", start=0, duration=5, constants=constants)
+
+
 def test_a_longer_run_begins_as_a_shorter_one_does():
     short, long = (simulate_table(config(m=LEVEL), start=0, entities=1, duration=d) for d in (12, 40))
     assert short.equals(long.head(12))

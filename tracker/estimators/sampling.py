@@ -105,17 +105,24 @@ def sample_continuous(
     while block := list(islice(steps, size)):
         path = np.empty((len(point), len(block)))
         for index, step in enumerate(block):
-            if step.elapsed > 0:
-                point = transition.draw(point, step.elapsed, step.during, random)
-            if not abs(point).max() < LARGEST:
+            try:
+                point = _moved(model, point, step, random)
+            except TrackerError:
+                # The caller may want no more than the steps before this one.
                 yield from _samples_at(model, variables, path, block[:index], random)
-                name = transition.names[int((abs(point[:, 0]) < LARGEST).argmin())]
-                raise TrackerError(
-                    f"the simulated {name} ran away or could not be followed; is the model unstable?"
-                )
+                raise
             path[:, index] = point[:, 0]
         yield from _samples_at(model, variables, path, block, random)
         size = min(2 * size, _LARGEST_BLOCK)
+
+
+def _moved(model: ContinuousModel, point: Floats, step: Step, random: np.random.Generator) -> Floats:
+    if step.elapsed > 0:
+        point = model.transition.draw(point, step.elapsed, step.during, random)
+    if not (followed := abs(point[:, 0]) < LARGEST).all():
+        name = model.transition.names[int(followed.argmin())]
+        raise TrackerError(f"the simulated {name} ran away or could not be followed; is the model unstable?")
+    return point
 
 
 def _samples_at(

@@ -35,6 +35,11 @@ class Schedule:
         """The inputs that are given."""
         return {*self.constants, *(name for rows in self.series for _, values in rows for name in values)}
 
+    def gives_each_row(self, name: str) -> bool:
+        """Whether every row has the file's own value of an input."""
+        own = self.every is None and name not in self.constants
+        return own and all(name in values for rows in self.series for _, values in rows)
+
     def rows(self, number: int) -> Iterator[Row]:
         """Those of the entity with this number, from 0. They end where the file's do."""
         if not self.series:

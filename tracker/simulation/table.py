@@ -49,6 +49,7 @@ def simulate_table(
     if sum(plan.count(world) * _length(world, duration) for world in worlds) > MAX_ROWS:
         raise TrackerError(_TOO_LONG)
     estimator = tracked.models[names[0]]
+    _require_own_columns(estimator, worlds[0])
     rows, chunks = _rows(plan, worlds, names[0], estimator), list[pl.DataFrame]()
     while chunk := list(islice(rows, _CHUNK)):
         for name in {name for row in chunk for name, value in row.items() if isinstance(value, list | dict)}:
@@ -73,6 +74,23 @@ def _length(world: World, duration: float) -> float:
     schedule = world.schedule
     span = min(duration, max((rows[-1][0] for rows in schedule.series), default=math.inf))
     return span / schedule.every if schedule.every else max(map(len, schedule.series))
+
+
+def _require_own_columns(estimator: Estimator[Any], world: World) -> None:
+    """No two things may share a column, except that a file of controls may give the time as an input."""
+    clock = _time_column(estimator)
+    holds = {clock.casefold(): "the time"}
+    columns = [(estimator.config.table.entity or "entity", "the entity")]
+    for name in estimator.inputs:
+        if not (name == clock and isinstance(world, SampledWorld) and world.schedule.gives_each_row(name)):
+            columns.append((name, f"the input {name}"))
+    columns += [(_truth_column(estimator, name), f"the truth of {name}") for name in estimator.variables]
+    for column, what in columns:
+        if (first := holds.setdefault(column.casefold(), what)) != what:
+            raise TrackerError(
+                f"the column {column} would hold both {first} and {what}; name another in the model's "
+                "`table` settings, or write a recording, such as out.jsonl"
+            )
 
 
 def _truth_column(estimator: Estimator[Any], name: str) -> str:

@@ -24,6 +24,8 @@ from tracker.simulation.sampled import SampledWorld
 log = logging.getLogger(__name__)
 
 MAX_ENTITIES = 100_000
+_NAMED = 5
+"""The most controls that a warning names."""
 
 
 class SimulationConfig(Section):
@@ -119,10 +121,11 @@ class Plan:
                 continue
             worlds.append(world)
             if unset:
+                more = f" or {len(unset) - _NAMED} more" if len(unset) > _NAMED else ""
                 log.warning(
                     "%s does not draw %s, and runs as it would with no reading of that; "
                     "add --control %s=VALUE or --controls FILE",
-                    *(name, " or ".join(unset), unset[0]),
+                    *(name, " or ".join(unset[:_NAMED]) + more, unset[0]),
                 )
         if not worlds:
             raise TrackerError(
