@@ -87,6 +87,9 @@ class Bundle:
                 raise TypeError(f"{name} must be an {kind}")
         return int(vars(self).setdefault("_table", np.array(words, np.int64)).ctypes.data)
 
+    def __int__(self) -> int:
+        return self._address
+
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy has its own arrays, and so its own table."""
         return type(self), tuple(getattr(self, name) for name in self._numba_type_.fields)
@@ -121,7 +124,10 @@ def routine(function: Function) -> Function:
 
 
 def unchecked(function: Function) -> Function:
-    """A routine for Python to call with exactly its types. Matching them takes as long as a small step."""
+    """A routine for Python to call with exactly its types. Matching them takes as long as a small step.
+
+    It may be given `int(bundle)`, while the bundle lives.
+    """
     compiled, signature = _ROUTINES[_place(function)]
     return cast(Function, compiled.compile(signature))
 
@@ -169,7 +175,7 @@ def _read_field(context: Any, builder: Any, pointer: _Pointer, value: Any, name:
 
 @unbox(_Pointer)  # type: ignore[untyped-decorator]
 def _from_python(_: _Pointer, bundle: Any, c: Any) -> Any:
-    address = c.pyapi.object_getattr_string(bundle, "_address")
+    address = c.pyapi.number_long(bundle)
     failed = cgutils.is_null(c.builder, address)
     pointer = cgutils.alloca_once(c.builder, c.pyapi.voidptr)
     with c.builder.if_then(c.builder.not_(failed)):

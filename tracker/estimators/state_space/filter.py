@@ -49,7 +49,7 @@ from tracker.estimators.state_space.predict import ADRIFT_WORDS
 from tracker.estimators.state_space.prior import prior_gaussians
 from tracker.estimators.state_space.process import continuous_model
 from tracker.estimators.state_space.smoothing import smoothed
-from tracker.estimators.state_space.stepping import Stepping, stepping
+from tracker.estimators.state_space.stepping import stepping
 from tracker.models.continuous import ContinuousModel
 from tracker.models.passage.curve import Passage
 from tracker.numerics.types import Floats
@@ -127,11 +127,9 @@ class StateSpace(Estimator[Floats]):
         return self._state(prior_gaussians(self.equations, beliefs)) if beliefs else self._prior.copy()
 
     def step(self, state: Floats, step: Step) -> tuple[Floats, float]:
-        return self._step(state, step)
-
-    @cached_property
-    def _step(self) -> Stepping:
-        return stepping(self.equations, self.machine)
+        # The first call makes the function that takes this one's place.
+        take = vars(self)["step"] = stepping(self.equations, self.machine)
+        return take(state, step)
 
     def summarise(self, state: Floats) -> dict[str, Any]:
         report = health.report_from(state[self._health_at : self.machine.begin].tolist(), 0, self._sensors)

@@ -6,6 +6,7 @@ f(x + δ) − f(x) − Jδ. With `tangent`, the lanes after the first are direct
 """
 
 import math
+from typing import Annotated
 
 import numpy as np
 
@@ -125,12 +126,13 @@ def farthest(m: Machine, i: int) -> float:
 def linearise(m: Machine, bank: int, lanes: int, sample: int, probes: int, share: float) -> None:
     """Sets `RATES` at `POINTS`, J as the mean of the first `sample` lanes, and the noise by `mean_square`."""
     work, J, diffusion = m.work if bank else m.alone, m.squares[bank, JACOBIAN], m.diffusion[bank]
-    n, registers, same = m.own, m.registers, True
+    n, registers, same, each = m.own, m.registers, True, 1 / sample
     for i in range(n):
         for lane in range(lanes):
             registers[i, lane] = work[POINTS, i, lane]
-    evaluate(m, 0, FIRST, MIDDLE, lanes)
-    evaluate(m, 0, MIDDLE, LAST, sample)
+    evaluate(m, 0, FIRST, LAST if sample == lanes else MIDDLE, lanes)
+    if sample != lanes:
+        evaluate(m, 0, MIDDLE, LAST, sample)
     for j in range(n):
         for lane in range(lanes):
             work[RATES, j, lane] = registers[m.table[j, VALUE], lane]
@@ -140,7 +142,7 @@ def linearise(m: Machine, bank: int, lanes: int, sample: int, probes: int, share
         for i in range(n):
             total = 0.0
             for lane in range(0 if held else sample):
-                total += slope(m, i, j, lane) / sample
+                total += slope(m, i, j, lane) * each
             same &= J[i, j] == total
             J[i, j] = total
         variance = mean_square(m, j, probes, share)
@@ -154,12 +156,20 @@ def linearise(m: Machine, bank: int, lanes: int, sample: int, probes: int, share
 
 
 @routine
+def solve(
+    m: Machine, squares: Annotated[Floats, "f8", 3], diffusion: Floats, h: float, precision: float
+) -> None:
+    """`discretise` for the matrix that follows its squares."""
+    discretise(squares[JACOBIAN], diffusion, h, precision, squares)
+
+
+@routine
 def prepare(m: Machine, bank: int, h: float) -> None:
     """Solves the linear part for a substep, unless the bank still holds that solution."""
     if m.diffusion[bank, m.own] != h:
         m.diffusion[bank, m.own] = h
         precision = 1e-7 if m.table[0, BENT] else 1e-16
-        discretise(m.squares[bank, JACOBIAN], m.diffusion[bank], h, precision, m.squares[bank])
+        solve(m, m.squares[bank], m.diffusion[bank], h, precision)
 
 
 @routine

@@ -15,6 +15,7 @@ from tracker.estimators.state_space.flow import (
     prepare,
     resized,
     skipped,
+    solve,
     straighten,
     worse,
 )
@@ -57,7 +58,7 @@ from tracker.estimators.state_space.machine import (
     WALLED,
     Machine,
 )
-from tracker.models.linear import CHANGE, NOISE, PHI_1, ROOT, SQUARES, discretise
+from tracker.models.linear import CHANGE, NOISE, PHI_1, ROOT, SQUARES
 from tracker.numerics.bundles import routine
 from tracker.numerics.gaussian import cdf
 from tracker.numerics.simd import add_multiple, dot
@@ -68,6 +69,8 @@ RECOVERY = 5
 """The steps with readings for which a belief is suspect, after a gap that could not be followed."""
 _ACCURACY = 0.01
 """The error of a substep, in standard deviations."""
+_SETTLING = 100
+"""After so many substeps, a Gaussian that has stopped changing is taken to stay as it is."""
 _CURVED = 0.02
 """A Gaussian is split when curvature along one axis makes this share of the variance after a substep."""
 
@@ -75,7 +78,7 @@ _CURVED = 0.02
 @routine
 def switch(m: Machine, state: Floats, elapsed: float) -> None:
     """Gives each Gaussian a copy in each mode that it may switch to in this time."""
-    discretise(m.chain[SQUARES], m.chain[SQUARES + 1, 0], elapsed, 1e-16, m.chain)
+    solve(m, m.chain, m.chain[SQUARES + 1, 0], elapsed, 1e-16)
     for index in range(int(state[COUNT])):
         g = gaussian(m, state, index)
         source = int(g[MODE])
@@ -140,11 +143,19 @@ def carry(m: Machine, state: Floats, index: int, budget: int) -> int:
         if axis >= 0 and state[COUNT] + 2 <= m.room:
             split(m, state, index, axis)
             continue
-        change = _commit(m, g, bank, width, curved)
+        taken += 1
+        for i in range(n if taken > _SETTLING else 0):
+            m.states[SD, i] = math.sqrt(variance_of(m, g, i))
+            m.states[TOLERANCE, i] = abs(m.states[NEXT, i] - g[MEAN + i])
+        _commit(m, g, bank, width, curved)
         tame(m, g)
         g[PENDING] -= h
-        taken += 1
-        if taken > 100 and (change + 1e-14) * g[PENDING] < _ACCURACY * h:
+        settled = taken > _SETTLING
+        for i in range(n if settled else 0):
+            sd = math.sqrt(variance_of(m, g, i))
+            change = m.states[TOLERANCE, i] + abs(sd - m.states[SD, i]) + 1e-14 * sd
+            settled &= change * g[PENDING] <= _ACCURACY * sd * h
+        if settled:
             g[PENDING] = 0.0
         h = min(h * resized(error), g[PENDING]) if g[PENDING] else 0.0
     if g[PENDING] > 0:
@@ -230,9 +241,12 @@ def _judge(m: Machine, bank: int, lanes: int, leeway: float, share: float) -> fl
     for i in range(n):
         sd, allowed = m.states[SD, i], allowance(m, work, i, 0)
         error = worse(error, abs(work[BENDS, i, 0]) / (sd + 1000 * allowed))
+        largest = 0.0
         for lane in range(1 if m.sigma else lanes):
-            error = worse(error, abs(work[ERRORS, i, lane]) / allowed)
-        stride = math.sqrt(m.squares[bank, NOISE, i, i]) + sd * share + abs(work[MOVED, i, 0])
+            largest = worse(largest, abs(work[ERRORS, i, lane]))
+        error = worse(error, largest / allowed)
+        stride = math.sqrt(m.squares[bank, NOISE, i, i]) if m.splits else 0.0
+        stride += sd * share + abs(work[MOVED, i, 0])
         for lane in range(1, 1 + 2 * n if m.splits else 0):
             stride = max(stride, abs(work[MOVED, i, lane]))
         for lane in range(1 + 2 * n, 1 + 4 * n if m.splits else 0):
@@ -296,12 +310,11 @@ def _gather(m: Machine, g: Floats, lanes: int) -> tuple[int, int]:
 
 
 @routine
-def _commit(m: Machine, g: Floats, bank: int, width: int, curved: bool) -> float:
-    """Makes `NEXT` and `wide` the Gaussian, with the noise. Returns the largest change, in sds."""
-    n, size, states, change = m.own, m.size, m.states, 0.0
+def _commit(m: Machine, g: Floats, bank: int, width: int, curved: bool) -> None:
+    """Makes `NEXT` and `wide` the Gaussian, with the noise."""
+    n, size, states = m.own, m.size, m.states
     probed = curved and m.splits > 0
     for i in range(size):
-        states[SD, i] = variance_of(m, g, i)
         for j in range(i + 1):
             g[MEAN + size * (1 + i) + j] = m.squares[bank, ROOT, i, j] if i < n and not probed else 0.0
         if i < n and probed and states[WALLED, i]:
@@ -313,12 +326,7 @@ def _commit(m: Machine, g: Floats, bank: int, width: int, curved: bool) -> float
             g[MEAN + size * (1 + i) + i] = math.sqrt(max(lacking, 0.0))
     widen(m, g, width)
     for i in range(n):
-        if curved:
-            sd = math.sqrt(variance_of(m, g, i))
-            moved = abs(states[NEXT, i] - g[MEAN + i]) + abs(sd - math.sqrt(states[SD, i]))
-            change = max(change, moved / (sd + 1e-300))
         g[MEAN + i] = states[NEXT, i]
-    return change
 
 
 @routine

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -21,11 +22,11 @@ Stepping = Callable[[Floats, Step], tuple[Floats, float]]
 
 def stepping(equations: Equations, machine: Machine) -> Stepping:
     """`Estimator.step`. It writes the inputs into a copy of the state, so that one call takes them."""
-    take, count, nan = unchecked(advance), machine.controls, math.nan
+    take: Any = unchecked(advance)
+    address, count, nan = int(machine), machine.controls, math.nan
     controls = [(name, at, at + count) for at, name in enumerate(equations.controls, INPUTS)]
     places = {name: at for at, name in enumerate(equations.sensors, INPUTS + 2 * count)}
-    begin, length = machine.begin, machine.length
-    room = begin + machine.room * length if machine.room > 1 else 0
+    room = machine.begin + machine.room * machine.length if machine.room > 1 else 0
 
     def step(state: Floats, step: Step) -> tuple[Floats, float]:
         elapsed, total, last = step.elapsed, 0.0, None
@@ -38,11 +39,13 @@ def stepping(equations: Equations, machine: Machine) -> Stepping:
             following[during], following[after] = step.during.get(name, nan), step.after.get(name, nan)
         for name, value in step.fresh:
             if name == last:
-                total, elapsed = total + take(machine, following, elapsed), 0.0
+                total, elapsed = total + take(address, following, elapsed), 0.0
             following[places[last := name]] = value
-        total += take(machine, following, elapsed)
+        total += take(address, following, elapsed)
         if total != total:
             raise Conflict(_UNDEFINED)
-        return following[: begin + int(following.item(COUNT)) * length].copy() if room else following, total
+        if room:
+            following = following[: machine.begin + int(following.item(COUNT)) * machine.length].copy()
+        return following, total
 
     return step

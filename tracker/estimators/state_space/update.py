@@ -337,9 +337,12 @@ def advance(m: Machine, state: Floats, elapsed: float) -> float:
     fastest, total, after, pool = 0.0, 0.0, INPUTS + m.controls, _POOL * m.budget
     for mode in range(m.modes):
         fastest = max(fastest, -m.chain[SQUARES, mode, mode])
-    stretches, batch = legs(fastest, elapsed) if elapsed else 0, 1 if m.splits else max(m.readings, 1)
+    stretches, batch = (
+        (legs(fastest, elapsed) if fastest else 1) if elapsed else 0,
+        1 if m.splits else max(m.readings, 1),
+    )
     take_controls(m, state, after - m.controls)
-    for turn in range(2 * stretches + (m.readings + batch - 1) // batch):
+    for turn in range(2 * stretches + (m.readings if m.splits else min(m.readings, 1))):
         if turn >= 2 * stretches:
             first = (turn - 2 * stretches) * batch
             take_controls(m, state, after)
