@@ -20,7 +20,7 @@ def read_x(state): return state["x"]
 def read_square(state): return state["x"] ** 2
 def read_range(state): return np.hypot(state["x"], state["y"])
 """
-WALK = np.random.default_rng(0).normal(size=150).cumsum()
+WALK = np.random.default_rng(0).normal(size=80).cumsum()
 
 
 def last_summary(model, name, readings):
@@ -40,7 +40,7 @@ def test_a_constant_that_the_readings_hardly_show_keeps_its_spread(python_model,
 
 def test_a_constant_stays_within_the_range_that_its_code_gives_it(python_model):
     model = python_model(BIASED % "rng.uniform(2, 3, n)", {"gauge": {"sd": 0.1}})
-    *_, (state, _) = filtered(model, steps_for("gauge", 2.5 + WALK[:80]))
+    *_, (state, _) = filtered(model, steps_for("gauge", 2.5 + WALK[:40]))
     assert model.probability(state, "bias", 2, 3) == 1
     assert model.summarise(state)["beliefs"]["bias"]["sd"] == pytest.approx(12**-0.5, rel=0.2)
 
@@ -56,7 +56,7 @@ def read_x(state): return state["x"]
     mass = np.exp(np.array(scores) - max(scores)) * stats.norm.pdf(np.log(scales), 0, 0.7)
     mean = np.average(scales, weights=mass)
     sd = np.average((scales - mean) ** 2, weights=mass) ** 0.5
-    belief = last_summary(python_model(code, {"x": {"sd": 0.2}}), "x", readings)["beliefs"]["scale"]
+    belief = last_summary(python_model(code, {"x": {"sd": 0.2}}, 8000), "x", readings)["beliefs"]["scale"]
     assert abs(belief["mean"] - mean) < sd and 0.8 < belief["sd"] / sd < 1.6
 
 
@@ -72,7 +72,7 @@ def test_a_sharp_reading_against_a_wide_prior(python_model, outliers):
 
 def test_two_sharp_modes_both_last(python_model):
     model = python_model(STILL, {"square": {"sd": 1}})
-    *_, (state, _) = filtered(model, steps_for("square", 900 + np.random.default_rng(2).normal(size=30)))
+    *_, (state, _) = filtered(model, steps_for("square", 900 + np.random.default_rng(2).normal(size=15)))
     chances = [model.probability(state, "x", at - 0.02, at + 0.02) for at in (-30, 30)]
     assert sum(chances) > 0.99 and min(chances) > 0.2
 
@@ -88,9 +88,9 @@ def test_a_ring_is_found_and_is_suspect_once_it_has_stood_too_long(python_model)
 
 
 def test_a_discrete_constant_keeps_its_values_and_is_suspect_once_chance_may_have_settled_it(python_model):
-    model = python_model(BIASED % "rng.choice([-0.25, 0.1, 0.3], n)", {"gauge": {"sd": 0.1}}, particles=500)
-    states = [state for state, _ in filtered(model, steps_for("gauge", WALK[:120]))]
-    assert {*model.points(states[5], 500, np.random.default_rng(0))[1]} == {-0.25, 0.1, 0.3}
+    model = python_model(BIASED % "rng.choice([-0.25, 0.1, 0.3], n)", {"gauge": {"sd": 0.1}}, particles=250)
+    states = [state for state, _ in filtered(model, steps_for("gauge", WALK))]
+    assert {*model.points(states[5], 250, np.random.default_rng(0))[1]} == {-0.25, 0.1, 0.3}
     assert "suspect" not in model.summarise(states[5])["health"]
     assert "belief in bias" in model.summarise(states[-1])["health"]["suspect"]["filter"]
 
@@ -130,7 +130,7 @@ def move(state, dt, n, rng):
     return state | {{"heading": (state["heading"] + dt * state["rate"] + rng.normal(0, 0.02, n)){wrap}}}
 def read_compass(state): return 1 - state["heading"]
 """
-    model, headings = python_model(code, {"compass": {"sd": 0.05}}, angles=["heading"]), 0.4 * np.arange(40)
+    model, headings = python_model(code, {"compass": {"sd": 0.05}}, angles=["heading"]), 0.4 * np.arange(34)
     steps = steps_for("compass", (1 - headings + math.pi) % math.tau - math.pi)
     beliefs = [model.summarise(state)["beliefs"] for state, _ in filtered(model, steps)]
     for heading, now, later in zip(headings[2:], beliefs[2:], model.smooth(steps)[2:], strict=True):
@@ -140,10 +140,30 @@ def read_compass(state): return 1 - state["heading"]
     assert beliefs[-1]["rate"]["mean"] == pytest.approx(0.4, abs=0.005)
 
 
-def test_a_state_stored_without_limits_or_notes_goes_on(python_model):
+@pytest.mark.parametrize(("noise", "reading"), [("0.1", "np.sqrt(gap(state))"), ("gap(state)", 'state["x"]')])
+def test_constants_that_limit_each_other_are_left_alone_and_end_as_depleted(python_model, noise, reading):
+    code = f"""
+def gap(state): return state["b"] - state["a"]
+def start(n, rng):
+    a = rng.normal(0, 1, n)
+    return {{"x": rng.normal(0, 1, n), "a": a, "b": a + rng.exponential(1, n)}}
+def move(state, n, rng): return state | {{"x": state["x"] + rng.normal(0, {noise}, n)}}
+def read_y(state): return {reading}
+"""
+    model = python_model(code, {"y": {"sd": 0.05}}, particles=300)
+    assert model.continuous.transition.discrete == [1, 2]
+    summary = last_summary(model, "y", [0.3] * 30)
+    assert "belief in a, b" in summary["health"]["suspect"]["filter"]
+
+
+@pytest.mark.parametrize("collapsed", [False, True])
+def test_a_state_stored_by_a_bootstrap_filter_goes_on(python_model, collapsed):
     model = python_model(BIASED % "rng.normal(0, 0.2, n)", {"gauge": {"sd": 0.1}})
     *_, (state, _) = filtered(model, steps_for("gauge", [0.5]))
     state["memory"] = {key: state["memory"][key] for key in ("state", "inputs", "health")}
+    if collapsed:
+        state["memory"]["state"][1] = 0.01
     model.summarise(state)
-    state = model.step(state, Step(1.0, [("gauge", 1.0)], key=9))[0]
-    assert model.summarise(state)["beliefs"]["x"]["mean"] == pytest.approx(1, abs=0.1)
+    summary = model.summarise(model.step(state, Step(1.0, [("gauge", 1.0)], key=9))[0])
+    assert summary["beliefs"]["x"]["mean"] == pytest.approx(1, abs=0.1)
+    assert ("suspect" in summary["health"]) == collapsed

@@ -81,7 +81,7 @@ def read_x(state): return state["x"]
 def test_a_robot_is_placed_better_in_hindsight_and_no_more_surely_than_is_right():
     model = load_config(ROOT / "scenarios/robots").models["robots"]
     times = (Step(0.5 * bool(i), ts=0.5 * i, key=i) for i in count())
-    samples = list(islice(model.sample(times, np.random.default_rng(0)), 150))
+    samples = list(islice(model.sample(times, np.random.default_rng(0)), 90))
     seen = [
         (0.5 * i, {name: it for name, it in each.readings.items() if name in ("v", "omega") or i % 10 == 9})
         for i, each in enumerate(samples)

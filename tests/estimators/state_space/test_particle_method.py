@@ -150,12 +150,12 @@ def test_a_constant_keeps_its_spread_through_a_switch_that_few_particles_make():
     assert last["mode"]["probs"]["broken"] > 0.99 and 0.8 < last["constant"]["sd"] < 1.5
 
 
-def test_a_constant_beside_modes_is_suspect_before_it_is_too_sure():
+def test_a_constant_beside_modes_that_no_reading_shows_stays_near_its_prior():
     states = {"x": {"sd": 1, "rate": "0.3 * leaking", "wander": 0.3}, "bias": {"sd": 0.2}}
     inputs = {"gauge": {"measures": "x + bias", "sd": 0.1}}
     tank = model(states=states, modes=LEAK["modes"], inputs=inputs, method="particle", particles=300)
-    for state in run(tank, each_second("gauge", np.random.default_rng(0).normal(0.15, 0.3, 400).cumsum()))[0][
-        ::20
-    ]:
-        summary = tank.summarise(state)
-        assert summary["beliefs"]["bias"]["sd"] > 0.1 or "suspect" in summary["health"]
+    readings = np.random.default_rng(0).normal(0.15, 0.3, 160).cumsum()
+    summaries = [tank.summarise(state) for state in run(tank, each_second("gauge", readings))[0][::10]]
+    means, sds = (np.array([each["beliefs"]["bias"][key] for each in summaries]) for key in ("mean", "sd"))
+    assert sds.min() > 0.14 and sds.mean() < 0.4 and (abs(means) < 1.5 * sds).all()
+    assert "filter" not in summaries[-1]["health"].get("suspect", {})

@@ -80,7 +80,11 @@ class PythonTransition(Transition):
         ]
 
     def _shared(self, count: int, random: np.random.Generator | None) -> dict[str, Any]:
-        return {"n": count, "rng": random, "parameters": deepcopy(self._parameters)}
+        return {
+            "n": count,
+            "rng": random,
+            "parameters": deepcopy(self._parameters) if self._parameters else {},
+        }
 
     def arguments(
         self, points: Floats, controls: Controls, random: np.random.Generator | None
@@ -154,6 +158,7 @@ def python_model(config: CustomConfig, inputs: Mapping[str, ParticleInput]) -> C
         }
     except CodeError as error:
         raise Invalid(str(error), "custom", "file") from None
+    transition.discrete = sorted({*transition.discrete, *_tied(transition, sensors, inputs, config.lengths)})
     return ContinuousModel(transition, sensors, {name: element(i) for i, name in enumerate(transition.shown)})
 
 
@@ -173,9 +178,7 @@ def _sensor(
         for key in sorted(source.model_fields_set & {"sd", "dof", "outliers", "censored", "angle"}):
             raise Invalid(f"{weigh} gives the whole likelihood, so this has no effect", "inputs", name, key)
         sensor = _Weigh(code.function(weigh, ("value", *offered)), transition)
-        valid = Number(source.min, source.max)
-        value = min(max(1.0, valid.low), valid.high)
-        sensor.log_likelihood(trial, {}, [value] * length if length else value)
+        sensor.log_likelihood(trial, {}, _trial_reading(source, length))
         return sensor
     if length:
         raise Invalid(f"a list of numbers needs {weigh}(state, value) in place of {read}", "inputs", name)
@@ -185,6 +188,45 @@ def _sensor(
     if source.angle is None and not source.censored and _turns(mean, trial, transition.angles):
         source = source.model_copy(update={"angle": True})
     return NoisyReadout(mean, sd, source.noise(math.hypot(mean(trial, {}).std(), sd)))
+
+
+def _trial_reading(source: ParticleInput, length: int | None) -> Value:
+    valid = Number(source.min, source.max)
+    value = min(max(1.0, valid.low), valid.high)
+    return [value] * length if length else value
+
+
+def _tied(
+    transition: PythonTransition,
+    sensors: Mapping[str, Observation],
+    inputs: Mapping[str, ParticleInput],
+    lengths: Mapping[str, int],
+) -> list[int]:
+    """The elements whose valid range depends on others, as with a < b: the code fails if they are shuffled.
+
+    The filter knows only each element's own limits, so it must not move these.
+    """
+    random = np.random.default_rng(0)
+
+    def fails(rows: Sequence[int]) -> bool:
+        points = np.tile(transition.trial, 4)
+        points[rows] = random.permuted(points[rows], axis=1)
+        try:
+            with np.errstate(all="ignore"):
+                transition.draw(points, 1.0, {}, random)
+                for name, sensor in sensors.items():
+                    if isinstance(sensor, NoisyReadout):
+                        sensor.mean(points, {})
+                    else:
+                        sensor.log_likelihood(points, {}, _trial_reading(inputs[name], lengths.get(name)))
+        except CodeError:
+            return True
+        return False
+
+    rows = list(range(len(transition.names)))
+    if not fails(rows) or fails([]):
+        return []
+    return [row for row in rows if fails([row])] or rows
 
 
 def _turns(read: Readout, points: Floats, angles: Sequence[int]) -> bool:
@@ -244,7 +286,7 @@ def _shaped(count: int, what: str, result: Any) -> Floats:
     if values.shape not in ((), (count,)) or values.dtype.kind not in "biuf":
         found = f"the shape {values.shape}" if values.shape not in ((), (count,)) else excerpt(result)
         raise CodeError(f"must give {what} for each of the n = {count} particles, and gave {found}")
-    return np.full(count, values, float)
+    return values.astype(float) if values.ndim else np.full(count, values, float)
 
 
 def _column(count: int, what: str, result: Any) -> Floats:

@@ -36,15 +36,17 @@ class Innovation:
         self._flat = unwrapped(errors[None], weights, [0] * sensor.noise.angle)
         mean, covariance = moments(self._flat, weights)
         self.error, self._variance = mean.item(), covariance.item()
-        self._noise = math.sqrt((weights * sd**2).sum())
+        self._noise = math.sqrt((weights * sd**2).sum()) if isinstance(sd, np.ndarray) else sd
         self.width = math.sqrt(self._variance + self._noise**2)
 
     def _predict(self, points: Floats) -> tuple[Floats, float | Floats, Mask]:
         """Each point's error and sd, and whether the sensor is defined there. If not, they are made up."""
         expected, sd = self._sensor.mean(points, self._controls), self._sensor.scale(points, self._controls)
-        errors = self._sensor.noise.errors(defined(expected), self._raw)[0]
-        usable = (np.abs(expected) <= LARGEST) & (sd <= LARGEST)
-        return errors, defined(sd) if isinstance(sd, np.ndarray) else sd, usable
+        usable = np.abs(expected) <= LARGEST
+        errors = self._sensor.noise.errors(expected if usable.all() else defined(expected), self._raw)[0]
+        if isinstance(sd, np.ndarray):
+            return errors, defined(sd), usable & (sd <= LARGEST)
+        return errors, sd, usable
 
     def _at(self, points: Floats) -> tuple[Floats, float | Floats, Mask]:
         return self._known if points is self._points else self._predict(points)

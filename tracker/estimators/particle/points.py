@@ -5,7 +5,8 @@ The filter's own array holds only each particle's column number among them.
 """
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from tracker.estimators.particle.model import Cloud, Model, even_cloud
 from tracker.estimators.particle.rejuvenation import (
     SignalRegression,
     decorrelate,
-    inflate,
+    forget,
     is_stirred,
     kernel_move,
 )
@@ -40,8 +41,11 @@ UNFELT = 1e-6
 """A loss of a constant's variance in one move that is not made up for."""
 ALLOWANCE = 3.0
 """The loss is made up once for itself, once for the error in the mean, and once since it is uneven."""
-ADRIFT = 3.0
-"""A constant that this has widened to so many times its starting variance is not held by the readings."""
+VAGUER = ALLOWANCE / (ALLOWANCE - 1)
+"""Constants are forgotten towards their prior with this multiple of its variance. One that no reading shows,
+and that only suffers that loss, then settles at the prior's own."""
+SCARCE = 20
+"""A continuous constant with fewer distinct values than this has collapsed."""
 DRIFT = 1.0
 """The summed sampling error at which chance alone may have chosen among the alternatives for a constant."""
 
@@ -64,9 +68,10 @@ class PointParticles(Model):
     - `wary` and `reason`: the readings for which the filter stays suspect, and why;
     - `strays`: how many readings in a row were probably outliers;
     - `stirred`: for how many more moves plain resampling and weighing are enough;
-    - `still`: the elements that no move has changed, and `variances`, those of all at the start;
+    - `still`: the elements that no move has changed, and `prior`, the start's moments as `forget` takes them;
     - `rivals` and `drift`: those of them that have had distinct alternatives, and the sampling error summed
-      meanwhile.
+      meanwhile;
+    - `collapsed`: those of them that have had too few distinct values.
     """
 
     continuous: ContinuousModel
@@ -119,9 +124,38 @@ class PointParticles(Model):
     def start(self, count: int, key: int, beliefs: Beliefs) -> Cloud:
         points = self.prior(count, np.random.default_rng(key), beliefs)
         cloud = even_cloud(np.empty((1, count), np.float32), np.empty(0), {})
-        self._keep(cloud, points, still=list(range(len(points))), variances=points.var(axis=1))
+        self._keep(cloud, points, **self._origins(points))
         self._drawn(cloud, points)
         return cloud
+
+    def _origins(self, points: Floats) -> dict[str, Any]:
+        """What the memory keeps of the starting points."""
+        even = np.ones(points.shape[1])
+        mean, covariance = moments(unwrapped(points, even, self.angles), even)
+        return {"still": list(range(len(points))), "prior": np.vstack([mean, VAGUER * covariance])}
+
+    @cached_property
+    def _trial(self) -> Floats:
+        return self._transition.start(257, np.random.default_rng(0))
+
+    @cached_property
+    def _continuous_rows(self) -> set[int]:
+        """The elements that start with a value of their own in each point."""
+        return {row for row, values in enumerate(self._trial) if len(np.unique(values)) == len(values)}
+
+    def _note_collapse(self, cloud: Cloud, points: Floats, rows: Iterable[int]) -> None:
+        """Notes those of these constants that resampling has left with hardly any values."""
+        fewest = min(SCARCE, points.shape[1] / 4)
+        if rows := [r for r in rows if r in self._continuous_rows and len(np.unique(points[r])) < fewest]:
+            cloud["memory"] = cloud["memory"] | {
+                "collapsed": sorted({*rows, *cloud["memory"].get("collapsed", ())})
+            }
+
+    def _adopt(self, cloud: Cloud) -> None:
+        """Completes the memory of a cloud that was stored by a plain bootstrap filter."""
+        if "prior" not in cloud["memory"]:
+            cloud["memory"] = cloud["memory"] | self._origins(self._trial)
+            self._note_collapse(cloud, self.points(cloud), cloud["memory"]["still"])
 
     def bounded(self, cloud: Cloud) -> Cloud:
         """A copy of the cloud, with every point within the limits."""
@@ -134,6 +168,7 @@ class PointParticles(Model):
         return points
 
     def resample(self, cloud: Cloud, count: int, key: int) -> None:
+        self._adopt(cloud)
         if cloud["memory"].get("stirred"):
             super().resample(cloud, count, key)
             return
@@ -146,13 +181,15 @@ class PointParticles(Model):
         def draw(points: Floats) -> Floats:
             return self._transition.draw(points, step.elapsed, step.during, np.random.default_rng(key))
 
+        self._adopt(cloud)
         memory, points = cloud["memory"], self.points(cloud)
         support = self._drawn(cloud, moved := draw(points))
-        still = [row for row in memory.get("still", ()) if (moved[row] == points[row]).all()]
+        still = [row for row in memory["still"] if (moved[row] == points[row]).all()]
         if not (stirred := max(memory.get("stirred", 0) - 1, 0)):
             weights = weights_of(cloud["log_weights"])
             noise = draw(np.repeat(points[:, weights.argmax(), None], len(weights), axis=1))
-            if not (stirred := UNCHECKED * is_stirred(support, weights, moved, noise)):
+            constant = any(points[row, 0] != points[row, -1] for row in still)
+            if not (stirred := UNCHECKED * (not constant and is_stirred(support, weights, moved, noise))):
                 moved, loss = decorrelate(support, points, weights, moved, noise, still)
                 if still and loss > UNFELT:
                     moved = self._make_up(cloud, support, moved, weights, still, loss)
@@ -161,17 +198,13 @@ class PointParticles(Model):
     def _make_up(
         self, cloud: Cloud, support: Support, points: Floats, weights: Floats, still: list[int], loss: float
     ) -> Floats:
-        """Widens the constants by what chance takes from them, and notes those for which that will not do."""
-        memory = cloud["memory"] = cloud["memory"].copy()
-        flat = unwrapped(points, weights, self.angles)
-        variances, whole = moments(flat, weights)[1].diagonal(), support.exact(points)
-        rows = [row for row in still if variances[row] > 0 and not whole[row].all()]
-        if adrift := [row for row in rows if variances[row] > ADRIFT * memory["variances"][row]]:
-            memory |= {"drift": 2 * DRIFT, "rivals": adrift}
+        """Widens the constants by what chance takes from them. For those with rivals, it is only counted."""
+        memory, whole = cloud["memory"], support.exact(points)
+        rows = [row for row in still if np.ptp(points[row]) and not whole[row].all()]
         if rivals := {*rows} & {*memory.get("rivals", ())}:
-            memory["drift"] += loss
+            cloud["memory"] = memory | {"drift": memory["drift"] + loss}
         rows = [row for row in rows if row not in rivals]
-        return inflate(support, points, weights, rows, ALLOWANCE * loss) if rows else points
+        return forget(support, points, weights, rows, memory["prior"], ALLOWANCE * loss) if rows else points
 
     def follow(self, cloud: Cloud, step: Step, key: int) -> None:
         moved = self._transition.draw(
@@ -183,10 +216,11 @@ class PointParticles(Model):
         return bool(step.after != cloud["memory"].get("controls", {}))
 
     def weigh(self, cloud: Cloud, step: Step, key: int) -> float | None:
+        self._adopt(cloud)
         memory, support = cloud["memory"], self.support(cloud)
         known = memory.get("inputs") == list(self.watched) and "notes" in memory
         notes = np.array(memory["notes"]) if known else np.zeros((len(self._noisy), 2))
-        memory = cloud["memory"] = {"wary": 0, "strays": 0, "drift": 0.0, "still": [], **memory}
+        memory = cloud["memory"] = {"wary": 0, "strays": 0, "drift": 0.0, **memory}
         memory |= {"health": self.health_table(cloud), "inputs": list(self.watched), "notes": notes}
         memory["controls"] = dict(step.after)
         if not step.fresh:
@@ -201,6 +235,9 @@ class PointParticles(Model):
             points, weights, log_likelihood = self._take(memory, support, points, weights, *reading, random)
             total += log_likelihood
         self._keep(cloud, points)
+        self._note_collapse(
+            cloud, points, [row for row in self._transition.discrete if row in memory["still"]]
+        )
         cloud["log_weights"] = np.log(weights).astype(np.float32)
         return total
 
@@ -250,7 +287,8 @@ class PointParticles(Model):
         beliefs = self.beliefs(self.points(cloud), cloud["log_weights"], memory.get("controls", {}))
         report = health.report(self.health_table(cloud), list(self._noisy)) if self._noisy else {}
         doubt = memory["reason"] if memory.get("wary") else ""
-        if memory.get("drift", 0.0) > DRIFT and (rows := sorted({*memory["rivals"]} & {*memory["still"]})):
+        swayed = memory["rivals"] if memory.get("drift", 0.0) > DRIFT else ()
+        if rows := sorted({*swayed, *memory.get("collapsed", ())} & {*memory.get("still", ())}):
             doubt = _DEPLETED.format(", ".join(self._transition.names[row] for row in rows))
         if doubt:
             report["suspect"] = {"filter": doubt} | report.get("suspect", {})
@@ -280,7 +318,7 @@ class PointParticles(Model):
             is_jump(np.zeros(2), 0.0, 1.0, 0.0)
 
     def example(self) -> Step:
-        points, fresh = self._transition.start(257, np.random.default_rng(0)), []
+        points, fresh = self._trial, []
         for name, sensor in self._noisy.items():
             usual, parse = float(np.nan_to_num(sensor.mean(points, {})[0])), sensor.noise.parse
             ends = (parse.beyond(-1), parse.beyond(1))

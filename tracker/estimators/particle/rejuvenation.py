@@ -18,6 +18,7 @@ from tracker.estimators.particle.cells import (
     unwrapped,
 )
 from tracker.estimators.particle.support import Support
+from tracker.models.continuous import wrapped
 from tracker.numerics.simd import vectorised
 from tracker.numerics.types import Floats, Indices, Mask
 
@@ -85,7 +86,8 @@ def decorrelate(
 
     `noise` is where the same random numbers took copies of one point, so it is independent of the points: a
     control variate. Where the code spends its random numbers otherwise on those, it has no effect. So this
-    also gives the share of their variance that the `still` elements will lose to what is left.
+    also gives the share of their variance that the `still` elements will lose to what is left. The weights
+    sum to 1.
     """
     size, angles = len(points), support.transition.angles
     if (count := effective(weights)) < 4 * enough(size):
@@ -95,11 +97,11 @@ def decorrelate(
         stack[row::size] = _steps_round(points[row], noise[row], moved[row], weights)
     mean, covariance = moments(stack, weights)
     scores, variances = (whitening := Whitening(stack[:size], weights))(stack[:size]), covariance.diagonal()
-    chance, whole = np.split(covariance[size:, :size] @ whitening.inverse.T, 2)
+    chance, whole = (covariance[size:, :size] @ whitening.inverse.T).reshape(2, size, size)
     left = variances[size : 2 * size] - (chance**2).sum(axis=1)
     shared = covariance[2 * size :, size : 2 * size].diagonal() - (chance * whole).sum(axis=1)
     # The correction reaches every point, so it would swamp the many that rare jumps leave alone.
-    typical = np.average(np.abs(stack[size : 2 * size] - mean[size : 2 * size, None]), 1, weights)
+    typical = np.einsum("in,n", np.abs(stack[size : 2 * size] - mean[size : 2 * size, None]), weights)
     usable = (left > 0) & (typical**2 > 0.3 * variances[size : 2 * size])
     share = np.where(usable, shared / np.where(usable, left, 1.0), 0.0).clip(0.0, 1.0)
     leftover = variances[2 * size :] - (whole**2).sum(axis=1) - share * shared
@@ -112,13 +114,26 @@ def decorrelate(
     return settled(support, corrected, moved, support.exact(moved)), loss
 
 
-def inflate(support: Support, points: Floats, weights: Floats, rows: list[int], share: float) -> Floats:
-    """Adds this share to the variance of some elements. The others go along as far as they depend on them."""
+def forget(
+    support: Support, points: Floats, weights: Floats, rows: list[int], prior: Floats, share: float
+) -> Floats:
+    """Trades a small share of what is known of some elements for that share of a normal `prior`.
+
+    This is stabilised forgetting (Kulhavý and Zarrop 1993), to first order. `prior` has a row of means, and
+    then the covariance, of all elements. The others go along as far as they depend on those in `rows`.
+    """
     flat = unwrapped(points, weights, support.transition.angles)
-    whitening, covariance = Whitening(flat[rows], weights), moments(flat, weights)[1]
-    slopes = (np.sqrt(1 + share) - 1) * covariance[:, rows] @ whitening.inverse.T
-    wider = support.folded(flat + product(slopes, whitening(flat[rows])))
-    return settled(support, wider, points, support.exact(points))
+    (mean, covariance), whitening = moments(flat, weights), Whitening(flat[rows], weights)
+    away = prior[0] - mean
+    away[list(support.transition.angles)] = wrapped(away[list(support.transition.angles)])
+    inverse = factor(np.ascontiguousarray(prior[1:][rows][:, rows]))[1]
+    ratio = inverse @ whitening.root
+    # However much wider than the prior the belief is, it must not be pulled past it.
+    share /= 1 + share * (ratio**2).sum()
+    slopes = share * covariance[:, rows] @ whitening.inverse.T
+    change = product(slopes @ (np.eye(len(rows)) - ratio.T @ ratio) / 2, whitening(flat[rows]))
+    change += (slopes @ ratio.T @ inverse @ away[rows])[:, None]
+    return settled(support, support.folded(flat + change), points, support.exact(points))
 
 
 def _steps_round(points: Floats, noise: Floats, moved: Floats, weights: Floats) -> Floats:

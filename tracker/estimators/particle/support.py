@@ -42,21 +42,23 @@ class Support:
 
     def allowing(self, drawn: Floats) -> "Support":
         """With inferred limits that hold these points too."""
-        limits, ends = self.limits.copy(), np.array([drawn.min(axis=1), drawn.max(axis=1)])
-        piled = np.count_nonzero(drawn == ends[:, :, None], axis=2)
-        # Several points on one value, beside others that are not, have been clipped to it.
-        walls = (piled > 1) & (piled < drawn.shape[1])
-        for side, sign in enumerate((-1.0, 1.0)):
-            beyond = sign * ends[side] > sign * limits[side]
-            for row in np.flatnonzero(beyond | (walls[side] & np.isinf(limits[side]))):
-                limits[side, row] = end = ends[side, row]
-                if walls[side, row] or sign * end > sign * limits[2 + side, row]:
-                    values = sign * drawn[row]
-                    if not walls[side, row] and (
-                        values.max() - np.quantile(values, 0.99) > THIN * values.std()
-                    ):
-                        end = _natural_end(ends[0, row], ends[1, row], sign)
-                    limits[side::2, row] = end, end + sign * SLACK * values.std()
+        limits = self.limits.copy()
+        for row, values in enumerate(drawn):
+            ends, given = (values.min(), values.max()), limits[:, row].tolist()
+            for side, sign in enumerate((-1.0, 1.0)):
+                end = ends[side]
+                beyond = sign * end > sign * given[side]
+                if not beyond and math.isfinite(given[side]):
+                    continue
+                # Several points on one value, beside others that are not, have been clipped to it.
+                wall = 1 < np.count_nonzero(values == end) < len(values)
+                if beyond or wall:
+                    limits[side, row] = end
+                if wall or (beyond and sign * end > sign * given[2 + side]):
+                    sd = values.std()
+                    if not wall and sign * end - np.quantile(sign * values, 0.99) > THIN * sd:
+                        end = _natural_end(*ends, sign)
+                    limits[side::2, row] = end, end + sign * SLACK * sd
         return Support(self.transition, limits)
 
     def exact(self, points: Floats) -> Mask:
@@ -64,7 +66,7 @@ class Support:
         found: Mask = (np.rint(points) == points) & (np.abs(points) < WHOLE)
         found[list(self.transition.discrete)] = True
         for ends in self.limits[:2]:
-            if (on := points == ends[:, None]).any():
+            if np.isfinite(ends).any() and (on := points == ends[:, None]).any():
                 found |= on & (np.count_nonzero(on, axis=1) > 1)[:, None]
         return found
 
@@ -76,7 +78,7 @@ class Support:
 
     def folded(self, points: Floats) -> Floats:
         """The points reflected into the limits, but for their angles."""
-        if self.holds(points).all():
+        if np.isinf(self.limits[:2]).all() or self.holds(points).all():
             return points
         low, high = self.limits[:2, :, None].copy()
         low[list(self.transition.angles)], high[list(self.transition.angles)] = -np.inf, np.inf

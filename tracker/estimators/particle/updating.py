@@ -65,10 +65,10 @@ def update(
     Unless the model is `stirred`, the result is corrected for chance correlations.
     """
     count, scores = len(weights), np.log(weights) + reading.good(points)
-    if scores.max() <= NEVER / 2 and reading.log_outlier <= NEVER / 2:
+    if (top := scores.max()) <= NEVER / 2 and reading.log_outlier <= NEVER / 2:
         return Updated(points, weights, -math.inf, 0.0, 0.0, [], False)
     good, fewest = weights_of(scores), min(FEWEST, count / 4)
-    log_good = float(scores.max() - math.log(good.max()))
+    log_good = float(top - math.log(good.max()))
     tempered = reading.plausible and effective(good) < fewest and not support.exact(points).all()
     if stirred and not tempered:
         log_likelihood, stray = _either(log_good, reading.log_outlier)

@@ -79,5 +79,7 @@ def parents_of(weights: Floats, count: int, random: np.random.Generator) -> Indi
 
 def weights_of(log_weights: Singles | Floats) -> Floats:
     """Weights that sum to 1, of which none is so small that its square is 0."""
-    weights = np.exp(np.maximum(log_weights - log_weights.max(), -200), dtype=float)
-    return np.asarray(weights / weights.sum())
+    weights: Floats = np.subtract(log_weights, log_weights.max(), dtype=float)
+    np.exp(np.maximum(weights, -200, out=weights), out=weights)
+    weights *= 1 / weights.sum()
+    return weights
