@@ -55,6 +55,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             cycles["DST"].write_csv(table := Path(folder, "dst.csv"))
             command = ["fit", table, "--from", ROOT / "scenarios/battery/start.yaml", "--label", "soc"]
+            command += ["--fixed", "sd"]
             subprocess.run(
                 [sys.executable, "-m", "tracker", *command, "-o", options.config, "--force"], check=True
             )

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+from benchmarks.battery import drive_cycles, score
 from tests.learning.test_fit_continuous import learnt, likeliest, walk
+from tracker.engine import load_config
 from tracker.errors import TrackerError
 from tracker.estimators import build_estimator
 from tracker.estimators.state_space.tuning import StateSpaceTuning
@@ -75,3 +77,10 @@ def test_only_a_parameter_that_widens_noises_and_does_nothing_else_is_a_noise():
 def test_equations_must_be_given(tmp_path):
     with pytest.raises(TrackerError, match="name their config with --from"):
         learnt(tmp_path, walk(50), None, family="state_space")
+
+
+def test_the_battery_scenario_follows_a_cycle_that_it_was_not_fitted_to(public_data, scenarios):
+    assert load_config("battery").models["battery"].config.inputs["voltage"].gate is None
+    error, coverage = score(scenarios / "battery", drive_cycles(public_data)["US06"])
+    assert error <= 0.01
+    assert coverage >= 0.8

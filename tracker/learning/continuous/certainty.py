@@ -13,6 +13,8 @@ from tracker.numerics.types import Floats, Mask
 
 _LOOSE = 0.7
 """A number is not pinned down if its standard error is this share of its size, or of its logarithm."""
+_MOST_PASSES = 100
+"""For the slopes on the way back to the start, which gains nothing that the data can show."""
 _ALLOWED = 1.35
 """The fall in log-likelihood at a one-sided 95% limit."""
 
@@ -89,7 +91,8 @@ def settle(objective: Objective, found: Found, free: Mask, iterations: int) -> t
     if (weak & ~held).any():
         # The way back may be a curved valley, so the search also sets out afresh from the start.
         starts = [x, np.where(grouped, 0.0, x)] if groups else [x]
-        ends = [climb(objective, start, iterations, free & ~held, anchored=weak) for start in starts]
+        most = min(iterations, max(3, _MOST_PASSES // max(int((free & ~held).sum()), 1)))
+        ends = [climb(objective, start, most, free & ~held, anchored=weak) for start in starts]
         x = max(ends, key=lambda end: end.score).x
     return Found(x, objective.total(x), found.information, found.converged), notes
 

@@ -251,12 +251,12 @@ class Procedure:
         """Where beliefs do not fit the labels, sets the noises by those alone (Abbeel et al. 2005)."""
         free, others, said = self._all, ~self.space.noises, []
         told = len(objective.tuning.sensors) > len(self.tuning.sensors)
-        if told and others.any() and not others.all() and (sensors := self._correlated(objective, joint.x)):
+        if told and others.any() and not others.all() and (names := self._correlated(objective, joint.x)):
             # Likelihood has tuned the noises to the quickest errors, and so let the slow ones go unmended.
             x = max(np.where(others, joint.x, 0.0), np.zeros(self.space.size), key=objective.total)
             joint, free = maximise(objective, x, self._iterations, others, self._progress), others
             said = [
-                f"The errors of {_listed(sensors)} are correlated in time, so the other numbers were fitted "
+                f"The errors of {_listed(names)} are correlated in time, so the other numbers were fitted "
                 "with your noises. Those change only if the labels call for it."
             ]
         found, notes = settle(objective, joint, free, self._iterations)
