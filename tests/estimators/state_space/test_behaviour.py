@@ -31,6 +31,13 @@ def test_a_spike_is_set_aside_and_a_jump_is_followed(method):
     assert found[-1]["sd"] < 0.01
 
 
+@pytest.mark.parametrize("method", ["auto", "particle"])
+def test_a_belief_is_in_doubt_while_a_reading_is_set_aside(method):
+    walk = model(method=method, states={"y": {"sd": 3, "wander": 0.01}}, inputs={"y": {"sd": 0.1}})
+    found = [each["health"].get("suspect", {}).get("y", "")[:9] for each in beliefs(walk, [0, 0, 5, 0, 5, 5])]
+    assert found == ["", "", "set aside", "", "set aside", ""]
+
+
 def test_a_constant_is_learned_and_never_certain():
     states = {"x": {"mean": 5, "sd": 1, "rate": "-k * x"}, "k": {"mean": 0.3, "sd": 0.2, "min": 0}}
     decay, random = model(states=states, inputs={"x": {"sd": 0.05}}), np.random.default_rng(0)

@@ -30,7 +30,7 @@ from tracker.estimators.state_space.beliefs import Summariser
 from tracker.estimators.state_space.config import StateSpaceConfig
 from tracker.estimators.state_space.equations import Equations
 from tracker.estimators.state_space.gaussians import merge, tame
-from tracker.estimators.state_space.inputs import UNKNOWN, declared_inputs, gauges_of
+from tracker.estimators.state_space.inputs import SET_ASIDE, UNKNOWN, declared_inputs, gauges_of
 from tracker.estimators.state_space.machine import (
     ADRIFT,
     COUNT,
@@ -50,6 +50,7 @@ from tracker.estimators.state_space.prior import prior_gaussians
 from tracker.estimators.state_space.process import continuous_model
 from tracker.estimators.state_space.smoothing import smoothed
 from tracker.estimators.state_space.stepping import stepping
+from tracker.models.conditioning import MISSES
 from tracker.models.continuous import ContinuousModel
 from tracker.models.passage.curve import Passage
 from tracker.numerics.types import Floats
@@ -132,9 +133,12 @@ class StateSpace(Estimator[Floats]):
         return take(state, step)
 
     def summarise(self, state: Floats) -> dict[str, Any]:
-        report = health.report_from(state[self._health_at : self.machine.begin].tolist(), 0, self._sensors)
+        notes = NOTES * len(self._sensors)
+        cells = state[self._health_at - notes : self.machine.begin].tolist()
+        report = health.report_from(cells, notes, self._sensors)
         given = self._summariser.controls(state) if self._needed else {}
         doubts = {name: UNKNOWN for name in self._needed if name not in given}
+        doubts |= {name: SET_ASIDE for i, name in enumerate(self._sensors) if cells[NOTES * i + MISSES]}
         if state.item(ADRIFT):
             doubts["filter"] = ADRIFT_WORDS
         if doubts:

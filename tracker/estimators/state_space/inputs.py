@@ -13,6 +13,7 @@ from tracker.models.continuous import ContinuousModel
 from tracker.models.scale import Scale
 from tracker.values import Choice
 
+SET_ASIDE = "set aside: its last reading was far from its forecast, so either that or the belief is wrong"
 UNKNOWN = "unknown: rates take it as 0, and sensors that depend on it are not used; give it a `default`"
 """What is said of a control that has no value."""
 

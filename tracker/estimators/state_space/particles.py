@@ -17,11 +17,12 @@ from tracker.estimators.particle.points import CALM, PointParticles
 from tracker.estimators.protocol import Beliefs, Estimator, Gauge, Smoothed, Span, Step
 from tracker.estimators.state_space.config import StateSpaceConfig
 from tracker.estimators.state_space.equations import Equations
-from tracker.estimators.state_space.inputs import UNKNOWN
+from tracker.estimators.state_space.inputs import SET_ASIDE, UNKNOWN
 from tracker.estimators.state_space.passage import EquationPassages
 from tracker.estimators.state_space.predict import ADRIFT_WORDS
 from tracker.estimators.state_space.process import InDegrees, continuous_model
 from tracker.estimators.state_space.transition import EquationsTransition
+from tracker.models.conditioning import MISSES
 from tracker.models.passage.curve import Passage
 from tracker.models.passage.paths import PATHS
 from tracker.numerics.types import Floats
@@ -79,7 +80,10 @@ class _EquationPoints(PointParticles):
 
     def summarise(self, cloud: Cloud) -> dict[str, Any]:
         summary, given = super().summarise(cloud), cloud["memory"].get("controls", {})
-        if doubts := {name: UNKNOWN for name in self._needed if name not in given}:
+        doubts = {name: UNKNOWN for name in self._needed if name not in given}
+        notes = zip(cloud["memory"].get("inputs", ()), cloud["memory"].get("notes", ()), strict=False)
+        doubts |= {name: SET_ASIDE for name, own in notes if own[MISSES] and name in self.inputs}
+        if doubts:
             summary["health"]["suspect"] = doubts | summary["health"].get("suspect", {})
         return summary
 
