@@ -266,7 +266,7 @@ class PointParticles(Model):
             if not sensor.is_beyond(gate):
                 memory["notes"][index] = 0.0
             elif is_jump(memory["notes"][index], sensor.value, -sensor.error, sensor.period):
-                points = sensor.widened(support, random)
+                points, memory["notes"][index] = sensor.widened(support, random), 0.0
                 sensor = Innovation(observation, controls, value, points, weights)
             else:
                 return points, weights, beyond_gate(log_density(gate, width), sensor.error / width, gate)

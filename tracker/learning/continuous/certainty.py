@@ -79,6 +79,7 @@ def settle(objective: Objective, found: Found, free: Mask, iterations: int) -> t
             x, held[index] = start, True
             idle.append(tunable.name)
         else:
+            x, held[index] = farthest_allowed(objective, x, start - x), True
             notes.append(
                 f"The data only bound {tunable.name}. It is left as near to its start as they allow."
             )
