@@ -10,6 +10,7 @@ from tracker.learning.labelled import Labelled
 from tracker.models.axes import LINE, Axis
 from tracker.numerics.types import Floats, Indices, Mask
 
+_TOO_SURE = 0.8
 _NAMES = {
     "brier": "Brier",
     "log_loss": "log loss",
@@ -95,7 +96,10 @@ def score_forecasts(
 
 
 def _cautions(scores: Mapping[str, Any], indent: str = "") -> list[str]:
-    return [f"{indent}Caution: {scores['warning']}."] if scores["warning"] else []
+    cautions, coverage = [scores["warning"]] if scores["warning"] else [], scores.get("coverage")
+    if coverage is not None and coverage + 2 * (scores.get("errors", {}).get("coverage") or 0.0) < _TOO_SURE:
+        cautions.append("its intervals there are too narrow, so expect the same of data that are new to it")
+    return [f"{indent}Caution: {caution}." for caution in cautions]
 
 
 def _listed(scores: Mapping[str, Any], *keys: str) -> str:
