@@ -105,6 +105,7 @@ def test_a_daily_rhythm_is_fitted_and_forecast(tmp_path):
     said, model = fitted(tmp_path, table, "--family", "kalman")
     assert "'load' has a daily rhythm" in said
     assert list(model.config.components)[2:] == ["load_daily_1", "load_daily_2"]
+    assert 10 * DAY <= model.config.components["load_daily_1"].timescale <= 365 * DAY
     # Ten days of another stretch, and then a day with no readings.
     readings = [*(truth + NOISE / 2)[605:845], *[None] * 24]
     track = filter_sequence(model, TIMES[605:869], {"load": readings})

@@ -77,6 +77,33 @@ def test_numbers_that_nothing_bears_on_or_that_trade_off_are_named(tmp_path):
     assert np.hypot(*(config["components"][name]["wander"] for name in "ab")) == pytest.approx(0.1, rel=0.2)
 
 
+def test_a_sensor_with_no_readings_keeps_its_noise(tmp_path):
+    start = LEVEL | {"inputs": LEVEL["inputs"] | {"spare": {"sd": 2, "measures": "x"}}}
+    config, summary = learnt(tmp_path, walk(300), start)
+    assert config["inputs"]["spare"]["sd"] == 2
+    assert "keep their values: inputs.spare.sd." in summary
+
+
+@pytest.mark.parametrize(
+    ("offset", "mean", "named"), [(5, {}, True), (0, {}, False), (5, {"mean": 0}, False)]
+)
+def test_a_mean_that_the_design_leaves_out_is_named(tmp_path, offset, mean, named):
+    columns = walk(300, persistence=0.9)
+    columns["y"] += offset - columns["x"]
+    part = {"type": "reverting", "sd": 1, "timescale": 10} | mean
+    _, summary = learnt(tmp_path, columns, LEVEL | {"components": {"x": part}})
+    assert ("components.x.mean is not written" in summary) == named
+
+
+def test_readings_are_not_taken_for_labels_unawares(tmp_path):
+    columns, start = walk(100), LEVEL | {"inputs": LEVEL["inputs"] | {"x": {"sd": 2}}}
+    config, summary = learnt(tmp_path, columns, start, label="x")
+    assert "serve as labels, so they are not fitted: 'x'" in summary
+    assert config["inputs"]["x"]["sd"] == 2
+    with pytest.raises(TrackerError, match="--label true_x"):
+        learnt(tmp_path, columns | {"true_x": columns["x"]}, start, label="x")
+
+
 @pytest.mark.parametrize("label", [None, "x"])
 def test_slow_errors_of_a_sensor_do_not_make_the_filter_overconfident(tmp_path, label):
     config, summary = learnt(tmp_path, walk(5000, persistence=0.9), label=label)

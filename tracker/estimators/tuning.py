@@ -66,6 +66,8 @@ class Tuning(ABC, Generic[Prepared]):
     """The inputs that are evidence, in the order of a trace's rows."""
     axes: Mapping[str, Axis] = {}
     """Those of the sensors, where they are not lines."""
+    unwritten_means: Mapping[str, Place] = {}
+    """For each sensor whose readings the model returns to 0, the setting that would say otherwise."""
     most_steps = 200_000
     """How many steps a fit can afford to pass over many times."""
     rough = False

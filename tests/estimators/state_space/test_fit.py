@@ -5,10 +5,13 @@ import pytest
 
 from benchmarks.battery import drive_cycles, score
 from tests.learning.test_fit_continuous import learnt, likeliest, walk
+from tests.learning.test_fit_families import saved
 from tracker.engine import load_config
 from tracker.errors import TrackerError
 from tracker.estimators import build_estimator
 from tracker.estimators.state_space.tuning import StateSpaceTuning
+from tracker.learning import fit
+from tracker.tables import read_table
 
 pytestmark = pytest.mark.slow
 
@@ -61,6 +64,20 @@ def test_the_rates_of_modes_are_those_of_the_switches_that_happened(tmp_path, la
     chances = np.array([(np.diff(on) > 0).sum() / (on == 0).sum(), (np.diff(on) < 0).sum() / on.sum()])
     counted = -np.log(1 - chances.sum()) * chances / chances.sum()
     assert (rates["idle"]["busy"], rates["busy"]["idle"]) == pytest.approx(counted, rel=0.15)
+
+
+def test_an_angle_is_fitted_and_scored_across_its_seam(tmp_path):
+    start = {
+        "family": "state_space",
+        "method": "ekf",
+        "states": {"x": {"sd": 2, "angle": True, "wander": 0.3}},
+        "inputs": {"y": {"measures": "x", "sd": 0.5}},
+    }
+    columns = walk(400, noise=0.2)
+    columns["y"] = (columns["y"] - columns["x"][360]) % (2 * np.pi) - np.pi
+    result = fit(read_table(saved(tmp_path, **columns)), start=start)
+    assert result.config["inputs"]["y"]["sd"] == pytest.approx(0.2, rel=0.15)
+    assert result.scores["y"]["rmse"] < 0.3
 
 
 def test_only_a_parameter_that_widens_noises_and_does_nothing_else_is_a_noise():

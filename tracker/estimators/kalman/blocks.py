@@ -48,6 +48,7 @@ class _Blocks(Tuning[list[Any]]):
         self.tunables = [each for block in blocks for each in block.tunables]
         self.sensors = [name for block in blocks for name in block.sensors]
         self.axes = {name: axis for block in blocks for name, axis in block.axes.items()}
+        self.unwritten_means = {name: at for block in blocks for name, at in block.unwritten_means.items()}
         self.most_steps = min(block.most_steps for block in blocks)
         self._entities: Sequence[list[Any]] = ()
         self._last: dict[int, tuple[object, list[FilterTrace]]] = {}

@@ -39,6 +39,7 @@ class KalmanTuning(Tuning[_Entity]):
         self._settings = model.config.model_dump(include=keys, exclude_unset=True, by_alias=True)
         self.tunables, self.sensors = list(_tunables(model.config)), list(model.order)
         self.axes = {name: parse.axis for name, parse in model.parsers.items()}
+        self.unwritten_means = dict(_unwritten_means(model))
         self.most_steps = min(self.most_steps, _MOST_CELLS // model.health_at)
 
     def looking_ahead(self, horizon: float) -> "KalmanTuning":
@@ -108,6 +109,18 @@ def _scores_ahead(model: KalmanFilter, times: Floats, values: Floats, states: Fl
     costs = np.minimum(squares, bulk) + bulk * np.log(np.maximum(squares / bulk, 1.0))
     total: Floats = np.nansum(log_density(np.sqrt(costs), sds), axis=0)
     return total
+
+
+def _unwritten_means(model: KalmanFilter) -> Iterator[tuple[str, Place]]:
+    """A level, a trend or a bias can take up any mean, and an angle's has no size."""
+    for name, sensor in model.config.inputs.items():
+        sources = model.sources(sensor.measures or [name])
+        parts = {key: part for key, part in model.config.components.items() if key in sources}
+        if not model.parsers[name].axis.turn and all(
+            part.type in ("reverting", "oscillation", "follower") and "mean" not in part.model_fields_set
+            for part in parts.values()
+        ):
+            yield name, ("components", next(iter(parts)), "mean")
 
 
 def _tunables(config: KalmanConfig) -> Iterator[Tunable]:

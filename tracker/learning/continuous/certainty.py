@@ -1,6 +1,6 @@
 """Finds the numbers that the data cannot pin down, gives them harmless values, and says so."""
 
-from collections.abc import Callable
+import math
 
 import numpy as np
 from scipy.special import chdtri
@@ -67,7 +67,7 @@ def settle(objective: Objective, found: Found, free: Mask, iterations: int) -> t
     for index in np.flatnonzero(alone).tolist():
         tunable, axis = space.tunables[index], np.eye(space.size)[index]
         start = x - x[index] * axis
-        limit = _edge(allowed, x, axis) if space.noises[index] else None
+        limit = _edge(objective, top - _ALLOWED, x, axis) if space.noises[index] else None
         if limit is not None and (tunable.sensors or not allowed(start)) and vanishes(index):
             # Too small a noise gives false certainty, and one that the data allow can do little harm.
             x, held[index] = limit, True
@@ -107,14 +107,16 @@ def farthest_allowed(objective: Objective, x: Floats, stride: Floats) -> Floats:
     return x + share * stride
 
 
-def _edge(allowed: Callable[[Floats], bool], x: Floats, axis: Floats) -> Floats | None:
-    """The farthest point along an axis that is allowed, if there is one."""
+def _edge(objective: Objective, least: float, x: Floats, axis: Floats) -> Floats | None:
+    """The farthest point along an axis that scores above `least`, if the data set such a limit."""
     low = 0.0
-    while allowed(x + (low + DECADE) * axis):
+    while (total := objective.total(x + (low + DECADE) * axis)) > least:
         if (low := low + DECADE) > 15 * DECADE:
             return None
+    if total == -math.inf:  # The model refuses so large a number, whatever the data.
+        return None
     for halving in range(1, 7):
-        low += DECADE / 2**halving * allowed(x + (low + DECADE / 2**halving) * axis)
+        low += DECADE / 2**halving * (objective.total(x + (low + DECADE / 2**halving) * axis) > least)
     return x + low * axis
 
 

@@ -19,6 +19,8 @@ from tracker.models.axes import LINE
 from tracker.numerics.types import Floats, Mask
 from tracker.tables import DataTable
 
+_STRETCHES = 16
+
 
 def fit_continuous(
     table: DataTable,
@@ -73,6 +75,8 @@ def fit_continuous(
         summary.append(
             f"No column holds these inputs, so the fit and its scores ignore them: {', '.join(unread)}."
         )
+    if taken := [repr(name) for name in model.inputs if table.find(name) in labels.values()]:
+        summary.append(f"These inputs serve as labels, so they are not fitted: {', '.join(taken)}.")
     if held:
         names = ", ".join(map(repr, held))
         summary.append(
@@ -95,6 +99,8 @@ def _label_columns(model: Estimator[Any], table: DataTable, request: Request) ->
     }
     if request.label is not None:
         column = table.column(request.label).name
+        if column in map(table.find, model.inputs) and (truth := table.find(TRUE + column)):
+            raise TrackerError(f"{column!r} holds readings; name their true values with --label {truth}")
         named = [n for n in model.variables if column in (table.find(n), table.find(TRUE + n), labels.get(n))]
         variable = request.variable or next(iter(named or model.variables))
         if not (request.variable or named or len(model.variables) == 1):
@@ -163,7 +169,9 @@ def _score(
 def _score_labels(
     model: Estimator[Any], name: str, beliefs: Floats, truth: Floats, owners: Any
 ) -> tuple[dict[str, Any], list[str]]:
-    variable, groups = model.variables[name], owners if np.ptp(owners) else None
+    # One entity's neighbouring labels err together, so stretches of them stand in for entities.
+    stretches = np.arange(len(truth)) * _STRETCHES // len(truth)
+    variable, groups = model.variables[name], owners if np.ptp(owners) else stretches
     if variable.states:
         return describe_states(beliefs.T, truth.astype(np.intp), variable.states, groups)
     mean, sd, quantiles = variable.axis.beliefs(beliefs[0], beliefs[1])

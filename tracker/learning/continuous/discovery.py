@@ -29,6 +29,8 @@ _FEWEST, _MOST_STEPS = 30, 4000
 _LOG_GAIN, _LEAST_GAIN = 0.05, 8.0
 """The log-likelihood by which a log scale must be better: for each reading, and in all."""
 _MOST_HARMONICS, _MOST_IN_ALL = 8, 16
+_LONGEST_RHYTHM = 365 * DAY
+"""The most that a wave's timescale may be, so that its shape goes on following the seasons."""
 _WILD = 30.0
 """A reading so many times the usual range beyond it is taken for an error code."""
 
@@ -202,7 +204,7 @@ def _fit(
     tuning = KalmanTuning(model)
     # A wave that may die away at once would take up the swing's work, and be no rhythm.
     tuning.tunables = [
-        replace(each, bounds=(each.value / 3, math.inf))
+        replace(each, bounds=(each.value / 3, _LONGEST_RHYTHM))
         if each.place[-1] == "timescale" and f"components.{glob.escape(str(each.place[1]))}.period" in fixed
         else each
         for each in tuning.tunables

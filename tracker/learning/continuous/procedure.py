@@ -156,8 +156,16 @@ class Procedure:
         }
         plain = Objective(self.tuning, self.space, runs, self._variables)
         total = sum(float(trace.log_likelihood.sum()) + trace.log_slope for trace in plain.traces(found.x))
-        numbers = self.space.numbers(found.x)
+        numbers, notes = self.space.numbers(found.x), [*self._lacking_means(), *notes]
         return Solution(best.x, numbers, written, total, plain.readings, best.converged, notes)
+
+    def _lacking_means(self) -> list[str]:
+        return [
+            f"Caution: {name!r} averages {own.mean:.3g}, but the model returns it to 0, since "
+            f"{'.'.join(map(str, place))} is not written. Write it, and fit again."
+            for name, place in self.tuning.unwritten_means.items()
+            if abs((own := self._habits[name]).mean) > own.spread > 0
+        ]
 
     def _correlated(self, objective: Objective, x: Floats, *limits: float) -> list[str]:
         traces = objective.traces(x)
@@ -232,9 +240,8 @@ class Procedure:
         found, more = settle(sparse, found, free, self._iterations)
         notes += more
         # A process noise that is too small gives false certainty, so it falls no further than it must.
-        x = farthest_allowed(
-            sparse, found.x, np.where(space.noises & ~noises, np.maximum(full.x - found.x, 0), 0.0)
-        )
+        known = space.noises & ~noises & (np.diag(full.information) > 0)
+        x = farthest_allowed(sparse, found.x, np.where(known, np.maximum(full.x - found.x, 0), 0.0))
         traces = objective.traces(x + noises * math.log(every) / 2)
         errors = [residuals.standardised(traces, self.tuning.sensors.index(name)) for name in sensors]
         factor = math.sqrt(np.mean([residuals.memory(own, 4 * every) for own in errors]))

@@ -196,7 +196,7 @@ def at_most(runs: Sequence[EntityRun], steps: int) -> list[EntityRun]:
 class Habits:
     """What a sensor's readings show, whatever the model."""
 
-    count: int
+    mean: float
     spread: float
     """Their standard deviation."""
     resolution: float
@@ -219,16 +219,17 @@ def habits(runs: Sequence[EntityRun], tuning: Tuning[Any]) -> dict[str, Habits]:
 def _habits(series: Sequence[Floats], axis: Axis) -> Habits:
     values, changes = np.concatenate(series), np.concatenate([np.diff(own) for own in series])
     if not len(values):
-        return Habits(0, 0.0, 0.0, False)
+        return Habits(0.0, 0.0, 0.0, False)
     points = axis.point(values)
+    mean, spread = float(points.mean()), float(points.std())
     gaps = np.diff(np.unique(values))
     gaps = gaps[gaps > 1e-12 * np.abs(values).max()]  # A censored reading lies next to its limit.
     if len(values) < _FEWEST or not len(gaps):
-        return Habits(len(values), float(points.std()), 0.0, False)
+        return Habits(mean, spread, 0.0, False)
     resolution, moved = float(gaps.min()), np.flatnonzero(changes)
     # Rounding makes repeats too, but then the changes between them are mostly of one step.
     holds = len(moved) >= _FEWEST and bool(
         np.mean(np.diff(moved) > 1) >= 0.4 and np.median(np.abs(changes[moved])) >= 2.5 * resolution
     )
     resolution *= math.exp(axis.log_slope(float(np.median(points))))
-    return Habits(len(values), float(points.std()), resolution, holds)
+    return Habits(mean, spread, resolution, holds)

@@ -105,7 +105,6 @@ def as_written(tunable: Tunable, value: float, precision: float = math.inf) -> f
     step = min(1e-3 * (tunable.unit or abs(value)), precision) / size
     if not step:
         return rounded(value)
-    number = min(
-        max(round(value / size, -math.floor(math.log10(step))), tunable.bounds[0]), tunable.bounds[1]
-    )
+    low, high = (bound / size for bound in tunable.bounds)
+    number = min(max(round(value / size, -math.floor(math.log10(step))), low), high)
     return f"{number:.15g}{unit}" if unit else number
