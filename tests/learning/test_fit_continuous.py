@@ -95,6 +95,12 @@ def test_a_mean_that_the_design_leaves_out_is_named(tmp_path, offset, mean, name
     assert ("components.x.mean is not written" in summary) == named
 
 
+def test_true_values_are_not_taken_for_a_sensor(tmp_path):
+    columns = walk(100)
+    columns["true_y"] = columns.pop("x")
+    assert list(learnt(tmp_path, columns, None, family="particle")[0]["inputs"]) == ["y"]
+
+
 def test_readings_are_not_taken_for_labels_unawares(tmp_path):
     columns, start = walk(100), LEVEL | {"inputs": LEVEL["inputs"] | {"x": {"sd": 2}}}
     config, summary = learnt(tmp_path, columns, start, label="x")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tracker.config.model import TRUE
 from tracker.errors import TrackerError
 from tracker.estimators.fitting import Request
 from tracker.learning.held_out import hold_out
@@ -64,7 +65,12 @@ def read_series(table: DataTable, request: Request) -> list[TimeSeries]:
     """Each numeric column that can be an input."""
     order, times, entities = in_order(table)
     held_out, found = hold_out(times, entities)[0], []
-    for feature in read_features(table, None, order, request):
+    features = read_features(table, None, order, request)
+    truths = () if request.inputs else {table.find(TRUE + feature.name) for feature in features}
+    for feature in features:
+        if feature.name in truths:
+            request.progress(f"Leaving out {feature.name!r}: it holds another column's true values")
+            continue
         series = TimeSeries(feature.name, times, feature.values, entities, held_out)[
             ~np.isnan(feature.values)
         ]
