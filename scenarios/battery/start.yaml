@@ -15,10 +15,11 @@ models:
       polarised: {sd: 0.5, rate: (current - polarised) / fast}
       depleted: {sd: 0.3, rate: (current - depleted) / slow}
       bias: {sd: 0.004, rate: -bias / 1000, wander: 0.004 * sqrt(2 / 1000)}
+      offset: {sd: 0.003}
     variables: {soc: soc, charge: soc * capacity / fade}
     inputs:
       current: {kind: control}
       voltage:
-        measures: ocv(soc + lag * depleted) + resistance(soc) * current + r1 * polarised + bias
+        measures: ocv(soc + lag * depleted) + resistance(soc) * current + r1 * polarised + bias + offset
         sd: 0.01
         gate: null
