@@ -1,8 +1,11 @@
+import fcntl
 import os
 import shutil
 from pathlib import Path
 
 import pytest
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.dispatcher import Dispatcher
 
 from tests import brokers, rig
 
@@ -15,6 +18,24 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if not SLOW_FIXTURES.isdisjoint(item.fixturenames):
             item.add_marker("slow")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compile_each_kernel_once(tmp_path_factory):
+    """A worker waits while another compiles the kernel that it needs, and then finds that in the cache."""
+    folder, compile_ = tmp_path_factory.getbasetemp().parent, Dispatcher.compile
+
+    def in_turn(self, signature):
+        name = f"{self.py_func.__module__}.{self.py_func.__name__}"
+        if not name.startswith("tracker.") or "PYTEST_XDIST_WORKER" not in os.environ:
+            return compile_(self, signature)
+        with global_compiler_lock, (folder / f"{name}.lock").open("w") as lock:
+            fcntl.lockf(lock, fcntl.LOCK_EX)
+            return compile_(self, signature)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Dispatcher, "compile", in_turn)
+        yield
 
 
 def skip_or_fail(reason):

@@ -286,7 +286,9 @@ def bed_mat(recalibrate, early):
 
 @pytest.mark.parametrize("early", [False, True])
 @pytest.mark.slow
-def test_recalibration_does_not_harm_a_bed_mat(early):
+def test_recalibration_does_not_harm_a_bed_mat(early, monkeypatch):
+    # Scores that nobody reads would otherwise be worked out for each of 6,000 minutes.
+    monkeypatch.setattr("tracker.engine.output.aggregator.LABEL_DELAY", 3600.0)
     (raw, _), (corrected, reported) = bed_mat(False, early), bed_mat(True, early)
     assert reported == approx(corrected)
     assert corrected <= raw < 0.05

@@ -10,7 +10,7 @@ from tests.cluster.chaos import CONFIG
 from tests.cluster.rig import judging
 from tests.cluster.test_formats import KEPT
 from tests.rig import eventually, message, publish
-from tests.service.test_formats import STORES
+from tests.service.test_formats import FIRST_MODELS, STORES
 from tracker.base.packing import pack, unpack
 from tracker.engine import Engine, load_config
 from tracker.engine.partition.dispatcher import Dispatcher
@@ -188,7 +188,9 @@ async def test_the_stored_cluster_starts_and_then_shuts_out_its_own_release(
     assert (await read_roster(nats))[0].format == 1
     (engine,) = (await start(STORES, partitions=1)).node.engines
     # The entities are old enough to be forgotten at the first tick, which comes after the stored log.
-    await eventually(lambda: all(runtime.counts["readings"] >= 4 for runtime in engine.runtimes.values()), 30)
+    await eventually(
+        lambda: all(engine.runtimes[model].counts["readings"] >= 4 for model in FIRST_MODELS), 30
+    )
     assert (await read_roster(nats))[0].slots == 0
     monkeypatch.setattr(rosters, "FORMAT", 1)
     with pytest.raises(TrackerError, match="has format 2, which needs a newer release"):

@@ -36,6 +36,9 @@ def stack(tmp_path_factory, image):
     # A shorter forecast is scored sooner.
     config = (ward / "tracker.yaml").read_text().replace("forecast: [10s]", "forecast: [2s]")
     (ward / "tracker.yaml").write_text(config + "metrics: {entities: [ward, vitals]}\n")
+    # Now and then an artefact lies outside its sensor's valid range, and is rightly rejected.
+    world = ward / "simulation.yaml"
+    world.write_text(re.sub(r"artefacts: [\d.]+", "artefacts: 0", world.read_text()))
     with Stack(folder, CLUSTER, image, CONFIG_DIR=ward) as stack:
         stack.up("mosquitto", *SERVERS, "prometheus", *NODES, together=True)
         stack.up("simulator")

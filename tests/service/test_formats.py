@@ -11,11 +11,12 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.rig import message
 from tracker.engine import load_config
-from tracker.estimators import FAMILIES
+from tracker.estimators import FAMILIES, Step, build_estimator
 from tracker.service.app import Service
 from tracker.service.configs import ConfigRecord
 from tracker.service.lanes import Entry
@@ -24,6 +25,8 @@ from tracker.service.storage.sqlite import FILE_NAME, FORMAT
 
 STORES = Path(__file__).parent / "stores"
 T = 1_772_442_900.0
+FIRST_MODELS = list(json.loads((STORES / "1.json").read_text()))
+"""Those that the stores of format 1 hold."""
 TRUTH = {"ill": "yes", "occupied": "yes", "x": 0.8}
 
 
@@ -94,8 +97,20 @@ def require_same(seen, expected):
         assert (values["entity"], values["count"]) == ("patient", 2) and values["seq"] >= 17
 
 
-def test_the_kept_stores_cover_every_family():
+def test_the_config_of_the_kept_stores_has_every_family():
     assert {model.config.family for model in load_config(STORES).models.values()} == set(FAMILIES)
+
+
+def test_a_kept_state_of_equations_goes_on():
+    """That family is younger than the kept stores."""
+    kept = json.loads((STORES / "state_space.json").read_text())
+    model, controls = build_estimator({"family": "state_space", **kept["model"]}), {"u": 0.2}
+    assert model.restate(kept["layout"]).items() <= model.layout().items()
+    summary = model.summarise(
+        model.step(np.array(kept["state"], float), Step(1.0, [("x", 0.1)], controls, controls))[0]
+    )
+    v, mode = summary["beliefs"]["v"], summary["beliefs"]["mode"]
+    assert [v["mean"], v["sd"], mode["probs"]["b"], summary["health"]["fit"]] == pytest.approx(kept["next"])
 
 
 def fill(engine):

@@ -9,7 +9,16 @@ import numpy as np
 from tracker.config.model import EventConfig, ModelConfig
 from tracker.errors import Invalid
 from tracker.estimators.capabilities import Capability, Sample, SiteMap, Whereabouts
-from tracker.estimators.protocol import Beliefs, Conversions, Estimator, Gauge, Prediction, Step
+from tracker.estimators.protocol import (
+    Beliefs,
+    Conversions,
+    Estimator,
+    Gauge,
+    Prediction,
+    Smoothed,
+    Span,
+    Step,
+)
 from tracker.models.passage.curve import Passage, mixture
 
 State = list[Any]
@@ -141,6 +150,12 @@ class Wrapper(Estimator[State]):
     def smooth(self, steps: Sequence[Step], start: State | None = None) -> Sequence[Beliefs]:
         self.require("smooth")
         return self.members[0].smooth(steps, start[self.first_member] if start else None)
+
+    def smooth_between(
+        self, steps: Sequence[Step], start: State, spans: Sequence[Span]
+    ) -> Iterator[Smoothed]:
+        self.require("smooth")
+        return self.members[0].smooth_between(steps, start[self.first_member], spans)
 
     def sample(self, steps: Iterable[Step], random: np.random.Generator) -> Iterator[Sample]:
         self.require("sample")

@@ -1,4 +1,4 @@
-"""Edits of the kept store of format 1, which has a model of every family."""
+"""Edits of the kept store of format 1, which has a model of every family of its time."""
 
 import gzip
 
@@ -6,7 +6,7 @@ import pytest
 
 from tests.engine.rig import on
 from tests.service.edits.rig import BAYES, cleared
-from tests.service.test_formats import STORES, readings
+from tests.service.test_formats import FIRST_MODELS, STORES, readings
 from tracker.engine import load_config
 from tracker.service.storage.sqlite import FILE_NAME
 
@@ -14,7 +14,7 @@ from tracker.service.storage.sqlite import FILE_NAME
 @pytest.fixture
 def models(tmp_path):
     (tmp_path / FILE_NAME).write_bytes(gzip.decompress((STORES / "1.sqlite3.gz").read_bytes()))
-    return load_config(STORES).models
+    return {name: model for name, model in load_config(STORES).models.items() if name in FIRST_MODELS}
 
 
 def test_an_upgrade_alone_publishes_nothing_and_takes_no_entity_for_reset(folder, models):

@@ -172,7 +172,7 @@ class WithDerived(Wrapper):
     def smooth_between(
         self, steps: Sequence[Step], start: State, spans: Sequence[Span]
     ) -> Iterator[Smoothed]:
-        return self.inner.smooth_between(PackedSteps(self.inner_steps(start, steps)), start[0], spans)
+        return super().smooth_between(PackedSteps(self.inner_steps(start, steps)), start, spans)
 
     def summarise(self, state: State) -> dict[str, Any]:
         return self.inner.summarise(state[0])
