@@ -140,8 +140,8 @@ def linearise(m: Machine, bank: int, lanes: int, sample: int, probes: int, share
         rate, point = work[RATES, j, 0], work[POINTS, j, 0]
         held = point <= m.states[LOW, j] if rate < 0 else rate > 0 and point >= m.states[HIGH, j]
         for i in range(n):
-            total = 0.0
-            for lane in range(0 if held else sample):
+            total = 0.0 if held else slope(m, i, j, 0) * each
+            for lane in range(1, 0 if held else sample):
                 total += slope(m, i, j, lane) * each
             same &= J[i, j] == total
             J[i, j] = total

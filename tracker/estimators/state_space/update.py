@@ -103,7 +103,8 @@ def measure(m: Machine, g: Floats, index: int, f: Floats) -> tuple[float, float]
     """The mean of a sensor or variable, and the variance of its noise. Sets f to its row of a joint root."""
     n, size, row, turn = m.own, m.size, m.own + index, m.sensors[index, TURN]
     axes = m.table[row, BENT] * m.sigma
-    enter(m, int(g[MODE]))
+    if m.modes:
+        enter(m, int(g[MODE]))
     lanes = scatter(m, g, axes, _OUTER)
     evaluate(m, row, FIRST, MIDDLE if axes else LAST, lanes)
     if 0 < axes < n:
@@ -193,7 +194,7 @@ def _weigh(m: Machine, state: Floats, index: int, row: int, rows: int, jumped: b
     at = INPUTS + 2 * m.controls + m.readings
     value, notes, gate = state[at - m.readings + index], state[at + NOTES * index :], sensor[GATE]
     side = (value > sensor[ABOVE]) - (value < sensor[BELOW])
-    nearest, nearest_error, weights, mean, square = math.inf, 0.0, 0.0, 0.0, 0.0
+    nearest, nearest_error, weights, mean, square, spread = math.inf, 0.0, 0.0, 0.0, 0.0, 0.0
     for each in range(count):
         joint, tally, g = m.joints[each], m.tally[each], gaussian(m, state, each)
         variance = dot(joint, rows + row * width, joint, rows + row * width, width)
@@ -217,30 +218,22 @@ def _weigh(m: Machine, state: Floats, index: int, row: int, rows: int, jumped: b
             tally[VARIANCE], tally[SHIFT], tally[WIDTH] = variance, shift, left
         if beyond < nearest:
             nearest, nearest_error = beyond, error
-        weight, error = (
-            math.exp(g[LOG_WEIGHT]) if count > 1 else 1.0,
-            shift * sd if side and not gated else error,
-        )
-        weights, mean, square = (
-            weights + weight,
-            mean + weight * error,
-            square + weight * (sd * sd + error**2),
-        )
-        sensor[ERROR_SD] = (
-            sd if count == 1 else math.sqrt(max(square / weights - (mean / weights) ** 2, 1e-300))
-        )
+        weight = math.exp(g[LOG_WEIGHT]) if count > 1 else 1.0
+        error = shift * sd if side and not gated else error
+        weights, mean, spread = weights + weight, mean + weight * error, sd
+        square += weight * (sd * sd + error * error)
         g[LOG_WEIGHT] += log_likelihood
     if nearest == math.inf:
         return math.nan, 0.0
     total = normalise(m, state)
     if not jumped:
-        sd, table = (
-            sensor[ERROR_SD],
-            state[at + NOTES * m.readings : m.begin].reshape(m.readings + 1, COLUMNS),
-        )
-        z = math.copysign(nearest, nearest_error) if nearest > gate else mean / weights / sd
-        sensor[ERROR] = math.nan if side else mean / weights
-        observe(table, index, z, sd, not side)
+        if count > 1:
+            mean /= weights
+            spread = math.sqrt(max(square / weights - mean * mean, 1e-300))
+        sensor[ERROR], sensor[ERROR_SD] = math.nan if side else mean, spread
+        table = state[at + NOTES * m.readings : m.begin].reshape(m.readings + 1, COLUMNS)
+        z = math.copysign(nearest, nearest_error) if nearest > gate else mean / spread
+        observe(table, index, z, spread, not side)
         if nearest > gate:
             return total, nearest_error if is_jump(notes, value, nearest_error, sensor[TURN]) else 0.0
     notes[MISSES] = 0.0
