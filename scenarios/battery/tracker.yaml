@@ -1,8 +1,9 @@
 # Fitted to 8,594 readings of 'dst.csv': log-likelihood 31404.308.
 # Fitted without the last fifth of the rows, it forecasts each next reading there:
-#   voltage, 1,719 readings: RMSE 0.01122 ± 0.00042, CRPS 0.004766 ± 5.1e-05, 90% coverage 0.9412 ± 0.0038
+#   voltage, 1,719 readings: RMSE 0.01025 ± 0.00035, CRPS 0.004583 ± 4.1e-05, 90% coverage 0.9517 ± 0.0027
 # Its beliefs about soc are scored on 1,719 labels there.
-# This model: RMSE 0.01926 ± 3.9e-05, CRPS 0.01605 ± 3.1e-05, 90% coverage 0.1414 ± 0.0015.
+# This model: RMSE 0.01904 ± 0.002, CRPS 0.0157 ± 0.0024, 90% coverage 0.1414 ± 0.085.
+# Caution: its intervals there are too narrow, so expect the same of data that are new to it.
 models:
   battery:
     family: state_space
