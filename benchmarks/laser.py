@@ -23,7 +23,7 @@ from scipy.ndimage import distance_transform_edt, label
 
 from tracker.engine import Config, Engine, load_config
 from tracker.estimators.capabilities import OccupancyGrid
-from tracker.estimators.particle.localisation.occupancy_grid import read_occupancy_grid
+from tracker.estimators.localisation.laser.occupancy_grid import read_occupancy_grid
 from tracker.models.continuous import wrapped
 
 ROOT = Path(__file__).parent.parent

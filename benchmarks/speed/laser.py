@@ -18,10 +18,10 @@ from benchmarks.laser import POSE, ROOT, cast, simulate
 from benchmarks.speed.cores import on_two_cores
 from benchmarks.speed.measure import Row, race
 from tracker.estimators import Step, build_estimator
-from tracker.estimators.particle.config import LaserConfig
-from tracker.estimators.particle.localisation.likelihood_field import LikelihoodField
-from tracker.estimators.particle.localisation.motion import arc_between
-from tracker.estimators.particle.localisation.occupancy_grid import read_occupancy_grid
+from tracker.estimators.localisation.laser.config import LaserConfig
+from tracker.estimators.localisation.laser.likelihood_field import LikelihoodField
+from tracker.estimators.localisation.motion import arc_between
+from tracker.estimators.localisation.laser.occupancy_grid import read_occupancy_grid
 
 MAP = ROOT / "scenarios" / "laser" / "map.yaml"
 COUNT, BEAMS, SCANS, RATE = 2000, 60, 200, 10

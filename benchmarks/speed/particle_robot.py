@@ -13,9 +13,9 @@ from benchmarks.speed.cores import on_two_cores
 from benchmarks.speed.measure import Row, race
 from tracker.estimators import Step, build_estimator
 from tracker.estimators.particle.config import MotionConfig, SightingConfig
-from tracker.estimators.particle.localisation.camera import GAIN_MEMORY
-from tracker.estimators.particle.localisation.motion import SKID, SKIDS
-from tracker.estimators.particle.localisation.sightings import CLUTTER, FREEDOM
+from tracker.estimators.localisation.camera import GAIN_MEMORY
+from tracker.estimators.localisation.motion import SKID, SKIDS
+from tracker.estimators.localisation.sightings import CLUTTER, FREEDOM
 from tracker.estimators.particle.noise import normals
 
 LANDMARKS = np.array([[-4.0, -4.0], [4.0, -4.0], [0.0, 4.0]])

@@ -15,9 +15,9 @@ from pydantic import Field
 
 from tracker.base.documents import Duration, File, Probability, Section
 from tracker.estimators.particle.config import MotionConfig
-from tracker.estimators.particle.localisation.landmarks import read_landmarks
-from tracker.estimators.particle.localisation.motion import follow
-from tracker.estimators.particle.localisation.sampling import ARRIVED, Placement, after_arc, seen_from, steer
+from tracker.estimators.localisation.landmarks import read_landmarks
+from tracker.estimators.localisation.motion import follow
+from tracker.estimators.localisation.sampling import ARRIVED, Placement, after_arc, seen_from, steer
 from tracker.models.continuous import wrapped
 from tracker.simulation.link import LinkConfig, Period, Report
 

@@ -9,7 +9,8 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from tracker.base.documents import CodeFile, Duration, File, PositiveDuration, Probability, Section
 from tracker.config.model import ModelConfig
 from tracker.errors import Invalid
-from tracker.estimators.particle.localisation.occupancy_grid import MapFile
+from tracker.estimators.localisation.laser.config import LaserConfig
+from tracker.estimators.localisation.laser.occupancy_grid import MapFile
 from tracker.models.censoring import Bounded, NumericInput
 from tracker.models.noise import SensorNoise
 
@@ -158,20 +159,6 @@ class SightingConfig(Section):
     """The turn after which it does."""
     fresh_after: Annotated[Duration, Field(ge=1e-6)] = 20.0
     """The time after which it does."""
-
-
-class LaserConfig(Section):
-    """How scans are laid over the map."""
-
-    sd: float = Field(default=0.03, ge=1e-3, le=1)
-    """The error of a range. Half a cell of the map is added to it, in quadrature."""
-    beams: int = Field(default=90, ge=4, le=2000)
-    """The most returns used from one scan."""
-    independent_beams: float = Field(default=20, gt=0)
-    """How many independent beams a scan is worth. A repeat from one spot counts in part, by the `fresh_after`
-    settings of `sightings`."""
-    outliers: float = Field(default=0.1, ge=1e-3, lt=1)
-    """The share of beams that usually miss the map, against which `fit` is measured."""
 
 
 class FixConfig(Section):

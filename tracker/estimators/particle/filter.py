@@ -7,7 +7,7 @@ from tracker.estimators.fitting import CONTINUOUS_OPTIONS, Fitter
 from tracker.estimators.particle.config import ParticleConfig
 from tracker.estimators.particle.core import CloudFilter
 from tracker.estimators.particle.custom import custom_particles
-from tracker.estimators.particle.localisation.robot import Robot
+from tracker.estimators.localisation.robot import Robot
 from tracker.estimators.particle.model import Cloud, Model
 from tracker.estimators.particle.vitals import Vitals
 

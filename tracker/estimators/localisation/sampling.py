@@ -12,10 +12,10 @@ import numpy as np
 
 from tracker.estimators.capabilities import OccupancyGrid, Sample
 from tracker.estimators.particle.config import COMMANDS, FixConfig, Mount, RobotConfig, SightingConfig
-from tracker.estimators.particle.localisation.fixes import STRAY
-from tracker.estimators.particle.localisation.motion import drive, follow
-from tracker.estimators.particle.localisation.sightings import FREEDOM
-from tracker.estimators.particle.localisation.site import Site, read_site
+from tracker.estimators.localisation.fixes import STRAY
+from tracker.estimators.localisation.motion import drive, follow
+from tracker.estimators.localisation.sightings import FREEDOM
+from tracker.estimators.localisation.site import Site, read_site
 from tracker.estimators.protocol import Input, Step, Value
 from tracker.models.continuous import wrapped
 from tracker.numerics.types import Floats, Mask

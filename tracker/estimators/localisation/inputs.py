@@ -11,7 +11,7 @@ from tracker.base.documents import Section, explain
 from tracker.config.model import InputConfig, Kind
 from tracker.errors import Invalid, excerpt, suggest
 from tracker.estimators.particle.config import COMMANDS, Mount, ParticleInput, RobotConfig
-from tracker.estimators.particle.localisation.sightings import MAX_RANGE, Sightings
+from tracker.estimators.localisation.sightings import MAX_RANGE, Sightings
 from tracker.estimators.protocol import Input, Parser
 from tracker.values import Choice, Number, is_missing
 

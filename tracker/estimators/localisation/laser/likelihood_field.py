@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from tracker.estimators.capabilities import OccupancyGrid
-from tracker.estimators.particle.config import LaserConfig
-from tracker.estimators.particle.localisation.clusters import gather
-from tracker.estimators.particle.localisation.scan_matching import (
+from tracker.estimators.localisation.laser.config import LaserConfig
+from tracker.estimators.localisation.laser.clusters import gather
+from tracker.estimators.localisation.laser.scan_matching import (
     cast_rays,
     climb,
     closeness,

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tracker.errors import TrackerError
-from tracker.estimators.particle.localisation.sightings import landmark_id
+from tracker.estimators.localisation.sightings import landmark_id
 from tracker.values import Number
 
 MAX_LANDMARKS = 100_000

@@ -10,14 +10,14 @@ import numpy as np
 from tracker.base.documents import Section
 from tracker.estimators.capabilities import Sample, SiteMap, Whereabouts
 from tracker.estimators.particle.config import Mount, ParticleInput, RobotConfig
-from tracker.estimators.particle.localisation.camera import GAIN_MEMORY, weigh_views
-from tracker.estimators.particle.localisation.fixes import weigh_fix
-from tracker.estimators.particle.localisation.inputs import SENSORS, assign_roles
-from tracker.estimators.particle.localisation.kidnap_detection import NO_SUSPICION, report
-from tracker.estimators.particle.localisation.laser import FEWEST_BEAMS, place_beams, weigh_scan
-from tracker.estimators.particle.localisation.motion import FARTHEST, arc_between, drive, follow
-from tracker.estimators.particle.localisation.sampling import RobotSampler
-from tracker.estimators.particle.localisation.site import Site, read_site
+from tracker.estimators.localisation.camera import GAIN_MEMORY, weigh_views
+from tracker.estimators.localisation.fixes import weigh_fix
+from tracker.estimators.localisation.inputs import SENSORS, assign_roles
+from tracker.estimators.localisation.kidnap_detection import NO_SUSPICION, report
+from tracker.estimators.localisation.laser.update import FEWEST_BEAMS, place_beams, weigh_scan
+from tracker.estimators.localisation.motion import FARTHEST, arc_between, drive, follow
+from tracker.estimators.localisation.sampling import RobotSampler
+from tracker.estimators.localisation.site import Site, read_site
 from tracker.estimators.particle.model import Cloud, Model, even_cloud
 from tracker.estimators.particle.noise import branch, normals
 from tracker.estimators.particle.summary import pose_covariance

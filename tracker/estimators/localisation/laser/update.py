@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from tracker.estimators.particle.config import LaserConfig, Mount
-from tracker.estimators.particle.localisation.clusters import LOG_PEAK, Clusters, draw, fit_clusters, gather
-from tracker.estimators.particle.localisation.kidnap_detection import note_fit
-from tracker.estimators.particle.localisation.likelihood_field import THROUGH_COST, LikelihoodField
-from tracker.estimators.particle.localisation.scan_matching import lay_beams
+from tracker.estimators.localisation.laser.config import LaserConfig
+from tracker.estimators.particle.config import Mount
+from tracker.estimators.localisation.laser.clusters import LOG_PEAK, Clusters, draw, fit_clusters, gather
+from tracker.estimators.localisation.kidnap_detection import note_fit
+from tracker.estimators.localisation.laser.likelihood_field import THROUGH_COST, LikelihoodField
+from tracker.estimators.localisation.laser.scan_matching import lay_beams
 from tracker.estimators.particle.model import Cloud
 from tracker.estimators.particle.noise import branch, normals
 from tracker.estimators.particle.summary import pose_covariance

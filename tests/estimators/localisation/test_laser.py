@@ -12,7 +12,7 @@ from tracker.base.times import HOUR, YEAR
 from tracker.engine import Config, Engine
 from tracker.errors import TrackerError
 from tracker.estimators import Step, build_estimator
-from tracker.estimators.particle.localisation.occupancy_grid import read_occupancy_grid
+from tracker.estimators.localisation.laser.occupancy_grid import read_occupancy_grid
 from tracker.models.continuous import wrapped
 
 BENCHMARK = runpy.run_path(ROOT / "benchmarks" / "laser.py")

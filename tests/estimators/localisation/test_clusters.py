@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tracker.estimators.particle.localisation.clusters import (
+from tracker.estimators.localisation.laser.clusters import (
     FREEDOM,
     LOG_PEAK,
     Clusters,
@@ -10,7 +10,7 @@ from tracker.estimators.particle.localisation.clusters import (
     fit_clusters,
     gather,
 )
-from tracker.estimators.particle.localisation.scan_matching import climb, score_poses
+from tracker.estimators.localisation.laser.scan_matching import climb, score_poses
 from tracker.estimators.particle.noise import normals
 
 

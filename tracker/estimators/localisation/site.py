@@ -5,10 +5,11 @@ import math
 import numpy as np
 
 from tracker.estimators.capabilities import SiteMap
-from tracker.estimators.particle.config import LaserConfig, SiteConfig
-from tracker.estimators.particle.localisation.landmarks import read_landmarks
-from tracker.estimators.particle.localisation.likelihood_field import LikelihoodField
-from tracker.estimators.particle.localisation.occupancy_grid import read_occupancy_grid
+from tracker.estimators.localisation.laser.config import LaserConfig
+from tracker.estimators.particle.config import SiteConfig
+from tracker.estimators.localisation.landmarks import read_landmarks
+from tracker.estimators.localisation.laser.likelihood_field import LikelihoodField
+from tracker.estimators.localisation.laser.occupancy_grid import read_occupancy_grid
 from tracker.estimators.particle.noise import branch, uniforms
 from tracker.numerics.types import Singles
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from tracker.estimators.particle.config import FixConfig, Mount
-from tracker.estimators.particle.localisation.kidnap_detection import note_fit
-from tracker.estimators.particle.localisation.motion import FARTHEST
+from tracker.estimators.localisation.kidnap_detection import note_fit
+from tracker.estimators.localisation.motion import FARTHEST
 from tracker.estimators.particle.model import Cloud
 from tracker.estimators.particle.noise import branch, normals, uniforms
 from tracker.estimators.particle.weights import normalise, resample

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from tracker.estimators.particle.config import Mount, SightingConfig
-from tracker.estimators.particle.localisation.kidnap_detection import note_fit
-from tracker.estimators.particle.localisation.sightings import (
+from tracker.estimators.localisation.kidnap_detection import note_fit
+from tracker.estimators.localisation.sightings import (
     CLUTTER,
     MAX_SIGHTINGS,
     place_around,

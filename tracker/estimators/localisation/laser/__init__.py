@@ -1,0 +1,1 @@
+"""Laser scans, laid over an occupancy grid."""
