@@ -154,7 +154,7 @@ def fit(
     if config is not None:
         layout = load_config(config)
     find_fitter(family, learning.Request(start=settings))  # A wrong family shows before a long read.
-    if table.is_file() and table.stat().st_size and is_recording(table):
+    if table.is_dir() or (table.is_file() and table.stat().st_size and is_recording(table)):
         name, rows = recorded_table(table, name, layout, progress)
     elif config is not None and table.is_file():
         raise TrackerError("--config has no use with a table; it says how to read a recording")

@@ -21,7 +21,9 @@ Skip = Callable[[TrackerError], None]
 
 def replay(
     config: ConfigArgument,
-    file: Annotated[Path, typer.Argument(help="A recording (JSON Lines) or a table, gzipped or not.")],
+    file: Annotated[
+        Path, typer.Argument(help="A recording (JSON Lines, a ROS bag or MCAP) or a table, gzipped or not.")
+    ],
     model: Annotated[
         str | None,
         typer.Option(
@@ -60,6 +62,10 @@ def replay(
         require_free(out, [file, Path(config)], force)
         _write_table(config, file, model, skip, out, smooth)
     if bad_lines:
+        from tracker.engine.ingest.bags.formats import is_bag
+
+        if is_bag(file):
+            raise TrackerError(f"{file}: parts skipped because they cannot be read: {bad_lines:,}")
         raise TrackerError(f"{file}: lines skipped because they hold no message: {bad_lines:,}")
 
 

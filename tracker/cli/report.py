@@ -42,7 +42,7 @@ def report(
         out = Path("report.html")
     if out and out.is_file() and not force:
         raise TrackerError(f"{out} exists; add --force to replace it")
-    if compare and file.exists() and not file.is_file():
+    if compare and file.exists() and not (file.is_file() or file.is_dir()):
         raise TrackerError(f"{file} can be read only once, and a comparison reads it twice; save it first")
     configs = [(name, load_config(name)) for name in (config, compare) if name]
     runs = []

@@ -23,7 +23,7 @@ def replay(
     `model` says which one a table is for, and `by_time` sorts a table's rows first.
     """
     if is_recording(path):
-        for message in read_recording(path):
+        for message in read_recording(path, engine.config):
             if isinstance(message, TrackerError):
                 if on_bad_line is None:
                     raise message

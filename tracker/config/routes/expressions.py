@@ -1,4 +1,4 @@
-"""JMESPath (jmespath.org), with a function for headings. Only a config that needs it imports this."""
+"""JMESPath (jmespath.org), with functions for ROS messages. Only a config that needs it imports this."""
 
 import math
 from collections.abc import Callable
@@ -9,6 +9,29 @@ from jmespath import functions
 
 from tracker.errors import excerpt, suggest
 
+GRAVITY = 9.81
+
+
+def yaw_rate(imu: dict[str, Any]) -> float | None:
+    """A ROS Imu's angular velocity about the vertical, anticlockwise in rad/s, however it is mounted.
+
+    The accelerometer tells which way is up. The orientation is steadier, so it is used where it is given and
+    agrees with that to 30°. None if the accelerometer feels under half of gravity.
+    """
+    turn, up = (
+        [float(imu[key][axis]) for axis in "xyz"] for key in ("angular_velocity", "linear_acceleration")
+    )
+    if not (force := math.hypot(*up)) > GRAVITY / 2:
+        return None
+    up = [each / force for each in up]
+    x, y, z, w = (float((imu.get("orientation") or {}).get(name) or 0) for name in "xyzw")
+    if any((x, y, z)) and (imu.get("orientation_covariance") or [0])[0] != -1:
+        square = x * x + y * y + z * z + w * w
+        level = [2 * (x * z - w * y) / square, 2 * (y * z + w * x) / square, 1 - 2 * (x * x + y * y) / square]
+        if math.dist(level, up) < 2 * math.sin(math.radians(30) / 2):
+            up = level
+    return sum(rate * share for rate, share in zip(turn, up, strict=True))
+
 
 class _Functions(functions.Functions):  # type: ignore[misc]
     @functions.signature({"types": ["object", "null"]})  # type: ignore[untyped-decorator]
@@ -18,6 +41,10 @@ class _Functions(functions.Functions):  # type: ignore[misc]
             return None
         x, y, z, w = (float(quaternion[name]) for name in "xyzw")
         return math.atan2(2 * (w * z + x * y), w * w + x * x - y * y - z * z) if any((x, y, z, w)) else None
+
+    @functions.signature({"types": ["object", "null"]})  # type: ignore[untyped-decorator]
+    def _func_yaw_rate(self, imu: dict[str, Any] | None) -> float | None:
+        return None if imu is None else yaw_rate(imu)
 
 
 _OPTIONS = jmespath.Options(custom_functions=_Functions())
@@ -37,7 +64,7 @@ def compile_expression(text: str) -> Callable[[Any], Any]:
     def search(data: Any) -> Any:
         try:
             return expression.search(data, _OPTIONS)
-        except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
+        except (ValueError, TypeError, AttributeError, LookupError, ArithmeticError, RecursionError) as error:
             raise ValueError(f"{text} does not fit this message: {str(error)[:200]}") from None
 
     return search

@@ -111,7 +111,7 @@ def _sort_messages(
     unread, router = 0, Engine(config).router if config else None
     amendments = _Amendments()
     routed: list[tuple[str, str, int, str, Row, Message]] = []
-    for line, message in enumerate(read_recording(path), 1):
+    for line, message in enumerate(read_recording(path, config or topics), 1):
         if isinstance(message, TrackerError):
             raise message
         levels, parts = message.topic.split("/"), []

@@ -1,4 +1,4 @@
-"""Recordings: JSON Lines of messages, gzipped or not."""
+"""Recordings: JSON Lines of messages, gzipped or not, and ROS bags and MCAP files."""
 
 import base64
 import codecs
@@ -14,6 +14,9 @@ from pydantic_core import from_json, to_json
 
 from tracker.base.files import make_private, open_unzipped
 from tracker.base.times import parse_time
+from tracker.config.topics import Topics
+from tracker.engine.config import Config
+from tracker.engine.ingest.bags.formats import is_bag
 from tracker.engine.messages import Message
 from tracker.errors import TrackerError
 
@@ -29,12 +32,26 @@ def is_recording(path: Path) -> bool:
     """Whether a file is to be read as a recording rather than as a table. A pipe can be read only once."""
     if not path.is_file() or {".jsonl", ".ndjson", ".json"} & {suffix.lower() for suffix in path.suffixes}:
         return True
+    if is_bag(path):
+        return True
     with open_lines(path) as lines:
         return next((line for line in lines if line.strip()), b"{").lstrip().startswith(b"{")
 
 
-def read_recording(path: Path) -> Iterator[Message | TrackerError]:
-    """Each line's message, or the error that says why the line is none. Blank lines are skipped."""
+def read_recording(path: Path, reader: Config | Topics | None = None) -> Iterator[Message | TrackerError]:
+    """Each message, or the error that says why a part of the file is none. Blank lines are skipped.
+
+    Of a bag, only what `reader` reads is decoded.
+    """
+    if is_bag(path):
+        try:
+            from tracker.engine.ingest.bags.reading import read_bag
+        except ModuleNotFoundError:
+            raise TrackerError(
+                f"{path}: a bag needs the 'ros' extra: pip install 'rosbags<0.12' mcap"
+            ) from None
+        yield from read_bag(path, reader)
+        return
     with open_lines(path) as lines:
         for number, line in enumerate(lines, 1):
             if line and not line.isspace():
