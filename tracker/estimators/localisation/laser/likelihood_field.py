@@ -1,19 +1,17 @@
 """A map prepared for laser scans: its likelihood field, scan matching, and the search of the whole map."""
 
-import cmath
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
 from tracker.estimators.capabilities import OccupancyGrid
 from tracker.estimators.localisation.laser.config import LaserConfig
-from tracker.estimators.localisation.laser.clusters import gather
+from tracker.estimators.localisation.laser.integration import climb_each
 from tracker.estimators.localisation.laser.scan_matching import (
+    BeamModel,
     cast_rays,
-    climb,
     closeness,
-    linearise,
+    distinct,
     score_poses,
     transform,
 )
@@ -22,8 +20,8 @@ from tracker.numerics.types import Floats, Singles
 
 BORDER = 1.0
 """Metres of empty cells put around the map."""
-RANDOM_RETURN = 0.05
-"""The likelihood of a beam that ends far from any wall, relative to one that ends on a wall."""
+COARSE_FLOOR = 0.05
+"""The likelihood, on the coarse field, of a beam that ends far from any wall."""
 FAINT = 0.2
 """Where less than this share of the free space's edge is occupied, the whole edge stands for the walls."""
 COARSE = 0.25
@@ -32,8 +30,6 @@ HEADINGS = 72
 MAX_CANDIDATES = 30_000
 """The most positions in one search. On a larger map, each search tries a different share of them."""
 SEARCH_BEAMS = 24
-THROUGH_COST = 2.0
-"""The log-likelihood that a beam loses by passing through a wall, which the field cannot see."""
 SHORTLIST = 400
 """How many of a search's best poses are matched to the scan."""
 
@@ -52,43 +48,48 @@ class LikelihoodField:
             complex(*grid.to_world(-border * size, -border * size)),
             float(grid.origin[2]),
         )
+        self._origin = np.array([self._corner.real, self._corner.imag, self._yaw])
+        cos, sin = math.cos(self._yaw), math.sin(self._yaw)
+        self._turn = np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
         height, width = np.multiply(grid.free.shape, size)
         self.corners = np.array([grid.to_world(x, y) for x in (0, width) for y in (0, height)])
-        # Beams end on a wall's face, so the inside of a thick wall must not attract them.
         faces = occupied & binary_dilation(~occupied)
-        self._distances: Singles = (distance_transform_edt(~faces) * size).astype(np.float32)
-        self._clearance = self._distances
+        self.distances: Singles = (distance_transform_edt(~faces) * size).astype(np.float32)
+        self.distances[occupied] *= -1
+        self._clearance = self.distances
         edges = binary_dilation(free) & ~free
         if faces.sum() < FAINT * edges.sum():
             # Beams may end at such an edge, but only an occupied cell is sure to stop them.
             to_edge = np.hypot(distance_transform_edt(~edges) * size, self.sd / 2)
-            self._distances = np.minimum(self._distances, to_edge, dtype=np.float32)
-        self._fine = self._blurred(self._distances, self.sd)
+            self.distances = np.minimum(self.distances, to_edge, dtype=np.float32)
         stride = max(round(COARSE / 2 / size), 1)
         self._coarse_size = stride * size
-        self._coarse = self._blurred(self._distances[stride // 2 :: stride, stride // 2 :: stride], COARSE)
+        thinned = self.distances[stride // 2 :: stride, stride // 2 :: stride]
+        gaps = np.maximum(thinned, -thinned - COARSE).clip(0)
+        self._coarse = np.log(COARSE_FLOOR + (1 - COARSE_FLOOR) * closeness(gaps, COARSE), dtype=np.float32)
         self._free = np.flatnonzero(free).astype(np.uint32)
         self.area = len(self._free) * size**2
         rows, columns = np.divmod(self._free, free.shape[1])
         tile = max(round(COARSE / size), 1)
         self._candidates = self._free[np.unique(rows // tile * free.shape[1] + columns // tile, True)[1]]
 
-    @staticmethod
-    def _blurred(distances: Singles, sd: float) -> Singles:
-        return np.asarray(np.log(RANDOM_RETURN + (1 - RANDOM_RETURN) * closeness(distances, sd)), np.float32)
+    def enter(self, poses: Floats, covariances: Floats) -> tuple[Floats, Floats]:
+        """Poses (n, 3) and their covariances, from the world's frame into the grid's."""
+        return (poses - self._origin) @ self._turn, self._turn.T @ covariances @ self._turn
 
-    def to_grid(self, particles: Singles, origin: Floats) -> Singles:
-        """Poses (3, n) of particles that are measured from `origin` in the world."""
-        shift = (complex(origin[0], origin[1]) - self._corner) * cmath.rect(1, -self._yaw)
-        return transform(particles, shift.real, shift.imag, -self._yaw)
+    def leave(self, poses: Floats, covariances: Floats) -> tuple[Floats, Floats]:
+        """The inverse of `enter`."""
+        poses = poses @ self._turn.T + self._origin
+        poses[:, 2] = (poses[:, 2] + math.pi) % math.tau - math.pi
+        return poses, self._turn @ covariances @ self._turn.T
 
     def to_world(self, poses: Singles | Floats, origin: Floats) -> Singles:
-        """The inverse of `to_grid`."""
+        """Poses (3, n) in the grid's frame, as particles that are measured from `origin` in the world."""
         shift = self._corner - complex(origin[0], origin[1])
         return transform(np.ascontiguousarray(poses, np.float32), shift.real, shift.imag, self._yaw)
 
     def _centres(self, cells: np.ndarray) -> Floats:
-        return np.asarray(np.add(np.divmod(cells, self._distances.shape[1])[::-1], 0.5) * self.resolution)
+        return np.asarray(np.add(np.divmod(cells, self.distances.shape[1])[::-1], 0.5) * self.resolution)
 
     def scatter(self, count: int, key: int) -> Floats:
         """Poses (3, count) spread evenly over the free cells."""
@@ -96,54 +97,35 @@ class LikelihoodField:
         positions = self._centres(self._free[(u[0] * len(self._free)).astype(int)])
         return np.vstack([positions + (u[1:3] - 0.5) * self.resolution, math.tau * u[3]])
 
-    def score(self, poses: Singles | Floats, beams: Floats) -> Singles:
-        """The log-likelihood, summed over the beams, at each of `poses` (3, n)."""
-        return score_poses(np.ascontiguousarray(poses, np.float32), beams, self._fine, self.resolution)
+    def score_coarsely(self, poses: Singles | Floats, beams: Floats) -> Singles:
+        """The log-likelihood on a blurred field, summed over the beams, at each of `poses` (3, n)."""
+        return score_poses(np.ascontiguousarray(poses, np.float32), beams, self._coarse, self._coarse_size)
 
-    def cast_rays(self, poses: Floats, beams: Floats) -> Floats:
-        return cast_rays(
-            np.ascontiguousarray(poses, float),
-            beams,
-            self._distances,
-            self._clearance,
-            self.resolution,
-            self.sd,
-        )
+    def cast_rays(self, poses: Floats, beams: Floats, model: BeamModel) -> Floats:
+        return cast_rays(poses, beams, self.distances, self._clearance, model)
 
-    def linearise(self, poses: Floats, beams: Floats, blur: float = 0.0) -> tuple[Floats, Floats]:
-        poses = np.ascontiguousarray(poses, float)
-        return linearise(poses, beams, self._distances, self.resolution, max(self.sd, blur), RANDOM_RETURN)
+    def search(
+        self, beams: Floats, model: BeamModel, key: int, within: tuple[Floats, float] | None = None
+    ) -> tuple[Floats, Floats]:
+        """Poses (n, 3) at which the scan fits well, and its mean log-likelihood at each.
 
-    def match(
-        self, poses: Floats, beams: Floats, prior: tuple[Floats, Floats], blurs: Sequence[float]
-    ) -> Floats:
-        """Moves `poses` (n, 3) uphill by one Gauss-Newton step for each blur.
-
-        `prior` holds means (n, 3) and precisions (n, 3, 3), the latter relative to one beam's weight.
+        They are anywhere on the map, or `within` a disc, which is given by its centre and radius.
         """
-        for blur in blurs:
-            poses = climb(poses, *self.linearise(poses, beams, blur), *prior)
-        return poses
-
-    def search(self, beams: Floats, most: int, key: int) -> Floats:
-        """Up to `most` distinct poses (n, 3), anywhere on the map, at which the scan fits best."""
-        share = math.ceil(len(self._candidates) / MAX_CANDIDATES)
-        poses = np.empty((3, len(self._candidates[key % share :: share])), np.float32)
-        poses[:2] = self._centres(self._candidates[key % share :: share])
+        cells = self._candidates
+        if within:
+            cells = cells[np.hypot(*(self._centres(cells) - within[0][:, None])) < within[1]]
+        share = max(math.ceil(len(cells) / MAX_CANDIDATES), 1)
+        poses = np.empty((3, len(cells[key % share :: share])), np.float32)
+        poses[:2] = self._centres(cells[key % share :: share])
         poses[:2] += COARSE * uniforms(branch(key, 0), 2)[:, None]
         few = beams[np.linspace(0, len(beams) - 1, min(SEARCH_BEAMS, len(beams))).astype(int)]
         best, headings = np.full(poses.shape[1], -np.inf, np.float32), np.zeros(poses.shape[1], np.float32)
         for heading in (np.arange(HEADINGS) + uniforms(branch(key, 1), 1)) * math.tau / HEADINGS:
             poses[2] = heading
-            scores = score_poses(poses, few, self._coarse, self._coarse_size)
+            scores = self.score_coarsely(poses, few)
             headings[scores > best] = heading
             np.maximum(best, scores, out=best)
         poses[2] = headings
-        found: Floats = poses[:, np.argsort(-best, kind="stable")[:SHORTLIST]].T.astype(np.float64, order="C")
-        found = self.match(
-            found, beams, (found, np.tile(np.eye(3), (len(found), 1, 1))), (0.3, 0.2, 0.2, 0.1, 0.1, 0, 0, 0)
-        )
-        fits = self.score(found.T, beams) / len(beams) - THROUGH_COST * self.cast_rays(found, beams)[:, 1]
-        return found[
-            gather(np.ascontiguousarray(found.T, np.float32), fits.astype(np.float32), 0.5, 0.3, most)[0]
-        ]
+        found = poses.T.astype(np.float64, order="C")
+        found = found[distinct(found, np.argsort(-best, kind="stable"), 1.5 * COARSE, 0.2, SHORTLIST)]
+        return climb_each(found, beams, self.distances, model, COARSE)

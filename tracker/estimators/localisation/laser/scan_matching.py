@@ -1,28 +1,45 @@
 """Kernels that lay a scan over a map.
 
 Poses are in the grid's frame: metres from the outer corner of cell [0, 0]. `beams` (n, 4) holds each
-beam's end and then its source, in the robot's frame. A grid's outermost cells are far from any wall.
+beam's end and then its source, in the robot's frame. `distances` are to the nearest face of a wall, and
+negative inside one. A grid's outermost cells are far from any wall.
 The likelihood field is that of Thrun, Burgard and Fox, Probabilistic Robotics, 6.4, with heavier tails.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from tracker.numerics.parallel import BLOCK, blocks, run_parallel
-from tracker.numerics.simd import Scalar, f32, inlined, sincos, strict, vectorised, wrap
-from tracker.numerics.types import Floats, Singles
+from tracker.numerics.simd import Scalar, f32, inlined, sincos, stage, strict, vectorised, wrap
+from tracker.numerics.types import Floats, Ints, Singles
 
 NEAR = 3.0
 """A beam fits when it ends within this many standard deviations of a wall."""
-THROUGH = 0.5
-"""Metres that a beam must go on beyond a wall to count as having passed through it."""
+
+
+class BeamModel(NamedTuple):
+    """How beams end on a map. Lengths are in metres."""
+
+    resolution: float
+    sd: float
+    depth: float
+    """How far inside a drawn wall the real one may lie."""
+    floor: float
+    """The likelihood of a beam that ends far from any wall, relative to one that ends on a wall."""
 
 
 @inlined
 def closeness(distance: Scalar, sd: float) -> Scalar:
     """Student's t with three degrees of freedom, scaled to 1 at the wall. Takes arrays too."""
     return 1 / (1 + distance * distance / (3 * sd * sd)) ** 2
+
+
+@inlined
+def _gap(distance: float, depth: float) -> float:
+    """What is left of a signed distance, once anywhere down to `depth` counts as on the wall."""
+    return max(distance, 0.0) + min(distance + depth, 0.0)
 
 
 def score_poses(poses: Singles, beams: Floats, field: Singles, resolution: float) -> Singles:
@@ -80,100 +97,137 @@ def _interpolate(distances: Singles, column: float, row: float) -> tuple[float, 
     return below + (above - below) * v, (b - a) * (1 - v) + (d - c) * v, above - below
 
 
-@vectorised
-def linearise(
-    poses: Floats, beams: Floats, distances: Singles, resolution: float, sd: float, random_return: float
-) -> tuple[Floats, Floats]:
-    """The gradient (n, 4) and Gauss-Newton information (n, 4, 4) of the log-likelihood at `poses` (n, 3).
+@stage
+def log_likelihood(pose: Floats, beams: Floats, distances: Singles, model: BeamModel) -> float:
+    """The mean over the beams, at one pose."""
+    scale, spread = 1 / model.resolution, 1 / (3 * model.sd**2)
+    x, y, sin, cos = pose[0] * scale, pose[1] * scale, math.sin(pose[2]) * scale, math.cos(pose[2]) * scale
+    total = 0.0
+    # Products over a few beams spare most logarithms and divisions, and cannot overflow.
+    for first in range(0, len(beams), 12):
+        above = below = 1.0
+        for beam in range(first, min(first + 12, len(beams))):
+            ahead, left = beams[beam, 0], beams[beam, 1]
+            distance = _interpolate(distances, x + ahead * cos - left * sin, y + ahead * sin + left * cos)[0]
+            remoteness = min(1 + _gap(distance, model.depth) ** 2 * spread, 1e6) ** 2
+            above *= 1 - model.floor + model.floor * remoteness
+            below *= remoteness
+        total += math.log(above / below)
+    return total / len(beams)
 
-    The fourth parameter is a length added to every beam. `random_return` is the likelihood far from a wall.
+
+@vectorised
+def linearise(pose: Floats, beams: Floats, distances: Singles, model: BeamModel) -> tuple[Floats, Floats]:
+    """The gradient (4,) and Gauss-Newton information (4, 4) of `log_likelihood`.
+
+    The fourth parameter is a length added to every beam.
     """
-    gradient, information = np.empty((len(poses), 4)), np.empty((len(poses), 4, 4))
-    slopes, gaps, weights = np.empty((4, len(beams))), np.empty(len(beams)), np.empty(len(beams))
-    for i in range(len(poses)):
-        x, y, sin, cos = poses[i, 0], poses[i, 1], math.sin(poses[i, 2]), math.cos(poses[i, 2])
-        for beam in range(len(beams)):
-            dx, dy = beams[beam, 0] * cos - beams[beam, 1] * sin, beams[beam, 0] * sin + beams[beam, 1] * cos
-            gap, gx, gy = _interpolate(distances, (x + dx) / resolution, (y + dy) / resolution)
-            gx, gy = gx / resolution, gy / resolution
-            slopes[0, beam], slopes[1, beam], slopes[2, beam] = gx, gy, gy * dx - gx * dy
-            slopes[3, beam] = (gx * dx + gy * dy) / math.sqrt(dx * dx + dy * dy + 1e-9)
-            hit = (1 - random_return) * closeness(gap, sd)
-            gaps[beam], weights[beam] = gap, hit / (hit + random_return) * 4 / (3 * sd * sd + gap * gap)
-        for a in range(4):
+    gradient, information, count = np.empty(4), np.empty((4, 4)), len(beams)
+    slopes, gaps, weights = np.empty((4, count)), np.empty(count), np.empty(count)
+    sin, cos, scale = math.sin(pose[2]), math.cos(pose[2]), 1 / model.resolution
+    for beam in range(count):
+        dx, dy = beams[beam, 0] * cos - beams[beam, 1] * sin, beams[beam, 0] * sin + beams[beam, 1] * cos
+        distance, gx, gy = _interpolate(distances, (pose[0] + dx) * scale, (pose[1] + dy) * scale)
+        gx, gy, gap = gx * scale, gy * scale, _gap(distance, model.depth)
+        slopes[0, beam], slopes[1, beam], slopes[2, beam] = gx, gy, gy * dx - gx * dy
+        slopes[3, beam] = (gx * dx + gy * dy) / math.sqrt(dx * dx + dy * dy + 1e-9)
+        hit = (1 - model.floor) * closeness(gap, model.sd)
+        # Within a wall's depth the likelihood is flat, and the curvature is that of the whole band.
+        breadth = 3 * model.sd**2 + (gap * gap if gap else model.depth**2)
+        gaps[beam], weights[beam] = gap, 4 * hit / ((hit + model.floor) * breadth * count)
+    for a in range(4):
+        total = 0.0
+        for beam in range(count):
+            total -= weights[beam] * gaps[beam] * slopes[a, beam]
+        gradient[a] = total
+        for b in range(a + 1):
             total = 0.0
-            for beam in range(len(beams)):
-                total -= weights[beam] * gaps[beam] * slopes[a, beam]
-            gradient[i, a] = total
-            for b in range(a + 1):
-                total = 0.0
-                for beam in range(len(beams)):
-                    total += weights[beam] * slopes[a, beam] * slopes[b, beam]
-                information[i, a, b] = information[i, b, a] = total
+            for beam in range(count):
+                total += weights[beam] * slopes[a, beam] * slopes[b, beam]
+            information[a, b] = information[b, a] = total
     return gradient, information
 
 
-@strict
-def climb(poses: Floats, gradient: Floats, information: Floats, means: Floats, precisions: Floats) -> Floats:
-    """`poses` (n, 3) after one Gauss-Newton step, from the results of `linearise` and normal priors."""
-    moved, system = np.empty(poses.shape), np.empty((3, 4))
-    for i in range(len(poses)):
-        for a in range(3):
-            system[a, 3] = gradient[i, a]
-            for b in range(3):
-                system[a, b] = information[i, a, b] + precisions[i, a, b]
-                system[a, 3] += precisions[i, a, b] * (means[i, b] - poses[i, b])
-        # Gauss-Jordan elimination, which needs no pivoting as the matrix is positive definite.
-        for a in range(3):
-            for other in range(3):
-                factor = system[other, a] / system[a, a] if other != a else 0.0
-                for b in range(4):
-                    system[other, b] -= factor * system[a, b]
-        for a in range(3):
-            moved[i, a] = poses[i, a] + system[a, 3] / system[a, a]
-    return moved
+@vectorised
+def residuals(pose: Floats, beams: Floats, distances: Singles, model: BeamModel) -> tuple[float, float]:
+    """Of the beams that end on walls: how deep they end on average, and the scale of their errors.
+
+    The scale is one step of expectation maximisation for a t, over the beams that lie outside the depth.
+    """
+    sin, cos, scale = math.sin(pose[2]), math.cos(pose[2]), 1 / model.resolution
+    # One beam's worth of the present values stands in when none fits.
+    hits, depths, outside, squares = 1.0, model.depth / 2, 1.0, model.sd**2
+    for beam in range(len(beams)):
+        dx, dy = beams[beam, 0] * cos - beams[beam, 1] * sin, beams[beam, 0] * sin + beams[beam, 1] * cos
+        distance = _interpolate(distances, (pose[0] + dx) * scale, (pose[1] + dy) * scale)[0]
+        gap = _gap(distance, model.depth)
+        hit = (1 - model.floor) * closeness(gap, model.sd)
+        hit /= hit + model.floor
+        hits, depths = hits + hit, depths - hit * min(distance, 0.0)
+        outside += hit * (gap != 0)
+        squares += hit * gap * gap * 4 / (3 + (gap / model.sd) ** 2)
+    return depths / hits, math.sqrt(squares / outside)
 
 
 @vectorised
 def cast_rays(
-    poses: Floats, beams: Floats, distances: Singles, clearance: Singles, resolution: float, sd: float
+    poses: Floats, beams: Floats, distances: Singles, clearance: Singles, model: BeamModel
 ) -> Floats:
     """(n, 2): at each of `poses` (n, 3), the shares of beams that do not fit, and that pass through walls.
 
-    `distances` are to wherever a beam may end, and `clearance` to the cells that must stop it.
+    `distances` are to wherever a beam may end, and `clearance` to the cells that must stop it. A beam has
+    passed through once it has met a wall and left it well behind, so one that grazes a wall has not.
     """
-    shares, count = np.empty((len(poses), 2)), len(beams)
-    rays, blocked, going = np.empty((count, 6)), np.empty(count, np.bool_), np.empty(count, np.int64)
+    shares, count, size, near = np.empty((len(poses), 2)), len(beams), model.resolution, NEAR * model.sd
+    rays, going = np.empty((count, 6)), np.empty(count, np.int64)
+    met, passed = np.empty(count, np.bool_), np.empty(count, np.bool_)
     for i in range(len(poses)):
-        sin, cos, live = math.sin(poses[i, 2]), math.cos(poses[i, 2]), 0
+        sin, cos, live = math.sin(poses[i, 2]), math.cos(poses[i, 2]), count
         for beam in range(count):
             # A ray is its source in cells, its cells a metre, its length, and the metres gone so far.
             ahead, left = beams[beam, 0] - beams[beam, 2], beams[beam, 1] - beams[beam, 3]
             length = math.sqrt(ahead * ahead + left * left) + 1e-9
-            rays[beam, 0] = (poses[i, 0] + beams[beam, 2] * cos - beams[beam, 3] * sin) / resolution
-            rays[beam, 1] = (poses[i, 1] + beams[beam, 2] * sin + beams[beam, 3] * cos) / resolution
-            rays[beam, 2] = (ahead * cos - left * sin) / (resolution * length)
-            rays[beam, 3] = (ahead * sin + left * cos) / (resolution * length)
-            rays[beam, 4], rays[beam, 5], blocked[beam], going[live] = length, 0.0, False, beam
-            live += length > THROUGH
+            rays[beam, 0] = (poses[i, 0] + beams[beam, 2] * cos - beams[beam, 3] * sin) / size
+            rays[beam, 1] = (poses[i, 1] + beams[beam, 2] * sin + beams[beam, 3] * cos) / size
+            rays[beam, 2] = (ahead * cos - left * sin) / (size * length)
+            rays[beam, 3] = (ahead * sin + left * cos) / (size * length)
+            rays[beam, 4], rays[beam, 5], met[beam], going[beam] = length, 0.0, False, beam
         # The rays advance in turn, so that the processor overlaps their look-ups.
         while live:
             before, live = live, 0
             for turn in range(before):
                 beam = going[turn]
                 x, y, along = rays[beam, 0], rays[beam, 1], rays[beam, 5]
-                gap = _interpolate(clearance, x + rays[beam, 2] * along, y + rays[beam, 3] * along)[0]
-                through, along = gap < 0.3 * resolution, along + max(gap, 0.5 * resolution)
-                rays[beam, 5], blocked[beam], going[live] = along, through, beam
-                live += (not through) & (along < rays[beam, 4] - THROUGH)
+                distance = _interpolate(clearance, x + rays[beam, 2] * along, y + rays[beam, 3] * along)[0]
+                met[beam] |= distance < 0.3 * size
+                passed[beam] = met[beam] & (abs(_gap(distance, model.depth)) > near)
+                along += near if met[beam] else max(distance, 0.5 * size)
+                rays[beam, 5], going[live] = along, beam
+                live += (not passed[beam]) & (along < rays[beam, 4] - near * (not met[beam]))
         misses = passes = 0
         for beam in range(count):
             x, y, length = rays[beam, 0], rays[beam, 1], rays[beam, 4]
-            gap = _interpolate(distances, x + rays[beam, 2] * length, y + rays[beam, 3] * length)[0]
-            misses += blocked[beam] | (gap > NEAR * sd)
-            passes += blocked[beam]
+            distance = _interpolate(distances, x + rays[beam, 2] * length, y + rays[beam, 3] * length)[0]
+            misses += passed[beam] | (abs(_gap(distance, model.depth)) > near)
+            passes += passed[beam]
         shares[i, 0], shares[i, 1] = misses / count, passes / count
     return shares
+
+
+@strict
+def distinct(poses: Floats, order: Ints, metres: float, radians: float, most: int) -> Ints:
+    """Up to `most` indices of `poses` (n, 3), taken in `order`, of which no two are that close."""
+    kept, count = np.empty(most, np.int64), 0
+    for i in order:
+        alone = True
+        for j in kept[:count]:
+            close = math.hypot(poses[i, 0] - poses[j, 0], poses[i, 1] - poses[j, 1]) < metres
+            alone &= not (close and math.cos(poses[i, 2] - poses[j, 2]) > math.cos(radians))
+        if alone:
+            kept[count], count = i, count + 1
+            if count == most:
+                break
+    return kept[:count]
 
 
 @vectorised
