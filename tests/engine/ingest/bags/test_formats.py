@@ -147,7 +147,8 @@ def test_a_killed_ros2_recorder_leaves_parts_and_a_log_but_no_metadata(tmp_path)
     with closing(sqlite3.connect(live := bare(tmp_path / "b", SCANS[30:]), isolation_level=None)) as database:
         database.executescript(
             "CREATE TEMP TABLE held AS SELECT * FROM messages; DELETE FROM messages;"
-            "DROP TABLE message_definitions; PRAGMA journal_mode = WAL; INSERT INTO messages SELECT * FROM held"
+            "DROP TABLE message_definitions; PRAGMA journal_mode = WAL;"
+            "INSERT INTO messages SELECT * FROM held"
         )
         for ending in ("", "-wal"):
             shutil.copy(f"{live}{ending}", folder / f"run_10.db3{ending}")
