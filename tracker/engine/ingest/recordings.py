@@ -16,7 +16,7 @@ from tracker.base.files import make_private, open_unzipped
 from tracker.base.times import parse_time
 from tracker.config.topics import Topics
 from tracker.engine.config import Config
-from tracker.engine.ingest.bags.formats import is_bag
+from tracker.engine.ingest.bags.formats import SIGNATURES, is_bag
 from tracker.engine.messages import Message
 from tracker.errors import TrackerError
 
@@ -54,6 +54,8 @@ def read_recording(path: Path, reader: Config | Topics | None = None) -> Iterato
         return
     with open_lines(path) as lines:
         for number, line in enumerate(lines, 1):
+            if number == 1 and line.startswith(SIGNATURES):
+                raise TrackerError(f"{path}: a bag cannot be read from a pipe; name its file")
             if line and not line.isspace():
                 try:
                     yield _parse(line)

@@ -3,6 +3,8 @@
 import gzip
 import json
 import math
+import os
+import re
 import shutil
 import sqlite3
 import struct
@@ -10,6 +12,7 @@ import sys
 import tracemalloc
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -156,10 +159,28 @@ def test_a_killed_ros2_recorder_leaves_parts_and_a_log_but_no_metadata(tmp_path)
     assert numbers(messages) == list(range(60)) and not errors
 
 
+def test_the_earliest_ros1_bags_are_read(tmp_path):
+    path = ros1(tmp_path / "a.bag", SCANS)
+    data = path.read_bytes().replace(b"MSG: std_msgs/Header\n", b"MSG: roslib/Header\n\n\n")
+    index = re.compile(rb"(op=\x04.{20,40}count=(....))....", re.DOTALL)
+    data, changed = index.subn(lambda it: it[1] + struct.pack("<I", 20 * it[2][0]), data)
+    path.write_bytes(data)
+    messages, errors = read(path)
+    assert changed and b"roslib" in data and len(messages) == 60 and not errors
+
+
+def test_a_pipe_is_refused():
+    source, sink = os.pipe()
+    os.write(sink, b"#ROSBAG V2.0\n")
+    with pytest.raises(TrackerError, match="from a pipe"):
+        read(Path(f"/dev/fd/{source}"))
+    os.close(source), os.close(sink)
+
+
 def test_a_missing_part_is_named(tmp_path):
     metadata = ros2(tmp_path / "a", SCANS) / "metadata.yaml"
     metadata.write_text("rosbag2_bagfile_information: {relative_file_paths: [gone.db3, a/a.db3]}")
-    messages, (error,) = read(metadata.parent)
+    messages, (error,) = read(metadata)
     assert len(messages) == 60 and "gone.db3: No such file" in error
 
 
@@ -187,7 +208,7 @@ def test_a_topic_that_cannot_be_decoded_is_named_once(tmp_path, name, encoding, 
     [
         (b"", "it is empty"),
         (b"time,x\n", "starts like no ROS 1 bag"),
-        (b"#ROSBAG V1.2\n", "rosbag fix"),
+        (b"#ROSRECORD V1.2\n", "rosbag fix"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     ],
 )

@@ -12,7 +12,16 @@ import zstandard
 from tracker.base.documents import Document
 from tracker.base.files import file_errors, open_unzipped
 from tracker.engine.ingest.bags.decoding import decoder
-from tracker.engine.ingest.bags.formats import BAG_ENDING, MCAP, ROS1, SQLITE, ZSTD, Channel, Storage
+from tracker.engine.ingest.bags.formats import (
+    BAG_ENDING,
+    MCAP,
+    METADATA,
+    ROS1,
+    SQLITE,
+    ZSTD,
+    Channel,
+    Storage,
+)
 from tracker.engine.ingest.bags.mcap_file import McapStorage
 from tracker.engine.ingest.bags.ros1 import Ros1Storage
 from tracker.engine.ingest.bags.sqlite_file import SqliteStorage
@@ -26,7 +35,7 @@ class Bag:
     """Its files are open one at a time, since a long recording is split into thousands."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path = path = path.parent if path.name == METADATA else path
         self._files = _files_in(path) if path.is_dir() else [path]
         found: dict[tuple[str, str], Channel] = {}
         failures = []
@@ -90,7 +99,7 @@ def _files_in(folder: Path) -> list[Path]:
     """Those that `metadata.yaml` lists. A recorder that was killed has not written it."""
     with file_errors(folder):
         files = [each for each in folder.iterdir() if BAG_ENDING.search(each.name)]
-    if (metadata := folder / "metadata.yaml").is_file() and metadata.stat().st_size:
+    if (metadata := folder / METADATA).is_file() and metadata.stat().st_size:
         try:
             names = Document(metadata).data["rosbag2_bagfile_information"]["relative_file_paths"]
             if listed := [folder / Path(name).name for name in names]:

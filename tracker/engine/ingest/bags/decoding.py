@@ -34,9 +34,9 @@ def decoder(channel: Channel) -> Callable[[bytes], bytes]:
         store = _types(name, channel.definition, ros1)
         convert = _converter(store, name, ros1)
     except KeyError as error:
+        remedy = "`rosbag fix`" if ros1 else "`ros2 bag convert` to MCAP"
         raise ValueError(
-            f"the bag does not define the type {error}; rewrite it with `ros2 bag convert` to MCAP, "
-            "where that type is installed"
+            f"the bag does not define the type {error}; rewrite it with {remedy}, where that is installed"
         ) from None
     except Exception:
         raise ValueError(
@@ -57,7 +57,8 @@ def _types(name: str, definition: str, ros1: bool) -> Typestore:
         for part in filter(str.strip, _IDL_HEADING.split(definition)):
             store.register(get_types_from_idl(part))
     else:
-        store.register(get_types_from_msg(definition, name))
+        # The header has moved to another package since the earliest bags.
+        store.register(get_types_from_msg(definition.replace("roslib/Header", "std_msgs/Header"), name))
     return store
 
 

@@ -7,8 +7,11 @@ from typing import NamedTuple, Protocol
 
 from tracker.base.files import open_unzipped
 
-ROS1, MCAP, SQLITE, ZSTD = b"#ROSBAG V", b"\x89MCAP", b"SQLite format 3", b"\x28\xb5\x2f\xfd"
+ROS1, MCAP, SQLITE, ZSTD = b"#ROS", b"\x89MCAP", b"SQLite format 3", b"\x28\xb5\x2f\xfd"
+SIGNATURES = (b"#ROSBAG ", MCAP)
+"""The first bytes that mark a bag, whatever its name."""
 BAG_ENDING = re.compile(r"\.(?:bag|db3|mcap)(?:\.(?:active|gz|zstd?))?$", re.IGNORECASE)
+METADATA = "metadata.yaml"
 MAX_CHUNK = 1 << 30
 """The bytes that one chunk or message may unpack to. Recorders write chunks of about a megabyte."""
 
@@ -44,10 +47,10 @@ def is_bag(path: Path) -> bool:
     """By its name or its first bytes. Any folder counts, since nothing else that is read is one."""
     if not path.is_file():
         return path.is_dir()
-    if BAG_ENDING.search(path.name):
+    if BAG_ENDING.search(path.name) or path.name == METADATA:
         return True
     with open_unzipped(path) as file:
-        return file.read(len(ROS1)).startswith((ROS1, MCAP))
+        return file.read(8).startswith(SIGNATURES)
 
 
 def bag_name(path: Path) -> str:

@@ -88,6 +88,7 @@ class Ros1Storage:
                     size = size if size or not self._damage else end - position
                     chunks.append(_Chunk(position, size, header.get_string("compression")))
                 elif kind == RecordType.IDXDATA and chunks and size:
+                    size = 12 * header.get_uint32("count")  # The earliest recorders overstated it.
                     seconds, nanoseconds, _ = np.frombuffer(read_bytes(file, size), "<u4").reshape(-1, 3).T
                     earliest = int((seconds.astype(np.int64) * 10**9 + nanoseconds).min())
                     chunks[-1].start = min(chunks[-1].start, earliest)
