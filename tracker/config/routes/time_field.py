@@ -28,6 +28,14 @@ def _format(text: str) -> str:
     return text
 
 
+def ros_stamp(raw: dict[str, Any]) -> float:
+    """Seconds, from ROS 2's `{sec, nanosec}` or ROS 1's `{secs, nsecs}`."""
+    seconds = _COUNT(raw.get("sec", raw.get("secs")))
+    if seconds is None:
+        raise ValueError(f"{excerpt(raw)} has neither sec nor secs")
+    return seconds + (_COUNT(raw.get("nanosec", raw.get("nsecs"))) or 0.0) / 1e9
+
+
 class TimeField(Section):
     """Where a message has its time, and how that is written."""
 
@@ -54,10 +62,7 @@ class TimeField(Section):
 
     def _parse(self, raw: Any, at: float | None) -> float | None:
         if isinstance(raw, dict):
-            seconds = _COUNT(raw.get("sec", raw.get("secs")))
-            if seconds is None:
-                raise ValueError(f"{excerpt(raw)} has neither sec nor secs")
-            return seconds + (_COUNT(raw.get("nanosec", raw.get("nsecs"))) or 0.0) / 1e9
+            return ros_stamp(raw)
         if self.format in _PER_SECOND:
             return (_COUNT(raw) or 0.0) / _PER_SECOND[self.format]
         if self.format != "auto":

@@ -122,7 +122,7 @@ def test_types_imply_routes_which_are_said(tmp_path, laser, caplog, clocks, time
     assert [each.get("ts") for each in readings] == times
     assert readings[0]["odom"]["position"]["x"] == 3 and readings[1]["scan"]["ranges"] == [2] * 5
 
-    said = YAML().load("\n".join(caplog.messages[0].splitlines()[1:-1]))
+    said = YAML().load("\n".join(caplog.messages[0].splitlines()[1:]))
     copied = Config.model_validate({"models": laser.models, "routes": json.loads(json.dumps(said["routes"]))})
     router = Engine(copied).router
     by_copy = [
@@ -130,6 +130,27 @@ def test_types_imply_routes_which_are_said(tmp_path, laser, caplog, clocks, time
         for each in read_recording(path, copied)
     ]
     assert by_copy == [[each] for each in readings]
+
+
+@pytest.mark.parametrize(
+    ("turn", "shift", "words"),
+    [
+        ({"z": 0.5**0.5, "w": 0.5**0.5}, 0.3, "mount: {x: 0.3, y: 0.1, theta: 1.571}"),
+        ({"x": 1.0}, 0.3, "upside down"),
+        ({"w": 1.0}, -0.1, None),
+    ],
+)
+def test_a_mount_that_the_transforms_contradict_is_warned_of(tmp_path, laser, caplog, turn, shift, words):
+    def link(parent, child, x, rotation):
+        transform = {"translation": {"x": x, "z": 0.4}, "rotation": rotation}
+        return {"header": {"frame_id": parent}, "child_frame_id": child, "transform": transform}
+
+    links = [link("mast", "lidar", 0.1, {"w": 1.0}), link("base_link", "mast", shift, turn)]
+    messages = [(T, "/tf_static", "tf2_msgs/msg/TFMessage", {"transforms": links})]
+    messages += [(T, "/scan", SCAN, {"header": {"frame_id": "/lidar"}})]
+    list(read_recording(ros2(tmp_path / "a", messages), laser))
+    warnings = [each.message for each in caplog.records if each.levelname == "WARNING"]
+    assert [words in each for each in warnings] == ([True] if words else [])
 
 
 def test_two_topics_of_a_type_are_not_chosen_between(tmp_path, laser):

@@ -29,6 +29,8 @@ def build(store, name, given):
             values[field.name] = build(store, about, given.get(key, {}))
         elif kind == Nodetype.BASE:
             values[field.name] = given.get(key, "" if about[0] == "string" else 0)
+        elif about[0][0] == Nodetype.NAME:
+            values[field.name] = [build(store, about[0][1], each) for each in given.get(key, [])]
         else:
             values[field.name] = np.array(given.get(key, [0] * about[1]), about[0][1][0])
     return store.types[name](**values)

@@ -32,32 +32,45 @@ _GZIP = b"\x1f\x8b"
 
 
 class Bag:
-    """Its files are open one at a time, since a long recording is split into thousands."""
+    """Its files are open one at a time, since a long recording is split into thousands.
 
-    def __init__(self, path: Path) -> None:
+    The last stays open on `stack`, since opening one may mean unpacking or searching it.
+    """
+
+    def __init__(self, path: Path, stack: ExitStack) -> None:
+        self._stack = stack.enter_context(ExitStack())
+        self._opened: dict[Path, Storage] = {}
         self.path = path = path.parent if path.name == METADATA else path
         self._files = _files_in(path) if path.is_dir() else [path]
         found: dict[tuple[str, str], Channel] = {}
         failures = []
         for file in self._files:
             try:
-                with _open(file) as storage:
-                    found |= {(channel.topic, channel.type): channel for channel in storage.channels}
+                found |= {(channel.topic, channel.type): channel for channel in self._storage(file).channels}
             except TrackerError as error:
                 failures.append(error)
         if len(failures) == len(self._files):
             raise failures[0]
         self.channels = [found[key] for key in sorted(found)]
 
-    def messages(self, topics: Collection[str]) -> Iterator[Message | TrackerError]:
-        """Those of some topics, and an error for each file, topic or message that cannot be read."""
+    def messages(self, topics: Collection[str], files: int | None = None) -> Iterator[Message | TrackerError]:
+        """Those of some topics in the first `files`, and an error for each part that cannot be read.
+
+        A second call ends the first.
+        """
         decoders: dict[Channel, Callable[[bytes], bytes] | None] = {}
-        for file in self._files:
+        for file in self._files[:files]:
             try:
-                with _open(file) as storage:
-                    yield from _read(file, storage, topics, decoders)
+                yield from _read(file, self._storage(file), topics, decoders)
             except TrackerError as error:
                 yield error
+
+    def _storage(self, file: Path) -> Storage:
+        if file not in self._opened:
+            self._stack.close()
+            self._opened.clear()
+            self._opened[file] = self._stack.enter_context(_open(file))
+        return self._opened[file]
 
 
 def _read(

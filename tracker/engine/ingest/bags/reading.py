@@ -4,6 +4,7 @@ import json
 import logging
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,12 @@ from pydantic_core import to_json
 from tracker.base.times import SYNCED_FROM
 from tracker.config.routes.expressions import yaw_rate
 from tracker.config.routes.route import Route
+from tracker.config.routes.time_field import ros_stamp
 from tracker.config.topics import INBOUND, Topics
 from tracker.engine.config import Config
 from tracker.engine.ingest.bags.bag import Bag
 from tracker.engine.ingest.bags.formats import bag_name
+from tracker.engine.ingest.bags.mounts import mount_warning
 from tracker.engine.ingest.readings import NOTES, parse_json
 from tracker.engine.ingest.routing.translation import Translation, Translator
 from tracker.engine.messages import Message, Rejected
@@ -37,16 +40,23 @@ _PLACING = {"gps", "scan"}
 _CLOCKS_AGREE = 2.0
 """Seconds. No driver takes longer than this to publish what it has measured."""
 _MOST_LISTED = 60
+_MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError)
 
 
 def read_bag(path: Path, reader: Config | Topics | None) -> Iterator[Message | TrackerError]:
     """The messages that `reader` reads, or all. No other is decoded."""
-    bag = Bag(path)
+    with ExitStack() as stack:
+        yield from _read(Bag(path, stack), reader)
+
+
+def _read(bag: Bag, reader: Config | Topics | None) -> Iterator[Message | TrackerError]:
     topics = {channel.topic for channel in bag.channels}
     spellings = {topic: _spellings(topic, reader) if reader else [topic] for topic in topics}
     if reader and topics and not any(spellings.values()):
         if isinstance(reader, Topics):
-            raise TrackerError(f"{path}: add --config, with routes that read its topics:\n{_listing(bag)}")
+            raise TrackerError(
+                f"{bag.path}: add --config, with routes that read its topics:\n{_listing(bag)}"
+            )
         yield from _read_by_type(bag, reader)
         return
     for message in bag.messages({topic for topic in topics if spellings[topic]}):
@@ -83,9 +93,9 @@ def _read_by_type(bag: Bag, config: Config) -> Iterator[Message | TrackerError]:
             f"{bag.path}: {cause}. It holds:\n{_listing(bag)}\n"
             f"Give the config routes such as:\n{_yaml(written)}"
         )
-    mount = "\nThe scanner is taken to be where its input's `mount` says, since /tf is not read."
-    scans = any(route["topic"] in _topics_of(bag, "LaserScan") for route in written)
-    log.info("reading %s by the types of its topics, as if by\n%s%s", bag.path, _yaml(written), mount * scans)
+    log.info("reading %s by the types of its topics, as if by\n%s", bag.path, _yaml(written))
+    for route in written:
+        _check_mount(bag, route, config)
     translators: dict[str, list[Translator]] = {}
     for position, route in enumerate(written):
         translator = Translator(position, Route.model_validate(route), config.limits.list_length)
@@ -108,10 +118,21 @@ def _read_by_type(bag: Bag, config: Config) -> Iterator[Message | TrackerError]:
             yield Message(config.topics.of("sensors", model, entity), payload, message.at)
 
 
+def _check_mount(bag: Bag, route: dict[str, Any], config: Config) -> None:
+    scans = route["topic"] in _topics_of(bag, "LaserScan")
+    if scans or route["topic"] in _topics_of(bag, "NavSatFix"):
+        (name,) = route["read"]
+        mount = getattr(config.models[route["model"]].inputs[name].config, "mount", None)
+        with suppress(*_MISSHAPEN):
+            frame = _first(bag, route["topic"])[1]["header"]["frame_id"]
+            if warning := mount_warning(bag, frame, mount, turns=scans):
+                log.warning("%s: %s", name, warning)
+
+
 def _imply_routes(bag: Bag, config: Config) -> tuple[list[dict[str, Any]], list[str]]:
     """Routes as a config would hold them, and the choices among them that only the user can make."""
     kinds = {kind: _topics_of(bag, kind) for sources in SOURCES.values() for kind, _ in sources}
-    kinds["Imu"] = [topic for topic in kinds["Imu"] if _feels_gravity(_first(bag, topic))]
+    kinds["Imu"] = [topic for topic in kinds["Imu"] if _feels_gravity(_first(bag, topic)[1])]
     reads: dict[tuple[str, str], dict[str, str]] = {}
     doubts: list[str] = []
     for model, estimator in config.models.items():
@@ -139,12 +160,12 @@ def _imply_routes(bag: Bag, config: Config) -> tuple[list[dict[str, Any]], list[
 
 def _time(bag: Bag, topics: Sequence[str]) -> dict[str, Any]:
     """Headers say when a sensor measured, but are of use only if all are set, and on one clock."""
-    offsets, stamps = [], []
-    for message in filter(None, (_first(bag, topic) for topic in topics)):
-        stamp = parse_json(message.payload).get("header", {}).get("stamp", {})
-        whole, part = stamp.get("sec", stamp.get("secs", 0)), stamp.get("nanosec", stamp.get("nsecs", 0))
-        stamps.append(whole + part / 1e9)
-        offsets.append(stamps[-1] - (message.at or 0.0))
+    firsts = [_first(bag, topic) for topic in topics]
+    try:
+        stamps = [ros_stamp(content["header"]["stamp"]) for _, content in firsts]
+    except _MISSHAPEN:
+        return {}
+    offsets = [stamp - at for stamp, (at, _) in zip(stamps, firsts, strict=True)]
     if not stamps or not all(stamps) or max(offsets) - min(offsets) > _CLOCKS_AGREE:
         return {}
     return {
@@ -157,12 +178,19 @@ def _topics_of(bag: Bag, kind: str) -> list[str]:
     return [channel.topic for channel in bag.channels if channel.type in names]
 
 
-def _first(bag: Bag, topic: str) -> Message | None:
-    return next((each for each in bag.messages([topic]) if isinstance(each, Message)), None)
+def _first(bag: Bag, topic: str) -> tuple[float, Any]:
+    """The time and content of a topic's first message. One in JSON may have any shape."""
+    for message in bag.messages([topic]):
+        if isinstance(message, Message):
+            with suppress(Rejected):
+                return message.at or 0.0, parse_json(message.payload)
+    return 0.0, None
 
 
-def _feels_gravity(message: Message | None) -> bool:
-    return message is not None and yaw_rate(parse_json(message.payload)) is not None
+def _feels_gravity(imu: Any) -> bool:
+    with suppress(*_MISSHAPEN):
+        return yaw_rate(imu) is not None
+    return False
 
 
 def _listing(bag: Bag) -> str:
