@@ -41,11 +41,11 @@ def assert_drawn_from(counts, chances):
         "smoothed hmm": "fit smooth sample rank",
         "room": "smooth sample",
         "network": "fit smooth sample rank",
-        "kalman": "fit smooth sample rank",
-        "ensemble": "fit smooth sample",
+        "kalman": "fit smooth sample rank position",
+        "ensemble": "fit smooth sample position",
         "derived samples": "fit smooth sample rank",
-        "vitals": "fit smooth sample",
-        "robot": "smooth sample draw",
+        "vitals": "fit smooth sample position",
+        "robot": "smooth sample draw position",
     }.items(),
 )
 def test_a_model_has_these_capabilities_and_names_its_family_for_the_rest(name, capabilities):
@@ -64,6 +64,7 @@ def test_a_wrapper_delegates_every_method_of_the_protocol():
         "version",
         "fingerprint",
         "capabilities",
+        "zones",
         "require",
         "start",
         "step",

@@ -60,7 +60,8 @@ class _Text(str):
     folder: Path
 
 
-def _find_file(raw: object) -> Path:
+def find_file(raw: object) -> Path:
+    """The file that a setting names. Raises ValueError if there is none."""
     if not isinstance(raw, str | Path):
         raise ValueError("expected the name of a file")
     path = locate(raw.folder, raw) if isinstance(raw, _Text) else Path(raw)
@@ -89,7 +90,7 @@ PositiveDuration = Annotated[Duration, Field(gt=0)]
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 
-File = Annotated[Path, BeforeValidator(_find_file), PlainSerializer(_digest, when_used="json")]
+File = Annotated[Path, BeforeValidator(find_file), PlainSerializer(_digest, when_used="json")]
 """A file, relative to the YAML file that names it. As JSON it is a digest of its content."""
 
 CodeFile = Annotated[File, AfterValidator(not_bundled)]

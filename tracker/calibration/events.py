@@ -17,6 +17,7 @@ from tracker.calibration.forecasts import EARLY, ForecastPair
 from tracker.config.model import EventConfig
 from tracker.estimators import Estimator, Gauge
 from tracker.estimators.protocol import Value, Variable, digest
+from tracker.estimators.quantities import probabilities
 
 SPACING, GAP = 0.1, 0.6
 """As shares of `within`: the least time between windows, and the longest gap in one."""
@@ -69,7 +70,8 @@ class EventScores:
     ) -> None:
         """`versions` are those whose chances count, and may grow."""
         config, settings = estimator.config, estimator.config.calibration
-        self._versions, self._variables = versions, estimator.variables
+        self._versions, self._estimator, self._variables = versions, estimator, estimator.variables
+        self._quantities = probabilities({}, config.events)
         self._of_labels: list[_Track] = []
         self._of_readings: list[_Track] = []
         for name, event in config.events.items():
@@ -77,7 +79,7 @@ class EventScores:
                 continue
             # An edited event is another event.
             key = digest([name, event.model_dump(mode="json", exclude={"time_until"})])[:8]
-            if event.variable in labelled:
+            if set(self._quantities[name].variables(estimator)) <= set(labelled):
                 self._of_labels.append(_Track(key, name, event))
             for source, gauge in estimator.gauges().items() if settings.forecasts else ():
                 if gauge.variable == event.variable:
@@ -124,16 +126,15 @@ class EventScores:
         By then the posterior for its time has come, even if that followed the label.
         """
         pairs = []
-        for key, _, event, *_ in self._of_labels:
+        for key, name, event, *_ in self._of_labels:
             watch = watches.get(key) or Watch()
-            if event.variable not in truths or ts <= watch.seen:
+            if ts <= watch.seen or (holds := self._quantities[name].met_by(self._estimator, truths)) is None:
                 continue
             if watch.windows and not watch.windows[-1].version:
                 version, chances = lookup(start := watch.windows.pop().start)
                 if key in chances:
                     chance, quantiles = chances[key]
                     watch.windows.append(OpenChance(start, chance, version, quantiles))
-            holds = self._variables[event.variable].meets(event, truths[event.variable])
             pairs += _observe(key, entity, watch, event, ts, holds)
             _open(watch, event)
             watches[key] = watch
@@ -147,7 +148,8 @@ class EventScores:
     def report(self) -> dict[str, dict[str, Any]]:
         events: dict[str, dict[str, Any]] = {}
         for key, name, event, source, gauge in (*self._of_labels, *self._of_readings):
-            own = events.setdefault(name, {"variable": event.variable, "labels": None, "readings": {}})
+            variable = ", ".join(self._quantities[name].variables(self._estimator))
+            own = events.setdefault(name, {"variable": variable, "labels": None, "readings": {}})
             parts = {key: own}
             if event.time_until:
                 parts[_UNTIL + key] = own.setdefault("time_until", {"labels": None, "readings": {}})

@@ -37,6 +37,8 @@ def check(
         typer.echo(f"  believes {_some(list(estimator.variables))}")
         for choice in estimator.choices():
             typer.echo(f"  {choice}")
+        for event, zone in estimator.zones.items():
+            typer.echo(f"  {event} is {zone.describe()}")
     if loaded.routes:
         typer.echo(f"subscribes to {_some(Engine(loaded).subscriptions)}")
     typer.echo("The config is valid.")

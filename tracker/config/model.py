@@ -1,6 +1,7 @@
 """Settings that every model and input has, whatever its family. The engine acts on them."""
 
 import math
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
@@ -17,6 +18,7 @@ from tracker.base.conditions import Range
 from tracker.base.documents import Duration, PositiveDuration, Section, listed
 from tracker.base.times import DAY, MINUTE, YEAR
 from tracker.config.alarm import AlarmConfig
+from tracker.config.areas import Area, AreaSource, read_area
 from tracker.config.decision import DecisionConfig
 from tracker.errors import Invalid
 
@@ -29,6 +31,7 @@ SHORTEST_WITHIN = 0.001
 Kind = Literal["sample", "held", "event", "control"]
 Horizon = Annotated[PositiveDuration, Field(le=YEAR)]
 Operation = Literal["ratio", "latest", "since", "count", "mean", "slope", "min", "max"]
+_OF_ZONES = ("inside", "outside", "feature", "position", "map")
 
 
 def _period(value: object, parse: ValidatorFunctionWrapHandler) -> object:
@@ -128,10 +131,11 @@ def flag_or_names(value: object) -> object:
 
 
 class EventConfig(Range):
-    """Something whose chance each posterior gives: a variable in some states or a range, now or later."""
+    """Something whose chance each posterior gives: a variable in some states or a range, or a position in a
+    zone, now or later."""
 
-    variable: str
-    """Any variable but an angle."""
+    variable: str = ""
+    """Any variable but an angle. A zone needs none."""
     states: Annotated[list[str], BeforeValidator(listed, json_schema_input_type=str | list[str])] = Field(
         default_factory=list, alias="is"
     )
@@ -142,10 +146,33 @@ class EventConfig(Range):
     """In place of `in`: the event is that the condition holds at any time from now until then."""
     time_until: bool = False
     """With `within`: whether each posterior also gives quantiles of the time until it first holds."""
+    inside: AreaSource = None
+    """The position lies in this zone: a GeoJSON file, GeoJSON in place, or a list of `[x, y]` corners."""
+    outside: AreaSource = None
+    """The position does not lie in this zone, which is written in the same way."""
+    feature: Annotated[list[str], BeforeValidator(listed, json_schema_input_type=str | list[str])] = Field(
+        default_factory=list
+    )
+    """The features of the GeoJSON that make up the zone, by `name` or `id`; by default, all of them."""
+    position: tuple[str, str] | None = None
+    """The two variables that a zone's corners give; by default `[x, y]`, or else `[lon, lat]`."""
+    map: str | None = None
+    """For a robot with several `maps`: the one that the zone is on."""
 
     @model_validator(mode="after")
     def _has_one_condition(self) -> Self:
-        if bool(self.states) == self.bounded:
+        if self.side:
+            for key, given in (("variable", self.variable), ("is", self.states), ("above", self.bounded)):
+                if given:
+                    raise Invalid("a zone takes no 'variable', 'is', 'above' or 'below'", key)
+            if self.inside is not None and self.outside is not None:
+                raise Invalid("give 'inside' or 'outside', not both; a polygon may have holes", "outside")
+            _ = self.area  # It is read now, while its file is the one that a bundle holds.
+        elif stray := [key for key in _OF_ZONES if getattr(self, key)]:
+            raise Invalid("this belongs to a zone, so give 'inside' or 'outside' too", stray[0])
+        elif not self.variable:
+            raise Invalid("'variable' is missing, or for a zone 'inside' or 'outside'")
+        elif bool(self.states) == self.bounded:
             raise Invalid("an event needs either 'is', or 'above' and/or 'below'")
         if self.within and self.ahead:
             raise Invalid("give 'in' for one moment or 'within' for any time until then, not both", "within")
@@ -156,7 +183,19 @@ class EventConfig(Range):
     @model_serializer(mode="wrap")
     def _dump(self, handler: SerializerFunctionWrapHandler) -> Any:
         """Stored alarms know their events by a digest of this, which unused settings must not alter."""
-        return {key: it for key, it in handler(self).items() if it or key not in ("within", "time_until")}
+        later = ("within", "time_until", *_OF_ZONES)
+        dumped = {key: it for key, it in handler(self).items() if it or key not in later}
+        return dumped | {self.side: self.area.digest} if self.area and self.side in dumped else dumped
+
+    @property
+    def side(self) -> str:
+        """`inside` or `outside` for a zone, and else empty."""
+        return "inside" if self.inside is not None else "outside" if self.outside is not None else ""
+
+    @cached_property
+    def area(self) -> Area | None:
+        """A zone's polygons."""
+        return read_area(getattr(self, self.side), self.feature, self.side) if self.side else None
 
     @property
     def horizon(self) -> float:

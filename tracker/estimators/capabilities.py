@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tracker.errors import TrackerError
 from tracker.numerics.types import Mask
 
-Capability = Literal["fit", "smooth", "sample", "rank", "draw"]
+Capability = Literal["fit", "smooth", "sample", "rank", "draw", "position"]
 
 ABILITIES: Mapping[Capability, str] = {
     "fit": "be fitted",
@@ -18,6 +18,7 @@ ABILITIES: Mapping[Capability, str] = {
     "sample": "be simulated",
     "rank": "rank what to measure next",
     "draw": "be drawn on a map",
+    "position": "say whether a position is in a zone",
 }
 """Each capability, as it ends the sentence "this family cannot …"."""
 

@@ -33,6 +33,8 @@ from tracker.models.axes import QUANTILES as QUANTILES
 from tracker.models.axes import normal_belief as normal_belief
 from tracker.models.passage.curve import Passage
 from tracker.models.scale import Scale
+from tracker.models.zones.positions import Pair, Positions
+from tracker.models.zones.zone import Zone
 from tracker.numerics.types import Floats
 from tracker.values import Parser as Parser
 from tracker.values import Value as Value
@@ -47,8 +49,11 @@ Beliefs = dict[str, dict[str, Any]]
 Span = tuple[str, float, float]
 """A continuous variable, and a low and a high bound for it."""
 
+Condition = Span | Zone
+"""Something about continuous variables that holds at a moment, or does not."""
+
 Smoothed = tuple[Beliefs, Sequence[float]]
-"""Beliefs in hindsight, and the probabilities of some spans."""
+"""Beliefs in hindsight, and the probabilities of some conditions."""
 
 Conversions = Mapping[str, tuple[float, float] | None]
 """Input → the factor and then the offset that put its stored values in new units, or None to forget them."""
@@ -244,6 +249,36 @@ class Estimator(ABC, Generic[State]):
             return self.scratch_bytes()
         return Restarts(self, event).work_bytes([Step(event.horizon, ts=event.horizon)])
 
+    def positions(self, state: State, pair: Pair) -> Positions:
+        """`position`: the joint belief about two continuous variables."""
+        raise Unsupported(self.config.family, "position")
+
+    def position_paths(self, state: State, pair: Pair, steps: Sequence[Step]) -> Callable[[Floats], Floats]:
+        """`position`: 1,024 paths from the belief, through the steps of a forecast.
+
+        The answer takes ascending seconds from 0, and gives (times, 2, 1024). The same state gives the same.
+        """
+        raise Unsupported(self.config.family, "position", "at any time 'within' a horizon")
+
+    @cached_property
+    def zones(self) -> Mapping[str, Zone]:
+        """Those of its events, by name. Raises `Invalid` for one that does not suit the model."""
+        zones, axes = {}, {name: None if it.states else it.axis for name, it in self.variables.items()}
+        for name, event in self.config.events.items():
+            try:
+                if event.side:
+                    self.require("position")
+                    zones[name] = Zone(event, axes, list(self.site_maps()))
+            except (Invalid, Unsupported) as error:
+                raise Invalid(str(error), "events", name, *getattr(error, "path", [event.side])) from None
+        return zones
+
+    def chance(self, state: State, condition: Condition) -> float:
+        """The `probability` of a span, or that of a zone by `positions`."""
+        if isinstance(condition, Zone):
+            return condition.chance(self.positions(state, condition.pair))
+        return self.probability(state, *condition)
+
     def bears_on(self, name: str, variable: str, findings: Collection[str] = ()) -> bool:
         """Whether a reading of an input can say anything about a variable, beside these findings in force."""
         return not self.inputs[name].inert
@@ -326,12 +361,13 @@ class Estimator(ABC, Generic[State]):
             "sample": family.sample is not Estimator.sample,
             "rank": family.predict_readings is not Estimator.predict_readings,
             "draw": family.locate is not Estimator.locate,
+            "position": family.positions is not Estimator.positions,
         }
         return {capability: "" for capability in ABILITIES if not defined[capability]}
 
     @cached_property
     def capabilities(self) -> frozenset[Capability]:
-        """Which of `fit`, `smooth`, `sample`, `rank` and `draw` this model has."""
+        """Which of `fit`, `smooth`, `sample`, `rank`, `draw` and `position` this model has."""
         return frozenset(ABILITIES.keys() - self.lacks().keys())
 
     def require(self, capability: Capability) -> None:
@@ -348,19 +384,24 @@ class Estimator(ABC, Generic[State]):
         raise Unsupported(self.config.family, "smooth")
 
     def smooth_between(
-        self, steps: Sequence[Step], start: State, spans: Sequence[Span]
+        self, steps: Sequence[Step], start: State, spans: Sequence[Condition]
     ) -> Iterator[Smoothed]:
-        """`smooth`, with each step's `probability` of each span.
+        """`smooth`, with each step's `chance` of each span or zone.
 
-        This works them out from the quantiles. A family that knows its tails better overrides it.
+        This works them out from the quantiles, and takes a position's two errors to be independent normals.
+        A family that knows better overrides it.
         """
 
-        def chance(beliefs: Beliefs, variable: str, *bounds: float) -> float:
+        def chance(beliefs: Beliefs, span: Condition) -> float:
+            if isinstance(span, Zone):
+                means, sds = np.array([[beliefs[name][it] for name in span.pair] for it in ("mean", "sd")])
+                return span.chance(Positions(np.ones(1), means[:, None], np.diag(sds**2)[None], span.site))
+            variable, *bounds = span
             axis = self.variables[variable].axis
             low, high = (bound if math.isinf(bound) else float(axis.point(bound)) for bound in bounds)
             return share_between(axis.to_points(beliefs[variable]), low, high)
 
-        return ((each, [chance(each, *span) for span in spans]) for each in self.smooth(steps, start))
+        return ((each, [chance(each, span) for span in spans]) for each in self.smooth(steps, start))
 
     def sample(self, steps: Iterable[Step], random: np.random.Generator) -> Iterator[Sample]:
         """`sample`: one entity drawn from the prior, and its truth and readings at the end of each step.
@@ -392,8 +433,9 @@ class Estimator(ABC, Generic[State]):
 
     @cached_property
     def version(self) -> str:
-        """Identifies the parameters, including the content of the files that hold them."""
-        return digest(self._parameters())[:6]
+        """Identifies the parameters, including the content of the files that hold them, and any zones."""
+        zones = {name: event.area.digest for name, event in self.config.events.items() if event.area}
+        return digest([self._parameters(), zones] if zones else self._parameters())[:6]
 
     @cached_property
     def fingerprint(self) -> str:

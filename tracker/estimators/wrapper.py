@@ -11,15 +11,17 @@ from tracker.errors import Invalid
 from tracker.estimators.capabilities import Capability, Sample, SiteMap, Whereabouts
 from tracker.estimators.protocol import (
     Beliefs,
+    Condition,
     Conversions,
     Estimator,
     Gauge,
     Prediction,
     Smoothed,
-    Span,
     Step,
 )
 from tracker.models.passage.curve import Passage, mixture
+from tracker.models.zones.positions import Pair, Positions, pooled
+from tracker.numerics.types import Floats
 
 State = list[Any]
 
@@ -82,6 +84,19 @@ class Wrapper(Estimator[State]):
 
     def passage_bytes(self, event: EventConfig) -> int:
         return sum(member.passage_bytes(event) for member in self.members)
+
+    def positions(self, state: State, pair: Pair) -> Positions:
+        each = [member.positions(own, pair) for _, member, own in self.parts(state)]
+        return pooled(self.weights(state), each)
+
+    def position_paths(self, state: State, pair: Pair, steps: Sequence[Step]) -> Callable[[Floats], Floats]:
+        from tracker.models.zones.passage import pooled_trace  # Loads Numba, which a wrapper need not.
+
+        each = [member.position_paths(own, pair, steps) for _, member, own in self.parts(state)]
+        return pooled_trace(self.weights(state), each)
+
+    def chance(self, state: State, condition: Condition) -> float:
+        return sum(w * member.chance(own, condition) for w, member, own in self.parts(state))
 
     def bears_on(self, name: str, variable: str, findings: Collection[str] = ()) -> bool:
         return any(member.bears_on(name, variable, findings) for member in self.members)
@@ -152,7 +167,7 @@ class Wrapper(Estimator[State]):
         return self.members[0].smooth(steps, start[self.first_member] if start else None)
 
     def smooth_between(
-        self, steps: Sequence[Step], start: State, spans: Sequence[Span]
+        self, steps: Sequence[Step], start: State, spans: Sequence[Condition]
     ) -> Iterator[Smoothed]:
         self.require("smooth")
         return self.members[0].smooth_between(steps, start[self.first_member], spans)

@@ -29,6 +29,11 @@ def element(row: int) -> Readout:
     return lambda points, controls: points[row]
 
 
+def stacked(readouts: Sequence[Readout]) -> Readout:
+    """Reads several numbers at once, as (readouts, count)."""
+    return lambda points, controls: np.array([read(points, controls) for read in readouts])
+
+
 def wrapped(angle: Any) -> Any:
     """The same direction between -π and π, for a number or an array."""
     return (angle + math.pi) % math.tau - math.pi

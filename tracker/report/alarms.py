@@ -9,8 +9,6 @@ from typing import Any
 
 from tracker.base.times import DAY, format_duration
 from tracker.calibration.cases import warning
-from tracker.config.model import EventConfig
-from tracker.estimators import Estimator
 from tracker.estimators.quantities import probabilities
 from tracker.report.run import ReplayResult, Span
 
@@ -61,12 +59,19 @@ def time_outside_episodes(
 def alarm_cells(run: ReplayResult, model: str, rule: str, lead: float | None) -> dict[str, str]:
     """`lead` is how long before an episode a brief alarm still counts; by default, the rule's horizon."""
     estimator = run.config.models[model]
-    event = _watched(estimator, estimator.config.alarms[rule].of)
+    events, of = estimator.config.events, estimator.config.alarms[rule].of
+    watched = probabilities(estimator.variables, events)[of]
+    truths: dict[tuple[str, float], dict[str, Any]] = defaultdict(dict)
+    for variable in watched.variables(estimator):
+        for moment, (_, truth) in run.pairs.get((model, variable), {}).items():
+            truths[moment][variable] = truth
     labels: dict[str, list[tuple[float, bool]]] = defaultdict(list)
-    for (entity, ts), (_, truth) in sorted(run.pairs.get((model, event.variable), {}).items()):
-        labels[entity].append((ts, estimator.variables[event.variable].meets(event, truth)))
+    for entity, ts in sorted(truths):
+        if (holds := watched.met_by(estimator, truths[entity, ts])) is not None:
+            labels[entity].append((ts, holds))
     tally, timelines = Tally(), run.timelines[model]
-    lead, raised, calm = event.horizon if lead is None else lead, 0.0, 0.0
+    horizon = events[of].horizon if of in events else 0.0
+    lead, raised, calm = horizon if lead is None else lead, 0.0, 0.0
     for entity in timelines:
         alarms = run.alarms.get((model, rule, entity), [])
         tally.add(alarms, labels[entity], lead)
@@ -83,13 +88,6 @@ def alarm_cells(run: ReplayResult, model: str, rule: str, lead: float | None) ->
         "Missed episodes": _share(tally.episodes - len(tally.delays), tally.episodes),
         "Median delay": _delay(median(tally.delays)) if tally.delays else "unknown",
     }
-
-
-def _watched(estimator: Estimator[Any], of: str) -> EventConfig:
-    if of in estimator.config.events:
-        return estimator.config.events[of]
-    quantity = probabilities(estimator.variables)[of]
-    return EventConfig.model_validate({"variable": quantity.variable, "is": quantity.part})
 
 
 def _episodes(labels: list[tuple[float, bool]]) -> list[Span]:

@@ -75,9 +75,10 @@ def featured(estimator: Estimator[Any]) -> dict[str, str | None]:
     known = probabilities(variables, config.events)
     shown: dict[str, str | None] = {}
     for quantity in (known[rule.of] for rule in config.alarms.values()):
-        positive = variables[quantity.variable].positive
-        named = quantity.event is None and positive is not None
-        shown.setdefault(quantity.variable, quantity.part if named else positive)
+        for name in quantity.variables(estimator):
+            positive = variables[name].positive
+            named = quantity.event is None and positive is not None
+            shown.setdefault(name, quantity.part if named else positive)
     # What a sensor reports outright is of less interest than what is inferred.
     for name in sorted(variables, key=estimator.inputs.__contains__):
         shown.setdefault(name, variables[name].positive)

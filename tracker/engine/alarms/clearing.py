@@ -105,8 +105,8 @@ class ClearingEvidence:
                 yield name, None, estimate
 
     def _bears_on(self, rule: str, name: str, estimate: FilterState) -> bool:
-        variable, findings = self._watched[rule].variable, estimate.held.in_force
-        return name not in self._ignored and self._estimator.bears_on(name, variable, findings)
+        watched, findings = self._watched[rule], estimate.held.in_force
+        return name not in self._ignored and watched.rests_on(self._estimator, name, findings)
 
     def _weight(self, rule: str, entity: Entity, ts: float, observation: Observation) -> float:
         """The log odds that a reading adds to the prior. A held one is given a minute to count."""

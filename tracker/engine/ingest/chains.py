@@ -27,11 +27,11 @@ def chained_reading(
     suspects, doubts = posterior.get("health", {}).get("suspect", {}), {}
     model = posterior["model"]
     for name, quantity in inputs.items():
-        if not any(not source.temporal or source.bears_on(each, quantity.variable) for each in read):
+        if not any(not source.temporal or quantity.rests_on(source, each) for each in read):
             continue
         reading[name] = quantity.read(posterior)
         for each, trouble in suspects.items():
-            if each not in source.inputs or source.bears_on(each, quantity.variable):
+            if each not in source.inputs or quantity.rests_on(source, each):
                 doubts[name] = f"doubtful: {name} comes from {model}, where this is wrong: {trouble}"
     identity: dict[object, Any] = {"ts": posterior["ts"], "id": f"{model}@{posterior['ts']!r}"}
     return reading and {**reading, **identity, NOTES: Notes(doubts=doubts) if doubts else None}

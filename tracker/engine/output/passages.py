@@ -7,7 +7,8 @@ from typing import Any
 from tracker.config.model import EventConfig
 from tracker.errors import Invalid, TrackerError
 from tracker.estimators.protocol import QUANTILES, Estimator, Step
-from tracker.models.passage.curve import Passage, quantiles
+from tracker.models.passage.curve import Passage, never, quantiles
+from tracker.models.zones.zone import Zone
 
 Course = Callable[[float], Sequence[Step]]
 """Seconds → the steps of a forecast that goes so far."""
@@ -21,11 +22,10 @@ class Passages:
     """A model's `within` events. None is below another event that implies it."""
 
     def __init__(
-        self,
-        events: Mapping[str, EventConfig],
-        first_passage: Callable[[Any, EventConfig, Sequence[Step]], Passage],
+        self, events: Mapping[str, EventConfig], passage: Callable[[Any, str, Sequence[Step]], Passage]
     ) -> None:
-        self._first_passage = first_passage
+        """`passage` is `named_passage`, for the model."""
+        self._passage = passage
         self.events = {name: event for name, event in events.items() if event.within}
         # Whatever implies an event comes before it.
         implied = {
@@ -45,7 +45,7 @@ class Passages:
             event = self.events[name]
             floors = [(0.0, present[name]), *known[name]]
             floors += [(seconds, chances[other]) for other, seconds in implying if other in done]
-            until = partial(self._curve, state, event, course, floors)
+            until = partial(self._curve, state, name, course, floors)
             curve = until(event.horizon)
             chances[name] = curve.chance
             done.add(name)
@@ -53,17 +53,39 @@ class Passages:
                 times = dict(zip(QUANTILES, quantiles(curve, _LEVELS, until), strict=True))
                 summary.setdefault("time_until", {})[name] = {"quantiles": times, "beyond": 1 - curve.chance}
 
-    def _curve(
-        self, state: Any, event: EventConfig, course: Course, floors: Floors, horizon: float
-    ) -> Passage:
-        curve = self._first_passage(state, event, course(horizon))
+    def _curve(self, state: Any, name: str, course: Course, floors: Floors, horizon: float) -> Passage:
+        curve = self._passage(state, name, course(horizon))
         for seconds, chance in floors:
             if seconds <= horizon:
                 curve = curve.at_least(seconds, chance)
         return curve
 
 
+def named_passage(estimator: Estimator[Any], state: Any, name: str, steps: Sequence[Step]) -> Passage:
+    """When the condition of one of the model's events first holds, over the steps of a forecast."""
+    if not (zone := estimator.zones.get(name)):
+        return estimator.first_passage(state, estimator.config.events[name], steps)
+    from tracker.models.zones.passage import zone_passage  # Loads Numba, which not every model needs.
+
+    if zone.elsewhere(positions := estimator.positions(state, zone.pair)):
+        return never(steps).at_least(0.0, zone.chance(positions))
+    return zone_passage(
+        zone, estimator.position_paths(state, zone.pair, steps), steps, zone.chance(positions)
+    )
+
+
+def _zone_bytes(estimator: Estimator[Any], zone: Zone, within: float) -> int:
+    from tracker.models.zones.passage import zone_bytes
+
+    steps = [Step(within, ts=within)]
+    trace = estimator.position_paths(estimator.start(), zone.pair, steps)
+    return zone_bytes(zone, trace, steps, len(estimator.variables))
+
+
 def _implies(one: EventConfig, other: EventConfig) -> bool:
+    if one.side or other.side:
+        zones = [(it.side, it.position, it.map, it.area and it.area.digest) for it in (one, other)]
+        return zones[0] == zones[1] and one.horizon <= other.horizon
     (low, high), (lowest, highest) = one.interval, other.interval
     inside = set(one.states) <= set(other.states) and lowest <= low and high <= highest
     return one.variable == other.variable and inside and one.horizon <= other.horizon
@@ -75,7 +97,9 @@ def passage_bytes(estimator: Estimator[Any]) -> int:
     for name, event in estimator.config.events.items():
         if event.within:
             try:
-                total += estimator.passage_bytes(event) * (1 + event.time_until)
+                zone = estimator.zones.get(name)
+                work = _zone_bytes(estimator, zone, event.within) if zone else estimator.passage_bytes(event)
+                total += work * (1 + event.time_until)
             except (Invalid, TrackerError) as error:
                 raise Invalid(str(error), "events", name, "within") from None
     return total
@@ -83,6 +107,8 @@ def passage_bytes(estimator: Estimator[Any]) -> int:
 
 def warm_up_passages(estimator: Estimator[Any]) -> None:
     """Compiles and plans what they need, so that no reading waits for that."""
-    for event in estimator.config.events.values():
+    for name, event in estimator.config.events.items():
+        if zone := estimator.zones.get(name):
+            zone.warm_up(paths=bool(event.within))
         if event.within:
-            estimator.first_passage(estimator.start(), event, [Step(event.within, ts=event.within)])
+            named_passage(estimator, estimator.start(), name, [Step(event.within, ts=event.within)])

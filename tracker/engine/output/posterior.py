@@ -11,7 +11,7 @@ from tracker.config.model import EventConfig
 from tracker.decisions.utility import Utilities, verdict
 from tracker.engine.ingest.monitoring.monitor import add_suspects
 from tracker.engine.observers import NO_OBSERVERS, Observers
-from tracker.engine.output.passages import Passages
+from tracker.engine.output.passages import Passages, named_passage
 from tracker.engine.state.entity import Entity
 from tracker.errors import Invalid, require_known
 from tracker.estimators import Estimator, Step
@@ -30,7 +30,8 @@ class PosteriorBuilder:
         self.raw_summary = observers.around(estimator.summarise)
         self._recalibrator = recalibrator
         self._variables, self._events = estimator.variables, estimator.config.events
-        self._passages = Passages(self._events, observers.around(estimator.first_passage))
+        self._passages = Passages(self._events, observers.around(partial(named_passage, estimator)))
+        self._zones, self._positions = estimator.zones, observers.around(estimator.positions)
         self._horizons = {horizon_key(seconds): seconds for seconds in sorted(estimator.config.forecast)}
         self._utilities = _utilities(estimator)
         wanted = {*self._horizons.values(), *(event.ahead for event in self._events.values())}
@@ -70,8 +71,13 @@ class PosteriorBuilder:
         if self._horizons:
             summary["forecast"] = {name: beliefs[seconds] for name, seconds in self._horizons.items()}
         if self._events:
+            # Zones share a belief's positions, which cost more than any one of them.
+            wanted = {(self._events[name].ahead, zone.pair) for name, zone in self._zones.items()}
+            positions = {(ahead, pair): self._positions(states[ahead], pair) for ahead, pair in wanted}
             summary["events"] = {
-                name: self._chance(event, states[event.ahead], beliefs[event.ahead][event.variable])
+                name: zone.chance(positions[event.ahead, zone.pair])
+                if (zone := self._zones.get(name))
+                else self._chance(event, states[event.ahead], beliefs[event.ahead][event.variable])
                 for name, event in self._events.items()
             }
         if self._passages.events:
@@ -79,7 +85,7 @@ class PosteriorBuilder:
                 name: [
                     (seconds, self._chance(event, states[seconds], then[event.variable]))
                     for seconds, then in beliefs.items()
-                    if seconds <= event.horizon and "raw" in then[event.variable]
+                    if seconds <= event.horizon and "raw" in then.get(event.variable, ())
                 ]
                 + self._at_expiries(event, estimate, key)
                 for name, event in self._passages.events.items()
@@ -107,7 +113,7 @@ class PosteriorBuilder:
     def _at_expiries(self, event: EventConfig, estimate: FilterState, key: int) -> list[tuple[float, float]]:
         """Seconds until each control ends, and the chance then. A number may peak there, between steps."""
         chances, state = [], estimate.state
-        for step in [] if event.states else self._course(estimate, key, event.horizon)[:-1]:
+        for step in [] if event.states or event.side else self._course(estimate, key, event.horizon)[:-1]:
             state = self._predict(state, step)
             chance = min(1.0, self._probability(state, event.variable, *event.interval))
             chances.append((step.ts - estimate.finite_ts, chance))
@@ -149,6 +155,8 @@ def check_forecasts(estimator: Estimator[Any]) -> None:
             raise Invalid("an event cannot share its name with a variable", *path)
         if event.horizon:
             require_temporal(estimator, *path, "within" if event.within else "in")
+        if name in estimator.zones:
+            continue
         require_known("variable", event.variable, variables, *path, "variable")
         variable = variables[event.variable]
         if variable.circular:

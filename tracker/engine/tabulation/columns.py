@@ -5,12 +5,8 @@ from array import array
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tracker.base.conditions import Range
 from tracker.estimators import Estimator
-from tracker.estimators.protocol import QUANTILES, Beliefs, Span
-
-_PRESENT = {"variable", "states", *Range.model_fields}
-"""The settings of an event that is about one variable, now."""
+from tracker.estimators.protocol import QUANTILES, Beliefs, Condition
 
 
 class BeliefColumns:
@@ -21,12 +17,14 @@ class BeliefColumns:
         self._events = {
             name: event
             for name, event in estimator.config.events.items()
-            if not hindsight or event.model_dump(exclude_defaults=True).keys() <= _PRESENT
+            if not hindsight or not event.horizon
         }
-        self.spans: list[Span] = [
-            (event.variable, *event.interval) for event in self._events.values() if not event.states
+        self.spans: list[Condition] = [
+            estimator.zones.get(name) or (event.variable, *event.interval)
+            for name, event in self._events.items()
+            if not event.states
         ]
-        """Those of the events about a continuous variable."""
+        """Those of the events about continuous variables."""
         self._timed = [name for name, event in self._events.items() if event.time_until]
         levels = [f"q{round(100 * float(level)):02}" for level in QUANTILES]
         continuous = ("mean", "sd", *levels)

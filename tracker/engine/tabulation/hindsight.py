@@ -11,14 +11,17 @@ from tracker.engine.tabulation.trails import Trail, TrailRow
 from tracker.errors import Conflict
 from tracker.estimators import Estimator, Step
 from tracker.estimators.lazy import PackedSteps, unpack_step
-from tracker.estimators.protocol import Beliefs, Smoothed, Span, Value
+from tracker.estimators.protocol import Beliefs, Condition, Smoothed, Value
 
 PROBABILITY_SHIFT, MEAN_SHIFT, SPREAD_RATIO = 0.1, 1.0, 2.0
 """A belief rests on some readings if it moves so much without them. A mean's shift is in its own sds."""
 
 
 def smooth_rows(
-    estimator: Estimator[Any], trail: Trail, rows: Callable[[], Iterable[TrailRow]], spans: Sequence[Span]
+    estimator: Estimator[Any],
+    trail: Trail,
+    rows: Callable[[], Iterable[TrailRow]],
+    spans: Sequence[Condition],
 ) -> Iterator[tuple[TrailRow, Smoothed]]:
     """Each of the trail's rows, which may have become suspect, and its belief. `rows` reads them anew."""
     steps, ends = PackedSteps(), array("q")
@@ -42,7 +45,7 @@ def smooth_rows(
     smoothed, done = estimator.smooth_between(steps, start, spans), 0
     for place, (row, end) in enumerate(zip(rows(), ends, strict=True)):
         if not end:  # The model could take no step at all.
-            found = estimator.summarise(start)["beliefs"], [estimator.probability(start, *it) for it in spans]
+            found = estimator.summarise(start)["beliefs"], [estimator.chance(start, it) for it in spans]
         elif end > done:
             found, done = next(islice(smoothed, end - done - 1, None)), end
         # From the last suspect on, hindsight adds nothing that the filter had not judged.

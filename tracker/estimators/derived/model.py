@@ -17,13 +17,13 @@ from tracker.estimators.derived.windows import Derivation
 from tracker.estimators.lazy import PackedSteps
 from tracker.estimators.protocol import (
     Beliefs,
+    Condition,
     Conversions,
     Estimator,
     Gauge,
     Input,
     Prediction,
     Smoothed,
-    Span,
     Step,
     Value,
     digest,
@@ -31,7 +31,9 @@ from tracker.estimators.protocol import (
 from tracker.estimators.sampling import paired
 from tracker.estimators.wrapper import State, Wrapper
 from tracker.models.passage.curve import Passage
+from tracker.models.passage.paths import Trace
 from tracker.models.scale import Scale
+from tracker.models.zones.positions import Pair
 from tracker.numerics.types import Floats
 from tracker.values import Number
 
@@ -116,6 +118,9 @@ class WithDerived(Wrapper):
     def first_passage(self, state: State, event: EventConfig, steps: Sequence[Step]) -> Passage:
         return self.inner.first_passage(state[0], event, list(self.inner_steps(state, steps)))
 
+    def position_paths(self, state: State, pair: Pair, steps: Sequence[Step]) -> Trace:
+        return self.inner.position_paths(state[0], pair, list(self.inner_steps(state, steps)))
+
     def passage_bytes(self, event: EventConfig) -> int:
         if not self.inner.temporal:
             raise Invalid(
@@ -170,7 +175,7 @@ class WithDerived(Wrapper):
         return super().smooth(PackedSteps(self.inner_steps(start or self.start(), steps)), start)
 
     def smooth_between(
-        self, steps: Sequence[Step], start: State, spans: Sequence[Span]
+        self, steps: Sequence[Step], start: State, spans: Sequence[Condition]
     ) -> Iterator[Smoothed]:
         return super().smooth_between(PackedSteps(self.inner_steps(start, steps)), start, spans)
 

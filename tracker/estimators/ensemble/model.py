@@ -16,7 +16,7 @@ from tracker.errors import Conflict, Invalid
 from tracker.estimators.capabilities import Capability
 from tracker.estimators.fitting import Fitter
 from tracker.estimators.lazy import Mapped
-from tracker.estimators.protocol import QUANTILES, Beliefs, Estimator, Gauge, Input, Smoothed, Span, Step
+from tracker.estimators.protocol import QUANTILES, Beliefs, Condition, Estimator, Gauge, Input, Smoothed, Step
 from tracker.estimators.registry import build_estimator
 from tracker.estimators.wrapper import State, Wrapper
 from tracker.models.axes import Axis
@@ -117,7 +117,7 @@ class Ensemble(Wrapper):
         return Mapped(self._mixed_by, weights, *smoothed)
 
     def smooth_between(
-        self, steps: Sequence[Step], start: State, spans: Sequence[Span]
+        self, steps: Sequence[Step], start: State, spans: Sequence[Condition]
     ) -> Iterator[Smoothed]:
         weights, taken = self._hindsight(steps, start)
         each = zip(self.members, taken, start[1:], strict=True)

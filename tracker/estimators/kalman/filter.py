@@ -18,16 +18,18 @@ from tracker.estimators.fitting import CONTINUOUS_OPTIONS, Fitter
 from tracker.estimators.kalman import steps
 from tracker.estimators.kalman.config import KalmanConfig
 from tracker.estimators.kalman.continuous import linear_model
-from tracker.estimators.kalman.sequences import smooth_parsed
+from tracker.estimators.kalman.sequences import Track, smooth_parsed
 from tracker.estimators.kalman.steps import advance
 from tracker.estimators.kalman.system import System
 from tracker.estimators.lazy import Mapped
 from tracker.estimators.protocol import (
     Beliefs,
+    Condition,
     Estimator,
     Gauge,
     Input,
     Prediction,
+    Smoothed,
     Step,
     Variable,
     connected,
@@ -36,10 +38,14 @@ from tracker.estimators.sampling import sample_continuous
 from tracker.models.axes import LINE, LOGARITHM
 from tracker.models.censoring import CensoredNumber
 from tracker.models.continuous import ContinuousModel
+from tracker.models.linear import LinearTransition
 from tracker.models.marginals import with_marginals
 from tracker.models.passage.curve import Passage, never, require_reach
 from tracker.models.passage.linear import LinearPassages
+from tracker.models.passage.paths import PATHS, Trace, trace_of
 from tracker.models.scale import Scale
+from tracker.models.zones.positions import Pair, Positions
+from tracker.models.zones.zone import Zone
 from tracker.numerics.types import Floats
 
 _ABOUT = re.compile(r"(?<=\w) about ([^ ()]+)(?=\)(?:; |$))")
@@ -232,6 +238,21 @@ class KalmanFilter(Estimator[Floats]):
             require_reach(event.variable, event.interval, (0.0, math.inf))
         return self._passages.plan(event).work_bytes()
 
+    def positions(self, state: Floats, pair: Pair) -> Positions:
+        return self._positions(*self.moments(state), pair)
+
+    def _positions(self, mean: Floats, covariance: Floats, pair: Pair) -> Positions:
+        rows = np.array([self._rows[name] for name in pair])
+        return Positions(np.ones(1), (rows @ mean)[:, None], (rows @ covariance @ rows.T)[None])
+
+    def position_paths(self, state: Floats, pair: Pair, course: Sequence[Step]) -> Trace:
+        system, n, rows = self.system, self.system.size, np.array([self._rows[name] for name in pair])
+        root, scale = state[n : n + n * n].reshape(n, n), state.item(n + n * n + steps.SCALE)
+        diffusion = system.diffusion * np.where(system.steady, 1.0, scale)
+        transition = LinearTransition(system.names, system.means, root, system.drift, diffusion)
+        points = state[:n, None] + transition.start(PATHS, np.random.default_rng(1))
+        return trace_of(transition, lambda points, controls: rows @ points, points, course)
+
     @cached_property
     def _passages(self) -> LinearPassages:
         return LinearPassages(self.system.move, self._rows, self.system.root)
@@ -252,10 +273,28 @@ class KalmanFilter(Estimator[Floats]):
         return {name: gauges.get(name, "it does not read one variable directly") for name in inputs}
 
     def smooth(self, steps: Sequence[Step], start: Floats | None = None) -> Sequence[Beliefs]:
+        track, rows = self._smoothed(steps, start)
+        return Mapped(track.beliefs, rows)
+
+    def smooth_between(
+        self, steps: Sequence[Step], start: Floats, spans: Sequence[Condition]
+    ) -> Iterator[Smoothed]:
+        track, rows = self._smoothed(steps, start)
+
+        def chance(row: int, span: Condition) -> float:
+            if isinstance(span, Zone):
+                moments = track.state_means[row], track.state_covariances[row]
+                return span.chance(self._positions(*moments, span.pair))
+            axis, means, sds = track.normals[span[0]]
+            return axis.between(means.item(row), sds.item(row), *span[1:])
+
+        return ((track.beliefs(row), [chance(row, span) for span in spans]) for row in rows)
+
+    def _smoothed(self, steps: Sequence[Step], start: Floats | None) -> tuple[Track, Any]:
+        """The track, and each step's row in it."""
         times, readings, rows = as_columns(steps)
         values = np.array([readings.get(name, [None] * len(times)) for name in self.order], np.float64)
-        track = smooth_parsed(self, checked_times(times), values, start)
-        return Mapped(track.beliefs, rows)
+        return smooth_parsed(self, checked_times(times), values, start), rows
 
     @cached_property
     def continuous(self) -> ContinuousModel:

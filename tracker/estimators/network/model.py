@@ -20,11 +20,11 @@ from tracker.estimators.network.inputs import (
 )
 from tracker.estimators.protocol import (
     Beliefs,
+    Condition,
     Conversions,
     Estimator,
     Prediction,
     Smoothed,
-    Span,
     Step,
     Value,
     Variable,
@@ -137,10 +137,10 @@ class NetworkEstimator(Estimator[State]):
         return [beliefs for beliefs, _ in self.smooth_between(steps, start or self.start(), ())]
 
     def smooth_between(
-        self, steps: Sequence[Step], start: State, spans: Sequence[Span]
+        self, steps: Sequence[Step], start: State, spans: Sequence[Condition]
     ) -> Iterator[Smoothed]:
         for length, state, _ in stretches(self, steps, start):
-            chances = [self.probability(state, *span) for span in spans]
+            chances = [self.chance(state, span) for span in spans]
             yield from [(self.summarise(state)["beliefs"], chances)] * length
 
     def probability(self, state: State, variable: str, low: float, high: float) -> float:

@@ -14,8 +14,11 @@ from tracker.estimators.particle.model import Cloud, Model
 from tracker.estimators.particle.noise import branch
 from tracker.estimators.particle.smoother import smooth
 from tracker.estimators.particle.weights import normalise, parents_of, weights_of
-from tracker.estimators.protocol import Beliefs, Estimator, Gauge, Smoothed, Span, Step
+from tracker.estimators.protocol import Beliefs, Condition, Estimator, Gauge, Smoothed, Step
+from tracker.models.continuous import stacked
 from tracker.models.passage.curve import Passage
+from tracker.models.passage.paths import PATHS, Trace, trace_of
+from tracker.models.zones.positions import Pair, Positions
 from tracker.numerics.parallel import most_threads
 from tracker.numerics.types import Floats
 
@@ -67,11 +70,13 @@ class CloudFilter(Estimator[Cloud]):
         return in_order(beliefs for beliefs, _ in self._backwards(steps, start or self.start(), ()))
 
     def smooth_between(
-        self, steps: Sequence[Step], start: Cloud, spans: Sequence[Span]
+        self, steps: Sequence[Step], start: Cloud, spans: Sequence[Condition]
     ) -> Iterator[Smoothed]:
         return iter(in_order(self._backwards(steps, start, spans)))
 
-    def _backwards(self, steps: Sequence[Step], start: Cloud, spans: Sequence[Span]) -> Iterator[Smoothed]:
+    def _backwards(
+        self, steps: Sequence[Step], start: Cloud, spans: Sequence[Condition]
+    ) -> Iterator[Smoothed]:
         return smooth(self.model, lambda cloud, step: self.step(cloud, step)[0], start, steps, spans)
 
     def probability(self, state: Cloud, variable: str, low: float, high: float) -> float:
@@ -82,6 +87,16 @@ class CloudFilter(Estimator[Cloud]):
 
     def passage_bytes(self, event: EventConfig) -> int:
         return self.model.passage_bytes(event) + 32 * self._particles
+
+    def positions(self, state: Cloud, pair: Pair) -> Positions:
+        return self.model.positions(state, pair)
+
+    def position_paths(self, state: Cloud, pair: Pair, steps: Sequence[Step]) -> Trace:
+        if not self.continuous:
+            return super().position_paths(state, pair, steps)
+        read = stacked([self.continuous.variables[name] for name in pair])
+        points = self.points(state, PATHS, np.random.default_rng(1))
+        return trace_of(self.continuous.transition, read, points, steps)
 
     def points(self, state: Cloud, count: int, random: np.random.Generator) -> Floats:
         """(elements, count): states of `continuous` drawn from a belief, in no order."""

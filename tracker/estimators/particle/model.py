@@ -20,6 +20,7 @@ from tracker.models.continuous import ContinuousModel, Controls, wrapped
 from tracker.models.passage.curve import Passage
 from tracker.models.passage.paths import PATHS, sampled_bytes, sampled_passage
 from tracker.models.undefined import finite
+from tracker.models.zones.positions import Pair, Positions
 from tracker.numerics.types import Floats, Mask, Singles
 
 _LOW, _MEDIAN, _HIGH = QUANTILES
@@ -240,6 +241,12 @@ class Model(ABC):
         if self.variables[variable].circular:
             values = self.variables[variable].axis.value(values)
         return weight_between(values, cloud["log_weights"], low, high)
+
+    def positions(self, cloud: Cloud, pair: Pair) -> Positions:
+        """As `Estimator.positions`."""
+        points, controls = self.points(cloud), cloud["memory"].get("controls", {})
+        values = np.array([finite(self.read(points, name, controls)) for name in pair])
+        return Positions(weights_of(cloud["log_weights"]), values)
 
     def first_passage(self, cloud: Cloud, event: EventConfig, steps: Sequence[Step]) -> Passage:
         """As `Estimator.first_passage`, from the paths along which `move` takes some of the particles."""

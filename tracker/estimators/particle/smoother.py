@@ -25,8 +25,11 @@ from tracker.estimators.particle.cells import (
 from tracker.estimators.particle.model import Cloud, Model, weight_between
 from tracker.estimators.particle.noise import branch
 from tracker.estimators.particle.weights import parents_of, weights_of
-from tracker.estimators.protocol import Smoothed, Span, Step
+from tracker.estimators.protocol import Condition, Smoothed, Step
 from tracker.models.continuous import wrapped
+from tracker.models.undefined import finite
+from tracker.models.zones.positions import evenly_weighted
+from tracker.models.zones.zone import Zone
 from tracker.numerics.types import Floats, Indices, Mask
 
 FEWEST = 2000
@@ -42,7 +45,7 @@ Advance = Callable[[Cloud, Step], Cloud]
 
 
 def smooth(
-    model: Model, advance: Advance, start: Cloud, steps: Sequence[Step], spans: Sequence[Span]
+    model: Model, advance: Advance, start: Cloud, steps: Sequence[Step], spans: Sequence[Condition]
 ) -> Iterator[Smoothed]:
     """What is believed after each step given all of them, from the last back. `advance` is the filter."""
     room = max(KEPT_BYTES // len(pack(start)), 4)
@@ -52,7 +55,13 @@ def smooth(
         points, weights = model.points(cloud), weights_of(cloud["log_weights"])
         if place == len(steps) - 1:
             later = points.take(random.permutation(parents_of(weights, len(weights), random)), axis=1)
-            yield model.summarise(filtered)["beliefs"], [model.probability(filtered, *span) for span in spans]
+            chances = [
+                it.chance(model.positions(filtered, it.pair))
+                if isinstance(it, Zone)
+                else model.probability(filtered, *it)
+                for it in spans
+            ]
+            yield model.summarise(filtered)["beliefs"], chances
             continue
         moved = model.onward(cloud, steps[place + 1], int(random.integers(2**63)))
         earlier = points.take(random.permutation(parents_of(weights, later.shape[1], random)), axis=1)
@@ -65,7 +74,14 @@ def smooth(
         later = model.confine(cloud, earlier)
         even = np.full(later.shape[1], -math.log(later.shape[1]), np.float32)
         controls = steps[place].after
-        chances = [weight_between(model.read(later, name, controls), even, *ends) for name, *ends in spans]
+        chances = [
+            it.chance(
+                evenly_weighted(np.array([finite(model.read(later, name, controls)) for name in it.pair]))
+            )
+            if isinstance(it, Zone)
+            else weight_between(model.read(later, it[0], controls), even, *it[1:])
+            for it in spans
+        ]
         yield model.beliefs(later, even, controls), chances
 
 

@@ -25,12 +25,15 @@ from tracker.estimators.state_space.machine import (
 from tracker.estimators.state_space.update import columns, measure, take_controls
 from tracker.models.axes import Axis, Belief, Circle
 from tracker.models.conditioning import shortest
+from tracker.models.zones.positions import Pair, Positions, evenly_weighted
 from tracker.numerics.gaussian import cdf, log_density, mixture_quantile
 from tracker.numerics.kernels import in_place, jitable
 from tracker.numerics.simd import dot
 from tracker.numerics.types import Floats
 
 _POINTS, _FEW = 1024, 10
+_CLEAR = 4.0
+"""A Gaussian this many standard deviations from a bound has less beyond it than points could show."""
 _LEVELS = [float(level) for level in QUANTILES]
 
 
@@ -161,6 +164,29 @@ class Summariser:
         if inside < _FEW:
             return min(max(guess, (inside - 0.5) / _POINTS), (inside + 0.5) / _POINTS)
         return max(min(guess, (inside + 0.5) / _POINTS), (inside - 0.5) / _POINTS)
+
+    def positions(self, state: Floats, pair: Pair) -> Positions:
+        """Gaussians where both variables are linear in the states and clear of their bounds, else points."""
+        equations, gaussians, n = self._equations, self.gaussians(state), self._machine.own
+        if all(name in self._exact for name in pair):
+            means, roots = gaussians[:, MEAN : MEAN + n], gaussians[:, MEAN + n :].reshape(-1, n, n)
+            rows = [equations.state_of(equations.variables[name].value) for name in pair]
+            if min(rows) >= 0:
+                means, roots = means[:, rows], roots[:, rows]
+            else:
+                # The variables at each mean, and one step up each column of its root.
+                points = means[:, :, None] + np.pad(roots, ((0, 0), (0, 0), (1, 0)))
+                points = np.vstack([np.hstack(list(points)), gaussians[:, MODE].repeat(n + 1)])
+                nodes, controls = (equations.variables[name].value for name in pair), self.controls(state)
+                values = np.array([equations.evaluate(node, points, controls) for node in nodes])
+                values = values.reshape(2, -1, n + 1).swapaxes(0, 1)
+                means, roots = values[..., 0], values[..., 1:] - values[..., :1]
+            covariances, bounds = roots @ roots.mT, np.array([self._exact[name][1] for name in pair])
+            reach = _CLEAR * np.sqrt(covariances.diagonal(axis1=1, axis2=2))
+            if ((means - reach > bounds[:, 0]) & (means + reach < bounds[:, 1])).all():
+                return Positions(np.exp(gaussians[:, LOG_WEIGHT]), means.T, covariances)
+        points = self.even_points(state)
+        return evenly_weighted(np.array([self._values(state, name, points) for name in pair]))
 
     def _described(self, state: Floats) -> tuple[Floats, list[list[float]]]:
         variables = len(self._equations.variables)

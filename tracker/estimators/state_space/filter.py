@@ -16,12 +16,12 @@ from tracker.estimators.fitting import Fitter
 from tracker.estimators.lazy import in_order
 from tracker.estimators.protocol import (
     Beliefs,
+    Condition,
     Estimator,
     Gauge,
     Input,
     Prediction,
     Smoothed,
-    Span,
     Step,
     Variable,
 )
@@ -53,6 +53,8 @@ from tracker.estimators.state_space.stepping import stepping
 from tracker.models.conditioning import MISSES
 from tracker.models.continuous import ContinuousModel
 from tracker.models.passage.curve import Passage
+from tracker.models.passage.paths import Trace
+from tracker.models.zones.positions import Pair, Positions
 from tracker.numerics.types import Floats
 
 _METHODS = {
@@ -163,6 +165,12 @@ class StateSpace(Estimator[Floats]):
     def passage_bytes(self, event: EventConfig) -> int:
         return self._passages.work_bytes(event, self.machine.keep)
 
+    def positions(self, state: Floats, pair: Pair) -> Positions:
+        return self._summariser.positions(state, pair)
+
+    def position_paths(self, state: Floats, pair: Pair, steps: Sequence[Step]) -> Trace:
+        return self._passages.paths(self._summariser.even_points(state), pair, steps)
+
     def moments(self, state: Floats) -> tuple[Floats, Floats, Floats]:
         """Each Gaussian's weight (k,), mean (k, states) and covariance (k, states, states)."""
         gaussians, n = self._summariser.gaussians(state), self.machine.own
@@ -179,16 +187,16 @@ class StateSpace(Estimator[Floats]):
         return in_order(beliefs for beliefs, _ in self._backwards(steps, start, ()))
 
     def smooth_between(
-        self, steps: Sequence[Step], start: Floats, spans: Sequence[Span]
+        self, steps: Sequence[Step], start: Floats, spans: Sequence[Condition]
     ) -> Iterator[Smoothed]:
         return iter(in_order(self._backwards(steps, start, spans)))
 
     def _backwards(
-        self, steps: Sequence[Step], start: Floats | None, spans: Sequence[Span]
+        self, steps: Sequence[Step], start: Floats | None, spans: Sequence[Condition]
     ) -> Iterator[Smoothed]:
         start = self._prior if start is None else start
         for state in smoothed(self.equations, self.machine, self._with_passengers, start, steps):
-            yield self._summariser.beliefs(state), [self.probability(state, *span) for span in spans]
+            yield self._summariser.beliefs(state), [self.chance(state, span) for span in spans]
 
     @cached_property
     def _with_passengers(self) -> Machine:

@@ -14,7 +14,7 @@ from tracker.estimators.capabilities import Capability, Sample
 from tracker.estimators.particle.core import CloudFilter
 from tracker.estimators.particle.model import Cloud
 from tracker.estimators.particle.points import CALM, PointParticles
-from tracker.estimators.protocol import Beliefs, Estimator, Gauge, Smoothed, Span, Step
+from tracker.estimators.protocol import Beliefs, Condition, Estimator, Gauge, Smoothed, Span, Step
 from tracker.estimators.state_space.config import StateSpaceConfig
 from tracker.estimators.state_space.equations import Equations
 from tracker.estimators.state_space.inputs import SET_ASIDE, UNKNOWN
@@ -24,7 +24,9 @@ from tracker.estimators.state_space.process import InDegrees, continuous_model
 from tracker.estimators.state_space.transition import EquationsTransition
 from tracker.models.conditioning import MISSES
 from tracker.models.passage.curve import Passage
-from tracker.models.passage.paths import PATHS
+from tracker.models.passage.paths import PATHS, Trace
+from tracker.models.zones.positions import Pair
+from tracker.models.zones.zone import Zone
 from tracker.numerics.types import Floats
 
 _FEW = 0.05
@@ -113,9 +115,10 @@ class StateSpaceParticles(CloudFilter):
         return super().probability(state, *self._with_bounds(variable, low, high))
 
     def smooth_between(
-        self, steps: Sequence[Step], start: Cloud, spans: Sequence[Span]
+        self, steps: Sequence[Step], start: Cloud, spans: Sequence[Condition]
     ) -> Iterator[Smoothed]:
-        return super().smooth_between(steps, start, [self._with_bounds(*span) for span in spans])
+        spans = [span if isinstance(span, Zone) else self._with_bounds(*span) for span in spans]
+        return super().smooth_between(steps, start, spans)
 
     def _with_bounds(self, variable: str, low: float, high: float) -> Span:
         """What sits at a bound counts as beyond it, so that an empty tank is `below: 0`."""
@@ -133,6 +136,9 @@ class StateSpaceParticles(CloudFilter):
         return self._passages.of_points(
             self.points(state, PATHS, np.random.default_rng(0)), now, event, steps
         )
+
+    def position_paths(self, state: Cloud, pair: Pair, steps: Sequence[Step]) -> Trace:
+        return self._passages.paths(self.points(state, PATHS, np.random.default_rng(0)), pair, steps)
 
     def passage_bytes(self, event: EventConfig) -> int:
         return self._passages.work_bytes(event, 0) + 32 * self.config.particles

@@ -22,12 +22,14 @@ from tracker.estimators.state_space.config import StateSpaceConfig
 from tracker.estimators.state_space.equations import GRADIENT, Equations
 from tracker.estimators.state_space.machine import generator
 from tracker.estimators.state_space.transition import EquationsTransition
-from tracker.models.continuous import Readout, element
+from tracker.models.continuous import Readout, element, stacked
 from tracker.models.linear import exact_step
 from tracker.models.passage.course import cut, evenly
 from tracker.models.passage.curve import Passage, mixture, never, require_reach
 from tracker.models.passage.linear import LinearPassages
 from tracker.models.passage.paths import PATHS, Trace, sampled_bytes, sampled_passage, trace_of
+from tracker.models.zones.positions import Pair
+from tracker.models.zones.zone import usual_pair
 from tracker.numerics.log_tables import log
 from tracker.numerics.types import Floats
 
@@ -133,6 +135,10 @@ class EquationPassages:
         high = math.nextafter(high, math.inf) if high == least else high
         return sampled_passage(self._trace(points, event, steps), steps, now, (low, high))
 
+    def paths(self, points: Floats, pair: Pair, steps: Sequence[Step]) -> Trace:
+        """As `Estimator.position_paths`, from `PATHS` points of a belief."""
+        return trace_of(self._transition(-1, ""), stacked(list(map(self._readout, pair))), points, steps)
+
     def work_bytes(self, event: EventConfig, gaussians: int) -> int:
         """As `Estimator.passage_bytes`, for a belief of up to so many Gaussians, or with 0 for points."""
         equations, steps = self._equations, [Step(event.horizon, ts=event.horizon)]
@@ -153,9 +159,12 @@ class EquationPassages:
         for name, event in config.events.items():
             if not event.within or event.states:
                 continue
-            node = equations.variables[event.variable].value
-            rates = (equations.rates[i].value for i in equations.drivers(node))
-            for symbol in equations.controls_in(node, *rates):
+            names = (
+                (event.position or usual_pair(equations.variables) or ()) if event.side else [event.variable]
+            )
+            nodes = [equations.variables[each].value for each in names]
+            rates = (equations.rates[i].value for node in nodes for i in equations.drivers(node))
+            for symbol in equations.controls_in(*nodes, *rates):
                 source = config.inputs[control := equations.controls[symbol - equations.size]]
                 if source.default is None and source.expires and source.expires < event.within:
                     problem = (
@@ -222,8 +231,8 @@ class EquationPassages:
         feeds_back = state >= 0 and state in equations.states_in(equations.rates[state].value)
         return feeds_back and (linear is None or linear.growth > 0)
 
-    def _readout(self, event: EventConfig) -> Readout:
-        return partial(self._equations.evaluate, self._equations.variables[event.variable].value)
+    def _readout(self, variable: str) -> Readout:
+        return partial(self._equations.evaluate, self._equations.variables[variable].value)
 
     def _trace(self, points: Floats, event: EventConfig, steps: Sequence[Step]) -> Trace:
         """What lies behind the event changes no path until that comes.
@@ -237,7 +246,7 @@ class EquationPassages:
             return trace_of(self._transition(state, side, stop), element(state), points, steps)
         if key:
             return trace_of(self._transition(state, key), element(state), points, steps)
-        return trace_of(self._transition(-1, ""), self._readout(event), points, steps)
+        return trace_of(self._transition(-1, ""), self._readout(event.variable), points, steps)
 
     def _require_reach(self, event: EventConfig, points: Floats) -> None:
         """Only a state counts as beyond a bound that it sits at. An expression of it is never `below: 0`."""
@@ -251,7 +260,7 @@ class EquationPassages:
                 0, 12, PATHS
             )
             with np.errstate(all="ignore"):
-                values = self._readout(event)(far, {})
+                values = self._readout(event.variable)(far, {})
             least, most = np.fmin.reduce(values), np.fmax.reduce(values)
             if least < most and (event.interval[1] == least or event.interval[0] == most):
                 require_reach(event.variable, event.interval, (least, most))

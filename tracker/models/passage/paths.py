@@ -34,13 +34,14 @@ A path that cannot be followed is NaN.
 
 
 def trace_of(transition: Transition, read: Readout, start: Floats, steps: Sequence[Any]) -> Trace:
-    """For `PATHS` points from a belief, moved through the steps of a forecast."""
+    """For `PATHS` points from a belief, moved through the steps of a forecast. `read` may give a pair."""
 
     def trace(seconds: Floats) -> Floats:
         # The same numbers for every belief, so that a chance does not flicker from one posterior to the next.
         random, points = np.random.default_rng(0), start
-        values, followed = np.full((len(seconds), start.shape[1]), np.nan), np.arange(start.shape[1])
-        values[0] = read(points, steps[0].during)
+        first, followed = read(points, steps[0].during), np.arange(start.shape[1])
+        values = np.full((len(seconds), *first.shape), np.nan)
+        values[0] = first
         for row, piece in zip(values[1:], cut(steps, seconds), strict=True):
             for step in piece:
                 points = transition.draw(points, step.elapsed, step.during, random)
@@ -48,7 +49,7 @@ def trace_of(transition: Transition, read: Readout, start: Floats, steps: Sequen
                     return values
                 if lost.any():
                     points, followed = points[:, ~lost], followed[~lost]
-            row[followed] = read(points, piece[-1].during)
+            row[..., followed] = read(points, piece[-1].during)
         return values
 
     return trace
@@ -59,9 +60,9 @@ def sampled_passage(trace: Trace, steps: Sequence[Any], now: float, span: tuple[
 
     Between two times each path is a Brownian bridge, as rough as the path is then.
     """
-    values, lost = _filled(trace(seconds := evenly(steps, FEWEST_STEPS)))
-    if (count := _needed(values, span)) > FEWEST_STEPS:
-        values, lost = _filled(trace(seconds := evenly(steps, count)))
+    values, lost = filled(trace(seconds := evenly(steps, FEWEST_STEPS)))
+    if (count := needed_steps(values, span)) > FEWEST_STEPS:
+        values, lost = filled(trace(seconds := evenly(steps, count)))
     low, high = span
     under, over = values[0] <= low, values[0] >= high
     # A path that rests at a limit of the state does not pass it between two times either.
@@ -69,31 +70,33 @@ def sampled_passage(trace: Trace, steps: Sequence[Any], now: float, span: tuple[
         (values[1:] == wall).sum() > 2 and beyond
         for wall, beyond in ((values.max(), values.max() <= low), (values.min(), values.min() >= high))
     ]
-    variance = _roughness(values) * ~np.where(under, *walled)
+    variance = roughness(values) * ~np.where(under, *walled)
     clearance = np.where(under, low - values, values - high)[:, under | over]
     before, after = np.maximum(clearance[:-1], 0), clearance[1:]
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         bridged = np.nan_to_num(np.exp(-2 * before * np.maximum(after, 0) / variance[:, under | over]))
         shares = np.nan_to_num(before / (before + np.abs(after)))
     hazards = np.where(after < 0, 1.0, bridged)
-    if lost.any():
-        lost = lost[:, under | over]
-        hazards = np.where(lost[1:], _LOST * ~lost[:-1], hazards)
-    return _curve(seconds, hazards, shares, now)
+    return curve_of(seconds, with_lost(hazards, lost[:, under | over]), shares, now)
+
+
+def with_lost(hazards: Floats, lost: NDArray[np.bool_]) -> Floats:
+    """The chances (steps, paths) of entering, given where (steps + 1, paths) paths have been lost."""
+    return np.where(lost[1:], _LOST * ~lost[:-1], hazards) if lost.any() else hazards
 
 
 def sampled_bytes(trace: Trace, steps: Sequence[Any], elements: int) -> int:
     """Roughly what `sampled_passage` works through. Raises `Invalid` if the paths cannot be followed."""
-    values, lost = _filled(trace(evenly(steps, FEWEST_STEPS)))
+    values, lost = filled(trace(evenly(steps, FEWEST_STEPS)))
     if lost[-1].mean() > 0.5:
         raise Invalid("most paths run away or cannot be followed for so long; try a shorter time, or bounds")
-    count = _needed(values)
-    if count == MOST_STEPS and _coarseness(_filled(trace(evenly(steps, count)))[0]) > _TOLERATED:
+    count = needed_steps(values)
+    if count == MOST_STEPS and _coarseness(filled(trace(evenly(steps, count)))[0]) > _TOLERATED:
         raise Invalid(TOO_FAST.format("a shorter time"))
     return 8 * PATHS * (count + FEWEST_STEPS * (count > FEWEST_STEPS)) * (4 * elements + 16)
 
 
-def _filled(values: Floats) -> tuple[Floats, NDArray[np.bool_]]:
+def filled(values: Floats) -> tuple[Floats, NDArray[np.bool_]]:
     """The values, with each lost path left where it was last; and where paths have been lost."""
     if (lost := np.isnan(values)).any():
         lost = np.logical_or.accumulate(lost)
@@ -102,7 +105,7 @@ def _filled(values: Floats) -> tuple[Floats, NDArray[np.bool_]]:
     return values.clip(-_LARGEST, _LARGEST), lost
 
 
-def _needed(values: Floats, span: tuple[float, float] = (-math.inf, math.inf)) -> int:
+def needed_steps(values: Floats, span: tuple[float, float] = (-math.inf, math.inf)) -> int:
     """How many steps it takes to follow paths that look like this in `FEWEST_STEPS`."""
     mean, sd = values.mean(axis=1), values.std(axis=1)
     finer = [_finer_for_peaks(clearance, sd) for clearance in (span[0] - mean, mean - span[1])]
@@ -123,7 +126,7 @@ def _finer_for_peaks(clearance: Floats, sd: Floats) -> float:
     return math.sqrt((bends / 8 / (_MISSED * sd + 1e-150))[near].max(initial=1.0))
 
 
-def _roughness(values: Floats) -> Floats:
+def roughness(values: Floats) -> Floats:
     """(steps, paths): the variance of each step's noise, as a factor for its time and one for its path.
 
     Medians of third differences ignore bends, kinks and jumps.
@@ -150,7 +153,7 @@ def _coarseness(values: Floats) -> float:
     return float(np.diff(values, 2, axis=0).var(1).mean() / 4 / whole) if whole > 0 else 0.0
 
 
-def _curve(seconds: Floats, hazards: Floats, shares: Floats, now: float) -> Passage:
+def curve_of(seconds: Floats, hazards: Floats, shares: Floats, now: float) -> Passage:
     """From the chance (steps, paths) that a path enters in a step, and how far into the step it would.
 
     The paths are those that start outside.

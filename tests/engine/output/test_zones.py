@@ -1,0 +1,150 @@
+"""Events about zones, in each family and wherever other events go."""
+
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+from pydantic import ValidationError
+from scipy.stats import multivariate_normal, norm
+
+from tests.engine.rig import HMM, T, make, on, send
+from tests.models.test_zones import box, collection, feature
+from tracker.config.model import EventConfig
+from tracker.engine import Config, Engine
+from tracker.engine.config import load_config, unbundle_config
+from tracker.engine.tabulation import Tabulation
+
+EAST = box(1, -100, 200, 100)
+LEVEL = {"type": "level", "sd": 3, "wander": 0.5, "per": 1}
+SENSORS = {"x": {"sd": 0.5}, "y": {"sd": 0.5}}
+KALMAN = {"family": "kalman", "components": {"x": LEVEL, "y": LEVEL}, "inputs": SENSORS}
+EQUATIONS = {
+    "family": "state_space",
+    "states": {name: {"mean": 0, "sd": 3, "wander": 0.5} for name in "xy"},
+    "inputs": {name: {"measures": name, "sd": 0.5} for name in "xy"},
+}
+CODE = """
+def start(n, rng):
+    return {name: rng.normal(0, 3, n) for name in "xy"}
+def move(state, dt, n, rng):
+    return {name: state[name] + rng.normal(0, 0.5 * dt**0.5, n) for name in "xy"}
+def read_x(state):
+    return state["x"]
+def read_y(state):
+    return state["y"]
+"""
+MODELS = {
+    "kalman": KALMAN,
+    "equations": EQUATIONS,
+    "sums": EQUATIONS | {"variables": {"x": "x", "y": "y", "u": "2 * x", "v": "x + y"}},
+    "equations in particles": EQUATIONS | {"method": "particle"},
+    "vitals": {
+        "family": "particle",
+        "vitals": {name: {"mean": 0, "sd": 30, "timescale": 7200} for name in "xy"},
+        "inputs": SENSORS,
+    },
+    "custom": {"family": "particle", "inputs": SENSORS},
+    "ensemble": {"family": "ensemble", "members": {"a": KALMAN, "b": KALMAN}},
+    "derived": KALMAN | {"derived": {"y": {"latest": "north"}}},
+}
+
+
+def engine(model, **events):
+    return Engine(Config.model_validate({"models": {"m": model | {"events": events}}}))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_each_family_gives_a_random_walks_chances_now_later_and_within(name, tmp_path):
+    model, area = MODELS[name], {"inside": EAST}
+    if name == "custom":
+        (tmp_path / "walk.py").write_text(CODE)
+        model = model | {"custom": {"file": tmp_path / "walk.py"}, "particles": 20_000}
+    if name == "sums":
+        area = {"inside": box(2, -100, 200, 100), "position": ["u", "v"]}
+    events = {"now": area, "then": area | {"in": 4}, "soon": area | {"within": 4, "time_until": True}}
+    reading = {"ts": T, "x": 0, "north" if name == "derived" else "y": 0}
+    first, again = (on("posterior", send(engine(model, **events), reading))[0] for _ in range(2))
+    starts = 0.5 * norm.ppf((np.arange(2000) + 0.5) / 2000)
+    exact = np.mean([starts > 1, norm.sf(1 - starts), np.minimum(2 * norm.sf(1 - starts), 1)], axis=1)
+    assert list(first["events"].values()) == pytest.approx(exact, abs=0.035)
+    assert 0 < first["time_until"]["soon"]["quantiles"]["0.05"] < 1
+    assert first == again
+
+
+@pytest.mark.parametrize("model", [KALMAN, EQUATIONS], ids=["kalman", "equations"])
+def test_tables_use_the_joint_belief_filtered_and_smoothed(model, tmp_path):
+    """Only x + y is read, so the two errors are opposed."""
+    measures = {"x": 1, "y": 1} if model is KALMAN else "x + y"
+    events = {"in": {"inside": box(0, 0, 50, 50)}, "soon": {"inside": EAST, "within": 1}}
+    model = model | {"inputs": {"sum": {"measures": measures, "sd": 0.5}}, "events": events}
+    (tmp_path / "in.csv").write_text(f"ts,sum\n{T},1\n{T + 1},2\n")
+    for smooth, readings in ((False, [1]), (True, [1, 2])):
+        table = Tabulation(Config.model_validate({"models": {"m": model}}), smooth=smooth)
+        table.write(tmp_path / "in.csv", tmp_path / "out.csv")
+        across = np.full((2, len(readings)), 9.0)
+        gain = across @ np.linalg.inv(18 + np.diag([0.25, 0.75][: len(readings)]))
+        belief = multivariate_normal(gain @ readings, 9 * np.eye(2) - gain @ across.T, seed=0)
+        row = pl.read_csv(tmp_path / "out.csv").row(0, named=True)
+        assert row["events.in"] == pytest.approx(belief.cdf([50, 50], lower_limit=[0, 0]), abs=1e-4)
+        assert ("events.soon" in row) != smooth
+
+
+def test_a_geofence_raises_an_alarm_feeds_a_model_and_is_scored():
+    events = {"left": {"outside": box(-5, -5, 5, 5)}, "leaving": {"outside": box(-5, -5, 5, 5), "within": 4}}
+    fence = KALMAN | {"events": events, "alarms": {"away": {"of": "left", "raise": 0.9}}}
+    fed = KALMAN | {"inputs": {"x": {"from": "m.left", "kind": "sample", "sd": 0.001, "gate": None}}}
+    running = Engine(Config.model_validate({"models": {"m": fence, "fed": fed}}))
+    raised = []
+    for second, y in enumerate([0, 0, 0, 0, 0, 0, 2, 4, 6, 8, 6, 4, 2, 0]):
+        own, chained = on("posterior", send(running, {"ts": T + second, "x": 0, "y": y}))
+        send(running, {"ts": T + second, "x": 0, "y": y}, kind="labels")
+        assert chained["beliefs"]["x"]["mean"] == pytest.approx(own["events"]["left"], abs=0.001)
+        assert own["events"]["leaving"] >= own["events"]["left"]
+        raised.append(bool(own["alarms"]))
+    assert (raised[:8], raised[9], raised[-1]) == ([False] * 8, True, False)
+    scores = running.runtimes["m"].scorer.report()["events"]["leaving"]
+    assert (scores["variable"], scores["labels"]["outcomes"]) == ("x, y", {"no": 4, "yes": 7})
+
+
+def test_the_file_is_part_of_the_version_and_of_the_bundle(tmp_path):
+    model = KALMAN | {"events": {"docked": {"inside": "zones.geojson", "feature": "dock"}}}
+    (tmp_path / "tracker.yaml").write_text(json.dumps({"models": {"m": model}}))
+    configs = []
+    for east in (1, 2):
+        (tmp_path / "zones.geojson").write_text(json.dumps(collection(feature("dock", box(0, 0, east, 1)))))
+        configs.append(load_config(tmp_path))
+    old, new = (config.models["m"] for config in configs)
+    assert old.version != new.version
+    assert old.fingerprint == new.fingerprint
+    assert configs[0].edited_in(configs[1]) == {"m"}
+    (tmp_path / "zones.geojson").unlink()
+    assert unbundle_config(configs[0].origin.bundle).models["m"].version == old.version
+
+
+def test_an_event_without_a_zone_is_stored_as_it_was():
+    dumped = EventConfig.model_validate({"variable": "y", "above": 1}).model_dump(mode="json")
+    assert dumped == {"above": 1, "below": None, "variable": "y", "states": [], "ahead": 0}
+
+
+@pytest.mark.parametrize(
+    ("event", "message"),
+    [
+        ({"inside": EAST, "variable": "x"}, "a zone takes no"),
+        ({"inside": EAST, "outside": EAST}, "not both"),
+        ({"variable": "x", "above": 0, "feature": "dock"}, "belongs to a zone"),
+        ({"inside": EAST, "position": ["x", "z"]}, "unknown variable 'z'"),
+        ({"inside": EAST, "position": ["x", "x"]}, "two different"),
+        ({"inside": EAST, "position": ["lat", "lon"]}, "longitude first"),
+        ({"inside": EAST, "map": "upper"}, "no 'maps'"),
+        ({"inside": "absent.geojson"}, "there is no file"),
+    ],
+)
+def test_a_zone_that_does_not_suit_its_model_is_refused(event, message):
+    with pytest.raises(ValidationError, match=message):
+        engine(KALMAN, e=event)
+
+
+def test_a_family_without_positions_is_named():
+    with pytest.raises(ValidationError, match="the hmm family cannot say whether a position is in a zone"):
+        make(**HMM, events={"e": {"inside": EAST}})
