@@ -1,5 +1,6 @@
 """Long sequences of steps and beliefs, whose items exist only while they are read."""
 
+import math
 from abc import abstractmethod
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,6 +10,10 @@ from tracker.base.packing import pack, unpack, unpacker
 from tracker.estimators.protocol import Step
 
 Item = TypeVar("Item")
+
+KEPT_BYTES = 32 * 2**20
+_TYPICAL_BYTES = 8192
+"""A state may start small, and grow."""
 
 _unpack_step = unpacker(
     tuple[float, tuple[tuple[str, Any], ...], dict[str, Any], dict[str, Any], float, int]
@@ -85,6 +90,31 @@ def in_order(backwards: Iterable[Item]) -> Sequence[Item]:
     """What a backward pass gives, packed as it comes, from the first to the last."""
     packed = _Packed(map(pack, backwards))
     return Mapped(lambda place: unpack(packed[place]), range(len(packed))[::-1])
+
+
+def backwards(
+    advance: Callable[[Item, Step], Item], start: Item, steps: Sequence[Step]
+) -> Iterator[tuple[int, Item]]:
+    """Each step's place and a filter's state after it, the last first.
+
+    It keeps `KEPT_BYTES` of states as checkpoints, and filters again between them in the same way. A level
+    more takes one more pass, and serves many times as many steps.
+    """
+
+    def through(state: Item, places: range, size: int) -> Iterator[tuple[int, Item]]:
+        stride, kept = math.ceil(len(places) / max(KEPT_BYTES // size, 4)), []
+        for first in range(0, len(places), max(stride, 1)):
+            part = places[first : first + stride]
+            kept.append((part, state := advance(state, steps[part[0]])))
+            for place in part[1:] if part[-1] < places[-1] else ():
+                state = advance(state, steps[place])
+        while kept:
+            part, state = kept.pop()
+            if len(part) > 1:
+                yield from through(state, part[1:], size)
+            yield part[0], state
+
+    return through(start, range(len(steps)), max(len(pack(start)), _TYPICAL_BYTES))
 
 
 def pack_step(step: Step) -> bytes:

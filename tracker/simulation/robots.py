@@ -14,7 +14,6 @@ from typing import Any
 from pydantic import Field
 
 from tracker.base.documents import Duration, File, Probability, Section
-from tracker.estimators.particle.config import MotionConfig
 from tracker.estimators.localisation.landmarks import read_landmarks
 from tracker.estimators.localisation.motion import follow
 from tracker.estimators.localisation.sampling import ARRIVED, Placement, after_arc, seen_from, steer
@@ -101,8 +100,8 @@ class RobotsConfig(Section):
         """One robot's endless commands, sightings and true poses, in order of measurement."""
         drive = self.drive
         pose, goal = (self._spot(random), random.uniform(-math.pi, math.pi)), self._spot(random)
-        gains = {name: random.gauss(1, drive.scale_error) for name in ("speed_gain", "turn_gain")}
-        motors, velocity = MotionConfig(lag=drive.lag).model_copy(update=gains), [0.0, 0.0]
+        wheels, steering = (random.gauss(1, drive.scale_error) for _ in range(2))
+        speed = turning = 0.0
         camera_stride = max(1, round(self.camera.every / self.tick))
         label_stride = max(1, round(self.labels.every / self.tick))
         first = random.uniform(0, min(self.tick, 0.5))
@@ -118,7 +117,8 @@ class RobotsConfig(Section):
             if tick % label_stride == 0:
                 truth = {"x": round(pose[0].real, 4), "y": round(pose[0].imag, 4), "theta": round(pose[1], 4)}
                 yield Report(time, "labels", self.model, truth, self.labels.delay)
-            velocity, distance, turn = follow(motors, velocity, (v, omega), self.tick)
+            speed, distance = follow(speed, wheels * v, drive.lag, self.tick)
+            turning, turn = follow(turning, steering * omega, drive.lag, self.tick)
             pose = after_arc(pose, distance * random.gauss(1, drive.slip), turn * random.gauss(1, drive.slip))
 
     def _spot(self, random: Random) -> complex:

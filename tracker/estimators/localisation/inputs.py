@@ -1,93 +1,29 @@
-"""A robot's inputs: the role of each, and how its readings are parsed."""
+"""A robot's inputs, and the role of each."""
 
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from pydantic import ValidationError
 
 from tracker.base.documents import Section, explain
 from tracker.config.model import InputConfig, Kind
-from tracker.errors import Invalid, excerpt, suggest
-from tracker.estimators.particle.config import COMMANDS, Mount, ParticleInput, RobotConfig
-from tracker.estimators.localisation.sightings import MAX_RANGE, Sightings
+from tracker.errors import Invalid, suggest
+from tracker.estimators.localisation.config import COMMANDS, Mount, RobotConfig
+from tracker.estimators.localisation.readings import FASTEST, Gps, Heading, Pose, Scan, Sightings, Velocity
+from tracker.estimators.particle.config import ParticleInput
 from tracker.estimators.protocol import Input, Parser
 from tracker.values import Choice, Number, is_missing
 
-SENSORS = ("landmarks", "scan", "fix")
-"""The roles that several inputs may share, each with its own mount."""
+SENSORS = ("fix", "gps", "yaw", "compass", "velocity", "landmarks", "scan")
+"""The roles that several inputs may share, each with its own mount, in the order in which they are read."""
+POSITIONS = ("fix", "gps", "landmarks", "scan")
 ROLES = (*COMMANDS, "odom", *SENSORS, "map")
 TUNABLE = ("motion", "sightings", "fixes")
-FASTEST = 100.0
-"""The default limit on commands, in m/s and rad/s."""
-MAX_BEAMS = 20_000
-
-_COORDINATE, _ANGLE, _BEARING = Number(-1e8, 1e8), Number(-1e6, 1e6), Number(-2 * math.tau, 2 * math.tau)
-
-
-def _field(raw: Mapping[str, Any], name: str, parse: Number) -> float | None:
-    try:
-        return parse(raw.get(name))
-    except ValueError as error:
-        raise ValueError(f"{name} (in metres and radians): {error}") from None
-
-
-class Pose:
-    """Parses `{x, y, theta}`, or a ROS pose with `position` and `orientation`, into a list."""
-
-    def __init__(self, needs_heading: bool) -> None:
-        self._needed = ("x", "y", "theta") if needs_heading else ("x", "y")
-        self.form = ", ".join(self._needed)
-
-    def __call__(self, raw: object) -> list[float] | None:
-        if is_missing(raw):
-            return None
-        for _ in range(2):
-            raw = raw.get("pose", raw) if isinstance(raw, Mapping) else raw
-        if isinstance(raw, Mapping) and all(
-            isinstance(raw.get(k), Mapping) for k in ("position", "orientation")
-        ):
-            x, y, z, w = (_field(raw["orientation"], name, Number(-2, 2)) or 0.0 for name in "xyzw")
-            theta = math.atan2(2 * (w * z + x * y), w * w + x * x - y * y - z * z)
-            raw = {**raw["position"], "theta": theta if any((x, y, z, w)) else None}
-        if not isinstance(raw, Mapping) or not raw.keys() >= set(self._needed):
-            raise ValueError(f"a pose needs {self.form}, and this is {excerpt(raw)}")
-        pose = [_field(raw, "x", _COORDINATE), _field(raw, "y", _COORDINATE), _field(raw, "theta", _ANGLE)]
-        return None if None in pose[: len(self._needed)] else [value for value in pose if value is not None]
-
-
-class Scan:
-    """Parses a ROS LaserScan into [angles, ranges] of up to `beams` evenly chosen returns."""
-
-    form = "angles and ranges"
-
-    def __init__(self, beams: int) -> None:
-        self._beams = beams
-
-    def __call__(self, raw: object) -> list[list[float]] | None:
-        if is_missing(raw):
-            return None
-        if not isinstance(raw, Mapping) or not isinstance(raw.get("ranges"), list | tuple):
-            raise ValueError(f"a scan needs a list of ranges, and this is {excerpt(raw)}")
-        if len(raw["ranges"]) > MAX_BEAMS:
-            raise ValueError(f"{len(raw['ranges']):,} ranges are more than the limit of {MAX_BEAMS:,}")
-        first, increment = _field(raw, "angle_min", _BEARING), _field(raw, "angle_increment", _BEARING)
-        if first is None or not increment:
-            raise ValueError("a scan needs angle_min, and an angle_increment other than 0")
-        if abs(increment) * (len(raw["ranges"]) - 1) > 1.1 * math.tau:
-            raise ValueError("the beams span more than a full turn; angle_increment must be in radians")
-        try:
-            ranges = np.array(raw["ranges"], float).reshape(len(raw["ranges"]))
-        except (TypeError, ValueError, OverflowError):
-            raise ValueError(f"ranges must be numbers, and these are {excerpt(raw['ranges'])}") from None
-        shortest = _field(raw, "range_min", Number(0)) or 0.0
-        longest = min(_field(raw, "range_max", Number(0, math.inf)) or MAX_RANGE, MAX_RANGE)
-        kept = np.flatnonzero((ranges > 0) & (ranges >= shortest) & (ranges < longest))
-        kept = kept if increment > 0 else kept[::-1]
-        if len(kept) > self._beams:
-            kept = kept[np.linspace(0, len(kept) - 1, self._beams).round().astype(int)]
-        return [(first + increment * kept).tolist(), ranges[kept].tolist()]
+SHARED = ("biases", "reads")
+"""The settings that no entity has its own of."""
+WHEELS_EXPIRE = 5.0
+"""Outdoors, the seconds after which `v` and `omega` are unknown again. They are measured, and not commanded."""
 
 
 class Setting:
@@ -115,11 +51,13 @@ def assign_roles(
     taken, sites = set(roles.values()), config.sites().values()
     has = {"scan": any(site.map for site in sites), "landmarks": any(site.landmarks for site in sites)}
     has["map"] = bool(config.maps)
+    if (outdoors := "gps" in taken) and (any(has.values()) or "fix" in taken):
+        raise Invalid("a model with gps is on the Earth, so it can have no map, landmarks or fix", "inputs")
     if "odom" in taken and taken & set(COMMANDS):
         raise Invalid("a robot moves by odom or by v and omega, and not by both", "inputs")
     by_odometry = "odom" in taken or (has["scan"] and not taken & set(COMMANDS))
     implied = [*(["odom"] if by_odometry else COMMANDS), *(role for role in has if has[role])]
-    implied += [] if has["scan"] or has["landmarks"] else ["fix"]
+    implied += [] if has["scan"] or has["landmarks"] or outdoors else ["fix"]
     roles |= {role: role for role in implied if role not in taken and role not in roles}
     sections: dict[str, type[Section]] = {name: type(getattr(config, name)) for name in TUNABLE}
     sections |= {f"{name}.mount": Mount for name, role in roles.items() if role in SENSORS}
@@ -127,6 +65,7 @@ def assign_roles(
         f"{prefix}.{name}": Setting(section, name)
         for prefix, section in sections.items()
         for name in section.model_fields
+        if name not in SHARED
     }
     inputs: dict[str, Input] = {}
     first: dict[str, str] = {}
@@ -142,6 +81,8 @@ def assign_roles(
             needed = {"scan": "map", "map": "maps"}.get(role, role)
             raise Invalid(f"this input needs robot.{needed}", "inputs", name)
         source = _checked(name, role, given.get(name))
+        if outdoors and role in COMMANDS and "expires" not in source.model_fields_set:
+            source = source.model_copy(update={"expires": WHEELS_EXPIRE})
         inputs[name] = Input(source, settings.get(role) or _parser(role, source, config))
     return inputs, roles
 
@@ -168,4 +109,10 @@ def _parser(role: str, source: ParticleInput, config: RobotConfig) -> Parser:
         return Choice(list(config.sites()))
     if role == "scan":
         return Scan(config.laser.beams)
-    return Sightings() if role == "landmarks" else Pose(needs_heading=role == "odom")
+    if role == "landmarks":
+        return Sightings(config.sightings.reads)
+    if role in ("yaw", "compass"):
+        return Heading(compass=role == "compass")
+    return (
+        Gps() if role == "gps" else Velocity() if role == "velocity" else Pose(needs_heading=role == "odom")
+    )

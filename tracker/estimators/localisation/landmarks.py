@@ -2,12 +2,23 @@
 
 from pathlib import Path
 
-from tracker.errors import TrackerError
-from tracker.estimators.localisation.sightings import landmark_id
+from tracker.errors import TrackerError, excerpt
 from tracker.values import Number
 
 MAX_LANDMARKS = 100_000
+MAX_ID_LENGTH = 100
 _COORDINATE = Number(-1e8, 1e8)
+
+
+def landmark_id(raw: object) -> str:
+    """One spelling for each id, so that 7, 7.0 and "007" name the same landmark."""
+    text = str(raw).strip().casefold()
+    if not isinstance(raw, str | int | float) or len(text) > MAX_ID_LENGTH:
+        raise ValueError(
+            f"{excerpt(raw)} is not a landmark id: a number, or up to {MAX_ID_LENGTH} characters"
+        )
+    whole, _, fraction = text.partition(".")
+    return str(int(whole)) if whole.isdecimal() and not fraction.strip("0") else text
 
 
 def read_landmarks(path: Path) -> dict[str, tuple[float, float]]:

@@ -2,7 +2,7 @@
 
 import cmath
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import chain, pairwise
@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from tracker.estimators.capabilities import OccupancyGrid, Sample
-from tracker.estimators.particle.config import COMMANDS, FixConfig, Mount, RobotConfig, SightingConfig
-from tracker.estimators.localisation.fixes import STRAY
-from tracker.estimators.localisation.motion import drive, follow
-from tracker.estimators.localisation.sightings import FREEDOM
+from tracker.estimators.localisation.config import COMMANDS, FixConfig, RobotConfig, SightingConfig
+from tracker.estimators.localisation.earth import to_globe
+from tracker.estimators.localisation.motion import arc_variances, follow, slipped
+from tracker.estimators.localisation.operations import Translator
+from tracker.estimators.localisation.sensors import ANCHOR_BIAS_SD, FREEDOM, NEAREST, STRAY
+from tracker.estimators.localisation.setting import settings_of
 from tracker.estimators.localisation.site import Site, read_site
 from tracker.estimators.protocol import Input, Step, Value
 from tracker.models.continuous import wrapped
@@ -28,6 +30,7 @@ ARRIVED = 0.5
 _STEERING = 1.5
 """The turn rate, in rad/s, for each radian off course."""
 _SPEED, _TURN_RATE = 0.5, 1.0
+_CAMERA = ("range", "bearing")
 _IN_VIEW, _REACH, _ROAMING = 4, 12.0, 20.0
 """The most landmarks in one view, a laser's metres, and the most metres to a goal along each axis."""
 
@@ -76,10 +79,17 @@ class _Body:
     """The one that it chose itself."""
     view: float = 1.0
     """How much a new view would count."""
+    speed: float = 0.0
+    errors: tuple[float, ...] = ()
+    """Of its wheel scale, turning, gyro and range gain, each in its own standard deviations."""
+    biases: dict[str, float] = field(default_factory=dict)
+    """Those of the landmarks in view, likewise."""
+    origin: tuple[float, float] = (0.0, 0.0)
+    """Outdoors, the latitude and longitude of its plane."""
 
 
 class RobotSampler:
-    """`roles` and `mounts` are by input, and `tuned` gives a section with an entity's own settings."""
+    """`roles` are by input. Its robots always report their commands or their odometry."""
 
     def __init__(
         self,
@@ -87,11 +97,13 @@ class RobotSampler:
         sites: Mapping[str, Site],
         inputs: Mapping[str, Input],
         roles: Mapping[str, str],
-        mounts: Mapping[str, Mount],
-        tuned: Callable[[Any, str, Mapping[str, Value]], Any],
+        translator: Translator,
     ) -> None:
-        self._config, self._sites, self._tuned = config, sites, tuned
-        self._roles, self._mounts = roles, mounts
+        self._config, self._sites, self._tuned = config, sites, translator.tuned
+        self._roles, self._mount = roles, translator.mount
+        self._settings = cache(
+            lambda motion: settings_of(config.model_copy(update={"motion": motion}), (0, 0, 0))
+        )
         self._names = {role: name for name, role in roles.items()}
         limits = [inputs[name].config.expires for name, role in roles.items() if role in COMMANDS]
         self._lasting = min(filter(None, limits), default=math.inf)
@@ -101,8 +113,8 @@ class RobotSampler:
 
     def sample(self, steps: Iterable[Step], random: np.random.Generator) -> Iterator[Sample]:
         """A view is sent only once it counts in full, since its errors are independent of earlier ones."""
-        names, robot = self._names, _Body()
-        gain = random.normal(1, self._config.sightings.range_gain_sd)
+        names, robot = self._names, _Body(errors=tuple(random.standard_normal(4).tolist()))
+        robot.origin = math.degrees(math.asin(random.uniform(-0.9, 0.9))), random.uniform(-180, 180)
         for step, following in pairwise(chain(steps, [Step()])):
             if robot.site is not None:
                 self._move(robot, robot.site, step, random)
@@ -110,7 +122,7 @@ class RobotSampler:
             if site != robot.site:
                 robot.site, robot.pose = site, self._anywhere(site, random)
                 robot.goal, robot.view = robot.pose[0], 1.0
-            readings = self._read(site, robot.pose, gain, step.after, robot.view >= 1, random)
+            readings = self._read(site, robot, step.after, random)
             robot.view *= robot.view < 1
             robot.command = (0.0, 0.0)
             if not (self._given(step.after) or self._given(step.during)):
@@ -122,28 +134,50 @@ class RobotSampler:
                 readings |= {names[role]: value for role, value in commands if role in names}
             if "odom" in names:
                 readings[names["odom"]] = _named(robot.odometry)
-            yield Sample(_named(robot.pose), readings)
+            truth = _named(robot.pose)
+            if "gps" in names:
+                heading = (90 - math.degrees(robot.pose[1])) % 360
+                truth = _on_earth(robot.origin, truth) | {"speed": abs(robot.speed), "heading": heading}
+            yield Sample(truth, readings)
 
     def _move(self, robot: _Body, site: str, step: Step, random: np.random.Generator) -> None:
         """A wall stops it, and makes it choose another goal."""
         motion, given = self._tuned(self._config.motion, "motion", step.during), self._given(step.during)
         command, held = given or robot.command, step.elapsed if given else min(step.elapsed, self._lasting)
+        settings, (wheels, steering, gyro, _) = self._settings(motion), robot.errors
         if "odom" in self._names:
             robot.odometry = after_arc(robot.odometry, command[0] * held, command[1] * held)
-            distance, turn = motion.speed_gain * command[0] * held, motion.turn_gain * command[1] * held
+            robot.velocity, (distance, turn) = list(command), (command[0] * held, command[1] * held)
+            distance *= motion.speed_gain
         else:
-            velocity, distance, turn = follow(motion, robot.velocity, command, held)
-            robot.velocity, coasted, turned = follow(motion, velocity, (0.0, 0.0), step.elapsed - held)
-            distance, turn = distance + coasted, turn + turned
-        place, start = robot.pose[0], np.array([[0.0], [0.0], [robot.pose[1]]], np.float32)
-        x, y, theta = drive(motion, start, (distance, 0.0, turn), step.elapsed, _key(random))[:, 0].tolist()
-        if self._clearance(site, place, np.array([math.atan2(y, x)]))[0] > math.hypot(x, y):
-            robot.pose = place + complex(x, y), theta
+            ways = []
+            for row, wanted in enumerate(command):
+                velocity, gone = follow(robot.velocity[row], wanted, motion.lag, held)
+                robot.velocity[row], more = (
+                    follow(velocity, 0.0, motion.lag, idle)
+                    if (idle := step.elapsed - held)
+                    else (velocity, 0.0)
+                )
+                ways.append(gone + more)
+            distance, turn = slipped(settings, *ways), ways[1]
+        scale, turn = 1 + motion.speed_gain_sd * wheels, motion.turn_gain * turn
+        sds = np.sqrt(arc_variances(settings, abs(distance), turn, step.elapsed))
+        along, across, veer = (sds * random.standard_normal(3)).tolist()
+        turn += motion.turn_gain_sd * steering * turn + motion.gyro_bias_sd * gyro * step.elapsed
+        place, (end, theta) = robot.pose[0], after_arc(robot.pose, scale * distance, turn + veer)
+        way = end - place + complex(along, across) * cmath.rect(1, robot.pose[1] + turn / 2)
+        robot.speed = scale * motion.speed_gain * robot.velocity[0]
+        if self._clearance(site, place, np.array([cmath.phase(way)]))[0] > abs(way):
+            robot.pose = place + way, theta
         else:
             robot.pose, robot.goal = (place, theta), place
         fresh = self._tuned(self._config.sightings, "sightings", step.during)
         robot.view += abs(distance) / fresh.fresh_after_metres + abs(turn) / fresh.fresh_after_radians
         robot.view += step.elapsed / fresh.fresh_after
+        kept = math.exp(-abs(distance) / fresh.bias_metres)
+        robot.biases = {
+            name: random.normal(kept * own, math.sqrt(1 - kept**2)) for name, own in robot.biases.items()
+        }
 
     def _find_walls(self, site: str) -> Mask:
         """The cells that cannot be entered, which include the map's edge."""
@@ -156,7 +190,7 @@ class RobotSampler:
         return None if v is None and omega is None else (v or 0.0, omega or 0.0)
 
     def _anywhere(self, site: str, random: np.random.Generator) -> Placement:
-        x, y, theta = (self._sites[site].scatter(1, _key(random))[:, 0] + self._sites[site].centre).tolist()
+        x, y, theta = self._sites[site].anywhere(random)
         return complex(x, y), theta
 
     def _clearance(self, site: str, start: complex, angles: Floats) -> Floats:
@@ -174,23 +208,30 @@ class RobotSampler:
         return start + cmath.rect(0.7 * room.max(), angles[room.argmax()])
 
     def _read(
-        self,
-        site: str,
-        pose: Placement,
-        gain: float,
-        controls: Mapping[str, Value],
-        fresh: bool,
-        random: np.random.Generator,
+        self, site: str, robot: _Body, controls: Mapping[str, Value], random: np.random.Generator
     ) -> dict[str, Any]:
         readings: dict[str, Any] = {}
+        fixes, pose, fresh = self._tuned(self._config.fixes, "fixes", controls), robot.pose, robot.view >= 1
         for name, role in self._roles.items():
-            mount = self._tuned(self._mounts[name], f"{name}.mount", controls)
-            at = pose[0] + complex(mount.x, mount.y) * cmath.rect(1, pose[1]), pose[1] + mount.theta
-            if role == "fix":
-                readings[name] = _fix(at, self._tuned(self._config.fixes, "fixes", controls), random)
-            elif role == "landmarks" and fresh:
+            x, y, theta = self._mount(name, controls)
+            at = pose[0] + complex(x, y) * cmath.rect(1, pose[1]), pose[1] + theta
+            if role in ("fix", "gps"):
+                fix = _fix(at, fixes, random)
+                readings[name] = fix if role == "fix" else _on_earth(robot.origin, fix)
+            elif role in ("yaw", "compass"):
+                yaw = wrapped(random.normal(at[1] + fixes.heading_offset, fixes.heading_sd))
+                readings[name] = yaw if role == "yaw" else (90 - math.degrees(yaw)) % 360
+            elif role == "velocity":
+                readings[name] = dict(
+                    zip(
+                        ("vx", "vy"), random.normal([robot.speed, 0], fixes.velocity_sd).tolist(), strict=True
+                    )
+                )
+            elif role == "landmarks":
                 sensor = self._tuned(self._config.sightings, "sightings", controls)
-                if seen := _sightings(at, self._sites[site].landmarks, sensor, gain, random):
+                if (fresh or "bearing" not in (sensor.reads or _CAMERA)) and (
+                    seen := _sightings(at, self._sites[site].landmarks, sensor, robot, random)
+                ):
                     readings[name] = seen
             elif role == "scan" and fresh and (floor := self._floor(site)):
                 readings[name] = self._scan(floor, at, random)
@@ -210,12 +251,12 @@ class RobotSampler:
         return scan | {"ranges": ranges.clip(0, _REACH).round(3).tolist()}
 
 
-def _key(random: np.random.Generator) -> int:
-    return int(random.integers(2**63))
-
-
 def _named(pose: Placement) -> dict[str, float]:
     return {"x": pose[0].real, "y": pose[0].imag, "theta": wrapped(pose[1])}
+
+
+def _on_earth(origin: tuple[float, float], place: Mapping[str, float]) -> dict[str, float]:
+    return dict(zip(("lat", "lon"), to_globe(*origin, place["x"], place["y"]), strict=True))
 
 
 def _fix(at: Placement, config: FixConfig, random: np.random.Generator) -> dict[str, float]:
@@ -227,19 +268,33 @@ def _sightings(
     at: Placement,
     landmarks: Mapping[str, tuple[float, float]],
     sensor: SightingConfig,
-    gain: float,
+    robot: _Body,
     random: np.random.Generator,
 ) -> list[dict[str, Any]]:
-    """The nearest landmarks ahead, with errors from Student's t."""
+    """The nearest landmarks, or for a bearing the nearest ahead, with errors from Student's t."""
+    reads, gain = sensor.reads or _CAMERA, robot.errors[3]
+    oriented, seen, biases = "bearing" in reads, [], {}
     every = ((*seen_from(at, complex(*place)), name) for name, place in landmarks.items())
-    seen = []
-    for distance, bearing, name in sorted(each for each in every if math.cos(each[1]) > 0.2)[:_IN_VIEW]:
+    for distance, bearing, name in sorted(it for it in every if not oriented or math.cos(it[1]) > 0.2)[
+        :_IN_VIEW
+    ]:
         along, across = (random.standard_normal(2) / math.sqrt(random.chisquare(FREEDOM) / FREEDOM)).tolist()
-        distance = gain * distance + along * (sensor.range_sd + sensor.range_sd_per_metre * distance)
-        bearing = wrapped(bearing + across * sensor.bearing_sd)
+        bias = biases[name] = robot.biases[name] if name in robot.biases else random.normal()
+        distance = distance if oriented else math.hypot(distance, sensor.height)
+        loss = (
+            10 * (sensor.path_loss + gain * sensor.path_loss_sd) * math.log10(math.hypot(distance, NEAREST))
+        )
+        rssi = sensor.rssi_at_1m - loss + bias * sensor.rssi_bias_sd + along * sensor.rssi_sd
+        distance *= 1 + gain * sensor.range_gain_sd
+        distance += along * (sensor.range_sd + sensor.range_sd_per_metre * distance)
+        bearing = wrapped(bearing + sensor.bearing_offset + across * sensor.bearing_sd)
         if random.random() < sensor.outliers:
-            distance, bearing = random.uniform(0, 10), random.uniform(-math.pi, math.pi)
-        slant = math.cos(bearing) if sensor.range_is == "depth" else 1.0
-        reported = max(sensor.range_gain * slant * distance + sensor.range_offset, 0.0)
-        seen.append({"id": name, "range": reported, "bearing": bearing})
+            distance, bearing, rssi = random.uniform([0, -math.pi, -100], [10, math.pi, -40]).tolist()
+        slant = math.cos(bearing) if sensor.range_is == "depth" and oriented else 1.0
+        bias *= ANCHOR_BIAS_SD * (not oriented) if sensor.range_bias_sd is None else sensor.range_bias_sd
+        known = sensor.biases.get(name, 0.0)
+        reported = max(sensor.range_gain * slant * distance + sensor.range_offset + known + bias, 0.0)
+        parts = {"range": reported, "bearing": bearing, "rssi": min(max(rssi + known, -200.0), 200.0)}
+        seen.append({"id": name} | {part: parts[part] for part in reads})
+    robot.biases = biases
     return seen

@@ -1,17 +1,15 @@
-"""One place where robots work: its landmarks, its map, and the frame that particles are measured in."""
+"""One place where robots work: its landmarks, its map and its extent."""
 
 import math
 
 import numpy as np
 
 from tracker.estimators.capabilities import SiteMap
-from tracker.estimators.localisation.laser.config import LaserConfig
-from tracker.estimators.particle.config import SiteConfig
+from tracker.estimators.localisation.config import SiteConfig
 from tracker.estimators.localisation.landmarks import read_landmarks
+from tracker.estimators.localisation.laser.config import LaserConfig
 from tracker.estimators.localisation.laser.likelihood_field import LikelihoodField
 from tracker.estimators.localisation.laser.occupancy_grid import read_occupancy_grid
-from tracker.estimators.particle.noise import branch, uniforms
-from tracker.numerics.types import Singles
 
 MARGIN = 2.0
 """Metres around the landmarks that the belief covers before the first sighting."""
@@ -26,7 +24,7 @@ def read_site(config: SiteConfig) -> SiteMap:
 
 
 class Site:
-    """A site's maps, ready for the filter. Its `centre` is (x, y, 0), and its `width` is in metres."""
+    """A site's maps, ready for the filter. `centre` and `extent` are of x, y and theta, and `width` is in metres."""
 
     def __init__(self, config: SiteConfig, laser: LaserConfig) -> None:
         self.landmarks = read_landmarks(config.landmarks) if config.landmarks else {}
@@ -35,12 +33,14 @@ class Site:
         corners = [(-UNMAPPED / 2,) * 2, (UNMAPPED / 2,) * 2]
         points = field.corners if field else np.array(list(self.landmarks.values()) or corners)
         self.centre = np.append((points.min(axis=0) + points.max(axis=0)) / 2, 0.0)
-        self._extent = np.append(np.ptp(points, axis=0) + 2 * MARGIN, math.tau)
-        self.width = float(self._extent[:2].max())
+        self.extent = np.append(np.ptp(points, axis=0) + 2 * MARGIN, math.tau)
+        self.width = float(self.extent[:2].max())
 
-    def scatter(self, count: int, key: int) -> Singles:
-        """Poses (3, count) anywhere that a robot may be, measured from the centre."""
+    def anywhere(self, random: np.random.Generator) -> tuple[float, float, float]:
+        """A pose at which a robot may be."""
         if field := self.likelihood_field:
-            return field.to_world(field.scatter(count, branch(key, 4)), self.centre)
-        spread = [(uniforms(branch(key, row), count) - 0.5) * self._extent[row] for row in range(3)]
-        return np.array(spread, np.float32)
+            pose = field.leave(field.scatter(1, int(random.integers(2**63))).T, np.zeros((1, 3, 3)))[0][0]
+        else:
+            pose = self.centre + self.extent * random.uniform(-0.5, 0.5, 3)
+        x, y, theta = pose.tolist()
+        return x, y, theta

@@ -38,18 +38,15 @@ class CloudFilter(Estimator[Cloud]):
         self.model, self.continuous = model, model.continuous
         self.inputs, self.variables = model.inputs, model.variables
         self._particles, self._resample_below = particles, resample_below
-        self._fewest = min(model.fewest or particles, particles)
 
     def start(self, key: int = 0, beliefs: Beliefs | None = None) -> Cloud:
         return self.model.start(self._particles, branch(key, _START), beliefs or {})
 
     def step(self, state: Cloud, step: Step) -> tuple[Cloud, float]:
-        cloud, count, fewest, log_likelihood = state.copy(), self._particles, self._fewest, 0.0
+        cloud, count, log_likelihood = state.copy(), self._particles, 0.0
         # Resampling adds noise, so it waits until the weighted cloud has been summarised.
         held = len(cloud["log_weights"])
-        if cloud["ess"] < self._resample_below * held or not fewest <= held <= count:
-            if fewest < count:
-                count = min(max(self.model.needed(cloud), fewest), count)
+        if cloud["ess"] < self._resample_below * held or held != count:
             self.model.resample(cloud, count, branch(step.key, _RESAMPLE))
             cloud["ess"] = float(count)
         if step.elapsed > 0:

@@ -2,14 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, TypedDict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypedDict
 
 import numpy as np
 
 from tracker.config.model import EventConfig
 from tracker.estimators import health
-from tracker.estimators.capabilities import Sample, SiteMap, Unsupported, Whereabouts
+from tracker.estimators.capabilities import Sample
 from tracker.estimators.particle.paths import cloud_trace
 from tracker.estimators.particle.summary import describe
 from tracker.estimators.particle.weights import resample, weights_of
@@ -57,17 +57,12 @@ class Model(ABC):
 
     rows: str
     """What the particles' rows mean, in words. Stored states fit a model with the same."""
-    joint: ClassVar[int] = 0
-    """How many leading variables form a pose, whose `mean` is that of its heaviest mode."""
 
     angles: Sequence[int] = ()
     """The rows of `points` that are angles."""
 
     continuous: ContinuousModel | None = None
     """The system apart from this filter, if it can be written so."""
-
-    fewest: int | None = None
-    """If set, resampling keeps as many particles as are `needed`, from this up to the configured count."""
 
     inputs: Mapping[str, Input]
     variables: Mapping[str, Variable]
@@ -100,10 +95,6 @@ class Model(ABC):
         """As `Estimator.scratch_bytes`, with `count` particles."""
         return 0
 
-    def needed(self, cloud: Cloud) -> int:
-        """How many particles the belief needs."""
-        return len(cloud["log_weights"])
-
     def resample(self, cloud: Cloud, count: int, key: int) -> None:
         """Leaves `count` equally weighted particles."""
         cloud["particles"], cloud["log_weights"] = resample(
@@ -131,8 +122,8 @@ class Model(ABC):
         row = list(self.variables).index(name)
         return np.asarray(self.values(cloud)[row].astype(float) + cloud["origin"][row])
 
-    def onward(self, cloud: Cloud, step: Step, key: int) -> Floats | None:
-        """For the smoother: where a step takes `points`, or None if it forgets where they were."""
+    def onward(self, cloud: Cloud, step: Step, key: int) -> Floats:
+        """For the smoother: where a step takes `points`."""
         assert self.continuous
         points, random = self.points(cloud), np.random.default_rng(key)
         return (
@@ -156,8 +147,8 @@ class Model(ABC):
     def summarise(self, cloud: Cloud) -> dict[str, Any]:
         """As `Estimator.summarise`."""
         values = self.values(cloud)
-        summary = self._describe(self.variables, values, cloud["log_weights"], cloud["origin"])
-        summary["health"] = {"ess": cloud["ess"]}
+        beliefs = _describe(self.variables, values, cloud["log_weights"], cloud["origin"])
+        summary = {"beliefs": beliefs, "health": {"ess": cloud["ess"]}}
         self.annotate(cloud, summary)
         return summary
 
@@ -180,30 +171,13 @@ class Model(ABC):
         variables, table = {name: self.variables[name] for name in numeric}, np.array(list(numeric.values()))
         origin = (table * weights).sum(axis=1) * [not each.circular for each in variables.values()]
         offsets = (table - origin[:, None]).astype(np.float32)
-        for name, belief in self._describe(variables, offsets, log_weights, origin)["beliefs"].items():
+        for name, belief in _describe(variables, offsets, log_weights, origin).items():
             beliefs[name] = belief
             if variables[name].circular:
                 _from_radians(belief, variables[name].axis)
             else:
                 clip_belief(belief, float(numeric[name].min()), float(numeric[name].max()))
         return {name: beliefs[name] for name in self.variables}
-
-    def _describe(
-        self, variables: Mapping[str, Variable], values: Singles, log_weights: Singles, origin: Floats
-    ) -> dict[str, Any]:
-        """`beliefs`, and `modes` if a pose has several."""
-        circular = np.array([variable.circular for variable in variables.values()])
-        table, found = describe(values, log_weights, origin, circular, self.joint)
-        beliefs: Beliefs = {
-            name: {"mean": mean, "sd": sd, "quantiles": {_LOW: low, _MEDIAN: median, _HIGH: high}}
-            for name, (mean, sd, low, median, high) in zip(variables, table.tolist(), strict=True)
-        }
-        if not len(found):
-            return {"beliefs": beliefs}
-        modes = [dict(zip(("weight", *beliefs), mode, strict=False)) for mode in found.tolist()]
-        for name, mean in list(modes[0].items())[1:]:
-            _move_mean(beliefs[name], mean, variables[name].circular)
-        return {"beliefs": beliefs, "modes": modes} if len(modes) > 1 else {"beliefs": beliefs}
 
     def annotate(self, cloud: Cloud, summary: dict[str, Any]) -> None:  # noqa: B027
         """Adds to or amends the filter's summary of the cloud, in place."""
@@ -226,14 +200,6 @@ class Model(ABC):
         """As `Estimator.sample`."""
         assert self.continuous
         return sample_continuous(self.continuous, self.variables, steps, random)
-
-    def site_maps(self) -> Mapping[str, Callable[[], SiteMap]]:
-        """As `Estimator.site_maps`."""
-        return {}
-
-    def locate(self, cloud: Cloud) -> Whereabouts:
-        """As `Estimator.locate`."""
-        raise Unsupported("particle", "draw", "unless it models a 'robot'")
 
     def probability(self, cloud: Cloud, variable: str, low: float, high: float) -> float:
         """P(low < variable < high): the weight of the particles there. Angles lie on their own turn."""
@@ -259,6 +225,18 @@ class Model(ABC):
         return sampled_bytes(cloud_trace(self, cloud, event.variable, steps), steps, len(self.points(cloud)))
 
 
+def _describe(
+    variables: Mapping[str, Variable], values: Singles, log_weights: Singles, origin: Floats
+) -> Beliefs:
+    table = describe(
+        values, log_weights, origin, np.array([variable.circular for variable in variables.values()])
+    )
+    return {
+        name: {"mean": mean, "sd": sd, "quantiles": {_LOW: low, _MEDIAN: median, _HIGH: high}}
+        for name, (mean, sd, low, median, high) in zip(variables, table.tolist(), strict=True)
+    }
+
+
 def weight_between(values: Floats, log_weights: Singles, low: float, high: float) -> float:
     """The share of the weight on those of (n,) `values` that lie strictly between the bounds."""
     return float(np.average((low < values) & (values < high), weights=np.exp(log_weights, dtype=float)))
@@ -276,10 +254,3 @@ def _from_radians(belief: dict[str, Any], axis: Axis) -> None:
     mean, before = axis.value(factor * belief["mean"]), belief["mean"]
     quantiles = {level: mean + factor * (at - before) for level, at in belief["quantiles"].items()}
     belief |= {"mean": mean, "sd": factor * belief["sd"], "quantiles": quantiles}
-
-
-def _move_mean(belief: dict[str, Any], mean: float, circular: bool) -> None:
-    """Replaces a belief's mean, and keeps an angle's quantiles on the same turn as it."""
-    if circular and (turns := round((mean - belief["mean"]) / math.tau)):
-        belief["quantiles"] = {level: at + turns * math.tau for level, at in belief["quantiles"].items()}
-    belief["mean"] = mean

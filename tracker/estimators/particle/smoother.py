@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from tracker.base.packing import pack
+from tracker.estimators.lazy import backwards
 from tracker.estimators.particle.cells import (
     effective,
     enough,
@@ -34,8 +34,6 @@ from tracker.numerics.types import Floats, Indices, Mask
 
 FEWEST = 2000
 """A smaller cloud is repeated up to this many points, each of which moves in its own way."""
-KEPT_BYTES = 32 * 2**20
-"""The clouds kept at each level of checkpoints."""
 JUMP = 5.5
 """A point this many sds beyond the usual distance from every cell's prediction got there by a jump."""
 ATOM = 30.0
@@ -48,8 +46,7 @@ def smooth(
     model: Model, advance: Advance, start: Cloud, steps: Sequence[Step], spans: Sequence[Condition]
 ) -> Iterator[Smoothed]:
     """What is believed after each step given all of them, from the last back. `advance` is the filter."""
-    room = max(KEPT_BYTES // len(pack(start)), 4)
-    for place, filtered in _backwards(advance, start, steps, range(len(steps)), room):
+    for place, filtered in backwards(advance, start, steps):
         random = np.random.default_rng(branch(steps[place].key, -1))
         cloud = _repeated(filtered)
         points, weights = model.points(cloud), weights_of(cloud["log_weights"])
@@ -65,12 +62,11 @@ def smooth(
             continue
         moved = model.onward(cloud, steps[place + 1], int(random.integers(2**63)))
         earlier = points.take(random.permutation(parents_of(weights, later.shape[1], random)), axis=1)
-        if moved is not None:
-            exact = model.exact(cloud, points), model.exact(cloud, moved)
-            for rows in model.independent(len(points)):
-                pairs = np.vstack([moved[rows], points[rows]]), np.vstack([exact[1][rows], exact[0][rows]])
-                angles = [rows.index(row) for row in model.angles if row in rows]
-                earlier[rows] = _step_back(*pairs, weights, angles, later[rows], earlier[rows], random)
+        exact = model.exact(cloud, points), model.exact(cloud, moved)
+        for rows in model.independent(len(points)):
+            pairs = np.vstack([moved[rows], points[rows]]), np.vstack([exact[1][rows], exact[0][rows]])
+            angles = [rows.index(row) for row in model.angles if row in rows]
+            earlier[rows] = _step_back(*pairs, weights, angles, later[rows], earlier[rows], random)
         later = model.confine(cloud, earlier)
         even = np.full(later.shape[1], -math.log(later.shape[1]), np.float32)
         controls = steps[place].after
@@ -83,26 +79,6 @@ def smooth(
             for it in spans
         ]
         yield model.beliefs(later, even, controls), chances
-
-
-def _backwards(
-    advance: Advance, cloud: Cloud, steps: Sequence[Step], places: range, room: int
-) -> Iterator[tuple[int, Cloud]]:
-    """The cloud after each of these steps, last first, given the one before them.
-
-    It keeps up to `room` clouds as checkpoints, and filters again between them in the same way. A level more
-    takes one more pass, and serves `room` times as many steps.
-    """
-    stride, kept = math.ceil(len(places) / room), []
-    for first in range(0, len(places), max(stride, 1)):
-        part = places[first : first + stride]
-        kept.append((part, cloud := advance(cloud, steps[part[0]])))
-        for place in part[1:] if part[-1] < places[-1] else ():
-            cloud = advance(cloud, steps[place])
-    while kept:
-        part, cloud = kept.pop()
-        yield from _backwards(advance, cloud, steps, part[1:], room)
-        yield part[0], cloud
 
 
 def _repeated(cloud: Cloud) -> Cloud:

@@ -1,0 +1,6 @@
+models:
+  uwb:
+    family: particle
+    robot:
+      landmarks: landmarks.csv
+      sightings: {reads: range}

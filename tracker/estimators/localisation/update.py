@@ -1,0 +1,291 @@
+"""Kernels that weigh the hypotheses by a reading, and bring up rivals when it fits none of them.
+
+A reading that misses may be an outlier, or the robot has slipped, or it is somewhere else. Each of these
+is kept as a hypothesis with its weight, and later readings decide among them.
+"""
+
+import math
+
+from tracker.estimators.localisation import code, setting
+from tracker.estimators.localisation.earth import to_plane
+from tracker.estimators.localisation.layout import (
+    ACCURACY,
+    AGITATION,
+    COUNT,
+    CULPRIT,
+    DOUBT,
+    FAMILY,
+    FIT,
+    FIXES,
+    LAT,
+    LOG_WEIGHT,
+    LON,
+    MEAN,
+    MOVING,
+    PLACED,
+    REASON,
+    SCATTER,
+    THETA,
+    UNIFORM,
+    UNMIXED,
+    VX,
+    VY,
+    WARY,
+    Workspace,
+    X,
+    Y,
+)
+from tracker.estimators.localisation.mixture import (
+    at,
+    branch,
+    clear,
+    condition,
+    factor,
+    has_room,
+    heaviest,
+    project,
+    reduce,
+    renew,
+    spread,
+    switch,
+    tame,
+)
+from tracker.estimators.localisation.sensors import FREEDOM, WORSE, implied_range, measure, stated_variance
+from tracker.numerics.bundles import routine
+from tracker.numerics.kernels import jitable
+from tracker.numerics.types import Floats
+
+REASONS = (
+    "",
+    "the readings do not fit the belief",
+    "the readings fit another place far better",
+)
+MISFIT, JUMPED, SCANS = 1, 2, 3
+"""Why a robot is probably lost. For the last, the laser has its own words."""
+FIRST_SPEED = 30.0
+"""The sd of an unknown velocity, over `acceleration`."""
+
+_RECENT, _CALM = 20, 8
+"""The readings over which `fit` is averaged, and that must give no cause for doubt to end suspicion."""
+_GATE = 16.0
+"""The squared error, in standard deviations, beyond which a reading misses."""
+_SEEK, _LOST = 3.0, 8.0
+"""The doubt at which the robot is sought everywhere, and at which it is suspect."""
+_SLIPPED, _CARRIED = math.log(1e-3), math.log(1e-6)
+"""The prior odds of each, at a miss. Those of the second let three fixes in a row move a robot."""
+_WORTH_A_BRANCH = 1e-3
+_LOWEST_SCATTER, _HIGHEST_SCATTER = -5, 4
+
+
+@jitable
+def note_fit(track: Floats, surprise: float, reason: int) -> None:
+    """Records a reading's misses over the expected number, and any reason to think the robot lost."""
+    track[FIT] += (surprise - track[FIT]) / _RECENT
+    track[WARY] = _CALM if reason else max(track[WARY] - 1, 0.0)
+    track[REASON] = reason or track[REASON]
+
+
+@routine
+def _weigh(m: Workspace, index: int, op: Floats, evidence: float, trusted: bool) -> float:
+    """Updates one hypothesis, with a branch for an outlier unless the reading is `trusted`.
+
+    Its weight changes by the share `evidence` of the log-likelihood. Returns its former weight if it fits.
+    """
+    h, worth = m.pool[index], op[code.WORTH] if op[code.KIND] == code.SIGHTING else 1.0
+    rows, outliers, log_clutter = measure(m, h, op)
+    project(m, h, rows)
+    square, good, share = factor(m, rows, 1.0)
+    inflation = 1.0
+    if op[code.KIND] == code.SIGHTING:
+        # One variational step for Student's t (Roth, Özkan and Gustafsson 2013).
+        inflation = (FREEDOM + share * square + rows * (1 - share)) / (FREEDOM + rows)
+        good += (
+            math.lgamma((FREEDOM + rows) / 2) - math.lgamma(FREEDOM / 2) - rows / 2 * math.log(FREEDOM / 2)
+        )
+        good -= (FREEDOM + rows) / 2 * math.log1p(square / FREEDOM)
+    else:
+        good -= square / 2
+    good, bad = good + math.log1p(-outliers), -math.inf if trusted else math.log(outliers) + log_clutter
+    total = max(good, bad) + math.log1p(math.exp(-abs(good - bad)))
+    before = math.exp(h[LOG_WEIGHT])
+    h[LOG_WEIGHT] += evidence * total
+    fits = good > bad
+    if before * math.exp(min(good, bad) - total) > _WORTH_A_BRANCH and has_room(m, 1):
+        other = branch(m, h, h[LOG_WEIGHT] + min(good, bad) - total, 2 + fits)
+        h[LOG_WEIGHT] += max(good, bad) - total
+        h, fits = h if fits else m.pool[other], True
+    if fits and worth > 1e-9:
+        if inflation != worth:
+            factor(m, rows, inflation / worth)
+        condition(m, h, rows)
+    return before if square < _GATE + 2 * rows else 0.0
+
+
+@routine
+def _approach(m: Workspace, h: Floats, x: float, y: float, variance: float) -> None:
+    """A position so wide that conditioning it would lose all its digits is centred on the reading."""
+    if h[at(m, X, X)] + h[at(m, Y, Y)] > 1e10 * variance:
+        renew(m, h, X, x, 1e9 * variance)
+        renew(m, h, Y, y, 1e9 * variance)
+
+
+@routine
+def _sight(m: Workspace, index: int, op: Floats, evidence: float, trusted: bool) -> float:
+    """`_weigh` for a sighting. A hypothesis that is wide beside the landmark's range is first cut into rings.
+
+    Windows that add up to a constant are laid around the landmark, and each piece is conditioned on one.
+    """
+    h, (radius, sd) = m.pool[index], implied_range(m, op)
+    width, apart = spread(m, h), math.hypot(op[code.MARK] - h[MEAN + X], op[code.MARK + 1] - h[MEAN + Y])
+    if math.isnan(radius):
+        wide, low, high = width > max(0.7 * apart, 0.3), 0.05 * width, apart + 2.5 * width
+    else:
+        wide, radius = width > 0.5 * radius + 2 * sd, max(radius, sd)
+        low, high = radius * math.exp(-2.5 * sd / radius), radius * math.exp(2.5 * sd / radius)
+    points = 24 if high < 1.3 * low else 12
+    turn = math.tau / points
+    rings = int(math.log(high / low) / turn) + 1
+    if not (wide and (trusted or h[LOG_WEIGHT] > -14) and has_room(m, points * rings)):
+        return _weigh(m, index, op, evidence, trusted)
+    worth, op[code.WORTH], fitting = op[code.WORTH], 1.0, 0.0
+    for piece in range(points * rings):
+        radius = math.sqrt(low * high) * math.exp(turn * (piece // points - (rings - 1) / 2))
+        x, y = (
+            op[code.MARK] + radius * math.cos(turn * piece),
+            op[code.MARK + 1] + radius * math.sin(turn * piece),
+        )
+        place, spacing = branch(m, h, h[LOG_WEIGHT], 200 + piece), turn * radius
+        child, window = m.pool[place], (0.6 * spacing) ** 2
+        _approach(m, child, x, y, window)
+        clear(m, 2)
+        for i, centre in ((X, x), (Y, y)):
+            m.slopes[i, i], m.noise[i, i], m.errors[i] = 1.0, window, centre - child[MEAN + i]
+        project(m, child, 2)
+        square, log_peak, _ = factor(m, 2, 1.0)
+        condition(m, child, 2)
+        area = spacing * (spacing if rings > 1 else math.sqrt(math.tau * window))
+        child[LOG_WEIGHT] += log_peak - square / 2 + math.log(area)
+        if _weigh(m, place, op, 1.0, True) and square < _GATE:
+            fitting = math.exp(h[LOG_WEIGHT])
+    _, outliers, log_clutter = measure(m, h, op)
+    h[LOG_WEIGHT] += -math.inf if trusted else math.log(outliers) + log_clutter
+    op[code.WORTH] = worth
+    return fitting
+
+
+@routine
+def lose(m: Workspace, h: Floats, x: float, y: float, sd: float, speed: float) -> None:
+    """Forgets the pose, but for its being somewhere around here, and the velocity, but for its size."""
+    renew(m, h, X, x, sd * sd)
+    renew(m, h, Y, y, sd * sd)
+    renew(m, h, THETA, 0.0, UNIFORM)
+    for i in (VX, VY):
+        renew(m, h, i, 0.0, speed * speed)
+
+
+@routine
+def _seek(m: Workspace, op: Floats, leader: int, missed: float, evidence: float) -> None:
+    """Adds the rivals that would explain a reading which missed. `missed` is the log weight of its outlier."""
+    h, s = m.pool[leader], m.settings
+    if not has_room(m, 2):
+        return
+    place = branch(m, h, _SLIPPED, 4)
+    slipped = m.pool[place]
+    for i in range(MOVING):
+        slipped[at(m, i, i)] = 10 * slipped[at(m, i, i)] + (0.3 if i == THETA else 0.15) ** 2
+    tame(m, slipped)
+    _weigh(m, place, op, evidence, True)
+    speed = FIRST_SPEED * s[setting.ACCELERATION]
+    if op[code.KIND] == code.SIGHTING and m.track[DOUBT] >= _SEEK and m.track[COUNT] < m.keep // 2:
+        place = branch(m, h, _CARRIED + (missed if evidence < 1 else 0.0), 5)
+        lose(m, m.pool[place], s[setting.SITE], s[setting.SITE + 1], s[setting.SITE + 2] / 2, speed)
+        _sight(m, place, op, 1.0, True)
+    elif op[code.KIND] == code.FIX or op[code.KIND] == code.POSE:
+        place, gap = (
+            branch(m, h, 0.0, 5),
+            math.hypot(op[code.VALUE] - h[MEAN + X], op[code.VALUE + 1] - h[MEAN + Y]),
+        )
+        rival = m.pool[place]
+        # If it has been missed for so long, it may be far faster than was thought.
+        speed = max(speed, gap / 2) if m.track[DOUBT] > _LOST else speed
+        lose(m, rival, op[code.VALUE], op[code.VALUE + 1], 1e3 * math.sqrt(stated_variance(m, op)), speed)
+        rival[SCATTER], rival[AGITATION] = max(rival[SCATTER], 0.0), max(rival[AGITATION], 0.0)
+        _weigh(m, place, op, 1.0, True)
+        rival[LOG_WEIGHT] = _CARRIED + missed
+
+
+@routine
+def _prepare_fix(m: Workspace, op: Floats) -> None:
+    """Puts the fix on the plane, and learns how much of its error is new at each fix.
+
+    The rest changes slowly, as a receiver's or another filter's does. No number of fixes averages it away,
+    so `beliefs` adds it to what is published.
+    """
+    track, stated = m.track, stated_variance(m, op)
+    if op[code.KIND] == code.GPS:
+        if not track[PLACED]:
+            track[LAT], track[LON] = op[code.VALUE], op[code.VALUE + 1]
+        op[code.VALUE], op[code.VALUE + 1] = to_plane(
+            track[LAT], track[LON], op[code.VALUE], op[code.VALUE + 1]
+        )
+        op[code.KIND] = code.FIX
+    if m.alone and op[code.KIND] == code.FIX:
+        usual = track[ACCURACY] if track[FIXES] else stated
+        track[ACCURACY], track[FIXES] = min(stated, 1.1 * usual), track[FIXES] + 1
+        for index in range(int(track[COUNT])):
+            h = m.pool[index]
+            shed = max(usual - WORSE * stated, 0.0) * max(1 - 4.0 ** h[SCATTER], 0.0)
+            h[at(m, X, X)], h[at(m, Y, Y)] = h[at(m, X, X)] + shed, h[at(m, Y, Y)] + shed
+        if track[FIXES] > 1:
+            chance = max(0.01, 0.9 ** track[FIXES])
+            switch(m, SCATTER, chance, chance / 10, _LOWEST_SCATTER, _HIGHEST_SCATTER)
+    for index in range(int(track[COUNT])):
+        h = m.pool[index]
+        if not track[PLACED]:
+            for i in (X, Y):
+                renew(m, h, i, op[code.VALUE + i], 1e8 * stated)
+        _approach(m, h, op[code.VALUE], op[code.VALUE + 1], stated)
+
+
+@routine
+def read(m: Workspace, op: Floats) -> float:
+    """Weighs the belief by one reading, which it may rewrite, and returns its log-likelihood."""
+    track, sighted, is_fix = m.track, op[code.KIND] == code.SIGHTING, code.FIX <= op[code.KIND] <= code.POSE
+    if is_fix:
+        _prepare_fix(m, op)
+    evidence, leader, count = 1.0, heaviest(m), int(track[COUNT])
+    if sighted:
+        # A robot in doubt has a new view. But one landmark may be misread for as long as it is in sight.
+        lone = track[DOUBT] > 0 and track[CULPRIT] == op[code.SOURCE]
+        op[code.WORTH] = 1.0 if track[DOUBT] >= _SEEK and not lone else op[code.WORTH]
+        evidence = 0.1 if lone else op[code.WORTH]
+    h = m.pool[leader]
+    x, y, family, near, fitting = h[MEAN + X], h[MEAN + Y], h[FAMILY], 0.0, 0.0
+    reach = 0.5 + 4 * math.sqrt(spread(m, h) ** 2 + track[ACCURACY])
+    for index in range(count):
+        other = m.pool[index]
+        near += math.exp(other[LOG_WEIGHT]) * (math.hypot(other[MEAN + X] - x, other[MEAN + Y] - y) < reach)
+    before, first = h[LOG_WEIGHT], is_fix and not track[PLACED]
+    for index in range(count):
+        fitting += _sight(m, index, op, evidence, False) if sighted else _weigh(m, index, op, 1.0, first)
+    missed, reason = fitting < 0.01, 0
+    if sighted or is_fix:
+        if missed:
+            source = op[code.SOURCE] if sighted else -1.0
+            track[CULPRIT] = source if track[DOUBT] <= 0 or track[CULPRIT] == source else -1.0
+            track[DOUBT] += 4.0 if is_fix else 0.25 if track[CULPRIT] >= 0 else 1.0
+        else:
+            track[DOUBT] = 0.0 if is_fix else max(min(track[DOUBT], _LOST) - 0.5, 0.0)
+        if not track[PLACED]:
+            track[PLACED], track[UNMIXED], near = 1.0, math.inf, 0.0
+    if missed:
+        _seek(m, op, leader, h[LOG_WEIGHT] - before, evidence)
+    log_likelihood = reduce(m)
+    h = m.pool[heaviest(m)]
+    if near > 0.4 and h[FAMILY] != family and math.hypot(h[MEAN + X] - x, h[MEAN + Y] - y) > reach:
+        reason = JUMPED
+    elif missed and track[DOUBT] >= _LOST:
+        reason = MISFIT
+    if sighted or is_fix:
+        note_fit(track, missed / m.settings[setting.MISREAD if sighted else setting.STRAYS], reason)
+    return log_likelihood
