@@ -31,13 +31,12 @@ def mount_warning(bag: Bag, frame: str, mount: Any, *, turns: bool) -> str | Non
     matrix = rotation.as_matrix()
     if turns and matrix[2, 2] < 0:
         return "the bag has it upside down, so its route must negate angle_min and angle_increment"
-    found = {"x": place[0], "y": place[1]} | (
-        {"theta": math.atan2(matrix[1, 0], matrix[0, 0])} if turns else {}
-    )
-    errors = {key: value - getattr(mount, key, 0.0) for key, value in found.items()}
-    if all(
-        abs(math.remainder(it, math.tau) if key == "theta" else it) < _TOLERANCE for key, it in errors.items()
-    ):
+    found = {"x": place[0], "y": place[1]}
+    errors = [value - getattr(mount, key, 0.0) for key, value in found.items()]
+    if turns:
+        found["theta"] = math.atan2(matrix[1, 0], matrix[0, 0])
+        errors.append(math.remainder(found["theta"] - getattr(mount, "theta", 0.0), math.tau))
+    if max(map(abs, errors)) < _TOLERANCE:
         return None
     written = ", ".join(f"{key}: {round(value, 3) + 0:g}" for key, value in found.items())
     return f"the bag's transforms do not agree with the config; give this input `mount: {{{written}}}`"
@@ -45,17 +44,14 @@ def mount_warning(bag: Bag, frame: str, mount: Any, *, turns: bool) -> str | Non
 
 def _parents(bag: Bag) -> dict[str, tuple[str, Any, Any]]:
     """A frame → its parent, and its shift and rotation there."""
+    topics = [it.topic for it in bag.channels if it.topic.rpartition("/")[2] in ("tf", "tf_static")]
+    messages = (each for topic in topics for each in islice(bag.messages([topic], files=1), _MOST_READ))
+    payloads = (parse_json(each.payload) for each in messages if isinstance(each, Message))
     parents = {}
-    for channel in bag.channels:
-        if channel.topic.rpartition("/")[2] in ("tf", "tf_static") and channel.encoding != "json":
-            for message in islice(bag.messages([channel.topic], files=1), _MOST_READ):
-                for each in (
-                    parse_json(message.payload).get("transforms", ()) if isinstance(message, Message) else ()
-                ):
-                    shift, turn = (
-                        list(each["transform"][key].values()) for key in ("translation", "rotation")
-                    )
-                    if any(turn) and np.isfinite([*shift, *turn]).all():
-                        parent = each["header"]["frame_id"].lstrip("/")
-                        parents[each["child_frame_id"].lstrip("/")] = parent, shift, Rotation.from_quat(turn)
+    for link in (each for payload in payloads for each in payload["transforms"]):
+        shift = [link["transform"]["translation"][axis] for axis in "xyz"]
+        turn = [link["transform"]["rotation"][axis] for axis in "xyzw"]
+        if any(turn) and np.isfinite([*shift, *turn]).all():
+            parent = link["header"]["frame_id"].lstrip("/")
+            parents[link["child_frame_id"].lstrip("/")] = parent, shift, Rotation.from_quat(turn)
     return parents

@@ -40,7 +40,7 @@ _PLACING = {"gps", "scan"}
 _CLOCKS_AGREE = 2.0
 """Seconds. No driver takes longer than this to publish what it has measured."""
 _MOST_LISTED = 60
-_MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError)
+_MISSHAPEN = (Rejected, LookupError, TypeError, ValueError, AttributeError)
 
 
 def read_bag(path: Path, reader: Config | Topics | None) -> Iterator[Message | TrackerError]:
