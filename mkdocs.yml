@@ -68,6 +68,7 @@ nav:
       - guides/calibration.md
       - guides/alarms.md
       - guides/time-until.md
+      - guides/zones.md
       - guides/health.md
       - guides/decisions.md
       - guides/simulation.md

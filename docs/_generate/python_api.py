@@ -11,7 +11,8 @@ PUBLIC = {
     },
     "Estimators": {
         "tracker.estimators": "build_estimator Estimator Step Input Scale Variable Conflict Invalid "
-        "ModelConfig InputConfig PositiveDuration Gauge Sample Fitter Fitted Unsupported normal_belief",
+        "ModelConfig InputConfig PositiveDuration Gauge Sample Positions Fitter Fitted Unsupported "
+        "normal_belief",
         "tracker.estimators.checks": "check_estimator NonConforming",
         "tracker.values": "Number Choice",
     },

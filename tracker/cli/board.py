@@ -1,6 +1,7 @@
 """Live beliefs in the terminal."""
 
 import asyncio
+import math
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -106,7 +107,10 @@ class Board:
 
 def _describe(name: str, belief: dict[str, Any]) -> str:
     if "probs" not in belief:
-        return f"{name} {belief['mean']:.4g} ± {belief['sd']:.2g}"
+        mean, sd = belief["mean"], belief["sd"]
+        # A latitude, or a northing in UTM, is known to many more than four digits.
+        digits = math.log10(abs(mean) / sd) + 2 if mean and sd > 0 else 0
+        return f"{name} {mean:.{int(min(12, max(4, digits)))}g} ± {sd:.2g}"
     probs = belief["probs"]
     state = positive_state(list(probs)) or max(probs, key=probs.get)
     return f"P({name} = {state}) {probs[state]:.3g}"

@@ -9,6 +9,7 @@ from tracker.estimators.protocol import Estimator, Gauge, Input, Step, Variable,
 from tracker.estimators.registry import FAMILIES, build_estimator
 from tracker.models.passage.curve import Passage
 from tracker.models.scale import Scale
+from tracker.models.zones.positions import Positions
 
 __all__ = [
     "FAMILIES",
@@ -23,6 +24,7 @@ __all__ = [
     "Invalid",
     "ModelConfig",
     "Passage",
+    "Positions",
     "PositiveDuration",
     "Request",
     "Sample",

@@ -66,11 +66,12 @@ class SiteMap(NamedTuple):
 
 
 class Whereabouts(NamedTuple):
-    """Where an entity may be. The page takes its pose from the variables `x`, `y` and `theta`."""
+    """Where an entity may be. The page takes its pose from the variables `x`, `y` and `theta`, or
+    else `lon`, `lat` and `heading`."""
 
     site: str
     points: NDArray[Any]
-    """(2, n) metres from `origin`."""
+    """(2, n) metres from `origin`, or degrees of longitude and latitude."""
     log_weights: NDArray[Any]
     """(n,)"""
     origin: NDArray[Any]

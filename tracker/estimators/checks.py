@@ -7,6 +7,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from itertools import cycle, islice
 from typing import Any
@@ -17,7 +18,7 @@ from tracker.base.packing import pack, unpack
 from tracker.base.times import YEAR
 from tracker.config.model import EventConfig
 from tracker.errors import Conflict, Invalid, TrackerError
-from tracker.estimators.capabilities import Capability
+from tracker.estimators.capabilities import Capability, Unsupported
 from tracker.estimators.coverage import ClaimCount, claims, track_draws
 from tracker.estimators.fitting import Request
 from tracker.estimators.protocol import QUANTILES, Beliefs, Estimator, Gauge, Step
@@ -25,6 +26,9 @@ from tracker.estimators.registry import build_estimator
 from tracker.estimators.sampling import Moment, draw_entity
 from tracker.estimators.stepper import steps_of
 from tracker.estimators.wrapper import Wrapper
+from tracker.models.axes import LINE
+from tracker.models.passage.paths import PATHS
+from tracker.models.zones.zone import usual_pair
 
 Reading = Mapping[str, object]
 Problems = Iterator[str]
@@ -372,12 +376,33 @@ def _ranking(trial: _Trial) -> Problems:
 
 
 def _drawing(trial: _Trial) -> Problems:
-    """A model on a map believes in x, y and theta, and `locate` gives weighted points on one of its sites."""
+    """A model on a map believes in x and y or lon and lat, and `locate` gives weighted points on a site."""
     model = trial.model
     found = model.locate(trial.end()[0])
     model.site_maps()[found.site]()
-    if not model.variables.keys() >= {"x", "y", "theta"} or found.points.shape != (2, len(found.log_weights)):
+    if not usual_pair(model.variables) or found.points.shape != (2, len(found.log_weights)):
         yield f"it believes in {list(model.variables)}, with points of shape {found.points.shape}"
+
+
+def _positions(trial: _Trial) -> Problems:
+    """`positions` agrees with the beliefs, and `position_paths` repeats itself and starts among them."""
+    model, (state, last) = trial.model, trial.end()
+    lines = [name for name, each in model.variables.items() if not each.states and each.axis is LINE]
+    if not (pair := usual_pair(lines) or (len(lines) > 1 and (lines[0], lines[1]))):
+        return
+    found, beliefs = model.positions(state, pair), trial.beliefs(state)
+    _, mean, covariance, _ = found.moments()
+    assert covariance is not None
+    sds, said = np.sqrt(covariance[0].diagonal()), np.array([beliefs[name]["sd"] for name in pair])
+    if abs(found.weights.sum() - 1) > 1e-6 or not np.allclose(sds, said, rtol=0.5):
+        yield f"those of {pair} have weights that sum to {found.weights.sum()}, and sds of {sds}, not {said}"
+    with suppress(Unsupported):
+        seconds, steps = np.array([0.0, 1.0, 3.0]), [_wait(last, 3.0)]
+        paths, again = (model.position_paths(state, pair, steps)(seconds) for _ in range(2))
+        if paths.shape != (3, 2, PATHS) or not np.array_equal(paths, again, equal_nan=True):
+            yield f"its paths have the shape {paths.shape}, or a second call gave others"
+        elif not np.allclose(paths[0].mean(axis=1), mean[:, 0], rtol=1e-9, atol=0.5 * sds.max()):
+            yield f"its paths start around {paths[0].mean(axis=1)}, and its positions around {mean[:, 0]}"
 
 
 _CHECKS: Mapping[Callable[[_Trial], Problems], Capability | None] = {
@@ -398,5 +423,6 @@ _CHECKS: Mapping[Callable[[_Trial], Problems], Capability | None] = {
     _calibration: "sample",
     _ranking: "rank",
     _drawing: "draw",
+    _positions: "position",
 }
 """Each check, and the capability that it needs."""

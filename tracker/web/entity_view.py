@@ -21,7 +21,7 @@ from tracker.web.history import (
     facts_of,
     stored_points,
 )
-from tracker.web.maps import locate
+from tracker.web.maps import frame_of, is_mapped, locate
 from tracker.web.pacing import Work
 from tracker.web.source import Source, find_entity
 from tracker.web.summary import describing, featured, present_estimate, status_of
@@ -39,7 +39,7 @@ def describe_entity(
     with describing(entity):
         estimate = present_estimate(runtime, entity)
         summary = runtime.builder.describe(entity, estimate)
-    on_map = "draw" in estimator.capabilities
+    on_map = is_mapped(estimator)
     view = {
         **status_of(runtime, name, entity),
         "family": estimator.config.family,
@@ -73,6 +73,7 @@ def describe_entity(
         "health": summary.get("health", {}),
         "facts": {fact: str(value)[:LONGEST_TEXT] for fact, value in facts_of(estimate).items()},
         "robot": locate(estimator, estimate.state, summary, CLOUD_PARTICLES) if on_map else None,
+        "frame": frame_of(runtime) if on_map else None,
         "stores_past": bool(runtime.scorer.parsers),
     }
     newest = entity.timeline.estimate.ts

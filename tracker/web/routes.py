@@ -19,7 +19,7 @@ from tracker.web.auth import Authenticator
 from tracker.web.entity_view import describe_entity, explain
 from tracker.web.fleet_view import GROUPS, FleetView
 from tracker.web.history import HistoryCache
-from tracker.web.maps import draw_site, robots
+from tracker.web.maps import draw_site, is_mapped, robots, sites_of
 from tracker.web.pacing import Busy, Pacer, Work
 from tracker.web.scores import calibration
 from tracker.web.source import Missing, Source, runtimes_of
@@ -65,7 +65,7 @@ class Page:
 
     def _forget(self) -> None:
         self._fleet, self._histories = FleetView(self._source), HistoryCache()
-        self._sites: dict[tuple[str, str], bytes] = {}
+        self._sites: dict[tuple[str, str, str], bytes] = {}
         for pacer in self._pacers.values():
             pacer.forget()
 
@@ -133,11 +133,11 @@ class Page:
         raise web.HTTPNotFound
 
     async def _site(self, model: str, site: str) -> bytes:
-        estimator = runtimes_of(self._source, model)[0].estimator
-        if site not in estimator.site_maps():
+        runtime = runtimes_of(self._source, model)[0]
+        if site not in sites_of(estimator := runtime.estimator):
             raise Missing("There is no such map.")
         async with self._drawing:
-            if (key := (estimator.version, site)) not in self._sites:
+            if (key := (runtime.config.fingerprint, model, site)) not in self._sites:
                 try:
                     drawn = await asyncio.to_thread(draw_site, estimator, site)
                 except (TrackerError, OSError):
@@ -155,9 +155,7 @@ class Page:
             "alarms": sum(
                 runtime.alarms.raised.total() for engine in engines for runtime in engine.runtimes.values()
             ),
-            "models": [
-                {"name": name, "robots": "draw" in model.capabilities} for name, model in models.items()
-            ],
+            "models": [{"name": name, "robots": is_mapped(model)} for name, model in models.items()],
         }
 
 

@@ -9,6 +9,7 @@ from tracker.config.topics import Topics
 from tracker.engine.messages import Event, encode_json
 from tracker.engine.state.entity import Entity
 from tracker.estimators import Estimator
+from tracker.models.zones.positions import LATITUDES, LONGITUDES
 
 MAX_VARIABLES = 50
 
@@ -88,8 +89,9 @@ def _components(estimator: Estimator[Any]) -> Iterator[tuple[str, dict[str, Any]
     for name, variable in list(estimator.variables.items())[:MAX_VARIABLES]:
         belief = f"value_json.beliefs[{_literal(name)}]"
         if not variable.states:
-            yield _identifier("mean", name), amount(name, f"{belief}.mean | round(3)")
-            yield _identifier("sd", name), amount(f"{name} uncertainty", f"{belief}.sd | round(3)")
+            digits = 8 if name.casefold() in (*LATITUDES, *LONGITUDES) else 3
+            yield _identifier("mean", name), amount(name, f"{belief}.mean | round({digits})")
+            yield _identifier("sd", name), amount(f"{name} uncertainty", f"{belief}.sd | round({digits})")
             continue
         yield _identifier("state", name), sensor(name, f"({belief}.probs | dictsort(by='value') | last)[0]")
         for state in variable.states[:10]:

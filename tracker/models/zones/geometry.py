@@ -51,12 +51,13 @@ def boundary(polygons: Sequence[Any], geographic: bool) -> list[Floats]:
     ]
 
 
-def drawings(outlines: Sequence[Outline], polygons: Sequence[Any]) -> list[dict[str, Any]]:
+def drawings(outlines: Sequence[Outline], polygons: Sequence[Any], geographic: bool) -> list[dict[str, Any]]:
     """For a map: each polygon's `name`, its `rings`, simplified if they are many, and a `label` in it."""
     drawn = []
     crowded = shapely.get_num_coordinates(polygons).sum() > 5000
     for outline, polygon in zip(outlines, polygons, strict=True):
         shown = polygon.simplify(polygon.length / 5000) if crowded else polygon
+        shown = shown.segmentize(1.0) if geographic else shown  # A map's projection bends long edges.
         rings = [
             shapely.get_coordinates(ring).tolist() for ring in shapely.get_rings(shapely.get_parts(shown))
         ]

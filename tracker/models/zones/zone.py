@@ -14,7 +14,7 @@ from tracker.models.zones.positions import LATITUDES, LONGITUDES, Pair, Position
 from tracker.numerics.types import Floats
 
 _USUAL: tuple[Pair, ...] = (("x", "y"), ("lon", "lat"), ("longitude", "latitude"))
-_METRES_A_DEGREE = 111_195.0
+METRES_A_DEGREE = 111_195.0
 _LEAST, _MOST = math.ulp(0.0), math.nextafter(1.0, 0.0)
 
 
@@ -95,7 +95,7 @@ class Zone:
         """Each polygon's `name`, `rings` and a point for its `label`."""
         from tracker.models.zones.geometry import drawings
 
-        return drawings(self.area.outlines, self._polygons)
+        return drawings(self.area.outlines, self._polygons, self.geographic)
 
     def describe(self) -> str:
         """Where it is and how large, by which a reader can tell swapped or foreign coordinates."""
@@ -103,7 +103,7 @@ class Zone:
         place = f"{width:.4g} by {height:.4g} around {self.pair[0]} {x:.8g}, {self.pair[1]} {y:.8g}"
         if self.geographic:
             x, width = (x + 180) % 360 - 180, min(width, 360) * math.cos(math.radians(y))
-            place = f"{width * _METRES_A_DEGREE:,.0f} m by {height * _METRES_A_DEGREE:,.0f} m around "
+            place = f"{width * METRES_A_DEGREE:,.0f} m by {height * METRES_A_DEGREE:,.0f} m around "
             place += f"{abs(y):.5f}° {'NS'[int(y < 0)]}, {abs(x):.5f}° {'EW'[int(x < 0)]}"
         count, skipped = len(self.area.outlines), self.area.skipped
         words = f"{'outside' if self.outside else 'inside'} {count:,} polygon{'s' * (count > 1)}, {place}"

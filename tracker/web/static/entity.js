@@ -99,13 +99,16 @@ export function paint(data, main) {
     redraw();
   }
   if (!data.robot) return;
-  const [xs, ys] = ["x", "y"].map(
-    (name) => data.past.beliefs[data.variables.findIndex((each) => each.name === name)],
+  const [xs, ys] = data.frame.pair.map(
+    (name) => data.past.beliefs[data.variables.findIndex((each) => each.name === name)] ?? [],
   );
+  // A belief that is a degree wide had no fix yet.
+  const known = (x) => x && !(data.frame.geographic && x[2] - x[1] > 1);
   const path = xs.map(
-    (x, index) => x && ys[index] && [x[0], ys[index][0], data.past.gaps.includes(index)],
+    (x, index) => known(x) && ys[index] && [x[0], ys[index][0], data.past.gaps.includes(index)],
   );
-  paintMaps(main, data.model, data.robot.site, [{ ...data, ...data.robot, path: path.filter(Boolean) }]);
+  const robot = { ...data, ...data.robot, path: path.filter(Boolean) };
+  paintMaps(main, robot, [robot], true);
 }
 
 function troubles(data) {
@@ -152,18 +155,25 @@ function parts({ variable_count: total, at_once: size }, options) {
 
 const panel = (name, ...body) => h("section.card", { "data-key": name }, h("h2", name), body);
 
-const place = (data) => data.robot && panel("Where it is", closeUp(0, data.entity), poseWords(data.robot));
+const place = (data) =>
+  data.robot && panel("Where it is", closeUp(0, data.entity), poseWords(data.robot, data.frame));
 
-function condition({ variable, states, above, below, ahead, within }) {
-  const bounds = [above != null && `above ${number(above)}`, below != null && `below ${number(below)}`];
+function condition({ variable, states, above, below, ahead, within, inside, outside, feature }) {
+  const bounds = [
+    above != null && `above ${number(above, 0, 10)}`,
+    below != null && `below ${number(below, 0, 10)}`,
+  ];
   const what = states.length ? `is ${states.join(" or ")}` : bounds.filter(Boolean).join(" and ");
   const when = within ? `at any time within ${duration(within)}` : ahead ? `in ${duration(ahead)}` : "now";
+  if (inside || outside)
+    return `${inside ? "inside" : "outside"} ${feature?.join(" or ") ?? "its zone"} ${when}`;
   return `${label(variable)} ${what} ${when}`;
 }
 
 function arrival({ until, within }) {
   const [early, median, late] = ["0.05", "0.5", "0.95"].map((level) => until.quantiles[level]);
-  const say = (seconds) => (seconds == null ? `over ${duration(within)}` : seconds ? duration(seconds) : "now");
+  const say = (seconds) =>
+    seconds == null ? `over ${duration(within)}` : seconds ? duration(seconds) : "now";
   if (late === 0) return "It holds now.";
   if (early == null) return `Time until: ${say(null)}.`;
   return `Time until: ${say(median)} (90% range: ${say(early)} to ${say(late)}).`;

@@ -3,7 +3,17 @@
 import { extent, laneAxis, numberAxis, percentAxis, timeAxis } from "./axes.js";
 import { h } from "./dom.js";
 import { bands, beads, cursors, dots, key, lines, offScale, plot, shade, threshold } from "./plot.js";
-import { claim, count, duration, estimate, interval, label, moment, number, percent } from "./words.js";
+import {
+  claim,
+  count,
+  duration,
+  estimate,
+  interval,
+  label,
+  moment,
+  percent,
+  reading as asRead,
+} from "./words.js";
 
 const COLOURS = 6;
 const MOST_LANES = 6;
@@ -180,7 +190,7 @@ export function readingChart(input, frame) {
   const chance = asChance(input);
   const { name, readings } = chance ?? input;
   const values = readings.map(([, value]) => value);
-  const figure = (value) => (chance ? percent : number)(value);
+  const figure = (value) => (chance ? percent(value) : asRead(value, name));
   const text = (value) => (typeof value === "string" ? value : [value].flat().map(figure).join(", "));
   const { height, y, level } = layoutFor(values, chance);
   const latest = readings.findLast(([ts]) => ts <= (frame.pointed ?? Infinity));

@@ -13,21 +13,29 @@ export function percent(p) {
   return `${(100 * p).toFixed(p < 0.0995 || p > 0.99 ? 1 : 0)}%`;
 }
 
-/** With as many digits as a spread of this size warrants. */
-export function number(value, spread = 0) {
+/** With as many digits as a spread of this size warrants, or else with so many `digits`. */
+export function number(value, spread = 0, digits = 4) {
   if (value == null) return "–";
   const size = Math.abs(value);
   let text;
   if (size >= 1e12 || (size > 0 && size < 1e-5 && spread < 1e-5)) text = value.toExponential(2);
-  else if (!spread) text = String(Number(value.toPrecision(size >= 1e4 ? 12 : 4)));
-  else text = value.toFixed(Math.min(8, Math.max(0, Math.ceil(-Math.log10(spread / 5)))));
+  else if (!spread) text = String(Number(value.toPrecision(size >= 1e4 ? 12 : digits)));
+  else text = value.toFixed(Math.min(9, Math.max(0, Math.ceil(-Math.log10(spread / 5)))));
   return text.replace(/^-(?=[0.]*$)/, "").replace(/^-/, "−");
 }
+
+/** A reading as it came. Seven decimals of a degree are a centimetre. */
+export const reading = (value, name) =>
+  number(value, 0, /(^|[^a-z])(lat(itude)?|lon(g|gitude)?|lng)$/i.test(name) ? 10 : 4);
 
 export const estimate = (mean, low, high) => number(mean, high - low);
 export const interval = (low, high) => `${number(low, high - low)} to ${number(high, high - low)}`;
 export const metres = (m) =>
-  m < 0.995 ? `${number(100 * m, m < 0.01 ? 1 : 5)}\u00a0cm` : `${number(m, m < 10 ? 1 : 5)}\u00a0m`;
+  m >= 9995
+    ? `${number(m / 1000, 5)}\u00a0km`
+    : m < 0.995
+      ? `${number(100 * m, m < 0.01 ? 1 : 5)}\u00a0cm`
+      : `${number(m, m < 10 ? 1 : 5)}\u00a0m`;
 export const degrees = (radians) => `${number((radians * 180) / Math.PI, 5)}°`;
 
 export function duration(seconds) {
