@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -58,6 +59,7 @@ AreaSource = Annotated[Any, PlainValidator(_source, json_schema_input_type=str |
 
 def read_area(source: Any, features: Sequence[str], key: str) -> Area:
     """The polygons of the named features, or else of all. Raises `Invalid` at `key` or at `feature`."""
+    features = list(map(_name, features))
     prefix = f"{source.name}: " if isinstance(source, Path) else ""
     try:
         found = list(_features(_load(source) if prefix else _in_place(source)))
@@ -105,12 +107,9 @@ def _load(path: Path) -> Any:
 def _parse(content: bytes) -> Any:
     """Many events may name one file."""
     try:
-        try:
-            return json.loads(content)  # It knows UTF-8, -16 and -32, with or without a byte order mark.
-        except UnicodeDecodeError:
-            return json.loads(content.decode("cp1252", "replace"))
+        return json.loads(content)  # It knows UTF-8, -16 and -32, with or without a byte order mark.
     except ValueError as error:
-        raise Invalid(f"this is not GeoJSON, since it is not valid JSON ({error})") from None
+        raise Invalid(f"this is not GeoJSON, since it is not valid JSON in UTF-8 ({error})") from None
 
 
 def _in_place(source: Any) -> Any:
@@ -119,6 +118,11 @@ def _in_place(source: Any) -> Any:
         return source
     rings = source and _is_list(source[0]) and source[0] and isinstance(source[0][0], Mapping | list | tuple)
     return {"type": "Polygon", "coordinates": source if rings else [source]}
+
+
+def _name(raw: str | int) -> str:
+    """An accent may be written in two ways, and JSON can hold half a character."""
+    return unicodedata.normalize("NFC", str(raw).encode(errors="replace").decode())
 
 
 def _is_list(value: object) -> bool:
@@ -145,7 +149,7 @@ def _features(node: Any) -> Iterator[tuple[list[str], Any]]:
     elif kind == "Feature":
         properties = found if isinstance(found := node.get("properties"), Mapping) else {}
         names = [*map(properties.get, _NAMES), node.get("id")]
-        texts = [str(name).encode(errors="replace").decode() for name in names if isinstance(name, str | int)]
+        texts = [_name(name) for name in names if isinstance(name, str | int)]
         yield list(filter(None, texts)), node.get("geometry")
     else:
         yield [], node

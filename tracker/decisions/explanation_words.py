@@ -5,6 +5,7 @@ from typing import Any
 
 from tracker.base.times import format_duration
 from tracker.errors import excerpt
+from tracker.models.zones.positions import is_coordinate
 
 RAREST = 10**6
 _NOTICEABLE = 1.05
@@ -98,7 +99,8 @@ def _finding(row: dict[str, Any]) -> str:
     name, value = row["input"], row["value"]
     shown = []
     if isinstance(value, str | int | float):
-        shown = [f"{value:.6g}" if isinstance(value, float) else excerpt(value).strip("'")]
+        digits = 10 if is_coordinate(name) else 6
+        shown = [f"{value:.{digits}g}" if isinstance(value, float) else excerpt(value).strip("'")]
     if row["readings"] > 1:
         # The weight is that of all the readings, so it must not seem to be the latest one's.
         return f"{name} ({row['readings']:,} readings, the latest {', '.join([*shown, *when])})"

@@ -12,6 +12,7 @@ from tests.engine.rig import HMM, T, make, on, send
 from tests.models.test_zones import box, collection, feature
 from tracker.config.model import EventConfig
 from tracker.engine import Config, Engine
+from tracker.engine.alarms.checks import alarm_warnings
 from tracker.engine.config import load_config, unbundle_config
 from tracker.engine.tabulation import Tabulation
 
@@ -120,6 +121,13 @@ def test_the_file_is_part_of_the_version_and_of_the_bundle(tmp_path):
     assert configs[0].edited_in(configs[1]) == {"m"}
     (tmp_path / "zones.geojson").unlink()
     assert unbundle_config(configs[0].origin.bundle).models["m"].version == old.version
+
+
+@pytest.mark.parametrize(("dwell", "count"), [(0, 1), (10, 0)])
+def test_a_geofence_that_would_be_raised_before_the_first_fix_is_warned_of(dwell, count):
+    model = KALMAN | {"alarms": {"away": {"of": "left", "raise": 0.9, "dwell": dwell}}}
+    warnings = alarm_warnings(engine(model, left={"outside": box(0, 0, 1, 1)}).config.models["m"])
+    assert ["until it is located" in str(each) for each in warnings] == [True] * count
 
 
 def test_an_event_without_a_zone_is_stored_as_it_was():

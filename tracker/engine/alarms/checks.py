@@ -40,7 +40,11 @@ def alarm_warnings(estimator: Estimator[Any]) -> Iterator[Invalid]:
     summaries = [builder.summarise(estimate, 0) for estimate in extremes]
     for name, rule in config.alarms.items():
         first = watched[name].read(prior)
-        if first >= rule.level:
+        if first >= rule.level and rule.of in estimator.zones and estimator.zones[rule.of].outside:
+            if not rule.dwell:
+                problem = "an entity counts as outside until it is located; give a 'dwell' that outlasts that"
+                yield Invalid(problem, "alarms", name, "raise")
+        elif first >= rule.level:
             problem = (
                 f"the prior of {rule.of}, {first:.3g}, already reaches this, so the alarm needs no evidence"
             )

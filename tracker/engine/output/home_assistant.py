@@ -9,7 +9,7 @@ from tracker.config.topics import Topics
 from tracker.engine.messages import Event, encode_json
 from tracker.engine.state.entity import Entity
 from tracker.estimators import Estimator
-from tracker.models.zones.positions import LATITUDES, LONGITUDES
+from tracker.models.zones.positions import is_coordinate
 
 MAX_VARIABLES = 50
 
@@ -89,7 +89,7 @@ def _components(estimator: Estimator[Any]) -> Iterator[tuple[str, dict[str, Any]
     for name, variable in list(estimator.variables.items())[:MAX_VARIABLES]:
         belief = f"value_json.beliefs[{_literal(name)}]"
         if not variable.states:
-            digits = 8 if name.casefold() in (*LATITUDES, *LONGITUDES) else 3
+            digits = 8 if is_coordinate(name) else 3
             yield _identifier("mean", name), amount(name, f"{belief}.mean | round({digits})")
             yield _identifier("sd", name), amount(f"{name} uncertainty", f"{belief}.sd | round({digits})")
             continue

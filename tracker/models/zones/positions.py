@@ -35,6 +35,11 @@ class Positions(NamedTuple):
         return Positions(np.ones(1), mean[:, None], spread[None], self.site)
 
 
+def is_coordinate(name: str) -> bool:
+    """Whether it is named as a latitude or a longitude, whose seventh decimal is a centimetre."""
+    return name.casefold() in (*LONGITUDES, *LATITUDES)
+
+
 def evenly_weighted(points: Floats) -> Positions:
     """Of (2, count) sampled points."""
     return Positions(np.full(points.shape[1], 1 / points.shape[1]), points)
