@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from tracker.estimators.localisation.laser.config import LaserConfig
+from tracker.estimators.localisation.laser.integration import invert
 from tracker.estimators.localisation.laser.likelihood_field import COARSE, LikelihoodField
 from tracker.estimators.localisation.laser.scan_matching import BeamModel, linearise, residuals
 from tracker.numerics.types import Floats
@@ -20,6 +21,10 @@ FIRST_GUESS = 2.0
 """The views that the starting values are worth."""
 SCATTER = 0.37
 """The peak of a unit t, times the metre or so over which the ends of stray beams are spread."""
+STEADIEST, UNSTEADY = 0.025, 0.08
+"""The least `variation`, which is about that of counting beams, and what it is until it has been learned."""
+TAILS, TOLERANCE = 3.0, 14.0
+"""A place loses `TAILS` · log 2 in a view if its beams score this many `variation`s below the best one's."""
 
 
 class Conditions(NamedTuple):
@@ -27,10 +32,10 @@ class Conditions(NamedTuple):
 
     missed: float
     """The share of beams that do not fit the map."""
-    through: float
-    """The share that pass through a wall, as at glass and open doors."""
+    variation: float
+    """How far that share strays from its mean, on average."""
     sd: float
-    """The scale of the others' errors."""
+    """The scale of the other beams' errors."""
     inside: float
     """How deep in the drawn walls they end, on average."""
     offset: float
@@ -41,35 +46,53 @@ class Conditions(NamedTuple):
     @classmethod
     def guess(cls, field: LikelihoodField, config: LaserConfig) -> Self:
         """Walls are taken to be blurred until they are seen not to be, which is the safer mistake."""
-        return cls(
-            config.outliers, config.outliers / 2, field.sd, COARSE / 2 + field.sd / 2, 0.0, FIRST_GUESS
-        )
+        return cls(config.outliers, UNSTEADY, field.sd, (COARSE + field.sd) / 2, 0.0, FIRST_GUESS)
 
     def beam_model(self, field: LikelihoodField) -> BeamModel:
+        """Learning may blunt the configured model, and never sharpens it."""
         sd = max(self.sd, field.sd)
         stray = max(self.missed, 0.1) * sd
         floor = stray / (stray + SCATTER * (1 - min(self.missed, 0.9)))
         return BeamModel(field.resolution, sd, max(2 * self.inside - field.sd, 0.0), floor)
 
-    def through_cost(self) -> float:
-        """The log-likelihood that a beam loses by passing through a wall, which the field cannot see."""
-        return -math.log(max(self.through, 0.02))
-
     def exceeds(self, missed: float, share: float) -> bool:
         """Whether this share of the beams that usually fit have missed."""
         return missed > self.missed + share * (1 - self.missed)
 
-    def learn(self, field: LikelihoodField, beams: Floats, pose: Floats, rays: Floats, view: float) -> Self:
-        """After a scan worth `view`, of which `rays` is what `cast_rays` gives at `pose`."""
-        model = self.beam_model(field)
+    def flaws(self) -> float:
+        """The views over which errors along a corridor are taken to repeat: few where scans fit steadily."""
+        return (max(self.variation, STEADIEST) / (2 * STEADIEST)) ** 2
+
+    def losses(self, scores: Floats) -> Floats:
+        """The log weight that each place loses in a view, from the mean log-likelihood of its beams.
+
+        It is a t over the shortfall from the best: where the fit varies, the right place often falls short.
+        """
+        shortfalls = (scores.max() - scores) / (TOLERANCE * max(self.variation, STEADIEST))
+        return np.asarray(TAILS * np.log1p(shortfalls * shortfalls))
+
+    def learn(self, field: LikelihoodField, beams: Floats, pose: Floats, missed: float, view: float) -> Self:
+        """After a scan that is worth `view`, of whose beams the share `missed` do not fit at `pose`."""
+        model, rate = self.beam_model(field), view / (self.views + view)
         inside, sd = residuals(pose, beams, field.distances, model)
-        gradient, information = linearise(pose, beams, field.distances, model._replace(depth=0.0))
-        information.flat[::5] += 1 / (len(beams) * model.sd**2)
-        offset = self.offset + 3 * float(np.linalg.solve(information, gradient)[3])
-        seen = (*rays.tolist(), min(sd, max(COARSE, field.sd)), min(inside, COARSE), offset)
-        rate = view / (self.views + view)
-        missed, through, sd, inside, offset = (
-            old + rate * (new - old) for old, new in zip(self, seen, strict=False)
+        # Being lost for a while must not pass for clutter.
+        stray = min(missed - self.missed, 3 * max(self.variation, STEADIEST))
+        # The best of many places fits steadily for a while, so steadiness is believed only slowly.
+        slowly = view / min(self.views + 4 * FIRST_GUESS, HORIZON)
+        offset = self.offset + 3 * rate * _lengthening(field, beams, pose, model)
+        return type(self)(
+            self.missed + rate * stray,
+            self.variation + slowly * (abs(stray) - self.variation),
+            self.sd + rate * (min(sd, max(COARSE, field.sd)) - self.sd),
+            self.inside + rate * (min(inside, COARSE) - self.inside),
+            math.copysign(min(abs(offset), field.resolution), offset),
+            min(self.views + view, HORIZON),
         )
-        offset = min(max(offset, -field.resolution), field.resolution)
-        return type(self)(missed, through, sd, inside, offset, min(self.views + view, HORIZON))
+
+
+def _lengthening(field: LikelihoodField, beams: Floats, pose: Floats, model: BeamModel) -> float:
+    """The Gauss-Newton step in the length of all beams, towards the walls' faces, with the pose left free."""
+    gradient, information = linearise(pose, beams, field.distances, model._replace(depth=0.0))
+    information.flat[::5] += 1 / (len(beams) * model.sd**2)
+    pull = invert(information[:3, :3].copy())[0] @ information[3, :3]
+    return float((gradient[3] - pull @ gradient[:3]) / (information[3, 3] - pull @ information[3, :3]))

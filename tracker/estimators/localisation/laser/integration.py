@@ -33,7 +33,7 @@ POINTS, WEIGHTS = _quadrature()
 
 
 @strict
-def _root(matrix: Floats) -> Floats:
+def cholesky(matrix: Floats) -> Floats:
     """The Cholesky factor of a (3, 3) matrix, kept positive where rounding would spoil it."""
     root = np.zeros((3, 3))
     for a in range(3):
@@ -48,7 +48,7 @@ def _root(matrix: Floats) -> Floats:
 @strict
 def invert(matrix: Floats) -> tuple[Floats, float]:
     """The inverse of a positive definite (3, 3) matrix, and the root of its determinant."""
-    root, lower, inverse = _root(matrix), np.zeros((3, 3)), np.zeros((3, 3))
+    root, lower, inverse = cholesky(matrix), np.zeros((3, 3)), np.zeros((3, 3))
     for a in range(3):
         lower[a, a] = 1 / root[a, a]
         for b in range(a):
@@ -166,7 +166,7 @@ def integrate(
         spread = math.sqrt(prior[0, 0] + prior[1, 1] + prior[2, 2] * reach**2)
         covariance = _climb(pose, means[k], precision, worth, min(blur, spread), beams, distances, model)
         for _ in range(MAX_ROUNDS):
-            root, top, total = _root(covariance), -np.inf, 0.0
+            root, top, total = cholesky(covariance), -np.inf, 0.0
             for i in range(len(points)):
                 weights[i] = 0.0
                 for a in range(3):
@@ -189,3 +189,53 @@ def integrate(
             for b in range(3):
                 covariances[k, a, b] = covariance[a, b]
     return poses, covariances, masses
+
+
+@strict
+def restrain(
+    poses: Floats,
+    covariances: Floats,
+    means: Floats,
+    priors: Floats,
+    least: float,
+    beams: Floats,
+    distances: Singles,
+    model: BeamModel,
+) -> None:
+    """Takes back, in place, part of what the scan said of each pose in the direction that it sees worst.
+
+    Along a corridor the few beams that say anything meet the same flaws of the map in scan after scan,
+    and would drag the robot. So that marginal keeps only a share of the scan's information: as much as
+    the direction is seen beside the best one, and at `least` this.
+    """
+    link = np.empty(3)
+    for k in range(len(poses)):
+        pose, after, before = poses[k], covariances[k], priors[k]
+        seen = linearise(pose, beams, distances, model)[1]
+        excess, cross = seen[0, 0] - seen[1, 1], 2 * seen[0, 1]
+        contrast = math.hypot(excess, cross) / (seen[0, 0] + seen[1, 1] + 1e-9)
+        kept, angle = max(((1 - contrast) / (1 + contrast)) ** 2, least), math.atan2(cross, excess) / 2
+        x, y = -math.sin(angle), math.cos(angle)
+        for a in range(3):
+            link[a] = after[a, 0] * x + after[a, 1] * y
+        narrow = link[0] * x + link[1] * y
+        wide = before[0, 0] * x * x + 2 * before[0, 1] * x * y + before[1, 1] * y * y + 1e-18
+        variance = 1 / (kept / narrow + (1 - kept) / wide)
+        back = ((means[k, 0] - pose[0]) * x + (means[k, 1] - pose[1]) * y) * (1 - kept) * variance / wide
+        for a in range(3):
+            pose[a] += link[a] / narrow * back
+            for b in range(3):
+                after[a, b] += link[a] * link[b] * (variance - narrow) / narrow**2
+
+
+@strict
+def blunt(covariances: Floats, beams: Floats, least: float) -> None:
+    """Widens each covariance, in place, wherever it fixes the beams' ends to better than `least` metres."""
+    reach = 1.0
+    for beam in range(len(beams)):
+        reach += (beams[beam, 0] ** 2 + beams[beam, 1] ** 2) / len(beams)
+    for covariance in covariances:
+        for a in range(3):
+            # One over the precision is the variance of this coordinate, given the others.
+            floor = least**2 / (reach if a == 2 else 1.0)
+            covariance[a, a] += max(floor - 1 / invert(covariance)[0][a, a], 0.0)

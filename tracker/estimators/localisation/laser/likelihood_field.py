@@ -25,7 +25,7 @@ COARSE_FLOOR = 0.05
 FAINT = 0.2
 """Where less than this share of the free space's edge is occupied, the whole edge stands for the walls."""
 COARSE = 0.25
-"""The spacing of the positions that a search tries, and the blur of the field on which it tries them."""
+"""The spacing of the positions that a search tries, which sets the blur of the field that it uses."""
 HEADINGS = 72
 MAX_CANDIDATES = 30_000
 """The most positions in one search. On a larger map, each search tries a different share of them."""
@@ -65,8 +65,10 @@ class LikelihoodField:
         stride = max(round(COARSE / 2 / size), 1)
         self._coarse_size = stride * size
         thinned = self.distances[stride // 2 :: stride, stride // 2 :: stride]
-        gaps = np.maximum(thinned, -thinned - COARSE).clip(0)
-        self._coarse = np.log(COARSE_FLOOR + (1 - COARSE_FLOOR) * closeness(gaps, COARSE), dtype=np.float32)
+        gaps = np.maximum(thinned, -thinned - COARSE / 2).clip(0)
+        self._coarse = np.log(
+            COARSE_FLOOR + (1 - COARSE_FLOOR) * closeness(gaps, 0.7 * COARSE), dtype=np.float32
+        )
         self._free = np.flatnonzero(free).astype(np.uint32)
         self.area = len(self._free) * size**2
         rows, columns = np.divmod(self._free, free.shape[1])
@@ -114,11 +116,12 @@ class LikelihoodField:
         cells = self._candidates
         if within:
             cells = cells[np.hypot(*(self._centres(cells) - within[0][:, None])) < within[1]]
-        share = max(math.ceil(len(cells) / MAX_CANDIDATES), 1)
-        poses = np.empty((3, len(cells[key % share :: share])), np.float32)
-        poses[:2] = self._centres(cells[key % share :: share])
-        poses[:2] += COARSE * uniforms(branch(key, 0), 2)[:, None]
-        few = beams[np.linspace(0, len(beams) - 1, min(SEARCH_BEAMS, len(beams))).astype(int)]
+        if len(cells) > MAX_CANDIDATES:
+            places = np.arange(MAX_CANDIDATES) + float(uniforms(branch(key, 2), 1)[0])
+            cells = cells[(places * (len(cells) / MAX_CANDIDATES)).astype(int)]
+        poses = np.empty((3, len(cells)), np.float32)
+        poses[:2] = self._centres(cells) + COARSE * (uniforms(branch(key, 0), 2)[:, None] - 0.5)
+        few = _thin(beams, SEARCH_BEAMS)
         best, headings = np.full(poses.shape[1], -np.inf, np.float32), np.zeros(poses.shape[1], np.float32)
         for heading in (np.arange(HEADINGS) + uniforms(branch(key, 1), 1)) * math.tau / HEADINGS:
             poses[2] = heading
@@ -128,4 +131,10 @@ class LikelihoodField:
         poses[2] = headings
         found = poses.T.astype(np.float64, order="C")
         found = found[distinct(found, np.argsort(-best, kind="stable"), 1.5 * COARSE, 0.2, SHORTLIST)]
-        return climb_each(found, beams, self.distances, model, COARSE)
+        return climb_each(found, _thin(beams, 2 * SEARCH_BEAMS), self.distances, model, COARSE)
+
+
+def _thin(beams: Floats, most: int) -> Floats:
+    """Beams spaced evenly along the scan's outline. By angle, whatever is nearest would have most of them."""
+    outline = np.hypot(*np.diff(beams[:, :2], axis=0, prepend=beams[:1, :2]).T).clip(0.01, COARSE).cumsum()
+    return beams[np.unique(outline.searchsorted((np.arange(most) + 0.5) * outline[-1] / most))]

@@ -5,16 +5,23 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from tracker.estimators.localisation.laser.conditions import Conditions
-from tracker.estimators.localisation.laser.integration import integrate, invert, squared_distance
-from tracker.estimators.localisation.laser.likelihood_field import COARSE, LikelihoodField
-from tracker.estimators.localisation.laser.scan_matching import distinct
+from tracker.estimators.localisation.laser.integration import (
+    cholesky,
+    integrate,
+    invert,
+    restrain,
+    squared_distance,
+)
+from tracker.estimators.localisation.laser.likelihood_field import COARSE, SHORTLIST, LikelihoodField
+from tracker.estimators.localisation.laser.scan_matching import BeamModel, distinct
 from tracker.estimators.particle.noise import normals
 from tracker.numerics.simd import strict
 from tracker.numerics.types import Floats, Ints
 
 STARTS = 3
 """The best draws from a Gaussian that are climbed from."""
+THROUGH_COST = 2.0
+"""The log-likelihood that a beam loses by passing through a wall, which the field cannot see."""
 SAME = 3.0
 """Peaks within so many standard deviations are one."""
 CELL = np.diag([0.4, 0.4, 0.2]) ** 2
@@ -22,67 +29,79 @@ CELL = np.diag([0.4, 0.4, 0.2]) ** 2
 
 
 class Peaks(NamedTuple):
-    """Gaussians in the grid's frame, after a scan."""
+    """A mixture of Gaussians in the grid's frame, after a scan."""
 
+    log_weights: Floats
+    parents: Ints
+    """The Gaussian of the prior that each came from, or -1."""
     poses: Floats
     covariances: Floats
-    log_masses: Floats
-    """The scan's log-likelihood under the prior of each, with what its beams lose by passing walls."""
-    rays: Floats
-    """(n, 2): the shares of beams that miss, and that pass through walls."""
+    scores: Floats
+    """The log-likelihood of the scan under each one's own prior, for one independent beam."""
+    missed: Floats
+    """The share of beams that do not fit."""
 
-    def take(self, chosen: Ints | slice) -> Self:
+    def take(self, chosen: Ints) -> Self:
         return type(self)(*(part[chosen] for part in self))
 
-    def join(self, other: Self) -> Self:
-        return type(self)(*map(np.concatenate, zip(self, other, strict=True)))
+    def join(self, *others: Self) -> Self:
+        return type(self)(*map(np.concatenate, zip(self, *others, strict=True)))
 
 
-class Matcher:
-    """One scan on one map. It counts as `worth` independent beams."""
+class Matcher(NamedTuple):
+    """One scan on one map. The peaks that it finds have log weights of 0, and no parents."""
 
-    def __init__(self, field: LikelihoodField, conditions: Conditions, beams: Floats, worth: float) -> None:
-        self._field, self._beams, self.worth = field, beams, worth
-        self._model, self._through_cost = conditions.beam_model(field), conditions.through_cost()
+    field: LikelihoodField
+    model: BeamModel
+    beams: Floats
+    worth: float
+    """The independent beams that it counts as."""
+    novelty: float = 1.0
+    """The least share of that which counts in the direction that it sees worst (see `restrain`)."""
 
     def follow(self, means: Floats, priors: Floats, starts: Floats | None = None) -> Peaks:
         """The peak uphill from each Gaussian's mean, or from each of `starts`."""
-        field, beams, model = self._field, self._beams, self._model
+        field, model, beams, worth, novelty = self
         starts, blur = (means, COARSE) if starts is None else (starts, COARSE / 2)
         poses, covariances, masses = integrate(
-            starts, means, priors, self.worth, blur, beams, field.distances, model
+            starts, means, priors, worth, blur, beams, field.distances, model
         )
-        rays = field.cast_rays(poses, beams, model)
-        return Peaks(poses, covariances, masses - self.worth * self._through_cost * rays[:, 1], rays)
+        if novelty < 1:
+            restrain(poses, covariances, means, priors, novelty, beams, field.distances, model)
+        missed, through = field.cast_rays(poses, beams, model).T
+        scores = masses / worth - THROUGH_COST * through
+        return Peaks(np.zeros(len(poses)), np.full(len(poses), -1), poses, covariances, scores, missed)
 
     def explore(self, mean: Floats, prior: Floats, count: int, key: int) -> Peaks:
         """The peaks uphill from the best of `count` draws from one Gaussian."""
         noise = normals(key, 3 * count).reshape(3, count)
-        values, axes = np.linalg.eigh(prior)
-        drawn = mean[:, None] + axes * np.sqrt(values.clip(0)) @ noise
-        scores = self._field.score_coarsely(drawn, self._beams) * (self.worth / len(self._beams))
-        order = np.argsort((noise * noise).sum(axis=0) / 2 - scores, kind="stable")
+        drawn = mean[:, None] + cholesky(prior) @ noise
+        scores = self.field.score_coarsely(drawn, self.beams) * (self.worth / len(self.beams))
+        order = np.argsort((noise * noise).sum(axis=0) / 2 - scores)
         drawn = np.ascontiguousarray(drawn.T)
         starts = drawn[distinct(drawn, order, COARSE, 0.1, STARTS)]
-        return self.follow(np.tile(mean, (len(starts), 1)), np.tile(prior, (len(starts), 1, 1)), starts)
+        return self.follow(mean[None].repeat(len(starts), 0), prior[None].repeat(len(starts), 0), starts)
 
     def search(self, most: int, key: int, within: tuple[Floats, float] | None = None) -> Peaks:
         """Up to `most` separate places where the scan fits best, anywhere or `within` a disc."""
-        poses, fits = self._field.search(self._beams, self._model, key, within)
-        fits -= self._through_cost * self._field.cast_rays(poses, self._beams, self._model)[:, 1]
+        poses, fits = self.field.search(self.beams, self.model, key, within)
+        likely = distinct(poses, np.argsort(-fits, kind="stable"), COARSE, 0.1, SHORTLIST // 2)
+        poses, fits = poses[likely], fits[likely]
+        fits -= THROUGH_COST * self.field.cast_rays(poses, self.beams, self.model)[:, 1]
         poses = poses[distinct(poses, np.argsort(-fits, kind="stable"), 0.6, 0.4, most)]
-        return self.follow(poses, np.tile(CELL, (len(poses), 1, 1)), poses)
+        return self.follow(poses, CELL[None].repeat(len(poses), 0), poses)
 
 
 @strict
 def separate(poses: Floats, covariances: Floats, order: Ints) -> Ints:
     """The indices, taken in `order`, of the Gaussians that do not lie on an earlier one."""
     kept, count = np.empty(len(order), np.int64), 0
+    alone = np.ones(len(poses), np.bool_)
     for i in order:
-        alone, pose = True, poses[i].copy()
-        for j in kept[:count]:
-            pose[2] -= math.tau * round((pose[2] - poses[j, 2]) / math.tau)
-            alone &= squared_distance(pose, poses[j], invert(covariances[j])[0]) > SAME**2
-        if alone:
+        if alone[i]:
             kept[count], count = i, count + 1
+            pose, precision = poses[i].copy(), invert(covariances[i])[0]
+            for j in order:
+                pose[2] -= math.tau * round((pose[2] - poses[j, 2]) / math.tau)
+                alone[j] &= squared_distance(poses[j], pose, precision) > SAME**2
     return kept[:count]

@@ -180,7 +180,7 @@ def cast_rays(
     """
     shares, count, size, near = np.empty((len(poses), 2)), len(beams), model.resolution, NEAR * model.sd
     rays, going = np.empty((count, 6)), np.empty(count, np.int64)
-    met, passed = np.empty(count, np.bool_), np.empty(count, np.bool_)
+    out, met, passed = np.empty(count, np.bool_), np.empty(count, np.bool_), np.empty(count, np.bool_)
     for i in range(len(poses)):
         sin, cos, live = math.sin(poses[i, 2]), math.cos(poses[i, 2]), count
         for beam in range(count):
@@ -191,7 +191,7 @@ def cast_rays(
             rays[beam, 1] = (poses[i, 1] + beams[beam, 2] * sin + beams[beam, 3] * cos) / size
             rays[beam, 2] = (ahead * cos - left * sin) / (size * length)
             rays[beam, 3] = (ahead * sin + left * cos) / (size * length)
-            rays[beam, 4], rays[beam, 5], met[beam], going[beam] = length, 0.0, False, beam
+            rays[beam, 4], rays[beam, 5], out[beam], met[beam], going[beam] = length, 0.0, False, False, beam
         # The rays advance in turn, so that the processor overlaps their look-ups.
         while live:
             before, live = live, 0
@@ -199,7 +199,9 @@ def cast_rays(
                 beam = going[turn]
                 x, y, along = rays[beam, 0], rays[beam, 1], rays[beam, 5]
                 distance = _interpolate(clearance, x + rays[beam, 2] * along, y + rays[beam, 3] * along)[0]
-                met[beam] |= distance < 0.3 * size
+                # Whatever is drawn where the scanner stands has since been moved, unless it is solid.
+                met[beam] |= (distance < 0.3 * size) & (out[beam] | (distance < -model.depth - near))
+                out[beam] |= distance > size
                 passed[beam] = met[beam] & (abs(_gap(distance, model.depth)) > near)
                 along += near if met[beam] else max(distance, 0.5 * size)
                 rays[beam, 5], going[live] = along, beam

@@ -2,17 +2,10 @@
 
 A scan answers two questions at different rates. Where the robot is within a place is settled by Bayes's
 rule, scan by scan. Which place it is in is settled slowly: an open door or a crowd spoils every scan taken
-near it, so places are compared once a *view*, a metre or a radian of travel, and with heavy tails. A place
-that a search finds therefore starts with next to no weight, and must fit better for several views.
+near it, so places are compared once a *view*, which is a metre or a radian of travel, and with heavy tails.
 
-The memory holds:
-
-- `conditions`: what has been learned of the site;
-- `pose`: the likeliest pose after the last scan, in the grid's frame;
-- `travelled`: the views since the pose was last unknown;
-- `patience`: the views that may yet pass while the robot stands still;
-- `poor`: how many scans in a row have fitted worse than usual;
-- `searches` and `unsearched`: the searches in hand, and the views since the last.
+Beside the entries of `rivals`, the memory holds `conditions`, which is what has been learned of the site,
+and `pose`, the likeliest one after the last scan, in the grid's frame.
 """
 
 import math
@@ -21,13 +14,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracker.estimators.localisation.laser.conditions import Conditions
+from tracker.estimators.localisation.laser import rivals
+from tracker.estimators.localisation.laser.conditions import TAILS, Conditions
 from tracker.estimators.localisation.laser.config import LaserConfig
-from tracker.estimators.localisation.laser.integration import invert
+from tracker.estimators.localisation.laser.integration import blunt, invert
 from tracker.estimators.localisation.laser.likelihood_field import COARSE, LikelihoodField
 from tracker.estimators.localisation.laser.peaks import CELL, Matcher, Peaks, separate
 from tracker.estimators.localisation.laser.scan_matching import lay_beams
 from tracker.estimators.particle.noise import branch
+from tracker.models.continuous import wrapped
 from tracker.numerics.types import Floats, Ints
 
 Scans = Sequence[tuple[tuple[float, float, float], list[list[float]]]]
@@ -35,24 +30,10 @@ Scans = Sequence[tuple[tuple[float, float, float], list[list[float]]]]
 
 FEWEST_BEAMS = 4
 MAX_POSES = 64
-RIVALS = 8
-"""The most places that a search adds to a tracked pose."""
 EXPLORED = 4
 """The most Gaussians around which other peaks are looked for."""
 SLIP_CHANCE, SLIP = 0.02, np.diag([0.2, 0.2, 0.3]) ** 2
 """The chance in each view that wheels slip, and the covariance that this adds."""
-POOR, BAD = 0.15, 0.55
-"""The shares of usually fitting beams that must miss for a scan to be poor, and for the robot to be lost."""
-TAILS = 5.0
-"""A place that fits worse than the best by the usual misfit loses this times log 2 in a view."""
-CARRIED = math.log(1e-8)
-"""The log weight of a place that is found while the robot is well tracked."""
-SETTLING = 2.0
-"""After an unknown start, a newly found place has this much less log weight with each view."""
-PATIENCE = 3.0
-"""The views that one unchanging scene is worth, however long it is looked at."""
-SEARCHES, SEARCH_EVERY, AUDIT_EVERY = 8.0, 40, 30.0
-"""The most searches in hand, the scans that earn one, and the views after which one is made regardless."""
 SHARPEST = 0.2
 """The least standard deviation of a position, as a share of a beam's: repeats do not undo a map's error."""
 
@@ -66,6 +47,8 @@ class Poses(NamedTuple):
 
 
 class Matched(NamedTuple):
+    """What scans have made of a belief."""
+
     poses: Poses
     """The posterior. Its weights sum to the scan's likelihood."""
     parents: Ints
@@ -76,25 +59,19 @@ class Matched(NamedTuple):
     """Why the robot is probably lost, if it is."""
 
 
-class _Mixture(NamedTuple):
-    log_weights: Floats
-    peaks: Peaks
-    parents: Ints
-
-    def take(self, chosen: Ints) -> "_Mixture":
-        return _Mixture(self.log_weights[chosen], self.peaks.take(chosen), self.parents[chosen])
-
-    def join(self, other: "_Mixture") -> "_Mixture":
-        log_weights, parents = (np.concatenate([self[i], other[i]]) for i in (0, 2))
-        return _Mixture(log_weights, self.peaks.join(other.peaks), parents)
-
-
-def _recall(memory: dict[str, Any], field: LikelihoodField, config: LaserConfig) -> Conditions:
-    return Conditions(*memory["conditions"]) if "conditions" in memory else Conditions.guess(field, config)
-
-
 def place_beams(scans: Scans, offset: float) -> Floats:
+    """Parsed scans as beams (see `scan_matching`), each `offset` metres longer."""
     return np.concatenate([lay_beams(np.array(scan, float), *map(float, at), offset) for at, scan in scans])
+
+
+def _prepare(
+    memory: dict[str, Any], field: LikelihoodField, config: LaserConfig, scans: Scans
+) -> tuple[Conditions, Matcher]:
+    known = memory.get("conditions")
+    conditions = Conditions(*known) if known else Conditions.guess(field, config)
+    beams = place_beams(scans, conditions.offset)
+    worth = float(min(config.independent_beams, len(beams)))
+    return conditions, Matcher(field, conditions.beam_model(field), beams, worth)
 
 
 def weigh_scan(
@@ -114,29 +91,29 @@ def weigh_scan(
     """
     if sum(len(scan[0]) for _, scan in scans) < FEWEST_BEAMS:
         return None
-    conditions = _recall(memory, field, config)
-    beams = place_beams(scans, conditions.offset)
-    worth = min(config.independent_beams, float(len(beams)))
-    fresh = Matcher(field, conditions, beams, worth)
+    conditions, fresh = _prepare(memory, field, config, scans)
     if prior is not None:
         prior = Poses(prior.log_weights, *field.enter(prior.means, prior.covariances))
-    mixture = _locate(prior, memory, field, fresh, conditions, key) if _vague(prior) else None
     travel, lost = 1.0, None
-    if mixture is None:
-        assert prior is not None
+    if prior is None:
+        peaks = _locate(memory, fresh, conditions, key)
+    elif not _vague(prior) or (found := _relocate(prior, memory, fresh, conditions, key)) is None:
         travel = _travel(memory, prior)
-        view = _view(memory, travel, share)
-        matcher = Matcher(field, conditions, beams, worth * max(share, 1e-4))
-        mixture = _follow(prior, matcher, fresh, conditions, view, draws, key)
-        mixture = _challenge(mixture, memory, fresh, conditions, view, key)
-        lost = _doubt(mixture, memory, conditions)
-    mixture = mixture.take(np.argsort(-mixture.log_weights, kind="stable")[:MAX_POSES])
-    peaks = mixture.peaks
-    conditions = conditions.learn(field, beams, peaks.poses[0], peaks.rays[0], max(travel, share / 10))
-    memory.update(conditions=list(conditions), pose=peaks.poses[0].tolist())
-    covariances = _blunt(peaks.covariances, beams, SHARPEST * conditions.beam_model(field).sd)
-    posterior = Poses(mixture.log_weights, *field.leave(peaks.poses, covariances))
-    return Matched(posterior, mixture.parents, float(peaks.rays[0, 0]) / config.outliers, lost)
+        waited = rivals.wait(memory, travel, share)
+        peaks = _follow(prior, fresh, conditions, max(share, 1e-4), travel, waited, draws, key)
+        tracked = prior.means[prior.log_weights.argmax()]
+        peaks = rivals.challenge(peaks, tracked, memory, fresh, conditions, travel + waited, key)
+        lost = rivals.doubt(peaks, memory, conditions)
+    else:
+        peaks = found
+    if len(peaks.poses) > 1:
+        peaks = peaks.take(np.argsort(-peaks.log_weights, kind="stable")[:MAX_POSES])
+    best, missed = peaks.poses[0], float(peaks.missed[0])
+    conditions = conditions.learn(field, fresh.beams, best, missed, max(travel, share / 10))
+    memory.update(conditions=list(conditions), pose=best.tolist())
+    blunt(peaks.covariances, fresh.beams, SHARPEST * fresh.model.sd)
+    posterior = Poses(peaks.log_weights, *field.leave(peaks.poses, peaks.covariances))
+    return Matched(posterior, peaks.parents, missed / config.outliers, lost)
 
 
 def match_track(
@@ -153,9 +130,7 @@ def match_track(
     """
     if sum(len(scan[0]) for _, scan in scans) < FEWEST_BEAMS:
         return pose.copy(), np.zeros((3, 3))
-    conditions = _recall(memory, field, config)
-    beams = place_beams(scans, conditions.offset)
-    matcher = Matcher(field, conditions, beams, min(config.independent_beams, float(len(beams))))
+    matcher = _prepare(memory, field, config, scans)[1]
     # The peak is found under the given covariance, and measured under a loose one that is then divided out.
     start = matcher.follow(*field.enter(pose[None], covariance[None] + CELL / 16)).poses
     peak = matcher.follow(start, CELL[None], start)
@@ -165,152 +140,103 @@ def match_track(
     return matched, axes * values.clip(0) @ axes.T
 
 
-def _vague(prior: Poses | None) -> bool:
+def _vague(prior: Poses) -> bool:
     """Whether the belief is mostly too wide, in both directions, for draws from it to find the robot."""
-    if prior is None:
-        return True
     spread = prior.covariances
     wide = spread[:, 0, 0] * spread[:, 1, 1] - spread[:, 0, 1] ** 2 > 1
     return bool(wide.any() and np.exp(prior.log_weights[wide]).sum() > 0.5)
 
 
-def _losses(log_masses: Floats, worth: float, conditions: Conditions) -> Floats:
-    """The log weight that each place loses in a view, against the one that fits best."""
-    usual = 0.3 + 3 * conditions.missed
-    return np.asarray(TAILS * np.log1p((log_masses.max() - log_masses) / (worth * usual)))
+def _weigh_finds(peaks: Peaks, log_densities: Floats | float, worth: float, conditions: Conditions) -> Peaks:
+    """The finds of a search after one view, given the density of the prior at each."""
+    best = worth * peaks.scores.max() + np.linalg.slogdet(math.tau * CELL)[1] / 2
+    return peaks._replace(log_weights=log_densities + best - conditions.losses(peaks.scores))
 
 
-def _locate(
-    prior: Poses | None,
-    memory: dict[str, Any],
-    field: LikelihoodField,
-    matcher: Matcher,
-    conditions: Conditions,
-    key: int,
-) -> _Mixture | None:
+def _locate(memory: dict[str, Any], fresh: Matcher, conditions: Conditions, key: int) -> Peaks:
+    rivals.begin(memory)
+    peaks = fresh.search(MAX_POSES, branch(key, 0))
+    return _weigh_finds(peaks, -math.log(fresh.field.area * math.tau), fresh.worth, conditions)
+
+
+def _relocate(
+    prior: Poses, memory: dict[str, Any], fresh: Matcher, conditions: Conditions, key: int
+) -> Peaks | None:
     """Searches wherever a vague belief reaches. None if that is off the map."""
-    within = None
-    if prior is not None:
-        centre = np.exp(prior.log_weights) @ prior.means[:, :2]
-        reach = 3 * np.sqrt(prior.covariances[:, 0, 0] + prior.covariances[:, 1, 1])
-        within = centre, float((np.hypot(*(prior.means[:, :2] - centre).T) + reach).max())
-    peaks = matcher.search(MAX_POSES, branch(key, 0), within)
+    centre = np.exp(prior.log_weights) @ prior.means[:, :2]
+    reach = 3 * np.sqrt(prior.covariances[:, 0, 0] + prior.covariances[:, 1, 1])
+    radius = float((np.hypot(*(prior.means[:, :2] - centre).T) + reach).max())
+    peaks = fresh.search(MAX_POSES, branch(key, 0), (centre, radius))
     if not len(peaks.poses):
         return None
-    parents, densities = np.full(len(peaks.poses), -1), np.array(-math.log(field.area * math.tau))
-    if prior is not None:
-        offsets, spreads = peaks.poses[:, None] - prior.means, prior.covariances + CELL
-        offsets[..., 2] = (offsets[..., 2] + math.pi) % math.tau - math.pi
-        squares = np.einsum("nka,kab,nkb->nk", offsets, np.linalg.inv(spreads), offsets)
-        each = prior.log_weights - (squares + np.linalg.slogdet(math.tau * spreads)[1]) / 2
-        parents, densities = each.argmax(axis=1), np.logaddexp.reduce(each, axis=1)
-    if within is None or within[1] ** 2 > field.area:
-        memory["travelled"] = 0.0
-    memory.update(patience=PATIENCE - 1, poor=0, unsearched=0.0)
-    log_weights = densities + np.linalg.slogdet(math.tau * CELL)[1] / 2 + peaks.log_masses.max()
-    return _Mixture(log_weights - _losses(peaks.log_masses, matcher.worth, conditions), peaks, parents)
+    if radius**2 > fresh.field.area:
+        rivals.begin(memory)
+    offsets, spreads = peaks.poses[:, None] - prior.means, prior.covariances + CELL
+    offsets[..., 2] = wrapped(offsets[..., 2])
+    squares = np.einsum("nka,kab,nkb->nk", offsets, np.linalg.inv(spreads), offsets)
+    each = prior.log_weights - (squares + np.linalg.slogdet(math.tau * spreads)[1]) / 2
+    peaks = peaks._replace(parents=each.argmax(axis=1))
+    return _weigh_finds(peaks, np.logaddexp.reduce(each, axis=1), fresh.worth, conditions)
 
 
 def _travel(memory: dict[str, Any], prior: Poses) -> float:
     """The share of a view that the likeliest pose has moved since the last scan."""
     if "pose" not in memory:
         return 1.0
-    offsets = prior.means - memory["pose"]
-    turns = np.abs((offsets[:, 2] + math.pi) % math.tau - math.pi)
-    return min(float((np.hypot(offsets[:, 0], offsets[:, 1]) + turns).min()), 1.0)
-
-
-def _view(memory: dict[str, Any], travel: float, share: float) -> float:
-    """The share of a view that this scan counts for. Waiting counts too, until patience runs out."""
-    waited = min(5 * share, 0.25, memory.get("patience", PATIENCE)) if travel < share / 20 else 0.0
-    memory["patience"] = min(memory.get("patience", PATIENCE) - waited + travel, PATIENCE)
-    return max(travel, waited)
+    x, y, theta = memory["pose"]
+    moves = (
+        math.hypot(a - x, b - y) + abs(math.remainder(c - theta, math.tau))
+        for a, b, c in prior.means.tolist()
+    )
+    return min(1.0, *moves)
 
 
 def _follow(
     prior: Poses,
-    matcher: Matcher,
     fresh: Matcher,
     conditions: Conditions,
-    view: float,
+    share: float,
+    travel: float,
+    waited: float,
     draws: tuple[int, int],
     key: int,
-) -> _Mixture:
+) -> Peaks:
     """Each Gaussian after the scan, as several if it covers several peaks or the robot may have slipped."""
+    view = travel + waited
+    matcher = fresh._replace(worth=fresh.worth * share, novelty=view / (conditions.flaws() * share))
     peaks = matcher.follow(prior.means, prior.covariances)
-    parents, shares, masses = np.arange(len(peaks.poses)), np.zeros(len(peaks.poses)), peaks.log_masses
-    mixture = _Mixture(shares, peaks, parents)
+    peaks = peaks._replace(parents=np.arange(len(peaks.poses)))
+    scores, families = peaks.scores.copy(), {}
     for k in np.argsort(-prior.log_weights, kind="stable")[:EXPLORED].tolist():
         mean, spread = prior.means[k], prior.covariances[k]
+        # About how far the end of a beam three metres long may be from where the mean puts it.
         reach = math.sqrt(spread[0, 0] + spread[1, 1] + 9 * spread[2, 2])
-        poor = conditions.exceeds(peaks.rays[k, 0], POOR / 2) and view > 0
-        if reach < 2 * COARSE and not poor:
-            continue
-        own = mixture.take(np.array([k]))
-        count = draws[reach > 4 * COARSE]
-        options = own.peaks.join(matcher.explore(mean, spread, count, branch(key, 2 * k + 1)))
-        chances = np.zeros(len(options.poses))
-        if poor:
-            slipped = fresh.explore(mean, spread + SLIP, count, branch(key, 2 * k + 2))
-            slipped.log_masses[:] *= matcher.worth / fresh.worth
-            chances = np.r_[chances, np.full(len(slipped.poses), math.log(SLIP_CHANCE * view))]
-            options = options.join(slipped)
-        # A slip must outweigh its rarity by a view's evidence, and not by that of a scan.
-        odds = options.log_masses - options.log_masses[chances == 0].max()
-        odds = chances + np.where(chances == 0, odds, odds * view * fresh.worth / matcher.worth)
-        kept = separate(options.poses, options.covariances, np.argsort(-odds, kind="stable"))
-        odds = odds[kept] - np.logaddexp.reduce(odds[kept])
-        masses = masses.copy()
-        masses[k], shares[k] = np.exp(odds) @ options.log_masses[kept], -np.inf
-        mixture = mixture.join(_Mixture(odds, options.take(kept), np.full(len(kept), k)))
-        mixture.log_weights[k] = -np.inf
-    log_weights = prior.log_weights - view * _losses(masses, matcher.worth, conditions)
-    log_weights += np.logaddexp.reduce(prior.log_weights + masses) - np.logaddexp.reduce(log_weights)
-    mixture = mixture._replace(log_weights=mixture.log_weights + log_weights[mixture.parents])
-    return mixture.take(np.flatnonzero(mixture.log_weights > -np.inf))
+        poor = view > 0 and conditions.exceeds(peaks.missed[k], rivals.POOR / 2)
+        if reach > 2 * COARSE or poor:
+            count, family = draws[reach > 4 * COARSE], peaks.take(np.array([k]))
+            family = family.join(matcher.explore(mean, spread, count, branch(key, 2 * k + 1)))
+            slipped = fresh.explore(mean, spread + SLIP, count, branch(key, 2 * k + 2)) if poor else None
+            families[k] = family = _share_out(family, slipped, matcher.worth, fresh.worth, view)
+            family.parents[:], scores[k] = k, np.exp(family.log_weights) @ family.scores
+    log_weights = prior.log_weights + matcher.worth * scores
+    if len(scores) > 1:
+        losses = conditions.losses(scores)
+        # Looking longer at one scene confirms only a gross difference.
+        places = prior.log_weights - losses * (travel + waited * (losses > TAILS * math.log(2)))
+        log_weights = places + np.logaddexp.reduce(log_weights) - np.logaddexp.reduce(places)
+    if families:
+        peaks = peaks.take(np.array([k for k in range(len(scores)) if k not in families], int))
+        peaks = peaks.join(*families.values())
+    return peaks._replace(log_weights=peaks.log_weights + log_weights[peaks.parents])
 
 
-def _challenge(
-    mixture: _Mixture, memory: dict[str, Any], fresh: Matcher, conditions: Conditions, view: float, key: int
-) -> _Mixture:
-    """Adds the rivals that a search finds, if there is cause for one and one is in hand."""
-    peaks, best = mixture.peaks, mixture.log_weights.argmax()
-    poor = memory["poor"] = memory.get("poor", 0) + 1 if conditions.exceeds(peaks.rays[best, 0], POOR) else 0
-    if poor == 1:
-        memory["patience"] = PATIENCE
-    travelled = memory["travelled"] = min(memory.get("travelled", math.inf) + view, -CARRIED / SETTLING)
-    unsearched = memory["unsearched"] = memory.get("unsearched", 0.0) + view
-    searches = memory["searches"] = min(memory.get("searches", SEARCHES) + 1 / SEARCH_EVERY, SEARCHES)
-    entry = -SETTLING * travelled
-    unexplained = poor and conditions.exceeds(peaks.rays[:, 0].min(), POOR / 2)
-    # Searches grow sparser as they run out, which keeps some for a real kidnapping.
-    wait = 0.25 * SEARCHES / max(searches, 1.0) if unexplained else 1.0 if entry > CARRIED else AUDIT_EVERY
-    if searches < 1 or unsearched < wait:
-        return mixture
-    memory.update(searches=searches - 1, unsearched=0.0)
-    found = fresh.search(RIVALS if entry <= CARRIED else MAX_POSES // 2, branch(key, 0))
-    both, known = peaks.join(found), len(peaks.poses)
-    new = separate(both.poses, both.covariances + CELL / 16, np.arange(len(both.poses)))
-    new = new[new >= known] - known
-    if entry <= CARRIED:
-        new = new[found.rays[new, 0] < peaks.rays[best, 0]]
-    log_weights = mixture.log_weights[best] + entry - _losses(found.log_masses, fresh.worth, conditions)
-    return mixture.join(_Mixture(log_weights[new], found.take(new), np.full(len(new), -1)))
-
-
-def _doubt(mixture: _Mixture, memory: dict[str, Any], conditions: Conditions) -> str | None:
-    misses = mixture.peaks.rays[:, 0]
-    missed = misses[mixture.log_weights.argmax()]
-    if memory["poor"] > 1 and conditions.exceeds(missed, BAD):
-        return "the scans fit the map badly here"
-    if memory["poor"] > 1 and missed - misses.min() > 2 * POOR and not conditions.exceeds(misses.min(), 0):
-        return "the scans fit another place far better"
-    return None
-
-
-def _blunt(covariances: Floats, beams: Floats, least: float) -> Floats:
-    """The covariances, widened in any direction in which the beams' ends are known better than `least`."""
-    scale = np.array([1, 1, max(math.sqrt((beams[:, :2] ** 2).sum() / len(beams)), 1.0)])
-    scale = np.outer(scale, scale)
-    values, axes = np.linalg.eigh(covariances * scale)
-    return np.asarray(axes * np.maximum(values, least**2)[:, None] @ axes.transpose(0, 2, 1) / scale)
+def _share_out(family: Peaks, slipped: Peaks | None, worth: float, full_worth: float, view: float) -> Peaks:
+    """The separate peaks that came of one Gaussian, with weights that sum to 1."""
+    best = family.scores.max()
+    odds = worth * (family.scores - best)
+    if slipped is not None:
+        # A slip must outweigh its rarity by the evidence of a view, and not by that of every scan in it.
+        odds = np.r_[odds, math.log(SLIP_CHANCE * view) + view * full_worth * (slipped.scores - best)]
+        family = family.join(slipped)
+    kept = separate(family.poses, family.covariances, np.argsort(-odds, kind="stable"))
+    return family.take(kept)._replace(log_weights=odds[kept] - np.logaddexp.reduce(odds[kept]))
