@@ -7,7 +7,20 @@ models:
       temperature: {type: level, mean: 18, sd: 20, wander: 1, per: 1h}
     inputs:
       temperature: {sd: 0.3}
-  robot: {family: particle, particles: 100, robot: {}}
+  robot:
+    family: particle
+    robot: {}
+    inputs: {velocity: {}}
+  vehicle:
+    family: particle
+    robot: {}
+    inputs: {gps: {}}
+  phone:
+    family: particle
+    robot: {}
+    stale_after: 30min
+    inputs:
+      gps: {every: irregular}
   rover:
     family: particle
     particles: 500

@@ -10,7 +10,7 @@ import pytest
 from ruamel.yaml import YAML
 from scipy.spatial.transform import Rotation
 
-from tests.engine.ingest.bags.writers import IMAGE, ODOMETRY, SCAN, T, header, mcap_raw, ros1, ros2
+from tests.engine.ingest.bags.writers import FIX, IMAGE, IMU, ODOMETRY, SCAN, T, header, mcap_raw, ros1, ros2
 from tests.rig import tracker
 from tracker.config.routes.expressions import compile_expression
 from tracker.engine import Config, Engine, load_config
@@ -20,7 +20,7 @@ from tracker.engine.replay import replay
 from tracker.errors import TrackerError
 
 RANGE = "sensor_msgs/msg/Range"
-LEVEL = {"family": "state_space", "states": {"depth": {"mean": 0, "sd": 10, "wander": 0.1}}}
+LEVEL = {"family": "kalman", "components": {"depth": {"type": "level", "mean": 0, "sd": 10, "wander": 0.1}}}
 LEVEL |= {"inputs": {"sonar": {"measures": "depth", "sd": 0.1}}}
 
 
@@ -153,6 +153,16 @@ def test_a_mount_that_the_transforms_contradict_is_warned_of(tmp_path, laser, ca
     assert [words in each for each in warnings] == ([True] if words else [])
 
 
+@pytest.mark.parametrize(("gravity", "omega"), [(9.8, 0.2), (0.0, 0.5)])
+def test_a_vehicle_turns_by_its_imu_if_that_knows_the_vertical(tmp_path, gravity, omega):
+    twist = {"twist": {"twist": {"linear": {"x": 1.0}, "angular": {"z": 0.5}}}}
+    turning = {"angular_velocity": {"y": 0.2}, "linear_acceleration": {"y": gravity}}
+    messages = [(T, "/a", FIX, {"latitude": 52.5}), (T, "/b", ODOMETRY, twist), (T, "/c", IMU, turning)]
+    found = read_recording(ros1(tmp_path / "a.bag", messages), load_config("vehicle"))
+    values = {key: value for each in found for key, value in json.loads(each.payload).items()}
+    assert (values["gps"]["latitude"], values["v"], values["omega"]) == (52.5, 1, omega)
+
+
 def test_two_topics_of_a_type_are_not_chosen_between(tmp_path, laser):
     path = ros1(tmp_path / "a.bag", [*drive(), (T, "/rear", SCAN, {}), (T, "/camera", IMAGE, {})])
     with pytest.raises(TrackerError) as error:
@@ -191,3 +201,16 @@ def test_the_yaw_rate_is_about_the_vertical_however_the_imu_is_mounted():
         assert yaw_rate(imu(mounting, (0.2, 0, 0.1))) is None
     with pytest.raises(ValueError, match="does not fit"):
         yaw_rate({"angular_velocity": 1})
+
+
+@pytest.mark.slow
+def test_a_real_robots_imu_on_its_side_turns_as_its_wheels_do(public_data):
+    yaw_rate, gyro, wheels = compile_expression("yaw_rate(@)"), [], []
+    for message in read_recording(public_data / "drive/husky.bag"):
+        if "angular_velocity" in (content := json.loads(message.payload)):
+            gyro.append((message.at, yaw_rate(content), content["angular_velocity"]["z"]))
+        elif "twist" in content:
+            wheels.append((message.at, content["twist"]["twist"]["angular"]["z"]))
+    times, about_vertical, about_z = np.transpose(gyro)
+    turning = np.interp(times, *np.transpose(wheels))
+    assert np.corrcoef(turning, about_vertical)[0, 1] > 0.8 > abs(np.corrcoef(turning, about_z)[0, 1]) * 4

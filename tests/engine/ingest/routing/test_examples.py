@@ -29,6 +29,12 @@ V2, V3 = POSE | {"positionInitialized": True}, POSE | {"localized": True}
 SCAN = {"header": {"stamp": {"secs": T, "nsecs": 0}}, "angle_min": -0.2, "angle_increment": 0.1}
 SCAN |= {"ranges": [2.4, math.inf, math.nan, 0.0, 2.6]}
 ODOM = {"position": {"x": 2.0, "y": 0.5}, "orientation": {"x": 0, "y": 0, "z": 0.6, "w": 0.8}}
+VELOCITY = {"vx": 1.5, "vy": 0.0, "omega": 0.0}
+FIX = {"header": STAMP, "status": {"status": 0, "service": 1}, "latitude": 52.5, "longitude": 13.4}
+FIX |= {"position_covariance": [4, 0, 0, 0, 64, 0, 0, 0, 99], "position_covariance_type": 2}
+ON_ITS_SIDE = {"header": STAMP, "angular_velocity": {"x": 0, "y": -0.2, "z": 0.01}}
+ON_ITS_SIDE |= {"linear_acceleration": {"x": 0, "y": -9.8, "z": 0}}
+LOCATION = {"_type": "location", "lat": 52.5, "lon": 13.4, "acc": 20, "vel": 54, "cog": 90, "tst": T}
 
 
 def write(name, folder):
@@ -71,8 +77,8 @@ def warm(value, ts=None):
     return {"temperature": value} | ({} if ts is None else {"ts": ts})
 
 
-def offline(name):
-    return [{"online": False, "inputs": [name], "device": False}]
+def offline(*names):
+    return [{"online": False, "inputs": list(names), "device": False}]
 
 
 PACK = [
@@ -117,14 +123,28 @@ CASES = [
      "acme-r17", [{"ts": T, "fix": V2}]),
     ("VDA 5050", "uagv/v2/acme/r17/state", {"agvPosition": V2 | {"positionInitialized": False}}, None, None),
     ("VDA 5050", "vda5050/v3/acme/r17/state", {"mobileRobotPosition": V3}, "acme-r17", [{"fix": V3}]),
-    ("VDA 5050", "uagv/v2/a/r/connection", {"connectionState": "CONNECTIONBROKEN"}, "a-r", offline("fix")),
+    ("VDA 5050", "uagv/v2/a/r/connection", {"connectionState": "CONNECTIONBROKEN"},
+     "a-r", offline("fix", "velocity")),
     ("VDA 5050", "vda5050/v3/a/r/connection", {"connectionState": "CONNECTION_BROKEN"},
-     "a-r", offline("fix")),
+     "a-r", offline("fix", "velocity")),
     ("VDA 5050", "vda5050/v3/a/r/connection", {"connectionState": "HIBERNATING"}, None, None),
     ("ROS", "fleet/r17/odom", {"header": STAMP, "pose": {"pose": ODOM}}, "r17",
      [{"ts": T + 0.25, "odom": {"x": 2.0, "y": 0.5, "theta": pytest.approx(2 * math.asin(0.6))}}]),
     ("ROS", "fleet/r17/scan", SCAN, "r17",
      [{"ts": T, "scan": SCAN | {"ranges": pytest.approx(SCAN["ranges"], nan_ok=True)}}]),
+    ("VDA 5050", "uagv/v2/a/r/state", {"agvPosition": V2, "velocity": VELOCITY},
+     "a-r", [{"fix": V2, "velocity": VELOCITY}]),
+    ("ROS outdoors", "fleet/r17/fix", FIX, "r17", [{"ts": T + 0.25, "gps": FIX}]),
+    ("ROS outdoors", "fleet/r17/odom", {"header": STAMP, "twist": {"twist": {"linear": {"x": 0.7}}}},
+     "r17", [{"ts": T + 0.25, "v": 0.7}]),
+    ("ROS outdoors", "fleet/r17/imu/data", ON_ITS_SIDE, "r17", [{"ts": T + 0.25, "omega": 0.2}]),
+    ("OwnTracks", "owntracks/jo/pixel", LOCATION,
+     "jo-pixel", [{"ts": T, "gps": {"lat": 52.5, "lon": 13.4, "accuracy": 20}}]),
+    ("OwnTracks", "owntracks/jo/pixel", {"_type": "location", "lat": 52.5, "lon": 13.4, "tst": T, "t": "u"},
+     "jo-pixel", [{"ts": T, "gps": {"lat": 52.5, "lon": 13.4, "accuracy": None}}]),
+    ("OwnTracks", "owntracks/jo/pixel", LOCATION | {"t": "p"}, None, None),
+    ("OwnTracks", "owntracks/jo/pixel", {"_type": "lwt", "tst": T}, None, None),
+    ("OwnTracks", "owntracks/jo/pixel/waypoint", LOCATION | {"_type": "waypoint"}, None, None),
     ("Nightscout", "cgm/p42/entries", ENTRIES, "p42", [{"ts": T, "cgm": 104}, {"ts": T - 300, "cgm": 5}]),
     ("FHIR", "fhir/Observation", observation(), "Patient/p42", [{"ts": T, "systolic": 96}]),
     ("FHIR", "fhir/Observation", observation(value=60, comparator="<"), "Patient/p42",
@@ -160,6 +180,35 @@ def belief(engine, topic, payload, variable, at=T + 60):
     events = engine.handle(message(topic, payload, at=at))
     assert not engine.rejections
     return next(e.payload["beliefs"][variable] for e in events if e.topic.endswith("/posterior"))
+
+
+@pytest.mark.slow
+def test_a_navsatfix_counts_by_its_covariance_and_not_without_a_fix():
+    engine, metres = Engine(config("ROS outdoors")), 111_280
+    assert belief(engine, "fleet/a/fix", FIX, "lat")["sd"] * metres == pytest.approx(8, rel=0.3)
+    east = belief(engine, "fleet/b/fix", FIX, "lon")["sd"] * metres * math.cos(math.radians(52.5))
+    assert east == pytest.approx(2, rel=0.3)
+    events = engine.handle(message("fleet/c/fix", FIX | {"status": {"status": -1}}, at=T + 60))
+    assert not any(each.topic.endswith("/posterior") for each in events)
+
+
+@pytest.mark.slow
+def test_a_phone_may_be_silent_for_a_quarter_of_an_hour():
+    engine, events = Engine(config("OwnTracks")), []
+    for ts in (*range(T, T + 200, 10), T + 1100):
+        events += engine.wait_until(ts)
+        events += engine.handle(message("owntracks/jo/pixel", LOCATION | {"tst": ts}, at=ts))
+    assert {each.payload["status"] for each in events if each.topic.endswith("/posterior")} == {"ok"}
+    assert any(each.payload.get("status") == "stale" for each in engine.wait_until(T + 1100 + 1801))
+
+
+@pytest.mark.slow
+def test_a_vda_5050_vehicle_is_followed_without_lag():
+    engine = Engine(config("VDA 5050"))
+    for second in range(10):
+        state = {"timestamp": T + second, "agvPosition": V2 | {"x": 1.5 * second, "theta": 0}}
+        x = belief(engine, "uagv/v2/a/r/state", state | {"velocity": VELOCITY}, "x", T + second)
+        assert x["mean"] == pytest.approx(1.5 * second, abs=0.1)
 
 
 def test_an_observation_is_amended_and_retracted():

@@ -30,7 +30,10 @@ def mount_warning(bag: Bag, frame: str, mount: Any, *, turns: bool) -> str | Non
         place, rotation = shift + turn.apply(place), turn * rotation
     matrix = rotation.as_matrix()
     if turns and matrix[2, 2] < 0:
-        return "the bag has it upside down, so its route must negate angle_min and angle_increment"
+        return (
+            "the bag has it upside down, which mirrors its scans; if their angles are symmetric, route "
+            '"merge(@, {ranges: reverse(ranges)})" in place of $'
+        )
     found = {"x": place[0], "y": place[1]}
     errors = [value - getattr(mount, key, 0.0) for key, value in found.items()]
     if turns:
