@@ -7,9 +7,11 @@ import pytest
 from playwright.async_api import expect
 
 from tests.models.test_zones import box, collection, feature
-from tests.web.rig import Held, browsing, engine_of, served
+from tests.web.rig import Held, browsing, engine_of, finish, served
 from tests.web.test_browser import MARKUP, fits_a_phone
 from tracker.cli.board import _describe
+from tracker.web.fleet_view import FleetView
+from tracker.web.maps import robots
 
 NOTE_WRITING = """{
   const { fillText } = CanvasRenderingContext2D.prototype;
@@ -72,6 +74,16 @@ async def test_a_map_across_the_antimeridian_is_true_to_scale_and_follows_an_edi
                 return
             await tab.wait_for_timeout(50)
         pytest.fail("the old zone is still drawn")
+
+
+def test_a_vehicles_cloud_is_in_metres_and_its_heading_is_from_east():
+    engine = engine_of(m={"family": "particle", "robot": {}, "inputs": {"gps": {}}})
+    spreads = {"lat": (60, 1e-4), "lon": (180, 2e-4), "heading": (30, 1)}
+    beliefs = {name: {"mean": mean, "sd": sd} for name, (mean, sd) in spreads.items()}
+    engine.command("m", "car", {"command": "reset", "beliefs": beliefs}, time.time())
+    (car,) = finish(robots(source := Held([engine]), FleetView(source), "m", ""))["robots"]
+    assert car["particles"].std(axis=0) == pytest.approx([11_120] * 2, rel=0.15)
+    assert car["pose"][1:] == pytest.approx([60, math.radians(60)])
 
 
 def test_the_board_gives_a_mean_to_the_digits_of_its_spread():

@@ -391,7 +391,7 @@ def _positions(trial: _Trial) -> Problems:
     if not (pair := usual_pair(lines) or (len(lines) > 1 and (lines[0], lines[1]))):
         return
     found, beliefs = model.positions(state, pair), trial.beliefs(state)
-    _, mean, covariance, _ = found.moments()
+    mean, covariance = found.moments()[1:3]
     assert covariance is not None
     sds, said = np.sqrt(covariance[0].diagonal()), np.array([beliefs[name]["sd"] for name in pair])
     if abs(found.weights.sum() - 1) > 1e-6 or not np.allclose(sds, said, rtol=0.5):

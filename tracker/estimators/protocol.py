@@ -269,6 +269,8 @@ class Estimator(ABC, Generic[State]):
                 if event.side:
                     self.require("position")
                     zones[name] = Zone(event, axes, list(self.site_maps()))
+                    if event.position:  # Not every pair need have a joint belief.
+                        self.positions(self.start(), event.position)
             except (Invalid, Unsupported) as error:
                 raise Invalid(str(error), "events", name, *getattr(error, "path", [event.side])) from None
         return zones

@@ -125,7 +125,7 @@ def _variable(runtime: ModelRuntime, name: str) -> dict[str, Any]:
         "name": name,
         "states": variable.states,
         "state": state,
-        "turn": variable.axis.turn,
+        "turn": variable.axis.turn or 360 * (name == "lon" and "lat" in estimator.variables),
         "alarm_levels": [
             rule.level for rule in estimator.config.alarms.values() if rule.of == f"{name}.{state}"
         ],

@@ -11,6 +11,7 @@ import numpy as np
 from tracker.engine.runtime import ModelRuntime
 from tracker.estimators import Estimator
 from tracker.estimators.capabilities import SiteMap
+from tracker.estimators.protocol import Beliefs
 from tracker.models.zones.positions import Pair, Positions
 from tracker.models.zones.zone import METRES_A_DEGREE, is_geographic, usual_pair
 from tracker.numerics.types import Floats, Indices
@@ -23,7 +24,7 @@ MOST_ROBOTS = 100
 ALL_PARTICLES = 3000
 MOST_EACH = 500
 MOST_CARDS, MOST_CHANCES = 6, 4
-_FARTHEST = 1e12
+_FARTHEST, _VAGUE = 1e12, 1.5
 WIDEST_IMAGE = 2048
 PALETTE = bytes((0, 0, 0, 0, 128, 146, 170, 44, 104, 118, 140, 255))
 """RGBA for unknown, free and occupied cells, which shows on a light page and on a dark one."""
@@ -73,19 +74,23 @@ def _samples(positions: Positions, count: int) -> Floats:
     return np.asarray(points + (roots @ np.random.default_rng(0).standard_normal((count, 2, 1)))[..., 0].T)
 
 
-def locate(estimator: Estimator[Any], state: Any, summary: dict[str, Any], most: int) -> dict[str, Any]:
-    """A robot's pose, and particles drawn evenly by weight, as millimetres from that pose.
+def _angle(beliefs: Beliefs) -> float | None:
+    """In radians anticlockwise from x or from east, unless it could be almost any."""
+    if own := beliefs.get("theta"):
+        return own["mean"] if own["sd"] < _VAGUE else None
+    own = beliefs.get("heading")
+    return math.radians(90 - own["mean"]) if own and math.radians(own["sd"]) < _VAGUE else None
 
-    The pose's angle is in radians anticlockwise from x or from east, or None if the model has none.
-    """
+
+def locate(estimator: Estimator[Any], state: Any, summary: dict[str, Any], most: int) -> dict[str, Any]:
+    """A robot's pose, and particles drawn evenly by weight, as millimetres from that pose."""
     pair, beliefs, placed = _pair(estimator), summary["beliefs"], True
     place = [beliefs[name]["mean"] for name in pair]
     if "draw" in estimator.capabilities:
         cloud = estimator.locate(state)
         drawn = _drawn(np.exp(cloud.log_weights, dtype=float), min(most, len(cloud.log_weights)))
         offsets, placed = cloud.points[:, drawn].T + (cloud.origin - place), cloud.placed
-        heading = math.radians(90 - beliefs["heading"]["mean"]) if "heading" in beliefs else None
-        angle = beliefs["theta"]["mean"] if "theta" in beliefs else heading
+        angle = _angle(beliefs)
     else:
         offsets, angle = _samples(estimator.positions(state, pair), most).T - place, None
     if is_geographic(pair):

@@ -91,6 +91,55 @@ def test_tables_use_the_joint_belief_filtered_and_smoothed(model, tmp_path):
         assert ("events.soon" in row) != smooth
 
 
+ROBOT = {"family": "particle", "robot": {}}
+
+
+@pytest.mark.parametrize("lon", [13.4, 179.9995])
+def test_a_car_is_foreseen_to_cross_a_thin_zone_anywhere_on_earth(lon):
+    metre = 1 / 55_800  # In degrees east, at 60° north.
+
+    def east(metres):
+        return (lon + metres * metre + 180) % 360 - 180
+
+    gate, road = box(east(240), 59.99, east(240.1), 60.01), box(east(-50), 59.99, east(240), 60.01)
+    events = {"on": {"inside": road}, "at": {"inside": gate, "in": 8}, "left": {"outside": road, "in": 8}}
+    through = {"inside": gate, "within": 8, "time_until": True}
+    running = engine(ROBOT | {"inputs": {"gps": {}}}, **events, through=through)
+    for second in range(11):
+        fix = {"lat": 60, "lon": east(20 * second), "accuracy": 1}
+        posterior = on("posterior", send(running, {"ts": T + second, "gps": fix}))[0]
+    chances = posterior["events"]
+    assert chances["on"] > 0.999 > 0.01 > chances["at"]
+    assert min(chances["left"], chances["through"]) > 0.95
+    assert posterior["time_until"]["through"]["quantiles"]["0.5"] == pytest.approx(2, abs=0.2)
+
+
+def test_a_zone_holds_only_on_its_own_map():
+    model, area = ROBOT | {"robot": {"maps": {"ground": {}, "upper": {}}}}, box(-9, -9, 9, 9)
+    with pytest.raises(ValidationError, match="which map this zone is on: ground, upper"):
+        engine(model, e={"inside": area})
+    upper = {"inside": area, "map": "upper"}
+    running = engine(model, now=upper, soon=upper | {"within": 1}, out={"outside": area, "map": "upper"})
+    for second, (site, chances) in enumerate([("ground", [0, 0, 1]), ("upper", [1, 1, 0])]):
+        reading = {"ts": T + second, "map": site, "fix": {"x": 0, "y": 0}}
+        events = on("posterior", send(running, reading))[0]["events"]
+        assert list(events.values()) == pytest.approx(chances, abs=0.02)
+
+
+def test_a_robot_that_is_not_located_yet_has_not_left_its_zone():
+    fence, alarms = {"outside": box(13, 52, 14, 53)}, {"away": {"of": "soon", "raise": 0.6}}
+    model = ROBOT | {"inputs": {"gps": {}, "compass": {}}, "alarms": alarms}
+    running = engine(model, now=fence, soon=fence | {"within": 5})
+    (posterior,) = on("posterior", send(running, {"ts": T, "compass": 90}))
+    assert (posterior["events"], posterior["alarms"]) == ({"now": 0.5, "soon": 0.5}, {})
+    assert on("posterior", send(running, {"ts": T + 1, "gps": {"lat": 51, "lon": 13.5}}))[0]["alarms"]
+
+
+def test_a_robot_refuses_a_pair_that_is_not_its_position():
+    with pytest.raises(ValidationError, match="but for lon and lat"):
+        engine(ROBOT | {"inputs": {"gps": {}}}, e={"inside": EAST, "position": ["speed", "lat"]})
+
+
 def test_a_geofence_raises_an_alarm_feeds_a_model_and_is_scored():
     events = {"left": {"outside": box(-5, -5, 5, 5)}, "leaving": {"outside": box(-5, -5, 5, 5), "within": 4}}
     fence = KALMAN | {"events": events, "alarms": {"away": {"of": "left", "raise": 0.9}}}

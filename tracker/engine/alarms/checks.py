@@ -42,7 +42,7 @@ def alarm_warnings(estimator: Estimator[Any]) -> Iterator[Invalid]:
         first = watched[name].read(prior)
         if first >= rule.level and rule.of in estimator.zones and estimator.zones[rule.of].outside:
             if not rule.dwell:
-                problem = "an entity counts as outside until it is located; give a 'dwell' that outlasts that"
+                problem = f"an entity has {first:.3g} until it is located, so raise this or give a 'dwell'"
                 yield Invalid(problem, "alarms", name, "raise")
         elif first >= rule.level:
             problem = (

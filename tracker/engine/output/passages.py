@@ -67,8 +67,9 @@ def named_passage(estimator: Estimator[Any], state: Any, name: str, steps: Seque
         return estimator.first_passage(state, estimator.config.events[name], steps)
     from tracker.models.zones.passage import zone_passage  # Loads Numba, which not every model needs.
 
-    if zone.elsewhere(positions := estimator.positions(state, zone.pair)):
-        return never(steps).at_least(0.0, zone.chance(positions))
+    positions = estimator.positions(state, zone.pair)
+    if (fixed := zone.fixed_chance(positions)) is not None:
+        return never(steps).at_least(0.0, fixed)
     return zone_passage(
         zone, estimator.position_paths(state, zone.pair, steps), steps, zone.chance(positions)
     )

@@ -230,7 +230,9 @@ class Localiser(Estimator[State]):
             )
         weights, means, covariances = horizontal(state["hypotheses"], state["track"], self.outdoors)
         order, site = 1 if pair[0] == names[0] else -1, self.site_after(state["memory"], Step())
-        return Positions(weights, means[::order], covariances[:, ::order, ::order], site)
+        return Positions(
+            weights, means[::order], covariances[:, ::order, ::order], site, bool(state["track"][PLACED])
+        )
 
     def position_paths(self, state: State, pair: Pair, steps: Sequence[Step]) -> Trace:
         return partial(self._paths(state, steps).of, pair)

@@ -24,6 +24,8 @@ class Positions(NamedTuple):
     """(count, 2, 2), or None for points that were sampled from the belief."""
     site: str = ""
     """The map that they are on, where a model has several."""
+    placed: bool = True
+    """False while they only stand for "anywhere", before the first reading that locates the entity."""
 
     def moments(self) -> "Positions":
         """The one Gaussian with their mean and covariance."""
@@ -32,7 +34,7 @@ class Positions(NamedTuple):
         spread = (offsets * self.weights) @ offsets.T
         if self.covariances is not None:
             spread += np.tensordot(self.weights, self.covariances, 1)
-        return Positions(np.ones(1), mean[:, None], spread[None], self.site)
+        return Positions(np.ones(1), mean[:, None], spread[None], self.site, self.placed)
 
 
 def is_coordinate(name: str) -> bool:
@@ -48,8 +50,8 @@ def evenly_weighted(points: Floats) -> Positions:
 def pooled(shares: Sequence[float], parts: Sequence[Positions]) -> Positions:
     """A mixture of mixtures. Points among Gaussians become Gaussians of no width."""
     weights = np.concatenate([share * part.weights for share, part in zip(shares, parts, strict=True)])
-    means, site = np.hstack([part.means for part in parts]), parts[int(np.argmax(shares))].site
+    means, heaviest = np.hstack([part.means for part in parts]), parts[int(np.argmax(shares))]
     if all(part.covariances is None for part in parts):
-        return Positions(weights, means, None, site)
+        return heaviest._replace(weights=weights, means=means)
     each = [np.zeros((len(it.weights), 2, 2)) if it.covariances is None else it.covariances for it in parts]
-    return Positions(weights, means, np.concatenate(each), site)
+    return heaviest._replace(weights=weights, means=means, covariances=np.concatenate(each))

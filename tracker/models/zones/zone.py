@@ -55,27 +55,25 @@ class Zone:
         inside = self._kernels.contained(self.edges, self.boxes, self.beside(points))
         return 1 - inside if self.outside else inside
 
-    def elsewhere(self, positions: Positions) -> bool:
-        """Whether they are on another map."""
-        return bool(self.site) and positions.site != self.site
+    def fixed_chance(self, positions: Positions) -> float | None:
+        """The chance at any time, if the positions' coordinates have no say in it."""
+        if self.outside and not positions.placed:
+            return 0.5  # Nearly all of "anywhere" is outside, but that is no evidence of having left.
+        return float(self.outside) if self.site and positions.site != self.site else None
 
     def chance(self, positions: Positions) -> float:
         """That the condition holds. It is 0 or 1 only on another map."""
-        if self.elsewhere(positions):
-            return float(self.outside)
-        weights, means, covariances, _ = positions
-        means = self.beside(means)
-        if covariances is not None:
-            chance = self._of_gaussians(weights, means, covariances)
+        if (chance := self.fixed_chance(positions)) is not None:
+            return chance
+        weights, means = positions.weights, self.beside(positions.means)
+        if positions.covariances is not None:
+            chance = self._of_gaussians(weights, means, positions.covariances)
         else:
             # One more point, spread twice as widely as the others, stands for the tails that they miss.
-            one, (_, mean, spread, _) = (
-                1 / (1 + 1 / float(weights @ weights)),
-                Positions(weights, means).moments(),
-            )
-            assert spread is not None
+            one, whole = 1 / (1 + 1 / float(weights @ weights)), Positions(weights, means).moments()
+            assert whole.covariances is not None
             chance = (1 - one) * float(weights @ self.holds(means))
-            chance += one * self._of_gaussians(np.ones(1), mean, 4 * spread)
+            chance += one * self._of_gaussians(whole.weights, whole.means, 4 * whole.covariances)
         return min(max(float(chance), _LEAST), _MOST)
 
     def _of_gaussians(self, weights: Floats, means: Floats, covariances: Floats) -> float:

@@ -112,7 +112,7 @@ function reasons({ of, state, findings, text, ts }) {
 /** An effect's signed size for its bar, and the same in figures. */
 function weigh({ decibans, before, after, mean_shift: shift, sd_after: sd }) {
   if (shift !== undefined)
-    return { size: shift, words: number(shift, sd).replace(/^(?=\d)(?=.*[1-9])/, "+") };
+    return { size: shift, words: number(shift, Math.max(sd, Math.abs(shift) / 1000)).replace(/^(?=\d)(?=.*[1-9])/, "+") };
   if (decibans == null) {
     return after === before
       ? { size: 0, words: "× 1" }

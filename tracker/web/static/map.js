@@ -206,26 +206,10 @@ function paint(canvas, view, site, robots, colour, whole) {
   }
 
   pen.textAlign = "center";
-  const labels = whole ? zoneLabels(site.zones, at, site.selected ? robots[0] : null, [width, height]) : [];
-  const taken = [];
-  for (const {
-    pixel: [x, middle],
-    title,
-    lines,
-  } of labels) {
-    const rows = [title, ...lines].filter(Boolean);
-    const half = 3.3 * Math.max(0, ...rows.map((row) => row.length));
-    let y = middle + 11 - 7 * rows.length;
-    const covers = ([u, top, reach, bottom]) =>
-      Math.abs(u - x) < reach + half && y < bottom && y + 14 * rows.length > top;
-    // A name gives way to what is written already, and a chance moves below it.
-    if (!lines.length && taken.some(covers)) continue;
-    while (taken.some(covers)) y += 7;
-    taken.push([x, y, half, y + 14 * rows.length]);
-    rows.forEach((row, index) =>
-      write(row, x, y + 14 * index, colour(index || !title ? "text" : "zone"), index || !title ? "" : "600"),
-    );
-  }
+  for (const { text, x, y, named } of whole
+    ? zoneLabels(site.zones, at, site.selected ? robots[0] : null, [width, height])
+    : [])
+    write(text, x, y, colour(named ? "zone" : "text"), named ? "600" : "");
   pen.textAlign = "start";
 
   for (const robot of robots.toReversed()) {

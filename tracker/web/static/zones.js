@@ -3,6 +3,7 @@
 import { label, percent } from "./words.js";
 
 const MOST_NAMED = 60;
+const LINE = 14;
 const shortened = (text) => (text.length > 32 ? `${text.slice(0, 31)}…` : text);
 
 /** A zone's polygon as it lies on the plane, with the corners of its bounding box. */
@@ -45,11 +46,23 @@ export function zoneLabels(zones, at, robot, [width, height]) {
   const distance = ({ pixel }) => Math.hypot(pixel[0] - from[0], pixel[1] - from[1]);
   if (robot) shown.sort((a, b) => distance(a) - distance(b));
   const chances = new Map(robot?.events.map(({ name, chance }) => [name, chance]));
-  return shown.slice(0, MOST_NAMED).map(({ name, events, pixel }) => {
+  const taken = from ? [{ x: from[0], half: 20, top: from[1] - 22, bottom: from[1] + 28 }] : [];
+  return shown.slice(0, MOST_NAMED).flatMap(({ name, events, pixel: [x, y] }) => {
     const own = events.filter((event) => chances.has(event));
-    const lines = own.map((event) => `${shortened(label(event))} ${percent(chances.get(event))}`);
+    const title = shortened(name || (own.length ? "" : events.map(label).join(", ")));
+    const rows = [
+      title,
+      ...own.map((event) => `${shortened(label(event))} ${percent(chances.get(event))}`),
+    ].filter(Boolean);
     own.forEach((event) => chances.delete(event));
-    const title = name || (robot ? "" : events.map(label).join(", "));
-    return { pixel, title: shortened(title), lines };
+    const half = 3.3 * Math.max(0, ...rows.map((row) => row.length));
+    let top = y + 11 - (LINE * rows.length) / 2;
+    const covers = (other) =>
+      Math.abs(other.x - x) < other.half + half && top < other.bottom && top + LINE * rows.length > other.top;
+    // A name gives way to what is written already, and a chance moves below it.
+    if (!own.length && taken.some(covers)) return [];
+    while (taken.some(covers)) top += LINE / 2;
+    taken.push({ x, half, top, bottom: top + LINE * rows.length });
+    return rows.map((text, row) => ({ text, x, y: top + LINE * row, named: Boolean(title) && !row }));
   });
 }
