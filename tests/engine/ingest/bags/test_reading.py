@@ -20,7 +20,8 @@ from tracker.engine.replay import replay
 from tracker.errors import TrackerError
 
 RANGE = "sensor_msgs/msg/Range"
-LEVEL = {"family": "kalman", "components": {"depth": {"type": "level", "mean": 0, "sd": 10, "wander": 0.1}}}
+DEPTH = {"type": "level", "mean": 0, "sd": 10, "wander": 0.1, "per": "1s"}
+LEVEL = {"family": "kalman", "components": {"depth": DEPTH}}
 LEVEL |= {"inputs": {"sonar": {"measures": "depth", "sd": 0.1}}}
 
 

@@ -138,7 +138,8 @@ def _imply_routes(bag: Bag, config: Config) -> tuple[list[dict[str, Any]], list[
     for model, estimator in config.models.items():
         roles: dict[str, list[str]] = {}
         for name, source in estimator.inputs.items():
-            roles.setdefault(getattr(source.config, "measures", None) or name, []).append(name)
+            measures = getattr(source.config, "measures", None)
+            roles.setdefault(measures if isinstance(measures, str) else name, []).append(name)
         offers = {role: [it for it in SOURCES[role] if kinds[it[0]]] for role in SOURCES if role in roles}
         if not any(offers.get(role) for role in _PLACING):
             continue
