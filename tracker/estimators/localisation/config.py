@@ -17,19 +17,22 @@ STALE_AFTER = 5.0
 """A robot's default, in seconds."""
 OUTDOORS = {
     "motion": {
-        "forward_noise": 0.1,
-        "sideways_noise": 0.05,
-        "veer_noise": 0.01,
+        "forward_noise": 0.3,
+        "sideways_noise": 0.4,
+        "veer_noise": 0.004,
         "turn_noise": 0.03,
+        "drift": 0.002,
         "noise_range": 9.0,
         "speed_gain_sd": 0.1,
         "turn_gain_sd": 0.05,
         "gyro_bias_sd": 0.02,
+        "lag_sd": 0.5,
         "acceleration": 0.3,
     },
     "fixes": {"sd": 5.0},
 }
-"""The defaults of a model that reads `gps`. Vehicles steer more steadily than robots, and by a gyro."""
+"""The defaults of a model that reads `gps`. Vehicles steer by a gyro, and a receiver's error wanders as they
+go, which counts as an error of their travel."""
 
 Noise = Annotated[float, Field(ge=0, le=100)]
 Gain = Annotated[float, Field(ge=0.01, le=100)]
@@ -83,6 +86,9 @@ class MotionConfig(Section):
     """The same for `turn_gain`. It is 0.05 outdoors."""
     gyro_bias_sd: Share = 0.0
     """The same for a steady error of turning, in radians a second. It is 0.02 outdoors."""
+    lag_sd: float = Field(default=0.0, ge=0, le=10)
+    """The same for the seconds by which the speed, and apart from it the turning, are reported early or late
+    beside the other readings. It is 0.5 outdoors."""
     acceleration: float = Field(default=0.1, ge=1e-6, le=100)
     """With no odometry or commands: a typical change of velocity in one second, in metres a second. The
     filter finds each entity's own, up to 27 times more or less. It is 0.3 outdoors."""

@@ -19,7 +19,7 @@ from tracker.numerics.types import Floats
 LOG_WEIGHT, FAMILY, AGITATION, SCATTER, MEAN = range(5)
 
 # Its states. From WHEELS on they are errors in units of their own prior sd, and from BASE on the landmarks'.
-X, Y, THETA, VX, VY, WHEELS, STEERING, GYRO, GAIN, BASE = range(10)
+X, Y, THETA, VX, VY, WHEELS, STEERING, GYRO, WHEELS_LAG, GYRO_LAG, GAIN, BASE = range(12)
 MOVING = WHEELS
 MAX_SLOTS = 8
 UNIFORM = math.tau
@@ -27,12 +27,17 @@ UNIFORM = math.tau
 MOST = 256
 """Hypotheses."""
 
-# The track. V and OMEGA are the commands as followed so far. ACCURACY is the variance that fixes usually
-# claim, where they are the only sensor of position. CULPRIT is the source of all recent misses, if one is.
-(
-    COUNT, PLACED, LAT, LON, V, OMEGA, TURNING, UNMIXED, FIXES, ACCURACY,
-    FIT, WARY, REASON, DOUBT, CULPRIT, TRACK,
-) = range(16)  # fmt: skip
+# The track. On the Earth, LAT and LON are the plane's origin. V and OMEGA are the commands as followed so far.
+COUNT, PLACED, LAT, LON, V, OMEGA = range(6)
+# Whether the last motion was along an arc, its speed and rate of turning, and how much it changed those.
+DRIVEN, TRAVELLING, TURNING, SPEEDING, SWERVING = range(6, 11)
+# The seconds since the levels were mixed. Where fixes are the only sensor of position, their number, and the
+# variance that they usually claim.
+UNMIXED, FIXES, ACCURACY = range(11, 14)
+# Health. CULPRIT is the source of all the misses that make up the DOUBT, if there is but one.
+FIT, WARY, REASON, DOUBT, CULPRIT = range(14, 19)
+# Whether the hypotheses have been split by the kind of gyro.
+ZEROED, TRACK = range(19, 21)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,6 +6,7 @@ from tracker.estimators.localisation.layout import (
     AGITATION,
     COUNT,
     FAMILY,
+    GYRO,
     LOG_WEIGHT,
     MEAN,
     MOVING,
@@ -24,6 +25,7 @@ from tracker.numerics.types import Floats
 FAINTEST = math.log(1e-12)
 """A lighter hypothesis is dropped. A rival must outlast the readings that chance sets against it."""
 _FARTHEST, _WIDEST = 1e9, 1e14
+_ZEROED, _ZEROED_VARIANCE = 0.7, 0.05**2
 _WIDE_HEADING, _HEADINGS, _HEADING_SD = 0.6**2, 12, 0.3
 
 
@@ -186,6 +188,9 @@ def merge(m: Workspace, h: Floats, other: Floats) -> None:
 @routine
 def _alike(m: Workspace, h: Floats, other: Floats, tolerance: float) -> bool:
     """Whether they are about as wide, and within √tolerance standard deviations, in pose and velocity."""
+    first, second = h[at(m, GYRO, GYRO)], other[at(m, GYRO, GYRO)]
+    if abs(first - second) > 2 * tolerance * min(first, second):
+        return False
     for i in range(MOVING):
         first, second, gap = h[at(m, i, i)], other[at(m, i, i)], h[MEAN + i] - other[MEAN + i]
         if i == THETA:
@@ -250,6 +255,16 @@ def switch(m: Workspace, column: int, chance: float, leap: float, low: int, high
                 gone += share
         h[LOG_WEIGHT] += math.log1p(-gone)
     reduce(m)
+
+
+@routine
+def split_gyros(m: Workspace) -> None:
+    """Most gyros have been zeroed, and some have not. One Gaussian for both would learn a bias from noise."""
+    for index in range(int(m.track[COUNT])):
+        h = m.pool[index]
+        if h[at(m, GYRO, GYRO)] > 0.9 and h[LOG_WEIGHT] > -10 and has_room(m, 1):
+            renew(m, m.pool[branch(m, h, h[LOG_WEIGHT] + math.log(_ZEROED), 6)], GYRO, 0.0, _ZEROED_VARIANCE)
+            h[LOG_WEIGHT] += math.log1p(-_ZEROED)
 
 
 @routine

@@ -9,20 +9,26 @@ from tracker.estimators.localisation.layout import (
     AGITATION,
     BASE,
     COUNT,
+    DRIVEN,
     GAIN,
     GYRO,
+    GYRO_LAG,
     LAT,
     LOG_WEIGHT,
     LON,
     MEAN,
     MOVING,
     OMEGA,
+    SPEEDING,
     STEERING,
+    SWERVING,
     THETA,
+    TRAVELLING,
     TURNING,
     VX,
     VY,
     WHEELS,
+    WHEELS_LAG,
     V,
     Workspace,
     X,
@@ -47,8 +53,8 @@ GAIN_MEMORY = 100.0
 """Changes of view over which a robot's range gain is forgotten."""
 _LEG, _MAX_LEGS = 0.3, 32
 """The longest leg, in metres plus radians, so that early errors of heading bend the later path."""
-_WHEEL_MEMORY, _GYRO_MEMORY = 86_400.0, 3600.0
-"""The seconds over which the errors of scale, and a gyro's bias, are forgotten."""
+_WHEEL_MEMORY = 86_400.0
+"""The seconds over which the errors of scale and lag, and a gyro's bias, are forgotten."""
 _UNSTEERED = 0.25
 """Radians of turning in a second, where no sensor reports it."""
 _SPEED_SD = 0.05
@@ -110,10 +116,10 @@ def _transform(m: Workspace, h: Floats) -> None:
 def _age(m: Workspace, h: Floats, elapsed: float, view: float, metres: float) -> None:
     """Each error of scale or bias is an Ornstein-Uhlenbeck process, on a clock of its own."""
     kept, size, echoes = m.spare, m.size, math.exp(-metres / m.settings[setting.BIAS_METRES])
+    wheels = math.exp(-elapsed / _WHEEL_MEMORY)
     for i in range(size):
-        kept[i] = echoes if BASE <= i < m.own else 1.0
-    kept[WHEELS] = kept[STEERING] = math.exp(-elapsed / _WHEEL_MEMORY)
-    kept[GYRO], kept[GAIN] = math.exp(-elapsed / _GYRO_MEMORY), math.exp(-view / GAIN_MEMORY)
+        kept[i] = wheels if MOVING <= i < BASE else echoes if BASE <= i < m.own else 1.0
+    kept[GAIN] = math.exp(-view / GAIN_MEMORY)
     for i in range(size):
         row, own = h[at(m, i, 0) :], kept[i]
         for j in range(size):
@@ -122,106 +128,123 @@ def _age(m: Workspace, h: Floats, elapsed: float, view: float, metres: float) ->
 
 
 @jitable
-def _add_noise(m: Workspace, i: int, cos: float, sin: float, along: float, across: float) -> None:
-    m.noise[i, i] += along * cos * cos + across * sin * sin
-    m.noise[i + 1, i] += (along - across) * cos * sin
-    m.noise[i + 1, i + 1] += along * sin * sin + across * cos * cos
+def _bending(step: float, variance: float, so_far: float, across: bool) -> float:
+    """The variance that a step under a normal heading adds to a position, beyond what is linear in that.
+
+    It is much the same error at every step, so it adds to the standard deviation that there is `so_far`.
+    """
+    kept = math.exp(-variance)
+    sd = step * math.sqrt(
+        max((1 - kept * kept) / 2 - variance * kept, 0.0) if across else (1 - kept) ** 2 / 2
+    )
+    return sd * (sd + 2 * math.sqrt(max(so_far, 0.0)) * (1 - kept))
+
+
+@routine
+def _leg(
+    m: Workspace, h: Floats, ahead: float, aside: float, turn: float, elapsed: float, share: float
+) -> None:
+    """Moves the mean along one of an arc's legs, and fills `slopes` and `noise` for the pose.
+
+    `share` is its share of the arc. A `turn` of NaN is unknown.
+    """
+    s, length, steered = m.settings, math.hypot(ahead, aside), not math.isnan(turn)
+    turn, level = turn if steered else 0.0, 9.0 ** h[AGITATION]
+    forward, sideways, heading = arc_variances(s, length, turn, elapsed)
+    heading = heading * level + (0.0 if steered else _UNSTEERED**2 * min(elapsed, length))
+    lag = s[setting.LAG_SD] * share
+    turning = m.slopes[THETA]
+    turning[STEERING], turning[GYRO] = (
+        s[setting.TURN_GAIN_SD] * turn,
+        s[setting.GYRO_BIAS_SD] * elapsed * steered,
+    )
+    turning[GYRO_LAG], by_wheels, by_lag = (
+        lag * m.track[SWERVING],
+        s[setting.SPEED_GAIN_SD],
+        lag * m.track[SPEEDING],
+    )
+    for i in (STEERING, GYRO, GYRO_LAG):
+        turn += turning[i] * h[MEAN + i]
+    cos, sin = math.cos(h[MEAN + THETA] + turn / 2), math.sin(h[MEAN + THETA] + turn / 2)
+    # Under a normal heading the mean step is shorter, and its regression on the heading is flatter.
+    variance = h[at(m, THETA, THETA)] + heading / 3
+    chord = math.exp(-variance / 2) * (2 * math.sin(turn / 2) / turn if turn else 1.0)
+    scale, late = 1 + by_wheels * h[MEAN + WHEELS], by_lag * h[MEAN + WHEELS_LAG]
+    onward, leftward = chord * (scale * ahead + late), chord * scale * aside
+    for i, along, across in ((X, cos, -sin), (Y, sin, cos)):
+        row, swing = m.slopes[i], onward * across - leftward * along
+        row[i], row[THETA], row[WHEELS_LAG] = 1.0, swing, chord * by_lag * along
+        row[WHEELS] = chord * by_wheels * (ahead * along + aside * across)
+        for j in (STEERING, GYRO, GYRO_LAG):
+            row[j] = swing * turning[j] / 2
+        h[MEAN + i], m.noise[THETA, i] = h[MEAN + i] + onward * along + leftward * across, swing * heading / 2
+    h[MEAN + THETA], turning[THETA], m.noise[THETA, THETA] = h[MEAN + THETA] + turn, 1.0, heading
+    xx, xy, yy = h[at(m, X, X)], h[at(m, X, Y)], h[at(m, Y, Y)]
+    so_far = xx * cos * cos + 2 * xy * cos * sin + yy * sin * sin
+    forward = forward * level + _bending(length, variance, so_far, False)
+    sideways = sideways * level + _bending(length, variance, xx + yy - so_far, True)
+    sideways += (onward**2 + leftward**2) * heading / 3
+    m.noise[X, X], m.noise[Y, Y] = (
+        forward * cos * cos + sideways * sin * sin,
+        forward * sin * sin + sideways * cos * cos,
+    )
+    m.noise[Y, X] = (forward - sideways) * cos * sin
 
 
 @routine
 def _travel(m: Workspace, h: Floats, op: Floats, ahead: float, aside: float, turn: float) -> None:
-    """Along an arc in the robot's frame, whose gains are applied. A `turn` of NaN is unknown."""
-    s, elapsed, length = m.settings, op[code.ELAPSED], math.hypot(ahead, aside)
-    unsteered = _UNSTEERED**2 * min(elapsed, length) if math.isnan(turn) else 0.0
-    by_gyro, turn = (0.0, 0.0) if math.isnan(turn) else (s[setting.GYRO_BIAS_SD] * elapsed, turn)
-    legs = int(min((length + abs(turn)) / _LEG + 1, _MAX_LEGS))
-    forward, sideways, heading = arc_variances(s, length, turn, elapsed)
-    level, by_wheels, by_steering = (
-        9.0 ** h[AGITATION] / legs,
-        s[setting.SPEED_GAIN_SD],
-        s[setting.TURN_GAIN_SD] * turn,
-    )
-    heading = heading * level + unsteered / legs
+    """Along an arc in the robot's frame, whose gains are applied. The velocity is then that of the wheels."""
+    length, speed, slide = math.hypot(ahead, aside), m.track[TRAVELLING], op[code.SLIDE]
+    legs = int(min((length + (0.0 if math.isnan(turn) else abs(turn))) / _LEG + 1, _MAX_LEGS))
+    by_wheels = m.settings[setting.SPEED_GAIN_SD]
     for _ in range(legs):
-        half = (turn + by_steering * h[MEAN + STEERING] + by_gyro * h[MEAN + GYRO]) / legs / 2
-        scale, variance = 1 + by_wheels * h[MEAN + WHEELS], h[at(m, THETA, THETA)] + heading / 3
-        cos, sin = math.cos(h[MEAN + THETA] + half), math.sin(h[MEAN + THETA] + half)
-        # Under a normal heading the mean step is shorter, and the regression on the heading is flatter.
-        shrink, chord = math.exp(-variance / 2), (math.sin(half) / half if half else 1.0) / legs
-        dx, dy = shrink * chord * (ahead * cos - aside * sin), shrink * chord * (ahead * sin + aside * cos)
         clear(m, MOVING)
-        m.slopes[X, X] = m.slopes[Y, Y] = m.slopes[THETA, THETA] = 1.0
-        m.slopes[THETA, STEERING], m.slopes[THETA, GYRO] = by_steering / legs, by_gyro / legs
-        for i, step, swing in ((X, dx, -dy * scale), (Y, dy, dx * scale)):
-            m.slopes[i, THETA], m.slopes[i, WHEELS] = swing, by_wheels * step
-            m.slopes[i, STEERING], m.slopes[i, GYRO] = (
-                swing * by_steering / legs / 2,
-                swing * by_gyro / legs / 2,
-            )
-            h[MEAN + i], m.noise[THETA, i] = h[MEAN + i] + step * scale, swing * heading / 2
-        # What the regression leaves is the same error at every step, so it adds to the sd, not the variance.
-        kept, step = shrink * shrink, length * abs(chord)
-        short, wide = (
-            step * (1 - kept) / math.sqrt(2.0),
-            step * math.sqrt(max((1 - kept * kept) / 2 - variance * kept, 0.0)),
-        )
-        xx, xy, yy = h[at(m, X, X)], h[at(m, X, Y)], h[at(m, Y, Y)]
-        along = max(xx * cos * cos + 2 * xy * cos * sin + yy * sin * sin, 0.0)
-        short *= short + 2 * math.sqrt(along) * (1 - kept)
-        wide *= wide + 2 * math.sqrt(max(xx + yy - along, 0.0)) * (1 - kept)
-        bent = (dx * dx + dy * dy) * heading / 3
-        _add_noise(m, X, cos, sin, forward * level + short, sideways * level + wide + bent)
-        h[MEAN + THETA], m.noise[THETA, THETA] = h[MEAN + THETA] + 2 * half, heading
-
-        cos, sin, speed = math.cos(h[MEAN + THETA]), math.sin(h[MEAN + THETA]), op[code.SPEED] * shrink
-        vx, vy = speed * cos - op[code.SLIDE] * shrink * sin, speed * sin + op[code.SLIDE] * shrink * cos
+        _leg(m, h, ahead / legs, aside / legs, turn / legs, op[code.ELAPSED] / legs, 1 / legs)
+        shrink, scale = math.exp(-h[at(m, THETA, THETA)] / 2), 1 + by_wheels * h[MEAN + WHEELS]
+        cos, sin = shrink * math.cos(h[MEAN + THETA]), shrink * math.sin(h[MEAN + THETA])
+        vx, vy = speed * cos - slide * sin, speed * sin + slide * cos
         for i, own, swing in ((VX, vx, -vy), (VY, vy, vx)):
             h[MEAN + i], m.slopes[i, THETA], m.slopes[i, WHEELS] = own * scale, swing * scale, own * by_wheels
-            m.noise[i, i] = _SPEED_SD**2 + op[code.SPEED] ** 2 * (1 - kept) ** 2 / 2
+            m.noise[i, i] = _SPEED_SD**2 + (speed * (1 - shrink * shrink)) ** 2 / 2
         _transform(m, h)
-    _age(m, h, elapsed, op[code.VIEW], length)
+    _age(m, h, op[code.ELAPSED], op[code.VIEW], length)
+
+
+@jitable
+def _note_rates(track: Floats, speed: float, turning: float) -> None:
+    track[SPEEDING] = (speed - track[TRAVELLING]) * track[DRIVEN]
+    track[SWERVING] = (turning - track[TURNING]) * track[DRIVEN]
+    track[DRIVEN], track[TRAVELLING], track[TURNING] = 1.0, speed, turning
 
 
 @routine
 def drive(m: Workspace, op: Floats) -> None:
-    """Follows the commands `AHEAD` and `TURN`, which are velocities. It writes the speed into `op`."""
+    """Follows the commands `AHEAD` and `TURN`, which are velocities."""
     s, track, steered = m.settings, m.track, not math.isnan(op[code.TURN])
-    track[V], distance = follow(track[V], op[code.AHEAD], s[setting.LAG], op[code.ELAPSED])
-    track[OMEGA], turn = follow(
-        track[OMEGA], op[code.TURN] if steered else 0.0, s[setting.LAG], op[code.ELAPSED]
-    )
-    op[code.SPEED], op[code.SLIDE], track[TURNING] = (
-        slipped(s, track[V], track[OMEGA]),
-        0.0,
-        s[setting.TURN_GAIN] * track[OMEGA],
-    )
+    lag, elapsed, steering = s[setting.LAG], op[code.ELAPSED], s[setting.TURN_GAIN]
+    track[V], distance = follow(track[V], op[code.AHEAD], lag, elapsed)
+    track[OMEGA], turn = follow(track[OMEGA], op[code.TURN] if steered else 0.0, lag, elapsed)
+    _note_rates(track, slipped(s, track[V], track[OMEGA]), steering * track[OMEGA])
+    distance, turn = slipped(s, distance, turn), steering * turn if steered else math.nan
     for index in range(int(track[COUNT])):
-        _travel(
-            m,
-            m.pool[index],
-            op,
-            slipped(s, distance, turn),
-            0.0,
-            s[setting.TURN_GAIN] * turn if steered else math.nan,
-        )
+        _travel(m, m.pool[index], op, distance, 0.0, turn)
 
 
 @routine
 def follow_odometry(m: Workspace, op: Floats) -> None:
     """After a reset, the robot has gone the way from the odometry's origin, and an unknown way before it."""
     count, gain, steering = int(m.track[COUNT]), m.settings[setting.SPEED_GAIN], m.settings[setting.TURN_GAIN]
-    m.track[TURNING] = steering * op[code.TURN_RATE]
+    _note_rates(m.track, gain * op[code.SPEED], steering * op[code.TURN_RATE])
     for index in range(count):
-        h, chance = m.pool[index], op[code.RESET]
+        h, chance, first = m.pool[index], op[code.RESET], code.AHEAD
         if 0 < chance < 1 and has_room(m, 1):
             driven = m.pool[branch(m, h, h[LOG_WEIGHT] + math.log1p(-chance), 1)]
             h[LOG_WEIGHT] += math.log(chance)
-            _travel(m, driven, op, gain * op[code.AHEAD], gain * op[code.ASIDE], steering * op[code.TURN])
-        first = code.SINCE if chance else code.AHEAD
+            _travel(m, driven, op, gain * op[first], gain * op[first + 1], steering * op[first + 2])
         if chance:
-            unseen = op[code.SINCE + 3]
-            h[at(m, X, X)], h[at(m, Y, Y)] = h[at(m, X, X)] + unseen**2, h[at(m, Y, Y)] + unseen**2
-            h[at(m, THETA, THETA)] += (0.3 * unseen) ** 2
+            first, unseen = code.SINCE, op[code.SINCE + 3]
+            for i in (X, Y, THETA):
+                h[at(m, i, i)] += (0.3 * unseen if i == THETA else unseen) ** 2
         _travel(m, h, op, gain * op[first], gain * op[first + 1], steering * op[first + 2])
     if m.track[COUNT] > count:
         reduce(m)
@@ -239,7 +262,7 @@ def coast(m: Workspace, op: Floats) -> None:
         kept, reach = math.exp(-t / timescale), -timescale * math.expm1(-t / timescale)
         vv, xv = timescale * (1 - kept * kept) / 2, reach * reach / 2
         xx = timescale**2 * (t - 2 * reach + vv)
-    m.track[TURNING] = s[setting.TURN_GAIN] * op[code.TURN] if steered else 0.0
+    m.track[DRIVEN], m.track[TURNING] = 0.0, s[setting.TURN_GAIN] * op[code.TURN] if steered else 0.0
     by_gyro = s[setting.GYRO_BIAS_SD] * t * steered
     for index in range(int(m.track[COUNT])):
         h = m.pool[index]

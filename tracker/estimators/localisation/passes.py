@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from tracker.estimators.localisation import code, setting
-from tracker.estimators.localisation.layout import AGITATION, COUNT, PLACED, TRACK, UNMIXED, Workspace
-from tracker.estimators.localisation.mixture import reduce, renew, split_headings, switch
+from tracker.estimators.localisation.layout import AGITATION, COUNT, PLACED, TRACK, UNMIXED, ZEROED, Workspace
+from tracker.estimators.localisation.mixture import reduce, renew, split_gyros, split_headings, switch
 from tracker.estimators.localisation.motion import coast, drive, follow_globe, follow_odometry
 from tracker.estimators.localisation.update import read
 from tracker.numerics.bundles import routine
@@ -17,6 +17,8 @@ _LEVELS = 3
 """The powers of 3, either way, by which a thing with no odometry may differ from `acceleration`."""
 _SOON, _USUALLY, _SELDOM = 0.5, 10.0, 100.0
 """Seconds between two mixings of the levels, between changes to a neighbouring one, and between leaps."""
+_STEADIER = 10.0
+"""How much longer the errors of wheels keep their size than a free motion's do."""
 
 
 @routine
@@ -30,7 +32,7 @@ def _mix(m: Workspace, op: Floats) -> None:
     for index in range(int(m.track[COUNT])):
         stray |= abs(m.pool[index, AGITATION]) > levels
     if stray or (levels and waited >= _SOON):
-        m.track[UNMIXED] = 0.0
+        m.track[UNMIXED], waited = 0.0, waited if op[code.VALUE] else waited / _STEADIER
         switch(m, AGITATION, -math.expm1(-waited / _USUALLY), -math.expm1(-waited / _SELDOM), -levels, levels)
 
 
@@ -52,6 +54,9 @@ def run(m: Workspace, op: Floats) -> float:
     elif kind == code.SWITCH:
         _mix(m, op)
     elif kind == code.SPLIT:
+        if m.settings[setting.GYRO_BIAS_SD] and not m.track[ZEROED]:
+            m.track[ZEROED] = 1.0
+            split_gyros(m)
         split_headings(m)
     elif kind == code.DRIVE:
         drive(m, op)

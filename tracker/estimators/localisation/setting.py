@@ -21,7 +21,7 @@ LAG, SPEED_GAIN, TURN_GAIN, TURN_SLIP = _places("motion", "lag speed_gain turn_g
 FORWARD_NOISE, SIDEWAYS_NOISE, VEER_NOISE = _places("motion", "forward_noise sideways_noise veer_noise")
 TURN_NOISE, TURN_SHIFT, DRIFT, NOISE_RANGE = _places("motion", "turn_noise turn_shift drift noise_range")
 SPEED_GAIN_SD, TURN_GAIN_SD, GYRO_BIAS_SD = _places("motion", "speed_gain_sd turn_gain_sd gyro_bias_sd")
-ACCELERATION, COASTING = _places("motion", "acceleration coast")
+LAG_SD, ACCELERATION, COASTING = _places("motion", "lag_sd acceleration coast")
 DEPTH, RANGE_GAIN, RANGE_OFFSET, HEIGHT = _places("sightings", "range_is range_gain range_offset height")
 RANGE_GAIN_SD, RANGE_SD, RANGE_SD_PER_METRE = _places(
     "sightings", "range_gain_sd range_sd range_sd_per_metre"

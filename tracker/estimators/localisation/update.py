@@ -71,8 +71,8 @@ _GATE = 16.0
 """The squared error, in standard deviations, beyond which a reading misses."""
 _SEEK, _LOST = 3.0, 8.0
 """The doubt at which the robot is sought everywhere, and at which it is suspect."""
-_SLIPPED, _CARRIED = math.log(1e-3), math.log(1e-6)
-"""The prior odds of each, at a miss. Those of the second let three fixes in a row move a robot."""
+_STEPPED, _SLIPPED, _CARRIED = math.log(0.03), math.log(1e-3), math.log(1e-6)
+"""The prior odds of each, at a miss. Those of the last let three fixes in a row move a robot."""
 _WORTH_A_BRANCH = 1e-3
 _LOWEST_SCATTER, _HIGHEST_SCATTER = -5, 4
 
@@ -195,6 +195,12 @@ def _seek(m: Workspace, op: Floats, leader: int, missed: float, evidence: float)
         slipped[at(m, i, i)] = 10 * slipped[at(m, i, i)] + (0.3 if i == THETA else 0.15) ** 2
     tame(m, slipped)
     _weigh(m, place, op, evidence, True)
+    if op[code.KIND] == code.FIX and has_room(m, 2):
+        # A receiver's error steps as satellites come and go, and that says nothing of the heading.
+        place = branch(m, h, _STEPPED, 7)
+        for i in (X, Y):
+            m.pool[place, at(m, i, i)] += stated_variance(m, op)
+        _weigh(m, place, op, evidence, True)
     speed = FIRST_SPEED * s[setting.ACCELERATION]
     if op[code.KIND] == code.SIGHTING and m.track[DOUBT] >= _SEEK and m.track[COUNT] < m.keep // 2:
         place = branch(m, h, _CARRIED + (missed if evidence < 1 else 0.0), 5)
