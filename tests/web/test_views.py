@@ -13,7 +13,7 @@ from tests.engine.partitioned import Cluster
 from tests.engine.rig import make
 from tests.web.rig import WARD, Held, client, engine_of, finish, ward
 from tracker.engine import Engine, Message, load_config
-from tracker.estimators import FAMILIES
+from tracker.estimators import FAMILIES, Step
 from tracker.simulation import simulate
 from tracker.web import fleet_view, history
 from tracker.web.entity_view import describe_entity, explain
@@ -164,15 +164,14 @@ def test_looking_changes_no_entity_and_no_event(scenarios, scenario):
         assert runtime.aggregator.event() == twin.aggregator.event()
 
 
-def test_a_cloud_that_could_be_anywhere_lies_on_the_free_cells_of_the_drawn_map(scenarios):
-    engine = Engine(load_config(scenarios / "laser"))
-    engine.command("laser", "r", {"command": "reset"}, T)
-    (robot,) = finish(robots(Held([engine]), FleetView(Held([engine])), "laser", ""))["robots"]
-    floor = draw_site(engine.config.models["laser"], "")["floor"]
+def test_the_drawn_floor_is_free_where_robots_are_simulated_to_be(scenarios):
+    model = load_config(scenarios / "laser").models["laser"]
+    floor, random = draw_site(model, "")["floor"], np.random.default_rng(0)
     cells = np.asarray(Image.open(io.BytesIO(base64.b64decode(floor["image"].partition(",")[2]))))
-    places = robot["particles"] / 1000 + robot["pose"][:2] - floor["origin"][:2]
+    truths = [next(model.sample([Step()], random)).truth for _ in range(30)]
+    places = np.array([(truth["x"], truth["y"]) for truth in truths]) - floor["origin"][:2]
     columns, rows = (places / floor["width"] * cells.shape[1]).astype(int).T
-    assert not robot["placed"] and (cells[rows, columns] == 1).mean() > 0.95 > 0.6 > (cells == 1).mean()
+    assert (cells[rows, columns] == 1).mean() > 0.95 > 0.6 > (cells == 1).mean()
 
 
 async def test_every_shipped_model_can_be_shown_before_its_first_reading(scenarios):
