@@ -1,6 +1,6 @@
-"""Scores the `laser` scenario through the engine, on a real recording and in simulation.
+"""Scores the `laser` scenario through the engine, on real recordings and in simulation.
 
-python benchmarks/laser.py real|simulated [--data DATA] [--seeds N]
+python benchmarks/laser.py real|degraded|wean|simulated [--data DATA] [--seeds N]
 python benchmarks/laser.py survey FOLDER     draws a map from the even-numbered scans
 """
 
@@ -30,16 +30,22 @@ ROOT = Path(__file__).parent.parent
 SETTLING = 40
 """Scans that are not scored."""
 RECOVERY = 30
+SURE, WRONG, JUMP = 1.0, 2.0, 1.0
+"""Metres: the largest sd of a belief that is sure, the error at which it misleads, and the least jump."""
 POSE = ("x", "y", "theta")
 
 Array = NDArray[np.float64]
 Readings = list[dict[str, Any]]
 
 
+def payloads(path: Path) -> Readings:
+    with gzip.open(path) as lines:
+        return [json.loads(line)["payload"] for line in lines]
+
+
 def recording(folder: Path) -> tuple[Readings, Array]:
-    with gzip.open(folder / "messages.jsonl.gz") as lines:
-        readings = [json.loads(line)["payload"] for line in lines]
-    return readings, np.loadtxt(folder / "truth.csv", delimiter=",", skiprows=1, usecols=(2, 3, 4))
+    truth = np.loadtxt(folder / "truth.csv", delimiter=",", skiprows=1, usecols=(2, 3, 4))
+    return payloads(folder / "messages.jsonl.gz"), truth
 
 
 def scenario(map_file: Path | None = None) -> Config:
@@ -58,7 +64,7 @@ def scenario(map_file: Path | None = None) -> Config:
 
 def replay(config: Config, readings: Readings, truth: Array, seed: int) -> dict[str, Array]:
     """For each scan: the error of position, whether each 90% interval covers the truth, and more."""
-    engine, rows = Engine(config), []
+    engine, rows, last = Engine(config), [], None
     for reading, pose in zip(readings, truth, strict=True):
         started = time.process_time()
         events = engine.read("laser", f"robot-{seed}", reading)
@@ -70,8 +76,38 @@ def replay(config: Config, readings: Readings, truth: Array, seed: int) -> dict[
         )
         pose = np.array([*pose[:2], mean[2] + wrapped(pose[2] - mean[2])])
         covered = np.mean((low <= pose) & (pose <= high))
-        rows.append((math.dist(mean[:2], pose[:2]), covered, "suspect" in posterior["health"], cost))
-    return dict(zip(("error", "covered", "suspect", "cost"), np.transpose(rows), strict=True))
+        error, suspect = math.dist(mean[:2], pose[:2]), "suspect" in posterior["health"]
+        sure = max(belief["sd"] for belief in beliefs[:2]) < SURE
+        jump, last = last is not None and math.dist(mean[:2], last) > JUMP, mean[:2]
+        rows.append((error, covered, suspect, cost, sure and not suspect and error > WRONG, jump))
+    return dict(
+        zip(("error", "covered", "suspect", "cost", "misled", "jump"), np.transpose(rows), strict=True)
+    )
+
+
+def erase_walls(map_file: Path, folder: Path, share: float, seed: int) -> Path:
+    """A copy of a map in which this share of the square metres have lost their walls."""
+    grid, rng = read_occupancy_grid(map_file), np.random.default_rng(seed)
+    rows, columns = (np.indices(grid.free.shape) * grid.resolution).astype(int)
+    tiles = rng.permutation(np.unique((rows * grid.free.shape[1] + columns)[grid.occupied]))
+    erased = grid.occupied & np.isin(rows * grid.free.shape[1] + columns, tiles[: round(share * len(tiles))])
+    return _save(
+        folder, np.select([grid.free | erased, grid.occupied], [254, 0], 205), grid.resolution, grid.origin
+    )
+
+
+def block(readings: Readings, share: float, seed: int, held: int = 1) -> Readings:
+    """Puts something 0.4 to 1.5 m away across this share of each scan, and moves it every `held` scans."""
+    rng, blocked = np.random.default_rng(seed), []
+    for index, reading in enumerate(readings):
+        ranges = np.array(reading["scan"]["ranges"])
+        count = round(share * len(ranges))
+        if index % held == 0:
+            first, distance = rng.integers(len(ranges) - count + 1), rng.uniform(0.4, 1.5)
+        hidden = ranges[first : first + count]
+        np.minimum(hidden, rng.normal(distance, 0.03, count), out=hidden)
+        blocked.append(reading | {"scan": reading["scan"] | {"ranges": ranges.tolist()}})
+    return blocked
 
 
 def spoil(readings: Readings, truth: Array, noise: float, every: int) -> Readings:
@@ -158,8 +194,10 @@ def simulate(
 
 
 def _row(name: str, runs: list[dict[str, Array]], scored: slice, *more: str) -> None:
-    error, covered, suspect, cost = (np.concatenate([run[key][scored] for run in runs]) for key in runs[0])
-    shares = (f"{np.mean(share):.1%}" for share in (error <= 0.3, covered, suspect))
+    error, covered, suspect, cost, misled, _ = (
+        np.concatenate([run[key][scored] for run in runs]) for key in runs[0]
+    )
+    shares = (f"{np.mean(share):.1%}" for share in (error <= 0.3, covered, suspect, misled))
     print(
         "",
         name,
@@ -184,6 +222,52 @@ def real(data: Path, seeds: int) -> None:
         ("The same, doubled, 30 beams", own, spoil(readings, truth, 2, 6)),
     ]:
         _row(name, [replay(config, given, truth, seed) for seed in range(seeds)], np.s_[SETTLING + 1 :: 2])
+
+
+def degraded(data: Path, seeds: int) -> None:
+    readings, truth = recording(data / "laser")
+    for name, held in [
+        ("Walls erased, scans blocked at random", 1),
+        ("The same, in one place throughout", 1000),
+    ]:
+        runs = []
+        for seed in range(seeds):
+            with tempfile.TemporaryDirectory() as folder:
+                config = scenario(erase_walls(data / "laser" / "map.yaml", Path(folder), 0.2, seed))
+            config.models["laser"].warm_up()
+            runs.append(replay(config, block(readings, 0.25, seed, held), truth, seed))
+        worst = min(np.mean(run["error"][SETTLING + 1 :: 2] <= 0.3) for run in runs)
+        _row(name, runs, np.s_[SETTLING + 1 :: 2], f"worst seed {worst:.1%}")
+
+
+def wean_run(folder: Path, number: int) -> tuple[Readings, Array]:
+    """A run, and its reference where there is one, which has no headings. Elsewhere that is NaN."""
+    readings = payloads(folder / f"run{number}.jsonl.gz")
+    reference = np.full((len(readings), 3), np.nan)
+    if (path := folder / f"reference{number}.csv").exists():
+        table = np.loadtxt(path, delimiter=",", skiprows=1)
+        reference[np.searchsorted([reading["ts"] for reading in readings], table[:, 0] - 1e-4), :2] = table[
+            :, 1:
+        ]
+    return readings, reference
+
+
+def wean(data: Path, seeds: int) -> None:
+    config = scenario(data / "wean" / "map.yaml")
+    config.models["laser"].warm_up()
+    print("| Run | Seed | Within 1 m | Misled | Jumps | Without a notice | Suspect | ms a scan |")
+    for number in (1, 2):
+        readings, reference = wean_run(data / "wean", number)
+        scored = np.isfinite(reference[:, 0])
+        for seed in range(seeds):
+            run = replay(config, readings, reference, seed)
+            shares = [
+                f"{each[scored].mean():.1%}" if scored.any() else ""
+                for each in (run["error"] <= 1, run["misled"])
+            ]
+            jumps = int(run["jump"].sum()), int(run["jump"] @ (1 - run["suspect"]))
+            rest = f"{run['suspect'].mean():.1%}", f"{1e3 * run['cost'].mean():.1f}"
+            print("", number, seed, *shares, *jumps, *rest, "", sep=" | ", flush=True)
 
 
 def solid(grid: OccupancyGrid) -> OccupancyGrid:
@@ -222,17 +306,22 @@ def survey(data: Path, folder: Path, size: float = 0.05) -> None:
         for counts, points in ((hits, directions * ranges), (passes, crossed)):
             cells = np.floor((np.c_[points.real + x, points.imag + y] - corner) / size).astype(int)
             np.add.at(counts, tuple(cells[((cells >= 0) & (cells < (width, height))).all(axis=1)].T[::-1]), 1)
-    shades = np.select([hits > 0.3 * passes, passes > 0], [0, 254], 205).astype(np.uint8)
-    Image.fromarray(shades[::-1]).save(folder / "map.png", optimize=True)
+    _save(folder, np.select([hits > 0.3 * passes, passes > 0], [0, 254], 205), size, (*corner, 0))
+
+
+def _save(folder: Path, shades: Array, size: float, origin: tuple[float, ...]) -> Path:
+    Image.fromarray(shades[::-1].astype(np.uint8)).save(folder / "map.png", optimize=True)
     (folder / "map.yaml").write_text(
-        f"image: map.png\nresolution: {size}\norigin: [{corner[0]}, {corner[1]}, 0.0]\n"
+        f"image: map.png\nresolution: {size}\norigin: {[float(part) for part in origin]}\n"
         "negate: 0\noccupied_thresh: 0.65\nfree_thresh: 0.196\n"
     )
+    return folder / "map.yaml"
 
 
 def main() -> None:
+    tasks = {task.__name__: task for task in (real, degraded, wean, simulated)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("task", choices=["real", "simulated", "survey"])
+    parser.add_argument("task", choices=[*tasks, "survey"])
     parser.add_argument("folder", nargs="?", type=Path, default=Path())
     data = os.environ.get("TRACKER_TEST_DATA", ROOT.parent / "shared" / "data")
     parser.add_argument("--data", type=Path, default=data)
@@ -240,9 +329,12 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.task == "survey":
         survey(arguments.data, arguments.folder)
-    else:
-        print("| Case | Median error (m) | Within 0.3 m | Covered | Suspect | ms a scan | Recovered |")
-        (real if arguments.task == "real" else simulated)(arguments.data, arguments.seeds)
+        return
+    if arguments.task != "wean":
+        print(
+            "| Case | Median error (m) | Within 0.3 m | Covered | Suspect | Misled | ms a scan | Recovered |"
+        )
+    tasks[arguments.task](arguments.data, arguments.seeds)
 
 
 if __name__ == "__main__":

@@ -62,7 +62,8 @@ def _absorb(
             siblings += parents[earlier] == parents[k]
         h[LOG_WEIGHT] = log_weights[k]
         if found or siblings:
-            h[FAMILY] = (997 * h[FAMILY] + 0.6180339887 * (1000 + 100 * found + siblings)) % 1
+            # The place is part of the name, or the finds of successive searches would be merged.
+            h[FAMILY] = (997 * h[FAMILY] + 0.6180339887 * (1000 + k) + means[k, 0] + means[k, 2]) % 1
         p, new = old[MEAN + size :].reshape(size, size), h[MEAN + size :].reshape(size, size)
         # The regression, by Cholesky's factors of the pose's covariance.
         a = math.sqrt(p[0, 0] + 1e-10)

@@ -13,7 +13,6 @@ from tracker.estimators.localisation.laser.scan_matching import (
     closeness,
     distinct,
     score_poses,
-    transform,
 )
 from tracker.estimators.particle.noise import branch, uniforms
 from tracker.numerics.types import Floats, Singles
@@ -44,12 +43,8 @@ class LikelihoodField:
         self.sd = math.hypot(config.sd, size / 2)
         border = math.ceil(BORDER / max(size, 0.01)) + 1
         occupied, free = np.pad(grid.occupied, border), np.pad(grid.free, border)
-        self._corner, self._yaw = (
-            complex(*grid.to_world(-border * size, -border * size)),
-            float(grid.origin[2]),
-        )
-        self._origin = np.array([self._corner.real, self._corner.imag, self._yaw])
-        cos, sin = math.cos(self._yaw), math.sin(self._yaw)
+        self._origin = np.array([*grid.to_world(-border * size, -border * size), grid.origin[2]])
+        cos, sin = math.cos(grid.origin[2]), math.sin(grid.origin[2])
         self._turn = np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
         height, width = np.multiply(grid.free.shape, size)
         self.corners = np.array([grid.to_world(x, y) for x in (0, width) for y in (0, height)])
@@ -84,11 +79,6 @@ class LikelihoodField:
         poses = poses @ self._turn.T + self._origin
         poses[:, 2] = (poses[:, 2] + math.pi) % math.tau - math.pi
         return poses, self._turn @ covariances @ self._turn.T
-
-    def to_world(self, poses: Singles | Floats, origin: Floats) -> Singles:
-        """Poses (3, n) in the grid's frame, as particles that are measured from `origin` in the world."""
-        shift = self._corner - complex(origin[0], origin[1])
-        return transform(np.ascontiguousarray(poses, np.float32), shift.real, shift.imag, self._yaw)
 
     def _centres(self, cells: np.ndarray) -> Floats:
         return np.asarray(np.add(np.divmod(cells, self.distances.shape[1])[::-1], 0.5) * self.resolution)
@@ -137,4 +127,4 @@ class LikelihoodField:
 def _thin(beams: Floats, most: int) -> Floats:
     """Beams spaced evenly along the scan's outline. By angle, whatever is nearest would have most of them."""
     outline = np.hypot(*np.diff(beams[:, :2], axis=0, prepend=beams[:1, :2]).T).clip(0.01, COARSE).cumsum()
-    return beams[np.unique(outline.searchsorted((np.arange(most) + 0.5) * outline[-1] / most))]
+    return beams.take(np.unique(outline.searchsorted((np.arange(most) + 0.5) * outline[-1] / most)), axis=0)

@@ -42,10 +42,10 @@ class Peaks(NamedTuple):
     """The share of beams that do not fit."""
 
     def take(self, chosen: Ints) -> Self:
-        return type(self)(*(part[chosen] for part in self))
+        return self._make([part[chosen] for part in self])
 
     def join(self, *others: Self) -> Self:
-        return type(self)(*map(np.concatenate, zip(self, *others, strict=True)))
+        return self._make(map(np.concatenate, zip(self, *others, strict=True)))
 
 
 class Matcher(NamedTuple):
@@ -89,7 +89,8 @@ class Matcher(NamedTuple):
         poses, fits = poses[likely], fits[likely]
         fits -= THROUGH_COST * self.field.cast_rays(poses, self.beams, self.model)[:, 1]
         poses = poses[distinct(poses, np.argsort(-fits, kind="stable"), 0.6, 0.4, most)]
-        return self.follow(poses, CELL[None].repeat(len(poses), 0), poses)
+        found = self.follow(poses, CELL[None].repeat(len(poses), 0), poses)
+        return found.take(separate(found.poses, found.covariances + CELL / 16, np.argsort(-found.scores)))
 
 
 @strict

@@ -59,7 +59,7 @@ def challenge(
     view: float,
     key: int,
 ) -> Peaks:
-    """Adds the rivals that a search finds, if one is due. `tracked` was the likeliest pose before the scan."""
+    """Adds the rivals that a search finds, if one is due. `tracked` was the likeliest pose until now."""
     best = peaks.log_weights.argmax()
     poor = memory["poor"] = memory.get("poor", 0) + 1 if conditions.exceeds(peaks.missed[best], POOR) else 0
     if poor == 1:
@@ -71,7 +71,8 @@ def challenge(
     unsearched = memory.get("unsearched", 0.0) + view
     searches = min(memory.get("searches", SEARCHES) + 1 / SEARCH_EVERY, SEARCHES)
     memory.update(settled=settled, unsearched=unsearched, searches=searches)
-    if searches < 1 or unsearched < _pause(poor > 0, settled, searches, conditions):
+    unexplained = poor > 0 and conditions.exceeds(peaks.missed.min(), 0.0)
+    if searches < 1 or unsearched < _pause(unexplained, settled, searches, conditions):
         return peaks
     memory.update(searches=searches - 1, unsearched=0.0)
     found, known = (
@@ -85,10 +86,10 @@ def challenge(
     return peaks.join(both.take(new[both.missed[new] < peaks.missed[best]] if settled == SETTLED else new))
 
 
-def _pause(poor: bool, settled: float, searches: float, conditions: Conditions) -> float:
+def _pause(unexplained: bool, settled: float, searches: float, conditions: Conditions) -> float:
     """The views between searches. They grow sparser as they run out, which keeps some for a kidnapping."""
-    if poor or settled < SETTLED:
-        return (0.4 if poor else 1.0) * SEARCHES / searches
+    if unexplained or settled < SETTLED:
+        return (0.4 if unexplained else 1.0) * SEARCHES / searches
     return AUDIT_EVERY if conditions.missed > POOR else math.inf
 
 

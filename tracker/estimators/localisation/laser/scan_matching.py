@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracker.numerics.parallel import BLOCK, blocks, run_parallel
-from tracker.numerics.simd import Scalar, f32, inlined, sincos, stage, strict, vectorised, wrap
+from tracker.numerics.simd import Scalar, f32, inlined, sincos, stage, strict, vectorised
 from tracker.numerics.types import Floats, Ints, Singles
 
 NEAR = 3.0
@@ -232,23 +232,10 @@ def distinct(poses: Floats, order: Ints, metres: float, radians: float, most: in
     return kept[:count]
 
 
-@vectorised
-def transform(poses: Singles, x: float, y: float, turn: float) -> Singles:
-    """The first three rows of `poses`, turned about the origin and then shifted."""
-    moved, sin, cos = np.empty((3, poses.shape[1]), np.float32), math.sin(turn), math.cos(turn)
-    for i in range(poses.shape[1]):
-        moved[0, i] = x + cos * poses[0, i] - sin * poses[1, i]
-    for i in range(poses.shape[1]):
-        moved[1, i] = y + sin * poses[0, i] + cos * poses[1, i]
-    for i in range(poses.shape[1]):
-        moved[2, i] = wrap(f32(poses[2, i] + turn))
-    return moved
-
-
 @strict
-def lay_beams(scan: Floats, x: float, y: float, theta: float, offset: float) -> Floats:
+def lay_beams(scan: Floats, mount: Floats, offset: float) -> Floats:
     """Beams, each `offset` metres longer, from the angles and ranges (2, n) of a scanner mounted there."""
-    beams = np.empty((scan.shape[1], 4))
+    beams, x, y, theta = np.empty((scan.shape[1], 4)), mount[0], mount[1], mount[2]
     for i in range(len(beams)):
         angle, length = scan[0, i] + theta, scan[1, i] + offset
         beams[i, 0], beams[i, 1] = x + length * math.cos(angle), y + length * math.sin(angle)

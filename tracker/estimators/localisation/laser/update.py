@@ -59,9 +59,11 @@ class Matched(NamedTuple):
     """Why the robot is probably lost, if it is."""
 
 
-def place_beams(scans: Scans, offset: float) -> Floats:
+def _place_beams(scans: Scans, offset: float) -> Floats:
     """Parsed scans as beams (see `scan_matching`), each `offset` metres longer."""
-    return np.concatenate([lay_beams(np.array(scan, float), *map(float, at), offset) for at, scan in scans])
+    return np.concatenate(
+        [lay_beams(np.array(scan, float), np.array(at, float), offset) for at, scan in scans]
+    )
 
 
 def _prepare(
@@ -69,7 +71,7 @@ def _prepare(
 ) -> tuple[Conditions, Matcher]:
     known = memory.get("conditions")
     conditions = Conditions(*known) if known else Conditions.guess(field, config)
-    beams = place_beams(scans, conditions.offset)
+    beams = _place_beams(scans, conditions.offset)
     worth = float(min(config.independent_beams, len(beams)))
     return conditions, Matcher(field, conditions.beam_model(field), beams, worth)
 
