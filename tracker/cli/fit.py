@@ -53,6 +53,13 @@ def fit(
     start: Annotated[
         str | None, typer.Option("--from", metavar="CONFIG", help="A config whose model the fit starts from.")
     ] = None,
+    truth: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="TABLE",
+            help="With --from: true values of its numeric beliefs at their own times, as from motion capture.",
+        ),
+    ] = None,
     config: Annotated[
         str | None,
         typer.Option(
@@ -141,6 +148,8 @@ def fit(
     from tracker.engine import load_config
     from tracker.engine.ingest.recorded_table import recorded_table
     from tracker.engine.ingest.recordings import is_recording
+    from tracker.estimators import build_estimator
+    from tracker.estimators.tuning import written
     from tracker.learning.fitters import find_fitter
     from tracker.tables import read_table
 
@@ -169,6 +178,13 @@ def fit(
         )
         if rows.entities is None and rows.times is not None and len(set(rows.times)) < 0.6 * len(rows.times):
             progress("warning: most times repeat; if the rows are of several entities, add --entity COLUMN")
+    if truth is not None:
+        from tracker.learning.truth import with_truth
+
+        if settings is None:
+            raise TrackerError("--truth needs a model whose beliefs it names; give its config with --from")
+        rows, labels = with_truth(rows, read_table(truth), build_estimator(settings).variables)
+        settings = written(settings, {("table", "labels", variable): its for variable, its in labels.items()})
     variable, _, column = ("", "", label) if not label or rows.find(label) else label.rpartition("=")
     fitted = learning.fit(
         rows,

@@ -109,13 +109,13 @@ def label_input(variable: str) -> str:
 
 
 def written(settings: Mapping[str, Any], values: Mapping[Place, object]) -> dict[str, Any]:
-    """A copy of the settings with these values in their places."""
+    """A copy of the settings with these values in their places, whose sections may be new."""
     result = dict(settings)
     for (*keys, last), value in values.items():
         section: Any = result
         for key in keys:
             # Copied on the way down, since an alias may give two places one mapping.
-            section[key] = copy.copy(section[key])
+            section[key] = copy.copy(section[key] if isinstance(key, int) else section.get(key, {}))
             section = section[key]
         section[last] = value
     return result

@@ -3,10 +3,11 @@
 import io
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -55,6 +56,32 @@ class DataTable:
         part = replace(self, frame=self.frame.filter(rows), lines=self.lines[rows], _written=written)
         vars(part)["times"] = None if self.times is None else self.times[rows]
         return part
+
+    def with_columns(self, columns: list[pl.Series]) -> "DataTable":
+        """With these in place of any of their names."""
+        return replace(self, frame=self.frame.with_columns(columns))
+
+    def with_records(self, inputs: Mapping[str, Any]) -> tuple["DataTable", set[str]]:
+        """With a column for each `Input` whose parts stand in columns of their own; and those columns.
+
+        Its parser's `columns` gives the parts: each is in `INPUT.PART`, or under one of the plain names beside it.
+        A row has a reading where it has the first part, and any other.
+        """
+        records, used = [], set[str]()
+        for name, source in inputs.items():
+            parts = {
+                part: column
+                for part, plain in getattr(source.parse, "columns", {}).items()
+                if (column := next(filter(None, map(self.find, (f"{name}.{part}", *plain))), None))
+            }
+            if len(parts) > 1 and next(iter(source.parse.columns)) in parts and not self.find(name):
+                first, *others = (pl.col(column).is_not_null() for column in parts.values())
+                record = pl.struct(**{part: pl.col(column) for part, column in parts.items()})
+                records.append(
+                    self.frame.select(pl.when(first & pl.any_horizontal(others)).then(record).alias(name))
+                )
+                used.update(parts.values())
+        return self.with_columns([each.to_series() for each in records]) if records else self, used
 
     def error(self, row: int, cause: str) -> TrackerError:
         """An error that gives the file and line of the row with this index."""

@@ -149,7 +149,7 @@ def _sort_messages(
 def _items(
     messages: list[tuple[int, str, Message]], notify: Callable[[str], None], inputs: Collection[str] = ()
 ) -> Iterator[tuple[int, str, float, Row]]:
-    """(line, entity, time, plain values as text) of each object in the payloads. `inputs` may be lists."""
+    """(line, entity, time, plain values as text) of each object in the payloads. `inputs` may be nested."""
     unusable = 0
     for line, entity, message in sorted(messages, key=lambda each: each[0]):
         try:
@@ -162,7 +162,9 @@ def _items(
                 plain: Row = {
                     key: str(raw) for key, raw in item.items() if isinstance(raw, str | int | float)
                 }
-                plain |= {key: json.dumps(item[key]) for key in inputs if isinstance(item.get(key), list)}
+                plain |= {
+                    key: json.dumps(item[key]) for key in inputs if isinstance(item.get(key), list | dict)
+                }
                 if "until" in plain:
                     plain["until"] = parse_time(item["until"])
                 yield line, entity, ts, {k: v for k, v in plain.items() if k not in ("ts", "id", "entity")}

@@ -41,6 +41,7 @@ def table_rows(
     table = read_table(
         path, time=config.time, entity=config.entity, time_unit=config.time_unit, day_first=config.day_first
     )
+    table, parts = table.with_records(estimator.inputs)
     inputs = {name: column for name in estimator.inputs if (column := table.find(name))}
     if not inputs:
         raise TrackerError(
@@ -56,7 +57,8 @@ def table_rows(
     labels = {
         name: column
         for name in estimator.variables
-        if (column := table.find(TRUE + name) or table.find(name)) and column not in inputs.values()
+        if (column := table.find(TRUE + name) or table.find(name))
+        and column not in {*inputs.values(), *parts}
     }
     for name, wanted in config.labels.items():
         spare = {*table.frame.columns} - {*inputs.values(), *labels.values(), table.time_column}

@@ -100,11 +100,12 @@ class Localiser(Estimator[State]):
     def _with_passengers(self) -> Workspace:
         return self._workspace(2 * self._size)
 
-    def _unplaced(self, site: str) -> State:
+    def unplaced(self, site: str) -> State:
+        """Anywhere on a site."""
         return unplaced(None if self.outdoors else self.sites[site], self._size, self._speed)
 
     def start(self, key: int = 0, beliefs: Beliefs | None = None) -> State:
-        state = self._unplaced(self._first)
+        state = self.unplaced(self._first)
         if beliefs:
             believe(state, beliefs)
         state["memory"]["site"] = None if self.robot.maps else self._first
@@ -114,7 +115,7 @@ class Localiser(Estimator[State]):
         """A stored state may be from an earlier release, or from a config with fewer landmarks."""
         if "particles" in state:
             site = state["memory"]["site"]
-            fresh = self._unplaced(site if site in self.sites else self._first)
+            fresh = self.unplaced(site if site in self.sites else self._first)
             return from_particles(state, fresh, self.robot.sightings.range_gain_sd)
         fits = state["hypotheses"].shape[1] == self.workspace.pool.shape[1]
         return state if fits else resized(state, self._size)
@@ -134,7 +135,7 @@ class Localiser(Estimator[State]):
     def step(self, state: State, step: Step) -> tuple[State, float]:
         state = self._current(state)
         if self.leaves_site(state, step):
-            state = self._unplaced(self.site_after(state["memory"], step))
+            state = self.unplaced(self.site_after(state["memory"], step))
         return self._step(self.workspace, state, step)
 
     def _step(self, m: Workspace, state: State, step: Step) -> tuple[State, float]:

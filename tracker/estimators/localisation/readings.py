@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -64,6 +64,7 @@ class Pose:
     def __init__(self, needs_heading: bool) -> None:
         self._needed = ("x", "y", "theta") if needs_heading else ("x", "y")
         self.form = ", ".join(self._needed)
+        self.columns = dict.fromkeys(("x", "y", "theta", "accuracy"), ())
 
     def __call__(self, raw: object) -> list[float] | None:
         if is_missing(raw):
@@ -90,6 +91,13 @@ class Gps:
 
     form = "lat, lon"
     _names = (("lat", "latitude"), ("lon", "longitude", "lng", "long"))
+    columns: ClassVar = {
+        "lat": _names[0],
+        "lon": _names[1],
+        "accuracy": ("accuracy",),
+        "speed": (),
+        "course": (),
+    }
 
     def __call__(self, raw: object) -> list[float] | None:
         if is_missing(raw):
@@ -141,6 +149,7 @@ class Velocity:
     """Parses `{vx, vy}` in the robot's frame, where `vy` is 0 by default."""
 
     form = "vx, vy"
+    columns: ClassVar = {"vx": (), "vy": ()}
 
     def __call__(self, raw: object) -> list[float] | None:
         if is_missing(raw):
@@ -165,6 +174,9 @@ class Sightings:
         ("bearing", Number(-math.tau - 0.01, math.tau + 0.01), "radians"),
         ("rssi", Number(-200, 200), "dBm"),
     )
+    columns: ClassVar = {"id": ("landmark", "anchor", "beacon", "id")} | {
+        name: (name,) for name, _, _ in _fields
+    }
     _mistaken = (("range", {"distance", "dist"}), ("bearing", {"angle", "azimuth"}))
 
     def __init__(self, reads: Collection[str] | None) -> None:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from tracker.errors import TrackerError
 from tracker.estimators.kalman import KalmanConfig, KalmanFilter
 from tracker.estimators.kalman.tuning import KalmanTuning
 from tracker.estimators.particle.config import ParticleConfig
@@ -23,8 +22,6 @@ _GATE = 6.0
 
 def particle_tuning(model: ParticleFilter) -> Tuning[Any]:
     """That of whichever kind of model it is."""
-    if model.config.robot:
-        raise TrackerError("a 'robot' particle model cannot be fitted; 'vitals' and 'custom' ones can")
     return PythonTuning(model.config) if model.config.custom else VitalsTuning(model.config)
 
 

@@ -25,6 +25,10 @@ def fit_particle_model(table: DataTable, request: Request) -> Fitted:
     """With no design, each numeric column is a vital."""
     from tracker.estimators.particle.tuning import particle_tuning
 
+    if request.start and request.start.get("robot") is not None:
+        from tracker.learning.continuous.robots import fit_robot
+
+        return fit_robot(table, request, request.start)
     return fit_continuous(table, request, particle_tuning, lambda: design_vitals(read_series(table, request)))
 
 

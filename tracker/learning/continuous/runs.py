@@ -114,7 +114,7 @@ def _usable(model: Estimator[Any], name: str, cells: list[Any]) -> tuple[list[An
     for row, raw in enumerate(cells):
         if raw is not None:
             try:
-                cells[row] = json.loads(raw) if isinstance(raw, str) and raw.startswith("[") else raw
+                cells[row] = json.loads(raw) if isinstance(raw, str) and raw.startswith(("[", "{")) else raw
                 if (value := source.parse(cells[row])) is None:
                     cells[row] = None
                 elif isinstance(value, float):
