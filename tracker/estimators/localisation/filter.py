@@ -36,7 +36,7 @@ from tracker.estimators.localisation.layout import (
     Workspace,
     workspace,
 )
-from tracker.estimators.localisation.operations import Memory, Operations, Translator
+from tracker.estimators.localisation.operations import Memory, Operations, Planner
 from tracker.estimators.localisation.passes import advance
 from tracker.estimators.localisation.paths import Paths
 from tracker.estimators.localisation.sampling import RobotSampler
@@ -82,12 +82,12 @@ class Localiser(Estimator[State]):
         mounts = {
             name: getattr(source.config, "mount", None) or Mount() for name, source in self.inputs.items()
         }
-        self.translator = Translator(robot, self.roles, mounts, self.sites)
+        self.planner = Planner(robot, self.roles, mounts, self.sites)
         self.settings = {
             name: settings_of(robot, (site.centre[0], site.centre[1], site.width))
             for name, site in self.sites.items()
         }
-        self._size, self._speed = BASE + self.translator.slots, FIRST_SPEED * robot.motion.acceleration
+        self._size, self._speed = BASE + self.planner.slots, FIRST_SPEED * robot.motion.acceleration
         self._draws = min(robot.min_particles or FEWEST, config.particles), config.particles
         self.workspace = self._workspace(self._size)
 
@@ -143,8 +143,8 @@ class Localiser(Estimator[State]):
         site = self.site_after(memory, step)
         if step.fresh or self._chooser in step.after:
             memory["site"] = site
-        self.translator.move(operations, memory, step)
-        scans = self.translator.read(operations, memory, step) if step.fresh else ()
+        self.planner.move(operations, memory, step)
+        scans = self.planner.read(operations, memory, step) if step.fresh else ()
         hypotheses, track, log_likelihood = advance(
             m, state["hypotheses"], state["track"], self.settings[site], np.array(operations, float), False
         )
@@ -155,7 +155,7 @@ class Localiser(Estimator[State]):
 
     def mounted(self, scans: Iterable[tuple[str, Value]], step: Step) -> Scans:
         """Each scan with its mount."""
-        return [(self.translator.mount(name, step.after), scan) for name, scan in scans]
+        return [(self.planner.mount(name, step.after), scan) for name, scan in scans]
 
     def _scan(self, m: Workspace, state: State, scans: Scans, key: int) -> float:
         """Updates a state that no one else has yet."""
@@ -192,7 +192,7 @@ class Localiser(Estimator[State]):
         """Motion goes on as it is, since the future is no silence."""
         state = self._current(state)
         memory, operations = state["memory"].copy(), Operations()
-        self.translator.move(operations, memory, step, foreseen=True)
+        self.planner.move(operations, memory, step, foreseen=True)
         hypotheses, track, _ = self._run(self.workspace, state, operations)
         return State(
             hypotheses=hypotheses, track=track, memory=memory | {"unheard": state["memory"]["unheard"]}
@@ -240,7 +240,7 @@ class Localiser(Estimator[State]):
 
     def _paths(self, state: State, steps: Sequence[Step]) -> Paths:
         return Paths(
-            self._current(state), steps, self.translator, self._run, self.workspace, self._with_passengers
+            self._current(state), steps, self.planner, self._run, self.workspace, self._with_passengers
         )
 
     def first_passage(self, state: State, event: EventConfig, steps: Sequence[Step]) -> Passage:
@@ -287,7 +287,7 @@ class Localiser(Estimator[State]):
 
     @cached_property
     def _sampler(self) -> RobotSampler:
-        return RobotSampler(self.robot, self.sites, self.inputs, self.roles, self.translator)
+        return RobotSampler(self.robot, self.sites, self.inputs, self.roles, self.planner)
 
     def site_maps(self) -> Mapping[str, Callable[[], SiteMap]]:
         return {name: partial(read_site, site) for name, site in self.robot.sites().items()}

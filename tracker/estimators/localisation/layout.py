@@ -15,7 +15,7 @@ from tracker.numerics.bundles import Bundle
 from tracker.numerics.types import Floats
 
 # A hypothesis. Those of one FAMILY differ only in their levels of noise: AGITATION is the power of 3 on the
-# motion's, and SCATTER the power of 2 on the fixes'. The covariance follows the mean, row by row.
+# motion's, and SCATTER the power of 2 on the sensors'. The covariance follows the mean, row by row.
 LOG_WEIGHT, FAMILY, AGITATION, SCATTER, MEAN = range(5)
 
 # Its states. From WHEELS on they are errors in units of their own prior sd, and from BASE on the landmarks'.
@@ -35,9 +35,10 @@ DRIVEN, TRAVELLING, TURNING, SPEEDING, SWERVING = range(6, 11)
 # variance that they usually claim.
 UNMIXED, FIXES, ACCURACY = range(11, 14)
 # Health. CULPRIT is the source of all the misses that make up the DOUBT, if there is but one.
-FIT, WARY, REASON, DOUBT, CULPRIT = range(14, 19)
+# STRAIN is the recent mean of the readings' squared errors, in standard deviations.
+FIT, WARY, REASON, DOUBT, CULPRIT, STRAIN = range(14, 20)
 # Whether the hypotheses have been split by the kind of gyro.
-ZEROED, TRACK = range(19, 21)
+ZEROED, TRACK = range(20, 22)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 """Turns a step into the operations that the kernels run. None depends on the belief or on what `fit` tunes.
 
-So a log is translated once, however often a fit passes over it. An entity's memory holds:
+So a log is planned once, however often a fit passes over it. An entity's memory holds:
 
 - `site`: the name of the map, or None until a reading or an input settles it;
 - `gap`: the seconds that usually pass between steps, and `commanded`: whether `v` has ever come;
@@ -78,7 +78,7 @@ def _usual(gap: float, latest: float) -> float:
     return max(0.9 * gap, min(latest, 3 * gap + 1.0)) if gap else min(latest, 60.0)
 
 
-class Translator:
+class Planner:
     """For one model. Each method adds to some operations, and replaces values in the memory."""
 
     def __init__(

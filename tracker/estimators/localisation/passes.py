@@ -8,13 +8,15 @@ from tracker.estimators.localisation import code, setting
 from tracker.estimators.localisation.layout import AGITATION, COUNT, PLACED, TRACK, UNMIXED, ZEROED, Workspace
 from tracker.estimators.localisation.mixture import reduce, renew, split_gyros, split_headings, switch
 from tracker.estimators.localisation.motion import coast, drive, follow_globe, follow_odometry
-from tracker.estimators.localisation.update import read
+from tracker.estimators.localisation.update import may_grow, read
 from tracker.numerics.bundles import routine
 from tracker.numerics.kernels import in_place, kernel
 from tracker.numerics.types import Floats
 
 _LEVELS = 3
 """The powers of 3, either way, by which a thing with no odometry may differ from `acceleration`."""
+_UNDER_STRAIN = 2
+"""Those by which the errors of wheels may always pass the config's, if the readings call for that."""
 _SOON, _USUALLY, _SELDOM = 0.5, 10.0, 100.0
 """Seconds between two mixings of the levels, between changes to a neighbouring one, and between leaps."""
 _STEADIER = 10.0
@@ -24,16 +26,17 @@ _STEADIER = 10.0
 @routine
 def _mix(m: Workspace, op: Floats) -> None:
     """Ahead of a motion, which coasts if the first value is set."""
-    levels = (
-        _LEVELS if op[code.VALUE] else int(math.log(m.settings[setting.NOISE_RANGE]) / math.log(3.0) + 0.5)
+    low = (
+        -_LEVELS if op[code.VALUE] else -int(math.log(m.settings[setting.NOISE_RANGE]) / math.log(3.0) + 0.5)
     )
+    high = max(-low, _UNDER_STRAIN * may_grow(m, AGITATION))
     waited = m.track[UNMIXED] = m.track[UNMIXED] + op[code.ELAPSED]
     stray = False
     for index in range(int(m.track[COUNT])):
-        stray |= abs(m.pool[index, AGITATION]) > levels
-    if stray or (levels and waited >= _SOON):
+        stray |= not low <= m.pool[index, AGITATION] <= high
+    if stray or (high and waited >= _SOON):
         m.track[UNMIXED], waited = 0.0, waited if op[code.VALUE] else waited / _STEADIER
-        switch(m, AGITATION, -math.expm1(-waited / _USUALLY), -math.expm1(-waited / _SELDOM), -levels, levels)
+        switch(m, AGITATION, -math.expm1(-waited / _USUALLY), -math.expm1(-waited / _SELDOM), low, high)
 
 
 @routine

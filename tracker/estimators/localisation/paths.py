@@ -8,7 +8,7 @@ import numpy as np
 from tracker.estimators.localisation import code, hindsight
 from tracker.estimators.localisation.earth import to_globe
 from tracker.estimators.localisation.layout import ACCURACY, LAT, LOG_WEIGHT, LON, SCATTER, VX, VY, Workspace
-from tracker.estimators.localisation.operations import Operations, Translator
+from tracker.estimators.localisation.operations import Operations, Planner
 from tracker.estimators.localisation.states import State
 from tracker.estimators.protocol import Step
 from tracker.models.passage.course import cut
@@ -48,15 +48,15 @@ class Paths:
         self,
         state: State,
         steps: Sequence[Step],
-        translator: Translator,
+        planner: Planner,
         run: Run,
         plain: Workspace,
         laden: Workspace,
     ) -> None:
-        self._steps, self._translator, self._run, self._laden = steps, translator, run, laden
+        self._steps, self._translator, self._run, self._laden = steps, planner, run, laden
         memory, operations = state["memory"].copy(), Operations()
         for step in steps:
-            translator.move(operations, memory, step, foreseen=True)
+            planner.move(operations, memory, step, foreseen=True)
             memory["unheard"] = state["memory"]["unheard"]
         hypotheses, track, _ = run(plain, state, _only(operations, branching=True))
         weights = np.exp(hypotheses[:, LOG_WEIGHT])

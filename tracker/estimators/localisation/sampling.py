@@ -14,7 +14,7 @@ from tracker.estimators.capabilities import OccupancyGrid, Sample
 from tracker.estimators.localisation.config import COMMANDS, FixConfig, RobotConfig, SightingConfig
 from tracker.estimators.localisation.earth import to_globe
 from tracker.estimators.localisation.motion import arc_variances, follow, slipped
-from tracker.estimators.localisation.operations import Translator
+from tracker.estimators.localisation.operations import Planner
 from tracker.estimators.localisation.sensors import ANCHOR_BIAS_SD, FREEDOM, NEAREST, STRAY
 from tracker.estimators.localisation.setting import settings_of
 from tracker.estimators.localisation.site import Site, read_site
@@ -97,10 +97,10 @@ class RobotSampler:
         sites: Mapping[str, Site],
         inputs: Mapping[str, Input],
         roles: Mapping[str, str],
-        translator: Translator,
+        planner: Planner,
     ) -> None:
-        self._config, self._sites, self._tuned = config, sites, translator.tuned
-        self._roles, self._mount = roles, translator.mount
+        self._config, self._sites, self._tuned = config, sites, planner.tuned
+        self._roles, self._mount = roles, planner.mount
         self._settings = cache(
             lambda motion: settings_of(config.model_copy(update={"motion": motion}), (0, 0, 0))
         )

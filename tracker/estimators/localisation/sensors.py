@@ -102,7 +102,9 @@ def _fix(m: Workspace, h: Floats, op: Floats) -> int:
     """A `POSE` is a fix whose errors are just as stated, and that comes on time."""
     s, oriented, exact = m.settings, not math.isnan(op[code.VALUE + 2]), op[code.KIND] == code.POSE
     delay, stated, share = 0.0 if exact else s[setting.FIX_DELAY], stated_variance(m, op), 1.0
-    if m.alone and not exact:
+    if not (m.alone or exact):
+        share = 4.0 ** h[SCATTER]
+    elif not exact:
         usual = min(stated, WORSE * m.track[ACCURACY])
         share = (4.0 ** h[SCATTER] * usual + stated - usual) / stated
     if oriented:
@@ -168,7 +170,7 @@ def _regress(
 @routine
 def _sighting(m: Workspace, h: Floats, op: Floats) -> int:
     s, oriented, slot, rows = m.settings, not math.isnan(op[code.BEARING]), int(op[code.SLOT]), 0
-    delay = s[setting.SIGHTING_DELAY]
+    delay, level = s[setting.SIGHTING_DELAY], 2.0 ** h[SCATTER]
     dx, dy = (
         op[code.MARK] - h[MEAN + X] + delay * h[MEAN + VX],
         op[code.MARK + 1] - h[MEAN + Y] + delay * h[MEAN + VY],
@@ -199,14 +201,14 @@ def _sighting(m: Workspace, h: Floats, op: Floats) -> int:
             else:
                 offset, sd, bias_sd = s[setting.RSSI_AT_1M], s[setting.RSSI_SD], s[setting.RSSI_BIAS_SD]
                 scale, by_gain = -10 * s[setting.PATH_LOSS], -10 * s[setting.PATH_LOSS_SD]
-            scale += by_gain * h[MEAN + GAIN]
+            scale, bias_sd = scale + by_gain * h[MEAN + GAIN], level * bias_sd
             m.errors[rows] = op[quantity] - scale * mean - offset - _bias(m, op) - bias_sd * h[MEAN + slot]
             m.slopes[rows, GAIN], m.slopes[rows, slot] = by_gain * mean, bias_sd
         by_x, by_y = scale * by_x, scale * by_y
         m.slopes[rows, X], m.slopes[rows, Y] = by_x, by_y
         m.slopes[rows, VX], m.slopes[rows, VY] = -delay * by_x, -delay * by_y
         m.slopes[rows, THETA] += by_y * east - by_x * north
-        m.noise[rows, rows] = sd * sd + scale * scale * left + blur * (by_x * by_x + by_y * by_y)
+        m.noise[rows, rows] = (level * sd) ** 2 + scale * scale * left + blur * (by_x * by_x + by_y * by_y)
         rows += 1
     return rows
 

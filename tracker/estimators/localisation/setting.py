@@ -36,7 +36,9 @@ FIX_SD, THETA_SD, FIX_DELAY, STRAYS = _places("fixes", "sd theta_sd delay outlie
 HEADING_SD, HEADING_OFFSET, VELOCITY_SD = _places("fixes", "heading_sd heading_offset velocity_sd")
 SITE = len(SETTINGS)
 """The centre's x and y, and the width, of where a lost robot may be."""
-FIRST_BIAS = SITE + 3
+ADAPTS = SITE + 3
+"""Whether noises grow under strain. A fit turns that off, since it would excuse noises that are too small."""
+FIRST_BIAS = ADAPTS + 1
 
 
 def as_number(setting: Any) -> float:
@@ -48,4 +50,4 @@ def settings_of(config: RobotConfig, site: tuple[float, float, float]) -> Floats
     """In the order of `SETTINGS`, and then the site and the biases."""
     places = (name.split(".") for name in SETTINGS)
     numbers = [as_number(getattr(getattr(config, section), key)) for section, key in places]
-    return np.array([*numbers, *site, *config.sightings.biases.values()])
+    return np.array([*numbers, *site, 1.0, *config.sightings.biases.values()])

@@ -17,7 +17,7 @@ from tracker.estimators.localisation.passes import load, run
 from tracker.estimators.localisation.readings import ABSENT
 from tracker.estimators.localisation.scans import poses_of
 from tracker.estimators.localisation.sensors import ANCHOR_BIAS_SD
-from tracker.estimators.localisation.setting import FIRST_BIAS, SETTINGS
+from tracker.estimators.localisation.setting import ADAPTS, FIRST_BIAS, SETTINGS
 from tracker.estimators.localisation.states import State
 from tracker.estimators.protocol import Step
 from tracker.estimators.tuning import FilterTrace, Place, Tunable, Tuning
@@ -26,6 +26,8 @@ from tracker.numerics.types import Floats, Ints
 
 MOST_BIASES, _FEWEST_SIGHTINGS = 16, 30
 """The most landmarks whose own bias is fitted, and how often each must have been seen."""
+_LEAST = {"forward_noise": 0.01, "sideways_noise": 0.01, "range_sd": 0.005, "range_bias_sd": 0.01}
+"""What one log may not show, but the next floor or site will. A config may start lower."""
 _SETTLED = 0.99
 """The weight from which a scan near the likeliest pose is taken to be of that place."""
 
@@ -43,7 +45,7 @@ class Contents:
     """What kinds of reading some logs hold."""
 
     def __init__(self, model: Localiser, logs: Sequence[Sequence[Step]]) -> None:
-        self.entities, self.kinds, anchors = len(logs), set[str](), Counter[str]()
+        self.kinds, anchors = set[str](), Counter[str]()
         known = {name for site in model.sites.values() for name in site.landmarks}
         for step in (step for steps in logs for step in steps):
             self.kinds.update(model.roles[name] for name in step.after)
@@ -72,7 +74,7 @@ class Contents:
 
 
 def _tunables(model: Localiser, contents: Contents, labelled: bool) -> Iterator[Tunable]:
-    """Without labels, only the difference between two lags shows, and a lone receiver's slow error never does."""
+    """Without labels only the difference between two lags shows, and slow errors pass for motion."""
     has, robot = contents.kinds, model.robot
     sensors = {role: tuple(name for name, own in model.roles.items() if own == role) for role in has}
 
@@ -80,12 +82,20 @@ def _tunables(model: Localiser, contents: Contents, labelled: bool) -> Iterator[
         section, key = name.split(".")
         of = tuple(each for role in roles for each in sensors.get(role, ()))
         value = getattr(getattr(robot, section), key) or start
-        return Tunable(("robot", section, key), value, "noise", sensors=of, bounds=(1e-4, most))
+        return Tunable(
+            ("robot", section, key),
+            value,
+            "noise",
+            sensors=of,
+            bounds=(min(value, _LEAST.get(key, 1e-3)), most),
+        )
 
     def positive(name: str, start: float, *bounds: float) -> Tunable:
         section, key = name.split(".")
         value = getattr(getattr(robot, section), key) or start
-        return Tunable(("robot", section, key), value, "positive", bounds=(bounds[0], bounds[1]))
+        return Tunable(
+            ("robot", section, key), value, "positive", bounds=(min(value, bounds[0]), max(value, bounds[1]))
+        )
 
     def number(name: str, unit: float, low: float, high: float) -> Tunable:
         section, key = name.split(".")
@@ -104,28 +114,27 @@ def _tunables(model: Localiser, contents: Contents, labelled: bool) -> Iterator[
     if "v" in has and (labelled or not fixed):
         yield positive("motion.lag", 0.1, 1e-3, 60)
     if has & {"range", "bearing", "rssi"}:
-        yield positive("sightings.outliers", 0.05, 1e-3, 0.5)
+        yield positive("sightings.outliers", 0.05, 0.01, 0.5)
         if labelled or "odom" in has:
             yield number("sightings.delay", 0.1, -10, 10)
     if "range" in has:
         yield number("sightings.range_gain", 0.05, 0.01, 100)
         yield noise("sightings.range_sd", 100, "landmarks")
         yield noise("sightings.range_sd_per_metre", 1, "landmarks")
-        if contents.entities > 2:
-            yield noise("sightings.range_gain_sd", 0.2, "landmarks")
-        if contents.anchors:
-            yield noise("sightings.range_bias_sd", 100, "landmarks", start=ANCHOR_BIAS_SD)
-        else:
+        if not contents.anchors:
             yield number("sightings.range_offset", 0.1, -100, 100)
+        elif labelled:
+            yield noise("sightings.range_bias_sd", 100, "landmarks", start=ANCHOR_BIAS_SD)
     if "bearing" in has:
         yield noise("sightings.bearing_sd", 1, "landmarks")
         yield number("sightings.bearing_offset", 0.05, -6.3, 6.3)
     if "rssi" in has:
         yield number("sightings.path_loss", 0.5, 0.1, 10)
-        yield from (noise(f"sightings.{key}", 100, "landmarks") for key in ("rssi_sd", "rssi_bias_sd"))
+        keys = ("rssi_sd", "rssi_bias_sd")[: 1 + labelled]
+        yield from (noise(f"sightings.{key}", 100, "landmarks") for key in keys)
         if not contents.anchors:
             yield number("sightings.rssi_at_1m", 5, -200, 200)
-    if contents.anchors:
+    if contents.anchors and labelled:
         yield positive("sightings.bias_metres", 1, 0.01, 1e6)
     for name in contents.anchors:
         unit, place = 0.1 if "range" in has else 5.0, ("robot", "sightings", "biases", name)
@@ -146,7 +155,7 @@ def _tunables(model: Localiser, contents: Contents, labelled: bool) -> Iterator[
 class RobotTuning(Tuning[list[Stretch]]):
     """The model must list a bias for each of `contents.anchors`."""
 
-    most_steps = 12_000
+    most_steps = 36_000
 
     def __init__(self, model: Localiser, contents: Contents, labelled: bool) -> None:
         self._model, self.tunables = model, list(_tunables(model, contents, labelled))
@@ -171,8 +180,8 @@ class RobotTuning(Tuning[list[Stretch]]):
                 state["memory"]["site"] = site
             _, operations, ends = stretches[-1]
             memory = state["memory"].copy()
-            model.translator.move(operations, memory, step)
-            scans = model.translator.read(operations, memory, step)
+            model.planner.move(operations, memory, step)
+            scans = model.planner.read(operations, memory, step)
             if model.sites[site].likelihood_field:
                 state = model.step(state, step)[0]
                 if scans:
@@ -217,6 +226,7 @@ class RobotTuning(Tuning[list[Stretch]]):
             parts = []
             for site, operations, ends in stretches:
                 settings, start = model.settings[site].copy(), model.unplaced(site)
+                settings[ADAPTS] = 0.0
                 settings[[self._places[place] for place in numbers]] = list(numbers.values())
                 parts.append(np.empty((1 + 2 * len(model.variables) * bool(variables), len(ends))))
                 _trace(

@@ -25,6 +25,7 @@ from tracker.estimators.localisation.layout import (
     PLACED,
     REASON,
     SCATTER,
+    STRAIN,
     THETA,
     UNIFORM,
     UNMIXED,
@@ -73,6 +74,8 @@ _SEEK, _LOST = 3.0, 8.0
 """The doubt at which the robot is sought everywhere, and at which it is suspect."""
 _STEPPED, _SLIPPED, _CARRIED = math.log(0.03), math.log(1e-3), math.log(1e-6)
 """The prior odds of each, at a miss. Those of the last let three fixes in a row move a robot."""
+_STRAINED, _MOST_STRAIN, _STRAIN_MEMORY = 2.0, 6.0, 20.0
+"""The strain from which the noises may be too small, the most that one reading shows, and its readings."""
 _WORTH_A_BRANCH = 1e-3
 _LOWEST_SCATTER, _HIGHEST_SCATTER = -5, 4
 
@@ -83,6 +86,15 @@ def note_fit(track: Floats, surprise: float, reason: int) -> None:
     track[FIT] += (surprise - track[FIT]) / _RECENT
     track[WARY] = _CALM if reason else max(track[WARY] - 1, 0.0)
     track[REASON] = reason or track[REASON]
+
+
+@routine
+def may_grow(m: Workspace, column: int) -> bool:
+    """Whether levels of noise above the config's are in play. That costs hypotheses, so it waits for cause."""
+    raised = m.track[STRAIN] > _STRAINED
+    for index in range(int(m.track[COUNT])):
+        raised |= m.pool[index, column] > 0 and m.pool[index, LOG_WEIGHT] > -3
+    return bool(raised and m.settings[setting.ADAPTS])
 
 
 @routine
@@ -108,6 +120,8 @@ def _weigh(m: Workspace, index: int, op: Floats, evidence: float, trusted: bool)
     good, bad = good + math.log1p(-outliers), -math.inf if trusted else math.log(outliers) + log_clutter
     total = max(good, bad) + math.log1p(math.exp(-abs(good - bad)))
     before = math.exp(h[LOG_WEIGHT])
+    if not trusted and op[code.KIND] in (code.SIGHTING, code.FIX):
+        m.track[STRAIN] += before * (min(square / rows, _MOST_STRAIN) - m.track[STRAIN]) / _STRAIN_MEMORY
     h[LOG_WEIGHT] += evidence * total
     fits = good > bad
     if before * math.exp(min(good, bad) - total) > _WORTH_A_BRANCH and has_room(m, 1):
@@ -259,6 +273,8 @@ def read(m: Workspace, op: Floats) -> float:
     track, sighted, is_fix = m.track, op[code.KIND] == code.SIGHTING, code.FIX <= op[code.KIND] <= code.POSE
     if is_fix:
         _prepare_fix(m, op)
+    if (sighted or is_fix) and not m.alone and may_grow(m, SCATTER):
+        switch(m, SCATTER, 0.01, 0.001, 0, _HIGHEST_SCATTER - 1)
     evidence, leader, count = 1.0, heaviest(m), int(track[COUNT])
     if sighted:
         # A robot in doubt has a new view. But one landmark may be misread for as long as it is in sight.
