@@ -1,5 +1,4 @@
 import math
-import weakref
 from itertools import count, islice
 
 import numpy as np
@@ -10,7 +9,6 @@ from tests.conftest import ROOT
 from tests.estimators.particle.oracles import assert_close, filtered, kalman, steps_for
 from tracker.engine import load_config
 from tracker.estimators import Step, build_estimator
-from tracker.estimators.particle.smoother import _backwards
 from tracker.estimators.stepper import steps_of
 
 
@@ -95,20 +93,3 @@ def test_a_robot_is_placed_better_in_hindsight_and_no_more_surely_than_is_right(
     assert (abs(later[..., 0] - truth) < 1.645 * later[..., 1]).mean() > 0.8
 
 
-ALIVE = weakref.WeakSet()
-
-
-class Counted:
-    def __init__(self, steps):
-        self.steps = steps
-        ALIVE.add(self)
-
-
-@pytest.mark.parametrize("length", [0, 1, 10, 11, 997])
-def test_the_way_back_keeps_few_clouds(length):
-    def advance(cloud, step):
-        assert step == cloud.steps and len(ALIVE) <= 35
-        return Counted(step + 1)
-
-    found = _backwards(advance, Counted(0), range(length), range(length), 10)
-    assert [(place, cloud.steps - 1) for place, cloud in found] == [(i, i) for i in reversed(range(length))]

@@ -35,10 +35,11 @@ DRIVEN, TRAVELLING, TURNING, SPEEDING, SWERVING = range(6, 11)
 # variance that they usually claim.
 UNMIXED, FIXES, ACCURACY = range(11, 14)
 # Health. CULPRIT is the source of all the misses that make up the DOUBT, if there is but one.
-# STRAIN is the recent mean of the readings' squared errors, in standard deviations.
-FIT, WARY, REASON, DOUBT, CULPRIT, STRAIN = range(14, 20)
+# STRAIN is the recent mean of the readings' squared errors, in standard deviations, and MISSES the share of
+# sightings that have lately missed while there was no doubt.
+FIT, WARY, REASON, DOUBT, CULPRIT, STRAIN, MISSES = range(14, 21)
 # Whether the hypotheses have been split by the kind of gyro.
-ZEROED, TRACK = range(20, 22)
+ZEROED, TRACK = range(21, 23)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from tracker.estimators.localisation.layout import (
     ACCURACY,
     GAIN,
     MEAN,
+    MISSES,
     SCATTER,
     THETA,
     TURNING,
@@ -227,7 +228,7 @@ def measure(m: Workspace, h: Floats, op: Floats) -> tuple[int, float, float]:
             if math.isnan(op[code.RSSI])
             else _FALSE_DECIBELS
         )
-        return _sighting(m, h, op), s[setting.MISREAD], -math.log(extent)
+        return _sighting(m, h, op), max(s[setting.MISREAD], m.track[MISSES]), -math.log(extent)
     if op[code.KIND] == code.HEADING:
         heading = op[code.VALUE] - s[setting.HEADING_OFFSET] - op[code.MOUNT + 2]
         _face(m, h, heading)

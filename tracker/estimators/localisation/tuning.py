@@ -74,7 +74,7 @@ class Contents:
 
 
 def _tunables(model: Localiser, contents: Contents, labelled: bool) -> Iterator[Tunable]:
-    """Without labels only the difference between two lags shows, and slow errors pass for motion."""
+    """Without labels only the difference between two lags shows, and a lone receiver's slow error never does."""
     has, robot = contents.kinds, model.robot
     sensors = {role: tuple(name for name, own in model.roles.items() if own == role) for role in has}
 
@@ -123,18 +123,17 @@ def _tunables(model: Localiser, contents: Contents, labelled: bool) -> Iterator[
         yield noise("sightings.range_sd_per_metre", 1, "landmarks")
         if not contents.anchors:
             yield number("sightings.range_offset", 0.1, -100, 100)
-        elif labelled:
+        else:
             yield noise("sightings.range_bias_sd", 100, "landmarks", start=ANCHOR_BIAS_SD)
     if "bearing" in has:
         yield noise("sightings.bearing_sd", 1, "landmarks")
         yield number("sightings.bearing_offset", 0.05, -6.3, 6.3)
     if "rssi" in has:
         yield number("sightings.path_loss", 0.5, 0.1, 10)
-        keys = ("rssi_sd", "rssi_bias_sd")[: 1 + labelled]
-        yield from (noise(f"sightings.{key}", 100, "landmarks") for key in keys)
+        yield from (noise(f"sightings.{key}", 100, "landmarks") for key in ("rssi_sd", "rssi_bias_sd"))
         if not contents.anchors:
             yield number("sightings.rssi_at_1m", 5, -200, 200)
-    if contents.anchors and labelled:
+    if contents.anchors:
         yield positive("sightings.bias_metres", 1, 0.01, 1e6)
     for name in contents.anchors:
         unit, place = 0.1 if "range" in has else 5.0, ("robot", "sightings", "biases", name)

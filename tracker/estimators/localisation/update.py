@@ -26,6 +26,7 @@ from tracker.estimators.localisation.layout import (
     REASON,
     SCATTER,
     STRAIN,
+    MISSES,
     THETA,
     UNIFORM,
     UNMIXED,
@@ -52,6 +53,7 @@ from tracker.estimators.localisation.mixture import (
     tame,
 )
 from tracker.estimators.localisation.sensors import FREEDOM, WORSE, implied_range, measure, stated_variance
+from tracker.models.conditioning import shortest
 from tracker.numerics.bundles import routine
 from tracker.numerics.kernels import jitable
 from tracker.numerics.types import Floats
@@ -66,11 +68,11 @@ MISFIT, JUMPED, SCANS = 1, 2, 3
 FIRST_SPEED = 30.0
 """The sd of an unknown velocity, over `acceleration`."""
 
-_RECENT, _CALM = 20, 8
-"""The readings over which `fit` is averaged, and that must give no cause for doubt to end suspicion."""
+_RECENT, _MISS_MEMORY, _CALM = 20, 50, 8
+"""The readings that `fit` and `MISSES` average over, and that must give no cause for doubt to end suspicion."""
 _GATE = 16.0
 """The squared error, in standard deviations, beyond which a reading misses."""
-_SEEK, _LOST = 3.0, 8.0
+_SEEK, _LOST = 4.0, 8.0
 """The doubt at which the robot is sought everywhere, and at which it is suspect."""
 _STEPPED, _SLIPPED, _CARRIED = math.log(0.03), math.log(1e-3), math.log(1e-6)
 """The prior odds of each, at a miss. Those of the last let three fixes in a row move a robot."""
@@ -217,9 +219,13 @@ def _seek(m: Workspace, op: Floats, leader: int, missed: float, evidence: float)
         _weigh(m, place, op, evidence, True)
     speed = FIRST_SPEED * s[setting.ACCELERATION]
     if op[code.KIND] == code.SIGHTING and m.track[DOUBT] >= _SEEK and m.track[COUNT] < m.keep // 2:
-        place = branch(m, h, _CARRIED + (missed if evidence < 1 else 0.0), 5)
-        lose(m, m.pool[place], s[setting.SITE], s[setting.SITE + 1], s[setting.SITE + 2] / 2, speed)
-        _sight(m, place, op, 1.0, True)
+        first, total = branch(m, h, 0.0, 5), 0.0
+        lose(m, m.pool[first], s[setting.SITE], s[setting.SITE + 1], s[setting.SITE + 2] / 2, speed)
+        _sight(m, first, op, 1.0, True)
+        for place in range(first, int(m.track[COUNT])):
+            total += math.exp(m.pool[place, LOG_WEIGHT])
+        for place in range(first, int(m.track[COUNT])):
+            m.pool[place, LOG_WEIGHT] += _CARRIED + missed - math.log(total + 1e-300)
     elif op[code.KIND] == code.FIX or op[code.KIND] == code.POSE:
         place, gap = (
             branch(m, h, 0.0, 5),
@@ -284,6 +290,7 @@ def read(m: Workspace, op: Floats) -> float:
     h = m.pool[leader]
     x, y, family, near, fitting = h[MEAN + X], h[MEAN + Y], h[FAMILY], 0.0, 0.0
     reach = 0.5 + 4 * math.sqrt(spread(m, h) ** 2 + track[ACCURACY])
+    theta, swing = h[MEAN + THETA], 0.3 + 4 * math.sqrt(h[at(m, THETA, THETA)])
     for index in range(count):
         other = m.pool[index]
         near += math.exp(other[LOG_WEIGHT]) * (math.hypot(other[MEAN + X] - x, other[MEAN + Y] - y) < reach)
@@ -292,6 +299,8 @@ def read(m: Workspace, op: Floats) -> float:
         fitting += _sight(m, index, op, evidence, False) if sighted else _weigh(m, index, op, 1.0, first)
     missed, reason = fitting < 0.01, 0
     if sighted or is_fix:
+        if sighted and track[DOUBT] < _SEEK:
+            track[MISSES] += (missed - track[MISSES]) / _MISS_MEMORY * m.settings[setting.ADAPTS]
         if missed:
             source = op[code.SOURCE] if sighted else -1.0
             track[CULPRIT] = source if track[DOUBT] <= 0 or track[CULPRIT] == source else -1.0
@@ -304,7 +313,9 @@ def read(m: Workspace, op: Floats) -> float:
         _seek(m, op, leader, h[LOG_WEIGHT] - before, evidence)
     log_likelihood = reduce(m)
     h = m.pool[heaviest(m)]
-    if near > 0.4 and h[FAMILY] != family and math.hypot(h[MEAN + X] - x, h[MEAN + Y] - y) > reach:
+    moved = math.hypot(h[MEAN + X] - x, h[MEAN + Y] - y) > reach
+    turned = sighted and abs(shortest(h[MEAN + THETA] - theta, math.tau)) > swing
+    if near > 0.4 and h[FAMILY] != family and (moved or turned):
         reason = JUMPED
     elif missed and track[DOUBT] >= _LOST:
         reason = MISFIT
