@@ -1,36 +1,27 @@
-"""One laser update of 2,000 particles by 60 beams: resample if need be, move, score and normalise.
+"""One laser update by 60 beams: move, match and weigh.
 
 A simulated robot drives at 0.3 m/s over the `laser` scenario's map, with ten scans a second. Ours is the
-whole `step` on each parsed odometry and scan, with the count fixed; NumPy runs plain Monte Carlo localisation
-in float32 on the same field and from the same states, and must be the less accurate over the drive. The scans
-that are much sharper than the belief, about a third, have a row of their own, since there ours also matches
-the scan and redraws the particles, and NumPy does not.
+whole `step` on each parsed odometry and scan, in the mean over the drive. NumPy runs plain Monte Carlo
+localisation with 2,000 particles, in float32 and on the same map, and must be the less accurate.
 """
 
 import math
 from functools import partial
-from itertools import pairwise
 
-import numba
 import numpy as np
 
 from benchmarks.laser import POSE, ROOT, cast, simulate
-from benchmarks.speed.cores import on_two_cores
 from benchmarks.speed.measure import Row, race
 from tracker.estimators import Step, build_estimator
 from tracker.estimators.localisation.laser.config import LaserConfig
 from tracker.estimators.localisation.laser.likelihood_field import LikelihoodField
-from tracker.estimators.localisation.motion import arc_between
 from tracker.estimators.localisation.laser.occupancy_grid import read_occupancy_grid
+from tracker.estimators.localisation.laser.scan_matching import closeness
+from tracker.models.continuous import wrapped
 
 MAP = ROOT / "scenarios" / "laser" / "map.yaml"
 COUNT, BEAMS, SCANS, RATE = 2000, 60, 200, 10
 CONFIG = LaserConfig(beams=BEAMS)
-
-
-def robot(count):
-    settings = {"map": str(MAP), "min_particles": count, "laser": {"beams": BEAMS}}
-    return build_estimator({"family": "particle", "particles": count, "robot": settings})
 
 
 def drive(grid, estimator):
@@ -55,99 +46,55 @@ def known(estimator, pose):
     return estimator.start(0, {name: {"mean": at, "sd": 0.02} for name, at in zip(POSE, pose, strict=True)})
 
 
-def look_up(field, poses, ahead, left):
+def look_up(table, size, poses, ahead, left):
     """The summed likelihood field under each of `poses` (3, n), in the grid's frame."""
-    grid, size = field._fine, np.float32(field.resolution)
     x, y, sin, cos = (part[:, None] for part in (*poses[:2] / size, np.sin(poses[2]), np.cos(poses[2])))
     ahead, left = ahead / size, left / size
-    columns = (x + ahead * cos - left * sin).astype(np.int32).clip(0, grid.shape[1] - 1)
-    rows = (y + ahead * sin + left * cos).astype(np.int32).clip(0, grid.shape[0] - 1)
-    return grid.ravel().take(rows * grid.shape[1] + columns).sum(axis=1)
+    columns = (x + ahead * cos - left * sin).astype(np.int32).clip(0, table.shape[1] - 1)
+    rows = (y + ahead * sin + left * cos).astype(np.int32).clip(0, table.shape[0] - 1)
+    return table.ravel().take(rows * table.shape[1] + columns).sum(axis=1)
 
 
-@numba.njit(fastmath=True)
-def fetch(cells, places):
-    total = np.float32(0)
-    for beam in range(BEAMS):
-        shifted = cells[beam:]
-        for i in range(len(places)):
-            total += shifted[places[i]]
-    return total
-
-
-def plain(field, rng, poses, weights, last, step):
-    """The next poses, in the grid's frame, and weights. `last` is the odometry of the step before."""
-    (_, odom), (_, scan) = step.fresh
-    if 1 / (weights @ weights) < COUNT / 2:
-        chosen = weights.cumsum().searchsorted((np.arange(COUNT) + rng.random()) / COUNT)
-        poses, weights = poses.take(chosen, axis=1, mode="clip"), np.full(COUNT, 1 / COUNT, np.float32)
-    forward, aside, turn = arc_between(last or odom, odom)
-    noise = rng.standard_normal((3, COUNT), np.float32) * (0.1 * math.sqrt(abs(forward) + abs(turn)))
-    forward, aside, turn = forward + noise[0], aside + 0.3 * noise[1], turn + noise[2]
-    sin, cos = np.sin(poses[2] + turn / 2), np.cos(poses[2] + turn / 2)
-    poses = poses + np.array([forward * cos - aside * sin, forward * sin + aside * cos, turn])
-    angles, ranges = np.array(scan, np.float32)
-    scores = look_up(field, poses, ranges * np.cos(angles), ranges * np.sin(angles))
-    weights = weights * np.exp((scores - scores.max()) * (CONFIG.independent_beams / len(ranges)))
-    return poses, weights / weights.sum()
-
-
-def unpack(field, state):
-    """One of our states as `plain` takes it."""
-    poses = field.to_grid(state["particles"], state["origin"])
-    return poses, np.exp(state["log_weights"]), state["memory"]["odom"]
-
-
-def follow(estimator, field, steps, truth):
-    """Our state before each step and after the last, once both sides have been scored over the drive."""
-    states, rng, means = [known(estimator, truth[0])], np.random.default_rng(0), []
-    poses, weights, _ = unpack(field, states[0])
+def plain(table, size, start, steps):
+    """The mean position after each step, in the grid's frame."""
+    rng, last, means = np.random.default_rng(0), steps[0].fresh[0][1], []
+    poses = (start[:, None] + rng.normal(0, 0.02, (3, COUNT))).astype(np.float32)
+    weights = even = np.full(COUNT, 1 / COUNT, np.float32)
     for step in steps:
-        poses, weights = plain(field, rng, poses, weights, states[-1]["memory"]["odom"], step)
-        states.append(estimator.step(states[-1], step)[0])
-        beliefs = estimator.summarise(states[-1])["beliefs"]
-        means.append(
-            [[beliefs[name]["mean"] for name in "xy"], field.to_world(poses, np.zeros(3))[:2] @ weights]
-        )
-    own, peer = np.median(np.linalg.norm(means - truth[:, None, :2], axis=2), axis=0)
-    assert own < peer < 0.1, (own, peer)
-    return states
+        (_, odom), (_, scan) = step.fresh
+        if 1 / (weights @ weights) < COUNT / 2:
+            chosen = weights.cumsum().searchsorted((np.arange(COUNT) + rng.random()) / COUNT)
+            poses, weights = poses.take(chosen, axis=1, mode="clip"), even
+        turn = float(wrapped(odom[2] - last[2]))
+        moved = complex(odom[0] - last[0], odom[1] - last[1]) * complex(math.cos(last[2]), -math.sin(last[2]))
+        noise = rng.standard_normal((3, COUNT), np.float32) * (0.1 * math.sqrt(abs(moved) + abs(turn)))
+        forward, aside, last = moved.real + noise[0], moved.imag + 0.3 * noise[1], odom
+        sin, cos = np.sin(poses[2]), np.cos(poses[2])
+        poses = poses + np.array([forward * cos - aside * sin, forward * sin + aside * cos, turn + noise[2]])
+        angles, ranges = np.array(scan, np.float32)
+        scores = look_up(table, size, poses, ranges * np.cos(angles), ranges * np.sin(angles))
+        weights = weights * np.exp((scores - scores.max()) * (CONFIG.independent_beams / len(ranges)))
+        weights /= weights.sum()
+        means.append(poses[:2] @ weights)
+    return np.array(means)
 
 
-def each(function, calls):
-    for arguments in calls:
-        function(*arguments)
+def follow(estimator, state, steps):
+    return [state := estimator.step(state, step)[0] for step in steps]
 
 
 def rows(data):
-    grid, estimator = read_occupancy_grid(MAP), robot(COUNT)
-    field, rng = LikelihoodField(grid, CONFIG), np.random.default_rng(0)
+    grid = read_occupancy_grid(MAP)
+    estimator = build_estimator({"family": "particle", "robot": {"map": str(MAP), "laser": {"beams": BEAMS}}})
+    field, (steps, truth) = LikelihoodField(grid, CONFIG), drive(grid, estimator)
+    table = np.log(0.05 + 0.95 * closeness(field.distances, field.sd), dtype=np.float32)
+    inside = field.enter(truth, np.zeros((len(truth), 3, 3)))[0]
+    ours = partial(follow, estimator, known(estimator, truth[0]), steps)
+    theirs = partial(plain, table, np.float32(field.resolution), inside[0], steps)
     # Freeing a large block makes the C allocator keep smaller ones, which spares NumPy its page faults.
     np.ones(2_000_000).sum()
-    steps, truth = drive(grid, estimator)
-    states = follow(estimator, field, steps, truth)
-
-    poses, (angles, ranges) = unpack(field, states[1])[0], np.array(steps[0].fresh[1][1])
-    beams = np.column_stack([ranges * np.cos(angles), ranges * np.sin(angles), np.zeros((len(ranges), 2))])
-    runs = partial(field.score, poses, beams), partial(look_up, field, poses, *beams.T[:2].astype(np.float32))
-    assert len(beams) == BEAMS and np.median(abs(runs[0]() - runs[1]())) < 1e-3
-    own, peer, least = race(
-        *runs, partial(fetch, field._fine.ravel(), rng.integers(1000, size=COUNT, dtype=np.uint32))
-    )
-    yield Row("Laser scoring, 2,000 × 60", own, "NumPy", peer, 5, "its look-ups", least)
-
-    for matched, work, target in ((False, "Laser update", 5), (True, "Laser update with scan matching", 1)):
-        # Only a match changes these two.
-        calls = [
-            (before, step)
-            for (before, after), step in zip(pairwise(states), steps, strict=True)
-            if matched
-            == bool(after["memory"]["poor"] or after["memory"]["offset"] != before["memory"]["offset"])
-        ]
-        same = [(field, rng, *unpack(field, state), step) for state, step in calls]
-        own, peer = race(partial(each, estimator.step, calls), partial(each, plain, same), rounds=9)
-        yield Row(work, own / len(calls), "NumPy", peer / len(calls), target, "its look-ups", least)
-
-    large = robot(100_000)
-    state = large.step(known(large, truth[0]), steps[0])[0]
-    yield on_two_cores("Laser update, 100,000", partial(large.step, state, steps[1]))
+    means = [[estimator.summarise(state)["beliefs"][name]["mean"] for name in "xy"] for state in ours()]
+    errors = [np.median(np.hypot(*gaps.T)) for gaps in (means - truth[:, :2], theirs() - inside[:, :2])]
+    assert errors[0] < errors[1] < 0.1, errors
+    own, peer = race(ours, theirs, rounds=9)
+    yield Row("Laser update, 60 beams", own / SCANS, "NumPy, 2,000 particles", peer / SCANS, 3)

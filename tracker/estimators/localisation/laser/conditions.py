@@ -63,12 +63,14 @@ class Conditions(NamedTuple):
         """The views over which errors along a corridor are taken to repeat: few where scans fit steadily."""
         return (max(self.variation, STEADIEST) / (2 * STEADIEST)) ** 2
 
-    def losses(self, scores: Floats) -> Floats:
+    def losses(self, scores: Floats, missed: Floats) -> Floats:
         """The log weight that each place loses in a view, from the mean log-likelihood of its beams.
 
         It is a t over the shortfall from the best: where the fit varies, the right place often falls short.
         """
-        shortfalls = (scores.max() - scores) / (TOLERANCE * max(self.variation, STEADIEST))
+        # When even the best place misses more than usual, as in a crowd, the scan says little of any.
+        variation = max(self.variation, STEADIEST, missed.min() - self.missed)
+        shortfalls = (scores.max() - scores) / (TOLERANCE * variation)
         return np.asarray(TAILS * np.log1p(shortfalls * shortfalls))
 
     def learn(self, field: LikelihoodField, beams: Floats, pose: Floats, missed: float, view: float) -> Self:

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from tracker.estimators.localisation.laser.scan_matching import BeamModel, linearise, log_likelihood
+from tracker.estimators.localisation.laser.scan_matching import BeamModel, linearise, log_likelihoods
 from tracker.numerics.simd import strict
 from tracker.numerics.types import Floats, Singles
 
@@ -111,12 +111,11 @@ def climb_each(
     starts: Floats, beams: Floats, distances: Singles, model: BeamModel, blur: float
 ) -> tuple[Floats, Floats]:
     """The peak of the likelihood near each of `starts` (n, 3), and its mean log over the beams there."""
-    poses, fits, loose = starts.copy(), np.empty(len(starts)), np.zeros((3, 3))
+    poses, loose = starts.copy(), np.zeros((3, 3))
     loose[0, 0] = loose[1, 1] = loose[2, 2] = 1.0
     for i in range(len(poses)):
         _climb(poses[i], starts[i], loose, 10.0, blur, beams, distances, model)
-        fits[i] = log_likelihood(poses[i], beams, distances, model)
-    return poses, fits
+    return poses, log_likelihoods(poses, beams, distances, model)
 
 
 @strict
@@ -175,7 +174,9 @@ def integrate(
                     for b in range(a + 1):
                         points[i, a] += root[a, b] * POINTS[i, b]
                 weights[i] -= squared_distance(points[i], means[k], precision) / 2
-                weights[i] += worth * log_likelihood(points[i], beams, distances, model)
+            fits = log_likelihoods(points, beams, distances, model)
+            for i in range(len(points)):
+                weights[i] += worth * fits[i]
                 top = max(top, weights[i])
             for i in range(len(points)):
                 weights[i] = WEIGHTS[i] * math.exp(weights[i] - top)

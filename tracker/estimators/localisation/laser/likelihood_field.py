@@ -125,6 +125,4 @@ class LikelihoodField:
 
 
 def _thin(beams: Floats, most: int) -> Floats:
-    """Beams spaced evenly along the scan's outline. By angle, whatever is nearest would have most of them."""
-    outline = np.hypot(*np.diff(beams[:, :2], axis=0, prepend=beams[:1, :2]).T).clip(0.01, COARSE).cumsum()
-    return beams.take(np.unique(outline.searchsorted((np.arange(most) + 0.5) * outline[-1] / most)), axis=0)
+    return beams.take(np.linspace(0, len(beams) - 1, min(most, len(beams))).astype(int), axis=0)

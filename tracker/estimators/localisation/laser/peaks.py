@@ -40,6 +40,8 @@ class Peaks(NamedTuple):
     """The log-likelihood of the scan under each one's own prior, for one independent beam."""
     missed: Floats
     """The share of beams that do not fit."""
+    through: Floats
+    """The share that pass through walls."""
 
     def take(self, chosen: Ints) -> Self:
         return self._make([part[chosen] for part in self])
@@ -70,7 +72,9 @@ class Matcher(NamedTuple):
             restrain(poses, covariances, means, priors, novelty, beams, field.distances, model)
         missed, through = field.cast_rays(poses, beams, model).T
         scores = masses / worth - THROUGH_COST * through
-        return Peaks(np.zeros(len(poses)), np.full(len(poses), -1), poses, covariances, scores, missed)
+        return Peaks(
+            np.zeros(len(poses)), np.full(len(poses), -1), poses, covariances, scores, missed, through
+        )
 
     def explore(self, mean: Floats, prior: Floats, count: int, key: int) -> Peaks:
         """The peaks uphill from the best of `count` draws from one Gaussian."""

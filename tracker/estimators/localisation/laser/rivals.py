@@ -25,6 +25,8 @@ POOR, BAD = 0.15, 0.55
 """The shares of usually fitting beams that must miss for a scan to be poor, and for the robot to be lost."""
 SETTLING, SETTLED = 2.0, 9.0
 """A find starts with this much less log weight for each settled view, up to so many: about 1e-8."""
+HOPELESS = -SETTLING * SETTLED - 4
+"""The log weight at which a place is dropped, since it would have more if it were found again."""
 CONTESTED = 2.0
 """The settled views that a place is credited with when it takes over."""
 ELSEWHERE = 1.5
@@ -60,12 +62,12 @@ def challenge(
     key: int,
 ) -> Peaks:
     """Adds the rivals that a search finds, if one is due. `tracked` was the likeliest pose until now."""
-    best = peaks.log_weights.argmax()
-    poor = memory["poor"] = memory.get("poor", 0) + 1 if conditions.exceeds(peaks.missed[best], POOR) else 0
+    best, before = peaks.log_weights.argmax(), memory.get("poor", 0)
+    poor = memory["poor"] = before + 1 if conditions.exceeds(peaks.missed[best], POOR) else 0
     if poor == 1:
         memory["patience"] = PATIENCE
     settled = min(memory.get("settled", SETTLED) + (0.0 if poor else view), SETTLED)
-    if math.dist(peaks.poses[best, :2], tracked[:2]) > ELSEWHERE:
+    if before and math.dist(peaks.poses[best, :2], tracked[:2]) > ELSEWHERE:
         # That it beat the old place does not show that the search has found the right one.
         settled = min(settled, CONTESTED)
     unsearched = memory.get("unsearched", 0.0) + view
@@ -80,8 +82,8 @@ def challenge(
         len(peaks.poses),
     )
     entry = peaks.log_weights[best] - SETTLING * settled
-    both = peaks.join(found._replace(log_weights=entry - conditions.losses(found.scores)))
-    new = separate(both.poses, both.covariances + CELL / 16, np.arange(len(both.poses)))
+    both = peaks.join(found._replace(log_weights=entry - conditions.losses(found.scores, found.missed)))
+    new = separate(both.poses, both.covariances + CELL / 16, np.argsort(-both.log_weights, kind="stable"))
     new = new[new >= known]
     return peaks.join(both.take(new[both.missed[new] < peaks.missed[best]] if settled == SETTLED else new))
 

@@ -12,11 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tracker.numerics.parallel import BLOCK, blocks, run_parallel
-from tracker.numerics.simd import Scalar, f32, inlined, sincos, stage, strict, vectorised
+from tracker.numerics.simd import Scalar, f32, inlined, log, sincos, strict, vectorised
 from tracker.numerics.types import Floats, Ints, Singles
 
 NEAR = 3.0
 """A beam fits when it ends within this many standard deviations of a wall."""
+FAR = 4.0
+"""The range beyond which beams count alike, since their ends are too far apart to share one flaw."""
 
 
 class BeamModel(NamedTuple):
@@ -97,28 +99,44 @@ def _interpolate(distances: Singles, column: float, row: float) -> tuple[float, 
     return below + (above - below) * v, (b - a) * (1 - v) + (d - c) * v, above - below
 
 
-@stage
-def log_likelihood(pose: Floats, beams: Floats, distances: Singles, model: BeamModel) -> float:
-    """The mean over the beams, at one pose."""
-    scale, spread = 1 / model.resolution, 1 / (3 * model.sd**2)
-    x, y, sin, cos = pose[0] * scale, pose[1] * scale, math.sin(pose[2]) * scale, math.cos(pose[2]) * scale
-    total = 0.0
-    # Products over a few beams spare most logarithms and divisions, and cannot overflow.
-    for first in range(0, len(beams), 12):
-        above = below = 1.0
-        for beam in range(first, min(first + 12, len(beams))):
-            ahead, left = beams[beam, 0], beams[beam, 1]
-            distance = _interpolate(distances, x + ahead * cos - left * sin, y + ahead * sin + left * cos)[0]
-            remoteness = min(1 + _gap(distance, model.depth) ** 2 * spread, 1e6) ** 2
-            above *= 1 - model.floor + model.floor * remoteness
-            below *= remoteness
-        total += math.log(above / below)
-    return total / len(beams)
+@vectorised
+def log_likelihoods(poses: Floats, beams: Floats, distances: Singles, model: BeamModel) -> Floats:
+    """The mean over the beams, at each of `poses` (n, 3). It interpolates as `_interpolate` does."""
+    count, (height, width), cells = len(beams), distances.shape, distances.ravel()
+    means, places = np.empty(len(poses)), np.empty(count, np.uint32)
+    scratch = np.empty((8, count), np.float32)
+    ahead, left, u, v = scratch[0], scratch[1], scratch[2], scratch[3]
+    a, b, c, d = scratch[4], scratch[5], scratch[6], scratch[7]
+    right, top, row = f32(width - 1.01), f32(height - 1.01), np.uint32(width)
+    spread, depth, floor = f32(1 / (3 * model.sd**2)), f32(model.depth), f32(model.floor)
+    for i in range(count):
+        ahead[i], left[i] = beams[i, 0] / model.resolution, beams[i, 1] / model.resolution
+    for k in range(len(poses)):
+        x, y = f32(poses[k, 0] / model.resolution - 0.5), f32(poses[k, 1] / model.resolution - 0.5)
+        sin, cos, total = f32(math.sin(poses[k, 2])), f32(math.cos(poses[k, 2])), f32(0)
+        # The look-ups have a loop of their own, so that the other two vectorise on any processor.
+        for i in range(count):
+            east = min(max(x + ahead[i] * cos - left[i] * sin, f32(0)), right)
+            north = min(max(y + ahead[i] * sin + left[i] * cos, f32(0)), top)
+            u[i], v[i] = east - np.floor(east), north - np.floor(north)
+            places[i] = np.int32(north) * np.int32(width) + np.int32(east)
+        for i in range(count):
+            below, above = places[i], np.uint32(places[i] + row)
+            a[i], b[i] = cells[below], cells[np.uint32(below + 1)]
+            c[i], d[i] = cells[above], cells[np.uint32(above + 1)]
+        for i in range(count):
+            lower, upper = a[i] + (b[i] - a[i]) * u[i], c[i] + (d[i] - c[i]) * u[i]
+            distance = lower + (upper - lower) * v[i]
+            gap = max(distance, f32(0)) + min(distance + depth, f32(0))
+            remoteness = f32(1) + gap * gap * spread
+            total += log(floor + (f32(1) - floor) / (remoteness * remoteness))
+        means[k] = total / count
+    return means
 
 
 @vectorised
 def linearise(pose: Floats, beams: Floats, distances: Singles, model: BeamModel) -> tuple[Floats, Floats]:
-    """The gradient (4,) and Gauss-Newton information (4, 4) of `log_likelihood`.
+    """The gradient (4,) and Gauss-Newton information (4, 4) of `log_likelihoods`.
 
     The fourth parameter is a length added to every beam.
     """
@@ -241,3 +259,23 @@ def lay_beams(scan: Floats, mount: Floats, offset: float) -> Floats:
         beams[i, 0], beams[i, 1] = x + length * math.cos(angle), y + length * math.sin(angle)
         beams[i, 2], beams[i, 3] = x, y
     return beams
+
+
+@strict
+def by_footprint(beams: Floats) -> Floats:
+    """The beams, thinned where they are short and repeated where they are long (systematic resampling).
+
+    Evidence comes with each metre of surface. By angle, a few people close by would outvote the room.
+    """
+    footprints, total = np.empty(len(beams)), 0.0
+    for i in range(len(beams)):
+        total += min(math.hypot(beams[i, 0] - beams[i, 2], beams[i, 1] - beams[i, 3]), FAR) + 1e-6
+        footprints[i] = total
+    # Beams come in eights, as the processor takes them.
+    chosen, i = np.empty((8 * math.ceil(0.7 * len(beams) / 8), 4)), 0
+    for place in range(len(chosen)):
+        while footprints[i] < (place + 0.5) * total / len(chosen):
+            i += 1
+        for column in range(4):
+            chosen[place, column] = beams[i, column]
+    return chosen

@@ -20,7 +20,7 @@ from tracker.estimators.localisation.laser.config import LaserConfig
 from tracker.estimators.localisation.laser.integration import blunt, invert
 from tracker.estimators.localisation.laser.likelihood_field import COARSE, LikelihoodField
 from tracker.estimators.localisation.laser.peaks import CELL, Matcher, Peaks, separate
-from tracker.estimators.localisation.laser.scan_matching import lay_beams
+from tracker.estimators.localisation.laser.scan_matching import by_footprint, lay_beams
 from tracker.estimators.particle.noise import branch
 from tracker.models.continuous import wrapped
 from tracker.numerics.types import Floats, Ints
@@ -59,21 +59,16 @@ class Matched(NamedTuple):
     """Why the robot is probably lost, if it is."""
 
 
-def _place_beams(scans: Scans, offset: float) -> Floats:
-    """Parsed scans as beams (see `scan_matching`), each `offset` metres longer."""
-    return np.concatenate(
-        [lay_beams(np.array(scan, float), np.array(at, float), offset) for at, scan in scans]
-    )
-
-
 def _prepare(
     memory: dict[str, Any], field: LikelihoodField, config: LaserConfig, scans: Scans
-) -> tuple[Conditions, Matcher]:
+) -> tuple[Conditions, Matcher, Floats]:
+    """What is known of the site, a matcher of the scans, and all their beams."""
     known = memory.get("conditions")
     conditions = Conditions(*known) if known else Conditions.guess(field, config)
-    beams = _place_beams(scans, conditions.offset)
+    laid = [lay_beams(np.array(scan, float), np.array(at, float), conditions.offset) for at, scan in scans]
+    beams = np.concatenate(laid)
     worth = float(min(config.independent_beams, len(beams)))
-    return conditions, Matcher(field, conditions.beam_model(field), beams, worth)
+    return conditions, Matcher(field, conditions.beam_model(field), by_footprint(beams), worth), beams
 
 
 def weigh_scan(
@@ -93,7 +88,7 @@ def weigh_scan(
     """
     if sum(len(scan[0]) for _, scan in scans) < FEWEST_BEAMS:
         return None
-    conditions, fresh = _prepare(memory, field, config, scans)
+    conditions, fresh, beams = _prepare(memory, field, config, scans)
     if prior is not None:
         prior = Poses(prior.log_weights, *field.enter(prior.means, prior.covariances))
     travel, lost = 1.0, None
@@ -109,13 +104,15 @@ def weigh_scan(
     else:
         peaks = found
     if len(peaks.poses) > 1:
-        peaks = peaks.take(np.argsort(-peaks.log_weights, kind="stable")[:MAX_POSES])
+        order = np.argsort(-peaks.log_weights, kind="stable")[:MAX_POSES]
+        peaks = peaks.take(order[peaks.log_weights[order] > peaks.log_weights[order[0]] + rivals.HOPELESS])
     best, missed = peaks.poses[0], float(peaks.missed[0])
     conditions = conditions.learn(field, fresh.beams, best, missed, max(travel, share / 10))
     memory.update(conditions=list(conditions), pose=best.tolist())
     blunt(peaks.covariances, fresh.beams, SHARPEST * fresh.model.sd)
     posterior = Poses(peaks.log_weights, *field.leave(peaks.poses, peaks.covariances))
-    return Matched(posterior, peaks.parents, missed / config.outliers, lost)
+    surprise = field.cast_rays(peaks.poses[:1], beams, fresh.model).item(0) / config.outliers
+    return Matched(posterior, peaks.parents, surprise, lost)
 
 
 def match_track(
@@ -152,7 +149,7 @@ def _vague(prior: Poses) -> bool:
 def _weigh_finds(peaks: Peaks, log_densities: Floats | float, worth: float, conditions: Conditions) -> Peaks:
     """The finds of a search after one view, given the density of the prior at each."""
     best = worth * peaks.scores.max() + np.linalg.slogdet(math.tau * CELL)[1] / 2
-    return peaks._replace(log_weights=log_densities + best - conditions.losses(peaks.scores))
+    return peaks._replace(log_weights=log_densities + best - conditions.losses(peaks.scores, peaks.missed))
 
 
 def _locate(memory: dict[str, Any], fresh: Matcher, conditions: Conditions, key: int) -> Peaks:
@@ -208,7 +205,7 @@ def _follow(
     matcher = fresh._replace(worth=fresh.worth * share, novelty=view / (conditions.flaws() * share))
     peaks = matcher.follow(prior.means, prior.covariances)
     peaks = peaks._replace(parents=np.arange(len(peaks.poses)))
-    scores, families = peaks.scores.copy(), {}
+    scores, missed, families = peaks.scores.copy(), peaks.missed.copy(), {}
     for k in np.argsort(-prior.log_weights, kind="stable")[:EXPLORED].tolist():
         mean, spread = prior.means[k], prior.covariances[k]
         # About how far the end of a beam three metres long may be from where the mean puts it.
@@ -219,12 +216,15 @@ def _follow(
             family = family.join(matcher.explore(mean, spread, count, branch(key, 2 * k + 1)))
             slipped = fresh.explore(mean, spread + SLIP, count, branch(key, 2 * k + 2)) if poor else None
             families[k] = family = _share_out(family, slipped, matcher.worth, fresh.worth, view)
-            family.parents[:], scores[k] = k, np.exp(family.log_weights) @ family.scores
+            weights, family.parents[:] = np.exp(family.log_weights), k
+            scores[k], missed[k] = weights @ family.scores, weights @ family.missed
     log_weights = prior.log_weights + matcher.worth * scores
     if len(scores) > 1:
-        losses = conditions.losses(scores)
-        # Looking longer at one scene confirms only a gross difference.
-        places = prior.log_weights - losses * (travel + waited * (losses > TAILS * math.log(2)))
+        losses = conditions.losses(scores, missed)
+        # Looking longer at one scene confirms only a gross difference, and not one that an obstacle explains.
+        gross, tracked = losses > TAILS * math.log(2), prior.log_weights.argmax()
+        gross[tracked] &= peaks.through[tracked] > rivals.POOR
+        places = prior.log_weights - losses * (travel + waited * gross)
         log_weights = places + np.logaddexp.reduce(log_weights) - np.logaddexp.reduce(places)
     if families:
         peaks = peaks.take(np.array([k for k in range(len(scores)) if k not in families], int))
