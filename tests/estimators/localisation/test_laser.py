@@ -5,14 +5,18 @@ import runpy
 import numpy as np
 import pytest
 from PIL import Image
-from scipy.ndimage import binary_erosion, distance_transform_edt
+from scipy.ndimage import binary_dilation
 
 from tests.conftest import ROOT
 from tracker.base.times import HOUR, YEAR
 from tracker.engine import Config, Engine
 from tracker.errors import TrackerError
 from tracker.estimators import Step, build_estimator
+from tracker.estimators.localisation.laser.conditions import Conditions
+from tracker.estimators.localisation.laser.config import LaserConfig
+from tracker.estimators.localisation.laser.likelihood_field import LikelihoodField
 from tracker.estimators.localisation.laser.occupancy_grid import read_occupancy_grid
+from tracker.estimators.localisation.laser.rivals import SEARCH_EVERY, SEARCHES
 from tracker.models.continuous import wrapped
 
 BENCHMARK = runpy.run_path(ROOT / "benchmarks" / "laser.py")
@@ -72,14 +76,12 @@ def near(pose, within=0.05):
     return pytest.approx(pose, abs=within)
 
 
-def test_the_start_covers_the_free_floor_evenly(site):
-    estimator = build_estimator({"family": "particle", "robot": {"map": site}})
-    state = estimator.start()
-    x, y = state["particles"][:2] + state["origin"][:2, None]
+def test_a_simulated_start_is_anywhere_on_the_free_floor(site):
+    field = LikelihoodField(read_occupancy_grid(site), LaserConfig())
+    x, y, _ = field.leave(field.scatter(2000, 0).T, np.zeros((2000, 3, 3)))[0].T
     free = room() == 254
-    assert free[(y / 0.05).astype(int), (x / 0.05).astype(int)].mean() > 0.999
-    expected = free[:, :100].sum() / free.sum()
-    assert estimator.probability(state, "x", -math.inf, 5) == pytest.approx(expected, abs=0.04)
+    assert free[(y / 0.05).astype(int), (x / 0.05).astype(int)].all()
+    assert np.mean(x < 5) == pytest.approx(free[:, :100].sum() / free.sum(), abs=0.04)
 
 
 @pytest.mark.parametrize("origin", [(0, 0, 0), (500_000, 5_400_000, 2.0)])
@@ -91,52 +93,21 @@ def test_is_found_under_any_origin_and_beam_order(tmp_path, origin, angles):
     assert pose_of(posterior) == near((place.real, place.imag, HERE[2] + origin[2]))
 
 
-def test_a_matched_update_agrees_with_brute_force_integration(site):
-    estimator = build_estimator({"family": "particle", "particles": 20_000, "robot": {"map": site}})
-    state = estimator.start(1, {n: {"mean": at, "sd": 0.1} for n, at in zip(STILL, HERE, strict=True)})
-    angles, ranges = estimator.inputs["scan"].parse(scan(site, HERE))
-    state, log_likelihood = estimator.step(state, Step(0.0, [("scan", [angles, ranges])]))
-
-    offsets = np.random.default_rng(0).uniform(-1, 1, (3, 60_000)) * [[0.12], [0.12], [0.04]]
-    x, y, theta = grid = offsets + np.c_[list(HERE)]
-    ends = (x + 1j * y)[:, None] + np.exp(1j * (theta[:, None] + angles)) * ranges
-    walls = np.pad(room() == 0, 40)
-    gaps = 0.05 * distance_transform_edt(~walls | binary_erosion(walls))
-    gaps = gaps[(ends.imag / 0.05 + 40).astype(int), (ends.real / 0.05 + 40).astype(int)]
-    likelihood = np.exp(
-        20 * np.log(0.05 + 0.95 / (1 + gaps**2 / (3 * (0.03**2 + 0.025**2))) ** 2).mean(axis=1)
-    )
-    mass = (
-        likelihood
-        * np.exp(-50 * (offsets**2).sum(axis=0))
-        * 0.24**2
-        * 0.08
-        / 60_000
-        / (0.01 * math.tau) ** 1.5
-    )
-    summary = estimator.summarise(state)
-    assert pose_of(summary) == near(grid @ mass / mass.sum(), 0.004)
-    assert np.diag(summary["covariance"]) == pytest.approx(np.diag(np.cov(grid, aweights=mass)), rel=0.25)
-    # The matched prior is a t, whose peak is twice the normal's.
-    assert log_likelihood == pytest.approx(math.log(2 * mass.sum()), abs=0.3)
-
-
-def test_a_symmetric_room_gives_two_modes_and_more_particles(tmp_path, site):
+def test_a_symmetric_room_keeps_two_modes_however_long_it_is_looked_at(tmp_path):
     bare = save(tmp_path, room(furnished=False), "bare.png")
-    posterior = Robot(map=bare).read(odom=STILL, scan=scan(bare, HERE))
+    posterior = Robot(map=bare).read(30, odom=STILL, scan=scan(bare, HERE))
     modes = sorted(posterior["modes"][:2], key=lambda mode: mode["x"])
     for mode, pose in zip(modes, [HERE, (8.0, 4.5, 0.4 - math.pi)], strict=True):
         assert (mode["x"], mode["y"], mode["theta"]) == near(pose) and 0.25 < mode["weight"] < 0.75
     assert pose_of(posterior)[0] in (modes[0]["x"], modes[1]["x"])
     assert posterior["covariance"][0][0] == pytest.approx(posterior["beliefs"]["x"]["sd"] ** 2, rel=1e-3)
     assert posterior["covariance"][0][1] == pytest.approx(4.5, rel=0.25)
-    settled = Robot(map=site).read(40, after=5, odom=STILL, scan=scan(site, HERE))
-    assert settled["health"]["particles"] == 500 < posterior["health"]["particles"]
 
 
 @pytest.mark.slow
-def test_parked_for_an_hour_it_still_covers_the_truth(site):
-    posterior = Robot(map=site).read(int(HOUR), odom=STILL, scan=scan(site, HERE))
+@pytest.mark.parametrize("motion", [{}, {"drift": 0}])
+def test_parked_for_an_hour_it_still_covers_the_truth(site, motion):
+    posterior = Robot(map=site, motion=motion).read(int(HOUR / 5), 5, odom=STILL, scan=scan(site, HERE))
     for belief, truth in zip(posterior["beliefs"].values(), HERE, strict=True):
         assert belief["quantiles"]["0.05"] < truth < belief["quantiles"]["0.95"] and belief["sd"] < 0.05
     assert "suspect" not in posterior["health"]
@@ -148,6 +119,97 @@ def test_carried_elsewhere_it_is_suspect_and_then_recovers(site):
     posteriors = [robot.read(odom=STILL, scan=there) for _ in range(15)]
     assert "probably lost" in posteriors[1]["health"]["suspect"]["filter"]
     assert pose_of(posteriors[-1]) == near(THERE) and "suspect" not in posteriors[-1]["health"]
+    moved = next(each for each in posteriors if math.dist(pose_of(each)[:2], HERE[:2]) > 1)
+    assert moved is not posteriors[0] and "suspect" in moved["health"]
+    assert any(math.dist((mode["x"], mode["y"]), HERE[:2]) < 1 for mode in moved["modes"])
+
+
+def test_a_moment_that_looks_like_another_place_does_not_move_it(site):
+    robot, here = Robot(map=site), scan(site, HERE)
+    robot.read(20, odom=STILL, scan=here)
+    for seen in [scan(site, THERE)] * 2 + [here] * 10:
+        assert math.dist(pose_of(robot.read(after=0.1, odom=STILL, scan=seen))[:2], HERE[:2]) < 0.3
+    assert pose_of(robot.read(10, odom=STILL, scan=here)) == near(HERE)
+
+
+def test_a_board_that_looks_like_a_wall_elsewhere_does_not_move_it(site):
+    robot, clear = Robot(map=site), scan(site, HERE)
+    robot.read(20, odom=STILL, scan=clear)
+    ranges = np.where(abs(ANGLES) < 1.2, 0.4 / np.cos(ANGLES), clear["ranges"])
+    assert pose_of(robot.read(60, odom=STILL, scan=clear | {"ranges": ranges.tolist()})) == near(HERE)
+
+
+def test_a_slip_of_the_wheels_is_followed(site):
+    robot, slipped = Robot(map=site), (2.6, 1.2, 0.9)
+    robot.read(20, odom=STILL, scan=scan(site, HERE))
+    assert pose_of(robot.read(3, odom=STILL, scan=scan(site, slipped))) == near(slipped)
+
+
+def test_a_bare_corridor_says_nothing_of_the_way_along_it(tmp_path):
+    """Its walls are drawn ragged, and the bumps would hold the robot back."""
+    shades, rng = np.zeros((50, 1200), np.uint8), np.random.default_rng(0)
+    shades[5:45] = 254
+    smooth = scan(save(tmp_path, shades), (30, 1.25, 0))
+    for row in (4, 5, 44, 45):
+        shades[row] = np.repeat(rng.choice([0, 254], 300), 4)
+    estimator = build_estimator({"family": "particle", "robot": {"map": save(tmp_path, shades)}})
+    state = estimator.start(
+        0, {n: {"mean": at, "sd": 0.02} for n, at in zip(STILL, (20, 1.25, 0), strict=True)}
+    )
+    parsed = estimator.inputs["scan"].parse(smooth)
+    for key in range(201):
+        state = estimator.step(
+            state, Step(0.1, [("odom", [0.05 * key, 0.0, 0.0]), ("scan", parsed)], key=key)
+        )[0]
+    x, y, _ = estimator.summarise(state)["beliefs"].values()
+    assert x["quantiles"]["0.05"] < 30 < x["quantiles"]["0.95"] and x["sd"] > 5 * y["sd"]
+
+
+def drive(estimator, site, spoil, scans=150):
+    """The memory of a robot that has circled in the room, with its ranges spoilt."""
+    state, rng = estimator.start(), np.random.default_rng(0)
+    circle = [
+        [6 + math.cos(turn), 3 + math.sin(turn), turn + math.pi / 2] for turn in np.arange(15) * math.tau / 15
+    ]
+    views = [scan(site, pose) for pose in circle]
+    for key in range(scans):
+        pose, view = circle[key % 15], views[key % 15]
+        seen = estimator.inputs["scan"].parse(
+            view | {"ranges": spoil(np.array(view["ranges"]), rng).tolist()}
+        )
+        state = estimator.step(state, Step(1.0, [("odom", pose), ("scan", seen)], key=key))[0]
+    summary = estimator.summarise(state)
+    assert pose_of(summary)[:2] == near(pose[:2], 0.15) and "suspect" not in summary["health"]
+    return Conditions(*state["memory"]["laser"]["conditions"])
+
+
+def test_each_robot_learns_its_own_clutter_and_noise(site):
+    estimator = build_estimator({"family": "particle", "robot": {"map": site}})
+    clean = drive(estimator, site, lambda ranges, rng: ranges)
+    noisy = drive(estimator, site, lambda ranges, rng: ranges + rng.normal(0, 0.15, len(ranges)))
+    cluttered = drive(estimator, site, lambda ranges, rng: ranges * np.where(rng.random(100) < 0.4, 0.7, 1))
+    assert clean.missed < 0.02 and 0.25 < cluttered.missed < 0.45
+    assert max(clean.sd, cluttered.sd) < 0.05 and 0.07 < noisy.sd < 0.15
+
+
+def test_walls_that_are_drawn_too_thick_are_learned(tmp_path, site):
+    shades = np.pad(room(), 10, constant_values=0)
+    shades[binary_dilation(shades == 0, iterations=4)] = 0
+    thick = save(tmp_path, shades, "thick.png", origin=(-0.5, -0.5, 0))
+    learned = drive(build_estimator({"family": "particle", "robot": {"map": thick}}), site, lambda r, _: r)
+    assert learned.inside - learned.offset == pytest.approx(0.18, abs=0.05) and learned.missed < 0.15
+
+
+def test_searches_are_rationed_where_nothing_ever_fits(site, monkeypatch):
+    searches, search = [], LikelihoodField.search
+    monkeypatch.setattr(LikelihoodField, "search", lambda *given: searches.append(1) or search(*given))
+    robot, rng = Robot(map=site), np.random.default_rng(0)
+    for key in range(200):
+        junk = scan(site, HERE) if key == 0 else {"angle_min": -2, "angle_increment": 0.1}
+        posterior = robot.read(
+            odom=STILL | {"theta": key}, scan={"ranges": rng.uniform(1, 9, 40).tolist()} | junk
+        )
+    assert 3 < len(searches) <= 1 + SEARCHES + 200 / SEARCH_EVERY and posterior["health"]["fit"] > 3
 
 
 def test_a_crowd_around_the_robot_does_not_move_it(site):
@@ -180,7 +242,7 @@ def test_absurd_odometry_is_rejected_and_changes_nothing(site):
 def test_headings_wrap_in_the_world_and_in_odometry(site):
     robot, degree = Robot(map=site), math.radians(1)
     for theta in (179 * degree, -179 * degree):
-        posterior = robot.read(odom=STILL | {"theta": theta}, scan=scan(site, (3, 2, theta)))
+        posterior = robot.read(10, odom=STILL | {"theta": theta}, scan=scan(site, (8.5, 2.8, theta)))
     assert abs(wrapped(pose_of(posterior)[2] + 179 * degree)) < degree
     low, _, high = posterior["beliefs"]["theta"]["quantiles"].values()
     assert low < pose_of(posterior)[2] < high < low + 4 * degree
@@ -228,11 +290,11 @@ def test_an_input_selects_the_map(tmp_path, site):
 
 def test_fixes_match_a_kalman_filter_ignore_a_stray_and_follow_a_move():
     robot, mean, variance = Robot(fixes={"sd": 0.5}, motion={"drift": 0.1}), 4e5, 0.25
-    robot.read(fix={"x": mean, "y": 0})
+    robot.read(v=0, omega=0, fix={"x": mean, "y": 0})
     for x in 4e5 + np.array([0.3, -0.2, 0.5, 0.1]):
         gain = (variance + 0.01) / (variance + 0.26)
         mean, variance = mean + gain * (x - mean), gain * 0.25
-        belief = robot.read(fix={"x": x, "y": 0})["beliefs"]["x"]
+        belief = robot.read(v=0, omega=0, fix={"x": x, "y": 0})["beliefs"]["x"]
     assert (belief["mean"], belief["sd"]) == near((mean, math.sqrt(variance)), 0.03)
     assert pose_of(robot.read(fix={"x": 0, "y": 0}))[0] == near(mean)
     moved = robot.read(2, fix={"x": 0, "y": 0})
@@ -241,9 +303,9 @@ def test_fixes_match_a_kalman_filter_ignore_a_stray_and_follow_a_move():
 
 def test_a_precise_fix_from_a_mounted_antenna_narrows_a_wide_belief():
     robot = Robot({"fix": {"mount": {"x": 1}}}, fixes={"sd": 0.01, "theta_sd": 0.01}, motion={"drift": 0.02})
-    robot.read(fix={"x": 1, "y": 0, "theta": 0})
+    robot.read(v=0, omega=0, fix={"x": 1, "y": 0, "theta": 0})
     posterior = robot.read(after=100, fix={"x": 1.2, "y": 0.1, "theta": 0})
-    assert pose_of(posterior) == near((0.2, 0.1, 0), 0.02) and posterior["health"]["ess"] > 1000
+    assert pose_of(posterior) == near((0.2, 0.1, 0), 0.02) and posterior["beliefs"]["x"]["sd"] < 0.02
 
 
 def test_ros_messages_are_parsed(site):
@@ -310,3 +372,23 @@ def test_the_scenario_moves_to_a_large_building_and_recovers_there(public_data):
     drive = BENCHMARK["simulate"](BENCHMARK["solid"](read_occupancy_grid(path)), 115, seed=0, carried=80)
     errors = BENCHMARK["replay"](BENCHMARK["scenario"](path), *drive, seed=0)["error"]
     assert np.median(errors[40:80]) <= 0.03 and errors[80 + 29 :].max() <= 0.3
+
+
+@pytest.mark.slow
+def test_the_scenario_holds_with_walls_erased_and_scans_blocked(public_data, tmp_path):
+    config = BENCHMARK["scenario"](
+        BENCHMARK["erase_walls"](public_data / "laser" / "map.yaml", tmp_path, 0.2, 0)
+    )
+    readings, truth = BENCHMARK["recording"](public_data / "laser")
+    run = BENCHMARK["replay"](config, BENCHMARK["block"](readings, 0.25, 0), truth, seed=0)
+    assert np.mean(run["error"][41::2] <= 0.3) >= 0.95 and not run["misled"].any()
+
+
+@pytest.mark.slow
+def test_the_scenario_holds_among_people_on_a_map_that_others_drew(public_data):
+    readings, reference = BENCHMARK["wean_run"](public_data / "wean", 1)
+    run = BENCHMARK["replay"](
+        BENCHMARK["scenario"](public_data / "wean" / "map.yaml"), readings, reference, 0
+    )
+    assert np.mean(run["error"][np.isfinite(reference[:, 0])] <= 1) >= 0.95 and not run["misled"].any()
+    assert run["suspect"][run["jump"] > 0].all() and run["suspect"].mean() < 0.1

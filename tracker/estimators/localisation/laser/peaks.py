@@ -94,7 +94,9 @@ class Matcher(NamedTuple):
         fits -= THROUGH_COST * self.field.cast_rays(poses, self.beams, self.model)[:, 1]
         poses = poses[distinct(poses, np.argsort(-fits, kind="stable"), 0.6, 0.4, most)]
         found = self.follow(poses, CELL[None].repeat(len(poses), 0), poses)
-        return found.take(separate(found.poses, found.covariances + CELL / 16, np.argsort(-found.scores)))
+        return found.take(
+            separate(found.poses, found.covariances + CELL / 16, np.argsort(-found.scores, kind="stable"))
+        )
 
 
 @strict

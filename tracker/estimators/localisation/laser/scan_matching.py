@@ -107,7 +107,7 @@ def log_likelihoods(poses: Floats, beams: Floats, distances: Singles, model: Bea
     scratch = np.empty((8, count), np.float32)
     ahead, left, u, v = scratch[0], scratch[1], scratch[2], scratch[3]
     a, b, c, d = scratch[4], scratch[5], scratch[6], scratch[7]
-    right, top, row = f32(width - 1.01), f32(height - 1.01), np.uint32(width)
+    right, top, row = f32(width - 2), f32(height - 2), np.uint32(width)
     spread, depth, floor = f32(1 / (3 * model.sd**2)), f32(model.depth), f32(model.floor)
     for i in range(count):
         ahead[i], left[i] = beams[i, 0] / model.resolution, beams[i, 1] / model.resolution
@@ -197,6 +197,7 @@ def cast_rays(
     passed through once it has met a wall and left it well behind, so one that grazes a wall has not.
     """
     shares, count, size, near = np.empty((len(poses), 2)), len(beams), model.resolution, NEAR * model.sd
+    across = size * (distances.shape[0] + distances.shape[1])
     rays, going = np.empty((count, 6)), np.empty(count, np.int64)
     out, met, passed = np.empty(count, np.bool_), np.empty(count, np.bool_), np.empty(count, np.bool_)
     for i in range(len(poses)):
@@ -223,7 +224,7 @@ def cast_rays(
                 passed[beam] = met[beam] & (abs(_gap(distance, model.depth)) > near)
                 along += near if met[beam] else max(distance, 0.5 * size)
                 rays[beam, 5], going[live] = along, beam
-                live += (not passed[beam]) & (along < rays[beam, 4] - near * (not met[beam]))
+                live += (not passed[beam]) & (along < min(rays[beam, 4] - near * (not met[beam]), across))
         misses = passes = 0
         for beam in range(count):
             x, y, length = rays[beam, 0], rays[beam, 1], rays[beam, 4]
