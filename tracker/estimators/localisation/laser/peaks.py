@@ -1,7 +1,7 @@
 """Finds the peaks of prior · likelihood for one scan: near each Gaussian, after a slip, or anywhere."""
 
 import math
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -44,10 +44,11 @@ class Peaks(NamedTuple):
     """The share that pass through walls."""
 
     def take(self, chosen: Ints) -> Self:
-        return self._make([part[chosen] for part in self])
+        parts: list[Any] = [part[chosen] for part in self]
+        return type(self)(*parts)
 
     def join(self, *others: Self) -> Self:
-        return self._make(map(np.concatenate, zip(self, *others, strict=True)))
+        return type(self)(*map(np.concatenate, zip(self, *others, strict=True)))
 
 
 class Matcher(NamedTuple):
