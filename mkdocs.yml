@@ -84,6 +84,7 @@ nav:
       - models/equations.md
       - models/particles.md
       - models/localisation.md
+      - models/laser.md
       - models/ensembles.md
   - Operate:
       - operate/deploy.md

@@ -73,7 +73,7 @@ def challenge(
     unsearched = memory.get("unsearched", 0.0) + view
     searches = min(memory.get("searches", SEARCHES) + 1 / SEARCH_EVERY, SEARCHES)
     memory.update(settled=settled, unsearched=unsearched, searches=searches)
-    unexplained = poor > 0 and conditions.exceeds(peaks.missed.min(), 0.0)
+    unexplained = poor > 1 and conditions.exceeds(peaks.missed.min(), 0.0)
     if searches < 1 or unsearched < _pause(unexplained, settled, searches, conditions):
         return peaks
     memory.update(searches=searches - 1, unsearched=0.0)
