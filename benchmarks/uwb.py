@@ -42,7 +42,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     default = os.environ.get("TRACKER_TEST_DATA", ROOT.parent / "shared" / "data")
     parser.add_argument("--data", type=Path, default=default, help="the folder that holds uwb/")
-    parser.add_argument("--config", type=Path, help="a config to score on the second half, in place of the fits")
+    parser.add_argument(
+        "--config", type=Path, help="a config to score on the second half, in place of the fits"
+    )
     options = parser.parse_args()
     messages, true = options.data / "uwb/messages.jsonl.gz", options.data / "uwb/truth.csv.gz"
     lines, truth = gzip.decompress(messages.read_bytes()).splitlines(keepends=True), pl.read_csv(true)

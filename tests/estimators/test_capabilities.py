@@ -45,7 +45,7 @@ def assert_drawn_from(counts, chances):
         "ensemble": "fit smooth sample position",
         "derived samples": "fit smooth sample rank",
         "vitals": "fit smooth sample position",
-        "robot": "smooth sample draw position",
+        "robot": "fit smooth sample draw position",
     }.items(),
 )
 def test_a_model_has_these_capabilities_and_names_its_family_for_the_rest(name, capabilities):

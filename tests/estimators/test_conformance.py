@@ -70,8 +70,8 @@ SLICES = {
     },
     "inputs": {"x": {}},
 }
-LASER = {"robot": {"map": ROOT / "scenarios/laser/map.yaml"}}
-ROBOT = {"robot": {"landmarks": ROOT / "scenarios/robots/landmarks.csv"}}
+LASER = {"robot": {"map": ROOT / "scenarios/laser/map.yaml"}, "stale_after": "30min"}
+ROBOT = {"robot": {"landmarks": ROOT / "scenarios/robots/landmarks.csv"}, "stale_after": "30min"}
 
 BOUNDED = {
     "vitals": {"x": {"mean": 0, "sd": 2, "timescale": 30, "max": 1.5}},
@@ -179,7 +179,7 @@ EXAMPLES = {
         random=True,
         checked={"family": "particle", **LASER},
     ),
-    "robot": Example({"family": "particle", "particles": 100, **ROBOT}, drive, random=True),
+    "robot": Example({"family": "particle", "particles": 100, **ROBOT}, drive),
 }
 for path in sorted(ROOT.glob("tracker/estimators/*/examples.yaml")):
     for name, found in YAML(typ="safe").load(path).items():

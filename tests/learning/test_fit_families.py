@@ -162,7 +162,6 @@ def test_the_spam_scenario_is_what_its_command_gives(public_data, scenarios):
     ("options", "message"),
     [
         (["--family", "room"], "the family 'room' cannot be fitted"),
-        (["--from", "landmarks"], "a 'robot' particle model cannot be fitted"),
         (["--family", "naive_bayes"], "--label"),
         ([], "--states 2"),
         (["--states", "1"], "from 2 to 16"),

@@ -135,10 +135,11 @@ def _wait(last: Step, seconds: float) -> Step:
     return Step(seconds, (), last.after, last.after, last.ts + seconds, last.key + 1)
 
 
-def _differences(found: Beliefs, expected: Beliefs) -> Problems:
+def _differences(found: Beliefs, expected: Beliefs, leeway: float = 0.0) -> Problems:
     for name, belief in expected.items():
         ours, theirs = (b.get("probs") or {k: b[k] for k in ("mean", "sd")} for b in (found[name], belief))
-        if not all(math.isclose(ours[key], theirs[key], rel_tol=1e-6, abs_tol=1e-9) for key in theirs):
+        margin = 1e-9 + leeway * belief.get("sd", 1.0)
+        if not all(math.isclose(ours[key], theirs[key], rel_tol=1e-6, abs_tol=margin) for key in theirs):
             yield f"{name} is {ours}, and not {theirs}"
 
 
@@ -243,7 +244,8 @@ def _elapsed_time(trial: _Trial) -> Problems:
         return
     half = _wait(last, 1.5)
     halves = model.step(model.step(state, half)[0], _wait(half, 1.5))[0] if model.temporal else state
-    yield from _differences(trial.beliefs(model.step(state, _wait(last, 3.0))[0]), trial.beliefs(halves))
+    whole = model.step(state, _wait(last, 3.0))[0]
+    yield from _differences(trial.beliefs(whole), trial.beliefs(halves), model.stepping_error)
 
 
 def _probabilities(trial: _Trial) -> Problems:

@@ -188,6 +188,9 @@ class Estimator(ABC, Generic[State]):
     temporal: bool
     """Whether beliefs change as time passes."""
 
+    stepping_error = 0.0
+    """How far a belief may depend on how time is cut into steps, as a share of its standard deviation."""
+
     fitter: ClassVar[Fitter | None] = None
     """How `tracker fit` learns a model of this family."""
 

@@ -6,55 +6,12 @@ import runpy
 import numpy as np
 import pytest
 
+from tests.estimators.localisation.rig import HERE, SITE, pose_of, run, seen, start_at, wrap
 from tracker.base.times import HOUR, YEAR
 from tracker.errors import TrackerError
-from tracker.estimators import Step, build_estimator
-
-SITE = {"a": (0.0, 0.0), "b": (6.0, 0.0), "c": (3.0, 5.0)}
-HERE = (2.0, 1.0, 0.5)
-
-
-@pytest.fixture
-def build(tmp_path):
-    def build(site=SITE, inputs=None, **robot):
-        path = tmp_path / "landmarks.csv"
-        rows = site if isinstance(site, str) else "".join(f"{i},{x},{y}\n" for i, (x, y) in site.items())
-        path.write_text("id,x,y\n" + rows)
-        return build_estimator(
-            {"family": "particle", "robot": {"landmarks": path, **robot}, "inputs": inputs or {}}
-        )
-
-    return build
-
-
-def wrap(angle):
-    return (angle + math.pi) % math.tau - math.pi
-
-
-def seen(pose, site=SITE, bias=0.0):
-    x, y, theta = pose
-    sightings = [
-        [name, math.hypot(a - x, b - y) + bias, wrap(math.atan2(b - y, a - x) - theta)]
-        for name, (a, b) in site.items()
-    ]
-    return [("landmarks", sightings)]
-
-
-def run(estimator, state, steps, fresh=(), elapsed=0.25, **command):
-    for key in range(steps):
-        state, log_likelihood = estimator.step(state, Step(elapsed, fresh, command, command, key=key))
-        assert math.isfinite(log_likelihood)
-    return state
-
-
-def start_at(estimator, pose, sd=0.01):
-    return estimator.start(
-        1, {name: {"mean": at, "sd": sd} for name, at in zip(estimator.variables, pose, strict=True)}
-    )
-
-
-def pose_of(estimator, state, field="mean"):
-    return tuple(belief[field] for belief in estimator.summarise(state)["beliefs"].values())
+from tracker.estimators import Step
+from tracker.estimators.localisation.layout import LOG_WEIGHT
+from tracker.estimators.localisation.readings import ABSENT
 
 
 @pytest.mark.parametrize(("east", "north", "size"), [(0, 0, 1), (500_000, 5_400_000, 1), (-40, 7, 5)])
@@ -120,7 +77,8 @@ def test_heading_passes_from_179_to_minus_179_degrees_in_a_small_step(build):
 def test_two_clusters_are_published_with_their_weights_and_the_pose_is_the_heavier(build, other):
     estimator, heavier = build(), (2.0, 1.0, 3.1)
     state = start_at(estimator, heavier, sd=0.03)
-    state["particles"][:, :800] = start_at(estimator, other, sd=0.03)["particles"][:, :800]
+    state["hypotheses"] = np.vstack([state["hypotheses"], start_at(estimator, other, sd=0.03)["hypotheses"]])
+    state["hypotheses"][:, LOG_WEIGHT] = np.log([0.6, 0.4])
     summary = estimator.summarise(state)
     assert pose_of(estimator, state) == pytest.approx(heavier, abs=0.01)
     for mode, expected in zip(summary["modes"], [(0.6, *heavier), (0.4, *other)], strict=True):
@@ -156,7 +114,7 @@ def test_a_misread_first_sighting_does_not_lose_the_robot_for_good(build):
 @pytest.mark.parametrize("distance", [0.0, 1.0, 1e5])
 def test_a_landmark_misread_for_seconds_is_discounted(build, distance):
     estimator = build()
-    state = run(estimator, start_at(estimator, HERE), 30, [("landmarks", [["b", distance, 2.0]])])
+    state = run(estimator, start_at(estimator, HERE), 30, [("landmarks", [["b", distance, 2.0]])], v=0.0)
     assert pose_of(estimator, state) == pytest.approx(HERE, abs=0.02)
 
 
@@ -185,8 +143,10 @@ def test_sightings_are_parsed_to_one_spelling_and_order(build):
         {"id": 7.0, "range": 1, "bearing": -1, "size": 3},
         {"id": "007", "range": 2, "bearing": 1},
         {"id": 8, "range": None, "bearing": 1},
+        {"id": 9, "range": None, "bearing": None},
     ]
-    assert build().inputs["landmarks"].parse(raw) == [["7", 1, -1], ["7", 2, 1], ["dock", 2.5, 0]]
+    expected = [["7", 1, -1], ["7", 2, 1], ["8", ABSENT, 1], ["dock", 2.5, 0]]
+    assert build().inputs["landmarks"].parse(raw) == expected
 
 
 @pytest.mark.parametrize(
@@ -195,7 +155,8 @@ def test_sightings_are_parsed_to_one_spelling_and_order(build):
         ("v", 1e256, "outside the valid range"),
         ("omega", -1e256, "outside the valid range"),
         ("landmarks", 3, "not a list"),
-        ("landmarks", [{"id": 1, "distance": 1, "bearing": 0}], "needs id, range and bearing"),
+        ("landmarks", [{"id": 1, "distance": 1, "bearing": 0}], "'distance' must be named 'range'"),
+        ("landmarks", [{"id": 1, "metres": 1}], "needs id, and range or bearing or rssi"),
         ("landmarks", [{"id": [1], "range": 1, "bearing": 0}], "not a landmark id"),
         ("landmarks", [{"id": 1, "range": -1, "bearing": 0}], "range .* outside"),
         ("landmarks", [{"id": 1, "range": 1, "bearing": 45}], "bearing .*radians"),
@@ -240,7 +201,7 @@ def test_the_scenario_locates_real_robots_with_honest_intervals(public_data, sce
     recording = benchmark["Run"](public_data / "landmarks")
     scores = [benchmark["score"](scenarios / "landmarks", recording, robot) for robot in recording.readings]
     rmse, *coverage, _ = np.mean(scores, axis=0)
-    assert rmse <= 0.12
+    assert rmse <= 0.104
     assert all(0.80 <= share <= 0.97 for share in coverage)
 
 

@@ -83,7 +83,7 @@ def test_quantiles_match_sorting_even_beside_a_distant_cluster(far):
     rng = np.random.default_rng(2)
     values = (rng.gamma(3, size=20_000) + far * (rng.random(20_000) < 0.02)).astype(np.float32)
     weights = rng.dirichlet(np.ones(20_000))
-    table, _ = describe(values[None], np.log(weights).astype(np.float32), np.zeros(1), np.array([False]), 0)
+    table = describe(values[None], np.log(weights).astype(np.float32), np.zeros(1), np.array([False]))
     exact = np.quantile(values, [0.05, 0.5, 0.95], weights=weights, method="inverted_cdf")
     assert table[0, 2:] == pytest.approx(exact, abs=0.05)
     assert table[0, 0] == pytest.approx(weights @ values, rel=1e-4)

@@ -91,5 +91,3 @@ def test_a_robot_is_placed_better_in_hindsight_and_no_more_surely_than_is_right(
     errors = [np.sqrt(((track[30:, :, 0] - truth[30:]) ** 2).mean()) for track in (now, later)]
     assert errors[1] < 0.8 * errors[0]
     assert (abs(later[..., 0] - truth) < 1.645 * later[..., 1]).mean() > 0.8
-
-

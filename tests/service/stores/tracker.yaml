@@ -49,6 +49,7 @@ models:
   robot:
     family: particle
     particles: 50
+    stale_after: 30min # The default when the stores were written.
     robot: {landmarks: landmarks.csv}
   state_space:
     family: state_space

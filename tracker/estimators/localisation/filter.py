@@ -9,7 +9,6 @@ import numpy as np
 
 from tracker.config.model import EventConfig
 from tracker.estimators.capabilities import Sample, SiteMap, Unsupported, Whereabouts
-from tracker.estimators.fitting import Fitter
 from tracker.estimators.lazy import backwards, in_order
 from tracker.estimators.localisation import hindsight
 from tracker.estimators.localisation.beliefs import (
@@ -46,6 +45,7 @@ from tracker.estimators.localisation.site import Site, read_site
 from tracker.estimators.localisation.states import State, believe, from_particles, resized, unplaced
 from tracker.estimators.localisation.update import FIRST_SPEED, JUMPED, REASONS, SCANS, note_fit
 from tracker.estimators.particle.config import ParticleConfig
+from tracker.estimators.particle.filter import ParticleFilter
 from tracker.estimators.particle.noise import branch
 from tracker.estimators.protocol import Beliefs, Condition, Estimator, Smoothed, Step, Value
 from tracker.models.passage.curve import Passage
@@ -58,6 +58,30 @@ FEWEST = 500
 _DRAWN = 256
 """The points that stand for a belief on the page."""
 _ROWS, _PARTICLE_ROWS = "Gaussians of pose, velocity and biases", "x, y, theta and range gain"
+_LATER_SETTINGS = {
+    "motion": (
+        "noise_range",
+        "speed_gain_sd",
+        "turn_gain_sd",
+        "gyro_bias_sd",
+        "lag_sd",
+        "acceleration",
+        "coast",
+    ),
+    "sightings": (
+        "bearing_offset",
+        "height",
+        "rssi_at_1m",
+        "path_loss",
+        "path_loss_sd",
+        "rssi_sd",
+        "biases",
+        "rssi_bias_sd",
+        "bias_metres",
+        "delay",
+    ),
+    "fixes": ("heading_sd", "heading_offset", "velocity_sd", "delay"),
+}
 _NOTHING = np.empty(0)
 
 
@@ -65,8 +89,8 @@ class Localiser(Estimator[State]):
     """A weighted sum of Kalman filters, one for each account of where the robot is and of what was an outlier."""
 
     Config = ParticleConfig
-    temporal = True
-    fitter = Fitter("tracker.learning.continuous:fit_particle_model")
+    temporal, stepping_error = True, 0.2
+    fitter = ParticleFilter.fitter
     config: ParticleConfig
 
     def __init__(self, config: ParticleConfig) -> None:
@@ -176,7 +200,7 @@ class Localiser(Estimator[State]):
             True,
         )
         leapt = placed and math.dist(*(self._position(each, track) for each in (before, after))) > LEAP
-        note_fit(track, matched.surprise, SCANS if matched.lost else JUMPED if leapt else 0)
+        note_fit(track, matched.surprise, SCANS if matched.lost else JUMPED if leapt else 0, 1.0)
         if not placed:
             track[PLACED], track[UNMIXED] = 1.0, math.inf
         state["hypotheses"], state["track"] = after, track
@@ -322,6 +346,20 @@ class Localiser(Estimator[State]):
             state = self.step(state, Step(60.0, scans))[0]
         self.summarise(state)
         self.locate(state)
+
+    def _parameters(self) -> dict[str, Any]:
+        """Stored states know their model by a digest of this, which unused settings must not alter."""
+        parameters = super()._parameters()
+        for name, keys in _LATER_SETTINGS.items():
+            section = getattr(self.robot, name)
+            usual, own = (
+                type(section)().model_dump(mode="json"),
+                section.model_dump(mode="json", exclude_none=True),
+            )
+            parameters["robot"][name] = {
+                key: it for key, it in own.items() if key not in keys or it != usual[key]
+            }
+        return parameters
 
     def layout(self) -> dict[str, str]:
         return super().layout() | {"particles": _ROWS}

@@ -306,7 +306,21 @@ class Planner:
                 slot += self._slot(operations, memory, name)
             x, y, source = marks[name]
             bias = self._biases.get(name, 0)
-            _row(operations, code.SIGHTING, *mount, distance, bearing, rssi, x, y, worth, source, slot, bias)
+            _row(
+                operations,
+                code.SIGHTING,
+                *mount,
+                distance,
+                bearing,
+                rssi,
+                x,
+                y,
+                worth,
+                source,
+                slot,
+                bias,
+                len(sightings),
+            )
         if len(seen) > 4 * MAX_SIGHTINGS:
             memory["seen"] = dict(sorted(seen.items(), key=lambda item: item[::-1])[-MAX_SIGHTINGS:])
 

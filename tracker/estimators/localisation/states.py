@@ -8,6 +8,7 @@ import numpy as np
 from tracker.estimators.localisation.earth import radii
 from tracker.estimators.localisation.layout import (
     BASE,
+    COUNT,
     FAMILY,
     FIT,
     GAIN,
@@ -55,7 +56,7 @@ def unplaced(site: Site | None, size: int, speed: float) -> State:
     """Anywhere on a site, or with None on the Earth, at an unknown velocity of about this size."""
     mean, variances, track = np.zeros(size), np.ones(size), np.zeros(TRACK)
     mean[:2], variances[:2] = (site.centre[:2], site.extent[:2] ** 2 / 12) if site else (0.0, _EARTH**2)
-    variances[THETA], variances[VX : VY + 1], track[FIT] = UNIFORM, speed**2, 1.0
+    variances[THETA], variances[VX : VY + 1], track[[COUNT, FIT]] = UNIFORM, speed**2, 1.0
     hypotheses = hypotheses_of(np.zeros((1, MEAN)), mean[None], np.diag(variances)[None])
     return State(hypotheses=hypotheses, track=track, memory=new_memory())
 

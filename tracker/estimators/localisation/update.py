@@ -21,12 +21,12 @@ from tracker.estimators.localisation.layout import (
     LOG_WEIGHT,
     LON,
     MEAN,
+    MISSES,
     MOVING,
     PLACED,
     REASON,
     SCATTER,
     STRAIN,
-    MISSES,
     THETA,
     UNIFORM,
     UNMIXED,
@@ -78,15 +78,17 @@ _STEPPED, _SLIPPED, _CARRIED = math.log(0.03), math.log(1e-3), math.log(1e-6)
 """The prior odds of each, at a miss. Those of the last let three fixes in a row move a robot."""
 _STRAINED, _MOST_STRAIN, _STRAIN_MEMORY = 2.0, 6.0, 20.0
 """The strain from which the noises may be too small, the most that one reading shows, and its readings."""
+_LONE = 0.03
+"""What a sighting counts for among places, while its landmark alone misses."""
 _WORTH_A_BRANCH = 1e-3
 _LOWEST_SCATTER, _HIGHEST_SCATTER = -5, 4
 
 
 @jitable
-def note_fit(track: Floats, surprise: float, reason: int) -> None:
-    """Records a reading's misses over the expected number, and any reason to think the robot lost."""
-    track[FIT] += (surprise - track[FIT]) / _RECENT
-    track[WARY] = _CALM if reason else max(track[WARY] - 1, 0.0)
+def note_fit(track: Floats, surprise: float, reason: int, share: float) -> None:
+    """Records misses over the expected number in this share of a reading, and any reason to think it lost."""
+    track[FIT] += share * (surprise - track[FIT]) / _RECENT
+    track[WARY] = _CALM if reason else max(track[WARY] - share, 0.0)
     track[REASON] = reason or track[REASON]
 
 
@@ -126,7 +128,9 @@ def _weigh(m: Workspace, index: int, op: Floats, evidence: float, trusted: bool)
         m.track[STRAIN] += before * (min(square / rows, _MOST_STRAIN) - m.track[STRAIN]) / _STRAIN_MEMORY
     h[LOG_WEIGHT] += evidence * total
     fits = good > bad
-    if before * math.exp(min(good, bad) - total) > _WORTH_A_BRANCH and has_room(m, 1):
+    # A wide hypothesis explains any one reading poorly, and must be let narrow to show what it is worth.
+    unsettled = not fits and share < 0.01 and square < _GATE
+    if (unsettled or before * math.exp(min(good, bad) - total) > _WORTH_A_BRANCH) and has_room(m, 1):
         other = branch(m, h, h[LOG_WEIGHT] + min(good, bad) - total, 2 + fits)
         h[LOG_WEIGHT] += max(good, bad) - total
         h, fits = h if fits else m.pool[other], True
@@ -163,7 +167,7 @@ def _sight(m: Workspace, index: int, op: Floats, evidence: float, trusted: bool)
     rings = int(math.log(high / low) / turn) + 1
     if not (wide and (trusted or h[LOG_WEIGHT] > -14) and has_room(m, points * rings)):
         return _weigh(m, index, op, evidence, trusted)
-    worth, op[code.WORTH], fitting = op[code.WORTH], 1.0, 0.0
+    worth, op[code.WORTH], fitting, first = op[code.WORTH], 1.0, 0.0, int(m.track[COUNT])
     for piece in range(points * rings):
         radius = math.sqrt(low * high) * math.exp(turn * (piece // points - (rings - 1) / 2))
         x, y = (
@@ -184,8 +188,13 @@ def _sight(m: Workspace, index: int, op: Floats, evidence: float, trusted: bool)
         if _weigh(m, place, op, 1.0, True) and square < _GATE:
             fitting = math.exp(h[LOG_WEIGHT])
     _, outliers, log_clutter = measure(m, h, op)
-    h[LOG_WEIGHT] += -math.inf if trusted else math.log(outliers) + log_clutter
-    op[code.WORTH] = worth
+    total = stray = 0.0 if trusted else outliers * math.exp(log_clutter)
+    for place in range(first, int(m.track[COUNT])):
+        total += math.exp(m.pool[place, LOG_WEIGHT] - h[LOG_WEIGHT])
+    tempering, op[code.WORTH] = (evidence - 1) * math.log(total + 1e-300), worth
+    for place in range(first, int(m.track[COUNT])):
+        m.pool[place, LOG_WEIGHT] += tempering
+    h[LOG_WEIGHT] += math.log(stray) + tempering if stray else -math.inf
     return fitting
 
 
@@ -233,7 +242,7 @@ def _seek(m: Workspace, op: Floats, leader: int, missed: float, evidence: float)
         )
         rival = m.pool[place]
         # If it has been missed for so long, it may be far faster than was thought.
-        speed = max(speed, gap / 2) if m.track[DOUBT] > _LOST else speed
+        speed = max(speed, gap * _SEEK / m.track[DOUBT]) if m.track[DOUBT] >= _LOST else speed
         lose(m, rival, op[code.VALUE], op[code.VALUE + 1], 1e3 * math.sqrt(stated_variance(m, op)), speed)
         rival[SCATTER], rival[AGITATION] = max(rival[SCATTER], 0.0), max(rival[AGITATION], 0.0)
         _weigh(m, place, op, 1.0, True)
@@ -271,6 +280,7 @@ def _prepare_fix(m: Workspace, op: Floats) -> None:
             for i in (X, Y):
                 renew(m, h, i, op[code.VALUE + i], 1e8 * stated)
         _approach(m, h, op[code.VALUE], op[code.VALUE + 1], stated)
+        op[code.VAGUENESS] += math.exp(h[LOG_WEIGHT]) * (h[at(m, X, X)] + h[at(m, Y, Y)]) / 2
 
 
 @routine
@@ -286,7 +296,7 @@ def read(m: Workspace, op: Floats) -> float:
         # A robot in doubt has a new view. But one landmark may be misread for as long as it is in sight.
         lone = track[DOUBT] > 0 and track[CULPRIT] == op[code.SOURCE]
         op[code.WORTH] = 1.0 if track[DOUBT] >= _SEEK and not lone else op[code.WORTH]
-        evidence = 0.1 if lone else op[code.WORTH]
+        evidence = _LONE if lone else op[code.WORTH]
     h = m.pool[leader]
     x, y, family, near, fitting = h[MEAN + X], h[MEAN + Y], h[FAMILY], 0.0, 0.0
     reach = 0.5 + 4 * math.sqrt(spread(m, h) ** 2 + track[ACCURACY])
@@ -304,7 +314,7 @@ def read(m: Workspace, op: Floats) -> float:
         if missed:
             source = op[code.SOURCE] if sighted else -1.0
             track[CULPRIT] = source if track[DOUBT] <= 0 or track[CULPRIT] == source else -1.0
-            track[DOUBT] += 4.0 if is_fix else 0.25 if track[CULPRIT] >= 0 else 1.0
+            track[DOUBT] += _SEEK if is_fix else 0.25 if track[CULPRIT] >= 0 else 1.0
         else:
             track[DOUBT] = 0.0 if is_fix else max(min(track[DOUBT], _LOST) - 0.5, 0.0)
         if not track[PLACED]:
@@ -320,5 +330,6 @@ def read(m: Workspace, op: Floats) -> float:
     elif missed and track[DOUBT] >= _LOST:
         reason = MISFIT
     if sighted or is_fix:
-        note_fit(track, missed / m.settings[setting.MISREAD if sighted else setting.STRAYS], reason)
+        expected = m.settings[setting.MISREAD if sighted else setting.STRAYS]
+        note_fit(track, missed / expected, reason, 1 / op[code.AMONG] if sighted else 1.0)
     return log_likelihood
