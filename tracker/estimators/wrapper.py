@@ -41,6 +41,7 @@ class Wrapper(Estimator[State]):
         self.members = members
         self.inputs, self.variables = members[0].inputs, members[0].variables
         self.temporal = any(member.temporal for member in members)
+        self.stepping_error = max(member.stepping_error for member in members)
         self.renewable = members[0].renewable
 
     def weights(self, state: State) -> Sequence[float]:

@@ -241,5 +241,6 @@ def measure(m: Workspace, h: Floats, op: Floats) -> tuple[int, float, float]:
             s[setting.STRAYS],
             -math.log(math.tau * (STRAY * s[setting.VELOCITY_SD]) ** 2),
         )
-    rows, reach = _fix(m, h, op), STRAY**2 * stated_variance(m, op) + op[code.VAGUENESS]
+    # To a belief that is vaguer than a stray fix is wrong, even that says where it is.
+    rows, reach = _fix(m, h, op), STRAY**2 * (stated_variance(m, op) + op[code.VAGUENESS])
     return rows, s[setting.STRAYS], -math.log(math.tau * reach * (math.tau if rows > 2 else 1))

@@ -150,12 +150,32 @@ def _approach(m: Workspace, h: Floats, x: float, y: float, variance: float) -> N
 
 
 @routine
+def _lose(m: Workspace, h: Floats, x: float, y: float, sd: float, speed: float) -> None:
+    """Forgets the pose, but for its being somewhere around here, and the velocity, but for its size."""
+    renew(m, h, X, x, sd * sd)
+    renew(m, h, Y, y, sd * sd)
+    renew(m, h, THETA, 0.0, UNIFORM)
+    for i in (VX, VY):
+        renew(m, h, i, 0.0, speed * speed)
+
+
+@routine
 def _sight(m: Workspace, index: int, op: Floats, evidence: float, trusted: bool) -> float:
     """`_weigh` for a sighting. A hypothesis that is wide beside the landmark's range is first cut into rings.
 
     Windows that add up to a constant are laid around the landmark, and each piece is conditioned on one.
     """
-    h, (radius, sd) = m.pool[index], implied_range(m, op)
+    h, s, (radius, sd) = m.pool[index], m.settings, implied_range(m, op)
+    if spread(m, h) > s[setting.SITE + 2]:
+        # Even a misread landmark is one of this site's.
+        _lose(
+            m,
+            h,
+            s[setting.SITE],
+            s[setting.SITE + 1],
+            s[setting.SITE + 2] / 2,
+            FIRST_SPEED * s[setting.ACCELERATION],
+        )
     width, apart = spread(m, h), math.hypot(op[code.MARK] - h[MEAN + X], op[code.MARK + 1] - h[MEAN + Y])
     if math.isnan(radius):
         wide, low, high = width > max(0.7 * apart, 0.3), 0.05 * width, apart + 2.5 * width
@@ -199,16 +219,6 @@ def _sight(m: Workspace, index: int, op: Floats, evidence: float, trusted: bool)
 
 
 @routine
-def lose(m: Workspace, h: Floats, x: float, y: float, sd: float, speed: float) -> None:
-    """Forgets the pose, but for its being somewhere around here, and the velocity, but for its size."""
-    renew(m, h, X, x, sd * sd)
-    renew(m, h, Y, y, sd * sd)
-    renew(m, h, THETA, 0.0, UNIFORM)
-    for i in (VX, VY):
-        renew(m, h, i, 0.0, speed * speed)
-
-
-@routine
 def _seek(m: Workspace, op: Floats, leader: int, missed: float, evidence: float) -> None:
     """Adds the rivals that would explain a reading which missed. `missed` is the log weight of its outlier."""
     h, s = m.pool[leader], m.settings
@@ -229,7 +239,7 @@ def _seek(m: Workspace, op: Floats, leader: int, missed: float, evidence: float)
     speed = FIRST_SPEED * s[setting.ACCELERATION]
     if op[code.KIND] == code.SIGHTING and m.track[DOUBT] >= _SEEK and m.track[COUNT] < m.keep // 2:
         first, total = branch(m, h, 0.0, 5), 0.0
-        lose(m, m.pool[first], s[setting.SITE], s[setting.SITE + 1], s[setting.SITE + 2] / 2, speed)
+        _lose(m, m.pool[first], s[setting.SITE], s[setting.SITE + 1], s[setting.SITE + 2] / 2, speed)
         _sight(m, first, op, 1.0, True)
         for place in range(first, int(m.track[COUNT])):
             total += math.exp(m.pool[place, LOG_WEIGHT])
@@ -243,7 +253,7 @@ def _seek(m: Workspace, op: Floats, leader: int, missed: float, evidence: float)
         rival = m.pool[place]
         # If it has been missed for so long, it may be far faster than was thought.
         speed = max(speed, gap * _SEEK / m.track[DOUBT]) if m.track[DOUBT] >= _LOST else speed
-        lose(m, rival, op[code.VALUE], op[code.VALUE + 1], 1e3 * math.sqrt(stated_variance(m, op)), speed)
+        _lose(m, rival, op[code.VALUE], op[code.VALUE + 1], 1e3 * math.sqrt(stated_variance(m, op)), speed)
         rival[SCATTER], rival[AGITATION] = max(rival[SCATTER], 0.0), max(rival[AGITATION], 0.0)
         _weigh(m, place, op, 1.0, True)
         rival[LOG_WEIGHT] = _CARRIED + missed
