@@ -6,9 +6,9 @@ runs our own filter in float32 as one jitted scan with the faster of its generat
 Kalman filter on Gaussian readings, and are timed on readings with 2% of artefacts, while ours is called once
 a reading from Python.
 
-The robot's rows race the same point-particle filter in JAX, whose log-likelihood must agree. The rows for two
-cores check that the state is the same bits as with `TRACKER_THREADS=1`. `particles` is release 0.3;
-0.4, which needs NumPy 1, takes the same time on this model.
+The robot's rows race a particle filter of its model in JAX, whose log-likelihood must agree, and FilterPy.
+The row for two cores checks that the state is the same bits as with `TRACKER_THREADS=1`. `particles` is
+release 0.3; 0.4, which needs NumPy 1, takes the same time on this model.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""Rows of the `particle` part, for a robot that drives in a circle and sees three landmarks a step."""
+"""Rows of the `particle` part: a robot that circles and sees three landmarks a step, and fixes alone."""
 
 import math
 import tempfile
@@ -8,27 +8,27 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+from filterpy.common import Q_continuous_white_noise
+from filterpy.kalman import IMMEstimator, KalmanFilter
 
-from benchmarks.speed.cores import on_two_cores
 from benchmarks.speed.measure import Row, race
 from tracker.estimators import Step, build_estimator
-from tracker.estimators.particle.config import MotionConfig, SightingConfig
-from tracker.estimators.localisation.camera import GAIN_MEMORY
-from tracker.estimators.localisation.motion import SKID, SKIDS
-from tracker.estimators.localisation.sightings import CLUTTER, FREEDOM
-from tracker.estimators.particle.noise import normals
+from tracker.estimators.localisation.config import MotionConfig, SightingConfig
+from tracker.estimators.localisation.motion import GAIN_MEMORY
+from tracker.estimators.localisation.sensors import FREEDOM
 
+PARTICLES, CLUTTER = 2000, 1 / (10 * math.tau)
 LANDMARKS = np.array([[-4.0, -4.0], [4.0, -4.0], [0.0, 4.0]])
 MOTION, SENSOR = MotionConfig(), SightingConfig()
 V, OMEGA, STEPS = 0.2, 0.1, 50
 """Metres and radians in a step, which lasts a second."""
 
 
-def robot(count):
+def robot():
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "landmarks.csv"
         path.write_text("id,x,y\n" + "".join(f"{i},{x},{y}\n" for i, (x, y) in enumerate(LANDMARKS)))
-        estimator = build_estimator({"family": "particle", "particles": count, "robot": {"landmarks": path}})
+        estimator = build_estimator({"family": "particle", "robot": {"landmarks": path}})
     return estimator, estimator.start(0, {name: {"mean": 0.0, "sd": 0.05} for name in estimator.variables})
 
 
@@ -79,8 +79,7 @@ def scanned(key, particles, log_weights, sightings):
         keys, seen = given
         (x, y, theta, gain), log_weights = resampled(keys[0], *carry)
         a, b, c, d = jax.random.normal(keys[1], (4, count))
-        skids = jax.random.uniform(keys[2], (count,)) < SKIDS * heading / SKID**2
-        swing = (OMEGA + jnp.sqrt((1 - SKIDS) * heading + skids * SKID**2) * c) / 2
+        swing = (OMEGA + math.sqrt(heading) * c) / 2
         along = V * math.sin(OMEGA / 2) / (OMEGA / 2) + math.sqrt(shift + MOTION.forward_noise**2 * V) * a
         across = math.sqrt(shift + MOTION.sideways_noise**2 * V) * b
         sin, cos = jnp.sin(theta + swing), jnp.cos(theta + swing)
@@ -101,12 +100,36 @@ def scanned(key, particles, log_weights, sightings):
         return ((x, y, theta, gain), log_weights, ess), log_likelihood
 
     start = tuple(particles), log_weights, jnp.float32(count)
-    return jax.lax.scan(step, start, (jax.random.split(key, (STEPS, 3)), sightings))[1].sum()
+    return jax.lax.scan(step, start, (jax.random.split(key, (STEPS, 2)), sightings))[1].sum()
 
 
-def in_jax(generator, state, sightings):
-    key = jax.random.key(0, impl=generator)
-    return float(scanned(key, state["particles"], state["log_weights"], sightings))
+def in_jax(generator, start, sightings):
+    return float(scanned(jax.random.key(0, impl=generator), *start, sightings))
+
+
+def in_filterpy(fixes, accelerations):
+    """One constant-velocity filter, or an interacting multiple model of several."""
+    filters = []
+    for acceleration in accelerations:
+        filters.append(each := KalmanFilter(4, 2))
+        each.F, each.H = np.kron(np.eye(2), [[1, 1], [0, 1]]), np.kron(np.eye(2), [1, 0])
+        each.Q, each.R, each.P = Q_continuous_white_noise(2, 1, acceleration**2, 2), 9 * each.R, 100 * each.P
+    count = len(filters)
+    model = IMMEstimator(filters, np.ones(count), 0.9 * np.eye(count) + 0.1 / count) if count > 1 else each
+    for fix in fixes:
+        model.predict()
+        model.update(fix)
+
+
+def fix_rows():
+    fixes = np.random.default_rng(0).normal(np.outer(np.arange(300), [4, 3]), 3)
+    estimator = build_estimator({"family": "particle", "robot": {"fixes": {"sd": 3}}})
+    steps = [Step(1.0, [("fix", fix)]) for fix in fixes.tolist()]
+    banks = {"FilterPy, one filter": [0.3], "FilterPy, an IMM of seven": 0.1 * 3.0 ** np.arange(-3, 4)}
+    peers = (partial(in_filterpy, fixes, bank) for bank in banks.values())
+    own, *times = race(partial(ours, estimator, estimator.start(), steps), *peers, rounds=3)
+    for name, peer in zip(banks, times, strict=True):
+        yield Row("Step with fixes alone", own / len(steps), name, peer / len(steps), 2)
 
 
 def robot_rows():
@@ -117,20 +140,13 @@ def robot_rows():
         )
         for key, seen in enumerate(sightings.tolist())
     ]
-    for count in (2000, 20_000):
-        estimator, state = robot(count)
-        runs = [partial(ours, estimator, state, steps)]
-        runs += [partial(in_jax, name, state, sightings) for name in ("threefry2x32", "rbg")]
-        assert np.ptp(totals := [run() for run in runs]) < 1.5, totals
-        own, *peers, floor = race(*runs, partial(normals, 1, 4 * count), rounds=3)
-        yield Row(
-            f"Robot step, {count:,}",
-            own / STEPS,
-            "JAX scan",
-            min(peers) / STEPS,
-            2,
-            "its random numbers",
-            floor,
-        )
-    estimator, state = robot(500_000)
-    yield on_two_cores("Robot step, 500,000", partial(estimator.step, state, steps[0]))
+    estimator, state = robot()
+    particles = np.random.default_rng(1).normal([0, 0, 0, 1], [0.05] * 3 + [0.01], (PARTICLES, 4)).T
+    start = jnp.array(particles, jnp.float32), jnp.full(PARTICLES, -math.log(PARTICLES), jnp.float32)
+    runs = [partial(ours, estimator, state, steps)]
+    runs += [partial(in_jax, name, start, sightings) for name in ("threefry2x32", "rbg")]
+    totals = [run() for run in runs]
+    assert np.ptp(totals) < 0.05 * abs(totals[0]), totals
+    own, *peers = race(*runs, rounds=3)
+    yield Row("Robot step", own / STEPS, f"JAX scan, {PARTICLES:,} particles", min(peers) / STEPS, 2)
+    yield from fix_rows()

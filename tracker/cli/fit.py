@@ -57,7 +57,7 @@ def fit(
         Path | None,
         typer.Option(
             metavar="TABLE",
-            help="With --from: true values of its numeric beliefs at their own times, as from motion capture.",
+            help="With --from: true values of its numeric beliefs at their own times, to fit against.",
         ),
     ] = None,
     config: Annotated[

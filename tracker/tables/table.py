@@ -64,7 +64,7 @@ class DataTable:
     def with_records(self, inputs: Mapping[str, Any]) -> tuple["DataTable", set[str]]:
         """With a column for each `Input` whose parts stand in columns of their own; and those columns.
 
-        Its parser's `columns` gives the parts: each is in `INPUT.PART`, or under one of the plain names beside it.
+        Its parser's `columns` gives the parts: each is in `INPUT.PART`, or under a plain name beside it.
         A row has a reading where it has the first part, and any other.
         """
         records, used = [], set[str]()
@@ -76,7 +76,7 @@ class DataTable:
             }
             if len(parts) > 1 and next(iter(source.parse.columns)) in parts and not self.find(name):
                 first, *others = (pl.col(column).is_not_null() for column in parts.values())
-                record = pl.struct(**{part: pl.col(column) for part, column in parts.items()})
+                record = pl.struct(pl.col(column).alias(part) for part, column in parts.items())
                 records.append(
                     self.frame.select(pl.when(first & pl.any_horizontal(others)).then(record).alias(name))
                 )

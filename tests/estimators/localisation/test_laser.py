@@ -289,7 +289,9 @@ def test_an_input_selects_the_map(tmp_path, site):
 
 
 def test_fixes_match_a_kalman_filter_ignore_a_stray_and_follow_a_move():
-    robot, mean, variance = Robot(fixes={"sd": 0.5}, motion={"drift": 0.1}), 4e5, 0.25
+    # Beside another sensor of position, each fix's error is its own.
+    robot = Robot({"spare": {"measures": "fix"}, "fix": {}}, fixes={"sd": 0.5}, motion={"drift": 0.1})
+    mean, variance = 4e5, 0.25
     robot.read(v=0, omega=0, fix={"x": mean, "y": 0})
     for x in 4e5 + np.array([0.3, -0.2, 0.5, 0.1]):
         gain = (variance + 0.01) / (variance + 0.26)

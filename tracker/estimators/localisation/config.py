@@ -130,7 +130,7 @@ class SightingConfig(Section):
     rssi_at_1m: float = Field(default=-59.0, ge=-200, le=200)
     """The signal strength at one metre, in dBm."""
     path_loss: float = Field(default=2.2, ge=0.1, le=10)
-    """The exponent of the path-loss law: the signal falls by ten times this many dB at ten times the range."""
+    """The exponent of the path-loss law: ten times the range loses ten times this many dB."""
     path_loss_sd: Noise = 0.4
     """How far one entity's exponent may be from that. The filter estimates it."""
     rssi_sd: float = Field(default=5.0, ge=0.01, le=100)

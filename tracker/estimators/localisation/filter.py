@@ -86,7 +86,7 @@ _NOTHING = np.empty(0)
 
 
 class Localiser(Estimator[State]):
-    """A weighted sum of Kalman filters, one for each account of where the robot is and of what was an outlier."""
+    """A weighted sum of Kalman filters, one for each account of where the robot is and what was stray."""
 
     Config = ParticleConfig
     temporal, stepping_error = True, 0.2
@@ -150,7 +150,7 @@ class Localiser(Estimator[State]):
         return str(name if name in self.sites else self._first)
 
     def leaves_site(self, state: State, step: Step) -> bool:
-        """Whether a step forgets the pose. A pose that was given at the start belongs to the first map named."""
+        """Whether a step forgets the pose. One that was given at the start belongs to the first map named."""
         site = state["memory"]["site"]
         if site is None and (state["track"][PLACED] or self._chooser not in step.after):
             return False

@@ -49,7 +49,7 @@ def _scaled(covariances: Floats) -> tuple[Floats, Floats]:
 
 
 def _regression(given: Floats, crossed: Floats) -> Floats:
-    """The slopes (…, b, a) of some states on others, from the latter's covariance and `crossed`, (…, a, b)."""
+    """The slopes (…, b, a) of some states on others, from the others' covariance and `crossed`, (…, a, b)."""
     correlations, sds = _scaled(given)
     slopes: Floats = np.linalg.solve(correlations, crossed / sds[..., None]) / sds[..., None]
     return slopes.swapaxes(-1, -2)
@@ -100,7 +100,7 @@ def step_back(smoothed: Floats, laden: Floats, filtered: Floats, track: Floats) 
 
 
 def roots(covariances: Floats) -> Floats:
-    """Matrices that turn standard normals into draws. They change smoothly with the covariances."""
+    """Matrices that turn standard normals into draws, and change smoothly with the covariances."""
     correlations, sds = _scaled(covariances)
     sizes, axes = np.linalg.eigh(correlations)
     return np.asarray(sds[..., None] * (axes * np.sqrt(sizes.clip(0))[..., None, :] @ axes.mT))
@@ -111,7 +111,7 @@ def draw_paths(
 ) -> Floats:
     """(times, `MOVING`, paths): so many paths of each hypothesis, as a Gauss-Markov chain.
 
-    Each of `ladens` holds the same hypotheses a time later, with their state at the time before as passengers.
+    Each of `ladens` holds the same hypotheses a time later, with their former state as passengers.
     """
     joints, own = np.array(list(ladens)), means_of(start).shape[1]
     now, before = slice(BASE), slice(own, own + BASE)

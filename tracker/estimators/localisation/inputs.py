@@ -23,7 +23,7 @@ TUNABLE = ("motion", "sightings", "fixes")
 SHARED = ("biases", "reads")
 """The settings that no entity has its own of."""
 WHEELS_EXPIRE = 5.0
-"""Outdoors, the seconds after which `v` and `omega` are unknown again. They are measured, and not commanded."""
+"""Outdoors, the seconds after which `v` and `omega` are unknown again. There they are no commands."""
 
 
 class Setting:

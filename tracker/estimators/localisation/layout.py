@@ -27,7 +27,7 @@ UNIFORM = math.tau
 MOST = 256
 """Hypotheses."""
 
-# The track. On the Earth, LAT and LON are the plane's origin. V and OMEGA are the commands as followed so far.
+# The track. Outdoors, LAT and LON are the plane's origin. V and OMEGA are the commands as followed so far.
 COUNT, PLACED, LAT, LON, V, OMEGA = range(6)
 # Whether the last motion was along an arc, its speed and rate of turning, and how much it changed those.
 DRIVEN, TRAVELLING, TURNING, SPEEDING, SWERVING = range(6, 11)

@@ -325,7 +325,7 @@ class Planner:
             memory["seen"] = dict(sorted(seen.items(), key=lambda item: item[::-1])[-MAX_SIGHTINGS:])
 
     def _slot(self, operations: Operations, memory: Memory, name: str) -> int:
-        """The place of a landmark's bias among the states. A new one takes that of the least recently seen."""
+        """The place of a landmark's bias among the states. A new one takes the least recently seen's."""
         slots: list[str] = memory["slots"]
         if name in slots:
             slot = slots.index(name)

@@ -41,7 +41,7 @@ def _mix(m: Workspace, op: Floats) -> None:
 
 @routine
 def run(m: Workspace, op: Floats) -> float:
-    """One operation, which it may rewrite. Returns its log-likelihood. What is not yet placed does not move."""
+    """One operation, which it may rewrite. Returns its log-likelihood. What is unplaced does not move."""
     kind, log_likelihood = op[code.KIND], 0.0
     if kind == code.SET:
         m.settings[int(op[code.VALUE])] = op[code.VALUE + 1]

@@ -87,7 +87,7 @@ class Pose:
 
 
 class Gps:
-    """Parses a fix on the Earth, or a ROS NavSatFix, into lat, lon, a velocity east and north, and `_errors`."""
+    """Parses a fix or a ROS NavSatFix into lat, lon, a velocity east and north, and `_errors`."""
 
     form = "lat, lon"
     _names = (("lat", "latitude"), ("lon", "longitude", "lng", "long"))
@@ -126,7 +126,7 @@ class Gps:
 
 
 class Heading:
-    """Parses a `yaw`, which may be a ROS quaternion or Imu, or a compass's degrees, into a list of its yaw."""
+    """Parses a `yaw`, which may be a ROS quaternion or Imu, or a compass's degrees, into [radians]."""
 
     def __init__(self, compass: bool) -> None:
         self._compass, self.form = compass, "degrees" if compass else "radians"

@@ -44,7 +44,7 @@ def absorb(hypotheses: Floats, matched: Matched, speed: float) -> Floats:
 def _absorb(
     hypotheses: Floats, parents: Ints, log_weights: Floats, means: Floats, covariances: Floats, speed: float
 ) -> Floats:
-    """Given the pose, the other states are as before: with G their regression on it, P gains G (P' − P) Gᵀ."""
+    """Given the pose, other states are as before: with G their regression on it, P gains G (P' − P) Gᵀ."""
     size, best = int(math.sqrt(hypotheses.shape[1] - MEAN)), 0
     after, gains, changes = np.empty((len(parents), hypotheses.shape[1])), np.empty((size, 3)), np.empty(3)
     for k in range(len(hypotheses)):

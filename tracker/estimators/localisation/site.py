@@ -24,7 +24,7 @@ def read_site(config: SiteConfig) -> SiteMap:
 
 
 class Site:
-    """A site's maps, ready for the filter. `centre` and `extent` are of x, y and theta, and `width` is in metres."""
+    """A site's maps. `centre` and `extent` are of x, y and theta, and `width` is in metres."""
 
     def __init__(self, config: SiteConfig, laser: LaserConfig) -> None:
         self.landmarks = read_landmarks(config.landmarks) if config.landmarks else {}

@@ -74,7 +74,7 @@ class Contents:
 
 
 def _tunables(model: Localiser, contents: Contents, labelled: bool) -> Iterator[Tunable]:
-    """Without labels only the difference between two lags shows, and a lone receiver's slow error never does."""
+    """Without labels only the difference of two lags shows, and a lone receiver's slow error does not."""
     has, robot = contents.kinds, model.robot
     sensors = {role: tuple(name for name, own in model.roles.items() if own == role) for role in has}
 
@@ -215,7 +215,7 @@ class RobotTuning(Tuning[list[Stretch]]):
                 model.robot.laser,
                 model.mounted(scans, step),
             )
-            add_pose(operations, pose, np.linalg.inv(share * information + np.eye(3)))
+            add_pose(operations, pose, np.linalg.inv(share * information + np.eye(3)).astype(float))
 
     def trace(
         self, numbers: Mapping[Place, float], entities: Sequence[list[Stretch]], variables: Sequence[str]

@@ -69,7 +69,7 @@ FIRST_SPEED = 30.0
 """The sd of an unknown velocity, over `acceleration`."""
 
 _RECENT, _MISS_MEMORY, _CALM = 20, 50, 8
-"""The readings that `fit` and `MISSES` average over, and that must give no cause for doubt to end suspicion."""
+"""The readings that `fit` and `MISSES` average over, and that must raise no doubt to end suspicion."""
 _GATE = 16.0
 """The squared error, in standard deviations, beyond which a reading misses."""
 _SEEK, _LOST = 4.0, 8.0
@@ -94,7 +94,7 @@ def note_fit(track: Floats, surprise: float, reason: int, share: float) -> None:
 
 @routine
 def may_grow(m: Workspace, column: int) -> bool:
-    """Whether levels of noise above the config's are in play. That costs hypotheses, so it waits for cause."""
+    """Whether levels of noise above the config's are in play. They cost time, so they wait for cause."""
     raised = m.track[STRAIN] > _STRAINED
     for index in range(int(m.track[COUNT])):
         raised |= m.pool[index, column] > 0 and m.pool[index, LOG_WEIGHT] > -3
@@ -220,7 +220,7 @@ def _sight(m: Workspace, index: int, op: Floats, evidence: float, trusted: bool)
 
 @routine
 def _seek(m: Workspace, op: Floats, leader: int, missed: float, evidence: float) -> None:
-    """Adds the rivals that would explain a reading which missed. `missed` is the log weight of its outlier."""
+    """Adds rivals that would explain a reading which missed. `missed` is the log weight of an outlier."""
     h, s = m.pool[leader], m.settings
     if not has_room(m, 2):
         return

@@ -215,7 +215,7 @@ const details = (data) =>
       ["Model", `${data.model} (${label(data.family)})`],
       data.ts != null && [data.predicted > 0 ? "Predicted for" : "Belief as of", moment(data.ts)],
       data.health.fit != null && ["Surprise (1 is usual)", number(data.health.fit, 0.1)],
-      data.health.ess != null && ["Effective particles", count(Math.round(data.health.ess))],
+      data.health.ess != null && ["Effective sample size", count(Math.round(data.health.ess))],
       ...Object.entries(data.facts).map(([name, value]) => [`Fact: ${label(name)}`, value]),
     ]),
     h("p", h("a", { href: href("calibration", { model: data.model }) }, "How reliable is this model?")),
