@@ -74,7 +74,9 @@ async def test_a_broker_that_went_back_to_its_last_save_is_put_right(serving, fl
     }
 
 
-async def test_a_broker_that_lost_nothing_is_told_nothing_again(serving, fleet):
+async def test_a_broker_that_lost_nothing_is_told_nothing_again(serving, fleet, monkeypatch):
+    # What a busy broker has not shown within the hurried wait is rightly told again.
+    monkeypatch.setattr(read_back, "QUIET", 1.0)
     async with serving(fleet.config, fleet.broker):
         await fleet.begin()
         await fleet.go_on()
@@ -84,7 +86,7 @@ async def test_a_broker_that_lost_nothing_is_told_nothing_again(serving, fleet):
     ):
         await compared(service)
         await retained(fleet.broker)
-    assert all(each.retain for each in heard)
+    assert [each for each in heard if not each.retain] == []
 
 
 @pytest.mark.parametrize("cut_short", [False, True])
