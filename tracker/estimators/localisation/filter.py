@@ -173,6 +173,8 @@ class Localiser(Estimator[State]):
             m, state["hypotheses"], state["track"], self.settings[site], np.array(operations, float), False
         )
         after = State(hypotheses=hypotheses, track=track, memory=memory)
+        if "scan" in self._names and len(state["hypotheses"]) > 1 and self._changed_modes(state, after):
+            note_fit(track, track[FIT], JUMPED, 0.0)
         if scans:
             log_likelihood += self._scan(m, after, self.mounted(scans, step), step.key)
         return after, log_likelihood
@@ -199,13 +201,23 @@ class Localiser(Estimator[State]):
             _NOTHING,
             True,
         )
-        leapt = placed and math.dist(*(self._position(each, track) for each in (before, after))) > LEAP
+        # A belief that had spread wider than the map had no place to leap from.
+        known = prior is not None and prior.covariances[:, 0, 0].min() < field.area
+        leapt = known and math.dist(*(self._position(each, track) for each in (before, after))) > LEAP
         note_fit(track, matched.surprise, SCANS if matched.lost else JUMPED if leapt else 0, 1.0)
         if not placed:
             track[PLACED], track[UNMIXED] = 1.0, math.inf
         state["hypotheses"], state["track"] = after, track
         memory.update(scanned=memory["view"], lost=matched.lost or memory.get("lost"))
         return log_likelihood
+
+    def _changed_modes(self, before: State, after: State) -> bool:
+        """Whether the likeliest place has moved further than the whole belief, as when two modes join."""
+        likeliest, whole = [], []
+        for hypotheses, track in ((each["hypotheses"], each["track"]) for each in (before, after)):
+            likeliest.append(self._position(hypotheses, track))
+            whole.append(np.exp(hypotheses[:, LOG_WEIGHT]) @ hypotheses[:, MEAN : MEAN + 2])
+        return math.dist(*likeliest) > math.dist(*whole) + LEAP
 
     def _position(self, hypotheses: Floats, track: Floats) -> Floats:
         if len(hypotheses) == 1:
