@@ -27,8 +27,8 @@ class Example(NamedTuple):
     """The values of the i-th reading."""
     random: bool = False
     """Whether it draws random numbers. If not, two half steps must equal a whole one."""
-    checked: dict | None = None
-    """The model for the shipped checks, where the one above is too coarse to be calibrated."""
+    cautious: bool = False
+    """Whether it tempers its evidence, and so may be less sure than it could be."""
 
 
 DISCRETE = {
@@ -172,13 +172,7 @@ EXAMPLES = {
     "vitals": Example({"family": "particle", "particles": 100, **VITALS}, signs, random=True),
     "bounded vitals": Example({"family": "particle", "particles": 100, **BOUNDED}, signs, random=True),
     "custom": Example({"family": "particle", "particles": 100, **TANK}, flows, random=True),
-    # A hundred particles are too sure of a place on a whole map, and fail the check of calibration.
-    "laser": Example(
-        {"family": "particle", "particles": 100, **LASER},
-        sweep,
-        random=True,
-        checked={"family": "particle", **LASER},
-    ),
+    "laser": Example({"family": "particle", "particles": 100, **LASER}, sweep, random=True, cautious=True),
     "robot": Example({"family": "particle", "particles": 100, **ROBOT}, drive),
 }
 for path in sorted(ROOT.glob("tracker/estimators/*/examples.yaml")):
@@ -211,7 +205,7 @@ def test_every_family_has_an_example():
 @each_example
 def test_the_shipped_checks_pass(example):
     readings = [example.reading(i) for i in range(400)]
-    assert "unchanged_states" in check_estimator(example.checked or example.model, readings)
+    assert "unchanged_states" in check_estimator(example.model, readings, cautious=example.cautious)
 
 
 @each_example
