@@ -33,6 +33,7 @@ from tracker.estimators.localisation.layout import (
     UNMIXED,
     WARY,
     Workspace,
+    covariances_of,
     workspace,
 )
 from tracker.estimators.localisation.operations import Memory, Operations, Planner
@@ -201,8 +202,7 @@ class Localiser(Estimator[State]):
             _NOTHING,
             True,
         )
-        # A belief that had spread wider than the map had no place to leap from.
-        known = prior is not None and prior.covariances[:, 0, 0].min() < field.area
+        known = placed and self._has_place(before, memory)
         leapt = known and math.dist(*(self._position(each, track) for each in (before, after))) > LEAP
         note_fit(track, matched.surprise, SCANS if matched.lost else JUMPED if leapt else 0, 1.0)
         if not placed:
@@ -217,7 +217,13 @@ class Localiser(Estimator[State]):
         for hypotheses, track in ((each["hypotheses"], each["track"]) for each in (before, after)):
             likeliest.append(self._position(hypotheses, track))
             whole.append(np.exp(hypotheses[:, LOG_WEIGHT]) @ hypotheses[:, MEAN : MEAN + 2])
-        return math.dist(*likeliest) > math.dist(*whole) + LEAP
+        leapt = math.dist(*likeliest) > math.dist(*whole) + LEAP
+        return leapt and self._has_place(after["hypotheses"], after["memory"])
+
+    def _has_place(self, hypotheses: Floats, memory: Memory) -> bool:
+        """A belief that has spread wider than its map has none to leap from."""
+        width = self.sites[self.site_after(memory, Step())].width
+        return bool(covariances_of(hypotheses)[:, 0, 0].min() < width**2)
 
     def _position(self, hypotheses: Floats, track: Floats) -> Floats:
         if len(hypotheses) == 1:

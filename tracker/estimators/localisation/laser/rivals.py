@@ -91,7 +91,7 @@ def challenge(
 def _pause(unexplained: bool, settled: float, searches: float, conditions: Conditions) -> float:
     """The views between searches. They grow sparser as they run out, which keeps some for a kidnapping."""
     if unexplained or settled < SETTLED:
-        return (0.4 if unexplained else 1.0) * SEARCHES / searches
+        return (0.4 if unexplained else 2.0) * SEARCHES / searches
     return AUDIT_EVERY if conditions.missed > POOR else math.inf
 
 
