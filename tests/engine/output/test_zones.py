@@ -114,6 +114,34 @@ def test_a_car_is_foreseen_to_cross_a_thin_zone_anywhere_on_earth(lon):
     assert posterior["time_until"]["through"]["quantiles"]["0.5"] == pytest.approx(2, abs=0.2)
 
 
+@pytest.mark.parametrize(("omega", "corners"), [(0, (4, 0.3, 6, 2)), (0.5, (-0.5, 4.2, 0.5, 5))])
+def test_a_driven_robots_chance_is_the_share_of_simulated_robots_that_enter(omega, corners):
+    running = engine(ROBOT, e={"inside": box(*corners), "within": 10})
+    reading = {"ts": T, "v": 1, "omega": omega, "fix": {"x": 0, "y": 0, "theta": 0, "accuracy": 0.05}}
+    (posterior,) = on("posterior", send(running, reading))
+    noise, random, dt = running.config.models["m"].robot.motion, np.random.default_rng(0), 0.05
+    x, y, theta = random.multivariate_normal([0] * 3, posterior["covariance"], 4000).T
+    turning = np.hypot(noise.veer_noise, noise.turn_noise * omega**0.5)
+    sds, entered = dt**0.5 * np.array([noise.forward_noise, noise.sideways_noise, turning]), False
+    for ahead, aside, turn in sds[:, None] * random.standard_normal((200, 3, 4000)):
+        step = (dt + ahead + 1j * aside) * np.exp(1j * (theta + omega * dt / 2))
+        x, y, theta = x + step.real, y + step.imag, theta + omega * dt + turn
+        entered |= (corners[0] < x) & (x < corners[2]) & (corners[1] < y) & (y < corners[3])
+    assert 0.2 < entered.mean() == pytest.approx(posterior["events"]["e"], abs=0.05)
+
+
+def test_a_long_horizon_sees_what_comes_early_in_it():
+    """A walk meets a disc of radius a from a distance r by a law whose Laplace transform is
+    K₀(r√2s) / K₀(a√2s) / s. These are its values for r = 4a, after 86,400 and 30 times as many a² / σ²."""
+    angles = np.linspace(0, 2 * np.pi, 32, endpoint=False)
+    disc = np.c_[2 + np.cos(angles) / 2, np.sin(angles) / 2].tolist()
+    model = KALMAN | {"inputs": {name: {"sd": 0.1} for name in "xy"}}
+    for days, exact in ((1, 0.762), (30, 0.815)):
+        running = engine(model, e={"inside": disc, "within": f"{days}d"})
+        (posterior,) = on("posterior", send(running, {"ts": T, "x": 0, "y": 0}))
+        assert posterior["events"]["e"] == pytest.approx(exact, abs=0.035)
+
+
 def test_a_zone_holds_only_on_its_own_map():
     model, area = ROBOT | {"robot": {"maps": {"ground": {}, "upper": {}}}}, box(-9, -9, 9, 9)
     with pytest.raises(ValidationError, match="which map this zone is on: ground, upper"):

@@ -34,6 +34,8 @@ _CLEAR = 2.0
 _CUT = 0.1
 """How much of a bend, in standard deviations, a straight step may cut off."""
 _SURE = 1 - 1e-6
+_GROWTH, _MOST_STAGES = 6.0, 6
+"""A long horizon is followed in stages of even steps, and each ends this many times later than the last."""
 
 
 def zone_passage(zone: Zone, trace: Trace, steps: Sequence[Any], now: float) -> Passage:
@@ -42,13 +44,15 @@ def zone_passage(zone: Zone, trace: Trace, steps: Sequence[Any], now: float) -> 
     if now > _SURE or _out_of_reach(zone, trace(_SCOUTED * seconds[-1])):
         return curve_of(seconds[[0, -1]], np.zeros((1, 1)), np.zeros((1, 1)), now)
     paths, lost = _followed(zone, trace(seconds))
-    if (count := max(map(_steps_for, paths))) > FEWEST_STEPS:
-        paths, lost = _followed(zone, trace(seconds := evenly(steps, count)))
-    # Noise far below the size of a step is none, and must still be something to divide by.
-    least = 1e-6 * np.abs(np.diff(paths, axis=1)).max() + 1e-9 * (zone.high - zone.low).min()
-    sds = np.maximum(np.sqrt([roughness(values) for values in paths]), least)
+    stages, count = _stages_for(zone, paths), max(map(_steps_for, paths))
+    if stages or count > FEWEST_STEPS:
+        seconds = _staged(seconds[-1], stages, count)
+        paths, lost = _followed(zone, trace(seconds))
+    parts = [paths[:, FEWEST_STEPS * stage : FEWEST_STEPS * (stage + 1) + 1] for stage in range(stages)]
+    parts.append(paths[:, FEWEST_STEPS * stages :])
+    sds, rhos = np.hstack([_noise(zone, part) for part in parts]), np.hstack(list(map(_correlations, parts)))
     waiting = zone.holds(paths[:, 0]) == 0
-    rhos, paths, sds = _correlations(paths), paths.compress(waiting, 2), sds.compress(waiting, 2)
+    paths, sds = paths.compress(waiting, 2), sds.compress(waiting, 2)
     hazards, shares = crossings(zone.edges, zone.boxes, paths, sds, rhos)
     return curve_of(seconds, with_lost(hazards, lost[:, waiting]), shares, now)
 
@@ -98,6 +102,33 @@ def _out_of_reach(zone: Zone, values: Floats) -> bool:
     starts, ends = zone.edges[:, :2], zone.edges[:, 2:]
     apart = (np.minimum(starts, ends) > high + margin) | (np.maximum(starts, ends) < low - margin)
     return bool(apart.any(axis=1).all())
+
+
+def _noise(zone: Zone, paths: Floats) -> Floats:
+    """(2, steps, paths): the standard deviations of even steps."""
+    # Noise far below the size of a step is none, and must still be something to divide by.
+    least = 1e-6 * np.abs(np.diff(paths, axis=1)).max() + 1e-9 * (zone.high - zone.low).min()
+    return np.asarray(np.maximum(np.sqrt([roughness(values) for values in paths]), least))
+
+
+def _stages_for(zone: Zone, paths: Floats) -> int:
+    """How many it takes until the first step is too short to reach the zone and turn back by chance.
+
+    A step's spread falls at least as the root of its length.
+    """
+    start, spread = paths[:, 0], (paths[:, 1] - paths[:, 0]).std(axis=1).max()
+    middle, starts, ends = start.mean(axis=1), zone.edges[:, :2], zone.edges[:, 2:]
+    gap = np.maximum(np.minimum(starts, ends) - middle, middle - np.maximum(starts, ends)).max(axis=1).min()
+    ratio = spread / max(gap / 8, 2 * start.std(axis=1).max(), 1e-150)
+    return min(math.ceil(2 * math.log(max(ratio, 1.0), _GROWTH)), _MOST_STAGES)
+
+
+def _staged(horizon: float, stages: int, count: int) -> Floats:
+    """Seconds from 0: `FEWEST_STEPS` for each of the early stages, and `count` for the rest."""
+    ends = [0.0, *(horizon / _GROWTH ** np.arange(stages, -1, -1))]
+    counts = [FEWEST_STEPS] * stages + [count]
+    parts = (np.linspace(*ends[k : k + 2], own + 1)[1:] for k, own in enumerate(counts))
+    return np.concatenate([[0.0], *parts])
 
 
 def _steps_for(values: Floats) -> int:
