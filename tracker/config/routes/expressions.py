@@ -1,4 +1,4 @@
-"""JMESPath (jmespath.org), with functions for ROS messages. Only a config that needs it imports this."""
+"""JMESPath (jmespath.org), with functions for units and ROS. Only a config that needs it imports this."""
 
 import math
 from collections.abc import Callable
@@ -45,6 +45,11 @@ class _Functions(functions.Functions):  # type: ignore[misc]
     @functions.signature({"types": ["object", "null"]})  # type: ignore[untyped-decorator]
     def _func_yaw_rate(self, imu: dict[str, Any] | None) -> float | None:
         return None if imu is None else yaw_rate(imu)
+
+    @functions.signature({"types": ["number", "null"]}, {"types": ["number"]})  # type: ignore[untyped-decorator]
+    def _func_divide(self, number: float | None, divisor: float) -> float | None:
+        """For the units of a reading's parts, since JMESPath has no arithmetic."""
+        return None if number is None else number / divisor
 
 
 _OPTIONS = jmespath.Options(custom_functions=_Functions())

@@ -20,7 +20,7 @@ from tracker.values import is_missing
 
 DOCS = Path(__file__).parents[4] / "docs"
 PAGE = (DOCS / "guides/devices.md").read_text()
-BLOCKS = dict(re.findall(r"### (.+)\n\n```yaml\n([^`]+)```", PAGE))
+BLOCKS = dict(re.findall(r"### (.+)\n\n```yaml\n((?s:.*?))```", PAGE))
 T = 1_772_442_900
 ISO = "2026-03-02T09:15:00.000Z"
 STAMP = {"stamp": {"sec": T, "nanosec": 250_000_000}}
@@ -34,7 +34,8 @@ FIX = {"header": STAMP, "status": {"status": 0, "service": 1}, "latitude": 52.5,
 FIX |= {"position_covariance": [4, 0, 0, 0, 64, 0, 0, 0, 99], "position_covariance_type": 2}
 ON_ITS_SIDE = {"header": STAMP, "angular_velocity": {"x": 0, "y": -0.2, "z": 0.01}}
 ON_ITS_SIDE |= {"linear_acceleration": {"x": 0, "y": -9.8, "z": 0}}
-LOCATION = {"_type": "location", "lat": 52.5, "lon": 13.4, "acc": 20, "vel": 54, "cog": 90, "tst": T}
+PLACE = {"lat": 52.5, "lon": 13.4}
+LOCATION = {"_type": "location", **PLACE, "acc": 20, "vel": 54, "cog": 90, "tst": T}
 
 
 def write(name, folder):
@@ -139,9 +140,11 @@ CASES = [
      "r17", [{"ts": T + 0.25, "v": 0.7}]),
     ("ROS outdoors", "fleet/r17/imu/data", ON_ITS_SIDE, "r17", [{"ts": T + 0.25, "omega": 0.2}]),
     ("OwnTracks", "owntracks/jo/pixel", LOCATION,
-     "jo-pixel", [{"ts": T, "gps": {"lat": 52.5, "lon": 13.4, "accuracy": 20}}]),
+     "jo-pixel", [{"ts": T, "gps": PLACE | {"accuracy": 20, "course": 90, "speed": 15}}]),
+    ("OwnTracks", "owntracks/jo/pixel", LOCATION | {"vel": 0},
+     "jo-pixel", [{"ts": T, "gps": PLACE | {"accuracy": 20, "course": 90, "speed": None}}]),
     ("OwnTracks", "owntracks/jo/pixel", {"_type": "location", "lat": 52.5, "lon": 13.4, "tst": T, "t": "u"},
-     "jo-pixel", [{"ts": T, "gps": {"lat": 52.5, "lon": 13.4, "accuracy": None}}]),
+     "jo-pixel", [{"ts": T, "gps": dict.fromkeys(("accuracy", "course", "speed")) | PLACE}]),
     ("OwnTracks", "owntracks/jo/pixel", LOCATION | {"t": "p"}, None, None),
     ("OwnTracks", "owntracks/jo/pixel", {"_type": "lwt", "tst": T}, None, None),
     ("OwnTracks", "owntracks/jo/pixel/waypoint", LOCATION | {"_type": "waypoint"}, None, None),
@@ -197,7 +200,7 @@ def test_a_phone_may_be_silent_for_a_quarter_of_an_hour():
     engine, events = Engine(config("OwnTracks")), []
     for ts in (*range(T, T + 200, 10), T + 1100):
         events += engine.wait_until(ts)
-        events += engine.handle(message("owntracks/jo/pixel", LOCATION | {"tst": ts}, at=ts))
+        events += engine.handle(message("owntracks/jo/pixel", LOCATION | {"tst": ts, "vel": 0}, at=ts))
     assert {each.payload["status"] for each in events if each.topic.endswith("/posterior")} == {"ok"}
     assert any(each.payload.get("status") == "stale" for each in engine.wait_until(T + 1100 + 1801))
 
@@ -232,7 +235,7 @@ def test_a_cached_value_counts_once_even_across_a_restart():
 
 @pytest.mark.slow
 def test_check_prints_what_the_page_shows(tmp_path):
-    command, output = re.search(r"```console sketch\n\$ tracker (.+)\n([^`]+)```", PAGE).groups()
+    command, output = re.search(r"```console sketch\n\$ tracker (.+)\n((?s:.*?))```", PAGE).groups()
     result = tracker(*shlex.split(command), cwd=write("Tasmota", tmp_path).parent)
     assert (result.returncode, result.stdout) == (0, output), result.stderr
 
