@@ -150,3 +150,16 @@ def test_a_table_of_latitudes_and_longitudes_is_read_as_fixes(tmp_path):
 @pytest.mark.slow
 def test_the_shipped_checks_pass_on_the_earth(vehicle):
     assert "calibration" in check_estimator(vehicle, cautious=True)
+
+
+def test_a_speed_and_course_count_after_a_long_gap_in_which_they_changed(vehicle):
+    """It turns left just before each fix, so the way between the fixes is no guide to its velocity."""
+    corners = [(0, 0), (450, 0), (450, 450), (0, 450)]
+    courses = [90, 0, 270, 180]
+    readings = [
+        (30.0 * k, gps(to_globe(51, 13, *corners[k % 4]), speed=15, course=courses[k % 4])) for k in range(12)
+    ]
+    for k, state in enumerate(follow(vehicle, readings)[2:], 2):
+        beliefs = vehicle.summarise(state)["beliefs"]
+        assert abs((beliefs["heading"]["mean"] - courses[k % 4] + 180) % 360 - 180) < 3
+        assert beliefs["speed"]["mean"] == pytest.approx(15, abs=0.5)

@@ -235,12 +235,9 @@ def measure(m: Workspace, h: Floats, op: Floats) -> tuple[int, float, float]:
         m.errors[0] = shortest(heading - h[MEAN + THETA], math.tau)
         m.slopes[0, THETA], m.noise[0, 0] = 1.0, s[setting.HEADING_SD] ** 2
         return 1, s[setting.STRAYS], -math.log(math.tau)
+    # To a belief that is vaguer than a stray reading is wrong, even that says something.
     if op[code.KIND] == code.VELOCITY:
-        return (
-            _velocity(m, h, op),
-            s[setting.STRAYS],
-            -math.log(math.tau * (STRAY * s[setting.VELOCITY_SD]) ** 2),
-        )
-    # To a belief that is vaguer than a stray fix is wrong, even that says where it is.
+        reach = STRAY**2 * (s[setting.VELOCITY_SD] ** 2 + op[code.VAGUENESS])
+        return _velocity(m, h, op), s[setting.STRAYS], -math.log(math.tau * reach)
     rows, reach = _fix(m, h, op), STRAY**2 * (stated_variance(m, op) + op[code.VAGUENESS])
     return rows, s[setting.STRAYS], -math.log(math.tau * reach * (math.tau if rows > 2 else 1))

@@ -299,6 +299,9 @@ def read(m: Workspace, op: Floats) -> float:
     track, sighted, is_fix = m.track, op[code.KIND] == code.SIGHTING, code.FIX <= op[code.KIND] <= code.POSE
     if is_fix:
         _prepare_fix(m, op)
+    for index in range(int(track[COUNT]) if op[code.KIND] == code.VELOCITY else 0):
+        h = m.pool[index]
+        op[code.VAGUENESS] += math.exp(h[LOG_WEIGHT]) * (h[at(m, VX, VX)] + h[at(m, VY, VY)]) / 2
     if (sighted or is_fix) and not m.alone and may_grow(m, SCATTER):
         switch(m, SCATTER, 0.01, 0.001, 0, _HIGHEST_SCATTER - 1)
     evidence, leader, count = 1.0, heaviest(m), int(track[COUNT])
