@@ -19,6 +19,7 @@ models:
     family: particle
     robot: {}
     stale_after: 30min
+    refresh: null
     inputs:
       gps: {every: irregular}
   rover:

@@ -163,6 +163,17 @@ def test_a_robot_that_is_not_located_yet_has_not_left_its_zone():
     assert on("posterior", send(running, {"ts": T + 1, "gps": {"lat": 51, "lon": 13.5}}))[0]["alarms"]
 
 
+def test_without_refresh_a_phone_at_home_is_not_away_between_its_reports():
+    settings = {"stale_after": "30min", "refresh": None, "alarms": {"away": {"of": "out", "raise": 0.9}}}
+    home = {"outside": box(13.399, 52.4995, 13.401, 52.5005)}
+    running = engine(ROBOT | settings | {"inputs": {"gps": {"every": "irregular"}}}, out=home)
+    events = []
+    for ts, lat in zip((T + 900 * k for k in range(10)), [52.5] * 9 + [52.52], strict=True):
+        events += running.wait_until(ts)
+        events += send(running, {"ts": ts, "gps": {"lat": lat, "lon": 13.4}}, at=ts)
+    assert [bool(each["alarms"]) for each in on("posterior", events)] == [False] * 9 + [True]
+
+
 def test_a_robot_refuses_a_pair_that_is_not_its_position():
     with pytest.raises(ValidationError, match="but for lon and lat"):
         engine(ROBOT | {"inputs": {"gps": {}}}, e={"inside": EAST, "position": ["speed", "lat"]})

@@ -172,8 +172,9 @@ function condition({ variable, states, above, below, ahead, within, inside, outs
 
 function arrival({ until, within }) {
   const [early, median, late] = ["0.05", "0.5", "0.95"].map((level) => until.quantiles[level]);
+  const rounded = (seconds) => duration(seconds < 1 ? Number(seconds.toPrecision(2)) : seconds);
   const say = (seconds) =>
-    seconds == null ? `over ${duration(within)}` : seconds ? duration(seconds) : "now";
+    seconds == null ? `over ${duration(within)}` : seconds ? rounded(seconds) : "now";
   if (late === 0) return "It holds now.";
   if (early == null) return `Time until: ${say(null)}.`;
   return `Time until: ${say(median)} (90% range: ${say(early)} to ${say(late)}).`;
