@@ -127,7 +127,7 @@ def _staged(horizon: float, stages: int, count: int) -> Floats:
     """Seconds from 0: `FEWEST_STEPS` for each of the early stages, and `count` for the rest."""
     ends = [0.0, *(horizon / _GROWTH ** np.arange(stages, -1, -1))]
     counts = [FEWEST_STEPS] * stages + [count]
-    parts = (np.linspace(*ends[k : k + 2], own + 1)[1:] for k, own in enumerate(counts))
+    parts = (np.linspace(ends[k], ends[k + 1], own + 1)[1:] for k, own in enumerate(counts))
     return np.concatenate([[0.0], *parts])
 
 
