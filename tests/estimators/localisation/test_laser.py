@@ -394,3 +394,9 @@ def test_the_scenario_holds_among_people_on_a_map_that_others_drew(public_data):
     )
     assert np.mean(run["error"][np.isfinite(reference[:, 0])] <= 1) >= 0.95 and not run["misled"].any()
     assert run["suspect"][run["jump"] > 0].all() and run["suspect"].mean() < 0.1
+
+
+def test_a_kidnapping_to_a_place_that_is_much_alike_is_not_taken_for_a_slip(public_data):
+    (path,) = public_data.glob("maps/turtlebot3/*.yaml")
+    drive = BENCHMARK["simulate"](BENCHMARK["solid"](read_occupancy_grid(path)), 115, seed=25, carried=80)
+    assert BENCHMARK["replay"](BENCHMARK["scenario"](path), *drive, seed=0)["error"][80 + 29 :].max() <= 0.3

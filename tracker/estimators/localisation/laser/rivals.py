@@ -27,8 +27,8 @@ SETTLING, SETTLED = 2.0, 9.0
 """A find starts with this much less log weight for each settled view, up to so many: about 1e-8."""
 HOPELESS = -SETTLING * SETTLED - 4
 """The log weight at which a place is dropped, since it would have more if it were found again."""
-CONTESTED = 2.0
-"""The settled views that a place is credited with when it takes over."""
+CONTESTED = 5.0
+"""The settled views that a place is credited with when it takes over, or after a jolt."""
 ELSEWHERE = 1.5
 """Metres beyond which a pose is another place."""
 PATIENCE = 6.0
@@ -42,6 +42,11 @@ AUDIT_EVERY = 30.0
 def begin(memory: dict[str, Any]) -> None:
     """Records that the pose was unknown, and has just been searched for."""
     memory.update(settled=0.0, patience=PATIENCE, poor=0, unsearched=0.0)
+
+
+def contest(memory: dict[str, Any]) -> None:
+    """Records that the robot may have been moved, so that other places are looked for and given a chance."""
+    memory["settled"] = min(memory.get("settled", SETTLED), CONTESTED)
 
 
 def wait(memory: dict[str, Any], travel: float, share: float) -> float:
@@ -66,10 +71,10 @@ def challenge(
     poor = memory["poor"] = before + 1 if conditions.exceeds(peaks.missed[best], POOR) else 0
     if poor == 1:
         memory["patience"] = PATIENCE
-    settled = min(memory.get("settled", SETTLED) + (0.0 if poor else view), SETTLED)
     if before and math.dist(peaks.poses[best, :2], tracked[:2]) > ELSEWHERE:
         # That it beat the old place does not show that the search has found the right one.
-        settled = min(settled, CONTESTED)
+        contest(memory)
+    settled = min(memory.get("settled", SETTLED) + (0.0 if poor else view), SETTLED)
     unsearched = memory.get("unsearched", 0.0) + view
     searches = min(memory.get("searches", SEARCHES) + 1 / SEARCH_EVERY, SEARCHES)
     memory.update(settled=settled, unsearched=unsearched, searches=searches)

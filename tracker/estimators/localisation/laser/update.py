@@ -17,7 +17,7 @@ import numpy as np
 from tracker.estimators.localisation.laser import rivals
 from tracker.estimators.localisation.laser.conditions import TAILS, Conditions
 from tracker.estimators.localisation.laser.config import LaserConfig
-from tracker.estimators.localisation.laser.integration import blunt, invert
+from tracker.estimators.localisation.laser.integration import blunt, invert, squared_distance
 from tracker.estimators.localisation.laser.likelihood_field import COARSE, LikelihoodField
 from tracker.estimators.localisation.laser.peaks import CELL, Matcher, Peaks, separate
 from tracker.estimators.localisation.laser.scan_matching import by_footprint, lay_beams
@@ -34,6 +34,8 @@ EXPLORED = 4
 """The most Gaussians around which other peaks are looked for."""
 SLIP_CHANCE, SLIP = 0.02, np.diag([0.2, 0.2, 0.3]) ** 2
 """The chance in each view that wheels slip, and the covariance that this adds."""
+JOLT = 6.0
+"""The standard deviations beyond which a slip may as well have been a kidnapping to a place that is alike."""
 SHARPEST = 0.2
 """The least standard deviation of a position, as a share of a beam's: repeats do not undo a map's error."""
 
@@ -99,6 +101,8 @@ def weigh_scan(
         waited = rivals.wait(memory, travel, share)
         peaks = _follow(prior, fresh, conditions, max(share, 1e-4), travel, waited, draws, key)
         tracked = prior.means[prior.log_weights.argmax()]
+        if _jolted(prior, peaks):
+            rivals.contest(memory)
         peaks = rivals.challenge(peaks, tracked, memory, fresh, conditions, travel + waited, key)
         lost = rivals.doubt(peaks, memory, conditions)
     else:
@@ -176,6 +180,15 @@ def _relocate(
     each = prior.log_weights - (squares + np.linalg.slogdet(math.tau * spreads)[1]) / 2
     peaks = peaks._replace(parents=each.argmax(axis=1))
     return _weigh_finds(peaks, np.logaddexp.reduce(each, axis=1), fresh.worth, conditions)
+
+
+def _jolted(prior: Poses, peaks: Peaks) -> bool:
+    """Whether the scan has put the likeliest pose far outside the Gaussian that it came from."""
+    best = peaks.log_weights.argmax()
+    k = peaks.parents[best]
+    return bool(
+        squared_distance(peaks.poses[best], prior.means[k], invert(prior.covariances[k])[0]) > JOLT**2
+    )
 
 
 def _travel(memory: dict[str, Any], prior: Poses) -> float:
