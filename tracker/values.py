@@ -13,6 +13,8 @@ from tracker.errors import excerpt, suggest
 MISSING = frozenset({"", "nan", "none", "null", "na", "n/a", "unavailable", "unknown"})
 LARGEST = 1e15
 """No sensor reads more than this, and squares of such numbers stay far from overflow."""
+ABSENT = 1e99
+"""Stands for a part that a reading lacks, since None has no order."""
 
 _TRUE = ("1", "true", "yes", "on")
 _FALSE = ("0", "false", "no", "off")
@@ -21,6 +23,13 @@ _AFFIRMATIVE = frozenset({*_TRUE, "present", "positive"})
 
 Value = Any
 """A parsed reading: a float, a string, or lists of them. Values of one input can be sorted."""
+
+
+def for_display(value: Value) -> Value:
+    """With None for each part that is `ABSENT`."""
+    if isinstance(value, list):
+        return list(map(for_display, value))
+    return None if isinstance(value, float) and value == ABSENT else value
 
 
 class Parser(Protocol):

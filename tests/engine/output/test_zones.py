@@ -174,6 +174,14 @@ def test_without_refresh_a_phone_at_home_is_not_away_between_its_reports():
     assert [bool(each["alarms"]) for each in on("posterior", events)] == [False] * 9 + [True]
 
 
+def test_a_query_asks_what_a_fix_would_do_to_a_zones_chance():
+    running = engine(ROBOT | {"inputs": {"gps": {}}}, out={"outside": box(13, 52, 14, 53)})
+    query = {"command": "query", "readings": {"gps": {"lat": 51, "lon": 13}}, "explain": "out"}
+    (reply,) = on("reply", send(running, query, at=T, kind="commands"))
+    assert [reply[key]["events"]["out"] for key in ("present", "what_if")] == pytest.approx([0.5, 1])
+    assert reply["explanation"]["out"]["findings"][0]["value"] == [51, 13, None, None]
+
+
 def test_a_robot_refuses_a_pair_that_is_not_its_position():
     with pytest.raises(ValidationError, match="but for lon and lat"):
         engine(ROBOT | {"inputs": {"gps": {}}}, e={"inside": EAST, "position": ["speed", "lat"]})

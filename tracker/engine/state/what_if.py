@@ -10,6 +10,7 @@ from tracker.engine.state.timeline import Timeline
 from tracker.engine.state.window import Window
 from tracker.estimators.protocol import Value
 from tracker.estimators.stepper import ENDS, FilterState, HeldFindings, Observation
+from tracker.values import for_display
 
 
 class WhatIf:
@@ -82,7 +83,7 @@ class WhatIf:
             once = self._kinds[name] == "held" and not self._estimator.temporal
             if name not in self._stepper.controls and (name in in_force or not once):
                 age = None if when is None else self._end - when
-                found.append(Finding(name, value, age, 1 if once else max(1, counts[name])))
+                found.append(Finding(name, for_display(value), age, 1 if once else max(1, counts[name])))
         if self.lumped:
             found.append(Finding(None, None, self._end - self.base.ts, self.base.steps))
         return found

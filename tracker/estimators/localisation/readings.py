@@ -8,10 +8,9 @@ import numpy as np
 
 from tracker.errors import excerpt
 from tracker.estimators.localisation.landmarks import landmark_id
+from tracker.values import ABSENT as ABSENT
 from tracker.values import Number, is_missing
 
-ABSENT = 1e99
-"""Stands for a part that a reading lacks, since None has no order."""
 MAX_SIGHTINGS, MAX_BEAMS, MAX_RANGE = 256, 20_000, 1e5
 FASTEST = 100.0
 """The default limit on commands, in m/s and rad/s."""
