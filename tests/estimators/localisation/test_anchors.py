@@ -99,6 +99,28 @@ def test_each_anchors_bias_is_learned(build):
     assert scores[0][1] > 0.85 > scores[1][1]
 
 
+def test_an_anchor_behind_a_wall_widens_the_belief(build):
+    estimator, random, (times, poses) = (
+        build(SQUARE),
+        np.random.default_rng(0),
+        zip(*circling(240), strict=True),
+    )
+    readings = [{"landmarks": sighted(pose, "range", random, 0.08, {"a": 0.7})} for pose in poses]
+    states = follow(estimator, zip(times, readings, strict=True))
+    assert errors_and_coverage(estimator, states[120:], poses[120:])[1] > 0.85
+
+
+@pytest.mark.parametrize(("commands", "suspect"), [({}, True), ({"v": 0.5, "omega": 0.25}, False)])
+def test_a_tag_that_hears_one_anchor_says_so_until_it_hears_more(build, commands, suspect):
+    estimator, random = build(SQUARE), np.random.default_rng(0)
+    readings = [
+        (t, {"landmarks": sighted(pose, "range", random, 0.08)[: 1 if 10 < t < 20 else 4], **commands})
+        for t, pose in circling(120)
+    ]
+    flags = [is_suspect(estimator, state) for state in follow(estimator, readings)]
+    assert flags[56:80] == [suspect] * 24 and not any(flags[:48] + flags[-8:])
+
+
 def test_a_sensor_that_is_far_noisier_than_configured_still_gets_honest_intervals(build):
     estimator = build(SQUARE, sightings={"range_sd": 0.03, "range_sd_per_metre": 0, "range_bias_sd": 0.01})
     random, (times, poses) = np.random.default_rng(0), zip(*circling(400), strict=True)

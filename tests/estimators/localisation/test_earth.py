@@ -5,10 +5,12 @@ import math
 import numpy as np
 import polars as pl
 import pytest
+from scipy.signal import lfilter
 
 from tests.estimators.localisation.rig import follow, is_suspect, planned
 from tracker.engine import load_config
 from tracker.engine.tabulation import Tabulation
+from tracker.estimators import build_estimator
 from tracker.estimators.checks import check_estimator
 from tracker.estimators.localisation.earth import to_globe, to_plane
 
@@ -77,6 +79,50 @@ def test_a_gyros_bias_and_a_wheels_scale_are_learned_and_carry_it_through_an_out
         place, heading = place + speed / 5 * np.exp(1j * (heading + turning / 10)), heading + turning / 5
     # Left as they are, the two errors would come to 27 m.
     assert apart(vehicle.summarise(follow(vehicle, readings)[-1])["beliefs"], places[-1]) < 5
+
+
+def wandering(count):
+    """The errors of a receiver whose accuracy is 3 m, at each second."""
+    return lfilter([0.6], [1, -0.98], np.random.default_rng(0).standard_normal((count, 2)), axis=0)
+
+
+def metres_unsure(model, state):
+    return math.sqrt(model.summarise(state)["covariance"][0][0])
+
+
+@pytest.mark.parametrize(
+    ("more", "rate", "particles"),
+    [({"v": 0.0, "omega": 0.0}, 1, 1000), ({}, 5, 1000), ({}, 1, 10)],
+    ids=["parked", "polled faster than it fixes", "few particles"],
+)
+def test_a_receivers_wandering_error_is_not_averaged_away(more, rate, particles):
+    model = build_estimator(
+        {"family": "particle", "robot": {}, "inputs": {"gps": {}}, "particles": particles}
+    )
+    places = [to_globe(*PLACES[0], x + 10 * t * (not more), y) for t, (x, y) in enumerate(wandering(100))]
+    readings = [(k / rate, gps(places[k // rate], accuracy=3) | more) for k in range(100 * rate)]
+    assert min(metres_unsure(model, state) for state in follow(model, readings)[30 * rate :]) > 2.5
+
+
+def test_a_frozen_receiver_is_suspect_and_the_wheels_carry_on(vehicle):
+    places = [to_globe(*PLACES[0], 10 * t, 0) for t in range(70)]
+    readings = [(t, gps(places[min(t, 40)], accuracy=3) | {"v": 10, "omega": 0}) for t in range(70)]
+    summary = vehicle.summarise(follow(vehicle, readings)[-1])
+    assert "keeps repeating" in summary["health"]["suspect"]["filter"]
+    assert apart(summary["beliefs"], places[-1]) < 30
+
+
+@pytest.mark.parametrize(
+    "wheels", [{"v": 36, "omega": 0.1}, {"v": 10, "omega": -0.1}], ids=["km/h", "clockwise"]
+)
+def test_wheels_in_the_wrong_unit_or_sign_are_suspect(vehicle, wheels):
+    place, heading, readings = 0j, 0.0, []
+    for t in range(120):
+        side = 1 if t % 30 < 15 else -1
+        fix = gps(to_globe(*PLACES[0], place.real, place.imag), accuracy=3)
+        readings.append((t, fix | wheels | {"omega": side * wheels["omega"]}))
+        place, heading = place + 10 * np.exp(1j * (heading + side / 20)), heading + side / 10
+    assert "units and sign" in vehicle.summarise(follow(vehicle, readings)[-1])["health"]["suspect"]["filter"]
 
 
 def test_a_fix_on_another_continent_is_an_outlier_until_it_lasts(vehicle):

@@ -97,6 +97,36 @@ def test_odometry_that_starts_again_is_no_drive_back(build, pause):
     assert pose_of(estimator, state)[0] == pytest.approx(9, abs=0.5)
 
 
+@pytest.mark.parametrize(("pause", "start"), [(1, (0, 0, 2)), (60, (0, 0, 2)), (3, (-5, 9, 1))])
+def test_odometry_may_start_again_with_a_heading_or_at_another_pose(build, pause, start):
+    estimator, (x, y, theta) = build({}, inputs={"odom": {}}), start
+    later = [
+        (16 + pause + t, {"odom": at(x + t / 2 * math.cos(theta), y + t / 2 * math.sin(theta), theta=theta)})
+        for t in range(3)
+    ]
+    state = follow(estimator, there_and([]) + later)[-1]
+    assert pose_of(estimator, state) == pytest.approx((9, 0, 0), abs=0.5)
+
+
+def test_a_reset_after_a_turn_on_the_spot_is_no_turn_back(build):
+    estimator = build({}, inputs={"odom": {}})
+    readings = [(t / 10, {"odom": at(0, theta=t / 20 * (t <= 30))}) for t in range(33)]
+    state = follow(estimator, readings, start_at(estimator, (0, 0, 0)))[-1]
+    assert estimator.summarise(state)["beliefs"]["theta"]["quantiles"]["0.5"] == pytest.approx(1.5, abs=0.1)
+
+
+def test_a_vehicle_that_stops_turns_and_starts_is_followed_without_suspicion(build):
+    estimator, place, theta, readings = build({}), 0j, 0.0, []
+    for tick in range(1500):
+        phase = tick / 10 % 47
+        theta += 0.05 * (30 < phase < 33)
+        place += 0.1 * np.clip(0.7 * min(phase, 25 - phase), 0, 1.5) * np.exp(1j * theta)
+        readings += [(tick / 10, {"fix": at(place.real, place.imag, theta=theta)})] * (tick % 10 == 0)
+    for state, (_, reading) in zip(follow(estimator, readings), readings, strict=True):
+        assert math.dist(pose_of(estimator, state)[:2], (reading["fix"]["x"], reading["fix"]["y"])) < 0.3
+        assert not is_suspect(estimator, state)
+
+
 def test_a_real_drive_back_to_the_origin_is_no_reset(build):
     estimator = build({}, inputs={"odom": {}})
     state = follow(estimator, there_and([(t, 8 - t / 2) for t in range(1, 17)]))[-1]

@@ -22,6 +22,14 @@ def test_finds_itself_on_any_site_from_an_unknown_start(build, east, north, size
     assert pose_of(estimator, state) == pytest.approx(pose, abs=0.05 * size)
 
 
+def test_a_robot_far_outside_its_landmarks_is_found(build):
+    estimator, pose = build(), (40.0, -30.0, 2.0)
+    state = run(estimator, estimator.start(), 3, seen(pose), v=0.0)
+    errors = np.subtract(pose_of(estimator, state), pose)
+    assert np.all(abs(errors) < 2 * np.array(pose_of(estimator, state, "sd")))
+    assert math.hypot(*errors[:2]) < 10
+
+
 def test_an_update_agrees_with_integration_over_a_grid(build):
     estimator = build(sightings={"range_gain_sd": 0, "range_sd": 0.1, "range_sd_per_metre": 0})
     state = start_at(estimator, HERE, sd=0.1)
@@ -65,7 +73,7 @@ def test_a_depth_camera_with_a_gain_is_read_as_such(build):
 def test_heading_passes_from_179_to_minus_179_degrees_in_a_small_step(build):
     estimator, after = build(), (2.0, 1.0, math.radians(-179))
     state = start_at(estimator, (2.0, 1.0, math.radians(179)), sd=0.03)
-    state, log_likelihood = estimator.step(state, Step(1.0, seen(after)))
+    state, log_likelihood = estimator.step(state, Step(1.0, seen(after), {"v": 0.0}))
     theta = estimator.summarise(state)["beliefs"]["theta"]
     low, median, high = theta["quantiles"].values()
     assert log_likelihood > 0

@@ -8,6 +8,7 @@ import numpy as np
 from tracker.estimators.localisation.earth import radii, to_globe
 from tracker.estimators.localisation.layout import (
     ACCURACY,
+    BASE,
     LAT,
     LOG_WEIGHT,
     LON,
@@ -18,6 +19,7 @@ from tracker.estimators.localisation.layout import (
     VY,
     X,
     Y,
+    slow_variance,
 )
 from tracker.estimators.protocol import QUANTILES, Beliefs, Variable
 from tracker.models.axes import DEGREES
@@ -33,10 +35,22 @@ WEIGHT, EAST, NORTH, YAW, SPEED, XX, XY, YY, XT, YT, TT, SPEED_VARIANCE, COLUMNS
 """The columns of `marginals`."""
 _UNSEEN = math.log(1e-4)
 """A rival that is lighter than this, beside the heaviest, does not yet widen what is published."""
+_SUREST = 1 / 6
+"""The share of their stated variance that no number of fixes averages away, however independent they seem."""
 _LIGHTEST_MODE, _MAX_MODES = 0.01, 8
 _LEVELS = tuple(float(level) for level in QUANTILES)
 _SCORES = tuple(STANDARD.inv_cdf(level) for level in _LEVELS)
 _LOW, _MEDIAN, _HIGH = QUANTILES
+
+
+@jitable
+def _birge_ratio(h: Floats, size: int) -> float:
+    """By how much the anchors' biases pass their prior, in variance. Their unseen part is as much larger."""
+    total, count = 0.0, 0
+    for i in range(BASE, size):
+        if h[MEAN + size * (1 + i) + i] < 0.99:
+            total, count = total + h[MEAN + i] ** 2, count + 1
+    return max(total / max(count, 1), 1.0)
 
 
 @kernel()
@@ -53,9 +67,14 @@ def marginals(hypotheses: Floats, track: Floats) -> Floats:
         if h[LOG_WEIGHT] < top + _UNSEEN:
             continue
         row, first, count = rows[count], MEAN + size, count + 1
-        slow = track[ACCURACY] * max(1 - 4.0 ** h[SCATTER], 0.0)
+        own, excess = (h[first] + h[first + size + Y]) / 2, _birge_ratio(h, size)
+        slow = max(slow_variance(track[ACCURACY], h[SCATTER]), _SUREST * track[ACCURACY] - own)
         row[WEIGHT], row[EAST], row[NORTH] = math.exp(h[LOG_WEIGHT] - top), h[MEAN + X], h[MEAN + Y]
-        row[XX], row[XY], row[YY] = h[first] + slow, h[first + Y], h[first + size + Y] + slow
+        row[XX], row[XY], row[YY] = (
+            excess * h[first] + slow,
+            excess * h[first + Y],
+            excess * h[first + size + Y] + slow,
+        )
         row[YAW], row[TT] = h[MEAN + THETA], h[first + THETA * size + THETA]
         row[XT], row[YT] = h[first + THETA], h[first + size + THETA]
         vx, vy, at = h[MEAN + VX], h[MEAN + VY], first + VX * size + VX

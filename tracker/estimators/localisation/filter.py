@@ -27,7 +27,6 @@ from tracker.estimators.localisation.layout import (
     FIT,
     LOG_WEIGHT,
     MEAN,
-    MOST,
     PLACED,
     REASON,
     UNMIXED,
@@ -118,7 +117,7 @@ class Localiser(Estimator[State]):
 
     def _workspace(self, size: int) -> Workspace:
         alone = [role for role in self.roles.values() if role in POSITIONS] in (["fix"], ["gps"])
-        keep, settings = min(self.config.particles, MOST), len(self.settings[self._first])
+        keep, settings = self.config.particles, len(self.settings[self._first])
         return workspace(self._size, size, keep, settings, outdoors=self.outdoors, alone=alone)
 
     @cached_property

@@ -7,11 +7,12 @@ conditioned.
 
 import math
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
 from tracker.numerics.bundles import Bundle
+from tracker.numerics.kernels import jitable
 from tracker.numerics.types import Floats
 
 # A hypothesis. Those of one FAMILY differ only in their levels of noise: AGITATION is the power of 3 on the
@@ -24,8 +25,8 @@ MOVING = WHEELS
 MAX_SLOTS = 8
 UNIFORM = math.tau
 """The variance of a heading that may be any. Its peak is then the uniform density."""
-MOST = 256
-"""Hypotheses."""
+FEWEST_KEPT, MOST = 64, 256
+"""Hypotheses. Fewer could not hold the levels of noise apart."""
 
 # The track. Outdoors, LAT and LON are the plane's origin. V and OMEGA are the commands as followed so far.
 COUNT, PLACED, LAT, LON, V, OMEGA = range(6)
@@ -73,7 +74,14 @@ def workspace(own: int, size: int, keep: int, settings: int, *, outdoors: bool, 
     """For so many states, hypotheses and settings."""
     pool, wide = np.zeros((2 * MOST + 128, MEAN + size + size * size)), (MOVING, size)
     shapes = (TRACK,), (settings,), wide, (MOVING, MOVING), (3,), wide, (4, 3), (size,)
+    keep = min(max(keep, FEWEST_KEPT), MOST)
     return Workspace(own, size, keep, outdoors, alone, pool, *(np.zeros(shape) for shape in shapes))
+
+
+@jitable
+def slow_variance(accuracy: float, scatter: Any) -> Any:
+    """The part of a fix's error that the next repeats: all of the stated that is not new, and any excess."""
+    return accuracy * abs(1 - 4.0**scatter)
 
 
 def means_of(hypotheses: Floats) -> Floats:

@@ -286,7 +286,7 @@ def coast(m: Workspace, op: Floats) -> None:
             m.noise[Y, X] += vx * vy * reach**2
             m.noise[Y, Y] += (vy * reach) ** 2
         h[MEAN + THETA], m.slopes[THETA, GYRO] = h[MEAN + THETA] + 2 * half, by_gyro
-        unsteered = _UNSTEERED**2 * min(9.0 ** h[AGITATION], 9.0) * t
+        unsteered = _UNSTEERED**2 * min(max(9.0 ** h[AGITATION], 1 / 3), 9.0) * t
         m.noise[THETA, THETA] = arc_variances(s, 0.0, 2 * half, t)[2] if steered else unsteered
         _transform(m, h)
         _age(m, h, t, op[code.VIEW], reach * math.hypot(vx, vy))

@@ -5,6 +5,9 @@ So a log is planned once, however often a fit passes over it. An entity's memory
 - `site`: the name of the map, or None until a reading or an input settles it;
 - `gap`: the seconds that usually pass between steps, and `commanded`: whether `v` has ever come;
 - `unheard` and `heard_gap`: the seconds since the last reading of position, and the usual ones;
+- `sole`: the landmark that alone has been sighted lately, or None, and for how many seconds;
+- `clock` and `driven`: the seconds that have passed, and the metres that the wheels have reported;
+- `fixed`: each input's last fix, `driven` when that first came, and `clock` when it last counted;
 - `odom`, `rate`, `age` and `odom_gap`: the last odometry, its change a second, the seconds since and usually;
 - `reached`: the odometry up to which the belief has moved, or None if it has coasted since;
 - `fastest`: the odometry's highest speed lately;
@@ -24,8 +27,10 @@ from tracker.estimators.localisation.inputs import POSITIONS, SENSORS
 from tracker.estimators.localisation.layout import BASE, MAX_SLOTS
 from tracker.estimators.localisation.motion import GAIN_MEMORY, arc_between
 from tracker.estimators.localisation.readings import ABSENT, MAX_SIGHTINGS
+from tracker.estimators.localisation.resets import JUMP, arc_since_reset, chance_of_reset
 from tracker.estimators.localisation.setting import FIRST_BIAS, SETTINGS, as_number
 from tracker.estimators.localisation.site import Site
+from tracker.estimators.localisation.update import FROZEN
 from tracker.estimators.protocol import Step, Value
 from tracker.models.continuous import wrapped
 from tracker.numerics.types import Floats
@@ -35,22 +40,21 @@ Memory = dict[str, Any]
 Operations = list[float]
 """Rows of `WIDTH` numbers, end to end."""
 
-JUMP, TOP_SPEED = 2.0, 20.0
-"""Odometry that moves by more than these metres, plus these a second, has been reset."""
 EXTRAPOLATED = 0.5
 """The most seconds for which odometry is extrapolated, to a reading that falls between two of its own."""
-_RESET = 0.99
-"""The chance that odometry which is back at its origin after a pause was reset, if it could be driven."""
+_EPOCH = 1.0
+"""The seconds for which a receiver may be polled before it has a new fix."""
 _PADDING = [0.0] * code.WIDTH
 _NO_MOUNT, _NAN = (0.0, 0.0, 0.0), math.nan
 
 
 def new_memory() -> Memory:
     """That of an entity before its first step."""
-    timing = {"gap": 0.0, "commanded": False, "unheard": 0.0, "heard_gap": 0.0}
+    timing = {"gap": 0.0, "commanded": False, "unheard": 0.0, "heard_gap": 0.0, "sole": [None, 0.0]}
     odometry = {"odom": None, "reached": None, "rate": [0.0] * 3, "age": 0.0, "odom_gap": 0.0, "fastest": 0.0}
+    fixes: Memory = {"clock": 0.0, "driven": 0.0, "fixed": {}}
     views = {"view": 0.0, "scanned": -1.0, "seen": {}, "slots": [], "used": []}
-    return {"site": None, **timing, **odometry, **views}
+    return {"site": None, **timing, **odometry, **fixes, **views}
 
 
 def _row(operations: Operations, *numbers: float) -> None:
@@ -91,7 +95,10 @@ class Planner:
         self._config, self._roles, self._mounts = config, roles, mounts
         self._names = {role: name for name, role in roles.items()}
         self._v, self._omega, self._odom = (self._names.get(role, "") for role in ("v", "omega", "odom"))
-        self._outdoors = "gps" in self._names
+        self._outdoors, self._has_heading = (
+            "gps" in self._names,
+            bool(self._names.keys() & {"yaw", "compass"}),
+        )
         self._settings = [(name, *role.rsplit(".", 1)) for name, role in roles.items() if "." in role]
         self._numbers = [(name, SETTINGS.index(role)) for name, role in roles.items() if role in SETTINGS]
         self._order = {name: SENSORS.index(role) for name, role in roles.items() if role in SENSORS}
@@ -137,7 +144,7 @@ class Planner:
                 if (v or omega) and not foreseen:
                     held = min(elapsed, self._patience(step, memory["gap"] or min(elapsed, 20.0)))
                 self._ahead_of(operations, held, coasts=False, travels=bool(v))
-                turn = 0.0 if math.isnan(omega) else omega
+                turn, memory["driven"] = 0.0 if math.isnan(omega) else omega, memory["driven"] + abs(v) * held
                 _row(
                     operations,
                     code.DRIVE,
@@ -151,6 +158,7 @@ class Planner:
                     self._drift(operations, memory, step, 0.0, elapsed - held, None)
         if elapsed:
             memory["gap"], memory["unheard"] = _usual(memory["gap"], elapsed), memory["unheard"] + elapsed
+            memory["clock"] += elapsed
 
     def _patience(self, step: Step, gap: float) -> float:
         return max(self.tuned(self._config.motion, "motion", step.during).coast, 3 * gap)
@@ -203,7 +211,7 @@ class Planner:
         last, start, elapsed = memory["odom"], memory["reached"], step.elapsed
         age = memory["age"] = memory["age"] + elapsed
         reported = [pose for name, pose in step.fresh if name == self._odom]
-        speed = math.hypot(*memory["rate"][:2])
+        speed, turning = math.hypot(*memory["rate"][:2]), memory["rate"][2]
         if reported:
             end, gap = reported[-1], memory["odom_gap"]
             memory.update(odom=end, reached=end, age=0.0, rate=[0.0] * 3)
@@ -211,15 +219,13 @@ class Planner:
                 if elapsed:
                     self._coast(operations, memory, step, elapsed, None, foreseen)
                 return
-            chance = _chance_of_reset(last, end, age, gap, memory["fastest"])
+            chance = chance_of_reset(last, end, age, gap, memory["fastest"], turning)
             memory["odom_gap"] = _usual(gap, age) if age else gap
             if age > 1e-3 and not chance:
                 change = end[0] - last[0], end[1] - last[1], wrapped(end[2] - last[2])
                 memory["rate"] = [part / age for part in change]
                 memory["fastest"] = max(0.999 * memory["fastest"], math.hypot(*change[:2]) / age)
-            since = (
-                arc_between((0.0, 0.0, 0.0), end) if math.hypot(*end[:2]) < JUMP + speed * age else (0.0,) * 3
-            )
+            since = arc_since_reset(end, speed * age, turning * min(age, 3 * gap))
             unseen = 0.5 * speed * min(age, self._patience(step, gap))
             self._arc(operations, memory, step, arc_between(start, end), chance, (*since, unseen))
         elif (
@@ -232,7 +238,7 @@ class Planner:
                 at + rate * ahead for at, rate in zip(last, memory["rate"], strict=True)
             ]
             self._arc(operations, memory, step, arc_between(start, end))
-        elif start is not None and not (step.fresh or speed or memory["rate"][2]):
+        elif start is not None and not (step.fresh or speed or turning):
             self._arc(operations, memory, step, (0.0, 0.0, 0.0))
         elif elapsed:
             memory["reached"] = None
@@ -253,6 +259,7 @@ class Planner:
             math.sin(memory["reached"][2]),
             math.hypot(*arc[:2]),
         )
+        memory["driven"] += length
         velocity = east * cos + north * sin, north * cos - east * sin, turning
         self._ahead_of(operations, step.elapsed, coasts=False, travels=bool(length))
         view = self._view(memory, step, length, arc[2], step.elapsed)
@@ -266,22 +273,47 @@ class Planner:
             sorted(sensed, key=lambda each: self._order[each[0]]) if len(sensed) > 1 else sensed
         ):
             role, mount = self._roles[name], self.mount(name, step.after)
-            if name in self._positions and value and memory["unheard"]:
-                memory["heard_gap"], memory["unheard"] = _usual(memory["heard_gap"], memory["unheard"]), 0.0
+            if role in ("fix", "gps") and self._is_old(operations, memory, step, name, value):
+                continue
+            waited = memory["unheard"]
+            if name in self._positions and value:
+                memory["sole"] = [
+                    memory["sole"][0] if role == "landmarks" else None,
+                    memory["sole"][1] + waited,
+                ]
+                if waited:
+                    memory["heard_gap"], memory["unheard"] = _usual(memory["heard_gap"], waited), 0.0
             if role == "scan":
                 scans.append((name, value))
             elif role == "landmarks":
                 sensor = self.tuned(self._config.sightings, "sightings", step.after)
                 self._sight(operations, memory, sensor, mount, value)
             elif role == "fix":
-                _fix(operations, code.FIX, mount, value[:3], value[3:])
+                _fix(operations, code.FIX, mount, value[:3], value[3:], waited)
             elif role == "gps":
-                _fix(operations, code.GPS, mount, value[:2], value[4:])
+                _fix(operations, code.GPS, mount, value[:2], value[4:], waited)
                 if value[2] != ABSENT:
                     _row(operations, code.VELOCITY, *mount, value[2], value[3], 1.0)
             else:
                 _row(operations, code.VELOCITY if role == "velocity" else code.HEADING, *mount, *value, _NAN)
         return scans
+
+    def _is_old(
+        self, operations: Operations, memory: Memory, step: Step, name: str, fix: list[float]
+    ) -> bool:
+        """Whether a fix that is the same to the last digit was sent again, or its source has frozen."""
+        place, (last, driven, counted) = list(fix[:2]), memory["fixed"].get(name, (None, 0.0, 0.0))
+        if place == last:
+            stated = fix[4:5] if self._outdoors else fix[3:4]
+            sd = math.sqrt(stated[0]) if stated else self.tuned(self._config.fixes, "fixes", step.after).sd
+            if memory["driven"] - driven > JUMP + 4 * sd:
+                _command(operations, code.SUSPECT, FROZEN)
+                return True
+            if self._outdoors and memory["clock"] - counted < _EPOCH:
+                return True
+        own = [place, driven if place == last else memory["driven"], memory["clock"]]
+        memory["fixed"] = memory["fixed"] | {name: own}
+        return False
 
     def _sight(
         self,
@@ -304,6 +336,10 @@ class Planner:
                 worth, seen[name] = view - seen[name] if name in seen else 1.0, view
             if not oriented or not math.isnan(rssi) or sensor.range_bias_sd:
                 slot += self._slot(operations, memory, name)
+            # A signal's strength is too vague to mislead, and a bearing beside a compass tells the way.
+            placing = (oriented and self._has_heading) or (math.isnan(distance) and not oriented)
+            if placing or memory["sole"][0] != name:
+                memory["sole"] = [name, 0.0]
             x, y, source = marks[name]
             bias = self._biases.get(name, 0)
             _row(
@@ -320,6 +356,7 @@ class Planner:
                 slot,
                 bias,
                 len(sightings),
+                memory["sole"][1],
             )
         if len(seen) > 4 * MAX_SIGHTINGS:
             memory["seen"] = dict(sorted(seen.items(), key=lambda item: item[::-1])[-MAX_SIGHTINGS:])
@@ -338,22 +375,12 @@ class Planner:
 
 
 def _fix(
-    operations: Operations, kind: int, mount: tuple[float, ...], pose: list[float], errors: list[float]
+    operations: Operations,
+    kind: int,
+    mount: tuple[float, ...],
+    pose: list[float],
+    errors: list[float],
+    waited: float,
 ) -> None:
     values = (*(*pose, ABSENT)[:3], *(errors[:3] or [ABSENT] * 3), 0.0, 0.0, *(errors[3:] or [ABSENT]))
-    _row(operations, kind, *mount, *(_NAN if value == ABSENT else value for value in values))
-
-
-def _chance_of_reset(last: list[float], end: list[float], age: float, gap: float, fastest: float) -> float:
-    """That odometry has started again from its origin, and not been driven to where it now is."""
-    moved, turned = math.dist(last[:2], end[:2]), abs(wrapped(end[2] - last[2]))
-    if moved > JUMP + TOP_SPEED * age:
-        return 1.0
-    at_origin = math.hypot(*end[:2]) < 0.3 * moved and abs(wrapped(end[2])) < 1
-    if not any(end) and turned > 0.3 and age > 2 * gap:
-        at_origin, moved = True, max(moved, 0.3)
-    if not at_origin or moved < 0.3 or not gap:
-        return 0.0
-    if moved > 0.3 + 3 * fastest * age:
-        return 1.0 if fastest else 0.5
-    return 0.0 if age <= 2 * gap else _RESET if moved > 0.5 * fastest * age or not any(end) else 0.5
+    _row(operations, kind, *mount, *(_NAN if value == ABSENT else value for value in values), 0.0, waited)

@@ -8,7 +8,7 @@ from tracker.estimators.localisation import code, setting
 from tracker.estimators.localisation.layout import AGITATION, COUNT, PLACED, TRACK, UNMIXED, ZEROED, Workspace
 from tracker.estimators.localisation.mixture import reduce, renew, split_gyros, split_headings, switch
 from tracker.estimators.localisation.motion import coast, drive, follow_globe, follow_odometry
-from tracker.estimators.localisation.update import may_grow, read
+from tracker.estimators.localisation.update import may_grow, note_fit, read
 from tracker.numerics.bundles import routine
 from tracker.numerics.kernels import in_place, kernel
 from tracker.numerics.types import Floats
@@ -48,6 +48,8 @@ def run(m: Workspace, op: Floats) -> float:
     elif kind == code.FORGET:
         for index in range(int(m.track[COUNT])):
             renew(m, m.pool[index], int(op[code.VALUE]), 0.0, 1.0)
+    elif kind == code.SUSPECT:
+        note_fit(m.track, 0.0, int(op[code.VALUE]), 0.0)
     elif kind > code.COAST:
         log_likelihood = read(m, op)
         if m.outdoors:

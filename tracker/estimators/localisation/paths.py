@@ -7,7 +7,17 @@ import numpy as np
 
 from tracker.estimators.localisation import code, hindsight
 from tracker.estimators.localisation.earth import to_globe
-from tracker.estimators.localisation.layout import ACCURACY, LAT, LOG_WEIGHT, LON, SCATTER, VX, VY, Workspace
+from tracker.estimators.localisation.layout import (
+    ACCURACY,
+    LAT,
+    LOG_WEIGHT,
+    LON,
+    SCATTER,
+    VX,
+    VY,
+    Workspace,
+    slow_variance,
+)
 from tracker.estimators.localisation.operations import Operations, Planner
 from tracker.estimators.localisation.states import State
 from tracker.estimators.protocol import Step
@@ -78,7 +88,7 @@ class Paths:
             state["hypotheses"] = hindsight.alight(laden)
             ladens.append(laden)
         paths = hindsight.draw_paths(self._start["hypotheses"], ladens, self._counts, random)
-        slow = track[ACCURACY] * (1 - 4.0 ** self._start["hypotheses"][:, SCATTER]).clip(0)
+        slow = slow_variance(track[ACCURACY], self._start["hypotheses"][:, SCATTER])
         paths[:, :2] += np.sqrt(slow).repeat(self._counts) * random.standard_normal((2, PATHS))
 
         def values(name: str) -> Floats:

@@ -14,6 +14,7 @@ from tracker.estimators.localisation.layout import (
     COUNT,
     CULPRIT,
     DOUBT,
+    DRIVEN,
     FAMILY,
     FIT,
     FIXES,
@@ -26,6 +27,7 @@ from tracker.estimators.localisation.layout import (
     PLACED,
     REASON,
     SCATTER,
+    STEERING,
     STRAIN,
     THETA,
     UNIFORM,
@@ -33,9 +35,11 @@ from tracker.estimators.localisation.layout import (
     VX,
     VY,
     WARY,
+    WHEELS,
     Workspace,
     X,
     Y,
+    slow_variance,
 )
 from tracker.estimators.localisation.mixture import (
     at,
@@ -62,8 +66,11 @@ REASONS = (
     "",
     "the readings do not fit the belief",
     "the readings fit another place far better",
+    "one landmark alone cannot show where around it this is",
+    "the speed or the turning is far from what the positions show; check its units and sign",
+    "a fix keeps repeating while the wheels move",
 )
-MISFIT, JUMPED, SCANS = 1, 2, 3
+MISFIT, JUMPED, ONE_LANDMARK, MISSCALED, FROZEN, SCANS = range(1, 7)
 """Why a robot is probably lost. For the last, the laser has its own words."""
 FIRST_SPEED = 30.0
 """The sd of an unknown velocity, over `acceleration`."""
@@ -76,6 +83,14 @@ _SEEK, _LOST = 4.0, 8.0
 """The doubt at which the robot is sought everywhere, and at which it is suspect."""
 _STEPPED, _SLIPPED, _CARRIED = math.log(0.03), math.log(1e-3), math.log(1e-6)
 """The prior odds of each, at a miss. Those of the last let three fixes in a row move a robot."""
+_SWERVED, _SWERVING = math.log(0.01), 2
+"""Those of a sudden start, stop or turn where no wheels report it, and its level of agitation."""
+_WANDER = 300.0
+"""The seconds over which the slow part of the fixes' error changes."""
+_ENCIRCLED = 3.0
+"""The seconds after which a linearised range to one landmark seems to tell the way around it, falsely."""
+_MOST_MISSCALED = 0.5
+"""The share by which a learnt scale may differ from the config's, before a sensor is likelier at fault."""
 _STRAINED, _MOST_STRAIN, _STRAIN_MEMORY = 2.0, 6.0, 20.0
 """The strain from which the noises may be too small, the most that one reading shows, and its readings."""
 _LONE = 0.03
@@ -160,22 +175,31 @@ def _lose(m: Workspace, h: Floats, x: float, y: float, sd: float, speed: float) 
 
 
 @routine
+def _reach(m: Workspace, op: Floats) -> float:
+    """How far off the site a sighting may put the robot. A weak signal may be a wall's doing."""
+    return 0.0 if math.isnan(op[code.RANGE]) else implied_range(m, op)[0]
+
+
+@routine
+def _lose_on_site(m: Workspace, h: Floats, op: Floats) -> None:
+    """Even a misread landmark is one of this site's."""
+    s = m.settings
+    sd = math.hypot(s[setting.SITE + 2] / 2, _reach(m, op))
+    _lose(m, h, s[setting.SITE], s[setting.SITE + 1], sd, FIRST_SPEED * s[setting.ACCELERATION])
+
+
+@routine
 def _sight(m: Workspace, index: int, op: Floats, evidence: float, trusted: bool) -> float:
     """`_weigh` for a sighting. A hypothesis that is wide beside the landmark's range is first cut into rings.
 
     Windows that add up to a constant are laid around the landmark, and each piece is conditioned on one.
     """
     h, s, (radius, sd) = m.pool[index], m.settings, implied_range(m, op)
-    if spread(m, h) > s[setting.SITE + 2]:
-        # Even a misread landmark is one of this site's.
-        _lose(
-            m,
-            h,
-            s[setting.SITE],
-            s[setting.SITE + 1],
-            s[setting.SITE + 2] / 2,
-            FIRST_SPEED * s[setting.ACCELERATION],
-        )
+    if spread(m, h) > s[setting.SITE + 2] + 2 * _reach(m, op):
+        _lose_on_site(m, h, op)
+    elif not m.track[PLACED]:
+        for i in (X, Y):
+            h[at(m, i, i)] = max(h[at(m, i, i)], _reach(m, op) ** 2)
     width, apart = spread(m, h), math.hypot(op[code.MARK] - h[MEAN + X], op[code.MARK + 1] - h[MEAN + Y])
     if math.isnan(radius):
         wide, low, high = width > max(0.7 * apart, 0.3), 0.05 * width, apart + 2.5 * width
@@ -236,10 +260,20 @@ def _seek(m: Workspace, op: Floats, leader: int, missed: float, evidence: float)
         for i in (X, Y):
             m.pool[place, at(m, i, i)] += stated_variance(m, op)
         _weigh(m, place, op, evidence, True)
-    speed = FIRST_SPEED * s[setting.ACCELERATION]
+    if op[code.KIND] == code.FIX and not m.track[DRIVEN] and has_room(m, 2):
+        place, t = branch(m, h, _SWERVED, 0), min(op[code.WAITED], s[setting.COASTING])
+        swerved, power = m.pool[place], s[setting.ACCELERATION] ** 2 * 9.0**_SWERVING
+        swerved[AGITATION] = _SWERVING
+        for i in (X, Y):
+            swerved[at(m, i, i)] += power * t**3 / 3
+            swerved[at(m, i, VX + i)] = swerved[at(m, VX + i, i)] = h[at(m, i, VX + i)] + power * t * t / 2
+            swerved[at(m, VX + i, VX + i)] += power * t
+        swerved[at(m, THETA, THETA)] += t / 2
+        tame(m, swerved)
+        _weigh(m, place, op, evidence, True)
     if op[code.KIND] == code.SIGHTING and m.track[DOUBT] >= _SEEK and m.track[COUNT] < m.keep // 2:
         first, total = branch(m, h, 0.0, 5), 0.0
-        _lose(m, m.pool[first], s[setting.SITE], s[setting.SITE + 1], s[setting.SITE + 2] / 2, speed)
+        _lose_on_site(m, m.pool[first], op)
         _sight(m, first, op, 1.0, True)
         for place in range(first, int(m.track[COUNT])):
             total += math.exp(m.pool[place, LOG_WEIGHT])
@@ -251,6 +285,7 @@ def _seek(m: Workspace, op: Floats, leader: int, missed: float, evidence: float)
             math.hypot(op[code.VALUE] - h[MEAN + X], op[code.VALUE + 1] - h[MEAN + Y]),
         )
         rival = m.pool[place]
+        speed = FIRST_SPEED * s[setting.ACCELERATION]
         # If it has been missed for so long, it may be far faster than was thought.
         speed = max(speed, gap * _SEEK / m.track[DOUBT]) if m.track[DOUBT] >= _LOST else speed
         _lose(m, rival, op[code.VALUE], op[code.VALUE + 1], 1e3 * math.sqrt(stated_variance(m, op)), speed)
@@ -264,7 +299,7 @@ def _prepare_fix(m: Workspace, op: Floats) -> None:
     """Puts the fix on the plane, and learns how much of its error is new at each fix.
 
     The rest changes slowly, as a receiver's or another filter's does. No number of fixes averages it away,
-    so `beliefs` adds it to what is published.
+    so `beliefs` adds it to what is published. The position carries it, and so wanders even at rest.
     """
     track, stated = m.track, stated_variance(m, op)
     if op[code.KIND] == code.GPS:
@@ -279,7 +314,8 @@ def _prepare_fix(m: Workspace, op: Floats) -> None:
         track[ACCURACY], track[FIXES] = min(stated, 1.1 * usual), track[FIXES] + 1
         for index in range(int(track[COUNT])):
             h = m.pool[index]
-            shed = max(usual - WORSE * stated, 0.0) * max(1 - 4.0 ** h[SCATTER], 0.0)
+            shed = slow_variance(max(usual - WORSE * stated, 0.0), min(h[SCATTER], 0.0))
+            shed -= 2 * slow_variance(track[ACCURACY], h[SCATTER]) * math.expm1(-op[code.WAITED] / _WANDER)
             h[at(m, X, X)], h[at(m, Y, Y)] = h[at(m, X, X)] + shed, h[at(m, Y, Y)] + shed
         if track[FIXES] > 1:
             chance = max(0.01, 0.9 ** track[FIXES])
@@ -342,6 +378,13 @@ def read(m: Workspace, op: Floats) -> float:
         reason = JUMPED
     elif missed and track[DOUBT] >= _LOST:
         reason = MISFIT
+    elif sighted and op[code.WAITED] > _ENCIRCLED and not track[DRIVEN]:
+        reason = ONE_LANDMARK
+    elif (
+        abs(h[MEAN + WHEELS]) * m.settings[setting.SPEED_GAIN_SD] > _MOST_MISSCALED
+        or abs(h[MEAN + STEERING]) * m.settings[setting.TURN_GAIN_SD] > _MOST_MISSCALED
+    ):
+        reason = MISSCALED
     if sighted or is_fix:
         expected = m.settings[setting.MISREAD if sighted else setting.STRAYS]
         note_fit(track, missed / expected, reason, 1 / op[code.AMONG] if sighted else 1.0)
