@@ -36,7 +36,7 @@ def chance_of_reset(
 
 
 def arc_since_reset(end: list[float], metres: float, radians: float) -> tuple[float, float, float]:
-    """The way from the odometry's origin, as far as a robot that goes and turns about so far can have come."""
+    """The way from the odometry's origin, for a robot that may since have gone and turned so far."""
     if math.hypot(*end[:2]) >= JUMP + metres:
         return 0.0, 0.0, 0.0
     # Odometry that takes its heading from a compass or an IMU keeps that through a reset.

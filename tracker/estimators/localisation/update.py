@@ -18,6 +18,7 @@ from tracker.estimators.localisation.layout import (
     FAMILY,
     FIT,
     FIXES,
+    GYRO,
     LAT,
     LOG_WEIGHT,
     LON,
@@ -89,8 +90,8 @@ _WANDER = 300.0
 """The seconds over which the slow part of the fixes' error changes."""
 _ENCIRCLED = 3.0
 """The seconds after which a linearised range to one landmark seems to tell the way around it, falsely."""
-_MOST_MISSCALED = 0.5
-"""The share by which a learnt scale may differ from the config's, before a sensor is likelier at fault."""
+_MOST_MISSCALED, _MOST_BIASED = 0.5, 5.0
+"""The share by which a learnt scale may be off, and the prior's sds by which a gyro's bias may."""
 _STRAINED, _MOST_STRAIN, _STRAIN_MEMORY = 2.0, 6.0, 20.0
 """The strain from which the noises may be too small, the most that one reading shows, and its readings."""
 _LONE = 0.03
@@ -329,6 +330,14 @@ def _prepare_fix(m: Workspace, op: Floats) -> None:
         op[code.VAGUENESS] += math.exp(h[LOG_WEIGHT]) * (h[at(m, X, X)] + h[at(m, Y, Y)]) / 2
 
 
+@jitable
+def _is_misscaled(m: Workspace, h: Floats) -> bool:
+    """Whether what was learnt of the wheels or the gyro is likelier a fault than an error of calibration."""
+    speed = abs(h[MEAN + WHEELS]) * m.settings[setting.SPEED_GAIN_SD]
+    turning = abs(h[MEAN + STEERING]) * m.settings[setting.TURN_GAIN_SD]
+    return bool(max(speed, turning) > _MOST_MISSCALED or abs(h[MEAN + GYRO]) > _MOST_BIASED)
+
+
 @routine
 def read(m: Workspace, op: Floats) -> float:
     """Weighs the belief by one reading, which it may rewrite, and returns its log-likelihood."""
@@ -349,10 +358,12 @@ def read(m: Workspace, op: Floats) -> float:
     h = m.pool[leader]
     x, y, family, near, fitting = h[MEAN + X], h[MEAN + Y], h[FAMILY], 0.0, 0.0
     reach = 0.5 + 4 * math.sqrt(spread(m, h) ** 2 + track[ACCURACY])
-    theta, swing = h[MEAN + THETA], 0.3 + 4 * math.sqrt(h[at(m, THETA, THETA)])
+    theta, swing, facing = h[MEAN + THETA], 0.3 + 4 * math.sqrt(h[at(m, THETA, THETA)]), 0.0
     for index in range(count):
         other = m.pool[index]
-        near += math.exp(other[LOG_WEIGHT]) * (math.hypot(other[MEAN + X] - x, other[MEAN + Y] - y) < reach)
+        weight = math.exp(other[LOG_WEIGHT]) * (math.hypot(other[MEAN + X] - x, other[MEAN + Y] - y) < reach)
+        near += weight
+        facing += weight * (abs(shortest(other[MEAN + THETA] - theta, math.tau)) < swing)
     before, first = h[LOG_WEIGHT], is_fix and not track[PLACED]
     for index in range(count):
         fitting += _sight(m, index, op, evidence, False) if sighted else _weigh(m, index, op, 1.0, first)
@@ -373,17 +384,14 @@ def read(m: Workspace, op: Floats) -> float:
     log_likelihood = reduce(m)
     h = m.pool[heaviest(m)]
     moved = math.hypot(h[MEAN + X] - x, h[MEAN + Y] - y) > reach
-    turned = sighted and abs(shortest(h[MEAN + THETA] - theta, math.tau)) > swing
+    turned = sighted and facing > 0.8 and abs(shortest(h[MEAN + THETA] - theta, math.tau)) > swing
     if near > 0.4 and h[FAMILY] != family and (moved or turned):
         reason = JUMPED
     elif missed and track[DOUBT] >= _LOST:
         reason = MISFIT
     elif sighted and op[code.WAITED] > _ENCIRCLED and not track[DRIVEN]:
         reason = ONE_LANDMARK
-    elif (
-        abs(h[MEAN + WHEELS]) * m.settings[setting.SPEED_GAIN_SD] > _MOST_MISSCALED
-        or abs(h[MEAN + STEERING]) * m.settings[setting.TURN_GAIN_SD] > _MOST_MISSCALED
-    ):
+    elif _is_misscaled(m, h):
         reason = MISSCALED
     if sighted or is_fix:
         expected = m.settings[setting.MISREAD if sighted else setting.STRAYS]
