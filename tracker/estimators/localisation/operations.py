@@ -277,10 +277,9 @@ class Planner:
                 continue
             waited = memory["unheard"]
             if name in self._positions and value:
-                memory["sole"] = [
-                    memory["sole"][0] if role == "landmarks" else None,
-                    memory["sole"][1] + waited,
-                ]
+                # After a silence the belief has spread, and is cut into a ring afresh.
+                goes_on = role == "landmarks" and waited <= self._patience(step, 0.0)
+                memory["sole"] = [memory["sole"][0] if goes_on else None, memory["sole"][1] + waited]
                 if waited:
                     memory["heard_gap"], memory["unheard"] = _usual(memory["heard_gap"], waited), 0.0
             if role == "scan":
