@@ -7,8 +7,12 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+from tracker import learning
 from tracker.cli import app
 from tracker.engine import load_config
+from tracker.estimators import Step, build_estimator
+from tracker.estimators.localisation.tuning import Contents, RobotTuning
+from tracker.tables import read_table
 
 pytestmark = pytest.mark.slow
 
@@ -84,3 +88,22 @@ def test_gains_lag_noise_and_biases_are_found(folder, with_truth):
 def test_a_fit_that_cannot_be_made_gets_its_cause(folder, file, text, cause):
     (folder / file).write_text(text)
     assert cause in str(fit(folder, "--truth", folder / "truth.csv").exception)
+
+
+def test_lone_fixes_give_their_scatter_and_the_usual_acceleration(tmp_path):
+    random = np.random.default_rng(0)
+    fixes = random.normal(0, 0.5, (200, 2)).cumsum(axis=0).cumsum(axis=0) + random.normal(0, 1.5, (200, 2))
+    rows = "".join(f"{T + t},{x},{y}\n" for t, (x, y) in enumerate(fixes))
+    (tmp_path / "log.csv").write_text("time,fix.x,fix.y\n" + rows)
+    start = {"family": "particle", "robot": {}}
+    robot = learning.fit(read_table(tmp_path / "log.csv"), None, start=start).config["robot"]
+    assert robot["fixes"]["sd"] == pytest.approx(1.5, rel=0.25)
+    assert 0.15 < robot["motion"]["acceleration"] < 1.5
+
+
+def test_a_gain_that_each_entity_learns_is_not_fitted():
+    model = build_estimator({"family": "particle", "robot": {"motion": {"speed_gain_sd": 0.1}}})
+    tuning = RobotTuning(
+        model, Contents(model, [[Step(1.0, [("fix", [0.0, 0.0])], after={"v": 1.0})]]), False
+    )
+    assert {each.place[-1] for each in tuning.tunables} & {"speed_gain", "turn_gain"} == {"turn_gain"}

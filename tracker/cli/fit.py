@@ -183,7 +183,7 @@ def fit(
 
         if settings is None:
             raise TrackerError("--truth needs a model whose beliefs it names; give its config with --from")
-        rows, labels = with_truth(rows, read_table(truth), build_estimator(settings).variables)
+        rows, labels = with_truth(rows, read_table(truth), build_estimator(settings))
         settings = written(settings, {("table", "labels", variable): its for variable, its in labels.items()})
     variable, _, column = ("", "", label) if not label or rows.find(label) else label.rpartition("=")
     fitted = learning.fit(

@@ -1,6 +1,5 @@
 """Long sequences of steps and beliefs, whose items exist only while they are read."""
 
-import math
 from abc import abstractmethod
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,8 +11,8 @@ from tracker.estimators.protocol import Step
 Item = TypeVar("Item")
 
 KEPT_BYTES = 32 * 2**20
-_TYPICAL_BYTES = 8192
-"""A state may start small, and grow."""
+_OVERHEAD = 4096
+"""The bytes that a state's objects take beyond its numbers."""
 
 _unpack_step = unpacker(
     tuple[float, tuple[tuple[str, Any], ...], dict[str, Any], dict[str, Any], float, int]
@@ -101,20 +100,25 @@ def backwards(
     more takes one more pass, and serves many times as many steps.
     """
 
-    def through(state: Item, places: range, size: int) -> Iterator[tuple[int, Item]]:
-        stride, kept = math.ceil(len(places) / max(KEPT_BYTES // size, 4)), []
-        for first in range(0, len(places), max(stride, 1)):
-            part = places[first : first + stride]
-            kept.append((part, state := advance(state, steps[part[0]])))
-            for place in part[1:] if part[-1] < places[-1] else ():
-                state = advance(state, steps[place])
+    def through(state: Item, places: range) -> Iterator[tuple[int, Item]]:
+        stride, total, kept = 1, 0, list[tuple[int, Item, int]]()
+        for offset, place in enumerate(places):
+            state = advance(state, steps[place])
+            if offset % stride == 0:
+                kept.append((place, state, size := len(pack(state)) + _OVERHEAD))
+                total += size
+                # States grow and shrink, so the stride cannot be known at the start.
+                while total > KEPT_BYTES and len(kept) > 4:
+                    stride, kept = 2 * stride, kept[::2]
+                    total = sum(size for _, _, size in kept)
+        end = places.stop
         while kept:
-            part, state = kept.pop()
-            if len(part) > 1:
-                yield from through(state, part[1:], size)
-            yield part[0], state
+            place, state, _ = kept.pop()
+            yield from through(state, range(place + 1, end))
+            yield place, state
+            end = place
 
-    return through(start, range(len(steps)), max(len(pack(start)), _TYPICAL_BYTES))
+    return through(start, range(len(steps)))
 
 
 def pack_step(step: Step) -> bytes:

@@ -1,13 +1,13 @@
 """Joins true values that were logged apart, as by motion capture, to the rows of a table."""
 
-from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from tracker.config.model import TRUE
 from tracker.errors import TrackerError
-from tracker.estimators.protocol import Variable
+from tracker.estimators.protocol import Estimator
 from tracker.learning.labelled import parse_column, require_times
 from tracker.numerics.types import Floats
 from tracker.tables import DataTable
@@ -17,23 +17,23 @@ _GAPS = 3.0
 """Truths that are more than this many of their usual gaps apart say nothing of the time between them."""
 
 
-def with_truth(
-    table: DataTable, truth: DataTable, variables: Mapping[str, Variable]
-) -> tuple[DataTable, dict[str, str]]:
+def with_truth(table: DataTable, truth: DataTable, model: Estimator[Any]) -> tuple[DataTable, dict[str, str]]:
     """The table with each number that `truth` has, interpolated at its rows' times; and variable → column."""
     require_times(table)
     require_times(truth)
     assert table.times is not None and truth.times is not None
+    variables, owners = model.variables, table.with_records(model.inputs)[0].entities
     numeric = [name for name, variable in variables.items() if not variable.states]
     found = {name: column for name in numeric if (column := truth.find(TRUE + name) or truth.find(name))}
     if not found:
         raise TrackerError(f"{truth.path}: no column is named as a numeric belief ({', '.join(numeric)})")
-    ours, theirs = (np.array(each.entities or [""] * each.frame.height) for each in (table, truth))
+    ours = np.array(owners or [""] * table.frame.height)
+    theirs = np.array(truth.entities or [""] * truth.frame.height)
     if truth.entities is None and len(set(ours)) > 1:
         raise TrackerError(
             f"{truth.path}: the readings are of several entities, so this needs an entity column"
         )
-    alike = truth.entities is None or (table.entities is None and len(set(theirs)) == 1)
+    alike = truth.entities is None or (owners is None and len(set(theirs)) == 1)
     columns = []
     for name, column in found.items():
         values, joined = parse_column(truth, truth.column(column), Number()), np.full(len(ours), np.nan)

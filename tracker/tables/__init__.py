@@ -1,5 +1,5 @@
 """The one reader of tables: CSV and its relatives, or Parquet, gzipped or not."""
 
-from tracker.tables.table import DataTable, read_table
+from tracker.tables.table import DataTable, column_names, read_table
 
-__all__ = ["DataTable", "read_table"]
+__all__ = ["DataTable", "column_names", "read_table"]

@@ -64,24 +64,28 @@ class DataTable:
     def with_records(self, inputs: Mapping[str, Any]) -> tuple["DataTable", set[str]]:
         """With a column for each `Input` whose parts stand in columns of their own; and those columns.
 
-        Its parser's `columns` gives the parts: each is in `INPUT.PART`, or under a plain name beside it.
-        A row has a reading where it has the first part, and any other.
+        Its parser's `columns` gives the parts: each is in `INPUT.PART`, or under a plain name that no earlier
+        input has taken. A row has a reading where it has the first part, and any other. Beside a first part
+        with a plain name, the parser's `companions` are the same sensor's, and so are no labels either.
         """
-        records, used = [], set[str]()
+        table, used = self, set[str]()
         for name, source in inputs.items():
-            parts = {
-                part: column
-                for part, plain in getattr(source.parse, "columns", {}).items()
-                if (column := next(filter(None, map(self.find, (f"{name}.{part}", *plain))), None))
-            }
-            if len(parts) > 1 and next(iter(source.parse.columns)) in parts and not self.find(name):
+            wanted, parts = getattr(source.parse, "columns", {}), {}
+            for part, plain in wanted.items():
+                if found := [
+                    it for it in map(self.find, (f"{name}.{part}", *plain)) if it and it not in used
+                ]:
+                    parts[part] = found[0]
+            if len(parts) > 1 and (key := next(iter(wanted))) in parts and not self.find(name):
                 first, *others = (pl.col(column).is_not_null() for column in parts.values())
                 record = pl.struct(pl.col(column).alias(part) for part, column in parts.items())
-                records.append(
-                    self.frame.select(pl.when(first & pl.any_horizontal(others)).then(record).alias(name))
-                )
+                reading = pl.when(first & pl.any_horizontal(others)).then(record).alias(name)
+                table = table.with_columns([self.frame.select(reading).to_series()])
                 used.update(parts.values())
-        return self.with_columns([each.to_series() for each in records]) if records else self, used
+                if not self.find(f"{name}.{key}"):
+                    used.update(filter(None, map(self.find, getattr(source.parse, "companions", ()))))
+        # A bare `id` that repeats was taken for the entity, but it is the landmark's.
+        return replace(table, entity_column=None) if self.entity_column in used else table, used
 
     def error(self, row: int, cause: str) -> TrackerError:
         """An error that gives the file and line of the row with this index."""
@@ -118,6 +122,12 @@ class DataTable:
         if column.has_nulls():
             raise self.error(column.is_null().arg_true()[0], f"{column.name}: the entity is missing")
         return column.to_list()
+
+
+def column_names(inputs: Mapping[str, Any]) -> list[str]:
+    """For an error: what the column of each `Input` is called, or those of its parts."""
+    parts = {name: list(getattr(source.parse, "columns", ()))[:2] for name, source in inputs.items()}
+    return [" with ".join(f"{name}.{part}" for part in own) or name for name, own in parts.items()]
 
 
 def read_table(

@@ -139,6 +139,14 @@ def test_a_board_that_looks_like_a_wall_elsewhere_does_not_move_it(site):
     assert pose_of(robot.read(60, odom=STILL, scan=clear | {"ranges": ranges.tolist()})) == near(HERE)
 
 
+def test_a_rough_start_is_narrowed_without_a_notice(site):
+    robot, rough = Robot(map=site), {"x": (HERE[0] + 1.5, 1), "y": (HERE[1], 1), "theta": (HERE[2], 0.1)}
+    beliefs = {name: {"mean": mean, "sd": sd} for name, (mean, sd) in rough.items()}
+    robot.engine.command("m", "r", {"command": "reset", "ts": robot.ts, "beliefs": beliefs})
+    posterior = robot.read(odom=STILL, scan=scan(site, HERE))
+    assert pose_of(posterior) == near(HERE) and posterior["status"] == "ok"
+
+
 def test_a_slip_of_the_wheels_is_followed(site):
     robot, slipped = Robot(map=site), (2.6, 1.2, 0.9)
     robot.read(20, odom=STILL, scan=scan(site, HERE))

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from tests.estimators.localisation.rig import follow, is_suspect, planned, pose_of, run, start_at
+from tests.estimators.localisation.rig import HERE, follow, is_suspect, planned, pose_of, run, seen, start_at
 from tracker.base.times import HOUR
 from tracker.config.model import EventConfig
 from tracker.engine import Config, Engine
@@ -200,3 +200,30 @@ def test_the_smoother_agrees_with_the_joint_gaussian_along_a_straight_drive(buil
     means, spread = times + gain @ (np.array([*fixes.values()]) - read), prior - gain @ prior[read]
     np.testing.assert_allclose([each["x"]["mean"] for each in smoothed], means, atol=0.002)
     np.testing.assert_allclose([each["x"]["sd"] for each in smoothed], np.sqrt(spread.diagonal()), rtol=0.01)
+
+
+@pytest.mark.parametrize("given", ["by reset", "by a sensor"])
+def test_a_heading_turns_before_the_place_is_known(build, given):
+    model = build({}, {"fix": {}, "yaw": {}})
+    start = model.start(0, {"theta": {"mean": 0, "sd": 0.01}} if given == "by reset" else None)
+    first = {"v": 0, "omega": 1} | ({} if given == "by reset" else {"yaw": 0})
+    state = follow(model, [(T, first), (T + 2, {"omega": 0}), (T + 3, {"fix": at(1, 1)})], start)[-1]
+    assert pose_of(model, state) == pytest.approx((1, 1, 2), abs=0.05)
+
+
+def test_anchors_that_an_edit_adds_narrow_what_lone_fixes_could_not(build):
+    before, after = build({}, fixes={"sd": 2}), build(inputs={"fix": {}}, fixes={"sd": 2})
+    state = follow(before, [(T + t, {"fix": at(2.5, 1)}) for t in range(40)])[-1]
+    assert pose_of(after, state, "sd")[:2] == pytest.approx(pose_of(before, state, "sd")[:2])
+    state = run(after, state, 20, seen(HERE))
+    assert pose_of(after, state) == pytest.approx(HERE, abs=0.1) and pose_of(after, state, "sd")[0] < 0.2
+
+
+def test_a_simulated_fix_is_as_late_as_the_config_says(build):
+    exact = dict.fromkeys(("forward_noise", "sideways_noise", "veer_noise", "drift"), 0)
+    model = build({}, motion=exact, fixes={"sd": 1e-3, "delay": 1, "outliers": 1e-9})
+    steps = [Step(1.0, (), {"v": 2.0}, {"v": 2.0})] * 3
+    *_, (earlier, _), (_, readings) = (
+        (it.truth, it.readings) for it in model.sample(steps, np.random.default_rng(0))
+    )
+    assert [readings["fix"][axis] for axis in "xy"] == pytest.approx([earlier["x"], earlier["y"]], abs=0.01)

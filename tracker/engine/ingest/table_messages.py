@@ -35,7 +35,7 @@ def table_rows(
     Empty cells are left out. Both payloads carry the row's `ts`. Without a time column, which only a model
     that ignores time can do without, rows are one second apart.
     """
-    from tracker.tables import read_table
+    from tracker.tables import column_names, read_table
 
     config = estimator.config.table
     table = read_table(
@@ -45,7 +45,7 @@ def table_rows(
     inputs = {name: column for name in estimator.inputs if (column := table.find(name))}
     if not inputs:
         raise TrackerError(
-            f"{path}: no column is named as an input of the model ({_some(list(estimator.inputs))}); "
+            f"{path}: no column is named as an input of the model ({_some(column_names(estimator.inputs))}); "
             f"the columns are {_some(table.frame.columns)}"
         )
     if table.times is None and estimator.temporal:

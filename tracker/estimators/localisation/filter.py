@@ -25,6 +25,7 @@ from tracker.estimators.localisation.laser.update import Scans, weigh_scan
 from tracker.estimators.localisation.layout import (
     BASE,
     FIT,
+    FIXES,
     LOG_WEIGHT,
     MEAN,
     PLACED,
@@ -42,7 +43,14 @@ from tracker.estimators.localisation.sampling import RobotSampler
 from tracker.estimators.localisation.scans import LEAP, absorb, poses_of
 from tracker.estimators.localisation.setting import settings_of
 from tracker.estimators.localisation.site import Site, read_site
-from tracker.estimators.localisation.states import State, believe, from_particles, resized, unplaced
+from tracker.estimators.localisation.states import (
+    State,
+    accompanied,
+    believe,
+    from_particles,
+    resized,
+    unplaced,
+)
 from tracker.estimators.localisation.update import FIRST_SPEED, JUMPED, REASONS, SCANS, note_fit
 from tracker.estimators.particle.config import ParticleConfig
 from tracker.estimators.particle.filter import ParticleFilter
@@ -136,11 +144,13 @@ class Localiser(Estimator[State]):
         return state
 
     def _current(self, state: Any) -> State:
-        """A stored state may be from an earlier release, or from a config with fewer landmarks."""
+        """A stored state may be from an earlier release, or from a config with other sensors or landmarks."""
         if "particles" in state:
             site = state["memory"]["site"]
             fresh = self.unplaced(site if site in self.sites else self._first)
             return from_particles(state, fresh, self.robot.sightings.range_gain_sd)
+        if not self.workspace.alone and state["track"][FIXES]:
+            state = accompanied(state)
         fits = state["hypotheses"].shape[1] == self.workspace.pool.shape[1]
         return state if fits else resized(state, self._size)
 
@@ -202,7 +212,11 @@ class Localiser(Estimator[State]):
             True,
         )
         known = placed and self._has_place(before, memory)
-        leapt = known and math.dist(*(self._position(each, track) for each in (before, after))) > LEAP
+        moved = math.dist(*(self._position(each, track) for each in (before, after))) if known else 0.0
+        leapt = (
+            moved > LEAP
+            and moved**2 > 9 * covariances_of(before[before[:, LOG_WEIGHT].argmax()])[:2, :2].trace()
+        )
         note_fit(track, matched.surprise, SCANS if matched.lost else JUMPED if leapt else 0, 1.0)
         if not placed:
             track[PLACED], track[UNMIXED] = 1.0, math.inf

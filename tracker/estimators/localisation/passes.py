@@ -5,8 +5,26 @@ import math
 import numpy as np
 
 from tracker.estimators.localisation import code, setting
-from tracker.estimators.localisation.layout import AGITATION, COUNT, PLACED, TRACK, UNMIXED, ZEROED, Workspace
-from tracker.estimators.localisation.mixture import reduce, renew, split_gyros, split_headings, switch
+from tracker.estimators.localisation.layout import (
+    AGITATION,
+    COUNT,
+    PLACED,
+    THETA,
+    TRACK,
+    UNIFORM,
+    UNMIXED,
+    ZEROED,
+    Workspace,
+)
+from tracker.estimators.localisation.mixture import (
+    at,
+    heaviest,
+    reduce,
+    renew,
+    split_gyros,
+    split_headings,
+    switch,
+)
 from tracker.estimators.localisation.motion import coast, drive, follow_globe, follow_odometry
 from tracker.estimators.localisation.update import may_grow, note_fit, read
 from tracker.numerics.bundles import routine
@@ -41,7 +59,7 @@ def _mix(m: Workspace, op: Floats) -> None:
 
 @routine
 def run(m: Workspace, op: Floats) -> float:
-    """One operation, which it may rewrite. Returns its log-likelihood. What is unplaced does not move."""
+    """One operation, which it may rewrite. Returns its log-likelihood. What may be in any pose stays so."""
     kind, log_likelihood = op[code.KIND], 0.0
     if kind == code.SET:
         m.settings[int(op[code.VALUE])] = op[code.VALUE + 1]
@@ -54,7 +72,7 @@ def run(m: Workspace, op: Floats) -> float:
         log_likelihood = read(m, op)
         if m.outdoors:
             follow_globe(m)
-    elif not m.track[PLACED]:
+    elif not m.track[PLACED] and m.pool[heaviest(m), at(m, THETA, THETA)] >= UNIFORM:
         return 0.0
     elif kind == code.SWITCH:
         _mix(m, op)

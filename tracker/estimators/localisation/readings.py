@@ -97,6 +97,8 @@ class Gps:
         "speed": (),
         "course": (),
     }
+    companions = ("speed", "heading")
+    """Loggers write these beside a fix, in any unit."""
 
     def __call__(self, raw: object) -> list[float] | None:
         if is_missing(raw):

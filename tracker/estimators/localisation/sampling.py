@@ -80,6 +80,7 @@ class _Body:
     view: float = 1.0
     """How much a new view would count."""
     speed: float = 0.0
+    turning: float = 0.0
     errors: tuple[float, ...] = ()
     """Of its wheel scale, turning, gyro and range gain, each in its own standard deviations."""
     biases: dict[str, float] = field(default_factory=dict)
@@ -167,6 +168,7 @@ class RobotSampler:
         place, (end, theta) = robot.pose[0], after_arc(robot.pose, scale * distance, turn + veer)
         way = end - place + complex(along, across) * cmath.rect(1, robot.pose[1] + turn / 2)
         robot.speed = scale * motion.speed_gain * robot.velocity[0]
+        robot.turning = motion.turn_gain * robot.velocity[1]
         if self._clearance(site, place, np.array([cmath.phase(way)]))[0] > abs(way):
             robot.pose = place + way, theta
         else:
@@ -211,8 +213,11 @@ class RobotSampler:
         self, site: str, robot: _Body, controls: Mapping[str, Value], random: np.random.Generator
     ) -> dict[str, Any]:
         readings: dict[str, Any] = {}
-        fixes, pose, fresh = self._tuned(self._config.fixes, "fixes", controls), robot.pose, robot.view >= 1
+        fixes, fresh = self._tuned(self._config.fixes, "fixes", controls), robot.view >= 1
+        sensor = self._tuned(self._config.sightings, "sightings", controls)
         for name, role in self._roles.items():
+            delay = {"landmarks": sensor.delay, "fix": fixes.delay, "gps": fixes.delay}.get(role, 0.0)
+            pose = after_arc(robot.pose, -delay * robot.speed, -delay * robot.turning)
             x, y, theta = self._mount(name, controls)
             at = pose[0] + complex(x, y) * cmath.rect(1, pose[1]), pose[1] + theta
             if role in ("fix", "gps"):
@@ -228,7 +233,6 @@ class RobotSampler:
                     )
                 )
             elif role == "landmarks":
-                sensor = self._tuned(self._config.sightings, "sightings", controls)
                 if (fresh or "bearing" not in (sensor.reads or _CAMERA)) and (
                     seen := _sightings(at, self._sites[site].landmarks, sensor, robot, random)
                 ):

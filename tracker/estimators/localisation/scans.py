@@ -20,7 +20,7 @@ from tracker.numerics.kernels import kernel
 from tracker.numerics.types import Floats, Ints
 
 LEAP = 1.0
-"""The metres by which a scan may move the likeliest pose without a notice."""
+"""The metres by which a scan may move the likeliest pose without a notice, however sure that was."""
 
 
 def poses_of(hypotheses: Floats) -> Poses:

@@ -7,10 +7,12 @@ import numpy as np
 
 from tracker.estimators.localisation.earth import radii
 from tracker.estimators.localisation.layout import (
+    ACCURACY,
     BASE,
     COUNT,
     FAMILY,
     FIT,
+    FIXES,
     GAIN,
     LAT,
     LOG_WEIGHT,
@@ -19,6 +21,7 @@ from tracker.estimators.localisation.layout import (
     OMEGA,
     PLACED,
     REASON,
+    SCATTER,
     THETA,
     TRACK,
     UNIFORM,
@@ -99,6 +102,15 @@ def resized(state: State, size: int) -> State:
     )
     memory = {**state["memory"], "slots": list[str](), "used": list[int]()}
     return State(hypotheses=hypotheses_of(old, means, covariances), track=state["track"], memory=memory)
+
+
+def accompanied(state: State) -> State:
+    """Once fixes are no longer the only sensor, their slow error joins the belief, for others to reduce."""
+    hypotheses, track = state["hypotheses"].copy(), state["track"].copy()
+    slow = track[ACCURACY] * (1 - 4.0 ** hypotheses[:, SCATTER]).clip(0)
+    covariances_of(hypotheses)[:, :2, :2] += slow[:, None, None] * np.eye(2)
+    hypotheses[:, SCATTER], track[[ACCURACY, FIXES]] = 0.0, 0.0
+    return State(hypotheses=hypotheses, track=track, memory=state["memory"])
 
 
 def from_particles(cloud: dict[str, Any], fresh: State, gain_sd: float) -> State:

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from tracker.estimators.localisation import code
 from tracker.estimators.localisation.beliefs import components, marginals
 from tracker.estimators.localisation.filter import Localiser
 from tracker.estimators.localisation.laser.update import match_track
-from tracker.estimators.localisation.layout import COUNT, LOG_WEIGHT, PLACED, Workspace
+from tracker.estimators.localisation.layout import AGITATION, COUNT, LOG_WEIGHT, PLACED, SCATTER, Workspace
 from tracker.estimators.localisation.operations import Operations, add_pose
 from tracker.estimators.localisation.passes import load, run
 from tracker.estimators.localisation.readings import ABSENT
@@ -73,6 +74,29 @@ class Contents:
         """The landmarks that are often read with no bearing."""
 
 
+def usual_levels(model: Localiser, contents: Contents, logs: Sequence[Sequence[Step]]) -> dict[Place, float]:
+    """The noises that the filter settles on by itself, from which a fit starts.
+
+    The scatter of lone fixes is the least that they err by, so it may raise `fixes.sd` but never lower it.
+    """
+    free = not contents.kinds & {"v", "odom"}
+    scattered = model.workspace.alone and "unstated" in contents.kinds
+    levels = []
+    for steps in logs if free or scattered else ():
+        state = model.start()
+        for step in steps:
+            hypotheses = (state := model.step(state, step)[0])["hypotheses"]
+            levels.append(np.exp(hypotheses[:, LOG_WEIGHT]) @ hypotheses[:, [AGITATION, SCATTER]])
+    agitation, scatter = np.mean(levels or [np.zeros(2)], axis=0).tolist()
+    found: dict[Place, float] = {}
+    if free:
+        acceleration = model.robot.motion.acceleration * 3**agitation
+        found["robot", "motion", "acceleration"] = min(max(acceleration, 1e-6), 100)
+    if scattered and scatter > 0.25:
+        found["robot", "fixes", "sd"] = min(model.robot.fixes.sd * 2**scatter, 1e4)
+    return found
+
+
 def _tunables(model: Localiser, contents: Contents, labelled: bool) -> Iterator[Tunable]:
     """Without labels only the difference of two lags shows, and a lone receiver's slow error does not."""
     has, robot = contents.kinds, model.robot
@@ -105,12 +129,16 @@ def _tunables(model: Localiser, contents: Contents, labelled: bool) -> Iterator[
 
     driven, fixed = bool(has & {"v", "odom"}), bool(has & {"fix", "gps"})
     if driven:
-        yield from (number(f"motion.{key}", 0.1, 0.01, 100) for key in ("speed_gain", "turn_gain"))
+        # A gain that the filter learns for each entity would make up for any value here.
+        gains = (key for key in ("speed_gain", "turn_gain") if not getattr(robot.motion, f"{key}_sd"))
+        yield from (number(f"motion.{key}", 0.1, 0.01, 100) for key in gains)
         keys = "forward_noise", "sideways_noise", "veer_noise", "turn_noise", "drift"
         yield from (noise(f"motion.{key}", 100) for key in keys)
         yield noise("motion.turn_shift", 100) if "odom" in has else number("motion.turn_slip", 0.05, 0, 100)
     else:
-        yield noise("motion.acceleration", 100)
+        # The filter tries far more and far less, so the likelihood alone hardly ties this down.
+        usual = robot.motion.acceleration
+        yield replace(noise("motion.acceleration", 100), bounds=(max(usual / 3, 1e-6), min(3 * usual, 100)))
     if "v" in has and (labelled or not fixed):
         yield positive("motion.lag", 0.1, 1e-3, 60)
     if has & {"range", "bearing", "rssi"}:

@@ -9,14 +9,17 @@ from tracker.config.model import TRUE
 from tracker.errors import TrackerError
 from tracker.estimators import build_estimator
 from tracker.estimators.fitting import Fitted, Request
-from tracker.estimators.localisation.tuning import Contents, RobotTuning
+from tracker.estimators.localisation.tuning import Contents, RobotTuning, usual_levels
 from tracker.estimators.tuning import Place, written
 from tracker.learning.continuous.command import fit_continuous
 from tracker.learning.continuous.runs import EntityRun, at_most, read_runs, undecorated
+from tracker.learning.continuous.space import matches
 from tracker.learning.rounding import rounded
 from tracker.tables import DataTable
 
 _SIGHTINGS = ("robot", "sightings")
+_SETTLING = 2000
+"""The steps that show the usual levels of noise."""
 
 
 def fit_robot(table: DataTable, request: Request, settings: Mapping[str, Any]) -> Fitted:
@@ -36,12 +39,18 @@ def fit_robot(table: DataTable, request: Request, settings: Mapping[str, Any]) -
     changes: dict[Place, object] = {("table", "labels"): labels} if labels else {}
     if contents.anchors:
         changes[*_SIGHTINGS, "biases"] = dict.fromkeys(contents.anchors, 0.0) | robot.robot.sightings.biases
+    levels = usual_levels(robot, contents, [run.steps for run in at_most(runs, _SETTLING)])
+    changes |= {
+        at: rounded(it) for at, it in levels.items() if not any(matches(at, p) for p in request.fixed)
+    }
     settings, notes = written(settings, changes), []
     if contents.kinds >= {"range", "bearing"} and "range_is" not in robot.robot.sightings.model_fields_set:
         deep = written(settings, {(*_SIGHTINGS, "range_is"): "depth"})
         if _likelihood(deep, contents, runs) > _likelihood(settings, contents, runs) + 10:
             settings, notes = deep, ["Its ranges are depths, as a camera's are, so range_is says so."]
     labelled = bool(request.label) or any(map(table.find, labels.values()))
+    if robot.outdoors and "v" in contents.kinds and not labelled:
+        notes.append("This foretells each next fix best. Through an outage the defaults may do better.")
     fitted = fit_continuous(
         table, replace(request, start=settings), lambda it: RobotTuning(it, contents, labelled)
     )

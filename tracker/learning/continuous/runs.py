@@ -18,7 +18,7 @@ from tracker.learning.labelled import in_order, parse_column, require_times, sta
 from tracker.models.axes import LINE, Axis
 from tracker.models.observations import ABSURD_JUMP
 from tracker.numerics.types import Floats, Indices
-from tracker.tables import DataTable
+from tracker.tables import DataTable, column_names
 from tracker.values import Number
 
 _FEWEST = 20
@@ -90,7 +90,8 @@ def read_runs(
     labels = labels or {}
     names = [name for name in model.inputs if table.find(name) not in (None, *labels.values())]
     if not names:
-        raise TrackerError(f"{table.path}: no column is named as an input ({', '.join(model.inputs)})")
+        wanted = ", ".join(column_names(model.inputs))
+        raise TrackerError(f"{table.path}: no column is named as an input ({wanted})")
     cells, rejected = {}, 0
     for name in names:
         cells[name], count = _usable(model, name, table.column(name).to_list())

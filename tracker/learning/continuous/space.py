@@ -22,17 +22,18 @@ _NEAR_ZERO = 1 / 30
 _FARTHEST = 60.0
 
 
+def matches(place: Place, pattern: str) -> bool:
+    """A pattern may name a whole section, or a number without its section."""
+    return any(fnmatchcase(f".{'.'.join(map(str, place))}.", f"{lead}.{pattern}.*") for lead in ("", "*"))
+
+
 def free_tunables(tunables: Sequence[Tunable], fixed: Collection[str]) -> list[Tunable]:
-    """Those that no pattern matches. A pattern may name a whole section, or a number without its section."""
-
-    def matches(tunable: Tunable, pattern: str) -> bool:
-        return any(fnmatchcase(f".{tunable.name}.", f"{lead}.{pattern}.*") for lead in ("", "*"))
-
+    """Those that no pattern matches."""
     for pattern in fixed:
-        if not any(matches(each, pattern) for each in tunables):
+        if not any(matches(each.place, pattern) for each in tunables):
             names = [each.name for each in tunables]
             raise TrackerError(f"{pattern!r} matches nothing that is fitted; {suggest(pattern, names)}")
-    free = [each for each in tunables if not any(matches(each, pattern) for pattern in fixed)]
+    free = [each for each in tunables if not any(matches(each.place, pattern) for pattern in fixed)]
     if not free:
         raise TrackerError("every number is fixed, so there is nothing to fit")
     if len(free) > MOST_NUMBERS:
