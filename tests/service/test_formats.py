@@ -15,8 +15,10 @@ import numpy as np
 import pytest
 
 from tests.rig import message
+from tracker.base.packing import unpack
 from tracker.engine import load_config
 from tracker.estimators import FAMILIES, Step, build_estimator
+from tracker.estimators.lazy import unpack_step
 from tracker.service.app import Service
 from tracker.service.configs import ConfigRecord
 from tracker.service.lanes import Entry
@@ -111,6 +113,27 @@ def test_a_kept_state_of_equations_goes_on():
     )
     v, mode = summary["beliefs"]["v"], summary["beliefs"]["mode"]
     assert [v["mean"], v["sd"], mode["probs"]["b"], summary["health"]["fit"]] == pytest.approx(kept["next"])
+
+
+@pytest.mark.parametrize("name", ["anchors", "vehicle", "laser"])
+def test_a_kept_state_of_a_robot_goes_on(name):
+    """Its Gaussians are younger than the kept stores. Each state is packed, and followed by a few steps.
+
+    The first two have learnt that their wheels read a tenth too fast, and then drive with no position.
+    """
+    kept = unpack(gzip.decompress((STORES / "robots.msgpack.gz").read_bytes()))[name]
+    files = {"landmarks": STORES / "landmarks.csv", "map": STORES / "room.yaml"}
+    robot = {key: files.get(key, value) for key, value in kept["robot"].items()}
+    model = build_estimator({"family": "particle", "particles": 10, "robot": robot, "inputs": kept["inputs"]})
+    assert model.restate(kept["layout"]).items() <= model.layout().items()
+    state, new = model._current(unpack(kept["state"])), model.start()
+    assert state["track"].shape == new["track"].shape and state["memory"].keys() >= new["memory"].keys()
+    for step, expected in zip(kept["steps"], kept["beliefs"], strict=True):
+        summary = model.summarise(state := model.step(state, unpack_step(step))[0])
+        assert "suspect" not in summary["health"]
+        for variable, (mean, sd) in expected.items():
+            belief = summary["beliefs"][variable]
+            assert belief["mean"] == pytest.approx(mean, abs=sd) and sd / 2 < belief["sd"] < 2 * sd, variable
 
 
 def fill(engine):

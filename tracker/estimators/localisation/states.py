@@ -33,6 +33,7 @@ from tracker.estimators.localisation.layout import (
     covariances_of,
     hypotheses_of,
     means_of,
+    slow_variance,
 )
 from tracker.estimators.localisation.operations import new_memory
 from tracker.estimators.localisation.site import Site
@@ -107,7 +108,7 @@ def resized(state: State, size: int) -> State:
 def accompanied(state: State) -> State:
     """Once fixes are no longer the only sensor, their slow error joins the belief, for others to reduce."""
     hypotheses, track = state["hypotheses"].copy(), state["track"].copy()
-    slow = track[ACCURACY] * (1 - 4.0 ** hypotheses[:, SCATTER]).clip(0)
+    slow = slow_variance(track[ACCURACY], hypotheses[:, SCATTER])
     covariances_of(hypotheses)[:, :2, :2] += slow[:, None, None] * np.eye(2)
     hypotheses[:, SCATTER], track[[ACCURACY, FIXES]] = 0.0, 0.0
     return State(hypotheses=hypotheses, track=track, memory=state["memory"])

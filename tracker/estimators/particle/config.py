@@ -103,7 +103,7 @@ class ParticleConfig(ModelConfig):
 
     particles: int = Field(default=2000, ge=10, le=MAX_PARTICLES)
     """The number of particles. Each takes 4 bytes, and 8 more for each vital. A robot draws up to so many to
-    weigh a scan, and keeps at most so many hypotheses, or 256."""
+    weigh a scan, and keeps at most so many hypotheses, within 64 to 256."""
     resample_below: Probability = 0.5
     """Resamples systematically when the effective sample size falls below this share of the particles.
     A robot's hypotheses are merged instead."""

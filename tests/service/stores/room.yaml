@@ -1,0 +1,3 @@
+image: room.png
+resolution: 0.05
+origin: [0, 0, 0]
