@@ -4,4 +4,4 @@ models:
     family: particle
     robot:
       landmarks: landmarks.csv
-      sightings: {reads: range}
+      sightings: {reads: range, range_gain_sd: 0.01}

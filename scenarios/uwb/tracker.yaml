@@ -17,6 +17,7 @@ models:
       landmarks: landmarks.csv
       sightings:
         reads: range
+        range_gain_sd: 0.01
         biases: {'105': 0.0036, '107': -0.037, '108': 0.0542, '109': -0.0208}
         outliers: 0.0126
         delay: 0.1013

@@ -163,15 +163,18 @@ def test_a_robot_that_is_not_located_yet_has_not_left_its_zone():
     assert on("posterior", send(running, {"ts": T + 1, "gps": {"lat": 51, "lon": 13.5}}))[0]["alarms"]
 
 
-def test_without_refresh_a_phone_at_home_is_not_away_between_its_reports():
-    settings = {"stale_after": "30min", "refresh": None, "alarms": {"away": {"of": "out", "raise": 0.9}}}
+@pytest.mark.parametrize("refresh", [None, "1min"])
+def test_a_phone_at_home_is_not_away_between_its_reports(refresh):
+    settings = {"stale_after": "30min", "refresh": refresh, "alarms": {"away": {"of": "out", "raise": 0.9}}}
     home = {"outside": box(13.399, 52.4995, 13.401, 52.5005)}
     running = engine(ROBOT | settings | {"inputs": {"gps": {"every": "irregular"}}}, out=home)
     events = []
     for ts, lat in zip((T + 900 * k for k in range(10)), [52.5] * 9 + [52.52], strict=True):
         events += running.wait_until(ts)
         events += send(running, {"ts": ts, "gps": {"lat": lat, "lon": 13.4}}, at=ts)
-    assert [bool(each["alarms"]) for each in on("posterior", events)] == [False] * 9 + [True]
+    # Until its second report, nothing says that it stands still.
+    *at_home, away = [bool(each["alarms"]) for each in on("posterior", events) if each["ts"] > T]
+    assert len(at_home) >= 8 and not any(at_home) and away
 
 
 def test_a_query_asks_what_a_fix_would_do_to_a_zones_chance():

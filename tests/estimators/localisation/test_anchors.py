@@ -166,3 +166,16 @@ def test_the_scenario_holds_on_the_half_that_it_was_not_fitted_to(public_data, s
         pl.read_csv(tmp_path / "out.csv"), pl.read_csv(public_data / "uwb/truth.csv.gz")[1818:]
     )
     assert rmse <= 0.058 and all(0.85 <= share <= 0.95 for share in coverage)
+
+
+def test_radios_that_read_some_percent_long_still_give_honest_intervals(build):
+    site = {name: (10 * x, 10 * y) for name, (x, y) in SQUARE.items()}
+    estimator, random, readings = build(site), np.random.default_rng(0), []
+    poses = [(10 * x - 15, 10 * y - 5, theta) for _, (x, y, theta) in circling(300)]
+    for tick, pose in enumerate(poses):
+        ranges = [
+            {"id": n, "range": 1.07 * far + random.normal(0, 0.3)} for n, far, _ in seen(pose, site)[0][1]
+        ]
+        readings.append((tick / 4, {"landmarks": ranges, "v": 5, "omega": 0.25}))
+    rmse, coverage = errors_and_coverage(estimator, follow(estimator, readings)[100:], poses[100:])
+    assert rmse < 0.5 and coverage > 0.8

@@ -209,3 +209,9 @@ def test_a_speed_and_course_count_after_a_long_gap_in_which_they_changed(vehicle
         beliefs = vehicle.summarise(state)["beliefs"]
         assert abs((beliefs["heading"]["mean"] - courses[k % 4] + 180) % 360 - 180) < 3
         assert beliefs["speed"]["mean"] == pytest.approx(15, abs=0.5)
+
+
+def test_a_far_fix_after_a_pause_is_believed(vehicle):
+    there = to_globe(*PLACES[0], 5000, 2000)
+    walk = [(8 * t, gps(to_globe(*PLACES[0], 10.0 * t, 0))) for t in range(40)]
+    assert apart(vehicle.summarise(follow(vehicle, [*walk, (1200, gps(there))])[-1])["beliefs"], there) < 10

@@ -13,6 +13,8 @@ from tracker.estimators.localisation.laser.occupancy_grid import MapFile
 
 MAX_PARTICLES = 1_000_000
 COMMANDS = ("v", "omega")
+CAMERA_GAIN_SD, ANCHOR_GAIN_SD = 0.01, 0.05
+"""The default `range_gain_sd`, with a bearing and without."""
 STALE_AFTER = 5.0
 """A robot's default, in seconds."""
 OUTDOORS = {
@@ -115,8 +117,9 @@ class SightingConfig(Section):
     """A reported range is this times the true range, plus `range_offset`."""
     range_offset: Offset = 0.0
     """Metres added to each reported range."""
-    range_gain_sd: float = Field(default=0.01, ge=0, le=0.2)
-    """How far one robot's gain may be from `range_gain`. The filter estimates it."""
+    range_gain_sd: float | None = Field(default=None, ge=0, le=0.2)
+    """How far one robot's gain may be from `range_gain`. The filter estimates it. By default it is 0.05 for a
+    range with no bearing, and otherwise 0.01."""
     range_sd: float = Field(default=0.1, ge=1e-4, le=100)
     """The scale of a range's error, in metres. Errors are Student's t."""
     range_sd_per_metre: float = Field(default=0.01, ge=0, le=1)
@@ -131,16 +134,16 @@ class SightingConfig(Section):
     """The signal strength at one metre, in dBm."""
     path_loss: float = Field(default=2.2, ge=0.1, le=10)
     """The exponent of the path-loss law: ten times the range loses ten times this many dB."""
-    path_loss_sd: Noise = 0.4
+    path_loss_sd: Noise = 0.2
     """How far one entity's exponent may be from that. The filter estimates it."""
     rssi_sd: float = Field(default=5.0, ge=0.01, le=100)
     """The scale of a signal strength's error, in dB."""
     biases: dict[str, Offset] = Field(default_factory=dict, max_length=100_000)
     """Id → what that landmark adds to its ranges, in metres, or to its `rssi`, in dB."""
     range_bias_sd: Noise | None = None
-    """How far each landmark's range may be biased beyond that. The filter estimates it for the last eight
+    """How far each landmark's range may be biased beyond that. The filter estimates it for the last 16
     that it has seen. By default it is 0.1 m for a range with no bearing, and otherwise 0."""
-    rssi_bias_sd: Noise = 4.0
+    rssi_bias_sd: Noise = 5.0
     """The same for its `rssi`, in dB."""
     bias_metres: float = Field(default=20.0, ge=0.01, le=1e6)
     """The travel over which those biases change, as echoes and shadows do."""
@@ -174,7 +177,7 @@ class FixConfig(Section):
     heading_offset: float = Field(default=0.0, ge=-6.3, le=6.3)
     """The radians anticlockwise by which they read too much, as from a magnetic declination."""
     velocity_sd: float = Field(default=0.3, ge=1e-4, le=100)
-    """That of `velocity`, and of a receiver's `speed`, in metres a second."""
+    """That of `velocity`, in metres a second. A receiver's `speed` and `course` also err by a tenth."""
     delay: Delay = 0.0
     """The seconds by which a fix is older than its timestamp."""
     outliers: float = Field(default=0.02, ge=1e-9, lt=1)

@@ -19,7 +19,7 @@ from tracker.estimators.localisation.beliefs import (
     horizontal,
     marginals,
 )
-from tracker.estimators.localisation.config import Mount
+from tracker.estimators.localisation.config import CAMERA_GAIN_SD, Mount
 from tracker.estimators.localisation.inputs import POSITIONS, assign_roles
 from tracker.estimators.localisation.laser.update import Scans, weigh_scan
 from tracker.estimators.localisation.layout import (
@@ -41,7 +41,8 @@ from tracker.estimators.localisation.passes import advance
 from tracker.estimators.localisation.paths import Paths
 from tracker.estimators.localisation.sampling import RobotSampler
 from tracker.estimators.localisation.scans import LEAP, absorb, poses_of
-from tracker.estimators.localisation.setting import settings_of
+from tracker.estimators.localisation.sensors import gain_sd
+from tracker.estimators.localisation.setting import as_number, settings_of
 from tracker.estimators.localisation.site import Site, read_site
 from tracker.estimators.localisation.states import (
     State,
@@ -52,8 +53,7 @@ from tracker.estimators.localisation.states import (
     unplaced,
 )
 from tracker.estimators.localisation.update import FIRST_SPEED, JUMPED, REASONS, SCANS, note_fit
-from tracker.estimators.particle.config import ParticleConfig
-from tracker.estimators.particle.filter import ParticleFilter
+from tracker.estimators.particle.config import FITTER, ParticleConfig
 from tracker.estimators.particle.noise import branch
 from tracker.estimators.protocol import Beliefs, Condition, Estimator, Smoothed, Step, Value
 from tracker.models.passage.curve import Passage
@@ -98,7 +98,7 @@ class Localiser(Estimator[State]):
 
     Config = ParticleConfig
     temporal, stepping_error = True, 0.2
-    fitter = ParticleFilter.fitter
+    fitter = FITTER
     config: ParticleConfig
 
     def __init__(self, config: ParticleConfig) -> None:
@@ -148,7 +148,7 @@ class Localiser(Estimator[State]):
         if "particles" in state:
             site = state["memory"]["site"]
             fresh = self.unplaced(site if site in self.sites else self._first)
-            return from_particles(state, fresh, self.robot.sightings.range_gain_sd)
+            return from_particles(state, fresh, gain_sd(as_number(self.robot.sightings.range_gain_sd), True))
         if not self.workspace.alone and state["track"][FIXES]:
             state = accompanied(state)
         fits = state["hypotheses"].shape[1] == self.workspace.pool.shape[1]
@@ -390,6 +390,7 @@ class Localiser(Estimator[State]):
             parameters["robot"][name] = {
                 key: it for key, it in own.items() if key not in keys or it != usual[key]
             }
+        parameters["robot"]["sightings"].setdefault("range_gain_sd", CAMERA_GAIN_SD)
         return parameters
 
     def layout(self) -> dict[str, str]:

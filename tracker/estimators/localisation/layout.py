@@ -22,7 +22,7 @@ LOG_WEIGHT, FAMILY, AGITATION, SCATTER, MEAN = range(5)
 # Its states. From WHEELS on they are errors in units of their own prior sd, and from BASE on the landmarks'.
 X, Y, THETA, VX, VY, WHEELS, STEERING, GYRO, WHEELS_LAG, GYRO_LAG, GAIN, BASE = range(12)
 MOVING = WHEELS
-MAX_SLOTS = 8
+MAX_SLOTS = 16
 UNIFORM = math.tau
 """The variance of a heading that may be any. Its peak is then the uniform density."""
 FEWEST_KEPT, MOST = 64, 256

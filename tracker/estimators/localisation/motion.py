@@ -49,12 +49,16 @@ from tracker.numerics.bundles import routine
 from tracker.numerics.kernels import jitable
 from tracker.numerics.types import Floats
 
+LEVELS = 3
+"""The powers of 3, either way, by which a thing with no odometry may differ from `acceleration`."""
 GAIN_MEMORY = 100.0
-"""Changes of view over which a robot's range gain is forgotten."""
+"""Changes of view over which a camera's range gain is forgotten."""
 _LEG, _MAX_LEGS = 0.3, 32
 """The longest leg, in metres plus radians, so that early errors of heading bend the later path."""
 _WHEEL_MEMORY = 86_400.0
 """The seconds over which the errors of scale and lag, and a gyro's bias, are forgotten."""
+_STANDING = 5.0
+"""The seconds in which a standing thing loses its velocity."""
 _UNSTEERED = 0.25
 """Radians of turning in a second, where no sensor reports it."""
 _SPEED_SD = 0.05
@@ -119,7 +123,7 @@ def _age(m: Workspace, h: Floats, elapsed: float, view: float, metres: float) ->
     wheels = math.exp(-elapsed / _WHEEL_MEMORY)
     for i in range(size):
         kept[i] = wheels if MOVING <= i < BASE else echoes if BASE <= i < m.own else 1.0
-    kept[GAIN] = math.exp(-view / GAIN_MEMORY)
+    kept[GAIN] *= math.exp(-view / GAIN_MEMORY)
     for i in range(size):
         row, own = h[at(m, i, 0) :], kept[i]
         for j in range(size):
@@ -128,16 +132,18 @@ def _age(m: Workspace, h: Floats, elapsed: float, view: float, metres: float) ->
 
 
 @jitable
-def _bending(step: float, variance: float, so_far: float, across: bool) -> float:
+def _bending(step: float, turn: float, variance: float, so_far: float, across: bool) -> float:
     """The variance that a step under a normal heading adds to a position, beyond what is linear in that.
 
     It is much the same error at every step, so it adds to the standard deviation that there is `so_far`.
+    Around a circle it cancels, so that ends at the circle's radius.
     """
     kept = math.exp(-variance)
     sd = step * math.sqrt(
         max((1 - kept * kept) / 2 - variance * kept, 0.0) if across else (1 - kept) ** 2 / 2
     )
-    return sd * (sd + 2 * math.sqrt(max(so_far, 0.0)) * (1 - kept))
+    wide = math.sqrt(max(so_far, 0.0))
+    return sd * (sd + 2 * wide * (1 - kept) * math.exp(-abs(turn) * wide / step)) if step else 0.0
 
 
 @routine
@@ -181,8 +187,8 @@ def _leg(
     h[MEAN + THETA], turning[THETA], m.noise[THETA, THETA] = h[MEAN + THETA] + turn, 1.0, heading
     xx, xy, yy = h[at(m, X, X)], h[at(m, X, Y)], h[at(m, Y, Y)]
     so_far = xx * cos * cos + 2 * xy * cos * sin + yy * sin * sin
-    forward = forward * level + _bending(length, variance, so_far, False)
-    sideways = sideways * level + _bending(length, variance, xx + yy - so_far, True)
+    forward = forward * level + _bending(length, turn, variance, so_far, False)
+    sideways = sideways * level + _bending(length, turn, variance, xx + yy - so_far, True)
     sideways += (onward**2 + leftward**2) * heading / 3
     m.noise[X, X], m.noise[Y, Y] = (
         forward * cos * cos + sideways * sin * sin,
@@ -250,22 +256,31 @@ def follow_odometry(m: Workspace, op: Floats) -> None:
         reduce(m)
 
 
+@jitable
+def _velocity_process(t: float, timescale: float) -> tuple[float, float, float, float, float]:
+    """What is kept of a velocity, how far it carries, and the covariance that a unit of noise adds."""
+    if t <= 1e-3 * timescale:
+        return 1.0, t, t**3 / 3, t * t / 2, t
+    kept, reach = math.exp(-t / timescale), -timescale * math.expm1(-t / timescale)
+    vv = timescale * (1 - kept * kept) / 2
+    return kept, reach, timescale**2 * (t - 2 * reach + vv), reach * reach / 2, vv
+
+
 @routine
 def coast(m: Workspace, op: Floats) -> None:
     """White-noise acceleration. A gyro's `TURN`, if it is not NaN, turns the heading and the velocity.
 
-    If `FADING`, the velocity dies away, and so is an Ornstein-Uhlenbeck process.
+    If `FADING`, and at the lowest level, which is standing, the velocity dies away: an Ornstein-Uhlenbeck
+    process.
     """
     s, t, steered = m.settings, op[code.ELAPSED], not math.isnan(op[code.TURN])
-    kept, reach, xx, xv, vv, timescale = 1.0, t, t**3 / 3, t * t / 2, t, s[setting.COASTING]
-    if op[code.FADING] and t > 1e-3 * timescale:
-        kept, reach = math.exp(-t / timescale), -timescale * math.expm1(-t / timescale)
-        vv, xv = timescale * (1 - kept * kept) / 2, reach * reach / 2
-        xx = timescale**2 * (t - 2 * reach + vv)
     m.track[DRIVEN], m.track[TURNING] = 0.0, s[setting.TURN_GAIN] * op[code.TURN] if steered else 0.0
     by_gyro = s[setting.GYRO_BIAS_SD] * t * steered
     for index in range(int(m.track[COUNT])):
         h = m.pool[index]
+        standing = h[AGITATION] == -LEVELS
+        timescale = _STANDING if standing else s[setting.COASTING] if op[code.FADING] else math.inf
+        kept, reach, xx, xv, vv = _velocity_process(t, timescale)
         power, vx, vy = s[setting.ACCELERATION] ** 2 * 9.0 ** h[AGITATION], h[MEAN + VX], h[MEAN + VY]
         half = (m.track[TURNING] * t + by_gyro * h[MEAN + GYRO]) / 2
         chord = reach * (math.sin(half) / half if half else 1.0)

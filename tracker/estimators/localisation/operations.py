@@ -143,7 +143,7 @@ class Planner:
                 held = elapsed
                 if (v or omega) and not foreseen:
                     held = min(elapsed, self._patience(step, memory["gap"] or min(elapsed, 20.0)))
-                self._ahead_of(operations, held, coasts=False, travels=bool(v))
+                self._ahead_of(operations, held, travels=bool(v))
                 turn, memory["driven"] = 0.0 if math.isnan(omega) else omega, memory["driven"] + abs(v) * held
                 _row(
                     operations,
@@ -164,16 +164,18 @@ class Planner:
         return max(self.tuned(self._config.motion, "motion", step.during).coast, 3 * gap)
 
     def _view(self, memory: Memory, step: Step, metres: float, radians: float, elapsed: float) -> float:
+        """Advances the view, and returns by how much a camera's has changed, if there is one."""
         sensor = self.tuned(self._config.sightings, "sightings", step.during)
         change = abs(metres) / sensor.fresh_after_metres + abs(radians) / sensor.fresh_after_radians
         change = min(change + elapsed / sensor.fresh_after, GAIN_MEMORY)
         memory["view"] += change
-        return change
+        return change if memory["seen"] else 0.0
 
     def _ahead_of(
-        self, operations: Operations, elapsed: float, *, coasts: bool, travels: bool = False
+        self, operations: Operations, elapsed: float, *, gap: float | None = None, travels: bool = False
     ) -> None:
-        _row(operations, code.SWITCH, elapsed, 0.0, 0.0, coasts)
+        """Prepares for a motion. One that coasts gives the usual `gap` between readings."""
+        _row(operations, code.SWITCH, elapsed, 0.0, 0.0, gap is not None, gap or 0.0)
         if travels:
             _row(operations, code.SPLIT)
 
@@ -200,7 +202,7 @@ class Planner:
         omega: float | None,
     ) -> None:
         """How far it goes is unknown, so the view changes as at a slow walk."""
-        self._ahead_of(operations, steady + fading, coasts=True)
+        self._ahead_of(operations, steady + fading, gap=memory["heard_gap"])
         for seconds, fades in ((steady, False), (fading, True)):
             if seconds:
                 view = self._view(memory, step, 0.3 * seconds, 0.0, seconds)
@@ -261,7 +263,7 @@ class Planner:
         )
         memory["driven"] += length
         velocity = east * cos + north * sin, north * cos - east * sin, turning
-        self._ahead_of(operations, step.elapsed, coasts=False, travels=bool(length))
+        self._ahead_of(operations, step.elapsed, travels=bool(length))
         view = self._view(memory, step, length, arc[2], step.elapsed)
         _row(operations, code.ODOMETRY, step.elapsed, view, *arc, *velocity, reset, *since)
 

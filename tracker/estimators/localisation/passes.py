@@ -25,35 +25,35 @@ from tracker.estimators.localisation.mixture import (
     split_headings,
     switch,
 )
-from tracker.estimators.localisation.motion import coast, drive, follow_globe, follow_odometry
+from tracker.estimators.localisation.motion import LEVELS, coast, drive, follow_globe, follow_odometry
 from tracker.estimators.localisation.update import may_grow, note_fit, read
 from tracker.numerics.bundles import routine
 from tracker.numerics.kernels import in_place, kernel
 from tracker.numerics.types import Floats
 
-_LEVELS = 3
-"""The powers of 3, either way, by which a thing with no odometry may differ from `acceleration`."""
 _UNDER_STRAIN = 2
 """Those by which the errors of wheels may always pass the config's, if the readings call for that."""
 _SOON, _USUALLY, _SELDOM = 0.5, 10.0, 100.0
 """Seconds between two mixings of the levels, between changes to a neighbouring one, and between leaps."""
+_GAPS = 4.0
+"""The usual gaps between readings for which a level lasts at least."""
 _STEADIER = 10.0
 """How much longer the errors of wheels keep their size than a free motion's do."""
 
 
 @routine
 def _mix(m: Workspace, op: Floats) -> None:
-    """Ahead of a motion, which coasts if the first value is set."""
-    low = (
-        -_LEVELS if op[code.VALUE] else -int(math.log(m.settings[setting.NOISE_RANGE]) / math.log(3.0) + 0.5)
-    )
+    """Ahead of a motion, which coasts if the first value is set. The second is the usual gap."""
+    low = -LEVELS if op[code.VALUE] else -int(math.log(m.settings[setting.NOISE_RANGE]) / math.log(3.0) + 0.5)
     high = max(-low, _UNDER_STRAIN * may_grow(m, AGITATION))
     waited = m.track[UNMIXED] = m.track[UNMIXED] + op[code.ELAPSED]
     stray = False
     for index in range(int(m.track[COUNT])):
         stray |= not low <= m.pool[index, AGITATION] <= high
     if stray or (high and waited >= _SOON):
-        m.track[UNMIXED], waited = 0.0, waited if op[code.VALUE] else waited / _STEADIER
+        # What is seldom heard keeps its ways for some of its gaps, as a phone does that lies at home.
+        lasting = max(op[code.VALUE + 1] * _GAPS / _USUALLY, 1.0) if op[code.VALUE] else _STEADIER
+        m.track[UNMIXED], waited = 0.0, waited / lasting
         switch(m, AGITATION, -math.expm1(-waited / _USUALLY), -math.expm1(-waited / _SELDOM), low, high)
 
 

@@ -15,8 +15,8 @@ from tracker.estimators.localisation.config import COMMANDS, FixConfig, RobotCon
 from tracker.estimators.localisation.earth import to_globe
 from tracker.estimators.localisation.motion import arc_variances, follow, slipped
 from tracker.estimators.localisation.operations import Planner
-from tracker.estimators.localisation.sensors import ANCHOR_BIAS_SD, FREEDOM, NEAREST, STRAY
-from tracker.estimators.localisation.setting import settings_of
+from tracker.estimators.localisation.sensors import ANCHOR_BIAS_SD, FREEDOM, NEAREST, STRAY, gain_sd
+from tracker.estimators.localisation.setting import as_number, settings_of
 from tracker.estimators.localisation.site import Site, read_site
 from tracker.estimators.protocol import Input, Step, Value
 from tracker.models.continuous import wrapped
@@ -289,7 +289,7 @@ def _sightings(
             10 * (sensor.path_loss + gain * sensor.path_loss_sd) * math.log10(math.hypot(distance, NEAREST))
         )
         rssi = sensor.rssi_at_1m - loss + bias * sensor.rssi_bias_sd + along * sensor.rssi_sd
-        distance *= 1 + gain * sensor.range_gain_sd
+        distance *= 1 + gain * gain_sd(as_number(sensor.range_gain_sd), oriented)
         distance += along * (sensor.range_sd + sensor.range_sd_per_metre * distance)
         bearing = wrapped(bearing + sensor.bearing_offset + across * sensor.bearing_sd)
         if random.random() < sensor.outliers:

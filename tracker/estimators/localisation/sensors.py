@@ -6,6 +6,7 @@ Each fills `errors`, `slopes` and the lower half of `noise`, and returns how man
 import math
 
 from tracker.estimators.localisation import code, setting
+from tracker.estimators.localisation.config import ANCHOR_GAIN_SD, CAMERA_GAIN_SD
 from tracker.estimators.localisation.layout import (
     ACCURACY,
     GAIN,
@@ -39,6 +40,8 @@ WORSE = 1.5**2
 """The part of a fix's variance that is over this many times the usual is that fix's own."""
 _FALSE_METRES, _FALSE_DECIBELS = 10.0, 60.0
 """What a false sighting's range and strength are spread over."""
+_COURSE_SD = 0.1
+"""The share by which a receiver's velocity errs, mostly since it comes late."""
 _REACH = math.sqrt(3.0)
 
 
@@ -48,6 +51,12 @@ def stated_variance(m: Workspace, op: Floats) -> float:
     return float(
         m.settings[setting.FIX_SD] ** 2 if math.isnan(op[code.XX]) else (op[code.XX] + op[code.YY]) / 2
     )
+
+
+@jitable
+def gain_sd(given: float, oriented: bool) -> float:
+    """`range_gain_sd`, or for NaN its default."""
+    return (CAMERA_GAIN_SD if oriented else ANCHOR_GAIN_SD) if math.isnan(given) else given
 
 
 @jitable
@@ -132,7 +141,7 @@ def _velocity(m: Workspace, h: Floats, op: Floats) -> int:
     shrink = math.exp(-h[at(m, THETA, THETA)] / 2) if turned else 1.0
     east = shrink * (op[code.VALUE] * cos - op[code.VALUE + 1] * sin)
     north = shrink * (op[code.VALUE] * sin + op[code.VALUE + 1] * cos)
-    blur = turned * (op[code.VALUE] ** 2 + op[code.VALUE + 1] ** 2) * unsure**2 / 2
+    blur = (op[code.VALUE] ** 2 + op[code.VALUE + 1] ** 2) * (unsure**2 / 2 if turned else _COURSE_SD**2)
     for i, own, swing in ((0, east, north), (1, north, -east)):
         m.errors[i], m.slopes[i, VX + i], m.slopes[i, THETA] = own - h[MEAN + VX + i], 1.0, swing * turned
         m.noise[i, i] = m.settings[setting.VELOCITY_SD] ** 2 + blur
@@ -193,7 +202,7 @@ def _sighting(m: Workspace, h: Floats, op: Floats) -> int:
         else:
             if quantity == code.RANGE:
                 slant, offset, bias_sd = _slant(m, op), s[setting.RANGE_OFFSET], s[setting.RANGE_BIAS_SD]
-                scale, by_gain = slant, slant * s[setting.RANGE_GAIN_SD]
+                scale, by_gain = slant, slant * gain_sd(s[setting.RANGE_GAIN_SD], oriented)
                 sd = slant * (
                     s[setting.RANGE_SD]
                     + s[setting.RANGE_SD_PER_METRE] * min(op[code.RANGE] / slant, 2 * mean)

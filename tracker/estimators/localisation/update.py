@@ -166,6 +166,19 @@ def _approach(m: Workspace, h: Floats, x: float, y: float, variance: float) -> N
 
 
 @routine
+def _window(m: Workspace, h: Floats, x: float, y: float, variance: float) -> tuple[float, float]:
+    """Conditions the position on being near a place. Returns the squared distance and the log peak."""
+    _approach(m, h, x, y, variance)
+    clear(m, 2)
+    for i, centre in ((X, x), (Y, y)):
+        m.slopes[i, i], m.noise[i, i], m.errors[i] = 1.0, variance, centre - h[MEAN + i]
+    project(m, h, 2)
+    square, log_peak, _ = factor(m, 2, 1.0)
+    condition(m, h, 2)
+    return square, log_peak
+
+
+@routine
 def _lose(m: Workspace, h: Floats, x: float, y: float, sd: float, speed: float) -> None:
     """Forgets the pose, but for its being somewhere around here, and the velocity, but for its size."""
     renew(m, h, X, x, sd * sd)
@@ -202,10 +215,15 @@ def _sight(m: Workspace, index: int, op: Floats, evidence: float, trusted: bool)
         for i in (X, Y):
             h[at(m, i, i)] = max(h[at(m, i, i)], _reach(m, op) ** 2)
     width, apart = spread(m, h), math.hypot(op[code.MARK] - h[MEAN + X], op[code.MARK + 1] - h[MEAN + Y])
+    if not math.isnan(op[code.RSSI]):
+        # Off the site all signals fade alike, and biases explain any, so nothing else would bring it back.
+        x, y, reach = s[setting.SITE], s[setting.SITE + 1], s[setting.SITE + 2] / 2
+        if math.hypot(h[MEAN + X] - x, h[MEAN + Y] - y) > max(reach, radius - reach):
+            _window(m, h, x, y, (2 * reach) ** 2)
     if math.isnan(radius):
         wide, low, high = width > max(0.7 * apart, 0.3), 0.05 * width, apart + 2.5 * width
     else:
-        wide, radius = width > 0.5 * radius + 2 * sd, max(radius, sd)
+        wide, radius = width > 0.5 * radius + 2 * sd and not math.isnan(op[code.RANGE]), max(radius, sd)
         low, high = radius * math.exp(-2.5 * sd / radius), radius * math.exp(2.5 * sd / radius)
     points = 24 if high < 1.3 * low else 12
     turn = math.tau / points
@@ -221,13 +239,7 @@ def _sight(m: Workspace, index: int, op: Floats, evidence: float, trusted: bool)
         )
         place, spacing = branch(m, h, h[LOG_WEIGHT], 200 + piece), turn * radius
         child, window = m.pool[place], (0.6 * spacing) ** 2
-        _approach(m, child, x, y, window)
-        clear(m, 2)
-        for i, centre in ((X, x), (Y, y)):
-            m.slopes[i, i], m.noise[i, i], m.errors[i] = 1.0, window, centre - child[MEAN + i]
-        project(m, child, 2)
-        square, log_peak, _ = factor(m, 2, 1.0)
-        condition(m, child, 2)
+        square, log_peak = _window(m, child, x, y, window)
         area = spacing * (spacing if rings > 1 else math.sqrt(math.tau * window))
         child[LOG_WEIGHT] += log_peak - square / 2 + math.log(area)
         if _weigh(m, place, op, 1.0, True) and square < _GATE:
@@ -292,7 +304,8 @@ def _seek(m: Workspace, op: Floats, leader: int, missed: float, evidence: float)
         _lose(m, rival, op[code.VALUE], op[code.VALUE + 1], 1e3 * math.sqrt(stated_variance(m, op)), speed)
         rival[SCATTER], rival[AGITATION] = max(rival[SCATTER], 0.0), max(rival[AGITATION], 0.0)
         _weigh(m, place, op, 1.0, True)
-        rival[LOG_WEIGHT] = _CARRIED + missed
+        # Unheard for a minute or two, it is as likely to have gone off as the fix is to be stray.
+        rival[LOG_WEIGHT] = _CARRIED + 3 * math.log(max(op[code.WAITED], 1.0)) + missed
 
 
 @routine

@@ -9,11 +9,13 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from tracker.base.documents import CodeFile, PositiveDuration, Probability, Section
 from tracker.config.model import ModelConfig
 from tracker.errors import Invalid
+from tracker.estimators.fitting import CONTINUOUS_OPTIONS, Fitter
 from tracker.estimators.localisation.config import COMMANDS, MAX_PARTICLES, STALE_AFTER, Mount, RobotConfig
 from tracker.models.censoring import Bounded, NumericInput
 from tracker.models.noise import SensorNoise
 
 MAX_VITALS = 64
+FITTER = Fitter("tracker.learning.continuous:fit_particle_model", CONTINUOUS_OPTIONS)
 
 Parameter = Annotated[float | list[float] | list[list[float]] | str, Field(union_mode="left_to_right")]
 Spread = Annotated[float, Field(ge=1e-12, le=1e12)]

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from tracker.estimators.fitting import CONTINUOUS_OPTIONS, Fitter
-from tracker.estimators.particle.config import ParticleConfig
+from tracker.estimators.particle.config import FITTER, ParticleConfig
 from tracker.estimators.particle.core import CloudFilter
 from tracker.estimators.particle.custom import custom_particles
 from tracker.estimators.particle.model import Model
@@ -14,7 +13,7 @@ class ParticleFilter(CloudFilter):
     """Filters the model that the config describes, or `model` in its place."""
 
     Config = ParticleConfig
-    fitter = Fitter("tracker.learning.continuous:fit_particle_model", CONTINUOUS_OPTIONS)
+    fitter = FITTER
     config: ParticleConfig
 
     def __new__(cls, config: ParticleConfig | None = None, model: Model | None = None) -> Any:
