@@ -19,10 +19,10 @@ STALE_AFTER = 5.0
 """A robot's default, in seconds."""
 OUTDOORS = {
     "motion": {
-        "forward_noise": 0.3,
-        "sideways_noise": 0.4,
+        "forward_noise": 0.5,
+        "sideways_noise": 0.45,
         "veer_noise": 0.004,
-        "turn_noise": 0.03,
+        "turn_noise": 0.04,
         "drift": 0.002,
         "noise_range": 9.0,
         "speed_gain_sd": 0.1,
