@@ -220,6 +220,29 @@ def test_searches_are_rationed_where_nothing_ever_fits(site, monkeypatch):
     assert 3 < len(searches) <= 1 + SEARCHES + 200 / SEARCH_EVERY and posterior["health"]["fit"] > 3
 
 
+@pytest.mark.parametrize("odometry", [True, False])
+def test_another_building_is_never_learned_as_clutter(public_data, odometry):
+    readings, reference = BENCHMARK["wean_run"](public_data / "wean", 1)
+    given = [{k: v for k, v in each.items() if odometry or k != "odom"} for each in readings[:300]]
+    run = BENCHMARK["replay"](BENCHMARK["scenario"](), given, reference[:300], 0)
+    assert run["suspect"][100:].all()
+
+
+def test_travel_without_odometry_is_no_leap(public_data):
+    readings, truth = BENCHMARK["recording"](public_data / "laser")
+    given = [{"ts": each["ts"], "scan": each["scan"]} for each in readings[:200]]
+    run = BENCHMARK["replay"](BENCHMARK["scenario"](), given, truth[:200], 0)
+    assert run["error"][20:].max() < 0.5 and run["suspect"][20:].mean() < 0.05
+
+
+def test_a_vague_belief_that_is_off_the_map_is_found_on_it(site):
+    robot, beliefs = Robot(map=site), {name: {"mean": 500, "sd": 3} for name in "xy"}
+    robot.engine.command("m", "r", {"command": "reset", "ts": robot.ts, "beliefs": beliefs})
+    assert robot.read(odom=STILL, scan=scan(site, HERE))["status"] == "suspect"
+    posterior = robot.read(30, odom=STILL, scan=scan(site, HERE))
+    assert pose_of(posterior) == near(HERE) and posterior["status"] == "ok"
+
+
 def test_a_crowd_around_the_robot_does_not_move_it(site):
     robot, clear = Robot(map=site), scan(site, HERE)
     robot.read(5, odom=STILL, scan=clear)

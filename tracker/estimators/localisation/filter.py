@@ -40,7 +40,7 @@ from tracker.estimators.localisation.operations import Memory, Operations, Plann
 from tracker.estimators.localisation.passes import advance
 from tracker.estimators.localisation.paths import Paths
 from tracker.estimators.localisation.sampling import RobotSampler
-from tracker.estimators.localisation.scans import LEAP, absorb, poses_of
+from tracker.estimators.localisation.scans import LEAP, absorb, poses_of, reach
 from tracker.estimators.localisation.sensors import gain_sd
 from tracker.estimators.localisation.setting import as_number, settings_of
 from tracker.estimators.localisation.site import Site, read_site
@@ -213,10 +213,7 @@ class Localiser(Estimator[State]):
         )
         known = placed and self._has_place(before, memory)
         moved = math.dist(*(self._position(each, track) for each in (before, after))) if known else 0.0
-        leapt = (
-            moved > LEAP
-            and moved**2 > 9 * covariances_of(before[before[:, LOG_WEIGHT].argmax()])[:2, :2].trace()
-        )
+        leapt = moved > LEAP and moved > reach(before, matched)
         note_fit(track, matched.surprise, SCANS if matched.lost else JUMPED if leapt else 0, 1.0)
         if not placed:
             track[PLACED], track[UNMIXED] = 1.0, math.inf

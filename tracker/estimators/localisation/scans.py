@@ -29,6 +29,16 @@ def poses_of(hypotheses: Floats) -> Poses:
     return Poses(hypotheses[:, LOG_WEIGHT].copy(), means.copy(), covariances + 1e-10 * np.eye(3))
 
 
+def reach(hypotheses: Floats, matched: Matched) -> float:
+    """The metres that a scan was expected to move the pose, at most, by the likeliest before or after it.
+
+    Without odometry the likeliest may hold that the robot stands still, and a wider one that it has set off.
+    """
+    likeliest, parent = hypotheses[:, LOG_WEIGHT].argmax(), matched.parents[0]
+    spreads = covariances_of(hypotheses[[likeliest, parent if parent >= 0 else likeliest]])
+    return 3 * math.sqrt((spreads[:, 0, 0] + spreads[:, 1, 1]).max())
+
+
 def absorb(hypotheses: Floats, matched: Matched, speed: float) -> Floats:
     """The hypotheses after a scan, with weights that sum to its likelihood.
 

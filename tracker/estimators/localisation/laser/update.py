@@ -52,7 +52,7 @@ class Matched(NamedTuple):
     """What scans have made of a belief."""
 
     poses: Poses
-    """The posterior. Its weights sum to the scan's likelihood."""
+    """The posterior, the heaviest first. Its weights sum to the scan's likelihood."""
     parents: Ints
     """The prior component that each came from, or -1 for a place found by a search."""
     surprise: float
@@ -110,9 +110,10 @@ def weigh_scan(
     if len(peaks.poses) > 1:
         order = np.argsort(-peaks.log_weights, kind="stable")[:MAX_POSES]
         peaks = peaks.take(order[peaks.log_weights[order] > peaks.log_weights[order[0]] + rivals.HOPELESS])
-    best, missed = peaks.poses[0], float(peaks.missed[0])
-    conditions = conditions.learn(field, fresh.beams, best, missed, max(travel, share / 10))
-    memory.update(conditions=list(conditions), pose=best.tolist())
+    conditions = conditions.learn(field, config, fresh.beams, peaks, max(travel, share / 10))
+    memory.update(conditions=list(conditions), pose=peaks.poses[0].tolist())
+    if not lost and conditions.inexplicable(config, peaks):
+        lost = "the scans keep fitting badly; check the map and the scanner's mount"
     blunt(peaks.covariances, fresh.beams, SHARPEST * fresh.model.sd)
     posterior = Poses(peaks.log_weights, *field.leave(peaks.poses, peaks.covariances))
     surprise = field.cast_rays(peaks.poses[:1], beams, fresh.model).item(0) / config.outliers
