@@ -82,8 +82,8 @@ class MotionConfig(Section):
     """By what factor, either way, one entity's noises may differ from these. The filter finds that out, in
     steps of 3. It is 9 outdoors."""
     speed_gain_sd: Share = 0.0
-    """How far one entity's wheel scale may be from `speed_gain`, as a share. The filter estimates it. It is
-    0.1 outdoors."""
+    """How far one entity's wheel scale may be from `speed_gain`, as a share. The filter estimates it, and
+    how it changes with the ground. It is 0.1 outdoors."""
     turn_gain_sd: Share = 0.0
     """The same for `turn_gain`. It is 0.05 outdoors."""
     gyro_bias_sd: Share = 0.0

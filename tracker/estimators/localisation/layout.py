@@ -20,7 +20,7 @@ from tracker.numerics.types import Floats
 LOG_WEIGHT, FAMILY, AGITATION, SCATTER, MEAN = range(5)
 
 # Its states. From WHEELS on they are errors in units of their own prior sd, and from BASE on the landmarks'.
-X, Y, THETA, VX, VY, WHEELS, STEERING, GYRO, WHEELS_LAG, GYRO_LAG, GAIN, BASE = range(12)
+X, Y, THETA, VX, VY, WHEELS, STEERING, GYRO, WHEELS_LAG, GYRO_LAG, GRIP, GAIN, BASE = range(13)
 MOVING = WHEELS
 MAX_SLOTS = 16
 UNIFORM = math.tau

@@ -11,6 +11,7 @@ from tracker.estimators.localisation.layout import (
     COUNT,
     DRIVEN,
     GAIN,
+    GRIP,
     GYRO,
     GYRO_LAG,
     LAT,
@@ -57,6 +58,8 @@ _LEG, _MAX_LEGS = 0.3, 32
 """The longest leg, in metres plus radians, so that early errors of heading bend the later path."""
 _WHEEL_MEMORY = 86_400.0
 """The seconds over which the errors of scale and lag, and a gyro's bias, are forgotten."""
+_GRIP, _GRIP_MEMORY = 0.7, 20.0
+"""The wheels' scale also changes with the ground: by this share of its sd, over these seconds."""
 _STANDING = 5.0
 """The seconds in which a standing thing loses its velocity."""
 _UNSTEERED = 0.25
@@ -123,12 +126,23 @@ def _age(m: Workspace, h: Floats, elapsed: float, view: float, metres: float) ->
     wheels = math.exp(-elapsed / _WHEEL_MEMORY)
     for i in range(size):
         kept[i] = wheels if MOVING <= i < BASE else echoes if BASE <= i < m.own else 1.0
+    kept[GRIP] = math.exp(-elapsed / _GRIP_MEMORY)
     kept[GAIN] *= math.exp(-view / GAIN_MEMORY)
     for i in range(size):
         row, own = h[at(m, i, 0) :], kept[i]
         for j in range(size):
             row[j] *= own * kept[j]
         h[MEAN + i], row[i] = h[MEAN + i] * own, row[i] + (1 - own * own)
+
+
+@jitable
+def _grip(h: Floats) -> float:
+    return float(_GRIP * 3.0 ** min(h[AGITATION], 0.0))
+
+
+@jitable
+def _scale(m: Workspace, h: Floats) -> float:
+    return float(1 + m.settings[setting.SPEED_GAIN_SD] * (h[MEAN + WHEELS] + _grip(h) * h[MEAN + GRIP]))
 
 
 @jitable
@@ -175,12 +189,13 @@ def _leg(
     # Under a normal heading the mean step is shorter, and its regression on the heading is flatter.
     variance = h[at(m, THETA, THETA)] + heading / 3
     chord = math.exp(-variance / 2) * (2 * math.sin(turn / 2) / turn if turn else 1.0)
-    scale, late = 1 + by_wheels * h[MEAN + WHEELS], by_lag * h[MEAN + WHEELS_LAG]
+    scale, late = _scale(m, h), by_lag * h[MEAN + WHEELS_LAG]
     onward, leftward = chord * (scale * ahead + late), chord * scale * aside
     for i, along, across in ((X, cos, -sin), (Y, sin, cos)):
         row, swing = m.slopes[i], onward * across - leftward * along
         row[i], row[THETA], row[WHEELS_LAG] = 1.0, swing, chord * by_lag * along
         row[WHEELS] = chord * by_wheels * (ahead * along + aside * across)
+        row[GRIP] = _grip(h) * row[WHEELS]
         for j in (STEERING, GYRO, GYRO_LAG):
             row[j] = swing * turning[j] / 2
         h[MEAN + i], m.noise[THETA, i] = h[MEAN + i] + onward * along + leftward * across, swing * heading / 2
@@ -206,11 +221,12 @@ def _travel(m: Workspace, h: Floats, op: Floats, ahead: float, aside: float, tur
     for _ in range(legs):
         clear(m, MOVING)
         _leg(m, h, ahead / legs, aside / legs, turn / legs, op[code.ELAPSED] / legs, 1 / legs)
-        shrink, scale = math.exp(-h[at(m, THETA, THETA)] / 2), 1 + by_wheels * h[MEAN + WHEELS]
+        shrink, scale = math.exp(-h[at(m, THETA, THETA)] / 2), _scale(m, h)
         cos, sin = shrink * math.cos(h[MEAN + THETA]), shrink * math.sin(h[MEAN + THETA])
         vx, vy = speed * cos - slide * sin, speed * sin + slide * cos
         for i, own, swing in ((VX, vx, -vy), (VY, vy, vx)):
             h[MEAN + i], m.slopes[i, THETA], m.slopes[i, WHEELS] = own * scale, swing * scale, own * by_wheels
+            m.slopes[i, GRIP] = _grip(h) * own * by_wheels
             m.noise[i, i] = _SPEED_SD**2 + (speed * (1 - shrink * shrink)) ** 2 / 2
         _transform(m, h)
     _age(m, h, op[code.ELAPSED], op[code.VIEW], length)
