@@ -13,7 +13,7 @@ from filterpy.kalman import IMMEstimator, KalmanFilter
 
 from benchmarks.speed.measure import Row, race
 from tracker.estimators import Step, build_estimator
-from tracker.estimators.localisation.config import MotionConfig, SightingConfig
+from tracker.estimators.localisation.config import CAMERA_GAIN_SD, MotionConfig, SightingConfig
 from tracker.estimators.localisation.motion import GAIN_MEMORY
 from tracker.estimators.localisation.sensors import FREEDOM
 
@@ -84,7 +84,7 @@ def scanned(key, particles, log_weights, sightings):
         across = math.sqrt(shift + MOTION.sideways_noise**2 * V) * b
         sin, cos = jnp.sin(theta + swing), jnp.cos(theta + swing)
         x, y, theta = x + along * cos - across * sin, y + along * sin + across * cos, theta + 2 * swing
-        gain += forgotten * (1 - gain) + SENSOR.range_gain_sd * math.sqrt(forgotten * (2 - forgotten)) * d
+        gain += forgotten * (1 - gain) + CAMERA_GAIN_SD * math.sqrt(forgotten * (2 - forgotten)) * d
         sin, cos = jnp.sin(theta), jnp.cos(theta)
         for (mark_x, mark_y), (measured, bearing) in zip(LANDMARKS.tolist(), seen, strict=True):
             dx, dy, sd = mark_x - x, mark_y - y, SENSOR.range_sd + SENSOR.range_sd_per_metre * measured
