@@ -108,6 +108,13 @@ def test_odometry_may_start_again_with_a_heading_or_at_another_pose(build, pause
     assert pose_of(estimator, state) == pytest.approx((9, 0, 0), abs=0.5)
 
 
+@pytest.mark.parametrize("pause", [1, 60])
+def test_a_reset_while_parked_does_not_make_a_steady_fix_look_frozen(build, pause):
+    estimator = build({}, inputs={"odom": {}})
+    parked = [(16 + pause + t, {"odom": at(0, theta=0), "fix": at(8, theta=0)}) for t in range(12)]
+    assert not any(is_suspect(estimator, state) for state in follow(estimator, there_and([]) + parked))
+
+
 def test_a_reset_after_a_turn_on_the_spot_is_no_turn_back(build):
     estimator = build({}, inputs={"odom": {}})
     readings = [(t / 10, {"odom": at(0, theta=t / 20 * (t <= 30))}) for t in range(33)]

@@ -6,7 +6,7 @@ So a log is planned once, however often a fit passes over it. An entity's memory
 - `gap`: the seconds that usually pass between steps, and `commanded`: whether `v` has ever come;
 - `unheard` and `heard_gap`: the seconds since the last reading of position, and the usual ones;
 - `sole`: the landmark that alone has been sighted lately, or None, and for how many seconds;
-- `clock` and `driven`: the seconds that have passed, and the metres that the wheels have reported;
+- `clock` and `driven`: the seconds that have passed, and the metres that the wheels have gone, resets aside;
 - `fixed`: each input's last fix, `driven` when that first came, and `clock` when it last counted;
 - `odom`, `rate`, `age` and `odom_gap`: the last odometry, its change a second, the seconds since and usually;
 - `reached`: the odometry up to which the belief has moved, or None if it has coasted since;
@@ -95,10 +95,8 @@ class Planner:
         self._config, self._roles, self._mounts = config, roles, mounts
         self._names = {role: name for name, role in roles.items()}
         self._v, self._omega, self._odom = (self._names.get(role, "") for role in ("v", "omega", "odom"))
-        self._outdoors, self._has_heading = (
-            "gps" in self._names,
-            bool(self._names.keys() & {"yaw", "compass"}),
-        )
+        self._outdoors = "gps" in self._names
+        self._has_heading = "yaw" in self._names or "compass" in self._names
         self._settings = [(name, *role.rsplit(".", 1)) for name, role in roles.items() if "." in role]
         self._numbers = [(name, SETTINGS.index(role)) for name, role in roles.items() if role in SETTINGS]
         self._order = {name: SENSORS.index(role) for name, role in roles.items() if role in SENSORS}
@@ -261,7 +259,7 @@ class Planner:
             math.sin(memory["reached"][2]),
             math.hypot(*arc[:2]),
         )
-        memory["driven"] += length
+        memory["driven"] += 0.0 if reset else length
         velocity = east * cos + north * sin, north * cos - east * sin, turning
         self._ahead_of(operations, step.elapsed, travels=bool(length))
         view = self._view(memory, step, length, arc[2], step.elapsed)
