@@ -52,7 +52,8 @@ from tracker.estimators.localisation.states import (
     resized,
     unplaced,
 )
-from tracker.estimators.localisation.update import FIRST_SPEED, JUMPED, REASONS, SCANS, note_fit
+from tracker.estimators.localisation.update import JUMPED, REASONS, SCANS, note_fit
+from tracker.estimators.localisation.weighing import FIRST_SPEED
 from tracker.estimators.particle.config import FITTER, ParticleConfig
 from tracker.estimators.particle.noise import branch
 from tracker.estimators.protocol import Beliefs, Condition, Estimator, Smoothed, Step, Value

@@ -44,6 +44,8 @@ EXTRAPOLATED = 0.5
 """The most seconds for which odometry is extrapolated, to a reading that falls between two of its own."""
 _EPOCH = 1.0
 """The seconds for which a receiver may be polled before it has a new fix."""
+_CREEP = 0.05
+"""The metres a second that wheels at rest may report."""
 _PADDING = [0.0] * code.WIDTH
 _NO_MOUNT, _NAN = (0.0, 0.0, 0.0), math.nan
 
@@ -142,7 +144,8 @@ class Planner:
                 if (v or omega) and not foreseen:
                     held = min(elapsed, self._patience(step, memory["gap"] or min(elapsed, 20.0)))
                 self._ahead_of(operations, held, travels=bool(v))
-                turn, memory["driven"] = 0.0 if math.isnan(omega) else omega, memory["driven"] + abs(v) * held
+                turn = 0.0 if math.isnan(omega) else omega
+                memory["driven"] += abs(v) * held * (abs(v) > _CREEP)
                 _row(
                     operations,
                     code.DRIVE,
@@ -259,7 +262,7 @@ class Planner:
             math.sin(memory["reached"][2]),
             math.hypot(*arc[:2]),
         )
-        memory["driven"] += 0.0 if reset else length
+        memory["driven"] += 0.0 if reset or math.hypot(east, north) <= _CREEP else length
         velocity = east * cos + north * sin, north * cos - east * sin, turning
         self._ahead_of(operations, step.elapsed, travels=bool(length))
         view = self._view(memory, step, length, arc[2], step.elapsed)

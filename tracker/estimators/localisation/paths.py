@@ -6,17 +6,18 @@ from typing import Any
 import numpy as np
 
 from tracker.estimators.localisation import code, hindsight
+from tracker.estimators.localisation.beliefs import XX, YY, marginals
 from tracker.estimators.localisation.earth import to_globe
 from tracker.estimators.localisation.layout import (
-    ACCURACY,
     LAT,
     LOG_WEIGHT,
     LON,
-    SCATTER,
     VX,
     VY,
     Workspace,
-    slow_variance,
+    X,
+    Y,
+    covariances_of,
 )
 from tracker.estimators.localisation.operations import Operations, Planner
 from tracker.estimators.localisation.states import State
@@ -88,7 +89,10 @@ class Paths:
             state["hypotheses"] = hindsight.alight(laden)
             ladens.append(laden)
         paths = hindsight.draw_paths(self._start["hypotheses"], ladens, self._counts, random)
-        slow = slow_variance(track[ACCURACY], self._start["hypotheses"][:, SCATTER])
+        # What is published beyond the filter's own variance changes slowly, so each path keeps its share.
+        start = self._start["hypotheses"]
+        published = np.concatenate([marginals(h[None], track) for h in start])[:, [XX, YY]]
+        slow = (published - covariances_of(start)[:, [X, Y], [X, Y]]).mean(axis=1).clip(0)
         paths[:, :2] += np.sqrt(slow).repeat(self._counts) * random.standard_normal((2, PATHS))
 
         def values(name: str) -> Floats:
