@@ -245,7 +245,7 @@ def _elapsed_time(trial: _Trial) -> Problems:
     half = _wait(last, 1.5)
     halves = model.step(model.step(state, half)[0], _wait(half, 1.5))[0] if model.temporal else state
     whole = model.step(state, _wait(last, 3.0))[0]
-    yield from _differences(trial.beliefs(whole), trial.beliefs(halves), model.stepping_error)
+    yield from _differences(trial.beliefs(whole), trial.beliefs(halves), model.stepping_error())
 
 
 def _probabilities(trial: _Trial) -> Problems:

@@ -188,9 +188,6 @@ class Estimator(ABC, Generic[State]):
     temporal: bool
     """Whether beliefs change as time passes."""
 
-    stepping_error = 0.0
-    """How far a belief may depend on how time is cut into steps, as a share of its standard deviation."""
-
     fitter: ClassVar[Fitter | None] = None
     """How `tracker fit` learns a model of this family."""
 
@@ -298,6 +295,10 @@ class Estimator(ABC, Generic[State]):
         `tracker check` uses them to warn of an alarm level that no evidence can reach. None, if unknown.
         """
         return ()
+
+    def stepping_error(self) -> float:
+        """How far a belief may depend on how time is cut into steps, as a share of its standard deviation."""
+        return 0.0
 
     def scratch_bytes(self) -> int:
         """Roughly how much a step works through beyond its state, for `limits.work_bytes`."""

@@ -41,7 +41,6 @@ class Wrapper(Estimator[State]):
         self.members = members
         self.inputs, self.variables = members[0].inputs, members[0].variables
         self.temporal = any(member.temporal for member in members)
-        self.stepping_error = max(member.stepping_error for member in members)
         self.renewable = members[0].renewable
 
     def weights(self, state: State) -> Sequence[float]:
@@ -107,6 +106,9 @@ class Wrapper(Estimator[State]):
 
     def extreme_beliefs(self) -> Sequence[Beliefs]:
         return self.members[0].extreme_beliefs() if len(self.members) == 1 else ()
+
+    def stepping_error(self) -> float:
+        return max(member.stepping_error() for member in self.members)
 
     def scratch_bytes(self) -> int:
         return sum(member.scratch_bytes() for member in self.members)

@@ -98,7 +98,7 @@ class Localiser(Estimator[State]):
     """A weighted sum of Kalman filters, one for each account of where the robot is and what was stray."""
 
     Config = ParticleConfig
-    temporal, stepping_error = True, 0.2
+    temporal = True
     fitter = FITTER
     config: ParticleConfig
 
@@ -356,12 +356,13 @@ class Localiser(Estimator[State]):
         site, even = self.site_after(state["memory"], Step()), np.full(_DRAWN, -math.log(_DRAWN))
         return Whereabouts(site, points, even, origin, bool(state["track"][PLACED]))
 
+    def stepping_error(self) -> float:
+        return 0.2
+
     def scratch_bytes(self) -> int:
-        """Some dozens of hypotheses, and a number for each particle and beam."""
+        """A few hypotheses, and a number for each particle and beam."""
         scanners = list(self.roles.values()).count("scan")
-        return int(
-            32 * self.workspace.pool[0].nbytes + 4 * self._draws[1] * self.robot.laser.beams * scanners
-        )
+        return int(8 * self.workspace.pool[0].nbytes + 4 * self._draws[1] * self.robot.laser.beams * scanners)
 
     def warm_up(self) -> None:
         # The later scans start a match and a search, as no map fits a ring of returns this wide.

@@ -60,6 +60,8 @@ _WHEEL_MEMORY = 86_400.0
 """The seconds over which the errors of scale and lag, and a gyro's bias, are forgotten."""
 _GRIP, _GRIP_MEMORY = 0.7, 20.0
 """The wheels' scale also changes with the ground: by this share of its sd, over these seconds."""
+_STROLL = 0.3
+"""The most metres a second that count as travel for the landmarks' biases, where no wheels report it."""
 _STANDING = 5.0
 """The seconds in which a standing thing loses its velocity."""
 _UNSTEERED = 0.25
@@ -320,7 +322,8 @@ def coast(m: Workspace, op: Floats) -> None:
         unsteered = _UNSTEERED**2 * min(max(9.0 ** h[AGITATION], 1 / 3), 9.0) * t
         m.noise[THETA, THETA] = arc_variances(s, 0.0, 2 * half, t)[2] if steered else unsteered
         _transform(m, h)
-        _age(m, h, t, op[code.VIEW], reach * math.hypot(vx, vy))
+        # Travel renews the biases, so a hypothesis could explain any reading by racing about.
+        _age(m, h, t, op[code.VIEW], min(reach * math.hypot(vx, vy), _STROLL * t))
 
 
 @routine

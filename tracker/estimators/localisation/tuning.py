@@ -162,7 +162,7 @@ def _tunables(model: Localiser, contents: Contents, labelled: bool) -> Iterator[
         if not contents.anchors:
             yield number("sightings.rssi_at_1m", 5, -200, 200)
     if contents.anchors:
-        yield positive("sightings.bias_metres", 1, 0.01, 1e6)
+        yield positive("sightings.bias_metres", 1, 0.3, 1e6)
     for name in contents.anchors:
         unit, place = 0.1 if "range" in has else 5.0, ("robot", "sightings", "biases", name)
         yield Tunable(place, robot.sightings.biases[name], unit=unit, bounds=(-100, 100))

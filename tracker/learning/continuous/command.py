@@ -87,7 +87,12 @@ def fit_continuous(
         summary.append("The fit was still improving; run it again --from this result.")
     config = written(settings, fit.written)
     config["table"] = table_section(table, dict(model.config.table.labels) | labels, config)
-    return Fitted(config, summary, scores, name=next(name for name in model.inputs if name in tuning.sensors))
+    return Fitted(
+        config,
+        summary,
+        scores,
+        name=next(name for name in (*config.get("inputs", ()), *tuning.sensors) if name in tuning.sensors),
+    )
 
 
 def _label_columns(model: Estimator[Any], table: DataTable, request: Request) -> dict[str, str]:
