@@ -143,7 +143,7 @@ class SightingConfig(Section):
     range_bias_sd: Noise | None = None
     """How far each landmark's range may be biased beyond that. The filter estimates it for the last 16
     that it has seen. By default it is 0.1 m for a range with no bearing, and otherwise 0."""
-    rssi_bias_sd: Noise = 5.0
+    rssi_bias_sd: Noise = 4.0
     """The same for its `rssi`, in dB."""
     bias_metres: float = Field(default=20.0, ge=0.01, le=1e6)
     """The travel over which those biases change, as echoes and shadows do."""
