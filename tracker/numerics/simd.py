@@ -99,15 +99,6 @@ def largest(values: Singles) -> Scalar:
     return np.int32(top ^ ((top >> 31) & 0x7FFFFFFF)).view(np.float32)
 
 
-@stage
-def copy_columns(source: Singles, target: Singles, part: slice) -> None:
-    """`target[:, part] = source[:, part]`, which Numba takes seconds to compile."""
-    for row in range(len(source)):
-        given, copied = source[row][part], target[row][part]
-        for i in range(len(given)):
-            copied[i] = given[i]
-
-
 _LOG_2 = math.log(2)
 _LOG_2_ERROR = 2.3190468138462996e-17
 _LOG_2_HEAD = round(_LOG_2 * 2**32) / 2**32

@@ -247,9 +247,7 @@ class Localiser(Estimator[State]):
         memory, operations = state["memory"].copy(), Operations()
         self.planner.move(operations, memory, step, foreseen=True)
         hypotheses, track, _ = self._run(self.workspace, state, operations)
-        return State(
-            hypotheses=hypotheses, track=track, memory=memory | {"unheard": state["memory"]["unheard"]}
-        )
+        return State(hypotheses=hypotheses, track=track, memory=memory)
 
     def _run(self, m: Workspace, state: State, operations: Operations, untidy: bool = False) -> Any:
         settings = self.settings[self.site_after(state["memory"], Step())]

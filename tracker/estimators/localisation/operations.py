@@ -158,7 +158,8 @@ class Planner:
                 if held < elapsed:
                     self._drift(operations, memory, step, 0.0, elapsed - held, None)
         if elapsed:
-            memory["gap"], memory["unheard"] = _usual(memory["gap"], elapsed), memory["unheard"] + elapsed
+            memory["gap"] = _usual(memory["gap"], elapsed)
+            memory["unheard"] += 0.0 if foreseen else elapsed
             memory["clock"] += elapsed
 
     def _patience(self, step: Step, gap: float) -> float:

@@ -64,11 +64,10 @@ class Paths:
         plain: Workspace,
         laden: Workspace,
     ) -> None:
-        self._steps, self._translator, self._run, self._laden = steps, planner, run, laden
+        self._steps, self._planner, self._run, self._laden = steps, planner, run, laden
         memory, operations = state["memory"].copy(), Operations()
         for step in steps:
             planner.move(operations, memory, step, foreseen=True)
-            memory["unheard"] = state["memory"]["unheard"]
         hypotheses, track, _ = run(plain, state, _only(operations, branching=True))
         weights = np.exp(hypotheses[:, LOG_WEIGHT])
         counts = np.diff(np.rint(weights.cumsum() * (PATHS / weights.sum())), prepend=0).astype(int)
@@ -82,8 +81,7 @@ class Paths:
         for piece in cut(self._steps, seconds):
             operations = Operations()
             for step in piece:
-                self._translator.move(operations, memory, step, foreseen=True)
-                memory["unheard"] = state["memory"]["unheard"]
+                self._planner.move(operations, memory, step, foreseen=True)
             state["hypotheses"] = hindsight.board(state["hypotheses"])
             laden, state["track"], _ = self._run(self._laden, state, _only(operations, branching=False))
             state["hypotheses"] = hindsight.alight(laden)
@@ -95,15 +93,10 @@ class Paths:
         slow = (published - covariances_of(start)[:, [X, Y], [X, Y]]).mean(axis=1).clip(0)
         paths[:, :2] += np.sqrt(slow).repeat(self._counts) * random.standard_normal((2, PATHS))
 
-        def values(name: str) -> Floats:
-            if name == "speed":
-                return np.asarray(np.hypot(paths[:, VX], paths[:, VY]))
-            if name in ("x", "y"):
-                return paths[:, "xy".index(name)]
-            return _on_globe(track[LAT], track[LON], paths)[name == "lon"]
-
-        return (
-            values(variables)
-            if isinstance(variables, str)
-            else np.stack(list(map(values, variables)), axis=1)
-        )
+        names = (variables,) if isinstance(variables, str) else variables
+        values = {"x": paths[:, X], "y": paths[:, Y]}
+        if "speed" in names:
+            values["speed"] = np.hypot(paths[:, VX], paths[:, VY])
+        if "lat" in names or "lon" in names:
+            values["lat"], values["lon"] = _on_globe(track[LAT], track[LON], paths)
+        return values[variables] if isinstance(variables, str) else np.stack([values[it] for it in names], 1)
