@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from tracker.config.model import DerivedConfig
+from tracker.config.derived import DerivedConfig
 from tracker.engine import Config, Engine
 from tracker.estimators import Step, build_estimator
 from tracker.estimators.derived import Derivation
@@ -66,7 +66,7 @@ def test_a_fast_sensor_fills_a_bounded_window():
     mean = derivation({"mean": {"mean": "x", "over": 100}})
     memory = mean.start()
     for i in range(5000):
-        memory, values = mean.step(memory, 0.1, np.array([i / 10]))
+        memory, values = mean.step(memory, 0.1, [("x", i / 10)])
         assert len(memory) <= 36
     assert values[0] == pytest.approx(450, abs=100 / 64)
 

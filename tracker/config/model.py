@@ -1,15 +1,12 @@
 """Settings that every model and input has, whatever its family. The engine acts on them."""
 
-import math
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
     Field,
     SerializerFunctionWrapHandler,
-    ValidatorFunctionWrapHandler,
-    WrapValidator,
     model_serializer,
     model_validator,
 )
@@ -20,6 +17,9 @@ from tracker.base.times import DAY, MINUTE, YEAR
 from tracker.config.alarm import AlarmConfig
 from tracker.config.areas import Area, AreaSource, read_area
 from tracker.config.decision import DecisionConfig
+from tracker.config.derived import DerivedConfig, LearnedConfig
+from tracker.config.inputs import InputConfig as InputConfig
+from tracker.config.inputs import Kind as Kind
 from tracker.errors import Invalid
 
 OVERDUE_GAPS = 9.0
@@ -28,94 +28,8 @@ OVERDUE_GAPS = 9.0
 SHORTEST_WITHIN = 0.001
 """Steps much shorter than this vanish in the rounding of a timestamp."""
 
-Kind = Literal["sample", "held", "event", "control"]
 Horizon = Annotated[PositiveDuration, Field(le=YEAR)]
-Operation = Literal["ratio", "latest", "since", "count", "mean", "slope", "min", "max"]
 _OF_ZONES = ("inside", "outside", "feature", "position", "map")
-
-
-def _period(value: object, parse: ValidatorFunctionWrapHandler) -> object:
-    return math.inf if value in ("irregular", math.inf) else parse(value)
-
-
-class InputConfig(Section):
-    """How an input's readings count as evidence."""
-
-    kind: Kind = "sample"
-    """A `sample` counts each time, a `held` value until it is replaced or expires, and an `event` once for
-    each change. A `control` drives the dynamics and is no evidence."""
-    expires: PositiveDuration | None = None
-    """How long a held value or a control stays in force without being repeated; for ever by default."""
-    lateness: Duration = 0.0
-    """How late a reading may come, where that is longer than the model's rewind window."""
-    source: str | None = Field(default=None, alias="from")
-    """Takes the readings from another model's posteriors for the same entity: `MODEL.VARIABLE`,
-    `MODEL.VARIABLE.STATE`, `MODEL.VARIABLE.sd` or `MODEL.EVENT`."""
-    # These two change no belief, so they are no part of the model's version.
-    every: Annotated[
-        PositiveDuration | None,
-        WrapValidator(_period, json_schema_input_type=PositiveDuration | Literal["irregular"] | None),
-    ] = Field(default=None, exclude=True)
-    """How often it reports, or `irregular` if it may stop at any time. By default this is learnt."""
-    rests_at: Annotated[
-        list[float] | Literal["any"],
-        BeforeValidator(
-            lambda value: value if value == "any" else listed(value),
-            json_schema_input_type=float | list[float] | Literal["any"],
-        ),
-    ] = Field(default_factory=list, exclude=True)
-    """Values at which it may stay without being called stuck; `any` turns that test off."""
-
-    @model_validator(mode="after")
-    def _only_lasting_inputs_expire(self) -> Self:
-        if self.expires is not None and self.kind not in ("held", "control"):
-            raise Invalid(f"only held and control inputs expire, and this one is {self.kind}", "expires")
-        return self
-
-
-class DerivedConfig(Section):
-    """An input computed from readings. One operation names its source, or for a ratio its two."""
-
-    ratio: list[str] | None = Field(default=None, min_length=2, max_length=2)
-    """The latest of the first over the latest of the second. Missing if either is, or the second is 0."""
-    latest: str | None = None
-    """The latest reading."""
-    since: str | None = None
-    """Seconds since the latest reading."""
-    count: str | None = None
-    """The number of readings. It is never missing."""
-    mean: str | None = None
-    """The mean of the readings, each with equal weight."""
-    slope: str | None = None
-    """The least-squares change per second. Missing while all readings have one time."""
-    min: str | None = None
-    """The smallest reading."""
-    max: str | None = None
-    """The largest reading."""
-    over: PositiveDuration | None = None
-    """How old a reading may be and still count; any age by default. Readings within 1/32 of this of each
-    other are pooled, and leave the window together."""
-
-    @model_validator(mode="after")
-    def _has_one_operation(self) -> Self:
-        if sum(bool(getattr(self, name)) for name in get_args(Operation)) != 1:
-            raise Invalid(f"a derived input needs exactly one of: {', '.join(get_args(Operation))}")
-        if self.since and self.over:
-            raise Invalid("`since` has no window", "over")
-        return self
-
-    @property
-    def operation(self) -> str:
-        return next(str(name) for name in get_args(Operation) if getattr(self, name))
-
-    @property
-    def sources(self) -> list[str]:
-        return self.ratio or [getattr(self, self.operation)]
-
-    @property
-    def timed(self) -> bool:
-        """Whether it depends on when readings were taken, beyond their order."""
-        return bool(self.over or self.since or self.slope)
 
 
 def flag_or_names(value: object) -> object:
@@ -303,6 +217,8 @@ class ModelConfig(Section):
     """Whether each posterior ranks what to measure next."""
     derived: dict[str, DerivedConfig] = Field(default_factory=dict, max_length=1024)
     """Input → how it is computed from readings."""
+    learned: dict[str, LearnedConfig] = Field(default_factory=dict, max_length=32)
+    """Input → the boosted trees or the ONNX model that works it out from readings."""
     calibration: CalibrationConfig = CalibrationConfig()
     """How labels and forecasts are scored, and whether beliefs are corrected."""
     publishing: PublishConfig = PublishConfig()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from tracker.config.model import DerivedConfig
+from tracker.config.derived import DerivedConfig
 from tracker.errors import TrackerError
 from tracker.estimators.derived import Derivation
 from tracker.estimators.fitting import Fitted, Request, table_section

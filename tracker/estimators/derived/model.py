@@ -2,64 +2,53 @@
 
 import hashlib
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain, tee
+from itertools import tee
 from typing import Any
 
 import numpy as np
 
-from tracker.config.model import DerivedConfig, EventConfig, InputConfig
+from tracker.config.derived import DerivedConfig
+from tracker.config.model import InputConfig
 from tracker.errors import Invalid, suggest
 from tracker.estimators.capabilities import Capability, Sample
-from tracker.estimators.derived.windows import Derivation
-from tracker.estimators.lazy import PackedSteps
+from tracker.estimators.derived.derivation import Derivation
+from tracker.estimators.derived.preprocessor import Preprocessor, state_problem, states_of
 from tracker.estimators.protocol import (
-    Beliefs,
-    Condition,
     Conversions,
     Estimator,
-    Gauge,
     Input,
-    Prediction,
-    Smoothed,
     Step,
     Value,
     digest,
 )
 from tracker.estimators.sampling import paired
-from tracker.estimators.wrapper import State, Wrapper
-from tracker.models.passage.curve import Passage
-from tracker.models.passage.paths import Trace
+from tracker.estimators.wrapper import State
 from tracker.models.scale import Scale
-from tracker.models.zones.positions import Pair
 from tracker.numerics.types import Floats
 from tracker.values import Number
 
 _NUMERIC = (Number.form, "count")
-_SAME_UNIT = ("latest", "mean", "min", "max")
+_SAME_UNIT = ("latest", "mean", "min", "max", "time_mean")
 _UNITLESS = ("since", "count")
+_FORGOTTEN = 21
+"""The times of `fade` after which a reading is gone."""
 _ROUNDING = 5e-7
 """Seconds by which a stamp may be off."""
 
 
-class WithDerived(Wrapper):
-    """The engine sees the sources as inputs, and the inner model sees what is derived from them.
-
-    A state is the inner model's, the derivation's memory, and the derived values.
-    """
+class WithDerived(Preprocessor):
+    """A state is the inner model's, the derivation's memory, and the derived values."""
 
     def __init__(self, inner: Estimator[Any]) -> None:
-        super().__init__(inner.config, [inner])
-        self.inner = inner
-        self.fitter = inner.fitter  # type: ignore[misc]
         derived = inner.config.derived
-        self._derivation = Derivation(derived)
-        self._places = {name: place for place, name in enumerate(self._derivation.sources)}
-        own = {name: source for name, source in inner.inputs.items() if name not in derived}
-        self._hidden = self._places.keys() - own.keys()
-        self.inputs = own | {name: Input(InputConfig(), Number()) for name in sorted(self._hidden)}
+        super().__init__(inner, {name: item.sources for name, item in derived.items()})
+        for name, item in derived.items():
+            if problem := state_problem(item, self.inputs[item.sources[0]]):
+                raise Invalid(problem, "derived", name, "is")
+        self._derivation = Derivation(derived, {name: states_of(each) for name, each in self.inputs.items()})
         for name, item in derived.items():
             self._check(name, item)
             scale, source = inner.inputs[name].scale, item.sources[0]
@@ -97,56 +86,18 @@ class WithDerived(Wrapper):
                     "derived",
                     name,
                 )
-            if item.operation not in _UNITLESS and given.parse.form not in _NUMERIC:
-                raise Invalid(f"{item.operation} needs numbers, and {source!r} has none", "derived", name)
+            if item.operation not in _UNITLESS and item.state is None and given.parse.form not in _NUMERIC:
+                raise Invalid(
+                    f"{item.operation} needs numbers, and {source!r} has none; name a state with `is`",
+                    "derived",
+                    name,
+                )
 
-    def start(self, key: int = 0, beliefs: Beliefs | None = None) -> State:
-        return [self.inner.start(key, beliefs), *self._unread()]
+    def _unread(self) -> State:
+        return [self._derivation.start(), np.full(len(self._derivation.names), np.nan)]
 
-    def _unread(self) -> tuple[Floats, Floats]:
-        return self._derivation.start(), np.full(len(self._derivation.names), np.nan)
-
-    def step(self, state: State, step: Step) -> tuple[State, float]:
-        memory, values, step = self._derive(state, step)
-        inner, log_likelihood = self.inner.step(state[0], step)
-        return [inner, memory, values], log_likelihood
-
-    def forecast(self, state: State, step: Step) -> State:
-        memory, values, step = self._derive(state, step)
-        return [self.inner.forecast(state[0], step), memory, values]
-
-    def first_passage(self, state: State, event: EventConfig, steps: Sequence[Step]) -> Passage:
-        return self.inner.first_passage(state[0], event, list(self.inner_steps(state, steps)))
-
-    def position_paths(self, state: State, pair: Pair, steps: Sequence[Step]) -> Trace:
-        return self.inner.position_paths(state[0], pair, list(self.inner_steps(state, steps)))
-
-    def passage_bytes(self, event: EventConfig) -> int:
-        if not self.inner.temporal:
-            raise Invalid(
-                f"a {self.config.family} model has no dynamics: only its derived inputs age with time"
-            )
-        return super().passage_bytes(event)
-
-    def inner_steps(self, state: State, steps: Iterable[Step]) -> Iterator[Step]:
-        """What the inner model is given for each of the steps that follow a state."""
-        state = list(state)
-        for step in steps:
-            state[1], state[2], derived = self._derive(state, step)
-            yield derived
-
-    def _derive(self, state: State, step: Step) -> tuple[Floats, Floats, Step]:
-        memory, elapsed = state[1], step.elapsed
-        readings = np.full(len(self._places), np.nan)
-        previous = None
-        for name, value in step.fresh:
-            if (place := self._places.get(name)) is not None:
-                if name == previous:
-                    memory, elapsed = self._derivation.step(memory, elapsed, readings)[0], 0.0
-                    readings[:] = np.nan
-                readings[place], previous = value if isinstance(value, (float, int)) else 0.0, name
-        memory, values = self._derivation.step(memory, elapsed, readings)
-
+    def _derive(self, state: State, step: Step) -> tuple[State, Step]:
+        memory, values = self._derivation.step(state[1], step.elapsed, step.fresh)
         fresh = [atom for atom in step.fresh if atom[0] not in self._hidden]
         if self._samples and step.fresh:
             read, derived = {name for name, _ in step.fresh}, self.config.derived
@@ -160,27 +111,16 @@ class WithDerived(Wrapper):
         if self._lasting:
             during = {**during, **_parsed(self._lasting, state[2])}
             after = {**after, **_parsed(self._lasting, values)}
-        return memory, values, Step(step.elapsed, fresh, during, after, step.ts, step.key)
+        return [memory, values], Step(step.elapsed, fresh, during, after, step.ts, step.key)
 
     def convert(self, state: State, conversions: Conversions) -> State:
         memory = self._derivation.convert(state[1], conversions)
-        memory, values = self._derivation.step(memory, 0.0, np.full(len(self._places), np.nan))
+        memory, values = self._derivation.step(memory, 0.0)
         inner = {name: by for name, by in conversions.items() if name not in self._hidden}
         for name, item in self.config.derived.items():
             if item.operation not in _UNITLESS and not conversions.keys().isdisjoint(item.sources):
                 inner[name] = conversions[item.sources[0]] if item.operation in _SAME_UNIT else None
         return [self.inner.convert(state[0], inner), memory, values]
-
-    def smooth(self, steps: Sequence[Step], start: State | None = None) -> Sequence[Beliefs]:
-        return super().smooth(PackedSteps(self.inner_steps(start or self.start(), steps)), start)
-
-    def smooth_between(
-        self, steps: Sequence[Step], start: State, spans: Sequence[Condition]
-    ) -> Iterator[Smoothed]:
-        return super().smooth_between(PackedSteps(self.inner_steps(start, steps)), start, spans)
-
-    def summarise(self, state: State) -> dict[str, Any]:
-        return self.inner.summarise(state[0])
 
     def sample(self, steps: Iterable[Step], random: np.random.Generator) -> Iterator[Sample]:
         """A source reads the value that was drawn for its input, whenever it would be alone in its window."""
@@ -193,14 +133,10 @@ class WithDerived(Wrapper):
             readings = {name: value for name, value in drawn.items() if name not in derived}
             for source, name in copied.items():
                 if name in drawn and (now := step.ts - before) >= due[source]:
-                    window = 0.0 if derived[name].latest else derived[name].over or math.inf
+                    item = derived[name]
+                    window = 0.0 if item.latest else item.over or _FORGOTTEN * (item.fade or math.inf)
                     readings[source], due[source] = drawn[name], now + window - _ROUNDING
             yield Sample(truth, readings, before)
-
-    def given_inputs(self) -> list[str]:
-        derived = self.config.derived
-        each = (derived[name].sources if name in derived else [name] for name in self.inner.given_inputs())
-        return list(dict.fromkeys(chain.from_iterable(each)))
 
     def _copied(self) -> dict[str, str]:
         """Each source that is not given → the first input that one reading of it would equal."""
@@ -208,7 +144,7 @@ class WithDerived(Wrapper):
         return {
             item.sources[0]: name
             for name, item in reversed(self.config.derived.items())
-            if item.sources[0] in free and item.operation in _SAME_UNIT
+            if item.sources[0] in free and item.operation in _SAME_UNIT and not item.time_mean
         }
 
     def lacks(self) -> dict[Capability, str]:
@@ -218,26 +154,6 @@ class WithDerived(Wrapper):
             "sample": f"where no derived input says what {min(self._hidden)} would read",
             **super().lacks(),
         }
-
-    def predict_readings(
-        self, state: State, inputs: Sequence[str], variables: Sequence[str]
-    ) -> Mapping[str, Prediction]:
-        return super().predict_readings(
-            state, [name for name in inputs if name not in self._hidden], variables
-        )
-
-    def bears_on(self, name: str, variable: str, findings: Collection[str] = ()) -> bool:
-        targets = [target for target, item in self.config.derived.items() if name in item.sources]
-        known = [each for each in (*findings, *self.config.derived) if each in self.inner.inputs]
-        own = [] if name in self._hidden else [name]
-        return any(self.inner.bears_on(each, variable, known) for each in (*own, *targets))
-
-    def gauges(self) -> dict[str, Gauge]:
-        return {name: gauge for name, gauge in super().gauges().items() if name not in self.config.derived}
-
-    def warm_up(self) -> None:
-        super().warm_up()
-        self._derive(self.start(), Step())
 
     def warnings(self) -> Iterable[Invalid]:
         yield from super().warnings()
@@ -257,11 +173,7 @@ class WithDerived(Wrapper):
         return digest([self.inner.fingerprint, self._definitions()])
 
     def _definitions(self) -> str:
-        return "; ".join(
-            f"{name} = {item.operation}({', '.join(item.sources)})"
-            + (f" over {item.over} s" * bool(item.over))
-            for name, item in self.config.derived.items()
-        )
+        return "; ".join(f"{name} = {item.formula}" for name, item in self.config.derived.items())
 
 
 def _parsed(targets: list[tuple[int, str, Any]], values: Floats) -> dict[str, Value]:

@@ -1,0 +1,50 @@
+"""Settings that every input has, whatever its model's family."""
+
+import math
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator, model_validator
+
+from tracker.base.documents import Duration, PositiveDuration, Section, listed
+from tracker.errors import Invalid
+
+Kind = Literal["sample", "held", "event", "control"]
+
+
+def _period(value: object, parse: ValidatorFunctionWrapHandler) -> object:
+    return math.inf if value in ("irregular", math.inf) else parse(value)
+
+
+class InputConfig(Section):
+    """How an input's readings count as evidence."""
+
+    kind: Kind = "sample"
+    """A `sample` counts each time, a `held` value until it is replaced or expires, and an `event` once for
+    each change. A `control` drives the dynamics and is no evidence."""
+    expires: PositiveDuration | None = None
+    """How long a held value or a control stays in force without being repeated; for ever by default."""
+    lateness: Duration = 0.0
+    """How late a reading may come, where that is longer than the model's rewind window."""
+    source: str | None = Field(default=None, alias="from")
+    """Takes the readings from another model's posteriors for the same entity: `MODEL.VARIABLE`,
+    `MODEL.VARIABLE.STATE`, `MODEL.VARIABLE.sd` or `MODEL.EVENT`."""
+    # These two change no belief, so they are no part of the model's version.
+    every: Annotated[
+        PositiveDuration | None,
+        WrapValidator(_period, json_schema_input_type=PositiveDuration | Literal["irregular"] | None),
+    ] = Field(default=None, exclude=True)
+    """How often it reports, or `irregular` if it may stop at any time. By default this is learnt."""
+    rests_at: Annotated[
+        list[float] | Literal["any"],
+        BeforeValidator(
+            lambda value: value if value == "any" else listed(value),
+            json_schema_input_type=float | list[float] | Literal["any"],
+        ),
+    ] = Field(default_factory=list, exclude=True)
+    """Values at which it may stay without being called stuck; `any` turns that test off."""
+
+    @model_validator(mode="after")
+    def _only_lasting_inputs_expire(self) -> Self:
+        if self.expires is not None and self.kind not in ("held", "control"):
+            raise Invalid(f"only held and control inputs expire, and this one is {self.kind}", "expires")
+        return self
