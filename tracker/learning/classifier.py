@@ -6,6 +6,7 @@ Smoothing thousands of terms also shifts every text towards some states, which i
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from scipy.special import log_softmax
 
 from tracker.errors import TrackerError
 from tracker.estimators.fitting import Fitted, Request, table_section
+from tracker.learning.changes import at_labels
 from tracker.learning.held_out import score_folds
 from tracker.learning.labelled import Feature, Labelled, label_table
 from tracker.learning.rounding import rounded
@@ -42,6 +44,7 @@ def fit_bayes(table: DataTable, request: Request) -> Fitted:
 
 def _fit(table: DataTable, request: Request, family: str) -> Fitted:
     data = label_table(table, request.need_label(family), request, cases=True)
+    data = replace(data, features=tuple(at_labels(each, data, family != "bayes") for each in data.features))
     request.progress(f"Fitting {len(data.labels):,} rows, leaving out {data.unit} in {data.fold_count} folds")
     validation = _CrossValidation(data, accumulates=family == "bayes")
     plain = [feature for feature in data.features if not feature.texts]

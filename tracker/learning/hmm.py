@@ -14,6 +14,7 @@ import numpy as np
 
 from tracker.errors import TrackerError
 from tracker.estimators.fitting import Fitted, Request, table_section
+from tracker.learning.changes import at_labels
 from tracker.learning.held_out import score_folds
 from tracker.learning.labelled import Labelled, label_table
 from tracker.learning.rates import MAX_STATES, fit_rates, rate_settings
@@ -97,7 +98,9 @@ class _Parameters:
             )
         size = len(data.states)
         self.generator = fit_rates(labels[known[:-1][pairs]], labels[known[1:][pairs]], gaps[pairs], size)
-        self.sensors = [SensorFit(feature, labels, data.states) for feature in data.features]
+        self.sensors = [
+            SensorFit(feature, labels, data.states, at_labels(feature, data)) for feature in data.features
+        ]
         prior = stationary(self.generator)
         assert prior is not None, "every fitted rate is positive"
         if data.unit == "entities":

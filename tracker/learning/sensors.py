@@ -34,10 +34,13 @@ class SensorShape:
 class SensorFit:
     """One input's readings in each state, ready to be described in any `SensorShape`."""
 
-    def __init__(self, feature: Feature, labels: Indices, states: tuple[str, ...]) -> None:
-        """Rows with a negative label, or no reading, are left out."""
-        known = (labels >= 0) & ~np.isnan(feature.values)
-        values, labels = feature.values[known], labels[known]
+    def __init__(
+        self, feature: Feature, labels: Indices, states: tuple[str, ...], paired: Feature | None = None
+    ) -> None:
+        """Learns from `paired`, if given. Rows with a negative label, or no reading, are left out."""
+        values = (paired or feature).values
+        known = (labels >= 0) & ~np.isnan(values)
+        values, labels = values[known], labels[known]
         self._feature, self._choices = feature, feature.choices
         self._mixtures: dict[tuple[str, int], Floats] = {}
         self._readings = {state: values[labels == index] for index, state in enumerate(states)}

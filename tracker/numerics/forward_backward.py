@@ -15,7 +15,7 @@ import numpy as np
 
 from tracker.numerics.kernels import in_place, kernel
 from tracker.numerics.logspace import log_product, normalise
-from tracker.numerics.markov_chain import advance, advance_briefly
+from tracker.numerics.markov_chain import advance, advance_briefly, exponential, hold
 from tracker.numerics.simd import Size, exp_in_place
 from tracker.numerics.types import Floats, Indices
 
@@ -25,6 +25,8 @@ _SAFE = 1e-130
 """While every prediction is above this, whatever underflows is too small to count."""
 _FADED = 1e-30
 """A row is scaled back to 1 only at this sum, so that rows do not wait for a division."""
+_KEPT = 509
+"""The matrices that `log_filter` keeps. It is prime, so that every bit of a key counts."""
 
 
 def forward(
@@ -153,11 +155,69 @@ def log_forward(
     return total
 
 
-def log_filter(log_prior: Floats, generator: Floats, gaps: Floats, evidence: Floats) -> Floats:
-    """`log_forward`'s beliefs, from the seconds before each row, which are infinite at a sequence's start."""
-    seconds, logs = np.append(gaps[1:], np.inf), evidence.copy()
-    log_forward(log_prior, generator[None], np.where(seconds == np.inf, END, 0), logs, seconds)
+def log_filter(
+    log_prior: Floats, generator: Floats, gaps: Floats, evidence: Floats, pulls: Floats | None = None
+) -> Floats:
+    """`log_filter(log_prior, generator, gaps, evidence, pulls=None)`: log P(state | readings so far).
+
+    `gaps`, (rows,), is the seconds before each row, and is infinite at a sequence's start. `pulls`, (rows,
+    states), is the log-likelihood per second that was in force during that gap, before the row's `evidence`:
+    p ← p · expm((Q + diag(pull))·gap) ∘ exp(evidence), normalised. So a row's own finding pulls on the next.
+    """
+    logs = np.array(evidence, dtype=np.float64, order="C")
+    pulls = np.empty((0, len(log_prior))) if pulls is None else pulls
+    arrays = (np.ascontiguousarray(each, dtype=np.float64) for each in (log_prior, generator, gaps, pulls))
+    _log_filter(logs, *arrays)
     return logs
+
+
+@kernel(nogil=True)
+def _log_filter(logs: Floats, log_prior: Floats, generator: Floats, gaps: Floats, pulls: Floats) -> None:
+    """Gaps and pulls recur, so their matrices are kept in a hash table. What may underflow goes by logs."""
+    n, held = len(log_prior), len(pulls) > 0
+    keys, matrices = np.full((_KEPT, n + 1), np.nan), np.empty((_KEPT, n, n))
+    pulled, spare, work = np.empty((n, n)), np.empty((n, n)), np.empty((3, n))
+    pull, shares, moved, before = np.zeros(n), np.empty(n), np.empty(n), np.empty(n)
+    for t in range(len(logs)):
+        gap, reliable = gaps[t], False
+        if t and 0 < gap < math.inf:
+            mixed = gap
+            for i in range(n if held else 0):
+                pull[i] = pulls[t, i]
+                mixed = 1.37 * mixed - pull[i]
+            if math.isfinite(mixed):
+                slot = int(abs(math.frexp(mixed)[0]) * 2.0**53) + math.frexp(mixed)[1]
+                slot %= _KEPT
+                known, reliable = keys[slot, n] == gap, True
+                for i in range(n):
+                    known &= keys[slot, i] == pull[i]
+                if not known:
+                    keys[slot, :n], keys[slot, n], pulled[:] = pull, gap, generator
+                    hold(before, pulled, pull)
+                    exponential(pulled, gap, matrices[slot], spare, work)
+                for j in range(n):
+                    total = 0.0
+                    for i in range(n):
+                        total += shares[i] * matrices[slot, i, j]
+                    moved[j] = total
+                    reliable &= total > _SAFE
+            if not reliable:
+                before[:], pulled[:] = logs[t - 1], generator
+                hold(before, pulled, pull)
+                advance(before, pulled, gap)
+        else:
+            for i in range(n):
+                before[i] = logs[t - 1, i] if t and gap <= 0 else log_prior[i]
+        top, total = -math.inf, 0.0
+        for i in range(n):
+            logs[t, i] += math.log(moved[i]) if reliable else before[i]
+            top = max(top, logs[t, i])
+        for i in range(n):
+            shares[i] = 1.0 if logs[t, i] == top else math.exp(logs[t, i] - top)
+            total += shares[i]
+        top += math.log(total)
+        for i in range(n):
+            logs[t, i] -= top
 
 
 @kernel()

@@ -13,6 +13,8 @@ from tracker.numerics.kernels import in_place, kernel
 from tracker.numerics.logspace import RELIABLE, log_product, normalise
 from tracker.numerics.types import Floats
 
+FASTEST = 1e4
+"""Per second, the limit on rates and on a held finding's pull. Beyond it, rounding would bury slow rates."""
 _LONGEST_SERIES = 32.0
 """The λ·t beyond which squaring a matrix replaces the series on a vector."""
 
@@ -81,6 +83,53 @@ def advance(logs: Floats, generator: Floats, seconds: float) -> None:
     log_product(before, matrix, product)
     for i in range(size):
         logs[i] = product[0, i]
+
+
+@kernel(nogil=True)
+def hold(logs: Floats, generator: Floats, pull: Floats) -> float:
+    """Adds diag(pull − max pull) to the generator, closes the states ruled out, and returns max pull."""
+    strongest = -math.inf
+    for i in range(len(pull)):
+        strongest = max(strongest, pull[i])
+    for i in range(len(pull)):
+        if pull[i] == -math.inf:
+            logs[i] = -math.inf
+            for j in range(len(pull)):
+                generator[j, i] = 0.0
+        else:
+            generator[i, i] += max(pull[i] - strongest, -FASTEST)
+    return strongest
+
+
+@in_place(fastmath={"contract", "reassoc"})
+def exponential(generator: Floats, seconds: float, matrix: Floats, spare: Floats, work: Floats) -> None:
+    """Fills `matrix` with a multiple of expm(A·t), whose largest entry is 1. Those under 1e-300 become 0.
+
+    `spare` is (states, states) scratch, and `work` is (3, states).
+    """
+    size, shift = len(generator), _fastest(generator)
+    squarings = max(0, math.frexp(8 * shift * seconds)[1])
+    for i in range(size):
+        for j in range(size):
+            work[0, j] = 1.0 if i == j else 0.0
+        _series(work, generator, shift, math.ldexp(seconds, -squarings))
+        for j in range(size):
+            spare[i, j] = work[0, j]
+    for left in range(squarings, -1, -1):
+        top = 0.0
+        for i in range(size):
+            for j in range(size):
+                top = max(top, spare[i, j])
+        for i in range(size):
+            for j in range(size):
+                matrix[i, j] = spare[i, j] / top if spare[i, j] > 1e-300 * top else 0.0
+                spare[i, j] = 0.0
+        if not left:
+            return
+        for i in range(size):
+            for k in range(size):
+                for j in range(size):
+                    spare[i, j] += matrix[i, k] * matrix[k, j]
 
 
 @kernel(nogil=True)

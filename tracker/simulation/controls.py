@@ -83,7 +83,7 @@ def read_series(path: Path, config: Config, model: str, every: float | None) -> 
     if not path.exists():
         raise TrackerError(f"--controls: there is no file {path}")
     if is_recording(path):
-        table = recorded_table(path, model, config, log.info)[1]
+        table = recorded_table(path, model, config, log.info, labelled=False)[1]
     else:
         own = estimator.config.table
         table = read_table(

@@ -1,10 +1,10 @@
 """Has labels scored, once their time is known to be sound."""
 
-import math
 from typing import Any
 
 from tracker.base.times import format_duration, format_time, parse_time
 from tracker.config.model import ModelConfig
+from tracker.engine.ingest.label_times import grid_steps
 from tracker.engine.ingest.readings import parse_readings
 from tracker.engine.messages import Rejected
 from tracker.engine.partition.forwards import LabelsScored
@@ -64,14 +64,14 @@ def _interval(
         raise Rejected("bad_time", f"until, {format_time(until)}, is before ts, {format_time(ts)}")
     require_not_ahead(until, at, settings.max_ahead)
     every = settings.calibration.every
-    first, end = math.ceil(ts / every), math.ceil(until / every)
-    if end - first > room:
+    steps = grid_steps(ts, until, every)
+    if steps.stop - steps.start > room:
         raise Rejected(
             "limit",
             f"the message covers more than limits.list_length, {most:,}, times that are "
             f"{format_duration(every)} apart; split it, or raise calibration.every",
         )
-    return [step * every for step in range(first, end)] or [ts]
+    return [step * every for step in steps] or [ts]
 
 
 def _label_time(settings: ModelConfig, entity: Entity, stamp: float | None, at: float | None) -> float:

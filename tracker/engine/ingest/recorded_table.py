@@ -1,13 +1,12 @@
 """Turns what a recording holds for one model into a table, to learn from."""
 
 import json
-from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tracker.base.times import parse_time
-from tracker.config.model import TRUE
+from tracker.config.model import TRUE, CalibrationConfig
 from tracker.config.topics import Topics
 from tracker.engine.config import Config
 from tracker.engine.core import Engine
@@ -24,17 +23,23 @@ MAX_FIELDS = 2000
 
 
 def recorded_table(
-    path: Path, model: str | None, config: Config | None, notify: Callable[[str], None]
+    path: Path,
+    model: str | None,
+    config: Config | None,
+    notify: Callable[[str], None],
+    *,
+    labelled: bool = True,
 ) -> tuple[str, "DataTable"]:
-    """The model's name, and a row for each of its readings, with the columns `ts` and `entity`.
+    """The model's name, and a row for each time of a reading or label, with `ts` and `entity`.
 
-    A label joins the entity's latest reading that is not after it or, with `until`, all in that interval.
+    Labels have rows at the times that `label_times` gives, whose inputs are empty unless read just then.
     A true number goes to `true_NAME` where readings have its name.
     Repeats count once. `config` gives the topics and routes, where they are not the default ones.
     """
     import numpy as np
     import polars as pl
 
+    from tracker.engine.ingest.label_times import label_times
     from tracker.tables.table import make_table
 
     topics = config.topics if config else Topics()
@@ -56,13 +61,16 @@ def recorded_table(
     read = {name for timed in rows.values() for _, values in timed.values() for name in values}
     variables = config.models[source].variables if config and inputs else {}
     read -= {name for name, variable in variables.items() if variable.states}
-    for _, entity, ts, values in _items(found.get(("labels", source), []), notify):
-        own, until = times.get(entity, []), values.pop("until", None)
+    labels = list(_items(found.get(("labels", source), []), notify)) if labelled else []
+    spans = [(entity, ts, values.pop("until", None)) for _, entity, ts, values in labels]
+    calibration = config.models[source].config.calibration if config and inputs else CalibrationConfig()
+    for (line, entity, _, values), moments in zip(
+        labels, label_times(spans, times, calibration.every, notify), strict=True
+    ):
         values = {TRUE * (name in read and _is_number(raw)) + name: raw for name, raw in values.items()}
-        last = bisect_right(own, ts if until is None else until)
-        for covered in own[max(0, last - 1) if until is None else bisect_left(own, ts) : last]:
-            rows[entity][covered][1].update(values)
-    flat = [(*rows[entity][ts], entity, ts) for entity in rows for ts in times[entity]]
+        for ts in moments if values else ():
+            rows[entity].setdefault(ts, (line, {}))[1].update(values)
+    flat = [(*rows[entity][ts], entity, ts) for entity in rows for ts in sorted(rows[entity])]
     fields = dict.fromkeys(name for _, values, _, _ in flat for name in values)
     if len(fields) > MAX_FIELDS:
         raise TrackerError(f"{path}: the readings have {len(fields):,} fields; the limit is {MAX_FIELDS:,}")

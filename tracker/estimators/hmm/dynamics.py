@@ -13,14 +13,10 @@ from tracker.errors import Invalid, require_known
 from tracker.estimators.hmm.config import HiddenMarkovConfig, Rates
 from tracker.estimators.hmm.periods import boundaries, propagate
 from tracker.estimators.protocol import Step, Value
-from tracker.numerics.kernels import kernel
 from tracker.numerics.log_tables import log
-from tracker.numerics.markov_chain import advance
+from tracker.numerics.markov_chain import FASTEST, advance, hold
 from tracker.numerics.matrix_powers import MANY_STATES, Exponential, Powers, Recent
 from tracker.numerics.types import Floats
-
-FASTEST = 1e4
-"""Per second, the limit on rates and on a held finding's pull. Beyond it, rounding would bury slow rates."""
 
 
 class Dynamics:
@@ -70,7 +66,7 @@ class Dynamics:
         matrix, once = self._under(holding), not (pull is None or self.pulls_repeat)
         key = size > MANY_STATES and (holding, None if pull is None else pull.tobytes(), back)
         if not self.period:
-            strongest = 0.0 if pull is None else _hold(logs, matrix := matrix.copy(), pull)
+            strongest = 0.0 if pull is None else hold(logs, matrix := matrix.copy(), pull)
             matrix = matrix.T.copy() if back else matrix
             if key:
                 stochastic = not back and (pull is None or not pull.any())
@@ -118,7 +114,7 @@ class Dynamics:
     def held_generator(self, step: Step, pull: Floats | None) -> tuple[Floats, float]:
         """What `drift` advances by, and its log scale per second, for a `pull` that rules nothing out."""
         matrix = self._under(self._holding(step)).copy()
-        return matrix, 0.0 if pull is None else _hold(np.zeros(len(matrix)), matrix, pull)
+        return matrix, 0.0 if pull is None else hold(np.zeros(len(matrix)), matrix, pull)
 
     def _holding(self, step: Step) -> tuple[bool, ...]:
         held = step.during.items()
@@ -163,19 +159,3 @@ class Dynamics:
             row = rows.get(state, {})
             complete[state] = normalised({state: max(0.0, 1 - sum(row.values()))} | row, *path, state)
         return self._table(complete)
-
-
-@kernel(nogil=True)
-def _hold(logs: Floats, generator: Floats, pull: Floats) -> float:
-    """Adds diag(pull − max pull) to the generator, closes the states ruled out, and returns max pull."""
-    strongest = -math.inf
-    for i in range(len(pull)):
-        strongest = max(strongest, pull[i])
-    for i in range(len(pull)):
-        if pull[i] == -math.inf:
-            logs[i] = -math.inf
-            for j in range(len(pull)):
-                generator[j, i] = 0.0
-        else:
-            generator[i, i] += max(pull[i] - strongest, -FASTEST)
-    return strongest

@@ -9,6 +9,7 @@ from tracker.errors import TrackerError
 from tracker.estimators.fitting import Request
 from tracker.learning import labelled
 from tracker.learning.bins import learn_edges
+from tracker.learning.changes import in_force
 from tracker.learning.labelled import Feature
 from tracker.learning.networks.cases import Cases
 from tracker.networks import Network
@@ -90,6 +91,10 @@ def read_variables(table: DataTable, request: Request, like: Network | None) -> 
             name: _feature(table, column, order, like.nodes[name].states, name != target)
             for name, column in columns.items()
         }
+    if table.times is not None:
+        inputs = {name: feature for name, feature in features.items() if name != target}
+        others = [features[target]] if target else []
+        features |= zip(inputs, in_force(list(inputs.values()), others, times, entities), strict=True)
     known = ~np.isnan(features[target].values) if target else np.ones(table.frame.height, dtype=bool)
     if known.sum() < 2:
         raise TrackerError(f"{table.path}: learning needs at least two {'labelled ' * bool(target)}rows")
