@@ -289,6 +289,13 @@ class Estimator(ABC, Generic[State]):
         """The inputs whose readings can score a forecast."""
         return {}
 
+    def features(self, state: State) -> dict[str, float]:
+        """What it has worked out from readings, for `calibration.learn` to use beside the latest of each.
+
+        Every state gives the same names. A value that is missing is NaN.
+        """
+        return {}
+
     def extreme_beliefs(self) -> Sequence[Beliefs]:
         """Starting beliefs among which every probability, present or forecast, takes its largest value.
 

@@ -104,6 +104,9 @@ class Wrapper(Estimator[State]):
     def gauges(self) -> dict[str, Gauge]:
         return self.members[0].gauges()
 
+    def features(self, state: State) -> dict[str, float]:
+        return {name: it for _, member, own in self.parts(state) for name, it in member.features(own).items()}
+
     def extreme_beliefs(self) -> Sequence[Beliefs]:
         return self.members[0].extreme_beliefs() if len(self.members) == 1 else ()
 

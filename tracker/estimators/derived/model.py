@@ -155,6 +155,9 @@ class WithDerived(Preprocessor):
             **super().lacks(),
         }
 
+    def features(self, state: State) -> dict[str, float]:
+        return super().features(state) | dict(zip(self._derivation.names, state[2].tolist(), strict=True))
+
     def warnings(self) -> Iterable[Invalid]:
         yield from super().warnings()
         for _, name, _ in self._lasting:
