@@ -44,7 +44,7 @@ def reports_changes(feature: Feature, times: Floats, entities: Indices) -> bool:
 
 def _on_the_beat(times: Floats, entities: Indices, gaps: Floats) -> Mask:
     """The readings that come one period after another. The period is the gap in which most time is spent."""
-    period = _by_time(gaps, 0.5)
+    period = gap_by_time(gaps, 0.5)
     if (np.abs(gaps - period) <= _JITTER * period).sum() < 3:
         return np.zeros(len(times), dtype=bool)
     clock = np.append(0.0, np.cumsum(np.where(np.diff(entities), 2 * period, np.diff(times))))
@@ -52,7 +52,7 @@ def _on_the_beat(times: Floats, entities: Indices, gaps: Floats) -> Mask:
     return np.asarray(last > first)
 
 
-def _by_time(gaps: Floats, share: float) -> float:
+def gap_by_time(gaps: Floats, share: float) -> float:
     """The length up to which gaps fill this share of the time."""
     total = np.cumsum(ordered := np.sort(gaps))
     return float(ordered[np.searchsorted(total, share * total[-1])])
@@ -103,14 +103,12 @@ def in_force(
     return [held(f, entities) if apart or reports_changes(f, times, entities) else f for f in inputs]
 
 
-def at_labels(feature: Feature, data: Labelled, may_hold: bool = False) -> Feature:
+def at_labels(feature: Feature, data: Labelled) -> Feature:
     """With readings on the labelled rows that they speak for, to learn a sensor model from.
 
-    With `may_hold`, a sensor that reports changes speaks for every row. Otherwise a reading with no label
-    moves to the next label, if it is the latest by then, and no nearer to an earlier label that differs.
+    A sample with no label moves to the next label, if it is the latest by then, and is no nearer to an
+    earlier label that differs.
     """
-    if may_hold and reports_changes(feature, data.times, data.entities):
-        return held(feature, data.entities)
     labelled, present = data.labels >= 0, ~np.isnan(feature.values)
     if labelled[present].all():
         return feature

@@ -15,7 +15,7 @@ from scipy.special import log_softmax
 
 from tracker.errors import TrackerError
 from tracker.estimators.fitting import Fitted, Request, table_section
-from tracker.learning.changes import at_labels
+from tracker.learning.changes import at_labels, held, reports_changes
 from tracker.learning.held_out import score_folds
 from tracker.learning.labelled import Feature, Labelled, label_table
 from tracker.learning.rounding import rounded
@@ -44,9 +44,11 @@ def fit_bayes(table: DataTable, request: Request) -> Fitted:
 
 def _fit(table: DataTable, request: Request, family: str) -> Fitted:
     data = label_table(table, request.need_label(family), request, cases=True)
-    data = replace(data, features=tuple(at_labels(each, data, family != "bayes") for each in data.features))
+    quiet = {each.name for each in data.features if reports_changes(each, data.times, data.entities)}
+    paired = (held(f, data.entities) if f.name in quiet else at_labels(f, data) for f in data.features)
+    data = replace(data, features=tuple(paired))
     request.progress(f"Fitting {len(data.labels):,} rows, leaving out {data.unit} in {data.fold_count} folds")
-    validation = _CrossValidation(data, accumulates=family == "bayes")
+    validation = _CrossValidation(data, accumulates=family == "bayes", quiet=quiet)
     plain = [feature for feature in data.features if not feature.texts]
     sections: dict[str, dict[str, Any]] = {}
     files, notes, parts, texts = {}, [], [], {}
@@ -80,6 +82,8 @@ def _fit(table: DataTable, request: Request, family: str) -> Fitted:
     for (features, _), weight in zip(parts, map(rounded, weights), strict=True):
         for feature in features if weight != 1 else ():
             sections[feature.name] = {"weight": weight} | sections[feature.name]
+    for name in quiet if family == "bayes" else ():
+        sections[name] = {"kind": "held"} | sections[name]
     config = {
         "family": family,
         "variable": data.variable,
@@ -104,8 +108,9 @@ class _Weights(NamedTuple):
 class _CrossValidation:
     """Scores evidence that was computed, for each row, from the other folds."""
 
-    def __init__(self, data: Labelled, accumulates: bool) -> None:
-        self.data, self._accumulates = data, accumulates
+    def __init__(self, data: Labelled, accumulates: bool, quiet: set[str]) -> None:
+        """The `quiet` inputs report only changes, so their readings never add up."""
+        self.data, self._accumulates, self._quiet = data, accumulates, quiet
         self.known: Indices = np.flatnonzero(data.labels >= 0)
         rows = np.arange(len(data.labels))
         self._starts: Indices = np.maximum.accumulate(rows * (np.diff(data.entities, prepend=-1) != 0))
@@ -126,9 +131,9 @@ class _CrossValidation:
         counts = np.bincount(self.data.labels[rows & self._counted], minlength=len(self.data.states)) + 0.5
         return np.asarray(counts / counts.sum())
 
-    def carried(self, evidence: Floats, present: Mask) -> Floats:
+    def carried(self, evidence: Floats, present: Mask, name: str = "") -> Floats:
         """What one input's readings so far say at each labelled row."""
-        if self._accumulates:
+        if self._accumulates and name not in self._quiet:
             total = np.cumsum(evidence, axis=0)
             return np.asarray((total - (total - evidence)[self._starts])[self.known])
         latest = np.maximum.accumulate(np.arange(len(present)) * present)
@@ -173,7 +178,7 @@ def _plain_evidence(
             sensor = SensorFit(feature, np.where(rows, -1, data.labels), data.states)
             for own, shape in zip(evidence, _SHAPES, strict=True):
                 own[rows] = sensor.log_likelihoods(shape, rows)
-        carried = [validation.carried(own, ~np.isnan(feature.values)) for own in evidence]
+        carried = [validation.carried(own, ~np.isnan(feature.values), feature.name) for own in evidence]
         totals += carried
         alone[feature.name] = validation.loss(0.0)[0] - validation.weigh(carried[1:2]).loss
     best = int(np.argmin([validation.weigh([total]).loss for total in totals]))

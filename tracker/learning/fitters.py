@@ -9,6 +9,7 @@ from tracker.estimators.fitting import Fitted, Fitter, Request
 from tracker.estimators.registry import find_family, working_families
 from tracker.learning.monitoring import tune_monitoring
 from tracker.learning.prequential import fit_and_score
+from tracker.learning.silences import allow_silences
 from tracker.tables import DataTable
 
 DEFAULT_FAMILY = "hmm"
@@ -17,7 +18,7 @@ DEFAULT_FAMILY = "hmm"
 def fit(table: DataTable, family: str | None = None, **options: Any) -> Fitted:
     """The options are those of `Request`. By default the family is that of `start`, or else `hmm`."""
     request = Request(**options)
-    fitted = fit_family(table, family, request)
+    fitted = allow_silences(fit_family(table, family, request), table, request)
     return tune_monitoring(fitted, table) if _lists_inputs(fitted.config["family"]) else fitted
 
 

@@ -8,13 +8,17 @@ from typing import Any
 import numpy as np
 
 from tracker.learning.labelled import Feature
-from tracker.learning.rounding import rounded, rounded_gaussian
+from tracker.learning.rounding import duration, rounded, rounded_gaussian
 from tracker.models.emissions import SensorConfig, build_emission
 from tracker.numerics.types import Floats, Indices, Mask
 
 _QUANTILES = 500
 """A mixture is fitted to this many quantiles, so its cost does not grow with the table."""
 _READINGS_A_COMPONENT = 10
+_MOST_READINGS = 50_000
+"""Beyond so many numbers, an evenly spaced share of the rows gives their quantiles."""
+_BORROWED_STAYS = 0.2
+_SHORTEST_STAY = 0.01
 
 
 @dataclass(frozen=True)
@@ -70,10 +74,12 @@ class SensorFit:
 
     def log_likelihoods(self, shape: SensorShape, rows: Indices | Mask) -> Floats:
         """(rows, states), under the sensor model as a config would state it."""
-        config, feature = SensorConfig.model_validate(self.describe(shape)), self._feature
-        return build_emission(feature.name, config, tuple(self._readings)).log_likelihoods(
-            feature.values[rows]
-        )
+        return self.explain(shape, self._feature.values[rows])
+
+    def explain(self, shape: SensorShape, values: Floats) -> Floats:
+        """`log_likelihoods` of any readings."""
+        config = SensorConfig.model_validate(self.describe(shape))
+        return build_emission(self._feature.name, config, tuple(self._readings)).log_likelihoods(values)
 
     def _frequencies(self, state: str, shape: SensorShape) -> dict[str, float]:
         own, top = self._readings[state], len(self._choices) - 1
@@ -112,8 +118,40 @@ class SensorFit:
         return parts[np.argsort(means)]
 
 
+class SwitchFit:
+    """How long an on/off sensor stays at each value in each state."""
+
+    def __init__(
+        self, before: Floats, after: Floats, seconds: Floats, labels: Indices, states: tuple[str, ...]
+    ) -> None:
+        """Each row is a stretch of so many seconds in one state, with the values in it and just after it."""
+        known = (labels >= 0) & ~np.isnan(before)
+        cells, size = before[known].astype(np.intp) * len(states) + labels[known], 2 * len(states)
+        spent = np.bincount(cells, seconds[known], size).reshape(2, -1)
+        changes = np.bincount(cells, (before != after)[known], size).reshape(2, -1)
+        # Each state borrows part of a stay of the usual length, so one that never saw a value has the usual.
+        usual = (spent.sum(axis=1, keepdims=True) + 1) / (changes.sum(axis=1, keepdims=True) + 1)
+        stays = (spent + _BORROWED_STAYS * usual) / (changes + _BORROWED_STAYS)
+        self._stays, self._states = np.maximum(stays, _SHORTEST_STAY), states
+        """(off and on, states), in seconds."""
+
+    def describe(self) -> dict[str, Any]:
+        """The sensor model's part of an input's config."""
+        stays = zip(self._states, *self._stays.tolist(), strict=True)
+        return {"switch": {state: {"on": duration(on), "off": duration(off)} for state, off, on in stays}}
+
+    def log_likelihoods(self, before: Floats, after: Floats) -> tuple[Floats, Floats]:
+        """Both (rows, states): that of the change at each row, and per second that of none until then."""
+        nothing = np.zeros((1, len(self._states)))
+        old, new = (np.nan_to_num(each, nan=2).astype(np.intp) for each in (before, after))
+        logs = np.vstack((-np.log(self._stays), np.log(self._stays / self._stays.sum(axis=0)), nothing))
+        changes = np.where(old == new, 4, np.where(old == 2, 2 + new, old))
+        return logs.take(changes, axis=0), np.vstack((-1 / self._stays, nothing)).take(old, axis=0)
+
+
 def _thinned(values: Floats) -> Floats:
     """Evenly spaced quantiles, without glitches so far out that they would set the spread."""
+    values = values[:: 1 + len(values) // _MOST_READINGS]
     low, high = np.quantile(values, (0.02, 0.98), method="nearest")
     if high > low:
         values = values[(values > low - 10 * (high - low)) & (values < high + 10 * (high - low))]
