@@ -5,7 +5,7 @@ A parser returns None for a missing value and raises ValueError, with the cause,
 
 import math
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from tracker.errors import excerpt, suggest
@@ -13,6 +13,8 @@ from tracker.errors import excerpt, suggest
 MISSING = frozenset({"", "nan", "none", "null", "na", "n/a", "unavailable", "unknown"})
 LARGEST = 1e15
 """No sensor reads more than this, and squares of such numbers stay far from overflow."""
+SINGLE_PRECISION = 1e-7
+"""The share by which a 32-bit float may differ from the number that it stands for."""
 ABSENT = 1e99
 """Stands for a part that a reading lacks, since None has no order."""
 
@@ -71,6 +73,20 @@ class Number:
         if not self.low <= number <= self.high:
             raise ValueError(f"{number:g} is outside the valid range, {self.low:g} to {self.high:g}")
         return number
+
+
+def is_among(raw: object, codes: Sequence[float]) -> bool:
+    """Whether a value is one of these numbers, or its text, or what single precision makes of it."""
+    try:
+        number = float(raw)  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        return False
+    return any(math.isclose(number, code, rel_tol=SINGLE_PRECISION) for code in codes)
+
+
+def skipping(codes: Sequence[float], parse: Callable[[object], Value]) -> Callable[[object], Value]:
+    """A parser that takes these numbers for missing values."""
+    return (lambda raw: None if is_among(raw, codes) else parse(raw)) if codes else parse
 
 
 def fold(name: str) -> str:

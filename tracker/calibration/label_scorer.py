@@ -15,7 +15,7 @@ from tracker.calibration.recalibrator import Recalibrator
 from tracker.calibration.scorecard import Scorecard
 from tracker.estimators import Estimator
 from tracker.estimators.protocol import Beliefs, Value
-from tracker.values import Choice, Number
+from tracker.values import Choice, Number, skipping
 
 Listener = Callable[[str, str, float, dict[str, Any], Value, int], None]
 """Takes an entity, variable, time, belief, truth and weight: 1 as a pair is added, -1 as it is taken out."""
@@ -65,7 +65,10 @@ class LabelScorer:
         self.forecasts = ForecastScores(estimator, self.recalibrator)
         self.schedule = ReportSchedule()
         self.parsers = {
-            name: Choice(variable.states) if variable.states else Number()
+            name: skipping(
+                estimator.config.missing.get(name, ()),
+                Choice(variable.states) if variable.states else Number(),
+            )
             for name, variable in variables.items()
         }
         self._versions = self.recalibrator.versions

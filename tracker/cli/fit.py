@@ -50,6 +50,14 @@ def fit(
             "Default: gaussian for numbers, categorical for names and 0/1.",
         ),
     ] = None,
+    missing: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COLUMN=A,B,…",
+            help="All the numbers that stand for no reading in a column; COLUMN= says that none do. "
+            "Default: the error codes that it finds.",
+        ),
+    ] = None,
     start: Annotated[
         str | None, typer.Option("--from", metavar="CONFIG", help="A config whose model the fit starts from.")
     ] = None,
@@ -135,6 +143,9 @@ def fit(
     out: Annotated[
         Path | None, typer.Option("--out", "-o", help="The config file to write. Default: standard output.")
     ] = None,
+    keep_weak: Annotated[
+        bool, typer.Option("--keep-weak", help="Write a model even if it does no better than the base rate.")
+    ] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace the --out file if it exists.")] = False,
 ) -> None:
     """Learn a model from a table or a recording, and write it as a config."""
@@ -208,6 +219,8 @@ def fit(
         score=score,
         bins=bins,
         prior=prior,
+        missing=_codes(missing),
+        keep_weak=keep_weak,
         seed=seed,
         progress=progress,
     )
@@ -244,6 +257,22 @@ def _seconds(option: str, text: str | None) -> float | None:
     if seconds is not None and not 0 < seconds < math.inf:
         raise TrackerError(f"{option} must be a finite time above 0")
     return seconds
+
+
+def _codes(options: list[str] | None) -> dict[str, list[float]]:
+    codes: dict[str, list[float]] = {}
+    for option in options or ():
+        column, _, numbers = option.rpartition("=")
+        try:
+            own = [float(number) for number in _listed([numbers]) or ()]
+        except ValueError:
+            own = [math.nan]
+        if not column or not all(map(math.isfinite, own)):
+            raise TrackerError(
+                f"--missing takes a column and its numbers, as in temp=-127,85; not {option!r}"
+            )
+        codes.setdefault(column, []).extend(own)
+    return codes
 
 
 def _listed(options: list[str] | None) -> list[str] | None:

@@ -215,6 +215,11 @@ class ModelConfig(Section):
     event and unobserved variable."""
     next: bool = False
     """Whether each posterior ranks what to measure next."""
+    missing: dict[
+        str, Annotated[list[float], BeforeValidator(listed, json_schema_input_type=float | list[float])]
+    ] = Field(default_factory=dict)
+    """Input → the numbers that its device sends in place of a reading, such as -9999. They count as no
+    evidence. A variable's name does the same for its labels."""
     derived: dict[str, DerivedConfig] = Field(default_factory=dict, max_length=1024)
     """Input → how it is computed from readings."""
     learned: dict[str, LearnedConfig] = Field(default_factory=dict, max_length=32)

@@ -108,6 +108,8 @@ class Config(Section):
                 problem = f"the state of {former!r} can go to only one model; delete this if it has moved"
                 raise Invalid(problem, "models", name, "renamed_from")
             taken |= {former} if former else set()
+            for key in model.config.missing:
+                require_known("input", key, [*model.inputs, *model.variables], "models", name, "missing", key)
             if (work := passage_bytes(model)) > self.limits.work_bytes:
                 problem = f"those with 'within' take {work:,} bytes of work for each posterior"
                 raise Invalid(f"{problem}, which passes limits.work_bytes", "models", name, "events")

@@ -56,6 +56,10 @@ class Request:
     bins: int | None = None
     prior: float | None = None
     """Pseudo-counts for each of a network's distributions."""
+    missing: Mapping[str, Sequence[float]] | None = None
+    """Column → all the numbers in it that stand for no reading, in place of those that the fit would find."""
+    keep_weak: bool = False
+    """Whether a model that does no better than the base rate is returned, with a caution."""
     seed: int = 0
     progress: Callable[[str], None] = lambda message: None
 
@@ -138,7 +142,7 @@ class Fitter:
     function: "Callable[[DataTable, Request], Fitted] | str"
     """Or its name as `module:function`, so that a service never imports what only a fit needs."""
     options: Collection[str] = ()
-    """The fields of `Request` that it reads. Others are refused, bar `variable`, `seed` and `progress`."""
+    """The fields of `Request` that it reads. Others are refused, bar those that every fit has."""
     advice: Mapping[str, str] = field(default_factory=dict)
     """For an option that is refused, what to do instead."""
 
@@ -148,7 +152,7 @@ class Fitter:
 
     def unused(self, request: Request) -> list[str]:
         """The options that were given, and that it would ignore."""
-        accepted = {*self.options, "variable", "seed", "progress"}
+        accepted = {*self.options, "variable", "missing", "keep_weak", "seed", "progress"}
         return [
             each.name for each in fields(request) if each.name not in accepted and request.given(each.name)
         ]

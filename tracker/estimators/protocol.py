@@ -38,7 +38,7 @@ from tracker.models.zones.zone import Zone
 from tracker.numerics.types import Floats
 from tracker.values import Parser as Parser
 from tracker.values import Value as Value
-from tracker.values import positive_state
+from tracker.values import positive_state, skipping
 
 State = TypeVar("State")
 _Name = TypeVar("_Name")
@@ -274,6 +274,12 @@ class Estimator(ABC, Generic[State]):
             except (Invalid, Unsupported) as error:
                 raise Invalid(str(error), "events", name, *getattr(error, "path", [event.side])) from None
         return zones
+
+    @cached_property
+    def input_parsers(self) -> Mapping[str, Callable[[object], Value | None]]:
+        """How the engine reads each input: by its own parser, less the model's `missing` values."""
+        codes = self.config.missing
+        return {name: skipping(codes.get(name, ()), source.parse) for name, source in self.inputs.items()}
 
     def chance(self, state: State, condition: Condition) -> float:
         """The `probability` of a span, or that of a zone by `positions`."""

@@ -248,9 +248,13 @@ def steps_of(
         steps.append(step)
         return state, 0.0
 
-    stepper, estimate, inputs = Stepper(estimator, record), FilterState(-math.inf, 0, None), estimator.inputs
+    stepper, estimate, parse = (
+        Stepper(estimator, record),
+        FilterState(-math.inf, 0, None),
+        estimator.input_parsers,
+    )
     for ts, values in readings:
-        parsed = ((name, inputs[name].parse(values[name])) for name in sorted(values.keys() & inputs.keys()))
+        parsed = ((name, parse[name](values[name])) for name in sorted(values.keys() & parse.keys()))
         estimate = stepper.advance(estimate, ts, [each for each in parsed if each[1] is not None], key)[0]
         yield steps
         steps = []

@@ -1,14 +1,15 @@
 """Runs the fit that a family declares, and adds what the fits of all families share."""
 
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any
 
-from tracker.config.model import InputConfig
 from tracker.errors import Invalid, TrackerError
 from tracker.estimators.fitting import Fitted, Fitter, Request
 from tracker.estimators.registry import find_family, working_families
 from tracker.learning.monitoring import tune_monitoring
 from tracker.learning.prequential import fit_and_score
+from tracker.learning.screening.skill import require_skill
+from tracker.learning.screening.table import screen
 from tracker.learning.silences import allow_silences
 from tracker.tables import DataTable
 
@@ -18,8 +19,11 @@ DEFAULT_FAMILY = "hmm"
 def fit(table: DataTable, family: str | None = None, **options: Any) -> Fitted:
     """The options are those of `Request`. By default the family is that of `start`, or else `hmm`."""
     request = Request(**options)
-    fitted = allow_silences(fit_family(table, family, request), table, request)
-    return tune_monitoring(fitted, table) if _lists_inputs(fitted.config["family"]) else fitted
+    find_fitter(family, request)  # A wrong option shows before anything is said of the table.
+    screened = screen(table, request)
+    fitted = require_skill(fit_family(screened.table, family, request), screened, request)
+    fitted = allow_silences(fitted, screened.table, request)
+    return screened.annotate(tune_monitoring(fitted, screened.table, clock=request.start is None))
 
 
 def fit_family(table: DataTable, family: str | None, request: Request) -> Fitted:
@@ -47,13 +51,6 @@ def find_fitter(family: str | None, request: Request) -> tuple[str, Fitter]:
     if request.start is not None and started != family:
         raise TrackerError(f"--from has the family {started!r}, not {family!r}")
     return family, fitter
-
-
-def _lists_inputs(family: str) -> bool:
-    """Whether its config's `inputs` maps names to the settings that every input has."""
-    field = find_family(family).Config.model_fields.get("inputs")
-    values = get_args(field.annotation)[1:] if field else ()
-    return any(isinstance(each, type) and issubclass(each, InputConfig) for each in values)
 
 
 def _fitters() -> dict[str, Fitter]:

@@ -12,6 +12,7 @@ import polars as pl
 from tracker.base.times import DAY
 from tracker.errors import TrackerError, excerpt, suggest
 from tracker.estimators.fitting import Request
+from tracker.learning.screening.names import AMOUNTS, CODES, says
 from tracker.models.emissions import Count
 from tracker.numerics.types import Floats, Indices, Mask
 from tracker.tables import DataTable
@@ -20,6 +21,7 @@ from tracker.values import Choice, Number, fold
 MAX_CHOICES = 50
 SENSORS = ("categorical", "gaussian", "poisson", "words")
 _TOP_GRADE = 5
+_ROWS_A_CODE = 3
 _FOLDS = 7
 _FEWEST_GROUPS = 3
 _YES_OR_NO = Choice(("no", "yes"))
@@ -139,9 +141,17 @@ def read_labels(
 
 
 def read_features(
-    table: DataTable, label: str | None, order: Indices, request: Request, cases: bool = False
+    table: DataTable,
+    label: str | None,
+    order: Indices,
+    request: Request,
+    cases: bool = False,
+    most_codes: int = 0,
 ) -> tuple[Feature, ...]:
-    """The inputs, with their rows in `order`. The request's `progress` is told of columns left out."""
+    """The inputs, with their rows in `order`. The request's `progress` is told of columns left out.
+
+    Up to `most_codes` small whole numbers are states whatever their column's name.
+    """
     inputs, notify = request.inputs, request.progress
     given = {table.column(name).name: sensor for name, sensor in (request.sensors or {}).items()}
     known = [sensor for sensor in SENSORS if cases or sensor != "words"]
@@ -154,7 +164,7 @@ def read_features(
     names = [table.column(name).name for name in inputs or ()] or [
         n for n in table.frame.columns if n not in roles
     ]
-    usual = {name: given.get(name) or _usual_sensor(table.frame[name], cases) for name in names}
+    usual = {name: given.get(name) or _usual_sensor(table.frame[name], cases, most_codes) for name in names}
     # Graded columns share one scale, so that a grade which one of them never had can still be read.
     top = max((int(np.nanmax(table.frame[n].to_numpy())) for n in names if usual[n] == "grades"), default=0)
     features = []
@@ -166,8 +176,6 @@ def read_features(
             if inputs or name in given:
                 raise TrackerError(f"{table.path}: {name!r} cannot be an input: {problem}")
             notify(f"Leaving out {name!r}: {problem}")
-        elif not inputs and name not in given and _numbers_the_rows(column):
-            notify(f"Leaving out {name!r}: it numbers the rows")
         else:
             feature = _feature(table, column, sensor, top)
             if sensor == "categorical" and len(order) >= 10 * len(feature.choices):
@@ -194,11 +202,13 @@ def _feature(table: DataTable, column: pl.Series, sensor: str, top_grade: int) -
     )
 
 
-def _usual_sensor(column: pl.Series, cases: bool) -> str:
+def _usual_sensor(column: pl.Series, cases: bool, most_codes: int) -> str:
     values = column.drop_nulls()
     if values.is_empty() or column.dtype.is_nested() or column.dtype.is_temporal():
         return "categorical"
     distinct = values.n_unique()
+    if _holds_codes(values, most_codes):
+        return "categorical"
     if is_numeric(column):
         graded = values.cast(pl.Float64, strict=False).is_in([float(n) for n in range(_TOP_GRADE + 1)]).all()
         graded = graded and values.dtype.is_numeric() and 10 * distinct <= len(values)
@@ -221,8 +231,18 @@ def _why_no_input(column: pl.Series, sensor: str) -> str | None:
     return None
 
 
-def _numbers_the_rows(column: pl.Series) -> bool:
-    return column.dtype.is_integer() and not column.has_nulls() and bool((column.diff() == 1).all())
+def _holds_codes(values: pl.Series, most: int) -> bool:
+    """Whether its numbers name states. A later number that is none of them is refused, so a count is none."""
+    if not values.dtype.is_numeric() or not (whole := values.cast(pl.Float64).unique().to_numpy()).size:
+        return False
+    if (whole % 1).any() or _ROWS_A_CODE * len(whole) > len(values):
+        return False
+    if says(values.name, CODES):
+        return len(whole) <= MAX_CHOICES
+    small = -1 <= whole.min() <= 1 and whole.max() <= most
+    # A quantity with so few values would have them side by side.
+    scattered = np.ptp(whole) >= 10 * (len(whole) - 1)
+    return len(whole) <= most and (small or scattered) and not says(values.name, AMOUNTS)
 
 
 def is_numeric(column: pl.Series) -> bool:

@@ -1,15 +1,17 @@
 """Tunes the monitoring of inputs, so that what is ordinary in the training data is no fault later."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import polars as pl
 
-from tracker.config.model import OVERDUE_GAPS
+from tracker.config.model import OVERDUE_GAPS, InputConfig
 from tracker.estimators.fitting import Fitted
+from tracker.estimators.registry import find_family
 from tracker.learning.labelled import in_order
+from tracker.learning.rounding import clock_settings
 from tracker.models.scale import TAIL
 from tracker.tables import DataTable
 
@@ -23,25 +25,46 @@ NEAR = 0.25
 _NAMED = {"bernoulli", "categorical", "states", "edges", "words"}
 
 
-def tune_monitoring(fitted: Fitted, table: DataTable) -> Fitted:
-    """Marks the inputs that often stop for good, as a course of lab tests does, or that rest somewhere."""
-    inputs: dict[str, Mapping[str, Any]] = dict(fitted.config.get("inputs", {}))
-    summary = list(fitted.summary)
+def input_sections(config: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The name and the settings of each input in one model's config. Editing those edits the config."""
+    if "family" not in config or _lists_inputs(config["family"]):
+        yield from config.get("inputs", {}).items()
+
+
+def _lists_inputs(family: str) -> bool:
+    """Whether its config's `inputs` maps names to the settings that every input has."""
+    field = find_family(family).Config.model_fields.get("inputs")
+    values = get_args(field.annotation)[1:] if field else ()
+    return any(isinstance(each, type) and issubclass(each, InputConfig) for each in values)
+
+
+def tune_monitoring(fitted: Fitted, table: DataTable, *, clock: bool = True) -> Fitted:
+    """Marks the inputs that often stop for good, as a course of lab tests does, or that rest somewhere.
+
+    With `clock`, readings that are far apart lengthen the silences after which an entity seems to be gone.
+    """
+    config, summary = _copied(fitted.config), list(fitted.summary)
     for key, find, words in (
         ("every", _stops, "These often stop for good, so they are not missed"),
         ("rests_at", _rests, "These often rest at the values in their rests_at, so they are not stuck there"),
     ):
-        found = {
-            name: value
-            for name, settings in inputs.items()
-            if key not in settings
-            and (key == "every" or _NAMED.isdisjoint(settings))
-            and (column := table.find(name))
-            and (value := find(table, column)) is not None
-        }
-        inputs |= {name: {**inputs[name], key: value} for name, value in found.items()}
+        found = {}
+        for name, settings in input_sections(config):
+            wanted = key not in settings and (key == "every" or _NAMED.isdisjoint(settings))
+            if wanted and (column := table.find(name)) and (value := find(table, column)) is not None:
+                found[name] = settings[key] = value
         summary += [f"{words}: {', '.join(map(repr, found))}."] if found else []
-    return replace(fitted, config=fitted.config | ({"inputs": inputs} if inputs else {}), summary=summary)
+    _, times, entities = in_order(table)
+    gaps = np.diff(times)[np.diff(entities) == 0]
+    if clock and gaps.any():
+        limits = clock_settings(float(np.median(gaps[gaps > 0])))
+        config |= {key: limit for key, limit in limits.items() if key not in config}
+    return replace(fitted, config=config, summary=summary)
+
+
+def _copied(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Sections may be shared, with each other or with the config that the fit started from."""
+    return {key: _copied(value) if isinstance(value, dict) else value for key, value in settings.items()}
 
 
 def _rests(table: DataTable, column: str) -> float | list[float] | None:
@@ -65,9 +88,9 @@ def _rests(table: DataTable, column: str) -> float | list[float] | None:
 
 def _stops(table: DataTable, column: str) -> str | None:
     present = table.frame[column].is_not_null()
-    if present.all() or table.entity_column is None or table.time_column is None:
+    if present.all() or table.entities is None or table.time_column is None:
         return None
-    rows = pl.DataFrame({"entity": table.frame[table.entity_column], "ts": table.times, "read": present})
+    rows = pl.DataFrame({"entity": table.entities, "ts": table.times, "read": present})
     read = pl.col("ts").filter("read").unique().sort()
     entities = rows.group_by("entity").agg(
         count=read.len(), gap=read.diff().median(), silence=pl.col("ts").max() - read.max()

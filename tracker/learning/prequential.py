@@ -39,7 +39,7 @@ def fit_and_score(table: DataTable, request: Request, fitter: Fitter, whole: Fit
     if not left_out.any():
         raise TrackerError(f"{table.path}: there are too few rows to leave some out and score the fit")
     request.progress(f"Fitting without {unit}, to score on")
-    model = _build(whole.config["family"], fitter.load()(table.filter(~left_out), request))
+    model = build_fitted(whole.config["family"], fitter.load()(table.filter(~left_out), request))
     column = table.column(request.label).name if request.label else None
     stream = _Stream(model, table, left_out, column)
 
@@ -74,8 +74,8 @@ def _cases(table: DataTable) -> tuple[Indices, Floats, Indices]:
     return order, times, np.arange(len(order)) if table.times is None and table.entities is None else entities
 
 
-def _build(family: str, fitted: Fitted) -> Estimator[Any]:
-    """By way of its files, as a user will load it."""
+def build_fitted(family: str, fitted: Fitted) -> Estimator[Any]:
+    """The estimator, by way of its files, as a user will load it."""
     with TemporaryDirectory() as folder:
         path = Path(folder, "fitted.yaml")
         replace(fitted, config={"family": family, **fitted.config}).write(path)

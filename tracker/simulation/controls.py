@@ -93,7 +93,7 @@ def read_series(path: Path, config: Config, model: str, every: float | None) -> 
         return []
     rows: list[dict[str, Any]] = [{} for _ in range(table.frame.height)]
     for name in names:
-        parse = estimator.inputs[name].parse
+        parse = estimator.input_parsers[name]
         for row, raw in enumerate(table.written(name) if isinstance(parse, Choice) else table.column(name)):
             try:
                 if (value := parse(raw)) is not None:

@@ -59,7 +59,8 @@ class DataTable:
 
     def with_columns(self, columns: list[pl.Series]) -> "DataTable":
         """With these in place of any of their names."""
-        return replace(self, frame=self.frame.with_columns(columns))
+        written = {name: own for name, own in self._written.items() if all(name != it.name for it in columns)}
+        return replace(self, frame=self.frame.with_columns(columns), _written=written)
 
     def with_records(self, inputs: Mapping[str, Any]) -> tuple["DataTable", set[str]]:
         """With a column for each `Input` whose parts stand in columns of their own; and those columns.

@@ -79,7 +79,7 @@ def test_a_label_that_nothing_predicts_scores_no_better_than_chance(tmp_path):
     rng = np.random.default_rng(0)
     columns = {f"x{n}": rng.normal(size=100) for n in range(12)} | {"y": rng.integers(2, size=100)}
     pl.DataFrame(columns).write_csv(tmp_path / "clinic.csv")
-    assert fit(tmp_path, label="y")[0].scores["brier"] > 0.24
+    assert fit(tmp_path, label="y", keep_weak=True)[0].scores["brier"] > 0.24
 
 
 @pytest.mark.parametrize(

@@ -127,7 +127,7 @@ class Edit:
             summary = model.builder.summarise(source.timeline.estimate, source.timeline.key)
             with suppress(ValueError, Rejected):
                 values = {
-                    name: runtime.estimator.inputs[name].parse(inputs[name].read(summary))
+                    name: runtime.estimator.input_parsers[name](inputs[name].read(summary))
                     for name in inputs
                     if name in given[1]
                 }

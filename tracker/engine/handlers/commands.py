@@ -79,7 +79,7 @@ def _reset(runtime: ModelRuntime, entity: Entity, command: Reset, at: float | No
 def _set_facts(runtime: ModelRuntime, entity: Entity, command: Facts, at: float | None) -> None:
     update = Update(set(command.facts), by_command=True)
     try:
-        entity.timeline.pin(command.parsed(runtime.estimator.inputs), runtime.window, update)
+        entity.timeline.pin(command.parsed(runtime.estimator), runtime.window, update)
     except ValueError as error:
         raise Rejected("bad_command", f"facts: {error}") from None
     except Conflict as error:

@@ -111,7 +111,7 @@ def _subject(runtime: ModelRuntime, name: str, taken: Question | Rejected | None
 def _answer(runtime: ModelRuntime, subject: _Subject, query: Query, at: float | None) -> dict[str, Any]:
     entity, known, builder, explainer = subject
     estimator, timeline = runtime.estimator, entity.timeline
-    readings = query.parsed(estimator.inputs, timeline.estimate.held.facts)
+    readings = query.parsed(estimator, timeline.estimate.held.facts)
     if query.ahead:
         require_temporal(estimator, "in")
     targets = choose_targets(estimator, query.explain)

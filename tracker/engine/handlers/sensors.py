@@ -25,7 +25,7 @@ class Sensors:
         self._clocks = Clocks(runtime.estimator, runtime.events, runtime.window.observer)
         self._max_ahead = runtime.estimator.config.max_ahead
         self._most = runtime.config.limits.list_length
-        self._parsers = {name: source.parse for name, source in runtime.estimator.inputs.items()}
+        self._parsers = runtime.estimator.input_parsers
         self._warned = False
 
     def handle(self, name: str, payload: object, at: float | None, retained: bool) -> list[Rejected]:

@@ -11,7 +11,7 @@ from tracker.config.model import flag_or_names
 from tracker.engine.ingest.readings import MAX_ID_LENGTH
 from tracker.engine.messages import Rejected
 from tracker.errors import Invalid, require_known, suggest
-from tracker.estimators import Input, Variable
+from tracker.estimators import Estimator, Variable
 from tracker.estimators.protocol import Beliefs, Value
 from tracker.values import LARGEST
 
@@ -75,14 +75,14 @@ class Facts(Command):
     facts: dict[str, Any] = Field(min_length=1)
     """Input → its value, or null to withdraw the fact."""
 
-    def parsed(self, inputs: Mapping[str, Input]) -> dict[str, Value | None]:
-        values = {}
+    def parsed(self, model: Estimator[Any]) -> dict[str, Value | None]:
+        values, inputs = {}, model.inputs
         for name, raw in self.facts.items():
             require_known("input", name, inputs)
             if (kind := inputs[name].config.kind) not in ("held", "control"):
                 raise Invalid(f"{name} is of kind {kind}, and only held inputs and controls can be facts")
             try:
-                values[name] = inputs[name].parse(raw)
+                values[name] = model.input_parsers[name](raw)
             except ValueError as error:
                 raise Invalid(f"{name}: {error}") from None
         return values
@@ -137,15 +137,15 @@ class Query(Command):
     next: bool = False
     """Whether to rank what to measure next from the supposed belief."""
 
-    def parsed(self, inputs: Mapping[str, Input], facts: Mapping[str, Value]) -> dict[str, Value]:
+    def parsed(self, model: Estimator[Any], facts: Mapping[str, Value]) -> dict[str, Value]:
         """The readings. Unlike a sensor's, one with an unknown name is a mistake."""
         for key, names in (("without", self.without), ("readings", self.readings)):
             for name in names:
-                require_known("input", name, inputs, key)
+                require_known("input", name, model.inputs, key)
         values = {}
         for name, raw in self.readings.items():
             try:
-                value = inputs[name].parse(raw)
+                value = model.input_parsers[name](raw)
             except ValueError as error:
                 raise Invalid(str(error), "readings", name) from None
             if value is not None:

@@ -114,7 +114,9 @@ class Router:
                     digest = zlib.crc32(repr(reading[source]).encode())
                     if latest.pop(key, None) == digest:
                         with suppress(ValueError):  # A bad value stays, to be refused again.
-                            if (value := runtime.estimator.inputs[source].parse(reading[source])) is not None:
+                            if (
+                                value := runtime.estimator.input_parsers[source](reading[source])
+                            ) is not None:
                                 reading.setdefault(NOTES, Notes()).repeats[source] = value
                                 del reading[source]
                     latest[key] = digest

@@ -1,0 +1,4 @@
+"""What every fit does before and after its family's: `table` cleans the rows, and `skill` judges the result.
+
+`codes` finds error codes, `identifiers` the columns that are no evidence, and `names` reads columns' names.
+"""
