@@ -32,7 +32,7 @@ PUBLIC = {
         "tracker.decisions.information": "rank_network",
     },
     "Tables and learning": {
-        "tracker.tables": "read_table DataTable",
+        "tracker.tables": "read_table read_tables DataTable",
         "tracker.learning": "fit Request",
         "tracker.estimators": "Fitted",
         "tracker.learning.kalman": "fit_kalman",

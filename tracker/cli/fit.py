@@ -13,7 +13,9 @@ from tracker.errors import TrackerError, suggest
 
 
 def fit(
-    table: Annotated[Path, typer.Argument(help="A table (CSV, TSV or Parquet) or a recording.")],
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="Tables (CSV, TSV or Parquet) or recordings.")
+    ],
     label: Annotated[
         str | None,
         typer.Option(
@@ -32,7 +34,7 @@ def fit(
         list[str] | None,
         typer.Option(
             metavar="A,B,…",
-            help="The columns to read. Default: all but row numbers, constants and identifiers.",
+            help="The columns to read. Default: all but identifiers, constants and copies of the label.",
         ),
     ] = None,
     states: Annotated[
@@ -133,7 +135,10 @@ def fit(
     day_first: Annotated[
         bool | None, typer.Option("--day-first/--month-first", help="How to read a date such as 01/02/2026.")
     ] = None,
-    entity: Annotated[str | None, typer.Option(help="The column that says whose row it is.")] = None,
+    entity: Annotated[
+        str | None,
+        typer.Option(help="The column that says whose row it is, or `file` if each file is an entity."),
+    ] = None,
     name: Annotated[
         str | None,
         typer.Option(
@@ -148,7 +153,7 @@ def fit(
     ] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace the --out file if it exists.")] = False,
 ) -> None:
-    """Learn a model from a table or a recording, and write it as a config."""
+    """Learn a model from tables or recordings, and write it as a config."""
     if name is not None and name != _as_topic(name):
         raise TrackerError(f"a model's name is part of its topics; try --name {_as_topic(name)}")
     if out is not None and out.is_file() and not force:
@@ -162,7 +167,7 @@ def fit(
     from tracker.estimators import build_estimator
     from tracker.estimators.tuning import written
     from tracker.learning.fitters import find_fitter
-    from tracker.tables import read_table
+    from tracker.tables import DataTable, read_table, read_tables
 
     def progress(message: str) -> None:
         typer.echo(message, err=True)
@@ -174,21 +179,31 @@ def fit(
     if config is not None:
         layout = load_config(config)
     find_fitter(family, learning.Request(start=settings))  # A wrong family shows before a long read.
-    if table.is_dir() or (table.is_file() and table.stat().st_size and is_recording(table)):
-        name, rows = recorded_table(table, name, layout, progress)
-    elif config is not None and table.is_file():
+    recorded: dict[Path, str] = {}
+
+    def read(path: Path, **options: Any) -> DataTable:
+        if path.is_dir() or (path.is_file() and path.stat().st_size and is_recording(path)):
+            recorded[path], own = recorded_table(path, name, layout, progress)
+            if len(models := sorted(set(recorded.values()))) > 1:
+                raise TrackerError(f"{path}: the recordings are of different models: {', '.join(models)}")
+            return own
+        return read_table(path, **options)
+
+    usual = TableConfig.model_validate((settings or {}).get("table", {}))
+    rows = read_tables(
+        files,
+        notify=progress,
+        read=read,
+        time=time or usual.time,
+        entity=entity or usual.entity,
+        time_unit=_seconds("--time-unit", time_unit) or usual.time_unit,
+        day_first=usual.day_first if day_first is None else day_first,
+    )
+    name = next(iter(recorded.values()), name)
+    if config is not None and not recorded:
         raise TrackerError("--config has no use with a table; it says how to read a recording")
-    else:
-        usual = TableConfig.model_validate((settings or {}).get("table", {}))
-        rows = read_table(
-            table,
-            time=time or usual.time,
-            entity=entity or usual.entity,
-            time_unit=_seconds("--time-unit", time_unit) or usual.time_unit,
-            day_first=usual.day_first if day_first is None else day_first,
-        )
-        if rows.entities is None and rows.times is not None and len(set(rows.times)) < 0.6 * len(rows.times):
-            progress("warning: most times repeat; if the rows are of several entities, add --entity COLUMN")
+    if rows.entities is None and rows.times is not None and len(set(rows.times)) < 0.6 * len(rows.times):
+        progress("warning: most times repeat; if the rows are of several entities, add --entity COLUMN")
     if truth is not None:
         from tracker.learning.truth import with_truth
 

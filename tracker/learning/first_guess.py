@@ -11,7 +11,7 @@ from tracker.config.model import TRUE
 from tracker.errors import TrackerError
 from tracker.estimators.fitting import Request
 from tracker.learning.held_out import hold_out
-from tracker.learning.labelled import in_order, read_features
+from tracker.learning.labelled import in_order, is_numeric, read_features
 from tracker.learning.rounding import clock_settings, duration, rounded, rounded_gaussian
 from tracker.models.axes import LINE, LOGARITHM, Axis
 from tracker.numerics.types import Floats, Indices, Mask
@@ -65,7 +65,12 @@ def read_series(table: DataTable, request: Request) -> list[TimeSeries]:
     """Each numeric column that can be an input."""
     order, times, entities = in_order(table)
     held_out, found = hold_out(times, entities)[0], []
-    features = read_features(table, None, order, request)
+    label = table.column(request.label) if request.label else None
+    if label is not None and not is_numeric(label):
+        raise TrackerError(
+            f"{table.path}: {label.name!r} holds states, and this family tracks numbers; leave out --family"
+        )
+    features = read_features(table, None if label is None else label.name, order, request)
     truths = () if request.inputs else {table.find(TRUE + feature.name) for feature in features}
     for feature in features:
         if feature.name in truths:

@@ -1,5 +1,6 @@
 """Runs the fit that a family declares, and adds what the fits of all families share."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,16 +12,20 @@ from tracker.learning.prequential import fit_and_score
 from tracker.learning.screening.skill import require_skill
 from tracker.learning.screening.table import screen
 from tracker.learning.silences import allow_silences
-from tracker.tables import DataTable
+from tracker.tables import DataTable, join_tables
 
 DEFAULT_FAMILY = "hmm"
 
 
-def fit(table: DataTable, family: str | None = None, **options: Any) -> Fitted:
-    """The options are those of `Request`. By default the family is that of `start`, or else `hmm`."""
+def fit(table: DataTable | Sequence[DataTable], family: str | None = None, **options: Any) -> Fitted:
+    """The options are those of `Request`. By default the family is that of `start`, or else `hmm`.
+
+    Several tables are joined as `read_tables` joins files.
+    """
     request = Request(**options)
     find_fitter(family, request)  # A wrong option shows before anything is said of the table.
-    screened = screen(table, request)
+    tables = [table] if isinstance(table, DataTable) else table
+    screened = screen(join_tables(tables, notify=request.progress), request)
     fitted = require_skill(fit_family(screened.table, family, request), screened, request)
     fitted = allow_silences(fitted, screened.table, request)
     return screened.annotate(tune_monitoring(fitted, screened.table, clock=request.start is None))

@@ -281,7 +281,7 @@ def parse_column(table: DataTable, column: pl.Series, parse: Callable[[object], 
         try:
             parsed.append(parse(raw))
         except ValueError as error:
-            raise table.error((column == raw).arg_true()[0], f"{column.name}: {error}") from None
+            raise table.error((column == raw).arg_true()[0], f"{column.name}: {error}", column.name) from None
     known = pl.Series(parsed, dtype=pl.Float64)
     return (
         column.replace_strict(distinct, known, default=None).cast(pl.Float64).fill_null(math.nan).to_numpy()

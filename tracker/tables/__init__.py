@@ -1,5 +1,6 @@
 """The one reader of tables: CSV and its relatives, or Parquet, gzipped or not."""
 
+from tracker.tables.joining import join_tables, read_tables
 from tracker.tables.table import DataTable, column_names, read_table
 
-__all__ = ["DataTable", "column_names", "read_table"]
+__all__ = ["DataTable", "column_names", "join_tables", "read_table", "read_tables"]

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -23,11 +23,25 @@ _TIMES = ("ts", "timestamp", "datetime", "time", "date", "lastchanged", "lastupd
 _ENTITIES = ("entity", "patient", "subject", "recording", "device", "robot", "bed")
 
 
+class Origins(NamedTuple):
+    """Where the rows of a table of several files were read."""
+
+    paths: tuple[Path, ...]
+    files: NDArray[np.intp]
+    """Each row's position in `paths`."""
+    cells: Mapping[str, NDArray[np.int64]]
+    """Column → each cell's file and line, as (rows, 2), if rows were pieced together."""
+
+    def of(self, rows: NDArray[np.bool_]) -> "Origins":
+        return Origins(self.paths, self.files[rows], {name: own[rows] for name, own in self.cells.items()})
+
+
 @dataclass(frozen=True, eq=False)
 class DataTable:
     """The rows of a file, as `read_table` gives them, with their times and entities."""
 
     path: Path
+    """For several files, only words to name them by, as in `a.csv and 2 more`."""
     frame: pl.DataFrame
     """Columns of numbers as integers or floats, the rest as text; null where a value is missing."""
     lines: NDArray[np.int64]
@@ -37,6 +51,10 @@ class DataTable:
     _written: dict[str, pl.Series]
     _time_unit: float | None
     _day_first: bool | None
+    _times: NDArray[np.float64] | None = None
+    _owners: pl.Series | None = None
+    """These two stand in for the columns, where those no longer say it all."""
+    _origins: Origins | None = None
 
     def find(self, name: str) -> str | None:
         """The column meant by a name, ignoring letter case, spaces and punctuation."""
@@ -53,9 +71,15 @@ class DataTable:
     def filter(self, rows: NDArray[np.bool_]) -> "DataTable":
         """The rows that are true here. Their times are read as in the whole table."""
         written = {name: column.filter(rows) for name, column in self._written.items()}
-        part = replace(self, frame=self.frame.filter(rows), lines=self.lines[rows], _written=written)
-        vars(part)["times"] = None if self.times is None else self.times[rows]
-        return part
+        return replace(
+            self,
+            frame=self.frame.filter(rows),
+            lines=self.lines[rows],
+            _written=written,
+            _times=None if self.times is None else self.times[rows],
+            _owners=None if self._owners is None else self._owners.filter(rows),
+            _origins=self._origins and self._origins.of(rows),
+        )
 
     def with_columns(self, columns: list[pl.Series]) -> "DataTable":
         """With these in place of any of their names."""
@@ -88,9 +112,13 @@ class DataTable:
         # A bare `id` that repeats was taken for the entity, but it is the landmark's.
         return replace(table, entity_column=None) if self.entity_column in used else table, used
 
-    def error(self, row: int, cause: str) -> TrackerError:
-        """An error that gives the file and line of the row with this index."""
-        return TrackerError(f"{self.path}:{self.lines[row]}: {cause}")
+    def error(self, row: int, cause: str, column: str = "") -> TrackerError:
+        """An error that gives the file and line of the row with this index, or of its cell in a column."""
+        if (origins := self._origins) is None:
+            return TrackerError(f"{self.path}:{self.lines[row]}: {cause}")
+        cells = origins.cells.get(column)
+        file, line = (origins.files[row], self.lines[row]) if cells is None else cells[row]
+        return TrackerError(f"{origins.paths[file]}:{line}: {cause}")
 
     @property
     def time_columns(self) -> list[str]:
@@ -98,15 +126,15 @@ class DataTable:
         date, clock = self.find("date"), self.find("time")
         if date and clock and self.time_column in (date, clock):
             clocks = self.frame[clock].cast(pl.String)
-            if clocks.str.contains(r"^\d\d?:\d\d").all():
+            if clocks.str.contains(r"^\d\d?(:\d\d|\.\d\d\.\d\d)").all():
                 return [date, clock]
         return [self.time_column] if self.time_column else []
 
     @cached_property
     def times(self) -> NDArray[np.float64] | None:
         """Each row's time in seconds. A column that holds something else raises only when this is read."""
-        if (name := self.time_column) is None:
-            return None
+        if (name := self.time_column) is None or self._times is not None:
+            return self._times
         column, *clock = (self.frame[part] for part in self.time_columns)
         if clock:
             column = column.cast(pl.String) + " " + clock[0].cast(pl.String)
@@ -117,6 +145,8 @@ class DataTable:
     @cached_property
     def entities(self) -> list[str] | None:
         """Each row's entity, as written."""
+        if self._owners is not None:
+            return self._owners.to_list()
         if self.entity_column is None:
             return None
         column = self.frame[self.entity_column]
@@ -210,14 +240,15 @@ def _read_parquet(path: Path, data: bytes) -> pl.DataFrame:
     return pl.DataFrame(plain)
 
 
-def _key(name: str) -> str:
+def name_key(name: str) -> str:
+    """What the spellings of one column's name share."""
     return re.sub(r"[\s_.\-]+", "", name.casefold())
 
 
 def _find(path: Path, columns: list[str], name: str) -> str | None:
     if name in columns:
         return name
-    found = [column for column in columns if _key(column) == _key(name)]
+    found = [column for column in columns if name_key(column) == name_key(name)]
     if len(found) > 1:
         raise TrackerError(f"{path}: both {found[0]!r} and {found[1]!r} could be {name!r}; rename one")
     return found[0] if found else None

@@ -34,8 +34,6 @@ def fit_continuous(
         request.refuse("a fit --from a config, which names the inputs", "inputs")
     elif guess is None:
         raise TrackerError("this family is fitted from your equations; name their config with --from")
-    elif request.label is not None:
-        raise TrackerError("--label has no use without a design to fit to it; name one with --from")
     first = guess() if guess and not request.start else Guess(dict(request.start or {}))
     settings, fixed = first.settings, (*request.fixed, *first.fixed)
     model = build_estimator(settings)

@@ -132,4 +132,11 @@ def likeness(column: pl.Series, label: pl.Series) -> str | None:
     (wrong, blind), (back, blind_back) = misses("x", "y"), misses("y", "x")
     if not wrong and not back and blind >= 5 and ys == label.drop_nulls().n_unique():
         return "copy"
-    return "close" if (blind >= 10 and wrong <= 0.06 * blind) or (blind_back >= 10 and not back) else None
+    # A flag for one kind of failure is never raised without the failure, as no sensor's would be.
+    shares = cells.with_columns(of_x=pl.col("len").sum().over("x"), of_y=pl.col("len").sum().over("y"))
+    implies = (
+        (pl.col("len") == pl.col("of_x")) & (pl.col("len") >= _ENOUGH) & (10 * pl.col("of_y") < pairs.height)
+    )
+    part = xs == 2 and shares.select(implies.any()).item()
+    close = part or (blind >= 10 and wrong <= 0.06 * blind) or (blind_back >= 10 and not back)
+    return "close" if close else None
