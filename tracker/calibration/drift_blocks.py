@@ -7,7 +7,7 @@ import msgspec
 MEMORY = 300.0
 """The past fades by a factor of e over this much information, roughly a count of independent events."""
 _MOST_OPEN = 20_000
-_SHORTEST = 32
+SHORTEST_BLOCK = 32
 _RUNS_IN_A_BLOCK = 8
 
 
@@ -42,7 +42,7 @@ class Blocks(msgspec.Struct):
         if block := self.open.pop(entity, None):
             self.changes += outcome != block[3]
             self.expected_changes += chance_of_change
-            if block[1] < max(_SHORTEST, _RUNS_IN_A_BLOCK * self.expected_changes / (self.changes + 1)):
+            if block[1] < max(SHORTEST_BLOCK, _RUNS_IN_A_BLOCK * self.expected_changes / (self.changes + 1)):
                 before, length = block[0] * math.exp(block[2] - self.age), block[1]
         elif len(self.open) >= _MOST_OPEN:
             self.open = dict(list(self.open.items())[_MOST_OPEN // 10 :])

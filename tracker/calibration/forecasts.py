@@ -97,6 +97,8 @@ class ForecastScores:
                 queue.pop()
             if not queue or target - queue[-1][0] >= SPACING * seconds:
                 belief = ahead[place][gauge.variable]
+                if "revision" in belief:  # That is about the truth, which labels have told from the sensor.
+                    belief = belief["raw"]
                 low, median, high = map(belief["quantiles"].__getitem__, QUANTILES)
                 shrink = shrinkage(self._axes[name], belief)
                 queue.append((target, belief["mean"], low, median, high, shrink))

@@ -12,6 +12,9 @@ from tracker.estimators.protocol import Beliefs
 STAMP = ""
 """Beside the variables' names. It holds the rest of `Issued` or, most often, the version alone."""
 
+Known = tuple[bytes, dict[str, tuple[int, list[float]]]]
+"""What learning needs: the features, and by variable the learner's generation and the model's own belief."""
+
 
 class Issued(msgspec.Struct, frozen=True, gc=False):
     """A posterior as history keeps it: its beliefs, with whose they were and how long they held."""
@@ -25,12 +28,15 @@ class Issued(msgspec.Struct, frozen=True, gc=False):
     """On that clock. None stands for `stale_after` later."""
     chances: dict[str, Any] | None = None
     """What it said of the events that labels score."""
+    known: Known | None = None
 
 
 def pack_issued(ts: float, issued: Issued, variables: Iterable[str] | None) -> bytes:
     """The entry of a history for `ts`, with the beliefs about these variables, or with None about all."""
     beliefs, version, clock, stale_at = issued.beliefs, issued.version, issued.clock, issued.stale_at
     kept = beliefs if variables is None else {name: beliefs[name] for name in variables if name in beliefs}
+    if issued.known:
+        return pack({**kept, STAMP: (version, clock, stale_at, issued.chances, issued.known)})
     if issued.chances:
         return pack({**kept, STAMP: (version, clock, stale_at, issued.chances)})
     return pack({**kept, STAMP: version if ts == clock and stale_at is None else (version, clock, stale_at)})

@@ -23,7 +23,8 @@ Listener = Callable[[str, str, float, dict[str, Any], Value, int], None]
 Scored = dict[str, list[Any]]
 """Variable → its true value, and the belief that this was scored against or None.
 
-Such a belief names its `version`, and is marked `early` until its time has come.
+Such a belief names its `version`, and is marked `early` until its time has come. While the model learns,
+it holds its part of `Known` too.
 """
 
 EARLIER_VERSIONS = 16
@@ -52,14 +53,21 @@ class ReportSchedule(msgspec.Struct, array_like=True, gc=False):
 class LabelScorer:
     """One model's scores. Each entity, time and variable counts once, so bursts of readings gain nothing."""
 
-    def __init__(self, estimator: Estimator[Any], history: History, listener: Listener | None = None) -> None:
+    def __init__(
+        self,
+        estimator: Estimator[Any],
+        history: History,
+        listener: Listener | None = None,
+        around: Callable[[Any], Any] | None = None,
+    ) -> None:
+        """`around` wraps the long, pure work of learning."""
         config = estimator.config
         self._settings = settings = config.calibration
         names = list(estimator.variables) if settings.variables is None else settings.variables
         self._variables = variables = {name: estimator.variables[name] for name in names}
         self.estimator = estimator
         self.history = history
-        self.recalibrator = Recalibrator(estimator)
+        self.recalibrator = Recalibrator(estimator, around)
         self._listener = listener
         """It hears of the present version's pairs."""
         self.forecasts = ForecastScores(estimator, self.recalibrator)
@@ -122,6 +130,7 @@ class LabelScorer:
                     **scores.report(),
                     "unmatched": self._unmatched[name],
                     **self.recalibrator.report(name),
+                    **(reviser.report(name) if (reviser := self.recalibrator.reviser) else {}),
                 }
                 for name, scores in self._card.variables.items()
             },
@@ -178,7 +187,12 @@ class LabelScorer:
             return {}
         if issued.version:
             marks = marks | {"version": issued.version}
-        return {name: belief | marks for name, belief in issued.beliefs.items()}
+        beliefs = {name: belief | marks for name, belief in issued.beliefs.items()}
+        if issued.known:
+            features, by_variable = issued.known
+            for name in beliefs.keys() & by_variable.keys():
+                beliefs[name]["known"] = [features, *by_variable[name]]
+        return beliefs
 
     def _expiry(self, issued: Issued) -> float:
         if self._settings.max_gap is not None:

@@ -203,6 +203,13 @@ class IntervalScaling(msgspec.Struct, tag="Stretch"):
         return {"method": "intervals", **self.trial.report(), "scale": self.scale}
 
 
+def raw_belief(belief: dict[str, Any]) -> dict[str, Any]:
+    """The model's own, from one that was issued."""
+    if "raw" not in belief:
+        return belief
+    return {"probs": belief["raw"]} if "probs" in belief else dict(belief["raw"])
+
+
 def shrinkage(axis: Axis, belief: dict[str, Any]) -> float:
     """The width of the model's own continuous belief, over that of the one that was issued."""
     if "raw" not in belief or not (issued := axis.to_points(belief)["sd"]):
@@ -214,8 +221,8 @@ def raw_bound(axis: Axis, belief: dict[str, Any], bound: float) -> float:
     """Where a bound on a continuous belief, as it was issued, lies for the model's own belief."""
     if "raw" not in belief or math.isinf(bound):
         return bound
-    centre = axis.to_points(belief)["mean"]
-    return float(axis.value(centre + shrinkage(axis, belief) * (axis.point(bound) - centre)))
+    centre, own = (axis.to_points(each)["mean"] for each in (belief, belief["raw"]))
+    return float(axis.value(own + shrinkage(axis, belief) * (axis.point(bound) - centre)))
 
 
 def _scaled(logs: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -141,8 +141,16 @@ class CalibrationConfig(Section):
     recalibrate: bool | Literal["logistic", "base_rate", "temperature"] = False
     """How probabilities are corrected online: `logistic` or `true` learns a slope and offsets on the log
     scale, `base_rate` the offsets alone, `temperature` the slope alone. Each also adapts intervals."""
+    learn: bool = False
+    """Whether labels go on teaching the model what its inputs mean. What is learnt is tried beside the live
+    beliefs, and takes over only when it has scored better."""
     drift: bool = True
     """Whether to test for calibration drift, and publish an event when it starts and ends."""
+
+    @property
+    def corrects(self) -> bool:
+        """Whether labels may change what is published."""
+        return bool(self.recalibrate or self.learn)
 
 
 class PublishConfig(Section):

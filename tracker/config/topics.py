@@ -57,7 +57,7 @@ class Topics(Section):
     calibration: str = "beliefs/{model}/calibration"
     """Each model's scores, retained."""
     drift: str = "beliefs/{model}/drift"
-    """Says that a variable's calibration has gone, or is back."""
+    """Says that a variable's calibration has gone or is back, or that a learnt revision has taken over."""
     rejected: str = "beliefs/rejected"
     """Messages that were refused."""
     status: str = "beliefs/status"

@@ -10,6 +10,7 @@ from pydantic import Field, PlainValidator, PrivateAttr, model_validator
 from tracker.base.bundle import Unpacked, recording
 from tracker.base.documents import Document, Section
 from tracker.base.scenarios import find_config
+from tracker.calibration.online.reviser import Reviser
 from tracker.config.filters import contains
 from tracker.config.home_assistant import DiscoveryConfig
 from tracker.config.limits import Limits, Metrics
@@ -31,6 +32,8 @@ def _build(settings: Any) -> Estimator[Any]:
         raise Invalid(f"an input cannot be named {name!r}, since every reading has that key", "inputs", name)
     for position, name in enumerate(estimator.config.calibration.variables or ()):
         require_known("variable", name, estimator.variables, "calibration", "variables", position)
+    if estimator.config.calibration.learn:
+        Reviser(estimator)
     check_forecasts(estimator)
     passage_bytes(estimator)
     check_explanations(estimator)

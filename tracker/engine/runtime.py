@@ -84,7 +84,8 @@ class ModelRuntime:
         self.bindings = Bindings(self.budget.most_ids)
         self.monitor = Monitor(estimator)
         self.idle = IdleTimers(estimator, self.monitor, events, add_timer, out_of_order=partition is not None)
-        self.scorer = LabelScorer(estimator, history, observers.pair and partial(observers.pair, model))
+        listener = observers.pair and partial(observers.pair, model)
+        self.scorer = LabelScorer(estimator, history, listener, observers.around)
         self.aggregator = ScoreAggregator(self.scorer, events, channel, add_timer)
 
         self.builder = builder = PosteriorBuilder(stepper, self.scorer.recalibrator, observers)

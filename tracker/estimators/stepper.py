@@ -29,6 +29,8 @@ class HeldFindings(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """The latest value of every input that is not a sample, whether expired or not."""
     facts: dict[str, Value] = {}
     """What is in force by command. It never expires, and readings do not replace it."""
+    latest: dict[str, tuple[float, Value]] = {}
+    """While the model learns: when each input was last read, and unless it is long, what it said."""
 
 
 class FilterState(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -65,6 +67,8 @@ class ModelError(Exception):
 
 _NO_FINDINGS = HeldFindings()
 _NOTHING: Mapping[str, Value] = {}
+_NOT_NOTED = _NO_FINDINGS.latest
+_LONGEST_NOTED = 64
 
 
 class Stepper:
@@ -80,6 +84,7 @@ class Stepper:
         self._step = step or estimator.step
         self._inputs = {name: source.config for name, source in estimator.inputs.items()}
         self._only_samples = all(source.kind == "sample" for source in self._inputs.values())
+        self._learns = estimator.config.calibration.learn
         self.predicts = bool(estimator.temporal and estimator.config.refresh)
         """Whether an idle entity's belief is shown as it moves on."""
         self.controls = {name for name, source in self._inputs.items() if source.kind == "control"}
@@ -143,7 +148,7 @@ class Stepper:
         facts = {name: value for name, value in {**old.facts, **changes}.items() if value is not None}
         in_force = {name: value for name, value in old.in_force.items() if name not in old.facts} | facts
         expiry = {name: end for name, end in old.expiry.items() if name not in facts}
-        return self.hold(estimate, HeldFindings(in_force, expiry, old.last, facts), key)
+        return self.hold(estimate, HeldFindings(in_force, expiry, old.last, facts, old.latest), key)
 
     def hold(self, estimate: FilterState, findings: HeldFindings, key: int) -> FilterState:
         """The estimate with other findings in force, and no time passed."""
@@ -161,7 +166,7 @@ class Stepper:
             estimate, log_likelihood = self._advance(estimate, end, [(ENDS, expired)], key)
             total += log_likelihood
         findings, steps = None, estimate.steps
-        if before or not self._only_samples:
+        if before or not self._only_samples or self._learns:
             observed, findings = self._take(observed, before or _NO_FINDINGS, ts)
         during = before.in_force if before else _NOTHING
         after = findings.in_force if findings else _NOTHING
@@ -201,6 +206,7 @@ class Stepper:
             _updated(findings.expiry, expiry),
             _updated(findings.last, last),
             findings.facts,
+            findings.latest | _noted([*fresh, *in_force.items()], ts) if self._learns else _NOT_NOTED,
         )
 
 
@@ -273,10 +279,23 @@ def _updated(old: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     return old if changes.items() <= old.items() else old | changes
 
 
+def _noted(observed: Iterable[Observation], ts: float) -> dict[str, tuple[float, Value]]:
+    """A scan would be copied into every checkpoint, and nothing is learnt from one."""
+    return {
+        name: (ts, value if not isinstance(value, list) or _is_short(value) else None)
+        for name, value in observed
+    }
+
+
+def _is_short(value: list[Value]) -> bool:
+    return len(value) <= _LONGEST_NOTED and all(isinstance(part, float) for part in value)
+
+
 def _without(findings: HeldFindings, over: set[str]) -> HeldFindings:
     return HeldFindings(
         {name: value for name, value in findings.in_force.items() if name not in over},
         {name: end for name, end in findings.expiry.items() if name not in over},
         findings.last,
         findings.facts,
+        findings.latest,
     )

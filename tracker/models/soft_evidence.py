@@ -59,7 +59,7 @@ class SoftEvidenceParser:
     def __init__(self, name: str, config: SoftEvidenceConfig, states: Sequence[str]) -> None:
         self._path = ("inputs", name)
         self._config = config
-        self._states = states
+        self.states = states
         self._state = Choice(states)
         self._classifier = config.evidence == "classifier"
         self._number = Number(0.0, 1.0 if self._classifier else None)
@@ -80,24 +80,24 @@ class SoftEvidenceParser:
         if is_missing(raw):
             return None
         if self._positive is None or isinstance(raw, list):
-            hint = "; for a bare number, set the input's 'positive' state" if len(self._states) == 2 else ""
-            example = f'{{"{self._states[0]}": 0.2, …}}'
+            hint = "; for a bare number, set the input's 'positive' state" if len(self.states) == 2 else ""
+            example = f'{{"{self.states[0]}": 0.2, …}}'
             raise ValueError(f"expected a number for each state, as {example}, not {excerpt(raw)}{hint}")
         score = self._number(raw) or 0.0
         other = 1.0 - score if self._classifier else 1.0
-        return [score, other] if self._positive == self._states[0] else [other, score]
+        return [score, other] if self._positive == self.states[0] else [other, score]
 
     def divisor(self, prior: Mapping[str, float]) -> Floats:
         """(states,): what turns parsed scores into likelihoods. `prior` is the model's own."""
         if not self._classifier:
-            return np.ones(len(self._states))
+            return np.ones(len(self.states))
         path = (*self._path, "trained_prior")
         if self._config.trained_prior is not None:
-            require_keys(self._config.trained_prior, self._states, "state", *path)
+            require_keys(self._config.trained_prior, self.states, "state", *path)
             prior = normalised(self._config.trained_prior, *path)
-        shares: Floats = np.array([prior[state] for state in self._states])
+        shares: Floats = np.array([prior[state] for state in self.states])
         if shares.min() < 1e-100:
-            never = self._states[int(shares.argmin())]
+            never = self.states[int(shares.argmin())]
             raise Invalid(f"a prior of 0 cannot be divided out; give {never!r} a 'trained_prior'", *path)
         shares /= shares.sum()
         return shares
@@ -109,12 +109,12 @@ class SoftEvidenceParser:
             if state is None or score is None or state in scores:
                 raise ValueError(f"expected one number for each state, not {excerpt(raw)}")
             scores[state] = score
-        absent = [state for state in self._states if state not in scores]
+        absent = [state for state in self.states if state not in scores]
         if self._classifier and len(absent) == 1:
             scores[absent[0]] = max(0.0, 1 - sum(scores.values()))
-        require_keys(scores, self._states, "state")
+        require_keys(scores, self.states, "state")
         if self._classifier:
             scores = normalised(scores)
         elif not any(scores.values()):
             raise ValueError("a likelihood cannot be 0 for every state")
-        return [scores[state] for state in self._states]
+        return [scores[state] for state in self.states]

@@ -48,6 +48,13 @@ def _cells(event: dict[str, Any], variable: str) -> dict[str, str]:
         cells |= {TITLES[key]: _estimate(scores, key) for key in keys}
         if (scores["drift"] or {}).get("active"):
             cells["Drift"] = "raised at the end of the file"
+        if learning := scores.get("learning"):
+            cells["Learnt revisions that took over"] = f"{learning['takeovers']:,}"
+            if (live := learning["live"]) and live["count"]:
+                cells["Live at the end of the file"] = (
+                    f"revision {live['revision']}: {learning['score'].replace('_', ' ')} {live['loss']:.4g} "
+                    f"against the base model's {live['base_loss']:.4g}, over {live['count']:,} labels"
+                )
     if scores.get("unmatched"):
         cells["Labels with no posterior"] = f"{scores['unmatched']:,}"
     for horizon, by_input in event["forecasts"].items():

@@ -51,7 +51,11 @@ PROBS = _named(PROBABILITY, "state") | {"minProperties": 1}
 MOMENTS = {"mean": NUMBER, "sd": SPREAD}
 AMOUNT = MOMENTS | {"quantiles": _record(dict.fromkeys(QUANTILES, NUMBER))}
 BELIEFS = _named(
-    _either(_record({"probs": PROBS}, {"raw": PROBS}), _record(AMOUNT, {"raw": _record(AMOUNT)})), "variable"
+    _either(
+        _record({"probs": PROBS}, {"raw": PROBS, "revision": TEXT}),
+        _record(AMOUNT, {"raw": _record(AMOUNT), "revision": TEXT}),
+    ),
+    "variable",
 )
 EXTRAS = {
     "forecast": _named(BELIEFS, "seconds ahead"),
@@ -185,6 +189,16 @@ SUPERVISION = {
         )
     ),
 }
+TRIAL = {"revision": TEXT, "count": COUNT, "loss": SCORE, "lead": NUMBER}
+LEARNING = _record(
+    {
+        "count": COUNT,
+        "takeovers": COUNT,
+        "score": _enum("log_loss", "quantile_loss"),
+        "live": _nullable(_record(TRIAL | {"base_loss": SCORE})),
+        "challengers": _list(_record(TRIAL | {"live_loss": SCORE, "learnt_from": COUNT, "progress": SPREAD})),
+    }
+)
 
 
 def _summary(measures: str) -> Fields:
@@ -207,7 +221,8 @@ OF_STATES = _summary(
 
 
 def _scores(summary: Fields, details: Fields, own: Fields) -> Schema:
-    return _record(summary | details | {"recent": _record(summary | details)} | SUPERVISION | own)
+    fields = summary | details | {"recent": _record(summary | details)} | SUPERVISION | own
+    return _record(fields, {"learning": LEARNING} if "unmatched" in own else None)
 
 
 def _continuous(own: Fields) -> Schema:
@@ -250,7 +265,7 @@ DRIFT = _record(
         "active": FLAG,
         "message": TEXT,
     },
-    FAILED_CHECK,
+    FAILED_CHECK | dict.fromkeys(("revision", "replaces"), _nullable(TEXT)),
 )
 
 REJECTED = _record({"topic": TEXT, "cause": CAUSE, "reason": TEXT, "count": COUNT, "excerpt": TEXT})

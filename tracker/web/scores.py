@@ -3,6 +3,7 @@
 from typing import Any
 
 from tracker.calibration.events import by_source
+from tracker.calibration.online.learner import leading
 from tracker.web.pacing import Work
 from tracker.web.source import Source
 
@@ -33,6 +34,9 @@ def calibration(source: Source, model: str) -> Work[dict[str, Any]]:
 
 def _cards(report: dict[str, Any]) -> list[dict[str, Any]]:
     cards = [{"variable": variable, **scores} for variable, scores in report["variables"].items()]
+    for card in cards:
+        if "learning" in card:
+            card["challenger"] = leading(card["learning"])
     cards += [
         {"input": name, "ahead": float(ahead), **scores}
         for ahead, inputs in report["forecasts"].items()

@@ -23,7 +23,7 @@ def present_estimate(runtime: ModelRuntime, entity: Entity) -> FilterState:
 
 def published_beliefs(runtime: ModelRuntime, estimate: FilterState) -> Beliefs:
     """An estimate's beliefs as a posterior would give them, with any recalibration."""
-    return runtime.scorer.recalibrator.correct(runtime.builder.raw_summary(estimate.state)["beliefs"])
+    return runtime.builder.beliefs(estimate)
 
 
 @contextmanager

@@ -36,7 +36,7 @@ def alarm_warnings(estimator: Estimator[Any]) -> Iterator[Invalid]:
     start = FilterState(-math.inf, 0, estimator.start())
     prior = builder.summarise(start, 0)
     # Recalibration may carry a probability past the model's own bounds.
-    extremes = [] if config.calibration.recalibrate else _extremes(estimator, start)
+    extremes = [] if config.calibration.corrects else _extremes(estimator, start)
     summaries = [builder.summarise(estimate, 0) for estimate in extremes]
     for name, rule in config.alarms.items():
         first = watched[name].read(prior)

@@ -106,7 +106,8 @@ class Revision:
         facts = converted(old.facts, {**verdict.facts, **over})
         in_force = converted(old.in_force, {**verdict.readings, **over}) | facts
         expiry = {name: end for name, end in old.expiry.items() if name in in_force}
-        return HeldFindings(in_force, expiry, verdict.converted(old.last), facts)
+        latest = {name: it for name, it in old.latest.items() if name not in verdict.readings}
+        return HeldFindings(in_force, expiry, verdict.converted(old.last), facts, latest)
 
     def _hold(self, entity: Entity, base: FilterState, findings: HeldFindings, update: Update) -> FilterState:
         """Weighs the findings in force anew. Those that the model now rules out are let go, facts last."""
@@ -138,7 +139,8 @@ def _among(findings: HeldFindings, names: set[str]) -> HeldFindings:
     def part(values: Mapping[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in values.items() if name in names}
 
-    return HeldFindings(part(findings.in_force), part(findings.expiry), findings.last, part(findings.facts))
+    in_force, expiry, facts = part(findings.in_force), part(findings.expiry), part(findings.facts)
+    return HeldFindings(in_force, expiry, findings.last, facts, findings.latest)
 
 
 def _stamps(timeline: Timeline) -> Iterator[tuple[float, list[Entry]]]:

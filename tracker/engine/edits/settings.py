@@ -48,7 +48,8 @@ def settings_of(config: Config, model: str) -> Settings:
     estimator, announced = config.models[model], config.home_assistant.models
     settings = assumed_settings(config, model, estimator.version)
     own: dict[str, Any] = estimator.config.model_dump(mode="json", include=_SHOWN)
-    settings.shown = digest([own, estimator.config.calibration.recalibrate])
+    calibration = estimator.config.calibration
+    settings.shown = digest([own, calibration.recalibrate, *(["learn"] if calibration.learn else [])])
     settings.fingerprint, settings.units = estimator.fingerprint, units_of(config, model)
     if announced is None or model in announced:
         settings.platforms = Discovery(model, estimator, config.topics, settings.prefix).platforms

@@ -100,7 +100,7 @@ def _subject(runtime: ModelRuntime, name: str, taken: Question | Rejected | None
         raise taken
     if taken.version != runtime.estimator.version:
         raise Rejected("bad_command", "the model was changed before this query was answered; ask again")
-    if runtime.scorer.recalibrator.method:
+    if runtime.scorer.recalibrator.corrects:
         recalibrator, observers = Recalibrator(runtime.estimator), runtime.output.observers
         recalibrator.load(taken.corrections)
         builder = PosteriorBuilder(runtime.stepper, recalibrator, observers)

@@ -61,9 +61,10 @@ class ScoreAggregator:
             self._add_timer("", self._scorer.schedule.due)
 
     def _changed(self, at: float | None, delay: float, *, at_once: bool) -> None:
-        """Publishes the scores now or within `delay` seconds, and the drift that was raised or cleared."""
+        """Publishes the scores now or within `delay` seconds, and any news of drift or of a takeover."""
         schedule, news = self._scorer.schedule, self._scorer.recalibrator.news
         schedule.unpublished += 1
+        at_once = at_once or any("revision" in each for each in news)
         if not at_once and at is not None and at + delay < schedule.due:
             schedule.due = at + delay
             self._add_timer("", schedule.due)

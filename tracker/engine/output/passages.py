@@ -12,6 +12,8 @@ from tracker.models.zones.zone import Zone
 
 Course = Callable[[float], Sequence[Step]]
 """Seconds → the steps of a forecast that goes so far."""
+Origin = tuple[Any, EventConfig]
+"""A state, and an event, in the model's own terms."""
 Floors = Sequence[tuple[float, float]]
 """Seconds ahead, and a chance that the event is known to have reached by then."""
 
@@ -21,9 +23,7 @@ _LEVELS = [float(level) for level in QUANTILES]
 class Passages:
     """A model's `within` events. None is below another event that implies it."""
 
-    def __init__(
-        self, events: Mapping[str, EventConfig], passage: Callable[[Any, str, Sequence[Step]], Passage]
-    ) -> None:
+    def __init__(self, events: Mapping[str, EventConfig], passage: Callable[..., Passage]) -> None:
         """`passage` is `named_passage`, for the model."""
         self._passage = passage
         self.events = {name: event for name, event in events.items() if event.within}
@@ -34,7 +34,13 @@ class Passages:
         }
         self._order = sorted(implied.items(), key=lambda item: len(item[1]))
 
-    def add(self, summary: dict[str, Any], state: Any, course: Course, known: Mapping[str, Floors]) -> None:
+    def add(
+        self,
+        summary: dict[str, Any],
+        origins: Mapping[str, Origin],
+        course: Course,
+        known: Mapping[str, Floors],
+    ) -> None:
         """Takes a summary in which each of these events has its chance now, and gives it the whole horizon's.
 
         `known` holds each one's chances at some moments, such as those for which beliefs are recalibrated.
@@ -45,7 +51,7 @@ class Passages:
             event = self.events[name]
             floors = [(0.0, present[name]), *known[name]]
             floors += [(seconds, chances[other]) for other, seconds in implying if other in done]
-            until = partial(self._curve, state, name, course, floors)
+            until = partial(self._curve, origins[name], name, course, floors)
             curve = until(event.horizon)
             chances[name] = curve.chance
             done.add(name)
@@ -53,18 +59,20 @@ class Passages:
                 times = dict(zip(QUANTILES, quantiles(curve, _LEVELS, until), strict=True))
                 summary.setdefault("time_until", {})[name] = {"quantiles": times, "beyond": 1 - curve.chance}
 
-    def _curve(self, state: Any, name: str, course: Course, floors: Floors, horizon: float) -> Passage:
-        curve = self._passage(state, name, course(horizon))
+    def _curve(self, origin: Origin, name: str, course: Course, floors: Floors, horizon: float) -> Passage:
+        curve = self._passage(origin[0], name, course(horizon), origin[1])
         for seconds, chance in floors:
             if seconds <= horizon:
                 curve = curve.at_least(seconds, chance)
         return curve
 
 
-def named_passage(estimator: Estimator[Any], state: Any, name: str, steps: Sequence[Step]) -> Passage:
-    """When the condition of one of the model's events first holds, over the steps of a forecast."""
+def named_passage(
+    estimator: Estimator[Any], state: Any, name: str, steps: Sequence[Step], event: EventConfig | None = None
+) -> Passage:
+    """When one of the model's events first holds, over the steps of a forecast. `event` has other bounds."""
     if not (zone := estimator.zones.get(name)):
-        return estimator.first_passage(state, estimator.config.events[name], steps)
+        return estimator.first_passage(state, event or estimator.config.events[name], steps)
     from tracker.models.zones.passage import zone_passage  # Loads Numba, which not every model needs.
 
     positions = estimator.positions(state, zone.pair)

@@ -1,6 +1,6 @@
 """The one way out. Whatever brings it, a posterior passes these stages in this order:
 
-1. Correct: the family's beliefs, recalibrated.
+1. Correct: the family's beliefs, recalibrated or revised by what labels have taught.
 2. Forecast: later beliefs, the probabilities of events, and the decision.
 3. Judge: the alarm rules, and the inputs that have become suspect.
 4. Throttle: the limits on publishing, which may hold it back.
@@ -116,7 +116,7 @@ class PosteriorPipeline:
         else:
             entity.published = encode_json(posterior)
 
-        self.recorder.record(entity, posterior, at, edited)
+        self.recorder.record(entity, posterior, estimate, at, edited)
         return posterior
 
     def publish_update(
@@ -165,7 +165,7 @@ class PosteriorPipeline:
             posterior["alarms"] = entity.alarm_state.raised if entity.alarm_state else {}
         events.out.append(Event(entity.topic, posterior, True))
         entity.published = encode_json(posterior)
-        self.recorder.record(entity, posterior | {"ts": entity.ts}, at)
+        self.recorder.record(entity, posterior | {"ts": entity.ts}, None, at)
         message = f"the model failed, so it has no belief: {entity.error}"
         events.notice(entity, entity.now, "error", message, inputs=[])
 
@@ -188,7 +188,8 @@ class PosteriorPipeline:
         if posterior := self.throttle.release(entity, at):
             self.events.out.append(Event(entity.topic, posterior, True))
             entity.published = encode_json(posterior)
-            self.recorder.record(entity, posterior, at)
+            estimate = entity.predict(self.stepper, entity.predicted) if self.builder.learns else None
+            self.recorder.record(entity, posterior, estimate, at)
         return bool(posterior)
 
     def _judge_suspects(self, entity: Entity, ts: float, suspects: dict[str, str]) -> None:

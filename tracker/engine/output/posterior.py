@@ -12,9 +12,11 @@ from tracker.decisions.utility import Utilities, verdict
 from tracker.engine.ingest.monitoring.monitor import add_suspects
 from tracker.engine.observers import NO_OBSERVERS, Observers
 from tracker.engine.output.passages import Passages, named_passage
+from tracker.engine.output.revised_future import RevisedFuture
 from tracker.engine.state.entity import Entity
 from tracker.errors import Invalid, require_known
 from tracker.estimators import Estimator, Step
+from tracker.estimators.protocol import Beliefs
 from tracker.estimators.stepper import FilterState, Stepper
 
 
@@ -29,6 +31,8 @@ class PosteriorBuilder:
         self._probability = observers.around(estimator.probability)
         self.raw_summary = observers.around(estimator.summarise)
         self._recalibrator = recalibrator
+        self._start = observers.around(estimator.start)
+        self.learns = recalibrator.reviser is not None
         self._variables, self._events = estimator.variables, estimator.config.events
         self._passages = Passages(self._events, observers.around(partial(named_passage, estimator)))
         self._zones, self._positions = estimator.zones, observers.around(estimator.positions)
@@ -55,19 +59,30 @@ class PosteriorBuilder:
         return summary
 
     def correct(self, estimate: FilterState) -> dict[str, Any]:
-        """The family's summary, with its beliefs recalibrated."""
+        """The family's summary, with its beliefs recalibrated or revised."""
         summary = self.raw_summary(estimate.state)
-        if self._recalibrator.method:
-            summary["beliefs"] = self._recalibrator.correct(summary["beliefs"])
+        if self._recalibrator.corrects:
+            summary["beliefs"] = self._recalibrator.issue(summary["beliefs"], estimate)
         return summary
+
+    def beliefs(self, estimate: FilterState) -> Beliefs:
+        """As a posterior would give them."""
+        beliefs: Beliefs = self.correct(estimate)["beliefs"]
+        return beliefs
 
     def forecast(self, summary: dict[str, Any], estimate: FilterState, key: int) -> None:
         """Adds `forecast`, `events`, `time_until` and `decision` to a summary, where they are configured."""
         states, beliefs = {0.0: estimate.state}, {0.0: summary["beliefs"]}
+        revised = None
+        if self.learns and (self._ahead or self._passages.events):
+            revised = RevisedFuture(self._variables, summary["beliefs"], partial(self._start, key))
         for seconds in self._ahead:
-            states[seconds] = reduce(self._predict, self._course(estimate, key, seconds), estimate.state)
+            course = self._course(estimate, key, seconds)
+            states[seconds] = reduce(self._predict, course, estimate.state)
             raw = self.raw_summary(states[seconds])["beliefs"]
             beliefs[seconds] = self._recalibrator.correct(raw, horizon_key(seconds))
+            if revised:
+                beliefs[seconds] = revised.carry(beliefs[seconds], partial(self._beliefs_after, course))
         if self._horizons:
             summary["forecast"] = {name: beliefs[seconds] for name, seconds in self._horizons.items()}
         if self._events:
@@ -81,21 +96,29 @@ class PosteriorBuilder:
                 for name, event in self._events.items()
             }
         if self._passages.events:
+            origins = {
+                name: revised.origin(estimate.state, event) if revised else (estimate.state, event)
+                for name, event in self._passages.events.items()
+            }
             floors = {
                 name: [
                     (seconds, self._chance(event, states[seconds], then[event.variable]))
                     for seconds, then in beliefs.items()
                     if seconds <= event.horizon and "raw" in then.get(event.variable, ())
                 ]
-                + self._at_expiries(event, estimate, key)
+                + self._at_expiries(origins[name][1], estimate, key)
                 for name, event in self._passages.events.items()
             }
-            self._passages.add(summary, estimate.state, partial(self._course, estimate, key), floors)
+            self._passages.add(summary, origins, partial(self._course, estimate, key), floors)
         if utilities := self._utilities:
             state, then = states[utilities.ahead], beliefs[utilities.ahead]
             summary["decision"] = verdict(
                 utilities.expected(then, lambda name, *span: self._between(state, name, then[name], *span))
             )
+
+    def _beliefs_after(self, course: list[Step], state: Any) -> Beliefs:
+        beliefs: Beliefs = self.raw_summary(reduce(self._predict, course, state))["beliefs"]
+        return beliefs
 
     def _course(self, estimate: FilterState, key: int, seconds: float) -> list[Step]:
         """Controls go on acting until they expire. Held findings do not, since the future is not yet seen."""

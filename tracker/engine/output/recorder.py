@@ -23,6 +23,7 @@ from tracker.engine.partition.forwards import ForAggregator, ForecastsScored, La
 from tracker.engine.state.entity import EarlyLabels, Entity
 from tracker.engine.state.timers import AddTimer
 from tracker.estimators.protocol import Value
+from tracker.estimators.stepper import FilterState
 
 
 class Recorder:
@@ -38,7 +39,7 @@ class Recorder:
     ) -> None:
         self._scorer, self._aggregator = scorer, aggregator
         self._predicts, self._add_timer, self._give_way = predicts, add_timer, give_way
-        settings = scorer.estimator.config
+        settings, self._reviser = scorer.estimator.config, scorer.recalibrator.reviser
         self._scored = (
             None if len(scorer.parsers) == len(scorer.estimator.variables) else list(scorer.parsers)
         )
@@ -46,9 +47,17 @@ class Recorder:
         self._resolution, self._keep = settings.calibration.every, settings.calibration.keep
 
     def record(
-        self, entity: Entity, posterior: dict[str, Any], at: float | None, edited: bool = False
+        self,
+        entity: Entity,
+        posterior: dict[str, Any],
+        estimate: FilterState | None,
+        at: float | None,
+        edited: bool = False,
     ) -> None:
-        """Keeps for the labels to come what subscribers know as of a posterior, which may be held back."""
+        """Keeps for the labels to come what subscribers know as of a posterior, which may be held back.
+
+        It describes `estimate`, which only a model that learns needs.
+        """
         scorer, throttled = self._scorer, entity.throttled
         held = throttled is not None and posterior["seq"] != entity.seq
         predicted = "predicted_for" in posterior
@@ -75,6 +84,7 @@ class Recorder:
             clock,
             None if usual else self._stale_at(entity, clock),
             scorer.events.kept(shown) if scorer.events.scores else None,
+            self._reviser.known(posterior["beliefs"], estimate) if self._reviser and estimate else None,
         )
         prompt = at is None or at - entity.anchor < self._resolution
         if prompt and not (predicted or edited or entity.early or entity.awaited):

@@ -51,7 +51,12 @@ class Refresher:
         refresh, stepper, estimate = self.idle.refresh, self.output.stepper, entity.timeline.estimate
         ahead = entity.idle_for(due) if refresh < math.inf else 0.0
         shown, present = (entity.predict(stepper, each) for each in (entity.predicted, ahead))
-        beliefs = (self.output.builder.raw_summary(each.state)["beliefs"] for each in (shown, present))
+        builder = self.output.builder
+        # A revision moves with the inputs' ages, even where the model's own belief has settled.
+        beliefs = (
+            builder.beliefs(each) if builder.learns else builder.raw_summary(each.state)["beliefs"]
+            for each in (shown, present)
+        )
         if always or differ_noticeably(*beliefs):
             self.output.publish(entity, present, estimate.ts, due, predicted=True)
             entity.predicted, wait = ahead, refresh

@@ -234,7 +234,8 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
         def shifted(estimate: FilterState) -> FilterState:
             if findings := estimate.findings:
                 expiry = {name: end + seconds for name, end in findings.expiry.items()}
-                findings = msgspec.structs.replace(findings, expiry=expiry)
+                latest = {name: (ts + seconds, value) for name, (ts, value) in findings.latest.items()}
+                findings = msgspec.structs.replace(findings, expiry=expiry, latest=latest)
             return msgspec.structs.replace(estimate, ts=estimate.ts + seconds, findings=findings)
 
         self.estimate, self.previous, *self.checkpoints = map(

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Collection, Mapping
+from typing import Any
 
 from tracker.decisions.explanation import Finding
 from tracker.engine.messages import Rejected
@@ -108,9 +109,11 @@ class WhatIf:
 
     def _begin(self, absent: set[str | None]) -> FilterState:
         base, old = self.base, self.base.held
+        latest = old.latest
         if None in absent:
+            latest = {name: it for name, it in latest.items() if name in old.in_force}
             base = FilterState(base.ts, base.steps, self._estimator.start(self.key - 1))
-        parts = old.in_force, old.expiry, old.last, old.facts
+        parts: tuple[dict[str, Any], ...] = old.in_force, old.expiry, old.last, old.facts, latest
         kept = HeldFindings(
             *({name: it for name, it in part.items() if name not in absent} for part in parts)
         )

@@ -30,7 +30,7 @@ _CELLS_AT_ONCE = 500_000
 
 
 class _NoHistory(History):
-    """Labels change no belief unless they recalibrate it, so nothing need wait for them."""
+    """Labels change no belief unless they recalibrate or teach it, so nothing need wait for them."""
 
     def record(self, entity: str, ts: float, beliefs: bytes, keep: float) -> None:
         pass
@@ -99,7 +99,7 @@ class Tabulation:
         }
         self.engine = Engine(
             config,
-            lambda name: History() if config.models[name].config.calibration.recalibrate else _NoHistory(),
+            lambda name: History() if config.models[name].config.calibration.corrects else _NoHistory(),
             observers=Observers(update=self._published, timelines=self._recorders),
         )
         for event in replay(self.engine, path, model=self._model, on_bad_line=on_bad_line, by_time=by_time):

@@ -191,7 +191,7 @@ class TrailRecorder:
             row.stale = posterior["status"] == "stale"
             if not self._smoothing:
                 row.conflict = posterior["status"] == "conflict"
-            elif self._runtime().scorer.recalibrator.method:
+            elif self._runtime().scorer.recalibrator.corrects:
                 self.recalibrated |= any("raw" in belief for belief in posterior["beliefs"].values())
         trail.undescribed, trail.unpublished, trail.rewound, trail.faulty = None, {}, {}, {}
         final = entity.timeline.checkpoints[0].ts

@@ -29,7 +29,7 @@ class Bins:
             -far if config.min is None else config.min, far if config.max is None else config.max
         )
         self._states = config.states or node.states
-        self.form = Choice(node.states).form
+        self.states, self.form = node.states, Choice(node.states).form
         for position, state in enumerate(self._states):
             if state not in node.states:
                 problem = f"{node.name} has no state {state!r}; {suggest(state, node.states)}"

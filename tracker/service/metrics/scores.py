@@ -6,6 +6,8 @@ from typing import Any
 from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 
+from tracker.calibration.online.learner import leading
+
 Report = dict[str, Any]
 Rows = dict[tuple[str, ...], Report]
 """Labels' values → their scores."""
@@ -57,6 +59,31 @@ def score_metrics(reports: Mapping[str, Report]) -> Iterator[Metric]:
     for values, scores in labelled.items():
         unmatched.add_metric(values, scores["unmatched"])
     yield unmatched
+    yield from _learning({values: it["learning"] for values, it in labelled.items() if "learning" in it})
+
+
+def _learning(rows: Rows) -> list[GaugeMetricFamily]:
+    """A revision's id is on one series alone, since each new value of a label starts another."""
+
+    def gauge(name: str, meaning: str, *more: str) -> GaugeMetricFamily:
+        return GaugeMetricFamily(f"tracker_learning_{name}", meaning, labels=["model", "variable", *more])
+
+    takeovers = gauge("takeovers", "Learnt revisions that have gone live.")
+    revision = gauge("revision", "1 for the learnt revision that is live.", "revision")
+    live = gauge("live_loss", "Mean loss of the `live` revision and the `base` since the takeover.", "of")
+    trial = gauge("trial_loss", "Mean loss of the leading `challenger` and the `live` beliefs.", "of")
+    progress = gauge("progress", "The leading challenger's evidence, as a share of what a takeover needs.")
+    for values, report in rows.items():
+        takeovers.add_metric(values, report["takeovers"])
+        if own := report["live"]:
+            revision.add_metric([*values, own["revision"]], 1)
+            for of, key in (("live", "loss"), ("base", "base_loss")) if own["count"] else ():
+                live.add_metric([*values, of], own[key])
+        if best := leading(report):
+            progress.add_metric(values, best["progress"])
+            for of, key in (("challenger", "loss"), ("live", "live_loss")):
+                trial.add_metric([*values, of], best[key])
+    return [takeovers, revision, live, trial, progress]
 
 
 def _scores(prefix: str, when: str, labels: list[str], rows: Rows) -> list[GaugeMetricFamily]:

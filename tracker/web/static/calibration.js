@@ -82,10 +82,28 @@ function diagram(owner, card, scores) {
     scores.warning && badge("warning", "Too few independent cases"),
     reliability(heading, points, axes),
     h("dl", figures.map(figure)),
+    card.learning && learning(card.learning.live, card.challenger),
     caution && h("p.note", caution),
   );
 }
 
+/** Each revision's loss stands beside its rival's on the same labels. */
+function learning(live, challenger) {
+  const beside = (own, rival, name) =>
+    `loss ${precise(own.loss)} against ${precise(rival)} for ${name}, on ${plural(own.count, "new label")}`;
+  const record = live?.count ? `: ${beside(live, live.base_loss, "the base model")}` : "";
+  return [
+    h("p.note", live ? `Learnt revision ${live.revision} is live${record}.` : "The base model is live."),
+    challenger &&
+      h(
+        "p.note",
+        `Revision ${challenger.revision} is on trial: ${beside(challenger, challenger.live_loss, "the live one")}. `,
+        `It has ${percent(challenger.progress)} of the evidence that it needs.`,
+      ),
+  ];
+}
+
+const precise = (value) => String(Number(value.toPrecision(3)));
 const fixed = (value) => number(value, 0.01);
 const short = (value) => (value == null ? "–" : number(Number(value.toPrecision(2))));
 
