@@ -78,6 +78,7 @@ nav:
   - Models:
       - models/classifiers.md
       - models/hmm.md
+      - models/anomaly.md
       - models/networks.md
       - models/network-algorithms.md
       - models/state-space.md

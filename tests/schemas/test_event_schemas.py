@@ -48,7 +48,7 @@ def test_every_outgoing_json_topic_has_a_schema_and_every_family_an_example():
 @pytest.mark.parametrize("example", EXAMPLES.values(), ids=EXAMPLES)
 def test_the_events_of_every_family_fit(example):
     model = Config.model_validate({"models": {"m": example.model}}).models["m"]
-    settings = example.model | ({"forecast": 2} if model.temporal else {})
+    settings = example.model | ({"forecast": 2} if model.temporal and not model.no_forecast else {})
     engine = Engine(Config.model_validate({"models": {"m": settings}}))
     events = engine.calibration_events()
     for i in range(6):

@@ -20,6 +20,9 @@ class TimelineObserver(Protocol):
     def pinned(self, timeline: Any, before: FilterState) -> None:
         """New facts have made its `estimate` out of its oldest checkpoint, and a rewind follows."""
 
+    def replaced(self, timeline: Any) -> None:
+        """A command has given its `estimate` another state, and its window starts there."""
+
     def shifted(self, timeline: Any, seconds: float) -> None:
         """Its past has moved, since its clock was set."""
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tracker.errors import TrackerError
 from tracker.numerics.types import Mask
 
-Capability = Literal["fit", "smooth", "sample", "rank", "draw", "position"]
+Capability = Literal["fit", "smooth", "sample", "rank", "draw", "position", "accept"]
 
 ABILITIES: Mapping[Capability, str] = {
     "fit": "be fitted",
@@ -19,6 +19,7 @@ ABILITIES: Mapping[Capability, str] = {
     "rank": "rank what to measure next",
     "draw": "be drawn on a map",
     "position": "say whether a position is in a zone",
+    "accept": "accept a new normal",
 }
 """Each capability, as it ends the sentence "this family cannot …"."""
 

@@ -188,6 +188,9 @@ class Estimator(ABC, Generic[State]):
     temporal: bool
     """Whether beliefs change as time passes."""
 
+    no_forecast: str = ""
+    """Why it cannot look ahead, if it is temporal and yet cannot."""
+
     fitter: ClassVar[Fitter | None] = None
     """How `tracker fit` learns a model of this family."""
 
@@ -381,12 +384,13 @@ class Estimator(ABC, Generic[State]):
             "rank": family.predict_readings is not Estimator.predict_readings,
             "draw": family.locate is not Estimator.locate,
             "position": family.positions is not Estimator.positions,
+            "accept": family.accept is not Estimator.accept,
         }
         return {capability: "" for capability in ABILITIES if not defined[capability]}
 
     @cached_property
     def capabilities(self) -> frozenset[Capability]:
-        """Which of `fit`, `smooth`, `sample`, `rank`, `draw` and `position` this model has."""
+        """Which of `fit`, `smooth`, `sample`, `rank`, `draw`, `position` and `accept` this model has."""
         return frozenset(ABILITIES.keys() - self.lacks().keys())
 
     def require(self, capability: Capability) -> None:
@@ -441,6 +445,10 @@ class Estimator(ABC, Generic[State]):
         Tables are about `variables`, which carry a decision's utilities; with none, the family chooses.
         """
         raise Unsupported(self.config.family, "rank")
+
+    def accept(self, state: State, also: bool) -> State:
+        """`accept`: a state that takes the present as normal, in place of the old or `also` beside it."""
+        raise Unsupported(self.config.family, "accept")
 
     def site_maps(self) -> Mapping[str, Callable[[], SiteMap]]:
         """`draw`: by site, a function that reads its map. The page calls it on another thread."""

@@ -12,6 +12,7 @@ from tracker.estimators.protocol import Estimator
 log = logging.getLogger(__name__)
 
 FAMILIES = {
+    "anomaly": "tracker.estimators.anomaly.model:Anomaly",
     "bayes": "tracker.estimators.bayes.model:Bayes",
     "dynamic_network": "tracker.estimators.dynamic.model:DynamicNetwork",
     "ensemble": "tracker.estimators.ensemble.model:Ensemble",

@@ -41,6 +41,7 @@ class Wrapper(Estimator[State]):
         self.members = members
         self.inputs, self.variables = members[0].inputs, members[0].variables
         self.temporal = any(member.temporal for member in members)
+        self.no_forecast = max(member.no_forecast for member in members)
         self.renewable = members[0].renewable
 
     def weights(self, state: State) -> Sequence[float]:
@@ -191,6 +192,10 @@ class Wrapper(Estimator[State]):
         self.require("rank")
         member, own = self._heaviest(state)
         return member.predict_readings(own, inputs, variables)
+
+    def accept(self, state: State, also: bool) -> State:
+        self.require("accept")
+        return self._replaced(state, [member.accept(own, also) for _, member, own in self.parts(state)])
 
     def site_maps(self) -> Mapping[str, Callable[[], SiteMap]]:
         return self.members[0].site_maps()

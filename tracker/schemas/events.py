@@ -75,6 +75,22 @@ EXTRAS = {
             "suspect": _named(TEXT, "input, or `filter`"),
         },
     ),
+    "anomaly": _record(
+        {
+            "since": _nullable(TIME),
+            "inputs": _list(
+                _record(
+                    {
+                        "input": TEXT,
+                        "since": TIME,
+                        "what": _enum("level", "change", "noise", "relation"),
+                        "sds": NUMBER,
+                    }
+                )
+            ),
+            "learning": _named(PROBABILITY, "input"),
+        }
+    ),
     "members": _named(PROBABILITY, "member of an ensemble"),
     "modes": _list(_record({"weight": PROBABILITY}) | {"additionalProperties": NUMBER}),
     "path": _list(_record({"ts": TIME, "state": TEXT})),

@@ -71,6 +71,7 @@ def describe_entity(
         ],
         "decision": summary.get("decision"),
         "health": summary.get("health", {}),
+        "anomaly": summary.get("anomaly"),
         "facts": {fact: str(value)[:LONGEST_TEXT] for fact, value in facts_of(estimate).items()},
         "robot": locate(estimator, estimate.state, summary, CLOUD_PARTICLES) if on_map else None,
         "frame": frame_of(runtime) if on_map else None,

@@ -55,3 +55,4 @@ models:
     family: state_space
     states: {x: {sd: 2, rate: -tanh(x) / 30, wander: 0.5}}
     inputs: {x: {sd: 0.5}}
+  anomaly: {family: anomaly, learning: 30, inputs: {x: {}}}

@@ -4,7 +4,17 @@ import math
 
 from tracker.engine.handlers.devices import rebind
 from tracker.engine.handlers.queries import handle_query, is_query
-from tracker.engine.ingest.commands import Bind, Command, Facts, Remove, Reset, Snooze, Unbind, parse_command
+from tracker.engine.ingest.commands import (
+    Accept,
+    Bind,
+    Command,
+    Facts,
+    Remove,
+    Reset,
+    Snooze,
+    Unbind,
+    parse_command,
+)
 from tracker.engine.ingest.monitoring.monitor import InputHealth
 from tracker.engine.messages import Rejected
 from tracker.engine.runtime import ModelRuntime
@@ -12,7 +22,7 @@ from tracker.engine.state.clocks import Clock
 from tracker.engine.state.entity import Entity, require_not_ahead
 from tracker.engine.state.timeline import Timeline, Update
 from tracker.errors import suggest
-from tracker.estimators import Conflict
+from tracker.estimators import Conflict, Unsupported
 
 FEWEST_TO_SWEEP = 1024
 """The commands between two sweeps of the timers. A large fleet waits for as many as it has entities."""
@@ -34,6 +44,8 @@ def handle_command(
         match command:
             case Reset():
                 _reset(runtime, runtime.find(name), command, at)
+            case Accept():
+                _accept(runtime, name, command, at)
             case Facts():
                 _set_facts(runtime, runtime.find(name), command, at)
             case Snooze():
@@ -74,6 +86,20 @@ def _reset(runtime: ModelRuntime, entity: Entity, command: Reset, at: float | No
     for feed in (entity.feeds or {}).values():
         feed.since = -math.inf
     _confirm(runtime, entity, command, clock, at, Update(by_command=True))
+
+
+def _accept(runtime: ModelRuntime, name: str, command: Accept, at: float | None) -> None:
+    estimator = runtime.estimator
+    try:
+        estimator.require("accept")
+    except Unsupported as error:
+        raise Rejected("bad_command", f"accept: {error}") from None
+    if (entity := runtime.entities.get(name)) is None or not entity.timeline.times:
+        raise Rejected("bad_command", "accept: this entity has no readings")
+    entity.timeline.replace_state(
+        estimator.accept(entity.timeline.estimate.state, command.also), runtime.window
+    )
+    _confirm(runtime, entity, command, entity.ts, at, Update(set(estimator.inputs), by_command=True))
 
 
 def _set_facts(runtime: ModelRuntime, entity: Entity, command: Facts, at: float | None) -> None:

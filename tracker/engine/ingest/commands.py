@@ -66,6 +66,16 @@ class Reset(Command):
         return checked
 
 
+class Accept(Command):
+    """Takes the present as normal, in an `anomaly` model. The inputs that are abnormal learn again.
+
+    It acts after the newest reading, whatever its `ts`. Readings from before that are then refused.
+    """
+
+    also: bool = False
+    """Whether the old normal stays normal too, as when a machine is first seen in another mode."""
+
+
 class Facts(Command):
     """Pins held inputs or controls until the next reset.
 
@@ -160,6 +170,7 @@ class Query(Command):
 COMMANDS: dict[str, type[Command]] = {
     "query": Query,
     "reset": Reset,
+    "accept": Accept,
     "facts": Facts,
     "remove": Remove,
     "snooze": Snooze,

@@ -159,7 +159,9 @@ def _utilities(estimator: Estimator[Any]) -> Utilities | None:
 
 
 def require_temporal(estimator: Estimator[Any], *path: str) -> None:
-    """Raises `Invalid` at `path`, where something looks ahead, if the model does not change with time."""
+    """Raises `Invalid` at `path`, where something looks ahead, if the model cannot."""
+    if estimator.no_forecast:
+        raise Invalid(estimator.no_forecast, *path)
     if not estimator.temporal:
         family = estimator.config.family
         raise Invalid(f"a {family} model does not change with time, so it cannot look ahead", *path)

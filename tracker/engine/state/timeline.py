@@ -204,6 +204,13 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
             self.reserve = None
         self.settle(window, update, None)
 
+    def replace_state(self, state: Any, window: Window) -> None:
+        """Goes on from another state, once settled. The window starts there, so no rewind undoes it."""
+        self.estimate = self.previous = msgspec.structs.replace(self.estimate, state=state)
+        self.checkpoints, self.reserve = [self.estimate], None
+        if window.observer:
+            window.observer.replaced(self)
+
     def holds(self, ts: float) -> bool:
         return bisect_left(self.times, ts) < bisect_right(self.times, ts)
 
@@ -276,7 +283,7 @@ class Timeline(msgspec.Struct, array_like=True, gc=False):
         if ts <= base.ts or (late and not excused):
             reach = f" of {window.readings} readings; raise `window` or the input's `lateness`"
             if not late and window.promises(ts, self.estimate.ts, newer):
-                reach = f", cut short by an edit or at {window.ceiling:,} bytes; see limits.window_bytes"
+                reach = f", cut short by an edit, `accept` or limits.window_bytes ({window.ceiling:,})"
             raise Rejected(
                 "too_late",
                 f"too late: {', '.join(values) or 'a reading'} stamped {format_time(ts)} is "

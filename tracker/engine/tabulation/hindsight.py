@@ -34,7 +34,7 @@ def smooth_rows(
         ends.append(len(steps))
         if row.suspects:
             last_doubted, suspects = place, row.suspects
-    start = estimator.start(trail.key - 1, trail.started_from)
+    start = estimator.start(trail.key - 1, trail.started_from) if trail.start is None else trail.start
     found: Smoothed
     without_suspects: Sequence[Beliefs] = ()
     if not last_doubted or (trusted := PackedSteps(_trusted(estimator, steps, ends, rows()))) == steps:

@@ -96,6 +96,8 @@ class Trail:
     timeline: Timeline | None
     """None once it has ended."""
     started_from: Beliefs | None = None
+    start: Any = None
+    """The state that it goes on from, if a command ended the trail before it."""
     name: str = ""
     blocks: list[tuple[int, int, float]] = field(default_factory=list)
     """Each one's place and length in the spool, and how far the entity's clock has been shifted since."""
@@ -158,6 +160,10 @@ class TrailRecorder:
     def pinned(self, timeline: Timeline, before: FilterState) -> None:
         if self._smoothing:
             self._trail(timeline).pins += self._tracer.hold(before, timeline.estimate.held, timeline.key)
+
+    def replaced(self, timeline: Timeline) -> None:
+        self._end(self._trail(timeline))
+        self._trail(timeline).start = timeline.estimate.state
 
     def shifted(self, timeline: Timeline, seconds: float) -> None:
         trail = self._trail(timeline)

@@ -111,6 +111,28 @@ export function paint(data, main) {
   paintMaps(main, robot, [robot], true);
 }
 
+const UNUSUAL = {
+  level: ["is low", "is high"],
+  change: ["fell suddenly", "rose suddenly"],
+  noise: ["is too steady", "is too noisy"],
+  relation: ["is low for the other inputs", "is high for the other inputs"],
+};
+
+function abnormal({ since, inputs, learning }) {
+  const some = (words) =>
+    words.slice(0, 5).join(", ") + (words.length > 5 ? ` and ${count(words.length - 5)} more.` : ".");
+  const learnt = Object.entries(learning).map(([name, done]) => `${label(name)} (${Math.floor(100 * done)}%)`);
+  return [
+    since != null &&
+      h(
+        "p.banner.warning",
+        h("b", `Abnormal since ${moment(since)}: `),
+        some(inputs.map(({ input, what, sds }) => `${label(input)} ${UNUSUAL[what][+(sds > 0)]}`)),
+      ),
+    learnt.length > 0 && h("p.banner.stale", h("b", "Still learning what is normal for "), some(learnt)),
+  ];
+}
+
 function troubles(data) {
   const silence =
     data.silent_for == null
@@ -125,6 +147,7 @@ function troubles(data) {
         snoozed && " This alarm is snoozed.",
       ),
     ),
+    data.anomaly && abnormal(data.anomaly),
     data.stale &&
       h(
         "p.banner.stale",

@@ -1,0 +1,174 @@
+"""The step: each reading moves its sensor's charts, is judged by them and, unless abnormal, is learnt."""
+
+import math
+
+import numpy as np
+
+from tracker.estimators.anomaly import charts, episodes, readings, regressions, rhythms
+from tracker.estimators.anomaly.config import FEWEST
+from tracker.estimators.anomaly.state import (
+    CHANGE,
+    KNOWN,
+    LAGS,
+    LEVEL,
+    NEWER,
+    NOISE,
+    OLDER,
+    PEERS,
+    RELATION,
+    Records,
+    Sensor,
+    Settings,
+)
+from tracker.numerics.kernels import kernel
+from tracker.numerics.types import Floats, Indices
+
+UNKNOWN = 0.25
+"""The chance while nothing can be said: no claim of health, and yet below where alarms usually clear."""
+SUREST = 0.99
+_STEEPNESS = 6.0
+_FADING = 10.0
+"""The pauses over which an overdue sensor's say fades."""
+
+
+@kernel()
+def update(
+    sensors: Records,
+    settings: Records,
+    products: Floats,
+    knots: Floats,
+    visits: Floats,
+    periods: Floats,
+    bounds: Indices,
+    ts: float,
+    values: Floats,
+) -> float:
+    """Takes one time's readings in place, with NaN for sensors that have none. Returns their log-density."""
+    total, watched = 0.0, np.full(len(sensors), np.nan)
+    for index in range(len(sensors)):
+        sensor, raw = sensors[index], values[index]
+        if math.isnan(raw):
+            continue
+        elapsed, seconds = readings.pace(sensor, ts)
+        if readings.counts(sensor, settings[index], raw) != sensor.counter:
+            episodes.relearn(sensors, products, index, 0.0)
+            knots[index], visits[index] = 0.0, 0.0
+            sensor.counter, sensor.origin, sensor.changes, sensor.grain = (
+                not sensor.counter,
+                math.nan,
+                0.0,
+                0.0,
+            )
+        if not readings.measure(sensor, raw, elapsed):
+            continue
+        if sensor.blatant < episodes.PLAIN:
+            sensor.unlearnt += elapsed
+        rest, learns = sensor.value - sensor.baseline[LEVEL], sensor.count > 0.0 and not sensor.abnormal
+        rhythm = rhythms.follow(knots[index], visits[index], periods, bounds, ts, rest, learns)
+        total += _follow_changes(sensor, sensor.value - rhythm, elapsed)
+        clipped = charts.follow(sensor, LEVEL, sensor.value - rhythm, seconds)
+        sensor.deviation = clipped + rhythm - sensor.baseline[LEVEL]
+        sensor.count, sensor.age, watched[index] = sensor.count + 1.0, sensor.age + seconds, seconds
+    # Only now, so that each is compared with its peers' readings of the same time.
+    for index in range(len(sensors)):
+        sensor, own, seconds = sensors[index], settings[index], watched[index]
+        if math.isnan(seconds):
+            continue
+        related = _follow_relation(sensors, index, seconds)
+        if own.judged and not episodes.is_learning(sensor):
+            episodes.judge(sensor, own, periods, related)
+        if not sensor.abnormal:
+            _learn(sensors, own, products, index, seconds)
+    return total
+
+
+@kernel()
+def _follow_changes(sensor: Sensor, value: float, elapsed: float) -> float:
+    """Follows what the last readings leave unpredicted, and its size. Returns its log-density as a t₄."""
+    last, smooth = sensor.lags[0], sensor.smooth[LEVEL]
+    terms = (sensor.lags[1] - last, smooth[1] - last, smooth[2] - last, value - last)
+    sensor.lags[0], sensor.lags[1] = value, last if sensor.count else value
+    if not sensor.count or elapsed > readings.LATE * sensor.pause:
+        return 0.0
+    innovation, sd = terms[LAGS], charts.spread(sensor, CHANGE, 0)
+    for lag in range(LAGS):
+        innovation -= sensor.autoregression[lag] * terms[lag]
+    clipped = charts.follow(sensor, CHANGE, innovation, elapsed)
+    charts.follow(sensor, NOISE, math.sqrt(abs(innovation)), elapsed)
+    if not sensor.abnormal:
+        weight = (clipped / innovation) ** 2 if abs(clipped) < abs(innovation) else 1.0
+        for row in range(LAGS + 1):
+            for column in range(LAGS + 1):
+                sensor.gram[row, column] += weight * terms[row] * terms[column]
+    if sd < 1e-100:
+        return 0.0
+    return math.log(0.375 / (sd * abs(sensor.unit))) - 2.5 * math.log1p((innovation / sd) ** 2 / 4)
+
+
+@kernel()
+def _follow_relation(sensors: Records, index: int, seconds: float) -> bool:
+    """Follows what its peers leave unpredicted. False if it has none, or one is silent or itself off."""
+    sensor = sensors[index]
+    residual = sensor.value
+    for place in range(PEERS):
+        if sensor.slopes[place]:
+            peer = sensors[sensor.peers[place]]
+            if not readings.is_current(peer, sensor.ts) or peer.accused[LEVEL].any():
+                return False
+            residual -= sensor.slopes[place] * peer.value
+    if not sensor.slopes[0]:
+        return False
+    charts.follow(sensor, RELATION, residual, seconds)
+    return True
+
+
+@kernel()
+def progress(sensor: Sensor, settings: Settings) -> float:
+    """How much of its learning is done, from 0 to 1."""
+    slowly = min(sensor.age / settings.enough, sensor.count / FEWEST)
+    timed = sensor.age / settings.seconds if settings.seconds else 1.0
+    return float(min(max(sensor.count / settings.readings, slowly), timed, 1.0))
+
+
+@kernel()
+def _learn(sensors: Records, settings: Settings, products: Floats, index: int, seconds: float) -> None:
+    sensor = sensors[index]
+    if seconds:
+        caught_up = math.exp(-seconds / min(settings.memory, sensor.age))
+        sensor.unlearnt = max(sensor.unlearnt * caught_up - seconds, 0.0)
+    known, newer = sensor.readings[KNOWN, LEVEL], sensor.readings[NEWER, LEVEL]
+    weight = 1.0 / max(known + sensor.readings[OLDER, LEVEL] + newer, 1.0)
+    for place in range(len(sensors)):
+        other = sensors[place]
+        if not other.abnormal and readings.is_current(other, sensor.ts):
+            products[index, place] += weight * (sensor.deviation * other.deviation - products[index, place])
+    learning, done = episodes.is_learning(sensor), not sensor.ready and progress(sensor, settings) >= 1.0
+    if done or newer >= (min(sensor.count / 16.0, 16.0) if learning else min(known / 8.0, 256.0)):
+        for _ in range(2 if learning else 1):  # While all is taken as normal, nothing need wait.
+            charts.advance(sensor, settings)
+        regressions.fit_autoregression(sensor)
+        regressions.choose_peers(sensors, products, index)
+        charts.set_limits(sensor, settings)
+        sensor.ready |= done
+
+
+@kernel()
+def assess(sensors: Records, settings: Records, ts: float) -> tuple[float, Floats, Floats]:
+    """The chance that the entity is abnormal, each sensor's own, and its progress or else NaN."""
+    chances, learnt = np.zeros(len(sensors)), np.full(len(sensors), np.nan)
+    chance, blind, judged = 1.0 - SUREST, 0.0, 0.0
+    for index in range(len(sensors)):
+        sensor, say = sensors[index], 0.0
+        if not settings[index].judged:
+            continue
+        if episodes.is_learning(sensor):
+            start, end = sensor.excused[0], sensor.excused[1]
+            learnt[index] = (
+                (sensor.ts - start) / (end - start) if sensor.ready else progress(sensor, settings[index])
+            )
+        elif sensor.count and sensor.pause:
+            overdue = 0.0 if sensor.standing else max((ts - sensor.ts) / sensor.pause - readings.LATE, 0.0)
+            say, odds = math.exp(-overdue / _FADING), min(sensor.score, 1e6) ** _STEEPNESS
+            chances[index] = say * min(odds / (1.0 + odds), SUREST)
+        chance, blind, judged = max(chance, chances[index]), blind + 1.0 - say, judged + 1.0
+    return max(chance, UNKNOWN * blind / judged), chances, learnt
