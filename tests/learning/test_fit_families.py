@@ -161,7 +161,7 @@ def test_the_spam_scenario_is_what_its_command_gives(public_data, scenarios):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--family", "room"], "the family 'room' cannot be fitted"),
+        (["--family", "room"], "no column is named as an input"),
         (["--family", "naive_bayes"], "--label"),
         ([], "--states 2"),
         (["--states", "1"], "from 2 to 16"),

@@ -5,6 +5,7 @@ real readings repeat their neighbours and each other. So how far each input is t
 by the log loss of the filter on whole entities or days that were left out.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from tracker.learning.hmm_search import search
 from tracker.learning.hmm_validation import Hyperparameters, InputSettings, Parameters, Source, Validation
 from tracker.learning.labelled import Labelled, label_table
 from tracker.learning.rates import MAX_STATES, rate_settings
+from tracker.learning.refit.command import refit_hmm
 from tracker.learning.rounding import clock_settings, duration, rounded
 from tracker.learning.unlabelled import fit_unlabelled
 from tracker.tables import DataTable
@@ -23,6 +25,9 @@ from tracker.tables import DataTable
 
 def fit_hmm(table: DataTable, request: Request) -> Fitted:
     """A model of the label's column or, with no label, of hidden states."""
+    if request.start is not None:
+        return refit_hmm(table, request)
+    request.refuse("an hmm fit without --from", "fixed")
     if request.label is None:
         return fit_unlabelled(table, request)
     request.refuse("an hmm fit with a label", "restarts")
@@ -72,8 +77,10 @@ def _config(
 
 
 def _trust(source: Source, own: InputSettings) -> dict[str, Any]:
+    expires = own.patience * source.lapse if source.held else math.inf
     return {
         **({"kind": "held"} if source.held else {}),
+        **({"expires": duration(expires)} if expires < math.inf else {}),
         **({} if own.weight == 1 else {"weight": own.weight}),
         **({} if own.switch else {"correlation_time": duration(own.correlation_gaps * source.gap)}),
     }

@@ -1,5 +1,6 @@
 """Chooses how far a hidden Markov model trusts each input, by its log loss on rows that were left out."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ _SAMPLE_GAPS = (0.125, 1, 2, 4, 8, 15, 30, 60, 120, 240)
 _HELD_GAPS = (1 / 60, 1 / 30, 1 / 12, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 240, 720)
 _SWITCH_WEIGHTS = (1.0, 0.7, 0.5, 0.25, 0.1)
 _REFRESHES = (MINUTE, 15.0, 5.0, 1.0)
+_PATIENCES = (1.0, 6.0, 36.0, math.inf)
 _PROMISING = 8
 """Of the inputs that do not count so far, only so many of the best are tried in other shapes."""
 _ROUNDS = 4
@@ -78,10 +80,13 @@ class _Descent:
         def at(rung: int) -> Hyperparameters:
             settings = start
             for index in indices:
-                settings = settings.with_input(index, replace(ladder[rung], shape=start.inputs[index].shape))
+                own = start.inputs[index]
+                settings = settings.with_input(
+                    index, replace(ladder[rung], shape=own.shape, patience=own.patience)
+                )
             return settings
 
-        like = replace(near, shape=ladder[0].shape) if near else None
+        like = replace(near, shape=ladder[0].shape, patience=1.0) if near else None
         rung = ladder.index(like) if like in ladder else len(ladder) // 3
         for step in (1, -1):
             while 0 <= rung + step < len(ladder) and loss(at(rung + step)) < loss(at(rung)) * (1 - 1e-4):
@@ -107,6 +112,9 @@ class _Descent:
         walked = [self._walk(self.best, [index], each, self._loss, near) for each in _ladders(source)]
         lighter = (0.5, 0.25, 0.0) if own.weight and not source.held else (0.0,)
         self._consider([*walked, *(self.best.with_input(index, replace(own, weight=w)) for w in lighter)])
+        if source.held and source.feature.choices and (own := self.best.inputs[index]).weight:
+            for patience in _PATIENCES:  # In turn, so that each longer one must be worthwhile.
+                self._consider([self.best.with_input(index, replace(own, patience=patience))])
         numeric = source.feature.sensor == "gaussian"
         for vary in (_components, _bandwidths, _outliers) if numeric else (_outliers,):
             if (own := self.best.inputs[index]).weight or promising:

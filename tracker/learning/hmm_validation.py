@@ -1,5 +1,6 @@
 """What labels say of a hidden Markov model, and how the filter then does on rows that were left out."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
@@ -19,6 +20,7 @@ from tracker.numerics.types import Floats, Indices, Mask
 
 _SCORED_ROWS, _SCORED_CELLS = 40_000, 400_000
 """Beyond about so many rows, or rows times states, settings are tried on a share of the left-out groups."""
+_SHORTEST_LAPSE = 10
 _SEARCH_LEAD, _FINAL_LEAD = 30, 3000
 """The rows before a left-out day that are filtered too, since the engine does not start afresh each day."""
 
@@ -33,6 +35,8 @@ class InputSettings:
     weight: float = 0.0
     switch: bool = False
     """Whether a held on/off input is read by how long it stays at each value."""
+    patience: float = 1.0
+    """When a held value expires, in the input's `Source.lapse`. It may be infinite."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,22 @@ class Source:
     def during(self) -> Floats:
         """A held input's value in the gap before each row."""
         return np.where(np.diff(self._data.entities, prepend=-1), np.nan, np.roll(self.paired.values, 1))
+
+    @cached_property
+    def waited(self) -> Floats:
+        """The seconds at each row since the reading that gave `during`."""
+        latest = latest_rows(~np.isnan(self.feature.values), self._data.entities)
+        return self._data.times - self._data.times[np.roll(latest, 1)]
+
+    @cached_property
+    def lapse(self) -> float:
+        """Twice the longest that its most fleeting value ever stood. Numbers have no such time.
+
+        A cupboard that is left open would otherwise prove for days that someone is cooking.
+        """
+        stood = [self.waited[self.during == value] for value in range(len(self.feature.choices))]
+        longest = min((float(each.max()) for each in stood if len(each)), default=math.inf)
+        return max(2 * longest, _SHORTEST_LAPSE * self.gap)
 
 
 class Parameters:
@@ -210,17 +230,22 @@ class _Pass:
         if not own.weight:
             return None, None
         source = self._sources[index]
-        if own.switch:
-            parts = [
-                fit.switch(index).log_likelihoods(source.during[rows], source.paired.values[rows])
-                for fit, rows in zip(self._fits, self._parts, strict=True)
-            ]
-            evidence, pulls = (own.weight * np.concatenate(each) for each in zip(*parts, strict=True))
-            return evidence, pulls
-        logs = self._explained(index, own.shape)
-        if source.held:
-            return None, logs * (own.weight / (own.correlation_gaps * source.gap))
-        return logs * own.weight * np.minimum(1.0, self._ages(index) / own.correlation_gaps)[:, None], None
+        if not source.held:
+            shares = np.minimum(1.0, self._ages(index) / own.correlation_gaps)
+            return self._explained(index, own.shape) * (own.weight * shares)[:, None], None
+        # A value that expires within a gap pulls for its share of that.
+        overdue = source.waited - own.patience * source.lapse
+        gaps = np.maximum(np.diff(self._data.times, prepend=0.0), 1e-9)
+        weights = own.weight * np.clip(1 - overdue / gaps, 0, 1)[self._rows, None]
+        if not own.switch:
+            return None, self._explained(index, own.shape) * (weights / (own.correlation_gaps * source.gap))
+        before = np.where(overdue > 0, np.nan, source.during)
+        after = np.where(np.isnan(source.feature.values), before, source.feature.values)
+        folds = [(fit.switch(index), rows) for fit, rows in zip(self._fits, self._parts, strict=True)]
+        evidence = np.concatenate([fit.evidence(before[rows], after[rows]) for fit, rows in folds])
+        return own.weight * evidence, weights * np.concatenate(
+            [fit.pulls(source.during[r]) for fit, r in folds]
+        )
 
     def _explain(self, index: int, shape: SensorShape) -> Floats:
         source = self._sources[index]

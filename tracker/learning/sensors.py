@@ -140,21 +140,30 @@ class SwitchFit:
         stays = zip(self._states, *self._stays.tolist(), strict=True)
         return {"switch": {state: {"on": duration(on), "off": duration(off)} for state, off, on in stays}}
 
-    def log_likelihoods(self, before: Floats, after: Floats) -> tuple[Floats, Floats]:
-        """Both (rows, states): that of the change at each row, and per second that of none until then."""
-        nothing = np.zeros((1, len(self._states)))
+    def evidence(self, before: Floats, after: Floats) -> Floats:
+        """(rows, states) log-likelihoods of each change. A value that follows none counts by its share."""
         old, new = (np.nan_to_num(each, nan=2).astype(np.intp) for each in (before, after))
-        logs = np.vstack((-np.log(self._stays), np.log(self._stays / self._stays.sum(axis=0)), nothing))
-        changes = np.where(old == new, 4, np.where(old == 2, 2 + new, old))
-        return logs.take(changes, axis=0), np.vstack((-1 / self._stays, nothing)).take(old, axis=0)
+        shares = self._stays / self._stays.sum(axis=0)
+        logs = np.log(np.vstack((1 / self._stays, shares, np.ones(len(self._states)))))
+        return np.asarray(logs.take(np.where(old == new, 4, np.where(old == 2, 2 + new, old)), axis=0))
+
+    def pulls(self, values: Floats) -> Floats:
+        """(rows, states) log-likelihoods, per second, that each value stays."""
+        pulls = np.vstack((-1 / self._stays, np.zeros(len(self._states))))
+        return np.asarray(pulls.take(np.nan_to_num(values, nan=2).astype(np.intp), axis=0))
+
+
+def is_plausible(values: Floats) -> Mask:
+    """False for glitches so far out that they would set the spread."""
+    low, high = np.quantile(values, (0.02, 0.98), method="nearest")
+    reach = 10 * (high - low) or math.inf
+    return np.asarray((values > low - reach) & (values < high + reach))
 
 
 def _thinned(values: Floats) -> Floats:
-    """Evenly spaced quantiles, without glitches so far out that they would set the spread."""
+    """Evenly spaced quantiles of the plausible values."""
     values = values[:: 1 + len(values) // _MOST_READINGS]
-    low, high = np.quantile(values, (0.02, 0.98), method="nearest")
-    if high > low:
-        values = values[(values > low - 10 * (high - low)) & (values < high + 10 * (high - low))]
+    values = values[is_plausible(values)]
     if len(values) <= _QUANTILES:
         return values
     return np.sort(values)[((np.arange(_QUANTILES) + 0.5) * len(values) / _QUANTILES).astype(np.intp)]

@@ -12,7 +12,9 @@ from tracker.learning.rounding import clock_settings
 from tracker.numerics.types import Indices
 from tracker.tables import DataTable
 
-_HEALTHY = 0.9
+_FEWEST_SAMPLES = 10
+"""An input with fewer readings is no sign of life, of whichever kind it is."""
+_HEALTHY = 0.98
 """The share of the time that is taken to pass in healthy silences. The longest may be outages."""
 
 
@@ -36,7 +38,7 @@ def allow_silences(fitted: Fitted, table: DataTable, request: Request) -> Fitted
         return fitted
     summary = [*fitted.summary, f"These report only changes: {', '.join(repr(f.name) for f in quiet)}."]
     clock = {}
-    if len(quiet) == len(features):
+    if all(each in quiet or np.isfinite(each.values).sum() < _FEWEST_SAMPLES for each in features):
         read = np.logical_or.reduce([~np.isnan(each.values) for each in quiet])
         clock = clock_settings(gap_by_time(np.diff(times[read])[np.diff(entities[read]) == 0], _HEALTHY))
     if keep:

@@ -1,6 +1,6 @@
 """Fits a hidden Markov model to readings whose true state nobody noted."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,15 +9,17 @@ import numpy as np
 from tracker.errors import TrackerError
 from tracker.estimators.fitting import Fitted, Request, table_section
 from tracker.learning.baum_welch import Estimate, Sequences
+from tracker.learning.changes import held, reports_changes
 from tracker.learning.held_out import hold_out
 from tracker.learning.labelled import Feature, in_order, read_features
 from tracker.learning.rates import MAX_STATES, rate_settings
-from tracker.learning.rounding import clock_settings, exact_duration, rounded, rounded_gaussian
-from tracker.numerics.types import Floats
+from tracker.learning.rounding import clock_settings, duration, exact_duration, rounded, rounded_gaussian
+from tracker.numerics.types import Floats, Indices
 from tracker.tables import DataTable
 
 _RESTARTS = 10
 _TRIAL_ITERATIONS, _FINALISTS, _MOST_ITERATIONS = 25, 3, 1000
+_STEPS_A_CHANGE, _MOST_STEPS = 8, 20_000
 _OUTLIERS = 0.001
 _LEAST_CHANCE = 1e-6
 
@@ -27,12 +29,19 @@ def fit_unlabelled(table: DataTable, request: Request) -> Fitted:
     states = _states(request.states)
     order, times, entities = in_order(table)
     features = read_features(table, None, order, request)
+    quiet = {feature.name for feature in features if reports_changes(feature, times, entities)}
+    if quiet:
+        features, times, entities, step = _on_grid(features, quiet, times, entities)
     gaps = np.where(np.diff(entities, prepend=-1) == 0, np.diff(times, prepend=0), np.inf)
     steps = gaps[(gaps > 0) & np.isfinite(gaps)]
     if len(steps) < 5 * len(states):
         raise TrackerError(f"{table.path}: too few rows follow one another in time for {len(states)} states")
     typical = float(f"{np.quantile(steps, 0.5, method='lower'):.10g}")
-    regular = typical >= 1e-3 and bool(np.abs(steps / typical - np.round(steps / typical)).max() < 1e-4)
+    regular = (
+        not quiet
+        and typical >= 1e-3
+        and bool(np.abs(steps / typical - np.round(steps / typical)).max() < 1e-4)
+    )
     sequences = Sequences(features, gaps / typical, regular)
     random = np.random.default_rng(request.seed)
 
@@ -84,12 +93,45 @@ def fit_unlabelled(table: DataTable, request: Request) -> Fitted:
     else:
         config |= rate_settings(states, dynamics / typical)
     config["inputs"] = {
-        feature.name: _sensor(feature, states, fitted[:, rank])
+        feature.name: ({"kind": "held", "correlation_time": duration(step)} if feature.name in quiet else {})
+        | _sensor(feature, states, fitted[:, rank])
         for feature, fitted in zip(features, parameters, strict=True)
     }
     config |= clock_settings(typical) | {"table": table_section(table)}
     scores = {"log_likelihood": own, "one_state_log_likelihood": blind, "count": int(left_out.sum())}
     return Fitted(config, summary, scores, name=config["variable"])
+
+
+def _on_grid(
+    features: Sequence[Feature], quiet: Collection[str], times: Floats, entities: Indices
+) -> tuple[tuple[Feature, ...], Floats, Indices, float]:
+    """Rows on which the `quiet` inputs, which report changes, are read at even steps; and that step.
+
+    So a value weighs by how long it stood. The other inputs keep their own rows.
+    """
+    read = np.array([~np.isnan(feature.values) for feature in features])
+    is_quiet = np.array([feature.name in quiet for feature in features])
+    changes, gaps = (
+        read[is_quiet].any(axis=0),
+        np.diff(times, append=0.0) * (np.diff(entities, append=-1) == 0),
+    )
+    between = np.diff(times[changes])[np.diff(entities[changes]) == 0]
+    step = float(f"{max(np.median(between[between > 0]) / _STEPS_A_CHANGE, gaps.sum() / _MOST_STEPS):.2g}")
+    firsts = np.ceil(times / step)
+    counts = (np.ceil((times + gaps) / step) - firsts).astype(np.intp)
+    ticks = np.repeat(np.arange(len(times)), counts)
+    tick_times = (firsts[ticks] + np.arange(len(ticks)) - (np.cumsum(counts) - counts)[ticks]) * step
+    samples = np.flatnonzero(read[~is_quiet].any(axis=0))
+    order = np.argsort(np.concatenate((samples, ticks)), kind="stable")
+    rows, is_tick = np.concatenate((samples, ticks))[order], order >= len(samples)
+    regridded = (
+        replace(
+            each,
+            values=np.where(is_tick == own, (held(each, entities) if own else each).values[rows], np.nan),
+        )
+        for each, own in zip(features, is_quiet, strict=True)
+    )
+    return tuple(regridded), np.concatenate((times[samples], tick_times))[order], entities[rows], step
 
 
 def _states(given: Sequence[str] | None) -> list[str]:

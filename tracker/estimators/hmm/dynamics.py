@@ -30,7 +30,7 @@ class Dynamics:
         )
         """(from, to): probabilities with a period, and otherwise Q per second."""
         self._regimes: list[tuple[dict[str, str], list[int], Floats]] = []
-        self._under = lru_cache(32)(self._replace_rows)
+        self.under = lru_cache(32)(self._replace_rows)
         self._exponentials, self._powers = Recent[Exponential](), Recent[Powers]()
         self.pulls_repeat = True
         """False if held findings can take any value, so that little comes of keeping a matrix for each."""
@@ -62,8 +62,8 @@ class Dynamics:
         `pull` is the held findings' log-likelihood per second. With `back` it applies the transpose, which
         takes the log-likelihoods of what follows the step to its beginning.
         """
-        holding, size = self._holding(step), len(self.matrix)
-        matrix, once = self._under(holding), not (pull is None or self.pulls_repeat)
+        holding, size = self.holding(step.during), len(self.matrix)
+        matrix, once = self.under(holding), not (pull is None or self.pulls_repeat)
         key = size > MANY_STATES and (holding, None if pull is None else pull.tobytes(), back)
         if not self.period:
             strongest = 0.0 if pull is None else hold(logs, matrix := matrix.copy(), pull)
@@ -107,17 +107,26 @@ class Dynamics:
             (condition, replaced, np.where(np.isin(replaced, states)[:, None], staying[replaced], rows))
             for condition, replaced, rows in self._regimes
         ]
-        other._under = lru_cache(32)(other._replace_rows)
+        other.under = lru_cache(32)(other._replace_rows)
         other._exponentials, other._powers = Recent[Exponential](), Recent[Powers]()
         return other
 
     def held_generator(self, step: Step, pull: Floats | None) -> tuple[Floats, float]:
         """What `drift` advances by, and its log scale per second, for a `pull` that rules nothing out."""
-        matrix = self._under(self._holding(step)).copy()
+        matrix = self.under(self.holding(step.during)).copy()
         return matrix, 0.0 if pull is None else hold(np.zeros(len(matrix)), matrix, pull)
 
-    def _holding(self, step: Step) -> tuple[bool, ...]:
-        held = step.during.items()
+    def sections(self, holding: tuple[bool, ...]) -> list[tuple[str, ...]]:
+        """For each state, where the config gives its row while these of the conditions hold."""
+        found: list[tuple[str, ...]] = [("transition" if self.period else "rates",)] * len(self.matrix)
+        for holds, key, (_, replaced, _) in zip(holding, self._config.when or {}, self._regimes, strict=True):
+            for state in replaced if holds else ():
+                found[state] = ("when", key)
+        return found
+
+    def holding(self, in_force: Mapping[str, Value]) -> tuple[bool, ...]:
+        """Which of the conditions in `when` are true. `under` gives the matrix for them."""
+        held = in_force.items()
         return tuple([regime[0].items() <= held for regime in self._regimes])
 
     def _replace_rows(self, holding: tuple[bool, ...]) -> Floats:

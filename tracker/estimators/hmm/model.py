@@ -61,7 +61,7 @@ class HiddenMarkov(Discrete):
     Config: ClassVar[type[ModelConfig]] = HiddenMarkovConfig
     temporal = True
     fitter: ClassVar[Fitter | None] = Fitter(
-        "tracker.learning.hmm:fit_hmm", ("label", "states", "inputs", "sensors", "restarts")
+        "tracker.learning.hmm:fit_hmm", ("label", "states", "inputs", "sensors", "restarts", "start", "fixed")
     )
 
     def __init__(self, config: HiddenMarkovConfig) -> None:

@@ -13,6 +13,7 @@ from tracker.base.times import DAY, HOUR, MINUTE
 from tracker.config.model import EventConfig, ModelConfig
 from tracker.estimators import health
 from tracker.estimators.capabilities import Capability
+from tracker.estimators.fitting import Fitter
 from tracker.estimators.hmm.config import Aliased, HiddenMarkovConfig
 from tracker.estimators.hmm.model import HiddenMarkov
 from tracker.estimators.hmm.sampling import HeldInput
@@ -106,7 +107,7 @@ class Room(HiddenMarkov):
     """
 
     Config: ClassVar[type[ModelConfig]] = RoomConfig
-    fitter = None
+    fitter = Fitter("tracker.learning.refit.command:refit_room", ("label", "start", "fixed"))
 
     def __init__(self, config: RoomConfig) -> None:
         super().__init__(HiddenMarkovConfig.model_validate({"family": "hmm", **as_hmm(config)}))

@@ -37,7 +37,7 @@ def fit_continuous(
     first = guess() if guess and not request.start else Guess(dict(request.start or {}))
     settings, fixed = first.settings, (*request.fixed, *first.fixed)
     model = build_estimator(settings)
-    tuning, labels = tuning_of(undecorated(model)), _label_columns(model, table, request)
+    tuning, labels = tuning_of(undecorated(model)), label_columns(model, table, request)
     runs, rejected = read_runs(model, table, labels)
     if held := _holding(settings, tuning, runs):
         settings = written(settings, {("inputs", name, "kind"): "event" for name in held})
@@ -93,7 +93,7 @@ def fit_continuous(
     )
 
 
-def _label_columns(model: Estimator[Any], table: DataTable, request: Request) -> dict[str, str]:
+def label_columns(model: Estimator[Any], table: DataTable, request: Request) -> dict[str, str]:
     """Variable → column. New data often lacks the columns that a fitted config names."""
     labels = {
         name: found for name, column in model.config.table.labels.items() if (found := table.find(column))

@@ -84,8 +84,12 @@ def read_runs(
     table: DataTable,
     labels: Mapping[str, str] | None = None,
     entities: Collection[str] | None = None,
+    held: bool = False,
 ) -> tuple[list[EntityRun], int]:
-    """A run for each entity, and the number of cells that the model rejects. `labels` gives their columns."""
+    """A run for each entity, and the number of cells that the model rejects. `labels` gives their columns.
+
+    An entity needs a sample or, with `held`, any value.
+    """
     require_times(table)
     labels = labels or {}
     names = [name for name in model.inputs if table.find(name) not in (None, *labels.values())]
@@ -106,7 +110,7 @@ def read_runs(
     for own in np.split(np.arange(len(order)), np.flatnonzero(np.diff(owners)) + 1):
         if entities is None or (table.entities[order[own[0]]] if table.entities else "") in entities:
             runs.append(_run(model, order[own].tolist(), times[own].tolist(), cells, truths))
-    return [run for run in runs if any(step.fresh for step in run.steps)], rejected
+    return [run for run in runs if any(step.fresh or (held and step.after) for step in run.steps)], rejected
 
 
 def _usable(model: Estimator[Any], name: str, cells: list[Any]) -> tuple[list[Any], int]:

@@ -27,7 +27,9 @@ def matches(place: Place, pattern: str) -> bool:
     return any(fnmatchcase(f".{'.'.join(map(str, place))}.", f"{lead}.{pattern}.*") for lead in ("", "*"))
 
 
-def free_tunables(tunables: Sequence[Tunable], fixed: Collection[str]) -> list[Tunable]:
+def free_tunables(
+    tunables: Sequence[Tunable], fixed: Collection[str], most: float = MOST_NUMBERS
+) -> list[Tunable]:
     """Those that no pattern matches."""
     for pattern in fixed:
         if not any(matches(each.place, pattern) for each in tunables):
@@ -36,8 +38,8 @@ def free_tunables(tunables: Sequence[Tunable], fixed: Collection[str]) -> list[T
     free = [each for each in tunables if not any(matches(each.place, pattern) for pattern in fixed)]
     if not free:
         raise TrackerError("every number is fixed, so there is nothing to fit")
-    if len(free) > MOST_NUMBERS:
-        raise TrackerError(f"{len(free)} numbers are free, and the limit is {MOST_NUMBERS}; use --fixed")
+    if len(free) > most:
+        raise TrackerError(f"{len(free)} numbers are free, and the limit is {most}; use --fixed")
     return free
 
 
