@@ -14,7 +14,13 @@ from tracker.config.model import ModelConfig
 from tracker.errors import TrackerError
 from tracker.estimators.fitting import Fitted, Request, table_section
 from tracker.learning.hmm_search import search
-from tracker.learning.hmm_validation import Hyperparameters, InputSettings, Parameters, Source, Validation
+from tracker.learning.hmm_validation import (
+    Hyperparameters,
+    InputSettings,
+    Parameters,
+    InputSource,
+    Validation,
+)
 from tracker.learning.labelled import Labelled, label_table
 from tracker.learning.rates import MAX_STATES, rate_settings
 from tracker.learning.refit.command import refit_hmm
@@ -59,7 +65,7 @@ def fit_hmm(table: DataTable, request: Request) -> Fitted:
 
 
 def _config(
-    data: Labelled, sources: list[Source], fit: Parameters, settings: Hyperparameters
+    data: Labelled, sources: list[InputSource], fit: Parameters, settings: Hyperparameters
 ) -> dict[str, Any]:
     config: dict[str, Any] = {"family": "hmm", "variable": data.variable, "states": list(data.states)}
     if data.unit == "entities":
@@ -76,7 +82,7 @@ def _config(
     return config | {"table": table_section(data.table, {data.variable: data.label})}
 
 
-def _trust(source: Source, own: InputSettings) -> dict[str, Any]:
+def _trust(source: InputSource, own: InputSettings) -> dict[str, Any]:
     expires = own.patience * source.lapse if source.held else math.inf
     return {
         **({"kind": "held"} if source.held else {}),

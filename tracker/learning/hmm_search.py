@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from tracker.base.times import MINUTE
-from tracker.learning.hmm_validation import Hyperparameters, InputSettings, Source, Validation
+from tracker.learning.hmm_validation import Hyperparameters, InputSettings, InputSource, Validation
 
 _WORTHWHILE = 0.99
 """A setting changes only if the loss falls below this share, so that noise does not choose it."""
@@ -129,7 +129,11 @@ class _Descent:
             and self._plain_loss(self._alone[index]) < self._blind
         ]
         if len(weak) > 1:
-            self._consider([self._walk(self.best, weak, _ladders(self._sources[weak[0]])[0], self._loss)])
+            ladder, counts = (
+                _ladders(self._sources[weak[0]])[0],
+                {min(n, len(weak)) for n in (3, 8, len(weak))},
+            )
+            self._consider([self._walk(self.best, weak[:n], ladder, self._loss) for n in sorted(counts)])
 
     def try_rates(self) -> None:
         """Faster rates and faster evidence offset each other, so neither would move alone."""
@@ -150,7 +154,7 @@ class _Descent:
         return next(each for each in candidates if _WORTHWHILE**2 * self._plain_loss(each) <= lowest)
 
 
-def _ladders(source: Source) -> list[list[InputSettings]]:
+def _ladders(source: InputSource) -> list[list[InputSettings]]:
     """For each way to read an input, its settings from the most trusting to the least."""
     gaps = _HELD_GAPS if source.held else _SAMPLE_GAPS
     switches = [[InputSettings(weight=weight, switch=True) for weight in _SWITCH_WEIGHTS]]

@@ -31,12 +31,12 @@ class InputSettings:
 
     shape: SensorShape = SensorShape()  # noqa: RUF009 (it is frozen)
     correlation_gaps: float = 1.0
-    """The correlation time, in the input's `Source.gap`."""
+    """The correlation time, in the input's `InputSource.gap`."""
     weight: float = 0.0
     switch: bool = False
     """Whether a held on/off input is read by how long it stays at each value."""
     patience: float = 1.0
-    """When a held value expires, in the input's `Source.lapse`. It may be infinite."""
+    """When a held value expires, in the input's `InputSource.lapse`. It may be infinite."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Hyperparameters:
         return replace(self, inputs=(*self.inputs[:index], own, *self.inputs[index + 1 :]))
 
 
-class Source:
+class InputSource:
     """One input: whether it is held or sampled, and what that makes of its readings."""
 
     def __init__(self, feature: Feature, data: Labelled) -> None:
@@ -93,7 +93,7 @@ class Source:
 class Parameters:
     """What the labels of some rows say."""
 
-    def __init__(self, data: Labelled, sources: list[Source], rows: Mask) -> None:
+    def __init__(self, data: Labelled, sources: list[InputSource], rows: Mask) -> None:
         self._data, self._sources = data, sources
         self._labels = labels = np.where(rows, data.labels, -1)
         known = np.flatnonzero(labels >= 0)
@@ -149,7 +149,7 @@ class Validation:
     """Filters each fold with the parameters of the others."""
 
     def __init__(self, data: Labelled) -> None:
-        self.data, self.sources = data, [Source(feature, data) for feature in data.features]
+        self.data, self.sources = data, [InputSource(feature, data) for feature in data.features]
         self.holds = any(source.held for source in self.sources)
         self._fits = [Parameters(data, self.sources, data.folds != fold) for fold in range(data.fold_count)]
         stride = -(-len(data.labels) // min(_SCORED_ROWS, _SCORED_CELLS // len(data.states)))
@@ -167,7 +167,7 @@ class _Pass:
     """Some rows of each fold, one fold after another. The filter starts afresh wherever they break off."""
 
     def __init__(
-        self, data: Labelled, sources: list[Source], fits: list[Parameters], wanted: Mask, lead: int
+        self, data: Labelled, sources: list[InputSource], fits: list[Parameters], wanted: Mask, lead: int
     ) -> None:
         self._data, self._sources, self._fits = data, sources, fits
         own = [(data.folds == fold) & wanted for fold in range(data.fold_count)]
