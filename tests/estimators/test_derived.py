@@ -113,3 +113,57 @@ def test_another_window_is_another_version_and_layout():
 def test_a_faulty_config_is_refused_with_its_cause(change, message):
     with pytest.raises(ValueError, match=message):
         build_estimator(MODEL | change)
+
+
+def test_fading_windows_spreads_and_means_over_time_match_their_definitions():
+    times, x, _ = readings([1, 1, 2, 4, 9])
+    items = {name: {name: "x", "fade": 7} for name in ("count", "mean", "sd", "slope", "time_mean")}
+    items |= {"spread": {"sd": "x", "over": 16}, "stood": {"time_mean": "x", "over": 16}}
+    found = derivation(items).table({"x": x}, times, np.zeros(len(x)))
+    for row, now in list(enumerate(times))[10::7]:
+        read = np.flatnonzero(~np.isnan(x[: row + 1]))
+        ages, values = now - times[read], x[read]
+        weights, ends = np.exp(-ages / 7), np.append(ages[1:], 0)
+        mean = np.average(values, weights=weights)
+        expected = {
+            "count": weights.sum(),
+            "mean": mean,
+            "sd": np.average((values - mean) ** 2, weights=weights) ** 0.5,
+            "slope": np.polyfit(-ages, values, 1, w=weights**0.5)[0],
+            "time_mean": np.average(values, weights=np.exp(-ends / 7) - weights),
+            "spread": values[ages < 16].std() if (ages < 16).any() else math.nan,
+            "stood": np.average(values, weights=ages.clip(max=16) - ends.clip(max=16)),
+        }
+        assert {name: found[name][row] for name in items} == pytest.approx(expected, nan_ok=True, abs=1e-7)
+
+
+@pytest.mark.parametrize(
+    "counter",
+    [
+        [5000, 5006, 5012, 0, 6, 12],
+        [5000, 5006, 300, 306, 312, 318],  # Another meter.
+        [5000, 5006, 5012, 0, 5024, 5030],  # It read 0 while it restarted.
+        [65524, 65530, 0, 6, 12, 18],
+    ],
+)
+def test_a_counter_keeps_its_rate_through_a_reset(counter):
+    gain = derivation({"gain": {"rate": "x", "over": 900}})
+    found = gain.table({"x": np.array(counter, float)}, T + 60 * np.arange(6), np.zeros(6))["gain"]
+    assert math.isnan(found[0]) and found[1:] == pytest.approx(0.1)
+
+
+def test_a_mean_over_time_weighs_a_silent_value_and_a_named_state():
+    derived = {"power": {"time_mean": "x", "over": 3600}, "open": {"time_mean": "door", "is": "open"}}
+    derived |= {"opened": {"count": "door", "is": "open"}}
+    model = build_estimator(
+        MODEL | {"derived": derived, "inputs": {"door": {"states": ["shut", "open"], "adds": [0, 0]}}}
+    )
+    state = model.start()
+    for elapsed, fresh in (
+        (0, [("door", "shut"), ("x", 0.0)]),
+        (3300, [("door", "open"), ("x", 600.0)]),
+        (100, []),
+        (800, []),
+    ):
+        state = model.step(state, Step(elapsed, fresh))[0]
+    assert model.features(state) == pytest.approx({"power": 150, "open": 900 / 4200, "opened": 1})

@@ -82,17 +82,24 @@ class DerivedConfig(Section):
         return f"{self.operation}({', '.join(self.sources)}{state}){window}"
 
 
-class Clock(Section):
+class TimeOfPeriod(Section):
     """A feature that tells the time."""
 
     clock: PositiveDuration
     """A period, such as `1d` or `7d`. The feature is the seconds since the last multiple of it, in UTC."""
 
 
-class Difference(Section):
-    """A feature that compares two derived values."""
+class Elapsed(Section):
+    """A feature that times the entity as a whole."""
 
-    difference: tuple[DerivedConfig, DerivedConfig]
+    elapsed: Literal["first", "latest"]
+    """The seconds since the first reading that the sensor took, or since the latest."""
+
+
+class Difference(Section):
+    """A feature that compares two others."""
+
+    difference: tuple[DerivedConfig, DerivedConfig | Elapsed]
     """The first less the second."""
 
 
@@ -102,13 +109,12 @@ def _feature(raw: Any) -> Any:
         return DerivedConfig(latest=raw)
     if not isinstance(raw, dict):
         return raw
-    return (Clock if "clock" in raw else Difference if "difference" in raw else DerivedConfig)(**raw)
+    kinds: tuple[type[Section], ...] = (TimeOfPeriod, Elapsed, Difference)
+    return next((k for k in kinds if k.model_fields.keys() & raw.keys()), DerivedConfig).model_validate(raw)
 
 
-Feature = Annotated[
-    DerivedConfig | Clock | Difference,
-    BeforeValidator(_feature, json_schema_input_type=str | DerivedConfig | Clock | Difference),
-]
+AnyFeature = DerivedConfig | TimeOfPeriod | Elapsed | Difference
+Feature = Annotated[AnyFeature, BeforeValidator(_feature, json_schema_input_type=str | AnyFeature)]
 """A bare name is that input's latest reading."""
 
 
@@ -150,7 +156,8 @@ class LearnedConfig(Section):
     """An input that a trained model works out from features of the entity's readings."""
 
     trees: Annotated[str, BeforeValidator(_read_trees)] | None = None
-    """The JSON file of boosted trees that `tracker fit` wrote, or that JSON itself. It lists its features."""
+    """The JSON file of boosted trees that `tracker fit` wrote, or that JSON itself. It lists its features.
+    With neither this nor `onnx`, the input has no value until `tracker fit --from` grows trees for it."""
     onnx: File | None = None
     """In place of `trees`: an ONNX classifier or regressor."""
     features: list[Feature] = Field(default_factory=list, max_length=MAX_FEATURES)
@@ -170,9 +177,9 @@ class LearnedConfig(Section):
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
-        if (self.trees is None) == (self.onnx is None):
-            raise Invalid("a learned sensor needs either `trees` or `onnx`")
-        for key in ("features", "output", "classes", "logits", "takes_missing") if self.trees else ():
+        if self.trees is not None and self.onnx is not None:
+            raise Invalid("a learned sensor has `trees` or `onnx`, and not both")
+        for key in () if self.onnx else ("features", "output", "classes", "logits", "takes_missing"):
             if key in self.model_fields_set:
                 raise Invalid("this is for `onnx`; a file of trees says it for itself", key)
         return self

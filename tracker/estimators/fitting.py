@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
@@ -123,7 +123,15 @@ class Fitted:
         """Writes the config and, beside it, its other files. Only `force` replaces any."""
         path = Path(path)
         texts = {path.parent / file: text for file, text in self.files.items()}
-        texts[path] = self._yaml(name, path.parent, table)
+        learned = dict(self.config.get("learned", {}))
+        for sensor, settings in learned.items():
+            if str(settings.get("trees")).startswith("{"):
+                file = re.sub(
+                    r"[^\w.-]+", "-", f"{path.stem}-{name or self.name}-{sensor}.json"
+                ).removeprefix("tracker-")
+                texts[path.parent / file], learned[sensor] = settings["trees"], settings | {"trees": file}
+        whole = replace(self, config=self.config | {"learned": learned}) if learned else self
+        texts[path] = whole._yaml(name, path.parent, table)
         for target in texts:
             if target.is_file() and not force:
                 raise TrackerError(f"{target} exists; add --force to replace it")

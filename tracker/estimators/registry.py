@@ -22,6 +22,7 @@ FAMILIES = {
     "naive_bayes": "tracker.estimators.bayes.naive:NaiveBayes",
     "network": "tracker.estimators.network:NetworkEstimator",
     "particle": "tracker.estimators.particle:ParticleFilter",
+    "regression": "tracker.estimators.regression.model:RegressionEstimator",
     "room": "tracker.estimators.hmm.room:Room",
     "state_space": "tracker.estimators.state_space:StateSpace",
 }
@@ -71,5 +72,9 @@ def build_estimator(settings: Mapping[str, Any]) -> Estimator[Any]:
     if estimator.config.derived:
         from tracker.estimators.derived import WithDerived
 
-        return WithDerived(estimator)
+        estimator = WithDerived(estimator)
+    if estimator.config.learned:
+        from tracker.estimators.learned.model import WithLearned
+
+        estimator = WithLearned(estimator)
     return estimator

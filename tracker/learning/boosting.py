@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-from tracker.models.trees import Tree
-from tracker.numerics.types import Floats, Singles
+from tracker.models.trees import CompleteTree
+from tracker.numerics.types import Floats, Indices, Singles
 
 Loss = Literal["log_loss", "squared_error", "gamma"]
 _BINS = 63
@@ -61,15 +61,21 @@ def _between(low: float, high: float) -> float:
 
 
 def boost(
-    codes: Singles, truth: NDArray[Any], binning: Binning, loss: Loss, growth: Growth, seed: int = 0
-) -> tuple[list[float], list[list[Tree]]]:
-    """The outputs before any tree, and each round's trees, for features that `binning` has coded.
+    codes: Singles,
+    columns: Indices,
+    truth: NDArray[Any],
+    binning: Binning,
+    loss: Loss,
+    growth: Growth,
+    seed: int = 0,
+) -> tuple[list[float], list[list[CompleteTree]]]:
+    """The outputs before any tree, and each round's trees, for some columns of `binning`'s codes.
 
     With `log_loss`, `truth` holds positions of states, all of which occur. There is then an output for each,
     or for two the log-odds of the second. With `gamma` the output is the logarithm of the mean.
     """
     # A feature with no value at all cannot be binned again.
-    used = np.flatnonzero(~np.isnan(codes).all(axis=0))
+    used = columns[np.count_nonzero(~np.isnan(codes), axis=0)[columns] > 0]
     kind = HistGradientBoostingClassifier if loss == "log_loss" else HistGradientBoostingRegressor
     model = kind(
         loss=loss,
@@ -91,7 +97,7 @@ def boost(
     return model._baseline_prediction.ravel().tolist(), rounds
 
 
-def _complete(nodes: NDArray[Any], output: int, used: list[int], binning: Binning) -> Tree:
+def _complete(nodes: NDArray[Any], output: int, used: list[int], binning: Binning) -> CompleteTree:
     """One of scikit-learn's trees, in which a leaf above the last level goes on to the left."""
     keys = ("is_leaf", "value", "feature_idx", "num_threshold", "missing_go_to_left", "left", "right")
     listed = list(zip(*(nodes[key].tolist() for key in keys), strict=True))
@@ -110,4 +116,4 @@ def _complete(nodes: NDArray[Any], output: int, used: list[int], binning: Binnin
             features[place] = used[feature] + (0 if missing_left else len(binning.edges))
             thresholds[place] = float(edges[int(threshold)]) if threshold < len(edges) else _NO_CUT
             waiting += [(2 * place + 1, left), (2 * place + 2, right)]
-    return Tree(output, features, thresholds, leaves)
+    return CompleteTree(output, features, thresholds, leaves)

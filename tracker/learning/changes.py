@@ -3,8 +3,9 @@
 Arrays have an entry for each row, in order of entity and then time.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 from scipy.special import bdtr
@@ -79,10 +80,22 @@ def _rests_in_silence(values: Floats, gaps: Floats) -> bool:
     return bool(resting[silent].mean() >= 0.75 and silent[resting].mean() >= max(0.25, 2 * silent.mean()))
 
 
+def any_present(columns: Iterable[Floats]) -> Mask:
+    """The rows in which some column has a value."""
+    return reduce(np.logical_or, (~np.isnan(each) for each in columns))
+
+
 def latest_rows(present: Mask, entities: Indices) -> Indices:
     """For each row, the entity's latest that is `present` and not after it, or −1."""
     latest = np.maximum.accumulate(np.where(present, np.arange(len(present)), -1))
     return np.where(entities[latest] == entities, latest, -1)
+
+
+def without_repeats(values: Floats, entities: Indices) -> Floats:
+    """NaN for each value that is the same as the entity's last, as a held input takes no note of it."""
+    rows, kept = np.flatnonzero(~np.isnan(values)), values.copy()
+    kept[rows[1:][(np.diff(values[rows]) == 0) & (np.diff(entities[rows]) == 0)]] = np.nan
+    return kept
 
 
 def held(feature: Feature, entities: Indices) -> Feature:

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from tracker.errors import Invalid, TrackerError
 from tracker.estimators.fitting import Fitted, Fitter, Request
 from tracker.estimators.registry import find_family, working_families
+from tracker.learning.contest import fit_best
+from tracker.learning.learned import fit_with_sensors, has_sensors_to_fit
 from tracker.learning.monitoring import tune_monitoring
 from tracker.learning.prequential import fit_and_score
 from tracker.learning.screening.skill import require_skill
@@ -18,7 +21,8 @@ DEFAULT_FAMILY = "hmm"
 
 
 def fit(table: DataTable | Sequence[DataTable], family: str | None = None, **options: Any) -> Fitted:
-    """The options are those of `Request`. By default the family is that of `start`, or else `hmm`.
+    """The options are those of `Request`. By default the family is that of `start`; or else, with a label,
+    whichever design does best on held-out rows; or else `hmm`.
 
     Several tables are joined as `read_tables` joins files.
     """
@@ -26,8 +30,11 @@ def fit(table: DataTable | Sequence[DataTable], family: str | None = None, **opt
     find_fitter(family, request)  # A wrong option shows before anything is said of the table.
     tables = [table] if isinstance(table, DataTable) else table
     screened = screen(join_tables(tables, notify=request.progress), request)
-    fitted = require_skill(fit_family(screened.table, family, request), screened, request)
-    fitted = allow_silences(fitted, screened.table, request)
+    if request.label and not (family or request.start):
+        fitted = fit_best(screened.table, request, fit_family)
+    else:
+        fitted = fit_family(screened.table, family, request)
+    fitted = allow_silences(require_skill(fitted, screened, request), screened.table, request)
     return screened.annotate(tune_monitoring(fitted, screened.table, clock=request.start is None))
 
 
@@ -47,6 +54,11 @@ def find_fitter(family: str | None, request: Request) -> tuple[str, Fitter]:
         fitter = find_family(family).fitter
     except Invalid as error:
         raise TrackerError(str(error)) from None
+    if has_sensors_to_fit(request.start):
+        options = {*(fitter.options if fitter else ()), "start", "label", "inputs", "sensors", "fixed"}
+        fitter = Fitter(
+            partial(fit_with_sensors, fit_family=lambda rows, own: fit_family(rows, None, own)), options
+        )
     if fitter is None:
         raise TrackerError(f"the family {family!r} cannot be fitted; these can: {', '.join(_fitters())}")
     for option in fitter.unused(request):

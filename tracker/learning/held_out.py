@@ -11,6 +11,7 @@ from tracker.models.axes import LINE, Axis
 from tracker.numerics.types import Floats, Indices, Mask
 
 _TOO_SURE = 0.8
+_NOTICEABLE = 0.005
 _NAMES = {
     "brier": "Brier",
     "log_loss": "log loss",
@@ -34,9 +35,30 @@ def hold_out(times: Floats, entities: Indices) -> tuple[Mask, str]:
     return times > ends[entities], "the last fifth of the rows"
 
 
+class FoldScores(dict[str, Any]):
+    """Scores that remember each left-out row, so that two fits of one table can be compared row by row."""
+
+    rows: Indices
+    groups: Indices
+    losses: Floats
+
+
+def beats(ours: Floats, theirs: Floats, groups: Indices, errors: float) -> bool:
+    """Whether rows' losses are lower by so many standard errors, and by enough to matter.
+
+    Rows of one group err together, so the error is that of the groups' sums.
+    """
+    gains = theirs - ours
+    error = float(np.sqrt(np.square(np.bincount(groups, gains - gains.mean())).sum())) / len(gains)
+    return bool(gains.mean() > max(_NOTICEABLE * theirs.mean(), errors * error))
+
+
 def score_folds(data: Labelled, rows: Indices, probs: Floats) -> tuple[dict[str, Any], list[str]]:
     """Scores, and lines that give them, for beliefs (rows, states) about these left-out, labelled rows."""
-    scores, lines = describe_states(probs, data.labels[rows], data.states, data.groups[rows])
+    found, lines = describe_states(probs, data.labels[rows], data.states, data.groups[rows])
+    scores = FoldScores(found)
+    scores.rows, scores.groups = rows, data.groups[rows]
+    scores.losses = -np.log(np.maximum(probs[np.arange(len(rows)), data.labels[rows]], 1e-12))
     return scores, [
         f"Fitted to {(data.labels >= 0).sum():,} labelled rows of {data.table.path.name!r}.",
         f"Settings were chosen and scored on {len(rows):,} rows, leaving out {data.unit} in turn.",

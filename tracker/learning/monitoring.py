@@ -29,6 +29,8 @@ def input_sections(config: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, A
     """The name and the settings of each input in one model's config. Editing those edits the config."""
     if "family" not in config or _lists_inputs(config["family"]):
         yield from config.get("inputs", {}).items()
+    for sensor in config.get("learned", {}).values():
+        yield from sensor.get("inputs", {}).items()
 
 
 def _lists_inputs(family: str) -> bool:

@@ -79,7 +79,8 @@ class SensorConfig(SoftEvidenceConfig):
     """The power that the likelihood is raised to. Give two sensors that repeat each other 0.5 each."""
     correlation_time: PositiveDuration | None = None
     """How long the input takes to give one independent reading's worth of evidence. By default each sample
-    counts in full, and a held value in an `hmm` takes a minute."""
+    counts in full, and a held value in an `hmm` takes a minute. There a held score counts once, and with
+    this also leaves a reading's worth in the chain for each such time that it stood."""
 
     @property
     def model(self) -> str:
@@ -99,7 +100,7 @@ class SensorConfig(SoftEvidenceConfig):
                 raise Invalid(f"a {self.evidence or self.model} input has no {bound}", bound)
         if self.words is not None and self.outliers:
             raise Invalid("words have no outliers; raise their 'smoothing' instead", "outliers")
-        if self.evidence and self.kind == "held" and self.correlation_time:
+        if self.evidence == "hard" and self.kind == "held" and self.correlation_time:
             raise Invalid("held evidence counts once, so it has no correlation time", "correlation_time")
         if self.min is not None and self.max is not None and self.min >= self.max:
             raise Invalid(f"min must be below max, which is {self.max:g}", "min")

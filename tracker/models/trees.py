@@ -21,7 +21,7 @@ _LANES = 8
 """Trees that are walked side by side, so that one's wait for memory hides another's."""
 
 
-class Tree(msgspec.Struct, array_like=True, frozen=True):
+class CompleteTree(msgspec.Struct, array_like=True, frozen=True):
     """Nodes are in order of depth, and then from the left."""
 
     output: int
@@ -48,7 +48,7 @@ class Forest:
     """outputs = base + Σ lines + Σ trees. Raises ValueError for parts that do not fit together."""
 
     def __init__(
-        self, width: int, base: Sequence[float], trees: Sequence[Tree], lines: Sequence[Line] = ()
+        self, width: int, base: Sequence[float], trees: Sequence[CompleteTree], lines: Sequence[Line] = ()
     ) -> None:
         """`width` is the number of features."""
         for tree in trees:
@@ -80,7 +80,7 @@ class Forest:
         return _predict(np.ascontiguousarray(rows, np.float64), *self._parts)
 
 
-def _check(tree: Tree, width: int, outputs: int) -> None:
+def _check(tree: CompleteTree, width: int, outputs: int) -> None:
     leaves = len(tree.leaves)
     if leaves.bit_count() != 1 or leaves > 2**MAX_DEPTH:
         raise ValueError(f"a tree has {leaves} leaves, which is no power of two up to {2**MAX_DEPTH}")

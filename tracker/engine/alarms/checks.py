@@ -68,7 +68,11 @@ def _extremes(estimator: Estimator[Any], start: FilterState) -> list[FilterState
         if source.config.kind != "held" or not isinstance(source.parse, Choice):
             return []
         choices.append([None, *((name, state) for state in source.parse.states)])
-    if estimator.config.derived or math.prod(map(len, choices)) > MAX_COMBINATIONS:
+    if (
+        estimator.config.derived
+        or estimator.config.learned
+        or math.prod(map(len, choices)) > MAX_COMBINATIONS
+    ):
         return []
     advance = Stepper(estimator).advance
     return [advance(start, 0.0, list(filter(None, observed)), 0)[0] for observed in product(*choices)]

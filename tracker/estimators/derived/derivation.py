@@ -62,6 +62,11 @@ class Derivation:
         memory[0, T] = 0.0
         return memory
 
+    @staticmethod
+    def clock(memory: Floats) -> float:
+        """The seconds since its start."""
+        return float(memory[0, T])
+
     def step(
         self, memory: Floats, elapsed: float, fresh: Iterable[tuple[str, Value]] = ()
     ) -> tuple[Floats, Floats]:

@@ -76,7 +76,7 @@ class WithDerived(Preprocessor):
         if target.config.kind == "event" or target.config.source:
             raise Invalid("a derived input cannot be an event, or come `from` a model", "derived", name)
         for source in item.sources:
-            if source in self.config.derived:
+            if source in self.config.derived or source in self.config.learned:
                 raise Invalid(f"{source!r} is itself derived; name a reading", "derived", name)
             given = self.inputs[source]
             if given.config.kind in ("held", "control"):

@@ -52,8 +52,8 @@ Setting = tuple[Value, ...]
 class HiddenMarkov(Discrete):
     """p ← p · expm((Q + Σ diag(log L)/τ)·t) with the findings held, then p ← p · L for each sample.
 
-    Held `evidence`, such as a classifier's score, multiplies the published belief but never enters the chain:
-    each score sums up much the same history as the last, so filtering them would count it again and again.
+    Held `evidence`, such as a classifier's score, multiplies the published belief. Each score sums up much
+    the same history as the last, so it enters the chain only at the pace of any `correlation_time`.
 
     A state is that of `Discrete`, with the health table and the decoder's memory after the beliefs.
     """
@@ -85,7 +85,7 @@ class HiddenMarkov(Discrete):
         self._readings_a_second = {
             name: sensor.weight / (sensor.correlation_time or HELD_CORRELATION_TIME)
             for name, sensor in sensors.items()
-            if sensor.kind == "held" and name not in self._standing
+            if sensor.kind == "held" and (name not in self._standing or sensor.correlation_time)
         }
         self.dynamics.pulls_repeat = self._readings_a_second.keys() <= self._lasting.keys()
         self._plain = not (config.period or self._eventful) and self._size <= _MOST_FOR_SERIES

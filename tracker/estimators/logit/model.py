@@ -23,6 +23,7 @@ from tracker.values import Choice, Number
 _SUREST = 30.0
 """The largest log-odds, at which neither probability rounds to 0 or 1."""
 _FITTED_POINTS = 6
+_ORDER = "order of inputs"
 _NEGLIGIBLE = 0.1
 """Log-odds, which change a probability by a tenth of itself at most."""
 
@@ -78,9 +79,11 @@ class Logit(Estimator[Floats]):
         if config.states[0] == config.states[1]:
             raise Invalid("a state is named twice", "states")
         terms = {name: Term() for name in config.derived} | config.inputs
-        if not terms:
+        if not (terms or config.learned):
             raise Invalid("a logit needs inputs")
-        for name in config.derived:
+        terms = {name: terms[name] for name in terms if name not in config.learned}
+        terms |= {name: config.inputs.get(name, Term()) for name in config.learned}
+        for name in (*config.derived, *config.learned):
             # Held, so that a derived value which lapses goes back to `unseen`.
             terms[name] = terms[name].model_copy(update={"kind": "held"})
         self._unfitted = [name for name, term in terms.items() if not term.adds]
@@ -145,13 +148,21 @@ class Logit(Estimator[Floats]):
 
     def warnings(self) -> Iterable[Invalid]:
         for name in self._unfitted:
-            section = "inputs" if name in self.config.inputs else "derived"
+            section = next(
+                key for key in ("inputs", "derived", "learned") if name in getattr(self.config, key)
+            )
             yield Invalid(
                 "this has no curve, so it adds nothing; `tracker fit --from` learns one", section, name
             )
 
     def rebase(self, state: Floats, stored: Mapping[str, str], beliefs: Beliefs | None) -> Floats:
-        return np.append(state[:-1], self.start(0, beliefs)[-1]) if beliefs else state
+        added = np.full(len(self._places) + 1 - len(state), np.nan)
+        return np.concatenate((state[:-1], added, (self.start(0, beliefs) if beliefs else state)[-1:]))
+
+    def restate(self, stored: dict[str, str]) -> dict[str, str]:
+        """Inputs that were added at the end begin unseen."""
+        order = self.layout()[_ORDER]
+        return stored | {_ORDER: order} if order.startswith(f"{stored.get(_ORDER)}, ") else stored
 
     def convert(self, state: Floats, conversions: Conversions) -> Floats:
         state = state.copy()
@@ -161,7 +172,7 @@ class Logit(Estimator[Floats]):
 
     def layout(self) -> dict[str, str]:
         order = (" ".join([name, *term.states]) for name, term in self._terms.items())
-        return super().layout() | {"order of inputs": ", ".join(order)}
+        return super().layout() | {_ORDER: ", ".join(order)}
 
 
 def _is_flat(term: Term) -> bool:

@@ -1,0 +1,99 @@
+"""One learned sensor: its sources, its features, its predictor, and the input that takes its answers."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tracker.config.derived import LearnedConfig, SourceConfig
+from tracker.errors import Invalid
+from tracker.estimators.derived.preprocessor import state_problem, states_of
+from tracker.estimators.learned.features import Features, operands
+from tracker.estimators.learned.onnx_model import OnnxModel
+from tracker.estimators.learned.predictors import BoostedTrees, Predictor
+from tracker.estimators.protocol import Input, Value
+from tracker.estimators.regression.estimates import EstimateParser
+from tracker.models.scale import Scale, normals_at
+from tracker.models.soft_evidence import SoftEvidenceParser
+from tracker.numerics.types import Floats
+from tracker.values import Choice, Number
+
+
+def source_input(config: SourceConfig) -> Input:
+    """A reading, as the engine is to take it."""
+    if config.states:
+        return Input(config, Choice(config.states))
+    usual = config.usual if config.usual and config.usual[0] < config.usual[1] else None
+    scale = usual and Scale(*usual, noisy=False, rests=usual, normals=normals_at(usual))
+    return Input(config, Number(config.min, config.max), scale)
+
+
+class LearnedSensor:
+    """Raises `Invalid`, with a path within the sensor's own settings."""
+
+    def __init__(self, config: LearnedConfig, target: Input, inputs: Mapping[str, Input]) -> None:
+        """`inputs` are those that are declared elsewhere in the model, which it may read too."""
+        self.target, parse = target, target.parse
+        known = {name: source_input(own) for name, own in config.inputs.items()} | dict(inputs)
+        states = {name: states_of(source) for name, source in known.items()}
+        self._states = parse.states if isinstance(parse, Choice | SoftEvidenceParser) else ()
+        self.predictor: Predictor = (
+            BoostedTrees(config.trees) if config.trees else OnnxModel(config, states, not self._states)
+        )
+        items = [item for feature in self.predictor.features for item in operands(feature)]
+        names = sorted({name for item in items for name in item.sources})
+        self.sources = {name: known.get(name) or source_input(SourceConfig()) for name in names}
+        place = "trees" if config.trees else "features"
+        if not names:
+            raise Invalid("no feature is made of a reading", place)
+        for item in items:
+            source = self.sources[item.sources[0]]
+            if problem := state_problem(item, source):
+                raise Invalid(problem, place)
+            if not (
+                item.since or item.count or states_of(source) or source.parse.form in ("number", "count")
+            ):
+                raise Invalid(f"{item.sources[0]!r} holds neither numbers nor states", place)
+        self.features = Features(self.predictor.features, {name: states.get(name, ()) for name in names})
+        self.order = self._match(self.predictor.classes)
+
+    def _match(self, classes: Sequence[str] | None) -> list[int]:
+        """For each of the target's states, its position among the classes."""
+        form, width = (
+            self.target.parse.form,
+            self.predictor.predict(np.zeros((1, len(self.predictor.features)))).shape[1],
+        )
+        if not self._states:
+            if form not in (Number.form, EstimateParser.form) or (classes is not None and width > 2):
+                gives = "a number" if classes is None else f"{width} probabilities"
+                raise Invalid(f"this gives {gives}, but its input takes {form}")
+            return []
+        if classes is None or width != len(self._states):
+            gives = "a number" if classes is None else f"{width} probabilities"
+            raise Invalid(f"this gives {gives}, but its input has {len(self._states)} states")
+        try:
+            named = list(map(Choice(self._states), classes or self._states))
+            return [named.index(state) for state in self._states]
+        except ValueError:
+            problem = f"its classes are {', '.join(classes)}, but its input has {', '.join(self._states)}"
+            raise Invalid(problem, "classes") from None
+
+    def reading(self, row: Floats) -> Value | None:
+        """For (1, features), as its input's parser gives it.
+
+        A number takes the log-odds of the second of two classes, and a state takes the likeliest.
+        """
+        answer = self.predictor.predict(row)[0].tolist()
+        if not math.isfinite(sum(answer)):
+            return None
+        parse = self.target.parse
+        if self._states:
+            scores = [answer[place] for place in self.order]
+            return self._states[scores.index(max(scores))] if isinstance(parse, Choice) else scores
+        if self.predictor.classes is not None:
+            answer = [math.log(answer[1] / answer[0])]
+        estimate = dict(zip(("mean", "sd"), answer, strict=False))
+        try:
+            return parse(estimate if parse.form == EstimateParser.form else answer[0])
+        except ValueError:
+            return None  # The readings behind it were sound.
