@@ -177,7 +177,7 @@ class _Suspect:
             # A quantity that only just passes 0 has fewer readings there than on the way.
             near = self.counts[self.others > 0][:3] if self.value < 0 else self.counts[-3:]
             return self.count > 3 * near.max() or (self.gap > 3 * self.step and self.apart > _APART / 3)
-        if amount and not blatant:
+        if not blatant and (amount or self.value < 0):
             return False
         inside = self.others[0] < self.value < self.others[-1]
         if self.count < (_REPEATS if inside or not blatant else 2):
