@@ -39,7 +39,7 @@ def test_a_north_wind_is_fitted_as_an_angle(tmp_path):
     readings = np.round(8 * NOISE[:60]) % 360
     readings[20] = 999
     said, model = fitted(tmp_path, saved(tmp_path, ts=TIMES[:60], x=readings), "--family", "kalman")
-    assert "'x' is taken for an angle in degrees" in said and "Left out 1 cells" in said
+    assert "'x' is taken for an angle in degrees" in said and "Set aside 999" in said
     assert model.config.inputs["x"].sd == approx(8, rel=0.25)
     track = filter_sequence(model, TIMES[:3], {"x": [355, 4, 358]})
     assert abs(math.remainder(track.mean["x"][-1], 360)) < 3 and track.sd["x"][-1] < 8

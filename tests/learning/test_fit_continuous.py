@@ -197,7 +197,6 @@ def test_python_gets_the_exact_fit_and_keeps_its_counts_and_prior(tmp_path):
         ({"fixed": ["wonder"]}, "'wonder' matches nothing that is fitted"),
         ({"fixed": ["*"]}, "every number is fixed"),
         ({"label": "x", "variable": "z"}, "unknown variable 'z'"),
-        ({"start": None, "family": "kalman", "label": "x"}, "name one with --from"),
     ],
 )
 def test_a_request_that_cannot_be_met_gets_its_cause(tmp_path, options, message):

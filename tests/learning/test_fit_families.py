@@ -165,7 +165,7 @@ def test_the_spam_scenario_is_what_its_command_gives(public_data, scenarios):
         (["--family", "naive_bayes"], "--label"),
         ([], "--states 2"),
         (["--states", "1"], "from 2 to 16"),
-        (["--family", "kalman", "--label", "y"], "--label has no use"),
+        (["--family", "kalman", "--label", "y"], "'y' holds states"),
         (["--family", "bayes", "--label", "y"], "changes within an entity"),
         (["--states", "2", "--sensor", "x=poisson"], "t.csv:2: x: 0.5 is not a whole number"),
     ],

@@ -46,6 +46,11 @@ def test_overlapping_exports_count_each_row_once_and_a_correction_wins(write):
     assert table.frame["x"].to_list() == [8 if t == 12 else t * 7 % 11 for t in range(40)]
 
 
+def test_an_export_that_was_labelled_anew_is_of_the_same_entity(write):
+    texts = [_log(range(30), header="y,ts,x", prefix=f"{label},") for label in ("idle", "busy")]
+    assert read_tables(write(*texts)).frame["y"].to_list() == ["busy"] * 30
+
+
 def test_files_of_other_columns_are_joined_by_time(write):
     table = read_tables(write("ts,x\n1,5\n2,6\n3,7\n", "ts,y\n2,None\n4,on\n"))
     assert table.frame["x"].to_list() == [5, 6, 7, None]

@@ -12,13 +12,15 @@ import polars as pl
 from tracker.base.times import DAY
 from tracker.errors import TrackerError, excerpt, suggest
 from tracker.estimators.fitting import Request
-from tracker.learning.screening.names import AMOUNTS, CODES, says
+from tracker.learning.screening.names import AMOUNTS, CODES, says, words
 from tracker.models.emissions import Count
 from tracker.numerics.types import Floats, Indices, Mask
 from tracker.tables import DataTable
 from tracker.values import Choice, Number, fold
 
 MAX_CHOICES = 50
+MOST_CODES = 12
+"""More different whole numbers than this are taken for a quantity."""
 SENSORS = ("categorical", "gaussian", "poisson", "words")
 _TOP_GRADE = 5
 _ROWS_A_CODE = 3
@@ -237,12 +239,12 @@ def _holds_codes(values: pl.Series, most: int) -> bool:
         return False
     if (whole % 1).any() or _ROWS_A_CODE * len(whole) > len(values):
         return False
-    if says(values.name, CODES):
-        return len(whole) <= MAX_CHOICES
+    named = not CODES.isdisjoint(words(values.name)[-1:])
+    most = max(most, MOST_CODES * named)
     small = -1 <= whole.min() <= 1 and whole.max() <= most
     # A quantity with so few values would have them side by side.
-    scattered = np.ptp(whole) >= 10 * (len(whole) - 1)
-    return len(whole) <= most and (small or scattered) and not says(values.name, AMOUNTS)
+    scattered = np.ptp(whole) >= (2 if named else 10) * (len(whole) - 1)
+    return len(whole) <= most and (small or scattered) and (named or not says(values.name, AMOUNTS))
 
 
 def is_numeric(column: pl.Series) -> bool:

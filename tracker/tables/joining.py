@@ -22,6 +22,8 @@ MAX_FILES = 50_000
 
 _OWNER, _TIME, _TURN, _ROW = "\0owner", "\0time", "\0turn", "\0row"
 """Working columns, under names that no header has."""
+_NOTICE = 500
+_VARIED = 10
 _AGREEMENT = 0.9
 """The share of common rows that two exports of one entity have alike. The rest may have been corrected."""
 
@@ -44,6 +46,8 @@ def read_tables(
         by_file = not read(Path(paths[0]), **unnamed).find(BY_FILE)
     tables, size = [], 0
     for path in paths:
+        if tables and not len(tables) % _NOTICE:
+            notify(f"Read {len(tables):,} of {len(paths):,} files")
         tables.append(read(Path(path), **(unnamed if by_file else options)))
         if (size := size + int(tables[-1].frame.estimated_size())) > MAX_BYTES and len(tables) > 1:
             raise TrackerError(f"{path}: with this file the tables pass the limit of {MAX_BYTES >> 30} GiB")
@@ -242,6 +246,9 @@ def _contradict(one: pl.DataFrame, other: pl.DataFrame) -> bool:
         return True
     # Each export numbers its own rows, whereas two rooms may well share a weather station.
     readings = [name for name in shared if not (_counts_up(one[name]) and _counts_up(other[name]))] or shared
+    # Where measurements tell, names are passed over, since a later export may have been labelled anew.
+    numbers = [name for name in readings if one[name].dtype.is_numeric()]
+    readings = numbers if any(one[name].n_unique() > _VARIED for name in numbers) else readings
     alike = [_alike(both[name], both[name + _ROW]) for name in readings]
     return bool(pl.select(pl.all_horizontal(own.fill_null(True) for own in alike).mean()).item() < _AGREEMENT)
 

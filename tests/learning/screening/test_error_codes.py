@@ -58,6 +58,7 @@ def test_a_thermometer_that_can_truly_read_85_is_told_by_its_leaps():
 def test_a_code_among_states_is_found_and_the_states_stay():
     assert _found("answer", [0, 1, 2, 99] * 30).codes == [99]
     assert _found("door", [0, 1, 0, -9999] * 30).codes == [-9999]
+    assert _found("SpO2", [97, 98, 99, 0] * 30).codes == [0]
     for levels in ([-1, 0, 1], [0, 255], [0, 64, 128, 255], [98, 99, 100], [0, 1500]):
         assert _found("x", levels * 40) == ([], [])
 

@@ -18,7 +18,6 @@ from tracker.tables import DataTable
 from tracker.values import Number
 
 BINS = 5
-_MOST_CODES = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +60,7 @@ def read_variables(table: DataTable, request: Request, like: Network | None) -> 
     target = (request.variable or label) if label else None
     order, times, entities = labelled.in_order(table)
     if like is None:
-        read = labelled.read_features(table, label, order, request, most_codes=request.bins or _MOST_CODES)
+        read = labelled.read_features(table, label, order, request, most_codes=request.bins or labelled.MOST_CODES)
         # Order breaks the search's ties, so it must not be the file's.
         features = {f.name: f for f in sorted(read, key=lambda f: (f.name.casefold(), f.name))}
         if label and target:

@@ -145,12 +145,12 @@ class _Suspect:
             return True
         if self.value in _POWER_ON and marked and self._is_leapt_to(values, follows):
             return True
-        if amount or len(self.others) < 3 or self.others[0] < self.value < self.others[-1]:
+        if amount or self.others[0] < self.value < self.others[-1]:
             return False
         if self.value == 0 and says(self.name, NEVER_ZERO):
             nearest = min(abs(self.quantile(0.02)), abs(self.quantile(0.98)))
-            return nearest > max(0.1 * abs(self.quantile(0.5)), 3 * self.step)
-        clear = self.gap > 5 * self.step
+            return nearest > max(0.1 * abs(self.quantile(0.5)), 3 * self.step, 1)
+        clear = len(self.others) > 2 and self.gap > 5 * self.step
         widths = 0.5 if self.value == 0 and self.count >= _REPEATS else 2
         steady = says(self.name, NEVER_ZERO | TEMPERATURES) and (self.value == 0 or self.count >= _REPEATS)
         if clear and steady and self.gap > widths * self.width:
@@ -167,12 +167,10 @@ class _Suspect:
         blatant = _is_blatant(self.value)
         if blatant and self.value < 0 <= self.others[0]:
             return True
+        if len(self.others) == 1:  # Beside 0 alone, it is "on".
+            return blatant and 0 < 2 * abs(self.others.item()) < self.gap
         if len(self.others) < _VARIED:
-            return (
-                len(self.others) > 1
-                and self.gap > 5 * self.width
-                and (blatant or not amount or self.value < 0)
-            )
+            return self.gap > 5 * float(np.ptp(self.others)) and (blatant or not amount or self.value < 0)
         if self.wrong_sign:
             # A quantity that only just passes 0 has fewer readings there than on the way.
             near = self.counts[self.others > 0][:3] if self.value < 0 else self.counts[-3:]

@@ -43,7 +43,8 @@ def why_identifier(column: pl.Series, order: Indices, times: Floats | None, enti
     if numbers is not None and (numbers % 1).any():
         return None
     if _is_named_so(values):
-        return "its name says that it is an identifier"
+        repeats = not entities.any() and 2 * values.n_unique() <= len(values)
+        return "its name says that it is an identifier" + "; if it is the entity's, add --entity" * repeats
     if says(column.name, AMOUNTS | NEVER_ZERO | TEMPERATURES):
         return None
     owners = entities[present]

@@ -24,7 +24,7 @@ AMOUNTS = _set(
 )
 """Quantities that are switched off, switched fully on, or counted."""
 CODES = _set("mode state status code type class category kind phase stage program programme gear")
-"""Columns whose whole numbers name states."""
+"""The last words of columns whose whole numbers may name states."""
 
 
 def words(name: str) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy import fft
+from scipy import fft, special
 
 from tracker.errors import TrackerError
 from tracker.estimators.fitting import Fitted, Request
@@ -36,7 +36,8 @@ def require_skill(fitted: Fitted, screened: Screened, request: Request) -> Fitte
         if column == label.name:
             scores = fitted.scores.get("labels", {}).get(variable, scores)
     if (shortfall := _shortfall(scores, label)) is None:
-        return fitted
+        caution = "Caution: its gain on the base rate is small enough to be chance. Score it on other data."
+        return replace(fitted, summary=[*fitted.summary, caution]) if _may_be_chance(scores) else fitted
     problem = f"on held-out rows the model does no better than the base rate of {label.name!r}: {shortfall}"
     causes = list(_causes(screened, request, label, "outcomes" in scores))
     if request.keep_weak:
@@ -53,22 +54,45 @@ def _shortfall(scores: Mapping[str, Any], label: pl.Series) -> str | None:
         spread = float(np.nanstd(label.cast(pl.Float64, strict=False).to_numpy()))
         weak = spread and scores["rmse"] ** 2 > (1 - _LEAST_GAIN) * spread**2
         return f"RMSE {scores['rmse']:.4g}, against {spread:.4g} for the mean" if weak else None
-    counts = np.array([count for count in scores.get("outcomes", {}).values() if count])
+    counts = _counts(scores)
     if len(counts) < 2 or (loss := scores.get("log_loss")) is None:
         return None
-    shares, errors = counts / counts.sum(), scores.get("errors") or {}
-    blind, two = float(-shares @ np.log(shares)), len(scores["outcomes"]) == 2
+    shares, blind = counts / counts.sum(), _entropy(counts)
     if blind - loss > max(_LEAST_GAIN * blind, min(_LEAST_NATS / counts.sum(), blind / 4)):
         return None
     # One state that the other folds never saw can spoil the log loss of a good model, but not this.
-    if scores["brier"] < 0.8 * (0.5 if two else 1.0) * (1 - shares @ shares):
+    if scores["brier"] < 0.8 * (0.5 if len(scores["outcomes"]) == 2 else 1.0) * (1 - shares @ shares):
         return None
-    # With a rare outcome, a useful ranking saves little loss. Hanley and McNeil's error is that of chance.
-    if two and (auroc := scores.get("auroc")) is not None and loss < 1.1 * blind:
-        chance = math.sqrt((counts.sum() + 1) / (12 * counts.prod()))
-        if auroc - 0.5 > 2.5 * max(errors.get("auroc") or 0.0, chance):
-            return None
+    # With a rare outcome, a useful ranking saves little loss.
+    if loss < 1.1 * blind and _ranking(scores) > 2.5:
+        return None
     return f"log loss {loss:.4g}, against {blind:.4g}"
+
+
+def _may_be_chance(scores: Mapping[str, Any]) -> bool:
+    """Slow series hold few independent cases, and so match each other by luck."""
+    if len(counts := _counts(scores)) < 2 or not (error := scores.get("errors", {}).get("log_loss")):
+        return False
+    return bool(_entropy(counts) - scores["log_loss"] < 3 * error and _ranking(scores) < 5)
+
+
+def _counts(scores: Mapping[str, Any]) -> Floats:
+    """The held-out rows in each state that has any."""
+    return np.array([count for count in scores.get("outcomes", {}).values() if count], float)
+
+
+def _entropy(counts: Floats) -> float:
+    """The log loss of the base rate."""
+    return float(special.entr(counts / counts.sum()).sum())
+
+
+def _ranking(scores: Mapping[str, Any]) -> float:
+    """For two states, the standard errors by which the AUROC passes a half."""
+    if len(scores["outcomes"]) != 2 or scores.get("auroc") is None:
+        return 0.0
+    counts = _counts(scores)
+    least = math.sqrt((counts.sum() + 1) / (12 * counts.prod()))  # That of the Mann-Whitney test.
+    return float((scores["auroc"] - 0.5) / max(scores.get("errors", {}).get("auroc") or 0.0, least))
 
 
 def _causes(screened: Screened, request: Request, label: pl.Series, states: bool) -> Iterator[str]:

@@ -39,13 +39,17 @@ class Screened:
         summary = [*fitted.summary, *(f"Left out {name!r}: {why}." for name, why in self.left_out.items())]
         if not (self.notes or self.codes):
             return replace(fitted, summary=summary)
-        columns = _columns(build_fitted(fitted.config["family"], fitted), self.table)
+        model = (
+            build_fitted(fitted.config["family"], fitted) if fitted.files else build_estimator(fitted.config)
+        )
+        columns = _columns(model, self.table)
         read = {column for _, column in columns}
         summary += [line for name, lines in self.notes.items() if name in read for line in lines]
-        missing = dict(fitted.config.get("missing", {}))
+        found: dict[str, set[float]] = {}
         for name, column in columns:
             if column in self.codes:
-                missing[name] = [_short(code) for code in self.codes[column]]
+                found.setdefault(name, set()).update(map(_short, self.codes[column]))
+        missing = fitted.config.get("missing", {}) | {name: sorted(own) for name, own in found.items()}
         return replace(
             fitted, config=fitted.config | ({"missing": missing} if missing else {}), summary=summary
         )
