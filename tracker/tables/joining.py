@@ -44,7 +44,7 @@ def read_tables(
     by_file, unnamed = False, options | {"entity": None}
     if paths and options.get("entity") == BY_FILE:
         by_file = not read(Path(paths[0]), **unnamed).find(BY_FILE)
-    tables, size = [], 0
+    tables, size = list[DataTable](), 0
     for path in paths:
         if tables and not len(tables) % _NOTICE:
             notify(f"Read {len(tables):,} of {len(paths):,} files")

@@ -95,7 +95,9 @@ def test_whole_numbers_stay_states(table, random, tmp_path):
     assert list(_beliefs(_engine(fitted, tmp_path), "a", {"b": 1})["y"]["probs"]) == ["0", "10", "20"]
     assert "categorical" in fit(rows, "naive_bayes", label="y").config["inputs"]["fan_mode"]
     rows = table(state=noisy + 40, state_of_charge=noisy * 10, y=mode)
-    assert not any("categorical" in own for own in fit(rows, "naive_bayes", label="y").config["inputs"].values())
+    assert not any(
+        "categorical" in own for own in fit(rows, "naive_bayes", label="y").config["inputs"].values()
+    )
 
 
 def test_identifiers_and_copies_are_left_out_and_what_resembles_them_stays(table, random):
@@ -175,7 +177,9 @@ def test_a_weak_but_real_model_of_a_rare_outcome_passes(table, random):
 def test_a_continuous_model_is_fitted_to_a_reference_without_a_design(table, random):
     truth = 20 + random.normal(0, 0.1, 100).cumsum()
     reference = np.where(np.arange(100) % 30 == 3, -999, truth)
-    fitted = fit(table(ts=TIMES[:100], cheap=truth + random.normal(0, 0.5, 100), ref=reference), "kalman", label="ref")
+    fitted = fit(
+        table(ts=TIMES[:100], cheap=truth + random.normal(0, 0.5, 100), ref=reference), "kalman", label="ref"
+    )
     assert list(fitted.config["inputs"]) == ["cheap"]
     assert fitted.config["missing"] == {"cheap": [-999]}
     assert fitted.scores["labels"]["cheap"]["rmse"] < 0.3

@@ -60,7 +60,9 @@ def read_variables(table: DataTable, request: Request, like: Network | None) -> 
     target = (request.variable or label) if label else None
     order, times, entities = labelled.in_order(table)
     if like is None:
-        read = labelled.read_features(table, label, order, request, most_codes=request.bins or labelled.MOST_CODES)
+        read = labelled.read_features(
+            table, label, order, request, most_codes=request.bins or labelled.MOST_CODES
+        )
         # Order breaks the search's ties, so it must not be the file's.
         features = {f.name: f for f in sorted(read, key=lambda f: (f.name.casefold(), f.name))}
         if label and target:
