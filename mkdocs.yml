@@ -65,6 +65,7 @@ nav:
       - guides/hindsight.md
       - guides/derived.md
       - guides/fitting.md
+      - guides/learned.md
       - guides/calibration.md
       - guides/alarms.md
       - guides/time-until.md
@@ -79,6 +80,7 @@ nav:
       - models/classifiers.md
       - models/hmm.md
       - models/anomaly.md
+      - models/regression.md
       - models/networks.md
       - models/network-algorithms.md
       - models/state-space.md
