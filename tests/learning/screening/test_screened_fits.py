@@ -183,3 +183,9 @@ def test_a_continuous_model_is_fitted_to_a_reference_without_a_design(table, ran
     assert list(fitted.config["inputs"]) == ["cheap"]
     assert fitted.config["missing"] == {"cheap": [-999]}
     assert fitted.scores["labels"]["cheap"]["rmse"] < 0.3
+
+
+def test_shifted_labels_that_still_beat_the_base_rate_get_a_caution(table, random):
+    truth = np.repeat(random.integers(0, 2, 100), 20)
+    rows = table(ts=60 * np.arange(2000), x=truth + random.normal(0, 0.2, 2000), y=np.roll(truth, -12))
+    assert "readings of 'x' from 12min later" in "\n".join(fit(rows, "naive_bayes", label="y").summary)

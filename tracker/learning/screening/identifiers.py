@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from tracker.base.times import DAY, HOUR, MINUTE, SYNCED_FROM
-from tracker.learning.labelled import MAX_CHOICES, is_numeric
+from tracker.learning.labelled import MAX_CHOICES, MOST_CODES, is_numeric
 from tracker.learning.screening.names import AMOUNTS, CODES, NEVER_ZERO, TEMPERATURES, says, words
 from tracker.numerics.types import Floats, Indices
 
@@ -120,7 +120,7 @@ def likeness(column: pl.Series, label: pl.Series) -> str | None:
         if not (column.dtype.is_numeric() and label.dtype.is_numeric()):
             return None
         return "copy" if abs(pairs.cast(pl.Float64).select(pl.corr("x", "y")).item()) > 0.99999 else None
-    if 5 * xs > pairs.height or xs > MAX_CHOICES:
+    if 5 * xs > pairs.height or xs > (max(ys, MOST_CODES) if column.dtype.is_numeric() else MAX_CHOICES):
         return None
     cells = pairs.group_by("x", "y").len()
 
