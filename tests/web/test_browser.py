@@ -6,7 +6,9 @@ import time
 import pytest
 from playwright.async_api import expect
 
+from tests.calibration.online.test_in_the_engine import LEARN, SENSOR, teach
 from tests.engine.partitioned import Cluster
+from tests.engine.rig import make
 from tests.rig import TRACKER
 from tests.web.rig import TOKEN, WARD, Held, browsing, engine_of, served, ward
 
@@ -191,3 +193,17 @@ async def test_a_north_wind_is_drawn_as_one_line_among_its_readings(chromium):
         line = tab.locator(".belief-chart path.line:not(.forecast)")
         await expect(line).to_have_attribute("d", re.compile(r"^M[^M]+$"))
         await expect(tab.locator(".belief-chart")).not_to_contain_text("off the scale")
+
+
+async def test_a_learnt_revision_is_shown_beside_the_base_model_and_its_challenger(chromium):
+    engine = make(**LEARN, **SENSOR)
+    teach(engine, range(230))
+    async with served(Held([engine])) as url, browsing(chromium) as tab:
+        await tab.goto(url)
+        await tab.get_by_role("link", name="Calibration").click()
+        for words in (
+            r"revision \w{6} is live: loss 0\.\d+ against [\d.]+ for the base",
+            r"\w{6} is on trial",
+        ):
+            await expect(tab.locator(".diagram")).to_contain_text(re.compile(words))
+        assert await fits_a_phone(tab)

@@ -32,6 +32,8 @@ class Quantity(NamedTuple):
 
     def rests_on(self, estimator: Estimator[Any], name: str, findings: Collection[str] = ()) -> bool:
         """Whether a reading of an input can say anything about it, beside these findings in force."""
+        if estimator.config.calibration.learn and estimator.inputs[name].inert:
+            return True  # Labels may have given it a meaning.
         return any(estimator.bears_on(name, variable, findings) for variable in self.variables(estimator))
 
     def met_by(self, estimator: Estimator[Any], truths: Mapping[str, Value]) -> bool | None:

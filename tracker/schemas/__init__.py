@@ -10,7 +10,7 @@ SCHEMAS = {
     "alarm": "An alarm raised or cleared, or a notice about an entity",
     "reply": "The answer to a what-if query",
     "calibration": "A model's scores against labels and later readings",
-    "drift": "A variable's calibration has gone, or is back",
+    "drift": "A variable's calibration has gone or is back, or a learnt revision has taken over",
     "rejected": "A message that was refused",
     "notices": "A notice about the service itself",
 }

@@ -211,7 +211,7 @@ LEARNING = _record(
         "count": COUNT,
         "takeovers": COUNT,
         "score": _enum("log_loss", "quantile_loss"),
-        "live": _nullable(_record(TRIAL | {"base_loss": SCORE})),
+        "live": _nullable(_record(TRIAL | {"base_loss": SCORE, "widening": SPREAD})),
         "challengers": _list(_record(TRIAL | {"live_loss": SCORE, "learnt_from": COUNT, "progress": SPREAD})),
     }
 )

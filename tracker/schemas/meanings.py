@@ -191,6 +191,7 @@ MEANINGS = {
     "live.count": "The labels that it has been scored on since it took over.",
     "loss": "Its mean loss on those labels.",
     "base_loss": "That of the base model, with any recalibration.",
+    "widening": "The factor by which its intervals are stretched, while they miss too often.",
     "live.lead": "By how many standard errors it is better than the base model.",
     "challengers": "Frozen revisions that are scored beside the live beliefs.",
     "challengers.count": "The new labels that it has been scored on.",

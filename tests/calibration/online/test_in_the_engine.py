@@ -188,6 +188,45 @@ def test_a_number_is_moved_along_with_its_events_and_forecasts():
     assert posterior["events"]["soon"] == approx(reached, abs=0.04)
 
 
+def test_intervals_widen_while_a_revision_of_a_number_misses():
+    engine, random, beliefs = Engine(Config.model_validate({"models": {"m": LEVEL}})), Random(0), []
+    for i in range(193):
+        beliefs.append(
+            on("posterior", send(engine, {"ts": T, "x": 0}, entity=f"e{i}"))[0]["beliefs"]["level"]
+        )
+        send(
+            engine, {"ts": T, "level": random.gauss(20 if i < 160 else 25, 1)}, kind="labels", entity=f"e{i}"
+        )
+    before, after = beliefs[-2:]
+    assert (after["revision"], after["mean"]) == (before["revision"], before["mean"])
+    assert after["sd"] > 1.8 * before["sd"]
+
+
+def test_an_input_that_the_model_ignores_raises_and_clears_an_alarm_once_it_is_learnt():
+    engine = make(**WATCHED | {"inputs": {"x": INPUTS["x"] | {"weight": 0}}})
+    teach(engine, range(200))
+    notices = [it for i, x in enumerate((-1, 2)) for it in on("alarm", send(engine, {"ts": T + i, "x": x}))]
+    assert [notice["active"] for notice in notices] == [True, False]
+
+
+def test_a_derived_value_is_learnt_from():
+    model = {"family": "logit", "variable": "ill", "derived": {"first": {"max": "x"}}, **LEARN}
+    engine = Engine(Config.model_validate({"models": {"m": model}}))
+    for entity, reading, label in cases(range(200)):
+        send(engine, [reading | {"ts": reading["ts"] - 1}, {"ts": reading["ts"], "x": -9}], entity=entity)
+        send(engine, label, kind="labels", entity=entity)
+    assert chance(send(engine, [{"ts": T, "x": -1}, {"ts": T + 1, "x": -9}])) > 0.9
+
+
+def test_a_posterior_that_is_held_back_is_learnt_from_with_its_own_inputs():
+    engine = make(**LEARN, **SENSOR, publishing={"min_interval": 60})
+    for entity, reading, label in cases(range(200)):
+        send(engine, {"ts": reading["ts"] - 1, "s": "hi"}, entity=entity)
+        assert not on("posterior", send(engine, reading, entity=entity))
+        send(engine, label, kind="labels", entity=entity)
+    assert chance(send(engine, [{"ts": T, "s": "hi"}, {"ts": T + 1, "x": -1}])) > 0.9
+
+
 def test_new_words_are_learnt(tmp_path):
     vocabulary = tmp_path / "words.json"
     vocabulary.write_text(json.dumps({"states": ["no", "yes"], "counts": {"hello": [1, 1]}}))

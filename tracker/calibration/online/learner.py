@@ -28,6 +28,8 @@ SPANS = (512, 2048, 8192, 32768, 131072)
 FALSE_TAKEOVERS = 0.05
 """For each span, and shared among all its trials between two takeovers."""
 _WITHDRAWAL = math.log(20)
+_MISSES, _WIDENING_RATE = 0.125, 0.025
+"""A little over one in ten, so that chance alone widens little."""
 _MOST_CASES, _FEWEST_CASES, _CELLS = 4096, 512, 2**20
 
 Train = Callable[[LabelledCases, Floats, Floats], LearntRevision]
@@ -63,11 +65,16 @@ class Challenger(msgspec.Struct):
 
 
 class Learner(msgspec.Struct):
-    """In a partition that keeps no scores, it holds only `live` and `generation`."""
+    """In a partition that keeps no scores, it holds only the first three fields."""
 
     live: LearntRevision | None = None
     generation: int = 0
     """How many challengers have been frozen."""
+    widening: float = 1.0
+    """Of the live revision's intervals, while they miss too often. A successor takes longer to prove.
+
+    Trials leave it out, or it would shield a revision that has gone bad.
+    """
     store: CaseStore = msgspec.field(default_factory=CaseStore)
     challengers: dict[int, Challenger] = {}
     attempts: dict[int, int] = {}
@@ -78,12 +85,15 @@ class Learner(msgspec.Struct):
     comeback: Trial = msgspec.field(default_factory=Trial)
     """The base against the live revision. As in a CUSUM test, it starts again whenever it falls behind."""
     runs: Blocks = msgspec.field(default_factory=Blocks)
-    usual_error: float = 0.0
+    usual_error: float | None = None
+    """None for a variable with states."""
 
     @property
     def run(self) -> float:
-        """How many times longer an entity's outcomes last than independent ones would."""
-        return self.runs.expected_changes / (self.runs.changes + 1)
+        """1 / (1 − ρ), for the correlation ρ of an entity's consecutive labels."""
+        run = max(1.0, self.runs.expected_changes / (self.runs.changes + 1))
+        # Normal errors with that correlation change sign with the chance acos(ρ) / π.
+        return run if self.usual_error is None else 0.5 / math.sin(math.pi / (4 * run)) ** 2
 
     def learn(self, response: Response, lessons: Sequence[Lesson], train: Train) -> bool:
         """Scores a batch, then keeps it. True if the live revision changed."""
@@ -107,7 +117,8 @@ class Learner(msgspec.Struct):
             "count": self.store.count,
             "takeovers": self.takeovers,
             "score": response.score,
-            "live": self.live and {"revision": self.live.id, **self.record.report("base", self.run)},
+            "live": self.live
+            and {"revision": self.live.id, "widening": self.widening, **self.record.report("base", self.run)},
             "challengers": [
                 {
                     "revision": it.revision.id,
@@ -129,7 +140,7 @@ class Learner(msgspec.Struct):
         else:
             errors = cases.truth - cases.own[:, 0]
             share = len(cases) / min(self.store.count, SPANS[0])
-            self.usual_error += share * (float(np.median(errors)) - self.usual_error)
+            self.usual_error = (1 - share) * (self.usual_error or 0.0) + share * float(np.median(errors))
             states, chances = (errors > self.usual_error).tolist(), [0.5] * len(cases)
         outcomes = [
             LabelOutcome(it.entity, *rest) for it, *rest in zip(lessons, states, chances, strict=True)
@@ -154,7 +165,10 @@ class Learner(msgspec.Struct):
         generations, every = np.array([it.generation for it in lessons]), np.ones(len(cases), bool)
         if self.live:
             live = self.live.revise(response, cases.numbers, cases.words, cases.own)
-            compare(self.record, live, base, every)
+            published = response.widened(live, self.widening)
+            excess = response.misses(published, cases.truth) - _MISSES * len(cases)
+            self.widening = min(max(self.widening * math.exp(_WIDENING_RATE * excess), 1.0), 1e6)
+            compare(self.record, published, base, every)
             compare(self.comeback, base, live, every)
         for it in self.challengers.values():
             if (unseen := it.unseen(cases, generations)).any():
@@ -186,6 +200,7 @@ class Learner(msgspec.Struct):
                 self.comeback = Trial()
             return False
         self.record, self.comeback = Trial(), Trial()
+        self.widening = 1.0
         self.challengers, self.attempts = {}, {}
         return True
 

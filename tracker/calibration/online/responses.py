@@ -77,6 +77,14 @@ class Response(ABC):
         """(effects,): what to add to a fit's, given its beliefs about cases that it had not seen."""
         return np.zeros(self.effects)
 
+    def widened(self, beliefs: Floats, factor: float) -> Floats:
+        """With their intervals, if they have any, so many times as wide."""
+        return beliefs
+
+    def misses(self, beliefs: Floats, truth: Floats) -> int:
+        """How many truths lay outside their intervals."""
+        return 0
+
     def gain(self, new: Floats, old: Floats, truth: Floats) -> Floats:
         """(cases,): by how many nats the new beliefs were better."""
         return self.loss(old, truth) - self.loss(new, truth)
@@ -181,9 +189,14 @@ class OfNumber(Response):
         return loss, np.stack([-pull / sd, (1 - pull * z) * (stretch == effects[1])])
 
     def revise(self, effects: Floats, own: Floats) -> Floats:
-        mean, stretch = own[:, :1], np.exp(effects[1].clip(-_WIDEST, _WIDEST))
-        revised: Floats = mean + effects[0][:, None] + stretch[:, None] * (own - mean)
-        return revised
+        stretch = np.exp(effects[1].clip(-_WIDEST, _WIDEST))
+        return np.asarray(self.widened(own, stretch[:, None]) + effects[0][:, None])
+
+    def widened(self, beliefs: Floats, factor: Any) -> Floats:
+        return np.asarray(beliefs[:, :1] + factor * (beliefs - beliefs[:, :1]))
+
+    def misses(self, beliefs: Floats, truth: Floats) -> int:
+        return int(((truth < beliefs[:, 1]) | (truth > beliefs[:, 3])).sum())
 
     def loss(self, beliefs: Floats, truth: Floats) -> Floats:
         errors = truth[:, None] - beliefs[:, 1:]
@@ -207,4 +220,6 @@ def response_of(variable: Variable) -> Response:
 
 
 def _spread(beliefs: Floats) -> Floats:
-    return (beliefs[:, 3] - beliefs[:, 1]) / (2 * Z95)
+    """It is never 0, though a narrow belief about a large number may round to a point."""
+    least = np.maximum(np.spacing(abs(beliefs[:, 0])), 1e-100)
+    return np.asarray(np.maximum((beliefs[:, 3] - beliefs[:, 1]) / (2 * Z95), least))

@@ -49,6 +49,7 @@ class Reviser:
             if live and (own := response.encode(belief := beliefs[name])):
                 row = row or self._features.of(estimate)
                 new = live.revise(response, row.numbers[None], [row.words.tobytes()], np.array([own]))
+                new = response.widened(new, learner.widening)
                 marks = {"raw": belief.get("probs", belief), "revision": live.id}
                 revised[name] = belief | response.decode(new[0].tolist(), belief) | marks
         return revised
@@ -91,7 +92,7 @@ class Reviser:
     def dump(self, *, bare: bool = False) -> Learnt:
         """With `bare`, only what a partition needs that does not learn."""
         learners = {
-            name: Learner(it.live, it.generation) if bare else it
+            name: Learner(it.live, it.generation, it.widening) if bare else it
             for name, it in sorted(self._learners.items())
         }
         return Learnt(self._features.layout, learners)

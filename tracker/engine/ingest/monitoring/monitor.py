@@ -47,9 +47,9 @@ class InputHealth(msgspec.Struct, array_like=True, gc=False):
 class _InputRules:
     """How one input is watched, for all entities."""
 
-    def __init__(self, source: Input, *, temporal: bool) -> None:
+    def __init__(self, source: Input, *, temporal: bool, learns: bool) -> None:
         config, scale = self.config, self.scale = source.config, source.scale
-        self.inert = source.inert
+        self.inert = source.inert and not learns
         self.range = PlausibleRange(source)
         self.lateness = max(config.lateness, MINUTE)
         self.frozen = config.kind in ("sample", "held") and config.rests_at != "any"
@@ -66,7 +66,7 @@ class Monitor:
 
     def __init__(self, estimator: Estimator[Any]) -> None:
         self._inputs = {
-            name: _InputRules(source, temporal=estimator.temporal)
+            name: _InputRules(source, temporal=estimator.temporal, learns=estimator.config.calibration.learn)
             for name, source in estimator.inputs.items()
         }
         self._expected = [
