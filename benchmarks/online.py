@@ -283,9 +283,10 @@ def fitted_to_start(
         fitted = learning.fit(read_table(first), family="naive_bayes", label=label)
         fitted.write(Path(folder, "tracker.yaml"))
         (model,) = load_config(Path(folder)).models.values()
+        parse = Choice(next(iter(model.variables.values())).states)
         records = frame.with_columns(pl.col(label).cast(str)).to_dicts()
         rows = [("e", it | {"ts": START + step * i}, None) for i, it in enumerate(records)]
-        rows = [(entity, reading, reading.pop(label)) for entity, reading, _ in rows]
+        rows = [(entity, reading, parse(reading.pop(label))) for entity, reading, _ in rows]
         compare(
             title,
             [
