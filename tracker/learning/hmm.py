@@ -17,8 +17,8 @@ from tracker.learning.hmm_search import search
 from tracker.learning.hmm_validation import (
     Hyperparameters,
     InputSettings,
-    Parameters,
     InputSource,
+    Parameters,
     Validation,
 )
 from tracker.learning.labelled import Labelled, label_table
