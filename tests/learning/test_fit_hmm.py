@@ -94,7 +94,7 @@ def test_awkward_names_and_time_units_survive_the_file(tmp_path):
     rows = [f"{t},{t // 10 % 2 * 5 + t % 3},{'null: #1' if t // 10 % 2 else '~'}" for t in range(60)]
     table.write_text("\n".join(["t,a: [b],state", *rows]))
     (tmp_path / "m.yaml").write_text(
-        command(table, "--label", "state", "--time", "t", "--time-unit", "1h").stdout
+        command(table, "--family", "hmm", "--label", "state", "--time", "t", "--time-unit", "1h").stdout
     )
     estimator = load_config(tmp_path / "m.yaml").models["state"]
     assert set(estimator.states) == {"null: #1", "~"}
