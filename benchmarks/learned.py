@@ -46,7 +46,14 @@ def fit(folder: Path, *arguments) -> Path:
 def replay(config: Path, rows: pl.DataFrame) -> pl.DataFrame:
     """The beliefs at each of the rows, which are in order of entity and time."""
     rows.write_csv(config.with_name("test.csv"))
-    tracker("replay", config, config.with_name("test.csv"), "--out", config.with_name("beliefs.parquet"))
+    tracker(
+        "replay",
+        config,
+        config.with_name("test.csv"),
+        "--out",
+        config.with_name("beliefs.parquet"),
+        "--force",
+    )
     beliefs = pl.read_parquet(config.with_name("beliefs.parquet")).sort("entity", "ts")
     assert beliefs.height == rows.height
     return beliefs

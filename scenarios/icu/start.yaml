@@ -1,4 +1,4 @@
-# The design of the model. `tracker fit --from` learns its curves.
+# The design of the model. `tracker fit --from` grows its trees and learns its curves.
 models:
   icu:
     family: logit
@@ -27,6 +27,8 @@ models:
       Lactate_wait: {since: Lactate}
       FiO2_count: {count: FiO2, over: 24h}
       Lactate_count: {count: Lactate, over: 24h}
+    learned:
+      course: {}
     inputs:
       HR: {}
       O2Sat: {}

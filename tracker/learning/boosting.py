@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from threadpoolctl import threadpool_limits
 
 from tracker.models.trees import CompleteTree
 from tracker.numerics.types import Floats, Indices, Singles
@@ -89,7 +90,10 @@ def boost(
         max_bins=_BINS + 1,
         early_stopping=False,
         random_state=seed,
-    ).fit(codes[:, used] if len(used) else np.zeros((len(codes), 1)), truth)
+    )
+    # Its own threads meet at every node, which on a busy machine is many times slower than one thread.
+    with threadpool_limits(1, "openmp"):
+        model.fit(codes[:, used] if len(used) else np.zeros((len(codes), 1)), truth)
     rounds = [
         [_complete(each.nodes, output, used.tolist(), binning) for output, each in enumerate(own)]
         for own in model._predictors

@@ -5,6 +5,7 @@ they learn what to believe with any of the inputs, and that one sensor against a
 """
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -15,10 +16,11 @@ from tracker.learning.labelled import Labelled
 from tracker.learning.stacking import Blend, Member, Standardised, blend
 from tracker.learning.window_features import FeatureRows
 from tracker.models.trees import CompleteTree, Line
+from tracker.numerics.parallel import most_threads
 from tracker.numerics.types import Floats, Indices
 
 FOLDS = 5
-_ROUNDS = 360
+_ROUNDS, _DEPTH = 360, 4
 _MOST_CELLS, _MOST_ROWS = 9_000_000, 60_000
 _WITH_GAPS, _WITH_A_FAULT = 0.12, 0.05
 """Rows that are added, as shares of the real ones."""
@@ -74,14 +76,8 @@ class Training:
         leaf = max(5, len(real) // 300)
         share = float(np.clip(20 / len(rows.candidates), 0.1, 0.6))
         rounds = _ROUNDS * 5 // 18 if self._classes > 2 else _ROUNDS
-        self._growth = Growth(
-            rounds,
-            min(0.3, (10 if self._classes > 2 else 18) / rounds),
-            4,
-            leaf,
-            share,
-            leaf / (4 * self._outputs),
-        )
+        rate = min(0.3, (10 if self._classes > 2 else 18) / rounds)
+        self._growth = Growth(rounds, rate, _DEPTH, leaf, share, leaf / (4 * self._outputs))
 
     def choose(self, progress: Callable[[str], None]) -> Design:
         """Tries all the features, and as time allows those without the clock, and the plainest."""
@@ -111,18 +107,18 @@ class Training:
         stages = [round(share * growth.rounds) for share in (0.1, 0.25, 0.5, 0.75, 1.0)]
         outputs, members = np.empty((len(stages) + 1, real, self._outputs)), {}
         folds = np.unique(self._folds[:real]).tolist()
-        for number, fold in enumerate(folds, 1):
-            progress(f"Trees on {name}: fold {number} of {len(folds)}")
-            trees, line = members[fold] = self._fit(columns, fold, growth.rounds)
+        progress(f"Trees on {name}: growing {len(folds)} folds")
+        grown = _side_by_side(lambda fold: self._trees(columns, fold, growth.rounds), folds)
+        for number, (fold, trees) in enumerate(zip(folds, grown, strict=True), 1):
+            progress(f"Trees on {name}: fold {number} of {len(folds)} is done")
+            members[fold] = trees, (line := self._line(columns, fold))
             own = np.flatnonzero(self._folds[:real] == fold)
             ends = [self._outputs * stage for stage in (0, *stages)]
             parts = [
                 Member(0 * trees.base, trees.trees[a:b]).predict(self.real[own]) for a, b in pairwise(ends)
             ]
-            outputs[:-1, own], outputs[-1, own] = (
-                trees.base + np.cumsum(parts, axis=0),
-                line.predict(self.real[own]),
-            )
+            outputs[:-1, own] = trees.base + np.cumsum(parts, axis=0)
+            outputs[-1, own] = line.predict(self.real[own])
         prior = np.mean([trees.base for trees, _ in members.values()], axis=0)
         blends = [
             blend(outputs[[stage, -1]], self._truth[:real], self._counts, prior, self._classes)
@@ -136,15 +132,21 @@ class Training:
         base, rounds = boost(self._codes[rows], columns, truth, self._binning, loss, growth, self._seed)
         return Member(np.array(base), [tree for trees in rounds for tree in trees])
 
-    def _fit(self, columns: Indices, fold: int | None, rounds: int) -> tuple[Member, Member]:
+    def _trees(self, columns: Indices, fold: int | None, rounds: int) -> Member:
+        rows, growth = np.flatnonzero(self._folds != fold), replace(self._growth, rounds=rounds)
+        loss: Loss = "log_loss" if self._classes else "squared_error"
+        return self._boost(rows, columns, self._truth[rows], loss, growth)
+
+    def _line(self, columns: Indices, fold: int | None) -> Member:
         rows = np.flatnonzero(self._folds != fold)
-        truth, growth = self._truth[rows], replace(self._growth, rounds=rounds)
-        trees = self._boost(rows, columns, truth, "log_loss" if self._classes else "squared_error", growth)
-        return trees, self._standardised.fit(rows, columns, truth, self._classes, self._penalty)
+        return self._standardised.fit(rows, columns, self._truth[rows], self._classes, self._penalty)
 
     def member(self, design: Design, fold: int | None) -> Member:
         """The blend that was fitted without a fold, or to all the rows."""
-        trees, line = self._fit(design.columns, None, design.rounds) if fold is None else design.members[fold]
+        if fold is None:
+            trees, line = self._trees(design.columns, None, design.rounds), self._line(design.columns, None)
+        else:
+            trees, line = design.members[fold]
         return design.blend.of([replace(trees, trees=trees.trees[: design.rounds * self._outputs]), line])
 
     def with_spreads(self, design: Design, members: list[Member]) -> list[Member]:
@@ -165,6 +167,14 @@ class Training:
             lines = [Line(s.feature, s.low, s.high, s.centre, [*s.slopes, 0.0]) for s in member.lines]
             wider.append(Member(np.append(member.base, spread.base), [*member.trees, *trees], lines))
         return wider
+
+
+def _side_by_side(grow: Callable[[int], Member], folds: list[int]) -> Iterator[Member]:
+    pool = ThreadPoolExecutor(most_threads())
+    try:
+        yield from pool.map(grow, folds)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _sample(classes: Floats, room: int, random: np.random.Generator) -> tuple[Indices, Floats]:
