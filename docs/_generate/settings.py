@@ -185,4 +185,4 @@ def _default(key: str, schema: Schema) -> str:
         if key.endswith("_bytes") and value % 2**20 == 0:
             return f"{value >> 30} GiB" if value % 2**30 == 0 else f"{value >> 20} MiB"
         return f"`{_number(value, schema).replace(',', '')}`"
-    return f"`[{', '.join(value)}]`" if isinstance(value, list) else f"`{value}`"
+    return f"`[{', '.join(map(str, value))}]`" if isinstance(value, list) else f"`{value}`"

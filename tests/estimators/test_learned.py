@@ -12,7 +12,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from tracker.config.derived import Feature
 from tracker.engine import Config, Engine
 from tracker.estimators import Step, build_estimator
-from tracker.estimators.learned.features import Features
+from tracker.estimators.learned.features import WindowFeatures
 from tracker.learning.changes import without_repeats
 
 T = 1_772_442_900.0
@@ -49,7 +49,7 @@ def test_a_table_and_a_stream_give_the_same_features():
         {"elapsed": "first"},
         {"clock": 20},
     ]
-    features = Features(TypeAdapter(list[Feature]).validate_python(specs), {"x": (), "door": "abc"})
+    features = WindowFeatures(TypeAdapter(list[Feature]).validate_python(specs), {"x": (), "door": "abc"})
     random = np.random.default_rng(0)
     times, entities = T + np.cumsum(random.integers(1, 5, 80)), np.arange(80) // 40
     x, door = np.where(random.random((2, 80)) < 0.6, np.nan, random.integers(3, size=(2, 80)))

@@ -136,7 +136,9 @@ def fit_with_sensors(table: DataTable, request: Request, fit_family: FamilyFit) 
         order = np.argsort(in_order(table)[0])
         columns = [_column(name, inner.inputs[name], *answers[name]).gather(order) for name in answers]
         start["inputs"] = {name: {} for name in answers} | dict(start.get("inputs", {}))
-        fitted = fit_family(table.with_columns(columns), replace(request, start=start, inputs=None))
+        fitted = fit_family(
+            table.with_columns(columns), replace(request, start=start, inputs=None, learned=list(answers))
+        )
     whole = fitted.config | ({"learned": learned} if learned else {})
     return replace(fitted, config=whole, summary=[*fitted.summary, *notes])
 

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from tracker.base.times import DAY
 from tracker.config.derived import Feature as FeatureConfig
-from tracker.estimators.learned.features import Features
+from tracker.estimators.learned.features import WindowFeatures
 from tracker.learning.changes import any_present, latest_rows, without_repeats
 from tracker.learning.labelled import Feature, Labelled
 from tracker.learning.rounding import duration
@@ -50,7 +50,7 @@ class FeatureRows:
         self.candidates = _derive(data, sources, held)
         self.states = {s.name: () if s.sensor == "grades" else s.choices for s in sources}
         specs = TypeAdapter(list[FeatureConfig]).validate_python([each.spec for each in self.candidates])
-        self._features = Features(specs, self.states)
+        self._features = WindowFeatures(specs, self.states)
         self._columns = {
             s.name: without_repeats(s.values, data.entities) if s.name in held else s.values for s in sources
         }

@@ -21,7 +21,7 @@ def operands(feature: AnyFeature) -> list[DerivedConfig]:
     return [part for part in parts if isinstance(part, DerivedConfig)]
 
 
-class Features:
+class WindowFeatures:
     """A memory is a `Derivation`'s, whose clock starts at the first reading; until then it is None."""
 
     def __init__(self, features: Sequence[AnyFeature], states: Mapping[str, Sequence[str]]) -> None:

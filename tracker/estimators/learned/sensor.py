@@ -8,7 +8,7 @@ import numpy as np
 from tracker.config.derived import LearnedConfig, SourceConfig
 from tracker.errors import Invalid
 from tracker.estimators.derived.preprocessor import state_problem, states_of
-from tracker.estimators.learned.features import Features, operands
+from tracker.estimators.learned.features import WindowFeatures, operands
 from tracker.estimators.learned.onnx_model import OnnxModel
 from tracker.estimators.learned.predictors import BoostedTrees, Predictor
 from tracker.estimators.protocol import Input, Value
@@ -54,7 +54,9 @@ class LearnedSensor:
                 item.since or item.count or states_of(source) or source.parse.form in ("number", "count")
             ):
                 raise Invalid(f"{item.sources[0]!r} holds neither numbers nor states", place)
-        self.features = Features(self.predictor.features, {name: states.get(name, ()) for name in names})
+        self.features = WindowFeatures(
+            self.predictor.features, {name: states.get(name, ()) for name in names}
+        )
         self.order = self._match(self.predictor.classes)
 
     def _match(self, classes: Sequence[str] | None) -> list[int]:
