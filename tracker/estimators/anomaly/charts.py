@@ -37,7 +37,7 @@ _LONE_TAIL = 0.3
 def spread(sensor: Sensor, channel: int, span: int) -> float:
     """A chart's standard deviation. A sensor that has seldom changed may yet move by a step."""
     step = 0.25 * sensor.grain**2 / (1.0 + sensor.changes)
-    floor = math.sqrt(step) / 4 if channel == NOISE else step
+    floor = step ** (1 / 3) / 4 if channel == NOISE else step
     return math.sqrt(sensor.squares[KNOWN, channel, span] / max(sensor.readings[KNOWN, channel], 1.0) + floor)
 
 
@@ -47,6 +47,18 @@ def deviation(sensor: Sensor, channel: int, span: int, settings: Settings) -> fl
     drift = sensor.drift[channel] * sensor.unlearnt * (1.0 + sensor.unlearnt / settings.memory)
     sd = math.sqrt(spread(sensor, channel, span) ** 2 + drift)
     return (sensor.smooth[channel, span] - sensor.baseline[channel]) / sd if sd > 0.0 else 0.0
+
+
+@kernel()
+def rein(sensor: Sensor, channel: int, span: int, margin: float) -> None:
+    """Holds a chart as near its baseline as the next faster one, give or take so many of that one's own sds.
+
+    Else a large fault would linger in a slow chart, long after a faster one had seen it end.
+    """
+    smooth, baseline = sensor.smooth[channel], sensor.baseline[channel]
+    own = math.sqrt(max(spread(sensor, channel, span - 1) ** 2 - spread(sensor, channel, span) ** 2, 0.0))
+    most = max(abs(smooth[span - 1] - baseline) + margin * own, 0.0)
+    smooth[span] = min(max(smooth[span], baseline - most), baseline + most)
 
 
 @kernel()
@@ -63,9 +75,7 @@ def follow(sensor: Sensor, channel: int, value: float, seconds: float) -> float:
     for span in range(1, len(SPANS)):
         smooth[span] += (clipped - smooth[span]) / min(SPANS[span], seen + 1.0)
         if sensor.accused[channel, span]:
-            # A large fault would linger in a slow chart, long after a faster one had seen it end.
-            most = abs(smooth[span - 1] - baseline) + 2.0 * spread(sensor, channel, span - 1)
-            smooth[span] = min(max(smooth[span], baseline - most), baseline + most)
+            rein(sensor, channel, span, 2.0)
     if not sensor.abnormal:
         sensor.readings[NEWER, channel] += 1.0
         sensor.seconds[NEWER, channel] += seconds
@@ -156,7 +166,7 @@ def set_limits(sensor: Sensor, settings: Settings) -> None:
             sensor.limits[channel, span] = 0.0
             if span >= spans or not SHARES[channel][span]:
                 continue
-            allowed = SHARES[channel][span] * seconds / settings.interval  # In as long as it has been known.
+            allowed = SHARES[channel][span] * seconds / settings.interval  # In its life so far.
             nu, sd = _freedom(squares, swung, span, spans), spread(sensor, channel, span)
             z = math.sqrt(nu * (max((swung[span] + 1.0) / allowed, FEWEST_SWINGS) ** (2.0 / nu) - 1.0))
             record = sensor.records[KNOWN, channel, span] / sd if sd else 0.0

@@ -22,6 +22,8 @@ from tracker.numerics.types import Floats
 BLATANT, PLAIN, EARLY = 2.0, 8.0, 64.0
 """An episode is plainly a fault if it is so many times beyond a limit, at so many of its first so many
 readings. Then it is never put down to drift, and moves no limit."""
+_BENEFIT = 0.1
+"""The share of `memory` after which an episode goes on only while it stays near a limit."""
 _WIDENING = 0.07
 _YOUNG = 4.0
 """The cycles of a rhythm in which a sensor may not know of it yet."""
@@ -37,6 +39,7 @@ def is_learning(sensor: Sensor) -> bool:
 def judge(sensor: Sensor, settings: Settings, periods: Floats, related: bool) -> None:
     """Sets the sensor's `score`. Unless it is `related`, its peers have nothing sound to say now."""
     sensor.score, away, worst = 0.0, 0.0, 0.0
+    waning = min(sensor.lasted * sensor.gap / (_BENEFIT * settings.memory), 0.85)
     for channel in range(len(CHANNELS)):
         for span in range(len(SPANS)):
             limit = sensor.limits[channel, span]
@@ -51,7 +54,7 @@ def judge(sensor: Sensor, settings: Settings, periods: Floats, related: bool) ->
             # It takes less to go on: a chart need only be nearer to its peak than to normal. The level counts
             # too, since a step that showed as a change is not over when the changes are.
             if sensor.accused[channel, span] or (sensor.abnormal and channel == LEVEL and 1 <= span <= 2):
-                score /= min(max(sensor.peak[channel, span] / 2, 1.0 / 3.0, 2.5 / limit), 1.0)
+                score /= min(max(sensor.peak[channel, span] / 2, 1.0 / 3.0, 2.5 / limit, waning), 1.0)
             sensor.accused[channel, span] = score > 1.0
             if score > sensor.score:
                 sensor.score, sensor.channel, sensor.size = score, channel, z
@@ -61,11 +64,16 @@ def judge(sensor: Sensor, settings: Settings, periods: Floats, related: bool) ->
             sensor.abnormal, sensor.since = True, sensor.ts - max(away - sensor.gap, 0.0)
             for channel in range(len(CHANNELS)):
                 charts.discard(sensor, channel, OLDER)
+        # That an episode is slow to end is no evidence, so it keeps the chance only a little above a half.
+        sensor.score = max(worst, sensor.score**0.2)
         sensor.lasted += 1.0
         sensor.blatant += worst > BLATANT and sensor.lasted <= EARLY
     elif sensor.abnormal:
         if sensor.blatant < PLAIN:
             _widen(sensor, settings)
+        for channel in range(len(CHANNELS)):
+            for span in range(1, len(SPANS)):
+                charts.rein(sensor, channel, span, -1.0)  # What is left of it must not be learnt.
         _note_routine(sensor, periods)
         end(sensor)
 

@@ -41,6 +41,7 @@ SENSOR = np.dtype(
         # Learning.
         ("count", "f8"),  # Readings since learning last began, and the seconds that they took.
         ("age", "f8"),
+        ("glitches", "f8"),  # In a row.
         ("unlearnt", "f8"),  # Seconds in which it may have drifted unseen.
         ("excused", "f8", (2,)),  # The times between which it learns a routine.
         ("onsets", "f8", (ONSETS,)),  # Of past episodes, newest first.

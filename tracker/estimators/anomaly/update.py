@@ -26,6 +26,8 @@ from tracker.numerics.types import Floats, Indices
 UNKNOWN = 0.25
 """The chance while nothing can be said: no claim of health, and yet below where alarms usually clear."""
 SUREST = 0.99
+_SETTLED, _GLITCH = 6.0, 100.0
+"""So many first readings are not learnt, nor are up to two in a row that are so many standard deviations off."""
 _STEEPNESS = 6.0
 _FADING = 10.0
 """The pauses over which an overdue sensor's say fades."""
@@ -59,13 +61,16 @@ def update(
                 0.0,
                 0.0,
             )
+        before = sensor.value
         if not readings.measure(sensor, raw, elapsed):
+            continue
+        if episodes.is_learning(sensor) and _is_glitch(sensor):
             continue
         if sensor.blatant < episodes.PLAIN:
             sensor.unlearnt += elapsed
         rest, learns = sensor.value - sensor.baseline[LEVEL], sensor.count > 0.0 and not sensor.abnormal
         rhythm = rhythms.follow(knots[index], visits[index], periods, bounds, ts, rest, learns)
-        total += _follow_changes(sensor, sensor.value - rhythm, elapsed)
+        total += _follow_changes(sensor, sensor.value - rhythm, before, elapsed)
         clipped = charts.follow(sensor, LEVEL, sensor.value - rhythm, seconds)
         sensor.deviation = clipped + rhythm - sensor.baseline[LEVEL]
         sensor.count, sensor.age, watched[index] = sensor.count + 1.0, sensor.age + seconds, seconds
@@ -83,8 +88,27 @@ def update(
 
 
 @kernel()
-def _follow_changes(sensor: Sensor, value: float, elapsed: float) -> float:
-    """Follows what the last readings leave unpredicted, and its size. Returns its log-density as a t₄."""
+def _is_glitch(sensor: Sensor) -> bool:
+    """One error code would widen a sensor's limits for weeks. So would a first reading from before it settled."""
+    if sensor.count == _SETTLED and not sensor.ready and sensor.support[LEVEL] <= _SETTLED:
+        sensor.gram[:] = 0.0
+        for channel in range(RELATION):
+            charts.discard(sensor, channel, KNOWN)
+    off = abs(sensor.value - sensor.smooth[LEVEL, 1]) > _GLITCH * charts.spread(sensor, LEVEL, 0)
+    varies = min(sensor.changes, sensor.readings[KNOWN, LEVEL]) >= _SETTLED
+    sensor.glitches = sensor.glitches + 1.0 if off and varies else 0.0
+    if 0.0 < sensor.glitches <= 2.0:
+        sensor.value = sensor.smooth[LEVEL, 1]
+        return True
+    return False
+
+
+@kernel()
+def _follow_changes(sensor: Sensor, value: float, before: float, elapsed: float) -> float:
+    """Follows what the last readings leave unpredicted, and returns its log-density as Student's t₄.
+
+    Noise is the cube root of each step, which is nearly Gaussian, and far from normal if the sensor is stuck.
+    """
     last, smooth = sensor.lags[0], sensor.smooth[LEVEL]
     terms = (sensor.lags[1] - last, smooth[1] - last, smooth[2] - last, value - last)
     sensor.lags[0], sensor.lags[1] = value, last if sensor.count else value
@@ -94,7 +118,7 @@ def _follow_changes(sensor: Sensor, value: float, elapsed: float) -> float:
     for lag in range(LAGS):
         innovation -= sensor.autoregression[lag] * terms[lag]
     clipped = charts.follow(sensor, CHANGE, innovation, elapsed)
-    charts.follow(sensor, NOISE, math.sqrt(abs(innovation)), elapsed)
+    charts.follow(sensor, NOISE, abs(sensor.value - before) ** (1 / 3), elapsed)
     if not sensor.abnormal:
         weight = (clipped / innovation) ** 2 if abs(clipped) < abs(innovation) else 1.0
         for row in range(LAGS + 1):

@@ -1,0 +1,164 @@
+"""The `anomaly` family in an engine: commands, edits, fits and refusals."""
+
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+from typer.testing import CliRunner
+
+from tests.engine.rig import T, cause, make, on
+from tests.estimators.anomaly.streams import model, noise, steps, watch
+from tests.service.edits.rig import Folder, alarms, belief, config, read
+from tracker.cli import app
+from tracker.engine import Engine, load_config
+from tracker.errors import Invalid
+
+MODEL = {
+    "family": "anomaly",
+    "learning": 100,
+    "inputs": {"x": {}, "y": {}},
+    "alarms": {"odd": {"of": "anomalous.yes", "raise": 0.5}},
+}
+X, Y, ROWS = noise(800), noise(800, seed=1), np.arange(800)
+ACCEPT = {"command": "accept"}
+
+
+def rows(start, end, x=0.0, y=0.0):
+    return [(row, {"x": X[row] + x, "y": Y[row] + y}) for row in range(start, end)]
+
+
+def said(events):
+    return on("posterior", events)[-1]["anomaly"]
+
+
+def faulty(settings=MODEL):
+    engine = Engine(config(settings))
+    assert alarms(read(engine, *rows(0, 200), *rows(200, 230, x=20)))[-1][1:] == ("odd", True)
+    return engine
+
+
+@pytest.mark.parametrize("also", [False, True])
+def test_accept_clears_the_alarm_and_only_the_abnormal_input_learns_again(also):
+    engine = faulty()
+    events = engine.command("m", "e", ACCEPT | {"also": also})
+    assert alarms(events)[-1][1:] == ("odd", False) and said(events)["learning"] == {"x": 0}
+    assert not alarms(events := read(engine, *rows(230, 400, x=20))) and said(events)["learning"] == {}
+    assert (belief(read(engine, *rows(400, 430))) > 0.5) != also
+
+
+def test_no_late_reading_undoes_accept_and_a_second_one_changes_nothing():
+    engine = faulty()
+    engine.command("m", "e", ACCEPT)
+    assert cause(read(engine, (228.5, {"x": 20}))) == "too_late"
+    before = said(read(engine, *rows(232, 240, x=20), *rows(230, 232, x=20)))
+    assert before["learning"] == {"x": 0.1} and said(engine.command("m", "e", ACCEPT)) == before
+
+
+def test_accept_reaches_through_derived_inputs_and_is_refused_where_it_means_nothing():
+    engine = faulty(MODEL | {"inputs": {"y": {}}, "derived": {"x2": {"latest": "x"}}})
+    assert said(engine.command("m", "e", ACCEPT))["learning"] == {"x2": 0}
+    assert "no readings" in on("rejected", engine.command("m", "other", ACCEPT))[0]["reason"]
+    assert "bayes family cannot accept" in on("rejected", make().command("m", "e", ACCEPT))[0]["reason"]
+
+
+def test_a_recorded_accept_is_replayed_in_hindsight(tmp_path):
+    readings = [("sensors", {"ts": T + ts, **values}) for ts, values in rows(0, 200) + rows(200, 400, x=20)]
+    readings.insert(230, ("commands", ACCEPT))
+    lines = [json.dumps({"topic": f"{kind}/m/e", "payload": payload}) for kind, payload in readings]
+    (tmp_path / "log.jsonl").write_text("\n".join(lines))
+    (tmp_path / "tracker.yaml").write_text(json.dumps({"models": {"m": MODEL}}))
+    paths = [str(tmp_path / name) for name in ("tracker.yaml", "log.jsonl", "out.csv")]
+    assert CliRunner().invoke(app, ["replay", *paths[:2], "--out", paths[2], "--smooth"]).exit_code == 0
+    chances = pl.read_csv(paths[2])["anomalous.yes"].to_numpy()
+    assert len(chances) == 400 and chances[200:230].min() > 0.5 and chances[230] == pytest.approx(0.125)
+
+
+def test_an_explanation_names_the_input_at_fault():
+    reply = on("reply", faulty().command("m", "e", {"command": "query", "explain": True}))[0]
+    weights = {each["input"]: each["given_others"] for each in reply["explanation"]["anomalous"]["findings"]}
+    assert weights["x"]["decibans"] > 20 and weights["y"]["decibans"] == pytest.approx(0)
+
+
+def test_flags_states_and_separate_messages_are_read():
+    inputs = {"x": {}, "on": {}, "door": {"kind": "held", "states": ["shut", "open"]}}
+    engine, events = Engine(config(MODEL | {"inputs": inputs})), []
+    for row in range(500):
+        running = row >= 300 or Y[row] > 1
+        events += read(engine, (row, {"x": X[row]}), (row + 0.5, {"on": "on" if running else False}))
+        events += read(engine, (row + 0.7, {"door": "open" if row % 20 else "shut"})) if not row % 10 else []
+    assert not on("rejected", events) and [each["input"] for each in said(events)["inputs"]] == ["on"]
+
+
+def test_an_episode_outlasts_a_restart_and_a_new_input(tmp_path):
+    folder = Folder(tmp_path)
+    folder.start(MODEL)
+    before = said(folder.read(*rows(0, 200), *rows(200, 300, x=20)))
+    folder.start(MODEL | {"inputs": {"new": {}, "y": {}, "x": {}}, "false_alarm_every": "7d"})
+    after = said(folder.read(*rows(300, 310, x=20)))
+    assert (after["since"], after["learning"]) == (before["since"], {"new": 0})
+    folder.crash()
+
+
+def test_a_normal_is_converted_to_new_units_or_else_learnt_again():
+    estimator, x = model(), noise(900) + 5 * (np.arange(900) > 800)
+    state = estimator.start()
+    for step in steps(x=x[:600]):
+        state = estimator.step(state, step)[0]
+    assert estimator.summarise(estimator.convert(state, {"x": None}))["anomaly"]["learning"] == {"x": 0}
+    state = estimator.convert(state, {"x": (-1.8, 32.0)})
+    for step in steps(first=600, x=32 - 1.8 * x[600:]):
+        state = estimator.step(state, step)[0]
+    (found,), (expected,) = (
+        estimator.summarise(state)["anomaly"]["inputs"],
+        watch(estimator, x=x)[1][-1]["inputs"],
+    )
+    assert found == expected | {"sds": pytest.approx(-expected["sds"])}
+
+
+@pytest.fixture
+def fitted(tmp_path):
+    table = {"ts": T + ROWS, "x": 50 + X, "y": Y, "valve": np.where(noise(800, seed=2) > 0, "open", "shut")}
+    pl.DataFrame(table).write_csv(tmp_path / "healthy.csv")
+    arguments = [str(tmp_path / "healthy.csv"), "--name", "m", "--out", str(tmp_path / "tracker.yaml")]
+    result = CliRunner().invoke(app, ["fit", "--family", "anomaly", *arguments])
+    assert "Alarms there: 0" in result.output, result.exception
+    return tmp_path
+
+
+def test_a_fit_has_new_entities_watched_from_their_first_readings(fitted):
+    engine = Engine(load_config(fitted))
+    events = read(engine, *rows(0, 300, x=50))
+    assert all(
+        each["anomaly"] == {"since": None, "inputs": [], "learning": {}} for each in on("posterior", events)
+    )
+    assert said(read(engine, *rows(0, 20, x=58), entity="worn"))["inputs"][0]["input"] == "x"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ('"peers": [0', '"peers": [9', "x has a bad `peers`"),
+        ('"gap": 1.0', '"gap": NaN', "x has a bad `gap`"),
+        ('"grain"', '"grit"', "it lacks 'grain'"),
+        ("86400.0", "3600.0", "other `rhythms`"),
+        ("{", "[", "no normal for this model"),
+    ],
+)
+def test_a_damaged_normal_is_refused(fitted, old, new, words):
+    (path := fitted / "normal.json").write_text(path.read_text().replace(old, new, 1))
+    with pytest.raises(Invalid, match=words):
+        model(normal=path)
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"forecast": "1h"}, "cannot look ahead"),
+        ({"events": {"soon": {"variable": "anomalous", "is": "yes", "within": "1h"}}}, "cannot look ahead"),
+        ({"inputs": {"x": {"kind": "control"}}}, "needs inputs to watch"),
+    ],
+)
+def test_what_it_cannot_do_is_refused(settings, words):
+    with pytest.raises(ValueError, match=words):
+        config(MODEL | settings)
