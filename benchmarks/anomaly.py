@@ -46,7 +46,7 @@ def hotelling(times: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def innovations(times: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Each sensor's AR(5) errors, squared and averaged over 30 rows, against 1.5 times their most in learning."""
+    """T² of AR(5) errors, averaged over 30 rows, against 1.5 times its most in learning."""
     errors = np.zeros_like(values)
     for column, series in enumerate(values.T):
         lags = np.lib.stride_tricks.sliding_window_view(series[:-1], 5)
@@ -91,7 +91,8 @@ def pump(folder: Path, methods: dict = METHODS) -> dict[str, tuple[float, float]
         for low, high in ((0, 0.05), (0.05, 0.5), (0.5, 0.9), (0.9, 1)) if method is track else ():
             rows = (low < chances) & (chances <= high)
             print(
-                f"  {rows.sum():,} rows at {low} to {high}: said {chances[rows].mean():.2f}, were {truth[rows].mean():.2f}"
+                f"  {rows.sum():,} rows at {low} to {high}: "
+                f"said {chances[rows].mean():.2f}, were {truth[rows].mean():.2f}"
             )
     return scores
 
@@ -174,7 +175,8 @@ def others(folder: Path, office: Path) -> None:
             totals += [*hits(flags, truth), runs(truth).max(), months, flags[~truth].sum(), (~truth).sum()]
     seen, false, faults, months, flagged, normal = totals
     print(
-        f"Cloud: {seen:g} of {faults:g} faults, {false:g} false alarms, {months:.0f} allowed, {flagged / normal:.1%} of rows"
+        f"Cloud: {seen:g} of {faults:g} faults, {false:g} false alarms, "
+        f"{months:.0f} allowed, {flagged / normal:.1%} of rows"
     )
     healthy, *faulty = map(np.loadtxt, sorted(folder.glob("d??_te.dat")))
     flags = np.array([track(START + 180 * np.arange(1920), np.r_[healthy, run]) > 0.5 for run in faulty])

@@ -129,6 +129,17 @@ async def test_markup_stays_text_in_ids_states_and_readings(chromium):
         await expect(injected).to_have_count(0)
 
 
+async def test_an_anomaly_says_since_when_why_and_what_is_still_learnt(chromium):
+    engine = engine_of(m={"family": "anomaly", "learning": 100, "inputs": {"flow": {}, "heat": {}}})
+    for row, ts in enumerate(range(int(time.time()) - 230, int(time.time()))):
+        engine.read("m", "p1", {"ts": ts, "flow": row**2 % 17 - 90 * (row > 200)}, ts)
+    async with served(Held([engine])) as url, browsing(chromium) as tab:
+        await tab.goto(url)
+        await tab.locator("tbody a").click()
+        await expect(tab.locator(".troubles")).to_contain_text(re.compile("Abnormal since .*: flow is low"))
+        await expect(tab.locator(".troubles")).to_contain_text("Still learning what is normal for heat (0%)")
+
+
 async def test_an_event_shows_the_time_until_it_and_its_scores(chromium):
     event = {"variable": "sepsis", "is": "yes", "within": "2d", "time_until": True}
     engine, now = engine_of(ward=WARD | {"events": {"onset": event}}), time.time()

@@ -1,17 +1,19 @@
 """The `anomaly` family in an engine: commands, edits, fits and refusals."""
 
 import json
+import random
 
 import numpy as np
 import polars as pl
 import pytest
 from typer.testing import CliRunner
 
+from tests.engine.partitioned import Cluster
 from tests.engine.rig import T, cause, make, on
 from tests.estimators.anomaly.streams import model, noise, steps, watch
 from tests.service.edits.rig import Folder, alarms, belief, config, read
 from tracker.cli import app
-from tracker.engine import Engine, load_config
+from tracker.engine import Engine, Message, load_config
 from tracker.errors import Invalid
 
 MODEL = {
@@ -62,6 +64,16 @@ def test_accept_reaches_through_derived_inputs_and_is_refused_where_it_means_not
     assert "bayes family cannot accept" in on("rejected", make().command("m", "e", ACCEPT))[0]["reason"]
 
 
+def test_accept_holds_in_partitions_that_crash():
+    readings = [("sensors", {"ts": T + ts, **values}) for ts, values in rows(0, 150) + rows(150, 190, x=20)]
+    readings.insert(180, ("commands", ACCEPT))
+    messages = [Message(f"{kind}/m/e", json.dumps(payload).encode(), None) for kind, payload in readings]
+    cluster = Cluster(config(MODEL), 2)
+    cluster.scramble(messages, random.Random(0))
+    assert [active for _, _, active in alarms(cluster.events)] == [True, False]
+    assert said(cluster.events)["learning"] == {"x": 0.1}
+
+
 def test_a_recorded_accept_is_replayed_in_hindsight(tmp_path):
     readings = [("sensors", {"ts": T + ts, **values}) for ts, values in rows(0, 200) + rows(200, 400, x=20)]
     readings.insert(230, ("commands", ACCEPT))
@@ -83,8 +95,8 @@ def test_an_explanation_names_the_input_at_fault():
 def test_flags_states_and_separate_messages_are_read():
     inputs = {"x": {}, "on": {}, "door": {"kind": "held", "states": ["shut", "open"]}}
     engine, events = Engine(config(MODEL | {"inputs": inputs})), []
-    for row in range(500):
-        running = row >= 300 or Y[row] > 1
+    for row in range(700):
+        running = row >= 600 or Y[row] > 1
         events += read(engine, (row, {"x": X[row]}), (row + 0.5, {"on": "on" if running else False}))
         events += read(engine, (row + 0.7, {"door": "open" if row % 20 else "shut"})) if not row % 10 else []
     assert not on("rejected", events) and [each["input"] for each in said(events)["inputs"]] == ["on"]

@@ -12,7 +12,8 @@ Given messages in one order, partitions differ from a single process only as fol
 - A bound device's readings take a detour, in order among themselves. So they may change places with those of
   the entity's other sources, its labels, commands and timers. Stamped readings give the same raw belief in
   any order, and an entity's `Reserve` keeps one that was overtaken from being refused as late. The posteriors
-  on the way, a `reset`, `accept`, `remove` or `facts`, and an offline notice depend on the order, as in one process.
+  on the way, a `reset`, `accept`, `remove` or `facts`, and an offline notice depend on the order, as in one
+  process.
 - A reading that is no more than `Partition.lateness` late is taken, even if `window_time` would refuse it.
   `limits.memory_bytes` does not count the few copies of a state that are kept for this.
 - `max_entities` and `limits.memory_bytes` bound all entities. Each partition admits `Partition.room` of them.

@@ -74,7 +74,7 @@ def follow(sensor: Sensor, channel: int, value: float, seconds: float) -> float:
         clipped = min(max(value, min(smooth[1], baseline) - reach), max(smooth[1], baseline) + reach)
     for span in range(1, len(SPANS)):
         smooth[span] += (clipped - smooth[span]) / min(SPANS[span], seen + 1.0)
-        if sensor.accused[channel, span]:
+        if sensor.accused[channel, span] and SHARES[channel][span - 1]:
             rein(sensor, channel, span, 2.0)
     if not sensor.abnormal:
         sensor.readings[NEWER, channel] += 1.0

@@ -22,6 +22,8 @@ from tracker.numerics.types import Floats
 BLATANT, PLAIN, EARLY = 2.0, 8.0, 64.0
 """An episode is plainly a fault if it is so many times beyond a limit, at so many of its first so many
 readings. Then it is never put down to drift, and moves no limit."""
+_CLEAR = 1.5
+"""After an episode so far beyond a limit, what is left of it in the slow charts is not learnt."""
 _BENEFIT = 0.1
 """The share of `memory` after which an episode goes on only while it stays near a limit."""
 _WIDENING = 0.07
@@ -71,9 +73,10 @@ def judge(sensor: Sensor, settings: Settings, periods: Floats, related: bool) ->
     elif sensor.abnormal:
         if sensor.blatant < PLAIN:
             _widen(sensor, settings)
-        for channel in range(len(CHANNELS)):
-            for span in range(1, len(SPANS)):
-                charts.rein(sensor, channel, span, -1.0)  # What is left of it must not be learnt.
+        if sensor.peak.max() > _CLEAR:
+            for channel in range(len(CHANNELS)):
+                for span in range(1, len(SPANS)):
+                    charts.rein(sensor, channel, span, -1.0)
         _note_routine(sensor, periods)
         end(sensor)
 

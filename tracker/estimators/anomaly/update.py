@@ -27,7 +27,7 @@ UNKNOWN = 0.25
 """The chance while nothing can be said: no claim of health, and yet below where alarms usually clear."""
 SUREST = 0.99
 _SETTLED, _GLITCH = 6.0, 100.0
-"""So many first readings are not learnt, nor are up to two in a row that are so many standard deviations off."""
+"""So many first readings are not learnt, nor are one or two that are so many standard deviations off."""
 _STEEPNESS = 6.0
 _FADING = 10.0
 """The pauses over which an overdue sensor's say fades."""
@@ -89,7 +89,7 @@ def update(
 
 @kernel()
 def _is_glitch(sensor: Sensor) -> bool:
-    """One error code would widen a sensor's limits for weeks. So would a first reading from before it settled."""
+    """An error code would widen a sensor's limits for weeks, as would a reading from before it settled."""
     if sensor.count == _SETTLED and not sensor.ready and sensor.support[LEVEL] <= _SETTLED:
         sensor.gram[:] = 0.0
         for channel in range(RELATION):
