@@ -160,7 +160,7 @@ def simulated() -> None:
 
 def others(folder: Path, office: Path) -> None:
     """Sets that the design was not made on. docs/evidence/accuracy.md says where each file is from."""
-    plain = {office: slice(2, 6), folder / "testing.csv": slice(1, 27)}
+    plain = {office: slice(1, 5), folder / "testing.csv": slice(1, 27)}
     for path, columns in (plain | dict.fromkeys(sorted(folder.glob("ETTh*.csv")), slice(1, 8))).items():
         table = read_table(path)
         flags = track(table.times, table.frame[:, columns].cast(float).to_numpy()) > 0.5
