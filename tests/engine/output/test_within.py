@@ -117,7 +117,7 @@ def test_home_assistant_is_shown_the_median_time_until():
 
 def test_a_chance_is_never_below_that_of_a_recalibrated_forecast():
     event = EventConfig.model_validate(SOON | {"time_until": True})
-    passages = Passages({"soon": event}, lambda state, event, steps: never(steps))
+    passages = Passages({"soon": event}, lambda state, name, steps, event: never(steps))
     summary = {"events": {"soon": 0.01}}
-    passages.add(summary, None, lambda seconds: [Step(seconds)], {"soon": [(1800, 0.3)]})
+    passages.add(summary, {"soon": (None, event)}, lambda seconds: [Step(seconds)], {"soon": [(1800, 0.3)]})
     assert (summary["events"]["soon"], summary["time_until"]["soon"]["beyond"]) == (0.3, 0.7)

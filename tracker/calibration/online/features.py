@@ -34,7 +34,7 @@ class FeatureRow(NamedTuple):
         return self.numbers.tobytes() + self.words.tobytes()
 
 
-class Features:
+class KnownInputs:
     """Each input's age and latest value, and the estimator's own `features`.
 
     Columns are in order of name, so an edit that keeps a model's `version` keeps their meaning.

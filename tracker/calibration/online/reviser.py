@@ -10,7 +10,7 @@ import numpy as np
 
 from tracker.calibration.drift import Pair
 from tracker.calibration.history import Known
-from tracker.calibration.online.features import Features
+from tracker.calibration.online.features import KnownInputs
 from tracker.calibration.online.learner import Learner, Lesson
 from tracker.calibration.online.responses import Belief, response_of
 from tracker.calibration.recalibration import raw_belief
@@ -35,7 +35,7 @@ class Reviser:
         from tracker.calibration.online.training import train  # Loads SciPy, which most models never need.
 
         config = estimator.config
-        self._features = Features(estimator)
+        self._features = KnownInputs(estimator)
         self._responses = {name: response_of(estimator.variables[name]) for name in _learnable(estimator)}
         fit = partial(train, ages=self._features.ages, stale=config.stale_after or math.inf)
         self._train = around(fit) if around else fit

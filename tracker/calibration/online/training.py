@@ -44,7 +44,7 @@ class _Group(NamedTuple):
 def train(
     response: Response, cases: LabelledCases, weights: Floats, order: Floats, ages: Any, stale: float
 ) -> LearntRevision:
-    """`order` numbers the cases among all labels. `ages` is as in `Features`.
+    """`order` numbers the cases among all labels. `ages` is as in `KnownInputs`.
 
     A sample lapses after `stale` seconds, or twice the longest that one has been seen to stand.
     """
