@@ -60,8 +60,6 @@ class Request:
     """Column → all the numbers in it that stand for no reading, in place of those that the fit would find."""
     keep_weak: bool = False
     """Whether a model that does no better than the base rate is returned, with a caution."""
-    learned: Collection[str] = ()
-    """The columns that hold what learned sensors said of rows that they had not seen."""
     seed: int = 0
     progress: Callable[[str], None] = lambda message: None
 
@@ -162,7 +160,7 @@ class Fitter:
 
     def unused(self, request: Request) -> list[str]:
         """The options that were given, and that it would ignore."""
-        accepted = {*self.options, "variable", "learned", "missing", "keep_weak", "seed", "progress"}
+        accepted = {*self.options, "variable", "missing", "keep_weak", "seed", "progress"}
         return [
             each.name for each in fields(request) if each.name not in accepted and request.given(each.name)
         ]

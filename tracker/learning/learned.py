@@ -114,7 +114,7 @@ def fit_with_sensors(table: DataTable, request: Request, fit_family: FamilyFit) 
         data, truth = _labels(table, replace(request, inputs=wanted), model)
         kinds = {source: own.config.kind for source, own in inner.inputs.items()}
         kinds |= {source: own.kind for source, own in config.inputs.items() if "kind" in own.model_fields_set}
-        grown = grow_sensor(data, truth, request.seed, request.progress, kinds)
+        grown = grow_sensor(data, truth, request.seed, request.progress, kinds, model.config.derived.values())
         given = (learned[name] or {}).get("inputs", {})
         inputs = {
             n: own | _unfitted(given.get(n)) for n, own in grown.inputs.items() if n not in inner.inputs
@@ -136,9 +136,7 @@ def fit_with_sensors(table: DataTable, request: Request, fit_family: FamilyFit) 
         order = np.argsort(in_order(table)[0])
         columns = [_column(name, inner.inputs[name], *answers[name]).gather(order) for name in answers]
         start["inputs"] = {name: {} for name in answers} | dict(start.get("inputs", {}))
-        fitted = fit_family(
-            table.with_columns(columns), replace(request, start=start, inputs=None, learned=list(answers))
-        )
+        fitted = fit_family(table.with_columns(columns), replace(request, start=start, inputs=None))
     whole = fitted.config | ({"learned": learned} if learned else {})
     return replace(fitted, config=whole, summary=[*fitted.summary, *notes])
 

@@ -18,7 +18,7 @@ from tracker.learning.risk_curves import Curves, CurveSolver
 from tracker.numerics.types import Floats, Indices
 from tracker.tables import DataTable
 
-_STRENGTHS = (1000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01)
+_STRENGTHS = (300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01)
 _FOLDS = 5
 _MOST_ROWS = 40_000
 """Of each state. Beyond it a random sample stands for them all."""
@@ -30,7 +30,7 @@ def fit_risk_model(table: DataTable, request: Request) -> Fitted:
     start = dict(request.start or {"family": "logit", "variable": ""})
     config = LogitConfig.model_validate(start)
     data, features = _read(table, request, config)
-    curves = Curves(features, request.learned)
+    curves = Curves(features)
 
     rows, counts = _sample(data, request.seed)
     design, truth, folds = curves.design(rows), data.labels[rows] == 1, data.groups[rows] % _FOLDS

@@ -1,6 +1,6 @@
 """An additive logistic model with a smooth, piecewise-linear curve for each input."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,6 @@ _SLOPE_COST, _BEND_COST = 2.0, 4.0
 """Penalties on neighbouring weights' first and second differences, beside 1 on the weights themselves."""
 _UNSEEN_COST = 10.0
 """Which readings are missing depends on a site's practice, so it is trusted less than their values."""
-_SCORE_COST = 0.01
 _REWEIGHTINGS = 2
 _GRAM_ROWS = 15_000
 
@@ -22,8 +21,7 @@ _GRAM_ROWS = 15_000
 class Curves:
     """The weights are the intercept and then, for each feature, one for each point and one for `unseen`."""
 
-    def __init__(self, features: Sequence[Feature], scores: Collection[str] = ()) -> None:
-        """The features in `scores` are known to tell much, so their curves are hardly drawn towards 0."""
+    def __init__(self, features: Sequence[Feature]) -> None:
         self._features = features
         self._points = [_points(feature) for feature in features]
         self._starts = np.cumsum([1, *(len(points) + 1 for points in self._points)])
@@ -33,7 +31,7 @@ class Curves:
             if not feature.choices:
                 slopes, bends = (np.diff(block[:-1], order, axis=0) for order in (1, 2))
                 block = block + _SLOPE_COST * slopes.T @ slopes + _BEND_COST * bends.T @ bends
-            blocks.append(block * (_SCORE_COST if feature.name in scores else 1.0))
+            blocks.append(block)
         self.penalty: Floats = linalg.block_diag(*blocks)
 
     def reweighted(self, weights: Floats) -> Floats:

@@ -1,13 +1,14 @@
 """Grows a learned sensor: boosted trees over window features, scored on groups of rows that were left out."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from tracker.config.derived import DerivedConfig
 from tracker.errors import TrackerError
 from tracker.estimators.learned.predictors import TreesFile, probabilities
 from tracker.learning.changes import reports_changes
@@ -49,10 +50,11 @@ def grow_sensor(
     seed: int,
     progress: Callable[[str], None],
     kinds: Mapping[str, str] | None = None,
+    derived: Iterable[DerivedConfig] = (),
 ) -> Grown:
     """`truth` has positions among `data.states`, or numbers if there are none; and NaN where it is unknown.
 
-    `kinds` are those of the inputs that a config has settled.
+    `kinds` are those of the inputs that a config has settled, and what it has `derived` is offered too.
     """
     sources = [each for each in data.features if not each.texts]
     if not sources:
@@ -60,7 +62,7 @@ def grow_sensor(
     timed, kinds = data.table.times is not None, kinds or {}
     changing = {s.name for s in sources if timed and reports_changes(s, data.times, data.entities)}
     held = {s.name for s in sources if kinds.get(s.name, "held" * (s.name in changing)) in ("held", "event")}
-    rows = FeatureRows(data, sources, held)
+    rows = FeatureRows(data, sources, held, derived)
     known = np.flatnonzero(~np.isnan(truth) & rows.begun)
     folds = _folds(data)
     if len(np.unique(folds[known])) < 2 or len(known) < 4 * FOLDS:

@@ -1,6 +1,6 @@
 """Derives the features that trees choose among, from the pace of the readings and of the labels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from tracker.base.times import DAY
+from tracker.config.derived import DerivedConfig
 from tracker.config.derived import Feature as FeatureConfig
 from tracker.estimators.learned.features import WindowFeatures
 from tracker.learning.changes import any_present, latest_rows, without_repeats
@@ -32,8 +33,8 @@ class Candidate:
     """One feature, and what it is made of."""
 
     spec: Spec
-    source: str | None
-    """None for a feature of time alone."""
+    sources: tuple[str, ...]
+    """Empty for a feature of time alone."""
     rank: int
     """0 for a present value, and then higher the sooner it is to be spared."""
 
@@ -45,9 +46,15 @@ class Candidate:
 class FeatureRows:
     """The features of any of the table's rows."""
 
-    def __init__(self, data: Labelled, sources: Sequence[Feature], held: set[str]) -> None:
+    def __init__(
+        self, data: Labelled, sources: Sequence[Feature], held: set[str], derived: Iterable[DerivedConfig]
+    ) -> None:
         self._data, self.sources, self.held = data, sources, held
         self.candidates = _derive(data, sources, held)
+        for item in derived:
+            if item.state is None and {each.name for each in sources}.issuperset(item.sources):
+                spec = item.model_dump(exclude_none=True)
+                self.candidates.append(Candidate(spec, tuple(item.sources), 1))
         self.states = {s.name: () if s.sensor == "grades" else s.choices for s in sources}
         specs = TypeAdapter(list[FeatureConfig]).validate_python([each.spec for each in self.candidates])
         self._features = WindowFeatures(specs, self.states)
@@ -63,13 +70,13 @@ class FeatureRows:
         return self._features.rows(self._columns, self._data.times, self._data.entities, rows)[0]
 
     def columns(self, source: str) -> Indices:
-        return np.flatnonzero([each.source == source for each in self.candidates])
+        return np.flatnonzero([source in each.sources for each in self.candidates])
 
 
 def _derive(data: Labelled, sources: Sequence[Feature], held: set[str]) -> list[Candidate]:
     """`held` names the sources that report changes. Rows with no time get present values only."""
     if data.table.times is None:
-        return [Candidate(spec, each.name, 0) for each in sources for spec in _present(each)]
+        return [Candidate(spec, (each.name,), 0) for each in sources for spec in _present(each)]
     fades = [duration(scale) for scale in _timescales(data, sources, held)]
     most = max(np.count_nonzero(~np.isnan(each.values)) for each in sources)
     found = []
@@ -83,15 +90,15 @@ def _derive(data: Labelled, sources: Sequence[Feature], held: set[str]) -> list[
             ranked += _of_states(source, fades)
         elif varies:
             ranked += _of_numbers(name, fades, read.sum() / most)
-        found += [Candidate(spec, name, rank) for rank, spec in ranked]
+        found += [Candidate(spec, (name,), rank) for rank, spec in ranked]
     if held:
-        found.append(Candidate({"elapsed": "latest"}, None, 1))
+        found.append(Candidate({"elapsed": "latest"}, (), 1))
     if data.entities.max() + 1 >= _MANY_ENTITIES:
-        found.append(Candidate({"elapsed": "first"}, None, 1))
+        found.append(Candidate({"elapsed": "first"}, (), 1))
     days = len(np.unique(data.times // DAY)) if data.times.min() > _CALENDAR else 0
     for period, needed in (("1d", 5), ("7d", 28)):
         if days >= needed and data.typical_gap() < (DAY / 2 if period == "1d" else 2 * DAY):
-            found.append(Candidate({"clock": period}, None, 1))
+            found.append(Candidate({"clock": period}, (), 1))
     room = max(MOST_FEATURES, sum(each.rank == 0 for each in found))
     return sorted(found, key=lambda each: each.rank)[:room]
 
