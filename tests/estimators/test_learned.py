@@ -97,7 +97,7 @@ def test_a_regressor_is_a_sensor_of_a_kalman_filter():
     plain = {
         "family": "kalman",
         "components": {"level": {"type": "level", "sd": 9, "wander": 0.1, "per": 1}},
-        "inputs": {"y": {"sd": 1}},
+        "inputs": {"y": {"measures": "level", "sd": 1}},
     }
     learned = plain | {"learned": {"y": {"trees": trees(["a", "b"], ())}}}
     found = posteriors(learned, (0, {"a": 1, "b": 2}), (5, {"b": 3}))[-1]
@@ -140,6 +140,14 @@ def test_a_reading_beyond_all_in_training_is_suspect():
     found = posteriors(model, (0, {"x": 1}), (1, {"x": 2.5}), (2, {"x": 1.5}))
     assert [each["status"] for each in found] == ["ok", "suspect", "ok"]
     assert found[1]["health"]["suspect"]["x"].startswith("unfamiliar: 2.5")
+
+
+def test_a_second_opinion_moves_no_belief_but_disputes_a_sure_one():
+    model = CLASSIFIER | {"learned": {"other": {"trees": trees(), "checks": "v"}}}
+    readings = ({"score": 0.999, "x": 3}, {"x": 1}, {"score": 0.9})
+    found = posteriors(model, *enumerate(readings))
+    assert [each["beliefs"]["v"]["probs"]["yes"] for each in found] == pytest.approx([0.999, 0.999, 0.9])
+    assert [each["status"] for each in found] == ["ok", "suspect", "ok"]
 
 
 def test_a_held_score_enters_the_chain_at_the_pace_of_its_correlation_time():
@@ -217,6 +225,9 @@ def exported(tmp_path):
 def test_an_onnx_classifier_runs_on_the_readings_once_it_has_them_all(exported, own, options):
     model = CLASSIFIER | {"learned": {"score": exported(own, lambda y: (y > 0).astype(int), **options)}}
     found = posteriors(model, (0, {"a": 0.5}), (1, {"b": 1}), (2, {"b": -0.6}))
+    assert [each["status"] for each in found] == ["suspect", "ok", "ok"] and "b" in found[0]["health"][
+        "suspect"
+    ]
     expected = [0.5, *own.predict_proba([[0.5, 1], [0.5, 0.2]])[:, 1]]
     assert [each["beliefs"]["v"]["probs"]["yes"] for each in found] == pytest.approx(expected, abs=1e-5)
 

@@ -137,7 +137,7 @@ class SourceConfig(InputConfig):
     max: float | None = None
     """A larger number is rejected."""
     usual: tuple[float, float] | None = None
-    """The range of 98% of the numbers that the sensor was trained on. Others far outside it are suspect."""
+    """The range of nearly all the numbers that the sensor was trained on. Others far outside it are suspect."""
 
     @model_validator(mode="after")
     def _is_states_or_numbers(self) -> Self:
@@ -156,8 +156,8 @@ class LearnedConfig(Section):
     """An input that a trained model works out from features of the entity's readings."""
 
     trees: Annotated[str, BeforeValidator(_read_trees)] | None = None
-    """The JSON file of boosted trees that `tracker fit` wrote, or that JSON itself. It lists its features.
-    With neither this nor `onnx`, the input has no value until `tracker fit --from` grows trees for it."""
+    """The file of boosted trees that `tracker fit` wrote, or its JSON in place. With neither this nor `onnx`,
+    the input has no value until `tracker fit --from` grows trees for it."""
     onnx: File | None = None
     """In place of `trees`: an ONNX classifier or regressor."""
     features: list[Feature] = Field(default_factory=list, max_length=MAX_FEATURES)
@@ -172,6 +172,9 @@ class LearnedConfig(Section):
     """Whether the ONNX output is log-odds, or scores before a softmax."""
     takes_missing: bool = False
     """Whether the ONNX model takes NaN for a feature with no value. If not, it waits for all of them."""
+    checks: str | None = None
+    """Makes it no input, but a second opinion on this variable. The status is `suspect` while the belief
+    gives a state 99%, and the sensor gives it under 90%."""
     inputs: dict[str, SourceConfig] = Field(default_factory=dict)
     """Settings of the readings that it takes. One that is not listed is a number, and a `sample`."""
 

@@ -73,7 +73,7 @@ def fit_estimates(
     known = ~np.isnan(truth)
     prior = {"mean": float(f"{truth[known].mean():.6g}"), "sd": rounded(truth[known].std())}
     config: dict[str, Any] = {"family": "regression", "variable": data.variable, "prior": prior}
-    config |= _bounds(truth[known])
+    config |= _bounds(truth[known]) | ({} if start else {"calibration": {"recalibrate": True}})
     kept = {
         key: it
         for key, it in start.items()
@@ -112,7 +112,9 @@ def fit_estimates(
         usual = rounded(float(np.sqrt(np.square(means - truth[rows]).mean())) or 1e-6 * prior["sd"])
         config["inputs"][name]["sd"], sds = usual, np.where(sds > 0, sds, usual)
     fresh = ages <= np.quantile(ages, 0.5)
-    config["errors"] = _errors(means[fresh], sds[fresh], truth[rows][fresh], data.groups[rows][fresh], config)
+    config["errors"] = _errors(
+        means[fresh], sds[fresh], truth[rows][fresh], data.groups[rows][fresh], config, data.unit
+    )
     beliefs = model().describe(means, sds, ages)
     scores, lines = describe_amounts(beliefs, truth[rows], data.groups[rows])
     summary = [
@@ -165,10 +167,19 @@ def _changes(data: Labelled, truth: Floats) -> dict[str, list[Any]] | None:
 
 
 def _errors(
-    means: Floats, sds: Floats, truth: Floats, groups: Indices, config: dict[str, Any]
+    means: Floats, sds: Floats, truth: Floats, groups: Indices, config: dict[str, Any], unit: str
 ) -> dict[str, Any]:
     """Conformal quantiles of the standardised errors, within ranges of the mean (Vovk's Mondrian kind)."""
     errors = (truth - means) / sds
+    if unit in ("days", "stretches"):
+        # Like the future, the first and last stretches have training data on one side only.
+        ends = (
+            np.abs(errors[part])
+            for part in (groups <= np.quantile(groups, 0.2), groups >= np.quantile(groups, 0.8))
+        )
+        errors *= max(
+            1.0, *(np.quantile(each, 0.9) / (np.quantile(np.abs(errors), 0.9) or 1.0) for each in ends)
+        )
     for key, sign in (("min", -1), ("max", 1)):
         if key in config and np.mean(stopped := truth == float(config[key])) >= _CAPPED:
             errors[stopped] = sign * np.maximum(sign * errors[stopped], _BEYOND)

@@ -17,6 +17,7 @@ from tracker.tables import DataTable
 
 FamilyFit = Callable[[DataTable, str, Request], Fitted]
 
+_TREES = "boosted trees"
 _SURE = 0.5
 """The standard errors by which a design must be beaten. The lead is then likelier real than not."""
 
@@ -53,10 +54,27 @@ def fit_best(table: DataTable, request: Request, fit_family: FamilyFit) -> Fitte
         lambda kept, other: other if beats(losses[other], losses[kept], groups, _SURE) else kept, losses
     )
     lines = [
-        f"Kept {best}. Log loss on the same {len(groups):,} held-out rows; a near tie goes to the first:"
+        f"Kept {best}. Log loss on the {len(groups):,} held-out rows that all scored; ties go to the first:"
     ]
     lines += [f"  {name}: {own.mean():.4f}" for name, own in losses.items()]
-    return replace(entrants[best], summary=[*lines, *entrants[best].summary])
+    kept = replace(entrants[best], summary=[*lines, *entrants[best].summary])
+    few = table.times is not None and (kept.scores or {}).get("warning")
+    return (
+        _with_second_opinion(kept, entrants[_TREES]) if few and _TREES in entrants.keys() - {best} else kept
+    )
+
+
+def _with_second_opinion(kept: Fitted, trees: Fitted) -> Fitted:
+    """On a few cases, a model that trusts one sensor wholly never meets the day on which that is wrong."""
+    (sensor,) = trees.config["learned"].values()
+    own = {name: each for name, each in sensor["inputs"].items() if name not in kept.config["inputs"]}
+    check = {"checks": kept.config["variable"], "trees": sensor["trees"]} | ({"inputs": own} if own else {})
+    note = (
+        "With so few cases, the trees stay as a second opinion: a sure belief that they dispute is suspect."
+    )
+    return replace(
+        kept, config=kept.config | {"learned": {"second_opinion": check}}, summary=[*kept.summary, note]
+    )
 
 
 def _designs(
@@ -73,7 +91,7 @@ def _designs(
         yield "an HMM of the readings", partial(fit_family, table, "hmm")
     if two and table.times is not None and not request.sensors:
         yield "an additive risk score", partial(fit_family, table, "logit")
-    yield "boosted trees", partial(fit_trees, table)
+    yield _TREES, partial(fit_trees, table)
 
 
 def _losses(entrants: dict[str, Fitted]) -> tuple[dict[str, Floats], Indices]:

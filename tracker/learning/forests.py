@@ -20,7 +20,7 @@ from tracker.numerics.parallel import most_threads
 from tracker.numerics.types import Floats, Indices
 
 FOLDS = 5
-_ROUNDS, _DEPTH = 360, 4
+_ROUNDS = 360
 _MOST_CELLS, _MOST_ROWS = 9_000_000, 60_000
 _WITH_GAPS, _WITH_A_FAULT = 0.12, 0.05
 """Rows that are added, as shares of the real ones."""
@@ -32,11 +32,11 @@ _SIMPLER = 1.02
 
 @dataclass(frozen=True)
 class Design:
-    """Some of the features, and each fold's trees and line over them."""
+    """Some of the features, and each fold's trees and then lines over them."""
 
     columns: Indices
-    rounds: int
-    members: dict[int, tuple[Member, Member]]
+    growth: Growth
+    members: dict[int, list[Member]]
     blend: Blend
 
 
@@ -52,11 +52,8 @@ class Training:
         folds: Indices,
         random: np.random.Generator,
     ) -> None:
-        self._classes, self._candidates, self._seed = (
-            len(data.states),
-            rows.candidates,
-            int(random.integers(2**31)),
-        )
+        self._classes, self._candidates = len(data.states), rows.candidates
+        self._seed = int(random.integers(2**31))
         self._outputs = self._classes if self._classes > 2 else 1
         room = min(_MOST_ROWS, _MOST_CELLS // len(rows.candidates)) // max(1, self._outputs // 2)
         chosen, self._counts = _sample(truth[known] * bool(self._classes), room, random)
@@ -71,24 +68,45 @@ class Training:
         self._binning = Binning(real)
         self._codes, self._standardised = self._binning.codes(self._rows), Standardised(self._rows)
         changes = np.count_nonzero(np.diff(truth[known]) if self._classes else np.diff(data.groups[known]))
-        self._penalty = float(np.clip(len(real) / (1 + changes + data.entities.max()), 1.0, 1000.0))
-        """The line's. It grows with the number of rows that repeat one case."""
-        leaf = max(5, len(real) // 300)
-        share = float(np.clip(20 / len(rows.candidates), 0.1, 0.6))
-        rounds = _ROUNDS * 5 // 18 if self._classes > 2 else _ROUNDS
-        rate = min(0.3, (10 if self._classes > 2 else 18) / rounds)
-        self._growth = Growth(rounds, rate, _DEPTH, leaf, share, leaf / (4 * self._outputs))
+        penalty = float(np.clip(len(real) / (1 + changes + data.entities.max()), 1.0, 1000.0))
+        self._penalties = [penalty] if self._classes else [penalty, penalty / 1000]
+        """The lines'. It grows with the rows that repeat one case, but a number may follow a line exactly."""
+
+    def _growth(self, fine: bool) -> Growth:
+        """Coarse trees suit noisy labels. `fine` ones can follow a label that the inputs determine."""
+        many = self._classes > 2
+        leaf = max(3 if fine else 5, len(self.real) // (1500 if fine else 300 if many else 100))
+        share = float(np.clip((40 if fine else 20) / len(self._candidates), 0.1, 0.6))
+        rounds = _ROUNDS * 5 // 18 if many else _ROUNDS
+        rate = min(0.3, (10 if many else 16) * (1.5 if fine else 1) / rounds)
+        return Growth(
+            rounds,
+            rate,
+            6 if fine else 4,
+            leaf,
+            share,
+            len(self.real) / 1200 / self._outputs / (1 + 4 * fine),
+        )
 
     def choose(self, progress: Callable[[str], None]) -> Design:
-        """Tries all the features, and as time allows those without the clock, and the plainest."""
-        best, spent = None, 0.0
+        """Tries all the features, and as time allows fewer of them, and then finer trees."""
+        coarse, fine, spent = self._growth(False), self._growth(True), 0.0
+
+        def affords(columns: Indices, growth: Growth) -> bool:
+            nonlocal spent
+            trees = FOLDS * growth.rounds * self._outputs
+            spent += trees * growth.depth * (3e-4 + 3e-10 * len(self._rows) * len(columns))
+            return spent <= _BUDGET
+
+        best = None
         for name, columns in self._subsets():
-            seconds = (FOLDS + 1) * self._growth.rounds * self._outputs
-            spent += seconds * (1e-3 + 1.2e-9 * len(self._rows) * len(columns))
-            if best is None or spent <= _BUDGET:
-                design = self._validate(columns, name, progress)
+            if affords(columns, coarse) or best is None:
+                design = self._validate(columns, coarse, f"Trees on {name}", progress)
                 best = design if best is None or design.blend.loss <= _SIMPLER * best.blend.loss else best
         assert best is not None
+        if best.growth.rounds > coarse.rounds / 2 and affords(best.columns, fine):
+            design = self._validate(best.columns, fine, "Finer trees", progress)
+            best = design if _SIMPLER * design.blend.loss < best.blend.loss else best
         return best
 
     def _subsets(self) -> Iterator[tuple[str, Indices]]:
@@ -102,52 +120,62 @@ class Training:
                 size = sum(kept)
                 yield f"{size} features{words}", np.flatnonzero(kept)
 
-    def _validate(self, columns: Indices, name: str, progress: Callable[[str], None]) -> Design:
-        real, growth = len(self.real), self._growth
+    def _validate(
+        self, columns: Indices, growth: Growth, name: str, progress: Callable[[str], None]
+    ) -> Design:
+        real = len(self.real)
         stages = [round(share * growth.rounds) for share in (0.1, 0.25, 0.5, 0.75, 1.0)]
-        outputs, members = np.empty((len(stages) + 1, real, self._outputs)), {}
+        outputs, members = np.empty((len(stages) + len(self._penalties), real, self._outputs)), {}
         folds = np.unique(self._folds[:real]).tolist()
-        progress(f"Trees on {name}: growing {len(folds)} folds")
-        grown = _side_by_side(lambda fold: self._trees(columns, fold, growth.rounds), folds)
+        progress(f"{name}: growing {len(folds)} folds")
+        grown = _side_by_side(lambda fold: self._trees(columns, fold, growth), folds)
         for number, (fold, trees) in enumerate(zip(folds, grown, strict=True), 1):
-            progress(f"Trees on {name}: fold {number} of {len(folds)} is done")
-            members[fold] = trees, (line := self._line(columns, fold))
+            progress(f"{name}: fold {number} of {len(folds)} is done")
+            members[fold] = [trees, *self._lines(columns, fold)]
             own = np.flatnonzero(self._folds[:real] == fold)
             ends = [self._outputs * stage for stage in (0, *stages)]
             parts = [
                 Member(0 * trees.base, trees.trees[a:b]).predict(self.real[own]) for a, b in pairwise(ends)
             ]
-            outputs[:-1, own] = trees.base + np.cumsum(parts, axis=0)
-            outputs[-1, own] = line.predict(self.real[own])
-        prior = np.mean([trees.base for trees, _ in members.values()], axis=0)
+            outputs[: len(stages), own] = trees.base + np.cumsum(parts, axis=0)
+            outputs[len(stages) :, own] = [line.predict(self.real[own]) for line in members[fold][1:]]
+        prior = np.mean([own[0].base for own in members.values()], axis=0)
         blends = [
-            blend(outputs[[stage, -1]], self._truth[:real], self._counts, prior, self._classes)
+            blend(
+                outputs[[stage, *range(len(stages), len(outputs))]],
+                self._truth[:real],
+                self._counts,
+                prior,
+                self._classes,
+            )
             for stage in range(len(stages))
         ]
         lowest = min(each.loss for each in blends)
         stage = next(place for place, each in enumerate(blends) if each.loss <= 1.001 * lowest)
-        return Design(columns, stages[stage], members, blends[stage])
+        return Design(columns, replace(growth, rounds=stages[stage]), members, blends[stage])
 
     def _boost(self, rows: Indices, columns: Indices, truth: Floats, loss: Loss, growth: Growth) -> Member:
         base, rounds = boost(self._codes[rows], columns, truth, self._binning, loss, growth, self._seed)
         return Member(np.array(base), [tree for trees in rounds for tree in trees])
 
-    def _trees(self, columns: Indices, fold: int | None, rounds: int) -> Member:
-        rows, growth = np.flatnonzero(self._folds != fold), replace(self._growth, rounds=rounds)
+    def _trees(self, columns: Indices, fold: int | None, growth: Growth) -> Member:
+        rows = np.flatnonzero(self._folds != fold)
         loss: Loss = "log_loss" if self._classes else "squared_error"
         return self._boost(rows, columns, self._truth[rows], loss, growth)
 
-    def _line(self, columns: Indices, fold: int | None) -> Member:
-        rows = np.flatnonzero(self._folds != fold)
-        return self._standardised.fit(rows, columns, self._truth[rows], self._classes, self._penalty)
+    def _lines(self, columns: Indices, fold: int | None) -> list[Member]:
+        rows, fit = np.flatnonzero(self._folds != fold), self._standardised.fit
+        return [fit(rows, columns, self._truth[rows], self._classes, each) for each in self._penalties]
 
     def member(self, design: Design, fold: int | None) -> Member:
         """The blend that was fitted without a fold, or to all the rows."""
         if fold is None:
-            trees, line = self._trees(design.columns, None, design.rounds), self._line(design.columns, None)
+            trees, lines = self._trees(design.columns, None, design.growth), self._lines(design.columns, None)
         else:
-            trees, line = design.members[fold]
-        return design.blend.of([replace(trees, trees=trees.trees[: design.rounds * self._outputs]), line])
+            trees, *lines = design.members[fold]
+        return design.blend.of(
+            [replace(trees, trees=trees.trees[: design.growth.rounds * self._outputs]), *lines]
+        )
 
     def with_spreads(self, design: Design, members: list[Member]) -> list[Member]:
         """Adds trees for the logarithm of each one's sd, from the errors on rows that were left out."""
@@ -156,9 +184,7 @@ class Training:
             own = self._folds == fold
             errors[own] = np.abs(member.predict(self._rows[own])[:, 0] - self._truth[own])
         errors = np.sqrt(np.pi / 2) * errors + 0.05 * np.median(errors) + 1e-9 * (1e-9 + np.ptp(self._truth))
-        growth = replace(
-            self._growth, rounds=60, rate=0.08, depth=3, smallest_leaf=4 * self._growth.smallest_leaf
-        )
+        growth = Growth(60, 0.08, 3, max(20, len(self.real) // 75), design.growth.feature_share)
         wider = []
         for left_out, member in zip((*design.members, None), members, strict=True):
             rows = np.flatnonzero(self._folds != left_out)

@@ -119,10 +119,13 @@ def fit_with_sensors(table: DataTable, request: Request, fit_family: FamilyFit) 
         inputs = {
             n: own | _unfitted(given.get(n)) for n, own in grown.inputs.items() if n not in inner.inputs
         }
-        learned[name] = {"trees": grown.trees} | ({"inputs": inputs} if inputs else {})
+        learned[name] = (
+            (learned[name] or {}) | {"trees": grown.trees} | ({"inputs": inputs} if inputs else {})
+        )
         answers[name], notes = (grown.answers, grown.read), [*notes, *grown.notes]
 
     start.pop("learned", None)
+    answers = {name: own for name, own in answers.items() if not model.config.learned[name].checks}
     if _only_scores(start):
         data = _labels(table, request, model, bare=True)[0]
         scores = {name: _scored(data, name, own, answers.get(name)) for name, own in inner.inputs.items()}

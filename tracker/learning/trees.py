@@ -21,6 +21,7 @@ from tracker.models.scale import TAIL
 from tracker.models.trees import CompleteTree, Line
 from tracker.numerics.types import Floats, Indices, Mask
 
+_RARE = 0.001
 _MOST_SCORED = 500_000
 _LEANS = 0.1
 """The share of what the sensors tell, from which a value beyond all in training makes the belief a guess."""
@@ -69,7 +70,7 @@ def grow_sensor(
         raise TrackerError(f"{data.table.path}: too few labelled rows follow a reading to grow trees")
     training = Training(data, rows, truth, known, folds, np.random.default_rng(seed))
     design = training.choose(progress)
-    progress(f"Trees: growing {design.rounds} rounds on all the rows")
+    progress("Trees: growing the best design on all the rows")
     members = [training.member(design, fold) for fold in (*design.members, None)]
     if not data.states:
         members = training.with_spreads(design, members)
@@ -92,7 +93,10 @@ def grow_sensor(
     telling = [name for name in sorted(effects, key=lambda name: -effects[name])[:8] if effects[name]]
     size = f"{len(file.trees):,} trees over {len(file.features)} features"
     notes = [f"The learned sensor has {size}. Most telling: {', '.join(telling)}."]
-    if any("clock" in each for each in file.features):
+    if (
+        any("clock" in each for each in file.features)
+        and not data.table.column(str(data.table.time_column)).dtype.is_numeric()
+    ):
         notes.append(
             "It reads the time of day. Times with no offset were taken as UTC, so live ones must match."
         )
@@ -147,7 +151,7 @@ def _settings(source: Feature, rows: FeatureRows) -> dict[str, Any]:
     settings: dict[str, Any] = {"kind": "held"} if source.name in rows.held else {}
     if rows.states[source.name]:
         return settings | {"states": list(source.choices)}
-    low, high = (float(f"{end:.6g}") for end in np.nanquantile(source.values, (TAIL, 1 - TAIL)))
+    low, high = (float(f"{end:.6g}") for end in np.nanquantile(source.values, (_RARE, 1 - _RARE)))
     return (
         settings
         | ({"every": "irregular"} if settings else {})

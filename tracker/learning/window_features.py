@@ -22,7 +22,6 @@ Spec = dict[str, Any]
 MOST_FEATURES = 400
 _DENSE = 0.25
 """A sensor that is read at least this share as often as the most frequent has trends worth following."""
-_MANY_ENTITIES = 10
 _CALENDAR = 1e8
 """Times below this count from some start of their own, and tell no time of day."""
 _MOST_INDICATORS = 12
@@ -93,7 +92,7 @@ def _derive(data: Labelled, sources: Sequence[Feature], held: set[str]) -> list[
         found += [Candidate(spec, (name,), rank) for rank, spec in ranked]
     if held:
         found.append(Candidate({"elapsed": "latest"}, (), 1))
-    if data.entities.max() + 1 >= _MANY_ENTITIES:
+    if data.unit == "entities":
         found.append(Candidate({"elapsed": "first"}, (), 1))
     days = len(np.unique(data.times // DAY)) if data.times.min() > _CALENDAR else 0
     for period, needed in (("1d", 5), ("7d", 28)):

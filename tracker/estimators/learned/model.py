@@ -9,19 +9,22 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace as replace_fields
 
-from tracker.errors import Invalid, suggest
+from tracker.errors import Invalid, require_known, suggest
 from tracker.estimators.capabilities import Capability, Sample
 from tracker.estimators.derived.preprocessor import Preprocessor
 from tracker.estimators.learned.sensor import LearnedSensor, source_input
 from tracker.estimators.protocol import Beliefs, Conversions, Estimator, Input, Step, Value, converted, digest
 from tracker.estimators.wrapper import State
+from tracker.models.soft_evidence import SoftEvidenceConfig, SoftEvidenceParser
 
+_SURE, _DOUBTFUL = 0.99, 0.9
+_UNFAMILIAR = "unfamiliar"
 _FEATURES = "features of learned sensors"
 
 
 class WithLearned(Preprocessor):
-    """A state is the inner model's; each sensor's memory; their values that are in force; the readings that
-    are unlike any in training; and the held sources' values, as the memories have them."""
+    """A state is the inner model's; each sensor's memory; their values that are in force; the sources that
+    are in doubt, and why; and the held sources' values, as the memories have them."""
 
     def __init__(self, inner: Estimator[Any]) -> None:
         learned = inner.config.learned
@@ -40,7 +43,9 @@ class WithLearned(Preprocessor):
             except Invalid as error:
                 raise Invalid(str(error), "learned", name, *error.path) from None
         made_of = {name: list(self.sensors[name].sources) if name in self.sensors else [] for name in learned}
-        super().__init__(inner, made_of)
+        self._checks = {name: config.checks for name, config in learned.items() if config.checks}
+        super().__init__(inner, {name: its for name, its in made_of.items() if name not in self._checks})
+        self._hidden |= known.keys() - inner.inputs.keys()
         idle = {
             n: replace(source_input(own), inert=True) for c in learned.values() for n, own in c.inputs.items()
         }
@@ -55,7 +60,8 @@ class WithLearned(Preprocessor):
         self._lasting = sorted(
             name for name in sources if self.inputs[name].config.kind in ("held", "control")
         )
-        self._familiar = {k: v for each in self.sensors.values() for k, v in each.predictor.familiar.items()}
+        trusted = [each.predictor for name, each in self.sensors.items() if name not in self._checks]
+        self._familiar = {name: ends for each in trusted for name, ends in each.familiar.items()}
         self.renewable = inner.renewable | {_FEATURES}
 
     def _unread(self) -> State:
@@ -63,7 +69,8 @@ class WithLearned(Preprocessor):
 
     def _derive(self, state: State, step: Step) -> tuple[State, Step]:
         """A held source is read when it changes. A held target lapses when all have been silent too long."""
-        before, unfamiliar, held = state[2:]
+        before, held = state[2], state[4]
+        doubts = {name: doubt for name, doubt in state[3].items() if doubt.startswith(_UNFAMILIAR)}
         changes = [(n, step.after.get(n)) for n in self._lasting if step.after.get(n) != held.get(n)]
         read = [*step.fresh, *changes] if changes else step.fresh
         fresh = [atom for atom in step.fresh if atom[0] not in self._hidden]
@@ -72,6 +79,8 @@ class WithLearned(Preprocessor):
             memory, row, silence = sensor.features.step(memory, step.elapsed, read, step.ts)
             memories.append(memory)
             config = sensor.target.config
+            if silence >= 0 and sensor.predictor.waits:
+                doubts |= dict.fromkeys(sensor.awaited(row), f"awaited: {name!r} has no answer without it")
             lasts = math.inf if config.expires is None or self._lasting else config.expires
             if name in before and max(silence, step.elapsed) <= lasts:
                 during[name] = before[name]
@@ -82,11 +91,14 @@ class WithLearned(Preprocessor):
             elif silence <= lasts and (value := sensor.reading(row)) is not None:
                 after[name] = value
         for name, value in read if self._familiar else ():
-            if ends := self._familiar.get(name):
-                if type(value) is float and not ends[0] <= value <= ends[1]:
-                    unfamiliar = unfamiliar | {name: value}
-                elif name in unfamiliar:
-                    unfamiliar = {other: its for other, its in unfamiliar.items() if other != name}
+            if (
+                (ends := self._familiar.get(name))
+                and type(value) is float
+                and not ends[0] <= value <= ends[1]
+            ):
+                doubts[name] = f"{_UNFAMILIAR}: {value:.4g} is beyond all that the model was trained on"
+            elif doubts.get(name, "").startswith(_UNFAMILIAR):
+                del doubts[name]
         own = Step(
             step.elapsed,
             fresh,
@@ -95,13 +107,14 @@ class WithLearned(Preprocessor):
             step.ts,
             step.key,
         )
-        return [memories, after, unfamiliar, self._held(step) if changes else held], own
+        return [memories, after, doubts, self._held(step) if changes else held], own
 
     def _held(self, step: Step) -> dict[str, Value]:
         return {name: step.after[name] for name in self._lasting if name in step.after}
 
     def _inner(self, findings: Mapping[str, Value], learned: dict[str, Value]) -> dict[str, Value]:
-        return {name: value for name, value in findings.items() if name not in self._hidden} | learned
+        both = {**findings, **learned}.items()
+        return {name: value for name, value in both if name not in self._hidden and name not in self._checks}
 
     def forecast(self, state: State, step: Step) -> State:
         """Held sources go on as they are."""
@@ -115,15 +128,16 @@ class WithLearned(Preprocessor):
         return found
 
     def summarise(self, state: State) -> dict[str, Any]:
-        summary = super().summarise(state)
-        if not state[3]:
+        summary, doubts = super().summarise(state), state[3]
+        for name, variable in self._checks.items():
+            probs = summary["beliefs"][variable]["probs"]
+            for sure, second in zip(self.variables[variable].states, state[2].get(name, ()), strict=False):
+                if probs[sure] > _SURE and second < _DOUBTFUL:
+                    doubts = doubts | {"filter": f"disputed: {name!r} is far less sure of {sure!r}"}
+        if not doubts:
             return summary
         health = summary.get("health", {})
-        suspect = {
-            name: f"unfamiliar: {value:.4g} is beyond all that the model was trained on"
-            for name, value in state[3].items()
-        }
-        return summary | {"health": health | {"suspect": suspect | health.get("suspect", {})}}
+        return summary | {"health": health | {"suspect": doubts | health.get("suspect", {})}}
 
     def rebase(self, state: State, stored: Mapping[str, str], beliefs: Beliefs | None) -> State:
         """Windows start empty where the sensors are new, or take other features."""
@@ -151,14 +165,14 @@ class WithLearned(Preprocessor):
 
     def stepping_error(self) -> float:
         """A value is worked out at each step, and stands until the next."""
-        return max(super().stepping_error(), 0.1)
+        return max(super().stepping_error(), 0.1 * bool(self._made_of))
 
     def scratch_bytes(self) -> int:
         return super().scratch_bytes() + sum(sensor.predictor.nbytes // 8 for sensor in self.sensors.values())
 
     def warnings(self) -> Iterable[Invalid]:
         yield from super().warnings()
-        for name in self._made_of.keys() - self.sensors.keys():
+        for name in self.config.learned.keys() - self.sensors.keys():
             yield Invalid(
                 "this has no trees, so it says nothing; `tracker fit --from` grows them", "learned", name
             )
@@ -189,6 +203,13 @@ class WithLearned(Preprocessor):
 
 
 def _target(inner: Estimator[Any], name: str) -> Input:
+    if variable := inner.config.learned[name].checks:
+        named = {each: own.states for each, own in inner.variables.items() if own.states}
+        require_known("variable with states", variable, named, "checks")
+        if name in inner.inputs:
+            raise Invalid("a second opinion is no input, so give it another name", "checks")
+        config = SoftEvidenceConfig(evidence="classifier")
+        return Input(config, SoftEvidenceParser(name, config, named[variable]), inert=True)
     if name not in inner.inputs or name in inner.config.derived:
         raise Invalid(f"the model has no such input; {suggest(name, inner.inputs)}")
     target = inner.inputs[name]

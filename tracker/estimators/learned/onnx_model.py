@@ -36,6 +36,10 @@ class OnnxModel(Predictor):
         shapes = [[size if isinstance(size, int) else 1 for size in each.shape[1:]] for each in given]
         widths = [math.prod(shape) for shape in shapes]
         self.features = config.features or [DerivedConfig(latest=each.name) for each in given]
+        self.waits = not config.takes_missing
+        by_name = {getattr(each, "latest", None): each for each in self.features}
+        if len(by_name) == len(self.features) and by_name.keys() == {each.name for each in given}:
+            self.features = [by_name[each.name] for each in given]
         if len(given) == 1 and len(given[0].shape) == 2 and not isinstance(given[0].shape[1], int):
             shapes, widths = [[len(self.features)]], [len(self.features)]
         if sum(widths) != len(self.features):
@@ -47,7 +51,9 @@ class OnnxModel(Predictor):
             span = slice(end - math.prod(shape), end)
             names = [states.get(getattr(feature, "latest", "")) for feature in self.features[span]]
             if each.type not in _NUMBERS and not (each.type == _TEXT and all(names)):
-                hint = "; give that input its `states`" * (each.type == _TEXT)
+                hint = "; list its source under this sensor's `inputs`, with its `states`" * (
+                    each.type == _TEXT
+                )
                 raise Invalid(f"the model's input {each.name!r} takes {each.type}{hint}", "onnx")
             self._feeds.append((each.name, span, shape, _NUMBERS.get(each.type, names)))
         self._output = self._choose_output()

@@ -28,6 +28,8 @@ class Predictor(ABC):
     nbytes: int
     familiar: Mapping[str, tuple[float, float]] = {}
     """For the sources that it leans on: the numbers beyond which it has seen nothing like."""
+    waits: bool = False
+    """Whether it has no answer while a feature is missing."""
     telling: Sequence[int] = ()
     """The features that matter most."""
 

@@ -80,6 +80,11 @@ class LearnedSensor:
             problem = f"its classes are {', '.join(classes)}, but its input has {', '.join(self._states)}"
             raise Invalid(problem, "classes") from None
 
+    def awaited(self, row: Floats) -> list[str]:
+        """The sources of those of (1, features) that have no value."""
+        lacking = (self.predictor.features[place] for place in np.flatnonzero(np.isnan(row[0])).tolist())
+        return [name for feature in lacking for item in operands(feature) for name in item.sources]
+
     def reading(self, row: Floats) -> Value | None:
         """For (1, features), as its input's parser gives it.
 

@@ -81,9 +81,10 @@ class Logit(Estimator[Floats]):
         terms = {name: Term() for name in config.derived} | config.inputs
         if not (terms or config.learned):
             raise Invalid("a logit needs inputs")
-        terms = {name: terms[name] for name in terms if name not in config.learned}
-        terms |= {name: config.inputs.get(name, Term()) for name in config.learned}
-        for name in (*config.derived, *config.learned):
+        learned = [name for name, sensor in config.learned.items() if not sensor.checks]
+        terms = {name: terms[name] for name in terms if name not in learned}
+        terms |= {name: config.inputs.get(name, Term()) for name in learned}
+        for name in (*config.derived, *learned):
             # Held, so that a derived value which lapses goes back to `unseen`.
             terms[name] = terms[name].model_copy(update={"kind": "held"})
         self._unfitted = [name for name, term in terms.items() if not term.adds]
