@@ -39,7 +39,7 @@ def tracker(*arguments) -> str:
 def fit(folder: Path, *arguments) -> Path:
     began = time.perf_counter()
     summary = tracker("fit", *arguments, "--out", folder / "tracker.yaml", "--force")
-    print(f"  fitted in {time.perf_counter() - began:.0f} s. {summary.split('. ')[0]}")
+    print(f"  fitted in {time.perf_counter() - began:.0f} s. {summary.split('.')[0]}", flush=True)
     return folder / "tracker.yaml"
 
 

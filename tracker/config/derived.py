@@ -156,8 +156,8 @@ class LearnedConfig(Section):
     """An input that a trained model works out from features of the entity's readings."""
 
     trees: Annotated[str, BeforeValidator(_read_trees)] | None = None
-    """The file of boosted trees that `tracker fit` wrote, or its JSON in place. With neither this nor `onnx`,
-    the input has no value until `tracker fit --from` grows trees for it."""
+    """The file of boosted trees that `tracker fit` wrote, or its JSON in place. Without this or `onnx`, the
+    input has no value until `tracker fit --from` grows trees for it."""
     onnx: File | None = None
     """In place of `trees`: an ONNX classifier or regressor."""
     features: list[Feature] = Field(default_factory=list, max_length=MAX_FEATURES)
