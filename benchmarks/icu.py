@@ -1,14 +1,12 @@
-"""Streams patients that the `icu` model was not fitted to through the engine, and scores its posteriors."""
+"""Fits the `icu` design to one hospital, streams another through the engine, and scores its posteriors."""
 
 import argparse
 import math
 import os
-import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from tracker import learning
@@ -61,22 +59,12 @@ def report(title: str, rows: np.ndarray) -> None:
         )
 
 
-def hospital_a(path: Path, days: float) -> None:
-    """Refits the scenario's design without every fifth patient, and streams those."""
-    frame = pl.read_csv(path, infer_schema=False)
-    left_out = pl.col("patient").rank("dense") % 5 == 0
-    with tempfile.TemporaryDirectory() as folder:
-        train, test = Path(folder, "train.csv"), Path(folder, "test.csv")
-        frame.filter(~left_out).write_csv(train)
-        frame.filter(left_out).write_csv(test)
-        start = Document(SCENARIO / "start.yaml").data["models"]["icu"]
-        fitted = learning.fit(read_table(train, time="ICULOS", time_unit=3600), start=start)
-        report("A, left out", stream(Config.model_validate({"models": {"icu": fitted.config}}), test, days))
-
-
-def hospital_b(path: Path, days: float) -> None:
-    """The shipped model, and then the same with its odds made wrong, for recalibration to mend."""
-    model = Document(SCENARIO / "tracker.yaml").data["models"]["icu"]
+def another_hospital(folder: Path, days: float) -> None:
+    """The fitted model, and then the same with its odds made wrong, for recalibration to mend."""
+    start, path = Document(SCENARIO / "start.yaml").data["models"]["icu"], folder / "hospital_b.csv.gz"
+    model = learning.fit(
+        read_table(folder / "hospital_a.csv.gz", time="ICULOS", time_unit=3600), start=start
+    ).config
     for title, factor in (("B", 1), ("B, odds doubled", 2)):
         shifted = model | {"intercept": float(model["intercept"]) + math.log(factor)}
         rows = stream(Config.model_validate({"models": {"icu": shifted}}), path, days)
@@ -88,13 +76,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=os.environ.get("TRACKER_TEST_DATA", "../shared/data"))
     parser.add_argument("--days", type=float, default=60, help="the time over which patients are admitted")
-    parser.add_argument("--only", choices=("a", "b"), help="score one hospital")
     options = parser.parse_args()
-    folder = options.data / "sepsis"
-    if options.only != "b":
-        hospital_a(folder / "hospital_a.csv.gz", options.days)
-    if options.only != "a":
-        hospital_b(folder / "hospital_b.csv.gz", options.days)
+    another_hospital(options.data / "sepsis", options.days)
 
 
 if __name__ == "__main__":

@@ -48,8 +48,8 @@ def test_three_states_are_refused(tmp_path):
         learning.fit(read_table(tmp_path / "t.csv"), "logit", label="y")
 
 
-def test_icu_ranks_patients_of_another_hospital(public_data, scenarios):
+def test_the_shipped_icu_model_reads_the_table_that_it_was_fitted_to(public_data, scenarios):
     found, truth = chances(
         load_config(scenarios / "icu"), "icu", public_data / "sepsis/hospital_b.csv.gz", "sepsis"
     )
-    assert roc_auc_score(truth, found) >= 0.78
+    assert roc_auc_score(truth, found) >= 0.83

@@ -137,7 +137,7 @@ class SourceConfig(InputConfig):
     max: float | None = None
     """A larger number is rejected."""
     usual: tuple[float, float] | None = None
-    """The range of nearly all the numbers that the sensor was trained on. Others far outside it are suspect."""
+    """The range of nearly all the numbers that it was trained on. Others far outside it are suspect."""
 
     @model_validator(mode="after")
     def _is_states_or_numbers(self) -> Self:
