@@ -12,16 +12,17 @@ from scipy.stats import f as f_distribution
 
 from tracker.base.times import DAY, HOUR, MINUTE
 from tracker.engine import Config, Engine
+from tracker.estimators.anomaly.update import UNKNOWN
 from tracker.tables import read_table
 
 ROOT = Path(__file__).parent.parent
 LEARNING, MONTH, START = 400, 30 * DAY, 1_767_571_200.0
 
 
-def track(times: np.ndarray, values: np.ndarray) -> np.ndarray:
+def track(times: np.ndarray, values: np.ndarray, **settings: object) -> np.ndarray:
     """P(yes) after each row of (rows, sensors), in which NaN is missing."""
     names = [f"x{place}" for place in range(values.shape[1])]
-    model = {"family": "anomaly", "inputs": {name: {} for name in names}}
+    model = {"family": "anomaly", "inputs": {name: {} for name in names}, **settings}
     engine, chances = Engine(Config.model_validate({"models": {"m": model}})), [0.0]
     for ts, row in zip(times.tolist(), values.tolist(), strict=True):
         events = engine.read("m", "e", {"ts": ts, **dict(zip(names, row, strict=True))})
@@ -74,6 +75,15 @@ def hits(flags: np.ndarray, truth: np.ndarray) -> tuple[int, int]:
     return len(set(runs(truth)[flags]) - {0}), int(runs(flags).max()) - len(set(runs(flags)[truth]) - {0})
 
 
+def reliability(chances: np.ndarray, truth: np.ndarray) -> None:
+    for low, high in ((0, 0.15), (0.15, 0.5), (0.5, 0.9), (0.9, 1)):
+        if (rows := (low < chances) & (chances <= high) & (chances != UNKNOWN)).any():
+            print(
+                f"  {rows.sum():,} rows at {low} to {high}: "
+                f"said {chances[rows].mean():.2f}, were {truth[rows].mean():.2f}"
+            )
+
+
 def pump(folder: Path, methods: dict = METHODS) -> dict[str, tuple[float, float]]:
     """Each method's F1, and share of normal rows flagged."""
     tables, scores = [read_table(path) for path in sorted(folder.iterdir())], {}
@@ -88,12 +98,8 @@ def pump(folder: Path, methods: dict = METHODS) -> dict[str, tuple[float, float]
             flags[~truth].mean(),
         )
         print(f"pump, {name}: F1 {f1:.3f}, {false:.1%} of normal rows, {noticed} of {len(tables)} faults")
-        for low, high in ((0, 0.05), (0.05, 0.5), (0.5, 0.9), (0.9, 1)) if method is track else ():
-            rows = (low < chances) & (chances <= high)
-            print(
-                f"  {rows.sum():,} rows at {low} to {high}: "
-                f"said {chances[rows].mean():.2f}, were {truth[rows].mean():.2f}"
-            )
+        if method is track:
+            reliability(chances, truth)
     return scores
 
 
@@ -107,7 +113,7 @@ def temperature(folder: Path, methods: dict = METHODS) -> dict[str, tuple[int, f
             table = read_table(folder / f"{series}.csv.gz")
             times, windows = table.times, faults.filter(series=series).rows()
             truth = np.any([(start <= times) & (times <= end) for _, start, end in windows], axis=0)
-            flags = method(times, table.frame.select("value").to_numpy()) > 0.5
+            flags = (chances := method(times, table.frame.select("value").to_numpy())) > 0.5
             flags[:LEARNING] = False
             seen, false = hits(flags, truth)
             rate = false * 14 * DAY / np.diff(times)[LEARNING:][~truth[LEARNING + 1 :]].sum()
@@ -116,6 +122,8 @@ def temperature(folder: Path, methods: dict = METHODS) -> dict[str, tuple[int, f
                 f"{series}, {name}: {seen} of {len(windows)} windows, {false} false alarms "
                 f"({rate:.2f} in two weeks), {flags[~truth].mean():.1%} of normal rows"
             )
+            if method is track:
+                reliability(chances, truth)
         scores[name] = found, worst
     return scores
 
@@ -160,16 +168,20 @@ def simulated() -> None:
 
 def others(folder: Path, office: Path) -> None:
     """Sets that the design was not made on. docs/evidence/accuracy.md says where each file is from."""
-    plain = {office: slice(1, 5), folder / "testing.csv": slice(1, 27)}
-    for path, columns in (plain | dict.fromkeys(sorted(folder.glob("ETTh*.csv")), slice(1, 8))).items():
-        table = read_table(path)
-        flags = track(table.times, table.frame[:, columns].cast(float).to_numpy()) > 0.5
-        allowed = np.ptp(table.times) / MONTH
-        print(f"{path.name}: {runs(flags).max()} alarms, {allowed:.1f} allowed, {flags.mean():.1%} of rows")
+    plain = [(sorted(office.glob("data*.txt")), 4), ([folder / "testing.csv"], 26)]
+    for paths, sensors in plain + [([path], 7) for path in sorted(folder.glob("ETTh*.csv"))]:
+        tables = sorted(map(read_table, paths), key=lambda table: table.times[0])
+        times = np.concatenate([table.times for table in tables])
+        values = np.vstack([table.frame[:, 1 : 1 + sensors].cast(float).to_numpy() for table in tables])
+        flags = track(times, values) > 0.5
+        allowed = np.ptp(times) / MONTH
+        print(
+            f"{paths[0].name}: {runs(flags).max()} alarms, {allowed:.1f} allowed, {flags.mean():.1%} of rows"
+        )
     totals = np.zeros(6)
     for table in map(read_table, sorted(folder.glob("data/*/*.csv"))):
         chances = track(table.times, table.frame.select("Value").cast(float).to_numpy())
-        if (watched := np.flatnonzero(chances != 0.25)).size:
+        if (watched := np.flatnonzero(chances != UNKNOWN)).size:
             flags, truth = chances[watched] > 0.5, table.frame["Label"].to_numpy()[watched] > 0
             months = np.ptp(table.times[watched]) / MONTH
             totals += [*hits(flags, truth), runs(truth).max(), months, flags[~truth].sum(), (~truth).sum()]
@@ -179,7 +191,8 @@ def others(folder: Path, office: Path) -> None:
         f"{months:.0f} allowed, {flagged / normal:.1%} of rows"
     )
     healthy, *faulty = map(np.loadtxt, sorted(folder.glob("d??_te.dat")))
-    flags = np.array([track(START + 180 * np.arange(1920), np.r_[healthy, run]) > 0.5 for run in faulty])
+    times = START + 180 * np.arange(1920)  # Four days, of a plant with no cycle.
+    flags = np.array([track(times, np.r_[healthy, run], learning=LEARNING) > 0.5 for run in faulty])
     during, before = flags[:, 1120:], flags[:, LEARNING:1120]
     print(
         f"Tennessee Eastman: {(during.mean(axis=1) > 0.1).sum()} of {len(faulty)} faults, "
@@ -201,7 +214,7 @@ def main() -> None:
     if options.simulated:
         simulated()
     elif options.others:
-        others(options.others, options.data / "occupancy" / "datatraining.txt")
+        others(options.others, options.data / "occupancy")
     else:
         pump(options.data / "pump")
         temperature(options.data / "temperature")

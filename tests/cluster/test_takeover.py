@@ -128,6 +128,26 @@ async def test_a_device_feeds_an_entity_on_another_node_across_a_crash(start, co
     assert set(judge.others["beliefs/status"]) == {b"online"}
 
 
+async def test_an_accepted_normal_outlasts_a_crash(start, config, mosquitto):
+    config.write_text("models: {m: {family: anomaly, learning: 40, refresh: null, inputs: {x: {}}}}")
+    sent = [message("sensors/m/e", {"ts": PAST + n, "x": n**2 % 17 + 900 * (n >= 80)}) for n in range(170)]
+    sent.insert(100, message("commands/m/e", {"command": "accept"}))
+    async with judging(mosquitto.broker) as judge:
+        first, done = await start(config), 0
+        for end in (100, 101, 110):  # Commands and readings have no order between them.
+            await publish(mosquitto.broker, *sent[done:end])
+            await eventually(lambda end=end: judge.count() == end)
+            done = end
+        await first.crash()
+        await publish(mosquitto.broker, *sent[done:])
+        await start(config, lease=0.5)
+        await eventually(lambda: judge.count() == len(sent))
+    judge.require(judge.replay(load_config(config), sent))
+    said = [judge.posteriors["m", "e"][seq][0] for seq in (100, 101, len(sent))]
+    seen = [(each["status"], bool(each["anomaly"]["inputs"])) for each in said]
+    assert seen == [("ok", True), ("learning", False), ("ok", False)]
+
+
 async def test_a_restart_after_a_full_stop_takes_a_backlog_of_days_in_order(start, config, mosquitto):
     sent = [each for n in range(400) for bed in "abc" for each in readings(bed, [n], spacing=600)]
     async with judging(mosquitto.broker) as judge:

@@ -178,7 +178,10 @@ EXAMPLES = {
 for path in sorted(ROOT.glob("tracker/estimators/*/examples.yaml")):
     for name, found in YAML(typ="safe").load(path).items():
         EXAMPLES[name] = Example(
-            found["model"], partial(cycled, found["readings"]), found.get("random", False)
+            found["model"],
+            partial(cycled, found["readings"]),
+            found.get("random", False),
+            found.get("cautious", False),
         )
 each_example = pytest.mark.parametrize("example", EXAMPLES.values(), ids=EXAMPLES)
 
@@ -215,7 +218,9 @@ def test_posteriors_are_ok_and_strict_json_even_after_years(example):
     assert len(events) >= 41
     for event in events:
         assert json.loads(json.dumps(event.payload, allow_nan=False)) == json.loads(event.encode())
-        assert event.payload["status"] == "ok"
+        assert event.payload["status"] == (
+            "learning" if "learning" in event.payload.get("health", ()) else "ok"
+        )
         assert event.payload["beliefs"].keys() == engine.config.models["m"].variables.keys()
 
 

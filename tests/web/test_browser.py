@@ -133,9 +133,11 @@ async def test_an_anomaly_says_since_when_why_and_what_is_still_learnt(chromium)
     engine = engine_of(m={"family": "anomaly", "learning": 100, "inputs": {"flow": {}, "heat": {}}})
     for row, ts in enumerate(range(int(time.time()) - 230, int(time.time()))):
         engine.read("m", "p1", {"ts": ts, "flow": row**2 % 17 - 90 * (row > 200)}, ts)
+    engine.read("m", "p2", {"flow": 1}, time.time())
     async with served(Held([engine])) as url, browsing(chromium) as tab:
         await tab.goto(url)
-        await tab.locator("tbody a").click()
+        await expect(tab.locator("tbody .badges")).to_have_text(["Tracking", re.compile("Learning")])
+        await tab.locator("tbody a").first.click()
         await expect(tab.locator(".troubles")).to_contain_text(re.compile("Abnormal since .*: flow is low"))
         await expect(tab.locator(".troubles")).to_contain_text("Still learning what is normal for heat (0%)")
 

@@ -50,6 +50,11 @@ def fit_normal(table: DataTable, request: Request) -> Fitted:
         summary.append(
             f"These have too few readings, so each entity learns them: {', '.join(map(repr, rest))}."
         )
+    if (span := float(np.ptp(rows.times))) < (cycle := AnomalyConfig.model_validate(settings).cycle):
+        summary.append(
+            f"Caution: the rows span {format_duration(span)}, and new entities will not learn the rest "
+            f"of a cycle of {format_duration(cycle)}. If their work changes over that, expect false alarms."
+        )
     if rows.rejected:
         summary.append(
             f"Caution: {len(rows.rejected):,} cells were left out, as the service would refuse them."

@@ -47,6 +47,7 @@ MEANINGS = {
     "ess": "The effective sample size.",
     "particles": "The number of particles in use.",
     "volatility": "The noise scale that a Kalman filter has learnt for this entity.",
+    "health.learning": "There while the model cannot judge the entity yet. It makes the status `learning`.",
     "suspect": "Why an input, or the `filter`, seems to be at fault. It makes the status `suspect`.",
     "anomaly": "What an `anomaly` model finds abnormal, and what it is still learning.",
     "anomaly.since": "When the entity became abnormal, which is before that was noticed. Null unless it is.",

@@ -30,7 +30,27 @@ def learnt(estimator, gap=1.0, **series):
 def test_while_learning_it_says_so_and_claims_no_health():
     chances, said = watch(model("xy"), x=noise(500), y=np.where(ROWS[:500] % 2, noise(500, seed=1), np.nan))
     assert set(chances[:399]) == {0.25} and said[199]["learning"] == {"x": 0.5, "y": 0.25}
-    assert said[399]["learning"] == {"y": 0.5} and chances[399] == 0.125
+    assert said[399]["learning"] == {"y": 0.5} and chances[399] == pytest.approx(0.175)
+
+
+def test_quiet_charts_do_not_rule_out_a_fault():
+    assert watch(model(), x=noise(900))[0][400:].min() == pytest.approx(0.1, abs=0.001)
+
+
+@pytest.mark.parametrize("day", [0, 5], ids=["monday", "saturday"])
+def test_by_default_it_learns_the_whole_week_and_then_watches(day):
+    hours = np.arange(24 * day, 24 * (day + 16), 1 / 6)
+    working = (hours % 24 >= 8) & (hours % 24 < 17) & (hours // 24 % 7 < 5)
+    x = 10 * working + noise(len(hours)) + 40 * (hours >= 24 * (day + 15))
+    chances, said = watch(model(), 600.0, x=x)
+    assert chances[: 15 * 144].max() < 0.5 < chances[-130:].min()
+    assert said[504]["learning"] == {"x": 0.5} and said[1008]["learning"] == {}
+
+
+def test_a_fast_input_is_watched_in_the_hour_that_it_has_seen_and_an_episode_outlasts_that():
+    rows = np.arange(1000)
+    chances, said = watch(model("xy"), 5.0, x=noise(1000) + 9 * (rows > 600), y=noise(1000, seed=1))
+    assert said[500]["learning"] == {} and list(said[-1]["learning"]) == ["y"] and chances[620:].min() > 0.5
 
 
 def test_a_slow_input_learns_in_two_weeks_and_learning_time_prolongs_a_fast_one():
@@ -96,6 +116,11 @@ def test_a_counter_is_judged_by_its_gain_through_restarts():
 def test_a_constant_may_take_one_step_but_not_a_leap():
     assert watch(model(), x=21.5 + 0.1 * FAULT)[0].max() < 0.5
     assert watch(model(), x=21.5 + 40 * FAULT)[0][705:900].min() > 0.5
+
+
+def test_a_state_that_a_flag_never_showed_is_abnormal():
+    chances = watch(model(), x=1.0 * FAULT)[0]
+    assert max(chances[:700].max(), chances[960:].max()) < 0.5 < chances[702:900].min()
 
 
 def test_error_codes_during_learning_do_not_blind_it():

@@ -15,6 +15,7 @@ from tests.service.edits.rig import Folder, alarms, belief, config, read
 from tracker.cli import app
 from tracker.engine import Engine, Message, load_config
 from tracker.errors import Invalid
+from tracker.estimators.sampling import draw_entity
 
 MODEL = {
     "family": "anomaly",
@@ -83,7 +84,40 @@ def test_a_recorded_accept_is_replayed_in_hindsight(tmp_path):
     paths = [str(tmp_path / name) for name in ("tracker.yaml", "log.jsonl", "out.csv")]
     assert CliRunner().invoke(app, ["replay", *paths[:2], "--out", paths[2], "--smooth"]).exit_code == 0
     chances = pl.read_csv(paths[2])["anomalous.yes"].to_numpy()
-    assert len(chances) == 400 and chances[200:230].min() > 0.5 and chances[230] == pytest.approx(0.125)
+    assert (
+        len(chances) == 400
+        and chances[200:230].min() > 0.5
+        and chances[230] == pytest.approx(0.175, abs=0.01)
+    )
+    statuses = pl.read_csv(paths[2])["status"]
+    assert statuses.gather([0, 150, 220, 240, 399]).to_list() == ["learning", "ok", "ok", "learning", "ok"]
+
+
+def test_the_status_is_learning_until_all_that_report_are_watched_or_one_is_abnormal():
+    engine = Engine(config(MODEL | {"inputs": {"x": {}, "y": {}, "late": {}, "unused": {}}}))
+    parts = [rows(0, 99), rows(99, 200), [(200, {"late": 1})], rows(201, 230, x=20)]
+    statuses = [on("posterior", read(engine, *part))[-1]["status"] for part in parts]
+    assert statuses == ["learning", "ok", "learning", "ok"]
+
+
+def test_accept_takes_a_whole_cycle_only_where_there_is_a_rhythm():
+    estimator, hours = model("xy", rhythms=["1d"], learning=50, learning_time="1d"), np.arange(1200) / 6
+    state, shift = estimator.start(), 40 * (hours > 150)
+    x, y = 5 * np.sin(hours / 24 * 2 * np.pi) + noise(1200) + shift, noise(1200, seed=1) + shift
+    learning = []
+    for row, step in enumerate(steps(600.0, x=x, y=y)):
+        state = estimator.step(estimator.accept(state, False) if row == 950 else state, step)[0]
+        learning.append(list(estimator.summarise(state)["anomaly"]["learning"]))
+    assert [learning[row] for row in (949, 950, 1010, 1100)] == [[], ["x", "y"], ["x"], []]
+
+
+def test_simulated_faults_come_after_learning_and_are_noticed():
+    inputs = {"x": {"min": 0, "max": 1}, "y": {"max": -5}, "total": {"counter": True}}
+    estimator, given = model(inputs), [(T + row, {}) for row in range(3500)]
+    moments = list(draw_entity(estimator, given, np.random.default_rng(0)))
+    truth = np.array([moment.truth["anomalous"] == "yes" for moment in moments])
+    flags = watch(estimator, **{name: [each.readings[name] for each in moments] for name in inputs})[0] > 0.5
+    assert not truth[:600].any() and flags[truth].mean() > 0.7 and flags[~truth].mean() < 0.1
 
 
 def test_an_explanation_names_the_input_at_fault():
@@ -112,6 +146,15 @@ def test_an_episode_outlasts_a_restart_and_a_new_input(tmp_path):
     folder.crash()
 
 
+def test_an_edit_ends_a_long_learning(tmp_path):
+    folder = Folder(tmp_path)
+    folder.start(MODEL | {"learning_time": "7d"})
+    assert list(said(folder.read(*rows(0, 200)))["learning"]) == ["x", "y"]
+    folder.start(MODEL)
+    assert said(folder.read(*rows(200, 230, x=20)))["inputs"][0]["input"] == "x"
+    folder.crash()
+
+
 def test_a_normal_is_converted_to_new_units_or_else_learnt_again():
     estimator, x = model(), noise(900) + 5 * (np.arange(900) > 800)
     state = estimator.start()
@@ -134,12 +177,13 @@ def fitted(tmp_path):
     pl.DataFrame(table).write_csv(tmp_path / "healthy.csv")
     arguments = [str(tmp_path / "healthy.csv"), "--name", "m", "--out", str(tmp_path / "tracker.yaml")]
     result = CliRunner().invoke(app, ["fit", "--family", "anomaly", *arguments])
-    assert "Alarms there: 0" in result.output, result.exception
+    assert "Alarms there: 0" in result.output and "the rows span" in result.output, result.exception
     return tmp_path
 
 
 def test_a_fit_has_new_entities_watched_from_their_first_readings(fitted):
     engine = Engine(load_config(fitted))
+    assert "sample" not in engine.config.models["m"].capabilities
     events = read(engine, *rows(0, 300, x=50))
     assert all(
         each["anomaly"] == {"since": None, "inputs": [], "learning": {}} for each in on("posterior", events)

@@ -56,3 +56,15 @@ models:
     states: {x: {sd: 2, rate: -tanh(x) / 30, wander: 0.5}}
     inputs: {x: {sd: 0.5}}
   anomaly: {family: anomaly, learning: 30, inputs: {x: {}}}
+  regression: {family: regression, variable: x, prior: {mean: 0, sd: 3}, inputs: {x: {sd: 0.5}}}
+  learned:
+    family: hmm
+    variable: ill
+    states: [no, yes]
+    rates: {no: {yes: 0.1}, yes: {no: 0.2}}
+    inputs: {score: {evidence: classifier, correlation_time: 4}}
+    learned:
+      score:
+        trees: >-
+          {"format": 1, "classes": ["no", "yes"], "base": [0], "lines": [[0, -5, 5, 0, [1]]], "telling": [0],
+           "features": [{"mean": "x", "fade": 3}, {"latest": "flag"}], "trees": [[0, [1], [0.5], [-1, 1]]]}

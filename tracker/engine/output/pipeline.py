@@ -78,9 +78,12 @@ class PosteriorPipeline:
         if entity.inputs.problems:
             add_suspects(summary, entity.inputs)
 
-        suspects = summary["health"].get("suspect") if "health" in summary else None
+        suspects, status = None, "ok"
+        if "health" in summary:
+            suspects = summary["health"].get("suspect")
+            status = "suspect" if suspects else "learning" if "learning" in summary["health"] else "ok"
         conflict = update is not None and bool(update.conflicts)
-        status = "conflict" if conflict else "stale" if entity.stale else "suspect" if suspects else "ok"
+        status = "conflict" if conflict else "stale" if entity.stale else status
         entity.seq += 1
         posterior = {
             "model": events.model,

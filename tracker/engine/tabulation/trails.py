@@ -42,12 +42,12 @@ class TrailRow(msgspec.Struct, array_like=True, gc=False):
     conflict: bool = False
     stale: bool = False
     suspects: tuple[str, ...] = ()
+    learning: bool = False
 
     @property
     def status(self) -> str:
-        return (
-            "conflict" if self.conflict else "stale" if self.stale else "suspect" if self.suspects else "ok"
-        )
+        doubt = "suspect" if self.suspects else "learning" if self.learning else "ok"
+        return "conflict" if self.conflict else "stale" if self.stale else doubt
 
 
 _unpack_rows = unpacker(list[TrailRow]).decode
@@ -215,7 +215,8 @@ class TrailRecorder:
         )
 
     def _fill(self, row: TrailRow, summary: dict[str, Any]) -> None:
-        row.suspects = tuple(summary["health"].get("suspect", ())) if "health" in summary else ()
+        health = summary.get("health", {})
+        row.suspects, row.learning = tuple(health.get("suspect", ())), "learning" in health
         if not self._smoothing:
             row.content = self._columns.read(summary)
 

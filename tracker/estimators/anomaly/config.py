@@ -53,11 +53,19 @@ class AnomalyConfig(ModelConfig):
     learning: int | None = Field(default=None, ge=FEWEST, le=10**9)
     """How many of each input's first readings are taken as normal. By default 400, or for a slow input those
     of 14 days, if they are at least 30."""
-    learning_time: Duration = 0.0
-    """The least time that learning takes. Make it a whole cycle of the entity's work, if you know one."""
+    learning_time: Duration | None = None
+    """The time from each input's first reading that is taken as normal too: a whole cycle of the entity's
+    work. By default the longest of `rhythms`, unless `learning` is set."""
     memory: Period = 14 * DAY
     """The time over which normal levels follow slow drift. Spreads are remembered four times as long."""
     rhythms: list[Period] = Field(default=[DAY, 7 * DAY], max_length=4)
     """The periods of the rhythms to look for. One that a sensor lacks does no harm."""
     normal: File | None = None
     """A file that `tracker fit` wrote. Each entity starts from that normal, and is watched at once."""
+
+    @property
+    def cycle(self) -> float:
+        """The seconds in which an entity shows all that is normal."""
+        if self.learning_time is None:
+            return 0.0 if self.learning else max(self.rhythms, default=0.0)
+        return self.learning_time

@@ -32,9 +32,11 @@ _YOUNG = 4.0
 
 
 @kernel()
-def is_learning(sensor: Sensor) -> bool:
-    """Whether its readings are taken as normal, whatever they are."""
-    return not (sensor.ready and (sensor.abnormal or not sensor.excused[0] <= sensor.ts < sensor.excused[1]))
+def is_learning(sensor: Sensor, settings: Settings) -> bool:
+    """Whether its readings are taken as normal, as they must be at times of a cycle that it has not seen."""
+    unseen = settings.alike <= sensor.ts - sensor.began < settings.cycle
+    excused = unseen or sensor.excused[0] <= sensor.ts < sensor.excused[1]
+    return bool(not sensor.ready or (excused and not sensor.abnormal))
 
 
 @kernel()

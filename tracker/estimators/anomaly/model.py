@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,10 @@ from tracker.errors import Invalid
 from tracker.estimators.anomaly import charts, episodes, rhythms
 from tracker.estimators.anomaly.config import AnomalyConfig, Watched
 from tracker.estimators.anomaly.normal import read_normal
+from tracker.estimators.anomaly.sampling import sample_entity
 from tracker.estimators.anomaly.state import CHANNELS, FORMAT, SENSOR, SETTINGS, SensorBank, State
 from tracker.estimators.anomaly.update import assess, update
+from tracker.estimators.capabilities import Capability, Sample
 from tracker.estimators.fitting import Fitter
 from tracker.estimators.lazy import Mapped
 from tracker.estimators.protocol import Beliefs, Conversions, Estimator, Input, Step, Variable
@@ -65,6 +67,7 @@ class Anomaly(Estimator[State]):
             name: Input(each, Choice(each.states) if each.states else _NumberOrFlag(each.min, each.max))
             for name, each in watched.items()
         }
+        self._judged = {name: each for name, each in watched.items() if each.kind != "control"}
         self._places = {name: place for place, name in enumerate(watched)}
         self._second = {name: each.states[1] for name, each in watched.items() if each.states}
         self._lasting = [name for name, each in watched.items() if each.kind in ("held", "control")]
@@ -72,7 +75,9 @@ class Anomaly(Estimator[State]):
         self._rhythms = np.array(self.periods, dtype=float), rhythms.knot_bounds(self.periods)
         self._settings = settings = np.zeros(len(watched), SETTINGS)
         settings["interval"], settings["memory"] = config.false_alarm_every * sum(judged), config.memory
-        settings["readings"], settings["seconds"] = config.learning or READINGS, config.learning_time
+        settings["readings"], settings["cycle"] = config.learning or READINGS, config.cycle
+        if config.learning_time is None:
+            settings["alike"] = min(self.periods, default=0.0) / rhythms.KNOTS
         settings["enough"], settings["judged"] = math.inf if config.learning else ENOUGH, judged
         settings["counter"] = [-1 if each.counter is None else each.counter for each in watched.values()]
         self._start = SensorBank.blank(list(watched), self.periods)
@@ -97,7 +102,7 @@ class Anomaly(Estimator[State]):
         entity = SensorBank.copied(state)
         _, _, sensors, products, knots, visits = entity
         if abs(jump) > 1e-3:  # The entity's clock was set.
-            for field in ("ts", "since", "onsets", "excused"):
+            for field in ("ts", "began", "since", "onsets", "excused"):
                 sensors[field] += jump
         if self._lasting:
             sensors["standing"] = [name in step.after for name in entity.names]
@@ -128,7 +133,13 @@ class Anomaly(Estimator[State]):
             "inputs": [_blame(names[index], sensors[index]) for index in blamed],
             "learning": {name: done for name, done in zip(names, learnt.tolist(), strict=True) if done >= 0},
         }
-        return {"beliefs": self._beliefs(chance), "anomaly": anomaly}
+        summary = {"beliefs": self._beliefs(chance), "anomaly": anomaly}
+        if anomaly["learning"] and not blamed:
+            # An input that has never reported holds up the status only until another is watched.
+            learning, heard = learnt >= 0, self._settings["judged"] & ~np.isnan(sensors["ts"])
+            if (learning & heard).any() or not heard.any():
+                summary["health"] = {"learning": True}
+        return summary
 
     def smooth(self, steps: Sequence[Step], start: State | None = None) -> Sequence[Beliefs]:
         """Dates each episode back to its `since`, with the chance at which it was noticed."""
@@ -145,12 +156,26 @@ class Anomaly(Estimator[State]):
         return Mapped(lambda chance: self._beliefs(float(chance)), chances)
 
     def accept(self, state: State, also: bool) -> State:
-        """The abnormal inputs learn again, and keep their rhythms. The others go on being watched."""
+        """The abnormal inputs learn again, and keep their rhythms. The others go on being watched.
+
+        Spreads differ over a rhythm, so an input that has one, and forgets its spreads, takes a whole cycle.
+        """
         entity = SensorBank.copied(state)
         for index in np.flatnonzero(entity.sensors["abnormal"]).tolist():
             keep = self._settings["readings"][index] if also else 0.0
             episodes.relearn(entity.sensors, entity.products, index, keep)
+            if not also and rhythms.has_rhythm(entity.visits[index]):
+                entity.sensors["began"][index] = entity.sensors["ts"][index]
         return entity.plain()
+
+    def lacks(self) -> dict[Capability, str]:
+        lacking = super().lacks()
+        if self.config.normal:
+            lacking["sample"] = "made-up readings would not match its `normal`, so leave that out"
+        return lacking
+
+    def sample(self, steps: Iterable[Step], random: np.random.Generator) -> Iterator[Sample]:
+        return sample_entity(self._judged, self.config.variable, self._settings[0], steps, random)
 
     def passage_bytes(self, event: EventConfig) -> int:
         raise Invalid(self.no_forecast)
@@ -159,6 +184,7 @@ class Anomaly(Estimator[State]):
         state = self.step(self.start(), Step(fresh=[(next(iter(self.inputs)), 0.0)]))[0]
         entity = SensorBank.copied(state)
         episodes.relearn(entity.sensors, entity.products, 0, 0.0)
+        rhythms.has_rhythm(entity.visits[0])
         self._set_limits(entity)
         self.summarise(state)
 

@@ -38,6 +38,15 @@ def _gain(visit: Floats) -> float:
 
 
 @kernel()
+def has_rhythm(visits: Floats) -> bool:
+    """Whether any profile predicts much."""
+    most = 0.0
+    for visit in visits:
+        most = max(most, _gain(visit))
+    return most > 0.5
+
+
+@kernel()
 def _commit(knots: Floats, place: int, visit: Floats, total: float, weight: float) -> None:
     """Learns what was seen at a knot, less the level of about the last cycle, which is no rhythm."""
     if weight <= 0.0:

@@ -41,6 +41,7 @@ SENSOR = np.dtype(
         # Learning.
         ("count", "f8"),  # Readings since learning last began, and the seconds that they took.
         ("age", "f8"),
+        ("began", "f8"),  # When the cycle that it learns from began.
         ("glitches", "f8"),  # In a row.
         ("unlearnt", "f8"),  # Seconds in which it may have drifted unseen.
         ("excused", "f8", (2,)),  # The times between which it learns a routine.
@@ -90,7 +91,8 @@ SETTINGS = np.dtype(
         ("memory", "f8"),
         ("readings", "f8"),  # Learning takes these readings, or else `enough` seconds.
         ("enough", "f8"),
-        ("seconds", "f8"),  # It takes at least these.
+        ("cycle", "f8"),  # It also takes what comes in these seconds,
+        ("alike", "f8"),  # except in these first ones, in which no rhythm has moved on.
         ("counter", "i1"),  # 1 or 0 if the config says, and else -1.
         ("judged", "?"),
     ],
@@ -121,7 +123,7 @@ class SensorBank(NamedTuple):
     def blank(cls, names: Sequence[str], periods: Sequence[float]) -> "SensorBank":
         count = len(names)
         sensors = np.zeros(count, SENSOR)
-        sensors["unit"], sensors["onsets"] = 1.0, -np.inf
+        sensors["unit"], sensors["onsets"], sensors["began"] = 1.0, -np.inf, -np.inf
         sensors["origin"] = sensors["last"] = sensors["ts"] = np.nan
         knots = np.zeros((count, rhythms.knot_bounds(periods)[-1], 2), np.float32)
         visits = np.zeros((count, len(periods), rhythms.COLUMNS))

@@ -25,7 +25,10 @@ from tracker.numerics.types import Floats, Indices
 
 UNKNOWN = 0.25
 """The chance while nothing can be said: no claim of health, and yet below where alarms usually clear."""
-SUREST = 0.99
+MISSED = 1 / 3
+"""The share of abnormal time in which nothing shows. So quiet charts cut the odds only to this share."""
+_QUIET_ODDS = MISSED * UNKNOWN / (1.0 - UNKNOWN)
+QUIET, SUREST = _QUIET_ODDS / (1.0 + _QUIET_ODDS), 0.99
 _SETTLED, _GLITCH = 6.0, 100.0
 """So many first readings are not learnt, nor are one or two that are so many standard deviations off."""
 _STEEPNESS = 6.0
@@ -51,6 +54,8 @@ def update(
         sensor, raw = sensors[index], values[index]
         if math.isnan(raw):
             continue
+        if math.isnan(sensor.ts) and not sensor.ready:
+            sensor.began = ts
         elapsed, seconds = readings.pace(sensor, ts)
         if readings.counts(sensor, settings[index], raw) != sensor.counter:
             episodes.relearn(sensors, products, index, 0.0)
@@ -61,10 +66,10 @@ def update(
                 0.0,
                 0.0,
             )
-        before = sensor.value
-        if not readings.measure(sensor, raw, elapsed):
+        before, learning = sensor.value, episodes.is_learning(sensor, settings[index])
+        if not readings.measure(sensor, raw, elapsed, learning):
             continue
-        if episodes.is_learning(sensor) and _is_glitch(sensor):
+        if learning and _is_glitch(sensor):
             continue
         if sensor.blatant < episodes.PLAIN:
             sensor.unlearnt += elapsed
@@ -80,7 +85,7 @@ def update(
         if math.isnan(seconds):
             continue
         related = _follow_relation(sensors, index, seconds)
-        if own.judged and not episodes.is_learning(sensor):
+        if own.judged and not episodes.is_learning(sensor, own):
             episodes.judge(sensor, own, periods, related)
         if not sensor.abnormal:
             _learn(sensors, own, products, index, seconds)
@@ -147,11 +152,20 @@ def _follow_relation(sensors: Records, index: int, seconds: float) -> bool:
 
 
 @kernel()
-def progress(sensor: Sensor, settings: Settings) -> float:
-    """How much of its learning is done, from 0 to 1."""
+def _counted(sensor: Sensor, settings: Settings) -> float:
+    """The share that it has had of the readings that it learns from."""
     slowly = min(sensor.age / settings.enough, sensor.count / FEWEST)
-    timed = sensor.age / settings.seconds if settings.seconds else 1.0
-    return float(min(max(sensor.count / settings.readings, slowly), timed, 1.0))
+    return float(min(max(sensor.count / settings.readings, slowly), 1.0))
+
+
+@kernel()
+def _progress(sensor: Sensor, settings: Settings) -> float:
+    """How near it is to being watched, from 0 to 1."""
+    done, lived = 1.0 if sensor.ready else _counted(sensor, settings), sensor.ts - sensor.began
+    if lived < settings.cycle and lived + (1.0 - done) * settings.readings * sensor.gap >= settings.alike:
+        return float(min(done, lived / settings.cycle))
+    start, end = sensor.excused[0], sensor.excused[1]
+    return float((sensor.ts - start) / (end - start) if sensor.ready else done)
 
 
 @kernel()
@@ -166,7 +180,8 @@ def _learn(sensors: Records, settings: Settings, products: Floats, index: int, s
         other = sensors[place]
         if not other.abnormal and readings.is_current(other, sensor.ts):
             products[index, place] += weight * (sensor.deviation * other.deviation - products[index, place])
-    learning, done = episodes.is_learning(sensor), not sensor.ready and progress(sensor, settings) >= 1.0
+    learning = episodes.is_learning(sensor, settings)
+    done = not sensor.ready and _counted(sensor, settings) >= 1.0
     if done or newer >= (min(sensor.count / 16.0, 16.0) if learning else min(known / 8.0, 256.0)):
         for _ in range(2 if learning else 1):  # While all is taken as normal, nothing need wait.
             charts.advance(sensor, settings)
@@ -180,19 +195,17 @@ def _learn(sensors: Records, settings: Settings, products: Floats, index: int, s
 def assess(sensors: Records, settings: Records, ts: float) -> tuple[float, Floats, Floats]:
     """The chance that the entity is abnormal, each sensor's own, and its progress or else NaN."""
     chances, learnt = np.zeros(len(sensors)), np.full(len(sensors), np.nan)
-    chance, blind, judged = 1.0 - SUREST, 0.0, 0.0
+    chance, blind, judged = 0.0, 0.0, 0.0
     for index in range(len(sensors)):
         sensor, say = sensors[index], 0.0
         if not settings[index].judged:
             continue
-        if episodes.is_learning(sensor):
-            start, end = sensor.excused[0], sensor.excused[1]
-            learnt[index] = (
-                (sensor.ts - start) / (end - start) if sensor.ready else progress(sensor, settings[index])
-            )
+        if episodes.is_learning(sensor, settings[index]):
+            learnt[index] = _progress(sensor, settings[index])
         elif sensor.count and sensor.pause:
             overdue = 0.0 if sensor.standing else max((ts - sensor.ts) / sensor.pause - readings.LATE, 0.0)
-            say, odds = math.exp(-overdue / _FADING), min(sensor.score, 1e6) ** _STEEPNESS
+            say = math.exp(-overdue / _FADING)
+            odds = _QUIET_ODDS + (1.0 - _QUIET_ODDS) * min(sensor.score, 1e6) ** _STEEPNESS
             chances[index] = say * min(odds / (1.0 + odds), SUREST)
         chance, blind, judged = max(chance, chances[index]), blind + 1.0 - say, judged + 1.0
-    return max(chance, UNKNOWN * blind / judged), chances, learnt
+    return max(chance, UNKNOWN - (UNKNOWN - QUIET) * (1.0 - blind / judged)), chances, learnt

@@ -40,6 +40,7 @@ export function badges(entity) {
     ...entity.suspects.map((source) =>
       badge("suspect", source === "filter" ? "Lost track" : `Check ${label(source)}`),
     ),
+    entity.learning && badge("stale", "Learning"),
     entity.conflict && badge("suspect", "Impossible reading"),
     entity.error && badge("suspect", "Model failed"),
   ].filter(Boolean);
