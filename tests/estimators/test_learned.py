@@ -109,6 +109,28 @@ def test_classes_are_matched_to_states_by_name():
     assert chance(model, (0, {"x": 1})) == pytest.approx(expit(-1))
 
 
+@pytest.mark.parametrize(
+    ("trained", "now", "reading", "position"),
+    [
+        (["shut", "open"], ["open", "shut"], "open", 1),
+        (["shut", "open"], ["ajar", "open", "shut"], "ajar", 0),
+        ([], ["3", "2"], "2", 2),
+        (["10", "20"], [], 20, 1),
+    ],
+)
+def test_trees_take_a_source_as_they_did_in_training(trained, now, reading, position):
+    sensor = {"trees": trees(states={"x": trained}), "inputs": {"x": {"states": now}}}
+    assert chance(CLASSIFIER | {"learned": {"score": sensor}}, (0, {"x": reading})) == pytest.approx(
+        expit(position)
+    )
+
+
+def test_a_sensor_with_no_valid_answer_is_suspect():
+    score = {"gaussian": {"no": {"mean": 0, "sd": 1}, "yes": {"mean": 1, "sd": 1}}, "max": 5}
+    model = CLASSIFIER | {"inputs": {"score": score}, "learned": {"score": {"trees": trees()}}}
+    assert [each["status"] for each in posteriors(model, (0, {"x": 6}), (1, {"x": 1}))] == ["suspect", "ok"]
+
+
 def test_a_held_source_counts_from_its_change_and_explanations_name_the_sources():
     sensor = {
         "trees": trees([{"since": "door"}, "x"]),
@@ -230,6 +252,16 @@ def test_an_onnx_classifier_runs_on_the_readings_once_it_has_them_all(exported, 
     ]
     expected = [0.5, *own.predict_proba([[0.5, 1], [0.5, 0.2]])[:, 1]]
     assert [each["beliefs"]["v"]["probs"]["yes"] for each in found] == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.slow
+def test_onnx_classes_are_never_taken_in_the_wrong_order(exported):
+    bare, reading = {"options": {"zipmap": False}}, (0, {"a": 3, "b": 0})
+    sensor = exported(LogisticRegression(), lambda y: (y > 0).astype(int), **bare)
+    assert chance(CLASSIFIER | {"states": ["yes", "no"], "learned": {"score": sensor}}, reading) > 0.9
+    sensor = exported(LogisticRegression(), lambda y: np.where(y > 0, "ill", "well"), **bare)
+    with pytest.raises(ValueError, match="do not say which is which"):
+        build_estimator(CLASSIFIER | {"states": ["well", "ill"], "learned": {"score": sensor}})
 
 
 @pytest.mark.slow

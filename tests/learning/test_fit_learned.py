@@ -113,3 +113,52 @@ def test_a_numeric_label_gets_intervals_that_cover_and_widen_without_a_sensor(tm
     assert (high - low)[small].mean() < 0.6 * (high - low)[~small].mean()
     blind = beliefs(fitted.config, new.drop("a").head(200))
     assert np.median([each["sd"] for each in blind]) > 1.5 * np.median([each["sd"] for each in found])
+
+
+NORMAL = {"gaussian": {"no": {"mean": 0, "sd": 1}, "yes": {"mean": 0, "sd": 1}}}
+STATIC = {"family": "naive_bayes", "variable": "y", "states": ["no", "yes"]}
+CHAIN = STATIC | {"family": "hmm", "rates": {"no": {"yes": 0.003}, "yes": {"no": 0.003}}}
+
+
+@pytest.mark.parametrize("design", [STATIC, CHAIN])
+def test_trees_are_grown_beside_other_sensors(tmp_path, design):
+    inputs = {"both": {"evidence": "classifier"}, "a": NORMAL}
+    start = design | {"inputs": inputs, "learned": {"both": {}}}
+    fitted = learning.fit(
+        table(tmp_path, frame := agreement(0).head(800)), start=start, label="y", inputs=["a", "b"]
+    )
+    assert fitted.config["inputs"]["both"]["trained_prior"]["yes"] == pytest.approx(
+        frame["y"].mean(), abs=0.01
+    )
+    assert brier(fitted.config, agreement(1).head(400)) < 0.12
+
+
+def test_a_refitted_second_opinion_keeps_the_sources_that_it_shares_and_their_states(tmp_path):
+    random, state, frame = episodes(0, 600)
+    frame = frame.with_columns(door=np.array(["closed", "open"])[state], a=random.normal(size=600))
+    door = {"categorical": {"no": {"open": 0.1, "closed": 0.9}, "yes": {"open": 0.9, "closed": 0.1}}}
+    start = CHAIN | {"inputs": {"door": door}, "learned": {"other": {"checks": "y", "inputs": {"a": {}}}}}
+    for inputs in (["door", "a"], None):
+        start = learning.fit(table(tmp_path, frame), start=start, label="y", inputs=inputs).config
+    engine = Engine(Config.model_validate({"models": {"m": start}}))
+    last = [engine.read("m", "e", {"ts": 1.8e9 + 10 * n, "door": "open"}) for n in range(9)][-1][0].payload
+    assert last["beliefs"]["y"]["probs"]["yes"] > 0.99 and last["status"] == "ok"
+
+
+def test_a_filter_of_scores_on_few_cases_can_be_loaded(tmp_path):
+    random, state, frame = episodes(0, 300)
+    frame = frame.with_columns(entity=pl.lit("e"), p=expit(8 * state - 4 + random.normal(size=300)))
+    fitted = learning.fit(table(tmp_path, frame), label="y")
+    assert fitted.summary[0].startswith("Kept a filter") and brier(fitted.config, frame) < 0.01
+
+
+@pytest.mark.parametrize(("gain", "offset"), [(1, 0), (1.8, 32)])
+def test_estimates_on_another_scale_are_corrected(tmp_path, gain, offset):
+    random, _, frame = episodes(0)
+    level = lfilter([0.14], [1, -0.99], random.normal(size=frame.height))
+    frame = frame.with_columns(y=level, a=gain * (level + random.normal(size=frame.height)) + offset)
+    start = {"family": "regression", "variable": "y", "prior": {"mean": 0, "sd": 1}, "inputs": {"a": {}}}
+    fitted = learning.fit(table(tmp_path, frame), start=start)
+    assert ("gain" in fitted.config["inputs"]["a"]) == (gain != 1)
+    # The steady Kalman filter's error has the variance 0.12.
+    assert np.mean(([each["mean"] for each in beliefs(fitted.config, frame)] - level) ** 2) < 0.17

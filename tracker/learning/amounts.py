@@ -9,7 +9,7 @@ from tracker.errors import TrackerError
 from tracker.estimators.fitting import Fitted, Request, table_section
 from tracker.estimators.regression.model import LEVELS, RegressionConfig, RegressionEstimator
 from tracker.learning.changes import latest_rows
-from tracker.learning.held_out import describe_amounts
+from tracker.learning.held_out import beats, describe_amounts
 from tracker.learning.labelled import Labelled, fold_groups, in_order, parse_column, read_features
 from tracker.learning.rounding import duration, rounded
 from tracker.learning.trees import grow_sensor
@@ -22,6 +22,10 @@ _CAPPED = 0.02
 """A label that has its least or its greatest value this often stops there."""
 _BEYOND = 3.0
 """The sds by which a truth that has stopped at a bound is taken to have been on its way further."""
+_WORTH_CORRECTING = 0.9
+"""The share of the squared error that a correction must get below."""
+_MOST_CORRECTIONS = 3
+"""The best memory and the best correction each depend on the other."""
 _MOST_KNOTS, _ROWS_A_KNOT = 8, 400
 
 
@@ -55,7 +59,10 @@ def fit_regression(table: DataTable, request: Request) -> Fitted:
     config = RegressionConfig.model_validate(request.start)
     label = request.label or config.table.labels.get(config.variable) or config.variable
     (name,) = config.inputs
+    if config.derived:
+        raise TrackerError(f"--from needs {name!r} to be a column of the table, or a learned sensor")
     own = replace(request, variable=request.variable or config.variable, inputs=[name])
+    own = replace(own, sensors={name: "gaussian"})
     data, truth = label_amounts(table, label, own)
     estimates = np.column_stack([data.features[0].values, np.zeros(len(truth))])
     return fit_estimates(data, truth, name, estimates, dict(request.start))
@@ -71,7 +78,7 @@ def fit_estimates(
 ) -> Fitted:
     """`estimates` has each row's mean and sd, from a model that had not seen it. An sd of 0 is none."""
     known = ~np.isnan(truth)
-    prior = {"mean": float(f"{truth[known].mean():.6g}"), "sd": rounded(truth[known].std())}
+    prior = {"mean": float(f"{truth[known].mean():.9g}"), "sd": rounded(truth[known].std())}
     config: dict[str, Any] = {"family": "regression", "variable": data.variable, "prior": prior}
     config |= _bounds(truth[known]) | ({} if start else {"calibration": {"recalibrate": True}})
     kept = {
@@ -79,7 +86,9 @@ def fit_estimates(
         for key, it in start.items()
         if key not in ("prior", "memory", "errors", "changes", "variable")
     }
-    config |= kept | {"inputs": {name: dict(start.get("inputs", {}).get(name) or {})}}
+    given = start.get("inputs", {}).get(name) or {}
+    source = {key: it for key, it in given.items() if key not in ("gain", "offset")}
+    config |= kept | {"inputs": {name: source}}
     if data.table.times is not None and (changes := _changes(data, truth)):
         config["changes"] = changes
 
@@ -98,19 +107,27 @@ def fit_estimates(
     def model(**changed: Any) -> RegressionEstimator:
         return RegressionEstimator(RegressionConfig.model_validate({**config, "learned": {}, **changed}))
 
+    def averaged(memory: float) -> Floats:
+        return np.take(model(memory=memory).means(gaps, estimates[read, 0]), taken)
+
     def error(memory: float) -> float:
-        return float(
-            np.square(model(memory=memory).means(gaps, estimates[read, 0])[taken] - truth[rows]).mean()
-        )
+        return float(np.square(averaged(memory) - truth[rows]).mean())
 
     typical = float(np.median(gaps[joined])) if "changes" in config and joined.any() else 0.0
-    memory = min((typical * each for each in (0.5, 1, 2, 4, 8, 16, 32, 64)), key=error)
-    if error(memory) < 0.99 * error(0.0):
+    for _ in range(_MOST_CORRECTIONS):
+        memory = min((typical * each for each in (0.5, 1, 2, 4, 8, 16, 32, 64)), key=error)
+        memory = memory if error(memory) < 0.99 * error(0.0) else 0.0
+        if not (line := _correction(averaged(memory), truth[rows], data.groups[rows])):
+            break
+        source["gain"] = float(f"{line[0] * source.get('gain', 1.0):.9g}")
+        source["offset"] = float(f"{line[0] * source.get('offset', 0.0) + line[1]:.9g}")
+    if memory:
         config["memory"] = duration(memory)
-    means, sds = model().means(gaps, estimates[read, 0])[taken], estimates[read, 1][taken]
+    means = model().means(gaps, estimates[read, 0])[taken]
+    sds = abs(source.get("gain", 1.0)) * estimates[read, 1][taken]
     if not sds.all():
         usual = rounded(float(np.sqrt(np.square(means - truth[rows]).mean())) or 1e-6 * prior["sd"])
-        config["inputs"][name]["sd"], sds = usual, np.where(sds > 0, sds, usual)
+        source["sd"], sds = usual, np.where(sds > 0, sds, usual)
     fresh = ages <= np.quantile(ages, 0.5)
     config["errors"] = _errors(
         means[fresh], sds[fresh], truth[rows][fresh], data.groups[rows][fresh], config, data.unit
@@ -125,6 +142,15 @@ def fit_estimates(
     ]
     config["table"] = table_section(data.table, {data.variable: data.label}, start)
     return Fitted(config, summary, scores, name=data.label)
+
+
+def _correction(means: Floats, truth: Floats, groups: Indices) -> tuple[float, float] | None:
+    """The least-squares gain and offset, if the means are clearly biased or on another scale."""
+    centred = means - means.mean()
+    gain = float(centred @ (truth - truth.mean()) / (centred @ centred or 1.0))
+    offset = float(truth.mean() - gain * means.mean())
+    before, after = np.square(means - truth), np.square(gain * means + offset - truth)
+    return (gain, offset) if beats(after, _WORTH_CORRECTING * before, groups, 1.0) else None
 
 
 def _bounds(truth: Floats) -> dict[str, float]:
@@ -187,5 +213,5 @@ def _errors(
     knots = {}
     for rows in np.array_split(np.argsort(means, kind="stable"), count):
         levels = (0.5 + (np.array(LEVELS) - 0.5) * (1 + 2 / len(rows))).clip(0, 1)
-        knots[float(f"{np.median(means[rows]):.6g}")] = list(map(rounded, np.quantile(errors[rows], levels)))
+        knots[float(f"{np.median(means[rows]):.9g}")] = list(map(rounded, np.quantile(errors[rows], levels)))
     return {"at": list(knots), "quantiles": list(knots.values())}

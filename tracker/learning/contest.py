@@ -8,9 +8,11 @@ import numpy as np
 
 from tracker.errors import TrackerError
 from tracker.estimators.fitting import Fitted, Request
+from tracker.estimators.learned.sensor import is_source
 from tracker.learning.held_out import FoldScores, beats
 from tracker.learning.labelled import is_numeric
-from tracker.learning.learned import fit_outside_scores, fit_trees, score_columns
+from tracker.learning.learned import fit_outside_scores, fit_trees, grow_beside, score_columns
+from tracker.learning.prequential import build_fitted
 from tracker.learning.rates import MAX_STATES
 from tracker.numerics.types import Floats, Indices
 from tracker.tables import DataTable
@@ -59,16 +61,23 @@ def fit_best(table: DataTable, request: Request, fit_family: FamilyFit) -> Fitte
     lines += [f"  {name}: {own.mean():.4f}" for name, own in losses.items()]
     kept = replace(entrants[best], summary=[*lines, *entrants[best].summary])
     few = table.times is not None and (kept.scores or {}).get("warning")
-    return (
-        _with_second_opinion(kept, entrants[_TREES]) if few and _TREES in entrants.keys() - {best} else kept
-    )
+    if few and _TREES in entrants.keys() - {best}:
+        return _with_second_opinion(kept, entrants[_TREES], table, replace(request, progress=progress))
+    return kept
 
 
-def _with_second_opinion(kept: Fitted, trees: Fitted) -> Fitted:
+def _with_second_opinion(kept: Fitted, trees: Fitted, table: DataTable, request: Request) -> Fitted:
     """On a few cases, a model that trusts one sensor wholly never meets the day on which that is wrong."""
     (sensor,) = trees.config["learned"].values()
-    own = {name: each for name, each in sensor["inputs"].items() if name not in kept.config["inputs"]}
-    check = {"checks": kept.config["variable"], "trees": sensor["trees"]} | ({"inputs": own} if own else {})
+    model, text, own = build_fitted(kept.config["family"], kept), sensor["trees"], dict(sensor["inputs"])
+    shared = [(model.inputs[name], own.pop(name)) for name in own.keys() & model.inputs.keys()]
+    if not all(is_source(read) for read, _ in shared):
+        return kept  # Trees without that reading would dispute whatever it alone shows.
+    if any((read.config.kind != "sample") != ("kind" in its) for read, its in shared):
+        # The model's settings of a reading hold for the trees too, and these were grown under others.
+        grown = grow_beside(model, table, replace(request, inputs=list(sensor["inputs"])), {})[1]
+        text, own = grown.trees, grown.inputs
+    check = {"checks": kept.config["variable"], "trees": text} | ({"inputs": own} if own else {})
     note = (
         "With so few cases, the trees stay as a second opinion: a sure belief that they dispute is suspect."
     )

@@ -4,6 +4,7 @@ The trees also see rows in which some sensors are missing, and rows in which one
 they learn what to believe with any of the inputs, and that one sensor against all the others may be wrong.
 """
 
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -198,7 +199,9 @@ class Training:
 def _side_by_side(grow: Callable[[int], Member], folds: list[int]) -> Iterator[Member]:
     pool = ThreadPoolExecutor(most_threads())
     try:
-        yield from pool.map(grow, folds)
+        # scikit-learn saves and restores the warning filters, and warns when threads have mixed them up.
+        with warnings.catch_warnings(record=True):
+            yield from pool.map(grow, folds)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 

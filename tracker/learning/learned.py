@@ -7,6 +7,7 @@ those answers as it would any readings, so it learns how far they can be trusted
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,15 +17,18 @@ from tracker.config.model import OVERDUE_GAPS
 from tracker.errors import Invalid, TrackerError
 from tracker.estimators import Estimator, Input, build_estimator
 from tracker.estimators.derived.preprocessor import states_of
-from tracker.estimators.fitting import Fitted, Request, table_section
+from tracker.estimators.fitting import Fitted, Fitter, Request, table_section
 from tracker.estimators.learned.model import WithLearned
-from tracker.estimators.learned.sensor import LearnedSensor
+from tracker.estimators.learned.sensor import LearnedSensor, is_source
+from tracker.estimators.registry import find_family
 from tracker.learning.amounts import fit_estimates, label_amounts, unused_name
 from tracker.learning.changes import any_present, latest_rows, without_repeats
 from tracker.learning.held_out import score_folds
-from tracker.learning.labelled import Labelled, in_order, label_table, parse_column, state_positions
+from tracker.learning.labelled import Labelled, in_order, label_table, parse_column
+from tracker.learning.prequential import fit_and_score
+from tracker.learning.rates import MAX_STATES
 from tracker.learning.rounding import rounded
-from tracker.learning.scores import Scored, fit_scores
+from tracker.learning.scores import Scored, base_rates, fit_scores
 from tracker.learning.trees import Grown, grow_sensor
 from tracker.models.soft_evidence import SoftEvidenceParser
 from tracker.numerics.types import Floats, Mask
@@ -99,33 +103,38 @@ def fit_with_sensors(table: DataTable, request: Request, fit_family: FamilyFit) 
     """Refits the model in `request.start`. Its trees are grown again, unless `fixed` has `learned`."""
     start = dict(request.start or {})
     model, regrow = build_estimator(start), "learned" not in request.fixed
-    sensors, learned = model.sensors if isinstance(model, WithLearned) else {}, dict(start.get("learned", {}))
+    sensors, learned = model.sensors if isinstance(model, WithLearned) else {}, dict(start.pop("learned", {}))
     inner = model.inner if isinstance(model, WithLearned) else model
     request = replace(request, fixed=[each for each in request.fixed if each != "learned"])
+    fitter = find_family(start["family"]).fitter
+    is_kept = not (_only_scores(start) or (fitter and "start" in fitter.options))
+    if is_kept or _only_scores(start) or start["family"] == "regression":
+        request.refuse("this fit, where it can name only `learned`", "fixed")
     answers: dict[str, tuple[Floats, Mask]] = {}
     notes: list[str] = []
     for name, config in model.config.learned.items():
         if config.onnx or (config.trees and not regrow):
-            answers[name] = _run(sensors[name], table, name)
-            notes.append(f"Caution: these scores hold only if {name!r} was not trained on these rows.")
+            if not config.checks:
+                answers[name] = _run(sensors[name], table, name)
+                notes.append(f"Caution: these scores hold only if {name!r} was not trained on these rows.")
             continue
-        others = [each for each in inner.inputs if table.find(each) not in (None, *table.time_columns)]
-        wanted = request.inputs or list(config.inputs) or others or None
-        data, truth = _labels(table, replace(request, inputs=wanted), model)
-        kinds = {source: own.config.kind for source, own in inner.inputs.items()}
-        kinds |= {source: own.kind for source, own in config.inputs.items() if "kind" in own.model_fields_set}
-        grown = grow_sensor(data, truth, request.seed, request.progress, kinds, model.config.derived.values())
-        given = (learned[name] or {}).get("inputs", {})
-        inputs = {
-            n: own | _unfitted(given.get(n)) for n, own in grown.inputs.items() if n not in inner.inputs
-        }
-        learned[name] = (
-            (learned[name] or {}) | {"trees": grown.trees} | ({"inputs": inputs} if inputs else {})
-        )
-        answers[name], notes = (grown.answers, grown.read), [*notes, *grown.notes]
+        shared = [each for each in inner.inputs if table.find(each) not in (None, *table.time_columns)]
+        if config.inputs:  # Those that it shares with the model cannot be listed there.
+            shared = [each for each in shared if name in sensors and each in sensors[name].sources]
+        wanted = request.inputs or [*config.inputs, *(n for n in shared if is_source(inner.inputs[n]))]
+        kinds = {source: own.kind for source, own in config.inputs.items() if "kind" in own.model_fields_set}
+        data, grown = grow_beside(inner, table, replace(request, inputs=wanted or None), kinds)
+        given = learned[name].get("inputs", {})
+        inputs = {n: own | _unfitted(given.get(n)) for n, own in grown.inputs.items()}
+        learned[name] = {key: it for key, it in learned[name].items() if key != "inputs"}
+        learned[name] |= {"trees": grown.trees} | ({"inputs": inputs} if inputs else {})
+        notes += grown.notes
+        if not config.checks:
+            answers[name] = grown.answers, grown.read
+            if getattr(inner.inputs[name].config, "evidence", None) == "classifier":
+                prior = dict(zip(data.states, map(rounded, base_rates(data)), strict=True))
+                start["inputs"] = start["inputs"] | {name: start["inputs"][name] | {"trained_prior": prior}}
 
-    start.pop("learned", None)
-    answers = {name: own for name, own in answers.items() if not model.config.learned[name].checks}
     if _only_scores(start):
         data = _labels(table, request, model, bare=True)[0]
         scores = {name: _scored(data, name, own, answers.get(name)) for name, own in inner.inputs.items()}
@@ -139,9 +148,31 @@ def fit_with_sensors(table: DataTable, request: Request, fit_family: FamilyFit) 
         order = np.argsort(in_order(table)[0])
         columns = [_column(name, inner.inputs[name], *answers[name]).gather(order) for name in answers]
         start["inputs"] = {name: {} for name in answers} | dict(start.get("inputs", {}))
-        fitted = fit_family(table.with_columns(columns), replace(request, start=start, inputs=None))
+        if is_kept:
+            data = _labels(table, request, model, bare=True)[0]
+            kept = Fitted(start, ["The model's other numbers are kept as they were."], name=data.label)
+            request = replace(request, label=data.label, variable=data.variable)
+            fitted = fit_and_score(table.with_columns(columns), request, Fitter(lambda *_: kept), kept)
+        else:
+            fitted = fit_family(table.with_columns(columns), replace(request, start=start, inputs=None))
     whole = fitted.config | ({"learned": learned} if learned else {})
+    try:
+        build_estimator(whole)
+    except Invalid as error:
+        raise TrackerError(f"{'.'.join(map(str, error.path))}: {error}") from None
     return replace(fitted, config=whole, summary=[*fitted.summary, *notes])
+
+
+def grow_beside(
+    model: Estimator[Any], table: DataTable, request: Request, kinds: Mapping[str, str]
+) -> tuple[Labelled, Grown]:
+    """Trees for a model, which take its own inputs as it does, and give settings only for other sources."""
+    data, truth = _labels(table, request, model)
+    unusable = {name for name, own in model.inputs.items() if not is_source(own)}
+    data = replace(data, features=tuple(each for each in data.features if each.name not in unusable))
+    kinds = {**kinds, **{name: own.config.kind for name, own in model.inputs.items()}}
+    grown = grow_sensor(data, truth, request.seed, request.progress, kinds, model.config.derived.values())
+    return data, replace(grown, inputs={n: own for n, own in grown.inputs.items() if n not in model.inputs})
 
 
 def _unfitted(settings: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -195,12 +226,8 @@ def _run(sensor: LearnedSensor, table: DataTable, name: str) -> tuple[Floats, Ma
     order, times, entities = in_order(table)
     columns = {}
     for source, own in sensor.sources.items():
-        states = tuple(states_of(own))
-        values = (
-            state_positions(table, source, states)
-            if states
-            else parse_column(table, table.column(source), own.parse)
-        )
+        column = table.written(source) if states_of(own) else table.column(source)
+        values = parse_column(table, column, partial(_feature_value, sensor, source))
         columns[source] = (
             values[order] if own.config.kind == "sample" else without_repeats(values[order], entities)
         )
@@ -212,6 +239,13 @@ def _run(sensor: LearnedSensor, table: DataTable, name: str) -> tuple[Floats, Ma
         except Invalid as error:
             raise TrackerError(f"learned.{name}.{'.'.join(map(str, error.path))}: {error}") from None
     return np.vstack(answers)[:, sensor.order or slice(None)], any_present(columns.values())
+
+
+def _feature_value(sensor: LearnedSensor, source: str, raw: object) -> float | None:
+    value, states = sensor.as_trained(source, sensor.sources[source].parse(raw)), sensor.states[source]
+    if value is None or isinstance(value, float | int):
+        return value
+    return states.index(value) if states else 0.0
 
 
 def _column(name: str, target: Input, answers: Floats, read: Mask) -> pl.Series:
@@ -250,6 +284,11 @@ def _standing(data: Labelled, probs: Floats, expires: float) -> Scored:
 
 def _filtered(data: Labelled, inputs: Mapping[str, Scored], start: Mapping[str, Any]) -> Fitted:
     config, rows, probs = fit_scores(data, inputs, start.get("family", "hmm") == "hmm")
+    if start.get("family") == "hmm" != config["family"]:
+        raise TrackerError(
+            f"{data.table.path}: an hmm's rates need times, labels that follow one another, and at most "
+            f"{MAX_STATES} states; otherwise use the family naive_bayes"
+        )
     for name, own in config["inputs"].items():
         given = start.get("inputs", {}).get(name, {})
         config["inputs"][name] = own | {key: value for key, value in given.items() if key not in _FITTED}

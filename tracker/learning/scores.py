@@ -67,7 +67,8 @@ def fit_scores(
     return whole.config(settings), rows[whole.known], np.exp(whole.beliefs(settings))
 
 
-def _base_rates(data: Labelled) -> Floats:
+def base_rates(data: Labelled) -> Floats:
+    """Each state's share of the labels, which is never 0."""
     counts = np.bincount(data.labels[data.labels >= 0], minlength=len(data.states)) + 0.5
     return np.asarray(counts / counts.sum())
 
@@ -81,7 +82,7 @@ def _generator(data: Labelled) -> Floats | None:
     if data.table.times is None or size > MAX_STATES or not pairs.any():
         return None
     rates = fit_rates(data.labels[known[:-1][pairs]], data.labels[known[1:][pairs]], gaps[pairs], size)
-    shares = _base_rates(data)
+    shares = base_rates(data)
     gains = shares @ rates
     rates += np.outer(gains.clip(min=0) / shares, (-gains).clip(min=0)) / max(gains.clip(min=0).sum(), 1e-300)
     return np.asarray(rates - np.diag(rates.sum(axis=1)))
@@ -99,7 +100,7 @@ class _Filter:
         generator: Floats | None,
     ) -> None:
         self._data, self._inputs, self._rows, self._scored = data, inputs, rows, scored
-        self._shares, self.generator = _base_rates(data), generator
+        self._shares, self.generator = base_rates(data), generator
         labels = data.labels[data.labels >= 0]
         cases = np.count_nonzero(np.diff(labels) | np.diff(data.entities[data.labels >= 0]))
         self._outliers = float(f"{np.clip(1 / (cases + 10), 1e-4, 0.02):.2g}")

@@ -67,9 +67,10 @@ class Standardised:
     ) -> Member:
         """Of some rows and columns. With `classes`, the truth is a position among that many."""
         model = LogisticRegression(C=1 / penalty, max_iter=60, tol=1e-3) if classes else Ridge(penalty)
+        level = 0.0 if classes else truth.mean()  # Single precision would lose small changes on a large one.
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # Stopping early only adds to the penalty.
-            model.fit(self.rows[np.ix_(rows, columns)], truth)
+            model.fit(self.rows[np.ix_(rows, columns)], truth - level)
         slopes = np.atleast_2d(model.coef_).T / self._sd[columns, None]
         lines = [
             Line(
@@ -82,7 +83,7 @@ class Standardised:
             for column, own in zip(columns, slopes, strict=True)
             if own.any()
         ]
-        return Member(np.atleast_1d(model.intercept_).astype(np.float64), (), lines)
+        return Member(np.atleast_1d(model.intercept_).astype(np.float64) + level, (), lines)
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ def grow_sensor(
         raise TrackerError(f"{data.table.path}: trees need a column of numbers or of states")
     timed, kinds = data.table.times is not None, kinds or {}
     changing = {s.name for s in sources if timed and reports_changes(s, data.times, data.entities)}
-    held = {s.name for s in sources if kinds.get(s.name, "held" * (s.name in changing)) in ("held", "event")}
+    held = {n for n in (s.name for s in sources) if (kinds[n] != "sample" if n in kinds else n in changing)}
     rows = FeatureRows(data, sources, held, derived)
     known = np.flatnonzero(~np.isnan(truth) & rows.begun)
     folds = _folds(data)
@@ -129,7 +129,8 @@ def _file(data: Labelled, rows: FeatureRows, member: Member) -> TreesFile:
     ]
     roots = Counter(f % len(kept) for tree in trees for f in tree.features[:1])
     specs, telling = [rows.candidates[place].spec for place in kept], [f for f, _ in roots.most_common(8)]
-    return TreesFile(1, specs, list(data.states), member.base.tolist(), lines, trees, {}, telling)
+    states = {name: list(own) for name, own in rows.states.items()}
+    return TreesFile(1, specs, list(data.states), member.base.tolist(), lines, trees, {}, telling, states)
 
 
 def _effects(data: Labelled, rows: FeatureRows, member: Member, features: Floats) -> dict[str, float]:

@@ -24,6 +24,7 @@ from tracker.estimators.protocol import (
     Value,
     digest,
 )
+from tracker.estimators.regression.estimates import EstimateParser
 from tracker.estimators.sampling import paired
 from tracker.estimators.wrapper import State
 from tracker.models.scale import Scale
@@ -46,7 +47,7 @@ class WithDerived(Preprocessor):
         derived = inner.config.derived
         super().__init__(inner, {name: item.sources for name, item in derived.items()})
         for name, item in derived.items():
-            if problem := state_problem(item, self.inputs[item.sources[0]]):
+            if problem := state_problem(item, states_of(self.inputs[item.sources[0]])):
                 raise Invalid(problem, "derived", name, "is")
         self._derivation = Derivation(derived, {name: states_of(each) for name, each in self.inputs.items()})
         for name, item in derived.items():
@@ -71,7 +72,7 @@ class WithDerived(Preprocessor):
         if name not in self.inner.inputs:
             raise Invalid(f"the model has no such input; {suggest(name, self.inner.inputs)}", "derived", name)
         target = self.inner.inputs[name]
-        if target.parse.form not in _NUMERIC:
+        if target.parse.form not in (*_NUMERIC, EstimateParser.form):
             raise Invalid(f"this is a number, but the input takes {target.parse.form}", "derived", name)
         if target.config.kind == "event" or target.config.source:
             raise Invalid("a derived input cannot be an event, or come `from` a model", "derived", name)

@@ -31,11 +31,11 @@ def states_of(source: Input) -> Sequence[str]:
     return source.parse.states if isinstance(source.parse, Choice) else ()
 
 
-def state_problem(item: DerivedConfig, source: Input) -> str | None:
-    """Why a derived value's `is` does not suit its source, if it does not."""
-    if item.state is None or item.state in states_of(source):
+def state_problem(item: DerivedConfig, states: Sequence[str]) -> str | None:
+    """Why a derived value's `is` does not suit a source with these states, if it does not."""
+    if item.state is None or item.state in states:
         return None
-    known = suggest(item.state, states_of(source)) if states_of(source) else "it is no input with states"
+    known = suggest(item.state, states) if states else "it is no input with states"
     return f"{item.sources[0]!r} has no state {item.state!r}; {known}"
 
 

@@ -76,19 +76,24 @@ class WithLearned(Preprocessor):
         fresh = [atom for atom in step.fresh if atom[0] not in self._hidden]
         memories, during, after = [], {}, {}
         for (name, sensor), memory in zip(self.sensors.items(), state[1], strict=True):
-            memory, row, silence = sensor.features.step(memory, step.elapsed, read, step.ts)
+            memory, row, silence = sensor.step(memory, step.elapsed, read, step.ts)
             memories.append(memory)
             config = sensor.target.config
-            if silence >= 0 and sensor.predictor.waits:
-                doubts |= dict.fromkeys(sensor.awaited(row), f"awaited: {name!r} has no answer without it")
+            awaited = sensor.awaited(row) if silence >= 0 and sensor.predictor.waits else []
+            if awaited:
+                doubts |= dict.fromkeys(awaited, f"awaited: {name!r} has no answer without it")
             lasts = math.inf if config.expires is None or self._lasting else config.expires
             if name in before and max(silence, step.elapsed) <= lasts:
                 during[name] = before[name]
-            if config.kind == "sample":
-                due = any(source in sensor.sources for source, _ in read)
-                if due and silence >= 0 and (value := sensor.reading(row)) is not None:
-                    fresh = sorted([*fresh, (name, value)])
-            elif silence <= lasts and (value := sensor.reading(row)) is not None:
+            is_sample = config.kind == "sample"
+            due = not is_sample or any(source in sensor.sources for source, _ in read)
+            if awaited or not (due and silence <= lasts):
+                continue
+            if (value := sensor.reading(row)) is None:
+                doubts["filter"] = f"unanswered: {name!r} gives no valid number for these readings"
+            elif is_sample:
+                fresh = sorted([*fresh, (name, value)])
+            else:
                 after[name] = value
         for name, value in read if self._familiar else ():
             if (

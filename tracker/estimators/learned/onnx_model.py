@@ -62,11 +62,21 @@ class OnnxModel(Predictor):
         except Exception as error:  # ONNX Runtime's errors share no base class.
             raise Invalid(f"the model fails on a row of zeros: {error}"[:400], "onnx") from None
         keys, self._width = list(first[0]) if isinstance(first, list) else [], _numbers(first, 1).shape[1]
-        self.classes = config.classes or [key for key in keys if isinstance(key, str)]
+        if not self._width:
+            raise Invalid(f"{self._output!r} holds no numbers", "output")
+        count = max(self._width, 2)
+        self.classes = config.classes or list(map(str, keys or range(count)))
+        self.numbered = not (config.classes or any(isinstance(key, str) for key in keys))
         if amount and self._width == 1 and not (config.classes or config.logits):
             self.classes = None
-        elif self.classes and len(self.classes) != max(self._width, 2):
-            raise Invalid(f"the model scores {max(self._width, 2)} classes", "classes")
+        elif len(self.classes) != count:
+            raise Invalid(f"the model scores {count} classes", "classes")
+        elif self.numbered and not amount and any(each.type == _TEXT for each in self._session.get_outputs()):
+            raise Invalid(
+                "the model's classes have names, but its scores do not say which is which; list them as it "
+                "orders them, which for scikit-learn is `classes_`",
+                "classes",
+            )
 
     def _open(self, config: LearnedConfig) -> Any:
         try:

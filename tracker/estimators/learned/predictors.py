@@ -23,7 +23,11 @@ class Predictor(ABC):
 
     features: Sequence[AnyFeature]
     classes: Sequence[str] | None
-    """A classifier's; empty if it only numbers them. None for a regressor."""
+    """A classifier's, as names or as numbers. None for a regressor."""
+    numbered: bool = False
+    """Whether its classes are only numbers, which may be positions among the states."""
+    states: Mapping[str, Sequence[str]] = {}
+    """Each source's as it was trained on them, or none for a number. Others are as the config has them."""
     digest: str
     nbytes: int
     familiar: Mapping[str, tuple[float, float]] = {}
@@ -38,7 +42,7 @@ class Predictor(ABC):
         """For each row: the classes' probabilities, or a mean and perhaps an sd. NaN if it has no answer."""
 
 
-class TreesFile(msgspec.Struct, forbid_unknown_fields=True):
+class TreesFile(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     """Its outputs are a logarithm for each class; for two classes, the log-odds of the second; and with
     none, a mean and the logarithm of its error's sd."""
 
@@ -51,6 +55,7 @@ class TreesFile(msgspec.Struct, forbid_unknown_fields=True):
     trees: list[CompleteTree]
     familiar: dict[str, tuple[float, float]] = {}
     telling: list[int] = []
+    states: dict[str, list[str]] = {}
 
 
 class BoostedTrees(Predictor):
@@ -75,6 +80,7 @@ class BoostedTrees(Predictor):
         except (ValueError, RecursionError) as error:
             raise Invalid(f"these are not trees from `tracker fit`: {error}", "trees") from None
         self.classes, self.familiar, self.telling = file.classes or None, file.familiar, file.telling
+        self.states = file.states
         self.digest, self.nbytes = hashlib.sha256(msgspec.json.encode(file)).hexdigest(), self._forest.nbytes
 
     def predict(self, rows: Floats) -> Floats:
@@ -88,7 +94,8 @@ class BoostedTrees(Predictor):
 def probabilities(logits: Floats) -> Floats:
     """(rows, classes) from a logarithm for each, or from one column of log-odds."""
     if logits.shape[1] == 1:
-        logits = logits * (0.0, 1.0)
+        logits = np.hstack([np.zeros_like(logits), logits])
+    logits = logits.clip(-1e300, 1e300)
     shares: Floats = np.exp(np.maximum(logits - logits.max(axis=1, keepdims=True), -_SUREST))
     shares /= shares.sum(axis=1, keepdims=True)
     return shares

@@ -16,7 +16,7 @@ from tracker.estimators.regression.estimates import EstimateParser
 from tracker.models.scale import Scale, normals_at
 from tracker.models.soft_evidence import SoftEvidenceParser
 from tracker.numerics.types import Floats
-from tracker.values import Choice, Number
+from tracker.values import Choice, Number, Parser
 
 
 def source_input(config: SourceConfig) -> Input:
@@ -26,6 +26,11 @@ def source_input(config: SourceConfig) -> Input:
     usual = config.usual if config.usual and config.usual[0] < config.usual[1] else None
     scale = usual and Scale(*usual, noisy=False, rests=usual, normals=normals_at(usual))
     return Input(config, Number(config.min, config.max), scale)
+
+
+def is_source(reading: Input) -> bool:
+    """Whether it holds numbers or states, of which features can be made."""
+    return bool(states_of(reading)) or reading.parse.form in (Number.form, "count")
 
 
 class LearnedSensor:
@@ -46,17 +51,24 @@ class LearnedSensor:
         place = "trees" if config.trees else "features"
         if not names:
             raise Invalid("no feature is made of a reading", place)
+        self.states = {name: tuple(self.predictor.states.get(name, states.get(name, ()))) for name in names}
+        """Each source's, in the order that its features take them."""
+        self._parsers: dict[str, Parser] = {
+            name: Choice(own) if own else Number()
+            for name, own in self.states.items()
+            if own != tuple(states.get(name, ()))
+        }
         for item in items:
-            source = self.sources[item.sources[0]]
-            if problem := state_problem(item, source):
+            if problem := state_problem(item, self.states[item.sources[0]]):
                 raise Invalid(problem, place)
-            if not (
-                item.since or item.count or states_of(source) or source.parse.form in ("number", "count")
-            ):
-                raise Invalid(f"{item.sources[0]!r} holds neither numbers nor states", place)
-        self.features = WindowFeatures(
-            self.predictor.features, {name: states.get(name, ()) for name in names}
-        )
+            for name in () if item.since or item.count else item.sources:
+                if not is_source(self.sources[name]):
+                    raise Invalid(f"{name!r} holds neither numbers nor states", place)
+        for name in self._parsers:
+            if states.get(name) and all(self.as_trained(name, each) is None for each in states[name]):
+                trained = ", ".join(self.states[name]) or "numbers"
+                raise Invalid(f"{name!r} had {trained} in training, and has no such state now", place)
+        self.features = WindowFeatures(self.predictor.features, self.states)
         self.order = self._match(self.predictor.classes)
 
     def _match(self, classes: Sequence[str] | None) -> list[int]:
@@ -74,11 +86,32 @@ class LearnedSensor:
             gives = "a number" if classes is None else f"{width} probabilities"
             raise Invalid(f"this gives {gives}, but its input has {len(self._states)} states")
         try:
-            named = list(map(Choice(self._states), classes or self._states))
+            named = list(map(Choice(self._states), classes))
             return [named.index(state) for state in self._states]
         except ValueError:
+            if self.predictor.numbered:
+                positive = getattr(self.target.config, "positive", None)
+                return [1, 0] if positive == self._states[0] else list(range(width))
             problem = f"its classes are {', '.join(classes)}, but its input has {', '.join(self._states)}"
             raise Invalid(problem, "classes") from None
+
+    def as_trained(self, name: str, value: Value | None) -> Value | None:
+        """A model may read as numbers what the trees took for states, or the reverse, or know other states.
+
+        A value that the trees have no place for is missing.
+        """
+        try:
+            return self._parsers[name](value) if name in self._parsers else value
+        except ValueError:
+            return None
+
+    def step(
+        self, memory: Floats | None, elapsed: float, read: Sequence[tuple[str, Value]], ts: float
+    ) -> tuple[Floats | None, Floats, float]:
+        """That of its features, for values as the model's inputs give them."""
+        if self._parsers:
+            read = [(name, self.as_trained(name, value)) for name, value in read]
+        return self.features.step(memory, elapsed, read, ts)
 
     def awaited(self, row: Floats) -> list[str]:
         """The sources of those of (1, features) that have no value."""

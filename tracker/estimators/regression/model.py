@@ -33,6 +33,10 @@ class EstimateConfig(InputConfig):
 
     sd: float | None = Field(default=None, gt=0)
     """That of the error of an estimate which gives none. By default it is the prior's."""
+    gain: float = 1.0
+    """What each estimate is first multiplied by."""
+    offset: float = 0.0
+    """What is then added to it."""
 
 
 class Errors(Section):
@@ -117,7 +121,7 @@ class RegressionEstimator(Estimator[Floats]):
         ((self._name, source),) = config.inputs.items()
         if source.kind != "sample":
             raise Invalid("each estimate is a `sample`", "inputs", self._name, "kind")
-        self._usual = source.sd or config.prior.sd
+        self._usual, self._gain, self._offset = source.sd or config.prior.sd, source.gain, source.offset
         self._ends = (
             -math.inf if config.min is None else config.min,
             math.inf if config.max is None else config.max,
@@ -144,6 +148,7 @@ class RegressionEstimator(Estimator[Floats]):
         state[_AGE] += step.elapsed
         if step.fresh:
             _, (mean, sd) = step.fresh[-1]
+            mean, sd = self._gain * mean + self._offset, abs(self._gain) * sd
             if state[_READ]:
                 mean = _blend(state[_MEAN], state[_AGE], mean, self.config.memory, self._changes)
             state[:] = mean, sd or self._usual, 0.0, 1.0
@@ -151,7 +156,7 @@ class RegressionEstimator(Estimator[Floats]):
 
     def means(self, gaps: Floats, estimates: Floats) -> Floats:
         """The mean after each of many estimates, with the seconds before each, or infinity at a start."""
-        return _filter(gaps, estimates, self.config.memory, self._changes)
+        return _filter(gaps, self._gain * estimates + self._offset, self.config.memory, self._changes)
 
     def describe(self, means: Floats, sds: Floats, ages: Floats) -> Floats:
         """Rows of the mean, the sd and the three quantiles, so many seconds after estimates."""

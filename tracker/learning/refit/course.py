@@ -62,7 +62,9 @@ class Course:
 
     def __init__(self, model: HiddenMarkov, pieces: Sequence[Piece], allowed: Mask) -> None:
         self._design, self._size = model, len(model.states)
-        self._lasting = [n for n, each in model.inputs.items() if each.config.kind in ("held", "control")]
+        scores = {name for name, sensor in model.sensors.items() if sensor.soft}
+        kinds = {name: each.config.kind for name, each in model.inputs.items() if name not in scores}
+        self._lasting = [name for name, kind in kinds.items() if kind in ("held", "control")]
         self._findings: dict[tuple[Value, ...], int] = {}
         self._kinds: dict[tuple[int, int, Hashable], int] = {}
         self._moves: list[int] = []
