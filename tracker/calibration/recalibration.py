@@ -177,7 +177,8 @@ class IntervalScaling(msgspec.Struct, tag="Stretch"):
         gains, scale, excess, count, least = self.trial.gains, self.scale, 0.0, 0, 1e-3
         for entity, belief, truth in pairs:
             ends = [belief["quantiles"][level] - belief["mean"] for level in ("0.05", "0.95")]
-            if ends[1] <= ends[0]:
+            # An interval that has shrunk onto a bound may lie many of its own widths from the mean.
+            if ends[1] <= ends[0] or not ends[0] <= 0 <= ends[1]:
                 continue
             if noise := belief.get("noise", 0.0):
                 least = _LEAST_FROM_READINGS
@@ -210,6 +211,18 @@ def raw_belief(belief: dict[str, Any]) -> dict[str, Any]:
     return {"probs": belief["raw"]} if "probs" in belief else dict(belief["raw"])
 
 
+def stopped(belief: dict[str, Any], stops: tuple[float, float]) -> dict[str, Any]:
+    """A continuous belief that a correction may have taken past its variable's bounds, held to them."""
+    if "raw" not in belief:
+        return belief
+    low, high = stops
+    return belief | {
+        "mean": min(max(belief["mean"], low), high),
+        "sd": min(belief["sd"], (high - low) / 2),
+        "quantiles": {level: min(max(it, low), high) for level, it in belief["quantiles"].items()},
+    }
+
+
 def shrinkage(axis: Axis, belief: dict[str, Any]) -> float:
     """The width of the model's own continuous belief, over that of the one that was issued."""
     if "raw" not in belief or not (issued := axis.to_points(belief)["sd"]):
@@ -218,7 +231,7 @@ def shrinkage(axis: Axis, belief: dict[str, Any]) -> float:
 
 
 def raw_bound(axis: Axis, belief: dict[str, Any], bound: float) -> float:
-    """Where a bound on a continuous belief, as it was issued, lies for the model's own belief."""
+    """Where a bound on a corrected belief, before that is `stopped`, lies for the model's own belief."""
     if "raw" not in belief or math.isinf(bound):
         return bound
     centre, own = (axis.to_points(each)["mean"] for each in (belief, belief["raw"]))

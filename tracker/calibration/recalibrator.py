@@ -121,8 +121,13 @@ class Recalibrator:
                 self._learnt = (entity, name, ts)
             return
         if self._learnt != (entity, name, ts):
-            self.learn(name, entity, ts, belief, truth)
+            self.learn(name, entity, ts, belief, self._reachable(name, truth))
         self._learnt = None
+
+    def _reachable(self, name: str, truth: Value) -> Value:
+        """No interval holds a label beyond the variable's bounds, so widening for one would never end."""
+        low, high = self._variables[name].stops
+        return truth if isinstance(truth, str) else min(max(truth, low), high)
 
     def report(self, name: str, horizon: str = "") -> dict[str, Any]:
         own = self._of(name, horizon)

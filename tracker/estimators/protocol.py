@@ -305,6 +305,13 @@ class Estimator(ABC, Generic[State]):
         """
         return {}
 
+    def unstopped(self, state: State) -> Beliefs:
+        """Beliefs as they would be without their variables' `stops`, where the family can say.
+
+        `calibration.learn` revises these, since a belief that lies on a bound has no spread to stretch.
+        """
+        return {}
+
     def extreme_beliefs(self) -> Sequence[Beliefs]:
         """Starting beliefs among which every probability, present or forecast, takes its largest value.
 

@@ -108,6 +108,9 @@ class Wrapper(Estimator[State]):
     def features(self, state: State) -> dict[str, float]:
         return {name: it for _, member, own in self.parts(state) for name, it in member.features(own).items()}
 
+    def unstopped(self, state: State) -> Beliefs:
+        return self.members[0].unstopped(state[self.first_member]) if len(self.members) == 1 else {}
+
     def extreme_beliefs(self) -> Sequence[Beliefs]:
         return self.members[0].extreme_beliefs() if len(self.members) == 1 else ()
 

@@ -209,6 +209,14 @@ def test_an_input_that_the_model_ignores_raises_and_clears_an_alarm_once_it_is_l
     assert [notice["active"] for notice in notices] == [True, False]
 
 
+def test_labels_that_all_name_one_state_do_not_silence_the_model():
+    engine = make(**LEARN, **SENSOR)
+    for i in range(200):
+        send(engine, {"ts": T, "x": -1}, entity=f"e{i}")
+        send(engine, {"ts": T, "ill": "no"}, kind="labels", entity=f"e{i}")
+    assert chance(send(engine, {"x": 5})) == approx(1 / (1 + math.exp(-4.5)))
+
+
 def test_a_derived_value_is_learnt_from():
     model = {"family": "logit", "variable": "ill", "derived": {"first": {"max": "x"}}, **LEARN}
     engine = Engine(Config.model_validate({"models": {"m": model}}))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from pytest import approx
 from scipy.special import expit, softmax
+from scipy.stats import norm
 
 from benchmarks.online import episodes, risks, track
 from tracker.calibration.online.cases import CaseStore, LabelledCases
@@ -73,6 +74,20 @@ def test_a_bias_and_a_spread_that_follow_inputs_are_found_despite_a_wild_label(u
     assert abs(np.log((found[:, 3] - found[:, 1]) / 3.29 / sd)).mean() < 0.1
 
 
+def test_labels_at_a_bound_are_censored_there():
+    response, effects = OfNumber(Variable(stops=(0, 5))), np.random.default_rng(0).normal(size=(2, 1, 3)) / 4
+    own, truth = np.array([response.encode(normal_belief(2.5, 2))] * 3), np.array([0.0, 2.0, 5.0])
+
+    def exact(effects):
+        below, within, above = map(norm, 2.5 + effects[0, 0], 2 * np.exp(effects[1, 0]))
+        return -np.array([below.logcdf(0), within.logpdf(2) + math.log(2 * math.tau**0.5), above.logsf(5)])
+
+    loss, gradient = response.objective(effects, own, truth)
+    assert loss[0] == approx(exact(effects))
+    for effect, step in enumerate(np.eye(2)[:, :, None, None] * 1e-6):
+        assert gradient[effect, 0] == approx((exact(effects + step) - exact(effects - step)) / 2e-6)
+
+
 @pytest.mark.parametrize(("axis", "mean", "truth", "shifted"), [(DEGREES, 350, 10, 10), (LOGARITHM, 0, 3, 3)])
 def test_a_number_moves_on_its_own_axis(axis, mean, truth, shifted):
     response, belief = OfNumber(Variable(axis=axis)), axis.belief(mean, 0.5)
@@ -113,17 +128,39 @@ def test_equal_beliefs_seldom_win_however_often_the_trial_is_looked_at(memory):
         signs, trial = np.cumsum(changes) % 2 * 2.0 - 1, Trial()
         for batch in signs.reshape(-1, 32):
             trial.add([LabelOutcome("e", sign > 0, 0.5) for sign in batch], batch, batch, batch)
-            if trial.evidence(1 / (1 - memory)) > math.log(20):
+            if trial.evidence(1 / (1 - memory), of_states=False) > math.log(20):
                 wins += 1
                 break
     assert wins <= 5
+
+
+@pytest.mark.parametrize("memory", [0, 0.97])
+def test_a_right_belief_seldom_loses_by_the_likelihood_ratio(memory):
+    random, wins = np.random.default_rng(0), 0
+    for _ in range(100):
+        happened = (random.random(961) < 0.3)[np.cumsum(random.random(960) >= memory)]
+        trial = Trial()
+        for batch in happened.reshape(-1, 32):
+            gains = np.where(batch, math.log(0.5 / 0.3), math.log(0.5 / 0.7))
+            trial.add([LabelOutcome("e", it, 0.42) for it in batch], gains, gains, gains)
+            if trial.evidence(1 / (1 - memory), of_states=True) > math.log(20):
+                wins += 1
+                break
+    assert wins <= 5
+
+
+def test_a_few_long_and_confident_errors_are_proof():
+    happened, trial = np.repeat([False, True] * 2, [800, 40, 800, 360]), Trial()
+    gains = happened * math.log(0.95 / 0.05)
+    trial.add([LabelOutcome("e", it, 0.32) for it in happened], gains, gains, gains)
+    assert trial.evidence(80, of_states=True) > math.log(40) > trial.evidence(80, of_states=False)
 
 
 def test_a_quiet_spell_is_no_proof_that_a_rare_event_is_rarer():
     trial, gains = Trial(), np.full(2000, -math.log(0.98))
     trial.add([LabelOutcome("e", 0, 0.04)] * 2000, gains, gains, gains)
     # At 2% of the time in runs of 50, 2,000 labels pass without the event more than two times in five.
-    assert trial.evidence(50) < math.log(2.5)
+    assert trial.evidence(50, of_states=True) < math.log(2.5)
 
 
 @pytest.mark.slow

@@ -89,11 +89,15 @@ class Learner(msgspec.Struct):
     """None for a variable with states."""
 
     @property
+    def _of_states(self) -> bool:
+        return self.usual_error is None
+
+    @property
     def run(self) -> float:
         """1 / (1 − ρ), for the correlation ρ of an entity's consecutive labels."""
         run = max(1.0, self.runs.expected_changes / (self.runs.changes + 1))
         # Normal errors with that correlation change sign with the chance acos(ρ) / π.
-        return run if self.usual_error is None else 0.5 / math.sin(math.pi / (4 * run)) ** 2
+        return run if self._of_states else 0.5 / math.sin(math.pi / (4 * run)) ** 2
 
     def learn(self, response: Response, lessons: Sequence[Lesson], train: Train) -> bool:
         """Scores a batch, then keeps it. True if the live revision changed."""
@@ -124,7 +128,7 @@ class Learner(msgspec.Struct):
                     "revision": it.revision.id,
                     "learnt_from": it.learnt_from,
                     **it.trial.report("live", self.run),
-                    "progress": max(0.0, it.trial.evidence(self.run) / self._needed(span)),
+                    "progress": max(0.0, self._evidence(it.trial) / self._needed(span)),
                 }
                 for span, it in sorted(self.challengers.items())
             ],
@@ -179,6 +183,9 @@ class Learner(msgspec.Struct):
                     unseen,
                 )
 
+    def _evidence(self, trial: Trial) -> float:
+        return trial.evidence(self.run, of_states=self._of_states)
+
     def _needed(self, span: int) -> float:
         """The n-th trial gets the share 1 / n(n + 1) of the error rate, and those add up to 1."""
         attempt = self.attempts[span]
@@ -186,9 +193,9 @@ class Learner(msgspec.Struct):
 
     def _decide(self) -> bool:
         won = [
-            span for span, it in self.challengers.items() if it.trial.evidence(self.run) >= self._needed(span)
+            span for span, it in self.challengers.items() if self._evidence(it.trial) >= self._needed(span)
         ]
-        if self.live and self.comeback.evidence(self.run) >= _WITHDRAWAL:
+        if self.live and self._evidence(self.comeback) >= _WITHDRAWAL:
             # Beating a revision that has gone bad is no proof of beating the base.
             self.live = None
         elif won:
@@ -207,7 +214,7 @@ class Learner(msgspec.Struct):
     def _length(self, span: int, challenger: Challenger) -> int:
         """Of a trial, in labels. It is short while much is left to learn, and long while it goes well."""
         trial, usual = challenger.trial, max(SPANS[0], min(span, 2 * challenger.learnt_from)) // 4
-        return usual * (16 if trial.evidence(self.run) > 1 else 4 if trial.lead(self.run) > 1 else 1)
+        return usual * (16 if self._evidence(trial) > 1 else 4 if trial.lead(self.run) > 1 else 1)
 
     def _renew(self, train: Train) -> None:
         """Replaces at most one challenger, so that no batch takes long."""
@@ -217,6 +224,10 @@ class Learner(msgspec.Struct):
             if (old := self.challengers.get(span)) and old.trial.count < self._length(span, old):
                 continue
             cases, weights, order = self.store.recent(span)
+            if self._of_states and np.ptp(cases.truth) == 0:
+                # These could only teach it to ignore the model, which would silence a detector of faults.
+                self.challengers.pop(span, None)
+                continue
             revision = train(cases, weights, order)
             self.generation += 1
             self.attempts[span] = self.attempts.get(span, 0) + 1

@@ -26,6 +26,7 @@ _LEVELS = np.array([float(level) for level in QUANTILES])
 _TO_NATS = math.sqrt(math.tau) * np.exp(np.array([Z95, 0, Z95]) ** 2 / 2) / 3
 """With these weights, a small error in a normal's mean costs the same in quantile loss as in log loss."""
 _MOST_GAIN = 10.0
+_FEWEST_CLEAR = 20
 
 
 class Response(ABC):
@@ -140,13 +141,17 @@ class OfNumber(Response):
     """On the variable's axis, one effect moves the belief, and the other is the logarithm of a stretch.
 
     A belief is its mean and its three quantiles. The fit takes errors as normal with heavy tails, so that
-    a mistyped label moves little. Trials use the quantile loss, which is proper whatever the belief's shape.
+    a mistyped label moves little, and a label at one of the variable's bounds as censored there (Tobin 1958).
+    Trials use the quantile loss, which is proper whatever the belief's shape.
     """
 
     effects, score, reach = 2, "quantile_loss", 0.5
 
     def __init__(self, variable: Variable) -> None:
         self._axis = variable.axis
+        low, high = (it if math.isinf(it) else float(self._axis.point(it)) for it in variable.stops)
+        self._stops = low, high
+        """Beliefs are scored as they are published, which is within these."""
 
     def encode(self, belief: Belief) -> list[float]:
         points = self._axis.to_points(belief)
@@ -186,7 +191,11 @@ class OfNumber(Response):
         inner = z.clip(-_BEND, _BEND)
         pull = inner * _BEND / size
         loss = stretch + inner**2 / 2 + _BEND**2 * np.log(size / _BEND)
-        return loss, np.stack([-pull / sd, (1 - pull * z) * (stretch == effects[1])])
+        side = (truth >= self._stops[1]).astype(float) - (truth <= self._stops[0])
+        if (censored := side != 0).any():
+            loss[:, censored], slope = _beyond(side[censored] * z[:, censored])
+            pull[:, censored] = side[censored] * slope
+        return loss, np.stack([-pull / sd, (~censored - pull * z) * (stretch == effects[1])])
 
     def revise(self, effects: Floats, own: Floats) -> Floats:
         stretch = np.exp(effects[1].clip(-_WIDEST, _WIDEST))
@@ -196,14 +205,22 @@ class OfNumber(Response):
         return np.asarray(beliefs[:, :1] + factor * (beliefs - beliefs[:, :1]))
 
     def misses(self, beliefs: Floats, truth: Floats) -> int:
-        return int(((truth < beliefs[:, 1]) | (truth > beliefs[:, 3])).sum())
+        _, low, _, high = beliefs.clip(*self._stops).T
+        return int(((truth < low) | (truth > high)).sum())
 
     def loss(self, beliefs: Floats, truth: Floats) -> Floats:
-        errors = truth[:, None] - beliefs[:, 1:]
+        errors = truth[:, None] - beliefs[:, 1:].clip(*self._stops)
         return np.asarray(np.maximum(_LEVELS * errors, (_LEVELS - 1) * errors) @ _TO_NATS)
 
     def allowance(self, held_out: Floats, truth: Floats, weights: Floats) -> Floats:
-        """The stretch at which nine in ten lie in their intervals, as in cross-conformal prediction."""
+        """The stretch at which nine in ten lie in their intervals, as in cross-conformal prediction.
+
+        An interval that reaches a bound cannot miss on that side, so only the others count.
+        """
+        clear = (self._stops[0] < held_out[:, 1]) & (held_out[:, 3] < self._stops[1])
+        if clear.sum() < _FEWEST_CLEAR:
+            return np.zeros(self.effects)
+        held_out, truth, weights = held_out[clear], truth[clear], weights[clear]
         mean, low, _, high = held_out.T
         reach = np.maximum(np.where(truth < mean, mean - low, high - mean), _spread(held_out) / 10)
         needed = np.quantile(abs(truth - mean) / reach, 0.9, weights=weights, method="inverted_cdf")
@@ -217,6 +234,16 @@ class OfNumber(Response):
 def response_of(variable: Variable) -> Response:
     """The one that suits its beliefs."""
     return OfStates(variable) if variable.states else OfNumber(variable)
+
+
+def _beyond(z: Floats) -> tuple[Floats, Floats]:
+    """Minus the log of the chance that an error exceeds z, and its slope. It too bends into a logarithm."""
+    from scipy.special import log_ndtr  # Only a fit needs SciPy.
+
+    inner, size = z.clip(-40, _BEND), np.maximum(z, _BEND)
+    loss = -log_ndtr(-inner)
+    hazard = np.exp(loss - inner**2 / 2) / math.sqrt(math.tau)
+    return loss + hazard * _BEND * np.log(size / _BEND), hazard * _BEND / size
 
 
 def _spread(beliefs: Floats) -> Floats:

@@ -35,6 +35,7 @@ class Reviser:
         from tracker.calibration.online.training import train  # Loads SciPy, which most models never need.
 
         config = estimator.config
+        self._unstopped = estimator.unstopped
         self._features = KnownInputs(estimator)
         self._responses = {name: response_of(estimator.variables[name]) for name in _learnable(estimator)}
         fit = partial(train, ages=self._features.ages, stale=config.stale_after or math.inf)
@@ -42,22 +43,24 @@ class Reviser:
         self._learners = {name: Learner() for name in self._responses}
 
     def revise(self, beliefs: Beliefs, estimate: FilterState) -> Beliefs:
-        """Those of the model's own beliefs that have a live revision, as they are to be published."""
-        revised, row = {}, None
+        """Those of the model's own beliefs that have a live revision, before they are `stopped`."""
+        if not any(learner.live for learner in self._learners.values()):
+            return {}
+        revised, row, unstopped = {}, self._features.of(estimate), beliefs | self._unstopped(estimate.state)
         for name, learner in self._learners.items():
             response, live = self._responses[name], learner.live
-            if live and (own := response.encode(belief := beliefs[name])):
-                row = row or self._features.of(estimate)
+            if live and (own := response.encode(unstopped[name])):
                 new = live.revise(response, row.numbers[None], [row.words.tobytes()], np.array([own]))
                 new = response.widened(new, learner.widening)
-                marks = {"raw": belief.get("probs", belief), "revision": live.id}
-                revised[name] = belief | response.decode(new[0].tolist(), belief) | marks
+                marks = {"raw": beliefs[name].get("probs", beliefs[name]), "revision": live.id}
+                revised[name] = beliefs[name] | response.decode(new[0].tolist(), unstopped[name]) | marks
         return revised
 
     def known(self, beliefs: Beliefs, estimate: FilterState) -> Known:
         """For the labels to come, given the beliefs that were issued for an estimate."""
+        own = {name: raw_belief(it) for name, it in beliefs.items()} | self._unstopped(estimate.state)
         return self._features.of(estimate).pack(), {
-            name: (learner.generation, self._responses[name].encode(raw_belief(beliefs[name])))
+            name: (learner.generation, self._responses[name].encode(own[name]))
             for name, learner in self._learners.items()
             if name in beliefs
         }

@@ -7,6 +7,10 @@ benchmarks/online.py measures it.
 
 A challenger that only calls a rare event rarer gains a little at every label, with no variance, until the
 event comes. So no stake exceeds that of the likelihood ratio, with each run of labels counted as one.
+
+That test asks much of beliefs that fail badly but seldom, since a few large gains are their own variance. So
+for states the mixture also holds the likelihood ratio itself, which needs no estimate of V: if the rival is
+right, its mean is 1 for independent labels. For others it is tempered, as a composite likelihood is.
 """
 
 import math
@@ -59,11 +63,15 @@ class Trial(msgspec.Struct):
         for (entity, outcome, chance), term in zip(outcomes, centred.tolist(), strict=True):
             self.spread.add(entity, term, outcome, chance)
 
-    def evidence(self, run: float) -> float:
-        """The log of the e-value."""
-        stakes = _STAKES / max(1.0, min(run, self.count / max(1, len(self.spread.open))))
+    def evidence(self, run: float, *, of_states: bool) -> float:
+        """The log of the e-value. Only for states is the gain the log of a likelihood ratio."""
+        per_entity = max(1.0, self.count / max(1, len(self.spread.open)))
+        stakes = _STAKES / min(run, per_entity)
         each = stakes * self.gain - stakes**2 * self._variance(run) / 2
-        return float(np.logaddexp.reduce(each)) - math.log(len(stakes))
+        if of_states:
+            # A correlation of ρ multiplies the variance of a sum by (1 + ρ) / (1 − ρ).
+            each = np.append(each, self.gain / min(2 * run - 1, per_entity))
+        return float(np.logaddexp.reduce(each)) - math.log(len(each))
 
     def report(self, rival: str, run: float) -> dict[str, Any]:
         means = [total / self.count if self.count else None for total in (self.loss, self.rival_loss)]

@@ -5,7 +5,7 @@ from functools import partial, reduce
 from typing import Any
 
 from tracker.calibration.forecasts import horizon_key
-from tracker.calibration.recalibration import raw_bound
+from tracker.calibration.recalibration import raw_belief, raw_bound, stopped
 from tracker.calibration.recalibrator import Recalibrator
 from tracker.config.model import EventConfig
 from tracker.decisions.utility import Utilities, verdict
@@ -16,7 +16,7 @@ from tracker.engine.output.revised_future import RevisedFuture
 from tracker.engine.state.entity import Entity
 from tracker.errors import Invalid, require_known
 from tracker.estimators import Estimator, Step
-from tracker.estimators.protocol import Beliefs
+from tracker.estimators.protocol import Beliefs, share_between
 from tracker.estimators.stepper import FilterState, Stepper
 
 
@@ -31,9 +31,14 @@ class PosteriorBuilder:
         self._probability = observers.around(estimator.probability)
         self.raw_summary = observers.around(estimator.summarise)
         self._recalibrator = recalibrator
-        self._start = observers.around(estimator.start)
+        self._start, self._unstopped = observers.around(estimator.start), estimator.unstopped
         self.learns = recalibrator.reviser is not None
         self._variables, self._events = estimator.variables, estimator.config.events
+        self._stops = {
+            name: variable.stops
+            for name, variable in self._variables.items()
+            if recalibrator.corrects and any(map(math.isfinite, variable.stops))
+        }
         self._passages = Passages(self._events, observers.around(partial(named_passage, estimator)))
         self._zones, self._positions = estimator.zones, observers.around(estimator.positions)
         self._horizons = {horizon_key(seconds): seconds for seconds in sorted(estimator.config.forecast)}
@@ -62,7 +67,7 @@ class PosteriorBuilder:
         """The family's summary, with its beliefs recalibrated or revised."""
         summary = self.raw_summary(estimate.state)
         if self._recalibrator.corrects:
-            summary["beliefs"] = self._recalibrator.issue(summary["beliefs"], estimate)
+            summary["beliefs"] = self._stopped(self._recalibrator.issue(summary["beliefs"], estimate))
         return summary
 
     def beliefs(self, estimate: FilterState) -> Beliefs:
@@ -73,18 +78,26 @@ class PosteriorBuilder:
     def forecast(self, summary: dict[str, Any], estimate: FilterState, key: int) -> None:
         """Adds `forecast`, `events`, `time_until` and `decision` to a summary, where they are configured."""
         states, beliefs = {0.0: estimate.state}, {0.0: summary["beliefs"]}
+        if self._stops:
+            # A belief that has stopped at a bound no longer shows how far it was moved.
+            own = {name: raw_belief(belief) for name, belief in beliefs[0.0].items()}
+            beliefs[0.0] = self._recalibrator.issue(own, estimate)
         revised = None
         if self.learns and (self._ahead or self._passages.events):
-            revised = RevisedFuture(self._variables, summary["beliefs"], partial(self._start, key))
+            unstopped = self._unstopped(estimate.state)
+            revised = RevisedFuture(self._variables, beliefs[0.0], unstopped, partial(self._start, key))
         for seconds in self._ahead:
             course = self._course(estimate, key, seconds)
             states[seconds] = reduce(self._predict, course, estimate.state)
             raw = self.raw_summary(states[seconds])["beliefs"]
             beliefs[seconds] = self._recalibrator.correct(raw, horizon_key(seconds))
             if revised:
-                beliefs[seconds] = revised.carry(beliefs[seconds], partial(self._beliefs_after, course))
+                unstopped, after = self._unstopped(states[seconds]), partial(self._beliefs_after, course)
+                beliefs[seconds] = revised.carry(beliefs[seconds], unstopped, after)
         if self._horizons:
-            summary["forecast"] = {name: beliefs[seconds] for name, seconds in self._horizons.items()}
+            summary["forecast"] = {
+                name: self._stopped(beliefs[seconds]) for name, seconds in self._horizons.items()
+            }
         if self._events:
             # Zones share a belief's positions, which cost more than any one of them.
             wanted = {(self._events[name].ahead, zone.pair) for name, zone in self._zones.items()}
@@ -115,6 +128,11 @@ class PosteriorBuilder:
             summary["decision"] = verdict(
                 utilities.expected(then, lambda name, *span: self._between(state, name, then[name], *span))
             )
+
+    def _stopped(self, beliefs: Beliefs) -> Beliefs:
+        if not self._stops:
+            return beliefs
+        return beliefs | {name: stopped(beliefs[name], stops) for name, stops in self._stops.items()}
 
     def _beliefs_after(self, course: list[Step], state: Any) -> Beliefs:
         beliefs: Beliefs = self.raw_summary(reduce(self._predict, course, state))["beliefs"]
@@ -148,6 +166,13 @@ class PosteriorBuilder:
         return self._between(state, event.variable, belief, *event.interval)
 
     def _between(self, state: Any, variable: str, belief: dict[str, Any], low: float, high: float) -> float:
+        if variable in self._stops and "raw" in belief:
+            least, most = self._stops[variable]
+            if high < least or low > most:
+                return 0.0
+            low, high = -math.inf if low < least else low, math.inf if high > most else high
+            if "revision" in belief:  # The model's own chances end at bounds that a shift has moved.
+                return share_between(belief, low, high)
         axis = self._variables[variable].axis
         low, high = raw_bound(axis, belief, low), raw_bound(axis, belief, high)
         return min(1.0, self._probability(state, variable, low, high))

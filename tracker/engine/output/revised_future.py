@@ -18,19 +18,25 @@ from tracker.estimators.protocol import Beliefs, Variable
 
 
 class RevisedFuture:
-    """For one posterior. `start` gives the model's state for some beliefs."""
+    """For one posterior. `start` gives the model's state for some beliefs, and `unstopped` is the model's."""
 
     def __init__(
-        self, variables: Mapping[str, Variable], present: Beliefs, start: Callable[[Beliefs], Any]
+        self,
+        variables: Mapping[str, Variable],
+        present: Beliefs,
+        unstopped: Beliefs,
+        start: Callable[[Beliefs], Any],
     ) -> None:
-        self._variables = variables
+        self._variables, self._unstopped = variables, unstopped
         self._revised = {name: belief for name, belief in present.items() if "revision" in belief}
         self._restarted = None
         if states := {name: {"probs": it["probs"]} for name, it in self._revised.items() if "probs" in it}:
             with suppress(Conflict, Invalid):  # Not every family takes a belief about every variable.
                 self._restarted = start(states)
 
-    def carry(self, forecast: Beliefs, beliefs_after: Callable[[Any], Beliefs]) -> Beliefs:
+    def carry(
+        self, forecast: Beliefs, unstopped: Beliefs, beliefs_after: Callable[[Any], Beliefs]
+    ) -> Beliefs:
         """One horizon's beliefs. `beliefs_after` takes another state there."""
         carried = dict(forecast)
         restarted = {} if self._restarted is None else beliefs_after(self._restarted)
@@ -38,7 +44,7 @@ class RevisedFuture:
             own = raw_belief(then := forecast[name])
             marks = {"raw": own.get("probs", own), "revision": now["revision"]}
             if "probs" not in now:
-                carried[name] = then | self._moved(name, then) | marks
+                carried[name] = then | self._moved(name, unstopped.get(name, then)) | marks
             elif name in restarted:
                 carried[name] = restarted[name] | marks
         return carried
@@ -60,7 +66,8 @@ class RevisedFuture:
     def _points(self, name: str) -> list[dict[str, Any]]:
         """The present belief on its axis, as it is published and as the model has it."""
         belief = self._revised[name]
-        return [self._variables[name].axis.to_points(each) for each in (belief, belief["raw"])]
+        own = self._unstopped.get(name) or belief["raw"]
+        return [self._variables[name].axis.to_points(each) for each in (belief, own)]
 
     def _moved(self, name: str, belief: dict[str, Any]) -> dict[str, Any]:
         axis, (now, own) = self._variables[name].axis, self._points(name)

@@ -167,9 +167,15 @@ class RegressionEstimator(Estimator[Floats]):
         return self._errors if state[_READ] else self._normal
 
     def summarise(self, state: Floats) -> dict[str, Any]:
-        row = _describe(state[None, :_READ], *self._shape(state), self._changes, *self._ends)[0].tolist()
+        return {"beliefs": self._beliefs(state, *self._ends)}
+
+    def unstopped(self, state: Floats) -> Beliefs:
+        return self._beliefs(state, -math.inf, math.inf) if any(map(math.isfinite, self._ends)) else {}
+
+    def _beliefs(self, state: Floats, low: float, high: float) -> Beliefs:
+        row = _describe(state[None, :_READ], *self._shape(state), self._changes, low, high)[0].tolist()
         belief = {"mean": row[0], "sd": row[1], "quantiles": dict(zip(QUANTILES, row[2:], strict=True))}
-        return {"beliefs": {self.config.variable: belief}}
+        return {self.config.variable: belief}
 
     def probability(self, state: Floats, variable: str, low: float, high: float) -> float:
         """A value that has stopped at a bound counts as beyond it."""
