@@ -118,9 +118,12 @@ def test_a_constant_may_take_one_step_but_not_a_leap():
     assert watch(model(), x=21.5 + 40 * FAULT)[0][705:900].min() > 0.5
 
 
-def test_a_state_that_a_flag_never_showed_is_abnormal():
-    chances = watch(model(), x=1.0 * FAULT)[0]
-    assert max(chances[:700].max(), chances[960:].max()) < 0.5 < chances[702:900].min()
+@pytest.mark.parametrize("code", [-9999, 1e9])
+def test_an_error_code_is_abnormal_briefly_and_is_not_learnt_as_a_rhythm(code):
+    x = noise(1200) + 5 * np.sin(ROWS / 24 * 2 * np.pi)
+    x[600] = code
+    chances = watch(model(), HOUR, x=x + 8 * (ROWS >= 1100))[0]
+    assert chances[610:1100].max() < 0.5 < min(chances[600], chances[1105:].min())
 
 
 def test_error_codes_during_learning_do_not_blind_it():

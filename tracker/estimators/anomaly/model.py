@@ -171,7 +171,7 @@ class Anomaly(Estimator[State]):
     def lacks(self) -> dict[Capability, str]:
         lacking = super().lacks()
         if self.config.normal:
-            lacking["sample"] = "made-up readings would not match its `normal`, so leave that out"
+            lacking["sample"] = "with a `normal`, which made-up readings would not match"
         return lacking
 
     def sample(self, steps: Iterable[Step], random: np.random.Generator) -> Iterator[Sample]:

@@ -11,8 +11,6 @@ RISES, FALLS = 8.0, 3.0
 LATE = 3.0
 """After so many of its usual pauses, a sensor's last reading is no longer current."""
 _REMEMBERED_GAPS = 100.0
-_FLAG_GRAIN = 1e-4
-"""A flag's one step is no rounding, so a state that learning never showed counts as a leap."""
 
 
 @kernel()
@@ -59,7 +57,7 @@ def _resolution(value: float) -> float:
 
 
 @kernel()
-def measure(sensor: Sensor, raw: float, elapsed: float, learning: bool) -> bool:
+def measure(sensor: Sensor, raw: float, elapsed: float) -> bool:
     """Sets `value` to a reading, or to a counter's gain a second. False if that is unknown."""
     last, sensor.last = sensor.last, raw
     if sensor.counter:
@@ -76,8 +74,6 @@ def measure(sensor: Sensor, raw: float, elapsed: float, learning: bool) -> bool:
         if not sensor.changes:
             # Else the first change of a constant sensor would be one step, however large.
             written = min(_resolution(raw), _resolution(sensor.origin)) / abs(sensor.unit)
-            if not learning and min(raw, sensor.origin) == 0.0 and max(raw, sensor.origin) == 1.0:
-                written *= _FLAG_GRAIN
             sensor.grain = written if sensor.ready and not sensor.counter else step
         sensor.grain = min(sensor.grain, step)
         sensor.changes += 1.0

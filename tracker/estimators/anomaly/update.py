@@ -66,15 +66,14 @@ def update(
                 0.0,
                 0.0,
             )
-        before, learning = sensor.value, episodes.is_learning(sensor, settings[index])
-        if not readings.measure(sensor, raw, elapsed, learning):
+        before = sensor.value
+        if not readings.measure(sensor, raw, elapsed):
             continue
-        if learning and _is_glitch(sensor):
+        if episodes.is_learning(sensor, settings[index]) and _is_glitch(sensor):
             continue
         if sensor.blatant < episodes.PLAIN:
             sensor.unlearnt += elapsed
-        rest, learns = sensor.value - sensor.baseline[LEVEL], sensor.count > 0.0 and not sensor.abnormal
-        rhythm = rhythms.follow(knots[index], visits[index], periods, bounds, ts, rest, learns)
+        rhythm = rhythms.follow(knots[index], visits[index], periods, bounds, ts, 0.0, False)
         total += _follow_changes(sensor, sensor.value - rhythm, before, elapsed)
         clipped = charts.follow(sensor, LEVEL, sensor.value - rhythm, seconds)
         sensor.deviation = clipped + rhythm - sensor.baseline[LEVEL]
@@ -88,6 +87,8 @@ def update(
         if own.judged and not episodes.is_learning(sensor, own):
             episodes.judge(sensor, own, periods, related)
         if not sensor.abnormal:
+            rest = sensor.value - sensor.baseline[LEVEL]
+            rhythms.follow(knots[index], visits[index], periods, bounds, ts, rest, sensor.count > 1.0)
             _learn(sensors, own, products, index, seconds)
     return total
 
