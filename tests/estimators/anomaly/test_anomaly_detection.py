@@ -126,6 +126,13 @@ def test_an_error_code_is_abnormal_briefly_and_is_not_learnt_as_a_rhythm(code):
     assert chances[610:1100].max() < 0.5 < min(chances[600], chances[1105:].min())
 
 
+def test_error_codes_that_recur_neither_go_on_alarming_nor_blind_it():
+    x = noise(2600) + 6 * (np.arange(2600) >= 2500)
+    x[500:2400:101] = -9999
+    chances = watch(model(), HOUR, x=x)[0]
+    assert benchmark.runs(chances[1000:2500] > 0.5).max() <= 2 and chances[2520:].min() > 0.5
+
+
 def test_error_codes_during_learning_do_not_blind_it():
     x = noise(1200) + 4 * FAULT
     x[[0, 100, 101]] = 850, -9999, 1e15

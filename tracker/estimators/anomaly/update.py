@@ -69,7 +69,9 @@ def update(
         before = sensor.value
         if not readings.measure(sensor, raw, elapsed):
             continue
-        if episodes.is_learning(sensor, settings[index]) and _is_glitch(sensor):
+        # Error codes that recur widen the limit on single readings, until they would be learnt.
+        widened = sensor.widening[LEVEL, 0] > 1.0 and sensor.limits[LEVEL, 0] > _GLITCH
+        if (widened or episodes.is_learning(sensor, settings[index])) and _is_glitch(sensor):
             continue
         if sensor.blatant < episodes.PLAIN:
             sensor.unlearnt += elapsed
@@ -87,8 +89,9 @@ def update(
         if own.judged and not episodes.is_learning(sensor, own):
             episodes.judge(sensor, own, periods, related)
         if not sensor.abnormal:
-            rest = sensor.value - sensor.baseline[LEVEL]
-            rhythms.follow(knots[index], visits[index], periods, bounds, ts, rest, sensor.count > 1.0)
+            # Once judged, and clipped: a spike that a rhythm learnt would come back in every cycle.
+            learns = sensor.count > 1.0
+            rhythms.follow(knots[index], visits[index], periods, bounds, ts, sensor.deviation, learns)
             _learn(sensors, own, products, index, seconds)
     return total
 
