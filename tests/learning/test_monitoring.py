@@ -32,6 +32,13 @@ def test_a_floor_that_recurs_is_a_rest_and_one_freeze_is_not(tmp_path):
     assert fitted.config["inputs"] == {"co2": {"rests_at": 400}, "celsius": {}}
 
 
+def test_a_floor_that_wanders_may_be_a_little_lower_on_other_days(tmp_path):
+    rows = [max(350 if i < 100 else 355, 10 * (i % 100) - 100) + 5 * (i % 200 > 160) for i in range(1000)]
+    (path := tmp_path / "room.csv").write_text("\n".join(["co2", *map(str, rows)]))
+    fitted = tune_monitoring(Fitted({"inputs": {"co2": {}}}), read_table(path))
+    assert fitted.config["inputs"]["co2"]["rests_at"] == [335, 340, 345, 350, 355, 360]
+
+
 @pytest.mark.parametrize("codes", [[-200], [-1], [255], [255, 999]])
 def test_an_error_code_that_lasts_and_recurs_is_no_rest(tmp_path, codes):
     rows = [codes[i // 200 % len(codes)] if i % 200 < 40 else 1 + i * 7 % 100 for i in range(2000)]

@@ -7,8 +7,10 @@ import polars as pl
 import pytest
 from scipy.linalg import expm
 
+from tracker.base.documents import Document
 from tracker.errors import TrackerError
 from tracker.estimators import build_estimator
+from tracker.estimators.fitting import Fitted
 from tracker.estimators.protocol import Step
 from tracker.estimators.stepper import steps_of
 from tracker.estimators.tuning import written
@@ -150,3 +152,12 @@ def test_a_room_learns_its_motion_sensor(tmp_path, label):
     found = (room.motion_every, room.motion_stays_on, room.false_triggers_a_day)
     assert found == pytest.approx((40, 15, 30), rel=0.3)
     assert (fitted.config["typical_stay"], room.door_true_means) == ("30min", "closed")
+
+
+def test_a_number_of_the_starting_config_is_written_as_a_number(tmp_path):
+    (tmp_path / "a.yaml").write_text("models: {m: {weight: 0.0, sd: 2.0, states: ['007', 1.50]}}")
+    settings = Document(tmp_path / "a.yaml").data["models"]["m"]
+    assert (
+        Fitted(settings).to_yaml("m")
+        == "models:\n  m:\n    weight: 0.0\n    sd: 2.0\n    states: ['007', '1.50']\n"
+    )

@@ -56,6 +56,7 @@ def test_pulls_act_through_each_gap_as_the_matrix_exponential_says(size):
     gaps = random.choice([0, 1, 60, 60, 3600, 3e5, np.inf], 200)
     pulls = -random.exponential(0.05, (4, size))[random.integers(4, size=200)]
     evidence, prior = random.normal(0, 2, (200, size)), random.dirichlet(np.ones(size))
+    evidence[random.random(200) < 0.5] = 0
     belief, expected = prior, []
     for gap, pull, row in zip(gaps, pulls, evidence, strict=True):
         pulled = generator + np.diag(pull)

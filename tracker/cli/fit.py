@@ -27,7 +27,7 @@ def fit(
         str | None,
         typer.Option(
             help="Any installed family that can be fitted, such as naive_bayes, logit, network or kalman. "
-            "Default: that of --from, or else hmm."
+            "Default: that of --from; or with a label, the design that scores best; or else hmm."
         ),
     ] = None,
     inputs: Annotated[

@@ -199,7 +199,7 @@ def _styled(value: Any) -> Any:
         styled, items = CommentedSeq(map(_styled, value)), list(value)
     elif isinstance(value, str) and type(value) is not str:
         # Text from a config file, which is read back as it was written whether or not it is quoted.
-        is_plain = re.fullmatch(r"true|false|-?(0|[1-9]\d{0,8})(\.\d{0,9}[1-9])?", value)
+        is_plain = re.fullmatch(r"true|false|-?(0|[1-9]\d{0,8})(\.\d{1,10})?", value)
         return json.loads(value) if is_plain and json.dumps(json.loads(value)) == value else str(value)
     else:
         return value

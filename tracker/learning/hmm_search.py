@@ -19,6 +19,8 @@ _PATIENCES = (1.0, 6.0, 36.0, math.inf)
 _PROMISING = 8
 """Of the inputs that do not count so far, only so many of the best are tried in other shapes."""
 _ROUNDS = 4
+_MOST_WORK = 250_000_000
+"""Once so many rows times states have been filtered, no input is tried again. It is about ten seconds."""
 
 
 def search(validation: Validation, progress: Callable[[str], None]) -> Hyperparameters:
@@ -29,7 +31,8 @@ def search(validation: Validation, progress: Callable[[str], None]) -> Hyperpara
         descent.try_balance()
         descent.try_together()
         for rank, index in enumerate(descent.order):
-            descent.try_input(index, promising=rank < _PROMISING)
+            if round_ == 1 or validation.work < _MOST_WORK:
+                descent.try_input(index, promising=rank < _PROMISING)
         descent.try_weak()
         descent.try_rates()
         progress(f"Round {round_}: log loss {validation.loss(descent.best):.4f}")
@@ -109,7 +112,9 @@ class _Descent:
     def try_input(self, index: int, promising: bool) -> None:
         source, own = self._sources[index], self.best.inputs[index]
         near = own if own.weight else self._alone[index].inputs[index]
-        walked = [self._walk(self.best, [index], each, self._loss, near) for each in _ladders(source)]
+        # The outage is there to bring inputs in, and doubles the cost.
+        loss = self._plain_loss if source.held and own.weight else self._loss
+        walked = [self._walk(self.best, [index], each, loss, near) for each in _ladders(source)]
         lighter = (0.5, 0.25, 0.0) if own.weight and not source.held else (0.0,)
         self._consider([*walked, *(self.best.with_input(index, replace(own, weight=w)) for w in lighter)])
         if source.held and source.feature.choices and (own := self.best.inputs[index]).weight:

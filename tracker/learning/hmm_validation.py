@@ -9,7 +9,7 @@ import numpy as np
 
 from tracker.base.times import MINUTE
 from tracker.errors import TrackerError
-from tracker.learning.changes import at_labels, held, latest_rows, reports_changes
+from tracker.learning.changes import any_present, at_labels, held, latest_rows, reports_changes
 from tracker.learning.held_out import score_folds
 from tracker.learning.labelled import Feature, Labelled
 from tracker.learning.rates import fit_rates
@@ -157,6 +157,11 @@ class Validation:
         self._search = _Pass(data, self.sources, self._fits, tried, _SEARCH_LEAD * self.holds)
         self.loss = lru_cache(None)(self._search.loss)
 
+    @property
+    def work(self) -> int:
+        """The rows times states that `loss` has filtered so far."""
+        return self.loss.cache_info().misses * self._search.cells
+
     def score(self, settings: Hyperparameters) -> tuple[dict[str, Any], list[str]]:
         everything = np.ones(len(self.data.labels), dtype=bool)
         final = _Pass(self.data, self.sources, self._fits, everything, _FINAL_LEAD)
@@ -173,9 +178,11 @@ class _Pass:
         own = [(data.folds == fold) & wanted for fold in range(data.fold_count)]
         self._parts = [_with_lead(rows, data.entities, lead) for rows in own]
         self._rows = rows = np.concatenate(self._parts)
+        self.cells = len(rows) * len(data.states)
         self._ends = np.cumsum([len(part) for part in self._parts])[:-1]
         self._starts = (np.diff(rows, prepend=-2) != 1) | (np.diff(data.entities[rows], prepend=-1) != 0)
         self._starts[self._ends[self._ends < len(rows)]] = True
+        self._seconds = np.maximum(np.diff(data.times, prepend=0.0), 1e-9)[rows]
         self._runs = np.cumsum(self._starts)
         left_out = np.concatenate([mask[part] for mask, part in zip(own, self._parts, strict=True)])
         self._scored = np.flatnonzero(left_out & (data.labels[rows] >= 0))
@@ -212,7 +219,7 @@ class _Pass:
         """A label in a silence meets the last prediction published, so its row moves back to that."""
         data, times = self._data, self._data.times
         if refresh:
-            read = np.logical_or.reduce([~np.isnan(feature.values) for feature in data.features])
+            read = any_present(feature.values for feature in data.features)
             latest = latest_rows(read, data.entities)
             times = np.where(latest < 0, times, times - (times - times[latest]) % refresh)
         return np.where(self._starts, np.inf, np.diff(times[self._rows], prepend=0.0))
@@ -235,8 +242,7 @@ class _Pass:
             return self._explained(index, own.shape) * (own.weight * shares)[:, None], None
         # A value that expires within a gap pulls for its share of that.
         overdue = source.waited - own.patience * source.lapse
-        gaps = np.maximum(np.diff(self._data.times, prepend=0.0), 1e-9)
-        weights = own.weight * np.clip(1 - overdue / gaps, 0, 1)[self._rows, None]
+        weights = own.weight * np.clip(1 - overdue[self._rows] / self._seconds, 0, 1)[:, None]
         if not own.switch:
             return None, self._explained(index, own.shape) * (weights / (own.correlation_gaps * source.gap))
         before = np.where(overdue > 0, np.nan, source.during)

@@ -239,7 +239,7 @@ def _holds_codes(values: pl.Series, most: int) -> bool:
         return False
     if (whole % 1).any() or _ROWS_A_CODE * len(whole) > len(values):
         return False
-    named = not CODES.isdisjoint(words(values.name)[-1:])
+    named = not {*CODES, "id"}.isdisjoint(words(values.name)[-1:])
     most = max(most, MOST_CODES * named)
     small = -1 <= whole.min() <= 1 and whole.max() <= most
     # A quantity with so few values would have them side by side.

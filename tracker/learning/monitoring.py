@@ -22,6 +22,7 @@ LONG_RUN, FEWEST_RUNS, RESTING = 30, 3, 0.05
 """A sensor freezes once or twice. It rests at a value if such runs recur and fill this share of readings."""
 NEAR = 0.25
 """How far beyond the other readings it may rest, as a share of their range."""
+FLOOR_STEPS = 3
 _NAMED = {"bernoulli", "categorical", "states", "edges", "words"}
 
 
@@ -83,9 +84,21 @@ def _rests(table: DataTable, column: str) -> float | list[float] | None:
         low, high = np.nanquantile(others.to_numpy(), (TAIL, 1 - TAIL))
         margin = NEAR * (high - low)
         rests = {each for each in rests if low - margin <= each <= high + margin and (each >= 0 or low < 0)}
+        rests |= _about_the_floor(values, rests)
     if not (values < 0).any() and (values == 0).sum() >= COMMON * len(values):
         rests.add(0)
     return sorted(rests) if len(rests) > 1 else min(rests, default=None)
+
+
+def _about_the_floor(values: pl.Series, rests: set[float]) -> set[float]:
+    """A baseline that is not always the least reading wanders, so on other days it is a few steps away."""
+    levels = np.unique(values.to_numpy())
+    if (levels % 1).any() or levels[0] <= 0 or rests.isdisjoint(levels[1:FLOOR_STEPS].tolist()):
+        return set()
+    step = int(np.median(np.diff(levels)))
+    if 2 * FLOOR_STEPS * step > NEAR * np.ptp(levels):
+        return set()
+    return {level for n in range(-FLOOR_STEPS, FLOOR_STEPS) if (level := int(levels[0]) + n * step) > 0}
 
 
 def _stops(table: DataTable, column: str) -> str | None:

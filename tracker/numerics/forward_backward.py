@@ -15,7 +15,7 @@ import numpy as np
 
 from tracker.numerics.kernels import in_place, kernel
 from tracker.numerics.logspace import log_product, normalise
-from tracker.numerics.markov_chain import advance, advance_briefly, exponential, hold
+from tracker.numerics.markov_chain import advance, advance_briefly, exponential, hold, scale_briefly
 from tracker.numerics.simd import Size, exp_in_place
 from tracker.numerics.types import Floats, Indices
 
@@ -27,6 +27,8 @@ _FADED = 1e-30
 """A row is scaled back to 1 only at this sum, so that rows do not wait for a division."""
 _KEPT = 509
 """The matrices that `log_filter` keeps. It is prime, so that every bit of a key counts."""
+_WORTH_A_MATRIX = 4
+"""Until a gap and its pulls have come so often, a series on the vector is cheaper."""
 
 
 def forward(
@@ -158,7 +160,7 @@ def log_forward(
 def log_filter(
     log_prior: Floats, generator: Floats, gaps: Floats, evidence: Floats, pulls: Floats | None = None
 ) -> Floats:
-    """`log_filter(log_prior, generator, gaps, evidence, pulls=None)`: log P(state | readings so far).
+    """(rows, states) log P(state | readings so far).
 
     `gaps`, (rows,), is the seconds before each row, and is infinite at a sequence's start. `pulls`, (rows,
     states), is the log-likelihood per second that was in force during that gap, before the row's `evidence`:
@@ -173,9 +175,9 @@ def log_filter(
 
 @kernel(nogil=True)
 def _log_filter(logs: Floats, log_prior: Floats, generator: Floats, gaps: Floats, pulls: Floats) -> None:
-    """Gaps and pulls recur, so their matrices are kept in a hash table. What may underflow goes by logs."""
+    """Gaps and pulls that recur have their matrices kept in a hash table. What may underflow goes by logs."""
     n, held = len(log_prior), len(pulls) > 0
-    keys, matrices = np.full((_KEPT, n + 1), np.nan), np.empty((_KEPT, n, n))
+    keys, matrices, uses = np.full((_KEPT, n + 1), np.nan), np.empty((_KEPT, n, n)), np.zeros(_KEPT, np.intp)
     pulled, spare, work = np.empty((n, n)), np.empty((n, n)), np.empty((3, n))
     pull, shares, moved, before = np.zeros(n), np.empty(n), np.empty(n), np.empty(n)
     for t in range(len(logs)):
@@ -191,33 +193,46 @@ def _log_filter(logs: Floats, log_prior: Floats, generator: Floats, gaps: Floats
                 known, reliable = keys[slot, n] == gap, True
                 for i in range(n):
                     known &= keys[slot, i] == pull[i]
-                if not known:
-                    keys[slot, :n], keys[slot, n], pulled[:] = pull, gap, generator
-                    hold(before, pulled, pull)
-                    exponential(pulled, gap, matrices[slot], spare, work)
-                for j in range(n):
-                    total = 0.0
+                    keys[slot, i] = pull[i]
+                keys[slot, n], uses[slot] = gap, uses[slot] + 1 if known else 1
+                if uses[slot] <= _WORTH_A_MATRIX:
                     for i in range(n):
-                        total += shares[i] * matrices[slot, i, j]
-                    moved[j] = total
-                    reliable &= total > _SAFE
+                        work[0, i] = shares[i]
+                        for j in range(n):
+                            pulled[i, j] = generator[i, j]
+                    hold(before, pulled, pull)
+                    if uses[slot] == _WORTH_A_MATRIX or not scale_briefly(work, pulled, gap):
+                        exponential(pulled, gap, matrices[slot], spare, work)
+                        uses[slot] = _WORTH_A_MATRIX
+                for j in range(n):
+                    moved[j] = work[0, j] if uses[slot] < _WORTH_A_MATRIX else 0.0
+                for i in range(0 if uses[slot] < _WORTH_A_MATRIX else n):
+                    for j in range(n):
+                        moved[j] += shares[i] * matrices[slot, i, j]
+                for j in range(n):
+                    reliable &= moved[j] > _SAFE
             if not reliable:
-                before[:], pulled[:] = logs[t - 1], generator
+                for i in range(n):
+                    before[i] = logs[t - 1, i]
+                    for j in range(n):
+                        pulled[i, j] = generator[i, j]
                 hold(before, pulled, pull)
                 advance(before, pulled, gap)
         else:
             for i in range(n):
                 before[i] = logs[t - 1, i] if t and gap <= 0 else log_prior[i]
-        top, total = -math.inf, 0.0
+        plain, top, total = reliable, -math.inf, 0.0
         for i in range(n):
+            plain &= logs[t, i] == 0
             logs[t, i] += math.log(moved[i]) if reliable else before[i]
             top = max(top, logs[t, i])
         for i in range(n):
-            shares[i] = 1.0 if logs[t, i] == top else math.exp(logs[t, i] - top)
+            shares[i] = moved[i] if plain else math.exp(logs[t, i] - top)
             total += shares[i]
-        top += math.log(total)
+        top = math.log(total) + (0.0 if plain else top)
         for i in range(n):
             logs[t, i] -= top
+            shares[i] /= total
 
 
 @kernel()

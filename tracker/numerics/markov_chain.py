@@ -56,6 +56,16 @@ def advance_briefly(logs: Floats, generator: Floats, seconds: float, work: Float
     return True
 
 
+@in_place()
+def scale_briefly(work: Floats, generator: Floats, seconds: float) -> bool:
+    """Replaces `work[0]` by a multiple of work[0] · expm(A·t), unless that is slow. `work` is (3, states)."""
+    shift = _fastest(generator)
+    if shift * seconds > _LONGEST_SERIES:
+        return False
+    _series(work, generator, shift, seconds)
+    return True
+
+
 @kernel(nogil=True)
 def advance(logs: Floats, generator: Floats, seconds: float) -> None:
     """Replaces the first (states,) log-probabilities by log(p · expm(A·t)), in time ∝ log t."""

@@ -95,3 +95,41 @@ def test_zeros_of_an_unknown_quantity_are_codes_only_as_dropouts():
     values = _smooth(random, 50, 3, 0.1)
     assert _found("s1", np.where(random.random(ROWS) < 0.03, 0, values)) == ([0], [])
     assert _found("s1", np.where(_spells(random, 0.3), 0, values)) == ([], [0])
+
+
+@pytest.mark.parametrize(
+    ("name", "mean", "sd", "value"),
+    [
+        ("target_temp", 21, 1, 5),
+        ("oven_temp", 21, 1, 200),
+        ("temp_rise", 12, 1, 0),
+        ("insulin", 8, 2, 0),
+        ("pulse_width", 1500, 200, 0),
+        ("motor_speed", 1000, 300, -1000),
+        ("Helligkeit", 60, 35, 255),
+        ("Feuchte", 40, 8, 99.9),
+        ("Sicht", 2800, 2000, 9999),
+    ],
+)
+def test_a_level_that_may_be_set_or_saturated_is_kept(name, mean, sd, value):
+    random = np.random.default_rng(4)
+    assert not _found(name, np.where(_spells(random, 0.3), value, _smooth(random, mean, sd, 0.1))).codes
+
+
+def test_full_reverse_a_throttled_processor_and_closing_days_are_real():
+    random = np.random.default_rng(5)
+    assert _found("steer", [-100, 0, 100] * 40) == ([], [])
+    assert _found("humidity_alarm", [0, 100] * 40) == ([], [])
+    hot = np.where(_spells(random, 0.2), _smooth(random, 84, 2, 1), _smooth(random, 45, 1, 1))
+    assert _found("cpu temp", np.minimum(hot, 85)) == ([], [])
+    assert not _found("Umsatz", np.where(np.arange(ROWS) % 7, _smooth(random, 900, 50, 1), 0)).codes
+
+
+@pytest.mark.parametrize(
+    ("mean", "sd", "step", "code"), [(21, 1, 0.1, 85), (97, 1.5, 1, 0), (85, 25, 1, 0), (2, 1.5, 0.1, -1)]
+)
+def test_with_no_name_to_go_by_dropouts_are_codes_and_spells_get_a_caution_at_least(mean, sd, step, code):
+    random = np.random.default_rng(6)
+    values = _smooth(random, mean, sd, step)
+    assert _found("列3", np.where(random.random(ROWS) < 0.03, code, values)).codes == [code]
+    assert [code] in _found("列3", np.where(_spells(random, 0.1), code, values))

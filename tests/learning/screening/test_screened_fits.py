@@ -134,6 +134,24 @@ def test_identifiers_and_copies_are_left_out_and_what_resembles_them_stays(table
     assert "gives the label away" in insisted.notes["outcome"][0]
 
 
+def test_an_excellent_sensor_and_a_beacon_are_kept_and_another_unit_is_not(table, random):
+    truth = np.round(random.uniform(0, 100, ROWS), 2)
+    rows = table(
+        y=truth, probe=np.round(truth + random.normal(0, 0.1, ROWS), 2), f=np.round(1.8 * truth + 32, 1)
+    )
+    assert list(screen(rows, Request(label="y")).left_out) == ["f"]
+    spots = pl.Series(np.where(np.arange(ROWS) % 13, np.nan, STATE), nan_to_null=True)
+    rows = table(
+        ts=TIMES, y=spots, mat=STATE, beacon_id=np.arange(ROWS) // 25 % 3, machine_id=np.arange(ROWS) % 3
+    )
+    assert list(screen(rows, Request(label="y")).left_out) == ["machine_id"]
+
+
+def test_the_summary_names_a_column_that_the_family_could_not_read(table, random):
+    rows = table(x=STATE + random.normal(0, 0.3, ROWS), make=[f"m{i % 70}" for i in range(ROWS)], y=STATE)
+    assert "The model makes no use of 'make'." in fit(rows, "naive_bayes", label="y").summary
+
+
 def test_slow_readings_do_not_make_a_classifier_stale(table, random):
     rows = table(ts=86400 * np.arange(ROWS), x=STATE + random.normal(0, 0.5, ROWS), y=STATE)
     assert fit(rows, "naive_bayes", label="y").config["stale_after"] == "3d"

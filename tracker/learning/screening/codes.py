@@ -19,7 +19,9 @@ _LIMITS = {str(2**bits - less) for bits in (15, 16, 31, 32) for less in (0, 1, 2
 """The digits of an integer type's ends. A device may have scaled them by ten or a hundred."""
 _SMALL = (99, 99.9, 99.99, 127, 254, 255, -1, -9, -9.9, -9.99, -9.999)
 """Codes that many quantities can also truly reach."""
-_NEGATIVE = (-99, -99.9, -99.99, -100, -127, -128, -196.6, -200, -255, -273.15, -1000)
+_ROUND = (-100, -200, -1000)
+"""Codes that are also what a motor or a battery is set to in reverse."""
+_NEGATIVE = (*_ROUND, -99, -99.9, -99.99, -127, -128, -196.6, -255, -273.15)
 _POWER_ON = (85, 185)
 """What a DS18B20 thermometer reads before its first conversion, in °C and in °F."""
 _VARIED = 10
@@ -64,10 +66,9 @@ def find_codes(name: str, values: Floats, follows: Mask) -> OddValues:
             if rest.sum() > len(marked - codes - {place}):
                 rest[[other for other in marked if _is_outer(distinct, other, marked)]] = False
             if rest.any():
-                suspect = _Suspect(
-                    name, distinct.item(place), counts.item(place), distinct[rest], counts[rest]
-                )
-                verdicts[place] = suspect.verdict(place in marked, values, follows)
+                own = distinct.item(place), counts.item(place)
+                suspect = _Suspect(name, *own, distinct[rest], counts[rest], values, follows)
+                verdicts[place] = suspect.verdict(place in marked)
         if not (new := {place for place, verdict in verdicts.items() if verdict}):
             doubtful = [place for place, verdict in verdicts.items() if verdict is None]
             return OddValues(
@@ -112,6 +113,9 @@ class _Suspect:
     count: int
     others: Floats
     counts: Indices
+    values: Floats
+    follows: Mask
+    """These two are as `find_codes` takes them."""
 
     def quantile(self, level: float) -> float:
         return self.others.item(np.searchsorted(self.counts.cumsum(), level * self.counts.sum()))
@@ -138,33 +142,48 @@ class _Suspect:
     def wrong_sign(self) -> bool:
         return self.value < 0 <= self.others[0] or self.others[-1] < 0 < self.value
 
-    def verdict(self, marked: bool, values: Floats, follows: Mask) -> bool | None:
+    @cached_property
+    def brief(self) -> bool:
+        """Whether it comes as dropouts do: for a reading or two, and at no steady pace as Sundays have."""
+        at = self.values == self.value
+        starts = np.flatnonzero(at[1:] & ~at[:-1] & self.follows[1:])
+        if self.count > min(2 * len(starts), len(at) / 5):
+            return False
+        return len(starts) < _VARIED or np.bincount(np.diff(starts)).max() < 0.7 * len(starts)
+
+    def verdict(self, marked: bool) -> bool | None:
         """Whether it is a code, or None if only the user can say."""
         amount = says(self.name, AMOUNTS)
-        if marked and self._is_marked_code(amount):
+        if marked and self.value in _POWER_ON and self._is_leapt_to():
             return True
-        if self.value in _POWER_ON and marked and self._is_leapt_to(values, follows):
-            return True
-        if amount or self.others[0] < self.value < self.others[-1]:
+        if marked and (found := self._is_marked_code(amount)) is not False:
+            return found
+        if amount or self.others[0] < self.value < self.others[-1] or len(self.others) < 2:
             return False
         if self.value == 0 and says(self.name, NEVER_ZERO):
             nearest = min(abs(self.quantile(0.02)), abs(self.quantile(0.98)))
             return nearest > max(0.1 * abs(self.quantile(0.5)), 3 * self.step, 1)
-        clear = len(self.others) > 2 and self.gap > 5 * self.step
-        widths = 0.5 if self.value == 0 and self.count >= _REPEATS else 2
-        steady = says(self.name, NEVER_ZERO | TEMPERATURES) and (self.value == 0 or self.count >= _REPEATS)
-        if clear and steady and self.gap > widths * self.width:
-            return True
-        if self.count < _REPEATS or not clear or len(self.others) < _VARIED:
+        if len(self.others) < 3 or self.gap <= 5 * self.step:
             return False
-        if self.wrong_sign and self.apart > _APART:
+        # Any other value may be where a thermostat holds it, or where its sensor saturates.
+        widths = 0.5 if self.count >= _REPEATS else 2
+        if self.value == 0 and says(self.name, TEMPERATURES) and self.gap > widths * self.width:
             return True
-        if self.gap <= self.width:
+        varied = len(self.others) >= _VARIED
+        if self.count < _REPEATS or not (varied or self.gap > 5 * self.width):
             return False
-        return (self.value == 0 and self._is_brief(values, follows)) or None
+        if varied and self.wrong_sign and self.apart > _APART:
+            return True
+        if self.gap > (0.5 if self.value == 0 else 1) * self.width:
+            return (self.value in (0, *_POWER_ON) and self.brief) or None
+        return None if self.value == 0 and self.apart > _APART else False
 
-    def _is_marked_code(self, amount: bool) -> bool:
+    def _is_marked_code(self, amount: bool) -> bool | None:
         blatant = _is_blatant(self.value)
+        if self.value in _ROUND and -self.value in self.others[-1:]:
+            return False  # Full left, beside full right.
+        if self.value in _ROUND and amount:
+            return None if self.gap > 5 * self.step and self.count >= _REPEATS else False
         if blatant and self.value < 0 <= self.others[0]:
             return True
         if len(self.others) == 1:  # Beside 0 alone, it is "on".
@@ -175,23 +194,31 @@ class _Suspect:
             # A quantity that only just passes 0 has fewer readings there than on the way.
             near = self.counts[self.others > 0][:3] if self.value < 0 else self.counts[-3:]
             return self.count > 3 * near.max() or (self.gap > 3 * self.step and self.apart > _APART / 3)
-        if not blatant and (amount or self.value < 0):
+        if not blatant and self.value < 0:  # Noise may take a positive quantity a little below 0.
+            positive = self.quantile(0.1) >= 0 and self.others[0] > self.value / 3
+            return bool(positive and self.count >= _REPEATS and self.gap > 5 * self.step)
+        if not blatant and amount:
             return False
         inside = self.others[0] < self.value < self.others[-1]
         if self.count < (_REPEATS if inside or not blatant else 2):
             return not inside and self.gap > min(self.width, abs(self.value) / 2 if blatant else self.width)
-        return self.apart > _APART and self.gap > 5 * self.step
-
-    def _is_leapt_to(self, values: Floats, follows: Mask) -> bool:
-        """Whether readings reach it at one bound, where they otherwise creep."""
-        at, steps = values == self.value, np.abs(np.diff(values))
-        leaps, usual = steps[follows[1:] & (at[1:] != at[:-1])], steps[follows[1:] & ~at[1:] & ~at[:-1]]
-        if len(leaps) < 2 or len(usual) < _VARIED:
+        if self.apart <= _APART or self.gap <= 5 * self.step:
             return False
-        return bool(np.quantile(leaps, 0.75) > 10 * max(np.quantile(usual, 0.9), self.step))
+        if inside or self.value < 0 or self.value in _POWER_ON or self.brief:
+            return True
+        # Just above the readings it may be the top of their scale: full brightness, 99%, or the dearest.
+        percentage = 99 <= self.value < 100 and self.follows.any()
+        return (self.gap > (1.5 if blatant else 2) * self.width and not percentage) or None
 
-    def _is_brief(self, values: Floats, follows: Mask) -> bool:
-        """Whether it comes as dropouts do, for a reading or two, and not for spells as a pause does."""
-        at = values == self.value
-        spells = int((at[1:] & ~at[:-1] & follows[1:]).sum())
-        return self.count <= min(2 * spells, len(values) / 5)
+    def _is_leapt_to(self) -> bool:
+        """Whether readings reach it at one bound, where they otherwise creep, even to its neighbours."""
+        values, follows = self.values, self.follows[1:]
+        at, steps = values == self.value, np.abs(np.diff(values))
+        leaps, plain = steps[follows & (at[1:] != at[:-1])], follows & ~at[1:] & ~at[:-1]
+        if len(leaps) < 2 or plain.sum() < _VARIED:
+            return False
+        size = np.quantile(leaps, 0.75)
+        near = np.abs(values - self.value) < size / 10
+        if 4 * (plain & (near[1:] | near[:-1]) & (steps > size / 2)).sum() > len(leaps):
+            return False
+        return bool(size > 10 * max(np.quantile(steps[plain], 0.9), self.step))

@@ -42,7 +42,7 @@ def why_identifier(column: pl.Series, order: Indices, times: Floats | None, enti
     numbers = values.cast(pl.Float64).to_numpy() if values.dtype.is_numeric() else None
     if numbers is not None and (numbers % 1).any():
         return None
-    if _is_named_so(values):
+    if _is_named_so(values) and not (times is not None and _comes_and_goes(values, entities[present])):
         repeats = not entities.any() and 2 * values.n_unique() <= len(values)
         return "its name says that it is an identifier" + "; if it is the entity's, add --entity" * repeats
     if says(column.name, AMOUNTS | NEVER_ZERO | TEMPERATURES):
@@ -76,6 +76,12 @@ def _is_named_so(values: pl.Series) -> bool:
     if own[-1:] == ["id"]:
         return not (says(name, CODES) and values.n_unique() <= MAX_CHOICES)
     return "".join(own) in _ALONE and values.n_unique() > 0.9 * len(values)
+
+
+def _comes_and_goes(values: pl.Series, owners: Indices) -> bool:
+    """Whether each entity returns to a few values for spells, as to its nearest beacon or a recipe."""
+    changes = int(((values != values.shift()).fill_null(False).to_numpy()[1:] & (np.diff(owners) == 0)).sum())
+    return (kinds := values.n_unique()) <= MAX_CHOICES and 2 * kinds <= changes <= len(values) / 4
 
 
 def _never_collide(numbers: Floats) -> bool:
@@ -116,10 +122,15 @@ def likeness(column: pl.Series, label: pl.Series) -> str | None:
     xs, ys = pairs["x"].n_unique(), pairs["y"].n_unique()
     if pairs.height < _ENOUGH or min(xs, ys) < 2:
         return None
+    # What is worked out from a label is not known without it, whereas a sensor is.
+    alongside = column.count() < 2 * pairs.height
     if 5 * ys > pairs.height or ys > MAX_CHOICES:
         if not (column.dtype.is_numeric() and label.dtype.is_numeric()):
             return None
-        return "copy" if abs(pairs.cast(pl.Float64).select(pl.corr("x", "y")).item()) > 0.99999 else None
+        x, y = pairs.cast(pl.Float64).to_numpy().T
+        if not abs(np.corrcoef(x, y)[0, 1]) > 0.99999:
+            return None
+        return "copy" if alongside and _differ_by_rounding(x, y) else "close"
     if 5 * xs > pairs.height or xs > (max(ys, MOST_CODES) if column.dtype.is_numeric() else MAX_CHOICES):
         return None
     cells = pairs.group_by("x", "y").len()
@@ -132,7 +143,7 @@ def likeness(column: pl.Series, label: pl.Series) -> str | None:
 
     (wrong, blind), (back, blind_back) = misses("x", "y"), misses("y", "x")
     if not wrong and not back and blind >= 5 and ys == label.drop_nulls().n_unique():
-        return "copy"
+        return "copy" if alongside else "close"
     # A flag for one kind of failure is never raised without the failure, as no sensor's would be.
     shares = cells.with_columns(of_x=pl.col("len").sum().over("x"), of_y=pl.col("len").sum().over("y"))
     implies = (
@@ -141,3 +152,10 @@ def likeness(column: pl.Series, label: pl.Series) -> str | None:
     part = xs == 2 and shares.select(implies.any()).item()
     close = part or (blind >= 10 and wrong <= 0.06 * blind) or (blind_back >= 10 and not back)
     return "close" if close else None
+
+
+def _differ_by_rounding(x: Floats, y: Floats) -> bool:
+    """Whether one is the other in another unit. Even an excellent sensor has noise of its own."""
+    slope, offset = np.polyfit(x - x.mean(), y, 1)
+    grains = (np.diff(np.unique(each)).min() for each in (slope * x, y))
+    return bool(np.abs(slope * (x - x.mean()) + offset - y).max() <= 0.6 * sum(grains) + 1e-5 * y.std())

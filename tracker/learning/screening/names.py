@@ -11,18 +11,19 @@ def _set(words: str) -> frozenset[str]:
 
 TEMPERATURES = _set("temp temperature tmp celsius degc degf ds18b20 thermometer")
 NEVER_ZERO = _set(
-    "hr heartrate pulse pulserate bpm spo2 sao2 o2sat sats saturation oxygensaturation "
+    "hr heartrate pulse pulserate bpm spo2 sao2 o2sat o2saturation oxygensaturation "
     "bp sbp dbp map abp nibp bloodpressure systolic diastolic restingbp "
-    "glucose sgv cholesterol chol insulin bmi hemoglobin haemoglobin sodium potassium "
+    "glucose sgv cholesterol chol bmi hemoglobin haemoglobin sodium potassium "
     "co2 humidity hum rh baro barometer barometric hpa rssi"
 )
 """Quantities that a working sensor on a living subject, or in the air, does not read as 0."""
 AMOUNTS = _set(
     "power watts watt kw kwh wh energy load current amps light lux illuminance brightness solar radiation "
     "irradiance rain rainfall precipitation precip snow wind flow speed velocity rpm torque pwm duty dimmer "
-    "throttle valve setpoint count counts pulses steps total num"
+    "throttle valve motor fan count counts pulses steps total num km miles emissions "
+    "setpoint setting set target desired dose bolus infusion width rise delta diff difference change slope"
 )
-"""Quantities that are switched off, switched fully on, or counted."""
+"""Quantities that are switched off, switched fully on, counted, set or subtracted."""
 CODES = _set("mode state status code type class category kind phase stage program programme gear")
 """The last words of columns whose whole numbers may name states."""
 

@@ -20,6 +20,7 @@ from tracker.tables import DataTable
 from tracker.values import SINGLE_PRECISION, Choice, Number, fold
 
 _FLAG = Choice(("no", "yes"))
+_MOST_NAMED = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,17 +34,22 @@ class Screened:
     """Column → what to say of it, if the model reads it."""
     left_out: Mapping[str, str]
     """Column → why it is gone."""
+    offered: Sequence[str] = ()
+    """The columns that the fit may take or leave, since nobody chose."""
 
     def annotate(self, fitted: Fitted) -> Fitted:
         """With the codes as the model's `missing`, so that it runs as it was fitted, and with the notes."""
         summary = [*fitted.summary, *(f"Left out {name!r}: {why}." for name, why in self.left_out.items())]
-        if not (self.notes or self.codes):
+        if not (self.notes or self.codes or self.offered):
             return replace(fitted, summary=summary)
         model = (
             build_fitted(fitted.config["family"], fitted) if fitted.files else build_estimator(fitted.config)
         )
         columns = _columns(model, self.table)
         read = {column for _, column in columns}
+        if unread := [repr(name) for name in self.offered if name not in read]:
+            more = f" and {len(unread) - _MOST_NAMED:,} more" * (len(unread) > _MOST_NAMED)
+            summary.append(f"The model makes no use of {', '.join(unread[:_MOST_NAMED])}{more}.")
         summary += [line for name, lines in self.notes.items() if name in read for line in lines]
         found: dict[str, set[float]] = {}
         for name, column in columns:
@@ -110,7 +116,8 @@ def screen(table: DataTable, request: Request) -> Screened:
     for name, why in left_out.items():
         request.progress(f"Leaving out {name!r}: {why}")
     notes = {name: lines for name, lines in notes.items() if lines}
-    return Screened(replace(table, frame=table.frame.drop(left_out)), codes, notes, left_out)
+    offered = [name for name in optional if name not in left_out and not design]
+    return Screened(replace(table, frame=table.frame.drop(left_out)), codes, notes, left_out, offered)
 
 
 def _design(request: Request) -> Estimator[Any] | None:
