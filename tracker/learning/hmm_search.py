@@ -11,6 +11,8 @@ _WORTHWHILE = 0.99
 """A setting changes only if the loss falls below this share, so that noise does not choose it."""
 _OUTAGE = 0.05
 """The share of the loss that comes from running without the best input, so that the others stay usable."""
+_SHARED = 1.25
+"""The factor by which that share may raise the loss, for the inputs to count as sharing the work."""
 _SAMPLE_GAPS = (0.125, 1, 2, 4, 8, 15, 30, 60, 120, 240)
 _HELD_GAPS = (1 / 60, 1 / 30, 1 / 12, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 240, 720)
 _SWITCH_WEIGHTS = (1.0, 0.7, 0.5, 0.25, 0.1)
@@ -112,8 +114,9 @@ class _Descent:
     def try_input(self, index: int, promising: bool) -> None:
         source, own = self._sources[index], self.best.inputs[index]
         near = own if own.weight else self._alone[index].inputs[index]
-        # The outage is there to bring inputs in, and doubles the cost.
-        loss = self._plain_loss if source.held and own.weight else self._loss
+        # The outage doubles the cost, and says little where the other inputs do well without the best.
+        shared = self._loss(self.best) < _SHARED * self._plain_loss(self.best)
+        loss = self._plain_loss if source.held and own.weight and shared else self._loss
         walked = [self._walk(self.best, [index], each, loss, near) for each in _ladders(source)]
         lighter = (0.5, 0.25, 0.0) if own.weight and not source.held else (0.0,)
         self._consider([*walked, *(self.best.with_input(index, replace(own, weight=w)) for w in lighter)])
