@@ -225,6 +225,12 @@ def test_a_faulty_sensor_is_refused_with_its_cause(sensor, message):
         build_estimator(CLASSIFIER | {"learned": {"score": sensor}})
 
 
+def test_an_empty_file_of_trees_is_refused(tmp_path):
+    (tmp_path / "trees.json").touch()
+    with pytest.raises(ValueError, match="is empty"):
+        build_estimator(CLASSIFIER | {"learned": {"score": {"trees": tmp_path / "trees.json"}}})
+
+
 @pytest.fixture
 def exported(tmp_path):
     """Fits one of scikit-learn's models to two features, and converts it as a user would."""

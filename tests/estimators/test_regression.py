@@ -33,6 +33,14 @@ def test_it_moves_and_widens_in_silence_and_remembers_earlier_estimates():
     assert after(settings, (0, 50), (5, 40))[2]["mean"] == pytest.approx(40 + 5 / math.e)
 
 
+def test_averaging_narrows_only_the_independent_share_of_the_error():
+    settings = {"memory": 5 / math.log(2), "independent": 0.6}
+    assert after(settings, (0, 1))[2]["sd"] == pytest.approx(2, rel=0.01)
+    weights = np.array([0.25, 0.25, 0.5])
+    variance = weights @ (4 * (0.6 * np.eye(3) + 0.4)) @ weights
+    assert after(settings, (0, 1), (5, 1), (5, 1))[2]["sd"] == pytest.approx(variance**0.5, rel=0.01)
+
+
 def test_a_skewed_belief_stops_at_its_bounds_and_its_draws_agree():
     errors = {"at": [0], "quantiles": [[-9, -5, -1, 0, 0.5, 1, 1.5]]}
     model, state, belief = after({"errors": errors, "max": 11}, (0, 10))

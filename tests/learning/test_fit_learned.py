@@ -160,5 +160,6 @@ def test_estimates_on_another_scale_are_corrected(tmp_path, gain, offset):
     start = {"family": "regression", "variable": "y", "prior": {"mean": 0, "sd": 1}, "inputs": {"a": {}}}
     fitted = learning.fit(table(tmp_path, frame), start=start)
     assert ("gain" in fitted.config["inputs"]["a"]) == (gain != 1)
+    assert beliefs(fitted.config, frame.head(1))[0]["sd"] > 0.75
     # The steady Kalman filter's error has the variance 0.12.
     assert np.mean(([each["mean"] for each in beliefs(fitted.config, frame)] - level) ** 2) < 0.17

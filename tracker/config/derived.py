@@ -122,9 +122,12 @@ def _read_trees(raw: object) -> object:
     if isinstance(raw, str) and raw.lstrip().startswith("{"):
         return raw
     try:
-        return find_file(raw).read_text(encoding="utf-8-sig")
+        text = find_file(raw).read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise ValueError(f"this is no file of trees: {error}") from None
+    if not text:
+        raise ValueError("this file of trees is empty")
+    return text
 
 
 class SourceConfig(InputConfig):

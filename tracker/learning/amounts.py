@@ -84,7 +84,7 @@ def fit_estimates(
     kept = {
         key: it
         for key, it in start.items()
-        if key not in ("prior", "memory", "errors", "changes", "variable")
+        if key not in ("prior", "memory", "independent", "errors", "changes", "variable")
     }
     given = start.get("inputs", {}).get(name) or {}
     source = {key: it for key, it in given.items() if key not in ("gain", "offset")}
@@ -108,26 +108,32 @@ def fit_estimates(
         return RegressionEstimator(RegressionConfig.model_validate({**config, "learned": {}, **changed}))
 
     def averaged(memory: float) -> Floats:
-        return np.take(model(memory=memory).means(gaps, estimates[read, 0]), taken)
+        return np.asarray(model(memory=memory).average(gaps, estimates[read, 0])[taken])
 
     def error(memory: float) -> float:
-        return float(np.square(averaged(memory) - truth[rows]).mean())
+        return float(np.square(averaged(memory)[:, 0] - truth[rows]).mean())
 
     typical = float(np.median(gaps[joined])) if "changes" in config and joined.any() else 0.0
     for _ in range(_MOST_CORRECTIONS):
         memory = min((typical * each for each in (0.5, 1, 2, 4, 8, 16, 32, 64)), key=error)
         memory = memory if error(memory) < 0.99 * error(0.0) else 0.0
-        if not (line := _correction(averaged(memory), truth[rows], data.groups[rows])):
+        if not (line := _correction(averaged(memory)[:, 0], truth[rows], data.groups[rows])):
             break
         source["gain"] = float(f"{line[0] * source.get('gain', 1.0):.9g}")
         source["offset"] = float(f"{line[0] * source.get('offset', 0.0) + line[1]:.9g}")
     if memory:
         config["memory"] = duration(memory)
-    means = model().means(gaps, estimates[read, 0])[taken]
+    means, noises = averaged(model().config.memory).T
+    if error(memory) < _WORTH_CORRECTING * error(0.0):
+        config["independent"] = min(rounded((1 - error(memory) / error(0.0)) / (1 - noises.mean())), 1.0)
+    narrowing = model().narrowing(noises)
     sds = abs(source.get("gain", 1.0)) * estimates[read, 1][taken]
     if not sds.all():
-        usual = rounded(float(np.sqrt(np.square(means - truth[rows]).mean())) or 1e-6 * prior["sd"])
+        usual = rounded(
+            float(np.sqrt(np.square((means - truth[rows]) / narrowing).mean())) or 1e-6 * prior["sd"]
+        )
         source["sd"], sds = usual, np.where(sds > 0, sds, usual)
+    sds *= narrowing
     fresh = ages <= np.quantile(ages, 0.5)
     config["errors"] = _errors(
         means[fresh], sds[fresh], truth[rows][fresh], data.groups[rows][fresh], config, data.unit

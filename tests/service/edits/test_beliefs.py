@@ -279,3 +279,14 @@ def test_a_chained_model_follows_its_corrected_and_renamed_source(folder):
     events = folder.start(models=models("n", 0.2, renamed_from="m"))
     assert belief(events) == approx(1 / (1 + math.exp(-0.5)))
     assert belief(folder.read((0, {"s": "lo"}), model="n")) == approx(1 / (1 + math.exp(-0.2)))
+
+
+@pytest.mark.parametrize("family", [{}, HMM])
+def test_beliefs_outlast_a_first_derived_input(folder, family):
+    old = BAYES | family | SHORT
+    level = {"gaussian": {"no": {"mean": 0, "sd": 1}, "yes": {"mean": 1, "sd": 1}}}
+    new = old | {"inputs": old["inputs"] | {"level": level}, "derived": {"level": {"mean": "x", "over": 5}}}
+    folder.start(old)
+    folder.read(*MIXED[:5])
+    folder.start(new)
+    assert belief(folder.read((9, {"x": -1}))) == approx(afresh(new, *MIXED[:5], (9, {"x": -1})))

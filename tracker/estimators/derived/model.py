@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from itertools import tee
@@ -17,6 +17,7 @@ from tracker.estimators.capabilities import Capability, Sample
 from tracker.estimators.derived.derivation import Derivation
 from tracker.estimators.derived.preprocessor import Preprocessor, state_problem, states_of
 from tracker.estimators.protocol import (
+    Beliefs,
     Conversions,
     Estimator,
     Input,
@@ -34,6 +35,7 @@ from tracker.values import Number
 _NUMERIC = (Number.form, "count")
 _SAME_UNIT = ("latest", "mean", "min", "max", "time_mean")
 _UNITLESS = ("since", "count")
+_DEFINITIONS = "derived inputs"
 _FORGOTTEN = 21
 """The times of `fade` after which a reading is gone."""
 _ROUNDING = 5e-7
@@ -114,6 +116,10 @@ class WithDerived(Preprocessor):
             after = {**after, **_parsed(self._lasting, values)}
         return [memory, values], Step(step.elapsed, fresh, during, after, step.ts, step.key)
 
+    def rebase(self, state: State, stored: Mapping[str, str], beliefs: Beliefs | None) -> State:
+        """A model that had no derived inputs stored only the inner state."""
+        return super().rebase(state if _DEFINITIONS in stored else [state, *self._unread()], stored, beliefs)
+
     def convert(self, state: State, conversions: Conversions) -> State:
         memory = self._derivation.convert(state[1], conversions)
         memory, values = self._derivation.step(memory, 0.0)
@@ -166,7 +172,7 @@ class WithDerived(Preprocessor):
                 yield Invalid(f"`expires` has no effect on {name!r}; limit it with `over`", "derived", name)
 
     def layout(self) -> dict[str, str]:
-        return super().layout() | {"derived inputs": self._definitions()}
+        return super().layout() | {_DEFINITIONS: self._definitions()}
 
     @cached_property
     def version(self) -> str:

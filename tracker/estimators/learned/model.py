@@ -188,7 +188,7 @@ class WithLearned(Preprocessor):
 
     @cached_property
     def _formulas(self) -> str:
-        return digest({name: sensor.features.formulas for name, sensor in self.sensors.items()})
+        return digest({name: [each.features.formulas, each.states] for name, each in self.sensors.items()})
 
     @cached_property
     def version(self) -> str:

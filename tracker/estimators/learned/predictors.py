@@ -81,7 +81,8 @@ class BoostedTrees(Predictor):
             raise Invalid(f"these are not trees from `tracker fit`: {error}", "trees") from None
         self.classes, self.familiar, self.telling = file.classes or None, file.familiar, file.telling
         self.states = file.states
-        self.digest, self.nbytes = hashlib.sha256(msgspec.json.encode(file)).hexdigest(), self._forest.nbytes
+        self.digest = hashlib.sha256(msgspec.json.encode(file, order="deterministic")).hexdigest()
+        self.nbytes = self._forest.nbytes
 
     def predict(self, rows: Floats) -> Floats:
         outputs = self._forest.predict(rows)

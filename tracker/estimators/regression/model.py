@@ -25,7 +25,7 @@ _NORMAL = NormalDist()
 _SCORES = np.array([_NORMAL.inv_cdf(level) for level in LEVELS])
 _GRID = np.array([_NORMAL.inv_cdf((place + 0.5) / 200) for place in range(200)])
 _PUBLISHED = np.array([LEVELS.index(float(level)) for level in QUANTILES])
-_MEAN, _SD, _AGE, _READ = range(4)
+_MEAN, _SD, _AGE, _NOISE = range(4)
 
 
 class EstimateConfig(InputConfig):
@@ -94,6 +94,8 @@ class RegressionConfig(ModelConfig):
     """Name → the estimates, which usually come from a learned sensor."""
     memory: Duration = 0.0
     """The time over which the mean averages the estimates. With 0 it is the latest."""
+    independent: float = Field(default=0.0, ge=0, le=1)
+    """The share of an estimate's variance that averaging removes, so that a first estimate is less sure."""
     errors: Errors | None = None
     """The shape of the belief. By default it is normal."""
     changes: Changes | None = None
@@ -109,7 +111,8 @@ class RegressionConfig(ModelConfig):
 class RegressionEstimator(Estimator[Floats]):
     """truth = clip(mean + sd · error), where the error's quantiles are linear in the normal score.
 
-    A state holds the mean and sd as of the last estimate, the seconds since, and whether there has been one.
+    A state holds the mean and sd as of the last estimate, the seconds since, and the sum of the squares of
+    the estimates' weights in that mean, which is 0 until there has been one.
     """
 
     Config = RegressionConfig
@@ -149,13 +152,17 @@ class RegressionEstimator(Estimator[Floats]):
         if step.fresh:
             _, (mean, sd) = step.fresh[-1]
             mean, sd = self._gain * mean + self._offset, abs(self._gain) * sd
-            if state[_READ]:
-                mean = _blend(state[_MEAN], state[_AGE], mean, self.config.memory, self._changes)
-            state[:] = mean, sd or self._usual, 0.0, 1.0
+            gap = state[_AGE] if state[_NOISE] else math.inf
+            mean, noise = _blend(state[_MEAN], state[_NOISE], gap, mean, self.config.memory, self._changes)
+            state[:] = mean, (sd or self._usual) * self.narrowing(noise), 0.0, noise
         return state, 0.0
 
-    def means(self, gaps: Floats, estimates: Floats) -> Floats:
-        """The mean after each of many estimates, with the seconds before each, or infinity at a start."""
+    def narrowing(self, noise: Any) -> Any:
+        """The sd of an average over that of one estimate, for the sum of its weights' squares."""
+        return (1 - self.config.independent + self.config.independent * noise) ** 0.5
+
+    def average(self, gaps: Floats, estimates: Floats) -> Floats:
+        """Rows of the mean and that sum after each estimate. `gaps` has seconds, or infinity at a start."""
         return _filter(gaps, self._gain * estimates + self._offset, self.config.memory, self._changes)
 
     def describe(self, means: Floats, sds: Floats, ages: Floats) -> Floats:
@@ -164,7 +171,7 @@ class RegressionEstimator(Estimator[Floats]):
         return _describe(states, *self._errors, self._changes, *self._ends)
 
     def _shape(self, state: Floats) -> tuple[Floats, Floats]:
-        return self._errors if state[_READ] else self._normal
+        return self._errors if state[_NOISE] else self._normal
 
     def summarise(self, state: Floats) -> dict[str, Any]:
         return {"beliefs": self._beliefs(state, *self._ends)}
@@ -173,7 +180,7 @@ class RegressionEstimator(Estimator[Floats]):
         return self._beliefs(state, -math.inf, math.inf) if any(map(math.isfinite, self._ends)) else {}
 
     def _beliefs(self, state: Floats, low: float, high: float) -> Beliefs:
-        row = _describe(state[None, :_READ], *self._shape(state), self._changes, low, high)[0].tolist()
+        row = _describe(state[None, :_NOISE], *self._shape(state), self._changes, low, high)[0].tolist()
         belief = {"mean": row[0], "sd": row[1], "quantiles": dict(zip(QUANTILES, row[2:], strict=True))}
         return {self.config.variable: belief}
 
@@ -204,18 +211,21 @@ class RegressionEstimator(Estimator[Floats]):
 
 
 @kernel()
-def _blend(mean: float, gap: float, estimate: float, memory: float, changes: Floats) -> float:
+def _blend(
+    mean: float, noise: float, gap: float, estimate: float, memory: float, changes: Floats
+) -> tuple[float, float]:
     kept = math.exp(-gap / memory) if memory else 0.0
-    return estimate + kept * (mean + float(np.interp(gap, changes[0], changes[1])) - estimate)
+    moved = mean + float(np.interp(gap, changes[0], changes[1]))
+    return estimate + kept * (moved - estimate), kept**2 * noise + (1 - kept) ** 2
 
 
 @kernel()
 def _filter(gaps: Floats, estimates: Floats, memory: float, changes: Floats) -> Floats:
-    means = estimates.copy()
-    for row in range(1, len(gaps)):
-        if gaps[row] < math.inf:
-            means[row] = _blend(means[row - 1], gaps[row], estimates[row], memory, changes)
-    return means
+    rows, mean, noise = np.empty((len(gaps), 2)), 0.0, 0.0
+    for row in range(len(gaps)):
+        mean, noise = _blend(mean, noise, gaps[row], estimates[row], memory, changes)
+        rows[row, 0], rows[row, 1] = mean, noise
+    return rows
 
 
 @kernel()
