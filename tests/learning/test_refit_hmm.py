@@ -161,3 +161,14 @@ def test_a_number_of_the_starting_config_is_written_as_a_number(tmp_path):
         Fitted(settings).to_yaml("m")
         == "models:\n  m:\n    weight: 0.0\n    sd: 2.0\n    states: ['007', '1.50']\n"
     )
+
+
+@pytest.mark.parametrize(("worn", "cautioned"), [(54, False), (5000, True)])
+def test_states_that_end_up_alike_get_a_caution(tmp_path, worn, cautioned):
+    heat = 50 + 4 * (np.arange(200) // 20 % 2) + np.random.default_rng(0).normal(size=200)
+    pl.DataFrame({"ts": 60 * np.arange(200), "heat": heat}).write_csv(tmp_path / "t.csv")
+    start = written(
+        PRESS, {("inputs", "heat", "gaussian", "worn", "mean"): worn, ("inputs", "heat", "outliers"): 0}
+    )
+    summary = fit(read_table(tmp_path / "t.csv"), start=start).summary
+    assert any("explain all readings alike" in line for line in summary) == cautioned

@@ -237,7 +237,7 @@ def _holds_codes(values: pl.Series, most: int) -> bool:
     """Whether its numbers name states. A later number that is none of them is refused, so a count is none."""
     if not values.dtype.is_numeric() or not (whole := values.cast(pl.Float64).unique().to_numpy()).size:
         return False
-    if (whole % 1).any() or _ROWS_A_CODE * len(whole) > len(values):
+    if not all(map(float.is_integer, whole.tolist())) or _ROWS_A_CODE * len(whole) > len(values):
         return False
     named = not {*CODES, "id"}.isdisjoint(words(values.name)[-1:])
     most = max(most, MOST_CODES * named)

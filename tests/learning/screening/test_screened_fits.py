@@ -207,3 +207,10 @@ def test_shifted_labels_that_still_beat_the_base_rate_get_a_caution(table, rando
     truth = np.repeat(random.integers(0, 2, 100), 20)
     rows = table(ts=60 * np.arange(2000), x=truth + random.normal(0, 0.2, 2000), y=np.roll(truth, -12))
     assert "readings of 'x' from 12min later" in "\n".join(fit(rows, "naive_bayes", label="y").summary)
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_infinite_cell_is_named_by_its_line(table, random):
+    x = np.where(np.arange(ROWS) == 7, np.inf, random.normal(size=ROWS))
+    with pytest.raises(TrackerError, match=r"t\.csv:9: x: "):
+        fit(table(ts=TIMES, x=x, y=STATE), "hmm", label="y")

@@ -19,7 +19,7 @@ from tracker.learning.continuous.runs import EntityRun, at_most, read_runs, unde
 from tracker.learning.continuous.space import free_tunables
 from tracker.learning.held_out import score_folds
 from tracker.learning.labelled import Labelled, fold_groups, in_order
-from tracker.learning.refit.course import Course, Piece
+from tracker.learning.refit.course import Course, Expected, Piece
 from tracker.learning.refit.numbers import ChainNumbers, Numbers, RoomNumbers
 from tracker.learning.rounding import duration
 from tracker.numerics.types import Floats, Indices
@@ -31,6 +31,8 @@ _MOST_STEPS, _MOST_CELLS = 100_000, 5_000_000
 _FOLDS, _MOST_ITERATIONS, _SETTLED = 4, 60, 2e-3
 _WORSE = 0.01
 """The share by which the held-out loss must rise for the given numbers to be kept."""
+_MOVES = 0.1
+"""The least that some state's probability must vary by."""
 _MOST_NAMED = 12
 
 
@@ -80,11 +82,14 @@ def _refit(
     request.progress(f"Fitting all {sum(map(len, runs)):,} steps")
     values, converged = ({}, True) if worse else fit(None)
 
+    alike = not folds.labelled and not _tells_apart(course.expect(model_with(values), None))
     used, total = (sum(map(len, each)) for each in (runs, everything))
     absent = [repr(n) for n in outer.inputs if not table.find(n) and n not in outer.config.derived]
     same = [] if worse else _unchanged(list(free), list(values))
     notes = {
         "Caution: fitted numbers scored worse than yours, so yours are all kept.": worse,
+        "Caution: the fitted states explain all readings alike, so its beliefs will hardly move. "
+        "Start from numbers nearer to the readings, or give a --label.": alike,
         f"Refitted {len(values)} of {len(numbers.tunables)} numbers.": not worse,
         f"Kept, since the data agree or say nothing: {_listed(same)}.": same,
         f"Kept, since they are not refitted: {_listed(numbers.kept)}.": numbers.kept,
@@ -100,6 +105,13 @@ def _refit(
     return Fitted(
         config, [*lines, *(note for note, holds in notes.items() if holds)], scores, name=given.variable
     )
+
+
+def _tells_apart(expected: Expected) -> bool:
+    """Whether the likely state differs from one reading to another, if any input is a reading at all."""
+    weights = [own[own.sum(axis=1) > 0] for _, own in expected.readings.values()]
+    shares = [own / own.sum(axis=1, keepdims=True) for own in weights if len(own)]
+    return not shares or any(np.ptp(own, axis=0).max() > _MOVES for own in shares)
 
 
 def _has_settled(before: Numbers, after: Numbers, given: Numbers) -> bool:

@@ -37,6 +37,8 @@ def why_identifier(column: pl.Series, order: Indices, times: Floats | None, enti
     present, values = ordered.is_not_null().to_numpy(), ordered.drop_nulls()
     if not (values.dtype.is_numeric() or values.dtype == pl.String) or values.n_unique() < 2:
         return None
+    if values.dtype.is_float() and not values.is_finite().all():
+        return None
     if times is not None and _tells_the_time(values, times[present]):
         return "it is another copy of the time"
     numbers = values.cast(pl.Float64).to_numpy() if values.dtype.is_numeric() else None
@@ -128,7 +130,7 @@ def likeness(column: pl.Series, label: pl.Series) -> str | None:
         if not (column.dtype.is_numeric() and label.dtype.is_numeric()):
             return None
         x, y = pairs.cast(pl.Float64).to_numpy().T
-        if not abs(np.corrcoef(x, y)[0, 1]) > 0.99999:
+        if not np.isfinite(x + y).all() or abs(np.corrcoef(x, y)[0, 1]) <= 0.99999:
             return None
         return "copy" if alongside and _differ_by_rounding(x, y) else "close"
     if 5 * xs > pairs.height or xs > (max(ys, MOST_CODES) if column.dtype.is_numeric() else MAX_CHOICES):
