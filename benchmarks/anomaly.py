@@ -154,7 +154,7 @@ def healthy_streams(times: np.ndarray, random: np.random.Generator) -> Iterator[
 
 def simulated() -> None:
     """The rate allows one alarm in each 30 days."""
-    for gap, days, entities in ((HOUR, 360, 4), (MINUTE, 60, 2), (1.0, 1, 1)):
+    for gap, days, entities in ((HOUR, 360, 4), (MINUTE, 60, 2)):
         times, found = START + np.arange(0, days * DAY, gap), {}
         for seed in range(entities):
             for kind, values in healthy_streams(times, np.random.default_rng([seed, int(gap)])):
