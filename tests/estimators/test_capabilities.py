@@ -39,7 +39,7 @@ def assert_drawn_from(counts, chances):
         "bayes": "fit smooth sample rank",
         "hmm": "fit smooth sample rank",
         "smoothed hmm": "fit smooth sample rank",
-        "room": "smooth sample",
+        "room": "fit smooth sample",
         "network": "fit smooth sample rank",
         "kalman": "fit smooth sample rank position",
         "ensemble": "fit smooth sample position",
@@ -61,6 +61,8 @@ def test_a_wrapper_delegates_every_method_of_the_protocol():
         "Config",
         "fitter",
         "renewable",
+        "no_forecast",
+        "input_parsers",
         "version",
         "fingerprint",
         "capabilities",
@@ -264,6 +266,6 @@ def test_smoothing_ends_at_the_filter_for_bounds_and_for_steps_without_stamps(se
 
 
 def test_a_model_does_not_claim_what_it_would_always_refuse():
-    chain, network = EXAMPLES["hmm"].model, Network([*NETWORK["network"].nodes.values(), GAUGE])
-    assert "fit" in build_estimator({"family": "ensemble", "members": {"a": chain, "b": chain}}).lacks()
+    fixed, network = EXAMPLES["bayes"].model, Network([*NETWORK["network"].nodes.values(), GAUGE])
+    assert "fit" in build_estimator({"family": "ensemble", "members": {"a": fixed, "b": fixed}}).lacks()
     assert "rank" in build_estimator({"family": "network", "network": network, "publish": ["y"]}).lacks()
