@@ -209,7 +209,7 @@ def icu(data: Path, folder: Path, designs: tuple[str, ...] = ("untuned", "scenar
         for name, chances in said.items():
             scores = score_categorical(np.c_[1 - chances[own], chances[own]], truth[own], ["no", "yes"])
             print(
-                f"  hospital {hospital}, {name}: AUROC {roc_auc_score(truth[own], chances[own]):.3f}, "
+                f"  hospital {hospital}, {name}: AUROC {roc_auc_score(truth[own], chances[own]):.4f}, "
                 f"Brier {brier_score_loss(truth[own], chances[own]):.4f}, "
                 f"log loss {log_loss(truth[own], chances[own]):.4f}, "
                 f"observed over expected {scores['observed_over_expected']:.2f}, slope {scores['slope']:.2f}"

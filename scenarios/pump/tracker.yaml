@@ -2,7 +2,7 @@
 models:
   pump:
     family: anomaly
-    learning: 400 # Leave this out if the pump's duty changes over the day or week, and it learns for a week.
+    learning: 400 # Leave this out if the pump's duty changes over the day, and it learns for a day.
     inputs:
       Accelerometer1RMS: {}
       Accelerometer2RMS: {}

@@ -27,8 +27,6 @@ _WITH_GAPS, _WITH_A_FAULT = 0.12, 0.05
 """Rows that are added, as shares of the real ones."""
 _BUDGET = 40.0
 """Roughly the seconds of one core after which no further design is tried. It is reckoned, and not timed."""
-_SIMPLER = 1.02
-"""A simpler design is kept unless its loss is this many times the other's."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +88,7 @@ class Training:
         )
 
     def choose(self, progress: Callable[[str], None]) -> Design:
-        """Tries all the features, and as time allows fewer of them, and then finer trees."""
+        """Tries all the features, and as time allows fewer of them, and then finer trees. Ties go to the simpler."""
         coarse, fine, spent = self._growth(False), self._growth(True), 0.0
 
         def affords(columns: Indices, growth: Growth) -> bool:
@@ -99,15 +97,15 @@ class Training:
             spent += trees * growth.depth * (3e-4 + 3e-10 * len(self._rows) * len(columns))
             return spent <= _BUDGET
 
-        best = None
+        best: Design | None = None
         for name, columns in self._subsets():
             if affords(columns, coarse) or best is None:
                 design = self._validate(columns, coarse, f"Trees on {name}", progress)
-                best = design if best is None or design.blend.loss <= _SIMPLER * best.blend.loss else best
+                best = best if best and best.blend.beats(design.blend) else design
         assert best is not None
         if best.growth.rounds > coarse.rounds / 2 and affords(best.columns, fine):
             design = self._validate(best.columns, fine, "Finer trees", progress)
-            best = design if _SIMPLER * design.blend.loss < best.blend.loss else best
+            best = design if design.blend.beats(best.blend) else best
         return best
 
     def _subsets(self) -> Iterator[tuple[str, Indices]]:

@@ -16,6 +16,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from tracker.models.trees import CompleteTree, Forest, Line
 from tracker.numerics.types import Floats
 
+_NOTICEABLE = 0.02
 _TAIL, _REACH = 0.002, 0.5
 """A line is followed beyond all but this share of its feature's values, by this share of their range."""
 
@@ -91,8 +92,14 @@ class Blend:
     """outputs = Σ weights · members' outputs + offset."""
 
     loss: float
+    gain: float
+    """By which the loss is below that of ignoring the members."""
     weights: Floats
     offset: Floats
+
+    def beats(self, other: "Blend") -> bool:
+        """By a share of its loss or, where little can be predicted at all, of what it gains."""
+        return other.loss - self.loss > _NOTICEABLE * min(self.loss, self.gain)
 
     def of(self, members: Sequence[Member]) -> Member:
         total = Member(self.offset)
@@ -129,4 +136,9 @@ def blend(outputs: Floats, truth: Floats, counts: Floats, prior: Floats, classes
     bounds = [(0.0, 1.3)] * members + [(-1.5, 1.5) if classes else (0.0, 0.0)] * len(start)
     best = minimize(cost, np.repeat([1 / members, 0.0], [members, len(start)]), jac=True, bounds=bounds)
     weights = np.where(best.x[:members] > 0.02, best.x[:members], 0.0)
-    return Blend(float(best.fun), weights, start + scale * best.x[members:] - weights.sum() * prior)
+    return Blend(
+        float(best.fun),
+        cost(0 * best.x)[0] - float(best.fun),
+        weights,
+        start + scale * best.x[members:] - weights.sum() * prior,
+    )

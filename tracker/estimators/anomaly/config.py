@@ -55,7 +55,7 @@ class AnomalyConfig(ModelConfig):
     of 14 days, if they are at least 30."""
     learning_time: Duration | None = None
     """The time from each input's first reading that is taken as normal too: a whole cycle of the entity's
-    work. By default the longest of `rhythms`, unless `learning` is set."""
+    work. By default the shortest of `rhythms`, unless `learning` is set."""
     memory: Period = 14 * DAY
     """The time over which normal levels follow slow drift. Spreads are remembered four times as long."""
     rhythms: list[Period] = Field(default=[DAY, 7 * DAY], max_length=4)
@@ -67,5 +67,5 @@ class AnomalyConfig(ModelConfig):
     def cycle(self) -> float:
         """The seconds in which an entity shows all that is normal."""
         if self.learning_time is None:
-            return 0.0 if self.learning else max(self.rhythms, default=0.0)
+            return 0.0 if self.learning else min(self.rhythms, default=0.0)
         return self.learning_time
