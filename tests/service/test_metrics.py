@@ -94,25 +94,45 @@ def test_statuses_follow_the_posteriors_through_silence_restart_and_removal():
         events = send(engine, {"hr": 81.37}, T + second, entity="stuck")
     assert scrape("suspect_sources", "source") == {"hr": 1}
     assert events[0].payload["status"] == "suspect"
-    assert scrape("entities", "status") == {"ok": 1, "suspect": 1, "stale": 0, "error": 0}
+    assert scrape("entities", "status") == {"ok": 1, "learning": 0, "suspect": 1, "stale": 0, "error": 0}
 
     after, restored = watched(PULSE)
     restored.runtimes["m"].load("stuck", engine.runtimes["m"].dump("stuck"))
-    assert after("entities", "status") == {"ok": 0, "suspect": 1, "stale": 0, "error": 0}
+    assert after("entities", "status") == {"ok": 0, "learning": 0, "suspect": 1, "stale": 0, "error": 0}
     send(restored, {"command": "remove"}, T + 61, kind="commands", entity="stuck")
-    assert after("entities", "status") == {"ok": 0, "suspect": 0, "stale": 0, "error": 0}
+    assert after("entities", "status") == {"ok": 0, "learning": 0, "suspect": 0, "stale": 0, "error": 0}
 
     list(engine.wait_until(T + 200))
-    assert scrape("entities", "status") == {"ok": 0, "suspect": 0, "stale": 2, "error": 0}
+    assert scrape("entities", "status") == {"ok": 0, "learning": 0, "suspect": 0, "stale": 2, "error": 0}
     send(engine, {"hr": 83}, T + 201, entity="stuck")
-    assert scrape("entities", "status") == {"ok": 1, "suspect": 0, "stale": 1, "error": 0}
+    assert scrape("entities", "status") == {"ok": 1, "learning": 0, "suspect": 0, "stale": 1, "error": 0}
+
+
+def test_an_entity_that_is_learning_is_not_counted_as_ok():
+    def present(scrape):
+        return {status: count for status, count in scrape("entities", "status").items() if count}
+
+    model = {"family": "anomaly", "learning": 30, "stale_after": 100, "inputs": {"x": {}}}
+    scrape, engine = watched(model)
+    for second in range(50):
+        send(engine, {"x": second**2 % 17}, T + second, entity="old")
+    send(engine, {"x": 1}, T + 50, entity="young")
+    assert present(scrape) == {"ok": 1, "learning": 1}
+
+    after, restored = watched(model)
+    restored.runtimes["m"].load("young", engine.runtimes["m"].dump("young"))
+    assert present(after) == {"learning": 1}
+    send(restored, {"command": "remove"}, T + 51, kind="commands", entity="young")
+    assert present(after) == {}
+    list(engine.wait_until(T + 200))
+    assert present(scrape) == {"stale": 2}
 
 
 def test_a_failing_model_has_its_own_status_and_counter():
     scrape, engine = watched(PULSE)
     send(engine, {"hr": 80}, T)
     engine.runtimes["m"].failed("e", KeyError("misspelt"), None)
-    assert scrape("entities", "status") == {"ok": 0, "suspect": 0, "stale": 0, "error": 1}
+    assert scrape("entities", "status") == {"ok": 0, "learning": 0, "suspect": 0, "stale": 0, "error": 1}
     assert (scrape("errors_total"), scrape("conflicts_total")) == (1, 0)
 
 

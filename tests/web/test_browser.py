@@ -136,8 +136,9 @@ async def test_an_anomaly_says_since_when_why_and_what_is_still_learnt(chromium)
     engine.read("m", "p2", {"flow": 1}, time.time())
     async with served(Held([engine])) as url, browsing(chromium) as tab:
         await tab.goto(url)
-        await expect(tab.locator("tbody .badges")).to_have_text(["Tracking", re.compile("Learning")])
-        await tab.locator("tbody a").first.click()
+        await expect(tab.locator("tbody .badges")).to_have_text([re.compile("Learning"), "Tracking"])
+        await expect(tab.locator(".tile", has_text="Learning")).to_have_text("1Learning")
+        await tab.locator("tbody a").last.click()
         await expect(tab.locator(".troubles")).to_contain_text(re.compile("Abnormal since .*: flow is low"))
         await expect(tab.locator(".troubles")).to_contain_text("Still learning what is normal for heat (0%)")
 

@@ -46,7 +46,7 @@ def test_alarms_and_stale_entities_lead_ten_thousand():
     fleet = FleetView(Held([ward(10_000)]))
     first = finish(fleet.page("", "", "all", 0))
     assert names(first)[:11] == [f"bed-{n}" for n in (7, 5, 9, 1, 2, 3, 4, 6, 8, 10, 11)]
-    assert first["counts"] == {"all": 10_000, "alarm": 2, "stale": 1, "suspect": 0, "ok": 9997}
+    assert first["counts"] == {"all": 10_000, "alarm": 2, "stale": 1, "suspect": 0, "learning": 0, "ok": 9997}
     assert (len(first["rows"]), first["pages"]) == (50, 200)
     assert names(finish(fleet.page("", "", "all", 999)))[-1] == "bed-10000"
     assert names(finish(fleet.page("ward", "BED-999", "all", 0))) == [
@@ -55,6 +55,16 @@ def test_alarms_and_stale_entities_lead_ten_thousand():
     ]
     assert names(finish(fleet.page("", "", "stale", 0))) == ["bed-9"]
     assert not names(finish(fleet.page("other", "", "all", 0)))
+
+
+def test_an_entity_that_is_learning_is_not_among_the_sound_ones():
+    engine = engine_of(m={"family": "anomaly", "learning": 30, "inputs": {"x": {}}})
+    for row in range(50):
+        engine.read("m", "old", {"ts": T + row, "x": row**2 % 17})
+    engine.read("m", "young", {"ts": T + 50, "x": 1})
+    fleet = FleetView(Held([engine]))
+    found = [names(finish(fleet.page("", "", group, 0))) for group in ("all", "learning", "ok")]
+    assert found == [["young", "old"], ["young"], ["old"]]
 
 
 def test_the_list_follows_entities_and_engines_that_come_and_go(monkeypatch):

@@ -137,6 +137,7 @@ class ModelRuntime:
             self.alarms.drop(entity, "the entity was removed")
             self.idle.set_stale(entity, False)
             self.output.suspected.pop(name, None)
+            self.output.learning.pop(name, None)
             self.scorer.history.forget(name)
         self.removed[name] = max(self.removed.pop(name, 0), entity.seq if entity else 0)
         if len(self.removed) > REMEMBERED_REMOVALS:
@@ -252,5 +253,7 @@ class ModelRuntime:
         self.monitor.adopt(entity.inputs, entity.ts)
         if entity.suspects or entity.error:
             self.output.suspected[name] = entity
+        if entity.learning:
+            self.output.learning[name] = entity
         for part in (self.idle, self.alarms, self.output.throttle, self.recorder, self.settler):
             part.adopt(entity)

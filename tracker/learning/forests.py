@@ -88,7 +88,7 @@ class Training:
         )
 
     def choose(self, progress: Callable[[str], None]) -> Design:
-        """Tries all the features, and as time allows fewer of them, and then finer trees. Ties go to the simpler."""
+        """Tries all the features, and as time allows fewer, then finer trees. Ties go to the simpler."""
         coarse, fine, spent = self._growth(False), self._growth(True), 0.0
 
         def affords(columns: Indices, growth: Growth) -> bool:

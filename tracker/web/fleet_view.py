@@ -26,13 +26,14 @@ ROW_VARIABLES = 3
 CHUNK = 2000
 FRESH_FOR = 0.5
 
-RANKS = {"urgent": 0, "warning": 1, "advisory": 2, "stale": 3, "suspect": 4, "ok": 5}
+RANKS = {"urgent": 0, "warning": 1, "advisory": 2, "stale": 3, "suspect": 4, "learning": 5, "ok": 6}
 GROUPS = {
-    "all": slice(0, 6),
+    "all": slice(0, 7),
     "alarm": slice(0, 3),
     "stale": slice(3, 4),
     "suspect": slice(4, 5),
-    "ok": slice(5, 6),
+    "learning": slice(5, 6),
+    "ok": slice(6, 7),
 }
 
 Member = tuple[str, ModelRuntime, str]
@@ -52,7 +53,9 @@ def rank(entity: Entity) -> int:
         return min(RANKS[severity] for severity in raised.values())
     if entity.stale:
         return RANKS["stale"]
-    return RANKS["suspect" if entity.suspects or entity.error or in_conflict(entity) else "ok"]
+    if entity.suspects or entity.error or in_conflict(entity):
+        return RANKS["suspect"]
+    return RANKS["learning" if entity.learning else "ok"]
 
 
 class FleetView:

@@ -57,7 +57,7 @@ def status_of(runtime: ModelRuntime, name: str, entity: Entity) -> dict[str, Any
         "watched": bool(runtime.alarms.rules),
         "stale": entity.stale,
         "suspects": entity.suspects,
-        "learning": b'"status":"learning"' in entity.published,
+        "learning": entity.learning,
         "conflict": in_conflict(entity),
         "error": entity.error,
         "silent_for": max(0.0, time.time() - entity.seen) if heard else None,

@@ -37,12 +37,20 @@ def test_quiet_charts_do_not_rule_out_a_fault():
     assert watch(model(), x=noise(900))[0][400:].min() == pytest.approx(0.1, abs=0.001)
 
 
+def test_by_default_it_learns_for_a_day_and_then_watches():
+    hours = np.arange(0, 96, 1 / 30)
+    x = 10 * ((hours % 24 >= 8) & (hours % 24 < 17)) + noise(len(hours)) + 40 * (hours >= 90)
+    chances, said = watch(model(), 120.0, x=x)
+    assert chances[: 90 * 30].max() < 0.5 < chances[-170:].min()
+    assert said[540]["learning"] == {"x": 0.75} and said[720]["learning"] == {}
+
+
 @pytest.mark.parametrize("day", [0, 5], ids=["monday", "saturday"])
-def test_by_default_it_learns_the_whole_week_and_then_watches(day):
+def test_a_week_of_learning_takes_in_the_days_off(day):
     hours = np.arange(24 * day, 24 * (day + 16), 1 / 6)
     working = (hours % 24 >= 8) & (hours % 24 < 17) & (hours // 24 % 7 < 5)
     x = 10 * working + noise(len(hours)) + 40 * (hours >= 24 * (day + 15))
-    chances, said = watch(model(), 600.0, x=x)
+    chances, said = watch(model(learning_time="7d"), 600.0, x=x)
     assert chances[: 15 * 144].max() < 0.5 < chances[-130:].min()
     assert said[504]["learning"] == {"x": 0.5} and said[1008]["learning"] == {}
 

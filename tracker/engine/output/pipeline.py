@@ -52,6 +52,8 @@ class PosteriorPipeline:
     counts: Counter[str]
     suspected: dict[str, Entity] = field(default_factory=dict)
     """The entities that have a suspect notice in force, or on which the model has failed."""
+    learning: dict[str, Entity] = field(default_factory=dict)
+    """Those that the model cannot judge yet. Some may have a graver status by now."""
 
     def publish(
         self,
@@ -82,6 +84,10 @@ class PosteriorPipeline:
         if "health" in summary:
             suspects = summary["health"].get("suspect")
             status = "suspect" if suspects else "learning" if "learning" in summary["health"] else "ok"
+        if status == "learning":
+            self.learning[entity.name] = entity
+        elif self.learning:
+            self.learning.pop(entity.name, None)
         conflict = update is not None and bool(update.conflicts)
         status = "conflict" if conflict else "stale" if entity.stale else status
         entity.seq += 1

@@ -137,6 +137,11 @@ class Entity(msgspec.Struct, array_like=True, gc=False):
         return self.timeline.estimate.ts
 
     @property
+    def learning(self) -> bool:
+        """Whether that was the status of its last posterior."""
+        return b'"status":"learning"' in self.published
+
+    @property
     def online(self) -> bool:
         """Whether any of its devices is known to be."""
         return self.feeds is not None and any(feed.online for feed in self.feeds.values())

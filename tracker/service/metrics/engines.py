@@ -1,4 +1,4 @@
-"""Metrics of a process's engines, added up. A scrape visits no entity but the suspect ones."""
+"""Metrics of a process's engines, added up. A scrape visits no entity but the suspect and learning ones."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -35,7 +35,7 @@ _COUNTERS: Table = {
     "alarms": ("Times that an alarm took on a severity.", ("model", "rule", "severity")),
 }
 _GAUGES: Table = {
-    "entities": ("Entities being tracked, as ok, suspect, stale or error.", ("model", "status")),
+    "entities": ("Entities being tracked, as ok, learning, suspect, stale or error.", ("model", "status")),
     "entities_capacity": ("The model's max_entities, or the part of it for the partitions here.", ("model",)),
     "suspect_sources": ("Entities in which an input, or `filter`, is suspect now.", ("model", "source")),
     "alarms_active": ("Entities whose alarm is raised now.", ("model", "rule", "severity")),
@@ -102,11 +102,13 @@ def _counts(engine: Engine) -> Iterator[Row]:
 
 def _levels(runtime: ModelRuntime) -> Iterator[Row]:
     model, troubled = runtime.model, runtime.output.suspected.values()
-    # As in a posterior's status, error comes before stale, and that before suspect.
+    # As in a posterior's status, error comes before stale, that before suspect, and that before learning.
     error = sum(bool(entity.error) for entity in troubled)
     stale = runtime.idle.stale_count - sum(entity.stale for entity in troubled if entity.error)
     suspect = sum(not (entity.stale or entity.error) for entity in troubled)
-    yield ("entities", model, "ok"), len(runtime.entities) - error - stale - suspect
+    learning = sum(not (it.stale or it.error or it.suspects) for it in runtime.output.learning.values())
+    yield ("entities", model, "ok"), len(runtime.entities) - error - stale - suspect - learning
+    yield ("entities", model, "learning"), learning
     yield ("entities", model, "suspect"), suspect
     yield ("entities", model, "stale"), stale
     yield ("entities", model, "error"), error

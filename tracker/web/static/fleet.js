@@ -11,18 +11,21 @@ const GROUPS = [
   ["alarm", "In alarm", "urgent"],
   ["stale", "Stale", "stale"],
   ["suspect", "Suspect", "suspect"],
+  ["learning", "Learning", "stale"],
   ["ok", "Others", "all"],
   ["all", "All", "all"],
 ];
 
 export function render(data, options, status) {
   const showing = options.show ?? "all";
+  // Most models never learn.
+  const groups = GROUPS.filter(([group]) => group !== "learning" || data.counts[group] || group === showing);
   return [
     h("h1.unseen", title),
     h(
       "nav.tiles",
       { "aria-label": "Filter by status" },
-      GROUPS.map(([group, text, kind]) =>
+      groups.map(([group, text, kind]) =>
         h(
           "a.tile",
           {
