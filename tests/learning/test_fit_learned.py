@@ -92,8 +92,13 @@ def test_an_outside_score_is_filtered_as_far_as_its_errors_allow(tmp_path, depen
 
 
 def test_a_design_of_another_family_gets_trees_for_an_input(tmp_path):
-    start = {"family": "logit", "variable": "y", "inputs": {"a": {}, "b": {}}, "learned": {"both": {}}}
-    fitted = learning.fit(table(tmp_path, agreement(0)), start=start, label="y")
+    start = {
+        "family": "logit",
+        "variable": "y",
+        "inputs": {"a": {}, "b": {}, "c": {}},
+        "learned": {"both": {}},
+    }
+    fitted = learning.fit(table(tmp_path, agreement(0).with_columns(c=1)), start=start, label="y")
     assert brier(fitted.config, agreement(1)) < 0.12
 
 

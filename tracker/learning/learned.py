@@ -119,6 +119,7 @@ def fit_with_sensors(table: DataTable, request: Request, fit_family: FamilyFit) 
                 notes.append(f"Caution: these scores hold only if {name!r} was not trained on these rows.")
             continue
         shared = [each for each in inner.inputs if table.find(each) not in (None, *table.time_columns)]
+        shared = [each for each in shared if table.column(each).drop_nulls().n_unique() > 1]
         if config.inputs:  # Those that it shares with the model cannot be listed there.
             shared = [each for each in shared if name in sensors and each in sensors[name].sources]
         wanted = request.inputs or [*config.inputs, *(n for n in shared if is_source(inner.inputs[n]))]

@@ -45,6 +45,13 @@ def test_by_default_it_learns_for_a_day_and_then_watches():
     assert said[540]["learning"] == {"x": 0.75} and said[720]["learning"] == {}
 
 
+@pytest.mark.parametrize("day", [0, 2, 4], ids=["monday", "wednesday", "friday"])
+def test_a_daily_rhythm_may_rest_on_its_first_weekend(day):
+    hours = np.arange(24 * day, 24 * (day + 16), 1 / 20)
+    working = (hours % 24 >= 8) & (hours % 24 < 17) & (hours // 24 % 7 < 5)
+    assert watch(model(), 180.0, x=10 * working + noise(len(hours)))[0].max() < 0.5
+
+
 @pytest.mark.parametrize("day", [0, 5], ids=["monday", "saturday"])
 def test_a_week_of_learning_takes_in_the_days_off(day):
     hours = np.arange(24 * day, 24 * (day + 16), 1 / 6)

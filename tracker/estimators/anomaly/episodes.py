@@ -35,7 +35,7 @@ _YOUNG = 4.0
 def is_learning(sensor: Sensor, settings: Settings) -> bool:
     """Whether its readings are taken as normal, as they must be at times of a cycle that it has not seen."""
     unseen = settings.alike <= sensor.ts - sensor.began < settings.cycle
-    excused = unseen or sensor.excused[0] <= sensor.ts < sensor.excused[1]
+    excused = unseen or sensor.plausible or sensor.excused[0] <= sensor.ts < sensor.excused[1]
     return bool(not sensor.ready or (excused and not sensor.abnormal))
 
 

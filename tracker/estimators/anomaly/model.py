@@ -78,6 +78,7 @@ class Anomaly(Estimator[State]):
         settings["readings"], settings["cycle"] = config.learning or READINGS, config.cycle
         if config.learning_time is None:
             settings["alike"] = min(self.periods, default=0.0) / rhythms.KNOTS
+            settings["longest"] = max(self.periods, default=0.0) if config.cycle else 0.0
         settings["enough"], settings["judged"] = math.inf if config.learning else ENOUGH, judged
         settings["counter"] = [-1 if each.counter is None else each.counter for each in watched.values()]
         self._start = SensorBank.blank(list(watched), self.periods)

@@ -42,6 +42,9 @@ SENSOR = np.dtype(
         ("count", "f8"),  # Readings since learning last began, and the seconds that they took.
         ("age", "f8"),
         ("began", "f8"),  # When the cycle that it learns from began.
+        ("seen", "f8", (2,)),  # The least and the greatest value that it has learnt since then.
+        ("rhythmic", "?"),
+        ("plausible", "?"),  # Whether its value may be one of a longer rhythm, which it has not seen whole.
         ("glitches", "f8"),  # In a row.
         ("unlearnt", "f8"),  # Seconds in which it may have drifted unseen.
         ("excused", "f8", (2,)),  # The times between which it learns a routine.
@@ -93,6 +96,7 @@ SETTINGS = np.dtype(
         ("enough", "f8"),
         ("cycle", "f8"),  # It also takes what comes in these seconds,
         ("alike", "f8"),  # except in these first ones, in which no rhythm has moved on.
+        ("longest", "f8"),  # Until these seconds, a sensor with a rhythm takes any value that it has seen.
         ("counter", "i1"),  # 1 or 0 if the config says, and else -1.
         ("judged", "?"),
     ],

@@ -31,6 +31,8 @@ _QUIET_ODDS = MISSED * UNKNOWN / (1.0 - UNKNOWN)
 QUIET, SUREST = _QUIET_ODDS / (1.0 + _QUIET_ODDS), 0.99
 _SETTLED, _GLITCH = 6.0, 100.0
 """So many first readings are not learnt, nor are one or two that are so many standard deviations off."""
+_NEAR = 0.1
+"""The share of a range by which a value may pass it, and not be new."""
 _STEEPNESS = 6.0
 _FADING = 10.0
 """The pauses over which an overdue sensor's say fades."""
@@ -69,6 +71,7 @@ def update(
         before = sensor.value
         if not readings.measure(sensor, raw, elapsed):
             continue
+        _allow_days_off(sensor, settings[index], visits[index])
         # Error codes that recur widen the limit on single readings, until they would be learnt.
         widened = sensor.widening[LEVEL, 0] > 1.0 and sensor.limits[LEVEL, 0] > _GLITCH
         if (widened or episodes.is_learning(sensor, settings[index])) and _is_glitch(sensor):
@@ -94,6 +97,15 @@ def update(
             rhythms.follow(knots[index], visits[index], periods, bounds, ts, sensor.deviation, learns)
             _learn(sensors, own, products, index, seconds)
     return total
+
+
+@kernel()
+def _allow_days_off(sensor: Sensor, settings: Settings, visits: Floats) -> None:
+    """What follows a daily rhythm may rest at weekends. Until it has lived a week, only new values tell."""
+    young = sensor.ts - sensor.began < settings.longest
+    sensor.rhythmic = young and (sensor.rhythmic or rhythms.has_rhythm(visits))
+    margin = _NEAR * (sensor.seen[1] - sensor.seen[0])
+    sensor.plausible = sensor.rhythmic and sensor.seen[0] - margin <= sensor.value <= sensor.seen[1] + margin
 
 
 @kernel()
@@ -168,6 +180,8 @@ def _progress(sensor: Sensor, settings: Settings) -> float:
     done, lived = 1.0 if sensor.ready else _counted(sensor, settings), sensor.ts - sensor.began
     if lived < settings.cycle and lived + (1.0 - done) * settings.readings * sensor.gap >= settings.alike:
         return float(min(done, lived / settings.cycle))
+    if sensor.plausible and sensor.ready:
+        return float(lived / settings.longest)
     start, end = sensor.excused[0], sensor.excused[1]
     return float((sensor.ts - start) / (end - start) if sensor.ready else done)
 
@@ -175,6 +189,10 @@ def _progress(sensor: Sensor, settings: Settings) -> float:
 @kernel()
 def _learn(sensors: Records, settings: Settings, products: Floats, index: int, seconds: float) -> None:
     sensor = sensors[index]
+    if sensor.count <= _SETTLED:
+        sensor.seen[:] = sensor.value
+    elif episodes.is_learning(sensor, settings):
+        sensor.seen[0], sensor.seen[1] = min(sensor.seen[0], sensor.value), max(sensor.seen[1], sensor.value)
     if seconds:
         caught_up = math.exp(-seconds / min(settings.memory, sensor.age))
         sensor.unlearnt = max(sensor.unlearnt * caught_up - seconds, 0.0)
