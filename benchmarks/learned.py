@@ -23,6 +23,7 @@ from sklearn.ensemble import (
 from sklearn.metrics import brier_score_loss, log_loss, roc_auc_score
 
 from tracker.calibration import score_categorical
+from tracker.tables import read_table
 
 ROOT = Path(__file__).parent.parent
 DAY = 86_400
@@ -216,15 +217,37 @@ def icu(data: Path, folder: Path, designs: tuple[str, ...] = ("untuned", "scenar
             )
 
 
+def scores(data: Path, folder: Path) -> None:
+    """A random forest learns the office's first three days. Its scores of the next ones are filtered."""
+    days, test = (read_table(data / "occupancy" / name) for name in ("datatraining.txt", "datatest.txt"))
+    inputs, early = ["Temperature", "Humidity", "Light", "CO2"], days.times < days.times[0] + 3 * DAY
+    first = days.frame.filter(early)
+    forest = RandomForestClassifier(random_state=0).fit(first[inputs].to_numpy(), first["Occupancy"])
+
+    def scored(table) -> pl.DataFrame:
+        chances = forest.predict_proba(table.frame[inputs].to_numpy())[:, 1]
+        return pl.DataFrame({"time": table.times, "score": chances, "occupied": table.frame["Occupancy"]})
+
+    scored(days.filter(~early)).write_csv(folder / "train.csv")
+    rows = scored(test)
+    said = replay(fit(folder, folder / "train.csv", "--label", "occupied"), rows.drop("occupied"))
+    for name, chances in (("the score as it is", rows["score"]), ("tracker", said["occupied.yes"])):
+        print(
+            f"  {name}: Brier {brier_score_loss(rows['occupied'], chances):.4f}, "
+            f"log loss {log_loss(rows['occupied'], chances):.3f}"
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", default=["home", "engines", "icu"])
+    parser.add_argument("jobs", nargs="*", default=["home", "engines", "scores", "icu"])
     parser.add_argument("--data", type=Path, default=os.environ.get("TRACKER_TEST_DATA", "../shared/data"))
     parser.add_argument("--fifths", type=int, default=5, help="of the icu's patients, to score")
     options = parser.parse_args()
     jobs = {
         "home": home,
         "engines": engines,
+        "scores": scores,
         "icu": lambda data, folder: icu(data, folder, folds=options.fifths),
     }
     for name in options.jobs:
