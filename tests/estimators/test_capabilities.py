@@ -265,7 +265,8 @@ def test_smoothing_ends_at_the_filter_for_bounds_and_for_steps_without_stamps(se
     assert model.smooth([]) == []
 
 
-def test_a_model_does_not_claim_what_it_would_always_refuse():
-    fixed, network = EXAMPLES["bayes"].model, Network([*NETWORK["network"].nodes.values(), GAUGE])
-    assert "fit" in build_estimator({"family": "ensemble", "members": {"a": fixed, "b": fixed}}).lacks()
+def test_a_model_does_not_claim_what_it_would_always_refuse(monkeypatch):
+    monkeypatch.setattr("tracker.estimators.hmm.HiddenMarkov.fitter", None)
+    chain, network = EXAMPLES["hmm"].model, Network([*NETWORK["network"].nodes.values(), GAUGE])
+    assert "fit" in build_estimator({"family": "ensemble", "members": {"a": chain, "b": chain}}).lacks()
     assert "rank" in build_estimator({"family": "network", "network": network, "publish": ["y"]}).lacks()

@@ -20,7 +20,7 @@ def after(settings, *steps):
 
 
 def test_by_default_the_belief_is_normal_about_the_latest_estimate():
-    model, state, belief = after({}, (0, 1), (5, {"mean": 10, "sd": 3}))
+    model, state, belief = after({"inputs": {"e": {}}}, (0, 1), (5, {"mean": 10, "sd": 3}))
     assert (belief["mean"], belief["sd"]) == pytest.approx((10, 3), rel=0.01)
     assert list(belief["quantiles"].values()) == pytest.approx(norm.ppf([0.05, 0.5, 0.95], 10, 3))
     assert model.probability(state, "v", 21, math.inf) == pytest.approx(norm.sf(21, 10, 3))
@@ -45,7 +45,7 @@ def test_a_skewed_belief_stops_at_its_bounds_and_its_draws_agree():
     errors = {"at": [0], "quantiles": [[-9, -5, -1, 0, 0.5, 1, 1.5]]}
     model, state, belief = after({"errors": errors, "max": 11}, (0, 10))
     assert list(belief["quantiles"].values()) == pytest.approx([0, 10, 11])
-    steps = [Step(1, [("e", [10.0, 0.0])])] * 4000
+    steps = [Step(1, [("e", 10.0)])] * 4000
     draws = np.array([each.truth["v"] for each in model.sample(steps, np.random.default_rng(0))])
     assert model.probability(state, "v", 11, math.inf) == pytest.approx(0.25)
     assert model.probability(state, "v", 11.5, math.inf) == 0

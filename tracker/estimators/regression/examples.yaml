@@ -1,7 +1,7 @@
 # The conformance tests run these models, and repeat their readings a second apart.
 plain regression:
   model: {family: regression, variable: level, prior: {mean: 0, sd: 3}, inputs: {x: {sd: 0.5}}}
-  readings: [{x: 0.3}, {x: 0.6}, {x: {mean: 0.8, sd: 1}}]
+  readings: [{x: 0.3}, {x: 0.6}, {x: 0.8}]
 skewed regression with a learned sensor:
   model:
     family: regression

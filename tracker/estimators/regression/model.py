@@ -17,8 +17,11 @@ from tracker.estimators.fitting import Fitter
 from tracker.estimators.protocol import QUANTILES, Beliefs, Estimator, Input, Step, Variable
 from tracker.estimators.regression.estimates import EstimateParser
 from tracker.models.emissions import GaussianConfig
+from tracker.models.observations import ABSURD
+from tracker.models.scale import Scale
 from tracker.numerics.kernels import kernel
 from tracker.numerics.types import Floats
+from tracker.values import Number
 
 LEVELS = (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)
 _NORMAL = NormalDist()
@@ -29,10 +32,10 @@ _MEAN, _SD, _AGE, _NOISE = range(4)
 
 
 class EstimateConfig(InputConfig):
-    """Estimates of the variable. Each is a number, or has a `mean` and the `sd` of its error."""
+    """Estimates of the variable. Each is a number or, if `sd` is not set here, may have a `mean` and `sd`."""
 
     sd: float | None = Field(default=None, gt=0)
-    """That of the error of an estimate which gives none. By default it is the prior's."""
+    """That of every estimate's error. Without it, one that gives none takes the prior's."""
     gain: float = 1.0
     """What each estimate is first multiplied by."""
     offset: float = 0.0
@@ -129,7 +132,9 @@ class RegressionEstimator(Estimator[Floats]):
             -math.inf if config.min is None else config.min,
             math.inf if config.max is None else config.max,
         )
-        self.inputs = {self._name: Input(source, EstimateParser())}
+        if not source.gain:
+            raise Invalid("with a gain of 0, estimates would say nothing", "inputs", self._name, "gain")
+        self.inputs = {self._name: self._estimates(source)}
         self.variables = {config.variable: Variable(stops=self._ends)}
         self.temporal = bool(config.changes or config.memory)
         self._normal = np.zeros(1), _SCORES[None].copy()
@@ -141,6 +146,14 @@ class RegressionEstimator(Estimator[Floats]):
         if changes:
             self._changes[:, 1:] = changes.after, changes.mean, np.square(changes.sd)
 
+    def _estimates(self, source: EstimateConfig) -> Input:
+        """The engine watches plain numbers for faults. Any others are only kept from being absurd."""
+        mean, *ends = ((each - source.offset) / source.gain for each in (self.config.prior.mean, *self._ends))
+        sd = math.hypot(self.config.prior.sd, self._usual) / abs(source.gain)
+        if source.sd:
+            return Input(source, Number(), Scale.normal(mean, sd, tuple(filter(math.isfinite, ends))))
+        return Input(source, EstimateParser(mean - ABSURD * sd, mean + ABSURD * sd))
+
     def start(self, key: int = 0, beliefs: Beliefs | None = None) -> Floats:
         belief = (beliefs or {}).get(self.config.variable) or self.config.prior.model_dump()
         return np.array([belief["mean"], belief["sd"], 0.0, 0.0])
@@ -150,7 +163,8 @@ class RegressionEstimator(Estimator[Floats]):
         state = state.copy()
         state[_AGE] += step.elapsed
         if step.fresh:
-            _, (mean, sd) = step.fresh[-1]
+            estimate = step.fresh[-1][1]
+            mean, sd = estimate if isinstance(estimate, list) else (estimate, 0.0)
             mean, sd = self._gain * mean + self._offset, abs(self._gain) * sd
             gap = state[_AGE] if state[_NOISE] else math.inf
             mean, noise = _blend(state[_MEAN], state[_NOISE], gap, mean, self.config.memory, self._changes)
