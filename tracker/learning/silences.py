@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from tracker.estimators.fitting import Fitted, Request
-from tracker.learning.changes import gap_by_time, reports_changes
+from tracker.learning.changes import any_present, gap_by_time, reports_changes
 from tracker.learning.labelled import Feature, in_order, is_numeric
 from tracker.learning.rounding import clock_settings
 from tracker.numerics.types import Indices
@@ -39,7 +39,7 @@ def allow_silences(fitted: Fitted, table: DataTable, request: Request) -> Fitted
     summary = [*fitted.summary, f"These report only changes: {', '.join(repr(f.name) for f in quiet)}."]
     clock = {}
     if all(each in quiet or np.isfinite(each.values).sum() < _FEWEST_SAMPLES for each in features):
-        read = np.logical_or.reduce([~np.isnan(each.values) for each in quiet])
+        read = any_present(each.values for each in quiet)
         clock = clock_settings(gap_by_time(np.diff(times[read])[np.diff(entities[read]) == 0], _HEALTHY))
     if keep:
         if "stale_after" in clock and "stale_after" not in config:

@@ -61,8 +61,13 @@ def grow_sensor(
     if not sources:
         raise TrackerError(f"{data.table.path}: trees need a column of numbers or of states")
     timed, kinds = data.table.times is not None, kinds or {}
-    changing = {s.name for s in sources if timed and reports_changes(s, data.times, data.entities)}
-    held = {n for n in (s.name for s in sources) if (kinds[n] != "sample" if n in kinds else n in changing)}
+
+    def is_held(source: Feature) -> bool:
+        if source.name in kinds:
+            return kinds[source.name] != "sample"
+        return timed and reports_changes(source, data.times, data.entities)
+
+    held = {source.name for source in sources if is_held(source)}
     rows = FeatureRows(data, sources, held, derived)
     known = np.flatnonzero(~np.isnan(truth) & rows.begun)
     folds = _folds(data)
