@@ -191,7 +191,7 @@ def test_a_bad_table_gets_its_line_and_cause(read, content, message):
 
 
 def test_a_table_past_the_size_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr("tracker.tables.table.MAX_BYTES", 50)
+    monkeypatch.setattr("tracker.tables.cells.MAX_BYTES", 50)
     with pytest.raises(TrackerError, match="larger than"):
         read(gzip.compress(CLEAN.encode()))
 

@@ -14,7 +14,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tracker.errors import TrackerError
-from tracker.tables.table import MAX_BYTES, DataTable, Origins, name_key, read_table
+from tracker.tables.cells import MAX_BYTES
+from tracker.tables.table import DataTable, Origins, name_key, read_table
 
 BY_FILE = "file"
 """In place of the entity's column, it says that each file is an entity."""

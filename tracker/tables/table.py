@@ -1,8 +1,6 @@
 """A table's columns, and which of them say when and of whom each row was measured."""
 
-import io
 import re
-import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,11 +11,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tracker.base.files import read_unzipped
 from tracker.errors import TrackerError, suggest
-from tracker.tables import dates, formulas, layout, numbers
-
-MAX_BYTES = 2 << 30
+from tracker.tables import dates, numbers
+from tracker.tables.cells import read_cells
 
 _TIMES = ("ts", "timestamp", "datetime", "time", "date", "lastchanged", "lastupdated", "createdat")
 _ENTITIES = ("entity", "patient", "subject", "recording", "device", "robot", "bed")
@@ -175,15 +171,7 @@ def read_table(
     `time_unit` is the seconds in one unit of a numeric time, and `day_first` settles 01/02/2026.
     """
     path = Path(path)
-    data = read_unzipped(path, MAX_BYTES, f"the table is larger than {MAX_BYTES >> 30} GiB; split it")
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise TrackerError(f"{path}: this is a workbook or a zip archive; save the table as CSV")
-    if data.startswith(b"PAR1"):
-        written = _read_parquet(path, data)
-        lines, separator = np.arange(1, written.height + 1), ""
-    else:
-        written, lines, separator = layout.split(path, _decode(path, data))
-        written = formulas.unguarded(written) if b"\"'" in data else written
+    written, lines, separator = read_cells(path)
     return make_table(path, written, lines, separator, time, entity, time_unit, day_first)
 
 
@@ -215,29 +203,6 @@ def make_table(
     }
     words |= {column.name: column for column in text if not frame[column.name].count()}
     return DataTable(path, frame, lines, time, entity, words, time_unit, day_first)
-
-
-def _decode(path: Path, data: bytes) -> str:
-    try:
-        return unicodedata.normalize("NFC", io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read())
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise TrackerError(f"{path}:{line}: the text is not UTF-8; save the file as CSV UTF-8") from None
-
-
-def _read_parquet(path: Path, data: bytes) -> pl.DataFrame:
-    try:
-        frame = pl.read_parquet(io.BytesIO(data))
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        raise TrackerError(f"{path}: the Parquet file is damaged: {str(error).splitlines()[0]}") from None
-    plain = []
-    for column in frame:
-        if column.dtype.is_float() or column.dtype.is_decimal():
-            column = column.cast(pl.Float64).fill_nan(None)
-        elif column.dtype in (pl.Categorical, pl.Enum):
-            column = column.cast(pl.String)
-        plain.append(column)
-    return pl.DataFrame(plain)
 
 
 def name_key(name: str) -> str:
