@@ -180,8 +180,14 @@ class TableConfig(Section):
     """Whether 01/02/2026 is in February, where no date in the file settles it."""
     entity: str | None = None
     """The column that says whose row it is."""
+    inputs: dict[str, str] | None = None
+    """Input → the column that holds its readings; by default the one of its name."""
     labels: dict[str, str] = Field(default_factory=dict)
     """Variable → the column that holds its true value; by default `true_NAME`, or else `NAME`."""
+
+    def options(self) -> dict[str, Any]:
+        """The arguments with which `read_table` reads such a table."""
+        return {name: value for name, value in self if name not in ("inputs", "labels")}
 
 
 class ModelConfig(Section):

@@ -1,13 +1,16 @@
-"""Runs a recording or a table through an engine, in the file's order."""
+"""Runs a recording or a table through an engine."""
 
+import logging
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tracker.engine.core import Engine
 from tracker.engine.ingest.recordings import is_recording, read_recording
-from tracker.engine.ingest.table_messages import table_rows
+from tracker.engine.ingest.table_messages import table_stream
 from tracker.engine.messages import Event
 from tracker.errors import TrackerError
+
+log = logging.getLogger(__name__)
 
 
 def replay(
@@ -17,10 +20,11 @@ def replay(
     model: str | None = None,
     on_bad_line: Callable[[TrackerError], None] | None = None,
     by_time: bool = False,
+    notify: Callable[[str], None] = log.warning,
 ) -> Iterator[Event]:
     """Every event, and at the end each model's calibration.
 
-    `model` says which one a table is for, and `by_time` sorts a table's rows first.
+    A recording keeps its order. `model`, `by_time` and `notify` are for a table, as in `table_stream`.
     """
     if is_recording(path):
         for message in read_recording(path, engine.config):
@@ -33,13 +37,9 @@ def replay(
                 yield from engine.wait_until(message.at)
             yield from engine.handle(message)
     else:
-        models = engine.config.models
-        if model is None and len(models) > 1:
-            raise TrackerError(f"a table feeds one model; choose it with --model: {', '.join(models)}")
-        model = next(iter(models)) if model is None else model
-        for entity, reading, label in table_rows(path, engine.runtime(model).estimator, by_time=by_time):
-            yield from engine.read(model, entity, reading)
-            if label is not None:
-                yield from engine.label(model, entity, label)
+        for row in table_stream(path, engine.config.models, model, by_time=by_time, notify=notify):
+            yield from engine.read(row.model, row.entity, row.reading)
+            if row.label is not None:
+                yield from engine.label(row.model, row.entity, row.label)
     yield from engine.flush()
     yield from engine.calibration_events()

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 
 from tracker.errors import TrackerError
 from tracker.tables.cells import MAX_BYTES
-from tracker.tables.table import DataTable, Origins, name_key, read_table
+from tracker.tables.names import name_key
+from tracker.tables.table import DataTable, Origins, read_table
 
 BY_FILE = "file"
 """In place of the entity's column, it says that each file is an entity."""

@@ -1,7 +1,7 @@
 """A table's columns, and which of them say when and of whom each row was measured."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tracker.errors import TrackerError, suggest
-from tracker.tables import dates, numbers
+from tracker.errors import TrackerError
+from tracker.tables import dates, names, numbers
 from tracker.tables.cells import read_cells
 
 _TIMES = ("ts", "timestamp", "datetime", "time", "date", "lastchanged", "lastupdated", "createdat")
@@ -51,13 +51,17 @@ class DataTable:
     _owners: pl.Series | None = None
     """These two stand in for the columns, where those no longer say it all."""
     _origins: Origins | None = None
+    notes: tuple[str, ...] = ()
+    """What a user should know of how the file was understood."""
+    reshaped: bool = False
+    """Whether the rows were put together from several of the file's."""
 
     def find(self, name: str) -> str | None:
         """The column meant by a name, ignoring letter case, spaces and punctuation."""
-        return _find(self.path, self.frame.columns, name)
+        return names.find(self.path, self.frame.columns, name)
 
     def column(self, name: str) -> pl.Series:
-        return self.frame[_require(self.path, self.frame.columns, name)]
+        return self.frame[names.require(self.path, self.frame.columns, name)]
 
     def written(self, name: str) -> pl.Series:
         """Like `column`, but text keeps words such as `none` and `unknown`, which may name states."""
@@ -81,6 +85,20 @@ class DataTable:
         """With these in place of any of their names."""
         written = {name: own for name, own in self._written.items() if all(name != it.name for it in columns)}
         return replace(self, frame=self.frame.with_columns(columns), _written=written)
+
+    def with_names(self, columns: Mapping[str, str]) -> "DataTable":
+        """With each of these columns, where it exists, under its key in place of its own name."""
+        found = {name: own for name, column in columns.items() if (own := self.find(column))}
+        if not found:
+            return self
+        # A column that already answers to such a name is not the one that was asked for.
+        gone = {*found.values(), *filter(None, map(self.find, found))} - {*self.role_columns}
+        sources = {name: name for name in self.frame.columns if name not in gone} | found
+        return replace(
+            self,
+            frame=pl.DataFrame(self.frame[own].alias(name) for name, own in sources.items()),
+            _written={name: self._written[own] for name, own in sources.items() if own in self._written},
+        )
 
     def with_records(self, inputs: Mapping[str, Any]) -> tuple["DataTable", set[str]]:
         """With a column for each `Input` whose parts stand in columns of their own; and those columns.
@@ -126,6 +144,11 @@ class DataTable:
                 return [date, clock]
         return [self.time_column] if self.time_column else []
 
+    @property
+    def role_columns(self) -> list[str]:
+        """The columns that say when and of whom, and so hold no readings."""
+        return [*self.time_columns, *filter(None, [self.entity_column])]
+
     @cached_property
     def times(self) -> NDArray[np.float64] | None:
         """Each row's time in seconds. A column that holds something else raises only when this is read."""
@@ -141,14 +164,17 @@ class DataTable:
     @cached_property
     def entities(self) -> list[str] | None:
         """Each row's entity, as written."""
-        if self._owners is not None:
-            return self._owners.to_list()
-        if self.entity_column is None:
-            return None
+        return None if self.owners is None else self.owners.to_list()
+
+    @property
+    def owners(self) -> pl.Series | None:
+        """`entities` as a column."""
+        if self._owners is not None or self.entity_column is None:
+            return self._owners
         column = self.frame[self.entity_column]
         if column.has_nulls():
             raise self.error(column.is_null().arg_true()[0], f"{column.name}: the entity is missing")
-        return column.to_list()
+        return column
 
 
 def column_names(inputs: Mapping[str, Any]) -> list[str]:
@@ -191,11 +217,11 @@ def make_table(
 
     text = written.select(pl.col(pl.String))
     frame = written.with_columns(numbers.convert(text, separator)) if text.width else written
-    entity = _require(path, frame.columns, entity, "entity") if entity else _usual_entity(path, frame)
+    entity = names.require(path, frame.columns, entity, "entity") if entity else _usual_entity(path, frame)
     if entity:
         ids = written[entity].cast(pl.String)
         frame = frame.with_columns(ids.str.strip_suffix(".0") if written[entity].dtype.is_float() else ids)
-    time = _require(path, frame.columns, time, "time") if time else _usual_time(path, frame, entity)
+    time = names.require(path, frame.columns, time, "time") if time else _usual_time(path, frame, entity)
     words = {
         column.name: column.fill_null(written[column.name].cast(pl.String))
         for column in frame
@@ -205,40 +231,15 @@ def make_table(
     return DataTable(path, frame, lines, time, entity, words, time_unit, day_first)
 
 
-def name_key(name: str) -> str:
-    """What the spellings of one column's name share."""
-    return re.sub(r"[\s_.\-]+", "", name.casefold())
-
-
-def _find(path: Path, columns: list[str], name: str) -> str | None:
-    if name in columns:
-        return name
-    found = [column for column in columns if name_key(column) == name_key(name)]
-    if len(found) > 1:
-        raise TrackerError(f"{path}: both {found[0]!r} and {found[1]!r} could be {name!r}; rename one")
-    return found[0] if found else None
-
-
-def _require(path: Path, columns: list[str], name: str, setting: str = "") -> str:
-    if (found := _find(path, columns, name)) is None:
-        origin = f" (the name comes from `table.{setting}` in the model, or --{setting})" if setting else ""
-        raise TrackerError(f"{path}: there is no column {name!r}; {suggest(name, columns)}{origin}")
-    return found
-
-
-def _first(path: Path, columns: list[str], names: Iterable[str]) -> str | None:
-    return next(filter(None, (_find(path, columns, name) for name in names)), None)
-
-
 def _usual_entity(path: Path, frame: pl.DataFrame) -> str | None:
-    named = _first(path, frame.columns, (name + end for name in _ENTITIES for end in ("", "id")))
+    named = names.first(path, frame.columns, (name + end for name in _ENTITIES for end in ("", "id")))
     # A bare id that never repeats numbers the rows.
-    bare = _find(path, frame.columns, "id")
+    bare = names.find(path, frame.columns, "id")
     return named or (bare if bare and frame[bare].drop_nulls().is_duplicated().any() else None)
 
 
 def _usual_time(path: Path, frame: pl.DataFrame, entity: str | None) -> str | None:
-    if named := _first(path, frame.columns, _TIMES):
+    if named := names.first(path, frame.columns, _TIMES):
         return named
     for column in frame:
         if re.fullmatch(r"(time|timestamp|date|datetime|elapsed)[\W_]+([a-z]+)\W*", column.name.casefold()):

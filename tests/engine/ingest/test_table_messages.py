@@ -1,7 +1,7 @@
 import pytest
 
-from tracker.engine import load_config
-from tracker.engine.ingest.table_messages import table_rows
+from tracker.engine import Config, load_config
+from tracker.engine.ingest.table_messages import table_rows, table_stream
 from tracker.errors import TrackerError
 
 MODEL = """
@@ -69,3 +69,70 @@ def test_equal_rows_without_a_time_stay_distinct_readings(rows):
 def test_a_table_that_does_not_fit_the_model_names_the_cause(rows, content, table, message):
     with pytest.raises(TrackerError, match=message):
         rows(content, table)
+
+
+LEVEL = {"family": "kalman", "components": {"x": {"type": "level", "mean": 0, "sd": 100, "wander": 1}}}
+
+
+def levels(**inputs):
+    """A model for each key, which measures its level by these inputs."""
+    sensor = {"measures": "x", "sd": 0.1}
+    models = {
+        model: LEVEL | {"inputs": {name: sensor | own for name, own in its.items()}}
+        for model, its in inputs.items()
+    }
+    return Config.model_validate({"models": models})
+
+
+def stream(tmp_path, text, config, **options):
+    (tmp_path / "t.csv").write_text(text)
+    notes = []
+    return list(table_stream(tmp_path / "t.csv", config.models, notify=notes.append, **options)), notes
+
+
+def test_a_table_feeds_every_model_that_has_a_column_row_by_row(tmp_path):
+    config = levels(one={"a": {}}, two={"b": {}}, idle={"c": {}})
+    rows, notes = stream(tmp_path, "ts,bed,a,b\n1,p,5,6\n9,p,,7\n2,q,8,9\n", config)
+    assert [(row.model, row.entity, row.reading) for row in rows] == [
+        ("one", "p", {"ts": 1, "a": 5}),
+        ("two", "p", {"ts": 1, "b": 6}),
+        ("two", "p", {"ts": 9, "b": 7}),
+        ("one", "q", {"ts": 2, "a": 8}),
+        ("two", "q", {"ts": 2, "b": 9}),
+    ]
+    assert len(notes) == 1 and notes[0].endswith("an input of idle")
+
+
+def test_a_chained_input_comes_from_its_model_and_not_also_from_a_column(tmp_path):
+    config = levels(fed={"a": {"from": "source.x", "kind": "sample"}, "b": {}}, source={"a": {}})
+    rows, _ = stream(tmp_path, "ts,a,b\n1,5,6\n", config)
+    assert [(row.model, row.reading) for row in rows] == [
+        ("source", {"ts": 1, "a": 5}),
+        ("fed", {"ts": 1, "b": 6}),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("times", "kept"),
+    [
+        ([0, 2, 1, 3], True),
+        ([3, 2, 1, 0], False),
+        ([0, 2, 4, 6, 1, 3, 5, 7], False),
+        ([*range(1, 50), 0], False),
+    ],
+)
+def test_rows_are_sorted_unless_they_could_have_arrived_so(tmp_path, times, kept):
+    times = [1772442900 + each for each in times]
+    rows, notes = stream(tmp_path, "ts,a\n" + "".join(f"{ts},1\n" for ts in times), levels(m={"a": {}}))
+    assert [row.reading["ts"] for row in rows] == (times if kept else sorted(times))
+    assert bool(notes) != kept
+
+
+def test_an_input_without_a_column_is_pointed_to_the_nearest_and_can_be_given_it(tmp_path):
+    text, config = "ts,Room temperature\n1,20\n", levels(m={"temperature": {}})
+    with pytest.raises(TrackerError, match="inputs: {temperature: 'Room temperature'}"):
+        stream(tmp_path, text, config)
+    named = LEVEL | {"inputs": {"temperature": {"measures": "x", "sd": 1}}}
+    named["table"] = {"inputs": {"temperature": "Room temperature"}}
+    rows, _ = stream(tmp_path, text, Config.model_validate({"models": {"m": named}}))
+    assert rows[0].reading == {"ts": 1, "temperature": 20}

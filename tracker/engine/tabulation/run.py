@@ -102,7 +102,15 @@ class Tabulation:
             lambda name: History() if config.models[name].config.calibration.corrects else _NoHistory(),
             observers=Observers(update=self._published, timelines=self._recorders),
         )
-        for event in replay(self.engine, path, model=self._model, on_bad_line=on_bad_line, by_time=by_time):
+        self.notes = []
+        for event in replay(
+            self.engine,
+            path,
+            model=self._model,
+            on_bad_line=on_bad_line,
+            by_time=by_time,
+            notify=self.notes.append,
+        ):
             if event.topic == config.topics.rejected:
                 rejection = rejection or event.payload["reason"]
             elif event.payload and event.payload.get("kind") == "clock":
