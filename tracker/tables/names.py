@@ -19,6 +19,7 @@ def words(name: str) -> list[str]:
 
 
 def find(path: Path, columns: list[str], name: str) -> str | None:
+    """The column of this name, or else the one that is only spelt differently."""
     if name in columns:
         return name
     found = [column for column in columns if name_key(column) == name_key(name)]
@@ -28,6 +29,7 @@ def find(path: Path, columns: list[str], name: str) -> str | None:
 
 
 def require(path: Path, columns: list[str], name: str, setting: str = "") -> str:
+    """Like `find`, but raises if there is none. `setting` is the key of `table` that gave the name."""
     if (found := find(path, columns, name)) is None:
         origin = f" (the name comes from `table.{setting}` in the model, or --{setting})" if setting else ""
         raise TrackerError(f"{path}: there is no column {name!r}; {suggest(name, columns)}{origin}")
@@ -35,6 +37,7 @@ def require(path: Path, columns: list[str], name: str, setting: str = "") -> str
 
 
 def first(path: Path, columns: list[str], names: Iterable[str]) -> str | None:
+    """The column of the earliest of these names that has one."""
     return next(filter(None, (find(path, columns, name) for name in names)), None)
 
 

@@ -71,7 +71,10 @@ def test_a_table_that_does_not_fit_the_model_names_the_cause(rows, content, tabl
         rows(content, table)
 
 
-LEVEL = {"family": "kalman", "components": {"x": {"type": "level", "mean": 0, "sd": 100, "wander": 1}}}
+LEVEL = {
+    "family": "kalman",
+    "components": {"x": {"type": "level", "mean": 0, "sd": 100, "wander": 1, "per": 1}},
+}
 
 
 def levels(**inputs):
@@ -130,7 +133,7 @@ def test_rows_are_sorted_unless_they_could_have_arrived_so(tmp_path, times, kept
 
 def test_an_input_without_a_column_is_pointed_to_the_nearest_and_can_be_given_it(tmp_path):
     text, config = "ts,Room temperature\n1,20\n", levels(m={"temperature": {}})
-    with pytest.raises(TrackerError, match="inputs: {temperature: 'Room temperature'}"):
+    with pytest.raises(TrackerError, match=r"inputs: {temperature: 'Room temperature'}"):
         stream(tmp_path, text, config)
     named = LEVEL | {"inputs": {"temperature": {"measures": "x", "sd": 1}}}
     named["table"] = {"inputs": {"temperature": "Room temperature"}}
