@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator, model_validator
 
 from tracker.base.documents import Duration, PositiveDuration, Section, listed
+from tracker.base.units import Unit
 from tracker.errors import Invalid
 
 Kind = Literal["sample", "held", "event", "control"]
@@ -42,9 +43,17 @@ class InputConfig(Section):
         ),
     ] = Field(default_factory=list, exclude=True)
     """Values at which it may stay without being called stuck; `any` turns that test off."""
+    # These say how a reading is put into the model's terms, as a route does, so neither are they.
+    unit: Unit | None = Field(default=None, exclude=True)
+    """The unit of the model's numbers for it, and of a plain reading. One in another unit is converted, or
+    refused."""
+    molar_mass: float | None = Field(default=None, gt=0, exclude=True)
+    """In g/mol, to convert between a molar `unit` and one of mass, such as mmol/L and mg/dL."""
 
     @model_validator(mode="after")
-    def _only_lasting_inputs_expire(self) -> Self:
+    def _is_consistent(self) -> Self:
         if self.expires is not None and self.kind not in ("held", "control"):
             raise Invalid(f"only held and control inputs expire, and this one is {self.kind}", "expires")
+        if self.molar_mass and not self.unit:
+            raise Invalid("give the input's 'unit' too", "molar_mass")
         return self
