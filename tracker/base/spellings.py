@@ -78,7 +78,9 @@ _SPLIT_SYMBOL = re.compile(
     r"(°|\bdeg(?:rees?)?)[ ._]*(?=(?:[CFK]|celsius|fahrenheit)\b)|(%) (?=r\.?h)|\b(mm|in) (?=hg\b)",
     re.IGNORECASE,
 )
-_FACTOR = re.compile(r"(\[[^\[\]]+\]|[^\W\d]+(?:\[\w+\])?|°[CFKcfk]?|%)(?:\^?(-?[1-4]))?")
+_FACTOR = re.compile(r"(\[[^\[\]]+\]|[^\W\d]+(?:\[\w+\])?|°[CFKcfk]?|%)(?:\^?(-[1-4]|[2-4])|\^1)?")
+_RAISED = ("m", "cm", "mm", "km", "in", "ft", "s")
+"""Any other symbol with a digit is a name, such as L2."""
 
 
 @lru_cache(maxsize=1024)
@@ -112,4 +114,4 @@ def powers_of(unit: str) -> Powers:
 def is_common(unit: str) -> bool:
     """Whether it is made of symbols that devices are known to use."""
     powers = powers_of(unit)
-    return bool(powers) and all(symbol in _KNOWN for symbol, _ in powers)
+    return bool(powers) and all(it in (_KNOWN if abs(power) < 2 else _RAISED) for it, power in powers)

@@ -7,7 +7,7 @@ import math
 import re
 from collections import Counter
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from pydantic import StringConstraints
 
@@ -212,12 +212,13 @@ def _look_up(symbol: str) -> _Measure | None:
         name = registry.get_name(symbol)
         unit = registry.Unit(registry.UnitsContainer({name: 1} if name else {}))
         zero, one, two = (registry.Quantity(x, unit).to_root_units() for x in (0.0, 1.0, 2.0))
-        size = cast(float | None, registry.get_root_units(unit, check_nonmult=False)[0])
+        size: Any = registry.get_root_units(unit, check_nonmult=False)[0]
     except (PintError, ArithmeticError):
         return None
     if not (size and size > 0 and math.isclose(2 * one.magnitude, zero.magnitude + two.magnitude)):
         return None
-    return _Measure(float(size), float(zero.magnitude), {str(root): float(n) for root, n in one.unit_items()})
+    roots: dict[str, Any] = dict(one.unit_items())
+    return _Measure(float(size), float(zero.magnitude), roots)
 
 
 @cache
