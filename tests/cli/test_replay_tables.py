@@ -25,7 +25,7 @@ def tosses(tmp_path):
 def test_a_table_takes_the_place_of_events_and_replaces_another_only_by_force(coin_config, tosses, tmp_path):
     out = tmp_path / "beliefs.CSV"
     result = replay(coin_config, tosses, "--out", out)
-    assert result.stdout == f"Wrote 3 rows to {out}\n" and "first rejected: toss: " in result.stderr
+    assert result.stdout == f"Wrote 3 rows to {out}\n" and "bad_value, such as: toss: " in result.stderr
     filtered = pl.read_csv(out)[:, -1].to_list()
     assert "--force" in str(replay(coin_config, tosses, "--out", out, "--smooth").exception)
     assert replay(coin_config, tosses, "--out", out, "--smooth", "--force").exit_code == 0

@@ -386,7 +386,7 @@ def test_a_failure_leaves_the_old_table_and_nothing_else(recording, tmp_path, mo
     [
         ("out.xlsx", noisy([0]), "must end in .csv or .parquet"),
         ("absent/out.csv", noisy([0]), "out.csv: No such file"),
-        ("out.csv", [sensed(0, x="high")], "holds no reading that m accepts: x: "),
+        ("out.csv", [sensed(0, x="high")], "holds no reading that the config accepts\n1 of 1 .*\n.*x: "),
         ("out.csv", [{"topic": "other", "payload": {"x": 1}}], "it reads sensors/m/"),
         ("out.csv", [sensed(0)], "no value for any input"),
     ],

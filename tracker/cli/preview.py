@@ -8,8 +8,10 @@ from tracker.base.times import format_time
 from tracker.engine.config import Config
 from tracker.engine.core import Engine
 from tracker.engine.ingest.readings import NOTES, parse_json
+from tracker.engine.ingest.routing.misses import Misses, nearest_topic
 from tracker.engine.ingest.routing.translation import Translation
 from tracker.engine.messages import Event, Message, Rejected
+from tracker.engine.observers import Observers
 from tracker.errors import excerpt, suggest
 
 _MOST_LINES = 50
@@ -17,7 +19,8 @@ _MOST_LINES = 50
 
 def preview(config: Config, topic: str, payload: bytes) -> tuple[list[str], bool]:
     """Lines that tell the outcome, and whether something was read and nothing refused."""
-    engine, message = Engine(config), Message(topic, payload, time.time())
+    misses = Misses()
+    engine, message = Engine(config, observers=Observers(misses=misses)), Message(topic, payload, time.time())
     if not payload:
         return ["ignored: an empty payload only deletes a retained message"], False
     result, lines = Translation(message), []
@@ -35,6 +38,7 @@ def preview(config: Config, topic: str, payload: bytes) -> tuple[list[str], bool
             whom = f"device {name!r}"
         lines += [f"{model}, {whom}: {_describe(kind, item)}" for item in items]
     lines += [f"ignored: {reason}" for reason in dict.fromkeys(result.ignored)]
+    lines += [f"warning: {line}" for line in misses.paths()]
     if len(lines) > _MOST_LINES:
         lines[_MOST_LINES:] = [f"and {len(lines) - _MOST_LINES:,} more"]
 
@@ -83,4 +87,7 @@ def _why_unrouted(engine: Engine, topic: str) -> str:
         if route.topic.match(topic):
             return f"routes.{position} skips this topic"
     known = [route.topic.text for route in routes] or engine.subscriptions
-    return f"no route or model reads this topic; the config reads {', '.join(known[:12])}"
+    nearest = (
+        f"the nearest is {nearest_topic(routes, [topic])[0].topic.text}, and " if len(routes) > 1 else ""
+    )
+    return f"no route or model reads this topic; {nearest}the config reads {', '.join(known[:12])}"

@@ -19,6 +19,25 @@ SHOWN_BAD_LINES = 10
 Skip = Callable[[TrackerError], None]
 
 
+class BadLines:
+    """Counts the parts of a recording that hold no message, and shows the first few."""
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def __call__(self, error: TrackerError) -> None:
+        self.count += 1
+        if self.count <= SHOWN_BAD_LINES:
+            typer.echo(f"skipped {error}", err=True)
+
+    def describe(self, file: Path) -> str:
+        from tracker.engine.ingest.bags.formats import is_bag
+
+        if is_bag(file):
+            return f"{file}: parts skipped because they cannot be read: {self.count:,}"
+        return f"{file}: lines skipped because they hold no message: {self.count:,}"
+
+
 def replay(
     config: ConfigArgument,
     file: Annotated[
@@ -46,14 +65,7 @@ def replay(
     force: Annotated[bool, typer.Option("--force", help="Replace the --out file if it exists.")] = False,
 ) -> None:
     """Run a recording or a table through the models, and print every event or write a table of beliefs."""
-    bad_lines = 0
-
-    def skip(error: TrackerError) -> None:
-        nonlocal bad_lines
-        bad_lines += 1
-        if bad_lines <= SHOWN_BAD_LINES:
-            typer.echo(f"skipped {error}", err=True)
-
+    skip = BadLines()
     if out is None:
         if smooth:
             raise TrackerError("--smooth needs --out TABLE, since events say what was believed at the time")
@@ -61,25 +73,24 @@ def replay(
     else:
         require_free(out, [file, Path(config)], force)
         _write_table(config, file, model, skip, out, smooth)
-    if bad_lines:
-        from tracker.engine.ingest.bags.formats import is_bag
-
-        if is_bag(file):
-            raise TrackerError(f"{file}: parts skipped because they cannot be read: {bad_lines:,}")
-        raise TrackerError(f"{file}: lines skipped because they hold no message: {bad_lines:,}")
+    if skip.count:
+        raise TrackerError(skip.describe(file))
 
 
 def _print_events(config: str, file: Path, model: str | None, skip: Skip) -> None:
     from tracker.engine import Engine, load_config
+    from tracker.engine.audit import Audit
     from tracker.engine.messages import encode_json
     from tracker.engine.replay import replay
 
-    engine, write = Engine(load_config(config)), sys.stdout.buffer.write
+    audit = Audit(loaded := load_config(config))
+    engine, write = Engine(loaded, observers=audit.watching()), sys.stdout.buffer.write
     for event in replay(engine, file, model=model, on_bad_line=skip):
         write(encode_json({"topic": event.topic, "payload": event.payload}) + b"\n")
     sys.stdout.flush()
     typer.echo(_counts(engine), err=True)
-    engine.require_no_failure()
+    for warning in audit.conclude(engine, file):
+        typer.echo(warning, err=True)
 
 
 def _write_table(config: str, file: Path, model: str | None, skip: Skip, out: Path, smooth: bool) -> None:

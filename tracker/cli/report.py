@@ -49,9 +49,8 @@ def report(
     for name, loaded in configs:
         typer.echo(f"replaying {file} through {name}", err=True)
         runs.append(ReplayResult(name, loaded, file, model))
-        if not runs[-1].timelines:
-            cause = runs[-1].first_rejection or f"it reads {', '.join(runs[-1].engine.subscriptions[:6])}"
-            raise TrackerError(f"{file} holds no reading that {name} accepts: {cause}")
+        for warning in runs[-1].warnings:
+            typer.echo(warning, err=True)
         for scored, event in runs[-1].calibration.items():
             for variable, scores in event["variables"].items():
                 typer.echo(f"  {scored}.{variable}: {_headline(scores)}", err=True)

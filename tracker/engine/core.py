@@ -19,7 +19,7 @@ from tracker.engine.ingest.chains import chained_reading, find_chains
 from tracker.engine.ingest.readings import parse_json
 from tracker.engine.ingest.routing.router import Router
 from tracker.engine.ingest.topic_cache import TopicCache
-from tracker.engine.messages import Event, Lane, Message, Rejected
+from tracker.engine.messages import Event, Lane, Message, Rejected, about
 from tracker.engine.observers import NO_OBSERVERS, Observers
 from tracker.engine.output.passages import warm_up_passages
 from tracker.engine.partition.channel import PREFIX
@@ -64,7 +64,8 @@ class Engine:
         self.unrouted = 0
         """Messages on topics that no model reads."""
         self._handlers = {name: Handlers(runtime) for name, runtime in self.runtimes.items()}
-        self.router = Router(config, self.runtimes, self._handlers, partition)
+        self.router = Router(config, self.runtimes, self._handlers, partition, observers.misses)
+        self._intake = observers.intake
         topics, inbound = config.topics, [(kind, name) for name in config.models for kind in INBOUND]
         self._patterns = [(topics.pattern(kind, name), kind, name) for kind, name in inbound]
         self._filters = [topics.filter(kind, name) for kind, name in inbound]
@@ -353,12 +354,15 @@ class Engine:
         if rejections:
             topic = self.config.topics.of("sensors" if kind == "entities" else kind, model, entity)
             self.runtimes[model].lane.events.append(
-                self._rejection(topic, str(payload)[:EXCERPT_LENGTH], rejections)
+                self._rejection(topic, str(payload)[:EXCERPT_LENGTH], about(model, kind, rejections))
             )
 
     def _rejection(self, topic: str, excerpt: str, rejections: list[Rejected]) -> Event:
         """One event for a message, however many of its readings were refused."""
         self.rejections.update(rejection.cause for rejection in rejections)
+        if self._intake:
+            route = self._route(topic)
+            self._intake.refused(topic, about(route[3], route[2], rejections) if route else rejections)
         first = rejections[0]
         payload = {
             "topic": topic[:1000],

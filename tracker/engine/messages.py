@@ -64,6 +64,16 @@ class Rejected(Exception):
         self.cause = cause
         self.inputs = tuple(inputs)
         """Those whose values it costs, where that is known."""
+        self.subject: tuple[str, str] = "", ""
+        """The model that it was for, and the kind of message, such as "labels", once they are known."""
+
+
+def about(model: str, kind: str, rejections: list[Rejected]) -> list[Rejected]:
+    """Gives a subject to those that have none."""
+    for rejection in rejections:
+        if not rejection.subject[0]:
+            rejection.subject = model, kind
+    return rejections
 
 
 Task = tuple[str, str]

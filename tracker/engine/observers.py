@@ -4,6 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ParamSpec, Protocol, TypeVar
 
+from tracker.engine.ingest.readings import Placed, Reading
+from tracker.engine.ingest.routing.misses import Misses
+from tracker.engine.messages import Rejected
 from tracker.estimators.protocol import Value
 from tracker.estimators.stepper import FilterState, Observation
 
@@ -30,6 +33,16 @@ class TimelineObserver(Protocol):
         """These inputs were faulty as of its reading at `ts`."""
 
 
+class IntakeObserver(Protocol):
+    """Is shown what an engine takes and refuses."""
+
+    def read(self, model: str, readings: list[Reading], accepted: Placed, rejections: list[Rejected]) -> None:
+        """One message's readings for an entity, those that were news, and its rejections so far."""
+
+    def refused(self, topic: str, rejections: Sequence[Rejected]) -> None:
+        """All of one message's rejections."""
+
+
 @dataclass(frozen=True, slots=True)
 class Observers:
     """Each is called on the thread that runs the model, and must change nothing that it is shown."""
@@ -44,6 +57,9 @@ class Observers:
     """Wraps each of an estimator's pure functions, during which others may use the engine."""
     timelines: Mapping[str, TimelineObserver] = field(default_factory=dict)
     """By model."""
+    intake: IntakeObserver | None = None
+    misses: Misses | None = None
+    """Is shown the routes' paths until they match."""
 
     def around(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         """A pure function of an estimator's states, as the engine is to call it."""

@@ -68,8 +68,8 @@ def _overview(runs: Sequence[ReplayResult]) -> list[list[str]]:
         *([key.capitalize(), *(total(run, key) for run in runs)] for key in ("readings", "labels")),
         ["Rejected", *(f"{run.engine.rejections.total():,}" for run in runs)],
     ]
-    if any(run.first_rejection for run in runs):
-        rows.append(["First rejection", *(run.first_rejection or "" for run in runs)])
+    if any(run.warnings for run in runs):
+        rows.append(["Warnings", *(" ".join(run.warnings).replace("warning: ", "") for run in runs)])
     return rows
 
 

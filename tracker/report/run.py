@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tracker.engine import Config, Engine
+from tracker.engine.audit import Audit
 from tracker.engine.observers import Observers
 from tracker.engine.replay import replay
 
@@ -44,23 +45,20 @@ class ReplayResult:
     def __init__(self, name: str, config: Config, path: Path, model: str | None = None) -> None:
         self.name = name
         self.config = config
-        self.engine = engine = Engine(
-            config, observers=Observers(update=self._note_update, pair=self._note_pair)
-        )
+        audit = Audit(config)
+        observers = audit.watching(Observers(update=self._note_update, pair=self._note_pair))
+        self.engine = engine = Engine(config, observers=observers)
         self.pairs: dict[Subject, dict[tuple[str, float], tuple[Belief, Any]]] = defaultdict(dict)
         """(entity, time) → the belief as it was issued, and the truth."""
         self.timelines: dict[str, dict[str, BeliefSeries]] = defaultdict(lambda: defaultdict(BeliefSeries))
         self.alarms: dict[tuple[str, str, str], list[Span]] = defaultdict(list)
         """(model, rule, entity) → when each alarm was raised and cleared."""
-        self.first_rejection: str | None = None
         for event in replay(engine, path, model=model):
-            if event.topic == config.topics.rejected and self.first_rejection is None:
-                self.first_rejection = event.payload["reason"]
-            elif event.payload and event.payload.get("kind") == "alarm":
+            if event.payload and event.payload.get("kind") == "alarm":
                 self._note_alarm(event.payload)
             elif event.payload and "predicted_for" in event.payload and event.payload["status"] != "stale":
                 self._note_point(event.payload, event.payload["predicted_for"])
-        engine.require_no_failure()
+        self.warnings = audit.conclude(engine, path, scoring=True)
         self.calibration = {event.payload["model"]: event.payload for event in engine.calibration_events()}
 
     def subjects(self) -> list[Subject]:

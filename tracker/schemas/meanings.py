@@ -231,6 +231,7 @@ MEANINGS = {
     "notices.unknown": "The entities that only the broker knew, which are tracked from its posteriors on.",
     "notices.model": "The model that has left the config.",
     "notices.entities": "How many entities it leaves in the store; in a cluster, in one partition's.",
+    "notices.key": "The place in the config of a route's path that has matched nothing since the start.",
     "notices.config": "Identifies the config that now runs.",
 }
 

@@ -16,6 +16,7 @@ NOTICES: dict[str, dict[str, Schema]] = {
     "messages_lost": {"count": {"type": "integer", "minimum": 1}, **_PERIOD},
     "session_lost": _PERIOD,
     "model_removed": {"model": {"type": "string"}, "entities": {"type": "integer", "minimum": 0}},
+    "path_unmatched": {"key": {"type": "string"}},
     "second_tracker": {"active": {"type": "boolean"}, "host": {"type": "string"}},
     "state_behind": {"overtaken": {"type": "integer"}, "unknown": {"type": "integer"}},
 }

@@ -59,6 +59,12 @@ class RunnerContext:
                 if self._listener:
                     self._listener(event)
 
+    def report_misses(self) -> None:
+        """Tells of the routes' paths that have been found to match nothing. Call it on the event loop."""
+        while self.observers.misses and self.observers.misses.news:
+            key, message = self.observers.misses.news.popleft()
+            self.notices.report("path_unmatched", message, level=logging.WARNING, key=key)
+
     def _admit(self, rejection: Event) -> bool:
         """Keeps a flood of bad messages from becoming a flood of events and log lines."""
         payload = rejection.payload

@@ -230,6 +230,7 @@ class Lanes:
                 self._collect(queue)
         if replies := self.queries.collect():
             self._deliver(Output(replies, []))
+        self._context.report_misses()
 
     async def drain(self) -> None:
         """Works until every lane is at rest with nothing to do. Queries may still be under way.

@@ -15,6 +15,7 @@ from prometheus_client.registry import Collector
 from tracker.base.times import format_duration
 from tracker.config.limits import Metrics
 from tracker.engine import Config, Engine, Message
+from tracker.engine.ingest.routing.misses import Misses
 from tracker.engine.messages import encode_json
 from tracker.service.configs import warmed_up
 from tracker.service.context import RunnerContext
@@ -49,7 +50,7 @@ class Process(Collector):
     def __init__(self, config: Config, unrouted: Callable[[], int] = int, **options: Any) -> None:
         self._posteriors = posteriors = PosteriorCollector(config, self._all_engines)
         self.notices = Notices(self._publish_notice)
-        observers = replace(posteriors.observers, arithmetic=partial(unlocked, timed=True))
+        observers = replace(posteriors.observers, arithmetic=partial(unlocked, timed=True), misses=Misses())
         self.context = RunnerContext(config, observers, notices=self.notices, **options)
         self.context.pause = self._pause
         self.traffic = Traffic()

@@ -7,6 +7,13 @@ models:
       temperature: {type: level, mean: 18, sd: 20, wander: 1, per: 1h}
     inputs:
       temperature: {sd: 0.3}
+  sleeper:
+    family: kalman
+    stale_after: 5h
+    components:
+      temperature: {type: level, mean: 18, sd: 20, wander: 1, per: 1h}
+    inputs:
+      temperature: {sd: 0.3, every: irregular}
   robot:
     family: particle
     robot: {}

@@ -16,6 +16,11 @@ _STEP = re.compile(rf"({_KEY})|\[(-?[0-9]+)\]")
 _BRACES = re.compile(r"\{([^{}]+)\}")
 
 
+def is_plain_key(key: str) -> bool:
+    """Whether a path can have the key without quotes."""
+    return re.fullmatch(_KEY, key) is not None
+
+
 class Scope(NamedTuple):
     """All that a path can start from."""
 
@@ -66,6 +71,13 @@ class Path:
             else:
                 return None if value is None else ABSENT
         return value
+
+    def matches(self, scope: Scope) -> bool:
+        """Whether it finds anything. An expression that finds nothing may still build a list or an object."""
+        found = self.find(scope)
+        if self._search and isinstance(found, dict | list):
+            return any(part is not None for part in (found.values() if isinstance(found, dict) else found))
+        return found is not ABSENT
 
 
 class Template:

@@ -128,6 +128,11 @@ class Route(Section):
         return [self.topic.filter, *([self.availability.topic.filter] if self.availability else [])]
 
     @property
+    def implies_time(self) -> bool:
+        """Whether the time's path is the format's own, which a message may lack."""
+        return self.time is not None and self.time.path.text == _IMPLIED.get(self.format, {}).get("time")
+
+    @property
     def actions(self) -> list[str]:
         """The inputs that read Zigbee2MQTT's actions, such as presses of a button."""
         zigbee = self.format == "zigbee2mqtt"

@@ -26,6 +26,7 @@ class Sensors:
         self._max_ahead = runtime.estimator.config.max_ahead
         self._most = runtime.config.limits.list_length
         self._parsers = runtime.estimator.input_parsers
+        self._intake = runtime.output.observers.intake
         self._warned = False
 
     def handle(self, name: str, payload: object, at: float | None, retained: bool) -> list[Rejected]:
@@ -107,10 +108,14 @@ class Sensors:
             monitor.screen(health, ts, reading, rejections)
         if known is None and not any(reading.values for _, reading in placed):
             rejections += _error_codes(placed)
+            if self._intake:
+                self._intake.read(runtime.model, readings, [], rejections)
             return
 
         clock, update = timeline.estimate.ts, Update()
         accepted = self._step(entity, placed, update, at, rejections)
+        if self._intake:
+            self._intake.read(runtime.model, readings, accepted, rejections)
         refused = rejections and [each for each in rejections if each.cause != "bad_value"]
         for rejection in refused:
             monitor.refuse(health, rejection.inputs, str(rejection), timely=False)
@@ -234,7 +239,7 @@ class Sensors:
 def _error_codes(placed: Placed) -> list[Rejected]:
     """With no entity to show them on, these are reported like bad values."""
     return [
-        Rejected("bad_value", f"{name}: {reason}; no entity is tracked until a value can be used")
+        Rejected("bad_value", f"{name}: {reason}; no entity is tracked until a value can be used", [name])
         for _, reading in placed
         if reading.notes
         for name, reason in reading.notes.unusable.items()

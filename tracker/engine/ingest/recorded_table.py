@@ -1,6 +1,7 @@
 """Turns what a recording holds for one model into a table, to learn from."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,11 @@ from tracker.engine.config import Config
 from tracker.engine.core import Engine
 from tracker.engine.ingest.readings import NOTES, parse_json
 from tracker.engine.ingest.recordings import read_recording
+from tracker.engine.ingest.routing.misses import Misses
+from tracker.engine.ingest.routing.translation import Translation
+from tracker.engine.ingest.tally import Tally, judge
 from tracker.engine.messages import Message, Rejected, encode_json
+from tracker.engine.observers import Observers
 from tracker.errors import TrackerError, suggest
 
 if TYPE_CHECKING:
@@ -43,25 +48,29 @@ def recorded_table(
     from tracker.tables.table import make_table
 
     topics = config.topics if config else Topics()
-    found = _sort_messages(path, topics, config, notify)
+    losses = _Losses()
+    found = _sort_messages(path, topics, config, losses, notify)
     models = [name for kind, name in found if kind == "sensors"]
     if not models:
         hint = ", or one that a route reads" if config else "; for other topics or routes, add --config"
-        raise TrackerError(f"{path}: no message has a topic such as {topics.sensors}{hint}")
+        failure = f"holds no reading: no message has a topic such as {topics.sensors}{hint}"
+        losses.conclude(path, list(losses.readings), failure)
     if len(models) > 1 and model not in models:
         raise TrackerError(f"{path}: choose a model with --name; {suggest(model or '', models)}")
     source = model if model in models else models[0]
 
     rows: dict[str, dict[float, tuple[int, Row]]] = {}
     inputs = config.models[source].inputs if config and source in config.models else {}
-    for line, entity, ts, values in _items(found["sensors", source], notify, inputs):
+    for line, entity, ts, values in _items(found["sensors", source], losses.readings[source], inputs):
         values.pop("until", None)
         rows.setdefault(entity, {}).setdefault(ts, (line, {}))[1].update(values)
     times = {entity: sorted(own) for entity, own in rows.items()}
     read = {name for timed in rows.values() for _, values in timed.values() for name in values}
     variables = config.models[source].variables if config and inputs else {}
     read -= {name for name, variable in variables.items() if variable.states}
-    labels = list(_items(found.get(("labels", source), []), notify)) if labelled else []
+    labels = list(_items(found.get(("labels", source), []), losses.labels[source])) if labelled else []
+    for warning in losses.conclude(path, [source]):
+        notify(warning)
     spans = [(entity, ts, values.pop("until", None)) for _, entity, ts, values in labels]
     calibration = config.models[source].config.calibration if config and inputs else CalibrationConfig()
     for (line, entity, _, values), moments in zip(
@@ -79,6 +88,39 @@ def recorded_table(
     lines = np.array([row[0] for row in flat], dtype=np.int64)
     table = make_table(path, pl.DataFrame([*keys, *columns]), lines, "", "ts", "entity", 1.0, None)
     return model or source, table
+
+
+class _Losses:
+    """What a recording's messages fail to give, by model."""
+
+    def __init__(self) -> None:
+        self.misses = Misses()
+        self.readings = defaultdict[str, Tally](lambda: Tally("readings"))
+        self.labels = defaultdict[str, Tally](lambda: Tally("labels"))
+        self._values = defaultdict[tuple[str, str], Tally](lambda: Tally("values"))
+
+    def note(self, result: Translation) -> None:
+        """A bad value costs its reading only if that has no other."""
+        for rejection in result.rejections:
+            model, kind = rejection.subject
+            items = [item for key, each in result.payloads.items() if key[0] == model for item in each]
+            if kind == "labels":
+                self.labels[model].refuse(rejection.cause, rejection)
+            elif rejection.inputs and any(item.keys() - {"ts", "id", NOTES} for item in items):
+                self._values[model, rejection.inputs[0]].refuse(rejection.cause, rejection)
+            elif kind != "availability":
+                self.readings[model].refuse(rejection.cause, rejection)
+
+    def conclude(self, path: Path, models: Collection[str], failure: str = "") -> list[str]:
+        """The warnings, or the error of a run that lost most readings or labels."""
+        notes = [
+            f"{count:,} values of {name} were refused, such as: {tally.examples[cause]}"
+            for (model, name), tally in self._values.items()
+            for cause, count in tally.causes.most_common(1)
+            if model in models
+        ]
+        tallies = [each[model] for model in models for each in (self.readings, self.labels)]
+        return judge(path, tallies, [*notes, *self.misses.paths(), *self.misses.topics()], failure)
 
 
 class _Amendments:
@@ -112,11 +154,11 @@ def _is_number(text: str) -> bool:
 
 
 def _sort_messages(
-    path: Path, topics: Topics, config: Config | None, notify: Callable[[str], None]
+    path: Path, topics: Topics, config: Config | None, losses: _Losses, notify: Callable[[str], None]
 ) -> dict[tuple[str, str], list[tuple[int, str, Message]]]:
     """(`sensors` or `labels`, model) → each line, entity and message, in the tracker's own form."""
     found: dict[tuple[str, str], list[tuple[int, str, Message]]] = {}
-    unread, router = 0, Engine(config).router if config else None
+    unread, router = 0, Engine(config, observers=Observers(misses=losses.misses)).router if config else None
     amendments = _Amendments()
     routed: list[tuple[str, str, int, str, Row, Message]] = []
     for line, message in enumerate(read_recording(path, config or topics), 1):
@@ -129,7 +171,7 @@ def _sort_messages(
                 parts.append((kind, name, match[1], message))
         known = len(routed)
         if config and router and message.payload:
-            result = router.translate(message)
+            losses.note(result := router.translate(message))
             for (name, kind, entity), items in result.payloads.items():
                 for item in items if kind != "availability" else ():
                     plain = {key: raw for key, raw in item.items() if key != NOTES}
@@ -155,17 +197,16 @@ def _sort_messages(
 
 
 def _items(
-    messages: list[tuple[int, str, Message]], notify: Callable[[str], None], inputs: Collection[str] = ()
+    messages: list[tuple[int, str, Message]], tally: Tally, inputs: Collection[str] = ()
 ) -> Iterator[tuple[int, str, float, Row]]:
     """(line, entity, time, plain values as text) of each object in the payloads. `inputs` may be nested."""
-    unusable = 0
     for line, entity, message in sorted(messages, key=lambda each: each[0]):
         try:
             payload = parse_json(message.payload) if message.payload else []
             for item in payload if isinstance(payload, list) else [payload]:
                 ts = parse_time(item.get("ts")) if isinstance(item, dict) else None
                 if (ts := message.at if ts is None else ts) is None or not isinstance(item, dict):
-                    unusable += 1
+                    tally.refuse("bad_shape", f"line {line} is no JSON object with a time")
                     continue
                 plain: Row = {
                     key: str(raw) for key, raw in item.items() if isinstance(raw, str | int | float)
@@ -175,8 +216,8 @@ def _items(
                 }
                 if "until" in plain:
                     plain["until"] = parse_time(item["until"])
-                yield line, entity, ts, {k: v for k, v in plain.items() if k not in ("ts", "id", "entity")}
-        except (Rejected, ValueError):
-            unusable += 1
-    if unusable:
-        notify(f"Leaving out {unusable:,} payloads that are no JSON object with a time")
+                values = {k: v for k, v in plain.items() if k not in ("ts", "id", "entity")}
+                tally.taken += bool(values)
+                yield line, entity, ts, values
+        except (Rejected, ValueError) as error:
+            tally.refuse(error.cause if isinstance(error, Rejected) else "bad_time", f"line {line}: {error}")

@@ -12,6 +12,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from tracker.calibration import History
+from tracker.engine.audit import Audit
 from tracker.engine.config import Config
 from tracker.engine.core import Engine
 from tracker.engine.ingest.chains import find_chains
@@ -68,31 +69,27 @@ class Tabulation:
         """Replaces `out` whole or not at all, and returns its number of rows."""
         count = 0
         with create_table(out) as append, self._spool.opened(out.resolve().parent):
-            rejection, reclocked = self._replay(path, on_bad_line, by_time=False)
+            audit, reclocked = self._replay(path, on_bad_line, by_time=False)
             # A table's order is seldom that of arrival. But where a clock was wrong, it is all there is.
             late = self.engine.rejections["too_late"] or any(it.disordered for it in self._recorders.values())
             if late and not reclocked and not is_recording(path):
-                rejection, _ = self._replay(path, on_bad_line, by_time=True)
+                audit, _ = self._replay(path, on_bad_line, by_time=True)
                 self.notes.append(self._sorting_note())
+            self.notes += audit.conclude(self.engine, path)
             for frame in chain(*map(self._frames, self._columns)):
                 append(frame)
                 count += frame.height
             if not count:
-                cause = rejection or "it has no value for any input"
-                if self.engine.unrouted and not rejection:
-                    cause = f"it reads {', '.join(self.engine.subscriptions[:6])}"
-                raise TrackerError(
-                    f"{path} holds no reading that {' or '.join(self._columns)} accepts: {cause}"
-                )
-        self.notes += [f"first rejected: {rejection}"] if rejection else []
+                none = f"{path} holds no reading that {' or '.join(self._columns)} accepts"
+                raise TrackerError("\n".join([none, *self.notes]))
         self.notes += self._hindsight_notes() if self._smooth else []
         return count
 
     def _replay(
         self, path: Path, on_bad_line: Callable[[TrackerError], None] | None, *, by_time: bool
-    ) -> tuple[str, bool]:
-        """Runs a new engine. Returns why it first rejected anything, and whether it corrected a clock."""
-        config, rejection, reclocked = self._config, "", False
+    ) -> tuple[Audit, bool]:
+        """Runs a new engine. Returns its audit, and whether it corrected a clock."""
+        config, audit, reclocked = self._config, Audit(self._config), False
         self._recorders = {
             name: TrailRecorder(partial(self._runtime, name), columns, self._spool, smoothing=self._smooth)
             for name, columns in self._columns.items()
@@ -100,7 +97,7 @@ class Tabulation:
         self.engine = Engine(
             config,
             lambda name: History() if config.models[name].config.calibration.corrects else _NoHistory(),
-            observers=Observers(update=self._published, timelines=self._recorders),
+            observers=audit.watching(Observers(update=self._published, timelines=self._recorders)),
         )
         self.notes = []
         for event in replay(
@@ -111,13 +108,10 @@ class Tabulation:
             by_time=by_time,
             notify=self.notes.append,
         ):
-            if event.topic == config.topics.rejected:
-                rejection = rejection or event.payload["reason"]
-            elif event.payload and event.payload.get("kind") == "clock":
+            if event.payload and event.payload.get("kind") == "clock":
                 reclocked = True
             self._spool.require_sound()
-        self.engine.require_no_failure()
-        return rejection, reclocked
+        return audit, reclocked
 
     def _sorting_note(self) -> str:
         note = "note: the rows were sorted by time, since the file's order goes back"

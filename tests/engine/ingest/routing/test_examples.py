@@ -102,6 +102,8 @@ CASES = [
     *[("Zigbee2MQTT", f"zigbee2mqtt/{rest}", {"temperature": 9}, None, None)
       for rest in ("bridge/state", "a/set", "a/b/get", "a/set/temperature", "a/availability")],
     ("Tasmota", "tele/cellar/SENSOR", tasmota(), "cellar", [warm(11.4, T)]),
+    ("Tasmota", "tele/cellar/SENSOR", tasmota("2025-07-01T13:00:00"), "cellar", [warm(11.4, 1_751_371_200)]),
+    ("Tasmota", "tele/cellar/SENSOR", tasmota("2026-03-02T04:15:00-05:00"), "cellar", [warm(11.4, T)]),
     ("Tasmota", "tele/cellar/SENSOR", tasmota("1970-01-01T00:00:12"), "cellar", [warm(11.4)]),
     ("Tasmota", "tele/cellar/SENSOR", tasmota(value=None), "cellar", [warm(None, T)]),
     ("Tasmota", "tele/cellar/SENSOR", tasmota(value=50, unit="F"),
@@ -116,7 +118,7 @@ CASES = [
     ("Shelly", "ht-0a/events/rpc", shelly("NotifyStatus"), "ht-0a", [warm(18.2, T + 0.25)]),
     ("Shelly", "ht-0a/events/rpc", shelly("NotifyEvent"), None, None),
     ("Shelly", "ht-0a/events/rpc", {"method": "NotifyStatus", "params": {"ts": T}}, None, None),
-    ("Shelly", "ht-0a/online", b"false", "ht-0a", offline("temperature")),
+    ("Shelly", "ht-0a/online", b"false", None, None),
     ("Shelly", "shellies/ht1/sensor/temperature", b"18.25", "ht1", [warm(18.25)]),
     ("SenML", "senml/a", PACK, "pump7", [warm(61.5, T), warm(60.9, T - 30)]),
     ("SenML", "senml/a", RELATIVE, "urn:dev:7", [warm(61, T + 55)]),
@@ -214,6 +216,18 @@ def test_a_vda_5050_vehicle_is_followed_without_lag():
         assert x["mean"] == pytest.approx(1.5 * second, abs=0.1)
 
 
+def test_a_sleeping_shelly_is_sound_until_it_has_missed_two_reports():
+    engine, events = Engine(config("Shelly")), []
+    for step, ts in enumerate((*range(T, T + 6000, 300), T + 13_000, T + 20_200)):
+        report = shelly("NotifyFullStatus", 18 + step / 10)
+        report["params"]["ts"] = ts
+        events += engine.wait_until(ts)
+        events += engine.handle(message("ht/events/rpc", report, at=ts))
+        events += engine.handle(message("ht/online", b"false", at=ts + 5))
+    assert {each.payload["status"] for each in events if each.topic.endswith("/posterior")} == {"ok"}
+    assert any(each.payload.get("status") == "stale" for each in engine.wait_until(ts + 5 * 3600 + 1))
+
+
 def test_an_observation_is_amended_and_retracted():
     def after(*versions):
         engine = Engine(config("FHIR"))
@@ -251,7 +265,7 @@ def test_check_prints_what_the_page_shows(tmp_path):
         ),
         ("Shelly", "a/events", b"{}", "no route or model reads this topic"),
         ("Shelly", "a/events/rpc", b"hello", "refused (not_json)"),
-        ("Shelly", "a/online", b"maybe", "neither online nor offline"),
+        ("Tasmota", "tele/a/LWT", b"maybe", "neither online nor offline"),
         ("Zigbee2MQTT", "zigbee2mqtt/a/set", b"{}", "routes.2 skips this topic"),
         ("ESPHome", "beliefs/status", b"online", "itself publishes"),
         ("ESPHome", "a/sensor/air_temp/state", b"-127", "outside the valid range"),

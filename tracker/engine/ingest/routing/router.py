@@ -11,9 +11,10 @@ from tracker.config.topics import filter_pattern
 from tracker.engine.config import Config
 from tracker.engine.handlers import Handlers
 from tracker.engine.ingest.readings import NOTES, Notes
+from tracker.engine.ingest.routing.misses import Misses
 from tracker.engine.ingest.routing.translation import Translation, Translator
 from tracker.engine.ingest.topic_cache import TopicCache
-from tracker.engine.messages import Message, Rejected
+from tracker.engine.messages import Message, Rejected, about
 from tracker.engine.partition.ownership import Partition
 from tracker.engine.runtime import ModelRuntime
 
@@ -32,10 +33,12 @@ class Router:
         runtimes: Mapping[str, ModelRuntime],
         handlers: Mapping[str, Handlers],
         partition: Partition | None,
+        misses: Misses | None,
     ) -> None:
         self._runtimes, self._handlers, self._partition = runtimes, handlers, partition
         most = config.limits.list_length
-        self._translators = [Translator(i, route, most) for i, route in enumerate(config.routes)]
+        self._misses = misses
+        self._translators = [Translator(i, route, most, misses) for i, route in enumerate(config.routes)]
         self._own = [filter_pattern(each) for each in config.own_filters]
         self.matches = TopicCache(self._find).__getitem__
         self.ignored = 0
@@ -54,6 +57,8 @@ class Router:
                 translate(result)
             except (Rejected, ValueError) as error:
                 result.refuse(translator.name, error)
+            if result.rejections:
+                about(translator.route.model, translator.kind_on(message.topic), result.rejections)
         return result
 
     def handle(self, message: Message) -> list[Rejected]:
@@ -77,9 +82,10 @@ class Router:
             latest = self._drop_repeats(model, name, items, result) if cached else None
             try:
                 for payload in items if kind == "availability" or len(items) == 1 else [items]:
-                    rejections += (refused := handler(name, payload, message.at, message.retain))
+                    if refused := handler(name, payload, message.at, message.retain):
+                        rejections += about(model, kind, refused)
             except Rejected as rejection:
-                rejections.append(rejection)
+                rejections += about(model, kind, [rejection])
                 continue
             stored = all(each.cause == "bad_value" for each in refused)
             if latest and stored and (entity := self._runtimes[model].entities.get(name)):
@@ -125,6 +131,8 @@ class Router:
     def _find(self, topic: str) -> tuple[Match, ...]:
         if self.is_own(topic):
             return ()
+        if self._misses:
+            self._misses.note_topic(topic)
         found: list[Match] = []
         for translator in self._translators:
             route = translator.route
@@ -133,4 +141,6 @@ class Router:
                     found.append((translator, partial(translator.availability, match.groupdict())))
             elif (match := route.topic.match(topic)) and not translator.skips(topic):
                 found.append((translator, partial(translator.readings, match.groupdict())))
+                if translator.watch:
+                    translator.watch.heard = True
         return tuple(found)

@@ -11,7 +11,8 @@ from tracker.config.routes.paths import ABSENT, Path, Scope
 from tracker.config.routes.route import Route, Sources
 from tracker.engine.ingest.readings import NOTES, Notes, parse_json, require_short
 from tracker.engine.ingest.routing import senml
-from tracker.engine.messages import Message, Rejected
+from tracker.engine.ingest.routing.misses import Misses
+from tracker.engine.messages import Message, Rejected, about
 from tracker.errors import excerpt
 
 Kind = Literal["entities", "devices", "labels", "availability"]
@@ -41,9 +42,9 @@ class Translation:
     rejections: list[Rejected] = field(default_factory=list)
     _json: Any = ABSENT
 
-    def refuse(self, where: str, error: Rejected | ValueError) -> None:
+    def refuse(self, where: str, error: Rejected | ValueError, *inputs: str) -> None:
         cause = error.cause if isinstance(error, Rejected) else "bad_value"
-        self.rejections.append(Rejected(cause, f"{where}: {error}"))
+        self.rejections.append(Rejected(cause, f"{where}: {error}", inputs))
 
     def decoded(self, needs_json: bool) -> Any:
         payload = self.message.payload
@@ -65,9 +66,10 @@ class Translation:
 class Translator:
     """Applies one route to the messages that match it."""
 
-    def __init__(self, position: int, route: Route, list_length: int) -> None:
+    def __init__(self, position: int, route: Route, list_length: int, misses: Misses | None = None) -> None:
         self.route = route
         self.name = f"routes.{position}"
+        self.watch = misses.watch(self.name, route) if misses else None
         self._most = list_length
         self._actions = route.actions
         self._cached = [(route.model, name) for name in route.cached]
@@ -82,6 +84,12 @@ class Translator:
         if zigbee and (topic.startswith(self._bridge) or _NOT_A_ZIGBEE_STATE.search(topic)):
             return True
         return any(pattern.match(topic) for pattern in self.route.skip)
+
+    def kind_on(self, topic: str) -> Kind:
+        """What a message on one of the route's topics is, above all."""
+        if self.route.availability and self.route.availability.topic.match(topic):
+            return "availability"
+        return "entities" if self.route.read else "labels"
 
     def readings(self, levels: Mapping[str, str], result: Translation) -> None:
         """A fault in one item or value leaves the others standing."""
@@ -123,6 +131,8 @@ class Translator:
         route = self.route
         if not route.each and route.format != "senml":
             return [scope.payload]
+        if (watch := self.watch) and watch.each:
+            watch.look(watch.each, scope, message)
         items = route.each.find(scope) if route.each else scope.payload
         if items is ABSENT or items is None:
             return []
@@ -148,11 +158,15 @@ class Translator:
         return shared
 
     def _translate(self, scope: Scope, result: Translation) -> None:
-        route = self.route
+        route, watch = self.route, self.watch
+        if watch and watch.when:
+            watch.look(watch.when, scope, result.message)
         if reason := unmet(route.when, scope):
             result.ignored.append(f"{self.name}: {reason}, so 'when' fails")
             return
         retracted = bool(route.retract) and not unmet(route.retract, scope)
+        if watch and watch.values and not retracted:
+            watch.look(watch.values, scope, result.message)
         values, refused = ({}, {}) if retracted else self._values(route.read, scope, result)
         labels = {} if retracted else self._values(route.label, scope, result)[0]
         # Under an id, a reading with no values withdraws what an earlier version said.
@@ -163,6 +177,8 @@ class Translator:
             result.ignored.append(f"{self.name}: no value at {wanted}{hint}")
             return
         name = route.owner.fill(scope)
+        if watch and watch.time:
+            watch.look(watch.time, scope, result.message)
         try:
             ts = route.time.take(scope, result.message.at) if route.time else None
         except (ValueError, OverflowError) as error:
@@ -189,6 +205,8 @@ class Translator:
                 if (value := source.take(scope)) is not ABSENT:
                     values[name] = value
             except ValueError as error:
-                result.refuse(f"{self.name}: {name}", error)
+                result.refuse(f"{self.name}: {name}", error, name)
+                if sources is self.route.label:
+                    about(self.route.model, "labels", result.rejections[-1:])
                 refused[name] = str(error)[:200]
         return values, refused
