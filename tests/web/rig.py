@@ -30,6 +30,7 @@ class Held:
     engines: list
     problem: str | None = None
     scope: str | None = None
+    playback: object = None
     rivals: int = 0
     metrics_name_entities: bool = False
     registry: CollectorRegistry = field(default_factory=CollectorRegistry)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from operator import attrgetter
 from pathlib import Path
+from socket import socket
 from tempfile import TemporaryDirectory
 
 import typer
@@ -15,6 +16,7 @@ from tracker.cli.board import Board
 from tracker.engine import Config, Event, Message, load_config
 from tracker.errors import TrackerError
 from tracker.service.app import Service
+from tracker.service.mqtt.broker import Broker
 from tracker.service.mqtt.embedded import embedded_broker
 from tracker.service.mqtt.traffic import play
 from tracker.service.ports import http_listener, http_url
@@ -44,9 +46,7 @@ async def demonstrate(
     messages()  # A scenario that cannot be simulated is refused before anything starts.
     with TemporaryDirectory(prefix="tracker-demo-") as state, http_listener(http) as listener:
         async with embedded_broker(broker_port) as broker:
-            typer.echo(
-                f"Broker  {broker}\nPage    {http_url(listener)}/\nMetrics {http_url(listener)}/metrics"
-            )
+            announce(broker, listener)
             board, loop = Board(config.topics), asyncio.get_running_loop()
 
             def show(event: Event) -> None:
@@ -68,6 +68,11 @@ async def demonstrate(
                     await until(stop, serving, playing, view)
                 stop_service.set()
                 await serving
+
+
+def announce(broker: Broker, listener: socket) -> None:
+    """Tells the user where to look."""
+    typer.echo(f"Broker  {broker}\nPage    {http_url(listener)}/\nMetrics {http_url(listener)}/metrics")
 
 
 def _merge(configs: list[Config]) -> Config:

@@ -59,8 +59,23 @@ def _access(http: str | None, token_file: Path | None, hosts: list[str] | None) 
     return Access.read(token_file, [*(hosts or ()), *(parse_address(http)[:1] if http else ())])
 
 
+def _typed(context: typer.Context, option: str) -> bool:
+    """Whether the command line itself gives an option, and not the environment or a default."""
+    source = context.get_parameter_source(option)
+    return source is not None and source.name == "COMMANDLINE"
+
+
 def run(
+    context: typer.Context,
     config: ConfigArgument,
+    play: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Show a recording or a table on the page, in place of live traffic. It keeps no state, "
+            "and uses an embedded broker unless the command line has --broker.",
+        ),
+    ] = None,
     broker: BrokerOption = DEFAULT_BROKER,
     state: StateOption = Path("tracker-state"),
     http: HttpOption = None,
@@ -113,6 +128,14 @@ def run(
     from tracker.service.watchdog import keep_watch
     from tracker.web.server import serve_http
 
+    if play is not None:
+        if unusable := [name for name in ("state", "discard_state", "cluster") if _typed(context, name)]:
+            raise TrackerError(f"--play keeps no state, so leave out --{unusable[0].replace('_', '-')}")
+        cluster = partitions = slots = None
+        # A shell that is set up for the real broker must not send it a file's beliefs.
+        if not _typed(context, "broker"):
+            broker, mqtt_version = "embedded", "auto"
+            password_file = ca_file = cert_file = key_file = None
     embedded = broker.partition("://")[0] == "embedded"
     place = broker.partition("://")[2]
     url = f"mqtt://{place or LOOPBACK}" if embedded else broker
@@ -129,13 +152,14 @@ def run(
         raise TrackerError("--partitions and --slots need --cluster")
     loaded = load_config(config)
 
+    source = (
+        embedded_broker(given.port if place else None, given.host, given.username, given.password)
+        if embedded
+        else nullcontext(given)
+    )
+
     async def serve() -> None:
         stop = stop_signal()
-        source = (
-            embedded_broker(given.port if place else None, given.host, given.username, given.password)
-            if embedded
-            else nullcontext(given)
-        )
         with http_listener(http) as listener:
             async with source as address:
                 service: Process
@@ -154,7 +178,13 @@ def run(
 
     # The event loop gives up the GIL at every socket, and waits this long for it while a model is at work.
     sys.setswitchinterval(0.001)
-    asyncio.run(serve())
+    if play is None:
+        asyncio.run(serve())
+    else:
+        from tracker.cli.playing import play_file
+
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
+        asyncio.run(play_file(loaded, play, source, http, access))
     if any_running():
         # The interpreter cannot be taken down under a kernel that is still at work.
         os._exit(0)

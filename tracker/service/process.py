@@ -47,6 +47,9 @@ class Process(Collector):
     Read the engines only under `threads.locked`.
     """
 
+    playback = None
+    """The page shows live traffic, and not a file."""
+
     def __init__(self, config: Config, unrouted: Callable[[], int] = int, **options: Any) -> None:
         self._posteriors = posteriors = PosteriorCollector(config, self._all_engines)
         self.notices = Notices(self._publish_notice)

@@ -2,6 +2,7 @@
 
 import math
 from itertools import pairwise
+from statistics import median
 from typing import Any
 
 from tracker.engine.handlers.queries import copy_entity
@@ -33,7 +34,10 @@ CLOUD_PARTICLES = 1000
 def describe_entity(
     source: Source, histories: HistoryCache, model: str, name: str, part: int, span: float
 ) -> Work[dict[str, Any]]:
-    """`part` counts groups of variables. With a `span`, the past reaches back so many seconds."""
+    """`part` counts groups of variables. With a `span`, the past reaches back so many seconds.
+
+    Without one it is the recent past, or of a file the whole.
+    """
     runtime, entity = find_entity(source, model, name)
     estimator, variables = runtime.estimator, _variables(runtime, part)
     with describing(entity):
@@ -41,11 +45,11 @@ def describe_entity(
         summary = runtime.builder.describe(entity, estimate)
     on_map = is_mapped(estimator)
     view = {
-        **status_of(runtime, name, entity),
+        **status_of(source, runtime, name, entity),
         "family": estimator.config.family,
         "temporal": estimator.temporal,
         "also_in": [
-            status_of(other, name, other.entities[name])
+            status_of(source, other, name, other.entities[name])
             for engine in source.engines
             for other in engine.runtimes.values()
             if other.model != model and name in other.entities
@@ -75,8 +79,15 @@ def describe_entity(
         "facts": {fact: str(value)[:LONGEST_TEXT] for fact, value in facts_of(estimate).items()},
         "robot": locate(estimator, estimate.state, summary, CLOUD_PARTICLES) if on_map else None,
         "frame": frame_of(runtime) if on_map else None,
-        "stores_past": bool(runtime.scorer.parsers),
+        "stores_past": bool(runtime.scorer.parsers or source.playback),
     }
+    # A line through a long silence would claim beliefs that nobody held.
+    silence = (estimator.temporal and estimator.config.stale_after) or math.inf
+    if source.playback:
+        points = source.playback.past(model, name, span or math.inf)
+        if not points or variables[0] in points[-1].beliefs:
+            past = _columns(points, variables, max(silence, _usual_gap(points)))
+            return view | {"past": past, "inputs": _inputs(runtime, points)}
     newest = entity.timeline.estimate.ts
     points = yield from histories.update(runtime, name, entity, variables)
     if span and points:
@@ -88,8 +99,6 @@ def describe_entity(
         )
         kept = [points[unbroken]._replace(after_gap=False), *points[unbroken + 1 :]] if earlier else points
         points = earlier + [point for point in kept if point.ts >= start]
-    # A line through a long silence would claim beliefs that nobody held.
-    silence = (estimator.temporal and estimator.config.stale_after) or math.inf
     past = _columns(points, variables, silence + 2 * span / STORED_POINTS)
     if points and points[-1].ts < newest:
         past["gaps"].append(len(points))  # The history has yet to catch up with the present.
@@ -137,6 +146,14 @@ def _variable(runtime: ModelRuntime, name: str) -> dict[str, Any]:
             if settings.variable == name and bound is not None
         ],
     }
+
+
+def _usual_gap(points: list[Point]) -> float:
+    """The longest that thinning leaves, or that lies between a table's rows, in which nothing goes stale."""
+    if len(points) < 2:
+        return 0.0
+    gaps = (later.ts - earlier.ts for earlier, later in pairwise(points))
+    return max(3 * median(gaps), 4 * (points[-1].ts - points[0].ts) / STORED_POINTS)
 
 
 def _columns(points: list[Point], variables: tuple[str, ...], longest: float) -> dict[str, Any]:

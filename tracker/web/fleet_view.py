@@ -78,7 +78,7 @@ class FleetView:
             chain(*ranked[GROUPS[group]]), number * PAGE_ROWS, (number + 1) * PAGE_ROWS
         ):
             if (entity := runtime.entities.get(name)) is not None:
-                rows.append(_row(runtime, name, entity))
+                rows.append(_row(self._source, runtime, name, entity))
                 yield None
         return {"counts": counts, "page": number, "pages": pages, "first": number * PAGE_ROWS, "rows": rows}
 
@@ -128,15 +128,15 @@ class FleetView:
         self._ranked, self._ranked_at = ranked, time.monotonic()
 
 
-def _row(runtime: ModelRuntime, name: str, entity: Entity) -> dict[str, Any]:
+def _row(source: Source, runtime: ModelRuntime, name: str, entity: Entity) -> dict[str, Any]:
     try:
         with describing(entity):
             beliefs = published_beliefs(runtime, present_estimate(runtime, entity))
     except Missing:
-        return {**status_of(runtime, name, entity), "beliefs": [], "more": 0}
+        return {**status_of(source, runtime, name, entity), "beliefs": [], "more": 0}
     shown = featured(runtime.estimator)
     return {
-        **status_of(runtime, name, entity),
+        **status_of(source, runtime, name, entity),
         "beliefs": [
             {"variable": variable, **brief(beliefs[variable], state)}
             for variable, state in islice(shown.items(), ROW_VARIABLES)

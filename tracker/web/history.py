@@ -96,7 +96,7 @@ class HistoryCache:
             began = time.thread_time()
             estimate = runtime.stepper.advance(estimate, ts, observations, timeline.key)[0]
             beliefs = published_beliefs(runtime, estimate)
-            readings = [(key, _shown(value)) for key, value in observations[:MOST_INPUTS] if key != ENDS]
+            readings = shown_readings(observations)
             points.append(Point(ts, compact_beliefs(beliefs, variables), readings, digests[ts], ts in gaps))
             spent += time.thread_time() - began
             if spent > WORK_PER_POLL and ts in stops:
@@ -152,6 +152,11 @@ def _window(timeline: Timeline) -> tuple[list[FilterState], list[tuple[float, li
 def facts_of(estimate: FilterState) -> dict[str, Value]:
     """The lasting findings, such as an age, which bear on every point."""
     return estimate.findings.facts if estimate.findings else {}
+
+
+def shown_readings(observations: list[Observation]) -> list[tuple[str, Shown]]:
+    """As much of one time's readings as the charts show."""
+    return [(key, _shown(value)) for key, value in observations[:MOST_INPUTS] if key != ENDS]
 
 
 def _shown(value: Value) -> Shown:

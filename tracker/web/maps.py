@@ -129,7 +129,7 @@ def robots(source: Source, fleet: FleetView, model: str, site: str) -> Work[dict
         state = present_estimate(runtime, entity).state
         located = locate(estimator, state, runtime.builder.raw_summary(state), each)
         located["zones"] = _present_chances(estimator, state) if len(shown) < MOST_CARDS else []
-        shown.append(status_of(runtime, name, entity) | located)
+        shown.append(status_of(source, runtime, name, entity) | located)
         yield None
     view = {"model": model, "site": site, "sites": sites, "frame": frame_of(first)}
     return view | {"count": len(members), "robots": shown}

@@ -151,6 +151,7 @@ class Page:
         return {
             "problem": self._source.problem,
             "scope": self._source.scope,
+            "playback": self._source.playback and self._source.playback.describe(),
             "signed_in": self._auth.has_token,
             "alarms": sum(
                 runtime.alarms.raised.total() for engine in engines for runtime in engine.runtimes.values()

@@ -1,12 +1,23 @@
 """What the page reads from."""
 
 from collections.abc import Iterable
-from typing import Protocol
+from typing import Any, Protocol
 
 from tracker.engine import Engine
 from tracker.engine.partition.ownership import partition_of
 from tracker.engine.runtime import ModelRuntime
 from tracker.engine.state.entity import Entity
+
+
+class Played(Protocol):
+    """A file that is shown in place of live traffic; see `tracker.web.playback`."""
+
+    def silence(self, entity: Entity) -> float:
+        """How long an entity has been silent, by the file's clock."""
+
+    def describe(self) -> dict[str, Any]: ...
+
+    def past(self, model: str, name: str, span: float) -> list[Any]: ...
 
 
 class Source(Protocol):
@@ -23,6 +34,9 @@ class Source(Protocol):
     @property
     def scope(self) -> str | None:
         """Where the engines hold only some entities: which, such as "partitions 0-3 of 8"."""
+
+    @property
+    def playback(self) -> Played | None: ...
 
 
 class Missing(Exception):

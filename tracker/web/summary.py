@@ -13,7 +13,7 @@ from tracker.estimators import Estimator
 from tracker.estimators.protocol import Beliefs
 from tracker.estimators.quantities import probabilities
 from tracker.estimators.stepper import FilterState
-from tracker.web.source import Missing
+from tracker.web.source import Missing, Source
 
 
 def present_estimate(runtime: ModelRuntime, entity: Entity) -> FilterState:
@@ -42,14 +42,18 @@ def in_conflict(entity: Entity) -> bool:
     return entity.timeline.estimate.ts in entity.timeline.conflicts and not entity.error
 
 
-def status_of(runtime: ModelRuntime, name: str, entity: Entity) -> dict[str, Any]:
+def status_of(source: Source, runtime: ModelRuntime, name: str, entity: Entity) -> dict[str, Any]:
     """What every view heads an entity with: its alarms, its faults, and how long it has been silent."""
     alarms = []
     if state := entity.alarm_state:
         for rule, severity in state.raised.items():
             chance, snoozed = state.chances.get(rule), rule in state.snoozes
             alarms.append({"rule": rule, "severity": severity, "chance": chance, "snoozed": snoozed})
-    heard = entity.timeline.estimate.steps and entity.seen < math.inf
+    silence = None
+    if entity.timeline.estimate.steps and source.playback:
+        silence = source.playback.silence(entity)
+    elif entity.timeline.estimate.steps and entity.seen < math.inf:
+        silence = max(0.0, time.time() - entity.seen)
     return {
         "model": runtime.model,
         "entity": name,
@@ -60,7 +64,7 @@ def status_of(runtime: ModelRuntime, name: str, entity: Entity) -> dict[str, Any
         "learning": entity.learning,
         "conflict": in_conflict(entity),
         "error": entity.error,
-        "silent_for": max(0.0, time.time() - entity.seen) if heard else None,
+        "silent_for": silence,
     }
 
 

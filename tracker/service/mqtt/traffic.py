@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from tracker.engine import Message
 from tracker.errors import TrackerError
@@ -16,15 +16,8 @@ from tracker.service.tasks import in_background, together, until
 
 async def play(broker: Broker, messages: Iterable[Message], *, paced: bool = True) -> None:
     """Publishes at QoS 1, each message at its `at` if paced. Returns once the broker has them all."""
-    traffic, connected = Traffic(), asyncio.Event()
-    outbox = Outbox(traffic)
 
-    async def on_connect(link: MqttConnection) -> None:
-        outbox.attach(link)
-        connected.set()
-
-    async def feed() -> None:
-        await connected.wait()
+    async def feed(outbox: Outbox) -> None:
         for message in messages:
             if paced and message.at is not None and (wait := message.at - time.time()) > 0:
                 outbox.send()
@@ -34,8 +27,24 @@ async def play(broker: Broker, messages: Iterable[Message], *, paced: bool = Tru
                 await outbox.drain(down_to=SEND_WINDOW)
         await outbox.drain()
 
+    await publish(broker, feed)
+
+
+async def publish(broker: Broker, feed: Callable[[Outbox], Awaitable[None]]) -> None:
+    """Connects, and stays connected for as long as `feed` fills and drains the outbox."""
+    traffic, connected = Traffic(), asyncio.Event()
+    outbox = Outbox(traffic)
+
+    async def on_connect(link: MqttConnection) -> None:
+        outbox.attach(link)
+        connected.set()
+
+    async def begin() -> None:
+        await connected.wait()
+        await feed(outbox)
+
     client = ConnectionOptions(on_published=outbox.on_published)
-    await together(stay_connected(broker, client, on_connect), feed())
+    await together(stay_connected(broker, client, on_connect), begin())
     if traffic.events_refused:
         raise TrackerError(f"the broker refused {traffic.events_refused:,} messages")
 

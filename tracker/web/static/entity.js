@@ -38,7 +38,8 @@ let times = [];
 
 export const answered = refreshExplanation;
 
-export function render(data, options) {
+export function render(data, options, status) {
+  const spans = status.playback ? [["", "Whole file"], ...SPANS.slice(1)] : SPANS;
   times = data.past.times;
   frame = timeFrame(data, width, cursor);
   const measured = new Set(data.variables.map(({ name }) => name));
@@ -67,7 +68,7 @@ export function render(data, options) {
           { "data-key": "toolbar" },
           h("h2", "Beliefs"),
           parts(data, options),
-          data.stores_past && segments("span", "How far back", SPANS, options.span),
+          data.stores_past && segments("span", "How far back", spans, options.span),
         ),
         h(
           "div.stack",

@@ -78,7 +78,9 @@ function drawFrame() {
   const { view, options } = where();
   const maps = status.models.filter((model) => model.robots);
   const tab = (text, target, current) => h("a", { href: target, "aria-current": current && "page" }, text);
-  const state = trouble ? "Offline" : paused ? "Paused" : status.problem ? "Not ready" : "Live";
+  const { playback } = status;
+  const running = !playback ? "Live" : playback.finished ? "Played" : "Playing";
+  const state = trouble ? "Offline" : paused ? "Paused" : status.problem ? "Not ready" : running;
   patch(
     top,
     h(
@@ -113,6 +115,11 @@ function drawFrame() {
       status.signed_in && h("form", { method: "post", action: "sign-out" }, h("button", "Sign out")),
     ),
     status.scope && h("p.scope", `This page shows only the entities of ${status.scope}.`),
+    playback?.ts != null &&
+      h(
+        "p.scope",
+        `This page shows ${playback.file} as of ${playback.finished ? "its end, " : ""}${moment(playback.ts)}.`,
+      ),
   );
   const since = answeredAt ? ` What you see is from ${moment(answeredAt / 1000)}.` : "";
   patch(
