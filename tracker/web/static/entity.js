@@ -48,7 +48,10 @@ export function render(data, options, status) {
     h(
       "div.heading",
       h("h1", entityName(data.entity), " ", h("small", data.model)),
-      h("p.muted", data.silent_for == null ? "No reading yet" : `Last reading ${ago(data.silent_for)}`),
+      h(
+        "p.muted",
+        data.silent_for == null ? "No reading yet" : `Last reading ${ago(data.silent_for, status.playback)}`,
+      ),
       h(
         "div.also",
         data.also_in.map((other) => [

@@ -50,8 +50,12 @@ export function duration(seconds) {
   return `${seconds < 1 ? number(seconds) : Math.round(seconds)} s`;
 }
 
-export const ago = (seconds) =>
-  seconds == null ? "never" : seconds < 2 ? "just now" : `${duration(seconds)} ago`;
+/** When a file is played, silence counts back from the time that the page shows. */
+export function ago(seconds, playback) {
+  if (seconds == null) return "never";
+  if (playback) return moment(playback.ts - seconds);
+  return seconds < 2 ? "just now" : `${duration(seconds)} ago`;
+}
 
 const YEAR_1980 = 315532800;
 const LAST_DATE = 8e12;
