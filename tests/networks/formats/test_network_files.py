@@ -149,6 +149,25 @@ def test_genie_noisy_max_follows_its_strengths(read):
         assert (posterior["none"], posterior["high"]) == pytest.approx((none, high))
 
 
+@pytest.mark.parametrize(
+    ("state", "numbers", "names"),
+    [
+        ('<state id="" />', "<intervals>-inf 0 2.5 10</intervals>", ["-inf - 0", "0 - 2.5", "2.5 - 10"]),
+        ("<state />", "<pointvalues>1 2 4</pointvalues>", ["1", "2", "4"]),
+        ('<state id="" />', "", ["State0", "State1", "State2"]),
+    ],
+)
+def test_genie_states_without_ids_are_named_by_their_numbers(read, state, numbers, names):
+    text = f"""<smile><nodes>
+    <cpt id="size">{state * 3}{numbers}<probabilities>0.2 0.3 0.5</probabilities></cpt>
+    <cpt id="big"><state id="no"/><state id="yes"/><intervals>0 1 2</intervals><parents>size</parents>
+    <probabilities>1 0 0.5 0.5 0.1 0.9</probabilities></cpt></nodes></smile>"""
+    posterior = read("a.xdsl", text).query({"big": "yes"})["size"]
+    assert [posterior[name] for name in names] == pytest.approx([0, 0.25, 0.75])
+    with pytest.raises(TrackerError, match=":2: expected 5 numbers, not 2"):
+        read("a.xdsl", text.replace(state * 3, state * 4 + "<intervals>0 1</intervals>").replace(numbers, ""))
+
+
 def test_genie_changes_the_last_parent_fastest_and_agrum_the_first(read):
     node = """<cpt id="t"><state id="p"/><state id="q"/><parents>a d</parents>
     <probabilities>0.1 0.9 0.2 0.8 0.3 0.7 0.4 0.6 0.5 0.5 0.6 0.4</probabilities></cpt></nodes>"""

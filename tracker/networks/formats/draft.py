@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +48,13 @@ def rescaled(tables: Sequence[Floats], *, weights: bool = False) -> list[Floats]
         raise Invalid(
             "a probability is negative" if error.negative else problem, error.table, *error.row
         ) from None
+
+
+def named_states(labels: Sequence[str], values: Sequence[str], prefix: str = "") -> list[str]:
+    """Names states that have no label by their values, by the borders around them, or else by position."""
+    if len(values) == len(labels) + 1:
+        values = [f"{low} - {high}" for low, high in pairwise(values)]
+    return [label or (values[at] if at < len(values) else f"{prefix}{at}") for at, label in enumerate(labels)]
 
 
 class Draft:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tracker.errors import excerpt
-from tracker.networks.formats.draft import Draft
+from tracker.networks.formats.draft import Draft, named_states
 from tracker.networks.formats.source import QUOTED, Scanner, Syntax, refusal, unquote
 from tracker.networks.network import Network
 from tracker.networks.nodes import Gaussian
@@ -83,9 +83,7 @@ def _states(attributes: Attributes) -> list[str]:
         [unquote(word) for word in _LABEL.findall(attributes.get(key, (0, ""))[1])]
         for key in ("states", "state_values")
     )
-    if len(values) == len(labels) + 1:
-        values = [f"{values[at]} - {values[at + 1]}" for at in range(len(labels))]
-    return [label or (values[at] if at < len(values) else str(at)) for at, label in enumerate(labels)]
+    return named_states(labels, values)
 
 
 def _add_potential(draft: Draft, line: int, name: str, parents: list[str], attributes: Attributes) -> None:

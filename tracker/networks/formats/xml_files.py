@@ -9,7 +9,7 @@ from xml.parsers import expat
 import numpy as np
 
 from tracker.errors import Invalid, excerpt, suggest
-from tracker.networks.formats.draft import Draft, rescaled
+from tracker.networks.formats.draft import Draft, named_states, rescaled
 from tracker.networks.formats.source import refusal
 from tracker.networks.network import Network
 from tracker.networks.nodes import NoisyMax
@@ -122,7 +122,7 @@ def _read_xdsl(draft: Draft, root: _Element) -> None:
                 node.line,
                 f"{name} is of the kind {node.tag!r}; only cpt, deterministic and noisymax are read",
             )
-        draft.declare(node.line, name, [state.attributes.get("id", "") for state in node.all("state")])
+        draft.declare(node.line, name, _states(draft, node, name))
     for dynamic in root.all("dynamic"):
         if dynamic.children:
             raise draft.error(dynamic.line, refusal("a dynamic network", "it has temporal arcs"))
@@ -142,6 +142,21 @@ def _read_xdsl(draft: Draft, root: _Element) -> None:
             _add_function(draft, node, name, parents)
         else:
             _add_noisy_max(draft, node, name, parents)
+
+
+def _states(draft: Draft, node: _Element, name: str) -> list[str]:
+    """From GeNIe 4 on, states that are intervals or point values need no ids."""
+    ids = [state.attributes.get("id", "") for state in node.all("state")]
+    if all(ids):
+        return ids
+    if node.tag == "deterministic":
+        raise draft.error(node.line, f"{name} is deterministic, so give its states ids in GeNIe")
+    for tag, count in (("intervals", len(ids) + 1), ("pointvalues", len(ids))):
+        if values := node.text(tag).split():
+            if len(values) != count:
+                raise draft.error(node.line_of(tag), f"expected {count:,} numbers, not {len(values):,}")
+            break
+    return named_states(ids, values, "State")
 
 
 def _agrum_version(root: _Element) -> tuple[int, int] | None:

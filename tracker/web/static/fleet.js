@@ -52,7 +52,7 @@ export function render(data, options, status) {
       modelChooser(status.models, options.model),
       pager(data),
     ),
-    data.rows.length ? table(data.rows) : nothing(options),
+    data.rows.length ? table(data.rows, status.playback) : nothing(options),
   ];
 }
 
@@ -84,7 +84,7 @@ function pager({ page, pages, first, rows }) {
   );
 }
 
-const table = (rows) =>
+const table = (rows, playback) =>
   h(
     "table.card.fleet",
     h(
@@ -96,10 +96,13 @@ const table = (rows) =>
         ),
       ),
     ),
-    h("tbody", rows.map(row)),
+    h(
+      "tbody",
+      rows.map((entity) => row(entity, playback)),
+    ),
   );
 
-const row = (entity) =>
+const row = (entity, playback) =>
   h(
     "tr",
     { "data-key": `${entity.model} ${entity.entity}`, "data-tone": tone(entity) },
@@ -114,7 +117,7 @@ const row = (entity) =>
       h("div", entity.beliefs.map(belief)),
       entity.more > 0 && h("small.muted", `and ${count(entity.more)} more`),
     ),
-    h("td.heard", ago(entity.silent_for)),
+    h("td.heard", ago(entity.silent_for, playback)),
   );
 
 const belief = ({ variable, state, chance, mean, low, high }) =>
