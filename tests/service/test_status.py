@@ -158,3 +158,16 @@ async def test_a_refused_subscription_says_offline_and_never_online(coin_config,
         async with subscribed(it.broker, STATUS) as heard, in_background(service.run(asyncio.Event())):
             await eventually(lambda: heard)
             assert said(heard) == ["offline"] and "refuses the subscription" in service.problem
+
+
+@pytest.mark.slow
+async def test_a_misspelt_path_is_told_of_once(serving, mosquitto, caplog, tmp_path):
+    config = tmp_path / "tracker.yaml"
+    route = {"topic": "home/{entity}", "model": "m", "read": {"motion": "ocupancy", "door": "door"}}
+    config.write_text(json.dumps({"models": {"m": {"family": "room"}}, "routes": [route]}))
+    async with subscribed(mosquitto.broker, NOTICES) as heard, serving(config, mosquitto.broker) as service:
+        await publish(mosquitto.broker, *[message("home/hall", {"occupancy": True})] * 40)
+        await eventually(lambda: heard and service.runner.engine.router.ignored == 40)
+    (notice,) = payloads(heard)
+    assert (notice["kind"], notice["key"]) == ("path_unmatched", "routes.0.read.motion")
+    assert "the nearest key is 'occupancy'" in notice["message"] and caplog.text.count(notice["message"]) == 1

@@ -10,7 +10,7 @@ from tracker.engine.config import Config
 from tracker.engine.core import Engine
 from tracker.engine.ingest.readings import Placed, Reading
 from tracker.engine.ingest.routing.misses import Misses
-from tracker.engine.ingest.tally import Tally, judge
+from tracker.engine.ingest.tally import Refusals, judge
 from tracker.engine.messages import Rejected
 from tracker.engine.observers import NO_OBSERVERS, Observers
 
@@ -20,10 +20,10 @@ class Audit:
 
     def __init__(self, config: Config) -> None:
         self._misses = Misses()
-        self._readings = Tally("readings")
-        self._labels = {model: Tally(f"labels for {model}") for model in config.models}
-        self._others = Tally("commands and availability messages")
-        self._values = defaultdict[tuple[str, str], Tally](lambda: Tally("values"))
+        self._readings = Refusals("readings")
+        self._labels = {model: Refusals(f"labels for {model}") for model in config.models}
+        self._others = Refusals("commands and availability messages")
+        self._values = defaultdict[tuple[str, str], Refusals](lambda: Refusals("values"))
         """The unusable values of each model and input."""
         self._used: dict[str, set[str]] = {model: set() for model in config.models}
         self._chained = {
@@ -97,13 +97,13 @@ class Audit:
         ]
 
 
-def _unmatched(engine: Engine, model: str) -> list[Tally]:
+def _unmatched(engine: Engine, model: str) -> list[Refusals]:
     tallies, settings = [], engine.config.models[model].config
     gap = settings.calibration.max_gap or settings.stale_after
     within = f"the {format_duration(gap)} before it (calibration.max_gap)" if gap else "the time before it"
     for name, scores in engine.runtimes[model].scorer.report()["variables"].items():
         if scores["unmatched"]:
-            tallies.append(tally := Tally(f"labelled times of {model}.{name}", scores["count"]))
+            tallies.append(tally := Refusals(f"labelled times of {model}.{name}", scores["count"]))
             tally.refuse("unmatched", f"a label whose entity has no reading in {within}", scores["unmatched"])
     return tallies
 

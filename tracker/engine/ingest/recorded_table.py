@@ -15,7 +15,7 @@ from tracker.engine.ingest.readings import NOTES, parse_json
 from tracker.engine.ingest.recordings import read_recording
 from tracker.engine.ingest.routing.misses import Misses
 from tracker.engine.ingest.routing.translation import Translation
-from tracker.engine.ingest.tally import Tally, judge
+from tracker.engine.ingest.tally import Refusals, judge
 from tracker.engine.messages import Message, Rejected, encode_json
 from tracker.engine.observers import Observers
 from tracker.errors import TrackerError, suggest
@@ -95,9 +95,9 @@ class _Losses:
 
     def __init__(self) -> None:
         self.misses = Misses()
-        self.readings = defaultdict[str, Tally](lambda: Tally("readings"))
-        self.labels = defaultdict[str, Tally](lambda: Tally("labels"))
-        self._values = defaultdict[tuple[str, str], Tally](lambda: Tally("values"))
+        self.readings = defaultdict[str, Refusals](lambda: Refusals("readings"))
+        self.labels = defaultdict[str, Refusals](lambda: Refusals("labels"))
+        self._values = defaultdict[tuple[str, str], Refusals](lambda: Refusals("values"))
 
     def note(self, result: Translation) -> None:
         """A bad value costs its reading only if that has no other."""
@@ -197,7 +197,7 @@ def _sort_messages(
 
 
 def _items(
-    messages: list[tuple[int, str, Message]], tally: Tally, inputs: Collection[str] = ()
+    messages: list[tuple[int, str, Message]], tally: Refusals, inputs: Collection[str] = ()
 ) -> Iterator[tuple[int, str, float, Row]]:
     """(line, entity, time, plain values as text) of each object in the payloads. `inputs` may be nested."""
     for line, entity, message in sorted(messages, key=lambda each: each[0]):

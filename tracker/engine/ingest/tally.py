@@ -11,7 +11,7 @@ LONGEST_EXAMPLE = 400
 
 
 @dataclass
-class Tally:
+class Refusals:
     """Of one kind of thing, such as "readings"."""
 
     what: str
@@ -41,7 +41,7 @@ class Tally:
         return ["\n".join([f"{refused:,} of {refused + self.taken:,} {self.what} were refused:", *causes])]
 
 
-def judge(source: object, tallies: Iterable[Tally], notes: list[str], failure: str = "") -> list[str]:
+def judge(source: object, tallies: Iterable[Refusals], notes: list[str], failure: str = "") -> list[str]:
     """The warnings for a run. If it has a `failure`, or refused most of anything, they end its error."""
     ordered = sorted(tallies, key=lambda tally: not tally.failed)
     lines = [*(line for tally in ordered for line in tally.describe()), *notes]
