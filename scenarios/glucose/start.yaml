@@ -21,6 +21,13 @@ models:
       glucose: [usual, lagged, ripple, one_a_day, two_a_day, three_a_day, four_a_day, five_a_day, six_a_day, mismatch]
       sensor: [usual, lagged, ripple, one_a_day, two_a_day, three_a_day, four_a_day, five_a_day, six_a_day, offset, drift]
     inputs:
-      cgm: {measures: sensor, sd: 0.5, gate: 12, censored: {below: 40, above: 400}, missing_below: 39}
-      fingerstick: {measures: glucose, sd: 8, gate: 6}
+      cgm:
+        measures: sensor
+        unit: mg/dL
+        molar_mass: 180.16
+        sd: 0.5
+        gate: 12
+        censored: {below: 40, above: 400}
+        missing_below: 39
+      fingerstick: {measures: glucose, unit: mg/dL, molar_mass: 180.16, sd: 8, gate: 6}
     volatility: {input: cgm, memory: 12h, strength: 2}

@@ -24,9 +24,11 @@ variables:
 inputs:
   cgm:
     measures: sensor
+    unit: mg/dL
+    molar_mass: 180.16
     sd: 0.5
     gate: 12
     censored: {below: 40, above: 400}
     missing_below: 39
-  fingerstick: {measures: glucose, sd: 8, gate: 6}
+  fingerstick: {measures: glucose, unit: mg/dL, molar_mass: 180.16, sd: 8, gate: 6}
 volatility: {input: cgm, memory: 12h, strength: 2}

@@ -63,6 +63,7 @@ def test_a_wrapper_delegates_every_method_of_the_protocol():
         "renewable",
         "no_forecast",
         "input_parsers",
+        "units",
         "version",
         "fingerprint",
         "capabilities",

@@ -44,6 +44,10 @@ _OTHERWISE: dict[Powers, Powers] = {
 """What a spelling means beside a unit that its first meaning does not fit."""
 
 
+class NeedsMolarMass(ValueError):
+    """One unit counts moles, and the other weighs them."""
+
+
 class WithUnit(NamedTuple):
     """The parts of text such as `<2.2 mmol/L`."""
 
@@ -147,7 +151,8 @@ def conversion(source: str, target: str, molar_mass: float | None = None) -> Uni
         return SAME
     found = _conversion(source, target, molar_mass) if max(len(source), len(target)) <= LONGEST else ""
     if isinstance(found, str):
-        raise ValueError(f"the unit {excerpt(source)} cannot be converted to {excerpt(target)}{found}")
+        problem = f"the unit {excerpt(source)} cannot be converted to {excerpt(target)}"
+        raise NeedsMolarMass(problem + found) if found else ValueError(problem)
     return found
 
 

@@ -14,6 +14,7 @@ from pydantic import (
 from tracker.base.conditions import Range
 from tracker.base.documents import Duration, PositiveDuration, Section, listed
 from tracker.base.times import DAY, MINUTE, YEAR
+from tracker.base.units import Unit
 from tracker.config.alarm import AlarmConfig
 from tracker.config.areas import Area, AreaSource, read_area
 from tracker.config.decision import DecisionConfig
@@ -234,6 +235,8 @@ class ModelConfig(Section):
     ] = Field(default_factory=dict)
     """Input → the numbers that its device sends in place of a reading, such as -9999. They count as no
     evidence. A variable's name does the same for its labels."""
+    units: dict[str, Unit] = Field(default_factory=dict)
+    """Variable or input → its unit, for one that has no section in which to write `unit`."""
     derived: dict[str, DerivedConfig] = Field(default_factory=dict, max_length=1024)
     """Input → how it is computed from readings."""
     learned: dict[str, LearnedConfig] = Field(default_factory=dict, max_length=32)

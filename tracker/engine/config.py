@@ -9,11 +9,14 @@ from pydantic import Field, PlainValidator, PrivateAttr, model_validator
 
 from tracker.base.bundle import Unpacked, recording
 from tracker.base.documents import Document, Section
+from tracker.base.quantities import WantedUnit
 from tracker.base.scenarios import find_config
+from tracker.base.units import is_unit
 from tracker.calibration.online.reviser import Reviser
 from tracker.config.filters import contains
 from tracker.config.home_assistant import DiscoveryConfig
 from tracker.config.limits import Limits, Metrics
+from tracker.config.routes.fields import UnitSource
 from tracker.config.routes.route import Route
 from tracker.config.topics import INBOUND, Topics
 from tracker.engine.alarms.checks import alarm_warnings, watched_quantities
@@ -34,11 +37,29 @@ def _build(settings: Any) -> Estimator[Any]:
         require_known("variable", name, estimator.variables, "calibration", "variables", position)
     if estimator.config.calibration.learn:
         Reviser(estimator)
+    for name in estimator.config.units:
+        require_known("number", name, [*estimator.units.inputs, *estimator.units.variables], "units", name)
+    _ = estimator.units
     check_forecasts(estimator)
     passage_bytes(estimator)
     check_explanations(estimator)
     watched_quantities(estimator)
     return estimator
+
+
+def _check_unit(given: UnitSource | None, wanted: WantedUnit | None, *path: str | int) -> None:
+    if given and not wanted:
+        raise Invalid("only a number has a unit", *path)
+    if given and wanted and given.default:
+        try:
+            wanted.conversion(given.default)
+        except ValueError as error:
+            hint = (
+                ""
+                if is_unit(given.default)
+                else f"; to read it from the message, write {{path: {given.default}}}"
+            )
+            raise Invalid(f"{error}{hint}", *path) from None
 
 
 class Origin(NamedTuple):
@@ -131,6 +152,9 @@ class Config(Section):
             require_known("input", name, model.inputs, *path, "read", name)
         for name in route.label:
             require_known("variable", name, [*model.variables, "until"], *path, "label", name)
+        for key, units in (("read", model.units.inputs), ("label", model.units.variables)):
+            for name, source in getattr(route, key).items():
+                _check_unit(source.unit, units.get(name), *path, key, name, "unit")
         samples = [name for name in route.cached if model.inputs[name].config.kind == "sample"]
         if route.device and samples:
             problem = f"repeats of {samples[0]} can only be ignored with 'entity'; set 'repeats: count'"

@@ -24,10 +24,12 @@ from typing import Any, ClassVar, Generic, TypeVar
 import msgspec
 import numpy as np
 
+from tracker.base.quantities import in_unit
 from tracker.config.model import EventConfig, InputConfig, ModelConfig
 from tracker.errors import Invalid
 from tracker.estimators.capabilities import ABILITIES, Capability, Sample, SiteMap, Unsupported, Whereabouts
 from tracker.estimators.fitting import Fitter
+from tracker.estimators.units import ModelUnits, find_units
 from tracker.models.axes import LINE, RADIANS, Axis
 from tracker.models.axes import QUANTILES as QUANTILES
 from tracker.models.axes import normal_belief as normal_belief
@@ -87,6 +89,8 @@ class Variable:
     """On which the belief is roughly normal: a line, the logarithm, or a circle."""
     stops: tuple[float, float] = field(default=(-math.inf, math.inf), compare=False)
     """Bounds at which it comes to rest, and counts as beyond them."""
+    unit: str | None = field(default=None, compare=False)
+    """Where the family knows it. Otherwise it is that of any gauge."""
 
     def __post_init__(self) -> None:
         if self.circular and self.axis is LINE:
@@ -280,9 +284,20 @@ class Estimator(ABC, Generic[State]):
 
     @cached_property
     def input_parsers(self) -> Mapping[str, Callable[[object], Value | None]]:
-        """How the engine reads each input: by its own parser, less the model's `missing` values."""
-        codes = self.config.missing
-        return {name: skipping(codes.get(name, ()), source.parse) for name, source in self.inputs.items()}
+        """How the engine reads each input: in its unit, by its own parser, less the `missing` values."""
+        codes, wanted = self.config.missing, self.units.inputs
+        return {
+            name: in_unit(wanted.get(name), skipping(codes.get(name, ()), source.parse))
+            for name, source in self.inputs.items()
+        }
+
+    @cached_property
+    def units(self) -> ModelUnits:
+        """Those of its numeric inputs and variables. Raises `Invalid` if they contradict each other."""
+        return find_units(self.config, self.inputs, self._variable_units(), self.gauges())
+
+    def _variable_units(self) -> dict[str, str | None]:
+        return {name: variable.unit for name, variable in self.variables.items() if not variable.states}
 
     def chance(self, state: State, condition: Condition) -> float:
         """The `probability` of a span, or that of a zone by `positions`."""

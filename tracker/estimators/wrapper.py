@@ -44,6 +44,9 @@ class Wrapper(Estimator[State]):
         self.no_forecast = max(member.no_forecast for member in members)
         self.renewable = members[0].renewable
 
+    def _variable_units(self) -> dict[str, str | None]:
+        return {name: wanted.unit for name, wanted in self.members[0].units.variables.items()}
+
     def weights(self, state: State) -> Sequence[float]:
         """Each member's share of the belief."""
         return [1 / len(self.members)] * len(self.members)

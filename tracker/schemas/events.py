@@ -58,6 +58,7 @@ BELIEFS = _named(
     "variable",
 )
 EXTRAS = {
+    "units": _named(TEXT, "variable"),
     "forecast": _named(BELIEFS, "seconds ahead"),
     "events": _named(PROBABILITY, "event"),
     "time_until": _named(

@@ -31,6 +31,7 @@ MEANINGS = {
     "evidence": "What the message brought.",
     "log_likelihood": "The log-likelihood of the message's evidence.",
     "unusable": "For each bad value or error code in the message, why it was left out.",
+    "units": "The unit of each variable that has one.",
     "forecast": "For each configured horizon, the beliefs at that time, shaped as `beliefs`.",
     "events": "The chance of each configured event.",
     "time_until": "For each event that asks for it, how long it will be until its condition first holds.",

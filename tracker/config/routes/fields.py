@@ -8,6 +8,8 @@ from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from tracker.base.conditions import Bounds
 from tracker.base.documents import Section, listed
+from tracker.base.quantities import CARRIERS, WantedUnit, unit_named
+from tracker.base.units import Unit
 from tracker.config.routes.paths import ABSENT, Path, Scope
 from tracker.errors import Invalid, excerpt
 from tracker.values import Number, fold, is_missing
@@ -77,6 +79,27 @@ def unmet(conditions: Conditions, scope: Scope) -> str | None:
     return None
 
 
+class UnitSource(Section):
+    """The unit that a device sends a value in. Plain text is a `default` that always holds."""
+
+    path: PathText | None = None
+    """Where the message names it."""
+    default: Unit | None = None
+    """The unit where the message names none. Without this, such a value is refused."""
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not (self.path or self.default):
+            raise Invalid("give a unit, or its 'path'")
+        return self
+
+    def find(self, scope: Scope) -> str:
+        found = self.path.find(scope) if self.path else None
+        if unit := unit_named(None if found is ABSENT else found) or self.default:
+            return unit
+        raise ValueError(f"the message has no unit at {self.path and self.path.text}")
+
+
 class FieldSource(Section):
     """Where one value comes from. The steps apply in the order of the keys here."""
 
@@ -90,6 +113,8 @@ class FieldSource(Section):
     """The value is multiplied by this."""
     offset: float = 0.0
     """This is then added."""
+    unit: Annotated[UnitSource, shorthand("default", UnitSource | str)] | None = None
+    """The unit that it is then in, such as `°F` or `{path: TempUnit}`. It is converted to the input's."""
     min: float | None = None
     """A smaller result is refused."""
     max: float | None = None
@@ -107,27 +132,39 @@ class FieldSource(Section):
         return self
 
     @cached_property
+    def _scaled(self) -> bool:
+        return bool(self.model_fields_set & {"scale", "offset"})
+
+    @cached_property
     def _valid(self) -> Number | None:
         numeric = self.model_fields_set & {"scale", "offset", "min", "max", "comparator"}
         return Number(self.min, self.max) if numeric else None
 
     def paths(self) -> Iterator[Path]:
-        yield from (path for path in (self.path, self.comparator, *self.when) if path)
+        own = (self.path, self.comparator, self.unit and self.unit.path)
+        yield from (path for path in (*own, *self.when) if path)
 
-    def take(self, scope: Scope) -> Any:
-        """The value, None for a missing one, or ABSENT. Raises ValueError for a bad one."""
+    def take(self, scope: Scope, wanted: WantedUnit | None = None, implied: str | None = None) -> Any:
+        """The value, None for a missing one, or ABSENT. Raises ValueError for a bad one.
+
+        A number is put into the `wanted` unit. `implied` is the unit that the message's format gives it,
+        which a route with a `scale` or an `offset` has seen to itself.
+        """
         if (self.when and unmet(self.when, scope)) or (value := self.path.find(scope)) is ABSENT:
             return ABSENT
         if self.map:
             value = self.map.get(spelling(value), value)
-        if self._valid is None:
-            return value
-        if (number := _NUMBER(value)) is None:
+        if self._scaled:
+            if (value := _NUMBER(value)) is None:
+                return None
+            value, implied = value * self.scale + self.offset, None
+        given, unit, kept = value, None, None
+        if wanted and (self.unit or implied or type(value) in CARRIERS) and not is_missing(value):
+            unit = self.unit.find(scope) if self.unit else implied
+            value, kept = wanted.read(value, unit)
+        if self._valid is not None and (value := self._valid(value)) is None:
             return None
-        number = self._valid(number * self.scale + self.offset)
-        sign = self.comparator.find(scope) if self.comparator else ABSENT
-        if sign is ABSENT or is_missing(sign):
-            return number
-        if sign not in ("<", "<=", ">", ">="):
-            raise ValueError(f"{excerpt(sign)} is not one of <, <=, > and >=")
-        return f"{sign}{number}"
+        if self.comparator and (sign := self.comparator.find(scope)) is not ABSENT and not is_missing(sign):
+            value = (wanted or WantedUnit()).read({"value": given, "comparator": sign}, unit)[0]
+        # With no unit to convert to, the entity must still tell this one from that of its other readings.
+        return {"value": value, "unit": kept} if kept and not isinstance(value, dict) else value

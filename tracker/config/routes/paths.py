@@ -72,6 +72,18 @@ class Path:
                 return None if value is None else ABSENT
         return value
 
+    def place(self, scope: Scope) -> tuple[dict[str, Any], str] | None:
+        """The object that holds the value, and its key there, if a plain path leads to one."""
+        holder = scope.payload if self.from_payload else scope.item
+        if not self._steps or not isinstance(key := self._steps[-1], str):
+            return None
+        try:
+            for step in self._steps[:-1]:
+                holder = holder[step]
+        except (LookupError, TypeError):
+            return None
+        return (holder, key) if isinstance(holder, dict) else None
+
     def matches(self, scope: Scope) -> bool:
         """Whether it finds anything. An expression that finds nothing may still build a list or an object."""
         found = self.find(scope)

@@ -40,7 +40,7 @@ class Revision:
 
     def judge(self, entity: Entity) -> Verdict:
         """What is to become of the entity's stored values."""
-        return self._units.judge(_values(entity)) if self._units else Verdict()
+        return self._units.judge(_values(entity), entity.inputs.units or {}) if self._units else Verdict()
 
     def note_start(self, entity: Entity) -> bool:
         """Format 1 does not say which entities a reset gave beliefs to. True if this proves to be one."""
@@ -194,6 +194,7 @@ def _forget_levels(entity: Entity, conversions: Conversions) -> None:
             fields = ("value", "credible", "former", "run", "grain", "stuck_at", "strays")
             health.records[name] = replace(record, **{field: getattr(blank, field) for field in fields})
         (health.levels or {}).pop(name, None)
+        (health.units or {}).pop(name, None)
         if not health.problems.get(name, "").startswith("missing"):
             health.problems.pop(name, None)
         entity.revisions = entity.forecasts = entity.watches = None

@@ -1,8 +1,8 @@
 """Tells an edit that corrects an input's parameters from one that changes what its numbers mean.
 
-A config names no units, but a change of them shows: in a route's conversion, or in the means and sds that the
-model describes the input by. A correction moves some of those, and another unit moves them all. Each entity's
-own values then show whether they were in the old unit. In doubt they are set aside.
+A change of an input's `unit` says so outright. Otherwise it shows in a route's conversion, or in the means
+and sds that the model describes the input by. A correction moves some of those, and another unit moves them
+all. Each entity's own values then show whether they were in the old unit. In doubt they are set aside.
 """
 
 import math
@@ -16,6 +16,7 @@ from weakref import WeakKeyDictionary
 
 import msgspec
 
+from tracker.base.units import same_unit
 from tracker.engine.config import Config
 from tracker.estimators import Estimator
 from tracker.estimators.protocol import Input, Value, converted
@@ -68,21 +69,28 @@ class Units(msgspec.Struct):
     """What the inputs that are no numbers make of their aliases, of `true`, and of a bare score."""
     censored: dict[str, tuple[float | None, float | None]] = {}
     """The ends of the ranges of the sensors that have any."""
+    declared: dict[str, str] = {}
+    """The `unit` of each input that has one."""
 
 
 def units_of(config: Config, model: str) -> Units:
     """Those of one of a config's models."""
     estimator, routes = config.models[model], dict[str, list[Conversion]]()
+    wanted = estimator.units.inputs
     for route in config.routes:
         for name, source in route.read.items() if route.model == model else ():
-            routes.setdefault(name, []).append(Conversion(source.scale, source.offset, source.map))
+            fixed = source.unit.default if source.unit and not source.unit.path else None
+            factor, offset = wanted[name].conversion(fixed) if fixed else (1.0, 0.0)
+            steps = Conversion(source.scale * factor, source.offset * factor + offset, source.map)
+            routes.setdefault(name, []).append(steps)
     inputs = {name: list(it.scale.normals) for name, it in estimator.inputs.items() if it.scale}
     inputs = {name: normals for name, normals in inputs.items() if normals}
     words = {name: found for name, source in estimator.inputs.items() if (found := _words(source))}
     variables = _starting_normals(estimator) if inputs and estimator.temporal else {}
     ranges = {name: getattr(source.config, "censored", None) for name, source in estimator.inputs.items()}
     censored = {name: (ends.below, ends.above) for name, ends in ranges.items() if ends}
-    return Units(routes, inputs, variables, words, censored)
+    declared = {name: each.unit for name, each in wanted.items() if each.unit}
+    return Units(routes, inputs, variables, words, censored, declared)
 
 
 def _words(source: Input) -> dict[str, Any]:
@@ -129,18 +137,25 @@ class UnitChanges:
     """All the inputs of one model whose values may now mean something else."""
 
     def __init__(self, old: Units, new: Units, estimator: Estimator[Any]) -> None:
-        changes = (_Change(name, old, new, estimator) for name in estimator.inputs)
-        self._changes = {each.name: each for each in changes if each.edited}
+        self._inputs = {name: _Change(name, old, new, estimator) for name in estimator.inputs}
+        self._changes = {name: each for name, each in self._inputs.items() if each.edited}
+        self._old, self._new = old.declared, new.declared
 
-    def judge(self, stored: Iterable[tuple[str, object]]) -> Verdict:
-        """For an entity that has these inputs and values."""
-        numbers, verdict = {name: list[float]() for name in self._changes}, Verdict()
+    def judge(self, stored: Iterable[tuple[str, object]], carried: Mapping[str, str]) -> Verdict:
+        """For an entity that has these inputs and values, and whose undeclared ones `carried` these units."""
+        known = {**carried, **self._old}
+        former = {name: known[name] for name in known.keys() & self._new.keys()}
+        former = {name: unit for name, unit in former.items() if not same_unit(unit, self._new[name])}
+        numbers, verdict = {name: list[float]() for name in (*self._changes, *former)}, Verdict()
         for name, value in stored if numbers else ():
             if name in numbers and isinstance(value, float):
                 numbers[name].append(value)
         for name, own in numbers.items():
-            self._changes[name].judge(median_low(own) if own else None, verdict)
-            self._changes[name].judge_bounds(own, verdict)
+            if name in former:
+                self._inputs[name].judge_unit(former[name], verdict, certain=name not in self._old)
+            else:
+                self._inputs[name].judge(median_low(own) if own else None, verdict)
+            self._inputs[name].judge_bounds(own, verdict)
         return verdict
 
 
@@ -148,7 +163,7 @@ class _Change:
     """What the two configs show of one input."""
 
     def __init__(self, name: str, old: Units, new: Units, estimator: Estimator[Any]) -> None:
-        self.name, self._source = name, estimator.inputs[name]
+        self.name, self._source, self._estimator = name, estimator.inputs[name], estimator
         self.before, self.now = before, now = old.inputs.get(name, []), new.inputs.get(name, [])
         self.rerouted, linear = _rerouting(old.routes.get(name, []), new.routes.get(name, []))
         self.rerouted |= not _agree(old.words.get(name, {}), new.words.get(name, {}))
@@ -159,8 +174,7 @@ class _Change:
         """Then its mean and greatest sd say only where it starts."""
         self._follows = self._rescaled = self._respread = self._rezeroed = self._any_respread = False
         if before and now:
-            gap = _distance(_mapped(before, self._linear), now) if self._linear else math.inf
-            self._follows = gap < min(ALIKE, _distance(before, now) / 2)
+            self._follows = bool(self._linear and self._follows_by(self._linear))
             self._rescaled = _is_rescaled(before, now)
             changed = [abs(each) > math.log(WIDER) for each in _factors(before, now)]
             self._rezeroed = _is_other_temperature_scale(before, now, roughly=any(changed))
@@ -194,6 +208,25 @@ class _Change:
             verdict.readings[name] = None
         elif usual is not None and moved and not self._wanders:
             verdict.restarts |= self._mends(usual, usual)
+
+    def judge_unit(self, former: str, verdict: Verdict, *, certain: bool) -> None:
+        """The input's unit is no longer `former`, which its values are `certain` to be in if they said so.
+
+        Where the model's own numbers have not followed, the old `unit` may only have been a slip.
+        """
+        name, model, linear = self.name, self._estimator, None
+        if self._source.parse.form == Number.form:
+            with suppress(ValueError):
+                linear = model.units.inputs[name].conversion(former)
+        follows = linear and self.before and self.now and self._follows_by(linear)
+        verdict.readings[name] = verdict.facts[name] = linear if certain or follows else None
+        # Chances have no unit, but a filter's numbers do.
+        numeric = any(model.bears_on(name, variable) for variable in model.units.variables)
+        verdict.restarts |= model.temporal and numeric
+
+    def _follows_by(self, linear: Linear) -> bool:
+        gap = _distance(_mapped(self.before, linear), self.now)
+        return gap < min(ALIKE, _distance(self.before, self.now) / 2)
 
     def judge_bounds(self, stored: Iterable[float], verdict: Verdict) -> None:
         """A censored reading is stored as a number just past its limit, so it must move with that.

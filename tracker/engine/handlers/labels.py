@@ -3,9 +3,9 @@
 from typing import Any
 
 from tracker.base.times import format_duration, format_time, parse_time
-from tracker.config.model import ModelConfig
+from tracker.config.model import TRUE, ModelConfig
 from tracker.engine.ingest.label_times import grid_steps
-from tracker.engine.ingest.readings import parse_readings
+from tracker.engine.ingest.readings import parse_readings, refuse_mixed_units
 from tracker.engine.messages import Rejected
 from tracker.engine.partition.forwards import LabelsScored
 from tracker.engine.runtime import ModelRuntime
@@ -24,7 +24,9 @@ def handle_labels(
         runtime.scorer.parsers,
         runtime.config.limits.list_length,
     )
-    labels = parse_readings(payload, {"until": parse_time, **variables}, most)
+    labels = parse_readings(
+        payload, {"until": parse_time, **variables}, most, units=runtime.estimator.units.variables
+    )
     keys = {key for item in (payload if isinstance(payload, list) else [payload]) for key in item}
     if labels and keys.isdisjoint(variables):
         hint = suggest(min(keys - {"ts", "id", "until"}, default=""), variables)
@@ -34,6 +36,9 @@ def handle_labels(
     entity = runtime.find(name)
     rejections, scored, room = [], False, most
     for label in labels:
+        if label.notes and label.notes.units:
+            entity.inputs.units = entity.inputs.units or {}
+            rejections += refuse_mixed_units(label, entity.inputs.units, TRUE)
         until = None if "until" in variables else label.values.pop("until", None)
         if not label.values or (retained and label.ts is None):
             continue

@@ -6,13 +6,14 @@ import math
 from tracker.base.times import SYNCED_FROM
 from tracker.engine.ingest.clocks import Clocks
 from tracker.engine.ingest.identities import strip_addresses
-from tracker.engine.ingest.readings import NOTES, Placed, Reading, parse_readings
+from tracker.engine.ingest.readings import NOTES, Notes, Placed, Reading, parse_readings
 from tracker.engine.messages import Rejected
 from tracker.engine.partition.forwards import DeviceReadings
 from tracker.engine.runtime import ModelRuntime
 from tracker.engine.state.entity import Entity, Feed
 from tracker.engine.state.timeline import Update
 from tracker.errors import excerpt, suggest
+from tracker.values import skipping
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +26,11 @@ class Sensors:
         self._clocks = Clocks(runtime.estimator, runtime.events, runtime.window.observer)
         self._max_ahead = runtime.estimator.config.max_ahead
         self._most = runtime.config.limits.list_length
-        self._parsers = runtime.estimator.input_parsers
         self._intake = runtime.output.observers.intake
+        # Not `input_parsers`, which would cost each plain number another call.
+        inputs, codes = runtime.estimator.inputs, runtime.estimator.config.missing
+        self._parsers = {name: skipping(codes.get(name, ()), each.parse) for name, each in inputs.items()}
+        self._units = runtime.estimator.units.inputs
         self._warned = False
 
     def handle(self, name: str, payload: object, at: float | None, retained: bool) -> list[Rejected]:
@@ -73,7 +77,7 @@ class Sensors:
         return [] if message.retained else rejections
 
     def _parse(self, payload: object, rejections: list[Rejected]) -> list[Reading]:
-        readings = parse_readings(payload, self._parsers, self._most, rejections)
+        readings = parse_readings(payload, self._parsers, self._most, rejections, self._units)
         if len(readings) > 1:
             self._runtime.budget.afford_steps(len(readings))
         elif readings and not readings[0].values and not self._warned and isinstance(payload, dict):
@@ -227,7 +231,8 @@ class Sensors:
         offline = [feed for feed in (entity.feeds or {}).values() if not feed.online]
         lasting = self._runtime.stepper.lasting.difference(*(feed.inputs for feed in offline))
         for reading in readings:
-            reading.id = reading.notes = None
+            units = reading.notes and reading.notes.units
+            reading.id, reading.notes = None, Notes(units=units) if units else None
             reading.values = {
                 name: value
                 for name, value in reading.values.items()

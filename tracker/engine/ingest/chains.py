@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
+from tracker.base.units import same_unit
 from tracker.engine.ingest.readings import NOTES, Notes
 from tracker.errors import Invalid, suggest
 from tracker.estimators import Estimator, Input
@@ -50,6 +51,18 @@ def find_chains(models: Mapping[str, Estimator[Any]]) -> Chains:
                 raise Invalid(f"there is no belief {source!r}; {suggest(source, outputs)}", *path)
             origin, quantity = outputs[source]
             _require_fit(models[origin], quantity, target, path)
+            given, wanted = (
+                models[origin].units.shown.get(quantity.variable),
+                estimator.units.inputs.get(name),
+            )
+            if (
+                given
+                and wanted
+                and wanted.unit
+                and not same_unit(given, wanted.unit)
+                and quantity.event is None
+            ):
+                raise Invalid(f"{source} is in {given!r}, and this input is in {wanted.unit!r}", *path)
             chains.setdefault((origin, model), {})[name] = quantity
     graph = {model: [source for source, fed in chains if fed == model] for model in models}
     try:

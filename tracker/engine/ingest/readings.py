@@ -6,7 +6,9 @@ from typing import Any
 import msgspec
 from pydantic_core import from_json
 
+from tracker.base.quantities import CARRIERS, WantedUnit
 from tracker.base.times import parse_time
+from tracker.base.units import same_unit
 from tracker.engine.messages import Rejected
 from tracker.errors import excerpt
 from tracker.estimators.protocol import Value
@@ -18,6 +20,8 @@ MOST_HINTS = 10
 """Past so many faults in one message, a fix for an unknown state is no longer looked for."""
 
 Parsers = Mapping[str, Callable[[object], Value | None]]
+Wanted = Mapping[str, WantedUnit]
+_NO_UNITS: Wanted = {}
 
 
 NOTES = ("notes",)
@@ -37,6 +41,8 @@ class Notes(msgspec.Struct, gc=False):
     """Those of the unusable whose refusal has been reported."""
     sporadic: list[str] = []
     """Those that report what people do, and so have no usual interval."""
+    units: dict[str, str] = {}
+    """The unit that a value came in, where its input declares none."""
 
 
 class Reading(msgspec.Struct, gc=False):
@@ -74,20 +80,24 @@ def parse_json(payload: bytes) -> Any:
 
 
 def parse_readings(
-    payload: object, parsers: Parsers, most: int, rejections: list[Rejected] | None = None
+    payload: object,
+    parsers: Parsers,
+    most: int,
+    rejections: list[Rejected] | None = None,
+    units: Wanted = _NO_UNITS,
 ) -> list[Reading]:
-    """One object or a list of them.
+    """One object or a list of them. The fields in `units` are put into theirs before they are parsed.
 
     A bad field or item is left out and added to `rejections`. Without that, it refuses the whole payload.
     """
     found = [] if rejections is None else rejections
     if not isinstance(payload, list):
-        readings = _parse(payload, parsers, found)
+        readings = _parse(payload, parsers, units, found)
     else:
         require_short(payload, most)
         readings, known = [], len(found)
         for number, item in enumerate(payload, 1):
-            readings += _parse(item, parsers, found)
+            readings += _parse(item, parsers, units, found)
             if len(found) > known:
                 found[known:] = [
                     Rejected(it.cause, f"item {number}: {it}", it.inputs) for it in found[known:]
@@ -98,7 +108,7 @@ def parse_readings(
     return readings
 
 
-def _parse(item: object, parsers: Parsers, rejections: list[Rejected]) -> list[Reading]:
+def _parse(item: object, parsers: Parsers, units: Wanted, rejections: list[Rejected]) -> list[Reading]:
     """The item's reading, or none if it cannot be placed in time."""
     if not isinstance(item, dict):
         example = f'{{"{next(iter(parsers), "name")}": …}}'
@@ -111,9 +121,16 @@ def _parse(item: object, parsers: Parsers, rejections: list[Rejected]) -> list[R
         return []
     values: dict[str, Value] = {}
     reading, unusable = Reading(ts, None, values, item.get(NOTES)), []
+    labelled = "unit" in item and "unit" not in parsers
     for name, raw in item.items():
         if name in parsers:
             try:
+                if (type(raw) in CARRIERS or labelled) and name in units:
+                    beside = units[name].unit_beside(item, name, units) if labelled else None
+                    raw, unit = units[name].read(raw, beside)
+                    if unit:
+                        reading.notes = reading.notes or Notes()
+                        reading.notes.units[name] = unit
                 if (value := parsers[name](raw)) is not None:
                     values[name] = value
                 elif not is_missing(raw):
@@ -130,6 +147,19 @@ def _parse(item: object, parsers: Parsers, rejections: list[Rejected]) -> list[R
     for name, reason, rejected in unusable:
         reading.refuse(name, reason, rejected=rejected)
     return [reading]
+
+
+def refuse_mixed_units(reading: Reading, seen: dict[str, str], prefix: str = "") -> list[Rejected]:
+    """Takes out the values whose unit is not the first that was `seen` under their name, and notes new ones."""
+    rejections = []
+    for name, unit in reading.notes.units.items() if reading.notes else ():
+        if name in reading.values and not same_unit(unit, first := seen.setdefault(prefix + name, unit)):
+            reason = (
+                f"the unit {unit!r} is not that of earlier values, {first!r}; declare a 'unit' to convert to"
+            )
+            rejections.append(Rejected("bad_value", f"{name}: {reason}", [name]))
+            reading.refuse(name, reason)
+    return rejections
 
 
 def is_id(raw: object) -> bool:

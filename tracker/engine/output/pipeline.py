@@ -101,6 +101,8 @@ class PosteriorPipeline:
             **summary,
             "evidence": {"log_likelihood": update.log_likelihood if update else 0.0},
         }
+        if builder.units:
+            posterior["units"] = builder.units
         if update and update.unusable:
             posterior["evidence"]["unusable"] = update.unusable
         if self.explainer.active:

@@ -34,6 +34,7 @@ class PosteriorBuilder:
         self._start, self._unstopped = observers.around(estimator.start), estimator.unstopped
         self.learns = recalibrator.reviser is not None
         self._variables, self._events = estimator.variables, estimator.config.events
+        self.units = estimator.units.shown
         self._stops = {
             name: variable.stops
             for name, variable in self._variables.items()

@@ -60,7 +60,12 @@ class WithDerived(Preprocessor):
                 size = replace(Scale.of_thresholds([scale.low, scale.high]), normals=scale.normals)
                 if scale.drift:  # Its ends are then no points that readings are compared with.
                     size = replace(size, thresholds=scale.thresholds)
-                self.inputs[source] = Input(InputConfig(), Number(), size)
+                self.inputs[source] = Input(self.inputs[source].config, Number(), size)
+            if source in self._hidden and item.operation in _SAME_UNIT and item.state is None:
+                own = inner.units.inputs[name]
+                if own.unit:
+                    settings = InputConfig(unit=own.unit, molar_mass=own.molar_mass)
+                    self.inputs[source] = replace(self.inputs[source], config=settings)
             for source in item.sources:
                 inert = self.inputs[source].inert and inner.inputs[name].inert
                 self.inputs[source] = replace(self.inputs[source], inert=inert)

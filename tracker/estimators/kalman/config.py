@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from tracker.base.documents import PositiveDuration, Section
 from tracker.base.times import DAY
+from tracker.base.units import Unit
 from tracker.config.model import ModelConfig
 from tracker.errors import Invalid, require_known, suggest
 from tracker.models.axes import LINE, Axis, OnAxis
@@ -74,6 +75,8 @@ class Component(OnAxis):
     """What a follower lags: a sum of components listed above it, other than steady ones and biases."""
     steady: bool = False
     """Whether it is the same for every entity, whatever its volatility. A bias always is."""
+    unit: Unit | None = Field(default=None, exclude=True)
+    """Its unit, and that of a variable that adds up components which all have this one."""
 
     @model_validator(mode="after")
     def _has_the_keys_of_its_type(self) -> Self:
@@ -81,7 +84,9 @@ class Component(OnAxis):
         for key in required:
             if key not in self.model_fields_set or getattr(self, key) is None:
                 raise Invalid(f"a component of type {self.type} needs {key!r}")
-        for key in sorted(self.model_fields_set - {"type", *OnAxis.model_fields, *required, *optional}):
+        for key in sorted(
+            self.model_fields_set - {"type", "unit", *OnAxis.model_fields, *required, *optional}
+        ):
             raise Invalid(f"a component of type {self.type} takes only {', '.join(required + optional)}", key)
         if self.log and abs(self.mean) > math.log(LARGEST):
             raise Invalid("on a log scale, give the natural logarithm of the usual value", "mean")
@@ -128,6 +133,11 @@ class KalmanConfig(ModelConfig):
     """Name → sensor."""
     volatility: Volatility | None = None
     """Learns a noise scale for each entity, which is published as `health.volatility`."""
+
+    def unit_of(self, terms: dict[str, float]) -> str | None:
+        """The unit of a sum of components."""
+        units = {self.components[name].unit if abs(weight) == 1 else None for name, weight in terms.items()}
+        return units.pop() if len(units) == 1 else None
 
     @model_validator(mode="after")
     def _names_are_known(self) -> Self:

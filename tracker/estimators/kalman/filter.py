@@ -65,7 +65,10 @@ class KalmanFilter(Estimator[Floats]):
         system = self.system = System(config.components)
         self.move = lru_cache(maxsize=512)(system.move)
         sums = config.variables or {name: {name: 1.0} for name in config.components}
-        self.variables = {name: Variable(axis=config.axis_of(terms)) for name, terms in sums.items()}
+        self.variables = {
+            name: Variable(axis=config.axis_of(terms), unit=config.unit_of(terms))
+            for name, terms in sums.items()
+        }
         self.weights = np.array([system.row(terms) for terms in sums.values()])
         """(variables, n): each variable's weights on the state."""
         self._gauges = np.hstack([np.zeros((len(sums), steps.WEIGHTS)), self.weights])

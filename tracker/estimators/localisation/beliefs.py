@@ -28,8 +28,13 @@ from tracker.numerics.gaussian import STANDARD, quantile_within
 from tracker.numerics.kernels import jitable, kernel
 from tracker.numerics.types import Floats
 
-ON_PLANE = {"x": Variable(), "y": Variable(), "theta": Variable(circular=True)}
-ON_EARTH = {"lat": Variable(), "lon": Variable(), "speed": Variable(), "heading": Variable(axis=DEGREES)}
+ON_PLANE = {"x": Variable(unit="m"), "y": Variable(unit="m"), "theta": Variable(circular=True, unit="rad")}
+ON_EARTH = {
+    "lat": Variable(unit="°"),
+    "lon": Variable(unit="°"),
+    "speed": Variable(unit="m/s"),
+    "heading": Variable(axis=DEGREES, unit="°"),
+}
 
 WEIGHT, EAST, NORTH, YAW, SPEED, XX, XY, YY, XT, YT, TT, SPEED_VARIANCE, COLUMNS = range(13)
 """The columns of `marginals`."""

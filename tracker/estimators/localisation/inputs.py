@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from tracker.base.documents import Section, explain
+from tracker.base.units import same_unit
 from tracker.config.model import InputConfig, Kind
 from tracker.errors import Invalid, suggest
 from tracker.estimators.localisation.config import COMMANDS, Mount, RobotConfig
@@ -22,6 +23,7 @@ ROLES = (*COMMANDS, "odom", *SENSORS, "map")
 TUNABLE = ("motion", "sightings", "fixes")
 SHARED = ("biases", "reads")
 """The settings that no entity has its own of."""
+UNITS = {"v": "m/s", "omega": "rad/s", "yaw": "rad", "compass": "°"}
 WHEELS_EXPIRE = 5.0
 """Outdoors, the seconds after which `v` and `omega` are unknown again. There they are no commands."""
 
@@ -95,6 +97,11 @@ def _checked(name: str, role: str, source: ParticleInput | None) -> ParticleInpu
     allowed: Sequence[str] = ("min", "max") if role in COMMANDS else ("mount",) if role in SENSORS else ()
     for field in sorted(source.model_fields_set - {*InputConfig.model_fields, "measures", *allowed}):
         raise Invalid(f"{role} has no such setting; noise is set under robot", "inputs", name, field)
+    if role in UNITS:
+        if not same_unit(source.unit or UNITS[role], UNITS[role]):
+            advice = "for a device that sends another unit, set `unit` in its route"
+            raise Invalid(f"{role} is always in {UNITS[role]}; {advice}", "inputs", name, "unit")
+        source = source.model_copy(update={"unit": UNITS[role]})
     if role == "landmarks" and source.every is None:
         # None may be in view for minutes.
         return source.model_copy(update={"every": math.inf})

@@ -21,6 +21,8 @@ _FAR = 1e6
 class Bins:
     """Parses a number into the state of its bin."""
 
+    takes_numbers = True
+
     def __init__(self, name: str, config: FindingConfig, node: Node) -> None:
         self._edges: Sequence[float] = config.edges or ()
         # The engine sees only the bin, so an absurd number has to be refused here.

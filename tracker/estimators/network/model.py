@@ -71,8 +71,10 @@ class NetworkEstimator(Estimator[State]):
                 raise Invalid(
                     f"unknown variable {name!r}; {suggest(name, network.nodes)}", "publish", position
                 )
+        units = {source.node or name: source.unit for name, source in config.inputs.items()}
         self.variables = {
-            name: Variable(network.nodes[name].states) for name in config.publish or network.nodes
+            name: Variable(network.nodes[name].states, unit=units.get(name))
+            for name in config.publish or network.nodes
         }
 
         self._listed, sources = config.inputs, complete_inputs(config)

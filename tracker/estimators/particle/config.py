@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from tracker.base.documents import CodeFile, PositiveDuration, Probability, Section
+from tracker.base.units import Unit
 from tracker.config.model import ModelConfig
 from tracker.errors import Invalid
 from tracker.estimators.fitting import CONTINUOUS_OPTIONS, Fitter
@@ -65,6 +66,8 @@ class VitalConfig(Section):
     """The variable is clipped to this from below. A reading at or beyond it counts as censored there."""
     max: Bounded | None = None
     """The same from above."""
+    unit: Unit | None = Field(default=None, exclude=True)
+    """Its unit; by default, that of an input which measures it."""
 
     @property
     def bounds(self) -> tuple[float, float]:

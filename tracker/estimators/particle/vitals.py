@@ -76,7 +76,7 @@ class Vitals(Model):
             if bounds != (-math.inf, math.inf)
         ]
         self._sensors = {name: self._sensor(i, name, inputs[name]) for i, name in enumerate(inputs)}
-        self.variables = {name: Variable(stops=bounds) for name, bounds in self._bounds.items()}
+        self.variables = {name: Variable(stops=it.bounds, unit=it.unit) for name, it in vitals.items()}
         self.inputs = {
             name: Input(inputs[name], sensor.noise.parse, self._scale(sensor))
             for name, sensor in self._sensors.items()

@@ -135,7 +135,8 @@ class RegressionEstimator(Estimator[Floats]):
         if not source.gain:
             raise Invalid("with a gain of 0, estimates would say nothing", "inputs", self._name, "gain")
         self.inputs = {self._name: self._estimates(source)}
-        self.variables = {config.variable: Variable(stops=self._ends)}
+        unit = source.unit if (source.gain, source.offset) == (1, 0) else None
+        self.variables = {config.variable: Variable(stops=self._ends, unit=unit)}
         self.temporal = bool(config.changes or config.memory)
         self._normal = np.zeros(1), _SCORES[None].copy()
         errors, changes = config.errors, config.changes

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from tracker.base.documents import PositiveDuration, Probability, Section, normalised, require_keys
+from tracker.base.units import Unit
 from tracker.config.model import ModelConfig
 from tracker.errors import Invalid, require_known
 from tracker.models.censoring import Bounded, NumericInput
@@ -55,6 +56,8 @@ class StateConfig(Section):
     """It stops here on its way up."""
     angle: bool = False
     """Whether it is an angle in radians, which wraps."""
+    unit: Unit | None = Field(default=None, exclude=True)
+    """Its unit, and that of any variable that is this state."""
 
     _rejoin = model_validator(mode="before")(_rejoined)
 

@@ -217,6 +217,13 @@ class Equations:
         state = self.state_of(self.variables[variable].value)
         return list(self.config.states.values())[state].bounds if state >= 0 else (-math.inf, math.inf)
 
+    def unit(self, variable: str) -> str | None:
+        """That of the state that a variable is, or else of a sensor that reads just the variable."""
+        node = self.variables[variable].value
+        own = list(self.config.states.values())[state].unit if (state := self.state_of(node)) >= 0 else None
+        read = (self.config.inputs[name].unit for name, it in self.sensors.items() if it.value == node)
+        return own or next(filter(None, read), None)
+
     def _axis(self, node: int) -> Axis:
         """A circle for an angle in radians or degrees. It starts at 0 if the expression takes a remainder."""
         periods = {i: math.tau for i, state in enumerate(self.config.states.values()) if state.angle}

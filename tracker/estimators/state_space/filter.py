@@ -91,7 +91,8 @@ class StateSpace(Estimator[Floats]):
         self._summariser = Summariser(equations, m)
         self._passages = EquationPassages(equations)
         self.variables = {
-            name: Variable(axis=axis, stops=equations.stops(name)) for name, axis in equations.axes.items()
+            name: Variable(axis=axis, stops=equations.stops(name), unit=equations.unit(name))
+            for name, axis in equations.axes.items()
         }
         self.variables |= (
             {config.modes.variable: Variable(tuple(config.modes.states))} if config.modes else {}

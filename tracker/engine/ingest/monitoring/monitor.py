@@ -10,7 +10,7 @@ from tracker.base.times import MINUTE, format_duration, format_time
 from tracker.config.model import OVERDUE_GAPS
 from tracker.engine.ingest.monitoring.ranges import Level, PlausibleRange
 from tracker.engine.ingest.monitoring.record import FEWEST, SHORTEST, SLOW, InputRecord
-from tracker.engine.ingest.readings import Reading
+from tracker.engine.ingest.readings import Reading, refuse_mixed_units
 from tracker.engine.messages import Rejected
 from tracker.estimators import Estimator, Input
 from tracker.estimators.protocol import Value
@@ -33,6 +33,8 @@ class InputHealth(msgspec.Struct, array_like=True, gc=False):
     levels: dict[str, Level] | None = None
     rejections: int = 0
     """How many messages in a row had something refused."""
+    units: dict[str, str] | None = None
+    """The unit that values first came in, for each input or label that declares none."""
 
     def shift(self, seconds: float) -> None:
         self.due += seconds
@@ -74,7 +76,10 @@ class Monitor:
         ]
 
     def screen(self, health: InputHealth, ts: float, reading: Reading, rejections: list[Rejected]) -> None:
-        """Takes absurd numbers out of a reading."""
+        """Takes absurd numbers out of a reading, and those in another unit than the entity's earlier ones."""
+        if reading.notes and reading.notes.units:
+            health.units = health.units or {}
+            rejections += refuse_mixed_units(reading, health.units)
         refused = []
         for name, value in reading.values.items():
             if type(value) is not float:

@@ -38,7 +38,10 @@ class Router:
         self._runtimes, self._handlers, self._partition = runtimes, handlers, partition
         most = config.limits.list_length
         self._misses = misses
-        self._translators = [Translator(i, route, most, misses) for i, route in enumerate(config.routes)]
+        self._translators = [
+            Translator(i, route, most, misses, config.models[route.model].units)
+            for i, route in enumerate(config.routes)
+        ]
         self._own = [filter_pattern(each) for each in config.own_filters]
         self.matches = TopicCache(self._find).__getitem__
         self.ignored = 0

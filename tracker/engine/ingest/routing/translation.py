@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from tracker.base.quantities import WantedUnit, unit_named
 from tracker.config.routes.fields import spelling, unmet
 from tracker.config.routes.paths import ABSENT, Path, Scope
 from tracker.config.routes.route import Route, Sources
@@ -14,12 +15,14 @@ from tracker.engine.ingest.routing import senml
 from tracker.engine.ingest.routing.misses import Misses
 from tracker.engine.messages import Message, Rejected, about
 from tracker.errors import excerpt
+from tracker.estimators.units import ModelUnits
 
 Kind = Literal["entities", "devices", "labels", "availability"]
 
 MOST_REPEATED = 2**25
 """The characters that a message's items may take from outside themselves, in all."""
 
+_NO_UNITS = ModelUnits({}, {})
 _NOT_A_ZIGBEE_STATE = re.compile(r"/(?:set|get)(?:/[^/]*)?$|/availability$")
 _ONLINE: dict[str, bool | None] = {
     **dict.fromkeys(("online", "true", "1", "on", "connected"), True),
@@ -66,12 +69,20 @@ class Translation:
 class Translator:
     """Applies one route to the messages that match it."""
 
-    def __init__(self, position: int, route: Route, list_length: int, misses: Misses | None = None) -> None:
+    def __init__(
+        self,
+        position: int,
+        route: Route,
+        list_length: int,
+        misses: Misses | None = None,
+        units: ModelUnits = _NO_UNITS,
+    ) -> None:
         self.route = route
         self.name = f"routes.{position}"
         self.watch = misses.watch(self.name, route) if misses else None
-        self._most = list_length
+        self._most, self._units = list_length, units
         self._actions = route.actions
+        self._keys = {source.path.text.rpartition(".")[2] for source in route.read.values()}
         self._cached = [(route.model, name) for name in route.cached]
         self._needs_json = any(path.needs_json for path in route.paths())
         self._outer = [path for path in route.paths() if path.from_payload and path is not route.each]
@@ -200,9 +211,13 @@ class Translator:
     ) -> tuple[dict[str, Any], dict[str, str]]:
         """Those that were found, and why the others were refused."""
         values, refused = {}, {}
+        units = self._units.variables if sources is self.route.label else self._units.inputs
+        has_units = self.route.format == "senml" or result.message.payload.find(b'"unit"') >= 0
         for name, source in sources.items():
             try:
-                if (value := source.take(scope)) is not ABSENT:
+                wanted = units.get(name)
+                implied = self._implied(source.path, scope, wanted) if has_units and wanted else None
+                if (value := source.take(scope, wanted, implied)) is not ABSENT:
                     values[name] = value
             except ValueError as error:
                 result.refuse(f"{self.name}: {name}", error, name)
@@ -210,3 +225,10 @@ class Translator:
                     about(self.route.model, "labels", result.rejections[-1:])
                 refused[name] = str(error)[:200]
         return values, refused
+
+    def _implied(self, path: Path, scope: Scope, wanted: WantedUnit) -> str | None:
+        """The unit of the value at a path: a SenML record's `u`, or a `unit` key beside it."""
+        holder, key = path.place(scope) or ({}, "")
+        if self.route.format == "senml":
+            return unit_named(holder["u"]) if holder is scope.item and key in ("v", holder["n"]) else None
+        return wanted.unit_beside(holder, key, self._keys) if "unit" in holder else None
