@@ -17,9 +17,11 @@ models:
       bias: {sd: 0.004, rate: -bias / 1000, wander: 0.004 * sqrt(2 / 1000)}
       offset: {sd: 0.003}
     variables: {soc: soc, charge: soc * capacity / fade}
+    units: {soc: "1", charge: Ah}
     inputs:
-      current: {kind: control}
+      current: {unit: A, kind: control}
       voltage:
+        unit: V
         measures: ocv(soc + lag * depleted) + resistance(soc) * current + r1 * polarised + bias + offset
         sd: 0.01
         gate: null

@@ -30,41 +30,41 @@ models:
     learned:
       course: {}
     inputs:
-      HR: {}
-      O2Sat: {}
-      Temp: {}
-      SBP: {}
-      MAP: {}
-      DBP: {}
-      Resp: {}
-      EtCO2: {}
-      BaseExcess: {}
-      HCO3: {}
-      FiO2: {}
+      HR: {unit: bpm}
+      O2Sat: {unit: "%"}
+      Temp: {unit: °C}
+      SBP: {unit: mmHg}
+      MAP: {unit: mmHg}
+      DBP: {unit: mmHg}
+      Resp: {unit: /min}
+      EtCO2: {unit: mmHg}
+      BaseExcess: {unit: mmol/L}
+      HCO3: {unit: mmol/L}
+      FiO2: {unit: "1"}
       pH: {}
-      PaCO2: {}
-      SaO2: {}
-      AST: {}
-      BUN: {}
-      Alkalinephos: {}
-      Calcium: {}
-      Chloride: {}
-      Creatinine: {}
-      Bilirubin_direct: {}
-      Glucose: {}
-      Lactate: {}
-      Magnesium: {}
-      Phosphate: {}
-      Potassium: {}
-      Bilirubin_total: {}
-      TroponinI: {}
-      Hct: {}
-      Hgb: {}
-      PTT: {}
+      PaCO2: {unit: mmHg}
+      SaO2: {unit: "%"}
+      AST: {unit: U/L}
+      BUN: {unit: mg/dL, molar_mass: 28.014}
+      Alkalinephos: {unit: U/L}
+      Calcium: {unit: mg/dL, molar_mass: 40.078}
+      Chloride: {unit: mmol/L}
+      Creatinine: {unit: mg/dL, molar_mass: 113.12}
+      Bilirubin_direct: {unit: mg/dL, molar_mass: 584.66}
+      Glucose: {unit: mg/dL, molar_mass: 180.16}
+      Lactate: {unit: mmol/L, molar_mass: 90.08}
+      Magnesium: {unit: mg/dL, molar_mass: 24.305}
+      Phosphate: {unit: mg/dL, molar_mass: 30.974}
+      Potassium: {unit: mmol/L}
+      Bilirubin_total: {unit: mg/dL, molar_mass: 584.66}
+      TroponinI: {unit: ng/mL}
+      Hct: {unit: "%"}
+      Hgb: {unit: g/dL}
+      PTT: {unit: s}
       WBC: {}
-      Fibrinogen: {}
+      Fibrinogen: {unit: mg/dL}
       Platelets: {}
       Age: {}
       Gender: {}
-      HospAdmTime: {}
-      ICULOS: {}
+      HospAdmTime: {unit: h}
+      ICULOS: {unit: h}

@@ -21,6 +21,7 @@ models:
     rates_per: 1h
     inputs:
       Temperature:
+        unit: °C
         weight: 0.0
         correlation_time: 1min
         outliers: 0.01
@@ -28,6 +29,7 @@ models:
           no: {mean: 20.3349, sd: 0.9105}
           yes: {mean: 21.6732, sd: 0.623}
       Humidity:
+        unit: "%"
         weight: 0.0
         correlation_time: 1min
         outliers: 0.01
@@ -35,6 +37,7 @@ models:
           no: {mean: 25.35, sd: 5.295}
           yes: {mean: 27.148, sd: 6.127}
       Light:
+        unit: lx
         correlation_time: 4min
         outliers: 0.01
         mixture:
@@ -46,6 +49,7 @@ models:
             - {weight: 0.2085, mean: 495.95, sd: 67.99}
         rests_at: 0
       CO2:
+        unit: ppm
         correlation_time: 15min
         outliers: 0.01
         mixture:

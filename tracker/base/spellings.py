@@ -16,7 +16,7 @@ Powers = tuple[tuple[str, int], ...]
 
 _EXACT = """m mm cm nm um in ft yd mi nmi g ug ng pg t oz s ms us ns h d K mK L mL uL cL gal mol nmol umol
 pmol mM uM A mA uA nA pA kA V mV uV kV W mW MW GW J kJ MJ GJ MWh mWh GWh VA Ah mAh N kN MPa MHz GHz ohm kohm
-Mohm S mS uS T mT uT nT lm cd B kB MB GB TB KiB MiB GiB TiB bit kbit Mbit Gbit rad Sv mSv uSv Bq cal U IU
+Mohm S mS uS T mT uT nT lm cd B kB MB GB TB KiB MiB GiB TiB bit kbit Mbit Gbit rad Sv mSv uSv Bq cal U
 mEq"""
 """Symbols whose letter case matters, as in mW and MW."""
 _ANY_CASE = {
@@ -37,7 +37,7 @@ _ANY_CASE = {
     "in": "[in_i] inch inches",
     "ft": "[ft_i] feet",
     "mi": "[mi_i] mile miles",
-    "IU": "[iu]",
+    "U": "iu [iu]",
     "m": "meter meters metre metres",
     "L": "l liter liters litre litres",
     "s": "sec secs second seconds",

@@ -22,8 +22,8 @@ class ModelUnits:
 
     @property
     def shown(self) -> dict[str, str]:
-        """Variable → unit, for those that have one."""
-        return {name: wanted.unit for name, wanted in self.variables.items() if wanted.unit}
+        """Variable → unit, for those that have one. A plain ratio, `1`, goes without saying."""
+        return {name: it.unit for name, it in self.variables.items() if it.unit and it.unit != "1"}
 
 
 def find_units(

@@ -6,7 +6,7 @@ models:
     components:
       temperature: {type: level, mean: 18, sd: 20, wander: 1, per: 1h}
     inputs:
-      temperature: {sd: 0.3}
+      temperature: {unit: °C, sd: 0.3}
   sleeper:
     family: kalman
     stale_after: 5h
@@ -38,12 +38,18 @@ models:
     components:
       glucose: {type: level, mean: 120, sd: 40, wander: 20, per: 1h}
     inputs:
-      cgm: {measures: glucose, sd: 8, censored: {below: 40, above: 400}, missing_below: 39}
+      cgm:
+        measures: glucose
+        unit: mg/dL
+        molar_mass: 180.16
+        sd: 8
+        censored: {below: 40, above: 400}
+        missing_below: 39
   pressure:
     family: kalman
     components:
       systolic: {type: level, mean: 120, sd: 20, wander: 5, per: 1h}
       diastolic: {type: level, mean: 75, sd: 15, wander: 5, per: 1h}
     inputs:
-      systolic: {sd: 6, censored: {below: 60}, lateness: 1d}
-      diastolic: {sd: 6, lateness: 1d}
+      systolic: {unit: mmHg, sd: 6, censored: {below: 60}, lateness: 1d}
+      diastolic: {unit: mmHg, sd: 6, lateness: 1d}

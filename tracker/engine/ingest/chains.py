@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
+from tracker.base.quantities import WantedUnit
 from tracker.base.units import same_unit
 from tracker.engine.ingest.readings import NOTES, Notes
 from tracker.errors import Invalid, suggest
@@ -51,18 +52,9 @@ def find_chains(models: Mapping[str, Estimator[Any]]) -> Chains:
                 raise Invalid(f"there is no belief {source!r}; {suggest(source, outputs)}", *path)
             origin, quantity = outputs[source]
             _require_fit(models[origin], quantity, target, path)
-            given, wanted = (
-                models[origin].units.shown.get(quantity.variable),
-                estimator.units.inputs.get(name),
-            )
-            if (
-                given
-                and wanted
-                and wanted.unit
-                and not same_unit(given, wanted.unit)
-                and quantity.event is None
-            ):
-                raise Invalid(f"{source} is in {given!r}, and this input is in {wanted.unit!r}", *path)
+            if quantity.event is None:
+                given = models[origin].units.variables.get(quantity.variable)
+                _require_unit(source, given, estimator.units.inputs.get(name), path)
             chains.setdefault((origin, model), {})[name] = quantity
     graph = {model: [source for source, fed in chains if fed == model] for model in models}
     try:
@@ -89,6 +81,13 @@ def _outputs(models: Mapping[str, Estimator[Any]]) -> dict[str, tuple[str, Quant
         own |= probabilities(estimator.variables)
         outputs |= {f"{model}.{label}": (model, quantity) for label, quantity in own.items()}
     return outputs
+
+
+def _require_unit(
+    source: str, given: WantedUnit | None, wanted: WantedUnit | None, path: tuple[str, ...]
+) -> None:
+    if given and wanted and given.unit and wanted.unit and not same_unit(given.unit, wanted.unit):
+        raise Invalid(f"{source} is in {given.unit!r}, and this input is in {wanted.unit!r}", *path)
 
 
 def _require_fit(source: Estimator[Any], quantity: Quantity, target: Input, path: tuple[str, ...]) -> None:

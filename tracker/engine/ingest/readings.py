@@ -150,7 +150,7 @@ def _parse(item: object, parsers: Parsers, units: Wanted, rejections: list[Rejec
 
 
 def refuse_mixed_units(reading: Reading, seen: dict[str, str], prefix: str = "") -> list[Rejected]:
-    """Takes out the values whose unit is not the first that was `seen` under their name, and notes new ones."""
+    """Takes out each value whose unit is not the first that was `seen` under its name. Notes new ones."""
     rejections = []
     for name, unit in reading.notes.units.items() if reading.notes else ():
         if name in reading.values and not same_unit(unit, first := seen.setdefault(prefix + name, unit)):
