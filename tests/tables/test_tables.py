@@ -24,16 +24,6 @@ TIMES = [stamp.timestamp() for stamp in STAMPS]
 HEADER, *ROWS = CLEAN.splitlines(keepends=True)
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(content, **options):
-        path = tmp_path / "table.csv"
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_table(path, **options)
-
-    return read
-
-
 def assert_clean(table):
     assert table.frame.width == 4
     assert table.times.tolist() == TIMES

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from tracker.base.times import parse_duration
+from tracker.cli.options import TimeOption, ZoneOption
 from tracker.errors import TrackerError, suggest
 
 
@@ -128,7 +129,8 @@ def fit(
         ),
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Seeds random starts and folds.")] = 0,
-    time: Annotated[str | None, typer.Option(help="The column of times, if its name is unusual.")] = None,
+    time: TimeOption = None,
+    zone: ZoneOption = None,
     time_unit: Annotated[
         str | None, typer.Option(help="What 1 stands for where times are plain numbers, such as 1h.")
     ] = None,
@@ -164,6 +166,7 @@ def fit(
     from tracker.engine import load_config
     from tracker.engine.ingest.recorded_table import recorded_table
     from tracker.engine.ingest.recordings import is_recording
+    from tracker.engine.ingest.table_messages import wanted_columns
     from tracker.estimators import build_estimator
     from tracker.estimators.tuning import written
     from tracker.learning.fitters import find_fitter
@@ -190,6 +193,7 @@ def fit(
         return read_table(path, **options)
 
     usual = TableConfig.model_validate((settings or {}).get("table", {}))
+    wanted = wanted_columns(build_estimator(settings)) if settings else []
     rows = read_tables(
         files,
         notify=progress,
@@ -198,12 +202,12 @@ def fit(
         entity=entity or usual.entity,
         time_unit=_seconds("--time-unit", time_unit) or usual.time_unit,
         day_first=usual.day_first if day_first is None else day_first,
-    )
+        zone=zone or usual.zone,
+        wanted=[*wanted, *(_listed(inputs) or ()), *([label.rpartition("=")[2]] if label else ())],
+    ).with_names(usual.inputs or {})
     name = next(iter(recorded.values()), name)
     if config is not None and not recorded:
         raise TrackerError("--config has no use with a table; it says how to read a recording")
-    if rows.entities is None and rows.times is not None and len(set(rows.times)) < 0.6 * len(rows.times):
-        progress("warning: most times repeat; if the rows are of several entities, add --entity COLUMN")
     if truth is not None:
         from tracker.learning.truth import with_truth
 

@@ -92,6 +92,18 @@ DurationOption = Annotated[
     float | None,
     typer.Option(metavar="S", parser=seconds_in, help="Stop after this long: seconds, or 5min, 2h."),
 ]
+TimeOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="COLUMN", help="A table's column of times, if it is not found; or two, as DATE,CLOCK."
+    ),
+]
+ZoneOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", help="The zone of a table's times that have no offset, such as Europe/Berlin."
+    ),
+]
 SeedOption = Annotated[int, typer.Option(help="The same seed gives the same simulated messages.")]
 
 

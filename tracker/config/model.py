@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     SerializerFunctionWrapHandler,
@@ -13,7 +14,7 @@ from pydantic import (
 
 from tracker.base.conditions import Range
 from tracker.base.documents import Duration, PositiveDuration, Section, listed
-from tracker.base.times import DAY, MINUTE, YEAR
+from tracker.base.times import DAY, MINUTE, YEAR, parse_zone
 from tracker.base.units import Unit
 from tracker.config.alarm import AlarmConfig
 from tracker.config.areas import Area, AreaSource, read_area
@@ -170,11 +171,18 @@ TRUE = "true_"
 """Begins the name of a column of labels, where readings have their variable's own name."""
 
 
+def _known_zone(name: str) -> str:
+    parse_zone(name)
+    return name
+
+
 class TableConfig(Section):
     """Which columns of a table mean what, where their names do not say."""
 
-    time: str | None = None
-    """The column of times."""
+    time: str | Annotated[list[str], Field(min_length=1, max_length=6)] | None = None
+    """The column of times; or `[DATE, CLOCK]`; or a year, a month, a day and so on down to the second."""
+    zone: Annotated[str, AfterValidator(_known_zone)] | None = None
+    """The zone of times that have no offset, such as `Europe/Berlin`; by default UTC."""
     time_unit: PositiveDuration | None = None
     """What 1 stands for in a column of times that are plain numbers, such as `1h`."""
     day_first: bool | None = None

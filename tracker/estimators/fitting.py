@@ -170,7 +170,7 @@ def table_section(
     table: "DataTable", labels: Mapping[str, str] | None = None, config: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
     """A model's `table` key, by which `replay` reads such a table as the fit did. It adds to `config`'s."""
-    section = {"time": table.time_column, "entity": table.entity_column, "labels": dict(labels or {})}
+    section = {**table.settings, "labels": dict(labels or {})}
     return {**(config or {}).get("table", {}), **{key: value for key, value in section.items() if value}}
 
 

@@ -86,7 +86,7 @@ def read_series(path: Path, config: Config, model: str, every: float | None) -> 
         table = recorded_table(path, model, config, log.info, labelled=False)[1]
     else:
         own = estimator.config.table
-        table = read_table(path, **own.options()).with_names(own.inputs or {})
+        table = read_table(path, **own.options(), wanted=[*estimator.inputs]).with_names(own.inputs or {})
     if not (names := [name for name in estimator.given_inputs() if table.find(name)]):
         return []
     rows: list[dict[str, Any]] = [{} for _ in range(table.frame.height)]

@@ -99,7 +99,8 @@ def _truth_column(estimator: Estimator[Any], name: str) -> str:
 
 
 def _time_column(estimator: Estimator[Any]) -> str:
-    return estimator.config.table.time or "ts"
+    time = estimator.config.table.time
+    return time if isinstance(time, str) else "ts"
 
 
 def _rows(plan: Plan, worlds: list[World], model: str, estimator: Estimator[Any]) -> Iterator[dict[str, Any]]:

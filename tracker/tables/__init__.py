@@ -1,6 +1,7 @@
 """The one reader of tables: CSV and its relatives, or Parquet, gzipped or not."""
 
 from tracker.tables.joining import join_tables, read_tables
-from tracker.tables.table import DataTable, column_names, read_table
+from tracker.tables.reading import read_table
+from tracker.tables.table import DataTable, column_names
 
 __all__ = ["DataTable", "column_names", "join_tables", "read_table", "read_tables"]

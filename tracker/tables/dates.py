@@ -2,31 +2,75 @@
 
 import re
 from collections.abc import Callable
+from datetime import tzinfo
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from tracker.base.times import DAY, EPOCH_LIMITS, HOUR, MINUTE, TIME_UNITS, YEAR
 from tracker.errors import TrackerError, excerpt
+from tracker.numerics.types import Floats, Mask
+from tracker.tables.zones import abbreviation_offset
 
-Seconds = NDArray[np.float64]
 Fault = Callable[[int, str], TrackerError]
 """Makes the error for a row's index and a cause."""
 
 UNITS = dict(TIME_UNITS, millis=1e-3, secs=1.0, mins=MINUTE, hrs=HOUR, year=YEAR, years=YEAR, iculos=HOUR)
 """What a column may be named for. ICULOS is the length of a stay in intensive care, in PhysioNet's tables."""
+SPREADSHEET_EPOCH = 25_569
+"""Spreadsheets count days from 30 December 1899."""
 
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_SPREADSHEET_EPOCH = 25_569  # Spreadsheets count days from 30 December 1899.
-_CLOCK = r"(?<hour>\d+)[:.](?<minute>[0-5]\d)(?:[:.](?<second>(?:[0-5]\d|60)(?:[.,]\d+)?))?"
+_MONTH_NAMES = (
+    "jan jän ene gen",
+    "feb fév fev",
+    "mar mär mrz maa mrt",
+    "apr avr abr",
+    "may mai mag mei maj",
+    "jun juin giu",
+    "jul juil lug",
+    "aug aoû aou ago",
+    "sep set",
+    "oct okt ott out",
+    "nov",
+    "dec dez déc dic des",
+)
+"""How they begin in English and the other languages of western Europe."""
+_MONTHS = {start: number for number, starts in enumerate(_MONTH_NAMES, 1) for start in starts.split()}
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+|\p{L}{2,10}\.?,\s+)"
+_CLOCK = r"(?<hour>\d+)[:.h](?<minute>[0-5]\d)(?:[:.](?<second>(?:[0-5]\d|60)(?:[.,:]\d+)?))?"
 _STAMP = rf"""(?x)^
-    (?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+)?
-    (?<a>\d{{1,4}}|[a-z]{{3,9}})(?:st|nd|rd|th)?(?<mark>[-/.\s]+)
-    (?<b>\d{{1,2}}|[a-z]{{3,9}})(?:st|nd|rd|th)?[-/.,\s]+
-    (?<c>\d{{1,4}})
-    (?:(?:t|_|,?\s+(?:at\s+)?){_CLOCK}\s*(?:(?<half>[ap])\.?m\.?)?
-       \s*(?:z|utc|gmt)?\s*(?:(?<sign>[-+])(?<zone_hour>\d\d?):?(?<zone_minute>\d\d)?)?)?$"""
+    {_WEEKDAY}?
+    (?<a>\d{{1,4}}|\p{{L}}{{3,10}})(?:st|nd|rd|th)?(?<mark>[-/.\s]+)
+    (?<b>\d{{1,2}}|\p{{L}}{{3,10}})(?:st|nd|rd|th)?[-/.,\s]+
+    (?<c>\d{{1,4}})\.?
+    (?:(?:t|_|:|,?\s+(?:(?:at|um|à|-)\s+)?){_CLOCK}\s*(?:(?<half>[ap])\.?\s?m\.?|uhr|h)?
+       \s*(?<zone>[a-z]{{1,5}})?
+       \s*(?:(?<sign>[-+])(?<zone_hour>\d\d?):?(?<zone_minute>\d\d)?(?:\s*[a-z(\[].*)?)?)?$"""
+_RESPELLINGS = (
+    (r"^(\d{4})(\d\d)(\d\d)[t _]?(\d\d)(\d\d)(\d\d)", "${1}-${2}-${3} ${4}:${5}:${6}"),
+    (r"^(\d{4})(\d\d)(\d\d)[t _]?(\d\d)(\d\d)\b", "${1}-${2}-${3} ${4}:${5}"),
+    (r"^(\d{4})(\d\d)(\d\d)\b", "${1}-${2}-${3}"),
+    (r"^(\d{4}-\d\d)$", "${1}-01"),
+    (r"^(\p{L}{3,10})\.?[-\s](\d{4})$", "1 ${1} ${2}"),
+    (r"^(\d\d?)(\p{L}{3})(\d{4})\b", "${1} ${2} ${3}"),
+    (r" de (\p{L}+) de ", " ${1} "),
+    (r"^(.*\d) (\d\d?:\d\d:\d\d(?: [a-z]+| [-+]\d{4})?) (\d{4})$", "${1} ${3} ${2}"),
+    (r"^(\d\d?:\d\d(?::\d\d)?(?: ?[ap]m)?),? (.*)$", "${2} ${1}"),
+    (r" (\d\d?) ?([ap]m)$", " ${1}:00 ${2}"),
+)
+"""Rarer forms, as the usual one."""
+_ISO = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:[0-5]\d(\.\d{1,6})?Z?$"
+_PACKED = r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?$"
+
+
+class Stamps(NamedTuple):
+    """Times as a column gives them, before any zone is applied."""
+
+    seconds: Floats
+    local: Mask
+    """Those that were read off a wall clock, with no offset. Their `seconds` take it for UTC."""
+    note: str = ""
 
 
 def unit_of(name: str) -> float | None:
@@ -35,14 +79,27 @@ def unit_of(name: str) -> float | None:
     return UNITS.get(words[-1]) if words else None
 
 
-def seconds(column: pl.Series, fault: Fault, unit: float | None, day_first: bool | None) -> Seconds:
-    """Epoch seconds, taking dates as UTC unless they have an offset; or seconds from a count's zero."""
+def date_parts(text: pl.Series) -> pl.DataFrame:
+    """The parts of each date, as text. `a` is null where a cell is no date, and `hour` if it has no clock."""
+    spelled = text.str.to_lowercase()
+    parts = spelled.str.extract_groups(_STAMP).struct.unnest()
+    if parts["a"].null_count() > text.null_count():
+        for pattern, usual in _RESPELLINGS:
+            spelled = spelled.str.replace(pattern, usual)
+        parts = spelled.str.extract_groups(_STAMP).struct.unnest()
+    return parts
+
+
+def stamps(
+    column: pl.Series, fault: Fault, unit: float | None, day_first: bool | None, zone: tzinfo | None
+) -> Stamps:
+    """Epoch seconds, or seconds from a count's zero. `zone` only says what an abbreviation means."""
     if column.has_nulls():
         raise fault(column.is_null().arg_true()[0], "the time is missing")
     if column.dtype == pl.Date or column.dtype == pl.Datetime:
-        return np.asarray(column.dt.epoch("us").to_numpy() / 1e6)
+        return _all(column.dt.epoch("us").to_numpy() / 1e6, not getattr(column.dtype, "time_zone", None))
     if column.dtype == pl.Duration:
-        return np.asarray(column.dt.total_microseconds().to_numpy() / 1e6)
+        return _all(column.dt.total_microseconds().to_numpy() / 1e6, False)
     if column.dtype.is_numeric():
         return _from_numbers(column, fault, unit)
     text = column.cast(pl.String)
@@ -51,94 +108,136 @@ def seconds(column: pl.Series, fault: Fault, unit: float | None, day_first: bool
         _require(numbers.is_not_null(), text, fault)
         return _from_numbers(numbers, fault, unit)
     if text.str.contains(r"^\d+:\d\d(:\d\d([.,]\d+)?)?$").all():
-        return text.str.extract_groups(_CLOCK).struct.unnest().select(_clock()).to_series().to_numpy()
-    return _from_dates(text, fault, day_first)
+        elapsed = text.str.extract_groups(_CLOCK).struct.unnest().select(_clock())
+        return _all(elapsed.to_series().to_numpy(), False)
+    return _from_iso(text) or _from_dates(text, fault, day_first, zone)
 
 
-def _from_numbers(column: pl.Series, fault: Fault, unit: float | None) -> Seconds:
-    values: Seconds = column.cast(pl.Float64).to_numpy()
+def _all(seconds: Floats, local: bool) -> Stamps:
+    return Stamps(np.asarray(seconds), np.full(len(seconds), local))
+
+
+def _from_numbers(column: pl.Series, fault: Fault, unit: float | None) -> Stamps:
+    values: Floats = column.cast(pl.Float64).to_numpy()
     _require(pl.Series(np.abs(values) < EPOCH_LIMITS[-1]), column, fault)
     named = unit_of(column.name)
     if unit is None and named == YEAR and values.min() >= 1000:
-        return (values - 1970) * YEAR
+        return _all((values - 1970) * YEAR, False)
     if unit := unit or named:
         # Dividing by 1000 gives the very float that a message with this stamp gets; 0.001 is inexact.
-        return values / 1000 if unit == 1e-3 else values * unit
+        return _all(values / 1000 if unit == 1e-3 else values * unit, False)
     digits = column.cast(pl.String)
-    if digits.str.contains(r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{6})?$").all():
-        return _from_dates(digits, fault, None)
+    if digits.str.contains(_PACKED).all():
+        return _from_dates(digits, fault, None, None)
     if values.min() > 30_000 and values.max() < 60_000:
-        if "date" in column.name.casefold():
-            return np.round((values - _SPREADSHEET_EPOCH) * DAY, 3)
+        if re.search("date|datum", column.name.casefold()):
+            return _all(np.round((values - SPREADSHEET_EPOCH) * DAY, 3), True)
         if (values % 1).any():
             raise fault(
                 0,
                 f"{column[0]} could be seconds or a spreadsheet's count of days; name the column `date` "
                 "for days, or set time_unit under the model's `table`",
             )
-    return np.asarray(values / 1000.0 ** np.digitize(np.abs(values), EPOCH_LIMITS))
+    return _all(values / 1000.0 ** np.digitize(np.abs(values), EPOCH_LIMITS), False)
 
 
-def _from_dates(text: pl.Series, fault: Fault, day_first: bool | None) -> Seconds:
-    spelled = (
-        text.str.to_lowercase()
-        .str.replace(r"^(\d{4})(\d\d)(\d\d)[t _]?(\d\d)(\d\d)(\d\d)", "${1}-${2}-${3} ${4}:${5}:${6}")
-        .str.replace(r"^(\d{4})(\d\d)(\d\d)\b", "${1}-${2}-${3}")
-        .str.replace(r"^(\d{4}-\d\d)$", "${1}-01")
-    )
-    parts = spelled.str.extract_groups(_STAMP).struct.unnest()
+def _from_iso(text: pl.Series) -> Stamps | None:
+    """The commonest spelling, read much faster."""
+    if not text.str.contains(_ISO).all():
+        return None
+    plain = text.str.strip_suffix("Z").str.replace("T", " ", literal=True)
+    moments = plain.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False)
+    if moments.has_nulls():
+        return None
+    whole, part = np.divmod(moments.dt.epoch("us").to_numpy(), 1_000_000)
+    return Stamps(whole + part / 1e6, ~text.str.ends_with("Z").to_numpy())
+
+
+def _from_dates(text: pl.Series, fault: Fault, day_first: bool | None, zone: tzinfo | None) -> Stamps:
+    parts, note = date_parts(text), ""
     _require(parts["a"].is_not_null(), text, fault)
+    if day_first is None:
+        day_first, note = _day_comes_first(parts, text, fault)
+    walls = _wall_times(parts, day_first)
+    _require(walls.is_not_null(), text, fault)
+    offset = _part("zone_hour") * HOUR + _part("zone_minute") * MINUTE
+    offset = pl.when(pl.col("sign") == "-").then(-offset).when(pl.col("sign") == "+").then(offset)
+    offsets = parts.select(offset).to_series().to_numpy().copy()
+    names = parts.select(pl.when(pl.col("sign").is_null()).then("zone")).to_series()
+    for name in names.drop_nulls().unique(maintain_order=True):
+        rows = np.flatnonzero((names == name).fill_null(False))
+        if (known := abbreviation_offset(name, zone, walls[int(rows[0])])) is None:
+            raise fault(
+                int(rows[0]),
+                f"{name.upper()} is not the name of one time zone; "
+                "say which is meant with `table.zone` in the model, or --zone",
+            )
+        offsets[rows] = known
+    return Stamps(walls.to_numpy() - np.nan_to_num(offsets), np.isnan(offsets), note)
+
+
+def _wall_times(parts: pl.DataFrame, day_first: bool) -> pl.Series:
     a, b, c = (pl.col(name).cast(pl.Int64, strict=False) for name in "abc")
     year_first = a.is_not_null() & (pl.col("a").str.len_bytes() == 4)
-    open_order = a.is_not_null() & b.is_not_null() & ~year_first
-    if day_first is None:
-        day_first = _day_comes_first(parts.with_columns(a, b, open=open_order), text, fault)
-    month_first = a.is_null() | (open_order & pl.lit(not day_first))
+    month_first = a.is_null() | (b.is_not_null() & ~year_first & pl.lit(not day_first))
     short_year = c + pl.when(c < 69).then(2000).when(c < 100).then(1900).otherwise(0)
     date = pl.format(
         "{}-{}-{}",
         pl.when(year_first).then(a).otherwise(short_year),
-        pl.when(month_first).then(_month("a")).otherwise(_month("b")),
+        pl.when(month_first).then(_month(parts["a"])).otherwise(_month(parts["b"])),
         pl.when(year_first).then(c).when(month_first).then(b).otherwise(a),
     ).str.to_date("%Y-%m-%d", strict=False)
     hour, half = _part("hour"), pl.col("half")
     to_24_hours = pl.when(half.is_null()).then(0).otherwise(hour % 12 + 12 * (half == "p") - hour) * HOUR
-    offset = _part("zone_hour") * HOUR + _part("zone_minute") * MINUTE
-    offset = pl.when(pl.col("sign") == "-").then(-offset).otherwise(offset)
-    stamp = pl.when(hour <= 24).then(date.dt.epoch("s") + _clock() + to_24_hours - offset)
-    stamps = parts.select(stamp).to_series()
-    _require(stamps.is_not_null(), text, fault)
-    return stamps.to_numpy()
+    return parts.select(pl.when(hour <= 24).then(date.dt.epoch("s") + _clock() + to_24_hours)).to_series()
 
 
-def _day_comes_first(parts: pl.DataFrame, text: pl.Series, fault: Fault) -> bool:
-    """Decided for the whole column by any number above 12. Dates with dots start with the day."""
-    dates = parts.with_row_index().filter("open")
+def _day_comes_first(parts: pl.DataFrame, text: pl.Series, fault: Fault) -> tuple[bool, str]:
+    """Decided for the whole column by any number above 12. Dates with dots start with the day.
+
+    Failing that, the wrong order tears a steady series apart at each midnight. A note then says so.
+    """
+    a, b = (pl.col(name).cast(pl.Int64, strict=False) for name in "ab")
+    is_open = a.is_not_null() & b.is_not_null() & (pl.col("a").str.len_bytes() < 4)
+    dates = parts.with_row_index().filter(is_open).select("index", "mark", a, b)
     if (dates["a"] > 12).any():
-        return True
+        return True, ""
     if (dates["b"] > 12).any():
-        return False
+        return False, ""
     doubtful = dates.filter(pl.col("a") != pl.col("b"), ~pl.col("mark").str.starts_with("."))["index"]
-    if len(doubtful):
-        raise fault(
-            doubtful[0],
-            f"{excerpt(text[doubtful[0]])} is ambiguous, since either the day or the month could come first; "
-            "write dates as year-month-day, or set day_first to true or false under the model's `table`",
-        )
-    return True
+    if doubtful.is_empty():
+        return True, ""
+    example = excerpt(text[doubtful[0]])
+    holes = {order: _share_in_holes(_wall_times(parts, order)) for order in (True, False)}
+    for order in (True, False):
+        if holes[order] < 0.3 and holes[not order] > 0.85:
+            first = "day" if order else "month"
+            return order, f"{example} is read with the {first} first, since only that gives a steady series"
+    raise fault(
+        doubtful[0],
+        f"{example} is ambiguous, since either the day or the month could come first; "
+        "write dates as year-month-day, or set day_first to true or false under the model's `table`",
+    )
+
+
+def _share_in_holes(times: pl.Series) -> float:
+    """How much of a series' span lies in gaps ten times the usual."""
+    gaps = np.diff(np.unique(times.drop_nulls().to_numpy()))
+    return float(gaps[gaps > 10 * np.median(gaps)].sum() / gaps.sum()) if len(gaps) else 0.0
 
 
 def _part(name: str) -> pl.Expr:
-    return pl.col(name).str.replace(",", ".").cast(pl.Float64).fill_null(0.0)
+    return pl.col(name).str.replace("[,:]", ".").cast(pl.Float64).fill_null(0.0)
 
 
 def _clock() -> pl.Expr:
     return _part("hour") * HOUR + _part("minute") * MINUTE + _part("second")
 
 
-def _month(name: str) -> pl.Expr:
-    named = pl.col(name).str.head(3).replace_strict(_MONTHS, list(range(1, 13)), default=None)
-    return pl.coalesce(pl.col(name).cast(pl.Int64, strict=False), named)
+def _month(cells: pl.Series) -> pl.Expr:
+    known = cells.drop_nulls().unique().to_list()
+    numbers = [int(it) if it.isdecimal() else _MONTHS.get(it[:4]) or _MONTHS.get(it[:3]) for it in known]
+    return pl.col(cells.name).replace_strict(known, numbers, default=None, return_dtype=pl.Int64)
 
 
 def _require(valid: pl.Series, column: pl.Series, fault: Fault) -> None:

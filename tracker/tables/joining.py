@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 from tracker.errors import TrackerError
 from tracker.tables.cells import MAX_BYTES
 from tracker.tables.names import name_key
-from tracker.tables.table import DataTable, Origins, read_table
+from tracker.tables.reading import read_table
+from tracker.tables.table import DataTable, Origins
 
 BY_FILE = "file"
 """In place of the entity's column, it says that each file is an entity."""
@@ -25,6 +26,8 @@ MAX_FILES = 50_000
 _OWNER, _TIME, _TURN, _ROW = "\0owner", "\0time", "\0turn", "\0row"
 """Working columns, under names that no header has."""
 _NOTICE = 500
+_EXPLAINED = 10
+"""For so many files, it is said how each was understood."""
 _VARIED = 10
 _AGREEMENT = 0.9
 """The share of common rows that two exports of one entity have alike. The rest may have been corrected."""
@@ -51,6 +54,8 @@ def read_tables(
         if tables and not len(tables) % _NOTICE:
             notify(f"Read {len(tables):,} of {len(paths):,} files")
         tables.append(read(Path(path), **(unnamed if by_file else options)))
+        for note in tables[-1].notes if len(tables) <= _EXPLAINED else ():
+            notify(note)
         if (size := size + int(tables[-1].frame.estimated_size())) > MAX_BYTES and len(tables) > 1:
             raise TrackerError(f"{path}: with this file the tables pass the limit of {MAX_BYTES >> 30} GiB")
     return join_tables(tables, by_file, notify=notify)
@@ -99,6 +104,8 @@ def join_tables(
         _written={column.name: column for column in written},
         _times=None if times is None else np.concatenate(times),
         _owners=owners,
+        ends=None,
+        _aliases={short: name for table in tables for short, name in table._aliases.items()},
         _origins=Origins(paths, files, {}),
     )
     joined = _merged(whole, files) if times is not None else _without_repeats(whole, files)
@@ -113,9 +120,15 @@ def _times(tables: Sequence[DataTable]) -> list[Any]:
         return [table.times for table in tables]
     except TrackerError as error:
         readings = []
-        for day_first in (True, False) if all(table._day_first is None for table in tables) else ():
+        for day_first in (True, False) if all(table.timing.day_first is None for table in tables) else ():
             try:
-                readings.append([replace(table, _day_first=day_first).times for table in tables])
+                timings = [replace(table.timing, day_first=day_first) for table in tables]
+                readings.append(
+                    [
+                        replace(it, timing=own, _times=None).times
+                        for it, own in zip(tables, timings, strict=True)
+                    ]
+                )
             except TrackerError:
                 continue
         if len(readings) != 1:

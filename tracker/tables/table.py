@@ -1,8 +1,7 @@
 """A table's columns, and which of them say when and of whom each row was measured."""
 
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,11 +11,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tracker.errors import TrackerError
-from tracker.tables import dates, names, numbers
-from tracker.tables.cells import read_cells
-
-_TIMES = ("ts", "timestamp", "datetime", "time", "date", "lastchanged", "lastupdated", "createdat")
-_ENTITIES = ("entity", "patient", "subject", "recording", "device", "robot", "bed")
+from tracker.tables import names, numbers
+from tracker.tables.entities import numbered
+from tracker.tables.timing import Timing
 
 
 class Origins(NamedTuple):
@@ -42,11 +39,9 @@ class DataTable:
     """Columns of numbers as integers or floats, the rest as text; null where a value is missing."""
     lines: NDArray[np.int64]
     """The line of the file on which each row starts; in Parquet, the row's number."""
-    time_column: str | None
+    timing: Timing
     entity_column: str | None
     _written: dict[str, pl.Series]
-    _time_unit: float | None
-    _day_first: bool | None
     _times: NDArray[np.float64] | None = None
     _owners: pl.Series | None = None
     """These two stand in for the columns, where those no longer say it all."""
@@ -55,13 +50,21 @@ class DataTable:
     """What a user should know of how the file was understood."""
     reshaped: bool = False
     """Whether the rows were put together from several of the file's."""
+    ends: NDArray[np.float64] | None = None
+    """If the rows are intervals, when each ends; NaN for one that is open."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """What `settings` cannot tell from the columns."""
+    _aliases: Mapping[str, str] = field(default_factory=dict)
 
     def find(self, name: str) -> str | None:
         """The column meant by a name, ignoring letter case, spaces and punctuation."""
-        return names.find(self.path, self.frame.columns, name)
+        if found := names.find(self.path, self.frame.columns, name):
+            return found
+        short = names.find(self.path, list(self._aliases), name)
+        return self._aliases[short] if short and self._aliases[short] in self.frame.columns else None
 
     def column(self, name: str) -> pl.Series:
-        return self.frame[names.require(self.path, self.frame.columns, name)]
+        return self.frame[self.find(name) or names.require(self.path, self.frame.columns, name)]
 
     def written(self, name: str) -> pl.Series:
         """Like `column`, but text keeps words such as `none` and `unknown`, which may name states."""
@@ -77,6 +80,7 @@ class DataTable:
             lines=self.lines[rows],
             _written=written,
             _times=None if self.times is None else self.times[rows],
+            ends=None if self.ends is None else self.ends[rows],
             _owners=None if self._owners is None else self._owners.filter(rows),
             _origins=self._origins and self._origins.of(rows),
         )
@@ -85,6 +89,10 @@ class DataTable:
         """With these in place of any of their names."""
         written = {name: own for name, own in self._written.items() if all(name != it.name for it in columns)}
         return replace(self, frame=self.frame.with_columns(columns), _written=written)
+
+    def with_entity(self, written: pl.Series) -> "DataTable":
+        """With this column, as the file has it, for the entities."""
+        return replace(self.with_columns([_ids(written)]), entity_column=written.name)
 
     def with_names(self, columns: Mapping[str, str]) -> "DataTable":
         """With each of these columns, where it exists, under its key in place of its own name."""
@@ -134,32 +142,40 @@ class DataTable:
         file, line = (origins.files[row], self.lines[row]) if cells is None else cells[row]
         return TrackerError(f"{origins.paths[file]}:{line}: {cause}")
 
+    def time_error(self, row: int, cause: str) -> TrackerError:
+        """`error` for a row's time."""
+        return self.error(row, f"{self.time_column}: {cause}")
+
+    @property
+    def time_column(self) -> str | None:
+        """The column of times, or the first of those that give them together."""
+        return next(iter(self.timing.columns), None)
+
     @property
     def time_columns(self) -> list[str]:
-        """The columns that the times come from: none, one, or a date and a time of day."""
-        date, clock = self.find("date"), self.find("time")
-        if date and clock and self.time_column in (date, clock):
-            clocks = self.frame[clock].cast(pl.String)
-            if clocks.str.contains(r"^\d\d?(:\d\d|\.\d\d\.\d\d)").all():
-                return [date, clock]
-        return [self.time_column] if self.time_column else []
+        """All the columns that the times come from, with those of an interval's end."""
+        return list(dict.fromkeys((*self.timing.columns, *self.timing.end)))
 
     @property
     def role_columns(self) -> list[str]:
         """The columns that say when and of whom, and so hold no readings."""
         return [*self.time_columns, *filter(None, [self.entity_column])]
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The keys of a model's `table` by which such a file is read as this one was."""
+        time = list(self.timing.columns) if len(self.timing.columns) > 1 else self.time_column
+        found = {"time": time, "entity": self.entity_column, **self.options}
+        return {key: value for key, value in found.items() if value is not None}
+
     @cached_property
     def times(self) -> NDArray[np.float64] | None:
         """Each row's time in seconds. A column that holds something else raises only when this is read."""
-        if (name := self.time_column) is None or self._times is not None:
+        if self.time_column is None or self._times is not None:
             return self._times
-        column, *clock = (self.frame[part] for part in self.time_columns)
-        if clock:
-            column = column.cast(pl.String) + " " + clock[0].cast(pl.String)
-        return dates.seconds(
-            column, lambda row, cause: self.error(row, f"{name}: {cause}"), self._time_unit, self._day_first
-        )
+        series = numbered([] if self.owners is None else [self.owners], self.frame.height)
+        stamps = self.timing.stamps(self.frame, self.time_error)
+        return self.timing.times(self.frame, self.time_error, series, stamps).starts
 
     @cached_property
     def entities(self) -> list[str] | None:
@@ -183,72 +199,33 @@ def column_names(inputs: Mapping[str, Any]) -> list[str]:
     return [" with ".join(f"{name}.{part}" for part in own) or name for name, own in parts.items()]
 
 
-def read_table(
-    path: Path | str,
-    *,
-    time: str | None = None,
-    entity: str | None = None,
-    time_unit: float | None = None,
-    day_first: bool | None = None,
-) -> DataTable:
-    """Reads a table, telling its format from its content. Unnamed columns are `column_1` and so on.
-
-    `time` and `entity` name those columns, which are otherwise looked for under their usual names.
-    `time_unit` is the seconds in one unit of a numeric time, and `day_first` settles 01/02/2026.
-    """
-    path = Path(path)
-    written, lines, separator = read_cells(path)
-    return make_table(path, written, lines, separator, time, entity, time_unit, day_first)
-
-
 def make_table(
     path: Path,
     written: pl.DataFrame,
     lines: NDArray[np.int64],
     separator: str,
-    time: str | None,
+    timing: Timing,
     entity: str | None,
-    time_unit: float | None,
-    day_first: bool | None,
 ) -> DataTable:
-    """A table from cells that are already split, with the options of `read_table`."""
+    """A table from cells that are already split, and whose times and entities are in these columns."""
     if written.is_empty():
         raise TrackerError(f"{path}: the table has no rows")
 
     text = written.select(pl.col(pl.String))
     frame = written.with_columns(numbers.convert(text, separator)) if text.width else written
-    entity = names.require(path, frame.columns, entity, "entity") if entity else _usual_entity(path, frame)
+    # A clock such as 18.30 is no number.
+    frame = frame.with_columns(written[name] for name in timing.columns[1:] if frame[name].dtype.is_float())
     if entity:
-        ids = written[entity].cast(pl.String)
-        frame = frame.with_columns(ids.str.strip_suffix(".0") if written[entity].dtype.is_float() else ids)
-    time = names.require(path, frame.columns, time, "time") if time else _usual_time(path, frame, entity)
+        frame = frame.with_columns(_ids(written[entity]))
     words = {
         column.name: column.fill_null(written[column.name].cast(pl.String))
         for column in frame
         if column.dtype == pl.String
     }
     words |= {column.name: column for column in text if not frame[column.name].count()}
-    return DataTable(path, frame, lines, time, entity, words, time_unit, day_first)
+    return DataTable(path, frame, lines, timing, entity, words)
 
 
-def _usual_entity(path: Path, frame: pl.DataFrame) -> str | None:
-    named = names.first(path, frame.columns, (name + end for name in _ENTITIES for end in ("", "id")))
-    # A bare id that never repeats numbers the rows.
-    bare = names.find(path, frame.columns, "id")
-    return named or (bare if bare and frame[bare].drop_nulls().is_duplicated().any() else None)
-
-
-def _usual_time(path: Path, frame: pl.DataFrame, entity: str | None) -> str | None:
-    if named := names.first(path, frame.columns, _TIMES):
-        return named
-    for column in frame:
-        if re.fullmatch(r"(time|timestamp|date|datetime|elapsed)[\W_]+([a-z]+)\W*", column.name.casefold()):
-            if dates.unit_of(column.name) or "utc" in column.name.casefold():
-                return column.name
-        elif len(column.name) > 1 and column.name.casefold() in dates.UNITS and column.dtype.is_numeric():
-            # An hour or a day is the row's time only if it counts upwards, unlike the hour of the day.
-            change = pl.col(column.name).diff()
-            steps = frame.select(change.over(entity) if entity else change).to_series()
-            if (steps >= 0).all() and (steps > 0).any():
-                return column.name
-    return None
+def _ids(column: pl.Series) -> pl.Series:
+    ids = column.cast(pl.String)
+    return ids.str.strip_suffix(".0") if column.dtype.is_float() else ids

@@ -46,6 +46,7 @@ def recorded_table(
 
     from tracker.engine.ingest.label_times import label_times
     from tracker.tables.table import make_table
+    from tracker.tables.timing import Timing
 
     topics = config.topics if config else Topics()
     losses = _Losses()
@@ -86,7 +87,7 @@ def recorded_table(
     columns = [pl.Series(name, [row[1].get(name) for row in flat], pl.String) for name in fields]
     keys = [pl.Series("entity", [row[2] for row in flat]), pl.Series("ts", [row[3] for row in flat])]
     lines = np.array([row[0] for row in flat], dtype=np.int64)
-    table = make_table(path, pl.DataFrame([*keys, *columns]), lines, "", "ts", "entity", 1.0, None)
+    table = make_table(path, pl.DataFrame([*keys, *columns]), lines, "", Timing(("ts",), unit=1.0), "entity")
     return model or source, table
 
 

@@ -89,6 +89,16 @@ def table_rows(path: Path, estimator: Estimator[Any]) -> Iterator[tuple[str, Pay
     return (row[1:] for row in table_stream(path, {"": estimator}))
 
 
+def wanted_columns(estimator: Estimator[Any]) -> list[str]:
+    """The names under which a model would read a column."""
+    config, parts = estimator.config.table, list[str]()
+    for name, source in estimator.inputs.items():
+        for part, plain in getattr(source.parse, "columns", {}).items():
+            parts += [f"{name}.{part}", *plain]
+    given = [*(config.inputs or {}).values(), *config.labels.values()]
+    return [*estimator.inputs, *parts, *estimator.variables, *given]
+
+
 def _once(notify: Notify) -> Notify:
     said = set[str]()
 
@@ -108,15 +118,18 @@ def _feeds(path: Path, models: Mapping[str, Estimator[Any]], notify: Notify) -> 
     sources = {name: [source for source, fed in chains if fed == name] for name in models}
     tables: dict[str, DataTable | TrackerError] = {}
     feeds: dict[str, _Feed] = {}
+    wanted = [name for estimator in models.values() for name in wanted_columns(estimator)]
     for name in TopologicalSorter(sources).static_order():
         options = (estimator := models[name]).config.table.options()
         if (key := repr(options)) not in tables:
             try:
-                tables[key] = read_table(path, **options)
+                tables[key] = read_table(path, **options, wanted=wanted)
             except TrackerError as error:  # The options may be those of a model that reads other files.
                 tables[key] = error
         if isinstance(table := tables[key], TrackerError):
             continue
+        for note in table.notes:
+            notify(note)
         chained = [each for source in sources[name] if source in feeds for each in chains[source, name]]
         if feed := _feed(name, estimator, table, chained, notify):
             feeds[name] = feed
@@ -130,9 +143,6 @@ def _feeds(path: Path, models: Mapping[str, Estimator[Any]], notify: Notify) -> 
             notify(f"The table does not feed {name}: {found}")
     if idle := [name for name in models if name not in feeds and not isinstance(errors[name], TrackerError)]:
         notify(f"{path}: no column is named as an input of {_some(idle)}")
-    for feed in feeds.values():
-        for note in feed.table.notes:
-            notify(note)
     return list(feeds.values())
 
 
@@ -216,6 +226,10 @@ def _rows(feed: _Feed, order: Indices, cells_at_once: int) -> Iterator[TableRow]
     model, estimator, table, inputs, labels = feed
     times, entities = _times(table), table.entities or [SOLE_ENTITY] * len(order)
     size = 1 + cells_at_once // max(1, len(inputs) + len(labels))
+    # A state holds through an interval. A number, such as the energy used in it, is true of no one moment.
+    ends = (
+        table.ends if all(it.states for name, it in estimator.variables.items() if name in labels) else None
+    )
 
     def rows(part: Indices) -> Iterator[TableRow]:
         readings: list[Payload] = [{"ts": ts} for ts in times[part].tolist()]
@@ -228,6 +242,9 @@ def _rows(feed: _Feed, order: Indices, cells_at_once: int) -> Iterator[TableRow]
             variable = estimator.variables.get(name)
             for row, value in _cells(table, column, part, variable.states if variable else ()):
                 truths[row] = (truths[row] or {"ts": readings[row]["ts"]}) | {name: value}
+        for truth, end in zip(truths, ends[part].tolist(), strict=True) if ends is not None else ():
+            if truth and end > truth["ts"]:
+                truth["until"] = end
         return map(TableRow, [model] * len(part), map(entities.__getitem__, part.tolist()), readings, truths)
 
     return chain.from_iterable(rows(order[first : first + size]) for first in range(0, len(order), size))

@@ -1,0 +1,137 @@
+"""Finds the column that says whose row it is."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from tracker.numerics.types import Floats, Indices
+from tracker.tables import names, numbers
+
+_USUAL = ("entity", "patient", "subject", "recording", "device", "robot", "bed")
+_IDENTIFIERS = {
+    *("id", "uid", "uuid", "eui", "deveui", "mac", "serial", "imei", "address", "host", "hostname"),
+    *(
+        "sensor",
+        "station",
+        "node",
+        "meter",
+        "probe",
+        "logger",
+        "machine",
+        "vehicle",
+        "asset",
+        "mote",
+        "moteid",
+    ),
+}
+_PLACES = {"room", "location", "site", "zone", "area", "place", "city", "name", "user", "source", "unit"}
+"""These may as well be what is measured, so they need more evidence."""
+_OFTEN = 0.2
+_HOW = "name it with `table.entity` in the model, or --entity"
+
+
+class Owner(NamedTuple):
+    """The column of entities, if there is one, and what a user should know of it."""
+
+    column: str | None
+    note: str = ""
+
+
+def usual_entity(path: Path, cells: pl.DataFrame) -> str | None:
+    """The column with one of the usual names."""
+    named = names.first(path, cells.columns, (name + end for name in _USUAL for end in ("", "id")))
+    # A bare id that never repeats numbers the rows.
+    bare = names.find(path, cells.columns, "id")
+    if named or not bare or cells[bare].dtype.is_nested():
+        return named
+    return (
+        bare
+        if numbers.without_blanks(cells[bare].cast(pl.String)).drop_nulls().is_duplicated().any()
+        else None
+    )
+
+
+def numbered(columns: list[pl.Series], count: int) -> Indices:
+    """A number for each row, which is the same where all these columns are."""
+    codes = np.zeros(count, np.intp)
+    for index, column in enumerate(columns):
+        own = column.rank("dense").fill_null(0).to_numpy().astype(np.intp)
+        codes = codes * (own.max() + 1) + own
+        codes = np.unique(codes, return_inverse=True)[1] if index else codes
+    return codes
+
+
+def find_entity(
+    frame: pl.DataFrame, times: Floats, known: str | None, sensor: str | None, taken: Collection[str]
+) -> Owner:
+    """The column whose values each have a series of their own, unless `known` already tells the rows apart.
+
+    In a table of one value a row, `sensor` is the column of names. `taken` columns have other uses.
+    """
+    columns = [c for c in frame if c.name not in (known, sensor, *taken) and _could_name(c)]
+    fixed = known is not None and frame[known].n_unique() > 1
+    if not columns and (known or (np.diff(times) > 0).all()):
+        return Owner(known)
+    series = numbered([frame[name] for name in (known, sensor) if name], len(times))
+    rows = pl.DataFrame({"ts": times, "series": series})
+    repeats = rows.height - rows.n_unique()
+    columns.sort(key=lambda column: -_likelihood(column.name))
+    for column in columns:
+        own = rows.with_columns(id=column)
+        if repeats >= _OFTEN * rows.height:
+            sure = rows.height - own.n_unique() <= repeats / 20
+            evidence = "times repeat, and it tells those rows apart" if sure else ""
+        else:
+            sure, evidence = _side_by_side(own, _likelihood(column.name))
+        if sure and not fixed:
+            return Owner(column.name, f"{column.name!r} is taken as the entity, since {evidence}")
+        if evidence and (sure or not fixed):
+            return Owner(known, f"{column.name!r} may say whose row it is, since {evidence}; if so, {_HOW}")
+    if repeats >= 0.4 * rows.height and not known:
+        listed = f" (it could be {' or '.join(repr(c.name) for c in columns[:4])})" if columns else ""
+        return Owner(None, f"most times repeat; if a column says whose row it is{listed}, {_HOW}")
+    return Owner(known)
+
+
+def _likelihood(name: str) -> int:
+    """How much a column is named like one of entities. `sensor 2` and `room temperature` are readings."""
+    own = [word for word in names.words(name) if word not in ("no", "nr", "number", "code", "key")] or [""]
+    if own[-1] in _IDENTIFIERS or own[-1] in _USUAL or (own[-1] == "name" and len(own) > 1):
+        return 2
+    return int(own[-1] in _PLACES)
+
+
+def _could_name(column: pl.Series) -> bool:
+    if column.dtype != pl.String and not (column.dtype.is_integer() and _likelihood(column.name)):
+        return False
+    if column.has_nulls() or not 1 < column.n_unique() <= max(2, len(column) // 2):
+        return False
+    # Readings such as `21.5 °C`, dates and clocks are text too.
+    measured = (
+        r"^[-+<>]?\d+([.,]\d+)?\s+\S+$|^[-+]?\d+[.,]\d+\D*$|^\d+[-/.]\d+[-/.]\d+($|[T ])|^\d\d?:\d\d(:\d\d)?$"
+    )
+    return _likelihood(column.name) == 2 or not column.head(100).cast(pl.String).str.contains(measured).any()
+
+
+def _side_by_side(rows: pl.DataFrame, likelihood: int) -> tuple[bool, str]:
+    """Whether a column surely names entities whose times differ, and any evidence that it does."""
+    if rows.select(pl.col("id").n_unique().over("series").max()).item() < 2:
+        return False, ""
+    steps = rows.select(
+        changed=(pl.col("id") != pl.col("id").shift()).over("series"),
+        step=pl.col("ts").diff().over("series").sign(),
+    ).drop_nulls()
+    changed, step = steps["changed"].to_numpy(), steps["step"].to_numpy()
+    back = step * np.sign(step[~changed].sum()) < 0
+    if back[changed].mean() > 0.5 and back[~changed].mean() < 0.01:
+        return True, "the times start again where it changes"
+    levels = rows["id"].n_unique()
+    if likelihood == 2:
+        in_turn = bool(changed.sum() >= 2 * levels or changed.all())
+        return in_turn, "its values take turns" if in_turn else "it is named like an id"
+    if changed.mean() > (0.4 if likelihood else 0.9) and len(changed) >= 3 and (likelihood or levels < 10):
+        return False, "its values take turns"
+    return False, ""

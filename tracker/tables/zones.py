@@ -1,0 +1,150 @@
+"""Turns the times of a wall clock into instants, through the hour that it shows twice in autumn."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime, timedelta, timezone, tzinfo
+from typing import NamedTuple
+
+import numpy as np
+
+from tracker.base.times import DAY, HOUR, MINUTE, YEAR
+from tracker.numerics.types import Floats, Indices, Mask
+
+_ABBREVIATIONS = {
+    0: "z ut utc gmt wet",
+    1: "cet mez west",
+    2: "cest mesz eet sast",
+    3: "eest msk",
+    8: "awst hkt sgt",
+    9: "jst kst",
+    9.5: "acst",
+    10: "aest",
+    10.5: "acdt",
+    11: "aedt",
+    12: "nzst",
+    13: "nzdt",
+    -4: "edt",
+    -5: "est cdt",
+    -6: "mdt",
+    -7: "mst pdt",
+    -8: "pst akdt",
+    -9: "akst",
+    -10: "hst",
+}
+"""Hours east of Greenwich → its names. Those in wide use for several zones, as CST, BST and IST, lack."""
+_OFFSETS = {name: hours * HOUR for hours, names in _ABBREVIATIONS.items() for name in names.split()}
+_EPOCH = datetime(1970, 1, 1)
+_CHANGE_MONTHS = (3, 4, 9, 10, 11)
+
+
+class Instants(NamedTuple):
+    """What `localise` makes of a wall clock's times."""
+
+    seconds: Floats
+    skipped: Mask
+    """The times that the clock never showed, since it was put forward."""
+    guessed: Mask
+    """Those that it showed twice, where the rows' order does not say which is meant."""
+
+
+def abbreviation_offset(name: str, zone: tzinfo | None, near: float) -> float | None:
+    """The seconds east of Greenwich that a name such as `cest` stands for, in this zone if that uses it."""
+    for season in (0, YEAR / 2, YEAR / 4, -YEAR / 4) if zone else ():
+        moment = _moment(near + season).replace(tzinfo=zone)
+        if str(moment.tzname()).casefold() == name:
+            return _offset(moment)
+    return _OFFSETS.get(name)
+
+
+def named_zone(header: str) -> tzinfo | None:
+    """The offset that a column's name states, as `time (UTC)` and `Date Time, GMT-05:00` do."""
+    pattern = r"(?<![a-z])(?:utc|gmt)(?![a-z])(?:\s*([-+])(\d\d?):?([0-5]\d)?)?"
+    if not (match := re.search(pattern, header.casefold().replace("−", "-"))) or int(match[2] or 0) > 14:
+        return None
+    offset = timedelta(hours=int(match[2] or 0), minutes=int(match[3] or 0))
+    return timezone(-offset if match[1] == "-" else offset)
+
+
+def both_passes(walls: Floats, zone: tzinfo) -> tuple[Floats, Floats]:
+    """The instants at which the clock first and last showed each time. Mostly they are the same."""
+    return walls - _offsets(walls, zone, 0), walls - _offsets(walls, zone, 1)
+
+
+def localise(walls: Floats, zone: tzinfo, series: Indices) -> Instants:
+    """`series` numbers the rows of each entity or sensor, whose order tells the two passes of an hour."""
+    first, second = both_passes(walls, zone)
+    # A logger may call the instant of the change by its old name.
+    skipped = first > second
+    skipped[skipped] = _offsets(walls[skipped] - 1, zone, 0) != _offsets(walls[skipped] - 1, zone, 1)
+    twice, guessed = first < second, np.zeros(len(walls), bool)
+    for rows in _each_forwards(walls, series, np.isin(series, series[twice])):
+        own = rows[twice[rows]]
+        repeats = len(np.unique(walls[rows[~twice[rows]]])) < 0.9 * (len(rows) - len(own))
+        years = np.round((walls[own] - walls[own[0]]) / YEAR)
+        for night in (own[years == year] for year in np.unique(years)):
+            if (later := _second_pass(walls[night], repeats)) is None:
+                guessed[night] = True
+            else:
+                first[night[later]] = second[night[later]]
+    return Instants(first, skipped, guessed)
+
+
+def repeated_hour(walls: Floats, series: Indices) -> int | None:
+    """A row at which a clock that runs steadily goes back by up to an hour, on a night when clocks do."""
+    days, clock = np.divmod(walls + HOUR, DAY)
+    suspect = (clock < 5 * HOUR) & np.isin((days + 3) % 7, (4, 5, 6))  # 1970 began on a Thursday.
+    if not suspect.any():
+        return None
+    order = np.argsort(series, kind="stable")
+    steps = np.where(np.diff(series[order]) == 0, np.diff(walls[order]), np.nan)
+    steps *= -1 if (steps < 0).sum() > (steps > 0).sum() else 1
+    if not (steps > 0).any():
+        return None
+    usual = np.median(steps[steps > 0])
+    back = (steps <= 0) & (np.abs(steps + HOUR - usual) <= max(usual / 2, 5 * MINUTE))
+    if (steps <= 0).sum() > max(back.sum(), len(steps) / 10):
+        return None
+    rows = order[1:][back & suspect[order[1:]]].tolist()
+    return next((row for row in rows if _moment(walls[row]).month in _CHANGE_MONTHS), None)
+
+
+def _each_forwards(walls: Floats, series: Indices, chosen: Mask) -> Iterator[Indices]:
+    """The chosen rows of each series, turned round if they run from the newest."""
+    rows = np.flatnonzero(chosen)
+    rows = rows[np.argsort(series[rows], kind="stable")]
+    for own in np.split(rows, np.flatnonzero(np.diff(series[rows])) + 1) if len(rows) else ():
+        steps = np.diff(walls[own])
+        ends = walls[own[-1]] - walls[own[0]]
+        yield own[::-1] if (ends if abs(ends) >= HOUR else np.sign(steps).sum()) < 0 else own
+
+
+def _second_pass(walls: Floats, repeats: bool) -> Mask | None:
+    """Which of one night's doubtful times come after the change. `repeats` says that rows share times."""
+    steps = np.diff(walls)
+    if len(back := np.flatnonzero(steps < 0)) == 1:
+        return np.asarray(np.arange(len(walls)) > back[0])
+    if not len(back) and not repeats and (steps == 0).any():  # They are hourly, or were sorted as text.
+        return np.asarray(np.append(False, steps == 0))
+    return None
+
+
+def _offsets(walls: Floats, zone: tzinfo, fold: int) -> Floats:
+    """The zone is asked once for each day, and once for each minute of a day on which it changes."""
+
+    def at(times: Floats) -> Floats:
+        return np.array([_offset(_moment(each).replace(tzinfo=zone, fold=fold)) for each in times.tolist()])
+
+    days, day = np.unique(walls // DAY * DAY, return_inverse=True)
+    before = at(days - 1)
+    offsets, changing = before[day], (before != at(days + DAY))[day]
+    minutes, minute = np.unique(walls[changing] // MINUTE * MINUTE, return_inverse=True)
+    offsets[changing] = at(minutes)[minute]
+    return offsets
+
+
+def _moment(wall: float) -> datetime:
+    return _EPOCH + timedelta(seconds=min(max(wall, -1900 * YEAR), 8000 * YEAR))
+
+
+def _offset(moment: datetime) -> float:
+    return (moment.utcoffset() or timedelta()).total_seconds()
