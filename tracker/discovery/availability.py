@@ -1,0 +1,80 @@
+"""Finds the topics on which devices say whether they are online, and gives them to the routes."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from tracker.config.filters import TopicPattern
+from tracker.config.routes.fields import spelling
+from tracker.discovery.announcements import Announcements
+from tracker.discovery.patterns import literal
+from tracker.discovery.proposals import Group
+from tracker.discovery.streams import Sample
+
+MOST_SKIPPED = 12
+"""Every id on an availability topic becomes an entity, so other devices' must be listed."""
+
+_WORDS = {"online", "offline", "connectionbroken", "connection_broken", "hibernating"}
+_NAMES = re.compile(r"(?i)(?:.*/)?(?:online|connected|availability|available|lwt|will|connection)")
+
+
+def liveness(topic: str, sample: Sample, announced: Announcements) -> list[str] | None:
+    """What was said on the topic, if it is one of these."""
+    said = [_word(payload) for _, payload in sample]
+    own = {spelling(word): meaning for word, meaning in announced.words.get(topic, {}).items()}
+    words = [own.get(word, word) for word in said]
+    known = _WORDS
+    if _NAMES.fullmatch(topic) or topic in announced.words:
+        known = known | {"true", "false", "1", "0", "on", "off", "connected", "disconnected"}
+    return words if words and known.issuperset(words) else None
+
+
+def _word(payload: Any) -> str:
+    if isinstance(payload, dict):
+        # A state beside readings is one of them.
+        alone = payload.get("state") if len(payload) == 1 else None
+        payload = payload.get("connectionState", alone)
+    return spelling(payload)
+
+
+def add_availability(
+    group: Group, live: Mapping[str, list[str]], announced: Announcements, members: set[str]
+) -> dict[str, Any]:
+    """The keys that a route gains, for a field that the devices on the topics `members` have."""
+    first = group.streams[0]
+    pattern = TopicPattern(first.pattern)
+    names = ".".join(name for it in group.proposals for name in it.names)
+    if first.ids or "entity" in first.format.route or not re.search(first.format.awake, names):
+        return {}
+    devices = {tuple(match.groups()) for topic in members if (match := pattern.match(topic))}
+    for text in _candidates(group, live, announced):
+        match_own = (candidate := TopicPattern(text)).match
+        heard = {topic: tuple(match.groups()) for topic in live if (match := match_own(topic))}
+        own = [topic for topic, device in heard.items() if device in devices]
+        if not own or candidate.names != pattern.names:
+            continue
+        # One that goes offline after each few readings only sleeps.
+        farewells = max(sum(word not in ("online", "true", "1", "on") for word in live[it]) for it in own)
+        if farewells >= 2 and 5 * farewells > max(len(it.rows) for it in group.streams):
+            return {}
+        others = [literal(it) for it in heard if it not in own and it != "beliefs/status"]
+        if len(others) > MOST_SKIPPED:
+            return {}
+        words = {key: it for key, it in announced.words.get(own[0], {}).items() if spelling(key) != it}
+        keys: dict[str, Any] = {"availability": {"topic": text, "map": words} if words else text}
+        return keys | ({"skip": [*group.route.get("skip", ()), *others]} if others else {})
+    return {}
+
+
+def _candidates(group: Group, live: Mapping[str, list[str]], announced: Announcements) -> list[str]:
+    """Patterns: that of the announced topic, and those one level below the device's own."""
+    first, found = group.streams[0], []
+    match = TopicPattern(first.pattern).match(first.topic)
+    if match and (topic := announced.availability.get(first.topic)) in live:
+        levels = {value: f"{{{name}}}" for name, value in match.groupdict().items()}
+        own = [levels.pop(level, level) for level in literal(topic or "").split("/")]
+        found.append("/".join(own))
+    if "+" not in first.family.split("/"):
+        below = TopicPattern(f"{first.family}/+").match
+        found += sorted({f"{first.family}/{literal(it.rpartition('/')[2])}" for it in live if below(it)})
+    return found

@@ -1,0 +1,117 @@
+"""From a table to findings: its entities are one type of device, and its columns their fields."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from tracker.base.times import format_duration
+from tracker.base.units import split_header
+from tracker.discovery.clocks import is_time
+from tracker.discovery.delivery import in_order, take_out_codes
+from tracker.discovery.findings import DeviceType, Field, Findings
+from tracker.discovery.formats import located
+from tracker.discovery.kinds import find_kind
+from tracker.discovery.streams import MOST_DEVICES
+from tracker.discovery.survey import MOST_FIELDS, MOST_VALUES
+from tracker.discovery.vocabulary import printable, short_names, some, why_housekeeping
+from tracker.engine.ingest.table_messages import SOLE_ENTITY
+from tracker.errors import TrackerError
+from tracker.learning.screening.identifiers import why_identifier
+from tracker.numerics.types import Floats, Indices
+from tracker.tables import DataTable
+from tracker.values import Choice, is_missing
+
+_JUDGED = 2_000
+
+
+def survey_table(table: DataTable, options: dict[str, Any]) -> Findings:
+    """`options` are the `table` settings with which it was read."""
+    if (times := table.times) is None:
+        raise TrackerError(f"{table.path}: no column of times was found; name it with --time COLUMN")
+    names, owners = np.unique(table.entities or [SOLE_ENTITY] * len(times), return_inverse=True)
+    order = np.lexsort((times, owners))
+    runs = np.split(order, np.flatnonzero(np.diff(owners[order])) + 1)
+    rows = dict(sorted(zip(names.tolist(), runs, strict=True), key=lambda it: -len(it[1]))[:MOST_DEVICES])
+    left_out: dict[str, list[str]] = defaultdict(list)
+    fields: dict[str, Field] = {}
+    columns = [it for it in table.frame.columns if it not in table.role_columns]
+    place = [table.find("lat") or table.find("latitude"), table.find("lon") or table.find("longitude")]
+    if all(place) and all(table.frame[it].dtype.is_numeric() for it in place if it):
+        columns = [it for it in columns if it not in place]
+        if table.frame[place[0] or ""].n_unique() > len(names) + 1:
+            fields[place[0] or ""] = Field("position", "position", model=located("gps"))
+        else:
+            left_out["a place that never changed"] += filter(None, place)
+    for column in columns:
+        found = "past the limit on fields" if len(fields) >= MOST_FIELDS else _field(table, column, times, order, owners)
+        if isinstance(found, str):
+            left_out[found].append(column)
+        else:
+            fields[column] = found
+    inputs, share = {}, MOST_VALUES // max(1, len(fields))
+    for (column, field), name in zip(fields.items(), short_names([[it.name] for it in fields.values()]), strict=True):
+        field.name = name
+        if not _fill(field, _values(table, column, field), times, rows, share):
+            left_out["some readings, past the limit on those that are fitted to"].append(column)
+        if codes := take_out_codes(field, column):
+            field.missing = list(codes)
+            left_out["error codes"] += [f"{code:g} of {column}" for code in codes]
+        if field.type != "position" and name != column:
+            inputs[name] = column
+    count = f"{len(names):,} {'entity' if len(names) == 1 else 'entities'}"
+    settings = {key: value for key, value in options.items() if value is not None}
+    for field in fields.values():
+        field.column = inputs.get(field.name)
+    devices = DeviceType(
+        short_names([[table.path.name.partition(".")[0]]])[0],
+        printable(f"{count} in {table.path.name}"),
+        [field for field in fields.values() if field.series],
+        settings | ({"inputs": inputs} if inputs else {}),
+        printable(" and ".join(table.time_columns)),
+    )
+    lines = [printable(f"{some(own)} ({reason})") for reason, own in left_out.items()]
+    return Findings(f"{len(times):,} rows over {format_duration(float(np.ptp(times)))}", [devices], lines)
+
+
+def _field(table: DataTable, name: str, times: Floats, order: Indices, owners: Indices) -> Field | str:
+    """A field with no readings yet, or why the column is none."""
+    column, (bare, unit) = table.frame[name], split_header(name)
+    present = column.drop_nulls()
+    values = present.unique() if present.dtype == pl.String and present.n_unique() < 100 else present[:0]
+    judged = [*present.gather_every(1 + len(present) // _JUDGED), *values]
+    if not (judged := [it for it in judged if not is_missing(it)]):
+        return "empty"
+    if column.dtype.is_temporal() or is_time((bare,), judged):
+        return "a time"
+    if reason := why_housekeeping((bare,)) or why_identifier(column, order, times[order], owners[order]):
+        return reason
+    if isinstance(kind := find_kind(bare, judged), str):
+        return kind
+    return Field(bare, kind.type, unit=unit or kind.unit, states=kind.states)
+
+
+def _values(table: DataTable, name: str, field: Field) -> Floats:
+    """NaN where a cell is empty or unusable."""
+    column = table.frame[name]
+    if field.type == "state":
+        choose, places = Choice(field.states), {}
+        for text in (column := column.cast(pl.String)).drop_nulls().unique():
+            try:
+                places[text] = field.states.index(choose(text) or "")
+            except ValueError:
+                continue
+        column = column.replace_strict(places, default=None, return_dtype=pl.Float64)
+    return column.cast(pl.Float64, strict=False).to_numpy()
+
+
+def _fill(field: Field, values: Floats, times: Floats, rows: dict[str, Indices], most: int) -> bool:
+    """Whether all the readings had room."""
+    for entity, own in rows.items():
+        own = own[np.isfinite(values[own])]
+        if len(kept := own[:most]):
+            field.series[entity] = in_order(times[kept], values[kept])
+        if (most := most - len(own)) < 0:
+            return False
+    return True

@@ -1,0 +1,186 @@
+"""Runs the kept messages through the proposed routes, as the engine will, and collects what they deliver."""
+
+import math
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from tracker.base.times import MINUTE
+from tracker.base.units import convert
+from tracker.config.filters import TopicPattern
+from tracker.config.routes.route import Route
+from tracker.discovery.capture import Log
+from tracker.discovery.findings import Field, Series
+from tracker.discovery.kinds import as_number
+from tracker.discovery.patterns import grouped, literal
+from tracker.discovery.proposals import Group, Proposal
+from tracker.discovery.streams import MOST_DEVICES
+from tracker.engine.ingest.readings import MAX_ID_LENGTH
+from tracker.engine.ingest.routing.translation import Translation, Translator
+from tracker.engine.messages import Message, Rejected
+from tracker.learning.screening.codes import find_codes
+from tracker.values import Choice, is_missing
+
+_MAX_AHEAD = 10 * MINUTE
+_LIST_LENGTH = 20_000
+_TRIED = 8
+"""Of each other topic's messages."""
+
+Delivered = tuple[Proposal, str, float | None, Any]
+"""With the entity, the reading's own time and the value."""
+
+
+class Reader:
+    """A group's routes, each reading all the fields that it can at once."""
+
+    def __init__(self, group: Group) -> None:
+        self._routes: list[tuple[Translator, dict[str, Proposal]]] = []
+        self.refused = 0
+        for own in grouped(group.proposals, lambda it: repr(it.keys)).values():
+            read = {f"f{n}": next(iter(it.read.values())) for n, it in enumerate(own)}
+            route = Route.model_validate(group.route_for(own[0]) | {"model": "", "read": read})
+            self._routes.append((Translator(0, route, _LIST_LENGTH), dict(zip(read, own, strict=True))))
+        self.drops_repeats = route.repeats == "ignore"
+
+    def read(self, topic: str, messages: Iterable[Message]) -> Iterator[tuple[Message, list[Delivered]]]:
+        first = self._routes[0][0]
+        if not (match := first.route.topic.match(topic)) or first.skips(topic):
+            return
+        levels = match.groupdict()
+        for message in messages:
+            result, found = Translation(message), list[Delivered]()
+            for translator, proposals in self._routes:
+                try:
+                    translator.readings(levels, result)
+                except (Rejected, ValueError) as error:
+                    result.refuse("", error)
+                found += [
+                    (proposals[key], entity, reading.get("ts"), value)
+                    for (_, _, entity), readings in result.payloads.items()
+                    for reading in readings
+                    for key, value in reading.items()
+                    if key in proposals and len(entity) <= MAX_ID_LENGTH
+                ]
+                result.payloads = {}
+            self.refused += bool(result.rejections)
+            yield message, found
+
+
+def fence(group: Group, logs: Mapping[str, Log], patterns: Mapping[str, str]) -> None:
+    """Has the group's route skip the other topics that it would read or refuse. `patterns` are theirs."""
+    reader, own = Reader(group), {it.topic for it in group.streams}
+    matches = TopicPattern(group.route["topic"]).match
+    skip: dict[str, TopicPattern] = {}
+    for topic in filter(matches, logs):
+        if topic in own or any(it.match(topic) for it in islice(skip.values(), 50)):
+            continue
+        reader.refused = 0
+        read = reader.read(topic, islice(logs[topic].messages(), _TRIED))
+        if any(not is_missing(it[3]) for _, found in read for it in found) or reader.refused:
+            for text in (patterns.get(topic), literal(topic)):
+                if text and not any(map((pattern := TopicPattern(text)).match, own)):
+                    skip[text] = pattern
+                    break
+    if skip:
+        group.route["skip"] = list(skip)
+
+
+def deliver(group: Group, logs: Mapping[str, Log], most_values: int) -> tuple[int, list[str]]:
+    """Gives each proposed field its series. Returns the values taken, and notes."""
+    reader = Reader(group)
+    parsers = {it: _parser(it.field) for it in group.proposals}
+    taken: dict[Proposal, dict[str, array[float]]] = {it: defaultdict(lambda: array("d")) for it in parsers}
+    retained: dict[Proposal, dict[str, tuple[float, float]]] = {it: {} for it in parsers}
+    topics = list({it.topic: None for it in group.streams})
+    count, cut, undated, bad = 0, len(topics) > MOST_DEVICES, 0, 0
+    # Those with the most messages have the longest spans.
+    for topic in sorted(topics, key=lambda it: -len(logs[it]))[:MOST_DEVICES]:
+        last: dict[tuple[Proposal, str], Any] = {}
+        for message, found in reader.read(topic, logs[topic].messages()):
+            if count >= most_values:
+                cut = True
+                break
+            for proposal, entity, ts, raw in found:
+                series, at = taken[proposal], message.at
+                if reader.drops_repeats and proposal.field.type == "number":
+                    if last.get((proposal, entity)) == raw:
+                        continue
+                    last[proposal, entity] = raw
+                try:
+                    value = parsers[proposal](raw)
+                except ValueError:
+                    bad += 1
+                    continue
+                if value is None or (ts is not None and at is not None and ts > at + _MAX_AHEAD):
+                    continue
+                if entity not in series and len(series) >= MOST_DEVICES:
+                    cut = True
+                    continue
+                if ts is None and (ts := at) is None:
+                    ts, undated = len(series[entity]) / 2, undated + 1
+                if message.retain:
+                    retained[proposal][entity] = ts, value
+                else:
+                    series[entity].extend((ts, value))
+                    count += 1
+    for proposal, series in taken.items():
+        pairs = retained[proposal] | {entity: own for entity, own in series.items() if own}
+        proposal.field.series = {entity: in_order(*np.reshape(own, (-1, 2)).T) for entity, own in pairs.items()}
+        if codes := take_out_codes(proposal.field, " ".join(proposal.names[-2:])):
+            source = proposal.read[""] if isinstance(proposal.read[""], dict) else {"path": proposal.read[""]}
+            scale = source.get("scale", 1)
+            proposal.read[""] = source | {"map": {f"{code / scale:.12g}": None for code in codes}}
+            group.left_out["error codes"] += [f"{code:g} of {'.'.join(proposal.names)}" for code in codes]
+    notes = ["some of its readings, past the limit on those that are fitted to"] * cut
+    if undated > count / 2:
+        group.clock = group.clock._replace(words="unknown, so readings are taken to be 1 s apart")
+    if refused := reader.refused + bad:
+        notes.append(f"{refused:,} messages or values that do not fit the rest, and will be refused")
+    return count, notes
+
+
+def in_order(times: Any, values: Any) -> Series:
+    """Of readings with one time, the last stands."""
+    order = np.argsort(times, kind="stable")
+    order = order[np.append(np.diff(times[order]) > 0, True)]
+    return Series(times[order], values[order])
+
+
+def take_out_codes(field: Field, name: str) -> Sequence[float]:
+    """Removes from a number's series what its devices send in place of a reading, and gives those numbers."""
+    if field.type != "number" or not field.series or "missing_below" in field.settings:
+        return ()
+    # One device's usual value may stand apart from all the others', so each is judged by its own.
+    votes: Counter[float] = Counter()
+    for _, values in sorted(field.series.values(), key=lambda it: -len(it.times))[:50]:
+        votes.update(find_codes(name, values, np.arange(len(values)) > 0).codes)
+    codes = [code for code in votes if code and all(np.mean(it.values == code) < 0.9 or code < 0 for it in field.series.values())]
+    for entity, (times, values) in list(field.series.items()) if codes else ():
+        kept = ~np.isin(values, codes)
+        field.series[entity] = Series(times[kept], values[kept])
+        if not kept.any():
+            del field.series[entity]
+    return sorted(codes)
+
+
+def _parser(field: Field) -> Callable[[Any], float | None]:
+    if field.type == "position":
+        return lambda raw: None if is_missing(raw) else 0.0
+    if field.type == "state":
+        choose = Choice(field.states)
+        return lambda raw: None if (state := choose(raw)) is None else field.states.index(state)
+    lowest = field.settings.get("missing_below", -math.inf)
+
+    def parse(raw: Any) -> float | None:
+        if (found := as_number(raw)) is None:
+            if is_missing(raw):
+                return None
+            raise ValueError
+        number = convert(found[0], found[1], field.unit) if found[1] and field.unit else found[0]
+        return number if number >= lowest else None
+
+    return parse

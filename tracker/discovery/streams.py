@@ -1,0 +1,241 @@
+"""Reads a sample of one topic's messages, and sorts their values by the device that they are from."""
+
+import random
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from itertools import pairwise
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from tracker.config.routes.fields import Conditions, unmet
+from tracker.config.routes.paths import Scope
+from tracker.discovery.capture import Log
+from tracker.discovery.formats import FORMATS, UNKNOWN, Format
+from tracker.discovery.payloads import MOST_ITEMS, Mark, Pick, Record, Steps, Walk, follow, names_of
+from tracker.discovery.vocabulary import is_filler, is_quantity, names_device, names_time, why_housekeeping
+from tracker.engine.ingest.routing import senml
+from tracker.engine.ingest.routing.translation import Translation
+from tracker.engine.messages import Message, Rejected
+from tracker.values import is_missing
+
+CONSECUTIVE = 32
+"""So many of a topic's first messages are all looked at."""
+MOST_PATHS = 1_000
+MOST_DEVICES = 500
+"""Of one type."""
+
+Sample = list[tuple[Message, Any]]
+Rows = list[tuple[float | None, Record]]
+"""Records, with their times of arrival where those say when they were sent."""
+
+
+@dataclass(eq=False)
+class Stream:
+    """One device's records of one kind, on one topic."""
+
+    topic: str
+    format: Format
+    each: Steps | None
+    """The list that they are items of."""
+    rows: Rows
+    sample: Sample
+    """The topic's messages."""
+    ids: dict[Steps, Any] = field(default_factory=dict)
+    """What names the device in a payload."""
+    label: dict[Steps, Any] = field(default_factory=dict)
+    """What would, should another device come to share the topic."""
+    prefix: tuple[str, ...] = ()
+    """The levels of the topic that say what is measured."""
+    pattern: str = ""
+    """The topic with placeholders for the device."""
+    family: str = ""
+    """What the patterns of one device's topics share."""
+
+    @cached_property
+    def values(self) -> dict[Steps, list[Any]]:
+        """Without missing ones."""
+        found: dict[Steps, list[Any]] = {}
+        for _, record in self.rows:
+            for steps, value in record.items():
+                if not is_missing(value) and (steps in found or len(found) < MOST_PATHS):
+                    found.setdefault(steps, []).append(value)
+        return found
+
+    @cached_property
+    def signature(self) -> frozenset[Steps]:
+        """The paths that may be measurements, going by their names."""
+        return frozenset(
+            steps
+            for steps in self.values
+            if Mark.ROOT not in steps
+            and steps not in self.ids
+            and not why_housekeeping(names := names_of(steps))
+            and not (names and (names_time(names[-1]) or names_device(names[-1])))
+            and not (self.format.chores and re.search(self.format.chores, ".".join(names), re.IGNORECASE))
+        )
+
+    @property
+    def unnamed(self) -> bool:
+        """Whether only its topic can say what it measures."""
+        named = [steps for steps in self.signature if not all(map(is_filler, names_of(steps)))]
+        nameless = self.signature.difference(named)
+        numeric = [steps for steps in named if type(self.values[steps][0]) in (int, float)]
+        return bool(nameless) and not any(is_quantity(" ".join(names_of(steps))) for steps in numeric)
+
+
+def take_sample(log: Log, most_bytes: int) -> Sample:
+    """Messages with their decoded payloads: the first ones, and others at random. Binary ones are left out."""
+    count = max(4, most_bytes * len(log) // max(1, log.size))
+    positions = [*range(min(count, CONSECUTIVE, len(log)))]
+    rest = range(len(positions), len(log))
+    positions += sorted(random.Random(0).sample(rest, min(len(rest), count - len(positions))))
+    sample = []
+    for message in log.messages(positions):
+        try:
+            payload = Translation(message).decoded(needs_json=False)
+        except Rejected:
+            continue
+        if not isinstance(payload, str) or not re.search(r"[\x00-\x08]", payload):
+            sample.append((message, payload))
+    return sample
+
+
+def recognise(topic: str, sample: Sample) -> Format:
+    payloads = [payload for _, payload in sample[:CONSECUTIVE]]
+    plain = 2 * sum(isinstance(each, dict | list) for each in payloads) < len(payloads)
+    heads = [each[0] if isinstance(each, list) and each else each for each in payloads]
+    for format in FORMATS:
+        if format.plain not in (None, plain) or (format.topic and not re.fullmatch(format.topic, topic)):
+            continue
+        if format.name == "senml":
+            if any(map(_is_senml, payloads)):
+                return format
+        elif not format.has or any(all(follow(it, steps) is not None for steps in format.has) for it in heads):
+            return format
+    return UNKNOWN
+
+
+def _is_senml(pack: Any) -> bool:
+    records = pack[:CONSECUTIVE] if isinstance(pack, list) else []
+    keys = {key for each in records if isinstance(each, dict) for key in each}
+    known = {"bn", "bt", "bu", "bv", "bs", "bver", "n", "u", "v", "vb", "vs", "vd", "s", "t", "ut"}
+    return bool(keys & {"n", "bn"} and keys & {"v", "vb", "vs"}) and keys <= known
+
+
+def read_streams(topic: str, format: Format, sample: Sample) -> Iterator[Stream]:
+    kinds: dict[Steps | None, Rows] = defaultdict(list)
+    structured = 2 * sum(isinstance(payload, dict | list) for _, payload in sample) >= len(sample)
+    for message, payload in sample:
+        if isinstance(payload, dict | list) == structured:
+            for each, record in _records(format, message, payload):
+                kinds[each].append((None if message.retain else message.at, record))
+    for each, rows in list(kinds.items())[:CONSECUTIVE]:
+        whole = Stream(topic, format, each, rows, sample)
+        if format.name == "senml":
+            keys: list[Steps] = [("base",)] * (("base",) in whole.values)
+        else:
+            keys = _id_keys(whole) if format is UNKNOWN else []
+        if not keys:
+            whole.label = _label(whole) if format is UNKNOWN else {}
+            yield whole
+            continue
+        devices: dict[tuple[Any, ...], Rows] = defaultdict(list)
+        for row in rows:
+            ids = tuple(row[1].get(steps) for steps in keys)
+            if all(type(it) in (str, int) for it in ids) and (ids in devices or len(devices) < MOST_DEVICES):
+                devices[ids].append(row)
+        for ids, own in devices.items():
+            yield Stream(topic, format, each, own, sample, dict(zip(keys, ids, strict=True)))
+
+
+@cache
+def _conditions(format: Format) -> Any:
+    return TypeAdapter(Conditions).validate_python(format.route.get("when", {}))
+
+
+def items_of(format: Format, message: Message, payload: Any) -> list[Any]:
+    """What a route of this format takes for messages of their own."""
+    items = [payload]
+    if isinstance(payload, list) and (format.name == "senml" or "each" in format.route):
+        items = payload[:MOST_ITEMS]
+    try:
+        if format.name == "senml":
+            items = senml.resolve(items, message.at, message.retain)
+        return [it for it in items if not unmet(_conditions(format), Scope(it, payload, {}))]
+    except ValueError:
+        return []
+
+
+def _records(format: Format, message: Message, payload: Any) -> Iterator[tuple[Steps | None, Record]]:
+    for item in items_of(format, message, payload):
+        walk = Walk(format.pairing, items=format is UNKNOWN)
+        record = walk.record(item, format.within)
+        if format.pairing:
+            base = {("base",): item["base"]} if format.name == "senml" and item["base"] else {}
+            record = {key: it for key, it in record.items() if any(type(step) is Pick for step in key)} | base
+        if record or format.known:
+            yield None, record
+        yield from walk.items(record)
+
+
+def _id_keys(stream: Stream) -> list[Steps]:
+    """The keys that tell apart the devices that share a topic."""
+    candidates = []
+    for steps, values in stream.values.items():
+        if not steps or not isinstance(key := steps[-1], str) or any(type(it) is Pick for it in steps):
+            continue
+        if 2 * len(values) <= len(stream.rows) or any(type(it) not in (str, int) for it in values):
+            continue
+        distinct, sure = len(set(values)), names_device(key, surely=True)
+        if names_device(key):
+            # `id` may number the messages, and `sensor` may be a reading.
+            recurs = distinct <= 0.7 * len(values) or (stream.each is not None and len(stream.sample) == 1)
+            numeric = type(values[0]) is int and not re.search(r"(?i)id$|serial|no$|number|channel|addr", key)
+            if distinct > 1 and not numeric and (recurs or sure):
+                candidates.append((not sure, -distinct, len(candidates), steps))
+        elif 1 < distinct <= len(values) / 3 and not is_quantity(key) and _interleaves(stream, steps):
+            candidates.append((True, 0, len(candidates), steps))
+    keys: list[Steps] = []
+    count = 1
+    for *_, steps in sorted(candidates)[:8]:
+        seen = [tuple(repr(record.get(key)) for key in (*keys, steps)) for _, record in stream.rows]
+        # A further key counts only if devices take turns under it. A vehicle's `zone` changes, too.
+        if len(set(seen)) > count and (not keys or _interleaves(stream, steps, *keys) or Mark.ROOT in steps):
+            keys, count = [*keys, steps], len(set(seen))
+    return keys
+
+
+def _interleaves(stream: Stream, key: Steps, *among: Steps) -> bool:
+    """Whether the key's values take turns, and a number runs much more smoothly under each than overall."""
+    rows = [record for _, record in stream.rows[:500]]
+    owners = [tuple(repr(record.get(steps)) for steps in (*among, key)) for record in rows]
+
+    def roughness(steps: Steps, depth: int) -> float:
+        last: dict[tuple[str, ...], float] = {}
+        jumps = []
+        for owner, record in zip(owners, rows, strict=True):
+            if type(value := record.get(steps)) in (int, float) and abs(value) < 1e15:  # type: ignore[arg-type]
+                jumps += [abs(value - last[owner[:depth]])] if owner[:depth] in last else []  # type: ignore[operator]
+                last[owner[:depth]] = value  # type: ignore[assignment]
+        return sum(jumps) / len(jumps) if len(jumps) >= 4 else float("nan")
+
+    if type(stream.values[key][0]) is not str and not among:
+        return False
+    turns = sum(one != other for one, other in pairwise(owners)) > 0.6 * len(rows)
+    measures = sorted(stream.signature - {key}, key=repr)[:8]
+    return turns and any(roughness(it, len(among) + 1) < 0.3 * roughness(it, len(among)) for it in measures)
+
+
+def _label(stream: Stream) -> dict[Steps, Any]:
+    for surely in (True, False):
+        for steps, values in stream.values.items():
+            key = steps[-1] if steps else None
+            if isinstance(key, str) and (names_device(key, surely=True) if surely else key.lower() == "id"):
+                constant = type(values[0]) in (str, int) and values.count(values[0]) == len(stream.rows)
+                if constant and (type(values[0]) is str or key.lower().endswith("id")):
+                    return {} if str(values[0]).lower() in stream.topic.lower() else {steps: values[0]}
+    return {}

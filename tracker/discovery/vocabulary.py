@@ -1,0 +1,133 @@
+"""What the name of a key, a column or a topic's level says of its values."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+from tracker.learning.screening.names import AMOUNTS, NEVER_ZERO, TEMPERATURES, says, words
+
+
+def _set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+SWITCHES = _set(
+    "motion occupancy occupied presence pir door window contact relay switch open closed leak smoke alarm "
+    "running active on enabled tamper charging"
+)
+_QUANTITIES = SWITCHES | TEMPERATURES | (NEVER_ZERO - {"map"}) | _set(
+    "voltage volt volts frequency pressure level moisture battery soc charge distance weight mass vibration "
+    "noise pm pm25 voc tvoc co no2 dewpoint ph conductivity consumption volume angle position depth uv aqi "
+    "temperatur temperatura humedad feuchte luftfeuchtigkeit leistung spannung"
+) | (AMOUNTS - _set("set target desired num total fan motor valve solar light change"))  # fmt: skip
+FILLERS = _set(
+    "data telemetry tele state states status sensor sensors value values val v reading readings up uplink json "
+    "event events measurement measurements metrics metric out output report payload message messages msg "
+    "device devices node nodes things attributes properties params fields object result raw reported body"
+)
+"""Levels and keys that say nothing of who measured what."""
+VALUES = ("value", "v", "val", "reading")
+UNITS = ("unit", "units", "u", "uom", "unit_of_measurement")
+PAIR_NAMES = (
+    *("metric", "measurement", "quantity", "parameter", "variable", "value_type", "sensor_type", "sensorType"),
+    *("type", "key", "tag", "n", "label"),
+)
+"""The keys that name a `value` beside them, likeliest first."""
+DATA_TYPES = _set("float double int integer number numeric bool boolean string text gauge counter real")
+
+_OWNERS = "device|dev|sensor|node|station|client|unit|machine|asset|meter|vehicle|robot|tag|probe|patient|thing"
+_ID = re.compile(
+    rf"(?:{_OWNERS})(?:id|name|eui|no|number|serial)?|id|serial(?:no|number)?|sn|mac(?:addr|address)?|imei|eui|"
+    r"host(?:name)?|entity(?:id)?|addr|address|name|room|location|zone|site|src|source|channel|model"
+)
+_SURE_ID = re.compile(rf"(?:{_OWNERS})(?:id|name|eui|serial)?|serial(?:no|number)?|mac|imei|entity(?:id)?")
+_TIME = re.compile(
+    r"(?:^| )(?:time|times|timestamp|ts|tst|t|date|datetime|stamp|epoch|unix|unixtime|utc|at|seen|updated|created)$"
+    r"|^(?:time|timestamp|ts|date|epoch) (?:ms|s|us|ns|iso|local|utc|string|unix)$"
+)
+_CHORES = {
+    "link quality": "rssi|lqi|link ?quality|snr|lsnr|rsrp|rsrq|wi ?fi|b?ssid|signal(?: strength| quality| level)?$|"
+    "spreading factor|data ?rate|airtime|rx ?info|tx ?info|rx metadata|tx power|hops?(?: away| start)?$",
+    "the device's own upkeep": "up ?time|heap|free ?(?:mem|memory|ram)|ram (?:free|size)|fs (?:free|size)|millis|"
+    "boot(?: ?count)?|reboots?|restarts?|reset reason|mqtt|sleep|loop time|vcc|update|ota|checksum|crc|mic|qos",
+    "a sequence number": "seq|seqno|sequence|f ?cnt|(?:msg|message|packet|frame|tx) ?(?:count|counter|no|num|number)|"
+    "nonce|index|idx",
+    "an identifier": "id$|ids|uu?id|guid|serial|sn$|mac|imei|iccid|(?:dev)?eui|ip|ipv4|addr|address|host ?name|"
+    "name$|model$|manufacturer|vendor|f ?port$|channel$|type$|src$|dst$|protocol|token|password|secret|key$|topic$",
+    "a version": "version|ver$|firmware|fw|sw$|hw$|build|revision|rev$",
+    "a setting": "config|cfg|configuration|settings?|options?|set ?point|calibration|sensitivity|threshold|timeout|"
+    "interval|precision|behaviou?r|child lock|indicator|power outage|schedule|time ?zone|tz|units?$|uom$|^u$|covariance",
+}
+_CHORE_PATTERNS = {reason: re.compile(rf"(?<![^ ])(?:{text})(?![^ ])") for reason, text in _CHORES.items()}
+TWO_STATES = (
+    *(("false", "true"), ("off", "on"), ("no", "yes"), ("closed", "open"), ("close", "open"), ("dry", "wet")),
+    *(("unlocked", "locked"), ("inactive", "active"), ("clear", "detected"), ("not_home", "home")),
+)
+"""Hearing one word of a pair is enough to know the other."""
+
+
+@lru_cache(maxsize=4096)
+def is_quantity(name: str) -> bool:
+    """Whether a name says what is measured."""
+    return says(name, _QUANTITIES)
+
+
+def is_filler(name: str) -> bool:
+    return name.casefold() in FILLERS or not name or bool(re.fullmatch(r"v\d(?:\.\d)?", name))
+
+
+@lru_cache(maxsize=4096)
+def names_device(key: str, *, surely: bool = False) -> bool:
+    """Whether a key may say whose message it is; `surely`, even if it has had only one value."""
+    return bool((_SURE_ID if surely else _ID).fullmatch("".join(words(key))))
+
+
+@lru_cache(maxsize=4096)
+def names_time(key: str) -> bool:
+    return bool(_TIME.search(" ".join(words(key))))
+
+
+@lru_cache(maxsize=16384)
+def why_housekeeping(names: tuple[str, ...]) -> str | None:
+    """What a value is if it is no measurement, by the keys that lead to it."""
+    for name in reversed(names):
+        text = " ".join(words(name))
+        for reason, pattern in _CHORE_PATTERNS.items():
+            # A part of a device may have any name, but all below `wifi` or `config` is what that says.
+            if pattern.search(text) and (name is names[-1] or reason != "an identifier"):
+                return reason
+    return None
+
+
+def short_names(paths: Sequence[Sequence[str]]) -> list[str]:
+    """For each path of keys, as few of its last ones as say what it is and tell it from the others."""
+    parts = [["_".join(words(key)) for key in path if words(key) and not is_filler(key)] for path in paths]
+    parts = [own or ["_".join(words(path[-1]) if path else ()) or "value"] for own, path in zip(parts, paths, strict=True)]
+    names: list[str] = []
+    for own in parts:
+        count = 1
+        while count < len(own) and (
+            len("".join(own[-count:])) < 3
+            or own[-count].isdigit()
+            or (count == 1 and own[-1] in ("min", "max", "avg", "mean", "total", "today", "yesterday"))
+            or any(other != own and other[-count:] == own[-count:] for other in parts)
+        ):
+            count += 1
+        name = "_".join(own[-count:])[:48]
+        names.append(unique(f"{name}_" if name in ("ts", "id") else name, names))
+    return names
+
+
+def unique(name: str, taken: Sequence[str]) -> str:
+    return next(it for it in (name, *(f"{name}_{n}" for n in range(2, len(taken) + 3))) if it not in taken)
+
+
+def printable(text: str) -> str:
+    """With escapes in place of what would steer a terminal or end a comment."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def some(names: Sequence[str], most: int = 6) -> str:
+    """The first of many names, each cut short."""
+    shown = ", ".join(name if len(name) <= 70 else name[:69] + "…" for name in names[:most])
+    return shown + f" and {len(names) - most:,} more" * (len(names) > most)
