@@ -12,6 +12,7 @@ from tracker.cli import (
     check,
     cluster,
     decide,
+    discover,
     fit,
     init,
     query,
@@ -33,6 +34,7 @@ app = typer.Typer(
 )
 for command in (
     serve.demo,
+    discover.discover,
     init.init,
     serve.run,
     cluster.move,
@@ -70,7 +72,7 @@ def _own_options(
     pass
 
 
-LOGGING_COMMANDS = ("demo", "run", "simulate", "record", "watch")
+LOGGING_COMMANDS = ("demo", "discover", "run", "simulate", "record", "watch")
 
 
 def build_command() -> TyperGroup:

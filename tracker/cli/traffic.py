@@ -138,7 +138,7 @@ def simulate(
         from tracker.service.mqtt.traffic import play
 
         address = find_broker(broker, mqtt_version, password_file, ca_file, cert_file, key_file)
-        _until_stopped(None, play(address, messages))
+        until_stopped(None, play(address, messages))
 
 
 def record(
@@ -181,7 +181,7 @@ def record(
         def announce() -> None:
             log.info("recording %s", ", ".join(filters))
 
-        _until_stopped(duration, listen(address, filters, save, announce))
+        until_stopped(duration, listen(address, filters, save, announce))
     log.info("recorded %s messages", f"{count:,}")
 
 
@@ -213,7 +213,7 @@ def watch(
             payload = message.payload
         board.note(message.topic, payload)
 
-    _until_stopped(duration, listen(address, board.filters, note), board.show())
+    until_stopped(duration, listen(address, board.filters, note), board.show())
 
 
 def _output(out: Path | None, force: bool) -> AbstractContextManager[IO[bytes]]:
@@ -224,7 +224,7 @@ def _output(out: Path | None, force: bool) -> AbstractContextManager[IO[bytes]]:
     return create_recording(out, overwrite=force)
 
 
-def _until_stopped(duration: float | None, *work: Coroutine[Any, Any, None]) -> None:
+def until_stopped(duration: float | None, *work: Coroutine[Any, Any, None]) -> None:
     """Runs until a piece of work ends, the time is up, or a signal comes."""
     import asyncio
     from contextlib import AsyncExitStack

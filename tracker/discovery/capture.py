@@ -49,7 +49,10 @@ class Log:
         """Keeps the first messages, and takes no more: a gap would pass for a silence."""
         self.closed = True
         if count < len(self):
-            self.data, self.retained = self.data[: self.ends[count - 1] if count else 0], self.retained[:count]
+            self.data, self.retained = (
+                self.data[: self.ends[count - 1] if count else 0],
+                self.retained[:count],
+            )
             self.ends, self.times = self.ends[:count], self.times[:count]
 
 

@@ -7,7 +7,16 @@ from statistics import median
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
 
-from tracker.base.times import DAY, HOUR, MINUTE, SYNCED_FROM, YEAR_2100, epoch_seconds, format_duration, parse_stamp
+from tracker.base.times import (
+    DAY,
+    HOUR,
+    MINUTE,
+    SYNCED_FROM,
+    YEAR_2100,
+    epoch_seconds,
+    format_duration,
+    parse_stamp,
+)
 from tracker.config.routes.paths import ABSENT, Path, Scope
 from tracker.config.routes.time_field import ros_stamp
 from tracker.discovery.payloads import Pick, Steps, names_of, path_of
@@ -116,7 +125,10 @@ def _judge(path: str, stamps: Stamps, zone: str) -> Clock:
         return refuse("has not been set")
     for own in parsed:
         # Lists repeat an arrival, and polls repeat a time.
-        if 2 * len({stamp for _, stamp in own}) < min(len({at for at, _ in own}), 8) and _span(own) > 2 * MINUTE:
+        if (
+            2 * len({stamp for _, stamp in own}) < min(len({at for at, _ in own}), 8)
+            and _span(own) > 2 * MINUTE
+        ):
             return refuse("stands still")
     time = {"path": path} | ({"format": layout} if layout else {})
     naive = [(at, it) for own in parsed for at, it in own if isinstance(it, datetime) and not it.tzinfo]

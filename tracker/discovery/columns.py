@@ -21,6 +21,7 @@ from tracker.errors import TrackerError
 from tracker.learning.screening.identifiers import why_identifier
 from tracker.numerics.types import Floats, Indices
 from tracker.tables import DataTable
+from tracker.tables.names import name_key
 from tracker.values import Choice, is_missing
 
 _JUDGED = 2_000
@@ -45,30 +46,34 @@ def survey_table(table: DataTable, options: dict[str, Any]) -> Findings:
         else:
             left_out["a place that never changed"] += filter(None, place)
     for column in columns:
-        found = "past the limit on fields" if len(fields) >= MOST_FIELDS else _field(table, column, times, order, owners)
+        found = (
+            "past the limit on fields"
+            if len(fields) >= MOST_FIELDS
+            else _field(table, column, times, order, owners)
+        )
         if isinstance(found, str):
             left_out[found].append(column)
         else:
             fields[column] = found
-    inputs, share = {}, MOST_VALUES // max(1, len(fields))
-    for (column, field), name in zip(fields.items(), short_names([[it.name] for it in fields.values()]), strict=True):
+    share = MOST_VALUES // max(1, len(fields))
+    for (column, field), name in zip(
+        fields.items(), short_names([[it.name] for it in fields.values()]), strict=True
+    ):
         field.name = name
         if not _fill(field, _values(table, column, field), times, rows, share):
             left_out["some readings, past the limit on those that are fitted to"].append(column)
         if codes := take_out_codes(field, column):
             field.missing = list(codes)
             left_out["error codes"] += [f"{code:g} of {column}" for code in codes]
-        if field.type != "position" and name != column:
-            inputs[name] = column
+        if field.type != "position" and name_key(name) != name_key(column):
+            field.column = column
     count = f"{len(names):,} {'entity' if len(names) == 1 else 'entities'}"
     settings = {key: value for key, value in options.items() if value is not None}
-    for field in fields.values():
-        field.column = inputs.get(field.name)
     devices = DeviceType(
         short_names([[table.path.name.partition(".")[0]]])[0],
         printable(f"{count} in {table.path.name}"),
         [field for field in fields.values() if field.series],
-        settings | ({"inputs": inputs} if inputs else {}),
+        settings,
         printable(" and ".join(table.time_columns)),
     )
     lines = [printable(f"{some(own)} ({reason})") for reason, own in left_out.items()]

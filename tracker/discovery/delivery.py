@@ -129,7 +129,9 @@ def deliver(group: Group, logs: Mapping[str, Log], most_values: int) -> tuple[in
                     count += 1
     for proposal, series in taken.items():
         pairs = retained[proposal] | {entity: own for entity, own in series.items() if own}
-        proposal.field.series = {entity: in_order(*np.reshape(own, (-1, 2)).T) for entity, own in pairs.items()}
+        proposal.field.series = {
+            entity: in_order(*np.reshape(own, (-1, 2)).T) for entity, own in pairs.items()
+        }
         if codes := take_out_codes(proposal.field, " ".join(proposal.names[-2:])):
             source = proposal.read[""] if isinstance(proposal.read[""], dict) else {"path": proposal.read[""]}
             scale = source.get("scale", 1)
@@ -158,7 +160,11 @@ def take_out_codes(field: Field, name: str) -> Sequence[float]:
     votes: Counter[float] = Counter()
     for _, values in sorted(field.series.values(), key=lambda it: -len(it.times))[:50]:
         votes.update(find_codes(name, values, np.arange(len(values)) > 0).codes)
-    codes = [code for code in votes if code and all(np.mean(it.values == code) < 0.9 or code < 0 for it in field.series.values())]
+    codes = [
+        code
+        for code in votes
+        if code and all(np.mean(it.values == code) < 0.9 or code < 0 for it in field.series.values())
+    ]
     for entity, (times, values) in list(field.series.items()) if codes else ():
         kept = ~np.isin(values, codes)
         field.series[entity] = Series(times[kept], values[kept])

@@ -22,7 +22,7 @@ class Field:
     """Fit for an input's and a model's name, and unique within its type of device."""
     type: Literal["number", "state", "position"]
     series: dict[str, Series] = field(default_factory=dict)
-    """Entity → readings."""
+    """Entity → readings. A retained message counts only where a device sent no other."""
     unit: str | None = None
     states: tuple[str, ...] = ()
     routes: list[dict[str, Any]] = field(default_factory=list)
@@ -33,6 +33,10 @@ class Field:
     """A whole model where the format calls for one, as for a position. The routes name its inputs."""
     reports_changes: bool | None = None
     """Whether it is sent only when it changes, if the format says."""
+    column: str | None = None
+    """In a table, its column, where the name does not find that."""
+    missing: list[float] = field(default_factory=list)
+    """In a table, the error codes among its numbers. A route takes its own out."""
 
 
 @dataclass
@@ -46,6 +50,8 @@ class DeviceType:
     fields: list[Field]
     table: dict[str, Any] = field(default_factory=dict)
     """The `table` settings with which its models read the same export."""
+    clock: str = ""
+    """In words, what times the readings."""
 
 
 @dataclass

@@ -215,8 +215,12 @@ FORMATS = (
         awake=_SHELLY_RULES["awake"],
     ),
     Format("esphome", "ESPHome", _ESPHOME.format("sensor"), plain=True),
-    Format("esphome", "ESPHome", _ESPHOME.format("(?:binary_sensor|switch)"), plain=True, reports_changes=True),
-    Format("", "", _ESPHOME.format("(?:number|select|text|button|update|light)"), ignored="logs and settings"),
+    Format(
+        "esphome", "ESPHome", _ESPHOME.format("(?:binary_sensor|switch)"), plain=True, reports_changes=True
+    ),
+    Format(
+        "", "", _ESPHOME.format("(?:number|select|text|button|update|light)"), ignored="logs and settings"
+    ),
     _vda("agvPosition", "positionInitialized", "batteryState", "batteryCharge"),
     _vda("mobileRobotPosition", "localized", "powerSupply", "stateOfCharge"),
     Format("", "", has=(("headerId",), ("serialNumber",)), ignored="VDA 5050's topics other than the state"),
@@ -277,7 +281,9 @@ FORMATS = (
             "retract": {"status": ["entered-in-error", "cancelled"]},
         },
         time=("effectiveDateTime || effectiveInstant || effectivePeriod.start",),
-        pairing=Pairing(_CODE, ("valueQuantity", "value"), ("valueQuantity", "code"), (*_CODE[:3], "display")),
+        pairing=Pairing(
+            _CODE, ("valueQuantity", "value"), ("valueQuantity", "code"), (*_CODE[:3], "display")
+        ),
     ),
     Format("senml", "SenML", route={"format": "senml"}, time=("t",), pairing=Pairing(("n",), ("v",), ("u",))),
     _ros(("ranges",), ignored="laser scans, which need a map"),

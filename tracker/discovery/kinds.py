@@ -47,7 +47,9 @@ def find_kind(name: str, values: Sequence[Any], states: Sequence[str] = ()) -> K
     if len(numbers) > len(values) / 2:
         distinct = {number for number, _ in numbers}
         whole = distinct <= {0, 1} and not any(type(it) is float or "." in str(it) for it in values)
-        unnamed = len(distinct) == 2 and len(values) >= 10 and not is_quantity(name) and not says(name, _COUNTS)
+        unnamed = (
+            len(distinct) == 2 and len(values) >= 10 and not is_quantity(name) and not says(name, _COUNTS)
+        )
         if whole and (says(name, SWITCHES) or unnamed or set(states) == {"0", "1"}):
             return Kind("state", ("0", "1"))
         units = Counter(unit for _, unit in numbers if unit)
@@ -56,7 +58,9 @@ def find_kind(name: str, values: Sequence[Any], states: Sequence[str] = ()) -> K
     for pair in (tuple(map(fold, states)), *TWO_STATES):
         if pair and heard.keys() <= set(pair):
             return Kind("state", pair)
-    wordy = any(len(it) > _LONGEST_STATE or it.count(" ") > 2 or not it.isprintable() or not it for it in heard)
+    wordy = any(
+        len(it) > _LONGEST_STATE or it.count(" ") > 2 or not it.isprintable() or not it for it in heard
+    )
     if len(heard) == 1 and not wordy:
         return "text that never changed"
     if wordy or len(heard) > MOST_STATES or 2 * len(heard) > len(values):
@@ -71,7 +75,10 @@ def why_counted(name: str, runs: Sequence[Sequence[tuple[float | None, Any]]]) -
     steps = []
     for run in runs:
         numbers = [(at, found[0]) for at, value in run if (found := as_number(value))]
-        steps += [(b - a, (t - s) if s is not None and t is not None else 0.0) for (s, a), (t, b) in pairwise(numbers)]
+        steps += [
+            (b - a, (t - s) if s is not None and t is not None else 0.0)
+            for (s, a), (t, b) in pairwise(numbers)
+        ]
     if len(steps) < 4:
         return None
     if sum(rise == 1 for rise, _ in steps) >= 0.9 * len(steps):

@@ -78,7 +78,9 @@ def find_patterns(streams: Sequence[Stream]) -> None:
             else:
                 lone += kind
     for group in grouped(lone, lambda it: (it.format, it.each, it.topic.partition("/")[2])).values():
-        for kind in alike(it for it in group if quantity[it] != 0 and not is_quantity(it.topic.split("/")[0])):
+        for kind in alike(
+            it for it in group if quantity[it] != 0 and not is_quantity(it.topic.split("/")[0])
+        ):
             if len({it.topic for it in kind}) > 1:
                 named |= dict.fromkeys(kind, [0])
 
@@ -132,7 +134,11 @@ def _quantity_level(stream: Stream, numbered: set[str]) -> int:
         # In `power/meter1/import`, the last level still says what is measured.
         if quantities[-1] >= telling[-1] - 1 and (quantities[-1] or len(levels) == 2):
             return quantities[-1]
-    elif telling and telling[-1] < len(levels) - 1 and (len(telling) < 3 or re.search(r"\d", levels[telling[-1]])):
+    elif (
+        telling
+        and telling[-1] < len(levels) - 1
+        and (len(telling) < 3 or re.search(r"\d", levels[telling[-1]]))
+    ):
         return len(levels) - 1  # As in `pumps/p1/state`.
     return telling[-1] if telling else len(levels) - 1
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from enum import Enum
 from typing import Any, NamedTuple
 
+from tracker.config.routes.paths import is_plain_key
 from tracker.discovery import vocabulary
 from tracker.discovery.vocabulary import is_quantity, names_device, names_time
 from tracker.engine.ingest.readings import parse_json
@@ -18,8 +19,6 @@ LONGEST_LIST = 8
 """Of a longer list, the positions are taken to mean nothing."""
 MOST_ITEMS = 1_000
 LONGEST_TEXT = 100
-
-_PLAIN_KEY = re.compile(r"[\w:/-]+(?: [\w:/-]+)*")
 
 
 class Mark(Enum):
@@ -181,7 +180,7 @@ def path_of(steps: Steps, *, dotted: bool = True) -> str:
     if steps and steps[0] is Mark.ROOT:
         return f"$.{path_of(steps[1:])}"
     steps = tuple(step for step in steps if not isinstance(step, Pick) or step.listed)
-    dotted &= all(type(it) is int or (isinstance(it, str) and _PLAIN_KEY.fullmatch(it)) for it in steps)
+    dotted &= all(type(it) is int or (isinstance(it, str) and is_plain_key(it)) for it in steps)
     return _spell(steps, dotted=dotted) or "$"
 
 

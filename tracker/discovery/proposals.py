@@ -128,7 +128,9 @@ def propose(group: Group, announced: Announcements) -> None:
         model, settings = known.model and dict(known.model), dict(known.settings)
         own = Field("", "position" if model else "number", unit=known.unit, settings=settings, model=model)  # type: ignore[arg-type]
         read = dict(known.read) if model else {"": known.read[known.name]}
-        group.proposals.append(Proposal((known.name,), own, read, {"when": dict(known.when)} if known.when else {}))
+        group.proposals.append(
+            Proposal((known.name,), own, read, {"when": dict(known.when)} if known.when else {})
+        )
     if format.within != ((),):
         inside = {steps[0] for steps in format.within}
         text = repr([known.read for known in format.known]) + repr(group.route)
@@ -149,7 +151,9 @@ def propose(group: Group, announced: Announcements) -> None:
         if steps in clocks or is_time(steps or names, own_values):
             reason: str | None = "" if f"'{path_of(steps)}'" in repr([group.clock.time]) else "a time"
         else:
-            reason = _why_not(group, steps, names, hints, values) or _propose(group, steps, names, values, hints)
+            reason = _why_not(group, steps, names, hints, values) or _propose(
+                group, steps, names, values, hints
+            )
         if reason:
             group.left_out[reason].append(".".join(names) or "the payload")
 
@@ -170,7 +174,9 @@ def _why_not(
         return "an identifier"
     if len(group.proposals) >= MOST_FIELDS:
         return f"past the limit of {MOST_FIELDS} fields"
-    runs = [[(at, it[steps]) for at, it in own.rows[:CONSECUTIVE] if steps in it] for own in group.streams[:20]]
+    runs = [
+        [(at, it[steps]) for at, it in own.rows[:CONSECUTIVE] if steps in it] for own in group.streams[:20]
+    ]
     return None if hints or format.pairing else why_counted(names[-1] if names else "", runs)
 
 
@@ -187,7 +193,9 @@ def _propose(
     kind = find_kind(next((it for it in reversed(names) if not is_filler(it)), ""), judged, hint.states)
     if isinstance(kind, str):
         return kind
-    own = Field("", kind.type, unit=kind.unit, states=kind.states, reports_changes=group.format.reports_changes)
+    own = Field(
+        "", kind.type, unit=kind.unit, states=kind.states, reports_changes=group.format.reports_changes
+    )
     source: dict[str, Any] = {"path": path_of(steps)}
     keys: dict[str, Any] = {}
     when = conditions_of(steps)
@@ -246,7 +254,9 @@ def _positions(group: Group, values: dict[Steps, list[Any]]) -> set[Steps]:
             used |= {*parts.values()}
             runs = [own for it in group.streams if (own := it.values.get(parts["lat"]))]
             if max(map(len, runs)) > 2 and all(own.count(own[0]) == len(own) for own in runs):
-                group.left_out["a place that never changed"] += [".".join(names_of(it)) for it in parts.values()]
+                group.left_out["a place that never changed"] += [
+                    ".".join(names_of(it)) for it in parts.values()
+                ]
                 continue
             parts |= {"accuracy": keys[key] for key in ("acc", "accuracy") if key in keys}
             used |= {*parts.values()}

@@ -114,7 +114,9 @@ def recognise(topic: str, sample: Sample) -> Format:
         if format.name == "senml":
             if any(map(_is_senml, payloads)):
                 return format
-        elif not format.has or any(all(follow(it, steps) is not None for steps in format.has) for it in heads):
+        elif not format.has or any(
+            all(follow(it, steps) is not None for steps in format.has) for it in heads
+        ):
             return format
     return UNKNOWN
 

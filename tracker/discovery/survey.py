@@ -40,19 +40,25 @@ def survey(capture: Capture) -> Findings:
     """What the devices are, and how to read them."""
     heard = _sort_topics(capture)
     find_patterns(heard.streams)
-    groups = sorted(find_groups(_without_seconds(heard)), key=lambda it: -sum(len(s.rows) for s in it.streams))
+    groups = sorted(
+        find_groups(_without_seconds(heard)), key=lambda it: -sum(len(s.rows) for s in it.streams)
+    )
     fields = 0
     for position, group in enumerate(groups):
         if fields < MOST_FIELDS and position < _MOST_GROUPS:
             propose(group, heard.announced)
             fields += len(group.proposals)
         else:
-            heard.unread[f"past the limit of {MOST_FIELDS} fields; choose some with --topic"] += _topics(group)
+            heard.unread[f"past the limit of {MOST_FIELDS} fields; choose some with --topic"] += _topics(
+                group
+            )
     patterns = {it.topic: it.pattern for it in heard.streams}
     read = [group for group in groups if group.proposals]
     left_out, spare = [], MOST_VALUES
     # The smallest come first, and what they leave of their share goes to the others.
-    for position, group in enumerate(sorted(read, key=lambda it: sum(capture.logs[t].size for t in _topics(it)))):
+    for position, group in enumerate(
+        sorted(read, key=lambda it: sum(capture.logs[t].size for t in _topics(it)))
+    ):
         fence(group, capture.logs, patterns)
         count, notes = deliver(group, capture.logs, spare // (len(read) - position))
         spare -= count
@@ -122,7 +128,11 @@ def _without_seconds(heard: _Heard) -> Iterator[Stream]:
         return stream.format.name, *(match.groups() if match else ())
 
     names = {it.format.name for it in heard.streams if it.format.second}
-    first = {device(it) for it in heard.streams if it.format.name in names and it.signature and not it.format.second}
+    first = {
+        device(it)
+        for it in heard.streams
+        if it.format.name in names and it.signature and not it.format.second
+    }
     for stream in heard.streams:
         if stream.format.second and device(stream) in first:
             heard.unread["a second feed of the same readings"].append(stream.topic)
@@ -138,7 +148,10 @@ def _drop_copies(groups: Sequence[Group]) -> None:
             series = proposal.field.series.values()
             marks = {it.values[:64].tobytes(): it.times[0] for it in series if len(set(it.values[:64])) > 4}
             firsts = [seen.setdefault(mark, (group, start)) for mark, start in marks.items()]
-            copies = [it[0] is not group and abs(it[1] - start) < 2 for it, start in zip(firsts, marks.values(), strict=True)]
+            copies = [
+                it[0] is not group and abs(it[1] - start) < 2
+                for it, start in zip(firsts, marks.values(), strict=True)
+            ]
             if not series or (len(copies) == len(series) and all(copies)):
                 group.proposals.remove(proposal)
                 if series or not group.format.known:
@@ -177,7 +190,10 @@ def _type(groups: list[Group], heard: _Heard) -> DeviceType:
     pairs = [(group, proposal) for group in groups for proposal in group.proposals]
     # Where two topics have the same key, their last levels tell the fields apart.
     paths = [(*group.route["topic"].removeprefix(first.family).split("/"), *it.names) for group, it in pairs]
-    paths = [path if len(groups) > 1 and not first.prefix else it.names for path, (_, it) in zip(paths, pairs, strict=True)]
+    paths = [
+        path if len(groups) > 1 and not first.prefix else it.names
+        for path, (_, it) in zip(paths, pairs, strict=True)
+    ]
     for (group, proposal), name in zip(pairs, short_names(paths), strict=True):
         own, topics = proposal.field, _topics(group)
         match = TopicPattern(group.route["topic"]).match

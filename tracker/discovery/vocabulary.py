@@ -29,13 +29,24 @@ FILLERS = _set(
 VALUES = ("value", "v", "val", "reading")
 UNITS = ("unit", "units", "u", "uom", "unit_of_measurement")
 PAIR_NAMES = (
-    *("metric", "measurement", "quantity", "parameter", "variable", "value_type", "sensor_type", "sensorType"),
+    *(
+        "metric",
+        "measurement",
+        "quantity",
+        "parameter",
+        "variable",
+        "value_type",
+        "sensor_type",
+        "sensorType",
+    ),
     *("type", "key", "tag", "n", "label"),
 )
 """The keys that name a `value` beside them, likeliest first."""
 DATA_TYPES = _set("float double int integer number numeric bool boolean string text gauge counter real")
 
-_OWNERS = "device|dev|sensor|node|station|client|unit|machine|asset|meter|vehicle|robot|tag|probe|patient|thing"
+_OWNERS = (
+    "device|dev|sensor|node|station|client|unit|machine|asset|meter|vehicle|robot|tag|probe|patient|thing"
+)
 _ID = re.compile(
     rf"(?:{_OWNERS})(?:id|name|eui|no|number|serial)?|id|serial(?:no|number)?|sn|mac(?:addr|address)?|imei|eui|"
     r"host(?:name)?|entity(?:id)?|addr|address|name|room|location|zone|site|src|source|channel|model"
@@ -102,7 +113,10 @@ def why_housekeeping(names: tuple[str, ...]) -> str | None:
 def short_names(paths: Sequence[Sequence[str]]) -> list[str]:
     """For each path of keys, as few of its last ones as say what it is and tell it from the others."""
     parts = [["_".join(words(key)) for key in path if words(key) and not is_filler(key)] for path in paths]
-    parts = [own or ["_".join(words(path[-1]) if path else ()) or "value"] for own, path in zip(parts, paths, strict=True)]
+    parts = [
+        own or ["_".join(words(path[-1]) if path else ()) or "value"]
+        for own, path in zip(parts, paths, strict=True)
+    ]
     names: list[str] = []
     for own in parts:
         count = 1

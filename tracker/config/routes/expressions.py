@@ -6,6 +6,7 @@ from typing import Any
 
 import jmespath
 from jmespath import functions
+from pydantic_core import from_json
 
 from tracker.errors import excerpt, suggest
 
@@ -50,6 +51,11 @@ class _Functions(functions.Functions):  # type: ignore[misc]
     def _func_divide(self, number: float | None, divisor: float) -> float | None:
         """For the units of a reading's parts, since JMESPath has no arithmetic."""
         return None if number is None else number / divisor
+
+    @functions.signature({"types": ["string", "null"]})  # type: ignore[untyped-decorator]
+    def _func_from_json(self, text: str | None) -> Any:
+        """For JSON inside a string, as ChirpStack 3 sends its decoded payload."""
+        return from_json(text) if text else None
 
 
 _OPTIONS = jmespath.Options(custom_functions=_Functions())
