@@ -161,7 +161,7 @@ def _listen(broker: "Broker", filters: list[str], duration: float) -> "Findings"
     from tracker.discovery.survey import survey
     from tracker.service.mqtt.traffic import listen
 
-    capture, subscribed = Capture(), []
+    capture, subscribed = Capture(), list[bool]()
 
     def announce() -> None:
         if not subscribed:

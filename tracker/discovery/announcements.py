@@ -113,11 +113,11 @@ def _spelled_out(config: Any) -> dict[str, Any]:
 
 def _references(template: str) -> Iterator[tuple[Steps, float | None]]:
     """The value that a Jinja template shows, and the factor on it; None if it does more than multiply."""
-    found = {match[0]: match for match in _REFERENCE.finditer(template)}
+    found = {match[0] for match in _REFERENCE.finditer(template)}
     if len(found) != 1:
         return
     (reference,) = found
-    steps = tuple(
+    steps: Steps = tuple(
         int(index) if index else key or single or double
         for key, index, single, double in re.findall(_STEP, reference)
     )

@@ -1,4 +1,4 @@
-"""Keeps a bounded sample of traffic: each topic's messages from its first on, for as long as there is room."""
+"""Keeps a bounded sample of traffic: each topic's messages from its first on, while there is room."""
 
 import math
 import re
@@ -97,8 +97,8 @@ class Capture:
         """A line for each limit that was reached."""
         if self._unheard:
             yield (
-                f"{self._unheard:,} messages on topics past the limit of {MOST_TOPICS:,}, or of {MOST_ALIKE:,} "
-                "that are alike; choose some with --topic"
+                f"{self._unheard:,} messages on topics past the limit of {MOST_TOPICS:,}, or of "
+                f"{MOST_ALIKE:,} that are alike; choose some with --topic"
             )
         if self._oversized:
             yield (
@@ -121,7 +121,7 @@ class Capture:
         return log
 
     def _make_room(self) -> None:
-        """Halves the bulkiest kind of topic until a quarter is free: first in devices, and only then in span."""
+        """Halves the bulkiest kind of topic until a quarter is free: first in devices, then in span."""
         kinds: dict[str, list[Log]] = defaultdict(list)
         for log in self.logs.values():
             kinds[_NUMBERED.sub("+", log.topic)].append(log)

@@ -23,8 +23,7 @@ from tracker.discovery.payloads import Pick, Steps, names_of, path_of
 from tracker.discovery.streams import Stream, items_of
 from tracker.discovery.vocabulary import names_time
 
-_LAYOUTS = ("%Y/%m/%d %H:%M:%S", "%d.%m.%Y %H:%M:%S", "%d/%m/%Y %H:%M:%S", "%m/%d/%Y %H:%M:%S")
-_LAYOUTS += ("%d-%m-%Y %H:%M:%S", "%a %b %d %H:%M:%S %Y", "%a, %d %b %Y %H:%M:%S GMT")
+_LAYOUTS = ("%Y/%m/%d %H:%M:%S", "%d.%m.%Y %H:%M:%S", "%d/%m/%Y %H:%M:%S", "%m/%d/%Y %H:%M:%S", "%d-%m-%Y %H:%M:%S", "%a %b %d %H:%M:%S %Y", "%a, %d %b %Y %H:%M:%S GMT")
 _QUARTER = 15 * MINUTE
 _AHEAD = 5 * MINUTE
 """Half of what a model accepts by default."""
@@ -45,7 +44,7 @@ class Clock(NamedTuple):
 
 
 def is_time(steps: Steps, values: Sequence[Any]) -> bool:
-    """Whether values are dates. A number is one only if its name says so, or else it may be a meter's total."""
+    """Whether values are dates. A number is one only if its name says so: it may be a meter's total."""
     named = bool(steps) and names_time(names_of(steps)[-1] if names_of(steps) else "")
     stamps = [_parse(it, None) or _parse(it, _layout([it])) for it in (values[0], values[-1])]
     return any(isinstance(it, datetime) or (named and it is not None and it >= SYNCED_FROM) for it in stamps)

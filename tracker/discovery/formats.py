@@ -1,4 +1,4 @@
-"""What is known of each format of device, as rules that one mechanism applies. The first that fits is used."""
+"""What is known of each format of device, as rules that one mechanism applies. The first to fit is used."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -91,8 +91,8 @@ def _ros(*has: Steps, **rest: Any) -> Format:
 
 _ZIGBEE = r"(?:[^/]+/)?(?:zigbee2mqtt|z2m)[^/]*"
 _ZIGBEE_RULES: dict[str, Any] = {
-    "chores": r"^(battery|action|click|color|brightness$|elapsed|device[._]|effect|trigger_count|illuminance_raw)"
-    r"|(_mode|_lock|_delay|_state|_alarm|_time|_min|_max)$|^(min|max|comfort|eco|away|preset|led)(_|$)",
+    "chores": r"^(battery|action|click|color|brightness$|elapsed|device[._]|effect|trigger_count)"
+    r"|(_mode|_lock|_delay|_time|_min|_max|_raw)$|^(min|max|comfort|eco|away|preset|led)(_|$)",
     "units": {
         r"temperature$": "°C",
         r"^(humidity|soil_moisture|position)$": "%",

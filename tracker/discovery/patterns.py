@@ -18,6 +18,7 @@ Key = TypeVar("Key", bound=Hashable)
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    """The items under each key, in their order."""
     groups: dict[Key, list[Item]] = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)
@@ -57,16 +58,14 @@ def find_patterns(streams: Sequence[Stream]) -> None:
     def fixed(stream: Stream) -> tuple[str | None, ...]:
         """The levels, with None for each that could name a device."""
         levels = stream.topic.split("/")
-        known = stream.format.name and position_of_type(levels)
+        # A format with no topic of its own is usually sent on one that ends with the kind of message.
+        known = stream.format.name in ("ros", "cgm", "patient")
         return tuple(
             level
             if n == quantity[stream] or (known and n == len(levels) - 1) or not _may_name_device(level, n)
             else None
             for n, level in enumerate(levels)
         )
-
-    def position_of_type(levels: list[str]) -> bool:
-        return len(levels) > 2 or levels[-1] in ("entries", "odom", "fix", "imu", "Observation")
 
     lone: list[Stream] = []
     named: dict[Stream, list[int]] = {}
@@ -82,7 +81,7 @@ def find_patterns(streams: Sequence[Stream]) -> None:
             it for it in group if quantity[it] != 0 and not is_quantity(it.topic.split("/")[0])
         ):
             if len({it.topic for it in kind}) > 1:
-                named |= dict.fromkeys(kind, [0])
+                named |= {it: [0] for it in kind}
 
     # A field that only one device has is named as its neighbours' are.
     starts = {_masked(it.topic, own)[: own[-1] + 1]: own for it, own in named.items()}

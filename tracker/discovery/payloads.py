@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -64,7 +65,7 @@ def follow(value: Any, steps: Steps) -> Any:
 
 
 class Walk:
-    """One payload's records: the payload itself, and the items of each list that a route reads with `each`."""
+    """One payload's records: itself, and the items of each list that a route reads with `each`."""
 
     def __init__(self, pairing: Pairing | None = None, *, items: bool = True) -> None:
         self._pairing, self._lists = pairing, list[tuple[Steps, list[Any]]]() if items else None
@@ -96,10 +97,9 @@ class Walk:
             self._record["…",] = Mark.BULK
         elif kind is str:
             if value.startswith('{"') and Mark.PARSE not in steps and steps:
-                try:
-                    return self._visit(parse_json(value.encode()), (*steps, Mark.PARSE))
-                except Rejected:
-                    pass
+                with suppress(Rejected):
+                    self._visit(parse_json(value.encode()), (*steps, Mark.PARSE))
+                    return
             self._record[steps] = value[:LONGEST_TEXT]
         elif kind is not dict and kind is not list:
             self._record[steps] = value
@@ -156,7 +156,7 @@ class Walk:
         keys = [key for key in keys if item[key].casefold() not in vocabulary.DATA_TYPES]
         # These keys name a device as often as a quantity.
         for key in ("name", "sensor", "id"):
-            if named(name := item.get(key)) and (is_quantity(name) or not re.search(r"^[^.]*\d[^.]*$", name)):
+            if named(item.get(key)) and (is_quantity(name := item[key]) or "." in name or not re.search(r"\d", name)):
                 keys.append(key)
         unit = tuple(key for key in vocabulary.UNITS if key in item)[:1]
         return Pairing((keys[0],), (value,), unit) if keys else None
@@ -164,7 +164,7 @@ class Walk:
 
 def names_of(steps: Steps) -> tuple[str, ...]:
     """What the steps are called. After a quantity's name, the way to its value says no more."""
-    names = []
+    names: list[str] = []
     for position, step in enumerate(steps):
         if isinstance(step, Pick):
             rest = names_of(steps[position + 1 :])

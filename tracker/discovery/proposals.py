@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any
@@ -15,7 +15,7 @@ from tracker.discovery.findings import Field
 from tracker.discovery.formats import Format, located
 from tracker.discovery.kinds import as_number, find_kind, why_counted
 from tracker.discovery.patterns import MOST_KINDS, alike, grouped
-from tracker.discovery.payloads import Mark, Pick, Steps, conditions_of, names_of, path_of
+from tracker.discovery.payloads import Mark, Pick, Steps, conditions_of, follow, names_of, path_of
 from tracker.discovery.streams import CONSECUTIVE, Stream
 from tracker.discovery.vocabulary import UNITS, VALUES, is_filler, is_quantity, names_device, why_housekeeping
 
@@ -34,7 +34,7 @@ class Proposal:
     field: Field
     read: dict[str, Any]
     """Input → source. The key of a number or a state is empty, until it has a name."""
-    keys: dict[str, Any] = field(default_factory=dict)
+    keys: dict[str, Any]
     """The keys that its route needs beside the group's."""
 
 
@@ -59,7 +59,8 @@ class Group:
         return self.route | proposal.keys | ({"when": when} if when else {})
 
 
-def find_groups(streams: Sequence[Stream]) -> Iterator[Group]:
+def find_groups(streams: Iterable[Stream]) -> Iterator[Group]:
+    """One for each type of device on each pattern."""
     for same in grouped(streams, lambda it: (it.format, it.pattern, it.each)).values():
         # A gateway from which only one device was heard is read as those are that have several.
         used = {tuple(it.ids) for it in same if it.ids}
@@ -210,7 +211,8 @@ def _propose(
     if "retract" in group.format.route:
         # Under an id, a message with no value would withdraw a reading, so the others must not be taken.
         keys["when"] = conditions_of(steps) or {path_of((*steps[:2], "code")): {"not": None}}
-        keys |= {"id": "{id}"} if all("id" in it for _, it in group.streams[0].sample) else {"retract": {}}
+        named = all(follow(payload, ("id",)) for _, payload in group.streams[0].sample)
+        keys["id" if named else "retract"] = "{id}" if named else {}
         source["comparator"] = path_of((*steps[:-1], "comparator"))
         when = {key: it for key, it in when.items() if key not in keys["when"]}
         own.settings["lateness"] = "1d"
@@ -258,7 +260,8 @@ def _positions(group: Group, values: dict[Steps, list[Any]]) -> set[Steps]:
                     ".".join(names_of(it)) for it in parts.values()
                 ]
                 continue
-            parts |= {"accuracy": keys[key] for key in ("acc", "accuracy") if key in keys}
+            if accuracy := keys.get("accuracy") or keys.get("acc"):
+                parts["accuracy"] = accuracy
             used |= {*parts.values()}
             spelled = ", ".join(f"{part}: {path_of(it, dotted=False)}" for part, it in parts.items())
             own_field = Field("", "position", model=located("gps"))

@@ -88,7 +88,7 @@ class Stream:
 
 
 def take_sample(log: Log, most_bytes: int) -> Sample:
-    """Messages with their decoded payloads: the first ones, and others at random. Binary ones are left out."""
+    """Messages with their decoded payloads: the first, and others at random. Binary ones are left out."""
     count = max(4, most_bytes * len(log) // max(1, log.size))
     positions = [*range(min(count, CONSECUTIVE, len(log)))]
     rest = range(len(positions), len(log))
@@ -105,6 +105,7 @@ def take_sample(log: Log, most_bytes: int) -> Sample:
 
 
 def recognise(topic: str, sample: Sample) -> Format:
+    """The format of a topic, by its name and its first messages."""
     payloads = [payload for _, payload in sample[:CONSECUTIVE]]
     plain = 2 * sum(isinstance(each, dict | list) for each in payloads) < len(payloads)
     heads = [each[0] if isinstance(each, list) and each else each for each in payloads]
@@ -129,6 +130,7 @@ def _is_senml(pack: Any) -> bool:
 
 
 def read_streams(topic: str, format: Format, sample: Sample) -> Iterator[Stream]:
+    """One for each device and each list of records."""
     kinds: dict[Steps | None, Rows] = defaultdict(list)
     structured = 2 * sum(isinstance(payload, dict | list) for _, payload in sample) >= len(sample)
     for message, payload in sample:
@@ -186,7 +188,7 @@ def _records(format: Format, message: Message, payload: Any) -> Iterator[tuple[S
 
 def _id_keys(stream: Stream) -> list[Steps]:
     """The keys that tell apart the devices that share a topic."""
-    candidates = []
+    candidates: list[tuple[bool, int, int, Steps]] = []
     for steps, values in stream.values.items():
         if not steps or not isinstance(key := steps[-1], str) or any(type(it) is Pick for it in steps):
             continue

@@ -65,11 +65,9 @@ def survey(capture: Capture) -> Findings:
         left_out += [f"{group.route['topic']}: {note}" for note in notes]
     _drop_copies(read)
     for group in groups:
-        if not group.proposals and (group.left_out or group in read):
-            if not any(group.streams[0].signature) or len(group.left_out) == 1:
-                heard.unread[next(iter(group.left_out), "no usable values")] += _topics(group)
-                continue
-        if group.left_out:
+        if not group.proposals and group.clock.words and len(group.left_out) < 2:
+            heard.unread[next(iter(group.left_out), "no usable values")] += _topics(group)
+        elif group.left_out:
             parts = (f"{some(names)} ({reason})" for reason, names in group.left_out.items())
             left_out.append(f"{group.route['topic']}: {'; '.join(parts)}")
     left_out = list(dict.fromkeys(left_out))

@@ -21,11 +21,10 @@ _QUANTITIES = SWITCHES | TEMPERATURES | (NEVER_ZERO - {"map"}) | _set(
     "temperatur temperatura humedad feuchte luftfeuchtigkeit leistung spannung"
 ) | (AMOUNTS - _set("set target desired num total fan motor valve solar light change"))  # fmt: skip
 FILLERS = _set(
-    "data telemetry tele state states status sensor sensors value values val v reading readings up uplink json "
-    "event events measurement measurements metrics metric out output report payload message messages msg "
+    "data telemetry tele state states status sensor sensors value values val v reading readings up uplink "
+    "json event events measurement measurements metrics metric out report payload message messages msg "
     "device devices node nodes things attributes properties params fields object result raw reported body"
 )
-"""Levels and keys that say nothing of who measured what."""
 VALUES = ("value", "v", "val", "reading")
 UNITS = ("unit", "units", "u", "uom", "unit_of_measurement")
 PAIR_NAMES = (
@@ -44,30 +43,41 @@ PAIR_NAMES = (
 """The keys that name a `value` beside them, likeliest first."""
 DATA_TYPES = _set("float double int integer number numeric bool boolean string text gauge counter real")
 
-_OWNERS = (
-    "device|dev|sensor|node|station|client|unit|machine|asset|meter|vehicle|robot|tag|probe|patient|thing"
-)
-_ID = re.compile(
-    rf"(?:{_OWNERS})(?:id|name|eui|no|number|serial)?|id|serial(?:no|number)?|sn|mac(?:addr|address)?|imei|eui|"
-    r"host(?:name)?|entity(?:id)?|addr|address|name|room|location|zone|site|src|source|channel|model"
-)
+_OWNERS = "device|dev|sensor|node|station|client|machine|asset|meter|vehicle|robot|tag|probe|patient|thing"
 _SURE_ID = re.compile(rf"(?:{_OWNERS})(?:id|name|eui|serial)?|serial(?:no|number)?|mac|imei|entity(?:id)?")
+_ID = re.compile(
+    rf"{_SURE_ID.pattern}|(?:{_OWNERS})(?:no|number)|unitid|id|sn|mac(?:addr|address)|eui|host(?:name)?|addr|"
+    r"address|name|room|location|zone|site|src|source|channel|model"
+)
 _TIME = re.compile(
-    r"(?:^| )(?:time|times|timestamp|ts|tst|t|date|datetime|stamp|epoch|unix|unixtime|utc|at|seen|updated|created)$"
+    r"(?:^| )(?:time|timestamp|ts|tst|t|date|datetime|stamp|epoch|unix|unixtime|utc|at|seen|updated|created)$"
     r"|^(?:time|timestamp|ts|date|epoch) (?:ms|s|us|ns|iso|local|utc|string|unix)$"
 )
 _CHORES = {
-    "link quality": "rssi|lqi|link ?quality|snr|lsnr|rsrp|rsrq|wi ?fi|b?ssid|signal(?: strength| quality| level)?$|"
-    "spreading factor|data ?rate|airtime|rx ?info|tx ?info|rx metadata|tx power|hops?(?: away| start)?$",
-    "the device's own upkeep": "up ?time|heap|free ?(?:mem|memory|ram)|ram (?:free|size)|fs (?:free|size)|millis|"
-    "boot(?: ?count)?|reboots?|restarts?|reset reason|mqtt|sleep|loop time|vcc|update|ota|checksum|crc|mic|qos",
-    "a sequence number": "seq|seqno|sequence|f ?cnt|(?:msg|message|packet|frame|tx) ?(?:count|counter|no|num|number)|"
-    "nonce|index|idx",
-    "an identifier": "id$|ids|uu?id|guid|serial|sn$|mac|imei|iccid|(?:dev)?eui|ip|ipv4|addr|address|host ?name|"
-    "name$|model$|manufacturer|vendor|f ?port$|channel$|type$|src$|dst$|protocol|token|password|secret|key$|topic$",
-    "a version": "version|ver$|firmware|fw|sw$|hw$|build|revision|rev$",
-    "a setting": "config|cfg|configuration|settings?|options?|set ?point|calibration|sensitivity|threshold|timeout|"
-    "interval|precision|behaviou?r|child lock|indicator|power outage|schedule|time ?zone|tz|units?$|uom$|^u$|covariance",
+    "link quality": (
+        "rssi|lqi|link ?quality|l?snr|rsrp|rsrq|wi ?fi|b?ssid|signal(?: strength| quality| level)?$|"
+        "spreading factor|data ?rate|airtime|[rt]x ?info|rx metadata|tx power|hops?(?: away| start)?$"
+    ),
+    "the device's own upkeep": (
+        "up ?time|heap|free ?(?:mem|memory|ram)|(?:ram|fs) (?:free|size)|millis|boot(?: ?count)?|reboots?|"
+        "restarts?|reset reason|mqtt|sleep(?: mode)?$|loop time|vcc|update$|ota|checksum|crc|qos|"
+        "battery (?:ok|low)"
+    ),
+    "a sequence number": (
+        "seq|seqno|sequence|f ?cnt|(?:msg|message|packet|frame|tx) ?(?:count|counter|no|num|number)|nonce|"
+        "^index$|idx"
+    ),
+    "an identifier": (
+        "id$|ids|uu?id|guid|serial|sn$|mac|imei|iccid|(?:dev)?eui|ip|ipv4|addr|address|host ?name|name$|"
+        "model$|manufacturer|vendor|f ?port$|^channel$|type$|src$|dst$|protocol|token|password|secret|key$|"
+        "topic$"
+    ),
+    "a version": "version|ver$|firmware|fw|^sw$|^hw$|build|revision|^rev$",
+    "a setting": (
+        "config|cfg|configuration|settings?|options?|set ?point|calibration|sensitivity|threshold|timeout|"
+        "^(?:report(?:ing)? |sample |update )?interval|precision|behaviou?r|child lock|indicator|"
+        "power outage|schedule|time ?zone|tz|unit$|^units$|uom$|^u$|covariance"
+    ),
 }
 _CHORE_PATTERNS = {reason: re.compile(rf"(?<![^ ])(?:{text})(?![^ ])") for reason, text in _CHORES.items()}
 TWO_STATES = (
@@ -84,6 +94,7 @@ def is_quantity(name: str) -> bool:
 
 
 def is_filler(name: str) -> bool:
+    """Whether a name says nothing of who measured what."""
     return name.casefold() in FILLERS or not name or bool(re.fullmatch(r"v\d(?:\.\d)?", name))
 
 
@@ -95,6 +106,7 @@ def names_device(key: str, *, surely: bool = False) -> bool:
 
 @lru_cache(maxsize=4096)
 def names_time(key: str) -> bool:
+    """Whether a key is named as times are."""
     return bool(_TIME.search(" ".join(words(key))))
 
 
@@ -133,6 +145,7 @@ def short_names(paths: Sequence[Sequence[str]]) -> list[str]:
 
 
 def unique(name: str, taken: Sequence[str]) -> str:
+    """The name, with a number after it if it is taken."""
     return next(it for it in (name, *(f"{name}_{n}" for n in range(2, len(taken) + 3))) if it not in taken)
 
 
