@@ -75,7 +75,7 @@ class Announcements:
 
         state, command = topic("state_topic"), topic("command_topic")
         if command and command != state:
-            self.unread[command] = "commands"
+            self.unread[command] = "commands and replies"
         if not state:
             return
         if _spelled_out(entity.get("origin")).get("name") == "belief-tracker":
@@ -108,7 +108,7 @@ class Announcements:
 
 
 def _spelled_out(config: Any) -> dict[str, Any]:
-    return {_SHORT.get(key, key): value for key, value in config.items()} if isinstance(config, dict) else {}
+    return {_SHORT.get(key, str(key)): it for key, it in config.items()} if isinstance(config, dict) else {}
 
 
 def _references(template: str) -> Iterator[tuple[Steps, float | None]]:

@@ -23,7 +23,15 @@ from tracker.discovery.payloads import Pick, Steps, names_of, path_of
 from tracker.discovery.streams import Stream, items_of
 from tracker.discovery.vocabulary import names_time
 
-_LAYOUTS = ("%Y/%m/%d %H:%M:%S", "%d.%m.%Y %H:%M:%S", "%d/%m/%Y %H:%M:%S", "%m/%d/%Y %H:%M:%S", "%d-%m-%Y %H:%M:%S", "%a %b %d %H:%M:%S %Y", "%a, %d %b %Y %H:%M:%S GMT")
+_LAYOUTS = (
+    "%Y/%m/%d %H:%M:%S",
+    "%d.%m.%Y %H:%M:%S",
+    "%d/%m/%Y %H:%M:%S",
+    "%m/%d/%Y %H:%M:%S",
+    "%d-%m-%Y %H:%M:%S",
+    "%a %b %d %H:%M:%S %Y",
+    "%a, %d %b %Y %H:%M:%S GMT",
+)
 _QUARTER = 15 * MINUTE
 _AHEAD = 5 * MINUTE
 """Half of what a model accepts by default."""

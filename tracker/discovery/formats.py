@@ -133,8 +133,9 @@ FORMATS = (
     Format(
         "",
         "",
-        r"(?i:(.*/)?(set|get|cmd|cmnd|commands?|request|down|downlink|order|instantActions)(/.*)?)|[^/]+/rpc",
-        ignored="commands",
+        r"(?i:(.*/)?(set|get|cmd|cmnd|commands?|request|response|reply|down|downlink)(/.*)?)"
+        r"|.*(?<!/events)/rpc|.*/v\d/[^/]+/[^/]+/(order|instantActions)",
+        ignored="commands and replies",
     ),
     Format("", "", r"(.*/)?stat/.+/[A-Z]+\d*", ignored="Tasmota's replies to commands"),
     Format("", "", rf"{_ZIGBEE}/bridge/.*|(.*/)?bridge/(devices|info|logging)", ignored="a bridge's upkeep"),

@@ -156,7 +156,9 @@ class Walk:
         keys = [key for key in keys if item[key].casefold() not in vocabulary.DATA_TYPES]
         # These keys name a device as often as a quantity.
         for key in ("name", "sensor", "id"):
-            if named(item.get(key)) and (is_quantity(name := item[key]) or "." in name or not re.search(r"\d", name)):
+            if named(item.get(key)) and (
+                is_quantity(name := item[key]) or "." in name or not re.search(r"\d", name)
+            ):
                 keys.append(key)
         unit = tuple(key for key in vocabulary.UNITS if key in item)[:1]
         return Pairing((keys[0],), (value,), unit) if keys else None

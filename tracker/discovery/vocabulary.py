@@ -72,7 +72,7 @@ _CHORES = {
         "model$|manufacturer|vendor|f ?port$|^channel$|type$|src$|dst$|protocol|token|password|secret|key$|"
         "topic$"
     ),
-    "a version": "version|ver$|firmware|fw|^sw$|^hw$|build|revision|^rev$",
+    "a version": "version|ver$|firmware|fw|^sw$|^hw$|build|revision|(?:^|cfg )rev$",
     "a setting": (
         "config|cfg|configuration|settings?|options?|set ?point|calibration|sensitivity|threshold|timeout|"
         "^(?:report(?:ing)? |sample |update )?interval|precision|behaviou?r|child lock|indicator|"
