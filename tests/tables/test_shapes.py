@@ -1,6 +1,7 @@
 import pytest
 
 from tracker.errors import TrackerError
+from tracker.tables import read_tables
 
 T = 1772442900
 HISTORY = f"""entity_id,state,last_changed
@@ -90,3 +91,16 @@ def test_a_column_that_may_be_the_entity_is_pointed_to(read, name, ids):
 def test_a_state_or_a_wanted_column_is_no_entity(read):
     assert not read(sensors("room", range(6), "aaabbb")).notes
     assert read(sensors("kind", [0, 0, 1, 1], "abab"), wanted=["kind"]).entities is None
+
+
+def test_a_name_and_a_value_may_share_their_first_word(read):
+    table = read(f"time,Read Value,Read Type\n{T},1,import\n{T},2,export\n")
+    assert table.frame.drop("time").to_dicts() == [{"import": 1, "export": 2}]
+
+
+def test_labels_of_intervals_reach_the_rows_of_another_file(tmp_path):
+    (tmp_path / "x.csv").write_text("time,x\n" + "".join(f"{T + ts},{ts}\n" for ts in range(0, 60, 10)))
+    (tmp_path / "y.csv").write_text(f"start,end,doing\n{T + 10},{T + 30},cook\n{T + 35},{T + 45},eat\n")
+    table = read_tables([tmp_path / "x.csv", tmp_path / "y.csv"])
+    assert table.frame.drop_nulls("x")["doing"].to_list() == [None, "cook", "cook", None, "eat", None]
+    assert {*table.frame.columns} - {*table.role_columns} == {"x", "doing"}

@@ -98,12 +98,10 @@ def grow_sensor(
     telling = [name for name in sorted(effects, key=lambda name: -effects[name])[:8] if effects[name]]
     size = f"{len(file.trees):,} trees over {len(file.features)} features"
     notes = [f"The learned sensor has {size}. Most telling: {', '.join(telling)}."]
-    if (
-        any("clock" in each for each in file.features)
-        and not data.table.column(str(data.table.time_column)).dtype.is_numeric()
-    ):
+    if data.table.zoneless and any("clock" in each for each in file.features):
         notes.append(
-            "It reads the time of day. Times with no offset were taken as UTC, so live ones must match."
+            "It reads the time of day, and times with no offset were taken as UTC. "
+            "If they are local, fit again with --zone, or live readings will be hours off."
         )
     inputs = {each.name: _settings(each, rows) for each in sources}
     return Grown(msgspec.json.encode(file).decode(), inputs, answers, rows.read, bool(held), notes)

@@ -81,9 +81,8 @@ def find_entity(
     columns.sort(key=lambda column: -_likelihood(column.name))
     for column in columns:
         own = rows.with_columns(id=column)
-        if repeats >= _OFTEN * rows.height:
-            sure = rows.height - own.n_unique() <= repeats / 20
-            evidence = "times repeat, and it tells those rows apart" if sure else ""
+        if repeats >= _OFTEN * rows.height and rows.height - own.n_unique() <= repeats / 20:
+            sure, evidence = True, "times repeat, and it tells those rows apart"
         else:
             sure, evidence = _side_by_side(own, _likelihood(column.name))
         if sure and not fixed:

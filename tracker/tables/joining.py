@@ -105,13 +105,37 @@ def join_tables(
         _times=None if times is None else np.concatenate(times),
         _owners=owners,
         ends=None,
+        zoneless=any(table.zoneless for table in tables),
         _aliases={short: name for table in tables for short, name in table._aliases.items()},
         _origins=Origins(paths, files, {}),
     )
+    for index, table in enumerate(tables):
+        if table.ends is not None and not all(other.ends is not None for other in tables):
+            whole = _with_states_held(whole, files == index, table.ends)
     joined = _merged(whole, files) if times is not None else _without_repeats(whole, files)
     if repeats := frame.height - joined.frame.height:
         notify(f"Merged {repeats:,} rows that are in several files; where cells differ, the last file wins")
     return joined
+
+
+def _with_states_held(table: DataTable, own: NDArray[np.bool_], ends: NDArray[np.float64]) -> DataTable:
+    """The states in one file's rows of intervals also go to the rows of other files that lie in them."""
+    owners = "" if table._owners is None else table._owners
+    rows = pl.DataFrame({_TIME: table.times}).with_columns(**{_OWNER: pl.lit(owners)}).with_row_index(_ROW)
+    spans = rows.filter(own).with_columns(end=pl.Series(ends)).rename({_ROW: _TURN})
+    filled = []
+    for column in table.frame:
+        is_state = column.dtype in (pl.String, pl.Boolean) or (
+            column.dtype.is_integer() and column.drop_nulls().is_in([0, 1]).all()
+        )
+        if is_state and column.name not in table.role_columns and column.filter(own).count():
+            said = spans.filter(column.filter(own).is_not_null()).sort(_TIME)
+            found = rows.sort(_TIME).join_asof(said, on=_TIME, by=_OWNER, check_sortedness=False).sort(_ROW)
+            # An end that is NaN is later than any time.
+            sources = found.select(pl.when(pl.col(_TIME) < pl.col("end")).then(_TURN)).to_series()
+            if (held := column.fill_null(column.gather(sources))).count() > column.count():
+                filled.append(held)
+    return table.with_columns(filled)
 
 
 def _times(tables: Sequence[DataTable]) -> list[Any]:

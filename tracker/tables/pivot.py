@@ -19,7 +19,7 @@ _VALUES = ("value", "val", "reading", "measurement", "result", "wert", "messwert
 _NAMES = (
     *("field", "variable", "parameter", "param", "metric", "measurand", "quantity", "property", "signal"),
     *("measurement", "measure", "observation", "attribute", "element", "pollutant", "datapoint", "key"),
-    *("type", "sensortype", "channel", "tag", "item", "feed", "name", "sensor", "topic"),
+    *("type", "sensortype", "channel", "tag", "item", "feed", "series", "name", "sensor", "topic"),
 )
 """In order of preference: beside a `parameter`, a `sensor` says whose it is."""
 _UNITS = ("unit", "units", "uom", "unitofmeasurement", "einheit", "unité")
@@ -60,12 +60,14 @@ def long_form(cells: pl.DataFrame, taken: Collection[str]) -> LongForm | None:
     address, state = _first(text, ("entityid", "statisticid")), _first(columns, ("state", "value"))
     if address and state and cells[address].unique().str.contains(_ADDRESS).all():
         return LongForm(address, state, unit)
-    if value := _first(columns, _VALUES):
-        worded = [
-            name for name in text if name != value and cells[name].head(100).str.contains(r"\p{L}").all()
-        ]
-        if name := _first(worded, (each + end for each in _NAMES for end in ("", "name"))):
-            return LongForm(name, value, unit)
+    worded = [name for name in text if cells[name].head(100).str.contains(r"\p{L}").all()]
+    # The two may share their first word, as `Read Type` and `Read Value` do.
+    starts = ["".join(own[:-1]) for own in map(names.words, columns) if own[1:] and own[-1] in _VALUES]
+    for start in ("", *starts):
+        if value := _first(columns, (start + each for each in _VALUES)):
+            spellings = (start + each + end for each in _NAMES for end in ("", "name"))
+            if name := _first([each for each in worded if each != value], spellings):
+                return LongForm(name, value, unit or _first(text, (start + each for each in _UNITS)))
     return None
 
 

@@ -47,7 +47,7 @@ def read_table(
         raise TrackerError(f"{path}: the table has no rows")
     named = entity and names.require(path, cells.frame.columns, entity, "entity")
     found = find_times(path, cells.frame, time, named or usual_entity(path, cells.frame), bool(time_unit))
-    timing, notes = Timing(found.columns, found.end, time_unit, day_first, local), list[str]()
+    timing, notes = Timing(found.columns, found.end, time_unit, day_first, local, found.doubt), list[str]()
     if found.doubt:
         notes.append(f"{path}: {found.doubt}")
     if found.columns and (margins := timeless_margins(cells.frame, found.columns[0])).any():
@@ -95,7 +95,7 @@ def _arranged(
         if found != entity and found:
             table, entity = table.with_entity(cells.frame[found]), found
     series = numbered([cells.frame[name] for name in (entity, sensor) if name], table.frame.height)
-    starts, ends, remarks = timing.times(table.frame, table.time_error, series, stamps)
+    starts, ends, remarks, zoneless = timing.times(table.frame, table.time_error, series, stamps)
     notes += [str(table.time_error(row, remark)) for row, remark in remarks]
     if ends is not None and timing.end:
         notes.append(
@@ -109,7 +109,7 @@ def _arranged(
         notes.append(f"{path}: each {form.name!r} becomes a column of its {form.value!r}: {listing}")
         if not named and "/" in (entity or ""):
             table = replace(table, options=table.options | {"entity": None})
-    return replace(table, _times=starts, ends=ends, notes=tuple(notes))
+    return replace(table, _times=starts, ends=ends, zoneless=zoneless, notes=tuple(notes))
 
 
 def _made(path: Path, cells: Cells, timing: Timing, entity: str | None) -> DataTable:

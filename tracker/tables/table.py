@@ -52,6 +52,8 @@ class DataTable:
     """Whether the rows were put together from several of the file's."""
     ends: NDArray[np.float64] | None = None
     """If the rows are intervals, when each ends; NaN for one that is open."""
+    zoneless: bool = False
+    """Whether times with no offset were taken as UTC, since no zone was given."""
     options: dict[str, Any] = field(default_factory=dict)
     """What `settings` cannot tell from the columns."""
     _aliases: Mapping[str, str] = field(default_factory=dict)

@@ -45,7 +45,7 @@ class TimeColumns(NamedTuple):
 
     columns: tuple[str, ...] = ()
     end: tuple[str, ...] = ()
-    doubt: str = ""
+    doubt: str | None = None
     """Why none was taken, where several would do."""
 
 

@@ -28,6 +28,8 @@ class Times(NamedTuple):
     """For rows of intervals. NaN where one is still open."""
     notes: list[tuple[int, str]]
     """What was assumed, each with a row that shows it."""
+    zoneless: bool
+    """Whether any were taken as UTC for want of an offset or a zone."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Timing:
     unit: float | None = None
     day_first: bool | None = None
     zone: tzinfo | None = None
+    doubt: str | None = None
+    """Why there are no `columns`, where several would do."""
 
     def stamps(self, frame: pl.DataFrame, fault: Fault) -> Stamps:
         """The start of each row, as the table's own clock showed it."""
@@ -66,7 +70,7 @@ class Timing:
         elif len(rows) and (back := zones.repeated_hour(starts[rows], series[rows])) is not None:
             cause = "an hour comes twice here, as when summer time ends, and its rows will be mixed"
             notes.append((int(rows[back]), f"{cause}; set `table.zone` in the model, or --zone"))
-        return Times(starts, self._ends(frame, zone, starts, stamps), notes)
+        return Times(starts, self._ends(frame, zone, starts, stamps), notes, not zone and len(rows) > 0)
 
     def _ends(
         self, frame: pl.DataFrame, zone: tzinfo | None, starts: Floats, stamps: Stamps

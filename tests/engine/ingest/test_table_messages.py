@@ -139,3 +139,11 @@ def test_an_input_without_a_column_is_pointed_to_the_nearest_and_can_be_given_it
     named["table"] = {"inputs": {"temperature": "Room temperature"}}
     rows, _ = stream(tmp_path, text, Config.model_validate({"models": {"m": named}}))
     assert rows[0].reading == {"ts": 1, "temperature": 20}
+
+
+def test_a_labelled_state_holds_through_its_rows_interval(tmp_path):
+    sensor = {"bernoulli": {"no": 0.2, "yes": 0.8}}
+    model = {"family": "bayes", "variable": "home", "states": ["no", "yes"], "inputs": {"door": sensor}}
+    text = "from,to,door,home\n2026-03-02 09:15,2026-03-02 09:45,on,yes\n"
+    rows, _ = stream(tmp_path, text, Config.model_validate({"models": {"m": model}}))
+    assert rows[0].label == {"ts": 1772442900, "until": 1772444700, "home": "yes"}

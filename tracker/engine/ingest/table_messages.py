@@ -157,10 +157,8 @@ def _feed(
     if not inputs and not chained:
         return None
     if table.times is None and estimator.temporal:
-        raise TrackerError(
-            f"{path}: this model needs each row's time; name that column `time`, "
-            "or set `table: {time: COLUMN}` in the model"
-        )
+        advice = table.timing.doubt or "name that column `time`, or set `table: {time: COLUMN}` in the model"
+        raise TrackerError(f"{path}: this model needs each row's time; {advice}")
     # A network's variable may also be its input, and a belief is not scored against its own evidence.
     labels = {
         name: column
