@@ -1,6 +1,7 @@
 """Reading files that may be gzipped, and writing files that may exist or hold patient data."""
 
 import gzip
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +9,9 @@ from io import BufferedIOBase
 from pathlib import Path
 
 from tracker.errors import TrackerError
+
+JSON_START = re.compile(r"""\s*(\{\s*["}]|\[\s*[\[{\]])""")
+"""How JSON records begin, unlike a header such as `[time],[temp]` or a stamp such as `[12:00:01]`."""
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from tracker.engine.ingest.chains import chained_reading, find_chains
 from tracker.engine.ingest.readings import parse_json
 from tracker.engine.ingest.routing.router import Router
 from tracker.engine.ingest.topic_cache import TopicCache
-from tracker.engine.messages import Event, Lane, Message, Rejected, about
+from tracker.engine.messages import Event, Lane, Message, Rejected, UntimedMessage, about
 from tracker.engine.observers import NO_OBSERVERS, Observers
 from tracker.engine.output.passages import warm_up_passages
 from tracker.engine.partition.channel import PREFIX
@@ -204,7 +204,7 @@ class Engine:
         if route is None and not self.router.matches(topic):
             self.unrouted += 1
             return []
-        lane.waited = message.waited
+        lane.waited, lane.untimed = message.waited, type(message) is UntimedMessage
         if self.partition:
             for model in self._models(topic):
                 self.runtimes[model].channel.cause = topic, payload[:EXCERPT_LENGTH], message.waited

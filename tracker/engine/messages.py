@@ -41,6 +41,10 @@ class Message(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """It is of an outage's backlog. Its arrival fires no timer, since what is behind it may refute one."""
 
 
+class UntimedMessage(Message, frozen=True):
+    """One from a log that kept no arrival times. Only its payload can say how much time has passed."""
+
+
 class Event(msgspec.Struct, frozen=True, gc=False):
     """An MQTT message to publish."""
 
@@ -92,7 +96,7 @@ class Lane:
         self.watch: Callable[[Task], None] | None = None
         self.set_aside: Mapping[Task, str] = {}
         """The parts of the present message that would bring the process down, and how."""
-        self.waited = False
+        self.waited = self.untimed = False
         """As for that message."""
 
     def begin(self, task: Task) -> str | None:
@@ -103,6 +107,6 @@ class Lane:
         return self.set_aside.get(task)
 
     def take(self) -> list[Event]:
-        events, self.waited = self.events[:], False
+        events, self.waited, self.untimed = self.events[:], False, False
         self.events.clear()
         return events

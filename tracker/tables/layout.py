@@ -1,197 +1,234 @@
-"""Splits delimited text into named columns of text: finds the separator, the header and the rows."""
+"""Names the cells below a header, and sets aside what is no data: comments, further headers and a footer."""
 
-import csv
-import io
-import re
-from collections import Counter
-from itertools import islice
+import logging
+from collections.abc import Sequence
 from pathlib import Path
-from statistics import median
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tracker.errors import TrackerError
-from tracker.tables.numbers import is_blank
+from tracker.errors import TrackerError, excerpt
+from tracker.tables.header import SAMPLE_ROWS, Header, Kind, Row, find_header, holds_units, with_units
 
-SEPARATORS = "\t;|,"
-"""In order of preference: commas come last, since they also occur in numbers and prose."""
+log = logging.getLogger(__name__)
 
-_SAMPLE_ROWS = 200
-_SAMPLE_CHARACTERS = 120_000  # Below the csv module's limit on a field.
-_VALUE = re.compile(r"[-+]?[.,]?\d[\d\s.,:/+\-TZeE]*")
+MAX_CELLS = 1 << 30
+MAX_HEADERS = 100
+"""Different ones in one file."""
+
+Lines = NDArray[np.int64]
+_FOOTER_ROWS = 40
+_STARTS_AS_VALUE = r"^[-+−]?[.,$€£]?\d"
 
 
 class Cells(NamedTuple):
-    """Delimited text as split, with the line on which each row starts."""
+    """A table as split, with the line on which each row starts."""
 
     frame: pl.DataFrame
-    """Trimmed text, with null for an empty cell."""
-    lines: NDArray[np.int64]
+    """Trimmed text, with null for an empty cell. A format that has types keeps them."""
+    lines: Lines
     separator: str
 
 
-class _Row(NamedTuple):
-    first_line: int
-    last_line: int
-    cells: list[str]
-
-    @property
-    def filled(self) -> int:
-        return sum(map(bool, self.cells))
-
-    @property
-    def has_values(self) -> bool:
-        return any(map(_VALUE.fullmatch, self.cells))
+def require_size(path: Path, height: int, width: int) -> None:
+    """Refuses a table before it is spread out, since one far cell widens every row."""
+    if height * width > MAX_CELLS:
+        raise TrackerError(
+            f"{path}: the table spans {height:,} rows and {width:,} columns; the limit is {MAX_CELLS:,} cells"
+        )
 
 
-def split(path: Path, text: str) -> Cells:
-    """The cells of a text whose lines end in a line feed."""
-    sample = text[:_SAMPLE_CHARACTERS]
-    separator = max(SEPARATORS, key=lambda candidate: _regularity(_sample(sample, candidate)))
-    rows = _sample(sample, separator)
-    if not rows:
-        raise TrackerError(f"{path}: the file is empty")
-    first, *below = rows[_find_start(rows) :]
-    if _is_header(first, below):
-        names, skipped = first.cells, first.last_line
-        if _has_row_names(first, below):
-            names = ["", *names]
-        if below and _holds_units(below[0], below[1:]):
-            skipped = below[0].last_line
-    else:
-        names, skipped = [""] * len(first.cells), first.first_line - 1
-    body = "".join(text.split("\n", skipped)[skipped:])
-    frame, lines = _read_rows(path, body, separator, len(names), skipped)
-
-    # Files that were joined end to end repeat their header.
-    is_header = pl.all_horizontal(pl.nth(i).eq_missing(name or None) for i, name in enumerate(names))
-    keep = frame.select(~(pl.all_horizontal(pl.all().is_null()) | is_header)).to_series()
-    columns: dict[str, pl.Series] = {}
-    for index, (name, column) in enumerate(zip(names, frame.filter(keep), strict=True)):
-        if name in columns:
-            raise TrackerError(f"{path}:{first.first_line}: two columns are named {name!r}; rename one")
-        numbers_rows = index == 0 and column.cast(pl.Int64, strict=False).is_not_null().all()
-        if name or not any(names) or (column.count() and not (numbers_rows and column.is_unique().all())):
-            columns[name or f"column_{index + 1}"] = column
-    return Cells(pl.DataFrame(columns), lines[keep.to_numpy()], separator)
+def trimmed(frame: pl.DataFrame) -> pl.DataFrame:
+    """Columns of text without spaces around their cells, and with null for an empty one."""
+    text = pl.col(pl.String).str.strip_chars()
+    return frame.with_columns(pl.when(text != "").then(text))
 
 
-def _rows(text: str, separator: str, limit: int | None = None) -> list[_Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    rows, line = [], 1
-    for cells in islice(reader, limit):
-        rows.append(_Row(line, reader.line_num, [cell.strip() for cell in cells]))
-        line = reader.line_num + 1
-    return rows
+def arrange(path: Path, grid: pl.DataFrame) -> Cells:
+    """The table in a grid of text, such as a sheet, in which some cell is filled."""
+    grid = trimmed(grid)
+    lines = np.arange(1, grid.height + 1)
+    filled = np.flatnonzero(grid.select(pl.any_horizontal(pl.all().is_not_null())).to_series())
+    header = find_header(_rows(grid, lines, filled[:SAMPLE_ROWS]))
+    return name_cells(path, grid[header.skipped :], lines[header.skipped :], header, "")
 
 
-def _sample(text: str, separator: str) -> list[_Row]:
-    return [row for row in _rows(text, separator, _SAMPLE_ROWS) if row.filled]
-
-
-def _regularity(rows: list[_Row]) -> tuple[float, float]:
-    """The share of rows that a separator splits, and the share with the commonest number of cells."""
-    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
-    count = len(rows) or 1
-    return widths.total() / count, max(widths.values(), default=0) / count
-
-
-def _find_start(rows: list[_Row]) -> int:
-    """Where the table starts, below any titles and comments."""
-    typical = median(row.filled for row in rows)
-    fullest = 0
-    for index, row in enumerate(rows):
-        is_comment = row.cells[0].startswith("#") and len(row.cells) != len(rows[-1].cells)
-        if is_comment:
+def name_cells(path: Path, body: pl.DataFrame, lines: Lines, header: Header, separator: str) -> Cells:
+    """The table in the trimmed rows below a header, which have at least as many cells as it has."""
+    keep = body.select(pl.any_horizontal(pl.all().is_not_null())).to_series().to_numpy(writable=True)
+    odd = _odd_rows(body, lines, header, keep)
+    # Files that were joined end to end repeat their titles.
+    repeated = {tuple(row.cells[: row.extent]) for row in header.above if not header.form.fits(row)}
+    headers, aside = {0: with_units(header.names, header.units, header.form)}, []
+    first_names = header.names + [""] * (body.width - len(header.names))
+    for at, row in odd.items():
+        if not keep[at]:
             continue
-        if row.filled >= max(typical, fullest + 1) and not row.has_values and row.filled > min(fullest, 1):
-            if row.filled > 1 or all(other.filled == 1 for other in rows):
-                return index
-        elif row.filled >= max(typical, 2):
-            break
-        fullest = max(fullest, row.filled)
-    # A header may lack a name for the row ids, or hold numbers, or be absent.
-    least = max(typical - 1, min(typical, 2))
-    return next(index for index, row in enumerate(rows) if row.filled >= least)
+        if _is_header(row, header, not keep[max(at - 1, 0)]) or row.cells == first_names:
+            units = odd.get(at + 1)
+            if units and holds_units(units, header.form):
+                keep[at + 1] = False
+            names = row.cells[: max(row.extent, 1)]
+            own = units.cells if units and not keep[at + 1] else header.units * (row.cells == first_names)
+            headers[at] = with_units(names, own, header.form)
+        elif _is_comment(row, header):
+            aside += [row] * (row.values > 0)
+        elif not (row.is_rule or tuple(row.cells[: row.extent]) in repeated):
+            continue
+        keep[at] = False
+    footer = _footer(odd, keep, header)
+    keep[list(footer)] = False
+    above = [row for row in header.above if row.first_line < header.line and not row.is_comment]
+    _report(path, "above the table", [row for row in above if row.values])
+    _report(path, "marked as a comment", aside)
+    _report(path, "below the table", list(footer.values()))
+
+    sections: dict[tuple[str, ...], NDArray[np.bool_]] = {}
+    for (start, names), end in zip(headers.items(), [*list(headers)[1:], len(keep)], strict=True):
+        key = tuple(names[: Row(0, 0, names).extent or len(names)])
+        if key not in sections:
+            if len(sections) == MAX_HEADERS:
+                raise TrackerError(f"{path}: the file has over {MAX_HEADERS} different headers; split it")
+            sections[key] = np.zeros_like(keep)
+        sections[key][start:end] = keep[start:end]
+    parts = [
+        _named(path, body.filter(rows), lines[rows], key, header, separator)
+        for number, (key, rows) in enumerate(sections.items())
+        if number == 0 or rows.any()
+    ]
+    if len(parts) == 1:
+        return parts[0]
+    lines = np.concatenate([part.lines for part in parts])
+    order = np.argsort(lines, kind="stable")
+    return Cells(pl.concat([part.frame for part in parts], how="diagonal")[order], lines[order], separator)
 
 
-def _is_header(first: _Row, below: list[_Row]) -> bool:
-    """A row with numbers in it is a header only if it has a word above a column of numbers."""
-    return not first.has_values or _words_above_numbers(first, below) > 0
-
-
-def _holds_units(row: _Row, below: list[_Row]) -> bool:
-    """Whether the row under the header is such as `,bpm,°C`, and not a reading such as `bed-1,Low`."""
-    return not row.has_values and _words_above_numbers(row, below) > (1 if row.cells[0] else 0)
-
-
-def _words_above_numbers(row: _Row, below: list[_Row]) -> int:
-    count = 0
-    for index, cell in enumerate(row.cells):
-        if cell and not is_blank(cell) and not _VALUE.fullmatch(cell):
-            under = [text for other in below for text in other.cells[index : index + 1] if not is_blank(text)]
-            count += bool(under) and all(map(_VALUE.fullmatch, under))
-    return count
-
-
-def _has_row_names(header: _Row, below: list[_Row]) -> bool:
-    """R starts each row with a unique name, for which the header has no cell."""
-    return (
-        bool(below)
-        and all(len(row.cells) == len(header.cells) + 1 for row in below[:-1] or below)
-        and any(row.cells[-1] for row in below) == bool(header.cells[-1])
-        and len({row.cells[0] for row in below}) == len(below)
+def join_parts(path: Path, parts: dict[str, Cells], kind: str) -> Cells:
+    """The largest of a file's tables, and those with the same columns. The column `kind` says which."""
+    largest = max(parts.values(), key=lambda part: part.frame.height * part.frame.width).frame
+    alike = {name: part for name, part in parts.items() if {*part.frame.columns} == {*largest.columns}}
+    if others := [name for name in parts if name not in alike]:
+        log.warning(
+            "%s: reading the %s %s, and leaving out those with other columns: %s",
+            *(path, kind, _some(list(alike)), _some(others)),
+        )
+    if len(alike) == 1:
+        return next(iter(alike.values()))
+    while kind in largest.columns:
+        kind += "_"
+    log.warning(
+        "%s: reading %s as one table; if each is of another entity, the entity column is `%s`",
+        *(path, _some(list(alike)), kind),
     )
+    frames = [part.frame.with_columns(pl.lit(name).alias(kind)) for name, part in alike.items()]
+    lines = np.concatenate([part.lines for part in alike.values()])
+    return Cells(pl.concat(frames, how="diagonal_relaxed"), lines, "")
 
 
-def _read_rows(
-    path: Path, body: str, separator: str, width: int, skipped: int
-) -> tuple[pl.DataFrame, NDArray[np.int64]]:
-    schema = {str(index): pl.String for index in range(width)}
-    frame = _read_regular(body, separator, schema)
-    if frame is not None:
-        lines = np.arange(1, frame.height + 1)
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(map(excerpt, names[:8])) + (", …" if len(names) > 8 else "")
+
+
+def _rows(frame: pl.DataFrame, lines: Lines, positions: NDArray[np.intp]) -> list[Row]:
+    pairs = zip(lines[positions].tolist(), frame[positions].rows(), strict=True)
+    return [Row(line, line, [cell or "" for cell in cells]) for line, cells in pairs]
+
+
+def _odd_rows(body: pl.DataFrame, lines: Lines, header: Header, filled: NDArray[np.bool_]) -> dict[int, Row]:
+    """By position, the few rows that may be no data, so that only those are looked at one by one."""
+    first, kinds = pl.nth(0), header.form.kinds
+    valued = [index for index, kind in enumerate(kinds[: body.width]) if kind > Kind.WORD]
+    odd = first.str.starts_with("#") | first.eq("".join(header.names[:1]))
+    if valued:
+        key = pl.nth(max(valued, key=lambda index: (kinds[index], index in header.form.used)))
+        odd |= ~key.str.contains(r"\d") | (key.is_null() & ~first.str.contains(r"\d"))
+    marked = body.select(odd.fill_null(False)).to_series().to_numpy() & filled
+    if marked.sum() > SAMPLE_ROWS and valued:
+        # In a sparse column that is most rows, and those with any value are data.
+        any_value = pl.any_horizontal(pl.nth(valued).str.contains(_STARTS_AS_VALUE)).fill_null(False)
+        any_word = pl.any_horizontal(pl.nth(valued).is_not_null())
+        marked &= (
+            body.select(first.str.starts_with("#") | (any_word & ~any_value))
+            .to_series()
+            .fill_null(False)
+            .to_numpy()
+        )
+    last = np.flatnonzero(filled)[-_FOOTER_ROWS:]
+    marked[last] = True
+    positions = np.flatnonzero(marked)
+    return dict(zip(positions.tolist(), _rows(body, lines, positions), strict=True))
+
+
+def _is_header(row: Row, header: Header, follows_gap: bool) -> bool:
+    """Whether a row begins another table: it repeats a name, or stands apart with words for values."""
+    words = header.form.words_above_values(row)
+    if row.values or row.is_comment or not 1 < row.filled == len(set(row.cells) - {""}) or not words:
+        return False
+    shared = set(row.cells) & set(header.names) - {""}
+    return header.complete and (len(shared) > 1 or (follows_gap and (words > 1 or bool(shared))))
+
+
+def _is_comment(row: Row, header: Header) -> bool:
+    """Where the first column holds words, one may begin with `#`."""
+    if not row.is_comment:
+        return False
+    if header.form.kinds[0] != Kind.WORD:
+        return True
+    return not header.form.fits(row) and row.filled == 1 < len(header.form.used) and " " in row.cells[0]
+
+
+def _footer(odd: dict[int, Row], keep: NDArray[np.bool_], header: Header) -> dict[int, Row]:
+    """The rows after the last one of data, from the first that has words and another number of cells."""
+    form, tail = header.form, []
+    for at in np.flatnonzero(keep)[: -_FOOTER_ROWS - 1 : -1].tolist():
+        if at not in odd or form.fits(odd[at]) or form.is_dated(odd[at]):
+            break
+        tail.insert(0, at)
     else:
-        try:
-            rows = _rows(body, separator)
-        except csv.Error as error:
-            raise TrackerError(f"{path}: {error}; is a quotation mark left open?") from None
-        _check_rows(path, body, separator, rows, width, skipped)
-        padded = [(row.cells + [""] * width)[:width] for row in rows]
-        frame = pl.DataFrame(padded, schema=schema, orient="row")
-        lines = np.array([row.first_line for row in rows], dtype=np.int64)
-    trimmed = pl.all().str.strip_chars()
-    return frame.select(pl.when(trimmed != "").then(trimmed)), lines + skipped
+        return {}
+    for index, at in enumerate(tail):
+        row = odd[at]
+        short = row.extent <= max(form.used, default=0)
+        # A row of data may be short too, so it takes a word where a value belongs, or a sentence.
+        misplaced = form.kinds[0] > Kind.WORD and row.kinds[0] == Kind.WORD
+        sentence = row.filled == 1 and row.cells[0].count(" ") > 1 and Kind.DATE in form.kinds
+        if (short and (misplaced or sentence)) or (row.extent > len(header.names) and misplaced):
+            return {at: odd[at] for at in tail[index:]}
+    return {}
 
 
-def _read_regular(body: str, separator: str, schema: dict[str, type[pl.String]]) -> pl.DataFrame | None:
-    """The fast way, which serves when each line is one row and quotation marks are in their places."""
-    if f'{separator} "' in body:
-        return None
-    try:
-        frame = pl.read_csv(body.encode(), has_header=False, separator=separator, schema=schema)
-    except pl.exceptions.PolarsError:
-        return None
-    return frame if frame.height == body.count("\n") + (not body.endswith("\n")) else None
+def _report(path: Path, where: str, rows: list[Row]) -> None:
+    if rows:
+        first, more = rows[0], f", and {len(rows) - 1:,} more" if len(rows) > 1 else ""
+        text = excerpt(" ".join(filter(None, first.cells)))
+        log.info("%s:%d: leaving out a line %s, %s%s", path, first.first_line, where, text, more)
 
 
-def _check_rows(path: Path, body: str, separator: str, rows: list[_Row], width: int, skipped: int) -> None:
-    lines = body.split("\n")
-    for row in rows:
-        place = f"{path}:{row.first_line + skipped}"
-        if row.last_line > row.first_line or row is rows[-1]:
-            source = "\n".join(lines[row.first_line - 1 : row.last_line])
-            if source.count('"') % 2 and any("\n" in cell for cell in _raw_cells(source + "\n", separator)):
-                raise TrackerError(f"{place}: a quotation mark is opened here and never closed")
-        if any(row.cells[width:]):
+def _named(
+    path: Path, rows: pl.DataFrame, lines: Lines, names: Sequence[str], header: Header, separator: str
+) -> Cells:
+    columns: dict[str, pl.Series] = {}
+    for index, column in enumerate(rows):
+        name = "".join(names[index : index + 1])
+        if name in columns:
+            raise TrackerError(f"{path}:{header.line}: two columns are named {name!r}; rename one")
+        if index >= max(len(names), len(header.names)) and column.count():
+            at = column.is_not_null().arg_true()[0]
+            advice = "is a cell missing from the header?"
+            if separator:
+                advice = f"put quotation marks around a cell that holds {separator!r}"
+            count = Row(0, 0, [cell or "" for cell in rows.row(at)]).extent
             raise TrackerError(
-                f"{place}: this row has {len(row.cells)} cells, but the table has {width} columns; "
-                f"put quotation marks around a cell that holds {separator!r}"
+                f"{path}:{lines[at]}: this row has {count} cells, but the table has {index} columns; {advice}"
             )
+        if name or (not any(names) and index < len(names) and (column.count() or index + 1 < len(names))):
+            columns[name or f"column_{index + 1}"] = column
+        elif column.count() and not (index == 0 and _numbers_rows(column)):
+            columns[f"column_{index + 1}"] = column
+    return Cells(pl.DataFrame(columns), lines, separator)
 
 
-def _raw_cells(source: str, separator: str) -> list[str]:
-    return next(csv.reader(io.StringIO(source), delimiter=separator, skipinitialspace=True), [])
+def _numbers_rows(column: pl.Series) -> bool:
+    return not column.cast(pl.Int64, strict=False).has_nulls() and column.is_unique().all()

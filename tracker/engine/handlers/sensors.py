@@ -156,6 +156,13 @@ class Sensors:
         retained: bool,
         rejections: list[Rejected],
     ) -> Placed:
+        runtime = self._runtime
+        if runtime.lane.untimed and runtime.estimator.temporal and any(each.ts is None for each in readings):
+            raise Rejected(
+                "bad_time",
+                "this model needs each reading's time, and the log has none; take it from the payload with "
+                "a route's `ts`, or log with mosquitto_sub -F '%U %t %p'",
+            )
         readings = self._seeds(entity, readings) if retained else strip_addresses(entity, readings, at)
         placed = self._clocks.place(entity, readings, at, not retained, rejections)
         if at is not None or not entity.timeline.times:

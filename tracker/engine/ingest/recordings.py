@@ -1,8 +1,8 @@
-"""Recordings: JSON Lines of messages, gzipped or not, and ROS bags and MCAP files."""
+"""Recordings: messages as JSON or as a client's log, gzipped or not, and ROS bags and MCAP files."""
 
 import base64
-import codecs
 import gzip
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
@@ -10,32 +10,60 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 import msgspec
+import webencodings
 from pydantic_core import from_json, to_json
 
-from tracker.base.files import make_private, open_unzipped
+from tracker.base.files import JSON_START, make_private, open_unzipped
 from tracker.base.times import parse_time
 from tracker.config.topics import Topics
 from tracker.engine.config import Config
 from tracker.engine.ingest.bags.formats import SIGNATURES, is_bag
+from tracker.engine.ingest.message_logs import arrival_time, is_chatter, is_log, read_log, starts_log
 from tracker.engine.messages import Message
 from tracker.errors import TrackerError
+
+MAX_LIST_BYTES = 1 << 29
+
+_ARRIVALS = ("tst", "timestamp", "time", "received_at")
+"""What other recorders call `at`."""
+_EXPECTED = 'expected one message a line, as {"topic": …, "payload": …}'
+_HEAD_BYTES = 1 << 18
+_KEYS = (re.compile(rb'"topic"\s*:'), re.compile(rb'"payload"\s*:'))
 
 
 @contextmanager
 def open_lines(path: Path) -> Iterator[Iterator[bytes]]:
-    """The lines of a file or a pipe, unzipped."""
+    """The lines of a file or a pipe, unzipped, in UTF-8 and without their endings."""
     with open_unzipped(path) as file:
-        yield chain([file.readline().removeprefix(codecs.BOM_UTF8)], file)
+        yield _lines(path, iter(lambda: file.read1(1 << 16), b""))
+
+
+def _lines(path: Path, blocks: Iterator[bytes]) -> Iterator[bytes]:
+    begun: list[bytes] = []
+    try:
+        # Bytes that are no text pass as they are, since a payload may be binary.
+        for text in webencodings.iter_decode(blocks, "utf-8", errors="surrogateescape")[0]:
+            *lines, rest = text.encode(errors="surrogateescape").split(b"\n")
+            if lines:
+                lines[0], begun = b"".join([*begun, lines[0]]), []
+            yield from (line.removesuffix(b"\r") for line in lines)
+            begun.append(rest)
+    except UnicodeDecodeError as error:
+        raise TrackerError(f"{path}: the text is damaged or cut short ({error.reason})") from None
+    yield b"".join(begun)
 
 
 def is_recording(path: Path) -> bool:
-    """Whether a file is to be read as a recording rather than as a table. A pipe can be read only once."""
-    if not path.is_file() or {".jsonl", ".ndjson", ".json"} & {suffix.lower() for suffix in path.suffixes}:
+    """Whether a file holds messages rather than a table, by its content. A pipe can be read only once."""
+    if not path.is_file() or is_bag(path):
         return True
-    if is_bag(path):
+    with open_unzipped(path) as file:
+        text: str = webencodings.decode(file.read(_HEAD_BYTES), "utf-8")[0]
+    head = text.encode()
+    is_json = JSON_START.match(text) or text.lstrip().startswith("{")
+    if all(key.search(head) for key in _KEYS) and (is_json or re.search(rb'^\{\s*"', head, re.MULTILINE)):
         return True
-    with open_lines(path) as lines:
-        return next((line for line in lines if line.strip()), b"{").lstrip().startswith(b"{")
+    return not is_json and is_log(head.splitlines()[:200])
 
 
 def read_recording(path: Path, reader: Config | Topics | None = None) -> Iterator[Message | TrackerError]:
@@ -53,23 +81,73 @@ def read_recording(path: Path, reader: Config | Topics | None = None) -> Iterato
         yield from read_bag(path, reader)
         return
     with open_lines(path) as lines:
-        for number, line in enumerate(lines, 1):
-            if number == 1 and line.startswith(SIGNATURES):
+        numbered = ((number, line) for number, line in enumerate(lines, 1) if line and not line.isspace())
+        empty = True
+        for number, line in numbered:
+            if empty and line.startswith(SIGNATURES):
                 raise TrackerError(f"{path}: a bag cannot be read from a pipe; name its file")
-            if line and not line.isspace():
-                try:
-                    yield _parse(line)
-                except ValueError as error:
-                    yield TrackerError(f"{path}:{number}: {error}")
+            empty, rest = False, chain([(number, line)], numbered)
+            if (
+                line.lstrip().startswith(b"{")
+                or line.strip() == b"["
+                or JSON_START.match(line[:99].decode("latin-1"))
+            ):
+                yield from _read_json(path, rest)
+            elif starts_log(line):
+                for place, found in read_log(rest):
+                    yield found if isinstance(found, Message) else TrackerError(f"{path}:{place}: {found}")
+            elif not is_chatter(line):
+                yield TrackerError(f"{path}:{number}: {_EXPECTED}, or as `mosquitto_sub -v` writes it")
+        if empty:
+            raise TrackerError(f"{path}: the file is empty")
 
 
-def _parse(line: bytes) -> Message:
-    try:
-        record = from_json(line)
-    except ValueError as error:
-        raise ValueError(f"not a line of JSON in UTF-8: {str(error).replace('line 1 ', '')}") from None
+def _read_json(path: Path, lines: Iterator[tuple[int, bytes]]) -> Iterator[Message | TrackerError]:
+    for number, text in _documents(path, lines):
+        try:
+            document = from_json(text)
+        except ValueError as error:
+            if not is_chatter(text):
+                cause = str(error) if b"\n" in text else str(error).replace("line 1 ", "")
+                yield TrackerError(f"{path}:{number}: not a line of JSON in UTF-8: {cause}")
+            continue
+        listed = _listed(document)
+        for item, record in enumerate([document] if listed is None else listed, 1):
+            try:
+                yield _parse(record)
+            except ValueError as error:
+                yield TrackerError(f"{path}:{number}: {'' if listed is None else f'item {item}: '}{error}")
+
+
+def _documents(path: Path, lines: Iterator[tuple[int, bytes]]) -> Iterator[tuple[int, bytes]]:
+    """Each line, or all the lines of a list or of an indented object, with the number of the first."""
+    for count, (number, line) in enumerate(lines):
+        is_list = not count and line.lstrip().startswith(b"[") and not line.rstrip().endswith(b"]")
+        if is_list or line.rstrip() == b"{":
+            whole = bytearray(line)
+            for _, line in lines:
+                whole += b"\n" + line
+                if len(whole) > MAX_LIST_BYTES:
+                    raise TrackerError(
+                        f"{path}:{number}: a list may take {MAX_LIST_BYTES >> 20} MiB; write one message a line"
+                    )
+                if not is_list and line.startswith(b"}"):
+                    break
+            line = bytes(whole)
+        yield number, line
+
+
+def _listed(document: Any) -> list[Any] | None:
+    """The messages of a document that is a list of them, or has one under a key."""
+    if isinstance(document, dict) and "payload" not in document:
+        lists = (own for own in document.values() if isinstance(own, list) and own)
+        return next((own for own in lists if isinstance(own[0], dict) and "topic" in own[0]), None)
+    return document if isinstance(document, list) and document and isinstance(document[0], dict) else None
+
+
+def _parse(record: Any) -> Message:
     if not isinstance(record, dict) or not isinstance(record.get("topic"), str) or "payload" not in record:
-        raise ValueError('expected one message a line, as {"topic": …, "payload": …}')
+        raise ValueError(_EXPECTED)
     payload = record["payload"]
     if not isinstance(payload, str):
         raw = b"" if payload is None else to_json(payload, inf_nan_mode="constants")
@@ -80,7 +158,10 @@ def _parse(line: bytes) -> Message:
     retain = record.get("retain") or False
     if retain not in (True, False):
         raise ValueError("retain must be true or false")
-    return Message(record["topic"], raw, parse_time(record.get("at")), bool(retain))
+    if "at" in record:
+        return Message(record["topic"], raw, parse_time(record["at"]), bool(retain))
+    stamp = next((record[key] for key in _ARRIVALS if key in record), None)
+    return Message(record["topic"], raw, arrival_time(stamp), bool(retain))
 
 
 def format_message(message: Message) -> bytes:

@@ -1,0 +1,98 @@
+"""Recordings in the forms that clients write, and how they are told from tables."""
+
+import json
+
+import pytest
+
+from tracker.engine import Config, Engine
+from tracker.engine.ingest.recordings import is_recording, read_recording
+from tracker.engine.replay import replay
+from tracker.errors import TrackerError
+
+AT = 1772442900
+SENT = [
+    ("home/Living room", '{"t": 21.5}'),
+    ("a/b", '{\n "x": [\n1,\n2],\n"url": "a/b c"\n}'),
+    ("a/cleared", ""),
+    ("home/Lamp 2", "ON"),
+    ("My home/status", "not ready"),
+    ("a/speed", "3 km/h"),
+    ("a/list", "[1, 2]"),
+    ("flat", "21.5"),
+]
+
+
+def logged(stamp):
+    return "".join(f"{stamp}{topic} {payload or ('' if stamp else '(null)')}\n" for topic, payload in SENT)
+
+
+def records(**more):
+    return [{"topic": topic, "payload": payload or None, "retain": 0, **more} for topic, payload in SENT]
+
+
+def lines(items, **options):
+    return "".join(json.dumps(item, **options) + "\n" for item in items)
+
+
+FORMS = {
+    "-v": (logged(""), None),
+    "-v -d": ("Client (null) sending CONNECT\nSubscribed (mid: 1): 0\n" + logged("") + "Timed out\n", None),
+    "%I": (logged("2026-03-02T10:15:00+0100 "), AT),
+    "%U": (logged(f"{AT}.250000000 "), AT + 0.25),
+    "a date and a clock": (logged("[2026-03-02 09:15:00] "), AT),
+    "%j with seconds": (lines(records(tst=AT)), AT),
+    "%j with Z and an offset": (lines(records(tst="2026-03-02T10:15:00.500000Z+0100")), AT + 0.5),
+    "%j with an offset": (lines(records(tst="2026-03-02T04:15:00.000000-0500")), AT),
+    "--pretty": (lines(records(tst=AT), indent="\t"), AT),
+    "a list": (json.dumps(records(timestamp=AT * 1000)), AT),
+    "an indented list": (json.dumps(records(), indent=2), None),
+    "a list under a key": (json.dumps({"messages": records(at=AT)}, indent=2), AT),
+}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("form", FORMS)
+def test_messages_come_back_as_they_were_sent(tmp_path, form, encoding):
+    (path := tmp_path / "saved").write_text(FORMS[form][0], encoding=encoding, newline="\r\n")
+    assert is_recording(path)
+    found = [(message.topic, message.payload.decode(), message.at) for message in read_recording(path)]
+    assert found == [(*each, FORMS[form][1]) for each in SENT]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "",
+        '{"time": 1, "temp": 2}\n',
+        '[{"topic": "weather", "temp": 2}]',
+        "topic,payload\na/b,1\n",
+        "Date/Time km/h\n01/02/2026 3\n",
+        "name value\na/b 1\na/c 2\n",
+        "02/Mar/2026 09:15,3\n",
+        "2026-03-02 09:15:00 kitchen 21.5\n",
+    ],
+)
+def test_tables_are_no_recordings_whatever_their_names(tmp_path, content):
+    (path := tmp_path / "saved.json").write_text(content)
+    assert not is_recording(path)
+
+
+def test_a_bad_line_of_a_log_costs_no_other(tmp_path):
+    (path := tmp_path / "saved").write_bytes(b'a/b {"cut": \na/c \xff\x01\nrubbish\na/d 1')
+    cut, binary, error, last = read_recording(path)
+    assert (cut.payload, binary.payload, last.topic) == (b'{"cut": ', b"\xff\x01", "a/d")
+    assert isinstance(error, TrackerError) and ":3: expected a topic" in str(error)
+
+
+def test_a_temporal_model_takes_from_a_log_without_times_only_what_has_its_own(tmp_path):
+    level = {"type": "level", "mean": 20, "sd": 10, "wander": 1}
+    kalman = {"family": "kalman", "components": {"x": level}, "inputs": {"t": {"measures": "x", "sd": 1}}}
+    coin = {"family": "bayes", "variable": "v", "states": ["a", "b"]}
+    coin["inputs"] = {"t": {"bernoulli": {"a": 0.2, "b": 0.8}}}
+    engine = Engine(Config.model_validate({"models": {"level": kalman, "coin": coin}}))
+    (path := tmp_path / "saved").write_text(
+        f'sensors/level/a {{"t": 1}}\nsensors/level/a {{"t": 1, "ts": {AT}}}\nsensors/coin/a {{"t": 1}}\n'
+    )
+    events = [event.payload for event in replay(engine, path)]
+    assert [runtime.counts["readings"] for runtime in engine.runtimes.values()] == [1, 1]
+    assert "the log has none" in str(events[0])

@@ -1,0 +1,321 @@
+"""Finds a table's header among its first rows, below any titles, annotations and rows of metadata.
+
+The rows of data show which columns hold dates and which numbers. The header is the row, above the first
+one of that form, that best names those columns.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from enum import IntEnum
+from functools import cached_property
+from itertools import pairwise, zip_longest
+from typing import NamedTuple
+
+from tracker.base.spellings import is_common
+from tracker.tables.numbers import is_blank
+
+SAMPLE_ROWS = 400
+DATE = r"(?:\d{1,4}[-/.](?:\d\d?|[A-Za-z]{3})[-/.]\d{2,4}|\d{4}[-/]\d\d[-/]\d)"
+CLOCK = r"\d\d?:\d\d"
+
+_NUMBER = re.compile(r"[-+−]?[.,]?\d[\d\s.,'’]*([eE][-+]?\d+)?")
+_DATED = re.compile(rf"(([A-Za-z]+[.,]? ){{0,2}}\d\d?,? ([A-Za-z]+\.? )?\d{{4}}|{DATE}|{CLOCK})(?!.{{40}})")
+_STAMP = re.compile(r"\d[\d\s.,:/+\-TZ]*")
+_QUANTITY = re.compile(r"[-+−]?\d[\d.,]*( [^\d\s]\S{0,7}| ?[%°]\S?)|[-+]?[$€£]\d[\d.,]*")
+_RULE = re.compile(r"[-=_+:* ]{3,}")
+
+
+class Kind(IntEnum):
+    """What a cell holds."""
+
+    NOTHING = 0
+    WORD = 1
+    NUMBER = 2
+    DATE = 3
+    """Or a time of day."""
+
+
+def kind_of(cell: str) -> Kind:
+    """A number may have a unit, and a word for no value is nothing."""
+    if _NUMBER.fullmatch(cell):
+        return Kind.DATE if cell.count(".") == 2 and _DATED.match(cell) else Kind.NUMBER
+    if is_blank(cell):
+        return Kind.NOTHING
+    if _DATED.match(cell) or _STAMP.fullmatch(cell):
+        return Kind.DATE
+    return Kind.NUMBER if _QUANTITY.fullmatch(cell) else Kind.WORD
+
+
+class Row:
+    """A row's trimmed cells, and the lines that it takes."""
+
+    def __init__(self, first_line: int, last_line: int, cells: list[str]) -> None:
+        self.first_line, self.last_line, self.cells = first_line, last_line, cells
+
+    @cached_property
+    def kinds(self) -> list[Kind]:
+        return list(map(kind_of, self.cells))
+
+    @cached_property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+    @cached_property
+    def values(self) -> int:
+        """How many cells hold a number or a date."""
+        return sum(kind > Kind.WORD for kind in self.kinds)
+
+    @cached_property
+    def extent(self) -> int:
+        """The number of cells, without the empty ones at the end."""
+        return max((index + 1 for index, cell in enumerate(self.cells) if cell), default=0)
+
+    @property
+    def is_comment(self) -> bool:
+        """A cell that is only `#` names a column of row numbers."""
+        first = self.cells[0] if self.cells else ""
+        return first.startswith("#") and not is_blank(first) and (first != "#" or self.filled == 1)
+
+    @property
+    def is_rule(self) -> bool:
+        """Whether it is empty, or only a line drawn across the table."""
+        return all(not cell or _RULE.fullmatch(cell) for cell in self.cells)
+
+
+class Form(NamedTuple):
+    """What the rows of data are like."""
+
+    kinds: list[Kind]
+    """The usual kind in each column."""
+    used: list[int]
+    """The columns that at least half of the rows fill."""
+
+    def words_above_values(self, row: Row) -> int:
+        pairs = zip(row.kinds, self.kinds, strict=False)
+        return sum(own == Kind.WORD and usual > Kind.WORD for own, usual in pairs)
+
+    def is_dated(self, row: Row) -> bool:
+        return any(own == usual == Kind.DATE for own, usual in zip(row.kinds, self.kinds, strict=False))
+
+    def fits(self, row: Row) -> bool:
+        """Whether a row has values, each where one of its kind belongs, and reaches as far as data does."""
+        pairs = [(own, usual) for own, usual in zip(row.kinds, self.kinds, strict=False) if usual > Kind.WORD]
+        return (
+            any(own for own, _ in pairs)
+            and all(own in (Kind.NOTHING, usual) for own, usual in pairs)
+            and row.extent <= len(self.kinds)
+            and 2 * self.covered(row) > len(self.used)
+        )
+
+    def covered(self, row: Row) -> int:
+        return sum(index < len(row.cells) and bool(row.cells[index]) for index in self.used)
+
+
+class Header(NamedTuple):
+    """The names of a table's columns, and where its data begins."""
+
+    names: list[str]
+    """Empty for a column without one."""
+    units: list[str]
+    line: int
+    """That of the names, or else of the first row."""
+    above: list[Row]
+    """The rows before the data, its own included."""
+    form: Form
+    complete: bool = False
+    """There is a row of names, with one for about every column."""
+
+    @property
+    def skipped(self) -> int:
+        """The number of lines before the data."""
+        return self.above[-1].last_line if self.above else 0
+
+
+def find_header(sample: Sequence[Row]) -> Header:
+    """The header among a table's first rows, of which at least one is not empty."""
+    rows = [row for row in sample if not row.is_rule] or [row for row in sample if row.filled]
+    rows = _first_table(rows)
+    form = _find_form(rows)
+    hashed = _starts_with_hash(rows)
+    first = next(
+        (at for at, row in enumerate(rows) if form.fits(row) and (hashed or not row.is_comment)), None
+    )
+    if first is None:
+        top = _above_words(rows, form)
+    else:
+        above = rows[:first]
+        top = _best([row for row in above if not row.is_comment], form)
+        if top is None or form.covered(top) < len(form.used) - 1:
+            top = _best([row for row in above if row.is_comment], form, whole=True) or top
+    if top is None:
+        start = next(
+            at for at, row in enumerate(rows) if at == first or _is_row(row, form) or row is rows[-1]
+        )
+        width = len(rows[start].cells) if first is None else max(len(form.kinds), len(rows[start].cells))
+        return Header([""] * width, [], rows[start].first_line, rows[:start], form)
+
+    end = rows.index(top) + 1
+    names = _uncommented(top)
+    if _has_row_names(top, [row for row in rows[end:] if not row.is_comment]):
+        names = ["", *names]
+    notes = []
+    while end < (first or 0) and (holds_units(rows[end], form) or (notes and _holds_notes(rows[end], form))):
+        notes.append(rows[end])
+        end += 1
+    units = _uncommented(max(notes, key=_unit_signs)) if notes else []
+    complete = len(names) >= max(form.used, default=0) + 1 and form.covered(top) >= len(form.used) - 1
+    return Header(_told_apart(names, top, rows), units, top.first_line, rows[:end], form, complete)
+
+
+def holds_units(row: Row, form: Form) -> bool:
+    """Whether the row under a header is such as `,bpm,°C`, and not a reading such as `bed-1,Low`."""
+    if row.values > row.filled // 4 or form.is_dated(row) or (row.is_comment and row.filled == 1):
+        return False
+    named = bool(row.cells[0]) and form.kinds[0] == Kind.WORD
+    return form.words_above_values(row) > (bool(row.cells[0]) and (named or not _unit_signs(row)))
+
+
+def with_units(names: list[str], units: list[str], form: Form) -> list[str]:
+    """Names as `temp (°C)`. What stands above dates or words is their format, and no unit."""
+    whole = []
+    for index, name in enumerate(names):
+        unit = "".join(units[index : index + 1])
+        unit = unit[1:-1].strip() if unit[:1] + unit[-1:] in ("[]", "()") else unit
+        plain = form.kinds[index : index + 1] in ([Kind.DATE], [Kind.WORD]) or is_blank(unit)
+        whole.append(name if plain or not name or name.endswith((")", "]")) else f"{name} ({unit})")
+    return whole
+
+
+def _first_table(rows: list[Row]) -> list[Row]:
+    """The rows before a second header, which shows by repeating a name from above a column of dates."""
+    names: set[str] = set()
+    for at, (upper, lower) in enumerate(pairwise(rows)):
+        if upper.filled < 2 or upper.values or upper.is_comment or not lower.values:
+            continue
+        if names.intersection(upper.cells):
+            return rows[:at]
+        pairs = zip(upper.cells, lower.kinds, strict=False)
+        names.update(name for name, kind in pairs if name and kind == Kind.DATE and lower.values > 1)
+    return rows
+
+
+def _find_form(rows: list[Row]) -> Form:
+    """Rows count by their cells, so that a few rows of data outweigh a long list of settings."""
+    plain = rows if _starts_with_hash(rows) else [row for row in rows if not row.is_comment] or rows
+    body = [row for row in plain if row.values] or plain
+    widths = Counter[int]()
+    for row in reversed(body):
+        widths[len(row.cells)] += row.filled * (2 if Kind.DATE in row.kinds else 1)
+    width = widths.most_common(1)[0][0]
+    body = [row for row in body if len(row.cells) == width]
+    weights = [row.filled for row in body]
+    kinds, used = [], []
+    for index in range(width):
+        votes = Counter[Kind]()
+        for row, weight in zip(body, weights, strict=True):
+            votes[row.kinds[index]] += weight * bool(row.cells[index])
+        if 2 * votes.total() >= sum(weights):
+            used.append(index)
+        del votes[Kind.NOTHING]
+        kinds.append(max(+votes, key=lambda kind: (votes[kind], kind), default=Kind.NOTHING))
+    return Form(kinds, used)
+
+
+def _starts_with_hash(rows: list[Row]) -> bool:
+    """Whether the data itself does, as ids such as `#12` and colours do."""
+    return rows[-1].filled > 1 and all(row.is_comment for row in rows[1:]) and rows[-1].values > 0
+
+
+def _best(rows: list[Row], form: Form, *, whole: bool = False) -> Row | None:
+    """The row of names. A comment can be that only if it is `whole`: it has one for each column."""
+
+    def names(row: Row) -> int:
+        return len(set(row.cells[: len(form.kinds)]) - {""})
+
+    def rank(row: Row) -> tuple[bool, bool, int, int]:
+        covers = form.covered(row) >= max(len(form.used) - 1, min(len(form.used), 2))
+        return covers, form.words_above_values(row) > 0, -row.values, names(row)
+
+    rows = [
+        row
+        for row in rows
+        if (form.words_above_values(row) or not row.values)
+        and not form.is_dated(row)
+        and 2 * form.covered(row) >= len(form.used)
+        and (row.filled > 1 or len(form.used) < 2 or len(row.cells) == len(form.kinds))
+        and not (whole and not max(form.used, default=0) < row.extent <= len(form.kinds))
+    ]
+    if not rows:
+        return None
+    at = rows.index(max(reversed(rows), key=rank))
+    # The lowest of equals may be a row of units, or the first row of data.
+    while at and _continues(rows[at - 1], rows[at], form):
+        if names(rows[at - 1]) < names(rows[at]) and not _unit_signs(rows[at]) > rows[at].filled // 2:
+            break
+        at -= 1
+    return rows[at]
+
+
+def _continues(upper: Row, lower: Row, form: Form) -> bool:
+    """Whether two rows are parts of one header, rather than a title or a setting and then the header."""
+    if upper.last_line + 1 != lower.first_line or upper.values or upper.cells[0].endswith(":"):
+        return False
+    if upper.extent < lower.extent or (upper.extent > lower.extent and len(upper.cells) != len(lower.cells)):
+        return False
+    # In two columns, `Owner,Ann` above `time,energy` looks like `time,energy` above `s,kWh`.
+    setting = upper.filled == form.words_above_values(lower) == 2
+    return not setting or _unit_signs(lower) == 2 or (_unit_signs(lower) == 1 and _names_time(upper))
+
+
+def _names_time(row: Row) -> bool:
+    return bool(re.search("time|date|stamp|^ts?$", row.cells[0].casefold()))
+
+
+def _above_words(rows: list[Row], form: Form) -> Row | None:
+    """Where no row has values to go by, the first that is as full as most."""
+    full = [row for row in rows if row.filled >= len(form.used)] or rows
+    top = next((row for row in full if not row.is_comment), full[0])
+    return top if form.words_above_values(top) or not top.values else None
+
+
+def _is_row(row: Row, form: Form) -> bool:
+    """In a table without a header, whether a row is data, though not of the usual form."""
+    whole = len(row.cells) == len(form.kinds) and 2 * row.filled > len(form.used)
+    return not row.is_comment and row.values > 0 and (whole or form.is_dated(row))
+
+
+def _holds_notes(row: Row, form: Form) -> bool:
+    """A further row of a header, such as `,Avg,Max`."""
+    return not row.values and not (row.cells[0] and form.kinds[0] == Kind.WORD)
+
+
+def _unit_signs(row: Row) -> int:
+    """How many cells are plainly units."""
+    return sum(cell[0] + cell[-1] in ("[]", "()") or is_common(cell) for cell in row.cells if cell)
+
+
+def _uncommented(row: Row) -> list[str]:
+    return [row.cells[0].lstrip("# "), *row.cells[1:]] if row.is_comment else row.cells
+
+
+def _told_apart(names: list[str], top: Row, rows: list[Row]) -> list[str]:
+    """Names that repeat take that of their group from the row above, where it stands over the first."""
+    repeated = {name for name, count in Counter(names).items() if name and count > 1}
+    if not repeated or not (at := rows.index(top)) or rows[at - 1].filled < 2:
+        return names
+    whole, group = [], ""
+    for name, over in zip_longest(names, rows[at - 1].cells[: len(names)], fillvalue=""):
+        group = over or group
+        whole.append(f"{group} {name}".strip() if name in repeated else name)
+    return whole
+
+
+def _has_row_names(header: Row, below: list[Row]) -> bool:
+    """R starts each row with a unique name, for which the header has no cell."""
+    return (
+        bool(below)
+        and all(len(row.cells) == len(header.cells) + 1 for row in below[:-1] or below)
+        and any(row.cells[-1] for row in below) == bool(header.cells[-1])
+        and len({row.cells[0] for row in below}) == len(below)
+    )
