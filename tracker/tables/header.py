@@ -138,9 +138,8 @@ def find_header(sample: Sequence[Row]) -> Header:
     rows = _first_table(rows)
     form = _find_form(rows)
     hashed = _starts_with_hash(rows)
-    first = next(
-        (at for at, row in enumerate(rows) if form.fits(row) and (hashed or not row.is_comment)), None
-    )
+    fitting = (at for at, row in enumerate(rows) if (hashed or not row.is_comment) and form.fits(row))
+    first = next(fitting, None)
     if first is None:
         top = _above_words(rows, form)
     else:
@@ -149,9 +148,7 @@ def find_header(sample: Sequence[Row]) -> Header:
         if top is None or form.covered(top) < len(form.used) - 1:
             top = _best([row for row in above if row.is_comment], form, whole=True) or top
     if top is None:
-        start = next(
-            at for at, row in enumerate(rows) if at == first or _is_row(row, form) or row is rows[-1]
-        )
+        start = next((at for at, row in enumerate(rows) if at == first or _is_row(row, form)), 0)
         width = len(rows[start].cells) if first is None else max(len(form.kinds), len(rows[start].cells))
         return Header([""] * width, [], rows[start].first_line, rows[:start], form)
 
@@ -296,7 +293,11 @@ def _unit_signs(row: Row) -> int:
 
 
 def _uncommented(row: Row) -> list[str]:
-    return [row.cells[0].lstrip("# "), *row.cells[1:]] if row.is_comment else row.cells
+    """Its cells without the `#`, and without the numbers in `1:time 2:temp`."""
+    cells = [row.cells[0].lstrip("# "), *row.cells[1:]] if row.is_comment else row.cells
+    if all(cell.startswith(f"{number}:") for number, cell in enumerate(cells, 1)):
+        return [cell.partition(":")[2].strip() for cell in cells]
+    return cells
 
 
 def _told_apart(names: list[str], top: Row, rows: list[Row]) -> list[str]:

@@ -149,12 +149,8 @@ def _odd_rows(body: pl.DataFrame, lines: Lines, header: Header, filled: NDArray[
         # In a sparse column that is most rows, and those with any value are data.
         any_value = pl.any_horizontal(pl.nth(valued).str.contains(_STARTS_AS_VALUE)).fill_null(False)
         any_word = pl.any_horizontal(pl.nth(valued).is_not_null())
-        marked &= (
-            body.select(first.str.starts_with("#") | (any_word & ~any_value))
-            .to_series()
-            .fill_null(False)
-            .to_numpy()
-        )
+        odd = first.str.starts_with("#") | (any_word & ~any_value)
+        marked &= body.select(odd.fill_null(False)).to_series().to_numpy()
     last = np.flatnonzero(filled)[-_FOOTER_ROWS:]
     marked[last] = True
     positions = np.flatnonzero(marked)

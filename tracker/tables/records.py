@@ -51,12 +51,8 @@ def _tables(path: Path, value: Any, name: str) -> Iterator[tuple[str, Cells]]:
     if isinstance(value, dict):
         lists = {key: own for key, own in value.items() if isinstance(own, list) and _is_plain(own)}
         if len(lists) > 1 and len(set(map(len, lists.values()))) == 1 and len(lists) * 2 > len(value):
-            yield (
-                name,
-                _table(
-                    path, [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
-                ),
-            )
+            rows = zip(*lists.values(), strict=True)
+            yield name, _table(path, [dict(zip(lists, row, strict=True)) for row in rows])
         for key, own in value.items():
             if isinstance(own, dict | list) and key not in lists:
                 yield from _tables(path, own, f"{name}.{key}" if name else key)

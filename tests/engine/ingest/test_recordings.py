@@ -40,6 +40,7 @@ FORMS = {
     "%I": (logged("2026-03-02T10:15:00+0100 "), AT),
     "%U": (logged(f"{AT}.250000000 "), AT + 0.25),
     "a date and a clock": (logged("[2026-03-02 09:15:00] "), AT),
+    "tabs": (logged(f"{AT}\t"), AT),
     "%j with seconds": (lines(records(tst=AT)), AT),
     "%j with Z and an offset": (lines(records(tst="2026-03-02T10:15:00.500000Z+0100")), AT + 0.5),
     "%j with an offset": (lines(records(tst="2026-03-02T04:15:00.000000-0500")), AT),
@@ -96,3 +97,25 @@ def test_a_temporal_model_takes_from_a_log_without_times_only_what_has_its_own(t
     events = [event.payload for event in replay(engine, path)]
     assert [runtime.counts["readings"] for runtime in engine.runtimes.values()] == [1, 1]
     assert "the log has none" in str(events[0])
+
+
+@pytest.mark.parametrize(
+    ("content", "at"),
+    [
+        ('a/b,{"t": 1, "u": 2}\na/c,ON\n', None),
+        ('2026-03-02T09:15:00Z\ta/b\t{"t": 1, "u": 2}\t\n2026-03-02T09:15:00Z\ta/c\tON\n', AT),
+        (f'{AT} : a/b : {{"t": 1, "u": 2}}\n{AT} : a/c : ON\n', AT),
+        ('Connected\nTopic: a/b, QoS: 0, Payload: {"t": 1, "u": 2}\ntopic=a/c message=ON\n', None),
+        (
+            "info  2026-03-02 09:14:00: Starting\n"
+            """info  2026-03-02 09:15:00: publish: topic 'a/b', payload '{"t": 1, "u": 2}'\n"""
+            "[2026-03-02 09:15:00] info: \tmqtt: publish: topic 'a/c', payload 'ON'\n",
+            AT,
+        ),
+    ],
+)
+def test_other_programs_logs_are_read(tmp_path, content, at):
+    (path := tmp_path / "saved").write_text(content)
+    assert is_recording(path)
+    found = [(message.topic, message.payload, message.at) for message in read_recording(path)]
+    assert found == [("a/b", b'{"t": 1, "u": 2}', at), ("a/c", b"ON", at)]

@@ -161,7 +161,7 @@ class Sensors:
             raise Rejected(
                 "bad_time",
                 "this model needs each reading's time, and the log has none; take it from the payload with "
-                "a route's `ts`, or log with mosquitto_sub -F '%U %t %p'",
+                "a route's `time`, or log with mosquitto_sub -F '%U %t %p'",
             )
         readings = self._seeds(entity, readings) if retained else strip_addresses(entity, readings, at)
         placed = self._clocks.place(entity, readings, at, not retained, rejections)

@@ -3,9 +3,9 @@
 import base64
 import gzip
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -18,7 +18,7 @@ from tracker.base.times import parse_time
 from tracker.config.topics import Topics
 from tracker.engine.config import Config
 from tracker.engine.ingest.bags.formats import SIGNATURES, is_bag
-from tracker.engine.ingest.message_logs import arrival_time, is_chatter, is_log, read_log, starts_log
+from tracker.engine.ingest.message_logs import arrival_time, is_chatter, is_log, read_log
 from tracker.engine.messages import Message
 from tracker.errors import TrackerError
 
@@ -27,7 +27,9 @@ MAX_LIST_BYTES = 1 << 29
 _ARRIVALS = ("tst", "timestamp", "time", "received_at")
 """What other recorders call `at`."""
 _EXPECTED = 'expected one message a line, as {"topic": …, "payload": …}'
-_HEAD_BYTES = 1 << 18
+_HEAD_BYTES, _HEAD_LINES = 1 << 18, 200
+_RECORD = re.compile(rb'^[ /#]*(?=\{\s*")', re.MULTILINE)
+"""What may stand before a record on its line."""
 _KEYS = (re.compile(rb'"topic"\s*:'), re.compile(rb'"payload"\s*:'))
 
 
@@ -53,17 +55,24 @@ def _lines(path: Path, blocks: Iterator[bytes]) -> Iterator[bytes]:
     yield b"".join(begun)
 
 
+def _numbered(lines: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
+    return ((number, line) for number, line in enumerate(lines, 1) if line and not line.isspace())
+
+
+def _opens_json(line: bytes) -> bool:
+    text = line[:999].decode(errors="replace")
+    return bool(JSON_START.match(text)) or text.lstrip().startswith("{") or text.strip() == "["
+
+
 def is_recording(path: Path) -> bool:
     """Whether a file holds messages rather than a table, by its content. A pipe can be read only once."""
     if not path.is_file() or is_bag(path):
         return True
     with open_unzipped(path) as file:
-        text: str = webencodings.decode(file.read(_HEAD_BYTES), "utf-8")[0]
-    head = text.encode()
-    is_json = JSON_START.match(text) or text.lstrip().startswith("{")
-    if all(key.search(head) for key in _KEYS) and (is_json or re.search(rb'^\{\s*"', head, re.MULTILINE)):
+        head = webencodings.decode(file.read(_HEAD_BYTES), "utf-8")[0].encode().lstrip()
+    if all(key.search(head) for key in _KEYS) and (_opens_json(head) or _RECORD.search(head)):
         return True
-    return not is_json and is_log(head.splitlines()[:200])
+    return not _opens_json(head) and is_log(islice(_numbered(head.splitlines()), _HEAD_LINES))
 
 
 def read_recording(path: Path, reader: Config | Topics | None = None) -> Iterator[Message | TrackerError]:
@@ -81,31 +90,26 @@ def read_recording(path: Path, reader: Config | Topics | None = None) -> Iterato
         yield from read_bag(path, reader)
         return
     with open_lines(path) as lines:
-        numbered = ((number, line) for number, line in enumerate(lines, 1) if line and not line.isspace())
-        empty = True
-        for number, line in numbered:
-            if empty and line.startswith(SIGNATURES):
-                raise TrackerError(f"{path}: a bag cannot be read from a pipe; name its file")
-            empty, rest = False, chain([(number, line)], numbered)
-            if (
-                line.lstrip().startswith(b"{")
-                or line.strip() == b"["
-                or JSON_START.match(line[:99].decode("latin-1"))
-            ):
-                yield from _read_json(path, rest)
-            elif starts_log(line):
-                for place, found in read_log(rest):
-                    yield found if isinstance(found, Message) else TrackerError(f"{path}:{place}: {found}")
-            elif not is_chatter(line):
-                yield TrackerError(f"{path}:{number}: {_EXPECTED}, or as `mosquitto_sub -v` writes it")
-        if empty:
+        rest = _numbered(lines)
+        head = list(islice(rest, 1))
+        if not head:
             raise TrackerError(f"{path}: the file is empty")
+        if head[0][1].startswith(SIGNATURES):
+            raise TrackerError(f"{path}: a bag cannot be read from a pipe; name its file")
+        # JSON is known at once, so that a live pipe of it is not kept waiting.
+        if not _opens_json(head[0][1]):
+            head += islice(rest, _HEAD_LINES - 1)
+        if _opens_json(head[0][1]) or not is_log(head):
+            yield from _read_json(path, chain(head, rest))
+            return
+        for number, found in read_log(chain(head, rest), head):
+            yield found if isinstance(found, Message) else TrackerError(f"{path}:{number}: {found}")
 
 
 def _read_json(path: Path, lines: Iterator[tuple[int, bytes]]) -> Iterator[Message | TrackerError]:
     for number, text in _documents(path, lines):
         try:
-            document = from_json(text)
+            document = from_json(text if text[0] in b"{[" else _RECORD.sub(b"", text, 1))
         except ValueError as error:
             if not is_chatter(text):
                 cause = str(error) if b"\n" in text else str(error).replace("line 1 ", "")
@@ -129,7 +133,7 @@ def _documents(path: Path, lines: Iterator[tuple[int, bytes]]) -> Iterator[tuple
                 whole += b"\n" + line
                 if len(whole) > MAX_LIST_BYTES:
                     raise TrackerError(
-                        f"{path}:{number}: a list may take {MAX_LIST_BYTES >> 20} MiB; write one message a line"
+                        f"{path}:{number}: the list is over {MAX_LIST_BYTES >> 20} MiB; use JSON Lines"
                     )
                 if not is_list and line.startswith(b"}"):
                     break
