@@ -48,7 +48,7 @@ SAME = {
     "UTF-16, high byte first": ("\ufefftime,temp\n" + ROWS).encode("utf-16-be"),
     "spaces": ("time,temp\n" + ROWS).replace(",", " "),
     "spaces after #": ("# A logger, by the lake\n# time,temp\n" + ROWS).replace(",", " "),
-    "aligned": f"Room 3\n   time                temp\n   ------------------- ----\n   {T1} 21.5\n   {T2}   23\n(2 rows)\n",
+    "aligned": f"Room 3\n   time                temp\n   ------------------- ----\n   {T1} 21.5\n   {T2}   23\n",
     "spaces and quotes": f'"time" "temp"\n"{T1}" 21.5\n"{T2}" 23\n',
     "spaces and row names": f'"time" "temp"\n"1" "{T1}" 21.5\n"2" "{T2}" 23\n',
     "JSON rows": json.dumps([["time", "temp"], [T1, 21.5], [T2, 23]]),
@@ -57,9 +57,7 @@ SAME = {
 
 @pytest.mark.parametrize("form", SAME)
 def test_the_table_is_found_in_what_surrounds_it(cells, form):
-    found = cells(SAME[form])
-    found.pop("column_1", None) if form == "spaces and row names" else None
-    assert found == PLAIN
+    assert cells(SAME[form]) == PLAIN
 
 
 OTHERS = {

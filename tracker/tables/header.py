@@ -16,6 +16,7 @@ from tracker.base.spellings import is_common
 from tracker.tables.numbers import is_blank
 
 SAMPLE_ROWS = 400
+_VOTERS = 60
 DATE = r"(?:\d{1,4}[-/.](?:\d\d?|[A-Za-z]{3})[-/.]\d{2,4}|\d{4}[-/]\d\d[-/]\d)"
 CLOCK = r"\d\d?:\d\d"
 
@@ -65,6 +66,10 @@ class Row:
     def values(self) -> int:
         """How many cells hold a number or a date."""
         return sum(kind > Kind.WORD for kind in self.kinds)
+
+    @cached_property
+    def has_values(self) -> bool:
+        return any(kind_of(cell) > Kind.WORD for cell in self.cells)
 
     @cached_property
     def extent(self) -> int:
@@ -188,7 +193,7 @@ def _first_table(rows: list[Row]) -> list[Row]:
     """The rows before a second header, which shows by repeating a name from above a column of dates."""
     names: set[str] = set()
     for at, (upper, lower) in enumerate(pairwise(rows)):
-        if upper.filled < 2 or upper.values or upper.is_comment or not lower.values:
+        if upper.filled < 2 or upper.has_values or upper.is_comment or not lower.has_values:
             continue
         if names.intersection(upper.cells):
             return rows[:at]
@@ -198,15 +203,16 @@ def _first_table(rows: list[Row]) -> list[Row]:
 
 
 def _find_form(rows: list[Row]) -> Form:
-    """Rows count by their cells, so that a few rows of data outweigh a long list of settings."""
+    """Rows count by their cells and dates, so that a few rows of data outweigh a long list of settings."""
     plain = rows if _starts_with_hash(rows) else [row for row in rows if not row.is_comment] or rows
-    body = [row for row in plain if row.values] or plain
+    body = [row for row in plain if row.has_values] or plain
+    body = body[:: 1 + len(body) // _VOTERS]
     widths = Counter[int]()
     for row in reversed(body):
         widths[len(row.cells)] += row.filled * (2 if Kind.DATE in row.kinds else 1)
     width = widths.most_common(1)[0][0]
     body = [row for row in body if len(row.cells) == width]
-    weights = [row.filled for row in body]
+    weights = [min(row.filled, 3) * (2 if Kind.DATE in row.kinds else 1) for row in body]
     kinds, used = [], []
     for index in range(width):
         votes = Counter[Kind]()

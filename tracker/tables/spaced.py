@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from tracker.base.spellings import is_common
 from tracker.errors import TrackerError
 from tracker.tables.header import CLOCK, DATE, SAMPLE_ROWS, Header, Kind, Row, find_header
 from tracker.tables.layout import Cells, name_cells, require_size, trimmed
@@ -15,8 +16,13 @@ _QUOTED = r'"(?:[^"]|"")*"'
 _MOMENT = rf"{DATE}\d? {CLOCK}\S*(?: [AaPp][Mm]\b)?(?: (?:UTC|GMT)\b)?"
 _NAME_AND_UNIT = r"[^\s\d\[(][^\s\[(]* ?(?:\([^()]{1,20}\)|\[[^\[\]]{1,20}\])\S*"
 _WORD = rf"#+ *\S*|{_NAME_AND_UNIT}|\S+"
-_CELLS = (rf"{_QUOTED}|{_MOMENT}|{_WORD}", rf"{_QUOTED}|{_WORD}", rf"{_QUOTED}|#* *\S+(?: \S+)*")
-"""What a cell is: a word, or a date and its clock; only a word; or all up to two spaces."""
+_CELLS = (
+    rf"{_QUOTED}|{_MOMENT}|{_WORD}",
+    rf"{_QUOTED}|{_WORD}",
+    rf"{_QUOTED}|(?:#+ *)?\S+(?: \S+)*",
+    rf"{_QUOTED}|{_MOMENT}|[-+]?\d[\d.,]* [^-+.\d\s]\S*|{_WORD}",
+)
+"""What a cell is: a word, or a date and its clock; only a word; all up to two spaces; or also `21.5 °C`."""
 
 
 class Spacing(NamedTuple):
@@ -27,8 +33,8 @@ class Spacing(NamedTuple):
 
 
 def find_spacing(sample: str) -> Spacing | None:
-    """The first way that gives each column a name, or else any. None unless it finds rows with values."""
-    found, lines = [], sample.split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS]
+    """The first way that gives each column a name, or else the very first. None unless it finds rows with values."""
+    found, lines = None, sample.split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS]
     for cell in _CELLS:
         rows = [Row(at, at, _cells(cell, line)) for at, line in enumerate(lines, 1) if line.strip()]
         if not any(row.filled for row in rows):
@@ -36,12 +42,21 @@ def find_spacing(sample: str) -> Spacing | None:
         header = find_header(rows)
         kinds = header.form.kinds
         values = sum(kind > Kind.WORD for kind in kinds)
+        # One column of `21.5 °C` or of `bed 3` is not two.
+        if (
+            len(kinds) == 2
+            and kinds[0] == Kind.NUMBER
+            and all(map(is_common, rows[-1].cells[1:]))
+            and values < 2
+        ):
+            return None
         if values and len(kinds) > 1 and header.complete and len(header.names) == len(kinds):
             return Spacing(cell, header)
-        # One column of `21.5 °C` or of `bed 3` is not two.
-        if values > 1 or (len(kinds) > 1 and Kind.DATE in kinds):
-            found.append(Spacing(cell, header._replace(complete=False)))
-    return found[0] if found else None
+        if cell == _CELLS[0] and (values > 1 or (len(kinds) > 1 and Kind.DATE in kinds)):
+            found = Spacing(cell, header._replace(complete=False))
+            if not any(header.names) and not header.above:
+                break
+    return found
 
 
 def split(path: Path, text: str, spacing: Spacing) -> Cells:

@@ -45,7 +45,8 @@ def read_workbook(path: Path, data: bytes, limit: int) -> Cells:
         raise TrackerError(f"{path}: the workbook is empty")
     if (largest := max(tables, key=lambda name: sheets[name].count().sum_horizontal().item())) in errors:
         raise errors[largest]
-    return join_parts(path, tables, "sheet")
+    whole = join_parts(path, tables, "sheet")
+    return whole._replace(frame=pl.DataFrame(list(map(_without_midnights, whole.frame))))
 
 
 def _check_archive(path: Path, data: bytes, limit: int) -> None:
@@ -74,7 +75,7 @@ def _as_text(texts: pl.DataFrame, numbers: pl.DataFrame) -> pl.DataFrame:
         rounded = (text.cast(pl.Float64, strict=False) != number).fill_null(False)
         text = number.cast(pl.String).zip_with(rounded, text).alias(text.name)
         text = text.str.replace(_DAY_ZERO, "$1").str.replace(r"^PT(\d+)H(\d\d)M(\d\d[.\d]*)S$", "$1:$2:$3")
-        columns.append(_without_midnights(_as_hours(text)))
+        columns.append(_as_hours(text))
     return pl.DataFrame(columns)
 
 

@@ -86,7 +86,7 @@ def test_a_bad_line_of_a_log_costs_no_other(tmp_path):
 
 
 def test_a_temporal_model_takes_from_a_log_without_times_only_what_has_its_own(tmp_path):
-    level = {"type": "level", "mean": 20, "sd": 10, "wander": 1}
+    level = {"type": "level", "mean": 20, "sd": 10, "wander": 1, "per": "1h"}
     kalman = {"family": "kalman", "components": {"x": level}, "inputs": {"t": {"measures": "x", "sd": 1}}}
     coin = {"family": "bayes", "variable": "v", "states": ["a", "b"]}
     coin["inputs"] = {"t": {"bernoulli": {"a": 0.2, "b": 0.8}}}
