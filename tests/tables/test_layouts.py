@@ -48,7 +48,7 @@ SAME = {
     "UTF-16, high byte first": ("\ufefftime,temp\n" + ROWS).encode("utf-16-be"),
     "spaces": ("time,temp\n" + ROWS).replace(",", " "),
     "spaces after #": ("# A logger, by the lake\n# time,temp\n" + ROWS).replace(",", " "),
-    "aligned": f"Room 3\n   time                temp\n   ------------------- ----\n   {T1} 21.5\n   {T2}   23\n",
+    "aligned": f"Room 3\n time                temp\n -----------------  ----\n {T1} 21.5\n {T2}   23\n",
     "spaces and quotes": f'"time" "temp"\n"{T1}" 21.5\n"{T2}" 23\n',
     "spaces and row names": f'"time" "temp"\n"1" "{T1}" 21.5\n"2" "{T2}" 23\n',
     "JSON rows": json.dumps([["time", "temp"], [T1, 21.5], [T2, 23]]),
@@ -62,7 +62,8 @@ def test_the_table_is_found_in_what_surrounds_it(cells, form):
 
 OTHERS = {
     "a title line as full as the sparse rows": (
-        f"Data,Made on,02-03-2026 10:00 UTC,Made by,Ann\nDevice,Serial,Time,Type,Past,Scan,Notes\nA,x1,{T1},0,101,,\n",
+        f"Data,Made on,02-03-2026 10:00 UTC,Made by,Ann\n"
+        f"Device,Serial,Time,Type,Past,Scan,Notes\nA,x1,{T1},0,101,,\n",
         {
             "Device": ["A"],
             "Serial": ["x1"],
@@ -91,7 +92,7 @@ OTHERS = {
         {"time": [T1], "Hall temp": ["1"], "Hall rh": ["2"], "Loft temp": ["3"], "Loft rh": ["4"]},
     ),
     "a first reading that is a word": (
-        "bed,glucose\nbed-1,Low\nbed-1,70\nbed-2,80\nbed-2,High\n",
+        "bed,glucose\n\nbed-1,Low\nbed-1,70\nbed-2,80\nbed-2,High\n",
         {"bed": ["bed-1", "bed-1", "bed-2", "bed-2"], "glucose": ["Low", "70", "80", "High"]},
     ),
     "ids that begin with #": ("id,n\n#1,5\n#2,6\n", {"id": ["#1", "#2"], "n": ["5", "6"]}),

@@ -148,7 +148,9 @@ def find_header(sample: Sequence[Row]) -> Header:
     if first is None:
         top = _above_words(rows, form)
     else:
-        above = rows[:first]
+        # A row such as `bed-1,Low` has no values either, but its first word comes again.
+        words = {row.cells[0] for row in rows[first:] if row.has_values} if form.kinds[0] == Kind.WORD else ()
+        above = [row for at, row in enumerate(rows[:first]) if not at or row.cells[0] not in words]
         top = _best([row for row in above if not row.is_comment], form)
         if top is None or form.covered(top) < len(form.used) - 1:
             top = _best([row for row in above if row.is_comment], form, whole=True) or top
@@ -161,7 +163,7 @@ def find_header(sample: Sequence[Row]) -> Header:
     names = _uncommented(top)
     if _has_row_names(top, [row for row in rows[end:] if not row.is_comment]):
         names = ["", *names]
-    notes = []
+    notes: list[Row] = []
     while end < (first or 0) and (holds_units(rows[end], form) or (notes and _holds_notes(rows[end], form))):
         notes.append(rows[end])
         end += 1
@@ -234,7 +236,7 @@ def _best(rows: list[Row], form: Form, *, whole: bool = False) -> Row | None:
     """The row of names. A comment can be that only if it is `whole`: it has one for each column."""
 
     def names(row: Row) -> int:
-        return len(set(row.cells[: len(form.kinds)]) - {""})
+        return len({row.cells[index] for index in form.used if index < len(row.cells)} - {""})
 
     def rank(row: Row) -> tuple[bool, bool, int, int]:
         covers = form.covered(row) >= max(len(form.used) - 1, min(len(form.used), 2))

@@ -81,7 +81,7 @@ def name_cells(path: Path, body: pl.DataFrame, lines: Lines, header: Header, sep
     footer = _footer(odd, keep, header)
     keep[list(footer)] = False
     above = [row for row in header.above if row.first_line < header.line and not row.is_comment]
-    _report(path, "above the table", [row for row in above if row.values])
+    _report(path, "above the table", [row for row in above if row.values or row.filled > 1])
     _report(path, "marked as a comment", aside)
     _report(path, "below the table", list(footer.values()))
 
@@ -177,7 +177,7 @@ def _is_comment(row: Row, header: Header) -> bool:
 
 def _footer(odd: dict[int, Row], keep: NDArray[np.bool_], header: Header) -> dict[int, Row]:
     """The rows after the last one of data, from the first that has words and another number of cells."""
-    form, tail = header.form, []
+    form, tail = header.form, list[int]()
     for at in np.flatnonzero(keep)[: -_FOOTER_ROWS - 1 : -1].tolist():
         if at not in odd or form.fits(odd[at]) or form.is_dated(odd[at]):
             break

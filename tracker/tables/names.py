@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from pathlib import Path
 
+from tracker.base.units import split_header
 from tracker.errors import TrackerError, suggest
 
 
@@ -23,6 +24,7 @@ def find(path: Path, columns: list[str], name: str) -> str | None:
     if name in columns:
         return name
     found = [column for column in columns if name_key(column) == name_key(name)]
+    found = found or [it for it in columns if name_key(split_header(it, any_text=True)[0]) == name_key(name)]
     if len(found) > 1:
         raise TrackerError(f"{path}: both {found[0]!r} and {found[1]!r} could be {name!r}; rename one")
     return found[0] if found else None
