@@ -12,7 +12,7 @@ import polars as pl
 
 from tracker.errors import TrackerError
 from tracker.tables import spaced
-from tracker.tables.header import SAMPLE_ROWS, Header, Kind, Row, find_header
+from tracker.tables.header import SAMPLE_ROWS, Heading, Kind, TextRow, find_header
 from tracker.tables.layout import Cells, Lines, name_cells, require_size, trimmed
 
 SEPARATORS = "\t;|,"
@@ -48,27 +48,27 @@ def split(path: Path, text: str) -> Cells:
     return name_cells(path, trimmed(frame), lines + header.skipped, header, separator)
 
 
-def _rows(text: str, separator: str, limit: int | None = None) -> list[Row]:
+def _rows(text: str, separator: str, limit: int | None = None) -> list[TextRow]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     rows, line = [], 1
     for cells in islice(reader, limit):
-        rows.append(Row(line, reader.line_num, [cell.strip() for cell in cells]))
+        rows.append(TextRow(line, reader.line_num, [cell.strip() for cell in cells]))
         line = reader.line_num + 1
     return rows
 
 
-def _sample(text: str, separator: str) -> list[Row]:
+def _sample(text: str, separator: str) -> list[TextRow]:
     return [row for row in _rows(text, separator, SAMPLE_ROWS) if row.filled]
 
 
-def _regularity(rows: list[Row]) -> tuple[float, float]:
+def _regularity(rows: list[TextRow]) -> tuple[float, float]:
     """The share of rows that a separator splits, and the share with the commonest number of cells."""
     rows = [row for row in rows if not row.is_comment] or rows
     widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
     return widths.total() / len(rows), max(widths.values(), default=0) / len(rows)
 
 
-def _merit(header: Header, rows: list[Row]) -> tuple[bool, int, tuple[float, float]]:
+def _merit(header: Heading, rows: list[TextRow]) -> tuple[bool, int, tuple[float, float]]:
     """The right separator splits the header as it does the rows, and leaves their values whole."""
     pairs = (pair for row in rows[-20:] for pair in zip(row.cells, row.kinds, strict=True))
     whole = sum(len(cell) for cell, kind in pairs if kind > Kind.WORD and not set(cell) & set("\t;|"))
@@ -105,7 +105,7 @@ def _read_regular(body: str, separator: str, width: int) -> pl.DataFrame | None:
     return frame if frame.height == body.count("\n") + (not body.endswith("\n")) else None
 
 
-def _check_quotes(path: Path, body: str, separator: str, rows: list[Row], skipped: int) -> None:
+def _check_quotes(path: Path, body: str, separator: str, rows: list[TextRow], skipped: int) -> None:
     lines = body.split("\n")
     for row in rows:
         if row.last_line > row.first_line or row is rows[-1]:

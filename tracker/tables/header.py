@@ -48,7 +48,7 @@ def kind_of(cell: str) -> Kind:
     return Kind.NUMBER if _QUANTITY.fullmatch(cell) else Kind.WORD
 
 
-class Row:
+class TextRow:
     """A row's trimmed cells, and the lines that it takes."""
 
     def __init__(self, first_line: int, last_line: int, cells: list[str]) -> None:
@@ -96,14 +96,14 @@ class Form(NamedTuple):
     used: list[int]
     """The columns that at least half of the rows fill."""
 
-    def words_above_values(self, row: Row) -> int:
+    def words_above_values(self, row: TextRow) -> int:
         pairs = zip(row.kinds, self.kinds, strict=False)
         return sum(own == Kind.WORD and usual > Kind.WORD for own, usual in pairs)
 
-    def is_dated(self, row: Row) -> bool:
+    def is_dated(self, row: TextRow) -> bool:
         return any(own == usual == Kind.DATE for own, usual in zip(row.kinds, self.kinds, strict=False))
 
-    def fits(self, row: Row) -> bool:
+    def fits(self, row: TextRow) -> bool:
         """Whether a row has values, each where one of its kind belongs, and reaches as far as data does."""
         pairs = [(own, usual) for own, usual in zip(row.kinds, self.kinds, strict=False) if usual > Kind.WORD]
         return (
@@ -113,11 +113,11 @@ class Form(NamedTuple):
             and 2 * self.covered(row) > len(self.used)
         )
 
-    def covered(self, row: Row) -> int:
+    def covered(self, row: TextRow) -> int:
         return sum(index < len(row.cells) and bool(row.cells[index]) for index in self.used)
 
 
-class Header(NamedTuple):
+class Heading(NamedTuple):
     """The names of a table's columns, and where its data begins."""
 
     names: list[str]
@@ -125,7 +125,7 @@ class Header(NamedTuple):
     units: list[str]
     line: int
     """That of the names, or else of the first row."""
-    above: list[Row]
+    above: list[TextRow]
     """The rows before the data, its own included."""
     form: Form
     complete: bool = False
@@ -137,7 +137,7 @@ class Header(NamedTuple):
         return self.above[-1].last_line if self.above else 0
 
 
-def find_header(sample: Sequence[Row]) -> Header:
+def find_header(sample: Sequence[TextRow]) -> Heading:
     """The header among a table's first rows, of which at least one is not empty."""
     rows = [row for row in sample if not row.is_rule] or [row for row in sample if row.filled]
     rows = _first_table(rows)
@@ -157,22 +157,22 @@ def find_header(sample: Sequence[Row]) -> Header:
     if top is None:
         start = next((at for at, row in enumerate(rows) if at == first or _is_row(row, form)), 0)
         width = len(rows[start].cells) if first is None else max(len(form.kinds), len(rows[start].cells))
-        return Header([""] * width, [], rows[start].first_line, rows[:start], form)
+        return Heading([""] * width, [], rows[start].first_line, rows[:start], form)
 
     end = rows.index(top) + 1
     names = _uncommented(top)
     if _has_row_names(top, [row for row in rows[end:] if not row.is_comment]):
         names = ["", *names]
-    notes: list[Row] = []
+    notes: list[TextRow] = []
     while end < (first or 0) and (holds_units(rows[end], form) or (notes and _holds_notes(rows[end], form))):
         notes.append(rows[end])
         end += 1
     units = _uncommented(max(notes, key=_unit_signs)) if notes else []
     complete = len(names) >= max(form.used, default=0) + 1 and form.covered(top) >= len(form.used) - 1
-    return Header(_told_apart(names, top, rows), units, top.first_line, rows[:end], form, complete)
+    return Heading(_told_apart(names, top, rows), units, top.first_line, rows[:end], form, complete)
 
 
-def holds_units(row: Row, form: Form) -> bool:
+def holds_units(row: TextRow, form: Form) -> bool:
     """Whether the row under a header is such as `,bpm,°C`, and not a reading such as `bed-1,Low`."""
     if row.values > row.filled // 4 or form.is_dated(row) or (row.is_comment and row.filled == 1):
         return False
@@ -191,7 +191,7 @@ def with_units(names: list[str], units: list[str], form: Form) -> list[str]:
     return whole
 
 
-def _first_table(rows: list[Row]) -> list[Row]:
+def _first_table(rows: list[TextRow]) -> list[TextRow]:
     """The rows before a second header, which shows by repeating a name from above a column of dates."""
     names: set[str] = set()
     for at, (upper, lower) in enumerate(pairwise(rows)):
@@ -204,7 +204,7 @@ def _first_table(rows: list[Row]) -> list[Row]:
     return rows
 
 
-def _find_form(rows: list[Row]) -> Form:
+def _find_form(rows: list[TextRow]) -> Form:
     """Rows count by their cells and dates, so that a few rows of data outweigh a long list of settings."""
     plain = rows if _starts_with_hash(rows) else [row for row in rows if not row.is_comment] or rows
     body = [row for row in plain if row.has_values] or plain
@@ -227,18 +227,18 @@ def _find_form(rows: list[Row]) -> Form:
     return Form(kinds, used)
 
 
-def _starts_with_hash(rows: list[Row]) -> bool:
+def _starts_with_hash(rows: list[TextRow]) -> bool:
     """Whether the data itself does, as ids such as `#12` and colours do."""
     return rows[-1].filled > 1 and all(row.is_comment for row in rows[1:]) and rows[-1].values > 0
 
 
-def _best(rows: list[Row], form: Form, *, whole: bool = False) -> Row | None:
+def _best(rows: list[TextRow], form: Form, *, whole: bool = False) -> TextRow | None:
     """The row of names. A comment can be that only if it is `whole`: it has one for each column."""
 
-    def names(row: Row) -> int:
+    def names(row: TextRow) -> int:
         return len({row.cells[index] for index in form.used if index < len(row.cells)} - {""})
 
-    def rank(row: Row) -> tuple[bool, bool, int, int]:
+    def rank(row: TextRow) -> tuple[bool, bool, int, int]:
         covers = form.covered(row) >= max(len(form.used) - 1, min(len(form.used), 2))
         return covers, form.words_above_values(row) > 0, -row.values, names(row)
 
@@ -262,7 +262,7 @@ def _best(rows: list[Row], form: Form, *, whole: bool = False) -> Row | None:
     return rows[at]
 
 
-def _continues(upper: Row, lower: Row, form: Form) -> bool:
+def _continues(upper: TextRow, lower: TextRow, form: Form) -> bool:
     """Whether two rows are parts of one header, rather than a title or a setting and then the header."""
     if upper.last_line + 1 != lower.first_line or upper.values or upper.cells[0].endswith(":"):
         return False
@@ -273,34 +273,34 @@ def _continues(upper: Row, lower: Row, form: Form) -> bool:
     return not setting or _unit_signs(lower) == 2 or (_unit_signs(lower) == 1 and _names_time(upper))
 
 
-def _names_time(row: Row) -> bool:
+def _names_time(row: TextRow) -> bool:
     return bool(re.search("time|date|stamp|^ts?$", row.cells[0].casefold()))
 
 
-def _above_words(rows: list[Row], form: Form) -> Row | None:
+def _above_words(rows: list[TextRow], form: Form) -> TextRow | None:
     """Where no row has values to go by, the first that is as full as most."""
     full = [row for row in rows if row.filled >= len(form.used)] or rows
     top = next((row for row in full if not row.is_comment), full[0])
     return top if form.words_above_values(top) or not top.values else None
 
 
-def _is_row(row: Row, form: Form) -> bool:
+def _is_row(row: TextRow, form: Form) -> bool:
     """In a table without a header, whether a row is data, though not of the usual form."""
     whole = len(row.cells) == len(form.kinds) and 2 * row.filled > len(form.used)
     return not row.is_comment and row.values > 0 and (whole or form.is_dated(row))
 
 
-def _holds_notes(row: Row, form: Form) -> bool:
+def _holds_notes(row: TextRow, form: Form) -> bool:
     """A further row of a header, such as `,Avg,Max`."""
     return not row.values and not (row.cells[0] and form.kinds[0] == Kind.WORD)
 
 
-def _unit_signs(row: Row) -> int:
+def _unit_signs(row: TextRow) -> int:
     """How many cells are plainly units."""
     return sum(cell[0] + cell[-1] in ("[]", "()") or is_common(cell) for cell in row.cells if cell)
 
 
-def _uncommented(row: Row) -> list[str]:
+def _uncommented(row: TextRow) -> list[str]:
     """Its cells without the `#`, and without the numbers in `1:time 2:temp`."""
     cells = [row.cells[0].lstrip("# "), *row.cells[1:]] if row.is_comment else row.cells
     if all(cell.startswith(f"{number}:") for number, cell in enumerate(cells, 1)):
@@ -308,7 +308,7 @@ def _uncommented(row: Row) -> list[str]:
     return cells
 
 
-def _told_apart(names: list[str], top: Row, rows: list[Row]) -> list[str]:
+def _told_apart(names: list[str], top: TextRow, rows: list[TextRow]) -> list[str]:
     """Names that repeat take that of their group from the row above, where it stands over the first."""
     repeated = {name for name, count in Counter(names).items() if name and count > 1}
     if not repeated or not (at := rows.index(top)) or rows[at - 1].filled < 2:
@@ -320,7 +320,7 @@ def _told_apart(names: list[str], top: Row, rows: list[Row]) -> list[str]:
     return whole
 
 
-def _has_row_names(header: Row, below: list[Row]) -> bool:
+def _has_row_names(header: TextRow, below: list[TextRow]) -> bool:
     """R starts each row with a unique name, for which the header has no cell."""
     return (
         bool(below)

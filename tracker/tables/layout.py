@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tracker.errors import TrackerError, excerpt
-from tracker.tables.header import SAMPLE_ROWS, Header, Kind, Row, find_header, holds_units, with_units
+from tracker.tables.header import SAMPLE_ROWS, Heading, Kind, TextRow, find_header, holds_units, with_units
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ def arrange(path: Path, grid: pl.DataFrame) -> Cells:
     return name_cells(path, grid[header.skipped :], lines[header.skipped :], header, "")
 
 
-def name_cells(path: Path, body: pl.DataFrame, lines: Lines, header: Header, separator: str) -> Cells:
+def name_cells(path: Path, body: pl.DataFrame, lines: Lines, header: Heading, separator: str) -> Cells:
     """The table in the trimmed rows below a header, which have at least as many cells as it has."""
     keep = body.select(pl.any_horizontal(pl.all().is_not_null())).to_series().to_numpy(writable=True)
     odd = _odd_rows(body, lines, header, keep)
@@ -87,7 +87,7 @@ def name_cells(path: Path, body: pl.DataFrame, lines: Lines, header: Header, sep
 
     sections: dict[tuple[str, ...], NDArray[np.bool_]] = {}
     for (start, names), end in zip(headers.items(), [*list(headers)[1:], len(keep)], strict=True):
-        key = tuple(names[: Row(0, 0, names).extent or len(names)])
+        key = tuple(names[: TextRow(0, 0, names).extent or len(names)])
         if key not in sections:
             if len(sections) == MAX_HEADERS:
                 raise TrackerError(f"{path}: the file has over {MAX_HEADERS} different headers; split it")
@@ -131,12 +131,14 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join(map(excerpt, names[:8])) + (", …" if len(names) > 8 else "")
 
 
-def _rows(frame: pl.DataFrame, lines: Lines, positions: NDArray[np.intp]) -> list[Row]:
+def _rows(frame: pl.DataFrame, lines: Lines, positions: NDArray[np.intp]) -> list[TextRow]:
     pairs = zip(lines[positions].tolist(), frame[positions].rows(), strict=True)
-    return [Row(line, line, [cell or "" for cell in cells]) for line, cells in pairs]
+    return [TextRow(line, line, [cell or "" for cell in cells]) for line, cells in pairs]
 
 
-def _odd_rows(body: pl.DataFrame, lines: Lines, header: Header, filled: NDArray[np.bool_]) -> dict[int, Row]:
+def _odd_rows(
+    body: pl.DataFrame, lines: Lines, header: Heading, filled: NDArray[np.bool_]
+) -> dict[int, TextRow]:
     """By position, the few rows that may be no data, so that only those are looked at one by one."""
     first, kinds = pl.nth(0), header.form.kinds
     valued = [index for index, kind in enumerate(kinds[: body.width]) if kind > Kind.WORD]
@@ -157,7 +159,7 @@ def _odd_rows(body: pl.DataFrame, lines: Lines, header: Header, filled: NDArray[
     return dict(zip(positions.tolist(), _rows(body, lines, positions), strict=True))
 
 
-def _is_header(row: Row, header: Header, follows_gap: bool) -> bool:
+def _is_header(row: TextRow, header: Heading, follows_gap: bool) -> bool:
     """Whether a row begins another table: it repeats a name, or stands apart with words for values."""
     words = header.form.words_above_values(row)
     if row.values or row.is_comment or not 1 < row.filled == len(set(row.cells) - {""}) or not words:
@@ -166,7 +168,7 @@ def _is_header(row: Row, header: Header, follows_gap: bool) -> bool:
     return header.complete and (len(shared) > 1 or (follows_gap and (words > 1 or bool(shared))))
 
 
-def _is_comment(row: Row, header: Header) -> bool:
+def _is_comment(row: TextRow, header: Heading) -> bool:
     """Where the first column holds words, one may begin with `#`."""
     if not row.is_comment:
         return False
@@ -175,7 +177,7 @@ def _is_comment(row: Row, header: Header) -> bool:
     return not header.form.fits(row) and row.filled == 1 < len(header.form.used) and " " in row.cells[0]
 
 
-def _footer(odd: dict[int, Row], keep: NDArray[np.bool_], header: Header) -> dict[int, Row]:
+def _footer(odd: dict[int, TextRow], keep: NDArray[np.bool_], header: Heading) -> dict[int, TextRow]:
     """The rows after the last one of data, from the first that has words and another number of cells."""
     form, tail = header.form, list[int]()
     for at in np.flatnonzero(keep)[: -_FOOTER_ROWS - 1 : -1].tolist():
@@ -195,7 +197,7 @@ def _footer(odd: dict[int, Row], keep: NDArray[np.bool_], header: Header) -> dic
     return {}
 
 
-def _report(path: Path, where: str, rows: list[Row]) -> None:
+def _report(path: Path, where: str, rows: list[TextRow]) -> None:
     if rows:
         first, more = rows[0], f", and {len(rows) - 1:,} more" if len(rows) > 1 else ""
         text = excerpt(" ".join(filter(None, first.cells)))
@@ -203,7 +205,7 @@ def _report(path: Path, where: str, rows: list[Row]) -> None:
 
 
 def _named(
-    path: Path, rows: pl.DataFrame, lines: Lines, names: Sequence[str], header: Header, separator: str
+    path: Path, rows: pl.DataFrame, lines: Lines, names: Sequence[str], header: Heading, separator: str
 ) -> Cells:
     columns: dict[str, pl.Series] = {}
     for index, column in enumerate(rows):
@@ -215,7 +217,7 @@ def _named(
             advice = "is a cell missing from the header?"
             if separator:
                 advice = f"put quotation marks around a cell that holds {separator!r}"
-            count = Row(0, 0, [cell or "" for cell in rows.row(at)]).extent
+            count = TextRow(0, 0, [cell or "" for cell in rows.row(at)]).extent
             raise TrackerError(
                 f"{path}:{lines[at]}: this row has {count} cells, but the table has {index} columns; {advice}"
             )

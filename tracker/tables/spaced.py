@@ -9,7 +9,7 @@ import polars as pl
 
 from tracker.base.spellings import is_common
 from tracker.errors import TrackerError
-from tracker.tables.header import CLOCK, DATE, SAMPLE_ROWS, Header, Kind, Row, find_header
+from tracker.tables.header import CLOCK, DATE, SAMPLE_ROWS, Heading, Kind, TextRow, find_header
 from tracker.tables.layout import Cells, name_cells, require_size, trimmed
 
 _QUOTED = r'"(?:[^"]|"")*"'
@@ -29,26 +29,21 @@ class Spacing(NamedTuple):
     """How a text's lines divide into cells, and the header that this gives."""
 
     cell: str
-    header: Header
+    header: Heading
 
 
 def find_spacing(sample: str) -> Spacing | None:
     """The first way that gives each column a name, or else the very first. None unless it finds rows with values."""
     found, lines = None, sample.split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS]
     for cell in _CELLS:
-        rows = [Row(at, at, _cells(cell, line)) for at, line in enumerate(lines, 1) if line.strip()]
+        rows = [TextRow(at, at, _cells(cell, line)) for at, line in enumerate(lines, 1) if line.strip()]
         if not any(row.filled for row in rows):
             return None
         header = find_header(rows)
         kinds = header.form.kinds
         values = sum(kind > Kind.WORD for kind in kinds)
         # One column of `21.5 °C` or of `bed 3` is not two.
-        if (
-            len(kinds) == 2
-            and kinds[0] == Kind.NUMBER
-            and all(map(is_common, rows[-1].cells[1:]))
-            and values < 2
-        ):
+        if kinds == [Kind.NUMBER, Kind.WORD] and is_common(rows[-1].cells[-1]):
             return None
         if values and len(kinds) > 1 and header.complete and len(header.names) == len(kinds):
             return Spacing(cell, header)
@@ -109,7 +104,7 @@ def _unquoted(cell: str) -> str:
 def _placed(cell: str, line: str, model: str, width: int) -> list[str] | None:
     """A short row's cells in their columns, where its spaces tell which those are. `model` is a full row."""
     row, words, spans = [""] * width, list(re.finditer(cell, line)), list(re.finditer(cell, model))
-    if not Row(0, 0, _cells(cell, line)[:1]).values and line.lstrip().startswith("#"):
+    if not TextRow(0, 0, _cells(cell, line)[:1]).values and line.lstrip().startswith("#"):
         return None
     if "  " not in model.strip():
         # Each space is a separator, so two in a row have an empty cell between them.
