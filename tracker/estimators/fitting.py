@@ -114,7 +114,7 @@ class Fitted:
         writer.width = 110
         writer.indent(mapping=2, sequence=4, offset=2)
         models = {**self.around.get("models", {}), name or self.name: config}
-        writer.dump(_styled(_moved({**self.around, "models": models}, folder)), text)
+        writer.dump(styled(_moved({**self.around, "models": models}, folder)), text)
         return "".join(f"# {line}\n" for line in "\n".join(self.summary).splitlines()) + text.getvalue()
 
     def write(
@@ -185,18 +185,18 @@ def _moved(value: Any, folder: Path) -> Any:
     return value
 
 
-def _styled(value: Any) -> Any:
+def styled(value: Any) -> Any:
     """The same data, marked so that each innermost list or mapping takes one line, bar long text."""
-    styled: CommentedMap | CommentedSeq
+    marked: CommentedMap | CommentedSeq
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, dict):
-        styled, items = (
-            CommentedMap({str(key): _styled(item) for key, item in value.items()}),
+        marked, items = (
+            CommentedMap({str(key): styled(item) for key, item in value.items()}),
             list(value.values()),
         )
     elif isinstance(value, list | tuple):
-        styled, items = CommentedSeq(map(_styled, value)), list(value)
+        marked, items = CommentedSeq(map(styled, value)), list(value)
     elif isinstance(value, str) and type(value) is not str:
         # Text from a config file, which is read back as it was written whether or not it is quoted.
         is_plain = re.fullmatch(r"true|false|-?(0|[1-9]\d{0,8})(\.\d{1,10})?", value)
@@ -207,5 +207,5 @@ def _styled(value: Any) -> Any:
         isinstance(item, str) and len(item) > 36 for item in items
     )
     if not (has_expression or any(isinstance(item, dict | list) for item in items)):
-        styled.fa.set_flow_style()
-    return styled
+        marked.fa.set_flow_style()
+    return marked

@@ -1,7 +1,7 @@
 """Learns a start for the `anomaly` family from healthy rows."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -40,7 +40,7 @@ def fit_normal(table: DataTable, request: Request) -> Fitted:
     learner = Anomaly(AnomalyConfig.model_validate(settings | {"learning": 10**9}))
     rows = _Rows(table, learner, request)
     left_out, unit = hold_out(rows.times, rows.entities)
-    normal, names = rows.learn(np.ones_like(left_out))
+    normal, names = learn_normal(learner, rows.runs(np.ones_like(left_out)))
     if not names:
         raise TrackerError(f"{table.path}: no input has the {FEWEST} readings that a normal needs")
     summary = [
@@ -84,7 +84,7 @@ class _Rows:
     """A table in order of entity and time, as a model's steps."""
 
     def __init__(self, table: DataTable, model: Anomaly, request: Request) -> None:
-        self._model, self._progress = model, request.progress
+        self.model, self._progress = model, request.progress
         self._order, self.times, self.entities = in_order(table)
         self._columns = {name: table.written(name).to_list() for name in model.inputs if table.find(name)}
         self.rejected: set[tuple[int, str]] = set()
@@ -95,7 +95,7 @@ class _Rows:
         reading = {}
         for name, column in self._columns.items():
             try:
-                reading[name] = self._model.inputs[name].parse(column[self._order[row]])
+                reading[name] = self.model.inputs[name].parse(column[self._order[row]])
             except ValueError:
                 self.rejected.add((row, name))
         return reading
@@ -105,30 +105,30 @@ class _Rows:
         rows = np.flatnonzero(chosen)
         for own in np.split(rows, np.flatnonzero(np.diff(self.entities[rows])) + 1):
             timed = ((self.times.item(row), self._reading(row)) for row in own.tolist())
-            yield (step for steps in steps_of(self._model, timed) for step in steps)
+            yield (step for steps in steps_of(self.model, timed) for step in steps)
 
-    def learn(self, chosen: Mask) -> tuple[str, Sequence[str]]:
-        """The file's text, and the inputs that had enough readings to be in it."""
-        model = self._model
-        entity = SensorBank.copied(model.start())
-        for run in self.runs(chosen):
-            entity.sensors["ts"] = entity.sensors["last"] = math.nan
-            state = entity.plain()
-            for step in run:
-                state = model.step(state, step)[0]
-            entity = SensorBank.copied(state)
-        counts = entity.sensors["readings"][:, KNOWN, LEVEL]
-        names = [name for name, count in zip(entity.names, counts, strict=True) if count >= FEWEST]
-        kept = SensorBank.blank(names, model.periods)
-        kept.take_from(entity)
-        return write_normal(kept, model.periods), names
+
+def learn_normal(model: Anomaly, runs: Iterable[Iterable[Step]]) -> tuple[str, Sequence[str]]:
+    """The file's text, and the inputs that had enough readings to be in it. A run is one entity's steps."""
+    entity = SensorBank.copied(model.start())
+    for run in runs:
+        entity.sensors["ts"] = entity.sensors["last"] = math.nan
+        state = entity.plain()
+        for step in run:
+            state = model.step(state, step)[0]
+        entity = SensorBank.copied(state)
+    counts = entity.sensors["readings"][:, KNOWN, LEVEL]
+    names = [name for name, count in zip(entity.names, counts, strict=True) if count >= FEWEST]
+    kept = SensorBank.blank(names, model.periods)
+    kept.take_from(entity)
+    return write_normal(kept, model.periods), names
 
 
 def _score(
     rows: _Rows, settings: dict[str, Any], left_out: Mask, unit: str
 ) -> tuple[dict[str, Any], list[str]]:
     """The alarms in the left-out rows, all of which are false if those are healthy."""
-    normal, names = rows.learn(~left_out)
+    normal, names = learn_normal(rows.model, rows.runs(~left_out))
     if not (names and left_out.any()):
         return {}, ["There are too few rows to leave some out, so the fit has no score."]
     with TemporaryDirectory() as folder:

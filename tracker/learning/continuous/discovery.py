@@ -36,7 +36,7 @@ _WILD = 30.0
 
 
 @dataclass
-class _Design:
+class ColumnDesign:
     """One column's part of the model."""
 
     series: TimeSeries
@@ -45,6 +45,7 @@ class _Design:
     floor: float | None = None
     components: dict[str, dict[str, Any]] = field(init=False)
     sensor: dict[str, Any] = field(init=False)
+    volatility: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         series = self.bounded
@@ -65,7 +66,7 @@ class _Design:
 
 def design_kalman(columns: Sequence[TimeSeries], progress: Callable[[str], None]) -> Guess:
     """Every number that it settles is fitted without the readings that are held out."""
-    designs, notes, fixed = [_on_its_scale(series) for series in columns], [], list[str]()
+    designs, notes, fixed = [on_its_scale(series) for series in columns], [], list[str]()
     found = [find_harmonics(design.bounded, design.axis) for design in designs]
     for design, harmonics, count in zip(designs, found, _shares(found), strict=True):
         name = design.series.name
@@ -100,7 +101,7 @@ def design_vitals(columns: Sequence[TimeSeries]) -> Guess:
     return Guess(vitals(columns).settings, notes=notes)
 
 
-def _settings(designs: Sequence[_Design]) -> dict[str, Any]:
+def _settings(designs: Sequence[ColumnDesign]) -> dict[str, Any]:
     components = {name: part for each in designs for name, part in each.components.items()}
     sums = {each.series.name: list(each.components) for each in designs}
     return {
@@ -111,19 +112,20 @@ def _settings(designs: Sequence[_Design]) -> dict[str, Any]:
     }
 
 
-def _on_its_scale(series: TimeSeries) -> _Design:
+def on_its_scale(series: TimeSeries) -> ColumnDesign:
+    """A level plus noise: an angle, on a log scale, or else on a line."""
     if angle := find_angle(series):
         turn = OnAxis(angle=angle).axis.turn
-        return _Design(series[np.abs(series.values) <= 1.5 * turn], {"angle": angle})
+        return ColumnDesign(series[np.abs(series.values) <= 1.5 * turn], {"angle": angle})
     low, high = np.quantile(series.values, [0.02, 0.98])
     sound = series[np.abs(series.values - np.clip(series.values, low, high)) <= _WILD * (high - low)]
     if len(sound.values) < _FEWEST or low == high or not sound.follows.any():
-        return _Design(series)
-    plain, kept = _Design(sound), sound[~sound.held_out]
+        return ColumnDesign(series)
+    plain, kept = ColumnDesign(sound), sound[~sound.held_out]
     if not (floor := log_floor(sound)) or len(kept.values) < _FEWEST:
         return plain
-    logged = _Design(sound, {"log": True}, floor)
-    (_, on_line, runs), (_, on_log, _) = (_fit(design, kept) for design in (plain, logged))
+    logged = ColumnDesign(sound, {"log": True}, floor)
+    (_, on_line, runs), (_, on_log, _) = (fit_column(design, kept) for design in (plain, logged))
     # On a line a 0 has a density, and on a log scale the probability of the interval that rounds to it.
     on_line += math.log(2 * floor) * sum(not step.fresh[0][1] for run in runs for step in run.steps)
     return logged if on_log - on_line > max(_LEAST_GAIN, _LOG_GAIN * sum(map(len, runs))) else plain
@@ -141,7 +143,7 @@ def _shares(found: Sequence[Sequence[Harmonic]]) -> list[int]:
 
 
 def _add_rhythms(
-    design: _Design, harmonics: Sequence[Harmonic], kept: TimeSeries, taken: Collection[str]
+    design: ColumnDesign, harmonics: Sequence[Harmonic], kept: TimeSeries, taken: Collection[str]
 ) -> list[str]:
     """Fits them to readings spread over the whole table, and gives the patterns that then hold them still.
 
@@ -182,16 +184,16 @@ def _add_rhythms(
         **waves,
     }
     patterns = [f"components.{glob.escape(part)}" for part in waves]
-    fitted = _fit(design, kept, [f"{pattern}.period" for pattern in patterns], ahead)[0]
+    fitted = fit_column(design, kept, [f"{pattern}.period" for pattern in patterns], ahead)[0]
     design.components, design.sensor = fitted["components"], fitted["inputs"][name]
     return patterns
 
 
-def _fit(
-    design: _Design, series: TimeSeries, fixed: Collection[str] = (), horizon: float | None = None
+def fit_column(
+    design: ColumnDesign, series: TimeSeries, fixed: Collection[str] = (), horizon: float | None = None
 ) -> tuple[dict[str, Any], float, list[EntityRun]]:
     """A quick fit of one column: its settings, its log-likelihood, and the runs that it used."""
-    settings = _settings([design])
+    settings = _settings([design]) | ({"volatility": design.volatility} if design.volatility else {})
     model = KalmanFilter(KalmanConfig.model_validate(settings))
     parse, runs = model.parsers[series.name], []
     entities = np.split(np.arange(len(series.times)), np.flatnonzero(np.diff(series.entities)) + 1)

@@ -1,0 +1,69 @@
+"""Turns findings into a whole config: a model for each field, and an `anomaly` model for each type of device."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from tracker.base.times import format_duration
+from tracker.discovery.filters import RELIABILITY, number_model, state_model
+from tracker.discovery.findings import DeviceType, Findings
+from tracker.discovery.habits import Sample
+from tracker.discovery.normals import anomaly_model
+from tracker.discovery.writing import Draft, write_drafts
+from tracker.errors import TrackerError
+
+Progress = Callable[[str], None]
+
+
+def write_config(
+    findings: Findings, out: Path | None, progress: Progress = lambda message: None
+) -> list[str]:
+    """Fits the models and writes them, with their other files beside `out`. Gives a line about each."""
+    if not any(each.fields for each in findings.types):
+        raise TrackerError(
+            f"{findings.source}: nothing there is a measurement, so there is no model to write"
+        )
+    counts = Counter(field.name.casefold() for each in findings.types for field in each.fields)
+    taken: set[str] = set()
+
+    def named(*choices: str) -> str:
+        numbered = (f"{choices[-1][:90]}_{n}" for n in range(2, len(taken) + 3))
+        name = next(it for it in (*choices, *numbered) if it.casefold() not in taken and len(it) <= 100)
+        taken.add(name.casefold())
+        return name
+
+    drafts = [draft for each in findings.types for draft in _drafts(each, counts, named, progress)]
+    if out is not None:
+        write_drafts(findings, drafts, out)
+    return [f"{draft.name}: {draft.note}" for draft in drafts]
+
+
+def _drafts(
+    devices: DeviceType, counts: Counter[str], named: Callable[..., str], progress: Progress
+) -> Iterator[Draft]:
+    samples = [Sample(field) for field in devices.fields]
+    table: dict[str, Any] = {"table": devices.table} if devices.table else {}
+    for sample in samples:
+        field = sample.field
+        name = named(*[field.name][: counts[field.name.casefold()] == 1], f"{devices.name}_{field.name}")
+        if field.model:
+            yield Draft(name, devices, field.model | table, field.routes, "follows each device's position")
+            continue
+        if field.type == "state":
+            settings = state_model(sample)
+            note = f"the last report stands, and is assumed to be right {RELIABILITY:.0%} of the time"
+        else:
+            progress(f"Fitting {name}")
+            settings, fitted = number_model(sample)
+            basis = (
+                f"fitted to {len(sample.series.values):,} readings" if fitted else "too few changes to fit to"
+            )
+            note = f"a Kalman filter that looks {format_duration(sample.horizon)} ahead; {basis}"
+        yield Draft(name, devices, settings | sample.clock() | table, field.routes, note)
+    if numbers := [each for each in samples if each.field.type == "number" and not each.field.model]:
+        name = named(f"{devices.name}_anomaly")
+        progress(f"Learning what is normal for {devices.name}")
+        settings, normal, note = anomaly_model(numbers)
+        routes = [route for sample in numbers for route in sample.field.routes]
+        yield Draft(name, devices, settings | table, routes, note, normal)

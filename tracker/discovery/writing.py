@@ -1,0 +1,90 @@
+"""The text of a discovered config, with a comment on each model."""
+
+import io
+import json
+import textwrap
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from tracker.discovery.findings import DeviceType, Findings
+from tracker.errors import TrackerError
+from tracker.estimators.fitting import styled
+
+_WIDTH = 110
+_MOST_LEFT_OUT = 60
+
+
+@dataclass(frozen=True)
+class Draft:
+    """One model, and the routes that feed it."""
+
+    name: str
+    devices: DeviceType
+    settings: dict[str, Any]
+    routes: Sequence[dict[str, Any]]
+    note: str
+    normal: str | None = None
+    """The text of an `anomaly` model's file."""
+
+
+def write_drafts(findings: Findings, drafts: Sequence[Draft], out: Path) -> None:
+    """Writes the config, and beside it each normal."""
+    texts: dict[Path, str] = {}
+    text = _comment(f"Written by `tracker discover` from {findings.source}. Edit it freely.")
+    if findings.left_out:
+        more = len(findings.left_out) - _MOST_LEFT_OUT
+        lines = [*findings.left_out[:_MOST_LEFT_OUT], *([f"and {more:,} more"] if more > 0 else [])]
+        text += "#\n# Left out:\n" + "".join(_comment(f"- {line}") for line in lines)
+    text += (_dumped(findings.settings) if findings.settings else "") + "\nmodels:"
+    for _, own in groupby(drafts, key=lambda draft: draft.devices.name):
+        for place, draft in enumerate(own):
+            settings = draft.settings
+            if draft.normal:
+                file = f"{out.stem}-{draft.name}.json".removeprefix("tracker-")
+                texts[out.parent / file], settings = draft.normal, settings | {"normal": file}
+            heading = "" if place else _comment(f"--- {draft.devices.description}") + "\n"
+            about = _comment(f"{draft.note[0].upper()}{draft.note[1:]}.")
+            text += "\n" + textwrap.indent(heading + about + _dumped({draft.name: settings}), "  ")
+    routes = [route for draft in drafts for route in _merged(draft.name, draft.routes)]
+    if routes:
+        text += "\n" + _comment("Each reads any device of its type, so a new one needs no edit.")
+        text += _dumped({"routes": routes})
+    texts[out] = text
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        for path, content in texts.items():
+            path.write_text(content, encoding="utf-8")
+    except OSError as error:
+        raise TrackerError(f"{error.filename}: {error.strerror}") from None
+
+
+def _merged(model: str, routes: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Routes that differ only in the inputs that they read become one."""
+    merged: list[tuple[str, dict[str, Any]]] = []
+    for route in routes:
+        key = json.dumps({name: it for name, it in route.items() if name != "read"}, sort_keys=True)
+        same = (own for other, own in merged if other == key and own["read"].keys().isdisjoint(route["read"]))
+        if found := next(same, None):
+            found["read"] = found["read"] | route["read"]
+        else:
+            merged.append((key, {"topic": route["topic"], "model": model} | route))
+    return [route for _, route in merged]
+
+
+def _comment(text: str) -> str:
+    """Names come from the traffic, so no character of theirs may end the comment."""
+    plain = "".join(each if each.isprintable() else " " for each in text)
+    return "".join(f"# {line}\n" for line in textwrap.wrap(plain, _WIDTH - 4, subsequent_indent="  "))
+
+
+def _dumped(data: dict[str, Any]) -> str:
+    writer, text = YAML(), io.StringIO()
+    writer.width = 4096
+    writer.indent(mapping=2, sequence=4, offset=2)
+    writer.dump(styled(data), text)
+    return text.getvalue()
