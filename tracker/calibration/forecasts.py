@@ -11,7 +11,7 @@ from tracker.calibration.continuous import Z95, ContinuousScores
 from tracker.calibration.recalibration import shrinkage
 from tracker.calibration.recalibrator import Recalibrator
 from tracker.estimators import Estimator
-from tracker.estimators.protocol import QUANTILES, Beliefs, Value
+from tracker.estimators.protocol import QUANTILES, Value
 from tracker.models.axes import Axis
 
 EARLY, LATE = 0.025, 0.1
@@ -20,8 +20,9 @@ SPACING = 0.05
 """Forecasts that are scored lie this share of the horizon apart, so a burst of readings gains little."""
 MOST_PENDING = 48
 
-Pending = dict[str, list[tuple[float, float, float, float, float, float]]]
-"""Forecasts by horizon, input and version, ascending: their time, mean, quantiles, and raw over issued sd."""
+Pending = dict[str, list[tuple[float, ...]]]
+"""Forecasts by horizon, input and version, ascending: their time, mean, quantiles, and raw over issued sd;
+then, for an input whose noise follows the entity's volatility, that factor."""
 
 _time = itemgetter(0)
 
@@ -88,9 +89,9 @@ class ForecastScores:
         """This version's stored forecasts. Those that name no version are of `unversioned`."""
         return {own: queue for key, queue in pending.items() if (own := self._present(key, unversioned))}
 
-    def record(self, pending: Pending, ts: float, forecasts: dict[str, Beliefs]) -> None:
+    def record(self, pending: Pending, posterior: dict[str, Any]) -> None:
         """Keeps a posterior's forecasts, which ascend by horizon. Of those with one `ts`, the last stands."""
-        ahead = list(forecasts.values())
+        ts, ahead = posterior["ts"], list(posterior["forecast"].values())
         for key, place, seconds, name, gauge in self._tracks:
             queue, target = pending.setdefault(key, []), ts + seconds
             while queue and queue[-1][0] >= target:
@@ -101,7 +102,8 @@ class ForecastScores:
                     belief = belief["raw"]
                 low, median, high = map(belief["quantiles"].__getitem__, QUANTILES)
                 shrink = shrinkage(self._axes[name], belief)
-                queue.append((target, belief["mean"], low, median, high, shrink))
+                louder = [posterior["health"]["volatility"]] if gauge.volatile else []
+                queue.append((target, belief["mean"], low, median, high, shrink, *louder))
                 del queue[:-MOST_PENDING]
 
     def join(self, entity: str, pending: Pending, ts: float, values: dict[str, Value]) -> list[ForecastPair]:
@@ -114,8 +116,9 @@ class ForecastScores:
             answered = queue[bisect_left(queue, ts - LATE * seconds, key=_time) : end]
             del queue[:end]
             if answered and gauge.low <= values[name] <= gauge.high:
-                _, mean, *quantiles, shrink = min(answered, key=lambda forecast: abs(forecast[0] - ts))
-                belief = _of_reading(self._axes[name], mean, quantiles, shrink, gauge.sd)
+                _, mean, low, median, high, shrink, *louder = min(answered, key=lambda it: abs(it[0] - ts))
+                noise = math.prod(louder, start=gauge.sd)
+                belief = _of_reading(self._axes[name], mean, [low, median, high], shrink, noise)
                 pairs.append(ForecastPair(key, entity, ts, belief, values[name]))
         return pairs
 

@@ -29,7 +29,7 @@ class InputConfig(Section):
     source: str | None = Field(default=None, alias="from")
     """Takes the readings from another model's posteriors for the same entity: `MODEL.VARIABLE`,
     `MODEL.VARIABLE.STATE`, `MODEL.VARIABLE.sd` or `MODEL.EVENT`."""
-    # These two change no belief, so they are no part of the model's version.
+    # These change no belief, so they are no part of the model's version.
     every: Annotated[
         PositiveDuration | None,
         WrapValidator(_period, json_schema_input_type=PositiveDuration | Literal["irregular"] | None),
@@ -43,6 +43,10 @@ class InputConfig(Section):
         ),
     ] = Field(default_factory=list, exclude=True)
     """Values at which it may stay without being called stuck; `any` turns that test off."""
+    stuck_after: Duration = Field(default=0.0, exclude=True)
+    """How long it may stay at any one value before it can be called stuck."""
+    usual: tuple[float, float] | Literal["any"] | None = Field(default=None, exclude=True)
+    """The least and the most that it reads when sound, or `any`. No leap within them is off scale."""
     # These say how a reading is put into the model's terms, as a route does, so neither are they.
     unit: Unit | None = Field(default=None, exclude=True)
     """The unit of the model's numbers for it, and of a plain reading. One in another unit is converted, or
@@ -54,6 +58,8 @@ class InputConfig(Section):
     def _is_consistent(self) -> Self:
         if self.expires is not None and self.kind not in ("held", "control"):
             raise Invalid(f"only held and control inputs expire, and this one is {self.kind}", "expires")
+        if isinstance(self.usual, tuple) and self.usual[0] >= self.usual[1]:
+            raise Invalid("give the least and then the most", "usual")
         if self.molar_mass and not self.unit:
             raise Invalid("give the input's 'unit' too", "molar_mass")
         return self

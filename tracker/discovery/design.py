@@ -1,4 +1,4 @@
-"""Turns findings into a whole config: a model for each field, and an `anomaly` model for each type of device."""
+"""Turns findings into a config: a model for each field, and an `anomaly` model for each type of device."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -8,7 +8,7 @@ from typing import Any
 from tracker.base.times import format_duration
 from tracker.discovery.filters import RELIABILITY, number_model, state_model
 from tracker.discovery.findings import DeviceType, Findings
-from tracker.discovery.habits import Sample
+from tracker.discovery.habits import ENOUGH, Sample
 from tracker.discovery.normals import anomaly_model
 from tracker.discovery.writing import Draft, write_drafts
 from tracker.errors import TrackerError
@@ -55,15 +55,24 @@ def _drafts(
             note = f"the last report stands, and is assumed to be right {RELIABILITY:.0%} of the time"
         else:
             progress(f"Fitting {name}")
-            settings, fitted = number_model(sample)
-            basis = (
-                f"fitted to {len(sample.series.values):,} readings" if fitted else "too few changes to fit to"
-            )
-            note = f"a Kalman filter that looks {format_duration(sample.horizon)} ahead; {basis}"
-        yield Draft(name, devices, settings | sample.clock() | table, field.routes, note)
+            settings, note = number_model(sample), _about_number(sample)
+        yield Draft(name, devices, settings | sample.model() | table, field.routes, note)
     if numbers := [each for each in samples if each.field.type == "number" and not each.field.model]:
         name = named(f"{devices.name}_anomaly")
         progress(f"Learning what is normal for {devices.name}")
         settings, normal, note = anomaly_model(numbers)
         routes = [route for sample in numbers for route in sample.field.routes]
         yield Draft(name, devices, settings | table, routes, note, normal)
+
+
+def _about_number(sample: Sample) -> str:
+    count = len(sample.series.values)
+    basis = f"fitted to {count:,} readings" if sample.varied else "guessed, as it hardly changed"
+    if count < ENOUGH:
+        basis = f"guessed from {count} reading{'s' * (count != 1)}"
+    note = f"a Kalman filter with a forecast for {format_duration(sample.horizon)}, {basis}"
+    if sample.codes:
+        note += f"; {', '.join(f'{code:g}' for code in sample.codes)} is taken for an error code"
+    if sample.input().get("rests_at") == "any":
+        note += "; it is taken for a setting, so it is never called stuck"
+    return note

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from tracker.base.times import HOUR
 from tracker.discovery.habits import Sample
+from tracker.estimators.tuning import Place
 from tracker.learning.continuous.discovery import fit_column, on_its_scale
 from tracker.learning.rounding import duration, rounded, rounded_gaussian
 
-FEWEST_CHANGES = 30
 RELIABILITY = 0.98
-_MEMORY = 30
+_MEMORY = 15
 """The readings over which a device's volatility is remembered, at the start of a fit."""
 
 
@@ -31,40 +30,51 @@ def state_model(sample: Sample) -> dict[str, Any]:
     }
 
 
-def number_model(sample: Sample) -> tuple[dict[str, Any], bool]:
-    """The settings, and whether there were enough readings to fit them."""
-    fitted = np.count_nonzero(sample.series.changes()) >= FEWEST_CHANGES
-    settings = _fitted(sample) if fitted else _guessed(sample)
+def number_model(sample: Sample) -> dict[str, Any]:
+    """A level for what lasts, and a damped swing for what passes or has momentum.
+
+    Devices of one type differ, and each has quiet and busy hours, so each entity learns its own volatility.
+    """
+    settings = _fitted(sample) if sample.varied else _guessed(sample)
     settings["inputs"][sample.field.name] |= sample.input() | sample.field.settings
-    return settings | {"forecast": duration(sample.horizon), "calibration": {"recalibrate": True}}, fitted
+    return settings | {"forecast": duration(sample.horizon), "calibration": {"recalibrate": True}}
+
+
+def _parts(name: str, level: dict[str, Any], gap: float) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The components and the volatility."""
+    swing = {"sd": 4 * level["wander"], "period": duration(60 * gap), "timescale": duration(3 * gap)}
+    components = {f"{name}_level": level, f"{name}_swing": {"type": "oscillation"} | swing}
+    return components, {"input": name, "memory": duration(_MEMORY * gap), "strength": 0.5}
 
 
 def _fitted(sample: Sample) -> dict[str, Any]:
-    design, name = on_its_scale(sample.series), sample.field.name
-    series = design.series
+    design, name, gap = on_its_scale(sample.series), sample.field.name, sample.gap
     (level,) = design.components.values()
-    swing = {"type": "reverting", "sd": level["wander"], "timescale": duration(2 * series.gap)}
-    design.components = {f"{name}_level": level, f"{name}_swing": swing}
-    design.volatility = {"input": name, "memory": duration(_MEMORY * series.gap), "strength": 3.0}
-    return fit_column(design, series, horizon=sample.horizon)[0]
+    design.components, design.volatility = _parts(name, level, gap)
+    changes = np.abs(design.bounded.changes(design.axis))
+    # Smooth readings cannot show their noise, which is no ground for a belief with no width.
+    least = min(float(np.median(changes[changes > 0])) / 6, level["wander"] / 2)
+    bounds: dict[Place, tuple[float, float]] = {
+        ("inputs", name, "sd"): (rounded(least), math.inf),
+        ("components", f"{name}_swing", "period"): (8 * gap, 1000 * gap),
+        ("components", f"{name}_swing", "timescale"): (gap / 2, 1000 * gap),
+        ("volatility", "memory"): (3 * gap, 1000 * gap),
+        ("volatility", "strength"): (0.3, 10.0),
+    }
+    return fit_column(design, design.series, horizon=sample.horizon, bounds=bounds)[0]
 
 
 def _guessed(sample: Sample) -> dict[str, Any]:
     name, values = sample.field.name, sample.series.values
-    mean = float(values.mean()) if len(values) else 0.0
-    size = max(float(np.abs(values).max(initial=0.0)), 1.0)
-    changes = np.abs(sample.series.changes())
-    step = float(changes.mean()) if changes.any() else size / 100
-    gap = sample.series.gap if len(sample.gaps) else HOUR / 12
-    level = {
-        "type": "level",
-        **rounded_gaussian(mean, 10 * size),
-        "wander": rounded(step),
-        "per": duration(gap),
-    }
+    size, changes = float(np.abs(values).max(initial=0.0)) or 1.0, np.abs(sample.series.changes())
+    step = rounded(float(changes[changes > 0].mean()) if changes.any() else size / 100)
+    prior = rounded_gaussian(float(values.mean()) if len(values) else 0.0, 10 * max(size, 1.0))
+    level = {"type": "level", **prior, "wander": step / 2, "per": duration(sample.gap)}
+    components, volatility = _parts(name, level, sample.gap)
     return {
         "family": "kalman",
-        "components": {name: level},
-        "inputs": {name: {"sd": rounded(step / 2)}},
-        "volatility": {"input": name, "memory": duration(_MEMORY * gap), "strength": 1},
+        "components": components,
+        "variables": {name: list(components)},
+        "inputs": {name: {"sd": step / 2}},
+        "volatility": volatility,
     }

@@ -1,6 +1,5 @@
 """What a field's healthy readings show of its devices: their pace, their silences and where they rest."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,15 +13,20 @@ from tracker.learning.changes import reports_changes
 from tracker.learning.first_guess import TimeSeries
 from tracker.learning.labelled import Feature
 from tracker.learning.rounding import duration
+from tracker.learning.screening.codes import find_codes
+from tracker.learning.screening.names import NEVER_ZERO, TEMPERATURES, says
 from tracker.numerics.types import Floats
 
+NEARLY_A_DAY = 0.9 * DAY
 ENOUGH = 20
 """The gaps between readings that it takes to know a pace."""
 _QUIETEST = 25 * HOUR
 """Nearly any device speaks once a day."""
 _HORIZONS = (MINUTE, 10 * MINUTE, HOUR, 6 * HOUR, DAY)
 _STEPS_AHEAD = 4
-_MOST_RESTS = 6
+_FEWEST_CHANGES = 30
+_STILLEST = 6 * HOUR
+"""How long a sensor that may be coarse can stay at one value, until more is known of it."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,19 @@ class Sample:
 
     @cached_property
     def series(self) -> TimeSeries:
+        """Without error codes."""
+        return self._heard[~np.isin(self._heard.values, self.codes)]
+
+    @cached_property
+    def codes(self) -> list[float]:
+        """The numbers that stand for no reading."""
+        heard = self._heard
+        if self.field.type != "number" or len(heard.values) < ENOUGH:
+            return []
+        return find_codes(heard.name, heard.values, np.diff(heard.entities, prepend=-1) == 0).codes
+
+    @cached_property
+    def _heard(self) -> TimeSeries:
         own = list(self.field.series.values())
         times, values = (np.concatenate([np.empty(0), *(each[part] for each in own)]) for part in (0, 1))
         entities = np.repeat(np.arange(len(own)), [len(each.times) for each in own])
@@ -62,52 +79,85 @@ class Sample:
         """Whether a clock prompts its readings."""
         if len(self.gaps) < 3 or self.on_change:
             return False
-        return bool(np.mean(np.abs(self.gaps / self.series.gap - 1) < 0.2) > 0.6)
+        return bool(np.mean(np.abs(self.gaps / self.gap - 1) < 0.2) > 0.6)
+
+    @cached_property
+    def gap(self) -> float:
+        """The usual time between readings, or a common one if no device was heard twice."""
+        return self.series.gap if len(self.gaps) else 5 * MINUTE
 
     @cached_property
     def horizon(self) -> float:
         """A round time to look ahead, which is a whole number of steady gaps so that readings score it."""
-        if not len(self.gaps):
-            return HOUR
-        gap = self.series.gap
+        gap = self.gap
         ahead = next((each for each in _HORIZONS if each >= 0.99 * _STEPS_AHEAD * gap), _STEPS_AHEAD * gap)
         whole = round(ahead / gap) * gap
         return whole if self.steady and not 0.985 < whole / ahead < 1.03 else ahead
 
     @cached_property
-    def longest_silence(self) -> float:
-        """After this a device is taken to have stopped."""
-        if self.steady:
-            return 3 * self.series.gap if self.series.gap > 10 * MINUTE else 30 * MINUTE
-        longest = float(self.gaps.max(initial=0.0))
-        if self.span < DAY or len(self.gaps) < ENOUGH:
-            return max(3 * longest, _QUIETEST)
-        return max(3 * longest, 30 * MINUTE)
+    def varied(self) -> bool:
+        """Whether it changed often enough to fit to."""
+        return bool(np.count_nonzero(self.series.changes()) >= _FEWEST_CHANGES)
 
-    def clock(self) -> dict[str, Any]:
-        """A model's settings for silence."""
-        return {"stale_after": duration(self.longest_silence)}
+    @property
+    def known(self) -> bool:
+        """Whether enough was heard to tell what is usual."""
+        return self.span >= NEARLY_A_DAY and len(self.gaps) >= ENOUGH
+
+    @cached_property
+    def longest_silence(self) -> float:
+        """After this a device has stopped. A regular one is missed sooner, by the pace that it keeps."""
+        longest = float(self.gaps.max(initial=0.0))
+        return max(3 * longest, 30 * MINUTE if self.known or self.steady else _QUIETEST)
+
+    def model(self) -> dict[str, Any]:
+        """A model's settings for silence and error codes."""
+        codes = {"missing": {self.field.name: self.codes}} if self.codes else {}
+        return codes | {"stale_after": duration(self.longest_silence)}
 
     def input(self) -> dict[str, Any]:
         """The settings by which its input is watched."""
-        settings: dict[str, Any] = {"unit": self.field.unit} if self.field.unit else {}
-        if self.on_change:
-            settings["every"] = "irregular"
-        if self.field.type == "number" and (rests := self.rests):
-            settings["rests_at"] = rests
-        return settings
+        settings: dict[str, Any] = {"unit": self.field.unit, "every": self.on_change and "irregular"}
+        if self.field.type == "number":
+            settings |= {"usual": self._usual} | self._stillness
+        return {key: value for key, value in settings.items() if value}
 
     @cached_property
-    def rests(self) -> list[float] | str:
-        """Values at which a sound device stood still, as a load does when off and a gauge at its end."""
-        held: dict[float, int] = {}
-        for _, values in self.field.series.values():
-            starts = np.flatnonzero(np.diff(values, prepend=math.nan))
-            runs = np.diff(starts, append=len(values))
-            if len(values) > 3 * FEWEST and runs @ runs > len(values) ** 2 / 10:
-                if len(starts) < 3 and values[0]:
-                    return "any"
-            for value, run in zip(values[starts][runs > FEWEST], runs[runs > FEWEST], strict=True):
-                if value in (0, values.min(), values.max()):
-                    held[float(value)] = held.get(float(value), 0) + int(run)
-        return sorted(sorted(held, key=held.__getitem__)[-_MOST_RESTS:])
+    def _is_load(self) -> bool:
+        """Whether it may switch on and off, for all that is known."""
+        values = self.series.values
+        if says(self.field.name, NEVER_ZERO | TEMPERATURES) or values.min(initial=0) < 0:
+            return False
+        return not self.known or bool(values.min() < values.max() / 4) or not values.any()
+
+    @property
+    def _usual(self) -> list[float] | str | None:
+        values = self.series.values
+        if not (self.known and np.ptp(values)):
+            return "any" if self._is_load else None
+        return [0.0 if self._is_load else float(values.min()), float(values.max())]
+
+    @cached_property
+    def _stillness(self) -> dict[str, Any]:
+        """Where a sound device stood still, as a load does when off, and for how long it did elsewhere."""
+        series = self.series
+        if not len(series.values):
+            return {}
+        starts = np.flatnonzero(
+            np.append(True, (np.diff(series.values) != 0) | (np.diff(series.entities) != 0))
+        )
+        counts, values = np.diff(starts, append=len(series.values)), series.values[starts]
+        rests = {0.0} if self._is_load else set()
+        for end in (0.0, series.values.min(), series.values.max()):
+            # A plateau at the top of a smooth curve does not come back to the very same value.
+            if np.count_nonzero((values == end) & (counts > FEWEST)) > bool(end):
+                rests.add(float(end))
+        if self.known and len(starts) < 3 * len(self.field.series) and not rests >= {*values.tolist()}:
+            return {"rests_at": "any"}
+        free = ~np.isin(values, list(rests))
+        # In readings, so that an outage does not pass for a long stay.
+        longest = int(counts[free].max(initial=1)) - 1
+        still = 2 * longest * self.gap
+        if not self.known and (longest or len(self.gaps) < ENOUGH):
+            still = 3 * still if self.varied else max(still, _STILLEST)
+        return {"rests_at": sorted(rests), "stuck_after": still and duration(still)}

@@ -1,48 +1,65 @@
 """The `anomaly` model of one type of device, which starts from the normal that was heard."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from tracker.base.times import DAY, format_duration
-from tracker.discovery.habits import Sample
-from tracker.estimators.anomaly.config import MOST_INPUTS, AnomalyConfig
+from tracker.discovery.habits import NEARLY_A_DAY, Sample
+from tracker.estimators.anomaly.config import MOST_INPUTS, AnomalyConfig, Watched
 from tracker.estimators.anomaly.model import Anomaly
-from tracker.estimators.protocol import Step
+from tracker.estimators.anomaly.normal import MOST_BYTES, write_normal
 from tracker.estimators.stepper import steps_of
 from tracker.learning.anomaly import learn_normal
 
-_NEARLY_A_DAY = 0.9 * DAY
+_MOST_NORMALS = MOST_BYTES // 16_000
+"""Of one input of one device each, so that their file is not too large to read."""
+_SETTINGS = {"family": "anomaly", "false_alarm_every": "365d", "memory": "2d"}
+"""Nobody has said which sensors should keep a level, and there may be hundreds. So weather, seasons and
+shifts are followed as drift, and only what is sudden or far out is abnormal."""
 
 
 def anomaly_model(samples: Sequence[Sample]) -> tuple[dict[str, Any], str | None, str]:
-    """Its settings, the text of its `normal` if a day was heard, and a line about it."""
+    """Its settings, the text of its `normal` if any device was heard for a day, and a line about it."""
     samples = samples[:MOST_INPUTS]
     inputs = {sample.field.name: _watched(sample) for sample in samples}
-    clock = min(samples, key=lambda sample: sample.longest_silence).clock()
-    settings = {"family": "anomaly", "inputs": inputs} | clock
-    what = "watches for what is abnormal"
-    if (span := max(sample.span for sample in samples)) >= _NEARLY_A_DAY:
-        learner = Anomaly(AnomalyConfig.model_validate(settings | {"learning": 10**9}))
-        normal, names = learn_normal(learner, _runs(learner, samples))
-        if names:
-            return settings, normal, f"{what}, taking these {format_duration(span)} for normal"
-    return settings, None, f"{what}, once each device has been `learning` for a day or more"
+    slowest = max(samples, key=lambda sample: sample.longest_silence)
+    settings = _SETTINGS | {"inputs": inputs} | slowest.model()
+    if codes := {sample.field.name: sample.codes for sample in samples if sample.codes}:
+        settings["missing"] = codes
+    learner = Anomaly(AnomalyConfig.model_validate(settings | {"learning": 10**9}))
+    normals, room = {}, _MOST_NORMALS
+    for entity in dict.fromkeys(entity for sample in samples for entity in sample.field.series):
+        readings = _readings(samples, entity)
+        if room < len(samples) or not readings or readings[-1][0] - readings[0][0] < NEARLY_A_DAY:
+            continue
+        if normal := learn_normal(learner, [chain.from_iterable(steps_of(learner, readings))]):
+            normals[entity], room = normal, room - len(normal.names)
+    if not normals:
+        return (
+            settings,
+            None,
+            "watches for what is abnormal, once a device has been `learning` for a day or more",
+        )
+    note = (
+        "watches for what is abnormal, taking what was heard for normal; a new device is `learning` at first"
+    )
+    return settings, write_normal(learner.periods, None, normals), note
 
 
 def _watched(sample: Sample) -> dict[str, Any]:
-    known = {
-        key: it for key, it in sample.field.settings.items() if key in ("min", "max", "every", "lateness")
-    }
+    known = {key: it for key, it in sample.field.settings.items() if key in Watched.model_fields}
+    if (least := sample.field.settings.get("missing_below")) is not None:
+        known["min"] = least
     return ({"kind": "held"} if sample.on_change else {}) | sample.input() | known
 
 
-def _runs(model: Anomaly, samples: Sequence[Sample]) -> Iterator[Iterator[Step]]:
-    for entity in dict.fromkeys(entity for sample in samples for entity in sample.field.series):
-        readings: dict[float, dict[str, Any]] = {}
-        for sample in samples:
-            times, values = sample.field.series.get(entity, np.empty((2, 0)))
-            for ts, value in zip(times.tolist(), values.tolist(), strict=True):
+def _readings(samples: Sequence[Sample], entity: str) -> list[tuple[float, dict[str, Any]]]:
+    readings: dict[float, dict[str, Any]] = {}
+    for sample in samples:
+        times, values = sample.field.series.get(entity, np.empty((2, 0)))
+        for ts, value in zip(times.tolist(), values.tolist(), strict=True):
+            if value not in sample.codes:
                 readings.setdefault(ts, {})[sample.field.name] = value
-        yield (step for steps in steps_of(model, sorted(readings.items())) for step in steps)
+    return sorted(readings.items())

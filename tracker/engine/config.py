@@ -1,5 +1,6 @@
 """The config file: its models, and the checks that need them built."""
 
+import hashlib
 import re
 from functools import cached_property
 from pathlib import Path
@@ -102,6 +103,10 @@ class Config(Section):
         order = [route.model for route in self.routes]
         return fingerprint([self._model_fingerprints, order, self.limits])
 
+    def key_of(self, entity: str) -> int:
+        """What stands for an entity in a model, and seeds its randomness."""
+        return int.from_bytes(hashlib.blake2b(f"{self.seed}/{entity}".encode(), digest_size=8).digest()) >> 2
+
     def edited_in(self, other: "Config") -> set[str]:
         """The models whose messages would mean something else under another config."""
         return {
@@ -128,6 +133,7 @@ class Config(Section):
         find_chains(self.models)
         taken = set(self.models)
         for name, model in self.models.items():
+            model.know_entities(self.key_of)
             if (former := model.config.renamed_from) in taken:
                 problem = f"the state of {former!r} can go to only one model; delete this if it has moved"
                 raise Invalid(problem, "models", name, "renamed_from")

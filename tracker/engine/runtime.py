@@ -1,6 +1,5 @@
 """The entities of one model, and the parts that its readings, labels and commands all use."""
 
-import hashlib
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -118,8 +117,7 @@ class ModelRuntime:
     def create(self, name: str) -> Entity:
         """A new entity. It is tracked only from `keep` on, once something is accepted for it."""
         self.require_room(name)
-        digest = hashlib.blake2b(f"{self.config.seed}/{name}".encode(), digest_size=8).digest()
-        key = int.from_bytes(digest) >> 2
+        key = self.config.key_of(name)
         timeline = Timeline.begin(key + 1, self._start(key))
         return Entity(timeline, self.config.topics.of("posterior", self.model, name), name=name)
 

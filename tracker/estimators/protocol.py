@@ -139,6 +139,8 @@ class Gauge:
     low: float = -math.inf
     high: float = math.inf
     """A reading outside these is censored."""
+    volatile: bool = False
+    """Whether `health.volatility` multiplies the `sd`."""
 
 
 Prediction = Mapping[str, Floats] | Gauge | str
@@ -213,6 +215,9 @@ class Estimator(ABC, Generic[State]):
 
         Each belief has been checked, and holds `probs` for every state, or `mean` and `sd`.
         """
+
+    def know_entities(self, key_of: Callable[[str], int]) -> None:  # noqa: B027
+        """Tells how an entity's id gives its `key`, for a model in which some have a start of their own."""
 
     @abstractmethod
     def step(self, state: State, step: Step) -> tuple[State, float]:

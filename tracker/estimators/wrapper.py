@@ -61,6 +61,10 @@ class Wrapper(Estimator[State]):
     def _replaced(self, state: State, states: list[Any]) -> State:
         return [*state[: self.first_member], *states, *state[self.first_member + len(states) :]]
 
+    def know_entities(self, key_of: Callable[[str], int]) -> None:
+        for member in self.members:
+            member.know_entities(key_of)
+
     def summarise(self, state: State) -> dict[str, Any]:
         member, own = self._heaviest(state)
         return member.summarise(own)

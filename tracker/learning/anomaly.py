@@ -1,7 +1,7 @@
 """Learns a start for the `anomaly` family from healthy rows."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -40,9 +40,9 @@ def fit_normal(table: DataTable, request: Request) -> Fitted:
     learner = Anomaly(AnomalyConfig.model_validate(settings | {"learning": 10**9}))
     rows = _Rows(table, learner, request)
     left_out, unit = hold_out(rows.times, rows.entities)
-    normal, names = learn_normal(learner, rows.runs(np.ones_like(left_out)))
-    if not names:
+    if not (normal := learn_normal(learner, rows.runs(np.ones_like(left_out)))):
         raise TrackerError(f"{table.path}: no input has the {FEWEST} readings that a normal needs")
+    names = normal.names
     summary = [
         f"Learnt the normal of {len(names)} inputs from {len(left_out):,} rows of {table.path.name!r}."
     ]
@@ -61,7 +61,9 @@ def fit_normal(table: DataTable, request: Request) -> Fitted:
         )
     scores, lines = _score(rows, settings, left_out, unit)
     config = settings | {"normal": FILE, "table": table_section(table, None, settings)}
-    return Fitted(config, [*summary, *lines], scores, {FILE: normal}, "anomaly")
+    return Fitted(
+        config, [*summary, *lines], scores, {FILE: write_normal(learner.periods, normal)}, "anomaly"
+    )
 
 
 def _choose_inputs(table: DataTable, request: Request) -> dict[str, Any]:
@@ -108,8 +110,8 @@ class _Rows:
             yield (step for steps in steps_of(self.model, timed) for step in steps)
 
 
-def learn_normal(model: Anomaly, runs: Iterable[Iterable[Step]]) -> tuple[str, Sequence[str]]:
-    """The file's text, and the inputs that had enough readings to be in it. A run is one entity's steps."""
+def learn_normal(model: Anomaly, runs: Iterable[Iterable[Step]]) -> SensorBank | None:
+    """What is normal for the inputs that have enough readings, if any has. A run is one entity's steps."""
     entity = SensorBank.copied(model.start())
     for run in runs:
         entity.sensors["ts"] = entity.sensors["last"] = math.nan
@@ -121,18 +123,18 @@ def learn_normal(model: Anomaly, runs: Iterable[Iterable[Step]]) -> tuple[str, S
     names = [name for name, count in zip(entity.names, counts, strict=True) if count >= FEWEST]
     kept = SensorBank.blank(names, model.periods)
     kept.take_from(entity)
-    return write_normal(kept, model.periods), names
+    return kept._replace(ts=entity.ts) if names else None
 
 
 def _score(
     rows: _Rows, settings: dict[str, Any], left_out: Mask, unit: str
 ) -> tuple[dict[str, Any], list[str]]:
     """The alarms in the left-out rows, all of which are false if those are healthy."""
-    normal, names = learn_normal(rows.model, rows.runs(~left_out))
-    if not (names and left_out.any()):
+    normal = learn_normal(rows.model, rows.runs(~left_out))
+    if not (normal and left_out.any()):
         return {}, ["There are too few rows to leave some out, so the fit has no score."]
     with TemporaryDirectory() as folder:
-        (path := Path(folder, FILE)).write_text(normal, encoding="utf-8")
+        (path := Path(folder, FILE)).write_text(write_normal(rows.model.periods, normal), encoding="utf-8")
         model = Anomaly(AnomalyConfig.model_validate(settings | {"normal": str(path)}))
     alarms, flagged, steps, seconds, blamed = 0, 0, 0, 0.0, set()
     for run in rows.runs(left_out):

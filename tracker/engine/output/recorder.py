@@ -66,7 +66,7 @@ class Recorder:
             return
         if scorer.forecasts.scores and "forecast" in posterior and not (held or predicted):
             entity.forecasts = entity.forecasts or {}
-            scorer.forecasts.record(entity.forecasts, posterior["ts"], posterior["forecast"])
+            scorer.forecasts.record(entity.forecasts, posterior)
         if scorer.events.scores and not (held or predicted) and "events" in posterior:
             entity.watches = entity.watches or {}
             scorer.events.record(entity.watches, posterior)

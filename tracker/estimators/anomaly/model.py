@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -81,10 +81,21 @@ class Anomaly(Estimator[State]):
             settings["longest"] = max(self.periods, default=0.0) if config.cycle else 0.0
         settings["enough"], settings["judged"] = math.inf if config.learning else ENOUGH, judged
         settings["counter"] = [-1 if each.counter is None else each.counter for each in watched.values()]
-        self._start = SensorBank.blank(list(watched), self.periods)
-        if config.normal:
-            self._start.take_from(read_normal(config.normal, self.periods))
-            self._set_limits(self._start)
+        shared, own = read_normal(config.normal, self.periods) if config.normal else (None, {})
+        self._start = self._starting_from(shared)
+        self._own_starts = {entity: self._starting_from(shared, normal) for entity, normal in own.items()}
+        self._starts: dict[int, SensorBank] = {}
+
+    def _starting_from(self, *normals: SensorBank | None) -> SensorBank:
+        entity = SensorBank.blank(list(self.inputs), self.periods)
+        for normal in filter(None, normals):
+            entity.take_from(normal)
+            entity = entity._replace(ts=normal.ts)
+            self._set_limits(entity)
+        return entity
+
+    def know_entities(self, key_of: Callable[[str], int]) -> None:
+        self._starts = {key_of(entity): start for entity, start in self._own_starts.items()}
 
     def _set_limits(self, entity: SensorBank) -> None:
         for sensor, settings in zip(entity.sensors, self._settings, strict=True):
@@ -93,7 +104,7 @@ class Anomaly(Estimator[State]):
     def start(self, key: int = 0, beliefs: Beliefs | None = None) -> State:
         if beliefs:
             raise Invalid("an anomaly model starts from no belief; send `accept` to end an episode")
-        return self._start.plain()
+        return self._starts.get(key, self._start).plain()
 
     def step(self, state: State, step: Step) -> tuple[State, float]:
         """A held value is read when it changes, and again with each reading of another input."""
@@ -105,6 +116,8 @@ class Anomaly(Estimator[State]):
         if abs(jump) > 1e-3:  # The entity's clock was set.
             for field in ("ts", "began", "since", "onsets", "excused"):
                 sensors[field] += jump
+            if state[1] and np.isnan(sensors["ts"]).all():  # It may have drifted since its own normal.
+                sensors["unlearnt"] += abs(jump) * sensors["ready"]
         if self._lasting:
             sensors["standing"] = [name in step.after for name in entity.names]
             if fresh or not step.after.items() <= step.during.items():

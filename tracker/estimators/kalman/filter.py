@@ -261,12 +261,12 @@ class KalmanFilter(Estimator[Floats]):
         return LinearPassages(self.system.move, self._rows, self.system.root)
 
     def gauges(self) -> dict[str, Gauge]:
-        gauges = {}
+        gauges, volatile = {}, self.config.volatility and self.config.volatility.input
         for name, sensor in self.config.inputs.items():
             (measured, weight), *others = (sensor.measures or {name: 1.0}).items()
             if measured in self.variables and weight == 1 and not others:
                 limits = self.parsers[name]
-                gauges[name] = Gauge(measured, sensor.sd, limits.below, limits.above)
+                gauges[name] = Gauge(measured, sensor.sd, limits.below, limits.above, name == volatile)
         return gauges
 
     def predict_readings(

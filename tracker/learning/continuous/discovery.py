@@ -2,7 +2,7 @@
 
 import glob
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from tracker.estimators.kalman.config import MAX_COMPONENTS, KalmanConfig
 from tracker.estimators.kalman.filter import KalmanFilter
 from tracker.estimators.kalman.tuning import KalmanTuning
 from tracker.estimators.protocol import Step
-from tracker.estimators.tuning import written
+from tracker.estimators.tuning import Place, written
 from tracker.learning.continuous.procedure import Procedure
 from tracker.learning.continuous.rhythms import Harmonic, find_harmonics
 from tracker.learning.continuous.runs import EntityRun, at_most
@@ -190,7 +190,11 @@ def _add_rhythms(
 
 
 def fit_column(
-    design: ColumnDesign, series: TimeSeries, fixed: Collection[str] = (), horizon: float | None = None
+    design: ColumnDesign,
+    series: TimeSeries,
+    fixed: Collection[str] = (),
+    horizon: float | None = None,
+    bounds: Mapping[Place, tuple[float, float]] | None = None,
 ) -> tuple[dict[str, Any], float, list[EntityRun]]:
     """A quick fit of one column: its settings, its log-likelihood, and the runs that it used."""
     settings = _settings([design]) | ({"volatility": design.volatility} if design.volatility else {})
@@ -208,7 +212,7 @@ def fit_column(
     tuning.tunables = [
         replace(each, bounds=(each.value / 3, _LONGEST_RHYTHM))
         if each.place[-1] == "timescale" and f"components.{glob.escape(str(each.place[1]))}.period" in fixed
-        else each
+        else replace(each, bounds=(bounds or {}).get(each.place, each.bounds))
         for each in tuning.tunables
     ]
     procedure = Procedure(tuning, model.variables, runs, fixed=fixed, horizon=horizon)

@@ -221,6 +221,7 @@ class Monitor:
         if (
             rules.frozen
             and value not in rules.rests
+            and record.ts - record.since >= rules.config.stuck_after
             and record.is_stuck(rules.scale, sample=rules.config.kind == "sample", cached=cached)
         ):
             return f"{STUCK}: {name} has read {value:g} for {record.run + 1} readings in a row"

@@ -76,6 +76,9 @@ class PlausibleRange:
             if scale.relative and scale.low > 0:
                 reach = math.sqrt(scale.high / scale.low)  # Half a width, in logarithms.
                 self.low, self.high = min(self.low, scale.low / reach), max(self.high, scale.high * reach)
+        self._usual = (-LARGEST_FIRST, LARGEST_FIRST) if config.usual == "any" else config.usual
+        if self._usual:
+            self.low, self.high = min(self.low, self._usual[0]), max(self.high, self._usual[1])
         self._ordinary = math.inf, -math.inf
         """Where an extreme that recurs is real. Many error codes differ from a reading only by their sign."""
         if scale and (points := scale.thresholds):
@@ -111,6 +114,11 @@ class PlausibleRange:
     def _follow(self, level: Level, value: float, ts: float) -> str | None:
         change = abs(value - level.value)
         drift = self._scale.drift_between(level.value, value) if self._scale else None
+        if self._usual:  # An edit may have set it since the first reading.
+            low, high = self._usual
+            level.low, level.high = min(level.low, low), max(level.high, high)
+            level.least, level.most = min(level.least, low), max(level.most, high)
+            level.step, level.count = max(level.step, high - low), max(level.count, SETTLED)
         if not self._declared[value > level.value]:
             wild = change > ENORMOUS * max(1.0, abs(level.value))
             # A return to where it has been is never wild, nor is a late reading far from the newest.
