@@ -11,7 +11,7 @@ from tracker.learning.continuous.discovery import fit_column, on_its_scale
 from tracker.learning.rounding import duration, rounded, rounded_gaussian
 
 RELIABILITY = 0.98
-_MEMORY = 15
+_MEMORY = 10
 """The readings over which a device's volatility is remembered, at the start of a fit."""
 
 
@@ -42,7 +42,7 @@ def number_model(sample: Sample) -> dict[str, Any]:
 
 def _parts(name: str, level: dict[str, Any], gap: float) -> tuple[dict[str, Any], dict[str, Any]]:
     """The components and the volatility."""
-    swing = {"sd": 4 * level["wander"], "period": duration(60 * gap), "timescale": duration(3 * gap)}
+    swing = {"sd": 8 * level["wander"], "period": duration(60 * gap), "timescale": duration(6 * gap)}
     components = {f"{name}_level": level, f"{name}_swing": {"type": "oscillation"} | swing}
     return components, {"input": name, "memory": duration(_MEMORY * gap), "strength": 0.5}
 
@@ -75,6 +75,6 @@ def _guessed(sample: Sample) -> dict[str, Any]:
         "family": "kalman",
         "components": components,
         "variables": {name: list(components)},
-        "inputs": {name: {"sd": step / 2}},
+        "inputs": {name: {"sd": step / 5}},
         "volatility": volatility,
     }

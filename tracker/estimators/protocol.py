@@ -216,7 +216,7 @@ class Estimator(ABC, Generic[State]):
         Each belief has been checked, and holds `probs` for every state, or `mean` and `sd`.
         """
 
-    def know_entities(self, key_of: Callable[[str], int]) -> None:  # noqa: B027
+    def know_entities(self, key_of: Callable[[str], int]) -> None:
         """Tells how an entity's id gives its `key`, for a model in which some have a start of their own."""
 
     @abstractmethod
