@@ -136,6 +136,20 @@ OTHERS = {
         "Bed name   Heart rate\nbed one    81\n",
         {"Bed name": ["bed one"], "Heart rate": ["81"]},
     ),
+    "units under some names": (
+        "year  mm  tmax\n          degC\n1853   1   8.4\n",
+        {"year": ["1853"], "mm": ["1"], "tmax (degC)": ["8.4"]},
+    ),
+    "spaces and quantities": (f"time temp\n{T1} 21.5 °C\n", {"time": [T1], "temp": ["21.5 °C"]}),
+    "spaces and decimal commas": (f"{T1} 21,5\n", {"column_1": [T1], "column_2": ["21,5"]}),
+    "a title of two words": (
+        f"Logger 4\n{T1};21,5\n{T2};2,5\n",
+        {"column_1": [T1, T2], "column_2": ["21,5", "2,5"]},
+    ),
+    "words after an empty line": (
+        "bed,x,y\nb1,1,2\n\nb1,Low,High\nb1,3,4\n",
+        {"bed": ["b1"] * 3, "x": ["1", "Low", "3"], "y": ["2", "High", "4"]},
+    ),
     "spaces before units": ("t [s] temp (°C)\n1 2\n", {"t [s]": ["1"], "temp (°C)": ["2"]}),
     "one column with spaces": ("room temp\n21.5 °C\n22 °C\n", {"room temp": ["21.5 °C", "22 °C"]}),
     "one column of times": (f"time\n{T1}\n{T2}\n", {"time": [T1, T2]}),

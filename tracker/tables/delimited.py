@@ -12,7 +12,7 @@ import polars as pl
 
 from tracker.errors import TrackerError
 from tracker.tables import spaced
-from tracker.tables.header import SAMPLE_ROWS, Heading, Kind, TextRow, find_header
+from tracker.tables.header import SAMPLE_ROWS, CellKind, TableHeader, TextRow, find_header
 from tracker.tables.layout import Cells, Lines, name_cells, require_size, trimmed
 
 SEPARATORS = "\t;|,"
@@ -41,7 +41,8 @@ def split(path: Path, text: str) -> Cells:
     header = headers[separator]
     if not hint and not (header.complete and len(header.form.used) > 1):
         found = spaced.find_spacing(sample)
-        if found and (found.header.complete or len(header.form.kinds) == 1 or not likely):
+        rival = len(header.form.valued) if likely and len(header.form.kinds) > 1 else 0
+        if found and len(found.header.form.valued) + found.header.complete > rival:
             return spaced.split(path, text, found)
     body = "".join(text.split("\n", header.skipped)[header.skipped :])
     frame, lines = _read_rows(path, body, separator, len(header.names), header.skipped)
@@ -68,10 +69,10 @@ def _regularity(rows: list[TextRow]) -> tuple[float, float]:
     return widths.total() / len(rows), max(widths.values(), default=0) / len(rows)
 
 
-def _merit(header: Heading, rows: list[TextRow]) -> tuple[bool, int, tuple[float, float]]:
+def _merit(header: TableHeader, rows: list[TextRow]) -> tuple[bool, int, tuple[float, float]]:
     """The right separator splits the header as it does the rows, and leaves their values whole."""
     pairs = (pair for row in rows[-20:] for pair in zip(row.cells, row.kinds, strict=True))
-    whole = sum(len(cell) for cell, kind in pairs if kind > Kind.WORD and not set(cell) & set("\t;|"))
+    whole = sum(len(cell) for cell, kind in pairs if kind > CellKind.WORD and not set(cell) & set("\t;|"))
     return header.complete and len(header.names) > 1, whole, _regularity(rows)
 
 

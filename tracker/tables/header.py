@@ -21,13 +21,17 @@ DATE = r"(?:\d{1,4}[-/.](?:\d\d?|[A-Za-z]{3})[-/.]\d{2,4}|\d{4}[-/]\d\d[-/]\d)"
 CLOCK = r"\d\d?:\d\d"
 
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d\s.,'’]*([eE][-+]?\d+)?")
-_DATED = re.compile(rf"(([A-Za-z]+[.,]? ){{0,2}}\d\d?,? ([A-Za-z]+\.? )?\d{{4}}|{DATE}|{CLOCK})(?!.{{40}})")
+_DATED = re.compile(
+    rf"(([A-Za-z]+[.,]? ){{0,2}}\d\d?,? ([A-Za-z]+\.? )?\d{{4}}|{DATE}|{CLOCK})[\w\s.,:/+\-()\[\]]{{0,40}}$"
+)
+_RUN_ON = re.compile(rf"{CLOCK}[\d:.]* \d{{1,3}}(\.\d+)?( |$)")
+"""A time and then a number are two cells."""
 _STAMP = re.compile(r"\d[\d\s.,:/+\-TZ]*")
 _QUANTITY = re.compile(r"[-+−]?\d[\d.,]*( [^\d\s]\S{0,7}| ?[%°]\S?)|[-+]?[$€£]\d[\d.,]*")
 _RULE = re.compile(r"[-=_+:* ]{3,}")
 
 
-class Kind(IntEnum):
+class CellKind(IntEnum):
     """What a cell holds."""
 
     NOTHING = 0
@@ -37,15 +41,15 @@ class Kind(IntEnum):
     """Or a time of day."""
 
 
-def kind_of(cell: str) -> Kind:
+def kind_of(cell: str) -> CellKind:
     """A number may have a unit, and a word for no value is nothing."""
     if _NUMBER.fullmatch(cell):
-        return Kind.DATE if cell.count(".") == 2 and _DATED.match(cell) else Kind.NUMBER
+        return CellKind.DATE if cell.count(".") == 2 and _DATED.match(cell) else CellKind.NUMBER
     if is_blank(cell):
-        return Kind.NOTHING
+        return CellKind.NOTHING
     if _DATED.match(cell) or _STAMP.fullmatch(cell):
-        return Kind.DATE
-    return Kind.NUMBER if _QUANTITY.fullmatch(cell) else Kind.WORD
+        return CellKind.WORD if _RUN_ON.search(cell) else CellKind.DATE
+    return CellKind.NUMBER if _QUANTITY.fullmatch(cell) else CellKind.WORD
 
 
 class TextRow:
@@ -55,7 +59,7 @@ class TextRow:
         self.first_line, self.last_line, self.cells = first_line, last_line, cells
 
     @cached_property
-    def kinds(self) -> list[Kind]:
+    def kinds(self) -> list[CellKind]:
         return list(map(kind_of, self.cells))
 
     @cached_property
@@ -65,11 +69,11 @@ class TextRow:
     @cached_property
     def values(self) -> int:
         """How many cells hold a number or a date."""
-        return sum(kind > Kind.WORD for kind in self.kinds)
+        return sum(kind > CellKind.WORD for kind in self.kinds)
 
     @cached_property
     def has_values(self) -> bool:
-        return any(kind_of(cell) > Kind.WORD for cell in self.cells)
+        return any(kind_of(cell) > CellKind.WORD for cell in self.cells)
 
     @cached_property
     def extent(self) -> int:
@@ -91,24 +95,32 @@ class TextRow:
 class Form(NamedTuple):
     """What the rows of data are like."""
 
-    kinds: list[Kind]
+    kinds: list[CellKind]
     """The usual kind in each column."""
     used: list[int]
     """The columns that at least half of the rows fill."""
 
+    @property
+    def valued(self) -> list[int]:
+        """The columns of numbers or dates."""
+        return [index for index, kind in enumerate(self.kinds) if kind > CellKind.WORD]
+
     def words_above_values(self, row: TextRow) -> int:
         pairs = zip(row.kinds, self.kinds, strict=False)
-        return sum(own == Kind.WORD and usual > Kind.WORD for own, usual in pairs)
+        return sum(own == CellKind.WORD and usual > CellKind.WORD for own, usual in pairs)
 
     def is_dated(self, row: TextRow) -> bool:
-        return any(own == usual == Kind.DATE for own, usual in zip(row.kinds, self.kinds, strict=False))
+        return any(own == usual == CellKind.DATE for own, usual in zip(row.kinds, self.kinds, strict=False))
 
     def fits(self, row: TextRow) -> bool:
         """Whether a row has values, each where one of its kind belongs, and reaches as far as data does."""
-        pairs = [(own, usual) for own, usual in zip(row.kinds, self.kinds, strict=False) if usual > Kind.WORD]
+        pairs = [
+            (own, usual) for own, usual in zip(row.kinds, self.kinds, strict=False) if usual > CellKind.WORD
+        ]
         return (
             any(own for own, _ in pairs)
-            and all(own in (Kind.NOTHING, usual) for own, usual in pairs)
+            and all(own in (CellKind.NOTHING, usual) for own, usual in pairs)
+            and (self.is_dated(row) or all(self.kinds[index] != CellKind.DATE for index in self.used))
             and row.extent <= len(self.kinds)
             and 2 * self.covered(row) > len(self.used)
         )
@@ -117,7 +129,7 @@ class Form(NamedTuple):
         return sum(index < len(row.cells) and bool(row.cells[index]) for index in self.used)
 
 
-class Heading(NamedTuple):
+class TableHeader(NamedTuple):
     """The names of a table's columns, and where its data begins."""
 
     names: list[str]
@@ -137,7 +149,7 @@ class Heading(NamedTuple):
         return self.above[-1].last_line if self.above else 0
 
 
-def find_header(sample: Sequence[TextRow]) -> Heading:
+def find_header(sample: Sequence[TextRow]) -> TableHeader:
     """The header among a table's first rows, of which at least one is not empty."""
     rows = [row for row in sample if not row.is_rule] or [row for row in sample if row.filled]
     rows = _first_table(rows)
@@ -149,7 +161,9 @@ def find_header(sample: Sequence[TextRow]) -> Heading:
         top = _above_words(rows, form)
     else:
         # A row such as `bed-1,Low` has no values either, but its first word comes again.
-        words = {row.cells[0] for row in rows[first:] if row.has_values} if form.kinds[0] == Kind.WORD else ()
+        words = (
+            {row.cells[0] for row in rows[first:] if row.has_values} if form.kinds[0] == CellKind.WORD else ()
+        )
         above = [row for at, row in enumerate(rows[:first]) if not at or row.cells[0] not in words]
         top = _best([row for row in above if not row.is_comment], form)
         if top is None or form.covered(top) < len(form.used) - 1:
@@ -157,7 +171,7 @@ def find_header(sample: Sequence[TextRow]) -> Heading:
     if top is None:
         start = next((at for at, row in enumerate(rows) if at == first or _is_row(row, form)), 0)
         width = len(rows[start].cells) if first is None else max(len(form.kinds), len(rows[start].cells))
-        return Heading([""] * width, [], rows[start].first_line, rows[:start], form)
+        return TableHeader([""] * width, [], rows[start].first_line, rows[:start], form)
 
     end = rows.index(top) + 1
     names = _uncommented(top)
@@ -169,14 +183,14 @@ def find_header(sample: Sequence[TextRow]) -> Heading:
         end += 1
     units = _uncommented(max(notes, key=_unit_signs)) if notes else []
     complete = len(names) >= max(form.used, default=0) + 1 and form.covered(top) >= len(form.used) - 1
-    return Heading(_told_apart(names, top, rows), units, top.first_line, rows[:end], form, complete)
+    return TableHeader(_told_apart(names, top, rows), units, top.first_line, rows[:end], form, complete)
 
 
 def holds_units(row: TextRow, form: Form) -> bool:
     """Whether the row under a header is such as `,bpm,°C`, and not a reading such as `bed-1,Low`."""
     if row.values > row.filled // 4 or form.is_dated(row) or (row.is_comment and row.filled == 1):
         return False
-    named = bool(row.cells[0]) and form.kinds[0] == Kind.WORD
+    named = bool(row.cells[0]) and form.kinds[0] == CellKind.WORD
     return form.words_above_values(row) > (bool(row.cells[0]) and (named or not _unit_signs(row)))
 
 
@@ -186,7 +200,7 @@ def with_units(names: list[str], units: list[str], form: Form) -> list[str]:
     for index, name in enumerate(names):
         unit = "".join(units[index : index + 1])
         unit = unit[1:-1].strip() if unit[:1] + unit[-1:] in ("[]", "()") else unit
-        plain = form.kinds[index : index + 1] in ([Kind.DATE], [Kind.WORD]) or is_blank(unit)
+        plain = form.kinds[index : index + 1] in ([CellKind.DATE], [CellKind.WORD]) or is_blank(unit)
         whole.append(name if plain or not name or name.endswith((")", "]")) else f"{name} ({unit})")
     return whole
 
@@ -200,7 +214,7 @@ def _first_table(rows: list[TextRow]) -> list[TextRow]:
         if names.intersection(upper.cells):
             return rows[:at]
         pairs = zip(upper.cells, lower.kinds, strict=False)
-        names.update(name for name, kind in pairs if name and kind == Kind.DATE and lower.values > 1)
+        names.update(name for name, kind in pairs if name and kind == CellKind.DATE and lower.values > 1)
     return rows
 
 
@@ -211,19 +225,19 @@ def _find_form(rows: list[TextRow]) -> Form:
     body = body[:: 1 + len(body) // _VOTERS]
     widths = Counter[int]()
     for row in reversed(body):
-        widths[len(row.cells)] += row.filled * (2 if Kind.DATE in row.kinds else 1)
+        widths[len(row.cells)] += row.filled * (2 if CellKind.DATE in row.kinds else 1)
     width = widths.most_common(1)[0][0]
     body = [row for row in body if len(row.cells) == width]
-    weights = [min(row.filled, 3) * (2 if Kind.DATE in row.kinds else 1) for row in body]
+    weights = [min(row.filled, 3) * (2 if CellKind.DATE in row.kinds else 1) for row in body]
     kinds, used = [], []
     for index in range(width):
-        votes = Counter[Kind]()
+        votes = Counter[CellKind]()
         for row, weight in zip(body, weights, strict=True):
             votes[row.kinds[index]] += weight * bool(row.cells[index])
         if 2 * votes.total() >= sum(weights):
             used.append(index)
-        del votes[Kind.NOTHING]
-        kinds.append(max(+votes, key=lambda kind: (votes[kind], kind), default=Kind.NOTHING))
+        del votes[CellKind.NOTHING]
+        kinds.append(max(+votes, key=lambda kind: (votes[kind], kind), default=CellKind.NOTHING))
     return Form(kinds, used)
 
 
@@ -269,7 +283,7 @@ def _continues(upper: TextRow, lower: TextRow, form: Form) -> bool:
     if upper.extent < lower.extent or (upper.extent > lower.extent and len(upper.cells) != len(lower.cells)):
         return False
     # In two columns, `Owner,Ann` above `time,energy` looks like `time,energy` above `s,kWh`.
-    setting = upper.filled == form.words_above_values(lower) == 2
+    setting = upper.extent == form.words_above_values(lower) == 2
     return not setting or _unit_signs(lower) == 2 or (_unit_signs(lower) == 1 and _names_time(upper))
 
 
@@ -287,12 +301,16 @@ def _above_words(rows: list[TextRow], form: Form) -> TextRow | None:
 def _is_row(row: TextRow, form: Form) -> bool:
     """In a table without a header, whether a row is data, though not of the usual form."""
     whole = len(row.cells) == len(form.kinds) and 2 * row.filled > len(form.used)
-    return not row.is_comment and row.values > 0 and (whole or form.is_dated(row))
+    return (
+        not row.is_comment
+        and row.values > 0
+        and (whole or form.is_dated(row) or CellKind.WORD not in row.kinds)
+    )
 
 
 def _holds_notes(row: TextRow, form: Form) -> bool:
     """A further row of a header, such as `,Avg,Max`."""
-    return not row.values and not (row.cells[0] and form.kinds[0] == Kind.WORD)
+    return not row.values and not (row.cells[0] and form.kinds[0] == CellKind.WORD)
 
 
 def _unit_signs(row: TextRow) -> int:

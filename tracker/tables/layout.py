@@ -10,7 +10,15 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tracker.errors import TrackerError, excerpt
-from tracker.tables.header import SAMPLE_ROWS, Heading, Kind, TextRow, find_header, holds_units, with_units
+from tracker.tables.header import (
+    SAMPLE_ROWS,
+    CellKind,
+    TableHeader,
+    TextRow,
+    find_header,
+    holds_units,
+    with_units,
+)
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +63,7 @@ def arrange(path: Path, grid: pl.DataFrame) -> Cells:
     return name_cells(path, grid[header.skipped :], lines[header.skipped :], header, "")
 
 
-def name_cells(path: Path, body: pl.DataFrame, lines: Lines, header: Heading, separator: str) -> Cells:
+def name_cells(path: Path, body: pl.DataFrame, lines: Lines, header: TableHeader, separator: str) -> Cells:
     """The table in the trimmed rows below a header, which have at least as many cells as it has."""
     keep = body.select(pl.any_horizontal(pl.all().is_not_null())).to_series().to_numpy(writable=True)
     odd = _odd_rows(body, lines, header, keep)
@@ -137,11 +145,11 @@ def _rows(frame: pl.DataFrame, lines: Lines, positions: NDArray[np.intp]) -> lis
 
 
 def _odd_rows(
-    body: pl.DataFrame, lines: Lines, header: Heading, filled: NDArray[np.bool_]
+    body: pl.DataFrame, lines: Lines, header: TableHeader, filled: NDArray[np.bool_]
 ) -> dict[int, TextRow]:
     """By position, the few rows that may be no data, so that only those are looked at one by one."""
     first, kinds = pl.nth(0), header.form.kinds
-    valued = [index for index, kind in enumerate(kinds[: body.width]) if kind > Kind.WORD]
+    valued = [index for index in header.form.valued if index < body.width]
     odd = first.str.starts_with("#") | first.eq("".join(header.names[:1]))
     if valued:
         key = pl.nth(max(valued, key=lambda index: (kinds[index], index in header.form.used)))
@@ -159,25 +167,26 @@ def _odd_rows(
     return dict(zip(positions.tolist(), _rows(body, lines, positions), strict=True))
 
 
-def _is_header(row: TextRow, header: Heading, follows_gap: bool) -> bool:
+def _is_header(row: TextRow, header: TableHeader, follows_gap: bool) -> bool:
     """Whether a row begins another table: it repeats a name, or stands apart with words for values."""
     words = header.form.words_above_values(row)
     if row.values or row.is_comment or not 1 < row.filled == len(set(row.cells) - {""}) or not words:
         return False
     shared = set(row.cells) & set(header.names) - {""}
-    return header.complete and (len(shared) > 1 or (follows_gap and (words > 1 or bool(shared))))
+    apart = follows_gap and (bool(shared) or (words > 1 and 0 in header.form.valued))
+    return header.complete and (len(shared) > 1 or apart)
 
 
-def _is_comment(row: TextRow, header: Heading) -> bool:
+def _is_comment(row: TextRow, header: TableHeader) -> bool:
     """Where the first column holds words, one may begin with `#`."""
     if not row.is_comment:
         return False
-    if header.form.kinds[0] != Kind.WORD:
+    if header.form.kinds[0] != CellKind.WORD:
         return True
     return not header.form.fits(row) and row.filled == 1 < len(header.form.used) and " " in row.cells[0]
 
 
-def _footer(odd: dict[int, TextRow], keep: NDArray[np.bool_], header: Heading) -> dict[int, TextRow]:
+def _footer(odd: dict[int, TextRow], keep: NDArray[np.bool_], header: TableHeader) -> dict[int, TextRow]:
     """The rows after the last one of data, from the first that has words and another number of cells."""
     form, tail = header.form, list[int]()
     for at in np.flatnonzero(keep)[: -_FOOTER_ROWS - 1 : -1].tolist():
@@ -190,8 +199,8 @@ def _footer(odd: dict[int, TextRow], keep: NDArray[np.bool_], header: Heading) -
         row = odd[at]
         short = row.extent <= max(form.used, default=0)
         # A row of data may be short too, so it takes a word where a value belongs, or a sentence.
-        misplaced = form.kinds[0] > Kind.WORD and row.kinds[0] == Kind.WORD
-        sentence = row.filled == 1 and row.cells[0].count(" ") > 1 and Kind.DATE in form.kinds
+        misplaced = form.kinds[0] > CellKind.WORD and row.kinds[0] == CellKind.WORD
+        sentence = row.filled == 1 and row.cells[0].count(" ") > 1 and CellKind.DATE in form.kinds
         if (short and (misplaced or sentence)) or (row.extent > len(header.names) and misplaced):
             return {at: odd[at] for at in tail[index:]}
     return {}
@@ -205,7 +214,7 @@ def _report(path: Path, where: str, rows: list[TextRow]) -> None:
 
 
 def _named(
-    path: Path, rows: pl.DataFrame, lines: Lines, names: Sequence[str], header: Heading, separator: str
+    path: Path, rows: pl.DataFrame, lines: Lines, names: Sequence[str], header: TableHeader, separator: str
 ) -> Cells:
     columns: dict[str, pl.Series] = {}
     for index, column in enumerate(rows):

@@ -9,7 +9,7 @@ import polars as pl
 
 from tracker.base.spellings import is_common
 from tracker.errors import TrackerError
-from tracker.tables.header import CLOCK, DATE, SAMPLE_ROWS, Heading, Kind, TextRow, find_header
+from tracker.tables.header import CLOCK, DATE, SAMPLE_ROWS, CellKind, TableHeader, TextRow, find_header
 from tracker.tables.layout import Cells, name_cells, require_size, trimmed
 
 _QUOTED = r'"(?:[^"]|"")*"'
@@ -29,29 +29,46 @@ class Spacing(NamedTuple):
     """How a text's lines divide into cells, and the header that this gives."""
 
     cell: str
-    header: Heading
+    header: TableHeader
 
 
 def find_spacing(sample: str) -> Spacing | None:
-    """The first way that gives each column a name, or else the very first. None unless it finds rows with values."""
-    found, lines = None, sample.split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS]
+    """The first way that gives each column a name, or else the very first. None without rows of values."""
+    found, lines = None, _hashed(sample).split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS]
     for cell in _CELLS:
         rows = [TextRow(at, at, _cells(cell, line)) for at, line in enumerate(lines, 1) if line.strip()]
         if not any(row.filled for row in rows):
             return None
         header = find_header(rows)
-        kinds = header.form.kinds
-        values = sum(kind > Kind.WORD for kind in kinds)
+        kinds, values = header.form.kinds, len(header.form.valued)
         # One column of `21.5 °C` or of `bed 3` is not two.
-        if kinds == [Kind.NUMBER, Kind.WORD] and is_common(rows[-1].cells[-1]):
+        if kinds == [CellKind.NUMBER, CellKind.WORD] and is_common(rows[-1].cells[-1]):
             return None
+        # R quotes its row names. Without that sign, a name too few is more likely a cell with a space.
+        if any(header.names) and not header.names[0] and '"' not in lines[rows[-1].first_line - 1]:
+            header = header._replace(names=header.names[1:])
         if values and len(kinds) > 1 and header.complete and len(header.names) == len(kinds):
-            return Spacing(cell, header)
-        if cell == _CELLS[0] and (values > 1 or (len(kinds) > 1 and Kind.DATE in kinds)):
+            return Spacing(cell, header._replace(units=_units(cell, header, lines)))
+        if cell == _CELLS[0] and (values > 1 or (len(kinds) > 1 and CellKind.DATE in kinds)):
             found = Spacing(cell, header._replace(complete=False))
             if not any(header.names) and not header.above:
                 break
     return found
+
+
+def _hashed(text: str) -> str:
+    """MATLAB's comments begin with `%`."""
+    return re.sub("(?m)^%", "#", text) if text.startswith("%") else text
+
+
+def _units(cell: str, header: TableHeader, lines: list[str]) -> list[str]:
+    """Where only some columns have a unit, each stands under its name."""
+    width = len(header.names)
+    if len(header.units) in (0, width):
+        return header.units
+    names, *below = (line.replace("#", " ", 1) for line in lines[header.line - 1 : header.skipped])
+    line = next((line for line in below if _cells(cell, line) == header.units), "")
+    return _placed(cell, line, names, width) or []
 
 
 def split(path: Path, text: str, spacing: Spacing) -> Cells:
@@ -63,7 +80,7 @@ def split(path: Path, text: str, spacing: Spacing) -> Cells:
             f"{path}:{header.line}: the header has {len(header.names)} names, but the rows have {width} "
             "cells; put quotation marks around a name that holds a space"
         )
-    source = pl.Series(text.split("\n")[header.skipped :], dtype=pl.String)
+    source = pl.Series(_hashed(text).split("\n")[header.skipped :], dtype=pl.String)
     cells = source.str.extract_all(cell)
     counts = cells.list.len().to_numpy()
     most = max(width, int(counts.max(initial=0)))
@@ -104,7 +121,7 @@ def _unquoted(cell: str) -> str:
 def _placed(cell: str, line: str, model: str, width: int) -> list[str] | None:
     """A short row's cells in their columns, where its spaces tell which those are. `model` is a full row."""
     row, words, spans = [""] * width, list(re.finditer(cell, line)), list(re.finditer(cell, model))
-    if not TextRow(0, 0, _cells(cell, line)[:1]).values and line.lstrip().startswith("#"):
+    if line.lstrip().startswith("#") or len(spans) != width:
         return None
     if "  " not in model.strip():
         # Each space is a separator, so two in a row have an empty cell between them.
