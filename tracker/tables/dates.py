@@ -110,7 +110,13 @@ def stamps(
     if text.str.contains(r"^\d+:\d\d(:\d\d([.,]\d+)?)?$").all():
         elapsed = text.str.extract_groups(_CLOCK).struct.unnest().select(_clock())
         return _all(elapsed.to_series().to_numpy(), False)
-    return _from_iso(text) or _from_dates(text, fault, day_first, zone)
+    if found := _from_iso(text):
+        return found
+    # Entities and sensors share their times, so a run of equal cells is read once.
+    heads = (text != text.shift()).fill_null(True)
+    rows, runs = heads.arg_true(), heads.cum_sum().to_numpy() - 1
+    found = _from_dates(text.filter(heads), lambda run, cause: fault(rows[run], cause), day_first, zone)
+    return Stamps(found.seconds[runs], found.local[runs], found.note)
 
 
 def _all(seconds: Floats, local: bool) -> Stamps:

@@ -29,7 +29,7 @@ _IDENTIFIERS = {
 }
 _PLACES = {"room", "location", "site", "zone", "area", "place", "city", "name", "user", "source", "unit"}
 """These may as well be what is measured, so they need more evidence."""
-_OFTEN = 0.2
+_OFTEN, _ENOUGH = 0.2, 20_000
 _HOW = "name it with `table.entity` in the model, or --entity"
 
 
@@ -56,12 +56,10 @@ def usual_entity(path: Path, cells: pl.DataFrame) -> str | None:
 
 def numbered(columns: list[pl.Series], count: int) -> Indices:
     """A number for each row, which is the same where all these columns are."""
-    codes = np.zeros(count, np.intp)
-    for index, column in enumerate(columns):
-        own = column.rank("dense").fill_null(0).to_numpy().astype(np.intp)
-        codes = codes * (own.max() + 1) + own
-        codes = np.unique(codes, return_inverse=True)[1] if index else codes
-    return codes
+    if not columns:
+        return np.zeros(count, np.intp)
+    hashes = pl.DataFrame(column.alias(str(index)) for index, column in enumerate(columns)).hash_rows()
+    return hashes.to_numpy().view(np.intp)
 
 
 def find_entity(
@@ -71,8 +69,10 @@ def find_entity(
 
     In a table of one value a row, `sensor` is the column of names. `taken` columns have other uses.
     """
+    fixed = known is not None and bool((frame[known] != frame[known].first()).any())
+    if fixed:  # At most a note comes of it, for which a part will do.
+        frame, times = frame.head(_ENOUGH), times[:_ENOUGH]
     columns = [c for c in frame if c.name not in (known, sensor, *taken) and _could_name(c)]
-    fixed = known is not None and frame[known].n_unique() > 1
     if not columns and (known or (np.diff(times) > 0).all()):
         return Owner(known)
     series = numbered([frame[name] for name in (known, sensor) if name], len(times))
@@ -89,7 +89,7 @@ def find_entity(
             return Owner(column.name, f"{column.name!r} is taken as the entity, since {evidence}")
         if evidence and (sure or not fixed):
             return Owner(known, f"{column.name!r} may say whose row it is, since {evidence}; if so, {_HOW}")
-    if repeats >= 0.4 * rows.height and not known:
+    if repeats >= 0.4 * rows.height and not known and (columns or not sensor):
         listed = f" (it could be {' or '.join(repr(c.name) for c in columns[:4])})" if columns else ""
         return Owner(None, f"most times repeat; if a column says whose row it is{listed}, {_HOW}")
     return Owner(known)

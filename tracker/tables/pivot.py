@@ -11,7 +11,6 @@ import polars as pl
 from tracker.errors import TrackerError
 from tracker.numerics.types import Floats, Indices
 from tracker.tables import names
-from tracker.tables.entities import numbered
 
 MAX_COLUMNS, MAX_CELLS = 2000, 100_000_000
 
@@ -89,7 +88,7 @@ def pivot(
 
     Of the other columns, those stay that are `kept`, or that say something of the row and not of the sensor.
     """
-    owners = numbered([cells[entity]] if entity else [], cells.height)
+    owners = cells[entity].rank("dense") if entity else np.zeros(cells.height)
     keys = pl.DataFrame({"ts": times, "owner": owners, "name": cells[form.name]}).with_row_index()
     keys = keys.with_columns(turn=pl.int_range(pl.len()).over("ts", "owner", "name"))
     keys = keys.with_columns(slot=pl.struct("ts", "owner", "turn").rank("dense").cast(pl.Int64) - 1)

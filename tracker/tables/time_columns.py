@@ -95,6 +95,10 @@ def timeless_margins(cells: pl.DataFrame, column: str) -> Mask:
     time is damaged.
     """
     margins, times = np.zeros(cells.height, bool), cells[column]
+    if cells.height > 4 * _MARGIN and not times[_MARGIN:-_MARGIN].has_nulls():
+        edges = np.r_[: 2 * _MARGIN, cells.height - 2 * _MARGIN : cells.height]
+        margins[edges] = timeless_margins(cells[edges], column)
+        return margins
     if times.dtype == pl.String:
         timed = times.str.contains(r"^[-+]?[\d.,]+([eE][-+]?\d+)?$|\d[-/.:]\w|\d[T ]\d|\d,? \d{4}|\w \d{4}$")
         # A credit may well give the day on which it was written.

@@ -104,7 +104,7 @@ def repeated_hour(walls: Floats, series: Indices) -> int | None:
     back = (steps <= 0) & (np.abs(steps + HOUR - usual) <= max(usual / 2, 5 * MINUTE))
     if (steps <= 0).sum() > max(back.sum(), len(steps) / 10):
         return None
-    rows = order[1:][back & suspect[order[1:]]].tolist()
+    rows = sorted(order[1:][back & suspect[order[1:]]].tolist())
     return next((row for row in rows if _moment(walls[row]).month in _CHANGE_MONTHS), None)
 
 
