@@ -16,6 +16,7 @@ from tracker.cli.demonstration import announce
 from tracker.cli.replay import BadLines
 from tracker.engine import Config, Event, Message
 from tracker.engine.replay import replay
+from tracker.errors import TrackerError
 from tracker.service.configs import warmed_up
 from tracker.service.metrics import EngineCollector
 from tracker.service.mqtt.broker import Broker
@@ -67,6 +68,8 @@ class Player:
             await (outbox.drain() if outbox.full else asyncio.sleep(0))
             await run_locked(self._work)
         await outbox.drain()
+        if self._bad_lines.count > self.playback.audit.judged:
+            raise TrackerError(self._bad_lines.describe(self._file))
         if self._bad_lines.count:
             typer.echo(f"warning: {self._bad_lines.describe(self._file)}", err=True)
         async with locked():

@@ -31,6 +31,11 @@ class Audit:
             for model, estimator in config.models.items()
         }
 
+    @property
+    def judged(self) -> int:
+        """How many readings have been taken or refused."""
+        return self._readings.taken + self._readings.causes.total()
+
     def watching(self, observers: Observers = NO_OBSERVERS) -> Observers:
         return replace(observers, intake=self, misses=self._misses)
 
