@@ -12,7 +12,9 @@ from tracker.engine.ingest.routing.misses import FEWEST, MOST_KEYS, PATIENCE, Mi
 from tracker.engine.observers import Observers
 from tracker.engine.replay import replay
 from tracker.errors import TrackerError
+from tracker.learning.continuous.runs import read_runs
 from tracker.report import ReplayResult
+from tracker.tables import read_table
 
 T = 1_772_442_900
 LEVEL = {"type": "level", "mean": 18, "sd": 20, "wander": 1, "per": "1h"}
@@ -150,6 +152,17 @@ def test_a_fit_fails_if_most_readings_are_refused(save):
     path = save(homes(2, {"temp": 1}) + homes(3, {"temp": 99}))
     with pytest.raises(TrackerError, match="3 of 5 readings were refused"):
         recorded_table(path, None, configured({"read": {"a": {"path": "temp", "max": 50}}}), print)
+
+
+def test_a_refit_fails_if_most_rows_are_refused(tmp_path):
+    def runs(every):
+        rows = [f"{T + n},{'err' if n % every else 1}," for n in range(30)]
+        (path := tmp_path / "in.csv").write_text("\n".join(["ts,a,b", *rows]))
+        return read_runs(configured().models["m"], read_table(path))
+
+    assert runs(2)[1] == 15
+    with pytest.raises(TrackerError, match=r"20 of 30 rows were refused:\n.*a: 'err'"):
+        runs(3)
 
 
 @pytest.mark.parametrize(("key", "told_at"), [("Temp", FEWEST - 1), ("power", PATIENCE / 60)])

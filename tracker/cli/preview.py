@@ -86,8 +86,10 @@ def _why_unrouted(engine: Engine, topic: str) -> str:
     for position, route in enumerate(routes):
         if route.topic.match(topic):
             return f"routes.{position} skips this topic"
-    known = [route.topic.text for route in routes] or engine.subscriptions
+    known = list(dict.fromkeys(route.topic.text for route in routes)) or engine.subscriptions
     nearest = (
-        f"the nearest is {nearest_topic(routes, [topic])[0].topic.text}, and " if len(routes) > 1 else ""
+        f"the nearest is {nearest_topic(routes, [topic])[0].topic.text}, and "
+        if routes and len(known) > 1
+        else ""
     )
     return f"no route or model reads this topic; {nearest}the config reads {', '.join(known[:12])}"

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from tracker.base.refusals import Refusals, judge
 from tracker.base.times import format_duration
 from tracker.engine.config import Config
 from tracker.engine.core import Engine
 from tracker.engine.ingest.readings import Placed, Reading
 from tracker.engine.ingest.routing.misses import Misses
-from tracker.engine.ingest.tally import Refusals, judge
 from tracker.engine.messages import Rejected
 from tracker.engine.observers import NO_OBSERVERS, Observers
 

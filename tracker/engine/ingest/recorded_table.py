@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tracker.base.refusals import Refusals, judge
 from tracker.base.times import parse_time
 from tracker.config.model import TRUE, CalibrationConfig
 from tracker.config.topics import Topics
@@ -15,7 +16,6 @@ from tracker.engine.ingest.readings import NOTES, parse_json
 from tracker.engine.ingest.recordings import read_recording
 from tracker.engine.ingest.routing.misses import Misses
 from tracker.engine.ingest.routing.translation import Translation
-from tracker.engine.ingest.tally import Refusals, judge
 from tracker.engine.messages import Message, Rejected, encode_json
 from tracker.engine.observers import Observers
 from tracker.errors import TrackerError, suggest

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from tracker.base.refusals import Refusals, judge
 from tracker.errors import TrackerError
 from tracker.estimators.derived import WithDerived
 from tracker.estimators.protocol import Estimator, Step
@@ -100,6 +101,8 @@ def read_runs(
     for name in names:
         cells[name], count = _usable(model, name, table.column(name).to_list())
         rejected += count
+    if 2 * rejected > min(table.column(name).count() for name in names):
+        _require_most_usable(model, table, cells)
     truths = {
         name: state_positions(table, column, states)
         if (states := model.variables[name].states)
@@ -111,6 +114,23 @@ def read_runs(
         if entities is None or (table.entities[order[own[0]]] if table.entities else "") in entities:
             runs.append(_run(model, order[own].tolist(), times[own].tolist(), cells, truths))
     return [run for run in runs if any(step.fresh or (held and step.after) for step in run.steps)], rejected
+
+
+def _require_most_usable(model: Estimator[Any], table: DataTable, cells: Mapping[str, list[Any]]) -> None:
+    """Fails if most rows that have values have none that the model takes."""
+    rows, written = Refusals("rows"), {name: table.column(name).to_list() for name in cells}
+    for row in range(table.frame.height):
+        if any(own[row] is not None for own in cells.values()):
+            rows.taken += 1
+            continue
+        for name, own in written.items():
+            try:
+                if own[row] is not None:
+                    model.inputs[name].parse(own[row])
+            except ValueError as error:
+                rows.refuse("bad_value", f"{name}: {error}")
+                break
+    judge(table.path, [rows], [])
 
 
 def _usable(model: Estimator[Any], name: str, cells: list[Any]) -> tuple[list[Any], int]:
