@@ -11,7 +11,7 @@ import tracker
 
 LAYERS = """
     errors values base numerics tables networks config models estimators calibration decisions learning
-    engine schemas discovery service web report simulation cli __main__
+    engine schemas service web report simulation discovery cli __main__
 """.split()  # noqa: SIM905
 
 

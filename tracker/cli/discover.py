@@ -15,7 +15,9 @@ from tracker.cli.options import (
     CertOption,
     KeyOption,
     PasswordOption,
+    TimeOption,
     VersionOption,
+    ZoneOption,
     find_broker,
     require_free,
     seconds_in,
@@ -51,9 +53,8 @@ def discover(
         list[str] | None,
         typer.Option(metavar="FILTER", help="Look only at these topics. Repeatable. Default: #."),
     ] = None,
-    time: Annotated[
-        str | None, typer.Option(help="A table's column of times, if its name is unusual.")
-    ] = None,
+    time: TimeOption = None,
+    zone: ZoneOption = None,
     time_unit: Annotated[
         float | None,
         typer.Option(metavar="S", parser=seconds_in, help="What 1 stands for in a table's plain times."),
@@ -76,7 +77,7 @@ def discover(
         require_free(out, [recording] if recording else [], force)
         if out.is_dir() or not out.parent.is_dir():
             raise TrackerError(f"{out}: --out needs the name of a file, in a folder that exists")
-    options = {"time": time, "time_unit": time_unit, "day_first": day_first, "entity": entity}
+    options = {"time": time, "zone": zone, "time_unit": time_unit, "day_first": day_first, "entity": entity}
     options = {key: value for key, value in options.items() if value is not None}
     if recording is not None:
         if duration is not None:
@@ -128,12 +129,15 @@ def _read(path: Path, filters: list[str] | None, options: dict[str, Any]) -> "Fi
     from tracker.engine.ingest.recordings import is_recording, read_recording
 
     if not is_recording(path):
-        from tracker.discovery.columns import survey_table
+        from tracker.discovery.columns import entity_column, survey_table
         from tracker.tables import read_table
 
         if filters:
             raise TrackerError(f"--topic is for messages, and {path} is a table")
         table = read_table(path, **options)
+        if column := entity_column(table):
+            _say(printable(f"{path}: {column!r} is taken as the entity, since each time has several of them"))
+            table = read_table(path, **options, entity=column)
         for note in table.notes:
             _say(printable(note))
         return survey_table(table, options)

@@ -71,9 +71,10 @@ def _candidates(group: Group, live: Mapping[str, list[str]], announced: Announce
     first, found = group.streams[0], []
     match = TopicPattern(first.pattern).match(first.topic)
     if match and (topic := announced.availability.get(first.topic)) in live:
-        levels = {value: f"{{{name}}}" for name, value in match.groupdict().items()}
-        own = [levels.pop(level, level) for level in literal(topic or "").split("/")]
-        found.append("/".join(own))
+        text = f"/{literal(topic or '')}/"
+        for value, placeholder in zip(match.groups(), re.findall(r"\{.*?\}", first.pattern), strict=True):
+            text = text.replace(f"/{value}/", f"/{placeholder}/", 1)
+        found.append(text[1:-1])
     if "+" not in first.family.split("/"):
         below = TopicPattern(f"{first.family}/+").match
         found += sorted({f"{first.family}/{literal(it.rpartition('/')[2])}" for it in live if below(it)})

@@ -23,7 +23,7 @@ _OVERHEAD = 13
 _NUMBERED = re.compile(r"(?<![^/])[^/\d]*+\d[^/]*")
 
 
-class Log:
+class TopicLog:
     """One topic's consecutive messages."""
 
     __slots__ = ("closed", "data", "ends", "retained", "times", "topic")
@@ -60,7 +60,7 @@ class Capture:
     """Give it every message with `add`."""
 
     def __init__(self, most_bytes: int = MOST_BYTES) -> None:
-        self.logs: dict[str, Log] = {}
+        self.logs: dict[str, TopicLog] = {}
         self.count = 0
         self._most, self._size = most_bytes, 0
         self._first, self._last = math.inf, -math.inf
@@ -108,7 +108,7 @@ class Capture:
         if closed := sum(log.closed for log in self.logs.values()):
             yield f"the later messages of {closed:,} topics, since at most {self._most >> 20} MiB are kept"
 
-    def _admit(self, topic: str) -> Log | None:
+    def _admit(self, topic: str) -> TopicLog | None:
         if len(self.logs) >= MOST_TOPICS:
             return None
         shape = _NUMBERED.sub("+", topic)
@@ -117,12 +117,12 @@ class Capture:
             return None
         self._alike[shape] += 1
         self._roots[root] += 1
-        log = self.logs[topic] = Log(topic)
+        log = self.logs[topic] = TopicLog(topic)
         return log
 
     def _make_room(self) -> None:
         """Halves the bulkiest kind of topic until a quarter is free: first in devices, then in span."""
-        kinds: dict[str, list[Log]] = defaultdict(list)
+        kinds: dict[str, list[TopicLog]] = defaultdict(list)
         for log in self.logs.values():
             kinds[_NUMBERED.sub("+", log.topic)].append(log)
         sizes = {shape: sum(log.size for log in logs) for shape, logs in kinds.items()}
@@ -134,7 +134,7 @@ class Capture:
                 sizes[shape] = size
 
 
-def _halve(logs: list[Log]) -> None:
+def _halve(logs: list[TopicLog]) -> None:
     if len(running := [log for log in logs if not log.closed]) > _FEWEST_DEVICES:
         # The order is the same in every kind, so that a device keeps all its topics or none.
         running.sort(key=lambda log: zlib.crc32(repr(_NUMBERED.findall(log.topic)).encode()))

@@ -41,7 +41,7 @@ Stamps = list[list[tuple[float | None, Any]]]
 """For each device, arrival times with what its clock said."""
 
 
-class Clock(NamedTuple):
+class TimeSource(NamedTuple):
     """By what a route times its readings."""
 
     time: str | dict[str, str] | None
@@ -58,7 +58,7 @@ def is_time(steps: Steps, values: Sequence[Any]) -> bool:
     return any(isinstance(it, datetime) or (named and it is not None and it >= SYNCED_FROM) for it in stamps)
 
 
-def find_clock(streams: Sequence[Stream]) -> tuple[Clock, set[Steps]]:
+def find_clock(streams: Sequence[Stream]) -> tuple[TimeSource, set[Steps]]:
     """The best clock, and the paths of all that keep pace with the arrivals."""
     streams, format = streams[:_MOST_STREAMS], streams[0].format
     found: dict[str, Stamps] = defaultdict(list)
@@ -82,7 +82,7 @@ def find_clock(streams: Sequence[Stream]) -> tuple[Clock, set[Steps]]:
         # An item's own time comes before that of its message.
         best = min(usable, key=lambda it: ("$." in str(it.time), round(abs(it.lag) / MINUTE)))
         return best, set(places.values())
-    return (judged[0] if judged else Clock(None, "arrival")), set(places.values())
+    return (judged[0] if judged else TimeSource(None, "arrival")), set(places.values())
 
 
 def _spread(rows: list[Any]) -> list[Any]:
@@ -119,9 +119,9 @@ def _seconds(stamp: float | datetime | None) -> float:
     return epoch_seconds(stamp, UTC) if isinstance(stamp, datetime) else stamp or 0.0
 
 
-def _judge(path: str, stamps: Stamps, zone: str) -> Clock:
-    def refuse(reason: str) -> Clock:
-        return Clock(None, f"arrival, since {path} {reason}")
+def _judge(path: str, stamps: Stamps, zone: str) -> TimeSource:
+    def refuse(reason: str) -> TimeSource:
+        return TimeSource(None, f"arrival, since {path} {reason}")
 
     layout = _layout([raw for _, raw in stamps[0]], stamps[0][0][0])
     parsed = [[(at, _parse(raw, layout)) for at, raw in own] for own in stamps]
@@ -157,7 +157,7 @@ def _judge(path: str, stamps: Stamps, zone: str) -> Clock:
         return refuse(f"is {format_duration(-min(lags))} ahead")
     lag = median(lags) if lags else 0.0
     words += f", {format_duration(lag)} behind" * (lag > MINUTE)
-    return Clock(time if len(time) > 1 else path, words, lag)
+    return TimeSource(time if len(time) > 1 else path, words, lag)
 
 
 def _span(stamps: list[tuple[float | None, Any]]) -> float:

@@ -12,8 +12,8 @@ from tracker.discovery.clocks import is_time
 from tracker.discovery.delivery import in_order, take_out_codes
 from tracker.discovery.findings import DeviceType, Field, Findings
 from tracker.discovery.formats import located
-from tracker.discovery.kinds import find_kind
-from tracker.discovery.streams import MOST_DEVICES
+from tracker.discovery.kinds import find_kind, why_counted
+from tracker.discovery.streams import CONSECUTIVE, MOST_DEVICES
 from tracker.discovery.survey import MOST_FIELDS, MOST_VALUES
 from tracker.discovery.vocabulary import printable, short_names, some, why_housekeeping
 from tracker.engine.ingest.table_messages import SOLE_ENTITY
@@ -25,6 +25,19 @@ from tracker.tables.names import name_key
 from tracker.values import Choice, is_missing
 
 _JUDGED = 2_000
+
+
+def entity_column(table: DataTable) -> str | None:
+    """Where no entity was found, a column of names of which each time has several."""
+    if table.entities is not None or table.times is None or table.reshaped:
+        return None
+    moments = table.frame.select(pl.col(pl.String).exclude(table.role_columns)).get_columns()
+    distinct = len(np.unique(table.times))
+    for column in sorted(moments, key=pl.Series.n_unique, reverse=True):
+        pairs = pl.DataFrame({"time": table.times, "name": column}).n_unique()
+        if not column.has_nulls() and 10 * column.n_unique() <= len(column) and pairs >= 1.5 * distinct:
+            return column.name
+    return None
 
 
 def survey_table(table: DataTable, options: dict[str, Any]) -> Findings:
@@ -68,7 +81,7 @@ def survey_table(table: DataTable, options: dict[str, Any]) -> Findings:
         if field.type != "position" and name_key(name) != name_key(column):
             field.column = column
     count = f"{len(names):,} {'entity' if len(names) == 1 else 'entities'}"
-    settings = {key: value for key, value in options.items() if value is not None}
+    settings = options | table.settings
     devices = DeviceType(
         short_names([[table.path.name.partition(".")[0]]])[0],
         printable(f"{count} in {table.path.name}"),
@@ -91,6 +104,9 @@ def _field(table: DataTable, name: str, times: Floats, order: Indices, owners: I
     if column.dtype.is_temporal() or is_time((bare,), judged):
         return "a time"
     if reason := why_housekeeping((bare,)) or why_identifier(column, order, times[order], owners[order]):
+        return reason
+    first = order[owners[order] == owners[order[0]]][:CONSECUTIVE]
+    if reason := why_counted(bare, [list(zip(times[first].tolist(), column.gather(first), strict=True))]):
         return reason
     if isinstance(kind := find_kind(bare, judged), str):
         return kind

@@ -9,41 +9,43 @@ from typing import Any
 
 import numpy as np
 
+from tracker.base.quantities import WantedUnit
 from tracker.base.times import MINUTE
-from tracker.base.units import convert
 from tracker.config.filters import TopicPattern
 from tracker.config.routes.route import Route
-from tracker.discovery.capture import Log
+from tracker.discovery.capture import TopicLog
 from tracker.discovery.findings import Field, Series
-from tracker.discovery.kinds import as_number
 from tracker.discovery.patterns import grouped, literal
-from tracker.discovery.proposals import Group, Proposal
+from tracker.discovery.proposals import Group, ProposedField
 from tracker.discovery.streams import MOST_DEVICES
 from tracker.engine.ingest.readings import MAX_ID_LENGTH
 from tracker.engine.ingest.routing.translation import Translation, Translator
 from tracker.engine.messages import Message, Rejected
+from tracker.estimators.units import ModelUnits
 from tracker.learning.screening.codes import find_codes
-from tracker.values import Choice, is_missing
+from tracker.values import Choice, Number, is_missing
 
 _MAX_AHEAD = 10 * MINUTE
 _LIST_LENGTH = 20_000
 _TRIED = 8
 """Of each other topic's messages."""
 
-Delivered = tuple[Proposal, str, float | None, Any]
+Delivered = tuple[ProposedField, str, float | None, Any]
 """With the entity, the reading's own time and the value."""
 
 
-class Reader:
+class GroupReader:
     """A group's routes, each reading all the fields that it can at once."""
 
     def __init__(self, group: Group) -> None:
-        self._routes: list[tuple[Translator, dict[str, Proposal]]] = []
+        self._routes: list[tuple[Translator, dict[str, ProposedField]]] = []
         self.refused = 0
         for own in grouped(group.proposals, lambda it: repr(it.keys)).values():
             read = {f"f{n}": next(iter(it.read.values())) for n, it in enumerate(own)}
             route = Route.model_validate(group.route_for(own[0]) | {"model": "", "read": read})
-            self._routes.append((Translator(0, route, _LIST_LENGTH), dict(zip(read, own, strict=True))))
+            named = dict(zip(read, own, strict=True))
+            units = {key: WantedUnit(it.field.unit) for key, it in named.items() if it.field.type == "number"}
+            self._routes.append((Translator(0, route, _LIST_LENGTH, units=ModelUnits(units, {})), named))
         self.drops_repeats = route.repeats == "ignore"
 
     def read(self, topic: str, messages: Iterable[Message]) -> Iterator[tuple[Message, list[Delivered]]]:
@@ -70,9 +72,9 @@ class Reader:
             yield message, found
 
 
-def fence(group: Group, logs: Mapping[str, Log], patterns: Mapping[str, str]) -> None:
+def fence(group: Group, logs: Mapping[str, TopicLog], patterns: Mapping[str, str]) -> None:
     """Has the group's route skip the other topics that it would read or refuse. `patterns` are theirs."""
-    reader, own = Reader(group), {it.topic for it in group.streams}
+    reader, own = GroupReader(group), {it.topic for it in group.streams}
     matches = TopicPattern(group.route["topic"]).match
     skip: dict[str, TopicPattern] = {}
     for topic in filter(matches, logs):
@@ -89,17 +91,19 @@ def fence(group: Group, logs: Mapping[str, Log], patterns: Mapping[str, str]) ->
         group.route["skip"] = list(skip)
 
 
-def deliver(group: Group, logs: Mapping[str, Log], most_values: int) -> tuple[int, list[str]]:
+def deliver(group: Group, logs: Mapping[str, TopicLog], most_values: int) -> tuple[int, list[str]]:
     """Gives each proposed field its series. Returns the values taken, and notes."""
-    reader = Reader(group)
+    reader = GroupReader(group)
     parsers = {it: _parser(it.field) for it in group.proposals}
-    taken: dict[Proposal, dict[str, array[float]]] = {it: defaultdict(lambda: array("d")) for it in parsers}
-    retained: dict[Proposal, dict[str, tuple[float, float]]] = {it: {} for it in parsers}
+    taken: dict[ProposedField, dict[str, array[float]]] = {
+        it: defaultdict(lambda: array("d")) for it in parsers
+    }
+    retained: dict[ProposedField, dict[str, tuple[float, float]]] = {it: {} for it in parsers}
     topics = list({it.topic: None for it in group.streams})
     count, cut, undated, bad = 0, len(topics) > MOST_DEVICES, 0, 0
     # Those with the most messages have the longest spans.
     for topic in sorted(topics, key=lambda it: -len(logs[it]))[:MOST_DEVICES]:
-        last: dict[tuple[Proposal, str], Any] = {}
+        last: dict[tuple[ProposedField, str], Any] = {}
         for message, found in reader.read(topic, logs[topic].messages()):
             if count >= most_values:
                 cut = True
@@ -181,12 +185,10 @@ def _parser(field: Field) -> Callable[[Any], float | None]:
         return lambda raw: None if (state := choose(raw)) is None else field.states.index(state)
     lowest = field.settings.get("missing_below", -math.inf)
 
+    number = Number()
+
     def parse(raw: Any) -> float | None:
-        if (found := as_number(raw)) is None:
-            if is_missing(raw):
-                return None
-            raise ValueError
-        number = convert(found[0], found[1], field.unit) if found[1] and field.unit else found[0]
-        return number if number >= lowest else None
+        value = number(raw.get("value") if type(raw) is dict else raw)
+        return value if value is None or value >= lowest else None
 
     return parse

@@ -26,7 +26,7 @@ class Field:
     unit: str | None = None
     states: tuple[str, ...] = ()
     routes: list[dict[str, Any]] = field(default_factory=list)
-    """The routes that read it, without `model`. Each `read`s this field alone. A table needs none."""
+    """Those that read it, without `model`. Each has a `read` for this field alone. A table needs none."""
     settings: dict[str, Any] = field(default_factory=dict)
     """What the format says of the input, such as `missing_below`, `censored`, `min` or `every`."""
     model: dict[str, Any] | None = None

@@ -96,7 +96,9 @@ def find_patterns(streams: Sequence[Stream]) -> None:
             if adopted or (levels[0] in roots and len(levels) > 1):
                 named[stream] = list(adopted or [0])
             elif stream.ids or stream.label or "entity" in stream.format.route:
-                named[stream], stream.ids = [], stream.ids or stream.label
+                # The ids in a hub's list may be only its own numbers for its probes.
+                hubs = [n for n in open_ if n and stream.each and re.search(r"\d", levels[n])]
+                named[stream], stream.ids = hubs[-1:], stream.ids or stream.label
             else:
                 named[stream] = [n for n in open_ if re.search(r"\d", levels[n])][-1:] or open_[-1:]
         _apply(stream, named[stream], quantity[stream])
@@ -128,7 +130,8 @@ def _quantity_level(stream: Stream, numbered: set[str]) -> int:
     levels = stream.topic.split("/")
     telling = [n for n, level in enumerate(levels) if not is_filler(level)]
     if stream.topic.rpartition("/")[0] in numbered:
-        telling = telling[:-1] or [0]
+        before = telling[:-1] or [0]
+        return next((n for n in reversed(before) if is_quantity(levels[n])), before[-1])
     if quantities := [n for n in telling if is_quantity(levels[n])]:
         # In `power/meter1/import`, the last level still says what is measured.
         if quantities[-1] >= telling[-1] - 1 and (quantities[-1] or len(levels) == 2):

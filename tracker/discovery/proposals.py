@@ -10,7 +10,7 @@ from typing import Any
 from tracker.base.units import is_unit
 from tracker.config.filters import TopicPattern
 from tracker.discovery.announcements import Announcements, Hint
-from tracker.discovery.clocks import Clock, find_clock, is_time
+from tracker.discovery.clocks import TimeSource, find_clock, is_time
 from tracker.discovery.findings import Field
 from tracker.discovery.formats import Format, located
 from tracker.discovery.kinds import as_number, find_kind, why_counted
@@ -27,7 +27,7 @@ _COORDINATES = (("lat", "lon"), ("lat", "lng"), ("lat", "long"), ("latitude", "l
 
 
 @dataclass(eq=False)
-class Proposal:
+class ProposedField:
     """A field, before it has its name and its readings."""
 
     names: tuple[str, ...]
@@ -45,8 +45,8 @@ class Group:
     streams: list[Stream]
     route: dict[str, Any]
     """Without `model` and `read`."""
-    clock: Clock = field(default_factory=lambda: Clock(None, ""))
-    proposals: list[Proposal] = field(default_factory=list)
+    clock: TimeSource = field(default_factory=lambda: TimeSource(None, ""))
+    proposals: list[ProposedField] = field(default_factory=list)
     left_out: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     """Reason → names."""
 
@@ -54,7 +54,7 @@ class Group:
     def format(self) -> Format:
         return self.streams[0].format
 
-    def route_for(self, proposal: Proposal) -> dict[str, Any]:
+    def route_for(self, proposal: ProposedField) -> dict[str, Any]:
         when = self.route.get("when", {}) | proposal.keys.get("when", {})
         return self.route | proposal.keys | ({"when": when} if when else {})
 
@@ -130,7 +130,7 @@ def propose(group: Group, announced: Announcements) -> None:
         own = Field("", "position" if model else "number", unit=known.unit, settings=settings, model=model)  # type: ignore[arg-type]
         read = dict(known.read) if model else {"": known.read[known.name]}
         group.proposals.append(
-            Proposal((known.name,), own, read, {"when": dict(known.when)} if known.when else {})
+            ProposedField((known.name,), own, read, {"when": dict(known.when)} if known.when else {})
         )
     if format.within != ((),):
         inside = {steps[0] for steps in format.within}
@@ -206,8 +206,8 @@ def _propose(
             unit = hint.unit
             source |= {"scale": hint.scale} if hint.scale != 1 else {}
         own.unit = own.unit or unit
-        if place:
-            when[path_of(place)] = unit
+        if place and group.format.name != "senml":  # That format tells its own.
+            source["unit"] = {"path": path_of(place), "default": unit}
     if "retract" in group.format.route:
         # Under an id, a message with no value would withdraw a reading, so the others must not be taken.
         keys["when"] = conditions_of(steps) or {path_of((*steps[:2], "code")): {"not": None}}
@@ -217,7 +217,9 @@ def _propose(
         when = {key: it for key, it in when.items() if key not in keys["when"]}
         own.settings["lateness"] = "1d"
     source |= {"when": when} if when else {}
-    group.proposals.append(Proposal(names, own, {"": source if len(source) > 1 else source["path"]}, keys))
+    group.proposals.append(
+        ProposedField(names, own, {"": source if len(source) > 1 else source["path"]}, keys)
+    )
     return None
 
 
@@ -267,5 +269,5 @@ def _positions(group: Group, values: dict[Steps, list[Any]]) -> set[Steps]:
             own_field = Field("", "position", model=located("gps"))
             read = {"gps": f"{{{spelled}}}"}
             keys_ = {"when": {path_of(parts["lat"]): {"not": None}}}
-            group.proposals.append(Proposal((*names_of(parent), "position"), own_field, read, keys_))
+            group.proposals.append(ProposedField((*names_of(parent), "position"), own_field, read, keys_))
     return used

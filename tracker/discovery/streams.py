@@ -1,5 +1,6 @@
 """Reads a sample of one topic's messages, and sorts their values by the device that they are from."""
 
+import math
 import random
 import re
 from collections import defaultdict
@@ -13,13 +14,15 @@ from pydantic import TypeAdapter
 
 from tracker.config.routes.fields import Conditions, unmet
 from tracker.config.routes.paths import Scope
-from tracker.discovery.capture import Log
+from tracker.discovery.capture import TopicLog
 from tracker.discovery.formats import FORMATS, UNKNOWN, Format
+from tracker.discovery.kinds import as_number
 from tracker.discovery.payloads import MOST_ITEMS, Mark, Pick, Record, Steps, Walk, follow, names_of
 from tracker.discovery.vocabulary import is_filler, is_quantity, names_device, names_time, why_housekeeping
 from tracker.engine.ingest.routing import senml
 from tracker.engine.ingest.routing.translation import Translation
 from tracker.engine.messages import Message, Rejected
+from tracker.learning.screening.names import CODES, says
 from tracker.values import is_missing
 
 CONSECUTIVE = 32
@@ -87,7 +90,7 @@ class Stream:
         return bool(nameless) and not any(is_quantity(" ".join(names_of(steps))) for steps in numeric)
 
 
-def take_sample(log: Log, most_bytes: int) -> Sample:
+def take_sample(log: TopicLog, most_bytes: int) -> Sample:
     """Messages with their decoded payloads: the first, and others at random. Binary ones are left out."""
     count = max(4, most_bytes * len(log) // max(1, log.size))
     positions = [*range(min(count, CONSECUTIVE, len(log)))]
@@ -181,7 +184,7 @@ def _records(format: Format, message: Message, payload: Any) -> Iterator[tuple[S
         if format.pairing:
             base = {("base",): item["base"]} if format.name == "senml" and item["base"] else {}
             record = {key: it for key, it in record.items() if any(type(step) is Pick for step in key)} | base
-        if record or format.known:
+        if format.known or any(value != "" for value in record.values()):
             yield None, record
         yield from walk.items(record)
 
@@ -214,24 +217,30 @@ def _id_keys(stream: Stream) -> list[Steps]:
 
 
 def _interleaves(stream: Stream, key: Steps, *among: Steps) -> bool:
-    """Whether the key's values take turns, and a number runs much more smoothly under each than overall."""
+    """Whether the key's values take turns, as devices do that share a topic.
+
+    A state's do too, if it is sent when it changes. Then no number runs more smoothly under each value.
+    """
     rows = [record for _, record in stream.rows[:500]]
     owners = [tuple(repr(record.get(steps)) for steps in (*among, key)) for record in rows]
 
     def roughness(steps: Steps, depth: int) -> float:
-        last: dict[tuple[str, ...], float] = {}
-        jumps = []
+        runs: dict[tuple[str, ...], list[float]] = defaultdict(list)
         for owner, record in zip(owners, rows, strict=True):
-            if type(value := record.get(steps)) in (int, float) and abs(value) < 1e15:  # type: ignore[arg-type]
-                jumps += [abs(value - last[owner[:depth]])] if owner[:depth] in last else []  # type: ignore[operator]
-                last[owner[:depth]] = value  # type: ignore[assignment]
-        return sum(jumps) / len(jumps) if len(jumps) >= 4 else float("nan")
+            if found := as_number(record.get(steps)):
+                runs[owner[:depth]].append(found[0])
+        jumps = [abs(after - before) for run in runs.values() for before, after in pairwise(run)]
+        return sum(jumps) / len(jumps) if len(jumps) >= 4 else math.nan
 
-    if type(stream.values[key][0]) is not str and not among:
+    first = stream.values[key][0]
+    if not among and (type(first) is not str or as_number(first)):
         return False
-    turns = sum(one != other for one, other in pairwise(owners)) > 0.6 * len(rows)
+    if sum(one != other for one, other in pairwise(owners)) <= 0.6 * len(rows):
+        return False
     measures = sorted(stream.signature - {key}, key=repr)[:8]
-    return turns and any(roughness(it, len(among) + 1) < 0.3 * roughness(it, len(among)) for it in measures)
+    if measures and not among and re.search(r"\d", first) and not says(str(key[-1]), CODES):
+        return True
+    return any(roughness(it, len(among) + 1) < 0.3 * roughness(it, len(among)) for it in measures)
 
 
 def _label(stream: Stream) -> dict[Steps, Any]:
