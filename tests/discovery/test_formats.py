@@ -109,6 +109,7 @@ def test_senml_devices_are_named_by_their_base():
     assert trial.models["senml.temp"].series["pump7"].times[:3].tolist() == [START - 30, START, START + 30]
 
 
+@pytest.mark.slow
 def test_positions_get_a_localisation_model():
     def send(n, at):
         state = {"headerId": n, "timestamp": iso(at), "serialNumber": "r1", "velocity": {"vx": 0.1, "vy": 0}}

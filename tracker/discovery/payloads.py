@@ -21,6 +21,8 @@ LONGEST_LIST = 8
 MOST_ITEMS = 1_000
 LONGEST_TEXT = 100
 
+_STAMP = re.compile(r"\d{10}|\d{4}-\d\d-\d\d")
+
 
 class Mark(Enum):
     """Steps of a path that are no keys, and values that stand for what is not kept."""
@@ -83,7 +85,8 @@ class Walk:
         shared = {
             (Mark.ROOT, *steps): value
             for steps, value in (outer.items() if self._lists else ())
-            if steps and isinstance(key := steps[-1], str) and (names_device(key) or names_time(key))
+            if steps and isinstance(key := steps[-1], str)
+            if names_device(key) or names_time(key) or _STAMP.match(str(value))
         }
         inner = Walk(self._pairing, items=False)
         for steps, items in self._lists or ():
@@ -118,8 +121,12 @@ class Walk:
     def _visit_list(self, items: list[Any], steps: Steps) -> None:
         if items and isinstance(first := items[0], dict):
             pair = self._pair(first)
-            keys = [key for key in first if not pair or key != pair.name[0]]
-            if self._lists is not None and any(names_time(key) or names_device(key) for key in keys):
+            used = (pair.name[0], pair.value[0]) if pair else ()
+            keys = [key for key, it in first.items() if key not in used and not isinstance(it, dict | list)]
+            own = any(
+                names_time(key) or names_device(key) or _STAMP.match(str(first[key])[:10]) for key in keys
+            )
+            if self._lists is not None and own:
                 self._lists.append((steps, items))
                 return
             if pair or self._pairing:
