@@ -1,7 +1,7 @@
 """Discovers a config from the start of each recording, and runs it unedited over the week that follows.
 
-A recording has healthy traffic on `site/DEVICE/state`, as JSON objects with arrival times. After a day of that
-week, copies of it are broken: every number freezes, every device stops, or every number steps by the range
+A recording has healthy traffic on `site/DEVICE/state`, as JSON objects with arrival times. After a day of
+that week, copies of it are broken: every number freezes, every device stops, or every number steps by the range
 that its device has shown.
 """
 
@@ -34,12 +34,20 @@ def abnormal(posterior):
 
 
 def healthy(config, rows):
-    """Each model's family, share of `ok`, share called abnormal, and coverage."""
-    engine, counts = Engine(config), defaultdict(Counter)
-    for each in posteriors(engine, rows, rows[-1]["at"]):
-        counts[each["model"]].update(["all", each["status"], *["abnormal"] * abnormal(each)])
+    """Each model's family, its shares of the time as `ok` and as abnormal, and its coverage."""
+    engine, counts, standing, end = Engine(config), defaultdict(Counter), {}, rows[-1]["at"]
+
+    def close(key, now):
+        since, said = standing.get(key, (now, ()))
+        counts[key[0]].update(dict.fromkeys(said, round(max(now - since, 0))))
+
+    for each in posteriors(engine, rows, end):
+        close(key := (each["model"], each["entity"]), now := each.get("predicted_for", each["ts"]))
+        standing[key] = now, ["all", each["status"], *["abnormal"] * abnormal(each)]
+    for key in standing:
+        close(key, end)
     scores = {each.payload["model"]: each.payload.get("forecasts") for each in engine.calibration_events()}
-    for name, own in counts.items():
+    for name, own in (it for it in counts.items() if it[1]["all"]):
         found = [it for by in (scores.get(name) or {}).values() for it in by.values() if it["count"] >= 100]
         family, coverage = config.models[name].config.family, found[0]["coverage"] if found else np.nan
         yield name, family, own["ok"] / own["all"], own["abnormal"] / own["all"], coverage, own

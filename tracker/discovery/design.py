@@ -8,10 +8,11 @@ from typing import Any
 from tracker.base.times import format_duration
 from tracker.discovery.filters import RELIABILITY, number_model, state_model
 from tracker.discovery.findings import DeviceType, Findings
-from tracker.discovery.habits import ENOUGH, Sample
+from tracker.discovery.habits import ENOUGH, Sample, shared_settings
 from tracker.discovery.normals import anomaly_model
 from tracker.discovery.writing import Draft, write_drafts
 from tracker.errors import TrackerError
+from tracker.estimators.anomaly.config import MOST_INPUTS
 
 Progress = Callable[[str], None]
 
@@ -56,13 +57,14 @@ def _drafts(
         else:
             progress(f"Fitting {name}")
             settings, note = number_model(sample), _about_number(sample)
-        yield Draft(name, devices, settings | sample.model() | table, field.routes, note)
-    if numbers := [each for each in samples if each.field.type == "number" and not each.field.model]:
+        yield Draft(name, devices, settings | shared_settings(devices, [sample]), field.routes, note)
+    numbers = [each for each in samples if each.field.type == "number" and not each.field.model]
+    if numbers := numbers[:MOST_INPUTS]:
         name = named(f"{devices.name}_anomaly")
         progress(f"Learning what is normal for {devices.name}")
         settings, normal, note = anomaly_model(numbers)
         routes = [route for sample in numbers for route in sample.field.routes]
-        yield Draft(name, devices, settings | table, routes, note, normal)
+        yield Draft(name, devices, settings | shared_settings(devices, numbers), routes, note, normal)
 
 
 def _about_number(sample: Sample) -> str:
@@ -71,8 +73,6 @@ def _about_number(sample: Sample) -> str:
     if count < ENOUGH:
         basis = f"guessed from {count} reading{'s' * (count != 1)}"
     note = f"a Kalman filter with a forecast for {format_duration(sample.horizon)}, {basis}"
-    if sample.codes:
-        note += f"; {', '.join(f'{code:g}' for code in sample.codes)} is taken for an error code"
     if sample.input().get("rests_at") == "any":
         note += "; it is taken for a setting, so it is never called stuck"
     return note

@@ -1,5 +1,6 @@
 """What a field's healthy readings show of its devices: their pace, their silences and where they rest."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -7,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from tracker.base.times import DAY, HOUR, MINUTE
-from tracker.discovery.findings import Field
+from tracker.discovery.findings import DeviceType, Field
 from tracker.engine.ingest.monitoring.record import FEWEST
 from tracker.learning.changes import reports_changes
 from tracker.learning.first_guess import TimeSeries
 from tracker.learning.labelled import Feature
 from tracker.learning.rounding import duration
-from tracker.learning.screening.codes import find_codes
 from tracker.learning.screening.names import NEVER_ZERO, TEMPERATURES, says
 from tracker.numerics.types import Floats
 
@@ -22,6 +22,8 @@ ENOUGH = 20
 """The gaps between readings that it takes to know a pace."""
 _QUIETEST = 25 * HOUR
 """Nearly any device speaks once a day."""
+_UNUSED = 4 * DAY
+"""One with no heartbeat says nothing of a door that stays shut over a long weekend."""
 _HORIZONS = (MINUTE, 10 * MINUTE, HOUR, 6 * HOUR, DAY)
 _STEPS_AHEAD = 4
 _FEWEST_CHANGES = 30
@@ -37,19 +39,6 @@ class Sample:
 
     @cached_property
     def series(self) -> TimeSeries:
-        """Without error codes."""
-        return self._heard[~np.isin(self._heard.values, self.codes)]
-
-    @cached_property
-    def codes(self) -> list[float]:
-        """The numbers that stand for no reading."""
-        heard = self._heard
-        if self.field.type != "number" or len(heard.values) < ENOUGH:
-            return []
-        return find_codes(heard.name, heard.values, np.diff(heard.entities, prepend=-1) == 0).codes
-
-    @cached_property
-    def _heard(self) -> TimeSeries:
         own = list(self.field.series.values())
         times, values = (np.concatenate([np.empty(0), *(each[part] for each in own)]) for part in (0, 1))
         entities = np.repeat(np.arange(len(own)), [len(each.times) for each in own])
@@ -108,12 +97,9 @@ class Sample:
     def longest_silence(self) -> float:
         """After this a device has stopped. A regular one is missed sooner, by the pace that it keeps."""
         longest = float(self.gaps.max(initial=0.0))
+        if self.on_change and self.series.changes().all():
+            return max(3 * longest, _UNUSED)
         return max(3 * longest, 30 * MINUTE if self.known or self.steady else _QUIETEST)
-
-    def model(self) -> dict[str, Any]:
-        """A model's settings for silence and error codes."""
-        codes = {"missing": {self.field.name: self.codes}} if self.codes else {}
-        return codes | {"stale_after": duration(self.longest_silence)}
 
     def input(self) -> dict[str, Any]:
         """The settings by which its input is watched."""
@@ -161,3 +147,18 @@ class Sample:
         if not self.known and (longest or len(self.gaps) < ENOUGH):
             still = 3 * still if self.varied else max(still, _STILLEST)
         return {"rests_at": sorted(rests), "stuck_after": still and duration(still)}
+
+
+def shared_settings(devices: DeviceType, samples: Sequence[Sample]) -> dict[str, Any]:
+    """Those of any model that reads these fields: for silence, for error codes and for their table."""
+    fields = [sample.field for sample in samples]
+    columns = {field.name: field.column for field in fields if field.column}
+    gap = min(sample.gap for sample in samples)
+    settings = {
+        "stale_after": duration(max(sample.longest_silence for sample in samples)),
+        # A prediction says little until a reading is late.
+        "refresh": duration(1.5 * gap) if gap >= MINUTE else None,
+        "missing": {field.name: field.missing for field in fields if field.missing},
+        "table": devices.table | ({"inputs": columns} if columns else {}),
+    }
+    return {key: value for key, value in settings.items() if value}

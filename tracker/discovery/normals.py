@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tracker.discovery.habits import NEARLY_A_DAY, Sample
-from tracker.estimators.anomaly.config import MOST_INPUTS, AnomalyConfig, Watched
+from tracker.estimators.anomaly.config import AnomalyConfig, Watched
 from tracker.estimators.anomaly.model import Anomaly
 from tracker.estimators.anomaly.normal import MOST_BYTES, write_normal
 from tracker.estimators.stepper import steps_of
@@ -22,12 +22,8 @@ shifts are followed as drift, and only what is sudden or far out is abnormal."""
 
 def anomaly_model(samples: Sequence[Sample]) -> tuple[dict[str, Any], str | None, str]:
     """Its settings, the text of its `normal` if any device was heard for a day, and a line about it."""
-    samples = samples[:MOST_INPUTS]
     inputs = {sample.field.name: _watched(sample) for sample in samples}
-    slowest = max(samples, key=lambda sample: sample.longest_silence)
-    settings = _SETTINGS | {"inputs": inputs} | slowest.model()
-    if codes := {sample.field.name: sample.codes for sample in samples if sample.codes}:
-        settings["missing"] = codes
+    settings = _SETTINGS | {"inputs": inputs}
     learner = Anomaly(AnomalyConfig.model_validate(settings | {"learning": 10**9}))
     normals, room = {}, _MOST_NORMALS
     for entity in dict.fromkeys(entity for sample in samples for entity in sample.field.series):
@@ -60,6 +56,5 @@ def _readings(samples: Sequence[Sample], entity: str) -> list[tuple[float, dict[
     for sample in samples:
         times, values = sample.field.series.get(entity, np.empty((2, 0)))
         for ts, value in zip(times.tolist(), values.tolist(), strict=True):
-            if value not in sample.codes:
-                readings.setdefault(ts, {})[sample.field.name] = value
+            readings.setdefault(ts, {})[sample.field.name] = value
     return sorted(readings.items())
