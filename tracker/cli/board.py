@@ -87,7 +87,8 @@ class Board:
     def _note_posterior(self, topic: str, posterior: Any) -> None:
         if topic in self._rows or len(self._rows) < MAX_ROWS:
             beliefs = list(posterior["beliefs"].items())[:6]
-            described = "  ".join(_describe(name, belief) for name, belief in beliefs)
+            units = posterior.get("units", {})
+            described = "  ".join(_describe(name, belief, units.get(name)) for name, belief in beliefs)
             self._rows[topic] = (*(str(posterior[key]) for key in ("model", "entity", "status")), described)
 
     def _note_calibration(self, topic: str, calibration: Any) -> None:
@@ -105,12 +106,12 @@ class Board:
             )
 
 
-def _describe(name: str, belief: dict[str, Any]) -> str:
+def _describe(name: str, belief: dict[str, Any], unit: str | None = None) -> str:
     if "probs" not in belief:
         mean, sd = belief["mean"], belief["sd"]
         # A latitude, or a northing in UTM, is known to many more than four digits.
         digits = math.log10(abs(mean) / sd) + 2 if mean and sd > 0 else 0
-        return f"{name} {mean:.{int(min(12, max(4, digits)))}g} ± {sd:.2g}"
+        return f"{name} {mean:.{int(min(12, max(4, digits)))}g} ± {sd:.2g}" + (f" {unit}" if unit else "")
     probs = belief["probs"]
     state = positive_state(list(probs)) or max(probs, key=probs.get)
     return f"P({name} = {state}) {probs[state]:.3g}"

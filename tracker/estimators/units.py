@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from tracker.base.quantities import WantedUnit
@@ -20,10 +21,15 @@ class ModelUnits:
     inputs: Mapping[str, WantedUnit]
     variables: Mapping[str, WantedUnit]
 
-    @property
+    @cached_property
     def shown(self) -> dict[str, str]:
-        """Variable → unit, for those that have one. A plain ratio, `1`, goes without saying."""
-        return {name: it.unit for name, it in self.variables.items() if it.unit and it.unit != "1"}
+        """Those of the variables, as `shown_units` has them."""
+        return shown_units(self.variables)
+
+
+def shown_units(wanted: Mapping[str, WantedUnit]) -> dict[str, str]:
+    """The units to write after numbers. That of a plain ratio, `1`, goes without saying."""
+    return {name: each.unit for name, each in wanted.items() if each.unit and each.unit != "1"}
 
 
 def find_units(

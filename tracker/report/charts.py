@@ -53,6 +53,7 @@ class Series:
     def __init__(self, run: ReplayResult, subject: Subject, style: str) -> None:
         self.run, self.subject, self.style = run, subject, style
         self.variable = run.config.models[subject[0]].variables[subject[1]]
+        self.unit = run.config.models[subject[0]].units.shown.get(subject[1])
         self.scores = run.calibration[subject[0]]["variables"].get(subject[1], {})
         self.state: str | None = self.scores.get("state")
         pairs = sorted(run.pairs.get(subject, {}).items(), key=lambda item: item[0][::-1])
@@ -63,6 +64,10 @@ class Series:
         scores = CategoricalScores(states) if states else ContinuousScores(self.variable.axis.turn)
         rows = np.array([scores.row(*pair) for _, pair in pairs])
         self.said, self.happened, self.loss = scores.judge(rows) if pairs else np.empty((3, 0))
+
+    def in_unit(self, title: str) -> str:
+        """The title of an axis that is in the variable's unit."""
+        return f"{title} ({self.unit})" if self.unit else title
 
     def trace(self, *columns: Any, **changes: Any) -> Trace:
         """A line through the points that have these columns, in this run's name and style."""
@@ -81,7 +86,8 @@ def reliability(all_series: Sequence[Series]) -> Figure:
     if all_series[0].variable.states:
         of = all_series[0].state or "the likeliest state"
         return Figure("Reliability", traces, f"Probability given to {of}", "How often it was so", "diagonal")
-    return Figure("Reliability", traces, "Width of the 90% interval", "How often it held the truth", LEVEL)
+    width = all_series[0].in_unit("Width of the 90% interval")
+    return Figure("Reliability", traces, width, "How often it held the truth", LEVEL)
 
 
 def over_time(all_series: Sequence[Series]) -> list[Figure]:
@@ -105,7 +111,7 @@ def over_time(all_series: Sequence[Series]) -> list[Figure]:
             _timed("Said and observed over time", rates, "Mean probability"),
         ]
     return [
-        _timed("Error over time", traces("loss", 0.5), "RMSE"),
+        _timed("Error over time", traces("loss", 0.5), all_series[0].in_unit("RMSE")),
         _timed("Coverage over time", traces("happened"), "Inside the 90% interval", ideal=LEVEL),
     ]
 
@@ -142,7 +148,8 @@ def _timeline(all_series: Sequence[Series], entity: str) -> Figure:
         truths = [first.truths[row] for row in rows]
         levels = [truth == shown if shown else states.index(truth) if states else truth for truth in truths]
         traces.append(first.trace(first.times[rows], levels, name="truth", joined=False))
-    meaning = f"P({shown})" if shown else "Likeliest state" if states else "Mean and 90% interval"
+    spread = first.in_unit("Mean and 90% interval")
+    meaning = f"P({shown})" if shown else "Likeliest state" if states else spread
     return _timed("", traces, meaning, states=() if shown else states)
 
 

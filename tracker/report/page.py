@@ -93,7 +93,7 @@ def _section(runs: Sequence[ReplayResult], subject: Subject) -> str:
     ]
     # A variable of one name but other states in the second config is scored, but cannot share the axes.
     drawn = [series for series in present if set(series.variable.states) == set(present[0].variable.states)]
-    parts = [f"<h2>{escape(subject[1])} <small>in {escape(subject[0])}</small></h2>"]
+    parts = [f"<h2>{escape(present[0].in_unit(subject[1]))} <small>in {escape(subject[0])}</small></h2>"]
     if rows := score_rows([series.run.calibration[subject[0]] for series in present], subject[1]):
         parts.append(table([series.run for series in present], rows))
     if scored := [series for series in drawn if len(series.times)]:

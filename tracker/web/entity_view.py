@@ -5,6 +5,7 @@ from itertools import pairwise
 from statistics import median
 from typing import Any
 
+from tracker.estimators.units import shown_units
 from tracker.engine.handlers.queries import copy_entity
 from tracker.engine.messages import Rejected
 from tracker.engine.runtime import ModelRuntime
@@ -69,6 +70,7 @@ def describe_entity(
                 "name": event,
                 "chance": summary["events"][event],
                 "until": summary.get("time_until", {}).get(event),
+                "unit": estimator.units.shown.get(settings.variable),
                 **settings.model_dump(),
             }
             for event, settings in estimator.config.events.items()
@@ -135,6 +137,7 @@ def _variable(runtime: ModelRuntime, name: str) -> dict[str, Any]:
         "name": name,
         "states": variable.states,
         "state": state,
+        "unit": estimator.units.shown.get(name),
         "turn": variable.axis.turn or 360 * (name == "lon" and "lat" in estimator.variables),
         "alarm_levels": [
             rule.level for rule in estimator.config.alarms.values() if rule.of == f"{name}.{state}"
@@ -175,12 +178,13 @@ def _inputs(runtime: ModelRuntime, points: list[Point]) -> list[dict[str, Any]]:
         for name, value in point.readings:
             if name in series or len(series) < MOST_INPUTS:
                 series.setdefault(name, []).append((point.ts, value))
-    gauges = runtime.estimator.gauges()
+    gauges, units = runtime.estimator.gauges(), shown_units(runtime.estimator.units.inputs)
     return [
         {
             "name": name,
             "measures": gauges[name].variable if name in gauges else None,
             "states": _states_scored(runtime, name),
+            "unit": units.get(name) if runtime.estimator.inputs[name].parse.form != "degrees" else None,
             "readings": series[name][::-1],
         }
         for name in runtime.estimator.inputs

@@ -138,7 +138,7 @@ def _row(source: Source, runtime: ModelRuntime, name: str, entity: Entity) -> di
     return {
         **status_of(source, runtime, name, entity),
         "beliefs": [
-            {"variable": variable, **brief(beliefs[variable], state)}
+            {"variable": variable, **brief(beliefs[variable], state, runtime.builder.units.get(variable))}
             for variable, state in islice(shown.items(), ROW_VARIABLES)
         ],
         "more": max(0, len(shown) - ROW_VARIABLES),

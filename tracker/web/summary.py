@@ -91,9 +91,10 @@ def featured(estimator: Estimator[Any]) -> dict[str, str | None]:
     return shown
 
 
-def brief(belief: dict[str, Any], state: str | None) -> dict[str, Any]:
-    """A state and its chance, the likeliest by default; or the mean and the 90% interval."""
+def brief(belief: dict[str, Any], state: str | None, unit: str | None = None) -> dict[str, Any]:
+    """A state and its chance, the likeliest by default; or the mean, the 90% interval and any unit."""
     if probs := belief.get("probs"):
         state = state or max(probs, key=probs.__getitem__)
         return {"state": state, "chance": probs[state]}
-    return {"mean": belief["mean"], "low": belief["quantiles"]["0.05"], "high": belief["quantiles"]["0.95"]}
+    ends = {"low": belief["quantiles"]["0.05"], "high": belief["quantiles"]["0.95"]}
+    return {"mean": belief["mean"], **ends, **({"unit": unit} if unit else {})}

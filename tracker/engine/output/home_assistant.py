@@ -89,9 +89,10 @@ def _components(estimator: Estimator[Any]) -> Iterator[tuple[str, dict[str, Any]
     for name, variable in list(estimator.variables.items())[:MAX_VARIABLES]:
         belief = f"value_json.beliefs[{_literal(name)}]"
         if not variable.states:
+            unit = {"unit_of_measurement": own} if (own := estimator.units.shown.get(name)) else {}
             digits = 8 if is_coordinate(name) else 3
-            yield _identifier("mean", name), amount(name, f"{belief}.mean | round({digits})")
-            yield _identifier("sd", name), amount(f"{name} uncertainty", f"{belief}.sd | round({digits})")
+            yield _identifier("mean", name), amount(name, f"{belief}.mean | round({digits})", **unit)
+            yield _identifier("sd", name), amount(f"{name} uncertainty", f"{belief}.sd | round({digits})", **unit)
             continue
         yield _identifier("state", name), sensor(name, f"({belief}.probs | dictsort(by='value') | last)[0]")
         for state in variable.states[:10]:

@@ -17,7 +17,7 @@ import {
 } from "./parts.js";
 import { pointedAt } from "./plot.js";
 import { beliefChart, readingChart, timeFrame } from "./timecharts.js";
-import { ago, count, duration, label, moment, number, percent } from "./words.js";
+import { ago, count, duration, label, moment, number, percent, withUnit } from "./words.js";
 
 export const every = 1000;
 export const title = "Entity";
@@ -185,10 +185,10 @@ const panel = (name, ...body) => h("section.card", { "data-key": name }, h("h2",
 const place = (data) =>
   data.robot && panel("Where it is", closeUp(0, data.entity), poseWords(data.robot, data.frame));
 
-function condition({ variable, states, above, below, ahead, within, inside, outside, feature }) {
+function condition({ variable, unit, states, above, below, ahead, within, inside, outside, feature }) {
   const bounds = [
-    above != null && `above ${number(above, 0, 10)}`,
-    below != null && `below ${number(below, 0, 10)}`,
+    above != null && `above ${withUnit(number(above, 0, 10), unit)}`,
+    below != null && `below ${withUnit(number(below, 0, 10), unit)}`,
   ];
   const what = states.length ? `is ${states.join(" or ")}` : bounds.filter(Boolean).join(" and ");
   const when = within ? `at any time within ${duration(within)}` : ahead ? `in ${duration(ahead)}` : "now";

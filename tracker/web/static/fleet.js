@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { badges, changed, empty, entityHref, entityName, meter, modelChooser, tone } from "./parts.js";
-import { ago, claim, count, estimate, interval, label, percent } from "./words.js";
+import { ago, claim, count, estimate, interval, label, percent, withUnit } from "./words.js";
 
 export const every = 1000;
 export const title = "Fleet";
@@ -120,11 +120,16 @@ const row = (entity, playback) =>
     h("td.heard", ago(entity.silent_for, playback)),
   );
 
-const belief = ({ variable, state, chance, mean, low, high }) =>
+const belief = ({ variable, state, chance, mean, low, high, unit }) =>
   state == null
     ? h(
         "div.belief",
         h("small", label(variable)),
-        h("span", h("b", estimate(mean, low, high)), " ", h("small.range", interval(low, high))),
+        h(
+          "span",
+          h("b", withUnit(estimate(mean, low, high), unit)),
+          " ",
+          h("small.range", interval(low, high)),
+        ),
       )
     : h("div.belief", h("small", claim(variable, state)), h("span", h("b", percent(chance)), meter(chance)));

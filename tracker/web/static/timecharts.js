@@ -13,6 +13,7 @@ import {
   moment,
   percent,
   reading as asRead,
+  withUnit,
 } from "./words.js";
 
 const COLOURS = 6;
@@ -128,7 +129,7 @@ function chances({ name, states, state, alarm_levels }, { runs, future, now, at 
   };
 }
 
-function quantity({ name, bounds, turn }, { runs, future, now, at }, frame, data) {
+function quantity({ name, bounds, turn, unit }, { runs, future, now, at }, frame, data) {
   const sensors = data.inputs.filter((input) => input.measures === name);
   const [least, most] = extent([...runs.flat(), ...future].flatMap(([, belief]) => belief));
   const readings = sensors
@@ -143,13 +144,14 @@ function quantity({ name, bounds, turn }, { runs, future, now, at }, frame, data
   const wild = readings.filter((each) => !inside(each));
   const [past, ahead] = [runs, [future]].map((part) => part.map((run) => run.map((point) => point.flat())));
   const range = ([, from, to]) => interval(from, to);
+  const amount = (belief) => withUnit(estimate(...belief), unit);
   return {
     title: label(name),
-    reading: [h("b", estimate(...at)), h("small.muted", ` 90% sure: ${range(at)}`)],
+    reading: [h("b", amount(at)), h("small.muted", ` 90% sure: ${range(at)}`)],
     chart: overTime(
       frame,
       160,
-      `${label(name)} over time; now ${estimate(...now)}, and 90% sure of ${range(now)}`,
+      `${label(name)} over time; now ${amount(now)}, and 90% sure of ${range(now)}`,
       numberAxis([low, high], 5),
       [bands(past), bands(ahead, "forecast"), lines(past), lines(ahead, "forecast")],
       [dots(readings.filter(inside)), offScale(wild), beads([[frame.now, now[0]]])],
@@ -160,7 +162,7 @@ function quantity({ name, bounds, turn }, { runs, future, now, at }, frame, data
       sensors.length > 0 && key("dots", `${sensors.map((input) => label(input.name)).join(", ")} readings`),
       wild.length > 0 && key("wild", "off the scale"),
     ],
-    words: (belief) => `${estimate(...belief)} (${range(belief)})`,
+    words: (belief) => `${amount(belief)} (${range(belief)})`,
   };
 }
 
@@ -190,7 +192,7 @@ export function readingChart(input, frame) {
   const chance = asChance(input);
   const { name, readings } = chance ?? input;
   const values = readings.map(([, value]) => value);
-  const figure = (value) => (chance ? percent(value) : asRead(value, name));
+  const figure = (value) => (chance ? percent(value) : withUnit(asRead(value, name), input.unit));
   const text = (value) => (typeof value === "string" ? value : [value].flat().map(figure).join(", "));
   const { height, y, level } = layoutFor(values, chance);
   const latest = readings.findLast(([ts]) => ts <= (frame.pointed ?? Infinity));

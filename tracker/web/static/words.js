@@ -30,6 +30,8 @@ export const reading = (value, name) =>
 
 export const estimate = (mean, low, high) => number(mean, high - low);
 export const interval = (low, high) => `${number(low, high - low)} to ${number(high, high - low)}`;
+/** A number's text with its unit, if it has one. */
+export const withUnit = (text, unit) => (unit ? `${text}${/^[%°]$/.test(unit) ? "" : "\u00a0"}${unit}` : text);
 export const metres = (m) =>
   m >= 9995
     ? `${number(m / 1000, 5)}\u00a0km`
