@@ -61,6 +61,7 @@ nav:
   - Guides:
       - guides/devices.md
       - guides/tables.md
+      - guides/units.md
       - guides/bags.md
       - guides/hindsight.md
       - guides/derived.md

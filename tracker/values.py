@@ -17,6 +17,8 @@ SINGLE_PRECISION = 1e-7
 """The share by which a 32-bit float may differ from the number that it stands for."""
 ABSENT = 1e99
 """Stands for a part that a reading lacks, since None has no order."""
+TRUE = "true_"
+"""Begins the name of a column of labels, where readings have their variable's own name."""
 
 _TRUE = ("1", "true", "yes", "on")
 _FALSE = ("0", "false", "no", "off")

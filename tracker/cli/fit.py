@@ -170,7 +170,7 @@ def fit(
     from tracker.estimators import build_estimator
     from tracker.estimators.tuning import written
     from tracker.learning.fitters import find_fitter
-    from tracker.tables import DataTable, read_table, read_tables
+    from tracker.tables import DataTable, for_model, read_table, read_tables
 
     def progress(message: str) -> None:
         typer.echo(message, err=True)
@@ -183,17 +183,19 @@ def fit(
         layout = load_config(config)
     find_fitter(family, learning.Request(start=settings))  # A wrong family shows before a long read.
     recorded: dict[Path, str] = {}
+    model = build_estimator(settings) if settings else None
 
     def read(path: Path, **options: Any) -> DataTable:
         if path.is_dir() or (path.is_file() and path.stat().st_size and is_recording(path)):
             recorded[path], own = recorded_table(path, name, layout, progress)
             if len(models := sorted(set(recorded.values()))) > 1:
                 raise TrackerError(f"{path}: the recordings are of different models: {', '.join(models)}")
-            return own
-        return read_table(path, **options)
+        else:
+            own = read_table(path, **options)
+        return for_model(own.with_names(usual.inputs or {}), model) if model else own
 
     usual = TableConfig.model_validate((settings or {}).get("table", {}))
-    wanted = wanted_columns(build_estimator(settings)) if settings else []
+    wanted = wanted_columns(model) if model else []
     rows = read_tables(
         files,
         notify=progress,
@@ -204,16 +206,16 @@ def fit(
         day_first=usual.day_first if day_first is None else day_first,
         zone=zone or usual.zone,
         wanted=[*wanted, *(_listed(inputs) or ()), *([label.rpartition("=")[2]] if label else ())],
-    ).with_names(usual.inputs or {})
+    )
     name = next(iter(recorded.values()), name)
     if config is not None and not recorded:
         raise TrackerError("--config has no use with a table; it says how to read a recording")
     if truth is not None:
         from tracker.learning.truth import with_truth
 
-        if settings is None:
+        if settings is None or model is None:
             raise TrackerError("--truth needs a model whose beliefs it names; give its config with --from")
-        rows, labels = with_truth(rows, read_table(truth), build_estimator(settings))
+        rows, labels = with_truth(rows, for_model(read_table(truth), model), model)
         settings = written(settings, {("table", "labels", variable): its for variable, its in labels.items()})
     variable, _, column = ("", "", label) if not label or rows.find(label) else label.rpartition("=")
     fitted = learning.fit(

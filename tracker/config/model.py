@@ -23,6 +23,7 @@ from tracker.config.derived import DerivedConfig, LearnedConfig
 from tracker.config.inputs import InputConfig as InputConfig
 from tracker.config.inputs import Kind as Kind
 from tracker.errors import Invalid
+from tracker.values import TRUE as TRUE
 
 OVERDUE_GAPS = 9.0
 """An input is missed after this many of its usual gaps between readings."""
@@ -165,10 +166,6 @@ class PublishConfig(Section):
     by 2% of the spread. An identical belief is not published."""
     small_changes: PositiveDuration = MINUTE
     """With `on_change`, any smaller change goes out this long after the last posterior."""
-
-
-TRUE = "true_"
-"""Begins the name of a column of labels, where readings have their variable's own name."""
 
 
 def _known_zone(name: str) -> str:

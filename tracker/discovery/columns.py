@@ -95,7 +95,7 @@ def survey_table(table: DataTable, options: dict[str, Any]) -> Findings:
 
 def _field(table: DataTable, name: str, times: Floats, order: Indices, owners: Indices) -> Field | str:
     """A field with no readings yet, or why the column is none."""
-    column, (bare, unit) = table.frame[name], split_header(name)
+    column, bare, unit = table.frame[name], split_header(name)[0], table.units.get(name)
     present = column.drop_nulls()
     values = present.unique() if present.dtype == pl.String and present.n_unique() < 100 else present[:0]
     judged = [*present.gather_every(1 + len(present) // _JUDGED), *values]

@@ -13,9 +13,11 @@ from tracker.learning.learned import fit_with_sensors, has_sensors_to_fit
 from tracker.learning.monitoring import tune_monitoring
 from tracker.learning.prequential import fit_and_score
 from tracker.learning.screening.skill import require_skill
-from tracker.learning.screening.table import screen
+from tracker.learning.screening.table import design_of, screen
 from tracker.learning.silences import allow_silences
-from tracker.tables import DataTable, join_tables
+from tracker.learning.units import declare_units
+from tracker.tables import DataTable, for_model, join_tables
+from tracker.tables.conversion import bare_names
 
 DEFAULT_FAMILY = "hmm"
 
@@ -29,13 +31,21 @@ def fit(table: DataTable | Sequence[DataTable], family: str | None = None, **opt
     request = Request(**options)
     find_fitter(family, request)  # A wrong option shows before anything is said of the table.
     tables = [table] if isinstance(table, DataTable) else table
-    screened = screen(join_tables(tables, notify=request.progress), request)
+    screened = screen(_in_units(tables, request), request)
     if request.label and not (family or request.start):
         fitted = fit_best(screened.table, request, fit_family)
     else:
         fitted = fit_family(screened.table, family, request)
     fitted = allow_silences(require_skill(fitted, screened, request), screened.table, request)
-    return screened.annotate(tune_monitoring(fitted, screened.table, clock=request.start is None))
+    fitted = screened.annotate(tune_monitoring(fitted, screened.table, clock=request.start is None))
+    return declare_units(fitted, screened.table)
+
+
+def _in_units(tables: Sequence[DataTable], request: Request) -> DataTable:
+    """One table: in the units of the model that the fit starts from, or else with names free of units."""
+    design = design_of(request) if any(table.units for table in tables) else None
+    whole = join_tables([for_model(it, design) if design else it for it in tables], notify=request.progress)
+    return whole if request.start or request.network else whole.renamed(bare_names(whole))
 
 
 def fit_family(table: DataTable, family: str | None, request: Request) -> Fitted:

@@ -75,7 +75,7 @@ def parse_constants(estimator: Estimator[Any], constants: Mapping[str, Any]) -> 
 
 def read_series(path: Path, config: Config, model: str, every: float | None) -> list[list[Row]]:
     """Each entity's rows in a table or recording, or none if it has no column that this model is given."""
-    from tracker.tables import read_table
+    from tracker.tables import for_model, read_table
 
     estimator = config.models[model]
     if not estimator.given_inputs():
@@ -87,6 +87,7 @@ def read_series(path: Path, config: Config, model: str, every: float | None) -> 
     else:
         own = estimator.config.table
         table = read_table(path, **own.options(), wanted=[*estimator.inputs]).with_names(own.inputs or {})
+    table = for_model(table, estimator)
     if not (names := [name for name in estimator.given_inputs() if table.find(name)]):
         return []
     rows: list[dict[str, Any]] = [{} for _ in range(table.frame.height)]

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from tracker.errors import TrackerError
 from tracker.tables.cells import MAX_BYTES
+from tracker.tables.conversion import agreed
 from tracker.tables.names import name_key
 from tracker.tables.reading import read_table
 from tracker.tables.table import DataTable, Origins
@@ -72,6 +73,7 @@ def join_tables(
         raise TrackerError("there is no table to read")
     if len(tables) == 1:
         return tables[0]
+    tables = agreed(tables, notify)
     first, paths = tables[0], tuple(table.path for table in tables)
     for table in tables:
         if (table.time_column is None) != (first.time_column is None):
@@ -108,6 +110,7 @@ def join_tables(
         zoneless=any(table.zoneless for table in tables),
         _aliases={short: name for table in tables for short, name in table._aliases.items()},
         _origins=Origins(paths, files, {}),
+        units={name: unit for table in tables for name, unit in table.units.items()},
     )
     for index, table in enumerate(tables):
         if table.ends is not None and not all(other.ends is not None for other in tables):

@@ -24,15 +24,18 @@ def without_blanks(column: pl.Series) -> pl.Series:
     return column.set(column.str.to_lowercase().is_in(BLANKS).fill_null(False), None)
 
 
-def convert(frame: pl.DataFrame, separator: str) -> pl.DataFrame:
+def convert(frame: pl.DataFrame, separator: str, beside: pl.DataFrame | None = None) -> pl.DataFrame:
     """Turns each column of text into integers or floats if all its values are such.
 
     Codes such as 007 stay text. So do numbers such as 1,234 where nothing in the file tells a decimal
-    comma from a mark for thousands, and whatever wants a number there says that it is none.
+    comma from a mark for thousands, and whatever wants a number there says that it is none. `beside` is the
+    rest of the file.
     """
     distinct = {column.name: _distinct(column) for column in frame}
     marks = {name: _decimal_mark(values) for name, values in distinct.items()}
     seen = set(marks.values()) - {None}
+    if not seen and beside is not None:
+        seen = {_decimal_mark(_distinct(column)) for column in beside.select(pl.col(pl.String))} - {None}
     usual = next(iter(seen)) if len(seen) == 1 else None
     columns = []
     for index, (name, written) in enumerate(distinct.items()):

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from tracker.base.times import parse_zone
+from tracker.base.units import split_header
 from tracker.errors import TrackerError
 from tracker.numerics.types import Floats
 from tracker.tables import names
@@ -19,6 +20,7 @@ from tracker.tables.pivot import LongForm, long_form, pivot, sensor_names
 from tracker.tables.table import DataTable, make_table
 from tracker.tables.time_columns import find_times, timeless_margins
 from tracker.tables.timing import Timing
+from tracker.tables.units import read_units
 
 
 def read_table(
@@ -55,7 +57,8 @@ def read_table(
         cells = cells._replace(frame=cells.frame.filter(~margins), lines=cells.lines[~margins])
     table = _arranged(path, cells, timing, named, wanted)
     options: dict[str, Any] = {"zone": zone, **table.options}
-    return replace(table, notes=(*notes, *table.notes), options=options)
+    table = replace(table, notes=(*notes, *table.notes), options=options)
+    return read_units(table, cells.frame, cells.separator)
 
 
 def _arranged(
@@ -63,7 +66,8 @@ def _arranged(
 ) -> DataTable:
     """With its entities found and its times read, and wide."""
     keys = {names.name_key(name) for name in wanted}
-    taken = [name for name in cells.frame.columns if names.name_key(name) in keys]
+    spellings = {name: (name, split_header(name, any_text=True)[0]) for name in cells.frame.columns}
+    taken = [name for name, own in spellings.items() if not keys.isdisjoint(map(names.name_key, own))]
     roles = [*timing.columns, *timing.end]
     form = long_form(cells.frame, [*roles, *filter(None, [named])]) if timing.columns else None
     if form and {form.name, form.value} & {*taken} and not _has_any(cells.frame[form.name], keys):

@@ -57,9 +57,13 @@ class DataTable:
     options: dict[str, Any] = field(default_factory=dict)
     """What `settings` cannot tell from the columns."""
     _aliases: Mapping[str, str] = field(default_factory=dict)
+    units: Mapping[str, str] = field(default_factory=dict)
+    """Column → the unit that its numbers are in, where the file says."""
+    _spelt: Mapping[str, Mapping[Any, str]] = field(default_factory=dict)
+    """For a column of a few cells with units, each number → its cell."""
 
     def find(self, name: str) -> str | None:
-        """The column meant by a name, ignoring letter case, spaces and punctuation."""
+        """The column meant by a name, ignoring letter case, spaces, punctuation and its header's unit."""
         if found := names.find(self.path, self.frame.columns, name):
             return found
         short = names.find(self.path, list(self._aliases), name)
@@ -108,6 +112,25 @@ class DataTable:
             self,
             frame=pl.DataFrame(self.frame[own].alias(name) for name, own in sources.items()),
             _written={name: self._written[own] for name, own in sources.items() if own in self._written},
+            units={name: self.units[own] for name, own in sources.items() if own in self.units},
+            _spelt={name: self._spelt[own] for name, own in sources.items() if own in self._spelt},
+        )
+
+    def renamed(self, new: Mapping[str, str]) -> "DataTable":
+        """With other names for these columns, which are still found by the old ones."""
+        new = {old: name for old, name in new.items() if old != name}
+
+        def rekeyed(mapping: Mapping[str, Any]) -> dict[str, Any]:
+            return {new.get(name, name): value for name, value in mapping.items()}
+
+        return replace(
+            self,
+            frame=self.frame.rename(new),
+            _written={name: column.alias(name) for name, column in rekeyed(self._written).items()},
+            _aliases={short: new.get(name, name) for short, name in self._aliases.items()} | new,
+            _origins=self._origins and self._origins._replace(cells=rekeyed(self._origins.cells)),
+            units=rekeyed(self.units),
+            _spelt=rekeyed(self._spelt),
         )
 
     def with_records(self, inputs: Mapping[str, Any]) -> tuple["DataTable", set[str]]:

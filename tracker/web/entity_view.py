@@ -5,13 +5,13 @@ from itertools import pairwise
 from statistics import median
 from typing import Any
 
-from tracker.estimators.units import shown_units
 from tracker.engine.handlers.queries import copy_entity
 from tracker.engine.messages import Rejected
 from tracker.engine.runtime import ModelRuntime
 from tracker.errors import TrackerError
 from tracker.estimators import Conflict
 from tracker.estimators.quantities import find_quantities
+from tracker.estimators.units import shown_units
 from tracker.web.history import (
     LONGEST_TEXT,
     MOST_INPUTS,

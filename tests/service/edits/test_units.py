@@ -425,3 +425,40 @@ def test_a_measurement_that_a_new_limit_leaves_outside_says_only_that(folder):
     folder.start(glucose("kalman", below=40))
     folder.read(*readings)
     assert belief(folder.start(new := glucose("kalman", below=60))) == approx(afresh(new, *readings))
+
+
+def in_unit(model, unit):
+    return model | {"units": {"x": unit}}
+
+
+@pytest.mark.parametrize("family", ["hmm", "logit", "kalman"])
+def test_declaring_a_unit_or_respelling_it_changes_nothing(folder, family):
+    model = MODELS[family]() | SHORT
+    folder.start(model)
+    folder.read(*MANY[:-1])
+    for unit in ("°C", "degC"):
+        assert on("posterior", folder.start(in_unit(model, unit))) == []
+    assert belief(folder.read(MANY[-1])) == approx(afresh(model, *MANY))
+
+
+@pytest.mark.parametrize("family", ["hmm", "logit", "derived", "kalman"])
+def test_readings_follow_a_model_into_its_new_unit(folder, family):
+    folder.start(in_unit(MODELS[family](), "°C"))
+    folder.read(*READINGS)
+    new = in_unit(MODELS[family](**FAHRENHEIT), "°F")
+    assert belief(folder.start(new)) == approx(afresh(new, *fahrenheit(*READINGS)))
+
+
+def test_a_new_unit_with_the_old_numbers_sets_readings_aside(folder):
+    folder.start(in_unit(kalman(), "°C"))
+    assert belief(folder.read((0, {"x": 39}))) > 38
+    assert belief(folder.start(in_unit(kalman(), "°F"))) == approx(37)
+
+
+def test_readings_that_named_their_unit_are_converted_once_one_is_declared(folder):
+    folder.start(kalman(**FAHRENHEIT))
+    folder.read(*((ts, {"x": f"{values['x']} °F"}) for ts, values in fahrenheit(*READINGS)))
+    folder.start(kalman(**FAHRENHEIT))
+    assert "not that of earlier" in on("rejected", folder.read((7, {"x": "37 °C"})))[0]["reason"]
+    events = folder.start(in_unit(kalman(), "°C"))
+    assert belief(events) == approx(afresh(kalman(), *READINGS, (7, {})))

@@ -2,10 +2,12 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tracker.base.quantities import WantedUnit
 from tracker.base.refusals import Refusals, judge
 from tracker.base.times import parse_time
 from tracker.config.model import TRUE, CalibrationConfig
@@ -19,12 +21,14 @@ from tracker.engine.ingest.routing.translation import Translation
 from tracker.engine.messages import Message, Rejected, encode_json
 from tracker.engine.observers import Observers
 from tracker.errors import TrackerError, suggest
+from tracker.estimators.units import ModelUnits
 
 if TYPE_CHECKING:
     from tracker.tables import DataTable
 
 Row = dict[str, Any]
 MAX_FIELDS = 2000
+_ANY_UNIT = WantedUnit()
 
 
 def recorded_table(
@@ -47,6 +51,7 @@ def recorded_table(
     from tracker.engine.ingest.label_times import label_times
     from tracker.tables.table import make_table
     from tracker.tables.timing import Timing
+    from tracker.tables.units import read_units
 
     topics = config.topics if config else Topics()
     losses = _Losses()
@@ -62,14 +67,18 @@ def recorded_table(
 
     rows: dict[str, dict[float, tuple[int, Row]]] = {}
     inputs = config.models[source].inputs if config and source in config.models else {}
-    for line, entity, ts, values in _items(found["sensors", source], losses.readings[source], inputs):
+    units = config.models[source].units if config and inputs else ModelUnits({}, {})
+    readings = _items(found["sensors", source], losses.readings[source], units.inputs, inputs)
+    for line, entity, ts, values in readings:
         values.pop("until", None)
         rows.setdefault(entity, {}).setdefault(ts, (line, {}))[1].update(values)
     times = {entity: sorted(own) for entity, own in rows.items()}
     read = {name for timed in rows.values() for _, values in timed.values() for name in values}
     variables = config.models[source].variables if config and inputs else {}
     read -= {name for name, variable in variables.items() if variable.states}
-    labels = list(_items(found.get(("labels", source), []), losses.labels[source])) if labelled else []
+    labels = list(
+        _items(found.get(("labels", source), []) * labelled, losses.labels[source], units.variables)
+    )
     for warning in losses.conclude(path, [source]):
         notify(warning)
     spans = [(entity, ts, values.pop("until", None)) for _, entity, ts, values in labels]
@@ -88,7 +97,12 @@ def recorded_table(
     keys = [pl.Series("entity", [row[2] for row in flat]), pl.Series("ts", [row[3] for row in flat])]
     lines = np.array([row[0] for row in flat], dtype=np.int64)
     table = make_table(path, pl.DataFrame([*keys, *columns]), lines, "", Timing(("ts",), unit=1.0), "entity")
-    return model or source, table
+    table = read_units(table)
+    known = {TRUE + name: it for name, it in units.variables.items()} | {**units.variables, **units.inputs}
+    declared = {name: it.unit for name, it in known.items() if it.unit and name in table.frame.columns}
+    for note in table.notes:
+        notify(note)
+    return model or source, replace(table, units={**table.units, **declared}, notes=())
 
 
 class _Losses:
@@ -197,8 +211,33 @@ def _sort_messages(
     return found
 
 
+def _in_units(item: Row, units: Mapping[str, WantedUnit], tally: Refusals, line: int) -> Row:
+    """With each number in its declared unit, or else as text that names the one that it came in."""
+    result, labelled = dict(item), "unit" in item
+    numeric = units or [
+        key for key, raw in item.items() if type(raw) in (int, float) and key not in ("ts", "id")
+    ]
+    for name, raw in item.items():
+        if (name in units and type(raw) is str) or type(raw) is dict or (labelled and name in numeric):
+            wanted = units.get(name, _ANY_UNIT)
+            try:
+                beside = wanted.unit_beside(item, name, numeric) if labelled else None
+                value, unit = wanted.read(raw, beside)
+            except ValueError as error:
+                tally.refuse("bad_value", f"line {line}: {name}: {error}")
+                del result[name]
+                continue
+            result[name] = f"{value} {unit}" if unit and not isinstance(value, dict) else value
+            if beside:
+                result.pop("unit", None)
+    return result
+
+
 def _items(
-    messages: list[tuple[int, str, Message]], tally: Refusals, inputs: Collection[str] = ()
+    messages: list[tuple[int, str, Message]],
+    tally: Refusals,
+    units: Mapping[str, WantedUnit],
+    inputs: Collection[str] = (),
 ) -> Iterator[tuple[int, str, float, Row]]:
     """(line, entity, time, plain values as text) of each object in the payloads. `inputs` may be nested."""
     for line, entity, message in sorted(messages, key=lambda each: each[0]):
@@ -209,6 +248,7 @@ def _items(
                 if (ts := message.at if ts is None else ts) is None or not isinstance(item, dict):
                     tally.refuse("bad_shape", f"line {line} is no JSON object with a time")
                     continue
+                item = _in_units(item, units, tally, line)
                 plain: Row = {
                     key: str(raw) for key, raw in item.items() if isinstance(raw, str | int | float)
                 }

@@ -150,8 +150,11 @@ def _feed(
     model: str, estimator: Estimator[Any], table: "DataTable", chained: Collection[str], notify: Notify
 ) -> _Feed | None:
     """None if the table has nothing for it. `chained` inputs get their values from another model."""
+    from tracker.tables import for_model
+
     config, path = estimator.config.table, table.path
-    table, parts = table.with_names(config.inputs or {}).with_records(estimator.inputs)
+    table = for_model(table.with_names(config.inputs or {}), estimator, strict=False)
+    table, parts = table.with_records(estimator.inputs)
     named = {name: column for name in estimator.inputs if (column := table.find(name))}
     inputs = {name: column for name, column in named.items() if name not in chained}
     if not inputs and not chained:

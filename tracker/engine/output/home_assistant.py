@@ -92,7 +92,10 @@ def _components(estimator: Estimator[Any]) -> Iterator[tuple[str, dict[str, Any]
             unit = {"unit_of_measurement": own} if (own := estimator.units.shown.get(name)) else {}
             digits = 8 if is_coordinate(name) else 3
             yield _identifier("mean", name), amount(name, f"{belief}.mean | round({digits})", **unit)
-            yield _identifier("sd", name), amount(f"{name} uncertainty", f"{belief}.sd | round({digits})", **unit)
+            yield (
+                _identifier("sd", name),
+                amount(f"{name} uncertainty", f"{belief}.sd | round({digits})", **unit),
+            )
             continue
         yield _identifier("state", name), sensor(name, f"({belief}.probs | dictsort(by='value') | last)[0]")
         for state in variable.states[:10]:

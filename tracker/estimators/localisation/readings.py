@@ -60,6 +60,8 @@ def _errors(covariance: object, accuracy: float | None, heading: Collection[int]
 class Pose:
     """Parses `{x, y, theta}` or a ROS pose into x, y, and as far as they are given theta and `_errors`."""
 
+    units: ClassVar = {"x": "m", "y": "m", "theta": "rad", "accuracy": "m"}
+
     def __init__(self, needs_heading: bool) -> None:
         self._needed = ("x", "y", "theta") if needs_heading else ("x", "y")
         self.form = ", ".join(self._needed)
@@ -97,6 +99,7 @@ class Gps:
         "speed": (),
         "course": (),
     }
+    units: ClassVar = {"lat": "°", "lon": "°", "accuracy": "m", "speed": "m/s", "course": "°"}
     companions = ("speed", "heading")
     """Loggers write these beside a fix, in any unit."""
 
@@ -151,6 +154,7 @@ class Velocity:
 
     form = "vx, vy"
     columns: ClassVar = {"vx": (), "vy": ()}
+    units: ClassVar = {"vx": "m/s", "vy": "m/s"}
 
     def __call__(self, raw: object) -> list[float] | None:
         if is_missing(raw):
@@ -178,6 +182,7 @@ class Sightings:
     columns: ClassVar = {"id": ("landmark", "anchor", "beacon", "id")} | {
         name: (name,) for name, _, _ in _fields
     }
+    units: ClassVar = {"range": "m", "bearing": "rad", "rssi": "dBm"}
     _mistaken = (("range", {"distance", "dist"}), ("bearing", {"angle", "azimuth"}))
 
     def __init__(self, reads: Collection[str] | None) -> None:

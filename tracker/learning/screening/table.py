@@ -66,7 +66,7 @@ def screen(table: DataTable, request: Request) -> Screened:
     identifiers and copies of the label."""
     label = table.column(request.label).name if request.label else None
     order, times, entities = in_order(table)
-    design, clock = _design(request), None if table.times is None else times
+    design, clock = design_of(request), None if table.times is None else times
     sources = {table.find(name): source for name, source in design.inputs.items()} if design else {}
     named = {label, *(table.column(n).name for n in (*(request.inputs or ()), *(request.sensors or ())))}
     named.update(column for _, column in (_columns(design, table) if design else ()))
@@ -120,7 +120,7 @@ def screen(table: DataTable, request: Request) -> Screened:
     return Screened(replace(table, frame=table.frame.drop(left_out)), codes, notes, left_out, offered)
 
 
-def _design(request: Request) -> Estimator[Any] | None:
+def design_of(request: Request) -> Estimator[Any] | None:
     """The model that the fit starts from. One that has yet to be given its numbers may not build."""
     try:
         return build_estimator(request.start) if request.start else None
