@@ -63,8 +63,7 @@ def test_mixed_units_are_told_of(save, rows):
 
 @pytest.mark.parametrize("header", ["t (min),t (max)", "t (A),t (B)"])
 def test_brackets_that_tell_columns_apart_hold_no_units(save, header):
-    table = read_table(save(header, "1,2", "3,4"))
-    assert table.units == {} and table.find("t") is None
+    assert read_table(save(header, "1,2", "3,4")).units == {}
 
 
 @pytest.mark.parametrize(

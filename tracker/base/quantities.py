@@ -70,7 +70,7 @@ class WantedUnit:
         if not isinstance(unit := message.get("unit"), str) or not (unit := unit.strip()):
             return None
         if name == "value":
-            return unit_named(unit)
+            return _stated(message)
         if len(unit) > LONGEST or (_WORDS.fullmatch(unit) and unit != self.unit and not is_unit(unit)):
             return None
         others = [key for key, raw in message.items() if type(raw) in (float, int) and key != name]

@@ -41,12 +41,15 @@ def for_model(table: DataTable, model: Any, *, strict: bool = True) -> DataTable
 def _in_unit(table: DataTable, name: str, wanted: WantedUnit, strict: bool) -> DataTable:
     """An export may have a column for each unit. The one that needs no conversion comes first."""
     assert wanted.unit
-    if found := table.find(name):
-        units = {found: table.units.get(found)}
-    else:
-        headers = {column: split_header(column, any_text=True) for column in table.frame.columns}
-        units = {column: unit for column, (bare, unit) in headers.items() if name_key(bare) == name_key(name)}
-    units = {column: unit for column, unit in units.items() if column not in table.role_columns}
+    key, headers = name_key(name), {it: split_header(it, any_text=True) for it in table.frame.columns}
+    found = [it for it in headers if name_key(it) == key]
+    found = found or [it for it, (bare, _) in headers.items() if name_key(bare) == key]
+    units = {
+        # Brackets that the name lacks hold a unit, even an unknown one.
+        column: table.units.get(column) or (None if name_key(column) == key else headers[column][1])
+        for column in (found if len(found) > 1 and name not in found else filter(None, [table.find(name)]))
+        if column not in table.role_columns
+    }
     columns, problem = [], ""
     for column in sorted(units, key=lambda column: not same_unit(units[column] or "", wanted.unit or "")):
         try:
@@ -60,8 +63,8 @@ def _in_unit(table: DataTable, name: str, wanted: WantedUnit, strict: bool) -> D
     merged = pl.select(pl.coalesce(columns)).to_series() if len(columns) > 1 else columns[0]
     if merged is not columns[0] or units[merged.name] or table.frame[merged.name].dtype == pl.String:
         table = table.with_columns([merged])
-    aliases = {**table._aliases, name: merged.name}
-    return replace(table, units={**table.units, merged.name: wanted.unit}, _aliases=aliases)
+    frame = table.frame.drop(units.keys() - {merged.name})
+    return replace(table, frame=frame, units={**table.units, merged.name: wanted.unit})
 
 
 def _converted(table: DataTable, name: str, unit: str | None, wanted: WantedUnit, strict: bool) -> pl.Series:

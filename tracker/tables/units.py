@@ -23,8 +23,7 @@ def read_units(table: DataTable, cells: pl.DataFrame | None = None, separator: s
     """
     free = [name for name in table.frame.columns if name not in table.role_columns]
     table, free = _with_unit_column(table, free)
-    headers = _split_headers(free)
-    units = {name: unit for name, (_, unit) in headers.items() if unit}
+    units = _of_headers(free)
     notes, spelt, columns = list(table.notes), {}, []
     for column in (table.frame[name] for name in free if table.frame[name].dtype == pl.String):
         if (parts := _parts(column, units.get(column.name))) is None:
@@ -48,18 +47,10 @@ def read_units(table: DataTable, cells: pl.DataFrame | None = None, separator: s
         columns.append(column.replace_strict(parts["cell"], values, default=None, return_dtype=values.dtype))
         if len(values) <= _MOST_STATES:
             spelt[column.name] = dict(zip(values, parts["cell"], strict=True))
-    keys = Counter(names.name_key(bare) for bare, _ in headers.values())
-    short = {bare: name for name, (bare, unit) in headers.items() if unit and keys[names.name_key(bare)] == 1}
-    return replace(
-        table.with_columns(columns),
-        units=units,
-        notes=tuple(notes),
-        _aliases={**short, **table._aliases},
-        _spelt=spelt,
-    )
+    return replace(table.with_columns(columns), units=units, notes=tuple(notes), _spelt=spelt)
 
 
-def _split_headers(headers: list[str]) -> dict[str, tuple[str, str | None]]:
+def _of_headers(headers: list[str]) -> dict[str, str]:
     """Beside `temp (max)`, `temp (min)` has no unit. Nor have the phases `power (A)` and `power (B)`."""
     siblings = defaultdict[str, set[str]](set)
     for bare, text in (split_header(name, any_text=True) for name in headers):
@@ -70,7 +61,7 @@ def _split_headers(headers: list[str]) -> dict[str, tuple[str, str | None]]:
         if len(own) > 1 and ({"A", "B"} <= own or not all(map(is_unit, own)))
     }
     split = {name: split_header(name) for name in headers}
-    return {name: (name, None) if parts[0] in named else parts for name, parts in split.items()}
+    return {name: unit for name, (bare, unit) in split.items() if unit and bare not in named}
 
 
 def _with_unit_column(table: DataTable, free: list[str]) -> tuple[DataTable, list[str]]:

@@ -30,7 +30,8 @@ def outcomes(tracker, *payloads, topic="sensors/m/e"):
     for step, payload in enumerate(payloads):
         events = [event.payload for event in tracker.handle(message(topic, payload, at=T + 100 * step))]
         refusals = [each["reason"] for each in events if "reason" in each]
-        found.append(refusals[0] if refusals else round(events[0]["beliefs"]["x"]["mean"], 3))
+        means = [round(each["beliefs"]["x"]["mean"], 3) for each in events if "beliefs" in each]
+        found.append(refusals[0] if refusals else means[-1])
     return found
 
 
@@ -84,7 +85,7 @@ def test_glucose_in_moles_gives_the_belief_of_the_same_in_milligrams():
         tracker = Engine(load_config("glucose"))
         for step, value in enumerate(values):
             events = tracker.handle(message("sensors/glucose/e", {"cgm": value}, at=T + 300 * step))
-        return events[0].payload
+        return [event.payload for event in events if "beliefs" in event.payload][-1]
 
     molar, mass = last("6 mmol/L", "4 mmol/l", "<2.2 mmol/L"), last(108.096, 72.064, "Low")
     assert molar["beliefs"] == mass["beliefs"] and molar["beliefs"]["sensor"]["mean"] < 45

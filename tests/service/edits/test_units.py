@@ -451,8 +451,8 @@ def test_readings_follow_a_model_into_its_new_unit(folder, family):
 
 def test_a_new_unit_with_the_old_numbers_sets_readings_aside(folder):
     folder.start(in_unit(kalman(), "°C"))
-    assert belief(folder.read((0, {"x": 39}))) > 38
-    assert belief(folder.start(in_unit(kalman(), "°F"))) == approx(37)
+    assert belief(folder.read((0, {"x": 39})))[0] > 38
+    assert belief(folder.start(in_unit(kalman(), "°F"))) == approx((37, 1))
 
 
 def test_readings_that_named_their_unit_are_converted_once_one_is_declared(folder):
