@@ -88,6 +88,10 @@ def test_a_column_that_may_be_the_entity_is_pointed_to(read, name, ids):
     assert table.entities is None and name in table.notes[0] and "table.entity" in table.notes[0]
 
 
+def test_numbers_that_tell_rows_of_one_time_apart_are_pointed_to(read):
+    assert "it could be 'Raum'" in read(sensors("Raum", [0, 0, 1, 1], "1212")).notes[0]
+
+
 def test_a_state_or_a_wanted_column_is_no_entity(read):
     assert not read(sensors("room", range(6), "aaabbb")).notes
     assert read(sensors("kind", [0, 0, 1, 1], "abab"), wanted=["kind"]).entities is None

@@ -49,6 +49,7 @@ def test_times_are_found_by_what_their_columns_hold(read, header, form):
     ("content", "options"),
     [
         ("date,time,x\n2026-03-12,24:00,1", {}),
+        ("day,clock,x\n46094,00:00,1", {}),
         ("date,hour,x\n2026-03-12,24,1", {}),
         ("when,x\n1773360000000,1", {"time": "when"}),
         ("a,b,x\n2026-03-13,0,1", {"time": "a,b"}),

@@ -90,6 +90,10 @@ def find_entity(
         if evidence and (sure or not fixed):
             return Owner(known, f"{column.name!r} may say whose row it is, since {evidence}; if so, {_HOW}")
     if repeats >= 0.4 * rows.height and not known and (columns or not sensor):
+        # Whole numbers under any other name may as well be readings, so they are only pointed to.
+        whole = [c for c in frame if c.dtype.is_integer() and c.name not in taken and not _likelihood(c.name)]
+        columns += [c for c in whole if rows.height - rows.with_columns(id=c).n_unique() <= repeats / 20]
+        columns.sort(key=pl.Series.n_unique)
         listed = f" (it could be {' or '.join(repr(c.name) for c in columns[:4])})" if columns else ""
         return Owner(None, f"most times repeat; if a column says whose row it is{listed}, {_HOW}")
     return Owner(known)

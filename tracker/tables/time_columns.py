@@ -24,6 +24,7 @@ _TIME_WORDS = {
     *("ts", "timestamp", "datetime", "time", "date", "day", "epoch", "unix", "unixtime", "utc", "dt", "t"),
     *("zeitstempel", "zeitpunkt", "zeit", "datum", "horodatage", "horodate", "fecha", "data"),
 }
+_DAY_WORDS = {"date", "day", "datum", "fecha"}
 _STARTS = {"start", "starttime", "begin", "from", "since", "von", "beginn", "début", "debut", "inicio", "van"}
 _ENDS = {"end", "endtime", "stop", "to", "until", "finish", "bis", "ende", "fin", "tot"}
 _PARTS = (
@@ -127,7 +128,9 @@ def _is_remark(cell: str | None) -> bool:
 def _is_foreign(row: pl.DataFrame, body: pl.DataFrame, time: str) -> bool:
     """Whether it has words in place of its time, or any that the timed rows never have in that column."""
     said = {name: cell for name, cell in row.row(0, named=True).items() if isinstance(cell, str)}
-    worded = [name for name, cell in said.items() if re.search(r"[^\W\d_]{2}|^[#*=_-]{3}", cell)]
+    worded = [
+        name for name, cell in said.items() if re.search(r"^\D*[^\W\d_]|[^\W\d_]{4}|^[#*=_-]{3}|^%$", cell)
+    ]
     return any(
         name == time or not (body[name] == said[name]).any()
         for name in worded
@@ -170,7 +173,7 @@ def _has_clock(column: pl.Series) -> bool:
 def _holds_days(column: pl.Series) -> bool:
     serial = _filled(column).cast(pl.Int64, strict=False).is_between(30_000, 60_000).fill_null(False)
     return not _has_clock(column) and (
-        _holds_dates(column) or ("date" in column.name.lower() and _mostly(serial))
+        _holds_dates(column) or (bool({*names.words(column.name)} & _DAY_WORDS) and _mostly(serial))
     )
 
 
@@ -281,7 +284,7 @@ def _is_timeline(column: pl.Series) -> bool:
     own = {*names.words(column.name)}
     if (2 * len(_filled(column)) < len(column) and len(column) > 10) or own & {"birth", "born", "dob"}:
         return False
-    if _holds_dates(column):
+    if _holds_dates(column) or _holds_days(column):
         named = own <= _TIME_WORDS | _STARTS
         return named or _has_clock(column) or _in_order(_seconds(column.to_frame(), column.name))
     values = _filled(column).cast(pl.Float64, strict=False).fill_null(0).to_numpy()
