@@ -78,7 +78,7 @@ def test_other_traffic_is_no_refusal(save):
 
 @pytest.mark.parametrize(
     ("messages", "why"),
-    [([], "empty"), (sensed(3, c=1), "no value for any input"), ([("x", 1)], "on other topics")],
+    [(sensed(3, c=1), "no value for any input"), ([("x", 1)], "on other topics")],
 )
 def test_a_run_that_reads_nothing_fails(save, messages, why):
     with pytest.raises(TrackerError, match=f"holds no reading .*{why}"):

@@ -118,4 +118,4 @@ def _why_none(engine: Engine) -> str:
         return f"its messages are on other topics, and it reads {', '.join(engine.subscriptions[:6])}"
     if engine.router.ignored:
         return "the routes ignore its messages; `tracker check --topic --payload` says why for one"
-    return "it is empty, or has no value for any input"
+    return "it has no value for any input"
