@@ -60,7 +60,7 @@ class WantedUnit:
         if (convert := self.conversion(unit)) != SAME:
             number = _NUMBER(raw) or 0.0
             raw = convert(_utmost(number, sign) if sign else number)
-        return f"{sign}{raw}" if sign else raw, None if self.unit else unit
+        return f"{sign}{_NUMBER(raw)}" if sign else raw, None if self.unit else unit
 
     def unit_beside(self, message: Mapping[Any, Any], name: str, inputs: Collection[Any] = ()) -> str | None:
         """The unit that a message's `unit` key gives the value under `name`, if it is about that value.
