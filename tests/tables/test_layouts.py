@@ -2,6 +2,7 @@
 
 import json
 import logging
+import zipfile
 from datetime import date, datetime, time
 
 import pytest
@@ -42,6 +43,7 @@ SAME = {
     "a wide footer": "time,temp\n" + ROWS + "Total,44.5,kWh,estimated\n",
     "a legend": "time,temp\n" + ROWS + "\ntemp: at 2 m\nAll rights reserved, 2026\n",
     "a logger that starts again": f"Logger 7\ntime,temp\n{T1},21.5\nLogger 7\ntime,temp\n{T2},23\n",
+    "dashes for units": "time,temp\n,-\n" + ROWS,
     "a title in brackets": "[Data]\ntime,temp\n" + ROWS,
     "drawn lines": f"| time | temp |\n|---|---|\n| {T1} | 21.5 |\n| {T2} | 23 |\n",
     "UTF-16": ("\ufefftime,temp\r\n" + ROWS).replace(",", "\t").encode("utf-16-le"),
@@ -229,6 +231,22 @@ def test_a_sheet_keeps_its_times_digits_and_row_numbers(tmp_path):
     assert table.entities == ["007", "007"]
     assert table.column("leak").to_list() == [1.23456789e-12] * 2
     assert table.lines.tolist() == [6, 7]
+
+
+def test_an_open_document_keeps_its_times_of_day(tmp_path):
+    names = "".join(
+        f'<table:table-cell office:value-type="string" office:string-value="{it}"/>' for it in "ab"
+    )
+    values = (
+        '<table:table-cell office:value-type="date" office:date-value="2026-03-02"/>'
+        '<table:table-cell office:value-type="time" office:time-value="PT09H15M00S"/>'
+    )
+    rows = "".join(f"<table:table-row>{row}</table:table-row>" for row in (names, values))
+    with zipfile.ZipFile(path := tmp_path / "a", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest/>")
+        archive.writestr("content.xml", f'<r><table:table table:name="s">{rows}</table:table></r>')
+    assert read_cells(path).frame.rows() == [("2026-03-02", "09:15:00")]
 
 
 def test_sheets_with_the_same_columns_are_joined_and_others_are_named(tmp_path, caplog):

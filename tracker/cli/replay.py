@@ -41,7 +41,7 @@ class BadLines:
 def replay(
     config: ConfigArgument,
     file: Annotated[
-        Path, typer.Argument(help="A recording (JSON Lines, a ROS bag or MCAP) or a table, gzipped or not.")
+        Path, typer.Argument(help="A recording (JSON, a mosquitto_sub log or a ROS bag) or a table.")
     ],
     model: Annotated[
         str | None,

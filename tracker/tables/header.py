@@ -190,6 +190,8 @@ def holds_units(row: TextRow, form: Form) -> bool:
     """Whether the row under a header is such as `,bpm,°C`, and not a reading such as `bed-1,Low`."""
     if row.values > row.filled // 4 or form.is_dated(row) or (row.is_comment and row.filled == 1):
         return False
+    if not row.cells[0] and set(row.cells) == {"", "-"}:
+        return True
     named = bool(row.cells[0]) and form.kinds[0] == CellKind.WORD
     return form.words_above_values(row) > (bool(row.cells[0]) and (named or not _unit_signs(row)))
 

@@ -11,6 +11,8 @@ _SPACED = r"[ '’\u00a0\u202f]"
 _EXPONENT = r"([eE][-+]?\d+)?"
 _POINTED = rf"^[-+]?(\d*|[1-9]\d{{0,2}}((,|{_SPACED})\d{{3}})+)(\.\d+)?{_EXPONENT}$"
 _COMMAED = rf"^[-+]?(\d*|[1-9]\d{{0,2}}((\.|{_SPACED})\d{{3}})+)(,\d+)?{_EXPONENT}$"
+_WHOLE = "-?(0|[1-9][0-9]{0,14})"
+_FEW_CELLS = 50_000
 _CODE = r"^(0\d+|\d{20,})$"
 
 
@@ -31,19 +33,44 @@ def convert(frame: pl.DataFrame, separator: str, beside: pl.DataFrame | None = N
     comma from a mark for thousands, and whatever wants a number there says that it is none. `beside` is the
     rest of the file.
     """
-    distinct = {column.name: _distinct(column) for column in frame}
+    plain = _plain_types(frame)
+    distinct = {column.name: _distinct(column) for column in frame if column.name not in plain}
     marks = {name: _decimal_mark(values) for name, values in distinct.items()}
     seen = set(marks.values()) - {None}
+    if any(dtype == pl.Float64 and frame[name].count() for name, dtype in plain.items()):
+        seen.add(".")
     if not seen and beside is not None:
         seen = {_decimal_mark(_distinct(column)) for column in beside.select(pl.col(pl.String))} - {None}
     usual = next(iter(seen)) if len(seen) == 1 else None
     columns = []
-    for index, (name, written) in enumerate(distinct.items()):
-        mark = marks[name] or usual
+    for index, name in enumerate(frame.columns):
+        if name in plain:
+            columns.append(pl.nth(index).cast(plain[name]))
+            continue
+        written, mark = distinct[name], marks[name] or usual
         if not seen and separator == ";" and written.str.contains(",").any():
             mark = ","
         columns.append(_expression(pl.nth(index), written, mark))
     return frame.select(columns)
+
+
+def _plain_types(frame: pl.DataFrame) -> dict[str, type[pl.DataType]]:
+    """The columns that can be read only one way. In a small file one pass over all finds them fastest."""
+    if not 0 < frame.height * frame.width <= _FEW_CELLS:
+        return {}
+    cells = pl.concat([column.alias("") for column in frame])
+    whole, decimal, grouped = (
+        cells.str.contains(pattern).fill_null(False).to_numpy().reshape(frame.width, -1)
+        for pattern in (f"^{_WHOLE}$", rf"^{_WHOLE}\.[0-9]+$", _COMMAED)
+    )
+    empty = cells.is_null().to_numpy().reshape(frame.width, -1)
+    plain = (whole | decimal | empty).all(axis=1)
+    floats, integers = (decimal & ~grouped).any(axis=1), whole.any(axis=1) & ~decimal.any(axis=1)
+    return {
+        name: pl.Int64 if integers[index] else pl.Float64
+        for index, name in enumerate(frame.columns)
+        if plain[index] and (floats[index] or not decimal[index].any())
+    }
 
 
 def _distinct(column: pl.Series) -> pl.Series:

@@ -4,6 +4,7 @@ import io
 import re
 import zipfile
 import zlib
+from datetime import datetime
 from pathlib import Path
 
 import fastexcel
@@ -13,6 +14,8 @@ from tracker.errors import TrackerError
 from tracker.tables.layout import Cells, arrange, join_parts, require_size
 
 _SPAN = re.compile(rb'<(?:\w+:)?dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,9})"')
+_OPEN_DOCUMENT = b"mimetype"
+"""The first member of its archive."""
 _DAY_ZERO = r"^(?:1899-12-3[01]|1904-01-01) (\d\d:)"
 """A time of day is stored as one on the day from which the workbook counts."""
 
@@ -29,6 +32,9 @@ def read_workbook(path: Path, data: bytes, limit: int) -> Cells:
             if sheet.visible == "visible" and sheet.width:
                 numbers = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="float")
                 sheets[name] = _as_text(sheet.to_polars(), numbers.to_polars())
+                if _OPEN_DOCUMENT in data[:200]:
+                    clocks = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="duration")
+                    sheets[name] = _with_clocks(sheets[name], clocks.to_polars())
     except fastexcel.FastExcelError as error:
         raise TrackerError(
             f"{path}: this is no workbook, or it is damaged or has a password ({str(error).splitlines()[0]})"
@@ -74,9 +80,15 @@ def _as_text(texts: pl.DataFrame, numbers: pl.DataFrame) -> pl.DataFrame:
         # The library rounds a number to nine decimals when it gives it as text.
         rounded = (text.cast(pl.Float64, strict=False) != number).fill_null(False)
         text = number.cast(pl.String).zip_with(rounded, text).alias(text.name)
-        text = text.str.replace(_DAY_ZERO, "$1").str.replace(r"^PT(\d+)H(\d\d)M(\d\d[.\d]*)S$", "$1:$2:$3")
+        text = text.str.replace(_DAY_ZERO, "$1")
         columns.append(_as_hours(text))
     return pl.DataFrame(columns)
+
+
+def _with_clocks(texts: pl.DataFrame, durations: pl.DataFrame) -> pl.DataFrame:
+    """The library gives an .ods file's times of day only as durations."""
+    clocks = durations.select((pl.all() + datetime(2000, 1, 1)).dt.strftime("%H:%M:%S%.f"))
+    return pl.DataFrame([text.fill_null(clock) for text, clock in zip(texts, clocks, strict=True)])
 
 
 def _as_hours(text: pl.Series) -> pl.Series:
