@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
@@ -41,6 +41,7 @@ class CellKind(IntEnum):
     """Or a time of day."""
 
 
+@lru_cache(maxsize=4096)
 def kind_of(cell: str) -> CellKind:
     """A number may have a unit, and a word for no value is nothing."""
     if _NUMBER.fullmatch(cell):
@@ -73,7 +74,7 @@ class TextRow:
 
     @cached_property
     def has_values(self) -> bool:
-        return any(kind_of(cell) > CellKind.WORD for cell in self.cells)
+        return any(kind_of(cell) > CellKind.WORD for cell in self.cells if cell)
 
     @cached_property
     def extent(self) -> int:

@@ -169,12 +169,12 @@ def _odd_rows(
 
 def _is_header(row: TextRow, header: TableHeader, follows_gap: bool) -> bool:
     """Whether a row begins another table: it repeats a name, or stands apart with words for values."""
-    words = header.form.words_above_values(row)
-    if row.values or row.is_comment or not 1 < row.filled == len(set(row.cells) - {""}) or not words:
+    if row.has_values or row.is_comment or not 1 < row.filled == len(set(row.cells) - {""}):
         return False
+    words = header.form.words_above_values(row)
     shared = set(row.cells) & set(header.names) - {""}
     apart = follows_gap and (bool(shared) or (words > 1 and 0 in header.form.valued))
-    return header.complete and (len(shared) > 1 or apart)
+    return header.complete and words > 0 and (len(shared) > 1 or apart)
 
 
 def _is_comment(row: TextRow, header: TableHeader) -> bool:

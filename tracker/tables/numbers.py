@@ -12,7 +12,6 @@ _EXPONENT = r"([eE][-+]?\d+)?"
 _POINTED = rf"^[-+]?(\d*|[1-9]\d{{0,2}}((,|{_SPACED})\d{{3}})+)(\.\d+)?{_EXPONENT}$"
 _COMMAED = rf"^[-+]?(\d*|[1-9]\d{{0,2}}((\.|{_SPACED})\d{{3}})+)(,\d+)?{_EXPONENT}$"
 _WHOLE = "-?(0|[1-9][0-9]{0,14})"
-_FEW_CELLS = 50_000
 _CODE = r"^(0\d+|\d{20,})$"
 
 
@@ -55,8 +54,8 @@ def convert(frame: pl.DataFrame, separator: str, beside: pl.DataFrame | None = N
 
 
 def _plain_types(frame: pl.DataFrame) -> dict[str, type[pl.DataType]]:
-    """The columns that can be read only one way. In a small file one pass over all finds them fastest."""
-    if not 0 < frame.height * frame.width <= _FEW_CELLS:
+    """The columns that can be read only one way. Most are, and one pass over all cells finds them."""
+    if frame.is_empty():
         return {}
     cells = pl.concat([column.alias("") for column in frame])
     whole, decimal, grouped = (
