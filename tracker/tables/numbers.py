@@ -1,5 +1,6 @@
 """Finds the columns that hold numbers, whichever way their decimals and thousands are marked."""
 
+import numpy as np
 import polars as pl
 
 from tracker.values import MISSING
@@ -57,18 +58,17 @@ def _plain_types(frame: pl.DataFrame) -> dict[str, type[pl.DataType]]:
     """The columns that can be read only one way. Most are, and one pass over all cells finds them."""
     if frame.is_empty():
         return {}
-    cells = pl.concat([column.alias("") for column in frame])
-    whole, decimal, grouped = (
-        cells.str.contains(pattern).fill_null(False).to_numpy().reshape(frame.width, -1)
-        for pattern in (f"^{_WHOLE}$", rf"^{_WHOLE}\.[0-9]+$", _COMMAED)
+    filled = [column.drop_nulls().alias("") for column in frame]
+    cells, ends = pl.concat(filled), np.cumsum([0, *map(len, filled)])
+    whole, decimal, doubtful = (
+        np.diff(np.searchsorted(np.flatnonzero(cells.str.contains(pattern).to_numpy()), ends))
+        for pattern in (f"^{_WHOLE}$", rf"^{_WHOLE}\.[0-9]+$", r"^-?[1-9][0-9]{0,2}\.[0-9]{3}$")
     )
-    empty = cells.is_null().to_numpy().reshape(frame.width, -1)
-    plain = (whole | decimal | empty).all(axis=1)
-    floats, integers = (decimal & ~grouped).any(axis=1), whole.any(axis=1) & ~decimal.any(axis=1)
+    plain = (whole + decimal == np.diff(ends)) & ((decimal == 0) | (decimal > doubtful))
     return {
-        name: pl.Int64 if integers[index] else pl.Float64
+        name: pl.Int64 if whole[index] and not decimal[index] else pl.Float64
         for index, name in enumerate(frame.columns)
-        if plain[index] and (floats[index] or not decimal[index].any())
+        if plain[index]
     }
 
 

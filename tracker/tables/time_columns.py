@@ -281,6 +281,9 @@ def _in_order(times: Floats) -> bool:
 
 def _is_timeline(column: pl.Series) -> bool:
     """Whether it holds dates that could be the rows' own, unlike dates of birth."""
+    # Most columns hold small numbers, and that is quickly seen.
+    if column.dtype == pl.String and (column.cast(float, strict=False).abs() < 1e4).sum() == column.count():
+        return False
     own = {*names.words(column.name)}
     if (2 * len(_filled(column)) < len(column) and len(column) > 10) or own & {"birth", "born", "dob"}:
         return False
