@@ -82,12 +82,12 @@ def test_a_fitted_model_replays_a_table_without_labels(tmp_path, caplog):
 
 @pytest.mark.parametrize(("options", "warns"), [([], True), (["--entity", "fridge"], False)])
 @pytest.mark.slow
-def test_fit_notices_entities_that_were_taken_for_one(options, warns, tmp_path):
+def test_fit_says_which_column_it_took_for_the_entity(options, warns, tmp_path):
     draw = random.Random(0)
     rows = [f"{1772442900 + 60 * i},{name},{draw.gauss(4, 1):.2f}" for name in "abc" for i in range(30)]
     (tmp_path / "week.csv").write_text("\n".join(["ts,fridge,temp", *rows]))
     result = run("fit", tmp_path / "week.csv", "--family", "kalman", "--inputs", "temp", *options)
-    assert ("add --entity" in result.stderr) == warns
+    assert ("'fridge' is taken as the entity" in result.stderr) == warns
 
 
 @pytest.mark.slow

@@ -126,8 +126,10 @@ def _is_remark(cell: str | None) -> bool:
 
 
 def _is_foreign(row: pl.DataFrame, body: pl.DataFrame, time: str) -> bool:
-    """Whether it has words in place of its time, or any that the timed rows never have in that column."""
+    """Whether it is blank, or has words in place of its time, or any that the timed rows lack there."""
     said = {name: cell for name, cell in row.row(0, named=True).items() if isinstance(cell, str)}
+    if all(cell is None or numbers.is_blank(str(cell)) for cell in row.row(0)):
+        return True
     worded = [
         name for name, cell in said.items() if re.search(r"^\D*[^\W\d_]|[^\W\d_]{4}|^[#*=_-]{3}|^%$", cell)
     ]
