@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 LISTENING = 330.0
 """Seconds. Many devices report every five minutes."""
+_PATIENCE = 15.0
+"""For the broker to answer."""
 _PROGRESS_EVERY = 30.0
 
 
@@ -173,7 +175,8 @@ def _listen(broker: "Broker", filters: list[str], duration: float) -> "Findings"
         subscribed.append(True)
 
     async def show_progress() -> None:
-        while True:
+        await asyncio.sleep(_PATIENCE)
+        while subscribed:
             await asyncio.sleep(_PROGRESS_EVERY)
             _say(f"{capture.describe()}, on {len(capture.logs):,} topics")
 

@@ -1,7 +1,8 @@
 """Finds the topics on which devices say whether they are online, and gives them to the routes."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from tracker.config.filters import TopicPattern
@@ -37,9 +38,26 @@ def _word(payload: Any) -> str:
     return spelling(payload)
 
 
-def add_availability(
-    group: Group, live: Mapping[str, list[str]], announced: Announcements, members: set[str]
-) -> dict[str, Any]:
+@dataclass
+class Liveness:
+    """The availability topics, and what was said on each."""
+
+    announced: Announcements
+    topics: Collection[str]
+    """All that were heard."""
+    said: dict[str, list[str]] = field(default_factory=dict)
+    used: set[str] = field(default_factory=set)
+    _matches: dict[str, dict[str, tuple[str, ...]]] = field(default_factory=dict)
+
+    def matching(self, text: str) -> dict[str, tuple[str, ...]]:
+        """The topics of any kind that a pattern matches, with the levels that fill it."""
+        if text not in self._matches:
+            match = TopicPattern(text).match
+            self._matches[text] = {topic: found.groups() for topic in self.topics if (found := match(topic))}
+        return self._matches[text]
+
+
+def add_availability(group: Group, live: Liveness, members: set[str]) -> dict[str, Any]:
     """The keys that a route gains, for a field that the devices on the topics `members` have."""
     first = group.streams[0]
     pattern = TopicPattern(first.pattern)
@@ -47,20 +65,23 @@ def add_availability(
     if first.ids or "entity" in first.format.route or not re.search(first.format.awake, names):
         return {}
     devices = {tuple(match.groups()) for topic in members if (match := pattern.match(topic))}
-    for text in _candidates(group, live, announced):
-        match_own = (candidate := TopicPattern(text)).match
-        heard = {topic: tuple(match.groups()) for topic in live if (match := match_own(topic))}
-        own = [topic for topic, device in heard.items() if device in devices]
-        if not own or candidate.names != pattern.names:
+    for text in _candidates(group, live.said, live.announced):
+        heard = live.matching(text)
+        own = [topic for topic, device in heard.items() if device in devices and topic in live.said]
+        if not own or TopicPattern(text).names != pattern.names:
             continue
         # One that goes offline after each few readings only sleeps.
-        farewells = max(sum(word not in ("online", "true", "1", "on") for word in live[it]) for it in own)
+        farewells = max(
+            sum(word not in ("online", "true", "1", "on") for word in live.said[it]) for it in own
+        )
         if farewells >= 2 and 5 * farewells > max(len(it.rows) for it in group.streams):
             return {}
-        others = [literal(it) for it in heard if it not in own and it != "beliefs/status"]
-        if len(others) > MOST_SKIPPED:
+        others = [literal(it) for it in sorted(heard.keys() - {*own, "beliefs/status"})]
+        # A reading on such a topic would be taken for a word about the device.
+        if len(others) > MOST_SKIPPED or not members.isdisjoint(heard):
             return {}
-        words = {key: it for key, it in announced.words.get(own[0], {}).items() if spelling(key) != it}
+        live.used.update(own)
+        words = {key: it for key, it in live.announced.words.get(own[0], {}).items() if spelling(key) != it}
         keys: dict[str, Any] = {"availability": {"topic": text, "map": words} if words else text}
         return keys | ({"skip": [*group.route.get("skip", ()), *others]} if others else {})
     return {}
@@ -77,5 +98,8 @@ def _candidates(group: Group, live: Mapping[str, list[str]], announced: Announce
         found.append(text[1:-1])
     if "+" not in first.family.split("/"):
         below = TopicPattern(f"{first.family}/+").match
-        found += sorted({f"{first.family}/{literal(it.rpartition('/')[2])}" for it in live if below(it)})
+        lasts = {it.rpartition("/")[2] for it in live if below(it)}
+        found += sorted(
+            {f"{first.family}/{name}" for name in lasts if _NAMES.fullmatch(name) or name == "status"}
+        )
     return found

@@ -17,7 +17,8 @@ MOST_ALIKE = 1_000
 LONGEST_TOPIC = 512
 LARGEST_PAYLOAD = 256 << 10
 
-_FEWEST_DEVICES = 8
+FEWEST_DEVICES = 8
+"""So many of a type are kept before any has a longer span."""
 _OVERHEAD = 13
 """The bytes of a message's time, end and retain flag."""
 _NUMBERED = re.compile(r"(?<![^/])[^/\d]*+\d[^/]*")
@@ -26,10 +27,11 @@ _NUMBERED = re.compile(r"(?<![^/])[^/\d]*+\d[^/]*")
 class TopicLog:
     """One topic's consecutive messages."""
 
-    __slots__ = ("closed", "data", "ends", "retained", "times", "topic")
+    __slots__ = ("closed", "data", "ends", "rank", "retained", "times", "topic")
 
-    def __init__(self, topic: str) -> None:
-        self.topic = topic
+    def __init__(self, topic: str, rank: int) -> None:
+        """`rank` counts the topics so far that are like this one."""
+        self.topic, self.rank = topic, rank
         self.data, self.ends, self.times, self.retained = bytearray(), array("I"), array("d"), bytearray()
         self.closed = False
 
@@ -117,7 +119,7 @@ class Capture:
             return None
         self._alike[shape] += 1
         self._roots[root] += 1
-        log = self.logs[topic] = TopicLog(topic)
+        log = self.logs[topic] = TopicLog(topic, self._alike[shape])
         return log
 
     def _make_room(self) -> None:
@@ -135,10 +137,10 @@ class Capture:
 
 
 def _halve(logs: list[TopicLog]) -> None:
-    if len(running := [log for log in logs if not log.closed]) > _FEWEST_DEVICES:
+    if len(running := [log for log in logs if not log.closed]) > FEWEST_DEVICES:
         # The order is the same in every kind, so that a device keeps all its topics or none.
         running.sort(key=lambda log: zlib.crc32(repr(_NUMBERED.findall(log.topic)).encode()))
-        for log in running[max(_FEWEST_DEVICES, len(running) // 2) :]:
+        for log in running[max(FEWEST_DEVICES, len(running) // 2) :]:
             log.cut(2)
         return
     largest = max(log.size for log in logs)

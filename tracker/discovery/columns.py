@@ -8,6 +8,7 @@ import polars as pl
 
 from tracker.base.times import format_duration
 from tracker.base.units import split_header
+from tracker.discovery.capture import FEWEST_DEVICES
 from tracker.discovery.clocks import is_time
 from tracker.discovery.delivery import in_order, take_out_codes
 from tracker.discovery.findings import DeviceType, Field, Findings
@@ -49,6 +50,8 @@ def survey_table(table: DataTable, options: dict[str, Any]) -> Findings:
     runs = np.split(order, np.flatnonzero(np.diff(owners[order])) + 1)
     rows = dict(sorted(zip(names.tolist(), runs, strict=True), key=lambda it: -len(it[1]))[:MOST_DEVICES])
     left_out: dict[str, list[str]] = defaultdict(list)
+    if len(names) > MOST_DEVICES:
+        left_out["tracked, but not fitted to"].append(f"{len(names) - MOST_DEVICES:,} entities")
     fields: dict[str, Field] = {}
     columns = [it for it in table.frame.columns if it not in table.role_columns]
     place = [table.find("lat") or table.find("latitude"), table.find("lon") or table.find("longitude")]
@@ -129,10 +132,10 @@ def _values(table: DataTable, name: str, field: Field) -> Floats:
 
 def _fill(field: Field, values: Floats, times: Floats, rows: dict[str, Indices], most: int) -> bool:
     """Whether all the readings had room."""
+    whole, share = True, most // min(FEWEST_DEVICES, len(rows))
     for entity, own in rows.items():
         own = own[np.isfinite(values[own])]
-        if len(kept := own[:most]):
+        if len(kept := own[: min(share, most)]):
             field.series[entity] = in_order(times[kept], values[kept])
-        if (most := most - len(own)) < 0:
-            return False
-    return True
+        most, whole = most - len(kept), whole and len(kept) == len(own)
+    return whole

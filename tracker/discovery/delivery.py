@@ -13,8 +13,9 @@ from tracker.base.quantities import WantedUnit
 from tracker.base.times import MINUTE
 from tracker.config.filters import TopicPattern
 from tracker.config.routes.route import Route
-from tracker.discovery.capture import TopicLog
+from tracker.discovery.capture import FEWEST_DEVICES, TopicLog
 from tracker.discovery.findings import Field, Series
+from tracker.discovery.kinds import MOST_STATES, is_word
 from tracker.discovery.patterns import grouped, literal
 from tracker.discovery.proposals import Group, ProposedField
 from tracker.discovery.streams import MOST_DEVICES
@@ -23,7 +24,7 @@ from tracker.engine.ingest.routing.translation import Translation, Translator
 from tracker.engine.messages import Message, Rejected
 from tracker.estimators.units import ModelUnits
 from tracker.learning.screening.codes import find_codes
-from tracker.values import Choice, Number, is_missing
+from tracker.values import Choice, Number, UnknownState, fold, is_missing
 
 _MAX_AHEAD = 10 * MINUTE
 _LIST_LENGTH = 20_000
@@ -104,8 +105,9 @@ def deliver(group: Group, logs: Mapping[str, TopicLog], most_values: int) -> tup
     # Those with the most messages have the longest spans.
     for topic in sorted(topics, key=lambda it: -len(logs[it]))[:MOST_DEVICES]:
         last: dict[tuple[ProposedField, str], Any] = {}
+        limit = min(most_values, count + most_values // min(FEWEST_DEVICES, len(topics)))
         for message, found in reader.read(topic, logs[topic].messages()):
-            if count >= most_values:
+            if count >= limit:
                 cut = True
                 break
             for proposal, entity, ts, raw in found:
@@ -177,12 +179,28 @@ def take_out_codes(field: Field, name: str) -> Sequence[float]:
     return sorted(codes)
 
 
+class _States:
+    """Parses a state to its position. One that is too rare to have been sampled joins the field's."""
+
+    def __init__(self, field: Field) -> None:
+        self._field, self._choose = field, Choice(field.states)
+
+    def __call__(self, raw: Any) -> float | None:
+        try:
+            state = self._choose(raw)
+        except UnknownState:
+            if len(self._field.states) >= MOST_STATES or not is_word(state := fold(str(raw))):
+                raise
+            self._field.states += (state,)
+            self._choose = Choice(self._field.states)
+        return None if state is None else self._field.states.index(state)
+
+
 def _parser(field: Field) -> Callable[[Any], float | None]:
     if field.type == "position":
         return lambda raw: None if is_missing(raw) else 0.0
     if field.type == "state":
-        choose = Choice(field.states)
-        return lambda raw: None if (state := choose(raw)) is None else field.states.index(state)
+        return _States(field)
     lowest = field.settings.get("missing_below", -math.inf)
 
     number = Number()

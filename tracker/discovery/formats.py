@@ -129,7 +129,7 @@ UNKNOWN = Format("", "")
 FORMATS = (
     Format("", "", r"beliefs/.*|labels/[^/]+/.+", ignored="the tracker's own topics"),
     Format("", "", has=(("model",), ("entity",), ("beliefs",)), ignored="the tracker's own topics"),
-    Format("", "", r"(.*/)?\$.*", ignored="a broker's or a device's description of itself"),
+    Format("", "", r"\$SYS/.*|.*/\$.*", ignored="a broker's or a device's description of itself"),
     Format(
         "",
         "",

@@ -39,6 +39,16 @@ def as_number(value: Any) -> tuple[float, str | None] | None:
         return (found.number, found.unit) if found and not found.sign and is_unit(found.unit) else None
 
 
+def is_word(text: str) -> bool:
+    """Whether text could name a state."""
+    return (
+        0 < len(text) <= _LONGEST_STATE
+        and text.count(" ") <= 2
+        and text.isprintable()
+        and text[0] not in "[{"
+    )
+
+
 def find_kind(name: str, values: Sequence[Any], states: Sequence[str] = ()) -> Kind | str:
     """The kind, or why there is none. `values` has no missing ones, and `states` are those announced."""
     if any(value is Mark.BULK or isinstance(value, dict) for value in values):
@@ -58,9 +68,7 @@ def find_kind(name: str, values: Sequence[Any], states: Sequence[str] = ()) -> K
     for pair in (tuple(map(fold, states)), *TWO_STATES):
         if pair and heard.keys() <= set(pair):
             return Kind("state", pair)
-    wordy = any(
-        len(it) > _LONGEST_STATE or it.count(" ") > 2 or not it.isprintable() or not it for it in heard
-    )
+    wordy = not all(map(is_word, heard))
     if len(heard) == 1 and not wordy:
         return "text that never changed"
     if wordy or len(heard) > MOST_STATES or 2 * len(heard) > len(values):

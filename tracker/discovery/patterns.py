@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from tracker.config.topics import is_publishable
 from tracker.discovery.streams import Stream
-from tracker.discovery.vocabulary import is_filler, is_quantity
+from tracker.discovery.vocabulary import STATISTICS, is_filler, is_quantity, names_time, why_housekeeping
 
 MOST_KINDS = 200
 """Of payload, that are compared with each other."""
@@ -100,7 +100,11 @@ def find_patterns(streams: Sequence[Stream]) -> None:
                 hubs = [n for n in open_ if n and stream.each and re.search(r"\d", levels[n])]
                 named[stream], stream.ids = hubs[-1:], stream.ids or stream.label
             else:
-                named[stream] = [n for n in open_ if re.search(r"\d", levels[n])][-1:] or open_[-1:]
+                # A short number is likelier to be a channel than the device.
+                ids = [
+                    n for n in open_ if re.search(r"\d", levels[n]) and not re.fullmatch(r"\d\d?", levels[n])
+                ]
+                named[stream] = ids[-1:] or open_[-1:]
         _apply(stream, named[stream], quantity[stream])
 
 
@@ -109,7 +113,7 @@ def _masked(topic: str, positions: Sequence[int]) -> tuple[str, ...]:
 
 
 def _may_name_device(level: str, position: int) -> bool:
-    if is_filler(level):
+    if is_filler(level) or level in STATISTICS:
         return False
     has_digit = bool(re.search(r"\d", level))
     if position == 0:
@@ -129,6 +133,8 @@ def _are_numbered(topics: list[str]) -> bool:
 def _quantity_level(stream: Stream, numbered: set[str]) -> int:
     levels = stream.topic.split("/")
     telling = [n for n, level in enumerate(levels) if not is_filler(level)]
+    if why_housekeeping((levels[-1],)) or names_time(levels[-1]) or levels[-1] in STATISTICS:
+        return len(levels) - 1
     if stream.topic.rpartition("/")[0] in numbered:
         before = telling[:-1] or [0]
         return next((n for n in reversed(before) if is_quantity(levels[n])), before[-1])

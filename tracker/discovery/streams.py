@@ -18,12 +18,19 @@ from tracker.discovery.capture import TopicLog
 from tracker.discovery.formats import FORMATS, UNKNOWN, Format
 from tracker.discovery.kinds import as_number
 from tracker.discovery.payloads import MOST_ITEMS, Mark, Pick, Record, Steps, Walk, follow, names_of
-from tracker.discovery.vocabulary import is_filler, is_quantity, names_device, names_time, why_housekeeping
+from tracker.discovery.vocabulary import (
+    TWO_STATES,
+    is_filler,
+    is_quantity,
+    names_device,
+    names_time,
+    why_housekeeping,
+)
 from tracker.engine.ingest.routing import senml
 from tracker.engine.ingest.routing.translation import Translation
 from tracker.engine.messages import Message, Rejected
-from tracker.learning.screening.names import CODES, says
-from tracker.values import is_missing
+from tracker.learning.screening.names import CODES, says, words
+from tracker.values import fold, is_missing
 
 CONSECUTIVE = 32
 """So many of a topic's first messages are all looked at."""
@@ -92,7 +99,7 @@ class Stream:
 
 def take_sample(log: TopicLog, most_bytes: int) -> Sample:
     """Messages with their decoded payloads: the first, and others at random. Binary ones are left out."""
-    count = max(4, most_bytes * len(log) // max(1, log.size))
+    count = max(4 if log.size < 1000 * len(log) else 1, most_bytes * len(log) // max(1, log.size))
     positions = [*range(min(count, CONSECUTIVE, len(log)))]
     rest = range(len(positions), len(log))
     positions += sorted(random.Random(0).sample(rest, min(len(rest), count - len(positions))))
@@ -199,10 +206,11 @@ def _id_keys(stream: Stream) -> list[Steps]:
             continue
         distinct, sure = len(set(values)), names_device(key, surely=True)
         if names_device(key):
-            # `id` may number the messages, and `sensor` may be a reading.
-            recurs = distinct <= 0.7 * len(values) or (stream.each is not None and len(stream.sample) == 1)
-            numeric = type(values[0]) is int and not re.search(r"(?i)id$|serial|no$|number|channel|addr", key)
-            if distinct > 1 and not numeric and (recurs or sure):
+            # `sensor` may be a reading.
+            numeric = type(values[0]) is int and not re.search(
+                r"(?i)id$|serial|no$|number|channel|addr|from", key
+            )
+            if distinct > 1 and not numeric and (sure or not _numbers_messages(stream, key, values)):
                 candidates.append((not sure, -distinct, len(candidates), steps))
         elif 1 < distinct <= len(values) / 3 and not is_quantity(key) and _interleaves(stream, steps):
             candidates.append((True, 0, len(candidates), steps))
@@ -214,6 +222,18 @@ def _id_keys(stream: Stream) -> list[Steps]:
         if len(set(seen)) > count and (not keys or _interleaves(stream, steps, *keys) or Mark.ROOT in steps):
             keys, count = [*keys, steps], len(set(seen))
     return keys
+
+
+def _numbers_messages(stream: Stream, key: str, values: list[Any]) -> bool:
+    """Whether an `id` is the message's. After a short listen, a device's is new each time too."""
+    if key.casefold() not in ("id", "uid", "sn") or len(set(values)) <= 0.7 * len(values):
+        return False
+    if _label(stream) or any(re.fullmatch(r"[-\w]{20,}", str(it)) for it in values[:3]):
+        return True
+    if len(stream.sample) <= 3:
+        return False
+    counts = [int(found[0]) for it in values if (found := re.search(r"\d{1,30}$", str(it)))]
+    return len(counts) == len(values) and sum(a < b for a, b in pairwise(counts)) >= 0.8 * (len(counts) - 1)
 
 
 def _interleaves(stream: Stream, key: Steps, *among: Steps) -> bool:
@@ -232,13 +252,15 @@ def _interleaves(stream: Stream, key: Steps, *among: Steps) -> bool:
         jumps = [abs(after - before) for run in runs.values() for before, after in pairwise(run)]
         return sum(jumps) / len(jumps) if len(jumps) >= 4 else math.nan
 
-    first = stream.values[key][0]
-    if not among and (type(first) is not str or as_number(first)):
+    first, name = stream.values[key][0], str(key[-1])
+    labels = type(first) is str and not as_number(first)
+    if not (among or labels or words(name)[-1:] == ["id"]):
         return False
-    if sum(one != other for one, other in pairwise(owners)) <= 0.6 * len(rows):
+    if (turns := sum(one != other for one, other in pairwise(owners)) / (len(rows) - 1)) <= 0.6:
         return False
     measures = sorted(stream.signature - {key}, key=repr)[:8]
-    if measures and not among and re.search(r"\d", first) and not says(str(key[-1]), CODES):
+    state = says(name, CODES) or any(fold(str(first)) in pair for pair in TWO_STATES)
+    if measures and not (among or state) and (turns > 0.95 or re.search(r"\d", str(first))):
         return True
     return any(roughness(it, len(among) + 1) < 0.3 * roughness(it, len(among)) for it in measures)
 

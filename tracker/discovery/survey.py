@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from tracker.config.filters import TopicPattern
 from tracker.discovery.announcements import CONFIG_TOPIC, Announcements
-from tracker.discovery.availability import add_availability, liveness
+from tracker.discovery.availability import Liveness, add_availability, liveness
 from tracker.discovery.capture import Capture
 from tracker.discovery.delivery import deliver, fence
 from tracker.discovery.findings import DeviceType, Findings
@@ -20,8 +20,8 @@ from tracker.engine.messages import Rejected
 
 MOST_VALUES = 3_000_000
 MOST_FIELDS = 300
-_SAMPLE_BYTES = 8 << 20
-"""How much of the traffic is searched for fields."""
+_SAMPLE_BYTES, _MOST_SAMPLED = 5 << 20, 1_000_000
+"""How much of the traffic is searched for fields: the bytes to aim for, and the most values."""
 _MOST_GROUPS = 1_000
 
 
@@ -29,9 +29,11 @@ _MOST_GROUPS = 1_000
 class _Heard:
     """What the topics turned out to be."""
 
-    announced: Announcements = field(default_factory=Announcements)
+    announced: Announcements
+    live: Liveness
     streams: list[Stream] = field(default_factory=list)
-    live: dict[str, list[str]] = field(default_factory=dict)
+    unseen: set[str] = field(default_factory=set)
+    """The topics for which there was no room."""
     unread: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     """Reason → topics."""
 
@@ -53,13 +55,14 @@ def survey(capture: Capture) -> Findings:
                 group
             )
     patterns = {it.topic: it.pattern for it in heard.streams}
+    seen = {topic: log for topic, log in capture.logs.items() if topic not in heard.unseen}
     read = [group for group in groups if group.proposals]
     left_out, spare = [], MOST_VALUES
     # The smallest come first, and what they leave of their share goes to the others.
     for position, group in enumerate(
         sorted(read, key=lambda it: sum(capture.logs[t].size for t in _topics(it)))
     ):
-        fence(group, capture.logs, patterns)
+        fence(group, seen, patterns)
         count, notes = deliver(group, capture.logs, spare // (len(read) - position))
         spare -= count
         left_out += [f"{group.route['topic']}: {note}" for note in notes]
@@ -71,8 +74,10 @@ def survey(capture: Capture) -> Findings:
             parts = (f"{some(names)} ({reason})" for reason, names in group.left_out.items())
             left_out.append(f"{group.route['topic']}: {'; '.join(parts)}")
     left_out = list(dict.fromkeys(left_out))
-    left_out += [f"{some(topics, 3)} ({reason})" for reason, topics in heard.unread.items()]
     types = _types([group for group in groups if group.proposals], heard)
+    if unused := sorted(heard.live.said.keys() - heard.live.used):
+        heard.unread["availability that no route can use safely"] = unused
+    left_out += [f"{some(topics, 3)} ({reason})" for reason, topics in heard.unread.items()]
     # The tracker reads its own form of message there, and no route may.
     clash = any(it.topic.startswith("sensors/") for group in read for it in group.streams)
     settings = {"topics": {"sensors": "tracker/sensors/{model}/{entity}"}} if clash else {}
@@ -84,7 +89,8 @@ def _topics(group: Group) -> list[str]:
 
 
 def _sort_topics(capture: Capture) -> _Heard:
-    heard = _Heard()
+    announced = Announcements()
+    heard = _Heard(announced, Liveness(announced, capture.logs))
     logs = dict(capture.logs)
     for topic in filter(CONFIG_TOPIC.fullmatch, capture.logs):
         for message in logs[topic].messages(range(len(logs[topic]))[-1:]):
@@ -95,23 +101,33 @@ def _sort_topics(capture: Capture) -> _Heard:
                 pass
     if silent := [topic for topic in heard.announced.hints if topic not in logs]:
         heard.unread["announced, but silent so far"] = silent
-    spare = _SAMPLE_BYTES
+    spare, shares = _SAMPLE_BYTES, {}
     for position, log in enumerate(sorted(logs.values(), key=lambda it: it.size)):
-        share, topic = spare // (len(logs) - position), log.topic
-        spare -= min(share, log.size)
-        sample = take_sample(log, share)
+        shares[log.topic] = spare // (len(logs) - position)
+        spare -= min(shares[log.topic], log.size)
+    values, size = 0, 0
+    # Every kind of topic has its turn before any has another.
+    for log in sorted(logs.values(), key=lambda it: it.rank):
+        if values > _MOST_SAMPLED or size > 2 * _SAMPLE_BYTES:
+            heard.unseen.add(log.topic)
+            continue
+        topic, sample = log.topic, take_sample(log, shares[log.topic])
         format = recognise(topic, sample)
         if (words := liveness(topic, sample, heard.announced)) and not topic.startswith("beliefs/"):
-            heard.live[topic] = words
+            heard.live.said[topic] = words
         elif reason := heard.announced.unread.get(topic) or format.ignored:
             heard.unread[reason].append(topic)
         elif not sample or not topic:
             heard.unread["neither JSON nor text"].append(topic)
         elif streams := list(read_streams(topic, format, sample)):
             heard.streams += streams
+            values += sum(len(record) for it in streams for _, record in it.rows)
+            size += sum(len(message.payload) for message, _ in sample)
         else:
             hint = "; give the devices a payload decoder" * (format.name == "lorawan")
             heard.unread[f"no values{hint}"].append(topic)
+    if heard.unseen:
+        heard.unread["past the limit on what is searched for fields"] = [*heard.unseen]
     heard.streams.sort(key=lambda it: it.topic)
     for topics in heard.unread.values():
         topics.sort()
@@ -196,7 +212,7 @@ def _type(groups: list[Group], heard: _Heard) -> DeviceType:
         own, topics = proposal.field, _topics(group)
         match = TopicPattern(group.route["topic"]).match
         having = {it for it in topics if (found := match(it)) and "/".join(found.groups()) in own.series}
-        keys = add_availability(group, heard.live, heard.announced, having or set(topics))
+        keys = add_availability(group, heard.live, having or set(topics))
         read = {key or name: source for key, source in proposal.read.items()}
         own.name, own.routes = name, [group.route_for(proposal) | keys | {"read": read}]
     count = len(set().union(*map(_entities, groups)))

@@ -25,6 +25,7 @@ FILLERS = _set(
     "json event events measurement measurements metrics metric out report payload message messages msg "
     "device devices node nodes things attributes properties params fields object result raw reported body"
 )
+STATISTICS = _set("min max avg average mean total today yesterday")
 VALUES = ("value", "v", "val", "reading")
 UNITS = ("unit", "units", "u", "uom", "unit_of_measurement")
 PAIR_NAMES = (
@@ -47,7 +48,7 @@ _OWNERS = "device|dev|sensor|node|station|client|machine|asset|meter|vehicle|rob
 _SURE_ID = re.compile(rf"(?:{_OWNERS})(?:id|name|eui|serial)?|serial(?:no|number)?|mac|imei|entity(?:id)?")
 _ID = re.compile(
     rf"{_SURE_ID.pattern}|(?:{_OWNERS})(?:no|number)|unitid|id|sn|mac(?:addr|address)|eui|host(?:name)?|addr|"
-    r"address|name|room|location|zone|site|src|source|channel|model"
+    r"address|name|room|location|place|area|zone|site|src|source|from|sender|uid|channel|model"
 )
 _TIME = re.compile(
     r"(?:^| )(?:time|timestamp|ts|tst|t|date|datetime|stamp|epoch|unix|unixtime|utc|at|seen|updated|created)$"
@@ -70,13 +71,13 @@ _CHORES = {
     "an identifier": (
         "id$|ids|uu?id|guid|serial|sn$|mac|imei|iccid|(?:dev)?eui|ip|ipv4|addr|address|host ?name|name$|"
         "model$|manufacturer|vendor|f ?port$|^channel$|type$|src$|dst$|protocol|token|password|secret|key$|"
-        "topic$"
+        "topic$|[a-z]+\\d+id$|^from$|^to$|^sender$"
     ),
     "a version": "version|ver$|firmware|fw|^sw$|^hw$|build|revision|(?:^|cfg )rev$",
     "a setting": (
         "config|cfg|configuration|settings?|options?|set ?point|calibration|sensitivity|threshold|timeout|"
         "^(?:report(?:ing)? |sample |update )?interval|precision|behaviou?r|child lock|indicator|"
-        "power outage|schedule|time ?zone|tz|unit$|^units$|uom$|^u$|covariance"
+        "power outage|schedule|time ?zone|tz|unit$|unit of measurement|^units$|uom$|^u$|covariance"
     ),
 }
 _CHORE_PATTERNS = {reason: re.compile(rf"(?<![^ ])(?:{text})(?![^ ])") for reason, text in _CHORES.items()}
@@ -135,7 +136,7 @@ def short_names(paths: Sequence[Sequence[str]]) -> list[str]:
         while count < len(own) and (
             len("".join(own[-count:])) < 3
             or own[-count].isdigit()
-            or (count == 1 and own[-1] in ("min", "max", "avg", "mean", "total", "today", "yesterday"))
+            or (count == 1 and own[-1] in STATISTICS)
             or any(other != own and other[-count:] == own[-count:] for other in parts)
         ):
             count += 1
