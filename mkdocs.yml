@@ -59,6 +59,7 @@ nav:
       - start/concepts.md
       - start/choosing.md
   - Guides:
+      - guides/discover.md
       - guides/devices.md
       - guides/tables.md
       - guides/units.md

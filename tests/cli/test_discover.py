@@ -35,6 +35,7 @@ def recording(tmp_path):
     return path
 
 
+@pytest.mark.slow
 def test_a_recording_gives_a_config_that_runs_and_is_replaced_only_by_force(recording, tmp_path):
     out = tmp_path / "tracker.yaml"
     assert "about every 60 s" in discover(recording) and not out.exists()

@@ -51,6 +51,11 @@ def test_one_device_on_a_shared_topic_is_named_by_its_id_but_a_messages_id_names
     assert list(trial.fields.values()) == [["x1"]]
 
 
+def test_devices_that_were_each_heard_once_do_not_merge():
+    sent = [message("gw/up", {"id": name, "temp": 20.5}, START + n) for n, name in enumerate("wxyzv")]
+    assert Trial(sent).fields == {"gw.temp": [*"vwxyz"]}
+
+
 def test_lists_of_records_and_of_named_values_are_read():
     def send(n, at):
         probes = [{"sensor_id": it, "temp": wave(n, it)} for it in (1, 2)]

@@ -189,7 +189,8 @@ class _States:
         try:
             state = self._choose(raw)
         except UnknownState:
-            if len(self._field.states) >= MOST_STATES or not is_word(state := fold(str(raw))):
+            state = fold(str(raw))
+            if len(self._field.states) >= MOST_STATES or not is_word(state):
                 raise
             self._field.states += (state,)
             self._choose = Choice(self._field.states)

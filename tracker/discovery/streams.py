@@ -12,6 +12,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from tracker.base.times import HOUR
 from tracker.config.routes.fields import Conditions, unmet
 from tracker.config.routes.paths import Scope
 from tracker.discovery.capture import TopicLog
@@ -228,7 +229,12 @@ def _numbers_messages(stream: Stream, key: str, values: list[Any]) -> bool:
     """Whether an `id` is the message's. After a short listen, a device's is new each time too."""
     if key.casefold() not in ("id", "uid", "sn") or len(set(values)) <= 0.7 * len(values):
         return False
-    if _label(stream) or any(re.fullmatch(r"[-\w]{20,}", str(it)) for it in values[:3]):
+    others = [str(it[-1]) for it in stream.values if it and it[-1] != key]
+    if any(names_device(it, surely=True) or it in ("from", "sender", "src") for it in others):
+        return True
+    arrivals = [message.at or 0.0 for message, _ in stream.sample]
+    # Within an hour, most devices would have been heard twice.
+    if max(arrivals) - min(arrivals) > HOUR or re.fullmatch(r"[-\w]{20,}|\d{9,}", str(values[0])):
         return True
     if len(stream.sample) <= 3:
         return False
