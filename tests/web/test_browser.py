@@ -66,7 +66,7 @@ async def test_a_tour_of_the_demo(chromium, demo):
         await expect(tab.locator("tbody tr")).to_have_count(2)
         await tab.get_by_role("link", name="bed-2 vitals").press("Enter")
         pulse = tab.locator(".belief-chart", has_text="heart rate")
-        await expect(pulse).to_contain_text(re.compile(r"90% sure: \d+.* to \d+.*in 10 s: \d+"))
+        await expect(pulse).to_contain_text(re.compile(r"\d\sbpm 90% sure: \d+.* to \d+.*in 10 s: \d+"))
         for mark in ("band:not(.forecast)", "band.forecast", "dots"):
             await expect(pulse.locator(f"path.{mark}")).to_have_attribute("d", re.compile(r"^M[-\d.,MLhZ]+$"))
         line = pulse.locator("path.line:not(.forecast)")

@@ -53,7 +53,7 @@ def preview(config: Config, topic: str, payload: bytes) -> tuple[list[str], bool
                 "ts",
                 "id",
             }
-            others = sorted(keys - estimator.inputs.keys())[:_MOST_LINES]
+            others = sorted(keys - {"unit", *estimator.inputs})[:_MOST_LINES]
             lines += [
                 f"ignored: {excerpt(key)} is no input; {suggest(key, estimator.inputs)}" for key in others
             ]

@@ -12,6 +12,7 @@ from tracker.tables.table import DataTable
 _MOST_STATES = 256
 _MOST_UNITS = 12
 """A column with more is text that happens to start with numbers."""
+_NO_UNITS = ({"min", "max"}, {"min", "avg"}, {"min", "mean"}, {"in", "out"}, {"a", "b"})
 _SETTLED = r"(\d\.\d{3})$", "${1}0"
 """Writes 1.234 so that its point cannot be taken for a mark of thousands."""
 
@@ -54,12 +55,8 @@ def _of_headers(headers: list[str]) -> dict[str, str]:
     """Beside `temp (max)`, `temp (min)` has no unit. Nor have the phases `power (A)` and `power (B)`."""
     siblings = defaultdict[str, set[str]](set)
     for bare, text in (split_header(name, any_text=True) for name in headers):
-        siblings[bare].update([text] if text else [])
-    named = {
-        bare
-        for bare, own in siblings.items()
-        if len(own) > 1 and ({"A", "B"} <= own or not all(map(is_unit, own)))
-    }
+        siblings[bare].update([text.casefold()] if text else [])
+    named = {bare for bare, own in siblings.items() if any(pair <= own for pair in _NO_UNITS)}
     split = {name: split_header(name) for name in headers}
     return {name: unit for name, (bare, unit) in split.items() if unit and bare not in named}
 
