@@ -98,6 +98,12 @@ OTHERS = {
         {"bed": ["bed-1", "bed-1", "bed-2", "bed-2"], "glucose": ["Low", "70", "80", "High"]},
     ),
     "ids that begin with #": ("id,n\n#1,5\n#2,6\n", {"id": ["#1", "#2"], "n": ["5", "6"]}),
+    "notes that begin with #": ("note,n\n,1\n#2 fan,2\n", {"note": [None, "#2 fan"], "n": ["1", "2"]}),
+    "a word that comes again is no unit": (
+        "n,g\n,Low\n1,70\n2,Low\n3,80\n",
+        {"n": [None, "1", "2", "3"], "g": ["Low", "70", "Low", "80"]},
+    ),
+    "a last reading that is a word": ("g,x\n99,2\nLow,\n", {"g": ["99", "Low"], "x": ["2", None]}),
     "a column named #": ("#,n\n1,5\n2,6\n", {"#": ["1", "2"], "n": ["5", "6"]}),
     "names that are clocks": (
         "date,00:30,01:00\n2026-03-02,1,2\n",

@@ -39,7 +39,7 @@ def split(path: Path, text: str) -> Cells:
     headers = {each: find_header(samples[each]) for each in likely or samples}
     separator = max(headers, key=lambda each: _merit(headers[each], samples[each]))
     header = headers[separator]
-    if not hint and not (header.complete and len(header.form.used) > 1):
+    if not hint and not (likely and header.complete and len(header.names) > 1):
         found = spaced.find_spacing(sample)
         rival = len(header.form.valued) if likely and len(header.form.kinds) > 1 else 0
         if found and len(found.header.form.valued) + found.header.complete > rival:
@@ -69,11 +69,12 @@ def _regularity(rows: list[TextRow]) -> tuple[float, float]:
     return widths.total() / len(rows), max(widths.values(), default=0) / len(rows)
 
 
-def _merit(header: TableHeader, rows: list[TextRow]) -> tuple[bool, int, tuple[float, float]]:
+def _merit(header: TableHeader, rows: list[TextRow]) -> tuple[bool, bool, int, tuple[float, float]]:
     """The right separator splits the header as it does the rows, and leaves their values whole."""
     pairs = (pair for row in rows[-20:] for pair in zip(row.cells, row.kinds, strict=True))
     whole = sum(len(cell) for cell, kind in pairs if kind > CellKind.WORD and not set(cell) & set("\t;|"))
-    return header.complete and len(header.names) > 1, whole, _regularity(rows)
+    regularity = _regularity(rows)
+    return header.complete and len(header.names) > 1, min(regularity) == 1, whole, regularity
 
 
 def _read_rows(path: Path, body: str, separator: str, width: int, skipped: int) -> tuple[pl.DataFrame, Lines]:

@@ -123,7 +123,7 @@ class Form(NamedTuple):
             and all(own in (CellKind.NOTHING, usual) for own, usual in pairs)
             and (self.is_dated(row) or all(self.kinds[index] != CellKind.DATE for index in self.used))
             and row.extent <= len(self.kinds)
-            and 2 * self.covered(row) > len(self.used)
+            and 2 * self.covered(row) >= len(self.used)
         )
 
     def covered(self, row: TextRow) -> int:
@@ -161,11 +161,14 @@ def find_header(sample: Sequence[TextRow]) -> TableHeader:
     if first is None:
         top = _above_words(rows, form)
     else:
-        # A row such as `bed-1,Low` has no values either, but its first word comes again.
-        words = (
-            {row.cells[0] for row in rows[first:] if row.has_values} if form.kinds[0] == CellKind.WORD else ()
-        )
-        above = [row for at, row in enumerate(rows[:first]) if not at or row.cells[0] not in words]
+        # A row such as `bed-1,Low` has no values either, but its words come again among the data.
+        data = [row for row in rows[first : first + _VOTERS] if row.has_values]
+        words = {pair for row in data for pair in enumerate(row.cells) if pair[1]}
+        above = [
+            row
+            for at, row in enumerate(rows[:first])
+            if not at or 2 * len(words.intersection(enumerate(row.cells))) < row.filled
+        ]
         top = _best([row for row in above if not row.is_comment], form)
         if top is None or form.covered(top) < len(form.used) - 1:
             top = _best([row for row in above if row.is_comment], form, whole=True) or top
@@ -180,6 +183,8 @@ def find_header(sample: Sequence[TextRow]) -> TableHeader:
         names = ["", *names]
     notes: list[TextRow] = []
     while end < (first or 0) and (holds_units(rows[end], form) or (notes and _holds_notes(rows[end], form))):
+        if not notes and not _unit_signs(rows[end]) and _comes_again(rows[end], rows[end + 1 :], top):
+            break
         notes.append(rows[end])
         end += 1
     units = _uncommented(max(notes, key=_unit_signs)) if notes else []
@@ -309,6 +314,13 @@ def _is_row(row: TextRow, form: Form) -> bool:
         and row.values > 0
         and (whole or form.is_dated(row) or CellKind.WORD not in row.kinds)
     )
+
+
+def _comes_again(row: TextRow, below: list[TextRow], top: TextRow) -> bool:
+    """Whether its words are also among the data, as `Low` may be, and so are no units."""
+    words = {pair for pair in enumerate(row.cells) if pair[1] and not is_blank(pair[1])}
+    data = (other for upper, other in pairwise([row, *below]) if upper.cells != top.cells)
+    return any(words.intersection(enumerate(other.cells)) for other in data)
 
 
 def _holds_notes(row: TextRow, form: Form) -> bool:

@@ -71,6 +71,7 @@ def name_cells(path: Path, body: pl.DataFrame, lines: Lines, header: TableHeader
     repeated = {tuple(row.cells[: row.extent]) for row in header.above if not header.form.fits(row)}
     headers, aside = {0: with_units(header.names, header.units, header.form)}, []
     first_names = header.names + [""] * (body.width - len(header.names))
+    restarts = np.array([at for at, row in odd.items() if row.cells == first_names])
     for at, row in odd.items():
         if not keep[at]:
             continue
@@ -83,7 +84,11 @@ def name_cells(path: Path, body: pl.DataFrame, lines: Lines, header: TableHeader
             headers[at] = with_units(names, own, header.form)
         elif _is_comment(row, header):
             aside += [row] * (row.values > 0)
-        elif not (row.is_rule or tuple(row.cells[: row.extent]) in repeated):
+        elif tuple(row.cells[: row.extent]) in repeated:
+            near = np.searchsorted(restarts, [at - len(header.above), at + len(header.above)])
+            if near[0] == near[1]:
+                continue
+        elif not row.is_rule:
             continue
         keep[at] = False
     footer = _footer(odd, keep, header)
@@ -178,12 +183,12 @@ def _is_header(row: TextRow, header: TableHeader, follows_gap: bool) -> bool:
 
 
 def _is_comment(row: TextRow, header: TableHeader) -> bool:
-    """Where the first column holds words, one may begin with `#`."""
+    """In a named column that is not of values, a cell such as `#2 fan` is data."""
     if not row.is_comment:
         return False
-    if header.form.kinds[0] != CellKind.WORD:
+    if 0 in header.form.valued or (any(header.names) and not header.names[0]):
         return True
-    return not header.form.fits(row) and row.filled == 1 < len(header.form.used) and " " in row.cells[0]
+    return row.filled == 1 < len(header.names) and row.cells[0].startswith("# ")
 
 
 def _footer(odd: dict[int, TextRow], keep: NDArray[np.bool_], header: TableHeader) -> dict[int, TextRow]:
@@ -199,7 +204,9 @@ def _footer(odd: dict[int, TextRow], keep: NDArray[np.bool_], header: TableHeade
         row = odd[at]
         short = row.extent <= max(form.used, default=0)
         # A row of data may be short too, so it takes a word where a value belongs, or a sentence.
-        misplaced = form.kinds[0] > CellKind.WORD and row.kinds[0] == CellKind.WORD
+        misplaced = 0 in form.valued and row.kinds[0] == CellKind.WORD
+        if form.kinds[0] == CellKind.NUMBER and row.cells[0].isalpha() and keep[at - 1]:
+            misplaced &= row.extent > len(header.names)  # It may be a reading, such as `Low`.
         sentence = row.filled == 1 and row.cells[0].count(" ") > 1 and CellKind.DATE in form.kinds
         if (short and (misplaced or sentence)) or (row.extent > len(header.names) and misplaced):
             return {at: odd[at] for at in tail[index:]}
