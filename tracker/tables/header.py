@@ -183,11 +183,11 @@ def find_header(sample: Sequence[TextRow]) -> TableHeader:
         names = ["", *names]
     notes: list[TextRow] = []
     while end < (first or 0) and (holds_units(rows[end], form) or (notes and _holds_notes(rows[end], form))):
-        if not notes and not _unit_signs(rows[end]) and _comes_again(rows[end], rows[end + 1 :], top):
+        if not notes and not unit_signs(rows[end]) and _comes_again(rows[end], rows[end + 1 :], top):
             break
         notes.append(rows[end])
         end += 1
-    units = _uncommented(max(notes, key=_unit_signs)) if notes else []
+    units = _uncommented(max(notes, key=unit_signs)) if notes else []
     complete = len(names) >= max(form.used, default=0) + 1 and form.covered(top) >= len(form.used) - 1
     return TableHeader(_told_apart(names, top, rows), units, top.first_line, rows[:end], form, complete)
 
@@ -199,7 +199,7 @@ def holds_units(row: TextRow, form: Form) -> bool:
     if not row.cells[0] and set(row.cells) == {"", "-"}:
         return True
     named = bool(row.cells[0]) and form.kinds[0] == CellKind.WORD
-    return form.words_above_values(row) > (bool(row.cells[0]) and (named or not _unit_signs(row)))
+    return form.words_above_values(row) > (bool(row.cells[0]) and (named or not unit_signs(row)))
 
 
 def with_units(names: list[str], units: list[str], form: Form) -> list[str]:
@@ -258,7 +258,7 @@ def _best(rows: list[TextRow], form: Form, *, whole: bool = False) -> TextRow | 
     """The row of names. A comment can be that only if it is `whole`: it has one for each column."""
 
     def names(row: TextRow) -> int:
-        return len({row.cells[index] for index in form.used if index < len(row.cells)} - {""})
+        return len({row.cells[index] for index in form.used if any(row.kinds[index : index + 1])})
 
     def rank(row: TextRow) -> tuple[bool, bool, int, int]:
         covers = form.covered(row) >= max(len(form.used) - 1, min(len(form.used), 2))
@@ -278,7 +278,7 @@ def _best(rows: list[TextRow], form: Form, *, whole: bool = False) -> TextRow | 
     at = rows.index(max(reversed(rows), key=rank))
     # The lowest of equals may be a row of units, or the first row of data.
     while at and _continues(rows[at - 1], rows[at], form):
-        if names(rows[at - 1]) < names(rows[at]) and not _unit_signs(rows[at]) > rows[at].filled // 2:
+        if names(rows[at - 1]) < names(rows[at]) and not unit_signs(rows[at]) > rows[at].filled // 2:
             break
         at -= 1
     return rows[at]
@@ -292,7 +292,7 @@ def _continues(upper: TextRow, lower: TextRow, form: Form) -> bool:
         return False
     # In two columns, `Owner,Ann` above `time,energy` looks like `time,energy` above `s,kWh`.
     setting = upper.extent == form.words_above_values(lower) == 2
-    return not setting or _unit_signs(lower) == 2 or (_unit_signs(lower) == 1 and _names_time(upper))
+    return not setting or unit_signs(lower) == 2 or (unit_signs(lower) == 1 and _names_time(upper))
 
 
 def _names_time(row: TextRow) -> bool:
@@ -328,7 +328,7 @@ def _holds_notes(row: TextRow, form: Form) -> bool:
     return not row.values and not (row.cells[0] and form.kinds[0] == CellKind.WORD)
 
 
-def _unit_signs(row: TextRow) -> int:
+def unit_signs(row: TextRow) -> int:
     """How many cells are plainly units."""
     return sum(cell[0] + cell[-1] in ("[]", "()") or is_common(cell) for cell in row.cells if cell)
 

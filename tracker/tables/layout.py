@@ -17,6 +17,7 @@ from tracker.tables.header import (
     TextRow,
     find_header,
     holds_units,
+    unit_signs,
     with_units,
 )
 
@@ -95,6 +96,9 @@ def name_cells(path: Path, body: pl.DataFrame, lines: Lines, header: TableHeader
     keep[list(footer)] = False
     above = [row for row in header.above if row.first_line < header.line and not row.is_comment]
     _report(path, "above the table", [row for row in above if row.values or row.filled > 1])
+    below = [row for row in header.above if row.first_line > header.line and CellKind.WORD in row.kinds]
+    if not any(map(unit_signs, below)):
+        _report(path, "taken for units", below)
     _report(path, "marked as a comment", aside)
     _report(path, "below the table", list(footer.values()))
 
