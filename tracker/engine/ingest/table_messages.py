@@ -178,10 +178,9 @@ def _feed(
     absent = [name for name in estimator.inputs if name not in (*named, *chained)]
     if hint := _nearest(absent, spare - {*labels.values()}, config.inputs or {}):
         notify(f"{path}: {hint}")
-    for name in (name for name in absent if name in (config.inputs or {})):
-        notify(
-            f"{path}: there is no column {(config.inputs or {})[name]!r}, which `table.inputs` names for {name}"
-        )
+    for name, wanted in (config.inputs or {}).items():
+        if name in absent:
+            notify(f"{path}: there is no column {wanted!r}, which `table.inputs` names for {name}")
     return _Feed(model, estimator, table, inputs, labels)
 
 
