@@ -1,8 +1,7 @@
 """Discovers a config from the start of each recording, and runs it unedited over the week that follows.
 
-A recording has healthy traffic on `site/DEVICE/state`, as JSON objects with arrival times. After a day of
-that week, copies of it are broken: every number freezes, every device stops, or every number steps by the range
-that its device has shown.
+A recording has healthy traffic, as JSON objects with arrival times. Copies of its week are also broken after
+a day: every number freezes, every device stops, or every number steps by the range that it has shown.
 """
 
 import argparse

@@ -74,3 +74,12 @@ def test_scoring_forecasts_can_be_switched_off():
     engine = make(calibration={"forecasts": False})
     send(engine, {"ts": T, "hr": 80})
     assert engine.calibration_events()[0].payload["forecasts"] == {}
+
+
+def test_the_noise_of_a_scored_forecast_follows_its_entitys_volatility():
+    engine, rng = make(volatility={"input": "hr", "memory": "10h", "strength": 0.1}), np.random.default_rng(0)
+    rate, kept = 0.0, math.exp(-0.1)
+    for i in range(1500):
+        rate = kept * rate + rng.normal(0, 5 * math.sqrt(1 - kept**2))
+        send(engine, {"ts": T + 60 * i, "hr": 80 + (rate + rng.normal(0, 4)) / 5})
+    assert scores(engine)["coverage"] == approx(0.9, abs=0.03)

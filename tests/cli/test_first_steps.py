@@ -111,3 +111,20 @@ def test_the_readmes_first_steps_lose_nothing_on_the_embedded_broker(tmp_path):
         posteriors = list(islice((topic for topic in topics if topic.endswith("/posterior")), 40))
         watcher.kill()
     assert posteriors == [f"beliefs/pump/p{n}/posterior" for n in range(40)]
+
+
+def test_labels_for_a_model_that_is_yet_to_be_are_fitted_to_what_the_routes_read(tmp_path):
+    level = {"type": "level", "sd": 100, "wander": 1, "per": 60}
+    models = {it: {"family": "kalman", "components": {it: level}, "inputs": {it: {"sd": 1}}} for it in "ab"}
+    routes = [{"topic": "m/{entity}", "model": it, "time": "t", "read": {it: it.upper()}} for it in "ab"]
+    (config := tmp_path / "found.yaml").write_text(json.dumps({"models": models, "routes": routes}))
+    draw, lines = random.Random(0), []
+    for ts in range(1_767_225_600, 1_767_225_900):
+        on = draw.random() < 0.5
+        reading = {"t": ts, "A": draw.gauss(3 * on, 1), "B": draw.gauss(-3 * on, 1)}
+        lines += [(f"m/{ts % 6}", reading), (f"labels/fan/{ts % 6}", {"ts": ts, "on": on})]
+    path, out = tmp_path / "week.jsonl", tmp_path / "fitted.yaml"
+    path.write_text("\n".join(json.dumps({"topic": topic, "payload": data}) for topic, data in lines))
+    run("fit", path, "--config", config, "--label", "on", "--family", "naive_bayes", "--out", out)
+    said = run("check", out, "--topic", "m/9", "--payload", '{"A": 1, "B": 2}').stdout
+    assert "fan, entity '9'" in said and '{"a": 1, "b": 2}' in said and "b, entity '9'" in said

@@ -246,6 +246,8 @@ def fit(
         progress=progress,
     )
     name, fitted = name or _as_topic(fitted.name.lower()), replace(fitted, around=around)
+    if config is not None and layout and len(layout.models) > 1 and name not in layout.models:
+        fitted = replace(fitted, around=_with_routes_to(name, fitted.config, config))
     if out is not None:
         fitted.write(out, name, force=force, time_unit=time_unit, day_first=day_first)
         typer.echo("\n".join([*fitted.summary, f"Wrote {out}"]))
@@ -268,6 +270,25 @@ def _starting_model(source: str, name: str | None) -> tuple[str, dict[str, Any],
     data = Document(find_config(source)).data
     # The rest of a config refers to its model by name, so a model with a new name goes without it.
     return name or chosen, data["models"][chosen], config, data if name in (None, chosen) else {}
+
+
+def _with_routes_to(name: str, settings: dict[str, Any], source: str) -> dict[str, Any]:
+    """A config, in which a new model reads its inputs as the others do."""
+    from tracker.base.documents import Document
+    from tracker.base.scenarios import find_config
+    from tracker.discovery.writing import merged_routes
+    from tracker.estimators import build_estimator
+
+    data = Document(find_config(source)).data
+    computed = "derived" in settings or "learned" in settings
+    inputs = build_estimator(settings).inputs if computed else settings.get("inputs", ())
+    own = [
+        {key: it for key, it in route.items() if key not in ("model", "label")} | {"read": {input: path}}
+        for route in data.get("routes", ())
+        for input, path in route.get("read", {}).items()
+        if input in inputs
+    ]
+    return {**data, "routes": [*data.get("routes", ()), *merged_routes(name, own)]}
 
 
 def _seconds(option: str, text: str | None) -> float | None:

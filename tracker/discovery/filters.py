@@ -11,6 +11,8 @@ from tracker.learning.continuous.discovery import fit_column, on_its_scale
 from tracker.learning.rounding import duration, rounded, rounded_gaussian
 
 RELIABILITY = 0.98
+_JUMP = 6
+"""Real readings have heavy tails. A filter that lagged behind a step would be sure of a value in between."""
 _MEMORY = 10
 """The readings over which a device's volatility is remembered, at the start of a fit."""
 
@@ -51,6 +53,7 @@ def _fitted(sample: Sample) -> dict[str, Any]:
     design, name, gap = on_its_scale(sample.series), sample.field.name, sample.gap
     (level,) = design.components.values()
     design.components, design.volatility = _parts(name, level, gap)
+    design.sensor["jump"] = _JUMP
     changes = np.abs(design.bounded.changes(design.axis))
     # Smooth readings cannot show their noise, which is no ground for a belief with no width.
     least = min(float(np.median(changes[changes > 0])) / 6, level["wander"] / 2)
@@ -75,6 +78,6 @@ def _guessed(sample: Sample) -> dict[str, Any]:
         "family": "kalman",
         "components": components,
         "variables": {name: list(components)},
-        "inputs": {name: {"sd": step / 5}},
+        "inputs": {name: {"sd": step / 5, "jump": _JUMP}},
         "volatility": volatility,
     }

@@ -50,7 +50,7 @@ def write_drafts(findings: Findings, drafts: Sequence[Draft], out: Path) -> None
             heading = "" if place else _comment(f"--- {draft.devices.description}") + "\n"
             about = _comment(f"{draft.note[0].upper()}{draft.note[1:]}.")
             text += "\n" + textwrap.indent(heading + about + _dumped({draft.name: settings}), "  ")
-    routes = [route for draft in drafts for route in _merged(draft.name, draft.routes)]
+    routes = [route for draft in drafts for route in merged_routes(draft.name, draft.routes)]
     if routes:
         text += "\n" + _comment("Each reads any device of its type, so a new one needs no edit.")
         text += _dumped({"routes": routes})
@@ -63,11 +63,13 @@ def write_drafts(findings: Findings, drafts: Sequence[Draft], out: Path) -> None
         raise TrackerError(f"{error.filename}: {error.strerror}") from None
 
 
-def _merged(model: str, routes: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Routes that differ only in the inputs that they read become one."""
+def merged_routes(model: str, routes: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Routes that differ only in the inputs that they read become one, and a repeat is dropped."""
     merged: list[tuple[str, dict[str, Any]]] = []
     for route in routes:
         key = json.dumps({name: it for name, it in route.items() if name != "read"}, sort_keys=True)
+        if any(other == key and own["read"] == own["read"] | route["read"] for other, own in merged):
+            continue
         same = (own for other, own in merged if other == key and own["read"].keys().isdisjoint(route["read"]))
         if found := next(same, None):
             found["read"] = found["read"] | route["read"]

@@ -61,25 +61,40 @@ def recorded_table(
         hint = ", or one that a route reads" if config else "; for other topics or routes, add --config"
         failure = f"holds no reading: no message has a topic such as {topics.sensors}{hint}"
         losses.conclude(path, list(losses.readings), failure)
-    if len(models) > 1 and model not in models:
-        raise TrackerError(f"{path}: choose a model with --name; {suggest(model or '', models)}")
-    source = model if model in models else models[0]
+    known = config.models if config else {}
+    new = [name for kind, name in found if kind == "labels" and name not in {*models, *known}]
+    if model is None and len(new) == 1 and len(known) > 1:
+        model = new[0]
+    # Labels for a model that is yet to be may be about anything that the others read of their entities.
+    pooled = labelled and model in new and len(known) > 1
+    if len(models) > 1 and model not in models and not pooled:
+        raise TrackerError(f"{path}: choose a model with --name; {suggest(model or '', [*models, *new])}")
+    source = model if model and (pooled or model in models) else models[0]
+    sources = models if pooled else [source]
+    told = {entity for _, entity, _ in found["labels", source]} if pooled else None
 
     rows: dict[str, dict[float, tuple[int, Row]]] = {}
-    inputs = config.models[source].inputs if config and source in config.models else {}
-    units = config.models[source].units if config and inputs else ModelUnits({}, {})
-    readings = _items(found["sensors", source], losses.readings[source], units.inputs, inputs)
-    for line, entity, ts, values in readings:
-        values.pop("until", None)
-        rows.setdefault(entity, {}).setdefault(ts, (line, {}))[1].update(values)
+    inputs = known[source].inputs if source in known else {}
+    units = known[source].units if inputs else ModelUnits({}, {})
+    for name in sources:
+        messages = [it for it in found["sensors", name] if told is None or it[1] in told]
+        own = known[name].units.inputs if name in known else {}
+        units = ModelUnits({**units.inputs, **own}, units.variables) if messages else units
+        for line, entity, ts, values in _items(messages, losses.readings[name], own, inputs):
+            values.pop("until", None)
+            rows.setdefault(entity, {}).setdefault(ts, (line, {}))[1].update(values)
+    if pooled and not rows:
+        raise TrackerError(
+            f"{path}: no route reads an entity that {model} has labels for, such as {min(told or '')!r}"
+        )
     times = {entity: sorted(own) for entity, own in rows.items()}
     read = {name for timed in rows.values() for _, values in timed.values() for name in values}
-    variables = config.models[source].variables if config and inputs else {}
+    variables = known[source].variables if inputs else {}
     read -= {name for name, variable in variables.items() if variable.states}
     labels = list(
         _items(found.get(("labels", source), []) * labelled, losses.labels[source], units.variables)
     )
-    for warning in losses.conclude(path, [source]):
+    for warning in losses.conclude(path, list(dict.fromkeys([*sources, source]))):
         notify(warning)
     spans = [(entity, ts, values.pop("until", None)) for _, entity, ts, values in labels]
     calibration = config.models[source].config.calibration if config and inputs else CalibrationConfig()
@@ -98,8 +113,8 @@ def recorded_table(
     lines = np.array([row[0] for row in flat], dtype=np.int64)
     table = make_table(path, pl.DataFrame([*keys, *columns]), lines, "", Timing(("ts",), unit=1.0), "entity")
     table = read_units(table)
-    known = {TRUE + name: it for name, it in units.variables.items()} | {**units.variables, **units.inputs}
-    declared = {name: it.unit for name, it in known.items() if it.unit and name in table.frame.columns}
+    wanted = {TRUE + name: it for name, it in units.variables.items()} | {**units.variables, **units.inputs}
+    declared = {name: it.unit for name, it in wanted.items() if it.unit and name in table.frame.columns}
     for note in table.notes:
         notify(note)
     return model or source, replace(table, units={**table.units, **declared}, notes=())

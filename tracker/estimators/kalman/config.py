@@ -103,9 +103,13 @@ class KalmanInput(OnAxis, NumericInput):
     gate: float | None = Field(default=None, ge=2, le=1000)
     """A reading this many standard deviations from its prediction is set aside. Two in a row that agree, or
     three on one side, are a jump, which the belief follows."""
+    jump: float | None = Field(default=None, ge=2, le=1000)
+    """In place of `gate`: one reading this many standard deviations off is a jump, as when a load starts."""
 
     @model_validator(mode="after")
     def _is_evidence_once(self) -> Self:
+        if self.gate and self.jump:
+            raise Invalid("a reading far off is either set aside by 'gate' or followed by 'jump'", "jump")
         if self.kind not in ("sample", "event"):
             raise Invalid("a Kalman filter's input must be a sample or an event", "kind")
         return self

@@ -115,9 +115,20 @@ class KalmanFilter(Estimator[Floats]):
         learns = (
             (volatility.memory, volatility.strength) if volatility and volatility.input == name else (0, 0)
         )
-        settings = [weights @ system.means, sensor.sd**2, sensor.gate or math.inf, *parse.limits]
+        settings = [
+            weights @ system.means,
+            sensor.sd**2,
+            sensor.gate or sensor.jump or math.inf,
+            *parse.limits,
+        ]
         return np.concatenate(
-            [settings, learns, [parse.axis.turn, farthest], weights, direction / (weights @ direction)]
+            [
+                settings,
+                learns,
+                [parse.axis.turn, farthest, bool(sensor.jump)],
+                weights,
+                direction / (weights @ direction),
+            ]
         )
 
     def _turning(self, weights: Floats) -> list[str]:

@@ -21,9 +21,10 @@ from tracker.numerics.roots import NEGLIGIBLE, eliminate, triangulate
 from tracker.numerics.simd import add_multiple, dot
 from tracker.numerics.types import Floats
 
-OFFSET, VARIANCE, GATE, BELOW, ABOVE, MEMORY, STRENGTH, TURN, FARTHEST, WEIGHTS = range(10)
+OFFSET, VARIANCE, GATE, BELOW, ABOVE, MEMORY, STRENGTH, TURN, FARTHEST, AT_ONCE, WEIGHTS = range(11)
 """`MEMORY` is 0 except for the input that volatility is learned from, and `TURN` except for an angle.
-`FARTHEST` is half a turn for an angle that returns to its mean, and otherwise infinite."""
+`FARTHEST` is half a turn for an angle that returns to its mean, and otherwise infinite.
+`AT_ONCE` is 1 if a reading beyond the gate is a jump with no more ado."""
 SCALE, COUNT, SQUARES, AGE, VOLATILITY = range(5)
 WIDENED, PER_INPUT = 3, 4
 """An input's numbers are those of `is_jump`, a slot that stored states have, and the variance that its last
@@ -164,7 +165,9 @@ def update(state: Floats, sensors: Floats, index: int, value: float, work: Float
         volatility[AGE] = 0.0
         if not side:
             volatility[COUNT] = kept * volatility[COUNT] + 1
-            volatility[SQUARES] = kept * volatility[SQUARES] + volatility[SCALE] * min(z * z, LARGEST_SQUARE)
+            # One jump is a step and two are a spike, but more in a row are noise of another size.
+            most = LARGEST_SQUARE ** (3 if sensor[AT_ONCE] and own[MISSES] >= 2 else 1)
+            volatility[SQUARES] = kept * volatility[SQUARES] + volatility[SCALE] * min(z * z, most)
             volatility[SCALE] = (sensor[STRENGTH] + volatility[SQUARES]) / (
                 sensor[STRENGTH] + volatility[COUNT]
             )
@@ -174,7 +177,7 @@ def update(state: Floats, sensors: Floats, index: int, value: float, work: Float
         gain[n] = 0.0
     if (side * z if side else abs(z)) > gate:
         log_likelihood = beyond_gate(score(math.copysign(gate, z), peak, side)[0], z, gate)
-        if not is_jump(own, value, error, sensor[TURN]):
+        if not (sensor[AT_ONCE] or is_jump(own, value, error, sensor[TURN])):
             return log_likelihood
         added += error * error
     if added:
@@ -183,7 +186,7 @@ def update(state: Floats, sensors: Floats, index: int, value: float, work: Float
         mean, variance = _project(state, sensor, f)
         sd = math.sqrt(variance + noise)
         _, shift, width = score(error / sd, peak, side)
-    own[MISSES] = 0.0
+    own[MISSES] = abs(own[MISSES]) + 1 if sensor[AT_ONCE] and abs(z) > gate else 0.0
     condition(state, n, f, variance, noise, shift, width, gain)
     return log_likelihood
 
