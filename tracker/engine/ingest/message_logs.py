@@ -117,7 +117,7 @@ def _parts(line: bytes) -> tuple[bytes, bytes, bytes]:
     if found := _JSON.search(line):
         topic, payload = line[: found.start()], line[found.start() + 1 :]
     else:
-        words = line.split(b" ")
+        words = line.rstrip(b" ").split(b" ")
         levels = (at for at, word in enumerate(words[:-1]) if b"/" in word and b"://" not in word)
         last = max(len(words) - 2, 0) if _SCALAR.fullmatch(words[-1]) else max(levels, default=0)
         topic, payload = b" ".join(words[: last + 1]), b" ".join(words[last + 1 :])
