@@ -36,7 +36,7 @@ def test_a_topics_level_names_a_bare_value_in_json():
     assert trial.models["home.temperature"].series["den"].times[0] == START - 2
 
 
-@pytest.mark.parametrize("key", ["device_id", "id", "whose"])
+@pytest.mark.parametrize("key", ["device_id", "id", "entity", "whose"])
 def test_devices_that_share_a_topic_are_told_apart_by_their_payloads(key):
     levels = {"a": 10, "b": 30}
     trial = Trial(
@@ -124,6 +124,12 @@ def test_readings_that_come_on_two_topics_count_once():
         yield "meter/m1/power", wave(n)
 
     assert Trial(traffic(send)).fields == {"meter.power": ["m1"], "meter.energy": ["m1"]}
+
+
+def test_a_sensors_bounds_become_its_limits():
+    sent = [5.5, "<2.2", 9.0, 22.0, "High", 7.0]
+    trial = Trial(traffic(lambda n, at: [("cgm/p1/glucose", sent[n])], rounds=6))
+    assert trial.models["cgm.glucose"].settings == {"censored": {"below": 2.2, "above": 22.0}}
 
 
 def test_an_error_code_is_taken_out_by_the_route():

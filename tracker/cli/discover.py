@@ -155,7 +155,7 @@ def _read(path: Path, filters: list[str] | None, options: dict[str, Any]) -> "Fi
         raise TrackerError(f"{bad:,} lines are not messages, and {capture.count:,} are; the first is {first}")
     findings = survey(capture)
     if first:
-        findings.left_out.append(printable(f"{bad:,} lines that are not messages; the first is {first}"))
+        findings.left_out.append(printable(f"lines that are not messages ({bad:,}); the first is {first}"))
     return findings
 
 

@@ -12,11 +12,11 @@ from tracker.discovery.capture import FEWEST_DEVICES
 from tracker.discovery.clocks import is_time
 from tracker.discovery.delivery import in_order, take_out_codes
 from tracker.discovery.findings import DeviceType, Field, Findings
-from tracker.discovery.formats import located
-from tracker.discovery.kinds import find_kind, why_counted
+from tracker.discovery.formats import GPS
+from tracker.discovery.kinds import find_kind, find_limits, why_counted
 from tracker.discovery.streams import CONSECUTIVE, MOST_DEVICES
 from tracker.discovery.survey import MOST_FIELDS, MOST_VALUES
-from tracker.discovery.vocabulary import printable, short_names, some, why_housekeeping
+from tracker.discovery.vocabulary import TWO_STATES, printable, short_names, some, why_housekeeping
 from tracker.engine.ingest.table_messages import SOLE_ENTITY
 from tracker.errors import TrackerError
 from tracker.learning.screening.identifiers import why_identifier
@@ -58,7 +58,7 @@ def survey_table(table: DataTable, options: dict[str, Any]) -> Findings:
     if all(place) and all(table.frame[it].dtype.is_numeric() for it in place if it):
         columns = [it for it in columns if it not in place]
         if table.frame[place[0] or ""].n_unique() > len(names) + 1:
-            fields[place[0] or ""] = Field("position", "position", model=located("gps"))
+            fields[place[0] or ""] = Field("position", "position", model=GPS)
         else:
             left_out["a place that never changed"] += filter(None, place)
     for column in columns:
@@ -113,7 +113,12 @@ def _field(table: DataTable, name: str, times: Floats, order: Indices, owners: I
         return reason
     if isinstance(kind := find_kind(bare, judged), str):
         return kind
-    return Field(bare, kind.type, unit=unit or kind.unit, states=kind.states)
+    if kind.type == "state" and kind.states not in (*TWO_STATES, ("0", "1")):
+        pairs = pl.DataFrame({"owner": owners, "text": column}).drop_nulls()
+        if pairs.n_unique() == pairs["owner"].n_unique():
+            return "text that never changed"
+    limits = find_limits(present.unique()) if kind.type == "number" and column.dtype == pl.String else {}
+    return Field(bare, kind.type, unit=unit or kind.unit, states=kind.states, settings=limits)
 
 
 def _values(table: DataTable, name: str, field: Field) -> Floats:

@@ -15,7 +15,7 @@ from tracker.config.filters import TopicPattern
 from tracker.config.routes.route import Route
 from tracker.discovery.capture import FEWEST_DEVICES, TopicLog
 from tracker.discovery.findings import Field, Series
-from tracker.discovery.kinds import MOST_STATES, is_word
+from tracker.discovery.kinds import MOST_STATES, as_number, is_word
 from tracker.discovery.patterns import grouped, literal
 from tracker.discovery.proposals import Group, ProposedField
 from tracker.discovery.streams import MOST_DEVICES
@@ -190,7 +190,7 @@ class _States:
             state = self._choose(raw)
         except UnknownState:
             state = fold(str(raw))
-            if len(self._field.states) >= MOST_STATES or not is_word(state):
+            if len(self._field.states) >= MOST_STATES or state in self._field.states or not is_word(state):
                 raise
             self._field.states += (state,)
             self._choose = Choice(self._field.states)
@@ -207,6 +207,8 @@ def _parser(field: Field) -> Callable[[Any], float | None]:
     number = Number()
 
     def parse(raw: Any) -> float | None:
+        if type(raw) is str and "censored" in field.settings and not as_number(raw):
+            return None  # A bound is no number to fit to.
         value = number(raw.get("value") if type(raw) is dict else raw)
         return value if value is None or value >= lowest else None
 

@@ -63,6 +63,10 @@ def located(*inputs: str, **settings: Any) -> dict[str, Any]:
     return {"family": "particle", "robot": {}, "inputs": own, **settings}
 
 
+GPS = located("gps", stale_after="30min", refresh=None)
+"""For a phone or a vehicle, which may report seldom."""
+
+
 def _vda(position: str, valid: str, battery: str, charge: str) -> Format:
     read = {"fix": position, "velocity": "velocity"}
     return Format(
@@ -252,7 +256,7 @@ FORMATS = (
         route={"when": {"_type": "location", "t": {"not": "p"}}},
         time=("tst",),
         within=(),
-        known=(Known("position", {"gps": _PHONE}, model=located("gps", stale_after="30min", refresh=None)),),
+        known=(Known("position", {"gps": _PHONE}, model=GPS),),
         awake="$^",
     ),
     Format("", "", r"owntracks/.*", ignored="OwnTracks' messages other than locations"),

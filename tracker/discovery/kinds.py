@@ -1,8 +1,9 @@
 """Tells from some of its values whether a field is a number or a state, or why it is no measurement."""
 
+import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from statistics import median
 from typing import Any, Literal, NamedTuple
@@ -15,6 +16,9 @@ from tracker.values import LARGEST, fold
 
 MOST_STATES = 12
 _LONGEST_STATE = 32
+_BOUND = re.compile(
+    r"(?:(?P<below>[<≤]|low?$)|[>≥]|hi(?:gh)?$)=?\s*(?P<limit>-?\d{1,12}(?:\.\d+)?)?(?<![<>=≤≥])"
+)
 _COUNTS = frozenset(["count", "counter", "pulses", "total", "people", "steps", "cycles", "parts", "produced"])
 
 
@@ -76,9 +80,24 @@ def find_kind(name: str, values: Sequence[Any], states: Sequence[str] = ()) -> K
     return Kind("state", tuple(sorted(heard)))
 
 
+def find_limits(values: Iterable[Any]) -> dict[str, Any]:
+    """An input's `censored`, if a sensor wrote `<2.2` or `High`. A word's limit is the utmost number heard."""
+    numbers, ends = [], dict[str, float | None]()
+    for value in values:
+        if found := as_number(value):
+            numbers.append(found[0])
+        elif isinstance(value, str) and (bound := _BOUND.fullmatch(value.strip().casefold())):
+            side = "below" if bound["below"] else "above"
+            ends[side] = float(bound["limit"]) if bound["limit"] else ends.get(side)
+    utmost = {"below": min(numbers, default=0.0), "above": max(numbers, default=0.0)}
+    limits = {side: utmost[side] if limit is None else limit for side, limit in ends.items()}
+    sound = limits and limits.get("below", -math.inf) < limits.get("above", math.inf)
+    return {"censored": limits} if sound else {}
+
+
 def why_counted(name: str, runs: Sequence[Sequence[tuple[float | None, Any]]]) -> str | None:
     """Whether numbers count messages or seconds. `runs` are each device's consecutive arrivals and values."""
-    if is_quantity(name) and not says(name, {"count", "num"}):
+    if (is_quantity(name) and not says(name, {"count", "num"})) or says(name, _COUNTS - {"count", "counter"}):
         return None
     steps = []
     for run in runs:

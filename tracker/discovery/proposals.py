@@ -12,12 +12,20 @@ from tracker.config.filters import TopicPattern
 from tracker.discovery.announcements import Announcements, Hint
 from tracker.discovery.clocks import TimeSource, find_clock, is_time
 from tracker.discovery.findings import Field
-from tracker.discovery.formats import Format, located
-from tracker.discovery.kinds import as_number, find_kind, why_counted
+from tracker.discovery.formats import GPS, Format
+from tracker.discovery.kinds import as_number, find_kind, find_limits, why_counted
 from tracker.discovery.patterns import MOST_KINDS, alike, grouped
 from tracker.discovery.payloads import Mark, Pick, Steps, conditions_of, follow, names_of, path_of
 from tracker.discovery.streams import CONSECUTIVE, Stream
-from tracker.discovery.vocabulary import UNITS, VALUES, is_filler, is_quantity, names_device, why_housekeeping
+from tracker.discovery.vocabulary import (
+    TWO_STATES,
+    UNITS,
+    VALUES,
+    is_filler,
+    is_quantity,
+    names_device,
+    why_housekeeping,
+)
 
 MOST_FIELDS = 100
 """Of one route."""
@@ -106,7 +114,10 @@ def _always(stream: Stream, key: Steps) -> bool:
 
 def _route(stream: Stream, when: dict[str, Any]) -> dict[str, Any]:
     route: dict[str, Any] = {"topic": stream.pattern}
-    parts = [f"{{{name}}}" for name in (*TopicPattern(stream.pattern).names, *map(path_of, stream.ids))]
+    names = TopicPattern(stream.pattern).names
+    # In quotes, a key is not taken for the topic's placeholder of the same name.
+    paths = [f'"{path}"' if path in (*names, "entity") else path for path in map(path_of, stream.ids)]
+    parts = [f"{{{name}}}" for name in (*names, *paths)]
     if parts != ["{entity}"]:
         levels = [it for it in stream.family.split("/") if it != "+" and not is_filler(it)]
         # A slash is in no level, so no two devices can come to share an id.
@@ -194,6 +205,10 @@ def _propose(
     kind = find_kind(next((it for it in reversed(names) if not is_filler(it)), ""), judged, hint.states)
     if isinstance(kind, str):
         return kind
+    if kind.type == "state" and not hint.states and kind.states not in (*TWO_STATES, ("0", "1")):
+        runs = [it.values[steps] for it in group.streams if steps in it.values]
+        if all(run.count(run[0]) == len(run) for run in runs):
+            return "text that never changed"
     own = Field(
         "", kind.type, unit=kind.unit, states=kind.states, reports_changes=group.format.reports_changes
     )
@@ -206,6 +221,7 @@ def _propose(
             unit = hint.unit
             source |= {"scale": hint.scale} if hint.scale != 1 else {}
         own.unit = own.unit or unit
+        own.settings |= {} if "scale" in source else find_limits(values[steps])
         if place and group.format.name != "senml":  # That format tells its own.
             source["unit"] = {"path": path_of(place), "default": unit}
     if "retract" in group.format.route:
@@ -266,7 +282,7 @@ def _positions(group: Group, values: dict[Steps, list[Any]]) -> set[Steps]:
                 parts["accuracy"] = accuracy
             used |= {*parts.values()}
             spelled = ", ".join(f"{part}: {path_of(it, dotted=False)}" for part, it in parts.items())
-            own_field = Field("", "position", model=located("gps"))
+            own_field = Field("", "position", model=GPS)
             read = {"gps": f"{{{spelled}}}"}
             keys_ = {"when": {path_of(parts["lat"]): {"not": None}}}
             group.proposals.append(ProposedField((*names_of(parent), "position"), own_field, read, keys_))

@@ -215,6 +215,10 @@ def _id_keys(stream: Stream) -> list[Steps]:
                 candidates.append((not sure, -distinct, len(candidates), steps))
         elif 1 < distinct <= len(values) / 3 and not is_quantity(key) and _interleaves(stream, steps):
             candidates.append((True, 0, len(candidates), steps))
+    own = stream.values.get(("id",), ())
+    if own and own.count(own[0]) == len(own) and str(own[0]) in stream.topic.split("/"):
+        # The topic names this one device, whose address or room may change.
+        candidates = [it for it in candidates if str(it[-1][-1]).casefold().endswith("id")]
     keys: list[Steps] = []
     count = 1
     for *_, steps in sorted(candidates)[:8]:

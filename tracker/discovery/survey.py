@@ -76,7 +76,7 @@ def survey(capture: Capture) -> Findings:
     left_out = list(dict.fromkeys(left_out))
     types = _types([group for group in groups if group.proposals], heard)
     if unused := sorted(heard.live.said.keys() - heard.live.used):
-        heard.unread["availability that no route can use safely"] = unused
+        heard.unread["availability that no route uses"] = unused
     left_out += [f"{some(topics, 3)} ({reason})" for reason, topics in heard.unread.items()]
     # The tracker reads its own form of message there, and no route may.
     clash = any(it.topic.startswith("sensors/") for group in read for it in group.streams)

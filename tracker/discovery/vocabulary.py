@@ -73,6 +73,7 @@ _CHORES = {
         "model$|manufacturer|vendor|f ?port$|^channel$|type$|src$|dst$|protocol|token|password|secret|key$|"
         "topic$|[a-z]+\\d+id$|^from$|^to$|^sender$"
     ),
+    "a time": "^(?:day ?of ?(?:week|year)|weekday|year|month|day|hour|minute)$",
     "a version": "version|ver$|firmware|fw|^sw$|^hw$|build|revision|(?:^|cfg )rev$",
     "a setting": (
         "config|cfg|configuration|settings?|options?|set ?point|calibration|sensitivity|threshold|timeout|"
