@@ -31,8 +31,6 @@ if TYPE_CHECKING:
 
 LISTENING = 330.0
 """Seconds. Many devices report every five minutes."""
-_PATIENCE = 15.0
-"""For the broker to answer."""
 _PROGRESS_EVERY = 30.0
 
 
@@ -175,13 +173,12 @@ def _listen(broker: "Broker", filters: list[str], duration: float) -> "Findings"
         subscribed.append(True)
 
     async def show_progress() -> None:
-        await asyncio.sleep(_PATIENCE)
-        while subscribed:
+        while True:
             await asyncio.sleep(_PROGRESS_EVERY)
             _say(f"{capture.describe()}, on {len(capture.logs):,} topics")
 
     # Filters that overlap would bring some messages twice.
     until_stopped(duration, listen(broker, cover(filters), capture.add, announce), show_progress())
     if not subscribed:
-        raise TrackerError(f"the broker at {broker} was not reached; name yours with --broker URL")
+        raise TrackerError(f"listening ended before the broker at {broker} had answered")
     return survey(capture)

@@ -81,7 +81,7 @@ def find_kind(name: str, values: Sequence[Any], states: Sequence[str] = ()) -> K
 
 
 def find_limits(values: Iterable[Any]) -> dict[str, Any]:
-    """An input's `censored`, if a sensor wrote `<2.2` or `High`. A word's limit is the utmost number heard."""
+    """An input's `censored`, if a sensor wrote `<2.2` or `High`. A word stands past all numbers heard."""
     numbers, ends = [], dict[str, float | None]()
     for value in values:
         if found := as_number(value):

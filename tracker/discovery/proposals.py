@@ -222,7 +222,7 @@ def _propose(
             source |= {"scale": hint.scale} if hint.scale != 1 else {}
         own.unit = own.unit or unit
         own.settings |= {} if "scale" in source else find_limits(values[steps])
-        if place and group.format.name != "senml":  # That format tells its own.
+        if place and not kind.unit and group.format.name != "senml":  # Those tell their own.
             source["unit"] = {"path": path_of(place), "default": unit}
     if "retract" in group.format.route:
         # Under an id, a message with no value would withdraw a reading, so the others must not be taken.
