@@ -123,6 +123,7 @@ def test_splits_a_value(text, parts):
         ("bp [mm[Hg]]", ("bp", "mm[Hg]")),
         ("power (L1) (W)", ("power (L1)", "W")),
         ("Humidity, %", ("Humidity", "%")),
+        ("温度（℃）", ("温度", "℃")),
         ("CO2 ppm", ("CO2", "ppm")),
         *((name, (name, None)) for name in ("phase A", "temp min", "temp (indoor)", "power (L1)", "in/out")),
     ],

@@ -47,7 +47,8 @@ class WantedUnit:
                 return self._estimate(raw, unit), None if self.unit else unit
             if not is_missing(raw.get("comparator")) and (sign := raw["comparator"]) not in _SIGNS:
                 raise ValueError(f"{excerpt(sign)} is not one of <, <=, > and >=")
-            raw = raw["value"]
+            if isinstance(raw := raw["value"], dict):
+                raise ValueError(f"{excerpt(raw)} is not a number")
         if isinstance(raw, str):
             if (parts := split_quantity(raw)) and (self.unit or is_unit(parts.unit)):
                 raw, unit, sign = parts.number, parts.unit, parts.sign or sign

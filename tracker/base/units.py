@@ -29,6 +29,7 @@ QUANTITY = (
 
 _QUANTITY = re.compile(QUANTITY)
 _BRACKETED = re.compile(r"(.*?\S)[\s_]*(?:\((.+)\)|\[(.+)\])")
+_NARROWED = str.maketrans("（）［］【】", "()[][]")
 _TRAILING = re.compile(r"(.*?[^\s,/])(?:,? in |\s*,\s*| / |\s+)(\S+)")
 _TELLING = re.compile(r"(?i)bpm|pp[mb]|[hk]pa|mbar|psi|(mm|in)hg|kw|[km]?wh|lu?x|hz|rpm|dbm|kg|mph|deg[cf]")
 """Units in plain letters that no name ends in."""
@@ -105,7 +106,7 @@ def split_header(header: str, *, any_text: bool = False) -> tuple[str, str | Non
 
     A header without a unit comes back whole, with None. With `any_text`, whatever is in brackets is a unit.
     """
-    text = header.strip()
+    text = header.strip().translate(_NARROWED)
     if len(text) > _LONGEST_TEXT:
         return header, None
     if found := _BRACKETED.fullmatch(text):
