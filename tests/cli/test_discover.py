@@ -1,4 +1,5 @@
 import asyncio
+import json
 import signal
 import subprocess
 
@@ -48,6 +49,7 @@ def test_a_recording_gives_a_config_that_runs_and_is_replaced_only_by_force(reco
     assert list(yaml.safe_load(out.read_text())["models"]) == ["door"]
 
 
+@pytest.mark.slow
 def test_a_tables_columns_are_found_again_by_its_config(tmp_path):
     path, out = tmp_path / "export.csv", tmp_path / "tracker.yaml"
     rows = [
@@ -62,6 +64,12 @@ def test_a_tables_columns_are_found_again_by_its_config(tmp_path):
         ("water_temp", "a"),
         ("water_temp", "b"),
     }
+
+
+def test_a_saved_list_of_nightscout_entries_loses_its_error_codes(tmp_path):
+    entries = [{"type": "sgv", "sgv": it, "date": 1.8e12 + 3e5 * n} for n, it in enumerate((104, 5, 110))]
+    (path := tmp_path / "entries.json").write_text(json.dumps(entries))
+    assert "glucose  number  104 to 110 mg/dL  2 readings" in discover(path)
 
 
 @pytest.mark.parametrize(

@@ -91,12 +91,20 @@ def test_housekeeping_is_left_out_and_named_while_measurements_stay():
             "note": f"line {n} of the log",
             "freeHeap": n,
         }
-        real = {"voltage": 230, "charge": 80 - n, "mode": "ab"[n // 6], "door": 0, "total": 1.8e9 + 0.5 * n}
+        real = {
+            "voltage": 230,
+            "wifi_plug_power": 5,
+            "signal": 0.3,
+            "charge": 80 - n,
+            "mode": "ab"[n // 6],
+            "door": 0,
+            "total": 1.8e9 + 0.5 * n,
+        }
         yield "plant/m1/telemetry", chores | real
 
     trial = Trial(traffic(send))
     assert {it.name: it.type for it in trial.models.values()} == {
-        **dict.fromkeys(("voltage", "charge", "total"), "number"),
+        **dict.fromkeys(("voltage", "wifi_plug_power", "signal", "charge", "total"), "number"),
         **dict.fromkeys(("mode", "door"), "state"),
     }
     for words in ("rssi (link quality)", "k (a sequence number)", "alive (a time)", "note (free text)"):

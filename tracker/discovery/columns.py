@@ -12,7 +12,7 @@ from tracker.discovery.capture import FEWEST_DEVICES
 from tracker.discovery.clocks import is_time
 from tracker.discovery.delivery import in_order, take_out_codes
 from tracker.discovery.findings import DeviceType, Field, Findings
-from tracker.discovery.formats import GPS
+from tracker.discovery.formats import FORMATS, GPS
 from tracker.discovery.kinds import find_kind, find_limits, why_counted
 from tracker.discovery.streams import CONSECUTIVE, MOST_DEVICES
 from tracker.discovery.survey import MOST_FIELDS, MOST_VALUES
@@ -98,6 +98,10 @@ def survey_table(table: DataTable, options: dict[str, Any]) -> Findings:
 
 def _field(table: DataTable, name: str, times: Floats, order: Indices, owners: Indices) -> Field | str:
     """A field with no readings yet, or why the column is none."""
+    for format in FORMATS:
+        for known in format.known:
+            if known.read == {known.name: name} and all(it[0] in table.frame.columns for it in format.has):
+                return Field(known.name, "number", unit=known.unit, settings=dict(known.settings))
     column, bare, unit = table.frame[name], split_header(name)[0], table.units.get(name)
     present = column.drop_nulls()
     values = present.unique() if present.dtype == pl.String and present.n_unique() < 100 else present[:0]
@@ -139,7 +143,7 @@ def _fill(field: Field, values: Floats, times: Floats, rows: dict[str, Indices],
     """Whether all the readings had room."""
     whole, share = True, most // min(FEWEST_DEVICES, len(rows))
     for entity, own in rows.items():
-        own = own[np.isfinite(values[own])]
+        own = own[np.isfinite(values[own]) & (values[own] >= field.settings.get("missing_below", -np.inf))]
         if len(kept := own[: min(share, most)]):
             field.series[entity] = in_order(times[kept], values[kept])
         most, whole = most - len(kept), whole and len(kept) == len(own)

@@ -60,6 +60,8 @@ def find_kind(name: str, values: Sequence[Any], states: Sequence[str] = ()) -> K
     numbers = [found for found in map(as_number, values) if found]
     if len(numbers) > len(values) / 2:
         distinct = {number for number, _ in numbers}
+        if says(name, {"signal"}) and all(-140 < it < -20 for it in distinct):
+            return "link quality"
         whole = distinct <= {0, 1} and not any(type(it) is float or "." in str(it) for it in values)
         unnamed = (
             len(distinct) == 2 and len(values) >= 10 and not is_quantity(name) and not says(name, _COUNTS)

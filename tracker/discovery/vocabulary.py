@@ -56,7 +56,7 @@ _TIME = re.compile(
 )
 _CHORES = {
     "link quality": (
-        "rssi|lqi|link ?quality|l?snr|rsrp|rsrq|wi ?fi|b?ssid|signal(?: strength| quality| level)?$|"
+        "rssi|lqi|link ?quality|l?snr|rsrp|rsrq|wi ?fi|b?ssid|signal (?:strength|quality)|"
         "spreading factor|data ?rate|airtime|[rt]x ?info|rx metadata|tx power|hops?(?: away| start)?$"
     ),
     "the device's own upkeep": (
@@ -82,6 +82,9 @@ _CHORES = {
     ),
 }
 _CHORE_PATTERNS = {reason: re.compile(rf"(?<![^ ])(?:{text})(?![^ ])") for reason, text in _CHORES.items()}
+_MEASURED = re.compile(
+    r"(?<![^ ])(?<!tx )(?:temp|temperature|humidity|pressure|co2|power|energy|voltage|current)$"
+)
 TWO_STATES = (
     *(("false", "true"), ("off", "on"), ("no", "yes"), ("closed", "open"), ("close", "open"), ("dry", "wet")),
     *(("unlocked", "locked"), ("inactive", "active"), ("clear", "detected"), ("not_home", "home")),
@@ -115,9 +118,13 @@ def names_time(key: str) -> bool:
 @lru_cache(maxsize=16384)
 def why_housekeeping(names: tuple[str, ...]) -> str | None:
     """What a value is if it is no measurement, by the keys that lead to it."""
+    # A device may be called `wifi plug`, and still measure power.
+    measured = bool(names) and bool(_MEASURED.search(" ".join(words(names[-1]))))
     for name in reversed(names):
         text = " ".join(words(name))
         for reason, pattern in _CHORE_PATTERNS.items():
+            if measured and reason != "a setting":
+                continue
             # A part of a device may have any name, but all below `wifi` or `config` is what that says.
             if pattern.search(text) and (name is names[-1] or reason != "an identifier"):
                 return reason
