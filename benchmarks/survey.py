@@ -39,10 +39,10 @@ def main(count=1_000_000, topics=100_000):
         spent += time.perf_counter() - start
     print(f"kept {count / spent:,.0f} messages a second; {before:.0f} MiB at first, {peak():.0f} MiB after")
     start = time.process_time()
-    findings = survey(capture)
-    series = [it for each in findings.types for field in each.fields for it in field.series.values()]
+    inventory = survey(capture)
+    series = [it for each in inventory.types for field in each.fields for it in field.series.values()]
     readings = sum(len(it.times) for it in series)
-    print(f"{len(findings.types)} types, {len(series):,} series and {readings:,} readings")
+    print(f"{len(inventory.types)} types, {len(series):,} series and {readings:,} readings")
     print(f"surveyed in {time.process_time() - start:.1f} s of processor time; peak {peak():.0f} MiB")
     print(*capture.limits(), sep="\n")
 

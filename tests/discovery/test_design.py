@@ -5,7 +5,7 @@ import pytest
 
 from tracker.base.times import DAY, HOUR
 from tracker.discovery.design import write_config
-from tracker.discovery.findings import DeviceType, Field, Findings, Series
+from tracker.discovery.inventory import DeviceType, Field, Inventory, Readout
 from tracker.engine import Config, Engine, Message, load_config
 
 START, GAP = 1_767_225_600.0, 600.0
@@ -16,14 +16,14 @@ def room(seed, level, size, days=6):
     random, times = np.random.default_rng(seed), START + np.arange(0, days * DAY, GAP)
     wander = np.cumsum(random.normal(0, 0.03, len(times)))
     values = np.sin(times / DAY * 2 * np.pi) + wander + random.normal(0, 0.1, len(times))
-    return Series(times, np.round(level + size * values, 1))
+    return Readout(times, np.round(level + size * values, 1))
 
 
 def discovered(folder, series, name="temperature", until=START + 2 * DAY, **field):
-    heard = {entity: Series(*(part[it.times < until] for part in it)) for entity, it in series.items()}
+    heard = {entity: Readout(*(part[it.times < until] for part in it)) for entity, it in series.items()}
     routes = [{"topic": "home/{entity}", "read": {name: "$"}}]
     fields = [Field(name, field.pop("type", "number"), heard, routes=routes, **field)]
-    write_config(Findings("a test", [DeviceType("home", "rooms", fields)]), folder / "tracker.yaml")
+    write_config(Inventory("a test", [DeviceType("home", "rooms", fields)]), folder / "tracker.yaml")
     return load_config(folder)
 
 
@@ -60,7 +60,7 @@ def test_devices_of_any_size_are_ok_and_their_forecasts_hold(rooms, entity):
 
 
 def test_a_device_starts_from_its_own_normal_and_a_new_one_learns(rooms):
-    hot = Series(*(part[: 2 * 144 + 30] for part in ROOMS["kiln"]))
+    hot = Readout(*(part[: 2 * 144 + 30] for part in ROOMS["kiln"]))
     assert abnormal(run(rooms, {"fridge": hot})[1])[-1]
     statuses = {it["status"] for it in run(rooms, {"attic": hot})[1] if "anomaly" in it}
     assert statuses == {"learning"}
@@ -68,16 +68,16 @@ def test_a_device_starts_from_its_own_normal_and_a_new_one_learns(rooms):
 
 def test_a_sensor_that_freezes_or_stops_is_noticed(rooms):
     times, values = (part[: 3 * 144].copy() for part in ROOMS["kiln"])
-    stopped = run(rooms, {"kiln": Series(times, values)}, until=times[-1] + HOUR)[1]
+    stopped = run(rooms, {"kiln": Readout(times, values)}, until=times[-1] + HOUR)[1]
     assert {each["status"] for each in stopped[-2:]} == {"stale"}
     values[-18:] = values[-19]
-    frozen = run(rooms, {"kiln": Series(times, values)})[1]
+    frozen = run(rooms, {"kiln": Readout(times, values)})[1]
     assert all("stuck" in each["health"]["suspect"]["temperature"] for each in frozen[-2:])
 
 
 def test_a_load_that_was_heard_once_while_off_may_switch_on(tmp_path):
     times = START + 60 * np.arange(300)
-    plug = {"kettle": Series(times, np.where(np.arange(300) // 100 == 1, 2000.0 + np.arange(300) % 7, 0.0))}
+    plug = {"kettle": Readout(times, np.where(np.arange(300) // 100 == 1, 2000.0 + np.arange(300) % 7, 0.0))}
     engine, posteriors = run(discovered(tmp_path, plug, "power", START + 1), plug, START)
     power = [each for each in posteriors if each["model"] == "power"]
     assert not engine.rejections and np.mean([each["status"] == "ok" for each in power]) > 0.9
@@ -86,17 +86,17 @@ def test_a_load_that_was_heard_once_while_off_may_switch_on(tmp_path):
 
 
 def test_a_state_is_believed_at_once_and_stands_through_silence(tmp_path):
-    door = {"front": Series(START + np.array([0.0, 50, 7000, 7090]), np.array([0.0, 1, 0, 1]))}
+    door = {"front": Readout(START + np.array([0.0, 50, 7000, 7090]), np.array([0.0, 1, 0, 1]))}
     config = discovered(tmp_path, door, "door", type="state", states=("shut", "open"), reports_changes=True)
-    said = {"front": Series(START + np.array([0.0, 60]), np.array(["shut", "open"]))}
+    said = {"front": Readout(START + np.array([0.0, 60]), np.array(["shut", "open"]))}
     last = run(config, said, START, until=START + 3 * DAY)[1][-1]
     assert last["status"] == "ok" and last["beliefs"]["door"]["probs"]["open"] == pytest.approx(0.98)
 
 
 def test_names_from_the_traffic_stay_in_comments(tmp_path):
-    field = Field("x", "number", {"a": Series(np.array([START]), np.array([1.0]))})
+    field = Field("x", "number", {"a": Readout(np.array([START]), np.array([1.0]))})
     text = "a\nseed: 7\u2028seed: 8\x85seed: 9"
-    write_config(Findings(text, [DeviceType("d", text, [field])], [text]), tmp_path / "tracker.yaml")
+    write_config(Inventory(text, [DeviceType("d", text, [field])], [text]), tmp_path / "tracker.yaml")
     assert load_config(tmp_path).seed == 0
 
 

@@ -159,7 +159,7 @@ def test_an_error_code_is_taken_out_by_the_route():
 )
 def test_a_faulty_clock_is_not_used(stamp, words):
     trial = Trial(traffic(lambda n, at: [("p/1", {"time": stamp(at), "temp": wave(n)})]))
-    assert words in trial.findings.types[0].clock
+    assert words in trial.inventory.types[0].clock
     assert trial.models["p.temp"].series["1"].times[-1] == START + 660
 
 
@@ -170,7 +170,7 @@ def test_odd_text_stays_text():
 
     trial = Trial(traffic(send))
     assert sorted(it.name for it in trial.models.values()) == ["31m温度", "a_b_c", "temp"]
-    assert all(line.isprintable() for line in account(trial.findings))
+    assert all(line.isprintable() for line in account(trial.inventory))
 
 
 def test_payloads_that_are_too_deep_or_wide_are_cut_short():

@@ -53,16 +53,16 @@ class Trial:
         capture = Capture()
         for each in messages:
             capture.add(each)
-        self.findings = survey(capture)
-        self.left_out = "\n".join(self.findings.left_out)
-        self.models = {f"{it.name}.{own.name}": own for it in self.findings.types for own in it.fields}
+        self.inventory = survey(capture)
+        self.left_out = "\n".join(self.inventory.left_out)
+        self.models = {f"{it.name}.{own.name}": own for it in self.inventory.types for own in it.fields}
         self.fields = {name: sorted(field.series) for name, field in self.models.items()}
         if not run or not self.models:
             return
         routes = [route | {"model": name} for name, it in self.models.items() for route in it.routes]
         models = {name: _model(field) for name, field in self.models.items()}
         self.engine = Engine(
-            Config.model_validate({"models": models, "routes": routes} | self.findings.settings)
+            Config.model_validate({"models": models, "routes": routes} | self.inventory.settings)
         )
         self._last = messages[-1].at
         for each in messages:

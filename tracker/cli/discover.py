@@ -26,7 +26,7 @@ from tracker.cli.traffic import ForceOption, until_stopped
 from tracker.errors import TrackerError
 
 if TYPE_CHECKING:
-    from tracker.discovery.findings import Findings
+    from tracker.discovery.inventory import Inventory
     from tracker.service.mqtt.broker import Broker
 
 LISTENING = 330.0
@@ -82,20 +82,20 @@ def discover(
     if recording is not None:
         if duration is not None:
             raise TrackerError("--duration is for listening, and a file is read whole")
-        findings = _read(recording, topic, options)
+        inventory = _read(recording, topic, options)
         source = ["--play", str(recording)]
     else:
         _refuse_for_traffic(options)
         files = {"password": password_file, "ca": ca_file, "cert": cert_file, "key": key_file}
         address = find_broker(broker, mqtt_version, *files.values())
-        findings = _listen(address, topic or ["#"], LISTENING if duration is None else duration)
+        inventory = _listen(address, topic or ["#"], LISTENING if duration is None else duration)
         password = urlsplit(broker).password
         source = ["--broker", broker.replace(f":{password}@", ":PASSWORD@") if password else broker]
         source += [word for name, path in files.items() if path for word in (f"--{name}-file", str(path))]
         source += ["--mqtt-version", mqtt_version] * (mqtt_version != "auto")
-    for line in account(findings):
+    for line in account(inventory):
         typer.echo(line)
-    if not any(each.fields for each in findings.types):
+    if not any(each.fields for each in inventory.types):
         advice = "" if recording else "; listen for longer, or name the topics that you may read with --topic"
         raise TrackerError(f"there is nothing to track{advice}")
     if out is None:
@@ -105,7 +105,7 @@ def discover(
     from tracker.discovery.design import write_config
     from tracker.discovery.vocabulary import printable
 
-    lines = write_config(findings, out, _say)
+    lines = write_config(inventory, out, _say)
     typer.echo(f"\nWrote {out}:")
     for line in lines:
         typer.echo(f"  {printable(line)}")
@@ -121,7 +121,7 @@ def _refuse_for_traffic(options: dict[str, Any]) -> None:
         raise TrackerError(f"--{key.replace('_', '-')} is for tables, and these are messages")
 
 
-def _read(path: Path, filters: list[str] | None, options: dict[str, Any]) -> "Findings":
+def _read(path: Path, filters: list[str] | None, options: dict[str, Any]) -> "Inventory":
     from tracker.config.topics import filter_pattern
     from tracker.discovery.capture import Capture
     from tracker.discovery.survey import survey
@@ -151,13 +151,13 @@ def _read(path: Path, filters: list[str] | None, options: dict[str, Any]) -> "Fi
             capture.add(message)
     if first and bad > capture.count:
         raise TrackerError(f"{bad:,} lines are not messages, and {capture.count:,} are; the first is {first}")
-    findings = survey(capture)
+    inventory = survey(capture)
     if first:
-        findings.left_out.append(printable(f"lines that are not messages ({bad:,}); the first is {first}"))
-    return findings
+        inventory.left_out.append(printable(f"lines that are not messages ({bad:,}); the first is {first}"))
+    return inventory
 
 
-def _listen(broker: "Broker", filters: list[str], duration: float) -> "Findings":
+def _listen(broker: "Broker", filters: list[str], duration: float) -> "Inventory":
     import asyncio
 
     from tracker.config.filters import cover

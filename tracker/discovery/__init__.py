@@ -1,1 +1,1 @@
-"""From traffic or an export to a config: a survey gives `Findings`, and models are designed for those."""
+"""From traffic or an export to a config: a survey gives an `Inventory`, and models are designed for that."""

@@ -1,18 +1,18 @@
-"""Findings in words, for the terminal."""
+"""An inventory in words, for the terminal."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from tracker.base.times import format_duration
-from tracker.discovery.findings import Field, Findings
+from tracker.discovery.inventory import Field, Inventory
 from tracker.discovery.vocabulary import printable, some
 
 
-def account(findings: Findings) -> Iterator[str]:
+def account(inventory: Inventory) -> Iterator[str]:
     """Lines about each type of device, and then what was left out."""
-    yield f"Found in {findings.source}:" if findings.types else f"No measurements in {findings.source}."
-    for each in findings.types:
+    yield f"Found in {inventory.source}:" if inventory.types else f"No measurements in {inventory.source}."
+    for each in inventory.types:
         devices = sorted({entity for field in each.fields for entity in field.series})
         yield from ("", f"{each.name}: {each.description}")
         yield printable(f"  devices: {some(devices)}")
@@ -21,8 +21,8 @@ def account(findings: Findings) -> Iterator[str]:
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for row in rows:
             yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
-    if findings.left_out:
-        yield from ("", "Left out:", *(f"  {line}" for line in findings.left_out))
+    if inventory.left_out:
+        yield from ("", "Left out:", *(f"  {line}" for line in inventory.left_out))
 
 
 def _row(field: Field) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""From a table to findings: its entities are one type of device, and its columns their fields."""
+"""From a table to an inventory: its entities are one type of device, and its columns their fields."""
 
 from collections import defaultdict
 from typing import Any
@@ -11,8 +11,8 @@ from tracker.base.units import split_header
 from tracker.discovery.capture import FEWEST_DEVICES
 from tracker.discovery.clocks import is_time
 from tracker.discovery.delivery import in_order, take_out_codes
-from tracker.discovery.findings import DeviceType, Field, Findings
 from tracker.discovery.formats import FORMATS, GPS
+from tracker.discovery.inventory import DeviceType, Field, Inventory
 from tracker.discovery.kinds import find_kind, find_limits, why_counted
 from tracker.discovery.streams import CONSECUTIVE, MOST_DEVICES
 from tracker.discovery.survey import MOST_FIELDS, MOST_VALUES
@@ -34,14 +34,14 @@ def entity_column(table: DataTable) -> str | None:
         return None
     moments = table.frame.select(pl.col(pl.String).exclude(table.role_columns)).get_columns()
     distinct = len(np.unique(table.times))
-    for column in sorted(moments, key=pl.Series.n_unique, reverse=True):
+    for column in sorted(moments, key=pl.Readout.n_unique, reverse=True):
         pairs = pl.DataFrame({"time": table.times, "name": column}).n_unique()
         if not column.has_nulls() and 10 * column.n_unique() <= len(column) and pairs >= 1.5 * distinct:
             return column.name
     return None
 
 
-def survey_table(table: DataTable, options: dict[str, Any]) -> Findings:
+def survey_table(table: DataTable, options: dict[str, Any]) -> Inventory:
     """`options` are the `table` settings with which it was read."""
     if (times := table.times) is None:
         raise TrackerError(f"{table.path}: no column of times was found; name it with --time COLUMN")
@@ -93,7 +93,7 @@ def survey_table(table: DataTable, options: dict[str, Any]) -> Findings:
         printable(" and ".join(table.time_columns)),
     )
     lines = [printable(f"{some(own)} ({reason})") for reason, own in left_out.items()]
-    return Findings(f"{len(times):,} rows over {format_duration(float(np.ptp(times)))}", [devices], lines)
+    return Inventory(f"{len(times):,} rows over {format_duration(float(np.ptp(times)))}", [devices], lines)
 
 
 def _field(table: DataTable, name: str, times: Floats, order: Indices, owners: Indices) -> Field | str:

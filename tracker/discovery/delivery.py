@@ -14,7 +14,7 @@ from tracker.base.times import MINUTE
 from tracker.config.filters import TopicPattern
 from tracker.config.routes.route import Route
 from tracker.discovery.capture import FEWEST_DEVICES, TopicLog
-from tracker.discovery.findings import Field, Series
+from tracker.discovery.inventory import Field, Readout
 from tracker.discovery.kinds import MOST_STATES, as_number, is_word
 from tracker.discovery.patterns import grouped, literal
 from tracker.discovery.proposals import Group, ProposedField
@@ -151,11 +151,11 @@ def deliver(group: Group, logs: Mapping[str, TopicLog], most_values: int) -> tup
     return count, notes
 
 
-def in_order(times: Any, values: Any) -> Series:
+def in_order(times: Any, values: Any) -> Readout:
     """Of readings with one time, the last stands."""
     order = np.argsort(times, kind="stable")
     order = order[np.append(np.diff(times[order]) > 0, True)]
-    return Series(times[order], values[order])
+    return Readout(times[order], values[order])
 
 
 def take_out_codes(field: Field, name: str) -> Sequence[float]:
@@ -173,7 +173,7 @@ def take_out_codes(field: Field, name: str) -> Sequence[float]:
     ]
     for entity, (times, values) in list(field.series.items()) if codes else ():
         kept = ~np.isin(values, codes)
-        field.series[entity] = Series(times[kept], values[kept])
+        field.series[entity] = Readout(times[kept], values[kept])
         if not kept.any():
             del field.series[entity]
     return sorted(codes)

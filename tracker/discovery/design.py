@@ -1,4 +1,4 @@
-"""Turns findings into a config: a model for each field, and an `anomaly` model for each type of device."""
+"""Designs a config: a model for each field, and an `anomaly` model for each type of device."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -7,10 +7,10 @@ from typing import Any
 
 from tracker.base.times import format_duration
 from tracker.discovery.filters import RELIABILITY, number_model, state_model
-from tracker.discovery.findings import DeviceType, Findings
-from tracker.discovery.habits import ENOUGH, Sample, shared_settings
+from tracker.discovery.habits import ENOUGH, FieldSample, shared_settings
+from tracker.discovery.inventory import DeviceType, Inventory
 from tracker.discovery.normals import anomaly_model
-from tracker.discovery.writing import Draft, write_drafts
+from tracker.discovery.writing import ModelDraft, write_drafts
 from tracker.errors import TrackerError
 from tracker.estimators.anomaly.config import MOST_INPUTS
 
@@ -18,14 +18,14 @@ Progress = Callable[[str], None]
 
 
 def write_config(
-    findings: Findings, out: Path | None, progress: Progress = lambda message: None
+    inventory: Inventory, out: Path | None, progress: Progress = lambda message: None
 ) -> list[str]:
     """Fits the models and writes them, with their other files beside `out`. Gives a line about each."""
-    if not any(each.fields for each in findings.types):
+    if not any(each.fields for each in inventory.types):
         raise TrackerError(
-            f"{findings.source}: nothing there is a measurement, so there is no model to write"
+            f"{inventory.source}: nothing there is a measurement, so there is no model to write"
         )
-    counts = Counter(field.name.casefold() for each in findings.types for field in each.fields)
+    counts = Counter(field.name.casefold() for each in inventory.types for field in each.fields)
     taken: set[str] = set()
 
     def named(*choices: str) -> str:
@@ -34,22 +34,24 @@ def write_config(
         taken.add(name.casefold())
         return name
 
-    drafts = [draft for each in findings.types for draft in _drafts(each, counts, named, progress)]
+    drafts = [draft for each in inventory.types for draft in _drafts(each, counts, named, progress)]
     if out is not None:
-        write_drafts(findings, drafts, out)
+        write_drafts(inventory, drafts, out)
     return [f"{draft.name}: {draft.note}" for draft in drafts]
 
 
 def _drafts(
     devices: DeviceType, counts: Counter[str], named: Callable[..., str], progress: Progress
-) -> Iterator[Draft]:
-    samples = [Sample(field) for field in devices.fields]
+) -> Iterator[ModelDraft]:
+    samples = [FieldSample(field) for field in devices.fields]
     table: dict[str, Any] = {"table": devices.table} if devices.table else {}
     for sample in samples:
         field = sample.field
         name = named(*[field.name][: counts[field.name.casefold()] == 1], f"{devices.name}_{field.name}")
         if field.model:
-            yield Draft(name, devices, field.model | table, field.routes, "follows each device's position")
+            yield ModelDraft(
+                name, devices, field.model | table, field.routes, "follows each device's position"
+            )
             continue
         if field.type == "state":
             settings = state_model(sample)
@@ -57,17 +59,21 @@ def _drafts(
         else:
             progress(f"Fitting {name}")
             settings, note = number_model(sample), _about_number(sample)
-        yield Draft(name, devices, settings | shared_settings(devices, [sample]), field.routes, note)
+        yield ModelDraft(name, devices, settings | shared_settings(devices, [sample]), field.routes, note)
     numbers = [each for each in samples if each.field.type == "number" and not each.field.model]
+    # A bound such as `High` is no number to watch.
+    numbers = [
+        each for each in numbers if each.field.settings.keys().isdisjoint({"censored", "missing_below"})
+    ]
     if numbers := numbers[:MOST_INPUTS]:
         name = named(f"{devices.name}_anomaly")
         progress(f"Learning what is normal for {devices.name}")
         settings, normal, note = anomaly_model(numbers)
         routes = [route for sample in numbers for route in sample.field.routes]
-        yield Draft(name, devices, settings | shared_settings(devices, numbers), routes, note, normal)
+        yield ModelDraft(name, devices, settings | shared_settings(devices, numbers), routes, note, normal)
 
 
-def _about_number(sample: Sample) -> str:
+def _about_number(sample: FieldSample) -> str:
     count = len(sample.series.values)
     basis = f"fitted to {count:,} readings" if sample.varied else "guessed, as it hardly changed"
     if count < ENOUGH:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tracker.discovery.habits import Sample
+from tracker.discovery.habits import FieldSample
 from tracker.estimators.tuning import Place
 from tracker.learning.continuous.discovery import fit_column, on_its_scale
 from tracker.learning.rounding import duration, rounded, rounded_gaussian
@@ -17,7 +17,7 @@ _MEMORY = 10
 """The readings over which a device's volatility is remembered, at the start of a fit."""
 
 
-def state_model(sample: Sample) -> dict[str, Any]:
+def state_model(sample: FieldSample) -> dict[str, Any]:
     """The last report stands. Nothing but labels can tell how often it is wrong."""
     name, states = sample.field.name, sample.field.states
     wrong = (1 - RELIABILITY) / max(len(states) - 1, 1)
@@ -32,7 +32,7 @@ def state_model(sample: Sample) -> dict[str, Any]:
     }
 
 
-def number_model(sample: Sample) -> dict[str, Any]:
+def number_model(sample: FieldSample) -> dict[str, Any]:
     """A level for what lasts, and a damped swing for what passes or has momentum.
 
     Devices of one type differ, and each has quiet and busy hours, so each entity learns its own volatility.
@@ -49,7 +49,7 @@ def _parts(name: str, level: dict[str, Any], gap: float) -> tuple[dict[str, Any]
     return components, {"input": name, "memory": duration(_MEMORY * gap), "strength": 0.5}
 
 
-def _fitted(sample: Sample) -> dict[str, Any]:
+def _fitted(sample: FieldSample) -> dict[str, Any]:
     design, name, gap = on_its_scale(sample.series), sample.field.name, sample.gap
     (level,) = design.components.values()
     design.components, design.volatility = _parts(name, level, gap)
@@ -67,7 +67,7 @@ def _fitted(sample: Sample) -> dict[str, Any]:
     return fit_column(design, design.series, horizon=sample.horizon, bounds=bounds)[0]
 
 
-def _guessed(sample: Sample) -> dict[str, Any]:
+def _guessed(sample: FieldSample) -> dict[str, Any]:
     name, values = sample.field.name, sample.series.values
     size, changes = float(np.abs(values).max(initial=0.0)) or 1.0, np.abs(sample.series.changes())
     step = rounded(float(changes[changes > 0].mean()) if changes.any() else size / 100)

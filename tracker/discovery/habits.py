@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracker.base.times import DAY, HOUR, MINUTE
-from tracker.discovery.findings import DeviceType, Field
+from tracker.discovery.inventory import DeviceType, Field
 from tracker.engine.ingest.monitoring.record import FEWEST
 from tracker.learning.changes import reports_changes
 from tracker.learning.first_guess import TimeSeries
@@ -32,7 +32,7 @@ _STILLEST = 6 * HOUR
 
 
 @dataclass(frozen=True)
-class Sample:
+class FieldSample:
     """One field's readings, from all its devices."""
 
     field: Field
@@ -149,7 +149,7 @@ class Sample:
         return {"rests_at": sorted(rests), "stuck_after": still and duration(still)}
 
 
-def shared_settings(devices: DeviceType, samples: Sequence[Sample]) -> dict[str, Any]:
+def shared_settings(devices: DeviceType, samples: Sequence[FieldSample]) -> dict[str, Any]:
     """Those of any model that reads these fields: for silence, for error codes and for their table."""
     fields = [sample.field for sample in samples]
     columns = {field.name: field.column for field in fields if field.column}

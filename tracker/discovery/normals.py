@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tracker.discovery.habits import NEARLY_A_DAY, Sample
+from tracker.discovery.habits import NEARLY_A_DAY, FieldSample
 from tracker.estimators.anomaly.config import AnomalyConfig, Watched
 from tracker.estimators.anomaly.model import Anomaly
 from tracker.estimators.anomaly.normal import MOST_BYTES, write_normal
@@ -20,7 +20,7 @@ _SETTINGS = {"family": "anomaly", "false_alarm_every": "365d", "memory": "2d"}
 shifts are followed as drift, and only what is sudden or far out is abnormal."""
 
 
-def anomaly_model(samples: Sequence[Sample]) -> tuple[dict[str, Any], str | None, str]:
+def anomaly_model(samples: Sequence[FieldSample]) -> tuple[dict[str, Any], str | None, str]:
     """Its settings, the text of its `normal` if any device was heard for a day, and a line about it."""
     inputs = {sample.field.name: _watched(sample) for sample in samples}
     settings = _SETTINGS | {"inputs": inputs}
@@ -44,14 +44,12 @@ def anomaly_model(samples: Sequence[Sample]) -> tuple[dict[str, Any], str | None
     return settings, write_normal(learner.periods, None, normals), note
 
 
-def _watched(sample: Sample) -> dict[str, Any]:
+def _watched(sample: FieldSample) -> dict[str, Any]:
     known = {key: it for key, it in sample.field.settings.items() if key in Watched.model_fields}
-    if (least := sample.field.settings.get("missing_below")) is not None:
-        known["min"] = least
     return ({"kind": "held"} if sample.on_change else {}) | sample.input() | known
 
 
-def _readings(samples: Sequence[Sample], entity: str) -> list[tuple[float, dict[str, Any]]]:
+def _readings(samples: Sequence[FieldSample], entity: str) -> list[tuple[float, dict[str, Any]]]:
     readings: dict[float, dict[str, Any]] = {}
     for sample in samples:
         times, values = sample.field.series.get(entity, np.empty((2, 0)))

@@ -11,8 +11,8 @@ from tracker.base.units import is_unit
 from tracker.config.filters import TopicPattern
 from tracker.discovery.announcements import Announcements, Hint
 from tracker.discovery.clocks import TimeSource, find_clock, is_time
-from tracker.discovery.findings import Field
 from tracker.discovery.formats import GPS, Format
+from tracker.discovery.inventory import Field
 from tracker.discovery.kinds import as_number, find_kind, find_limits, why_counted
 from tracker.discovery.patterns import MOST_KINDS, alike, grouped
 from tracker.discovery.payloads import Mark, Pick, Steps, conditions_of, follow, names_of, path_of

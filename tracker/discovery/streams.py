@@ -39,7 +39,7 @@ MOST_PATHS = 1_000
 MOST_DEVICES = 500
 """Of one type."""
 
-Sample = list[tuple[Message, Any]]
+FieldSample = list[tuple[Message, Any]]
 Rows = list[tuple[float | None, Record]]
 """Records, with their times of arrival where those say when they were sent."""
 
@@ -53,7 +53,7 @@ class Stream:
     each: Steps | None
     """The list that they are items of."""
     rows: Rows
-    sample: Sample
+    sample: FieldSample
     """The topic's messages."""
     ids: dict[Steps, Any] = field(default_factory=dict)
     """What names the device in a payload."""
@@ -98,7 +98,7 @@ class Stream:
         return bool(nameless) and not any(is_quantity(" ".join(names_of(steps))) for steps in numeric)
 
 
-def take_sample(log: TopicLog, most_bytes: int) -> Sample:
+def take_sample(log: TopicLog, most_bytes: int) -> FieldSample:
     """Messages with their decoded payloads: the first, and others at random. Binary ones are left out."""
     count = max(4 if log.size < 1000 * len(log) else 1, most_bytes * len(log) // max(1, log.size))
     positions = [*range(min(count, CONSECUTIVE, len(log)))]
@@ -115,7 +115,7 @@ def take_sample(log: TopicLog, most_bytes: int) -> Sample:
     return sample
 
 
-def recognise(topic: str, sample: Sample) -> Format:
+def recognise(topic: str, sample: FieldSample) -> Format:
     """The format of a topic, by its name and its first messages."""
     payloads = [payload for _, payload in sample[:CONSECUTIVE]]
     plain = 2 * sum(isinstance(each, dict | list) for each in payloads) < len(payloads)
@@ -140,7 +140,7 @@ def _is_senml(pack: Any) -> bool:
     return bool(keys & {"n", "bn"} and keys & {"v", "vb", "vs"}) and keys <= known
 
 
-def read_streams(topic: str, format: Format, sample: Sample) -> Iterator[Stream]:
+def read_streams(topic: str, format: Format, sample: FieldSample) -> Iterator[Stream]:
     """One for each device and each list of records."""
     kinds: dict[Steps | None, Rows] = defaultdict(list)
     structured = 2 * sum(isinstance(payload, dict | list) for _, payload in sample) >= len(sample)

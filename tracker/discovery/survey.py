@@ -1,4 +1,4 @@
-"""From captured traffic to findings: streams, their patterns, routes for those, and types of device."""
+"""From captured traffic to an inventory: streams, their patterns, routes for those, and types of device."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,8 +9,8 @@ from tracker.discovery.announcements import CONFIG_TOPIC, Announcements
 from tracker.discovery.availability import Liveness, add_availability, liveness
 from tracker.discovery.capture import Capture
 from tracker.discovery.delivery import deliver, fence
-from tracker.discovery.findings import DeviceType, Findings
 from tracker.discovery.formats import UNKNOWN
+from tracker.discovery.inventory import DeviceType, Inventory
 from tracker.discovery.patterns import find_patterns, grouped, overlap
 from tracker.discovery.proposals import Group, find_groups, propose
 from tracker.discovery.streams import Stream, read_streams, recognise, take_sample
@@ -38,7 +38,7 @@ class _Heard:
     """Reason → topics."""
 
 
-def survey(capture: Capture) -> Findings:
+def survey(capture: Capture) -> Inventory:
     """What the devices are, and how to read them."""
     heard = _sort_topics(capture)
     find_patterns(heard.streams)
@@ -81,7 +81,7 @@ def survey(capture: Capture) -> Findings:
     # The tracker reads its own form of message there, and no route may.
     clash = any(it.topic.startswith("sensors/") for group in read for it in group.streams)
     settings = {"topics": {"sensors": "tracker/sensors/{model}/{entity}"}} if clash else {}
-    return Findings(capture.describe(), types, [*map(printable, [*left_out, *capture.limits()])], settings)
+    return Inventory(capture.describe(), types, [*map(printable, [*left_out, *capture.limits()])], settings)
 
 
 def _topics(group: Group) -> list[str]:

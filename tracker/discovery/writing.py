@@ -11,7 +11,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from tracker.discovery.findings import DeviceType, Findings
+from tracker.discovery.inventory import DeviceType, Inventory
 from tracker.errors import TrackerError
 from tracker.estimators.fitting import styled
 
@@ -20,7 +20,7 @@ _MOST_LEFT_OUT = 60
 
 
 @dataclass(frozen=True)
-class Draft:
+class ModelDraft:
     """One model, and the routes that feed it."""
 
     name: str
@@ -32,15 +32,15 @@ class Draft:
     """The text of an `anomaly` model's file."""
 
 
-def write_drafts(findings: Findings, drafts: Sequence[Draft], out: Path) -> None:
+def write_drafts(inventory: Inventory, drafts: Sequence[ModelDraft], out: Path) -> None:
     """Writes the config, and beside it each normal."""
     texts: dict[Path, str] = {}
-    text = _comment(f"Written by `tracker discover` from {findings.source}. Edit it freely.")
-    if findings.left_out:
-        more = len(findings.left_out) - _MOST_LEFT_OUT
-        lines = [*findings.left_out[:_MOST_LEFT_OUT], *([f"and {more:,} more"] if more > 0 else [])]
+    text = _comment(f"Written by `tracker discover` from {inventory.source}. Edit it freely.")
+    if inventory.left_out:
+        more = len(inventory.left_out) - _MOST_LEFT_OUT
+        lines = [*inventory.left_out[:_MOST_LEFT_OUT], *([f"and {more:,} more"] if more > 0 else [])]
         text += "#\n# Left out:\n" + "".join(_comment(f"- {line}") for line in lines)
-    text += (_dumped(findings.settings) if findings.settings else "") + "\nmodels:"
+    text += (_dumped(inventory.settings) if inventory.settings else "") + "\nmodels:"
     for _, own in groupby(drafts, key=lambda draft: draft.devices.name):
         for place, draft in enumerate(own):
             settings = draft.settings

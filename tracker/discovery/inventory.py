@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 from tracker.numerics.types import Floats
 
 
-class Series(NamedTuple):
+class Readout(NamedTuple):
     """One device's consecutive readings of a field, as its route delivers them, in order of time."""
 
     times: Floats
@@ -21,7 +21,7 @@ class Field:
     name: str
     """Fit for an input's and a model's name, and unique within its type of device."""
     type: Literal["number", "state", "position"]
-    series: dict[str, Series] = field(default_factory=dict)
+    series: dict[str, Readout] = field(default_factory=dict)
     """Entity → readings. A retained message counts only where a device sent no other."""
     unit: str | None = None
     states: tuple[str, ...] = ()
@@ -55,7 +55,7 @@ class DeviceType:
 
 
 @dataclass
-class Findings:
+class Inventory:
     """All that a config is designed from."""
 
     source: str
