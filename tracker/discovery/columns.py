@@ -34,7 +34,7 @@ def entity_column(table: DataTable) -> str | None:
         return None
     moments = table.frame.select(pl.col(pl.String).exclude(table.role_columns)).get_columns()
     distinct = len(np.unique(table.times))
-    for column in sorted(moments, key=pl.Readout.n_unique, reverse=True):
+    for column in sorted(moments, key=pl.Series.n_unique, reverse=True):
         pairs = pl.DataFrame({"time": table.times, "name": column}).n_unique()
         if not column.has_nulls() and 10 * column.n_unique() <= len(column) and pairs >= 1.5 * distinct:
             return column.name
