@@ -119,3 +119,17 @@ def test_a_stay_is_stuck_only_after_its_allowance():
     values = [10.0 + row % 3 for row in range(30)] + [11.0] * 30
     assert "stuck" in statuses({"stuck_after": "20min"}, values)
     assert statuses({"stuck_after": "40min"}, values) == "null"
+
+
+def test_a_field_that_is_silent_each_night_is_not_missed(tmp_path):
+    times, values = room(3, 230, 2, days=3)
+    day = abs((times - START) % DAY - 12 * HOUR) < 7 * HOUR
+    heard, inverter = times < START + DAY, Readout(times[day], values[day])
+    routes = [{"topic": "home/{entity}", "read": {"volts": "$"}}]
+    volts = Field(
+        "volts", "number", {"roof": Readout(times[day & heard], values[day & heard])}, routes=routes
+    )
+    total = Field("total", "number", {"roof": Readout(times[heard], values[heard])})
+    write_config(Inventory("a test", [DeviceType("pv", "", [volts, total])]), tmp_path / "tracker.yaml")
+    posteriors = run(load_config(tmp_path), {"roof": inverter}, START + DAY)[1]
+    assert {each["status"] for each in posteriors if each["model"] == "volts"} == {"ok"}

@@ -43,7 +43,7 @@ def write_config(
 def _drafts(
     devices: DeviceType, counts: Counter[str], named: Callable[..., str], progress: Progress
 ) -> Iterator[ModelDraft]:
-    samples = [FieldSample(field) for field in devices.fields]
+    samples = [FieldSample(field, devices.fields) for field in devices.fields]
     table: dict[str, Any] = {"table": devices.table} if devices.table else {}
     for sample in samples:
         field = sample.field

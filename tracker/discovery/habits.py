@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracker.base.times import DAY, HOUR, MINUTE
+from tracker.config.model import OVERDUE_GAPS
 from tracker.discovery.inventory import DeviceType, Field
 from tracker.engine.ingest.monitoring.record import FEWEST
 from tracker.learning.changes import reports_changes
@@ -36,6 +37,8 @@ class FieldSample:
     """One field's readings, from all its devices."""
 
     field: Field
+    others: Sequence[Field] = ()
+    """Those of the same devices, which show when these were there to be heard."""
 
     @cached_property
     def series(self) -> TimeSeries:
@@ -49,10 +52,30 @@ class FieldSample:
         found: Floats = np.diff(self.series.times)[self.series.follows]
         return found
 
-    @property
-    def span(self) -> float:
-        """The longest time for which one device was heard."""
-        return max((float(np.ptp(it.times)) for it in self.field.series.values() if len(it.times)), default=0)
+    @cached_property
+    def _heard_for(self) -> dict[str, float]:
+        """The seconds for which each device was heard at all."""
+        spans = {}
+        for entity in self.field.series:
+            own = (it.series[entity].times for it in (self.field, *self.others) if entity in it.series)
+            ends = [times[place] for times in own if len(times) for place in (0, -1)]
+            spans[entity] = float(np.ptp(ends or 0))
+        return spans
+
+    @cached_property
+    def silences(self) -> Floats:
+        """The gaps, and for each device the time before and after its readings, which may be one night."""
+        own = self.field.series
+        edges = [
+            span - np.ptp(own[it].times) for it, span in self._heard_for.items() if len(own[it].times) > 1
+        ]
+        return np.append(self.gaps, edges)
+
+    @cached_property
+    def sleeps(self) -> bool:
+        """Whether it spends much of its time silent for long enough to be missed, as an inverter does."""
+        long = self.silences[self.silences > OVERDUE_GAPS * self.gap]
+        return self.known and bool(long.sum() > self.silences.sum() / 5)
 
     @cached_property
     def on_change(self) -> bool:
@@ -91,19 +114,24 @@ class FieldSample:
     @property
     def known(self) -> bool:
         """Whether enough was heard to tell what is usual."""
-        return self.span >= NEARLY_A_DAY and len(self.gaps) >= ENOUGH
+        return max(self._heard_for.values(), default=0) >= NEARLY_A_DAY and len(self.gaps) >= ENOUGH
 
     @cached_property
     def longest_silence(self) -> float:
         """After this a device has stopped. A regular one is missed sooner, by the pace that it keeps."""
-        longest = float(self.gaps.max(initial=0.0))
+        longest = float(self.silences.max(initial=0.0))
         if self.on_change and self.series.changes().all():
             return max(3 * longest, _UNUSED)
-        return max(3 * longest, 30 * MINUTE if self.known or self.steady else _QUIETEST)
+        return max(
+            (1.5 if self.sleeps else 3) * longest, 30 * MINUTE if self.known or self.steady else _QUIETEST
+        )
 
     def input(self) -> dict[str, Any]:
         """The settings by which its input is watched."""
-        settings: dict[str, Any] = {"unit": self.field.unit, "every": self.on_change and "irregular"}
+        settings: dict[str, Any] = {
+            "unit": self.field.unit,
+            "every": (self.on_change or self.sleeps) and "irregular",
+        }
         if self.field.type == "number":
             settings |= {"usual": self._usual} | self._stillness
         return {key: value for key, value in settings.items() if value}
