@@ -104,6 +104,25 @@ OTHERS = {
         {"n": [None, "1", "2", "3"], "g": ["Low", "70", "Low", "80"]},
     ),
     "a last reading that is a word": ("g,x\n99,2\nLow,\n", {"g": ["99", "Low"], "x": ["2", None]}),
+    "a first reading without a time": ("n,g\n,Low\n1,70\n", {"n": [None, "1"], "g": ["Low", "70"]}),
+    "a setting like the rows": ("Ward,12\nbed,g\nb1,70\nb2,80\n", {"bed": ["b1", "b2"], "g": ["70", "80"]}),
+    "settings like a table": ("Owner,Ann\nWard,12\n\nbed,g\nb1,70\n", {"bed": ["b1"], "g": ["70"]}),
+    "texts of which one is a number": (
+        "text,spam\nhello,no\nwin now,yes\n645,no\nsee you,no\nbye,no\n",
+        {"text": ["hello", "win now", "645", "see you", "bye"], "spam": ["no", "yes", "no", "no", "no"]},
+    ),
+    "one column of sentences": (
+        "notes\ndoor left open\nate 2 apples\nslept\nwent out\n",
+        {"notes": ["door left open", "ate 2 apples", "slept", "went out"]},
+    ),
+    "columns of one name": (
+        "a,a,a_1,b (W),b (W)\n1,2,3,4,5\n",
+        {"a_2": ["1"], "a_3": ["2"], "a_1": ["3"], "b_1 (W)": ["4"], "b_2 (W)": ["5"]},
+    ),
+    "a unit under brackets, and a group that tells nothing apart": (
+        f",S7,S7,S7\n,P (Avg),P (Avg),E\n,Analog,Analog,Analog\nhh:mm,[kW],[kW],\n{T1},1,2,3\n",
+        {"column_1": [T1], "P_1 (Avg) (kW)": ["1"], "P_2 (Avg) (kW)": ["2"], "E": ["3"]},
+    ),
     "a column named #": ("#,n\n1,5\n2,6\n", {"#": ["1", "2"], "n": ["5", "6"]}),
     "names that are clocks": (
         "date,00:30,01:00\n2026-03-02,1,2\n",

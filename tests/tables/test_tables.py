@@ -160,7 +160,6 @@ def test_any_text_survives_the_standard_csv_writer(tmp_path_factory, texts, sepa
     [
         ("", "the file is empty"),
         ("a,b\n", "no rows"),
-        ("a,a\n1,2", ":1: two columns are named 'a'"),
         ("a,b\n1,2\n3,4,5\n6,7", ":3: this row has 3 cells"),
         ('a,b\n1,"x\n2,y\n', ":2: a quotation mark"),
         ("time,a\n01/02/2024,1", ":2: time: '01/02/2024' is ambiguous.*day_first"),

@@ -13,6 +13,7 @@ from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
 from tracker.base.spellings import is_common
+from tracker.base.units import split_header
 from tracker.tables.numbers import is_blank
 
 SAMPLE_ROWS = 400
@@ -172,6 +173,8 @@ def find_header(sample: Sequence[TextRow]) -> TableHeader:
         top = _best([row for row in above if not row.is_comment], form)
         if top is None or form.covered(top) < len(form.used) - 1:
             top = _best([row for row in above if row.is_comment], form, whole=True) or top
+        if (at := _below_settings(rows, first, form, headed=top is not None)) is not None:
+            top, first = rows[at], at + 1
     if top is None:
         start = next((at for at, row in enumerate(rows) if at == first or _is_row(row, form)), 0)
         width = len(rows[start].cells) if first is None else max(len(form.kinds), len(rows[start].cells))
@@ -199,7 +202,7 @@ def holds_units(row: TextRow, form: Form) -> bool:
     if not row.cells[0] and set(row.cells) == {"", "-"}:
         return True
     named = bool(row.cells[0]) and form.kinds[0] == CellKind.WORD
-    return form.words_above_values(row) > (bool(row.cells[0]) and (named or not unit_signs(row)))
+    return form.words_above_values(row) > (named or not unit_signs(row))
 
 
 def with_units(names: list[str], units: list[str], form: Form) -> list[str]:
@@ -209,7 +212,9 @@ def with_units(names: list[str], units: list[str], form: Form) -> list[str]:
         unit = "".join(units[index : index + 1])
         unit = unit[1:-1].strip() if unit[:1] + unit[-1:] in ("[]", "()") else unit
         plain = form.kinds[index : index + 1] in ([CellKind.DATE], [CellKind.WORD]) or is_blank(unit)
-        whole.append(name if plain or not name or name.endswith((")", "]")) else f"{name} ({unit})")
+        # Brackets may hold something else, as in `power (mean)`.
+        has_own = name.endswith((")", "]")) and (split_header(name)[1] or not is_common(unit))
+        whole.append(name if plain or not name or has_own else f"{name} ({unit})")
     return whole
 
 
@@ -230,6 +235,11 @@ def _find_form(rows: list[TextRow]) -> Form:
     """Rows count by their cells and dates, so that a few rows of data outweigh a long list of settings."""
     plain = rows if _starts_with_hash(rows) else [row for row in rows if not row.is_comment] or rows
     body = [row for row in plain if row.has_values] or plain
+    # In a table of words, the few that look like values must not speak for their columns.
+    later = plain[len(plain) // 2 :]
+    later = later[next((at for at, row in enumerate(later) if row.has_values), 0) :]
+    if body is not plain:
+        body += [row for row in later if not row.has_values and len(row.cells) == len(body[-1].cells)]
     body = body[:: 1 + len(body) // _VOTERS]
     widths = Counter[int]()
     for row in reversed(body):
@@ -284,6 +294,23 @@ def _best(rows: list[TextRow], form: Form, *, whole: bool = False) -> TextRow | 
     return rows[at]
 
 
+def _below_settings(rows: list[TextRow], first: int, form: Form, *, headed: bool) -> int | None:
+    """Where the header is if `Meter,123` stands above it, and has the form of the data, as of `bed-1,70`.
+
+    `first` is the first row of that form, and `headed` whether one above it could be the header.
+    """
+    for at in range(first + 1, min(first + _VOTERS, len(rows) - 1)):
+        upper, row, lower = rows[at - 1 : at + 2]
+        apart = upper.last_line + 1 < row.first_line and row.last_line + 1 == lower.first_line
+        if form.kinds[0] != CellKind.WORD or row.values or row.is_comment or (headed and not apart):
+            continue
+        if form.words_above_values(row) == len(form.valued) and form.fits(lower):
+            keys, below = {own.cells[0] for own in rows[: at + 1]}, rows[at + 1 :]
+            if not _comes_again(row, below, row) and keys.isdisjoint(own.cells[0] for own in below):
+                return at
+    return None
+
+
 def _continues(upper: TextRow, lower: TextRow, form: Form) -> bool:
     """Whether two rows are parts of one header, rather than a title or a setting and then the header."""
     if upper.last_line + 1 != lower.first_line or upper.values or upper.cells[0].endswith(":"):
@@ -319,7 +346,7 @@ def _is_row(row: TextRow, form: Form) -> bool:
 def _comes_again(row: TextRow, below: list[TextRow], top: TextRow) -> bool:
     """Whether its words are also among the data, as `Low` may be, and so are no units."""
     words = {pair for pair in enumerate(row.cells) if pair[1] and not is_blank(pair[1])}
-    data = (other for upper, other in pairwise([row, *below]) if upper.cells != top.cells)
+    data = (other for upper, other in pairwise([row, *below]) if upper is row or upper.cells != top.cells)
     return any(words.intersection(enumerate(other.cells)) for other in data)
 
 
@@ -350,7 +377,7 @@ def _told_apart(names: list[str], top: TextRow, rows: list[TextRow]) -> list[str
     for name, over in zip_longest(names, rows[at - 1].cells[: len(names)], fillvalue=""):
         group = over or group
         whole.append(f"{group} {name}".strip() if name in repeated else name)
-    return whole
+    return whole if len(set(whole)) > len(set(names)) else names
 
 
 def _has_row_names(header: TextRow, below: list[TextRow]) -> bool:

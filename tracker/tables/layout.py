@@ -1,7 +1,10 @@
 """Names the cells below a header, and sets aside what is no data: comments, further headers and a footer."""
 
 import logging
+import re
+from collections import Counter
 from collections.abc import Sequence
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,6 +32,7 @@ MAX_HEADERS = 100
 
 Lines = NDArray[np.int64]
 _FOOTER_ROWS = 40
+_BEFORE_BRACKETS = re.compile(r"(?<=\S)(?= ?[(\[])|$")
 _STARTS_AS_VALUE = r"^[-+−]?[.,$€£]?\d"
 
 
@@ -228,24 +232,36 @@ def _named(
     path: Path, rows: pl.DataFrame, lines: Lines, names: Sequence[str], header: TableHeader, separator: str
 ) -> Cells:
     columns: dict[str, pl.Series] = {}
+    names = _numbered(path, names, header.line)
     for index, column in enumerate(rows):
         name = "".join(names[index : index + 1])
-        if name in columns:
-            raise TrackerError(f"{path}:{header.line}: two columns are named {name!r}; rename one")
         if index >= max(len(names), len(header.names)) and column.count():
             at = column.is_not_null().arg_true()[0]
             advice = "is a cell missing from the header?"
             if separator:
                 advice = f"put quotation marks around a cell that holds {separator!r}"
-            count = TextRow(0, 0, [cell or "" for cell in rows.row(at)]).extent
+            cells = TextRow(0, 0, [cell or "" for cell in rows.row(at)]).extent
             raise TrackerError(
-                f"{path}:{lines[at]}: this row has {count} cells, but the table has {index} columns; {advice}"
+                f"{path}:{lines[at]}: this row has {cells} cells, but the table has {index} columns; {advice}"
             )
         if name or (not any(names) and index < len(names) and (column.count() or index + 1 < len(names))):
             columns[name or f"column_{index + 1}"] = column
         elif column.count() and not (index == 0 and _numbers_rows(column)):
             columns[f"column_{index + 1}"] = column
     return Cells(pl.DataFrame(columns), lines, separator)
+
+
+def _numbered(path: Path, names: Sequence[str], line: int) -> list[str]:
+    """Columns of one name all get a number, so that none of them is taken for the only one."""
+    counts, taken, whole = Counter(names), set(names), list(names)
+    numbers = {name: count(1) for name in names if name and counts[name] > 1}
+    for index, name in enumerate(names):
+        while name in numbers and whole[index] in taken:
+            whole[index] = _BEFORE_BRACKETS.sub(f"_{next(numbers[name])}", name, 1)
+        taken.add(whole[index])
+    if renamed := [new for new, old in zip(whole, names, strict=True) if new != old]:
+        log.warning("%s:%d: columns that share a name are read as %s", path, line, _some(renamed))
+    return whole
 
 
 def _numbers_rows(column: pl.Series) -> bool:

@@ -44,6 +44,10 @@ def find_spacing(sample: str) -> Spacing | None:
         # One column of `21.5 °C` or of `bed 3` is not two.
         if kinds == [CellKind.NUMBER, CellKind.WORD] and is_common(rows[-1].cells[-1]):
             return None
+        # Nor is one of sentences, some of which have numbers.
+        later = [row for row in rows[len(rows) // 2 :] if not row.is_comment]
+        if len(rows[0].cells) == 1 and 2 * sum(len(row.cells) == len(kinds) for row in later) <= len(later):
+            continue
         # R quotes its row names. Without that sign, a name too few is more likely a cell with a space.
         if any(header.names) and not header.names[0] and '"' not in lines[rows[-1].first_line - 1]:
             header = header._replace(names=header.names[1:])

@@ -47,14 +47,16 @@ FORMS = {
     "--pretty": (lines(records(tst=AT), indent="\t"), AT),
     "a list": (json.dumps(records(timestamp=AT * 1000)), AT),
     "an indented list": (json.dumps(records(), indent=2), None),
+    "a list left open": ("// Started\n[\n" + ",".join(lines([each]) for each in records(at=AT)), AT),
+    "after a prefix": ("".join("// " + lines([each]) for each in records(at=AT)), AT),
     "a list under a key": (json.dumps({"messages": records(at=AT)}, indent=2), AT),
 }
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")])
 @pytest.mark.parametrize("form", FORMS)
-def test_messages_come_back_as_they_were_sent(tmp_path, form, encoding):
-    (path := tmp_path / "saved").write_text(FORMS[form][0], encoding=encoding, newline="\r\n")
+def test_messages_come_back_as_they_were_sent(tmp_path, form, encoding, newline):
+    (path := tmp_path / "saved").write_text(FORMS[form][0], encoding=encoding, newline=newline)
     assert is_recording(path)
     found = [(message.topic, message.payload.decode(), message.at) for message in read_recording(path)]
     assert found == [(*each, FORMS[form][1]) for each in SENT]
@@ -71,6 +73,9 @@ def test_messages_come_back_as_they_were_sent(tmp_path, form, encoding):
         "name value\na/b 1\na/c 2\n",
         "02/Mar/2026 09:15,3\n",
         "2026-03-02 09:15:00 kitchen 21.5\n",
+        "Date/Time\tsite\n2026-03-02 09:15:00\ta/b\n",
+        "time\textra\n" + '2026-03-02 09:15:00\t{"a": 1}\n' * 3,
+        '[{"topic": "weather", "message": "It rains"}]',
     ],
 )
 def test_tables_are_no_recordings_whatever_their_names(tmp_path, content):
@@ -105,6 +110,7 @@ def test_a_temporal_model_takes_from_a_log_without_times_only_what_has_its_own(t
         ('a/b,{"t": 1, "u": 2}\na/c,ON\n', None),
         ('2026-03-02T09:15:00Z\ta/b\t{"t": 1, "u": 2}\t\n2026-03-02T09:15:00Z\ta/c\tON\n', AT),
         (f'{AT} : a/b : {{"t": 1, "u": 2}}\n{AT} : a/c : ON\n', AT),
+        ('a/b -> {"t": 1, "u": 2}\na/c -> ON\n', None),
         ('Connected\nTopic: a/b, QoS: 0, Payload: {"t": 1, "u": 2}\ntopic=a/c message=ON\n', None),
         (
             "info  2026-03-02 09:14:00: Starting\n"
@@ -119,3 +125,44 @@ def test_other_programs_logs_are_read(tmp_path, content, at):
     assert is_recording(path)
     found = [(message.topic, message.payload, message.at) for message in read_recording(path)]
     assert found == [("a/b", b'{"t": 1, "u": 2}', at), ("a/c", b"ON", at)]
+
+
+def read(tmp_path, content):
+    (path := tmp_path / "saved").write_text(content)
+    assert is_recording(path)
+    return [str(it) if isinstance(it, TrackerError) else (it.topic, it.at) for it in read_recording(path)]
+
+
+def test_json_is_found_after_whatever_a_script_prints(tmp_path):
+    stamped, named, cut = read(
+        tmp_path, 'Ready\n2026-03-02 09:15:00 :: {"t": 1}\n[1s / 9s] got a/b: {"t": 1} ok\n[2s] a/b {"t": \n'
+    )
+    assert (stamped, named) == (("device", AT), ("a/b", None)) and ":4: the JSON is cut short" in cut
+
+
+def test_a_list_that_is_cut_keeps_its_whole_messages(tmp_path):
+    first, error = read(tmp_path, json.dumps([{"topic": "a/b", "message": {"t": 1, "u": 2}}] * 2)[:-6])
+    assert first == ("a/b", None) and "item 2: the list is cut short" in error
+
+
+def test_a_message_that_is_commented_out_is_not_sent(tmp_path):
+    line = lines(records()[:1])
+    sent, error = read(tmp_path, f"{line}# {line}")
+    assert sent == (SENT[0][0], None) and ":2: not a line of JSON" in error
+
+
+@pytest.mark.parametrize("prefix", ["", "Device: d | Data: "])
+def test_lorawan_events_get_their_servers_topics(tmp_path, prefix):
+    ids = {"end_device_ids": {"device_id": "d", "application_ids": {"application_id": "farm"}}}
+    events = [
+        {**ids, "received_at": AT, "uplink_message": {"network_ids": {"tenant_id": "ttn"}}},
+        {"result": {**ids, "join_accept": {}}},
+        {"deviceInfo": {"applicationId": "7f", "devEui": "0a"}, "time": AT, "object": {}},
+        {"applicationID": "1", "devEUI": "0b", "data": "", "_timestamp": AT * 1000},
+    ]
+    assert read(tmp_path, "".join(prefix + lines([event]) for event in events)) == [
+        ("v3/farm@ttn/devices/d/up", AT),
+        ("v3/farm/devices/d/other", None),
+        ("application/7f/device/0a/event/up", AT),
+        ("application/1/device/0b/event/up", AT),
+    ]

@@ -1,20 +1,32 @@
 """Messages as clients log them: a topic and then its payload, perhaps after a time stamp.
 
 That is the form of `mosquitto_sub -v`. Other programs put a tab or a comma between the two, or mix them into
-a log of their own, with the words `topic` and `payload` in front.
+a log of their own, with the words `topic` and `payload` in front, or with anything in front of the JSON.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
-from tracker.base.times import parse_time
+from pydantic_core import from_json
+
+from tracker.engine.ingest.message_records import arrival_time, is_message, parse_record
 from tracker.engine.messages import Message, UntimedMessage
 
 Numbered = Iterable[tuple[int, bytes]]
 """The lines that are not blank, with their numbers."""
+Entry = tuple[int, bytes, bytes, bytes]
+"""A message's line, stamp, topic and payload."""
+
+NO_TOPIC = b"device"
+"""The topic of messages whose log kept none."""
 
 _DATE = rb"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?Z?(?:[-+]\d\d:?\d\d)?"
-_STAMP = re.compile(rb"\[?(" + _DATE + rb"|\d{10}(?:\.\d+|\d{3})?)\]?(?: ?[:|-])?[ \t]+")
+_EPOCH = rb"\d{10}(?:\.\d+|\d{3})?\b"
+_STAMP = re.compile(rb"\[?(" + _DATE + rb"|" + _EPOCH + rb")\]?(?: ?(?:::|[:|-]))?[ \t]+")
+_PREFIX = re.compile(rb'([^{"]*)(?=\{\s*")')
+_SEPARATOR = r"(?:::?|\||[-=]>|→)"
+_BEFORE, _AFTER = re.compile(rf" {_SEPARATOR} *$".encode()), re.compile(rf"^ *{_SEPARATOR} +".encode())
 _CHATTER = re.compile(
     rb"Client \S+ (sending|received) [A-Z]{4}|Subscribed \(mid: |Timed out\s*$|Connection error: "
 )
@@ -25,13 +37,11 @@ _LABELLED = re.compile(
 _JOINED = re.compile(rb'([^\s,"{]+),(?=[{\["]|[^,]*$)|([^\t{]+)\t')
 _JSON = re.compile(rb' (?:\{\s*(?:["}]|$)|\[\s*(?:[\[{]|$|[-\d"\]][^\]]*\]?\s*$)|".*"\s*$)')
 _SCALAR = re.compile(rb"[-+]?[\d.]+(e[-+]?\d+)?|on|off|true|false|online|offline|\(null\)", re.IGNORECASE)
-_TOPIC = re.compile(rb"(?=.*[A-Za-z\x80-\xff])(?!\w{1,4}/\w{1,3}/\d{4}\b|\d+/\w+/\d+\b)[^\t,;|\"#+{\0]+")
+_TOPIC = re.compile(
+    rb"(?![\s\[]|//|(?:INFO|DEBUG)[ :])"
+    rb"(?=.*[A-Za-z\x80-\xff])(?!\w{1,4}/\w{1,3}/\d{4}\b|\d+/\w+/\d+\b)[^\t,;|\"#+{\0]+"
+)
 _INSIDE_JSON = re.compile(rb'[\s"{}\[\],]|[^\s/]*$')
-
-
-def arrival_time(stamp: object) -> float | None:
-    """Epoch seconds. Mosquitto 2.0 writes local time with both a `Z` and its true offset."""
-    return parse_time(re.sub(r"Z(?=[-+]\d)", "", stamp) if isinstance(stamp, str) else stamp)
 
 
 def is_chatter(line: bytes) -> bool:
@@ -40,26 +50,80 @@ def is_chatter(line: bytes) -> bool:
 
 
 def is_log(head: Numbered) -> bool:
-    """Whether a file's first lines are those of a log. A table's header is no message, nor are most rows."""
-    head = list(head)
-    plain = [_is_message(lines[0]) for _, lines in _entries(head)]
-    return _is_labelled(head) or (bool(plain) and plain[0] and 2 * sum(plain) > len(plain))
+    """Whether a file's first lines are those of a log."""
+    return _reader(list(head)) is not None
 
 
 def read_log(lines: Numbered, head: Numbered) -> Iterator[tuple[int, Message | str]]:
     """Each message's line, and it or why there is none. `head` is the first of the lines."""
-    for number, stamp, topic, payload in (_labelled if _is_labelled(head) else _plain)(lines):
+    reader = _reader(list(head)) or _plain
+    for number, stamp, topic, payload in reader(lines):
         try:
-            if not topic:
-                yield number, "expected a topic, a space and a payload"
-            elif stamp:
-                yield number, Message(topic.decode(), payload, arrival_time(stamp.decode()))
+            at = arrival_time(stamp.decode()) if stamp else None
+            if reader is _prefixed:
+                record = _json_object(payload)
+                if not topic and is_message(record):
+                    own = parse_record(record)
+                    timed = own.at is not None or at is None
+                    yield number, own if timed else Message(own.topic, own.payload, at, own.retain)
+                    continue
+                topic = topic or NO_TOPIC
+            if topic:
+                yield number, (UntimedMessage if at is None else Message)(topic.decode(), payload, at)
             else:
-                yield number, UntimedMessage(topic.decode(), payload)
+                yield number, "expected a topic, a space and a payload"
         except UnicodeDecodeError:
             yield number, "the topic is not UTF-8"
         except ValueError as error:
             yield number, str(error)
+
+
+def _reader(head: list[tuple[int, bytes]]) -> Callable[[Numbered], Iterator[Entry]] | None:
+    """The one for this form of log. A table's header is no message, nor are most rows."""
+    if _is_labelled(head):
+        return _labelled
+    firsts = [lines[0] for _, lines in _entries(head)]
+    plain, prefixed = list(map(_is_message, firsts)), _is_prefixed([line for _, line in head])
+    # A header such as `Date/Time site` looks like a message, but has no stamp as the rows have.
+    headed = len(firsts) > 1 and not _STAMP.match(firsts[0]) and bool(_STAMP.match(firsts[1]))
+    if 2 * sum(plain) > len(plain) and (prefixed or (plain[0] and not headed)):
+        return _plain
+    return _prefixed if prefixed else None
+
+
+def _is_prefixed(lines: list[bytes]) -> bool:
+    """Whether most lines have something and then JSON, and are not a table's rows with JSON in a cell."""
+    prefixes = [found[1] for line in lines if (found := _PREFIX.match(line))]
+    prose = [own for own in prefixes if own.strip() and not re.search(rb"[\t,;]", _unstamped(own))]
+    if 2 * len(prose) <= len(lines):
+        return False
+    return bool(_PREFIX.match(lines[0])) or not any(
+        mark in lines[0] and mark in prose[0] for mark in b"\t,;|"
+    )
+
+
+def _unstamped(prefix: bytes) -> bytes:
+    return re.sub(_DATE + rb"[\t,;]?", b" ", prefix, count=1)
+
+
+def _prefixed(lines: Numbered) -> Iterator[Entry]:
+    """What stands before the JSON may hold a stamp and a topic. Lines without JSON are the program's own."""
+    for number, line in lines:
+        if found := _PREFIX.match(line):
+            stamp = re.search(_DATE, found[1]) or re.match(_EPOCH, found[1])
+            words = (word.strip(b"'[]():|") for word in _unstamped(found[1]).split())
+            topics = [word for word in words if b"/" in word and _TOPIC.fullmatch(word)]
+            payload = line[found.end() : line.rfind(b"}") + 1] or line[found.end() :]
+            yield number, stamp[0] if stamp else b"", topics[-1] if topics else b"", payload
+
+
+def _json_object(payload: bytes) -> Any:
+    try:
+        return from_json(payload)
+    except ValueError as error:
+        if str(error).startswith("EOF"):
+            raise ValueError("the JSON is cut short; log each message whole, on one line") from None
+        raise ValueError(f"not JSON in UTF-8: {str(error).replace('line 1 ', '')}") from None
 
 
 def _is_labelled(head: Numbered) -> bool:
@@ -69,15 +133,15 @@ def _is_labelled(head: Numbered) -> bool:
     )
 
 
-def _labelled(lines: Numbered) -> Iterator[tuple[int, bytes, bytes, bytes]]:
-    """(line, stamp, topic, payload). The lines between are the program's own."""
+def _labelled(lines: Numbered) -> Iterator[Entry]:
+    """The lines between are the program's own."""
     for number, line in lines:
         if found := _LABELLED.search(line):
             stamp = re.search(_DATE, line[: found.start()])
             yield number, stamp[0] if stamp else b"", found[2], found[3] or found[4] or b""
 
 
-def _plain(lines: Numbered) -> Iterator[tuple[int, bytes, bytes, bytes]]:
+def _plain(lines: Numbered) -> Iterator[Entry]:
     for number, (line, *more) in _entries(lines):
         stamp, topic, payload = _parts(line)
         whole = b"\n".join([b"" if payload == b"(null)" else payload, *more])
@@ -87,7 +151,7 @@ def _plain(lines: Numbered) -> Iterator[tuple[int, bytes, bytes, bytes]]:
 def _is_message(line: bytes) -> bool:
     """Whether a line is plainly one: its topic has levels, or its payload is a JSON object."""
     stamp, topic, payload = _parts(line)
-    plain = b"/" in topic or (payload.startswith(b"{") and b" " not in topic)
+    plain = b"/" in topic or (payload.startswith(b"{") and b" " not in topic and not topic.endswith(b":"))
     return plain and bool(_TOPIC.fullmatch(topic) and (payload or stamp))
 
 
@@ -121,6 +185,6 @@ def _parts(line: bytes) -> tuple[bytes, bytes, bytes]:
         levels = (at for at, word in enumerate(words[:-1]) if b"/" in word and b"://" not in word)
         last = max(len(words) - 2, 0) if _SCALAR.fullmatch(words[-1]) else max(levels, default=0)
         topic, payload = b" ".join(words[: last + 1]), b" ".join(words[last + 1 :])
-    if topic.endswith((b" :", b" |")):
-        return stamp, topic[:-2], payload
-    return stamp, topic, payload[2:] if payload.startswith((b": ", b"| ")) else payload
+    if found := _BEFORE.search(topic):
+        return stamp, topic[: found.start()].rstrip(), payload
+    return stamp, topic, _AFTER.sub(b"", payload)

@@ -4,33 +4,29 @@ import base64
 import gzip
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from itertools import chain, islice
+from contextlib import contextmanager, suppress
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import IO, Any, cast
 
 import msgspec
 import webencodings
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
 from tracker.base.files import JSON_START, make_private, open_unzipped
-from tracker.base.times import parse_time
 from tracker.config.topics import Topics
 from tracker.engine.config import Config
 from tracker.engine.ingest.bags.formats import SIGNATURES, is_bag
-from tracker.engine.ingest.message_logs import arrival_time, is_chatter, is_log, read_log
+from tracker.engine.ingest.message_logs import is_chatter, is_log, read_log
+from tracker.engine.ingest.message_records import holds_messages, listed, parse_record
 from tracker.engine.messages import Message
 from tracker.errors import TrackerError
 
 MAX_LIST_BYTES = 1 << 29
 
-_ARRIVALS = ("tst", "timestamp", "time", "received_at")
-"""What other recorders call `at`."""
-_EXPECTED = 'expected one message a line, as {"topic": …, "payload": …}'
 _HEAD_BYTES, _HEAD_LINES = 1 << 18, 200
-_RECORD = re.compile(rb'^[ /#]*(?=\{\s*")', re.MULTILINE)
-"""What may stand before a record on its line."""
-_KEYS = (re.compile(rb'"topic"\s*:'), re.compile(rb'"payload"\s*:'))
+_RECORD = re.compile(rb'^\s*\{\s*"', re.MULTILINE)
+_LONE_RETURN = re.compile(r"\r[^\r\n]")
 
 
 @contextmanager
@@ -41,18 +37,20 @@ def open_lines(path: Path) -> Iterator[Iterator[bytes]]:
 
 
 def _lines(path: Path, blocks: Iterator[bytes]) -> Iterator[bytes]:
-    begun: list[bytes] = []
+    begun, ending = list[bytes](), b""
     try:
         # Bytes that are no text pass as they are, since a payload may be binary.
         for text in webencodings.iter_decode(blocks, "utf-8", errors="surrogateescape")[0]:
-            *lines, rest = text.encode(errors="surrogateescape").split(b"\n")
+            # Lines end in a carriage return only where no line feed is seen, since a payload may hold one.
+            ending = ending or (b"\n" if "\n" in text else b"\r" if _LONE_RETURN.search(text) else b"")
+            *lines, rest = text.encode(errors="surrogateescape").split(ending or b"\n")
             if lines:
                 lines[0], begun = b"".join([*begun, lines[0]]), []
-            yield from (line.removesuffix(b"\r") for line in lines)
+            yield from (line.removesuffix(b"\r").removeprefix(b"\n") for line in lines)
             begun.append(rest)
     except UnicodeDecodeError as error:
         raise TrackerError(f"{path}: the text is damaged or cut short ({error.reason})") from None
-    yield b"".join(begun)
+    yield b"".join(begun).removesuffix(b"\r")
 
 
 def _numbered(lines: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
@@ -70,9 +68,15 @@ def is_recording(path: Path) -> bool:
         return True
     with open_unzipped(path) as file:
         head = webencodings.decode(file.read(_HEAD_BYTES), "utf-8")[0].encode().lstrip()
-    if all(key.search(head) for key in _KEYS) and (_opens_json(head) or _RECORD.search(head)):
+    lines = list(islice(_numbered(head.splitlines()), _HEAD_LINES))
+    start = b"".join(line for _, line in islice(dropwhile(_is_comment, lines), 2))
+    if holds_messages(head) and (_opens_json(start) or _RECORD.search(head)):
         return True
-    return not _opens_json(head) and is_log(islice(_numbered(head.splitlines()), _HEAD_LINES))
+    return not _opens_json(head) and is_log(lines)
+
+
+def _is_comment(numbered: tuple[int, bytes]) -> bool:
+    return numbered[1].startswith((b"//", b"#"))
 
 
 def read_recording(path: Path, reader: Config | Topics | None = None) -> Iterator[Message | TrackerError]:
@@ -100,7 +104,7 @@ def read_recording(path: Path, reader: Config | Topics | None = None) -> Iterato
         if not _opens_json(head[0][1]):
             head += islice(rest, _HEAD_LINES - 1)
         if _opens_json(head[0][1]) or not is_log(head):
-            yield from _read_json(path, chain(head, rest))
+            yield from _read_json(path, dropwhile(_is_comment, chain(head, rest)))
             return
         for number, found in read_log(chain(head, rest), head):
             yield found if isinstance(found, Message) else TrackerError(f"{path}:{number}: {found}")
@@ -109,18 +113,34 @@ def read_recording(path: Path, reader: Config | Topics | None = None) -> Iterato
 def _read_json(path: Path, lines: Iterator[tuple[int, bytes]]) -> Iterator[Message | TrackerError]:
     for number, text in _documents(path, lines):
         try:
-            document = from_json(text if text[0] in b"{[" else _RECORD.sub(b"", text, 1))
+            document, cut = _decode(text)
         except ValueError as error:
             if not is_chatter(text):
                 cause = str(error) if b"\n" in text else str(error).replace("line 1 ", "")
                 yield TrackerError(f"{path}:{number}: not a line of JSON in UTF-8: {cause}")
             continue
-        listed = _listed(document)
-        for item, record in enumerate([document] if listed is None else listed, 1):
+        records = listed(document)
+        for item, record in enumerate([document] if records is None else records, 1):
             try:
-                yield _parse(record)
+                yield parse_record(record)
             except ValueError as error:
-                yield TrackerError(f"{path}:{number}: {'' if listed is None else f'item {item}: '}{error}")
+                yield TrackerError(f"{path}:{number}: {'' if records is None else f'item {item}: '}{error}")
+        if cut:
+            yield TrackerError(f"{path}:{number}: item {len(document) + 1}: the list is cut short")
+
+
+def _decode(text: bytes) -> tuple[Any, bool]:
+    """A document, and whether its last item was cut off. A recorder that is stopped leaves its list open."""
+    try:
+        return from_json(text), False
+    except ValueError as error:
+        if not text.lstrip().startswith(b"[") or not str(error).startswith("EOF"):
+            raise
+        with suppress(ValueError):
+            return from_json(text.rstrip(b", \t\n") + b"]"), False
+        if not (whole := from_json(text, allow_partial=True)[:-1]):
+            raise
+        return whole, True
 
 
 def _documents(path: Path, lines: Iterator[tuple[int, bytes]]) -> Iterator[tuple[int, bytes]]:
@@ -139,33 +159,6 @@ def _documents(path: Path, lines: Iterator[tuple[int, bytes]]) -> Iterator[tuple
                     break
             line = bytes(whole)
         yield number, line
-
-
-def _listed(document: Any) -> list[Any] | None:
-    """The messages of a document that is a list of them, or has one under a key."""
-    if isinstance(document, dict) and "payload" not in document:
-        lists = (own for own in document.values() if isinstance(own, list) and own)
-        return next((own for own in lists if isinstance(own[0], dict) and "topic" in own[0]), None)
-    return document if isinstance(document, list) and document and isinstance(document[0], dict) else None
-
-
-def _parse(record: Any) -> Message:
-    if not isinstance(record, dict) or not isinstance(record.get("topic"), str) or "payload" not in record:
-        raise ValueError(_EXPECTED)
-    payload = record["payload"]
-    if not isinstance(payload, str):
-        raw = b"" if payload is None else to_json(payload, inf_nan_mode="constants")
-    elif record.get("encoding") == "base64":
-        raw = base64.b64decode(payload, validate=True)
-    else:
-        raw = payload.encode()
-    retain = record.get("retain") or False
-    if retain not in (True, False):
-        raise ValueError("retain must be true or false")
-    if "at" in record:
-        return Message(record["topic"], raw, parse_time(record["at"]), bool(retain))
-    stamp = next((record[key] for key in _ARRIVALS if key in record), None)
-    return Message(record["topic"], raw, arrival_time(stamp), bool(retain))
 
 
 def format_message(message: Message) -> bytes:
