@@ -129,15 +129,12 @@ def _read(path: Path, filters: list[str] | None, options: dict[str, Any]) -> "In
     from tracker.engine.ingest.recordings import is_recording, read_recording
 
     if not is_recording(path):
-        from tracker.discovery.columns import entity_column, survey_table
+        from tracker.discovery.columns import survey_table
         from tracker.tables import read_table
 
         if filters:
             raise TrackerError(f"--topic is for messages, and {path} is a table")
         table = read_table(path, **options)
-        if column := entity_column(table):
-            _say(printable(f"{path}: {column!r} is taken as the entity, since each time has several of them"))
-            table = read_table(path, **options, entity=column)
         for note in table.notes:
             _say(printable(note))
         return survey_table(table, options)

@@ -28,19 +28,6 @@ from tracker.values import Choice, is_missing
 _JUDGED = 2_000
 
 
-def entity_column(table: DataTable) -> str | None:
-    """Where no entity was found, a column of names of which each time has several."""
-    if table.entities is not None or table.times is None or table.reshaped:
-        return None
-    moments = table.frame.select(pl.col(pl.String).exclude(table.role_columns)).get_columns()
-    distinct = len(np.unique(table.times))
-    for column in sorted(moments, key=pl.Series.n_unique, reverse=True):
-        pairs = pl.DataFrame({"time": table.times, "name": column}).n_unique()
-        if not column.has_nulls() and 10 * column.n_unique() <= len(column) and pairs >= 1.5 * distinct:
-            return column.name
-    return None
-
-
 def survey_table(table: DataTable, options: dict[str, Any]) -> Inventory:
     """`options` are the `table` settings with which it was read."""
     if (times := table.times) is None:

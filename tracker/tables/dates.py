@@ -160,11 +160,12 @@ def _from_iso(text: pl.Series) -> Stamps | None:
 
 
 def _from_dates(text: pl.Series, fault: Fault, day_first: bool | None, zone: tzinfo | None) -> Stamps:
-    parts, note = date_parts(text), ""
+    parts = date_parts(text)
     _require(parts["a"].is_not_null(), text, fault)
-    if day_first is None:
-        day_first, note = _day_comes_first(parts, text, fault)
-    walls = _wall_times(parts, day_first)
+    first, note = (
+        _first_part(parts, text, fault) if day_first is None else ("day" if day_first else "month", "")
+    )
+    walls = _wall_times(parts, first)
     _require(walls.is_not_null(), text, fault)
     offset = _part("zone_hour") * HOUR + _part("zone_minute") * MINUTE
     offset = pl.when(pl.col("sign") == "-").then(-offset).when(pl.col("sign") == "+").then(offset)
@@ -182,14 +183,15 @@ def _from_dates(text: pl.Series, fault: Fault, day_first: bool | None, zone: tzi
     return Stamps(walls.to_numpy() - np.nan_to_num(offsets), np.isnan(offsets), note)
 
 
-def _wall_times(parts: pl.DataFrame, day_first: bool) -> pl.Series:
+def _wall_times(parts: pl.DataFrame, first: str) -> pl.Series:
+    """`first` is `day`, `month` or `year`, for those dates that do not show it."""
     a, b, c = (pl.col(name).cast(pl.Int64, strict=False) for name in "abc")
-    year_first = a.is_not_null() & (pl.col("a").str.len_bytes() == 4)
-    month_first = a.is_null() | (b.is_not_null() & ~year_first & pl.lit(not day_first))
-    short_year = c + pl.when(c < 69).then(2000).when(c < 100).then(1900).otherwise(0)
+    year_first = a.is_not_null() & ((pl.col("a").str.len_bytes() == 4) | (first == "year"))
+    month_first = a.is_null() | (b.is_not_null() & ~year_first & pl.lit(first == "month"))
+    year = pl.when(year_first).then(a).otherwise(c)
     date = pl.format(
         "{}-{}-{}",
-        pl.when(year_first).then(a).otherwise(short_year),
+        year + pl.when(year < 69).then(2000).when(year < 100).then(1900).otherwise(0),
         pl.when(month_first).then(_month(parts["a"])).otherwise(_month(parts["b"])),
         pl.when(year_first).then(c).when(month_first).then(b).otherwise(a),
     ).str.to_date("%Y-%m-%d", strict=False)
@@ -198,32 +200,53 @@ def _wall_times(parts: pl.DataFrame, day_first: bool) -> pl.Series:
     return parts.select(pl.when(hour <= 24).then(date.dt.epoch("s") + _clock() + to_24_hours)).to_series()
 
 
-def _day_comes_first(parts: pl.DataFrame, text: pl.Series, fault: Fault) -> tuple[bool, str]:
-    """Decided for the whole column by any number above 12. Dates with dots start with the day.
+def _first_part(parts: pl.DataFrame, text: pl.Series, fault: Fault) -> tuple[str, str]:
+    """Whether a column's dates start with the day, month or year; and a note, if that was inferred.
 
-    Failing that, the wrong order tears a steady series apart at each midnight. A note then says so.
+    Any number above 12 tells the day from the month. Failing that, the wrong order tears a steady series
+    apart at each midnight. Then the column's name may say, and dates with dots start with the day.
     """
     a, b = (pl.col(name).cast(pl.Int64, strict=False) for name in "ab")
     is_open = a.is_not_null() & b.is_not_null() & (pl.col("a").str.len_bytes() < 4)
     dates = parts.with_row_index().filter(is_open).select("index", "mark", a, b)
-    if (dates["a"] > 12).any():
-        return True, ""
-    if (dates["b"] > 12).any():
-        return False, ""
-    doubtful = dates.filter(pl.col("a") != pl.col("b"), ~pl.col("mark").str.starts_with("."))["index"]
-    if doubtful.is_empty():
-        return True, ""
-    example = excerpt(text[doubtful[0]])
-    holes = {order: _share_in_holes(_wall_times(parts, order)) for order in (True, False)}
-    for order in (True, False):
-        if holes[order] < 0.3 and holes[not order] > 0.85:
-            first = "day" if order else "month"
-            return order, f"{example} is read with the {first} first, since only that gives a steady series"
+    if dates.is_empty():
+        return "day", ""
+    stated = re.search(r"\b(dd|mm|yy)\W(dd|mm)\W(dd|yy)", text.name.casefold())
+    named = stated and {"dd": "day", "mm": "month", "yy": "year"}[stated[1]]
+    settled = "day" if (dates["a"] > 12).any() else "month" if (dates["b"] > 12).any() else None
+    if named == "year":
+        return named, ""
+    inferred = "{} is read with the {} first, since only that gives a steady series"
+    if not named and _starts_with_short_year(parts, [settled] if settled else ["day", "month"]):
+        return "year", inferred.format(excerpt(text[0]), "year")
+    doubtful = dates.filter(pl.col("a") != pl.col("b"))
+    if settled or doubtful.is_empty():
+        return settled or "day", ""
+    row, dotted = doubtful["index"][0], doubtful["mark"].str.starts_with(".").all()
+    holes = {first: _share_in_holes(_wall_times(parts, first)) for first in ("day", "month")}
+    for first, other in (("day", "month"), ("month", "day")):
+        if holes[first] < 0.3 and holes[other] > 0.85:
+            return first, "" if dotted and first == "day" else inferred.format(excerpt(text[row]), first)
+    if named or dotted:
+        return named or "day", ""
     raise fault(
-        doubtful[0],
-        f"{example} is ambiguous, since either the day or the month could come first; "
-        "write dates as year-month-day, or set day_first to true or false under the model's `table`",
+        row,
+        f"{excerpt(text[row])} is ambiguous, since either the day or the month could come first; "
+        "set day_first to true or false under the model's `table`, or use --day-first or --month-first",
     )
+
+
+def _starts_with_short_year(parts: pl.DataFrame, others: list[str]) -> bool:
+    """Whether dates such as 21.04.08 would leap by a year each midnight in any of the other orders."""
+    if not parts.select(pl.all_horizontal(pl.col("a", "b", "c").str.contains(r"^\d\d$").all())).item():
+        return False
+    # One day of the year, with no clock, may well be a yearly series.
+    if parts.select(pl.col("b", "hour", "minute")).n_unique() == 1 and parts["c"].n_unique() < 20:
+        return False
+    if (walls := _wall_times(parts, "year")).has_nulls():
+        return False
+    travelled = [np.abs(np.diff(_wall_times(parts, it).drop_nulls().to_numpy())).sum() for it in others]
+    return bool(5 * np.abs(np.diff(walls.to_numpy())).sum() < min(travelled))
 
 
 def _share_in_holes(times: pl.Series) -> float:

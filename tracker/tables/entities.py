@@ -1,6 +1,7 @@
 """Finds the column that says whose row it is."""
 
 from collections.abc import Collection
+from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,20 +13,23 @@ from tracker.tables import names, numbers
 
 _USUAL = ("entity", "patient", "subject", "recording", "device", "robot", "bed")
 _IDENTIFIERS = {
-    *("id", "uid", "uuid", "eui", "deveui", "mac", "serial", "imei", "address", "host", "hostname"),
-    *(
-        "sensor",
-        "station",
-        "node",
-        "meter",
-        "probe",
-        "logger",
-        "machine",
-        "vehicle",
-        "asset",
-        "mote",
-        "moteid",
-    ),
+    "id",
+    "uid",
+    "uuid",
+    "eui",
+    "deveui",
+    "mac",
+    "serial",
+    "imei",
+    "address",
+    "hostname",
+    "moteid",
+}
+_NUMBERS = {"no", "nr", "number", "code", "key"}
+_THINGS = {
+    *_USUAL,
+    *("sensor", "station", "node", "meter", "probe", "logger", "machine", "vehicle", "asset", "mote", "host"),
+    *("gerät", "zähler", "capteur", "compteur", "dispositivo", "contador"),
 }
 _PLACES = {"room", "location", "site", "zone", "area", "place", "city", "name", "user", "source", "unit"}
 """These may as well be what is measured, so they need more evidence."""
@@ -34,7 +38,7 @@ _HOW = "name it with `table.entity` in the model, or --entity"
 
 
 class Owner(NamedTuple):
-    """The column of entities, if there is one, and what a user should know of it."""
+    """The column of entities, or several as `site/room`, if there is one; and what a user should know of it."""
 
     column: str | None
     note: str = ""
@@ -52,6 +56,15 @@ def usual_entity(path: Path, cells: pl.DataFrame) -> str | None:
         if numbers.without_blanks(cells[bare].cast(pl.String)).drop_nulls().is_duplicated().any()
         else None
     )
+
+
+def entity_ids(path: Path, cells: pl.DataFrame, name: str) -> pl.Series:
+    """The column of this name; or for a name such as `site/room`, those columns joined likewise."""
+    if names.find(path, cells.columns, name) or "/" not in name:
+        return cells[names.require(path, cells.columns, name, "entity")]
+    parts = [names.require(path, cells.columns, part, "entity") for part in name.split("/")]
+    joined = pl.concat_str(pl.selectors.by_name(parts), separator="/", ignore_nulls=True)
+    return cells.select(joined.alias(name)).to_series()
 
 
 def numbered(columns: list[pl.Series], count: int) -> Indices:
@@ -78,37 +91,49 @@ def find_entity(
     series = numbered([frame[name] for name in (known, sensor) if name], len(times))
     rows = pl.DataFrame({"ts": times, "series": series})
     repeats = rows.height - rows.n_unique()
-    columns.sort(key=lambda column: -_likelihood(column.name))
-    for column in columns:
-        own = rows.with_columns(id=column)
-        if repeats >= _OFTEN * rows.height and rows.height - own.n_unique() <= repeats / 20:
-            sure, evidence = True, "times repeat, and it tells those rows apart"
-        else:
-            sure, evidence = _side_by_side(own, _likelihood(column.name))
+    columns.sort(key=lambda column: -_likelihood(column))
+    told = "times repeat, and it tells those rows apart"
+
+    def tell_apart(*ids: pl.Series) -> bool:
+        left = rows.height - rows.with_columns(id=numbered([*ids], rows.height)).n_unique()
+        return repeats >= _OFTEN * rows.height and left <= repeats / 20
+
+    found = [(column.name, True, told) for column in columns if tell_apart(column)]
+    pairs = combinations(sorted(columns[:4], key=lambda it: frame.columns.index(it.name)), 2)
+    found = found or [(f"{a.name}/{b.name}", True, told) for a, b in pairs if tell_apart(a, b)]
+    found = found or [(column.name, *_side_by_side(rows, column)) for column in columns]
+    for name, sure, evidence in sorted(found, key=lambda it: not it[1]):
         if sure and not fixed:
-            return Owner(column.name, f"{column.name!r} is taken as the entity, since {evidence}")
+            return Owner(name, f"{name!r} is taken as the entity, since {evidence}")
         if evidence and (sure or not fixed):
-            return Owner(known, f"{column.name!r} may say whose row it is, since {evidence}; if so, {_HOW}")
-    if repeats >= 0.4 * rows.height and not known and (columns or not sensor):
-        # Whole numbers under any other name may as well be readings, so they are only pointed to.
-        whole = [c for c in frame if c.dtype.is_integer() and c.name not in taken and not _likelihood(c.name)]
-        columns += [c for c in whole if rows.height - rows.with_columns(id=c).n_unique() <= repeats / 20]
-        columns.sort(key=pl.Series.n_unique)
-        listed = f" (it could be {' or '.join(repr(c.name) for c in columns[:4])})" if columns else ""
-        return Owner(None, f"most times repeat; if a column says whose row it is{listed}, {_HOW}")
+            name = f"{known}/{name}" if fixed else name
+            return Owner(known, f"{name!r} may say whose row it is, since {evidence}; if so, {_HOW}")
+    if repeats > 0.4 * rows.height and not known:
+        # Numbers under any other name may as well be readings, so they are only pointed to.
+        others = [c for c in frame if c.name not in (sensor, *taken, *(it.name for it in columns))]
+        others = [c for c in others if not c.dtype.is_nested() and c.n_unique() > 1]
+        few = [c for c in others if c.dtype.is_numeric() and 2 * c.n_unique() <= len(c) and tell_apart(c)]
+        listed = [c for c in others if _likelihood(c) == 2] or sorted(columns + few, key=pl.Series.n_unique)
+        could = f" (it could be {' or '.join(repr(c.name) for c in listed[:4])})" if listed else ""
+        if listed or not sensor:
+            return Owner(None, f"most times repeat; if a column says whose row it is{could}, {_HOW}")
     return Owner(known)
 
 
-def _likelihood(name: str) -> int:
-    """How much a column is named like one of entities. `sensor 2` and `room temperature` are readings."""
-    own = [word for word in names.words(name) if word not in ("no", "nr", "number", "code", "key")] or [""]
-    if own[-1] in _IDENTIFIERS or own[-1] in _USUAL or (own[-1] == "name" and len(own) > 1):
+def _likelihood(column: pl.Series) -> int:
+    """How much a column is named like one of entities. `sensor 2` and `light sensor` are readings."""
+    own = names.words(column.name) or [""]
+    if numeral := own[-1] in _NUMBERS and len(own) > 1:
+        own = own[:-1]
+    if own[-1] in _IDENTIFIERS or (own[-1] == "name" and len(own) > 1):
         return 2
+    if own[-1] in _THINGS:
+        return 2 if numeral else (len(own) == 1) + (column.dtype == pl.String)
     return int(own[-1] in _PLACES)
 
 
 def _could_name(column: pl.Series) -> bool:
-    if column.dtype != pl.String and not (column.dtype.is_integer() and _likelihood(column.name)):
+    if column.dtype != pl.String and not (column.dtype.is_integer() and _likelihood(column)):
         return False
     if column.has_nulls() or not 1 < column.n_unique() <= max(2, len(column) // 2):
         return False
@@ -116,11 +141,12 @@ def _could_name(column: pl.Series) -> bool:
     measured = (
         r"^[-+<>]?\d+([.,]\d+)?\s+\S+$|^[-+]?\d+[.,]\d+\D*$|^\d+[-/.]\d+[-/.]\d+($|[T ])|^\d\d?:\d\d(:\d\d)?$"
     )
-    return _likelihood(column.name) == 2 or not column.head(100).cast(pl.String).str.contains(measured).any()
+    return _likelihood(column) == 2 or not column.head(100).cast(pl.String).str.contains(measured).any()
 
 
-def _side_by_side(rows: pl.DataFrame, likelihood: int) -> tuple[bool, str]:
+def _side_by_side(rows: pl.DataFrame, column: pl.Series) -> tuple[bool, str]:
     """Whether a column surely names entities whose times differ, and any evidence that it does."""
+    rows, likelihood = rows.with_columns(id=column), _likelihood(column)
     if rows.select(pl.col("id").n_unique().over("series").max()).item() < 2:
         return False, ""
     steps = rows.select(

@@ -59,6 +59,10 @@ def read_tables(
             notify(note)
         if (size := size + int(tables[-1].frame.estimated_size())) > MAX_BYTES and len(tables) > 1:
             raise TrackerError(f"{path}: with this file the tables pass the limit of {MAX_BYTES >> 30} GiB")
+    # The zone that one file's autumn night has shown is that of the others too.
+    if zone := next(filter(None, (table.options.get("zone") for table in tables)), None):
+        options = (unnamed if by_file else options) | {"zone": zone}
+        tables = [read(table.path, **options) if table.zoneless else table for table in tables]
     return join_tables(tables, by_file, notify=notify)
 
 
@@ -107,6 +111,7 @@ def join_tables(
         _times=None if times is None else np.concatenate(times),
         _owners=owners,
         ends=None,
+        options={key: value for table in tables for key, value in table.options.items() if value},
         zoneless=any(table.zoneless for table in tables),
         _aliases={short: name for table in tables for short, name in table._aliases.items()},
         _origins=Origins(paths, files, {}),

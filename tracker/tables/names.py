@@ -8,6 +8,12 @@ from pathlib import Path
 from tracker.base.units import split_header
 from tracker.errors import TrackerError, suggest
 
+UNIT_COLUMNS = (
+    *("unit", "units", "uom", "unitofmeasurement"),
+    *("einheit", "eenheid", "enhet", "enhed", "unité", "unità", "unidad", "unidade"),
+)
+"""What a column of units is called."""
+
 
 def name_key(name: str) -> str:
     """What the spellings of one column's name share."""

@@ -21,7 +21,6 @@ _NAMES = (
     *("type", "sensortype", "channel", "tag", "item", "feed", "series", "name", "sensor", "topic"),
 )
 """In order of preference: beside a `parameter`, a `sensor` says whose it is."""
-_UNITS = ("unit", "units", "uom", "unitofmeasurement", "einheit", "unité")
 _INFLUX = ("result", "table", "_start", "_stop", "_time", "_value", "_field", "_measurement")
 _ADDRESS = r"^[a-z_]+\.\w+$"
 """Home Assistant's `domain.object`."""
@@ -55,7 +54,7 @@ def long_form(cells: pl.DataFrame, taken: Collection[str]) -> LongForm | None:
     if {"_field", "_value"} <= {*columns}:
         tags = tuple(name for name in text if name not in _INFLUX)
         return LongForm("_field", "_value", None, tags, tuple({*_INFLUX} - {"_time"}))
-    unit = _first(text, _UNITS)
+    unit = _first(text, names.UNIT_COLUMNS)
     address, state = _first(text, ("entityid", "statisticid")), _first(columns, ("state", "value"))
     if address and state and cells[address].unique().str.contains(_ADDRESS).all():
         return LongForm(address, state, unit)
@@ -66,7 +65,9 @@ def long_form(cells: pl.DataFrame, taken: Collection[str]) -> LongForm | None:
         if value := _first(columns, (start + each for each in _VALUES)):
             spellings = (start + each + end for each in _NAMES for end in ("", "name"))
             if name := _first([each for each in worded if each != value], spellings):
-                return LongForm(name, value, unit or _first(text, (start + each for each in _UNITS)))
+                return LongForm(
+                    name, value, unit or _first(text, (start + each for each in names.UNIT_COLUMNS))
+                )
     return None
 
 
@@ -79,6 +80,11 @@ def sensor_names(cells: pl.DataFrame, form: LongForm) -> pl.Series:
     return cells.select(pl.when(shared).then(measurement + "." + field).otherwise(field).alias("_field"))[
         :, 0
     ]
+
+
+def short_names(name: str) -> set[str]:
+    """A sensor's name, and the same without its domain, its topic's upper levels or a field `value`."""
+    return {name, name.partition(".")[2], name.rpartition("/")[2], name.removesuffix(".value")} - {""}
 
 
 def pivot(
@@ -102,7 +108,7 @@ def pivot(
             "say so with `table.entity` in the model, or --entity"
         )
     columns = [
-        column.gather(rows)
+        _first_of_each(column, slots)
         for column in cells
         if column.name in kept or (column.name not in (*form[:3], *form.unused) and _of_row(column, keys))
     ]
@@ -122,9 +128,7 @@ def pivot(
         places = np.full(len(rows), np.nan)
         places[slots[own.to_numpy()]] = np.arange(len(own))
         columns.append(values.gather(pl.Series(places, nan_to_null=True).cast(pl.Int64)).alias(title))
-        aliases += [
-            (short, title) for short in {name, name.partition(".")[2], name.rpartition("/")[2]} if short
-        ]
+        aliases += [(short, title) for short in short_names(name)]
     counts = Counter(names.name_key(short) for short, _ in aliases)
     unique = {
         short: title for short, title in aliases if short != title and counts[names.name_key(short)] == 1
@@ -135,6 +139,12 @@ def pivot(
 def _first(columns: list[str], spellings: Iterable[str]) -> str | None:
     keys = {names.name_key(column): column for column in reversed(columns)}
     return next((keys[each] for each in spellings if each in keys), None)
+
+
+def _first_of_each(column: pl.Series, slots: Indices) -> pl.Series:
+    """For each slot, its first cell that is not empty."""
+    order = np.argsort(column.is_null().to_numpy(), kind="stable")
+    return column.gather(order[np.unique(slots[order], return_index=True)[1]])
 
 
 def _of_row(column: pl.Series, keys: pl.DataFrame) -> bool:

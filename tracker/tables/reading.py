@@ -14,9 +14,9 @@ from tracker.errors import TrackerError
 from tracker.numerics.types import Floats
 from tracker.tables import names
 from tracker.tables.cells import read_cells
-from tracker.tables.entities import find_entity, numbered, usual_entity
+from tracker.tables.entities import entity_ids, find_entity, numbered, usual_entity
 from tracker.tables.layout import Cells
-from tracker.tables.pivot import LongForm, long_form, pivot, sensor_names
+from tracker.tables.pivot import LongForm, long_form, pivot, sensor_names, short_names
 from tracker.tables.table import DataTable, make_table
 from tracker.tables.time_columns import find_times, timeless_margins
 from tracker.tables.timing import Timing
@@ -47,11 +47,10 @@ def read_table(
     cells = read_cells(path)
     if cells.frame.is_empty():
         raise TrackerError(f"{path}: the table has no rows")
-    named = entity and names.require(path, cells.frame.columns, entity, "entity")
+    cells, named = _with_ids(path, cells, entity) if entity else (cells, None)
     found = find_times(path, cells.frame, time, named or usual_entity(path, cells.frame), bool(time_unit))
-    timing, notes = Timing(found.columns, found.end, time_unit, day_first, local, found.doubt), list[str]()
-    if found.doubt:
-        notes.append(f"{path}: {found.doubt}")
+    timing = replace(found, unit=time_unit, day_first=day_first, zone=local)
+    notes = [f"{path}: {found.doubt}"] if found.doubt else []
     if found.columns and (margins := timeless_margins(cells.frame, found.columns[0])).any():
         notes.append(f"{path}: rows with no time are left out, at {_lines(cells.lines[margins].tolist())}")
         cells = cells._replace(frame=cells.frame.filter(~margins), lines=cells.lines[~margins])
@@ -68,7 +67,7 @@ def _arranged(
     keys = {names.name_key(name) for name in wanted}
     spellings = {name: (name, split_header(name, any_text=True)[0]) for name in cells.frame.columns}
     taken = [name for name, own in spellings.items() if not keys.isdisjoint(map(names.name_key, own))]
-    roles = [*timing.columns, *timing.end]
+    roles = timing.all_columns
     form = long_form(cells.frame, [*roles, *filter(None, [named])]) if timing.columns else None
     if form and {form.name, form.value} & {*taken} and not _has_any(cells.frame[form.name], keys):
         form = None
@@ -76,9 +75,8 @@ def _arranged(
         cells = cells._replace(frame=cells.frame.with_columns(sensor_names(cells.frame, form)))
     entity = named or usual_entity(path, cells.frame.drop(form.name) if form else cells.frame)
     if form and not named and (tags := _telling_tags(cells.frame, form, entity)):
-        entity = "/".join(tags)
-        joined = pl.concat_str(pl.selectors.by_name(tags), separator="/", ignore_nulls=True)
-        cells = cells._replace(frame=cells.frame.with_columns(joined.alias(entity)))
+        cells, entity = _with_ids(path, cells, "/".join(tags))
+    if form and entity:
         form = form._replace(unused=(*form.unused, *form.tags))
     table = _made(path, cells, timing, entity)
     if not timing.columns:
@@ -97,23 +95,33 @@ def _arranged(
         found, note = find_entity(table.frame, stamps.seconds, entity, sensor, [*roles, *taken, *others])
         notes += [f"{path}: {note}"] if note else []
         if found != entity and found:
-            table, entity = table.with_entity(cells.frame[found]), found
+            cells, entity = _with_ids(path, cells, found)
+            table = table.with_entity(cells.frame[entity])
     series = numbered([cells.frame[name] for name in (entity, sensor) if name], table.frame.height)
-    starts, ends, remarks, zoneless = timing.times(table.frame, table.time_error, series, stamps)
+    starts, ends, remarks, zoneless, zone = timing.times(table.frame, table.time_error, series, stamps)
     notes += [str(table.time_error(row, remark)) for row, remark in remarks]
     if ends is not None and timing.end:
         notes.append(
             f"{path}: each row is an interval, and counts at its start; "
-            f"for its end, name {timing.end[-1]!r} with `table.time` in the model, or --time"
+            f"for its end, name {','.join(timing.end)!r} with `table.time` in the model, or --time"
         )
     if form:
         table, starts, ends = _widened(table, cells, form, starts, ends, taken)
         shown = [name for name in table.frame.columns if name not in cells.frame.columns]
         listing = ", ".join(shown[:8]) + ", …" * (len(shown) > 8)
         notes.append(f"{path}: each {form.name!r} becomes a column of its {form.value!r}: {listing}")
-        if not named and "/" in (entity or ""):
-            table = replace(table, options=table.options | {"entity": None})
-    return replace(table, _times=starts, ends=ends, zoneless=zoneless, notes=tuple(notes))
+        if lost := [
+            it for it in cells.frame.columns if it not in (*table.frame.columns, *form[:3], *form.unused)
+        ]:
+            notes.append(f"{path}: these columns are then left out: {', '.join(lost[:8])}")
+    options = {"zone": zone} if zone else {}
+    return replace(table, _times=starts, ends=ends, zoneless=zoneless, options=options, notes=tuple(notes))
+
+
+def _with_ids(path: Path, cells: Cells, entity: str) -> tuple[Cells, str]:
+    """With the entity's column, which may have to be joined from several; and its name."""
+    ids = entity_ids(path, cells.frame, entity)
+    return cells._replace(frame=cells.frame.with_columns(ids)), ids.name
 
 
 def _made(path: Path, cells: Cells, timing: Timing, entity: str | None) -> DataTable:
@@ -132,7 +140,7 @@ def _widened(
 
 def _has_any(sensors: pl.Series, keys: Collection[str]) -> bool:
     own = sensors.drop_nulls().unique().to_list()
-    return any(names.name_key(short) in keys for name in own for short in (name, name.partition(".")[2]))
+    return any(names.name_key(short) in keys for name in own for short in short_names(name))
 
 
 def _telling_tags(frame: pl.DataFrame, form: LongForm, usual: str | None) -> list[str]:

@@ -179,7 +179,7 @@ class DataTable:
     @property
     def time_columns(self) -> list[str]:
         """All the columns that the times come from, with those of an interval's end."""
-        return list(dict.fromkeys((*self.timing.columns, *self.timing.end)))
+        return self.timing.all_columns
 
     @property
     def role_columns(self) -> list[str]:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -27,6 +26,7 @@ _TIME_WORDS = {
 _DAY_WORDS = {"date", "day", "datum", "fecha"}
 _STARTS = {"start", "starttime", "begin", "from", "since", "von", "beginn", "début", "debut", "inicio", "van"}
 _ENDS = {"end", "endtime", "stop", "to", "until", "finish", "bis", "ende", "fin", "tot"}
+_ZONES = ("tz", "tzcd", "timezone", "utcoffset")
 _PARTS = (
     ("year", "yr", "yyyy", "yy", "jahr", "année", "año", "anno"),
     ("month", "mon", "mo", "mm", "monat", "mois", "mes", "mese"),
@@ -41,18 +41,9 @@ _SAMPLE, _MARGIN = 300, 500
 _MOST = 0.8
 
 
-class TimeColumns(NamedTuple):
-    """The columns of a table's times, and of its intervals' ends."""
-
-    columns: tuple[str, ...] = ()
-    end: tuple[str, ...] = ()
-    doubt: str | None = None
-    """Why none was taken, where several would do."""
-
-
 def find_times(
     path: Path, cells: pl.DataFrame, given: str | Sequence[str] | None, entity: str | None, counted: bool
-) -> TimeColumns:
+) -> Timing:
     """By the names that were given, else by the usual ones, and else by what the cells hold.
 
     `counted` says that the times are known to be plain numbers.
@@ -64,29 +55,70 @@ def find_times(
         listed = [name.strip() for name in given.split(",")]
     chosen = [names.require(path, cells.columns, name, "time") for name in listed]
     if len(chosen) > 1 or (chosen and counted):
-        return TimeColumns(tuple(chosen), _end(sample, chosen))
+        return _timing(sample, chosen)
     if not chosen and (parts := _parts(sample)):
         usual = names.first(path, cells.columns, _USUAL)
         if usual is None or usual in parts:
-            return TimeColumns(parts)
+            return Timing(parts)
     name = chosen[0] if chosen else names.first(path, cells.columns, _USUAL) or _count(cells, entity)
     if name is None or _holds_clocks(sample[name]) or (_packs_clocks(sample[name]) and not counted):
         dated = [column.name for column in sample if column.name != name and _is_timeline(column)]
         if name is not None:
+            side = {*names.words(name)} & _ENDS
             days = [each for each in dated if not _has_clock(sample[each])]
+            days.sort(key=lambda day: {*names.words(day)} & _ENDS != side)
             if days and (_holds_clocks(sample[name]) or _clock_beside(cells, sample, days[0]) == name):
-                return TimeColumns((days[0], name), _end(sample, [days[0], name]))
+                return _timing(sample, [days[0], name])
         elif len(best := _likeliest(sample, dated)) > 1:
             listing = " and ".join(map(repr, best[:4]))
-            return TimeColumns(
-                doubt=f"{listing} could each be the time; name one with `table.time`, or --time"
-            )
+            return Timing(doubt=f"{listing} could each be the time; name one with `table.time`, or --time")
         elif not best:
-            return TimeColumns()
+            return Timing()
         name = name or best[0]
+    if not (chosen or counted or entity) and (day := _day_of_count(sample, name)):
+        return Timing(
+            doubt=f"{name!r} seems to count within each {day!r}; if it is in minutes, for example, "
+            f"set `table: {{time: [{day!r}, {name!r}], time_unit: 1min}}`, and else name the time's column"
+        )
     clock = _clock_beside(cells, sample, name) if _holds_days(sample[name]) else None
-    columns = [name, clock] if clock else [name]
-    return TimeColumns(tuple(columns), _end(sample, columns))
+    return _timing(sample, [name, clock] if clock else [name])
+
+
+def _timing(sample: pl.DataFrame, columns: list[str]) -> Timing:
+    """With the columns that complete these: the other end of an interval, and words after the clock."""
+    if len(columns) > 2:
+        return Timing(tuple(columns))
+    *day, clock = columns
+    end = _partner(sample, clock, _STARTS, _ENDS)
+    ends = (*(_partner(sample, name, _STARTS, _ENDS) or name for name in day), end) if end else ()
+    shares_date = day and not {*names.words(day[0])} & _ENDS
+    begun = _partner(sample, clock, _ENDS, _STARTS) if shares_date else None
+    suffixes = []
+    if _mostly(_filled(sample[clock]).str.contains(r"(?i)(^|\d[T ])\d\d?:\d\d(:[\d.]+)?( ?[ap]m)?$")):
+        for column in sample.get_columns()[sample.columns.index(clock) + 1 :]:
+            zoned = names.name_key(column.name) in _ZONES and not named_zone(clock)
+            words = r"(?i)^([a-z]{3,5}|[-+]\d\d:\d\d)$" if zoned else r"(?i)^[ap]\.?m\.?$"
+            if not _mostly(_filled(column).str.contains(words)) or not (zoned or _lacks_half(sample[clock])):
+                break
+            suffixes.append(column.name)
+    return Timing(tuple(columns), ends, suffixes=tuple(suffixes), begun=begun)
+
+
+def _lacks_half(clocks: pl.Series) -> bool:
+    """Whether they could be of a 12-hour clock, and do not say which half of the day."""
+    return not _filled(clocks).str.contains(r"(?i)(^|[T ])(00|1[3-9]|2\d):|m$").any()
+
+
+def _day_of_count(sample: pl.DataFrame, name: str) -> str | None:
+    """A column of dates, at each change of which these plain numbers start again."""
+    counts = _filled(sample[name]).cast(pl.Float64, strict=False)
+    if len(counts) < sample.height or not (back := (counts.diff() < 0).fill_null(False)).any():
+        return None
+    for column in sample:
+        if column.name != name and {*names.words(column.name)} & _DAY_WORDS and _holds_days(column):
+            if (back == (column != column.shift()).fill_null(False)).all() and (counts < SYNCED_FROM).all():
+                return column.name
+    return None
 
 
 def timeless_margins(cells: pl.DataFrame, column: str) -> Mask:
@@ -162,7 +194,13 @@ def _holds_dates(column: pl.Series) -> bool:
         return False
     parts = dates.date_parts(text)
     year = pl.any_horizontal(pl.col("a", "c").str.contains(r"^(19|20)\d\d$"))
-    short = (pl.col("c").str.len_bytes() == 2) & (pl.col("hour").is_not_null() | (pl.col("mark") != "."))
+    # 1.10.12 may be a version.
+    sure = (
+        pl.col("hour").is_not_null()
+        | (pl.col("mark") != ".")
+        | bool({*names.words(column.name)} & _DAY_WORDS)
+    )
+    short = (pl.col("c").str.len_bytes() == 2) & sure
     return _mostly(parts.select((year | short).fill_null(False)).to_series())
 
 
@@ -186,7 +224,7 @@ def _holds_clocks(column: pl.Series) -> bool:
 
 def _packs_clocks(column: pl.Series) -> bool:
     """Whether its numbers could be times of day, such as 915 or 9.15."""
-    valid = r"^([01]?\d|2[0-4])[:.][0-5]\d(:[0-5]\d)?$"
+    valid = r"^([01]?\d|2[0-4])[:.][0-5]\d(:[0-5]\d([.,]\d+)?)?$"
     return len(text := _filled(column)) > 0 and _mostly(clock_text(text).str.contains(valid))
 
 
@@ -321,20 +359,10 @@ def _likeliest(sample: pl.DataFrame, dated: list[str]) -> list[str]:
     return best[:1] if same else best
 
 
-def _end(sample: pl.DataFrame, columns: list[str]) -> tuple[str, ...]:
-    """For each of these that is named as a start, the column that is named as its end."""
-
-    def partner(name: str) -> str | None:
-        own = {*names.words(name)}
-        return next(
-            (
-                other
-                for other in sample.columns
-                if own & _STARTS and _ENDS & (its := {*names.words(other)}) and its - _ENDS == own - _STARTS
-            ),
-            None,
-        )
-
-    if len(columns) > 2 or not (last := partner(columns[-1])):
-        return ()
-    return (*(partner(name) or name for name in columns[:-1]), last)
+def _partner(sample: pl.DataFrame, name: str, side: set[str], other: set[str]) -> str | None:
+    """The column of the same name, but for a word of the `other` side of an interval in place of its own."""
+    own = {*names.words(name)}
+    for column in sample.columns if own & side else ():
+        if other & (its := {*names.words(column)}) and its - other == own - side:
+            return column
+    return None

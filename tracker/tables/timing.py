@@ -3,11 +3,12 @@
 from dataclasses import dataclass, replace
 from datetime import tzinfo
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import polars as pl
 
-from tracker.base.times import DAY
+from tracker.base.times import DAY, HOUR
 from tracker.errors import TrackerError, excerpt
 from tracker.numerics.types import Floats, Indices
 from tracker.tables import dates, zones
@@ -18,6 +19,7 @@ RANGE = rf"^(.*?)({_TIME_OF_DAY})\s*(?:[-–]|to|bis)\s*({_TIME_OF_DAY})$"
 """An interval in one cell, as `00:00 - 00:30`, with any date before it."""
 _SPAN = r"^(.{8,}?)\s+(?:[-–]|to|bis)\s+(.*\d[-/.]\d+[-/.]\d.*)$"
 _SAMPLE = 200
+_HOW = "with `table.zone` in the model, or --zone"
 
 
 class Times(NamedTuple):
@@ -30,6 +32,8 @@ class Times(NamedTuple):
     """What was assumed, each with a row that shows it."""
     zoneless: bool
     """Whether any were taken as UTC for want of an offset or a zone."""
+    zone: str | None
+    """The zone that an hour which comes twice has shown, if none was given."""
 
 
 @dataclass(frozen=True)
@@ -45,17 +49,47 @@ class Timing:
     doubt: str | None = None
     """Why there are no `columns`, where several would do."""
 
+    suffixes: tuple[str, ...] = ()
+    """Columns of words that belong after the clock: AM or PM, and a zone's abbreviation."""
+    begun: str | None = None
+    """If the clock is an interval's end under the date of its start, the clock of that start."""
+
+    @property
+    def all_columns(self) -> list[str]:
+        """Every column that the times or their ends come from."""
+        return list(dict.fromkeys((*self.columns, *self.suffixes, *self.end, *filter(None, [self.begun]))))
+
     def stamps(self, frame: pl.DataFrame, fault: Fault) -> Stamps:
-        """The start of each row, as the table's own clock showed it."""
-        start = _halves(frame[self.columns[-1]])[0]
-        cells = _joined([*(frame[name] for name in self.columns[:-1]), start])
-        return dates.stamps(cells, fault, self.unit, self.day_first, self.zone)
+        """The time of each row, as the table's own clock showed it."""
+        *day, clock = (frame[name] for name in self.columns)
+        counts = clock.cast(pl.Float64, strict=False) if len(day) == 1 and self.unit else None
+        if counts is not None and self.unit and counts.is_finite().fill_null(False).all():
+            midnights = dates.stamps(_date(day[0]), fault, None, self.day_first, self.zone)
+            return midnights._replace(seconds=midnights.seconds + counts.to_numpy() * self.unit)
+        cells = _joined([*day, _halves(clock)[0]])
+        for name in self.suffixes:
+            cells = cells + (" " + frame[name].cast(pl.String)).fill_null("")
+        found = dates.stamps(cells, fault, self.unit, self.day_first, self.zone)
+        if self.begun:
+            starts = replace(self, columns=(*self.columns[:-1], self.begun), begun=None).stamps(frame, fault)
+            return found._replace(seconds=_past_midnight(found.seconds, starts.seconds))
+        return found
 
     def times(self, frame: pl.DataFrame, fault: Fault, series: Indices, stamps: Stamps) -> Times:
         """Applies the zone to `stamps`. `series` numbers the rows of each entity or sensor."""
         zone = next(filter(None, map(zones.named_zone, self.columns)), self.zone)
         starts, notes = stamps.seconds, [(0, stamps.note)] if stamps.note else []
-        rows = np.flatnonzero(stamps.local)
+        rows, shown = np.flatnonzero(stamps.local), None
+        # A fixed offset is the user's word that the clock never changed.
+        changing = len(rows) and (zone is None or isinstance(zone, ZoneInfo))
+        if changing and (repeat := zones.repeated_hour(starts[rows], series[rows])):
+            row, like = int(rows[repeat[0]]), repeat[1]
+            cause = f"an hour comes twice here, as when summer time ends in {like}"
+            if zone is None and like.key in zones.TOLD_BY_THEIR_CHANGE:
+                zone, shown = like, like.key
+                notes.append((row, f"{cause}, so that zone is taken; name any other {_HOW}"))
+            elif zone is None or not zones.changes_near(starts[row], zone):
+                raise fault(row, f"{cause}; name the zone of this table's clock {_HOW}")
         if zone and len(rows):
             found, starts = zones.localise(starts[rows], zone, series[rows]), starts.copy()
             starts[rows] = found.seconds
@@ -63,14 +97,15 @@ class Timing:
                 row = int(rows[found.skipped.argmax()])
                 written = " ".join(str(frame[name][row]) for name in self.columns)
                 cause = f"there was no {excerpt(written)} in {zone}, where the clocks went forward"
-                raise fault(row, f"{cause}; is that the zone of this table's clock?")
+                raise fault(row, f"{cause}; name the zone of this table's clock {_HOW}")
+            cause = f"this time came twice in {zone}, and the rows' order does not say which is meant"
+            if found.mixed.any():
+                raise fault(int(rows[found.mixed.argmax()]), f"{cause}; is the entity's column named?")
             if found.guessed.any():
-                cause = f"this time came twice in {zone}, and the rows' order does not say which is meant"
                 notes.append((int(rows[found.guessed.argmax()]), f"{cause}; the first is taken"))
-        elif len(rows) and (back := zones.repeated_hour(starts[rows], series[rows])) is not None:
-            cause = "an hour comes twice here, as when summer time ends, and its rows will be mixed"
-            notes.append((int(rows[back]), f"{cause}; set `table.zone` in the model, or --zone"))
-        return Times(starts, self._ends(frame, zone, starts, stamps), notes, not zone and len(rows) > 0)
+        return Times(
+            starts, self._ends(frame, zone, starts, stamps), notes, not zone and len(rows) > 0, shown
+        )
 
     def _ends(
         self, frame: pl.DataFrame, zone: tzinfo | None, starts: Floats, stamps: Stamps
@@ -83,13 +118,13 @@ class Timing:
         if not (known := cells.is_not_null().to_numpy()).any():
             return None
         try:
-            alone = replace(self, columns=(cells.name,))
+            alone = replace(self, columns=(cells.name,), suffixes=(), begun=None)
             own = alone.stamps(cells.drop_nulls().to_frame(), lambda row, cause: TrackerError(cause))
         except TrackerError:
             return None
         ends, begun = own.seconds, starts[known]
-        if day or not self.end:  # A clock that shares its start's date may have passed midnight.
-            ends = ends + DAY * (ends < stamps.seconds[known] - DAY / 24)
+        if day or not self.end:
+            ends = _past_midnight(ends, stamps.seconds[known])
         if zone and own.local.all():
             first, second = zones.both_passes(ends, zone)
             ends = np.where(first > begun, first, np.maximum(first, second))
@@ -98,17 +133,27 @@ class Timing:
         return whole if (ends >= begun).mean() > 0.9 else None
 
 
+def _past_midnight(ends: Floats, starts: Floats) -> Floats:
+    """An end that shares its start's date may be on the next day. One hour back is that of autumn."""
+    return np.asarray(ends + DAY * (ends < starts - HOUR))
+
+
 def clock_text(column: pl.Series) -> pl.Series:
-    """A column of times of day as `9:15` and the like, from `0915`, `91500`, `9` or a fraction of a day."""
+    """Times of day as `9:15` and the like, from `0915`, `91500.25`, `91500250`, `9` or a day's fraction."""
     text = column.cast(pl.String).str.replace(r"^(1899|1900|1970)-\d\d-\d\d[T ]", "")
     sample = text.drop_nulls().head(_SAMPLE)
     if sample.str.contains(r"^0[.,]\d{3,}$").any():
         seconds = (text.str.replace(",", ".").cast(pl.Float64, strict=False) * DAY).round().cast(pl.Int64)
         return _spelt(seconds // 3600, seconds // 60 % 60, seconds % 60).fill_null(text)
+    if sample.str.contains(r"^\d{5,6}[.,]\d+$").any():
+        whole, fraction = text.str.extract(r"^(\d+)([.,]\d+)?$"), text.str.extract(r"[.,]\d+$", 0)
+        return (clock_text(whole.str.zfill(6)) + fraction.fill_null("")).fill_null(text)
     numbers = text.cast(pl.Int64, strict=False)
     if 2 * numbers.count() <= text.count():
         return text
     width = text.filter(numbers.is_not_null()).str.len_bytes().to_numpy().max()
+    if width in (8, 9):
+        return clock_text(text.str.zfill(9).str.replace(r"(\d{3})$", ".${1}"))
     packed = numbers * (10_000 if width <= 2 else 100 if width <= 4 else 1)
     return _spelt(packed // 10_000, packed // 100 % 100, packed % 100).fill_null(text)
 
@@ -137,6 +182,13 @@ def _halves(column: pl.Series) -> tuple[pl.Series, pl.Series | None]:
     return column, None
 
 
+def _date(column: pl.Series) -> pl.Series:
+    """A column of days as text, to which a clock can be added."""
+    if column.dtype.is_numeric() and column.is_between(30_000, 60_000).all():
+        return (column.cast(pl.Int32) - dates.SPREADSHEET_EPOCH).cast(pl.Date).cast(pl.String)
+    return column.cast(pl.String).str.replace(r"[T ]00:00(:00(\.0+)?)?Z?$", "")
+
+
 def _joined(columns: list[pl.Series]) -> pl.Series:
     """One column of times, from a date and a clock, or a year, a month and so on down to the second."""
     first, *rest = columns
@@ -147,10 +199,8 @@ def _joined(columns: list[pl.Series]) -> pl.Series:
         month, day = (*(part.cast(pl.String) for part in rest[:2]), "1")[:2]
         date = date.str.replace(r"^([0-5]\d)$", "20${1}").str.replace(r"^(\d\d)$", "19${1}")
         date, rest = date + "-" + month + "-" + day, rest[2:]
-    elif first.dtype.is_numeric() and first.is_between(30_000, 60_000).all():
-        date = (first.cast(pl.Int32) - dates.SPREADSHEET_EPOCH).cast(pl.Date).cast(pl.String)
     else:
-        date = date.str.replace(r"[T ]00:00(:00(\.0+)?)?Z?$", "")
+        date = _date(first)
     if rest:
         date = date + " " + (clock_text(rest[0]) if len(rest) == 1 else _spelt(*rest))
     return date.alias(first.name)

@@ -63,7 +63,7 @@ def _of_headers(headers: list[str]) -> dict[str, str]:
 
 def _with_unit_column(table: DataTable, free: list[str]) -> tuple[DataTable, list[str]]:
     """A column `unit` beside a lone column of numbers joins its cells."""
-    beside = [name for name in free if names.name_key(name) in ("unit", "units")]
+    beside = [name for name in free if names.name_key(name) in names.UNIT_COLUMNS]
     numeric = [name for name in free if table.frame[name].dtype.is_numeric() and table.frame[name].count()]
     if len(beside) != 1 or len(numeric) != 1 or (units := table.frame[beside[0]]).dtype != pl.String:
         return table, free

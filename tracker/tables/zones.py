@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime, timedelta, timezone, tzinfo
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from tracker.base.times import DAY, HOUR, MINUTE, YEAR
+from tracker.base.times import DAY, HOUR, MINUTE, YEAR, parse_zone
 from tracker.numerics.types import Floats, Indices, Mask
 
 _ABBREVIATIONS = {
@@ -34,7 +36,12 @@ _ABBREVIATIONS = {
 """Hours east of Greenwich → its names. Those in wide use for several zones, as CST, BST and IST, lack."""
 _OFFSETS = {name: hours * HOUR for hours, names in _ABBREVIATIONS.items() for name in names.split()}
 _EPOCH = datetime(1970, 1, 1)
-_CHANGE_MONTHS = (3, 4, 9, 10, 11)
+TOLD_BY_THEIR_CHANGE = ("Europe/London", "Europe/Berlin", "Europe/Helsinki")
+"""Europe changes its clocks at one instant, so the hour that comes twice gives the offset."""
+_OTHER_CHANGES = ("America/New_York", "Australia/Sydney", "America/Santiago", "Africa/Cairo")
+"""A zone for each other night on which many clocks go back."""
+_LATE = 5 * MINUTE
+"""A row that goes back by less may merely have been delayed."""
 
 
 class Instants(NamedTuple):
@@ -45,6 +52,8 @@ class Instants(NamedTuple):
     """The times that the clock never showed, since it was put forward."""
     guessed: Mask
     """Those that it showed twice, where the rows' order does not say which is meant."""
+    mixed: Mask
+    """Those of the guessed that are sure to be out of order."""
 
 
 def abbreviation_offset(name: str, zone: tzinfo | None, near: float) -> float | None:
@@ -57,7 +66,10 @@ def abbreviation_offset(name: str, zone: tzinfo | None, near: float) -> float | 
 
 
 def named_zone(header: str) -> tzinfo | None:
-    """The offset that a column's name states, as `time (UTC)` and `Date Time, GMT-05:00` do."""
+    """The zone that a column's name states, as `time (Europe/Berlin)` and `Date Time, GMT-05:00` do."""
+    if place := re.search(r"\b[A-Z][a-z]+(/[A-Z][A-Za-z_]+)+", header):
+        with suppress(ValueError):
+            return parse_zone(place[0])
     pattern = r"(?<![a-z])(?:utc|gmt)(?![a-z])(?:\s*([-+])(\d\d?):?([0-5]\d)?)?"
     if not (match := re.search(pattern, header.casefold().replace("−", "-"))) or int(match[2] or 0) > 14:
         return None
@@ -70,42 +82,53 @@ def both_passes(walls: Floats, zone: tzinfo) -> tuple[Floats, Floats]:
     return walls - _offsets(walls, zone, 0), walls - _offsets(walls, zone, 1)
 
 
+def changes_near(wall: float, zone: tzinfo) -> bool:
+    """Whether the zone's clocks show this time twice, or the instant before it."""
+    return bool(np.less(*both_passes(np.array([wall - 1, wall]), zone)).any())
+
+
 def localise(walls: Floats, zone: tzinfo, series: Indices) -> Instants:
     """`series` numbers the rows of each entity or sensor, whose order tells the two passes of an hour."""
     first, second = both_passes(walls, zone)
     # A logger may call the instant of the change by its old name.
-    skipped = first > second
-    skipped[skipped] = _offsets(walls[skipped] - 1, zone, 0) != _offsets(walls[skipped] - 1, zone, 1)
-    twice, guessed = first < second, np.zeros(len(walls), bool)
+    before = [each + 1 for each in both_passes(walls - 1, zone)]
+    skipped = (first > second) & (before[0] > before[1])
+    twice, closing = first < second, (first == second) & (before[0] < before[1])
+    guessed, mixed = np.zeros((2, len(walls)), bool)
     for rows in _each_forwards(walls, series, np.isin(series, series[twice])):
+        early = rows[:-1][closing[rows[:-1]] & twice[rows[1:]]]
+        twice[early], first[early] = True, before[0][early]
         own = rows[twice[rows]]
         repeats = len(np.unique(walls[rows[~twice[rows]]])) < 0.9 * (len(rows) - len(own))
         years = np.round((walls[own] - walls[own[0]]) / YEAR)
         for night in (own[years == year] for year in np.unique(years)):
             if (later := _second_pass(walls[night], repeats)) is None:
-                guessed[night] = True
+                guessed[night], mixed[night] = True, (np.diff(walls[night]) < -_LATE).any()
             else:
                 first[night[later]] = second[night[later]]
-    return Instants(first, skipped, guessed)
+    return Instants(first, skipped, guessed, mixed)
 
 
-def repeated_hour(walls: Floats, series: Indices) -> int | None:
-    """A row at which a clock that runs steadily goes back by up to an hour, on a night when clocks do."""
-    days, clock = np.divmod(walls + HOUR, DAY)
-    suspect = (clock < 5 * HOUR) & np.isin((days + 3) % 7, (4, 5, 6))  # 1970 began on a Thursday.
-    if not suspect.any():
-        return None
-    order = np.argsort(series, kind="stable")
-    steps = np.where(np.diff(series[order]) == 0, np.diff(walls[order]), np.nan)
+def repeated_hour(walls: Floats, series: Indices) -> tuple[int, ZoneInfo] | None:
+    """A row at which the times go back or come in pairs just when some zone's clocks do, and that zone."""
+    rows = np.argsort(series, kind="stable")
+    steps = np.where(np.diff(series[rows]) == 0, np.diff(walls[rows]), np.nan)
     steps *= -1 if (steps < 0).sum() > (steps > 0).sum() else 1
-    if not (steps > 0).any():
+    back, level = (steps < -_LATE) & (steps >= -HOUR), steps == 0
+    # The earlier of each two, since a logger may call the instant of the change by either name.
+    earlier = np.minimum(walls[rows[:-1]], walls[rows[1:]])
+    nightly = (earlier + HOUR) % DAY < 5 * HOUR
+    if not (nights := np.unique(earlier[(back | level) & nightly] // DAY)).size:
         return None
-    usual = np.median(steps[steps > 0])
-    back = (steps <= 0) & (np.abs(steps + HOUR - usual) <= max(usual / 2, 5 * MINUTE))
-    if (steps <= 0).sum() > max(back.sum(), len(steps) / 10):
-        return None
-    rows = sorted(order[1:][back & suspect[order[1:]]].tolist())
-    return next((row for row in rows if _moment(walls[row]).month in _CHANGE_MONTHS), None)
+    near = nightly & np.isin(earlier // DAY, nights) & (np.abs(steps) <= HOUR)
+    for zone in map(ZoneInfo, (*TOLD_BY_THEIR_CHANGE, *_OTHER_CHANGES)):
+        inside = near.copy()
+        inside[near] = np.less(*both_passes(earlier[near], zone))
+        for marks, least in ((back, 1), (level, max(1, inside.sum() / 3))):
+            by_chance = (marks & ~inside).sum() / max(1, (~inside).sum()) * inside.sum()
+            if (marks & inside).sum() >= max(least, 10 * by_chance):
+                return int(rows[1:][marks & inside].min()), zone
+    return None
 
 
 def _each_forwards(walls: Floats, series: Indices, chosen: Mask) -> Iterator[Indices]:
@@ -121,7 +144,8 @@ def _each_forwards(walls: Floats, series: Indices, chosen: Mask) -> Iterator[Ind
 def _second_pass(walls: Floats, repeats: bool) -> Mask | None:
     """Which of one night's doubtful times come after the change. `repeats` says that rows share times."""
     steps = np.diff(walls)
-    if len(back := np.flatnonzero(steps < 0)) == 1:
+    back = np.flatnonzero(steps < 0)
+    if len(back := back[steps[back] < -_LATE] if len(back) > 1 else back) == 1:
         return np.asarray(np.arange(len(walls)) > back[0])
     if not len(back) and not repeats and (steps == 0).any():  # They are hourly, or were sorted as text.
         return np.asarray(np.append(False, steps == 0))
