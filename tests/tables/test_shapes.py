@@ -97,6 +97,35 @@ def test_a_state_or_a_wanted_column_is_no_entity(read):
     assert read(sensors("kind", [0, 0, 1, 1], "abab"), wanted=["kind"]).entities is None
 
 
+@pytest.mark.parametrize(("name", "cells"), [("door_sensor", "aabbaabb"), ("light sensor", "12121212")])
+def test_a_sensor_s_readings_are_no_entities(read, name, cells):
+    assert read(sensors(name, range(8), cells)).entities is None
+
+
+def test_two_columns_may_be_the_entity_together(read):
+    text = "time,site,room,x\n" + "".join(
+        f"{T + n // 4},{'ab'[n % 2]},{'pq'[n // 2 % 2]},1\n" for n in range(8)
+    )
+    assert (
+        read(text).entities == read(text, **read(text).settings).entities == ["a/p", "b/p", "a/q", "b/q"] * 2
+    )
+
+
+def test_an_id_that_cannot_be_taken_is_still_named(read):
+    assert "'sensor_id'" in read(sensors("sensor_id", [0, 0, 0], "abc")).notes[0]
+
+
+def test_a_further_column_of_a_long_table_is_kept_if_wanted_and_else_named(read):
+    text = f"entity_id,state,last_changed,target\nsensor.a,1,{T},\nclimate.b,heat,{T},21\n"
+    assert read(text, wanted=["target"]).column("target").to_list() == [21]
+    assert read(text).notes[-1].endswith("left out: target")
+
+
+def test_an_influx_field_called_value_answers_to_its_measurement(read):
+    table = read(f"_time,_value,_field,_measurement\n{T},20,value,t\n{T},50,value,h\n")
+    assert table.column("h").to_list() == [50]
+
+
 def test_a_name_and_a_value_may_share_their_first_word(read):
     table = read(f"time,Read Value,Read Type\n{T},1,import\n{T},2,export\n")
     assert table.frame.drop("time").to_dicts() == [{"import": 1, "export": 2}]

@@ -4,6 +4,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from tracker.errors import TrackerError
+from tracker.tables import read_tables
 
 STAMPS = [datetime(2026, 3, 13, 9, 15, tzinfo=UTC), datetime(2026, 3, 13, 18, tzinfo=UTC)]
 STAMPS += [datetime(2026, 3, 14, 0, 5, tzinfo=UTC)]
@@ -24,6 +25,10 @@ def spelt(header, form, stamps=STAMPS):
         ("date,time,x", "%Y-%m-%d,%H%M,1"),
         ("date,time,x", "%Y%m%d,%-H%M,1"),
         ("a,b,x", "%Y%m%d,%H%M%S,1"),
+        ("date,time,x", "%Y%m%d,%H%M%S000,1"),
+        ("date,time,x", "%Y-%m-%d,%H%M%S.00,1"),
+        ("Datum;Zeit;x", "%d.%m.%y;%H:%M;1"),
+        ("Date,Time,AM/PM,x", "%m/%d/%Y,%I:%M,%p,1"),
         ("Day,Time,x", "%m/%d/%Y,%I:%M %p,1"),
         ("Date,Time,x", "%Y-%m-%d 00:00:00,1899-12-31 %H:%M:%S,1"),
         ("year,month,day,hour,minute,x", "%Y,%-m,%-d,%-H,%-M,1"),
@@ -55,6 +60,9 @@ def test_times_are_found_by_what_their_columns_hold(read, header, form):
         ("a,b,x\n2026-03-13,0,1", {"time": "a,b"}),
         ('"Date Time, GMT-05:00",x\n03/12/26 07:00:00 PM,1', {"day_first": False}),
         ("time,x\n2026-03-13 01:00 CET,1", {}),
+        ("time,tz_cd,x\n2026-03-12 20:00,EDT,1", {}),
+        ("time (Europe/Berlin),x\n2026-03-13 01:00,1", {}),
+        ("time (yy-mm-dd),x\n26-03-13 00:00,1", {}),
         ("time,x\n2026-03-12 20:00:00 EDT,1", {}),
         ("time,x\n2026-03-13 05:30 IST,1", {"zone": "Asia/Kolkata"}),
         ("time,x\n2026-03-13 00:00Z,1", {"zone": "Asia/Kolkata"}),
@@ -120,10 +128,79 @@ def test_wall_times_survive_a_change_of_the_clocks_for_each_entity(read, zone, s
     assert not table.notes and table.settings["zone"] == zone
 
 
+@pytest.mark.parametrize("zone", [None, "Europe/Berlin"])
 @pytest.mark.parametrize(("minutes", "step"), [(15, 1), (15, -1), (60, 1)])
-def test_a_repeated_hour_without_a_zone_is_pointed_out(read, minutes, step):
-    stamps = night("America/New_York", "2026-11-01T02:00", minutes)[::step]
-    assert "table.zone" in read(spelt("time,x", "%F %R,1", stamps)).notes[0]
+def test_a_repeated_hour_that_no_known_zone_explains_is_refused(read, minutes, step, zone):
+    text = spelt("time,x", "%F %R,1", night("America/New_York", "2026-11-01T02:00", minutes)[::step])
+    with pytest.raises(TrackerError, match=r"comes twice.*table\.zone"):
+        read(text, zone=zone)
+    assert not read(text, zone="UTC").notes
+
+
+@pytest.mark.parametrize("order", [list, reversed, lambda stamps: sorted(stamps, key="{:%F %R}".format)])
+@pytest.mark.parametrize("zone", ["Europe/Lisbon", "Europe/Paris", "Europe/Athens"])
+def test_a_repeated_hour_in_europe_shows_the_zone(read, zone, order):
+    stamps = list(order(night(zone, "2026-10-24T21:00", 15)))
+    table = read(spelt("time,x", "%F %R,1", stamps))
+    assert table.times.tolist() == [stamp.timestamp() for stamp in stamps]
+    assert table.settings["zone"] in table.notes[0]
+
+
+def test_the_zone_that_one_file_shows_holds_for_the_others(tmp_path):
+    stamps = night("Europe/Berlin", "2026-10-24T21:00", 15)
+    (tmp_path / "y.csv").write_text(spelt("time,y", "%F %R,1", stamps[:2]))
+    (tmp_path / "x.csv").write_text(spelt("time,x", "%F %R,1", stamps))
+    table = read_tables([tmp_path / "y.csv", tmp_path / "x.csv"])
+    assert table.times.tolist() == [stamp.timestamp() for stamp in stamps]
+    assert table.settings["zone"] == "Europe/Berlin"
+
+
+def test_a_row_that_is_late_or_doubled_on_such_a_night_shows_no_zone(read):
+    stamps = night("UTC", "2026-10-24T21:00", 1)
+    stamps[310:312] = stamps[311], stamps[310], stamps[310]
+    assert read(spelt("time,x", "%F %R,1", stamps)).times.tolist() == [it.timestamp() for it in stamps]
+
+
+def test_the_instant_of_the_change_may_have_its_old_name(read):
+    clocks = ["02:00", "02:30", "03:00", "02:30", "03:00", "03:30"]
+    table = read("time,x\n" + "".join(f"2026-10-25 {it},1\n" for it in clocks), zone="Europe/Berlin")
+    assert (table.times - table.times[0]).tolist() == [1800 * step for step in range(6)]
+
+
+@pytest.mark.parametrize("form", ["%y.%m.%d %R,1", "%y/%m/%d %R,1", "%d.%m.%y %R,1", "%m.%d.%Y %R,1"])
+def test_a_series_is_not_torn_apart_by_the_usual_order_of_a_date(read, form):
+    stamps = [datetime(2021, 4, 8, tzinfo=UTC) + timedelta(hours=hours) for hours in range(60)]
+    assert read(spelt("time,x", form, stamps)).times.tolist() == [stamp.timestamp() for stamp in stamps]
+
+
+def test_a_yearly_series_keeps_its_short_years_last(read):
+    stamps = [datetime(year, 1, 1, tzinfo=UTC) for year in range(2015, 2020)]
+    assert read(spelt("date,x", "%d.%m.%y,1", stamps)).times.tolist() == [it.timestamp() for it in stamps]
+
+
+@pytest.mark.parametrize(
+    "rows", ["2026-03-13,555,1\n2026-03-13,1080,1\n2026-03-14,1075,1\n2026-03-14,1090,1", "130326,091500,1"]
+)
+def test_numbers_beside_a_date_are_not_taken_for_seconds_since_1970(read, rows):
+    table = read("date,time,x\n" + rows)
+    assert table.times is None and "'date'" in table.notes[0]
+
+
+def test_a_count_within_each_day_is_read_in_its_unit(read):
+    text = "date,time,x\n2026-03-13,555,1\n2026-03-13,1080,1\n2026-03-14,5,1"
+    assert read(text, time=["date", "time"], time_unit=60).times.tolist() == TIMES
+
+
+@pytest.mark.parametrize(
+    ("content", "end"),
+    [
+        ("Datum;von;bis;x\n12.03.2026;23:30;00:00;1\n13.03.2026;00:00;00:30;2", "bis"),
+        ("from date,from time,to date,to time\n2026-03-12,23:30,2026-03-13,00:00", "to time"),
+    ],
+)
+def test_an_interval_that_counts_at_its_end_may_end_on_the_next_day(read, content, end):
+    for options in ({"time": end}, read(content, time=end).settings):
+        assert read(content, **options).times[0] == datetime(2026, 3, 13, tzinfo=UTC).timestamp()
 
 
 def test_settings_above_and_totals_below_are_left_out_and_said_so(read):

@@ -215,7 +215,8 @@ def fit(
 
         if settings is None or model is None:
             raise TrackerError("--truth needs a model whose beliefs it names; give its config with --from")
-        rows, labels = with_truth(rows, for_model(read_table(truth), model), model)
+        known = read_table(truth, zone=rows.settings.get("zone"), day_first=rows.timing.day_first)
+        rows, labels = with_truth(rows, for_model(known, model), model)
         settings = written(settings, {("table", "labels", variable): its for variable, its in labels.items()})
     variable, _, column = ("", "", label) if not label or rows.find(label) else label.rpartition("=")
     fitted = learning.fit(

@@ -179,13 +179,15 @@ class TableConfig(Section):
     time: str | Annotated[list[str], Field(min_length=1, max_length=6)] | None = None
     """The column of times; or `[DATE, CLOCK]`; or a year, a month, a day and so on down to the second."""
     zone: Annotated[str, AfterValidator(_known_zone)] | None = None
-    """The zone of times that have no offset, such as `Europe/Berlin`; by default UTC."""
+    """The zone of times that have no offset, such as `Europe/Berlin`. Unless the table shows one, UTC."""
     time_unit: PositiveDuration | None = None
-    """What 1 stands for in a column of times that are plain numbers, such as `1h`."""
+    """What 1 stands for in times that are plain numbers, such as `1h`. After a date, they count from it."""
     day_first: bool | None = None
     """Whether 01/02/2026 is in February, where no date in the file settles it."""
     entity: str | None = None
-    """The column that says whose row it is."""
+    """The column that says whose row it is, or several, as `site/room`."""
+    sole_entity: Annotated[str, Field(pattern=r"^[\w.-]{1,100}$")] = "table"
+    """The entity of all rows, if no column says."""
     inputs: dict[str, str] | None = None
     """Input → the column that holds its readings; by default the one of its name."""
     labels: dict[str, str] = Field(default_factory=dict)
@@ -193,7 +195,7 @@ class TableConfig(Section):
 
     def options(self) -> dict[str, Any]:
         """The arguments with which `read_table` reads such a table."""
-        return {name: value for name, value in self if name not in ("inputs", "labels")}
+        return {name: value for name, value in self if name not in ("sole_entity", "inputs", "labels")}
 
 
 class ModelConfig(Section):

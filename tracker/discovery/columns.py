@@ -17,7 +17,6 @@ from tracker.discovery.kinds import find_kind, find_limits, why_counted
 from tracker.discovery.streams import CONSECUTIVE, MOST_DEVICES
 from tracker.discovery.survey import MOST_FIELDS, MOST_VALUES
 from tracker.discovery.vocabulary import TWO_STATES, printable, short_names, some, why_housekeeping
-from tracker.engine.ingest.table_messages import SOLE_ENTITY
 from tracker.errors import TrackerError
 from tracker.learning.screening.identifiers import why_identifier
 from tracker.numerics.types import Floats, Indices
@@ -32,7 +31,8 @@ def survey_table(table: DataTable, options: dict[str, Any]) -> Inventory:
     """`options` are the `table` settings with which it was read."""
     if (times := table.times) is None:
         raise TrackerError(f"{table.path}: no column of times was found; name it with --time COLUMN")
-    names, owners = np.unique(table.entities or [SOLE_ENTITY] * len(times), return_inverse=True)
+    title = short_names([[table.path.name.partition(".")[0]]])[0]
+    names, owners = np.unique(table.entities or [title] * len(times), return_inverse=True)
     order = np.lexsort((times, owners))
     runs = np.split(order, np.flatnonzero(np.diff(owners[order])) + 1)
     rows = dict(sorted(zip(names.tolist(), runs, strict=True), key=lambda it: -len(it[1]))[:MOST_DEVICES])
@@ -71,9 +71,9 @@ def survey_table(table: DataTable, options: dict[str, Any]) -> Inventory:
         if field.type != "position" and name_key(name) != name_key(column):
             field.column = column
     count = f"{len(names):,} {'entity' if len(names) == 1 else 'entities'}"
-    settings = options | table.settings
+    settings = options | table.settings | ({} if table.entities else {"sole_entity": title})
     devices = DeviceType(
-        short_names([[table.path.name.partition(".")[0]]])[0],
+        title,
         printable(f"{count} in {table.path.name}"),
         [field for field in fields.values() if field.series],
         settings,

@@ -38,7 +38,7 @@ _HOW = "name it with `table.entity` in the model, or --entity"
 
 
 class Owner(NamedTuple):
-    """The column of entities, or several as `site/room`, if there is one; and what a user should know of it."""
+    """The column of entities, if there is one, and what a user should know of it."""
 
     column: str | None
     note: str = ""

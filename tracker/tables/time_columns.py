@@ -69,6 +69,11 @@ def find_times(
             days.sort(key=lambda day: {*names.words(day)} & _ENDS != side)
             if days and (_holds_clocks(sample[name]) or _clock_beside(cells, sample, days[0]) == name):
                 return _timing(sample, [days[0], name])
+            if not chosen and (day := _packed_day(sample, name)):
+                return Timing(
+                    doubt=f"the dates in {day!r} could be in any order; write them as year-month-day, "
+                    f"or if {name!r} counts seconds, name it with `table.time`, or --time"
+                )
         elif len(best := _likeliest(sample, dated)) > 1:
             listing = " and ".join(map(repr, best[:4]))
             return Timing(doubt=f"{listing} could each be the time; name one with `table.time`, or --time")
@@ -109,15 +114,22 @@ def _lacks_half(clocks: pl.Series) -> bool:
     return not _filled(clocks).str.contains(r"(?i)(^|[T ])(00|1[3-9]|2\d):|m$").any()
 
 
+def _packed_day(sample: pl.DataFrame, clock: str) -> str | None:
+    """A column of dates such as 140326, beside clocks such as 091500."""
+    packed = [it for it in sample if _mostly(_filled(it).str.contains(r"^\d{5,6}(\.\d+)?$"))]
+    days = [it.name for it in packed if it.name != clock and _named_for_days(it)]
+    return days[0] if days and any(it.name == clock for it in packed) else None
+
+
 def _day_of_count(sample: pl.DataFrame, name: str) -> str | None:
     """A column of dates, at each change of which these plain numbers start again."""
     counts = _filled(sample[name]).cast(pl.Float64, strict=False)
     if len(counts) < sample.height or not (back := (counts.diff() < 0).fill_null(False)).any():
         return None
-    for column in sample:
-        if column.name != name and {*names.words(column.name)} & _DAY_WORDS and _holds_days(column):
-            if (back == (column != column.shift()).fill_null(False)).all() and (counts < SYNCED_FROM).all():
-                return column.name
+    for column in sample.drop(name) if (counts < SYNCED_FROM).all() else ():
+        in_step = _named_for_days(column) and (back == (column != column.shift()).fill_null(False)).all()
+        if in_step and _holds_days(column):
+            return column.name
     return None
 
 
@@ -195,11 +207,7 @@ def _holds_dates(column: pl.Series) -> bool:
     parts = dates.date_parts(text)
     year = pl.any_horizontal(pl.col("a", "c").str.contains(r"^(19|20)\d\d$"))
     # 1.10.12 may be a version.
-    sure = (
-        pl.col("hour").is_not_null()
-        | (pl.col("mark") != ".")
-        | bool({*names.words(column.name)} & _DAY_WORDS)
-    )
+    sure = pl.col("hour").is_not_null() | (pl.col("mark") != ".") | _named_for_days(column)
     short = (pl.col("c").str.len_bytes() == 2) & sure
     return _mostly(parts.select((year | short).fill_null(False)).to_series())
 
@@ -210,11 +218,13 @@ def _has_clock(column: pl.Series) -> bool:
     )
 
 
+def _named_for_days(column: pl.Series) -> bool:
+    return not _DAY_WORDS.isdisjoint(names.words(column.name))
+
+
 def _holds_days(column: pl.Series) -> bool:
     serial = _filled(column).cast(pl.Int64, strict=False).is_between(30_000, 60_000).fill_null(False)
-    return not _has_clock(column) and (
-        _holds_dates(column) or (bool({*names.words(column.name)} & _DAY_WORDS) and _mostly(serial))
-    )
+    return not _has_clock(column) and (_holds_dates(column) or (_named_for_days(column) and _mostly(serial)))
 
 
 def _holds_clocks(column: pl.Series) -> bool:

@@ -27,8 +27,6 @@ log = logging.getLogger(__name__)
 Payload = dict[str, Any]
 Notify = Callable[[str], None]
 
-SOLE_ENTITY = "table"
-"""The entity of a table that has no column for one."""
 _CELLS_AT_ONCE = 200_000
 
 
@@ -228,7 +226,7 @@ def _order(table: "DataTable", window: int, by_time: bool, notify: Notify) -> In
 
 def _rows(feed: _Feed, order: Indices, cells_at_once: int) -> Iterator[TableRow]:
     model, estimator, table, inputs, labels = feed
-    times, entities = _times(table), table.entities or [SOLE_ENTITY] * len(order)
+    times, entities = _times(table), table.entities or [estimator.config.table.sole_entity] * len(order)
     size = 1 + cells_at_once // max(1, len(inputs) + len(labels))
     # A state holds through an interval. A number, such as the energy used in it, is true of no one moment.
     ends = (

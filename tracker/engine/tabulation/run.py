@@ -17,7 +17,6 @@ from tracker.engine.config import Config
 from tracker.engine.core import Engine
 from tracker.engine.ingest.chains import find_chains
 from tracker.engine.ingest.recordings import is_recording
-from tracker.engine.ingest.table_messages import SOLE_ENTITY
 from tracker.engine.observers import Observers
 from tracker.engine.replay import replay
 from tracker.engine.runtime import ModelRuntime
@@ -115,7 +114,10 @@ class Tabulation:
 
     def _sorting_note(self) -> str:
         note = "note: the rows were sorted by time, since the file's order goes back"
-        if all(recorder.trails.keys() <= {SOLE_ENTITY} for recorder in self._recorders.values()):
+        if all(
+            it.trails.keys() <= {self._config.models[name].config.table.sole_entity}
+            for name, it in self._recorders.items()
+        ):
             note += "; if they are about several entities, name that column in the model's `table.entity`"
         return note
 
