@@ -186,6 +186,11 @@ def test_numbers_beside_a_date_are_not_taken_for_seconds_since_1970(read, rows):
     assert table.times is None and "'date'" in table.notes[0]
 
 
+def test_a_count_stands_in_for_a_date_that_cannot_be_read(read):
+    text = "date,time,millis\n" + "".join(f"130326,{it:%H%M%S}000,{it.timestamp() * 1000}\n" for it in STAMPS)
+    assert read(text).times.tolist() == TIMES
+
+
 def test_a_count_within_each_day_is_read_in_its_unit(read):
     text = "date,time,x\n2026-03-13,555,1\n2026-03-13,1080,1\n2026-03-14,5,1"
     assert read(text, time=["date", "time"], time_unit=60).times.tolist() == TIMES

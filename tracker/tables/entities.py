@@ -33,7 +33,7 @@ _THINGS = {
 }
 _PLACES = {"room", "location", "site", "zone", "area", "place", "city", "name", "user", "source", "unit"}
 """These may as well be what is measured, so they need more evidence."""
-_OFTEN, _ENOUGH = 0.2, 20_000
+_OFTEN, _FEW, _ENOUGH = 0.2, 20, 20_000
 _HOW = "name it with `table.entity` in the model, or --entity"
 
 
@@ -112,7 +112,11 @@ def find_entity(
         # Numbers under any other name may as well be readings, so they are only pointed to.
         others = [c for c in frame if c.name not in (sensor, *taken, *(it.name for it in columns))]
         others = [c for c in others if not c.dtype.is_nested() and c.n_unique() > 1]
-        few = [c for c in others if c.dtype.is_numeric() and 2 * c.n_unique() <= len(c) and tell_apart(c)]
+        few = [
+            c
+            for c in others
+            if (c.dtype.is_integer() or (c.dtype.is_float() and c.n_unique() <= _FEW)) and tell_apart(c)
+        ]
         listed = [c for c in others if _likelihood(c) == 2] or sorted(columns + few, key=pl.Series.n_unique)
         could = f" (it could be {' or '.join(repr(c.name) for c in listed[:4])})" if listed else ""
         if listed or not sensor:

@@ -70,6 +70,8 @@ def find_times(
             if days and (_holds_clocks(sample[name]) or _clock_beside(cells, sample, days[0]) == name):
                 return _timing(sample, [days[0], name])
             if not chosen and (day := _packed_day(sample, name)):
+                if count := _count(cells, entity):
+                    return Timing((count,))
                 return Timing(
                     doubt=f"the dates in {day!r} could be in any order; write them as year-month-day, "
                     f"or if {name!r} counts seconds, name it with `table.time`, or --time"
@@ -116,9 +118,10 @@ def _lacks_half(clocks: pl.Series) -> bool:
 
 def _packed_day(sample: pl.DataFrame, clock: str) -> str | None:
     """A column of dates such as 140326, beside clocks such as 091500."""
-    packed = [it for it in sample if _mostly(_filled(it).str.contains(r"^\d{5,6}(\.\d+)?$"))]
-    days = [it.name for it in packed if it.name != clock and _named_for_days(it)]
-    return days[0] if days and any(it.name == clock for it in packed) else None
+    if not _mostly(_filled(sample[clock]).str.contains(r"^\d{5,9}(\.\d+)?$")):
+        return None
+    days = (it for it in sample.drop(clock) if _named_for_days(it))
+    return next((it.name for it in days if _mostly(_filled(it).str.contains(r"^\d{5,6}$"))), None)
 
 
 def _day_of_count(sample: pl.DataFrame, name: str) -> str | None:
