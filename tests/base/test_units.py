@@ -32,6 +32,12 @@ from tracker.base.units import conversion, convert, is_unit, same_unit, split_he
         (1, "g", "kg", 0.001),
         (0.5, "/", "%", 50),
         (1, "ppm", "ppb", 1000),
+        (36, "kmph", "m/s", 10),
+        (9, "delta_degF", "°C", 5),
+        (1, "kVA", "VA", 1000),
+        (1, "kvarh", "varh", 1000),
+        (1, "cm H2O", "Pa", 98.0665),
+        (3300, "mv", "V", 3.3),
         (60, "blorps/min", "blorps/s", 1),
     ],
 )
@@ -71,6 +77,12 @@ def test_spellings_of_one_unit(spellings):
         "dBm|mW",
         "mw|MW",
         "Mg/dL|mg/dL",
+        "NG/ML|ng/mL",
+        "MA|A",
+        "ML|Ml",
+        "Nm3/h|m3/h",
+        "Cal|kcal",
+        "kVA|kW",
         "mmol/mol|%",
         "AQI|ppm",
         "2*3|m",
@@ -108,6 +120,7 @@ def test_text_is_never_worked_out(text):
         ("1.234 kW", (1.234, "kW", "")),
         ("1e3 lx", (1000, "lx", "")),
         *((text, None) for text in ("1,234 W", "12", "1e5", "12:30", "2026-03-02", "1.2.3 V", "warm")),
+        *((text, None) for text in ("3rd", "5 pm")),
     ],
 )
 def test_splits_a_value(text, parts):
@@ -133,7 +146,7 @@ def test_splits_a_header(header, parts):
 
 
 def test_only_known_words_are_units():
-    assert [text for text in ("kWh", "furlongs", "rd", "k", "x1F", "errors") if is_unit(text)] == [
+    assert [text for text in ("kWh", "furlongs", "rd", "k", "x1F", "° S", "errors") if is_unit(text)] == [
         "kWh",
         "furlongs",
     ]

@@ -43,6 +43,7 @@ def replayed(path, model, name="t"):
         ("t,unit", ["950,W", "1.234,kW", "20,W"], [950, 1234, 20], "W"),
         ("t", ["1st", "2nd"], ["1st", "2nd"], None),
         ("t", ["12A", "3B"], ["12A", "3B"], None),
+        ("t", ["12C", "12F"], ["12C", "12F"], None),
     ],
 )
 def test_a_column_has_one_unit(save, header, rows, values, unit):

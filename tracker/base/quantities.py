@@ -15,7 +15,7 @@ from tracker.values import Number, is_among, is_missing
 CARRIERS = (str, dict)
 """The types of value that can hold a unit."""
 
-_UNIT_KEYS = ("unit", "units", "unit_of_measurement")
+UNIT_KEYS = ("unit", "units", "unit_of_measurement")
 _SIGNS = ("<", "<=", ">", ">=", "≤", "≥")
 _WORDS = re.compile(r"[\w -]+")
 _NUMBER = Number()
@@ -64,11 +64,11 @@ class WantedUnit:
         return f"{sign}{_NUMBER(raw)}" if sign else raw, None if self.unit else unit
 
     def unit_beside(self, message: Mapping[Any, Any], name: str, inputs: Collection[Any] = ()) -> str | None:
-        """The unit that a message's `unit` key gives the value under `name`, if it is about that value.
+        """The unit that a message's `unit_key` gives the value under `name`, if it is about that value.
 
         Beside several numbers, it is about those that could be in it. A word such as `ICU` is a place.
         """
-        if not isinstance(unit := message.get("unit"), str) or not (unit := unit.strip()):
+        if not (unit := message.get(unit_key(message), "").strip()):
             return None
         if name == "value":
             return _stated(message)
@@ -98,6 +98,14 @@ def in_unit(wanted: WantedUnit | None, parse: Callable[[object], Any]) -> Callab
     )
 
 
+def unit_key(message: Mapping[Any, Any]) -> str | None:
+    """The key under which a message names a unit for its values, if it has one."""
+    for key in UNIT_KEYS:
+        if key in message and isinstance(message[key], str):
+            return key
+    return None
+
+
 def unit_named(raw: object) -> str | None:
     """A unit that a message gives apart from its value. Raises ValueError for what can be none."""
     if raw is None or raw == "":
@@ -109,7 +117,7 @@ def unit_named(raw: object) -> str | None:
 
 def _stated(quantity: Mapping[str, Any]) -> str | None:
     """In FHIR, `unit` is for people, and `code` is the same in UCUM."""
-    keys = ("code", *_UNIT_KEYS) if "unitsofmeasure" in str(quantity.get("system")) else _UNIT_KEYS
+    keys = ("code", *UNIT_KEYS) if "unitsofmeasure" in str(quantity.get("system")) else UNIT_KEYS
     return next(filter(None, (unit_named(quantity.get(key)) for key in keys)), None)
 
 

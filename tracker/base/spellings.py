@@ -15,7 +15,7 @@ Powers = tuple[tuple[str, int], ...]
 """Symbols as pint spells them, each with its power."""
 
 _EXACT = """m mm cm nm um in ft yd mi nmi g ug ng pg t oz s ms us ns h d K mK L mL uL cL gal mol nmol umol
-pmol mM uM A mA uA nA pA kA V mV uV kV W mW MW GW J kJ MJ GJ MWh mWh GWh VA Ah mAh N kN MPa MHz GHz ohm kohm
+pmol mM uM A uA nA pA kA V uV W mW MW GW J kJ MJ GJ MWh mWh GWh N kN MPa MHz GHz ohm kohm
 Mohm S mS uS T mT uT nT lm cd B kB MB GB TB KiB MiB GiB TiB bit kbit Mbit Gbit rad Sv mSv uSv Bq cal U
 mEq"""
 """Symbols whose letter case matters, as in mW and MW."""
@@ -46,6 +46,7 @@ _ANY_CASE = {
     "d": "day days",
     "W": "w watt watts",
     "V": "v volt volts",
+    "torr": "torr",
     "A": "amp amps ampere amperes",
     "rad": "radian radians",
     "ohm": "ω ohms",
@@ -53,13 +54,16 @@ _ANY_CASE = {
     "knot": "kn kt kts knot knots",
     "count": "count counts",
 }
-_PLAIN = "Pa hPa kPa bar atm kW Wh kWh kVA var kvar kvarh kcal km kg mg dL mmol Hz kHz rpm dB dBm dBA steps"
-"""Symbols that mean one thing in any letter case."""
+_PLAIN = """Pa hPa kPa bar atm kW Wh kWh VA kVA var kvar kvarh kcal km kg mg dL mmol Hz kHz rpm dB dBm dBA
+steps mA mV kV Ah mAh"""
+"""Symbols that mean one thing in any letter case, but for the spellings below."""
+_DOUBTFUL = "Mg ML Ml MA MV Nm NM Cal gr ton tons"
+"""Spellings with two meanings, such as milli in capitals and mega. Each equals only itself."""
 _SYMBOLS = (
     {word: symbol for symbol, words in _ANY_CASE.items() for word in words.split()}
     | {symbol.lower(): symbol for symbol in _PLAIN.split()}
     | {symbol: symbol for symbol in _EXACT.split()}
-    | {"Mg": "mg or Mg"}
+    | {symbol: f"{symbol}?{index}" for index, symbol in enumerate(_DOUBTFUL.split())}
 )
 _KNOWN = frozenset(_SYMBOLS.values())
 _COMPOUNDS = {
@@ -67,6 +71,7 @@ _COMPOUNDS = {
     "brpm": "/min",
     "kph": "km/h",
     "kmh": "km/h",
+    "kmph": "km/h",
     "mph": "mi/h",
     "mps": "m/s",
     "lpm": "L/min",
@@ -76,9 +81,11 @@ _COMPOUNDS = {
 _COUNTED = re.compile(r"\{[^{}]*\}|^(beats?|breaths?)(?= ?/)", re.IGNORECASE)
 """What is counted is a remark in UCUM, and no part of the unit."""
 _SPLIT_SYMBOL = re.compile(
-    r"(°|\bdeg(?:rees?)?)[ ._]*(?=(?:[CFK]|celsius|fahrenheit)\b)|(%) (?=r\.?h)|\b(mm|in) (?=hg\b)",
+    r"(°|\bdeg(?:rees?)?)[ ._]*(?=(?:[CFKNESW]|celsius|fahrenheit)\b)"
+    r"|(%) (?=r\.?h)|\b([cm]m|in) (?=(?:hg|h2o)\b)",
     re.IGNORECASE,
 )
+"""One symbol with a space in it. So joined, `° S` is a point of the compass, and no product with siemens."""
 _FACTOR = re.compile(r"(\[[^\[\]]+\]|[^\W\d]+(?:\[\w+\])?|°[CFKcfk]?|%)(?:\^?(-[1-4]|[2-4])|\^1)?")
 _RAISED = ("m", "cm", "mm", "km", "in", "ft", "s")
 """Any other symbol with a digit is a name, such as L2."""

@@ -23,11 +23,13 @@ Unit = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max
 QUANTITY = (
     r"^\s*(?P<sign>[<>≤≥]=?)?\s*"
     r"(?P<number>[-+−]?(?:\d+(?:[.,'’ \u00a0\u202f]\d+)*|[.,]\d+)(?:[eE][-+]?\d+)?)"
-    r"(?P<gap>\s*)(?P<unit>[^-+−\s\d.,:;](?:.*\S)?)\s*$"
+    r"\s*(?P<unit>[^-+−\s\d.,:;](?:.*\S)?)\s*$"
 )
 """A number and then text, for Python's patterns and for Polars'."""
 
 _QUANTITY = re.compile(QUANTITY)
+_NO_UNIT = re.compile(r"[eE][-+]?\d+|st|nd|rd|th|[ap]m")
+"""Ends of `1e5`, `3rd` and `5 pm`, most of which pint would take for lengths."""
 _BRACKETED = re.compile(r"(.*?\S)[\s_]*(?:\((.+)\)|\[(.+)\])")
 _NARROWED = str.maketrans("（）［］【】", "()[][]")
 _TRAILING = re.compile(r"(.*?[^\s,/])(?:,? in |\s*,\s*| / |\s+)(\S+)")
@@ -84,7 +86,7 @@ def split_quantity(text: str) -> WithUnit | None:
     None for a plain number, and for `1,234 W`, whose comma may mean either of two things.
     """
     found = _QUANTITY.match(text) if len(text) <= _LONGEST_TEXT else None
-    if not found or len(found["unit"]) > LONGEST or re.fullmatch(r"[eE][-+]?\d+", found["unit"]):
+    if not found or len(found["unit"]) > LONGEST or _NO_UNIT.fullmatch(found["unit"]):
         return None
     number = found["number"].replace("−", "-")
     if grouped := re.fullmatch(
@@ -166,7 +168,8 @@ class _Measure(NamedTuple):
     """A unit in terms of pint's root units, which tell an angle from a ratio."""
 
     size: float
-    zero: float
+    zero: float | None
+    """None for a difference of temperatures, which makes one of whatever it meets."""
     roots: dict[str, float]
 
 
@@ -187,12 +190,14 @@ def _conversion(source: str, target: str, molar_mass: float | None) -> UnitConve
             return " unless the input has a 'molar_mass', in g/mol"
         factor = old.size / new.size * (molar_mass or 1.0) ** moles if new.size else 0.0
         if 0 < factor < math.inf:
-            return UnitConversion(*(float(f"{x:.15g}") for x in (factor, (old.zero - new.zero) / new.size)))
+            offset = 0.0 if old.zero is None or new.zero is None else (old.zero - new.zero) / new.size
+            return UnitConversion(*(float(f"{x:.15g}") for x in (factor, offset)))
     return ""
 
 
 def _measure(powers: Powers) -> _Measure:
-    size, zero, roots = 1.0, 0.0, Counter[str]()
+    zero: float | None = 0.0
+    size, roots = 1.0, Counter[str]()
     for symbol, power in powers:
         part = _look_up(symbol) or _Measure(1.0, 0.0, {f"?{symbol.casefold()}": 1})
         for _ in range(abs(power)):
@@ -224,7 +229,7 @@ def _look_up(symbol: str) -> _Measure | None:
     if not (size and size > 0 and math.isclose(2 * one.magnitude, zero.magnitude + two.magnitude)):
         return None
     roots: dict[str, Any] = dict(one.unit_items())
-    return _Measure(float(size), float(zero.magnitude), roots)
+    return _Measure(float(size), None if name.startswith("delta_") else float(zero.magnitude), roots)
 
 
 @cache
@@ -233,4 +238,7 @@ def _registry() -> "UnitRegistry[Any]":
 
     registry: UnitRegistry[Any] = UnitRegistry(on_redefinition="ignore")
     registry.define("ppb = 1e-9")
+    # These have the dimension of watts, but only a power factor converts them.
+    for definition in ("VA = [apparent]", "VAh = VA * hour", "var = [reactive]", "varh = var * hour"):
+        registry.define(definition)
     return registry

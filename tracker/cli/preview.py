@@ -4,6 +4,7 @@ import json
 import time
 from typing import Any
 
+from tracker.base.quantities import UNIT_KEYS
 from tracker.base.times import format_time
 from tracker.engine.config import Config
 from tracker.engine.core import Engine
@@ -53,7 +54,7 @@ def preview(config: Config, topic: str, payload: bytes) -> tuple[list[str], bool
                 "ts",
                 "id",
             }
-            others = sorted(keys - {"unit", *estimator.inputs})[:_MOST_LINES]
+            others = sorted(keys - {*UNIT_KEYS, *estimator.inputs})[:_MOST_LINES]
             lines += [
                 f"ignored: {excerpt(key)} is no input; {suggest(key, estimator.inputs)}" for key in others
             ]

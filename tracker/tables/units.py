@@ -13,6 +13,8 @@ _MOST_STATES = 256
 _MOST_UNITS = 12
 """A column with more is text that happens to start with numbers."""
 _NO_UNITS = ({"min", "max"}, {"min", "avg"}, {"min", "mean"}, {"in", "out"}, {"a", "b"})
+_LETTERED = r"^\d+[A-Z]$"
+"""With several letters, these name things such as the seats 12C and 12F."""
 _SETTLED = r"(\d\.\d{3})$", "${1}0"
 """Writes 1.234 so that its point cannot be taken for a mark of thousands."""
 
@@ -83,6 +85,8 @@ def _parts(column: pl.Series, stated: str | None) -> pl.DataFrame | None:
     parts = parts.with_columns(unit=pl.when(~plain).then("unit"))
     units = parts["unit"].drop_nulls().unique()
     words = parts.filter(~plain & pl.col("unit").is_null()).height
+    if len(units) > 1 and distinct.str.contains(_LETTERED).all():
+        return None
     if not 0 < len(units) <= _MOST_UNITS or words > parts["unit"].count():
         return None
     return parts if all(unit == stated or is_unit(unit) for unit in units) else None

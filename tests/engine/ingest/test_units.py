@@ -48,6 +48,7 @@ FHIR = {"value": 77, "unit": "degrees", "code": "[degF]", "system": "http://unit
         {"t": {"value": "77", "unit": "F"}},
         {"t": FHIR},
         {"t": 77, "unit": "°F"},
+        {"t": 77, "unit_of_measurement": "°F"},
         {"t": 77, "rssi": -60, "unit": "°F"},
         {"t": 25, "power": 3, "unit": "kW"},
         {"t": 25, "unit": "ICU"},

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from pydantic_core import from_json
 
-from tracker.base.quantities import CARRIERS, WantedUnit
+from tracker.base.quantities import CARRIERS, WantedUnit, unit_key
 from tracker.base.times import parse_time
 from tracker.base.units import same_unit
 from tracker.engine.messages import Rejected
@@ -121,7 +121,7 @@ def _parse(item: object, parsers: Parsers, units: Wanted, rejections: list[Rejec
         return []
     values: dict[str, Value] = {}
     reading, unusable = Reading(ts, None, values, item.get(NOTES)), []
-    labelled = "unit" in item and "unit" not in parsers
+    labelled = (key := unit_key(item)) and key not in parsers
     for name, raw in item.items():
         if name in parsers:
             try:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tracker.base.quantities import WantedUnit
+from tracker.base.quantities import WantedUnit, unit_key
 from tracker.base.refusals import Refusals, judge
 from tracker.base.times import parse_time
 from tracker.config.model import TRUE, CalibrationConfig
@@ -228,7 +228,7 @@ def _sort_messages(
 
 def _in_units(item: Row, units: Mapping[str, WantedUnit], tally: Refusals, line: int) -> Row:
     """With each number in its declared unit, or else as text that names the one that it came in."""
-    result, labelled = dict(item), "unit" in item
+    result, labelled = dict(item), unit_key(item)
     numeric = units or [
         key for key, raw in item.items() if type(raw) in (int, float) and key not in ("ts", "id")
     ]
@@ -243,8 +243,8 @@ def _in_units(item: Row, units: Mapping[str, WantedUnit], tally: Refusals, line:
                 del result[name]
                 continue
             result[name] = f"{value} {unit}" if unit and not isinstance(value, dict) else value
-            if beside:
-                result.pop("unit", None)
+            if beside and labelled:
+                result.pop(labelled, None)
     return result
 
 

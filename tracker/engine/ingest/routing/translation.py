@@ -212,7 +212,7 @@ class Translator:
         """Those that were found, and why the others were refused."""
         values, refused = {}, {}
         units = self._units.variables if sources is self.route.label else self._units.inputs
-        has_units = self.route.format == "senml" or result.message.payload.find(b'"unit"') >= 0
+        has_units = self.route.format == "senml" or result.message.payload.find(b'"unit') >= 0
         for name, source in sources.items():
             try:
                 wanted = units.get(name)
@@ -231,4 +231,4 @@ class Translator:
         holder, key = path.place(scope) or ({}, "")
         if self.route.format == "senml":
             return unit_named(holder["u"]) if holder is scope.item and key in ("v", holder["n"]) else None
-        return wanted.unit_beside(holder, key, self._keys) if "unit" in holder else None
+        return wanted.unit_beside(holder, key, self._keys)
