@@ -80,6 +80,6 @@ def test_a_long_table_is_charted_whole_with_its_peaks_and_its_gaps(tmp_path):
     whole, day = (
         finish(describe_entity(source, HistoryCache(), "m", "table", 0, span))["past"] for span in (0, 86400)
     )
-    assert {T, T + 3600 * peak, T + 3600 * (count - 1)} <= set(whole["times"])
+    assert {T, T + 3600 * peak, T + 3600 * (count - 2), T + 3600 * (count - 1)} <= set(whole["times"])
     assert len(whole["times"]) <= MOST_POINTS and len(whole["gaps"]) == 1
     assert (len(day["times"]), day["gaps"]) == (25, [])

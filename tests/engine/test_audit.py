@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tracker.base.times import HOUR
 from tracker.cli.preview import preview
 from tracker.engine import Config, Engine, Message
 from tracker.engine.audit import Audit
@@ -165,13 +166,13 @@ def test_a_refit_fails_if_most_rows_are_refused(tmp_path):
         runs(3)
 
 
-@pytest.mark.parametrize(("key", "told_at"), [("Temp", FEWEST - 1), ("power", PATIENCE / 60)])
+@pytest.mark.parametrize(("key", "told_at"), [("Temp", FEWEST - 1), ("power", PATIENCE / HOUR)])
 def test_a_service_is_told_once_and_sooner_of_a_misspelling(key, told_at):
     misses, told = Misses(), []
     engine = Engine(configured({}), observers=Observers(misses=misses))
-    for minute in range(400):
-        engine.handle(Message("home/hall/state", json.dumps({key: 1}).encode(), T + 60 * minute))
-        told += [(minute, misses.news.pop()[0])] if misses.news else []
+    for hour in range(40):
+        engine.handle(Message("home/hall/state", json.dumps({key: 1}).encode(), T + HOUR * hour))
+        told += [(hour, misses.news.pop()[0])] if misses.news else []
     assert told == [(told_at, "routes.0.read.a")]
 
 

@@ -72,6 +72,7 @@ def test_brackets_that_tell_columns_apart_hold_no_units(save, header):
     [
         ("T (°F)", ["77", "-999", "212"]),
         ("t", ["77 °F", "-999 °F", "212 °F"]),
+        ("t,other,unit", ["77,1,°F", "-999,2,°F", "100,3,kW"]),
         ("t (°F),t (°C)", ["77,", ",-999", "212,100"]),
     ],
 )
@@ -85,6 +86,8 @@ def test_bounds_and_words_survive(save):
     for header, unit in (("t (mmol/L)", ""), ("t", " mmol/L")):
         values = replayed(save(header, f"5{unit}", f"6{unit}", "Low", f">22.2{unit}"), model)
         assert list(map(parse, values)) == list(map(parse, [90, 108, "Low", "High"]))
+    values = replayed(save("t,unit", "5,mmol/L", "Low,mmol/L", "90,mg/dL"), model)
+    assert list(map(parse, values)) == list(map(parse, [90, "Low", 90]))
 
 
 @pytest.mark.parametrize("unit", ["kW", "blorps"])

@@ -68,7 +68,8 @@ class WantedUnit:
 
         Beside several numbers, it is about those that could be in it. A word such as `ICU` is a place.
         """
-        if not (unit := message.get(unit_key(message), "").strip()):
+        unit: str = message[named].strip() if (named := unit_key(message)) else ""
+        if not unit:
             return None
         if name == "value":
             return _stated(message)
@@ -79,11 +80,15 @@ class WantedUnit:
             return unit
         if not self.unit:
             return None if any(key in inputs for key in others) else unit
+        return unit if self.could_be_in(unit) else None
+
+    def could_be_in(self, unit: str) -> bool:
+        """Whether a unit measures the same kind of thing, though it may take a molar mass to convert."""
         try:
             self.conversion(unit)
         except ValueError as error:
-            return unit if isinstance(error, NeedsMolarMass) else None
-        return unit
+            return isinstance(error, NeedsMolarMass)
+        return True
 
     def _estimate(self, raw: dict[str, Any], unit: str | None) -> dict[str, Any]:
         if (convert := self.conversion(unit)) == SAME or (mean := _NUMBER(raw.get("mean"))) is None:

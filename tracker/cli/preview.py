@@ -87,7 +87,7 @@ def _why_unrouted(engine: Engine, topic: str) -> str:
     for position, route in enumerate(routes):
         if route.topic.match(topic):
             return f"routes.{position} skips this topic"
-    known = list(dict.fromkeys(route.topic.text for route in routes)) or engine.subscriptions
+    known = engine.topics_read
     nearest = (
         f"the nearest is {nearest_topic(routes, [topic])[0].topic.text}, and "
         if routes and len(known) > 1

@@ -118,5 +118,5 @@ def _counts(engine: "Engine") -> str:
     counts["rejected"] = engine.rejections.total()
     summary = ", ".join(f"{count:,} {key}" for key, count in counts.items())
     if engine.unrouted:
-        summary += f", {engine.unrouted:,} on topics outside {', '.join(engine.subscriptions[:6])}"
+        summary += f", {engine.unrouted:,} on topics outside {', '.join(engine.topics_read[:6])}"
     return summary

@@ -115,7 +115,7 @@ def _unmatched(engine: Engine, model: str) -> list[Refusals]:
 
 def _why_none(engine: Engine) -> str:
     if engine.unrouted:
-        return f"its messages are on other topics, and it reads {', '.join(engine.subscriptions[:6])}"
+        return f"its messages are on other topics, and it reads {', '.join(engine.topics_read[:6])}"
     if engine.router.ignored:
         return "the routes ignore its messages; `tracker check --topic --payload` says why for one"
     return "it has no value for any input"

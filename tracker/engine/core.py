@@ -78,6 +78,11 @@ class Engine:
         """No topic matches two of them, so a broker sends each message once."""
         return cover(self._filters)
 
+    @property
+    def topics_read(self) -> list[str]:
+        """For telling a user: the routes' topics as they are written, or else the tracker's own."""
+        return list(dict.fromkeys(route.topic.text for route in self.config.routes)) or self.subscriptions
+
     def runtime(self, model: str) -> ModelRuntime:
         if model not in self.runtimes:
             raise TrackerError(f"unknown model {model!r}; {suggest(model, self.runtimes)}")

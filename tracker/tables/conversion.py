@@ -8,10 +8,11 @@ from typing import Any
 import polars as pl
 
 from tracker.base.quantities import WantedUnit
-from tracker.base.units import SAME, same_unit, split_header
+from tracker.base.units import SAME, is_unit, same_unit, split_header
 from tracker.errors import TrackerError
 from tracker.tables.names import name_key
 from tracker.tables.table import DataTable
+from tracker.tables.units import unit_column
 from tracker.values import TRUE, fold
 
 
@@ -53,7 +54,8 @@ def _in_unit(table: DataTable, name: str, wanted: WantedUnit, strict: bool) -> D
     columns, problem = [], ""
     for column in sorted(units, key=lambda column: not same_unit(units[column] or "", wanted.unit or "")):
         try:
-            columns.append(_converted(table, column, units[column], wanted, strict))
+            told = table if units[column] else _with_units_of_rows(table, column, wanted)
+            columns.append(_converted(told, column, units[column], wanted, strict))
         except ValueError as error:
             problem = problem or f"{table.path}: the column {column!r} is read as {name}, but {error}"
     if not columns:
@@ -61,10 +63,22 @@ def _in_unit(table: DataTable, name: str, wanted: WantedUnit, strict: bool) -> D
             raise TrackerError(problem)
         return table
     merged = pl.select(pl.coalesce(columns)).to_series() if len(columns) > 1 else columns[0]
-    if merged is not columns[0] or units[merged.name] or table.frame[merged.name].dtype == pl.String:
+    if not merged.equals(table.frame[merged.name], check_dtypes=True):
         table = table.with_columns([merged])
     frame = table.frame.drop(units.keys() - {merged.name})
     return replace(table, frame=frame, units={**table.units, merged.name: wanted.unit})
+
+
+def _with_units_of_rows(table: DataTable, name: str, wanted: WantedUnit) -> DataTable:
+    """A column of units beside several others counts for the numbers that could be in them."""
+    if (units := unit_column(table)) is None:
+        return table
+    others = [it for it in units.drop_nulls().unique() if not same_unit(it, wanted.unit or "")]
+    if not (fitting := [it for it in others if is_unit(it) and wanted.could_be_in(it)]):
+        return table
+    cells = table.frame[name].cast(pl.String)
+    told = (units.is_in(fitting) & cells.str.contains(r"\d$")).fill_null(False)
+    return table.with_columns([(cells + " " + units).zip_with(told, cells)])
 
 
 def _converted(table: DataTable, name: str, unit: str | None, wanted: WantedUnit, strict: bool) -> pl.Series:

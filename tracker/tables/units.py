@@ -63,18 +63,25 @@ def _of_headers(headers: list[str]) -> dict[str, str]:
     return {name: unit for name, (bare, unit) in split.items() if unit and bare not in named}
 
 
+def unit_column(table: DataTable) -> pl.Series | None:
+    """The column that gives each row's unit, if there is just one."""
+    found = [
+        column
+        for column in table.frame.select(pl.col(pl.String))
+        if names.name_key(column.name) in names.UNIT_COLUMNS and column.name not in table.role_columns
+    ]
+    return found[0] if len(found) == 1 and 0 < found[0].drop_nulls().n_unique() <= _MOST_UNITS else None
+
+
 def _with_unit_column(table: DataTable, free: list[str]) -> tuple[DataTable, list[str]]:
     """A column `unit` beside a lone column of numbers joins its cells."""
-    beside = [name for name in free if names.name_key(name) in names.UNIT_COLUMNS]
     numeric = [name for name in free if table.frame[name].dtype.is_numeric() and table.frame[name].count()]
-    if len(beside) != 1 or len(numeric) != 1 or (units := table.frame[beside[0]]).dtype != pl.String:
-        return table, free
-    distinct = units.drop_nulls().unique()
-    if not (0 < len(distinct) <= _MOST_UNITS and all(map(is_unit, distinct))):
+    units = unit_column(table) if len(numeric) == 1 else None
+    if units is None or not all(map(is_unit, units.drop_nulls().unique())):
         return table, free
     written = table.frame[numeric[0]].cast(pl.String).str.replace(*_SETTLED)
     table = table.with_columns([written + (" " + units).fill_null("")])
-    return table, [name for name in free if name not in beside]
+    return table, [name for name in free if name != units.name]
 
 
 def _parts(column: pl.Series, stated: str | None) -> pl.DataFrame | None:

@@ -17,6 +17,8 @@ MOST_VARIABLES = 24
 """Of a model's variables, so many have a past beyond the rewind window."""
 FEWEST_KEPT, MOST_KEPT, KEPT_IN_ALL = 64, 4800, 500_000
 """The points of one entity, which are fewer where there are many."""
+LATEST = 8
+"""So many are never thinned, since the page shows each input's last reading."""
 
 _TIME = attrgetter("ts")
 
@@ -73,7 +75,7 @@ class Playback:
             return points
         first, (variable, state) = points[0], next(iter(featured(self.engine.config.models[model]).items()))
         # Widths that are powers of two nest, so thinning again moves no border.
-        width = 2.0 ** math.ceil(math.log2((points[-1].ts - first.ts) / (most // 2 - 2)))
+        width = 2.0 ** math.ceil(math.log2((points[-1].ts - first.ts) / ((most - LATEST) // 2 - 2)))
 
         def height(point: Point) -> float:
             belief = point.beliefs.get(variable, (0.0,))
@@ -81,8 +83,10 @@ class Playback:
                 return float(belief.get(state, 0.0) if state else max(belief.values()))
             return float(belief[0])
 
-        kept = {first.ts: first, points[-1].ts: points[-1]}
+        kept = {point.ts: point for point in (first, *points[-LATEST:])}
         for _, group in groupby(points, lambda point: point.ts // width):
             stretch = sorted(group, key=height)
+            # A refresh or a repeat has no reading to draw.
+            stretch = [point for point in stretch if point.readings] or stretch
             kept |= {point.ts: point for point in (stretch[0], stretch[-1])}
         return sorted(kept.values(), key=_TIME)

@@ -20,8 +20,8 @@ from tracker.errors import excerpt
 
 FEWEST = 10
 """The messages that a path must have missed before a running service speaks of it."""
-PATIENCE = 3 * HOUR
-"""It waits so long too unless the path looks misspelt, since the device that has the key may be asleep."""
+PATIENCE = 25 * HOUR
+"""It waits so long too unless the path looks misspelt, since a device may report only once a day."""
 MISSPELT = 0.8
 """The likeness, from 0 to 1, of a key that was probably meant."""
 MOST_SAMPLES = 64
