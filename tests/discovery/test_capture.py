@@ -52,4 +52,4 @@ def test_topics_that_were_not_searched_are_still_read(monkeypatch):
 def test_a_state_too_rare_to_be_sampled_is_known(monkeypatch):
     monkeypatch.setattr(survey, "_SAMPLE_BYTES", 500)
     sent = [message("p/1/mode", ("idle", "run")[n // 5 % 2], START + n) for n in range(100)]
-    assert Trial([*sent, message("p/1/mode", "Fault", START + 100)]).models["p.mode"].states[-1] == "fault"
+    assert "fault" in Trial([*sent, message("p/1/mode", "Fault", START + 100)]).models["p.mode"].states

@@ -50,12 +50,17 @@ def test_tasmotas_offset_comes_from_arrivals_and_its_unit_from_the_payload(hours
         10,
         START + 60,
     )
-    assert field.routes[0]["availability"] == "tele/{entity}/LWT"
+    assert field.routes[0]["availability"] == {"topic": "tele/{entity}/LWT", "shared": True}
 
 
 def test_tasmotas_clock_is_an_hour_ahead_where_no_arrival_tells():
     sent = [message("tele/a/SENSOR", {"Time": iso(START + 3600, ""), "ENERGY": {"Voltage": 231}}, None)]
     assert Trial(sent).models["tasmota.voltage"].series["a"].times.tolist() == [START]
+
+
+def test_no_zone_is_guessed_from_retained_messages():
+    sent = message("tele/a/SENSOR", {"Time": iso(START, ""), "ENERGY": {"Voltage": 231}}, retain=True)
+    assert "time" not in Trial([sent], run=False).models["tasmota.voltage"].routes[0]
 
 
 def test_one_esphome_node_is_enough_and_a_retained_value_is_no_reading():
@@ -224,7 +229,65 @@ def test_home_assistants_announcements_give_units_scales_and_availability():
     assert trial.models["acme.temperature"].series["box1"].values[0] == 20
     assert trial.models["acme.lux"].routes[0]["availability"] == {
         "topic": "alive/{entity}",
+        "shared": True,
         "map": {"up": "online"},
     }
     assert "loops (announced as diagnostic)" in trial.left_out
     assert "acme/box1/lamp (announced, but silent so far)" in trial.left_out
+
+
+def test_another_kind_of_device_that_goes_offline_is_no_entity_however_many_there_are():
+    def send(n, at):
+        yield "tele/cellar/SENSOR", {"DS18B20": {"Temperature": wave(n)}}
+        yield from ((f"tele/{name}/LWT", "Online") for name in ("cellar", *range(20)))
+
+    trial = Trial(traffic(send))
+    assert trial.readers("tele/lamp/LWT", "Offline") == []
+    assert list(trial.engine.runtime("tasmota.temperature").entities) == ["cellar"]
+    assert trial.readers("tele/cellar/LWT", "Offline") == [("tasmota.temperature", "cellar")]
+
+
+def test_a_new_device_that_is_offline_is_not_believed_when_its_retained_reading_follows():
+    trial = Trial(traffic(lambda n, at: [("a/switch/fan/state", "ON"), ("a/status", "online")]))
+    trial.send(message("b/status", "offline", START + 700, retain=True))
+    for name, count in (("b", 0), ("c", 1)):
+        assert len(trial.send(message(f"{name}/switch/fan/state", "ON", START + 700, retain=True))) == count
+
+
+def test_tasmotas_relay_is_read_when_it_switches_between_reports():
+    trial = Trial(traffic(lambda n, at: [("tele/a/STATE", {"POWER": "ON"}), ("stat/a/POWER", "ON")]))
+    assert trial.readers("stat/a/POWER", "OFF") == [("tasmota.power", "a")]
+    assert "stat/a/POWER" not in trial.left_out
+
+
+def test_the_devices_behind_a_tasmota_zigbee_bridge_are_entities():
+    def heard(address, value):
+        return "tele/hub/SENSOR", {"ZbReceived": {address: {"Device": address, "Temperature": value}}}
+
+    trial = Trial(traffic(lambda n, at: [heard("0x01", wave(n))]))
+    assert trial.readers(*heard("0x02", 5)) == [("zigbee.temperature", "0x02")]
+
+
+def test_shellys_status_is_read_where_its_changes_have_shown_less():
+    def send(n, at):
+        patch = {"apower": wave(n, 60)}
+        yield "plug/events/rpc", {"method": "NotifyStatus", "params": {"ts": at, "switch:0": patch}}
+        yield "plug/status/switch:0", patch | {"output": True, "counts": {"on_time": 7}}
+
+    assert Trial(traffic(send)).fields == {"shelly.apower": ["plug"], "shelly.output": ["plug"]}
+
+
+def test_a_decoders_list_of_measurements_is_read_by_their_ids_in_any_order():
+    def send(n, at):
+        items = [
+            {"measurementId": "4097", "measurementValue": 13, "type": "Air Temperature"},
+            {"measurementId": 4103, "measurementValue": 77, "type": "report"},
+            {"type": "upload_interval", "interval": 3600},
+        ]
+        yield (
+            "v3/a/devices/d/up",
+            {"uplink_message": {"decoded_payload": {"messages": items[:: 1 - n % 2 * 2]}}},
+        )
+
+    found = {it.name: set(it.series["d"].values) for it in Trial(traffic(send)).models.values()}
+    assert found == {"air_temperature": {13}, "measurement_id_4103": {77}}

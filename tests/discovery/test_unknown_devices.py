@@ -1,6 +1,8 @@
 import pytest
 
 from tests.discovery.trial import START, Trial, iso, message, traffic, wave
+from tracker.config.routes.paths import Scope
+from tracker.config.routes.route import Route
 from tracker.discovery.account import account
 
 
@@ -180,3 +182,41 @@ def test_payloads_that_are_too_deep_or_wide_are_cut_short():
     assert len(trial.models) == 101
     assert "too long or too deep" in trial.left_out
     assert "past the limit of 100 fields" in trial.left_out
+
+
+def test_two_devices_that_agree_are_both_read():
+    sent = traffic(lambda n, at: [("hall/a/temp", wave(n)), ("tanks/b", {"level": wave(n)})])
+    assert sorted(Trial(sent).fields.values()) == [["a"], ["b"]]
+
+
+@pytest.mark.parametrize(
+    ("key", "heard"), [("phase", ("Idle", "wash")), ("mode", ("off", "off")), ("door", ("open", "open"))]
+)
+def test_a_word_first_heard_later_replaces_the_last_known_one(key, heard):
+    trial = Trial(traffic(lambda n, at: [("home/w1/state", {key: heard[n // 6]})]))
+    (field,) = trial.models.values()
+    route = Route.model_validate(field.routes[0] | {"model": "m"})
+    later = [{key: it} for it in (heard[0].upper(), "spin", None)]
+    assert [route.read[key].take(Scope(it, it, {})) for it in later] == [heard[0].lower(), "other", None]
+    assert trial.readers("home/w1/state", later[1]) == [(f"home.{key}", "w1")]
+
+
+def test_a_topic_that_spells_the_id_another_way_still_names_the_device():
+    trial = Trial(traffic(lambda n, at: [("ble/A4C101", {"id": "A4:C1:01", "temp": wave(n)})]))
+    assert trial.readers("ble/A4C102", {"id": "A4:C1:02", "temp": 5}) == [("ble.temp", "A4C102")]
+
+
+def test_a_networks_statistics_and_what_describes_a_value_are_no_measurements():
+    def send(n, at):
+        link = {f"{kind}_{it}": n for kind in ("rssi", "rtt") for it in "abcd"}
+        yield "mesh/1/node/n7/link", link | {"sent": 3 * n, "temp": wave(n)}
+        yield "mesh/1/node/n7/meter", {"Label": "Flow", "Value": wave(n, 5), "Max": 9, "ReadOnly": True}
+
+    assert Trial(traffic(send)).fields == {"mesh.temp": ["n7"], "mesh.flow": ["n7"]}
+
+
+def test_a_log_with_no_times_says_so_and_no_pace_is_made_up():
+    sent = [message("home/a/temp", wave(n), None) for n in range(5)]
+    lines = list(account(Trial(sent, run=False).inventory))
+    assert "no times of arrival" in lines[0]
+    assert not any("about every" in line for line in lines)

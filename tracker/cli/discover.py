@@ -83,7 +83,7 @@ def discover(
         if duration is not None:
             raise TrackerError("--duration is for listening, and a file is read whole")
         inventory = _read(recording, topic, options)
-        source = ["--play", str(recording)]
+        source = ["--broker", DEFAULT_BROKER] if inventory.undated else ["--play", str(recording)]
     else:
         _refuse_for_traffic(options)
         files = {"password": password_file, "ca": ca_file, "cert": cert_file, "key": key_file}

@@ -13,7 +13,7 @@ from tracker.discovery.proposals import Group
 from tracker.discovery.streams import FieldSample
 
 MOST_SKIPPED = 12
-"""Every id on an availability topic becomes an entity, so other devices' must be listed."""
+"""Of the topics that look like an availability topic and say something else."""
 
 _WORDS = {"online", "offline", "connectionbroken", "connection_broken", "hibernating"}
 _NAMES = re.compile(r"(?i)(?:.*/)?(?:online|connected|availability|available|lwt|will|connection)")
@@ -76,15 +76,22 @@ def add_availability(group: Group, live: Liveness, members: set[str]) -> dict[st
         )
         if farewells >= 2 and 5 * farewells > max(len(it.rows) for it in group.streams):
             return {}
-        others = [literal(it) for it in sorted(heard.keys() - {*own, "beliefs/status"})]
+        words = _own_words(live, own[0])
+        fitting = {it for it in heard if it in live.said and _own_words(live, it).keys() <= words.keys()}
+        others = [literal(it) for it in sorted(heard.keys() - {*own, *fitting, "beliefs/status"})]
         # A reading on such a topic would be taken for a word about the device.
         if len(others) > MOST_SKIPPED or not members.isdisjoint(heard):
             return {}
         live.used.update(own)
-        words = {key: it for key, it in live.announced.words.get(own[0], {}).items() if spelling(key) != it}
-        keys: dict[str, Any] = {"availability": {"topic": text, "map": words} if words else text}
+        keys: dict[str, Any] = {
+            "availability": {"topic": text, "shared": True} | ({"map": words} if words else {})
+        }
         return keys | ({"skip": [*group.route.get("skip", ()), *others]} if others else {})
     return {}
+
+
+def _own_words(live: Liveness, topic: str) -> dict[str, str]:
+    return {key: it for key, it in live.announced.words.get(topic, {}).items() if spelling(key) != it}
 
 
 def _candidates(group: Group, live: Mapping[str, list[str]], announced: Announcements) -> list[str]:

@@ -77,7 +77,9 @@ def find_clock(streams: Sequence[Stream]) -> tuple[TimeSource, set[Steps]]:
             if steps and Pick not in map(type, steps) and (is_time(steps, values) or _is_now(stream, steps)):
                 places[text := path_of(steps)] = steps
                 found[text].append([(at, it[steps]) for at, it in _spread(stream.rows) if steps in it])
-    judged = [_judge(text, stamps, format.zone) for text, stamps in found.items() if stamps]
+    # A guessed zone could misplace readings by hours, so it is only for a log that has no other times.
+    zone = format.zone if streams[0].sample[0][0].at is None else None
+    judged = [_judge(text, stamps, zone) for text, stamps in found.items() if stamps]
     if usable := [clock for clock in judged if clock.time]:
         # An item's own time comes before that of its message.
         best = min(usable, key=lambda it: ("$." in str(it.time), round(abs(it.lag) / MINUTE)))
@@ -119,7 +121,7 @@ def _seconds(stamp: float | datetime | None) -> float:
     return epoch_seconds(stamp, UTC) if isinstance(stamp, datetime) else stamp or 0.0
 
 
-def _judge(path: str, stamps: Stamps, zone: str) -> TimeSource:
+def _judge(path: str, stamps: Stamps, zone: str | None) -> TimeSource:
     def refuse(reason: str) -> TimeSource:
         return TimeSource(None, f"arrival, since {path} {reason}")
 
@@ -142,12 +144,12 @@ def _judge(path: str, stamps: Stamps, zone: str) -> TimeSource:
     words = path
     if naive:
         arrived = _newest([(at, stamp) for at, stamp in naive if at is not None])
-        if arrived and not (zone := _zone(arrived) or ""):
-            return refuse("fits no one time zone")
+        if not (zone := _zone(arrived) if arrived else zone):
+            return refuse("fits no one time zone" if arrived else "has no zone, and was only heard retained")
         time["zone"] = zone
         offset = f"{naive[-1][1].replace(tzinfo=ZoneInfo(zone)):%z}"
         words += f" at UTC{offset[:3]}:{offset[3:]}" + (", going by arrivals" if arrived else ", assumed")
-    where = ZoneInfo(zone)
+    where = ZoneInfo(zone or "UTC")
     lags = []
     for own in parsed:
         seconds = [(at, epoch_seconds(it, where, at) if isinstance(it, datetime) else it) for at, it in own]

@@ -26,8 +26,11 @@ from tracker.estimators.units import ModelUnits
 from tracker.learning.screening.codes import find_codes
 from tracker.values import Choice, Number, UnknownState, fold, is_missing
 
+UNDATED = "none, so each device's last reading stands for all"
+
 _MAX_AHEAD = 10 * MINUTE
 _LIST_LENGTH = 20_000
+_OTHER = "other"
 _TRIED = 8
 """Of each other topic's messages."""
 
@@ -119,7 +122,7 @@ def deliver(group: Group, logs: Mapping[str, TopicLog], most_values: int) -> tup
                 try:
                     value = parsers[proposal](raw)
                 except ValueError:
-                    bad += 1
+                    bad += not proposal.open_ended
                     continue
                 if value is None or (ts is not None and at is not None and ts > at + _MAX_AHEAD):
                     continue
@@ -138,14 +141,22 @@ def deliver(group: Group, logs: Mapping[str, TopicLog], most_values: int) -> tup
         proposal.field.series = {
             entity: in_order(*np.reshape(own, (-1, 2)).T) for entity, own in pairs.items()
         }
+        if proposal.open_ended:
+            # If a new word were refused, the last known one would stand in its place.
+            words = {it: it for it in proposal.field.states}
+            words |= {"close": "closed"} if "closed" in words and "close" not in words else {}
+            proposal.add_to_source(map=words, otherwise=_OTHER)
+            proposal.field.states += (_OTHER,) * (_OTHER not in proposal.field.states)
         if codes := take_out_codes(proposal.field, " ".join(proposal.names[-2:])):
-            source = proposal.read[""] if isinstance(proposal.read[""], dict) else {"path": proposal.read[""]}
-            scale = source.get("scale", 1)
-            proposal.read[""] = source | {"map": {f"{code / scale:.12g}": None for code in codes}}
+            scale = source.get("scale", 1) if isinstance(source := proposal.read[""], dict) else 1
+            proposal.add_to_source(map={f"{code / scale:.12g}": None for code in codes})
             group.left_out["error codes"] += [f"{code:g} of {'.'.join(proposal.names)}" for code in codes]
     notes = ["some of its readings, past the limit on those that are fitted to"] * cut
     if undated > count / 2:
-        group.clock = group.clock._replace(words="unknown, so readings are taken to be 1 s apart")
+        group.clock = group.clock._replace(words=UNDATED)
+        # A model fitted to a made-up pace would be sure of the wrong things.
+        for own in (it.field for it in group.proposals):
+            own.series = {key: Readout(it.times[-1:], it.values[-1:]) for key, it in own.series.items()}
     if refused := reader.refused + bad:
         notes.append(f"{refused:,} messages or values that do not fit the rest, and will be refused")
     return count, notes

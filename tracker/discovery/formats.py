@@ -51,10 +51,12 @@ class Format:
     units: Mapping[str, str | Steps] = field(default_factory=dict)
     """An expression for dotted keys → their unit, or where the payload has it."""
     second: bool = False
-    """Whether it repeats what the same device's other format says."""
+    """Whether it repeats what the same device's other format says. The one with more fields is read."""
     awake: str = ""
     """Matches a field of those devices that stay connected, and so are not offline in good health."""
     reports_changes: bool | None = None
+    at_once: tuple[str, str] | None = None
+    """An expression for its topic, and the template of that on which a `{key}` is sent as it changes."""
 
 
 def located(*inputs: str, **settings: Any) -> dict[str, Any]:
@@ -85,7 +87,7 @@ def _vda(position: str, valid: str, battery: str, charge: str) -> Format:
 
 
 def _lorawan(title: str, topic: str, times: tuple[str, ...], *within: Steps) -> Format:
-    chores = r"(^|\.)(bat|batt|battery)([ _]?(v|mv|voltage|level|status|percent|percentage))?$"
+    chores = r"(^|\.)(bat|batt|battery)([ _]?(v|mv|voltage|level|status|percent|percentage))?(\.value)?$"
     return Format("lorawan", title, topic, time=times, within=within, chores=chores, awake="$^")
 
 
@@ -109,8 +111,8 @@ _ZIGBEE_RULES: dict[str, Any] = {
     },
 }
 _SHELLY_RULES: dict[str, Any] = {
-    "chores": r"(^|\.)(sys|cloud|ble|ws|eth|knx|matter|devicepower:\d+|tF|by_minute|minute_ts|source|errors|"
-    r"timer_\w+|wakeup\w*|ht_ui)(\.|$)",
+    "chores": r"(^|\.)(sys|cloud|ble|ws|eth|knx|matter|(devicepower|script):\d+|counts|tF|by_minute|"
+    r"minute_ts|source|errors|timer_\w+|wakeup\w*|\w+_ui)(\.|$)",
     "units": {
         r"\.tC$": "°C",
         r"\.rh$": "%",
@@ -146,7 +148,7 @@ FORMATS = (
     Format(
         "",
         "",
-        r"(.*/)?(debug|logs?|config|announce|discovery?)(/.*)?|shellies/[^/]+/info|(.*/)?tele/.+/(INFO\d|RESULT)",
+        r"(.*/)?(debug|logs?|config|announce|discovery?)(/.*)?|shellies/[^/]+/info|(.*/)?tele/.+/(INFO\d|RESULT|HASS_STATE|UPTIME)",
         ignored="logs and settings",
     ),
     *(
@@ -171,6 +173,16 @@ FORMATS = (
         **_ZIGBEE_RULES,
     ),
     Format(
+        "zigbee",
+        "Tasmota Zigbee",
+        _TASMOTA.format("SENSOR"),
+        has=(("ZbReceived",),),
+        route={"each": "values(ZbReceived || `{}`)", "entity": "{Name || Device}"},
+        time=(),
+        chores=r"^(Battery|[0-9A-F]{4}[!/<?])",
+        units={r"^Temperature$": "°C", r"^Humidity$": "%", r"^Pressure$": "hPa"},
+    ),
+    Format(
         "tasmota",
         "Tasmota",
         _TASMOTA.format("SENSOR"),
@@ -188,7 +200,14 @@ FORMATS = (
         },
         **_TASMOTA_RULES,
     ),
-    Format("tasmota", "Tasmota", _TASMOTA.format("STATE"), chores=r"^(?!POWER\d*$)", **_TASMOTA_RULES),
+    Format(
+        "tasmota",
+        "Tasmota",
+        _TASMOTA.format("STATE"),
+        chores=r"^(?!POWER\d*$)",
+        at_once=(r"(?<![^/])tele/(.*)STATE$", r"stat/\1{key}"),
+        **_TASMOTA_RULES,
+    ),
     Format(
         "shelly",
         "Shelly",

@@ -65,3 +65,5 @@ class Inventory:
     """A line for each thing that is not read, with the reason."""
     settings: dict[str, Any] = field(default_factory=dict)
     """Top-level keys of the config, such as `topics` where devices publish on the default ones."""
+    undated: bool = False
+    """Whether some readings have no time, so that their recording cannot be played."""

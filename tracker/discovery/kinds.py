@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from tracker.base.units import is_unit, split_quantity
 from tracker.discovery.payloads import Mark
-from tracker.discovery.vocabulary import SWITCHES, TWO_STATES, is_quantity
+from tracker.discovery.vocabulary import SWITCHES, TWO_STATES, is_measured, is_quantity
 from tracker.learning.screening.names import says
 from tracker.values import LARGEST, fold
 
@@ -66,7 +66,7 @@ def find_kind(name: str, values: Sequence[Any], states: Sequence[str] = ()) -> K
         unnamed = (
             len(distinct) == 2 and len(values) >= 10 and not is_quantity(name) and not says(name, _COUNTS)
         )
-        if whole and (says(name, SWITCHES) or unnamed or set(states) == {"0", "1"}):
+        if whole and (says(name, SWITCHES | {"input"}) or unnamed or set(states) == {"0", "1"}):
             return Kind("state", ("0", "1"))
         units = Counter(unit for _, unit in numbers if unit)
         return Kind("number", unit=units.most_common(1)[0][0] if units else None)
@@ -99,7 +99,7 @@ def find_limits(values: Iterable[Any]) -> dict[str, Any]:
 
 def why_counted(name: str, runs: Sequence[Sequence[tuple[float | None, Any]]]) -> str | None:
     """Whether numbers count messages or seconds. `runs` are each device's consecutive arrivals and values."""
-    if (is_quantity(name) and not says(name, {"count", "num"})) or says(name, _COUNTS - {"count", "counter"}):
+    if is_measured(name) or says(name, _COUNTS - {"count", "counter"}):
         return None
     steps = []
     for run in runs:

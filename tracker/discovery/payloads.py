@@ -21,6 +21,7 @@ LONGEST_LIST = 8
 MOST_ITEMS = 1_000
 LONGEST_TEXT = 100
 
+_PREFIXED_VALUE = re.compile(r"\w{1,30}(?:Value|_value)")
 _STAMP = re.compile(r"\d{10}|\d{4}-\d\d-\d\d")
 
 
@@ -36,7 +37,7 @@ class Pick(NamedTuple):
     """The step to an object whose `key` has this `name`, as in `{"name": "temp", "value": 20}`."""
 
     key: "Steps"
-    name: str
+    name: str | int
     listed: bool
     """Whether it is one of a list."""
     label: str
@@ -120,7 +121,7 @@ class Walk:
 
     def _visit_list(self, items: list[Any], steps: Steps) -> None:
         if items and isinstance(first := items[0], dict):
-            pair = self._pair(first)
+            pair = self._pair(first, listed=True)
             used = (pair.name[0], pair.value[0]) if pair else ()
             keys = [key for key, it in first.items() if key not in used and not isinstance(it, dict | list)]
             own = any(
@@ -129,7 +130,9 @@ class Walk:
             if self._lists is not None and own:
                 self._lists.append((steps, items))
                 return
-            if pair or self._pairing:
+            if self._pairing or any(
+                self._pair(it, listed=True) for it in items[:LONGEST_LIST] if isinstance(it, dict)
+            ):
                 for item in items[:MOST_VALUES]:
                     if isinstance(item, dict):
                         self._visit_pair(item, steps, listed=True)
@@ -142,23 +145,26 @@ class Walk:
 
     def _visit_pair(self, item: dict[str, Any], steps: Steps, *, listed: bool) -> tuple[Any, ...]:
         """Gives the keys that it used, which are none if the object is no pair of a name and a value."""
-        if (pair := self._pair(item)) is None:
+        if (pair := self._pair(item, listed=listed)) is None:
             return ()
         name, label = follow(item, pair.name), follow(item, pair.label or pair.name)
-        pick = Pick(pair.name, name, listed, (label if isinstance(label, str) else name)[:LONGEST_TEXT])
+        label = label if isinstance(label, str) else str(name)
+        # A bare code would make a poor name for a model.
+        label = label if any(map(str.isalpha, label)) else f"{pair.name[-1]} {label}"
+        pick = Pick(pair.name, name, listed, label[:LONGEST_TEXT])
         for part in (pair.value, pair.unit):
             if part and (value := follow(item, part)) is not None:
                 self._visit(value, (*steps, pick, *part))
         return pair.name[0], pair.value[0], *pair.unit[:1]
 
-    def _pair(self, item: dict[str, Any]) -> Pairing | None:
+    def _pair(self, item: dict[str, Any], *, listed: bool) -> Pairing | None:
         def named(name: object) -> bool:
             return isinstance(name, str) and 0 < len(name) <= LONGEST_TEXT
 
         if self._pairing:
             return self._pairing if named(follow(item, self._pairing.name)) else None
         if not (value := next((key for key in vocabulary.VALUES if key in item), None)):
-            return None
+            return _prefixed_pair(item) if listed else None
         keys = [key for key in vocabulary.PAIR_NAMES if named(item.get(key))]
         keys = [key for key in keys if item[key].casefold() not in vocabulary.DATA_TYPES]
         # These keys name a device as often as a quantity.
@@ -171,6 +177,25 @@ class Walk:
         return Pairing((keys[0],), (value,), unit) if keys else None
 
 
+def _prefixed_pair(item: dict[str, Any]) -> Pairing | None:
+    """As in `{"measurementId": 4097, "measurementValue": 13.3, "type": "Air Temperature"}`."""
+    for value in filter(_PREFIXED_VALUE.fullmatch, item):
+        for key, name in item.items():
+            ending = key.removeprefix(value[: -len("value")]).casefold()
+            if (
+                key.startswith(value[: -len("value")])
+                and ending in ("id", "name", "type")
+                and type(name) in (str, int)
+                and not names_device(key)
+            ):
+                label = [
+                    own for own, it in item.items() if type(it) is str and is_quantity(it[:LONGEST_TEXT])
+                ]
+                unit = [own for own in vocabulary.UNITS if own in item]
+                return Pairing((key,), (value,), (*unit[:1],), (*label[:1],))
+    return None
+
+
 def names_of(steps: Steps) -> tuple[str, ...]:
     """What the steps are called. After a quantity's name, the way to its value says no more."""
     names: list[str] = []
@@ -178,7 +203,11 @@ def names_of(steps: Steps) -> tuple[str, ...]:
         if isinstance(step, Pick):
             rest = names_of(steps[position + 1 :])
             last = rest[-1] if rest else "value"
-            return (*names, step.label, *(() if last in vocabulary.VALUES else [last]))
+            return (
+                *names,
+                step.label,
+                *(() if last in vocabulary.VALUES or _PREFIXED_VALUE.fullmatch(last) else [last]),
+            )
         if not isinstance(step, Mark):
             names.append(str(step))
     return tuple(names)
@@ -207,7 +236,8 @@ def _spell(steps: Steps, *, dotted: bool) -> str:
     for step in steps:
         if isinstance(step, Pick):
             literal = json.dumps(step.name, ensure_ascii=False).replace("`", "\\u0060")
-            literal = f"'{step.name}'" if re.fullmatch(r"[\w .:/-]+", step.name) else f"`{literal}`"
+            plain = isinstance(step.name, str) and re.fullmatch(r"[\w .:/-]+", step.name)
+            literal = f"'{step.name}'" if plain else f"`{literal}`"
             text += f"[?{_spell(step.key, dotted=False)}=={literal}] | [0]"
         elif step is Mark.PARSE:
             text = f"from_json({text})"

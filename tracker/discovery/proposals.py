@@ -22,15 +22,20 @@ from tracker.discovery.vocabulary import (
     UNITS,
     VALUES,
     is_filler,
+    is_measured,
     is_quantity,
     names_device,
     why_housekeeping,
 )
+from tracker.learning.screening.names import says
 
 MOST_FIELDS = 100
 """Of one route."""
 _JUDGED = 2_000
 """The values that a field's kind is judged by."""
+_FEWEST_LINKS = 8
+"""An object with so many figures of its link is a network's statistics."""
+_EXHAUSTIVE = (("false", "true"), ("off", "on"), ("no", "yes"), ("0", "1"))
 _COORDINATES = (("lat", "lon"), ("lat", "lng"), ("lat", "long"), ("latitude", "longitude"))
 
 
@@ -44,6 +49,12 @@ class ProposedField:
     """Input → source. The key of a number or a state is empty, until it has a name."""
     keys: dict[str, Any]
     """The keys that its route needs beside the group's."""
+    open_ended: bool = False
+    """Whether it is a state that may have words beside those heard."""
+
+    def add_to_source(self, **keys: Any) -> None:
+        source = self.read[""]
+        self.read[""] = (source if isinstance(source, dict) else {"path": source}) | keys
 
 
 @dataclass(eq=False)
@@ -154,7 +165,7 @@ def propose(group: Group, announced: Announcements) -> None:
         for steps, own_values in stream.values.items():
             if Mark.ROOT not in steps and steps not in stream.ids:
                 values[steps] += own_values
-    used = _positions(group, values)
+    used, context = _positions(group, values), _context(values)
     for steps, own_values in values.items():
         names = (*streams[0].prefix, *names_of(steps))
         hints = [hint for it in streams if (hint := announced.hints.get(it.topic, {}).get(steps))]
@@ -163,15 +174,32 @@ def propose(group: Group, announced: Announcements) -> None:
         if steps in clocks or is_time(steps or names, own_values):
             reason: str | None = "" if f"'{path_of(steps)}'" in repr([group.clock.time]) else "a time"
         else:
-            reason = _why_not(group, steps, names, hints, values) or _propose(
+            reason = _why_not(group, steps, names, hints, values, context) or _propose(
                 group, steps, names, values, hints
             )
         if reason:
             group.left_out[reason].append(".".join(names) or "the payload")
 
 
+def _context(values: Iterable[Steps]) -> dict[Steps, str]:
+    """For some objects, what their keys are that do not name a quantity, going by the others."""
+    context = {}
+    for parent, paths in grouped(filter(None, values), lambda it: it[:-1]).items():
+        links = sum(why_housekeeping((str(it[-1]),)) == "link quality" for it in paths)
+        if links >= max(_FEWEST_LINKS, len(paths) / 3):
+            context[parent] = "link quality"
+        if parent and isinstance(pick := parent[-1], Pick) and not pick.listed:
+            context[parent[:-1]] = "about a named value"
+    return context
+
+
 def _why_not(
-    group: Group, steps: Steps, names: tuple[str, ...], hints: list[Hint], values: dict[Steps, list[Any]]
+    group: Group,
+    steps: Steps,
+    names: tuple[str, ...],
+    hints: list[Hint],
+    values: dict[Steps, list[Any]],
+    context: dict[Steps, str],
 ) -> str | None:
     format = group.format
     if reason := why_housekeeping(names):
@@ -184,6 +212,8 @@ def _why_not(
         return f"{format.title}'s housekeeping"  # A battery's millivolts.
     if names and names_device(names[-1]) and not as_number(values[steps][0]):
         return "an identifier"
+    if steps and not hints and steps[:-1] in context and not is_measured(str(steps[-1])):
+        return context[steps[:-1]]
     if len(group.proposals) >= MOST_FIELDS:
         return f"past the limit of {MOST_FIELDS} fields"
     runs = [
@@ -202,7 +232,8 @@ def _propose(
     judged = values[steps]
     if type(judged[0]) is not str or as_number(judged[0]):
         judged = judged[:: 1 + len(judged) // _JUDGED]
-    kind = find_kind(next((it for it in reversed(names) if not is_filler(it)), ""), judged, hint.states)
+    name = next((it for it in reversed(names) if not is_filler(it) and not it.isdigit()), "")
+    kind = find_kind(name, judged, hint.states)
     if isinstance(kind, str):
         return kind
     if kind.type == "state" and not hint.states and kind.states not in (*TWO_STATES, ("0", "1")):
@@ -233,9 +264,12 @@ def _propose(
         when = {key: it for key, it in when.items() if key not in keys["when"]}
         own.settings["lateness"] = "1d"
     source |= {"when": when} if when else {}
-    group.proposals.append(
-        ProposedField(names, own, {"": source if len(source) > 1 else source["path"]}, keys)
+    # A door that is `open` may later be `opening`, and a mode that is `off` may be `heat`.
+    open_ended = not (hint.states or kind.states in _EXHAUSTIVE) or (
+        type(judged[0]) is str and says(name, {"mode", "status"})
     )
+    read = {"": source if len(source) > 1 else source["path"]}
+    group.proposals.append(ProposedField(names, own, read, keys, kind.type == "state" and open_ended))
     return None
 
 

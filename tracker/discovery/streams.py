@@ -14,13 +14,14 @@ from pydantic import TypeAdapter
 
 from tracker.base.times import HOUR
 from tracker.config.routes.fields import Conditions, unmet
-from tracker.config.routes.paths import Scope
+from tracker.config.routes.paths import Path, Scope
 from tracker.discovery.capture import TopicLog
 from tracker.discovery.formats import FORMATS, UNKNOWN, Format
 from tracker.discovery.kinds import as_number
 from tracker.discovery.payloads import MOST_ITEMS, Mark, Pick, Record, Steps, Walk, follow, names_of
 from tracker.discovery.vocabulary import (
     TWO_STATES,
+    bare,
     is_filler,
     is_quantity,
     names_device,
@@ -172,12 +173,18 @@ def _conditions(format: Format) -> Any:
     return TypeAdapter(Conditions).validate_python(format.route.get("when", {}))
 
 
+@cache
+def _each(format: Format) -> Path:
+    return Path(format.route.get("each", "$"))
+
+
 def items_of(format: Format, message: Message, payload: Any) -> list[Any]:
     """What a route of this format takes for messages of their own."""
     items = [payload]
-    if isinstance(payload, list) and (format.name == "senml" or "each" in format.route):
-        items = payload[:MOST_ITEMS]
     try:
+        if format.name == "senml" or "each" in format.route:
+            found = _each(format).find(Scope(payload, payload, {}))
+            items = found[:MOST_ITEMS] if isinstance(found, list) else items
         if format.name == "senml":
             items = senml.resolve(items, message.at, message.retain)
         return [it for it in items if not unmet(_conditions(format), Scope(it, payload, {}))]
@@ -282,5 +289,5 @@ def _label(stream: Stream) -> dict[Steps, Any]:
             if isinstance(key, str) and (names_device(key, surely=True) if surely else key.lower() == "id"):
                 constant = type(values[0]) in (str, int) and values.count(values[0]) == len(stream.rows)
                 if constant and (type(values[0]) is str or key.lower().endswith("id")):
-                    return {} if str(values[0]).lower() in stream.topic.lower() else {steps: values[0]}
+                    return {} if bare(str(values[0])) in bare(stream.topic) else {steps: values[0]}
     return {}

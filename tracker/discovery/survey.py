@@ -1,6 +1,7 @@
 """From captured traffic to an inventory: streams, their patterns, routes for those, and types of device."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -8,13 +9,13 @@ from tracker.config.filters import TopicPattern
 from tracker.discovery.announcements import CONFIG_TOPIC, Announcements
 from tracker.discovery.availability import Liveness, add_availability, liveness
 from tracker.discovery.capture import Capture
-from tracker.discovery.delivery import deliver, fence
+from tracker.discovery.delivery import UNDATED, deliver, fence
 from tracker.discovery.formats import UNKNOWN
 from tracker.discovery.inventory import DeviceType, Inventory
 from tracker.discovery.patterns import find_patterns, grouped, overlap
 from tracker.discovery.proposals import Group, find_groups, propose
 from tracker.discovery.streams import Stream, read_streams, recognise, take_sample
-from tracker.discovery.vocabulary import is_filler, printable, short_names, some, unique
+from tracker.discovery.vocabulary import bare, is_filler, printable, short_names, some, unique
 from tracker.engine.ingest.routing.translation import Translation
 from tracker.engine.messages import Rejected
 
@@ -36,6 +37,8 @@ class _Heard:
     """The topics for which there was no room."""
     unread: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     """Reason → topics."""
+    at_once: list[TopicPattern] = field(default_factory=list)
+    """The further topics that routes read, for changes between reports."""
 
 
 def survey(capture: Capture) -> Inventory:
@@ -77,11 +80,15 @@ def survey(capture: Capture) -> Inventory:
     types = _types([group for group in groups if group.proposals], heard)
     if unused := sorted(heard.live.said.keys() - heard.live.used):
         heard.unread["availability that no route uses"] = unused
-    left_out += [f"{some(topics, 3)} ({reason})" for reason, topics in heard.unread.items()]
+    for reason, topics in heard.unread.items():
+        if topics := [it for it in topics if not any(each.match(it) for each in heard.at_once)]:
+            left_out.append(f"{some(topics, 3)} ({reason})")
     # The tracker reads its own form of message there, and no route may.
     clash = any(it.topic.startswith("sensors/") for group in read for it in group.streams)
     settings = {"topics": {"sensors": "tracker/sensors/{model}/{entity}"}} if clash else {}
-    return Inventory(capture.describe(), types, [*map(printable, [*left_out, *capture.limits()])], settings)
+    undated = any(it.clock.words == UNDATED for it in read if it.proposals)
+    source = capture.describe() + " with no times of arrival" * undated
+    return Inventory(source, types, [*map(printable, [*left_out, *capture.limits()])], settings, undated)
 
 
 def _topics(group: Group) -> list[str]:
@@ -142,13 +149,15 @@ def _without_seconds(heard: _Heard) -> Iterator[Stream]:
         return stream.format.name, *(match.groups() if match else ())
 
     names = {it.format.name for it in heard.streams if it.format.second}
-    first = {
-        device(it)
-        for it in heard.streams
-        if it.format.name in names and it.signature and not it.format.second
-    }
+    fields: Counter[tuple[tuple[str, ...], bool]] = Counter()
     for stream in heard.streams:
-        if stream.format.second and device(stream) in first:
+        if stream.format.name in names:
+            fields[device(stream), stream.format.second] += len(stream.signature)
+    for stream in heard.streams:
+        own, second = device(stream) if stream.format.name in names else (), stream.format.second
+        # A feed of changes may not yet have shown all that the other has.
+        fuller = fields[own, True] > fields[own, False] and stream.format.reports_changes
+        if fields[own, True] and fields[own, False] and second != bool(fuller):
             heard.unread["a second feed of the same readings"].append(stream.topic)
         else:
             yield stream
@@ -156,11 +165,14 @@ def _without_seconds(heard: _Heard) -> Iterator[Stream]:
 
 def _drop_copies(groups: Sequence[Group]) -> None:
     """Drops the fields with no readings, and those whose readings all come on another topic too."""
-    seen: dict[bytes, tuple[Group, float]] = {}
+    seen: dict[tuple[str, bytes], tuple[Group, float]] = {}
     for group in sorted(groups, key=lambda it: -len(it.proposals)):
         for proposal in list(group.proposals):
-            series = proposal.field.series.values()
-            marks = {it.values[:64].tobytes(): it.times[0] for it in series if len(set(it.values[:64])) > 4}
+            series, marks = proposal.field.series, {}
+            for entity, (times, values) in series.items():
+                # A few values may agree by chance, so then the names must too.
+                name = "" if len(set(values[:64])) > 4 else repr(proposal.names[-1:])
+                marks[bare(entity.rpartition("/")[2]) + name, values[:64].tobytes()] = times[0]
             firsts = [seen.setdefault(mark, (group, start)) for mark, start in marks.items()]
             copies = [
                 it[0] is not group and abs(it[1] - start) < 2
@@ -215,9 +227,15 @@ def _type(groups: list[Group], heard: _Heard) -> DeviceType:
         keys = add_availability(group, heard.live, having or set(topics))
         read = {key or name: source for key, source in proposal.read.items()}
         own.name, own.routes = name, [group.route_for(proposal) | keys | {"read": read}]
+        if at_once := group.format.at_once:
+            topic = re.sub(*at_once, group.route["topic"]).replace("{key}", proposal.names[-1])
+            own.routes.append({"topic": topic, "read": {name: "$"}})
+            heard.at_once.append(TopicPattern(topic))
     count = len(set().union(*map(_entities, groups)))
     levels = [it for it in first.family.split("/") if "{" not in it and it != "+" and not is_filler(it)]
-    name = first.format.name if first.format is not UNKNOWN else short_names([levels[-1:] or ["devices"]])[0]
+    # A level with digits, or a very short one, is likelier to name a gateway or a channel than a kind.
+    levels = [it for it in levels if len(it) > 2 and not re.search(r"\d", it)][-1:] or levels[:1]
+    name = first.format.name if first.format is not UNKNOWN else short_names([levels or ["devices"]])[0]
     title = f"{first.format.title} device{'s' * (count != 1)}".lstrip()
     topics = list(dict.fromkeys(group.route["topic"] for group in groups))
     clocks = "; ".join(dict.fromkeys(group.clock.words for group in groups))

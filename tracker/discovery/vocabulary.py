@@ -23,11 +23,12 @@ _QUANTITIES = SWITCHES | TEMPERATURES | (NEVER_ZERO - {"map"}) | _set(
 FILLERS = _set(
     "data telemetry tele state states status sensor sensors value values val v reading readings up uplink "
     "json event events measurement measurements metrics metric out report payload message messages msg "
+    "decoded_payload uplink_message objectjson messages "
     "device devices node nodes things attributes properties params fields object result raw reported body"
 )
 STATISTICS = _set("min max avg average mean total today yesterday")
-VALUES = ("value", "v", "val", "reading")
-UNITS = ("unit", "units", "u", "uom", "unit_of_measurement")
+VALUES = ("value", "Value", "v", "val", "reading")
+UNITS = ("unit", "units", "Unit", "Units", "u", "uom", "unit_of_measurement")
 PAIR_NAMES = (
     *(
         "metric",
@@ -39,7 +40,7 @@ PAIR_NAMES = (
         "sensor_type",
         "sensorType",
     ),
-    *("type", "key", "tag", "n", "label"),
+    *("type", "key", "tag", "n", "label", "Label"),
 )
 """The keys that name a `value` beside them, likeliest first."""
 DATA_TYPES = _set("float double int integer number numeric bool boolean string text gauge counter real")
@@ -57,7 +58,8 @@ _TIME = re.compile(
 _CHORES = {
     "link quality": (
         "rssi|lqi|link ?quality|l?snr|rsrp|rsrq|wi ?fi|b?ssid|signal (?:strength|quality)|"
-        "spreading factor|data ?rate|airtime|[rt]x ?info|rx metadata|tx power|hops?(?: away| start)?$"
+        "spreading factor|data ?rate|airtime|[rt]x ?info|rx metadata|tx power|hops?(?: away| start)?$|"
+        "rtt|retries|packets|ack"
     ),
     "the device's own upkeep": (
         "up ?time|heap|free ?(?:mem|memory|ram)|(?:ram|fs) (?:free|size)|millis|boot(?: ?count)?|reboots?|"
@@ -71,14 +73,14 @@ _CHORES = {
     "an identifier": (
         "id$|ids|uu?id|guid|serial|sn$|mac|imei|iccid|(?:dev)?eui|ip|ipv4|addr|address|host ?name|name$|"
         "model$|manufacturer|vendor|f ?port$|^channel$|type$|src$|dst$|protocol|token|password|secret|key$|"
-        "topic$|[a-z]+\\d+id$|^from$|^to$|^sender$"
+        "endpoint$|instance$|topic$|[a-z]+\\d+id$|^from$|^to$|^sender$"
     ),
     "a time": "^(?:day ?of ?(?:week|year)|weekday|year|month|day|hour|minute)$",
     "a version": "version|ver$|firmware|fw|^sw$|^hw$|build|revision|(?:^|cfg )rev$",
     "a setting": (
         "config|cfg|configuration|settings?|options?|set ?point|calibration|sensitivity|threshold|timeout|"
-        "^(?:report(?:ing)? |sample |update )?interval|precision|behaviou?r|child lock|indicator|"
-        "power outage|schedule|time ?zone|tz|unit$|unit of measurement|^units$|uom$|^u$|covariance"
+        "^(?:report(?:ing)? |sample |update )?interval|wake ?up interval|precision|behaviou?r|child lock|"
+        "indicator|power outage|schedule|time ?zone|tz|unit$|unit of measurement|^units$|uom$|^u$|covariance"
     ),
 }
 _CHORE_PATTERNS = {reason: re.compile(rf"(?<![^ ])(?:{text})(?![^ ])") for reason, text in _CHORES.items()}
@@ -96,6 +98,11 @@ TWO_STATES = (
 def is_quantity(name: str) -> bool:
     """Whether a name says what is measured."""
     return says(name, _QUANTITIES)
+
+
+def is_measured(name: str) -> bool:
+    """Whether a name says so beyond doubt, as `count` does not."""
+    return is_quantity(name) and not says(name, {"count", "num"})
 
 
 def is_filler(name: str) -> bool:
@@ -142,7 +149,7 @@ def short_names(paths: Sequence[Sequence[str]]) -> list[str]:
     for own in parts:
         count = 1
         while count < len(own) and (
-            len("".join(own[-count:])) < 3
+            (len("".join(own[-count:])) < 3 and own[-1] not in ("uv", "ph", "co"))
             or own[-count].isdigit()
             or (count == 1 and own[-1] in STATISTICS)
             or any(other != own and other[-count:] == own[-count:] for other in parts)
@@ -151,6 +158,11 @@ def short_names(paths: Sequence[Sequence[str]]) -> list[str]:
         name = "_".join(own[-count:])[:48]
         names.append(unique(f"{name}_" if name in ("ts", "id") else name, names))
     return names
+
+
+def bare(name: str) -> str:
+    """What spellings of one id share, as `A4:C1` and `a4c1` do."""
+    return "".join(words(name))
 
 
 def unique(name: str, taken: Sequence[str]) -> str:

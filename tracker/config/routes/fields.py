@@ -109,6 +109,8 @@ class FieldSource(Section):
     """Where the value is. An absent key gives no value."""
     map: dict[Annotated[str, PlainValidator(spelling)], Any] = Field(default_factory=dict)
     """Replacements, as in `{true: closed}`; `{-127: null}` makes an error code missing. Others pass."""
+    otherwise: str | None = None
+    """What replaces a value that is neither in `map` nor missing."""
     scale: float = 1.0
     """The value is multiplied by this."""
     offset: float = 0.0
@@ -127,6 +129,8 @@ class FieldSource(Section):
     def _is_consistent(self) -> Self:
         if self.min is not None and self.max is not None and self.min >= self.max:
             raise Invalid(f"max must be above min, which is {self.min:g}", "max")
+        if self.otherwise is not None and not self.map:
+            raise Invalid("'otherwise' is for the values that a 'map' does not list", "otherwise")
         if self.comparator and self.scale < 0:
             raise Invalid("a negative scale would turn the comparator around", "scale")
         return self
@@ -153,7 +157,8 @@ class FieldSource(Section):
         if (self.when and unmet(self.when, scope)) or (value := self.path.find(scope)) is ABSENT:
             return ABSENT
         if self.map:
-            value = self.map.get(spelling(value), value)
+            unlisted = value if self.otherwise is None or is_missing(value) else self.otherwise
+            value = self.map.get(spelling(value), unlisted)
         if self._scaled:
             if (value := _NUMBER(value)) is None:
                 return None

@@ -37,6 +37,9 @@ class AvailabilityConfig(Section):
     """The device's own words → `online` or `offline`. Already known are `connected`, `true`, `on` and `1`;
     `disconnected`, `false`, `off`, `0`, `CONNECTIONBROKEN` and `CONNECTION_BROKEN`; and `HIBERNATING`, which
     changes nothing."""
+    shared: bool = False
+    """Whether other kinds of device use the topic too. An id then becomes an entity only with its first
+    reading, and what was last said of it counts from then."""
 
 
 class Route(Section):
@@ -109,6 +112,8 @@ class Route(Section):
         if self.availability:
             if not self.read:
                 raise Invalid("availability is that of the inputs under 'read'", "availability")
+            if self.availability.shared and self.device:
+                raise Invalid("'shared' needs a route with 'entity'", "availability")
             needed = {path.level or path.text for path in self.owner.paths} & set(self.topic.names)
             if self.availability.path and self.availability.path.level:
                 needed.add(self.availability.path.level)

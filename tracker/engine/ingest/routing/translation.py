@@ -136,6 +136,7 @@ class Translator:
             result.ignored.append(f"{self.name}: {word} says neither online nor offline")
             return
         notice = {"online": online, "inputs": list(route.read), "device": route.device is not None}
+        notice |= {"shared": True} if settings.shared else {}
         result.payloads.setdefault((route.model, "availability", route.owner.fill(scope)), []).append(notice)
 
     def _items(self, scope: Scope, message: Message) -> list[Any]:
