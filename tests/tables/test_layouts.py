@@ -123,6 +123,19 @@ OTHERS = {
         f",S7,S7,S7\n,P (Avg),P (Avg),E\n,Analog,Analog,Analog\nhh:mm,[kW],[kW],\n{T1},1,2,3\n",
         {"column_1": [T1], "P_1 (Avg) (kW)": ["1"], "P_2 (Avg) (kW)": ["2"], "E": ["3"]},
     ),
+    "first readings that are words": (
+        "bed,x,y\nAnn,Low,High\nBo,1,2\n",
+        {"bed": ["Ann", "Bo"], "x": ["Low", "1"], "y": ["High", "2"]},
+    ),
+    "a word among rows without a header": (
+        "p1,70\np2,Low\np3,80\n",
+        {"column_1": ["p1", "p2", "p3"], "column_2": ["70", "Low", "80"]},
+    ),
+    "two unknown units": (f"Time,wind\nlocal,Beaufort\n{T1},3\n", {"Time": [T1], "wind (Beaufort)": ["3"]}),
+    "a spare name that is taken": (
+        "column_2,,b\n1,2,3\n",
+        {"column_2": ["1"], "column_2_": ["2"], "b": ["3"]},
+    ),
     "a column named #": ("#,n\n1,5\n2,6\n", {"#": ["1", "2"], "n": ["5", "6"]}),
     "names that are clocks": (
         "date,00:30,01:00\n2026-03-02,1,2\n",
@@ -296,3 +309,8 @@ def test_a_workbook_past_the_limits_is_refused_before_it_is_read(tmp_path, monke
 def test_turbofans_are_read_as_published(public_data):
     frame = read_table(public_data / "engines/train_FD001.txt.gz").frame
     assert frame.shape == (20631, 26) and frame.row(0)[:3] == (1, 1, -0.0007)
+
+
+def test_an_empty_column_of_entities_is_refused_by_its_line(read):
+    with pytest.raises(TrackerError, match=":2: bed: the entity is missing"):
+        read(f"time,bed,temp\n{T1},,1\n{T2},,2\n").entities  # noqa: B018

@@ -82,7 +82,7 @@ def find_entity(
 
     In a table of one value a row, `sensor` is the column of names. `taken` columns have other uses.
     """
-    fixed = known is not None and bool((frame[known] != frame[known].first()).any())
+    fixed = known is not None and frame[known].drop_nulls().n_unique() > 1
     if fixed:  # At most a note comes of it, for which a part will do.
         frame, times = frame.head(_ENOUGH), times[:_ENOUGH]
     columns = [c for c in frame if c.name not in (known, sensor, *taken) and _could_name(c)]

@@ -29,6 +29,7 @@ _RUN_ON = re.compile(rf"{CLOCK}[\d:.]* \d{{1,3}}(\.\d+)?( |$)")
 """A time and then a number are two cells."""
 _STAMP = re.compile(r"\d[\d\s.,:/+\-TZ]*")
 _QUANTITY = re.compile(r"[-+−]?\d[\d.,]*( [^\d\s]\S{0,7}| ?[%°]\S?)|[-+]?[$€£]\d[\d.,]*")
+_TIME = re.compile("(?:time|date|stamp)+|^ts?$", re.IGNORECASE)
 _RULE = re.compile(r"[-=_+:* ]{3,}")
 
 
@@ -202,6 +203,8 @@ def holds_units(row: TextRow, form: Form) -> bool:
     if not row.cells[0] and set(row.cells) == {"", "-"}:
         return True
     named = bool(row.cells[0]) and form.kinds[0] == CellKind.WORD
+    if named and row.kinds[0] and not unit_signs(row) and CellKind.DATE not in form.kinds:
+        return False
     return form.words_above_values(row) > (named or not unit_signs(row))
 
 
@@ -304,7 +307,8 @@ def _below_settings(rows: list[TextRow], first: int, form: Form, *, headed: bool
         apart = upper.last_line + 1 < row.first_line and row.last_line + 1 == lower.first_line
         if form.kinds[0] != CellKind.WORD or row.values or row.is_comment or (headed and not apart):
             continue
-        if form.words_above_values(row) == len(form.valued) and form.fits(lower):
+        is_id = bool(re.search(r"\d", row.cells[0]))
+        if form.words_above_values(row) == len(form.valued) and form.fits(lower) and not is_id:
             keys, below = {own.cells[0] for own in rows[: at + 1]}, rows[at + 1 :]
             if not _comes_again(row, below, row) and keys.isdisjoint(own.cells[0] for own in below):
                 return at
@@ -319,11 +323,11 @@ def _continues(upper: TextRow, lower: TextRow, form: Form) -> bool:
         return False
     # In two columns, `Owner,Ann` above `time,energy` looks like `time,energy` above `s,kWh`.
     setting = upper.extent == form.words_above_values(lower) == 2
-    return not setting or unit_signs(lower) == 2 or (unit_signs(lower) == 1 and _names_time(upper))
-
-
-def _names_time(row: TextRow) -> bool:
-    return bool(re.search("time|date|stamp|^ts?$", row.cells[0].casefold()))
+    if not setting or unit_signs(lower) == 2:
+        return True
+    if unit_signs(lower):
+        return bool(_TIME.search(upper.cells[0]))
+    return bool(_TIME.fullmatch(upper.cells[0])) and not _TIME.search(lower.cells[0])
 
 
 def _above_words(rows: list[TextRow], form: Form) -> TextRow | None:

@@ -244,10 +244,10 @@ def _named(
             raise TrackerError(
                 f"{path}:{lines[at]}: this row has {cells} cells, but the table has {index} columns; {advice}"
             )
-        if name or (not any(names) and index < len(names) and (column.count() or index + 1 < len(names))):
-            columns[name or f"column_{index + 1}"] = column
-        elif column.count() and not (index == 0 and _numbers_rows(column)):
-            columns[f"column_{index + 1}"] = column
+        placed = not any(names) and index < len(names) and (column.count() or index + 1 < len(names))
+        if name or placed or (column.count() and not (index == 0 and _numbers_rows(column))):
+            spare = f"column_{index + 1}"
+            columns[name or spare + "_" * (spare in names)] = column
     return Cells(pl.DataFrame(columns), lines, separator)
 
 
