@@ -133,3 +133,49 @@ def test_a_field_that_is_silent_each_night_is_not_missed(tmp_path):
     write_config(Inventory("a test", [DeviceType("pv", "", [volts, total])]), tmp_path / "tracker.yaml")
     posteriors = run(load_config(tmp_path), {"roof": inverter}, START + DAY)[1]
     assert {each["status"] for each in posteriors if each["model"] == "volts"} == {"ok"}
+
+
+def errors(config, entity, truth, noise):
+    """Of each belief after the second day, in its own standard deviations."""
+    times = START + GAP * np.arange(len(truth))
+    posteriors = run(config, {entity: Readout(times, truth + noise)})[1]
+    beliefs = [it["beliefs"]["temperature"] for it in posteriors if it["model"] == "temperature"]
+    return np.array([abs(it["mean"] - x) / it["sd"] for it, x in zip(beliefs, truth[288:], strict=True)])
+
+
+@pytest.fixture(scope="module")
+def steady(tmp_path_factory):
+    heard = Readout(START + GAP * np.arange(288), np.random.default_rng(4).normal(50, 1, 288))
+    return discovered(tmp_path_factory.mktemp("steady"), {"a": heard})
+
+
+def test_a_level_that_was_steady_may_move(steady):
+    truth = 50.0 + 4 * (np.arange(500) > 400)
+    assert (errors(steady, "a", truth, np.random.default_rng(5).normal(0, 1, 500)) > 4).sum() < 8
+
+
+def test_a_device_far_noisier_than_its_type_soon_has_a_belief_as_wide(steady):
+    for seed in range(5):
+        noise = np.random.default_rng(seed).normal(0, 100, 400)
+        assert errors(steady, "b", np.full(400, 5000.0), noise)[12:].max() < 5
+
+
+def test_a_low_that_was_never_heard_before_is_not_ok(steady):
+    said = Readout(START + GAP * np.arange(4), np.array(["50", "51", "Low", "50"]))
+    found = [it["status"] for it in run(steady, {"a": said}, START)[1] if it["model"] == "temperature"]
+    assert found == ["ok", "ok", "suspect", "ok"]
+
+
+@pytest.mark.parametrize("size", [1e-40, 1.5e14])
+def test_a_field_that_cannot_be_fitted_is_guessed(tmp_path, size):
+    values = size * np.random.default_rng(6).uniform(-5, 5, 200)
+    config = discovered(tmp_path, {"a": Readout(START + GAP * np.arange(200), values)}, "x")
+    assert "x" in config.models and "none could be fitted" in (tmp_path / "tracker.yaml").read_text()
+
+
+def test_a_file_beside_the_config_is_replaced_only_if_it_is_that_config_s(tmp_path):
+    (other := tmp_path / "home_anomaly.json").write_text("another's")
+    for _ in range(2):
+        discovered(tmp_path, {"a": Readout(START + GAP * np.arange(200), 20.0 + np.arange(200) // 20)})
+    assert other.read_text() == "another's"
+    assert sorted(it.name for it in tmp_path.glob("*.json")) == ["home_anomaly.2.json", "home_anomaly.json"]

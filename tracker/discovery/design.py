@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from tracker.base.times import format_duration
 from tracker.discovery.filters import RELIABILITY, number_model, state_model
-from tracker.discovery.habits import ENOUGH, FieldSample, shared_settings
+from tracker.discovery.habits import FieldSample, shared_settings
 from tracker.discovery.inventory import DeviceType, Inventory
 from tracker.discovery.normals import anomaly_model
 from tracker.discovery.writing import ModelDraft, write_drafts
@@ -58,27 +57,16 @@ def _drafts(
             note = f"the last report stands, and is assumed to be right {RELIABILITY:.0%} of the time"
         else:
             progress(f"Fitting {name}")
-            settings, note = number_model(sample), _about_number(sample)
+            settings, note = number_model(sample)
         yield ModelDraft(name, devices, settings | shared_settings(devices, [sample]), field.routes, note)
     numbers = [each for each in samples if each.field.type == "number" and not each.field.model]
     # A bound such as `High` is no number to watch.
     numbers = [
         each for each in numbers if each.field.settings.keys().isdisjoint({"censored", "missing_below"})
     ]
-    if numbers := numbers[:MOST_INPUTS]:
-        name = named(f"{devices.name}_anomaly")
+    for first in range(0, len(numbers), MOST_INPUTS):
+        name, own = named(f"{devices.name}_anomaly"), numbers[first : first + MOST_INPUTS]
         progress(f"Learning what is normal for {devices.name}")
-        settings, normal, note = anomaly_model(numbers)
-        routes = [route for sample in numbers for route in sample.field.routes]
-        yield ModelDraft(name, devices, settings | shared_settings(devices, numbers), routes, note, normal)
-
-
-def _about_number(sample: FieldSample) -> str:
-    count = len(sample.series.values)
-    basis = f"fitted to {count:,} readings" if sample.varied else "guessed, as it hardly changed"
-    if count < ENOUGH:
-        basis = f"guessed from {count} reading{'s' * (count != 1)}"
-    note = f"a Kalman filter with a forecast for {format_duration(sample.horizon)}, {basis}"
-    if sample.input().get("rests_at") == "any":
-        note += "; it is taken for a setting, so it is never called stuck"
-    return note
+        settings, normal, note = anomaly_model(own)
+        routes = [route for sample in own for route in sample.field.routes]
+        yield ModelDraft(name, devices, settings | shared_settings(devices, own), routes, note, normal)

@@ -5,14 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from tracker.discovery.habits import FieldSample
+from tracker.base.times import format_duration
+from tracker.discovery.habits import ENOUGH, FieldSample
+from tracker.errors import TrackerError
 from tracker.estimators.tuning import Place
 from tracker.learning.continuous.discovery import fit_column, on_its_scale
 from tracker.learning.rounding import duration, rounded, rounded_gaussian
+from tracker.values import LARGEST
 
 RELIABILITY = 0.98
 _JUMP = 6
 """Real readings have heavy tails. A filter that lagged behind a step would be sure of a value in between."""
+_LEAST_WANDER = 0.2
+"""For each reading, as a share of the noise. A steady day is no ground for a level that cannot move."""
 _MEMORY = 10
 """The readings over which a device's volatility is remembered, at the start of a fit."""
 
@@ -32,14 +37,31 @@ def state_model(sample: FieldSample) -> dict[str, Any]:
     }
 
 
-def number_model(sample: FieldSample) -> dict[str, Any]:
-    """A level for what lasts, and a damped swing for what passes or has momentum.
+def number_model(sample: FieldSample) -> tuple[dict[str, Any], str]:
+    """Its settings, and a line about it.
 
+    It has a level for what lasts, and a damped swing for what passes or has momentum.
     Devices of one type differ, and each has quiet and busy hours, so each entity learns its own volatility.
     """
-    settings = _fitted(sample) if sample.varied else _guessed(sample)
-    settings["inputs"][sample.field.name] |= sample.input() | sample.field.settings
-    return settings | {"forecast": duration(sample.horizon), "calibration": {"recalibrate": True}}
+    name, count = sample.field.name, len(sample.series.values)
+    settings, basis = _guessed(sample), "guessed, as it hardly changed"
+    if count < ENOUGH:
+        basis = f"guessed from {count} reading{'s' * (count != 1)}"
+    if sample.varied:
+        try:
+            settings, basis = _fitted(sample), f"fitted to {count:,} readings"
+        except (TrackerError, ValueError, ArithmeticError):  # The other fields keep their models.
+            basis = "guessed, as none could be fitted"
+    settings["inputs"][name] |= sample.input() | sample.field.settings
+    level = settings["components"][f"{name}_level"]
+    remarks = {
+        f"a Kalman filter with a forecast for {format_duration(sample.horizon)}, {basis}": True,
+        "it is taken for an angle": level.get("angle"),
+        "it is on a log scale, so it cannot go below 0": level.get("log"),
+        "it is taken for a setting, so it is never called stuck": sample.input().get("rests_at") == "any",
+    }
+    settings |= {"forecast": duration(sample.horizon), "calibration": {"recalibrate": True}}
+    return settings, "; ".join(remark for remark, holds in remarks.items() if holds)
 
 
 def _parts(name: str, level: dict[str, Any], gap: float) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -64,14 +86,18 @@ def _fitted(sample: FieldSample) -> dict[str, Any]:
         ("volatility", "memory"): (3 * gap, 1000 * gap),
         ("volatility", "strength"): (0.3, 10.0),
     }
-    return fit_column(design, design.series, horizon=sample.horizon, bounds=bounds)[0]
+    settings = fit_column(design, design.series, horizon=sample.horizon, bounds=bounds)[0]
+    level = settings["components"][f"{name}_level"]
+    level["wander"] = max(level["wander"], rounded(_LEAST_WANDER * settings["inputs"][name]["sd"]))
+    return settings
 
 
 def _guessed(sample: FieldSample) -> dict[str, Any]:
     name, values = sample.field.name, sample.series.values
     size, changes = float(np.abs(values).max(initial=0.0)) or 1.0, np.abs(sample.series.changes())
     step = rounded(float(changes[changes > 0].mean()) if changes.any() else size / 100)
-    prior = rounded_gaussian(float(values.mean()) if len(values) else 0.0, 10 * max(size, 1.0))
+    step = min(max(step, 10 / LARGEST), LARGEST / 10)
+    prior = rounded_gaussian(float(values.mean()) if len(values) else 0.0, min(10 * max(size, 1.0), LARGEST))
     level = {"type": "level", **prior, "wander": step / 2, "per": duration(sample.gap)}
     components, volatility = _parts(name, level, sample.gap)
     return {

@@ -2,15 +2,17 @@
 
 import io
 import json
+import re
 import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, count, groupby
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 
+from tracker.base.files import file_errors
 from tracker.discovery.inventory import DeviceType, Inventory
 from tracker.errors import TrackerError
 from tracker.estimators.fitting import styled
@@ -45,7 +47,7 @@ def write_drafts(inventory: Inventory, drafts: Sequence[ModelDraft], out: Path) 
         for place, draft in enumerate(own):
             settings = draft.settings
             if draft.normal:
-                file = f"{out.stem}-{draft.name}.json".removeprefix("tracker-")
+                file = _free_name(out, draft.name)
                 texts[out.parent / file], settings = draft.normal, settings | {"normal": file}
             heading = "" if place else _comment(f"--- {draft.devices.description}") + "\n"
             about = _comment(f"{draft.note[0].upper()}{draft.note[1:]}.")
@@ -61,6 +63,15 @@ def write_drafts(inventory: Inventory, drafts: Sequence[ModelDraft], out: Path) 
             path.write_text(content, encoding="utf-8")
     except OSError as error:
         raise TrackerError(f"{error.filename}: {error.strerror}") from None
+
+
+def _free_name(out: Path, model: str) -> str:
+    """For a file beside the config. One that exists is free only if the config to be replaced names it."""
+    with file_errors(out):
+        replaced = out.read_text(encoding="utf-8", errors="replace").split() if out.is_file() else []
+        stem = re.sub(r"[^\w.-]", "_", f"{out.stem}-{model}".removeprefix("tracker-"))
+        names = chain([f"{stem}.json"], (f"{stem}.{number}.json" for number in count(2)))
+        return next(name for name in names if name in replaced or not (out.parent / name).exists())
 
 
 def merged_routes(model: str, routes: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -14,6 +14,9 @@ from tracker.values import LARGEST, Number
 
 Bounded = Annotated[float, Field(ge=-LARGEST, le=LARGEST)]
 
+UNREAD_BOUND = "is not a number; to read it as a bound"
+"""In the refusal of a word such as `Low` by an input that has no such limit."""
+
 _WORDS = {"low": -1, "lo": -1, "high": 1, "hi": 1}
 _FAR = 20.0
 _SIGNS = {"<": -1, "≤": -1, ">": 1, "≥": 1}
@@ -141,7 +144,7 @@ class CensoredNumber:
             return 0
         key, limit = ("below", self.below) if side < 0 else ("above", self.above)
         if math.isinf(limit):
-            raise ValueError(f"{excerpt(raw)} is not a number; to read it as a bound, set 'censored.{key}'")
+            raise ValueError(f"{excerpt(raw)} {UNREAD_BOUND}, set 'censored.{key}'")
         if text not in _WORDS:
             stated = _ANY_NUMBER(text[1:].removeprefix("="))
             if stated is None or side * (stated - limit) < 0:

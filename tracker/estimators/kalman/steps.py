@@ -159,20 +159,26 @@ def update(state: Floats, sensors: Floats, index: int, value: float, work: Float
         table = health.reshape(len(sensors) + 1, COLUMNS)
         observe(table, index, shift, sd, not side)
 
+    added = 0.0
     if sensor[MEMORY]:
         # The scaled inverse χ² posterior of a variance, with old readings discounted (West and Harrison).
         kept = math.exp(-volatility[AGE] / sensor[MEMORY])
         volatility[AGE] = 0.0
-        if not side:
+        scale = volatility[SCALE]
+        if not side or (sensor[AT_ONCE] and side * z > 1):  # A bound far off is an error at least that large.
             volatility[COUNT] = kept * volatility[COUNT] + 1
             # One jump is a step and two are a spike, but more in a row are noise of another size.
             most = LARGEST_SQUARE ** (3 if sensor[AT_ONCE] and own[MISSES] >= 2 else 1)
-            volatility[SQUARES] = kept * volatility[SQUARES] + volatility[SCALE] * min(z * z, most)
+            volatility[SQUARES] = kept * volatility[SQUARES] + scale * min(z * z, most)
             volatility[SCALE] = (sensor[STRENGTH] + volatility[SQUARES]) / (
                 sensor[STRENGTH] + volatility[COUNT]
             )
+        if sensor[AT_ONCE] and volatility[SCALE] > scale:
+            # Earlier readings were noisier than was thought, so what they showed is that much less sure.
+            rise = volatility[SCALE] / scale
+            added, noise = (rise - 1) * variance, rise * noise
 
-    added = _unknown_turns(state, sensor, n, variance) if sensor[TURN] else 0.0
+    added += _unknown_turns(state, sensor, n, variance) if sensor[TURN] else 0.0
     if added or own[WIDENED]:
         gain[n] = 0.0
     if (side * z if side else abs(z)) > gate:

@@ -15,6 +15,7 @@ from tracker.engine.messages import Rejected
 from tracker.estimators import Estimator, Input
 from tracker.estimators.protocol import Value
 from tracker.estimators.stepper import Fault
+from tracker.models.censoring import UNREAD_BOUND
 
 IN_A_ROW = 3
 """Fewer bad samples are a glitch. A held value stands for long, so one is enough."""
@@ -127,7 +128,9 @@ class Monitor:
             record = health.records.setdefault(name, InputRecord())
             record.unusable += 1
             rules = self._inputs[name]
-            if record.unusable >= (rules.unusable if timely else IN_A_ROW) and not rules.inert:
+            # A sensor that says `Low` has made no slip: the value has left the range of the belief.
+            enough = IN_A_ROW if not timely else 1 if UNREAD_BOUND in reason else rules.unusable
+            if record.unusable >= enough and not rules.inert:
                 health.problems[name] = f"unusable: {name} gives no usable value: {reason}"
 
     def expire(self, health: InputHealth, now: float) -> bool:
