@@ -94,7 +94,7 @@ def test_fit_says_which_column_it_took_for_the_entity(options, warns, tmp_path):
 def test_the_readmes_first_steps_lose_nothing_on_the_embedded_broker(tmp_path):
     if not shutil.which("mosquitto_pub"):
         skip_or_fail("mosquitto_pub is not installed")
-    config = re.search(r"```yaml file=tracker.yaml\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    config = re.search(r"```yaml file=pump.yaml\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     (tmp_path / "tracker.yaml").write_text(config[1])
     port = free_port()
     address = ["-h", "127.0.0.1", "-p", str(port)]

@@ -179,3 +179,20 @@ def test_a_file_beside_the_config_is_replaced_only_if_it_is_that_config_s(tmp_pa
         discovered(tmp_path, {"a": Readout(START + GAP * np.arange(200), 20.0 + np.arange(200) // 20)})
     assert other.read_text() == "another's"
     assert sorted(it.name for it in tmp_path.glob("*.json")) == ["home_anomaly.2.json", "home_anomaly.json"]
+
+
+def test_a_rising_volatility_gives_the_conjugate_posterior_of_a_constant():
+    """With unknown mean and variance, the mean's is centred on the average, with a variance of s² / n."""
+    values = [0.0, 3.0, -4.0, 7.0, -9.0, 12.0]
+    model = {
+        "family": "kalman",
+        "components": {"x": {"type": "level", "sd": 1, "wander": 0, "per": 60}},
+        "inputs": {"x": {"sd": 1, "jump": 10}},
+        "volatility": {"input": "x", "memory": "10000d", "strength": 1},
+    }
+    engine = Engine(Config.model_validate({"models": {"m": model}}))
+    for row, x in enumerate(values[1:]):  # The prior counts as the first.
+        (last,) = (it.payload for it in engine.read("m", "e", {"ts": row, "x": x}) if "beliefs" in it.payload)
+    square = (1 + len(values) * np.var(values)) / len(values)
+    assert last["beliefs"]["x"]["mean"] == pytest.approx(np.mean(values), rel=1e-3)
+    assert last["beliefs"]["x"]["sd"] ** 2 == pytest.approx(square / len(values), rel=1e-3)

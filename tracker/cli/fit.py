@@ -247,7 +247,7 @@ def fit(
         progress=progress,
     )
     name, fitted = name or _as_topic(fitted.name.lower()), replace(fitted, around=around)
-    if config is not None and layout and len(layout.models) > 1 and name not in layout.models:
+    if config is not None and layout and layout.routes and name not in layout.models:
         fitted = replace(fitted, around=_with_routes_to(name, fitted.config, config))
     if out is not None:
         fitted.write(out, name, force=force, time_unit=time_unit, day_first=day_first)

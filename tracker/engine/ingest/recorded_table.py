@@ -62,11 +62,12 @@ def recorded_table(
         failure = f"holds no reading: no message has a topic such as {topics.sensors}{hint}"
         losses.conclude(path, list(losses.readings), failure)
     known = config.models if config else {}
-    new = [name for kind, name in found if kind == "labels" and name not in {*models, *known}]
-    if model is None and len(new) == 1 and len(known) > 1:
+    # Labels for a model that is yet to be may be about anything that routes read of their entities.
+    subjects = [name for kind, name in found if kind == "labels"]
+    new = [it for it in subjects if it not in {*models, *known} and labelled and config and config.routes]
+    if model is None and len(new) == 1 and {*subjects}.isdisjoint(models):
         model = new[0]
-    # Labels for a model that is yet to be may be about anything that the others read of their entities.
-    pooled = labelled and model in new and len(known) > 1
+    pooled = model in new
     if len(models) > 1 and model not in models and not pooled:
         raise TrackerError(f"{path}: choose a model with --name; {suggest(model or '', [*models, *new])}")
     source = model if model and (pooled or model in models) else models[0]
@@ -76,12 +77,16 @@ def recorded_table(
     rows: dict[str, dict[float, tuple[int, Row]]] = {}
     inputs = known[source].inputs if source in known else {}
     units = known[source].units if inputs else ModelUnits({}, {})
+    origins = _Origins()
     for name in sources:
         messages = [it for it in found["sensors", name] if told is None or it[1] in told]
         own = known[name].units.inputs if name in known else {}
         units = ModelUnits({**units.inputs, **own}, units.variables) if messages else units
+        topic_of = {line: message.topic for line, _, message in messages}
         for line, entity, ts, values in _items(messages, losses.readings[name], own, inputs):
             values.pop("until", None)
+            for key in values if pooled else ():
+                origins.note(name, entity, key, topic_of[line], own.get(key, _ANY_UNIT).unit)
             rows.setdefault(entity, {}).setdefault(ts, (line, {}))[1].update(values)
     if pooled and not rows:
         raise TrackerError(
@@ -106,6 +111,9 @@ def recorded_table(
             rows[entity].setdefault(ts, (line, {}))[1].update(values)
     flat = [(*rows[entity][ts], entity, ts) for entity in rows for ts in sorted(rows[entity])]
     fields = dict.fromkeys(name for _, values, _, _ in flat for name in values)
+    for name in origins.ambiguous():
+        notify(f"Leaving out {name!r}: several models read different things by that name; rename one's input")
+        del fields[name]
     if len(fields) > MAX_FIELDS:
         raise TrackerError(f"{path}: the readings have {len(fields):,} fields; the limit is {MAX_FIELDS:,}")
     columns = [pl.Series(name, [row[1].get(name) for row in flat], pl.String) for name in fields]
@@ -118,6 +126,23 @@ def recorded_table(
     for note in table.notes:
         notify(note)
     return model or source, replace(table, units={**table.units, **declared}, notes=())
+
+
+class _Origins:
+    """Where the inputs of several models came from, when they go into one table."""
+
+    def __init__(self) -> None:
+        self._topics = defaultdict[tuple[str, str], dict[str, set[str]]](dict)
+        self._units = defaultdict[str, set[str | None]](set)
+
+    def note(self, model: str, entity: str, name: str, topic: str, unit: str | None) -> None:
+        self._topics[name, entity].setdefault(model, set()).add(topic)
+        self._units[name].add(unit)
+
+    def ambiguous(self) -> list[str]:
+        """The names that stand for two units, or for two sensors of one entity."""
+        names = {name for (name, _), own in self._topics.items() if not set.intersection(*own.values())}
+        return sorted(names | {name for name, own in self._units.items() if len(own - {None}) > 1})
 
 
 class _Losses:
