@@ -196,3 +196,10 @@ def test_a_rising_volatility_gives_the_conjugate_posterior_of_a_constant():
     square = (1 + len(values) * np.var(values)) / len(values)
     assert last["beliefs"]["x"]["mean"] == pytest.approx(np.mean(values), rel=1e-3)
     assert last["beliefs"]["x"]["sd"] ** 2 == pytest.approx(square / len(values), rel=1e-3)
+
+
+def test_a_belief_follows_a_bound_at_once(tmp_path):
+    heard = Readout(START + GAP * np.arange(288), np.random.default_rng(4).normal(50, 1, 288))
+    config = discovered(tmp_path, {"a": heard}, "x", settings={"censored": {"below": 46.0}})
+    said = Readout(START + GAP * np.arange(31), np.array([*map(str, heard.values[:30]), "Low"]))
+    assert run(config, {"a": said}, START)[1][-1]["beliefs"]["x"]["mean"] < 46

@@ -165,7 +165,7 @@ def update(state: Floats, sensors: Floats, index: int, value: float, work: Float
         kept = math.exp(-volatility[AGE] / sensor[MEMORY])
         volatility[AGE] = 0.0
         scale = volatility[SCALE]
-        if not side or (sensor[AT_ONCE] and side * z > 1):  # A bound far off is an error at least that large.
+        if not side:
             volatility[COUNT] = kept * volatility[COUNT] + 1
             # One jump is a step and two are a spike, but more in a row are noise of another size.
             most = LARGEST_SQUARE ** (3 if sensor[AT_ONCE] and own[MISSES] >= 2 else 1)
@@ -185,6 +185,8 @@ def update(state: Floats, sensors: Floats, index: int, value: float, work: Float
         log_likelihood = beyond_gate(score(math.copysign(gate, z), peak, side)[0], z, gate)
         if not (sensor[AT_ONCE] or is_jump(own, value, error, sensor[TURN])):
             return log_likelihood
+        added += error * error
+    elif sensor[AT_ONCE] and side * z > 0:  # A bound does not show how far off it is, so it may be a jump.
         added += error * error
     if added:
         _widen(state, sensor, n, math.sqrt(added), work)
