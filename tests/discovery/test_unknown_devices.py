@@ -4,6 +4,7 @@ from tests.discovery.trial import START, Trial, iso, message, traffic, wave
 from tracker.config.routes.paths import Scope
 from tracker.config.routes.route import Route
 from tracker.discovery.account import account
+from tracker.discovery.kinds import find_kind
 
 
 @pytest.mark.parametrize(
@@ -220,3 +221,7 @@ def test_a_log_with_no_times_says_so_and_no_pace_is_made_up():
     lines = list(account(Trial(sent, run=False).inventory))
     assert "no times of arrival" in lines[0]
     assert not any("about every" in line for line in lines)
+
+
+def test_a_number_with_a_letter_is_a_name():
+    assert find_kind("bay", ["12A", "14A"] * 5).states == ("12a", "14a")

@@ -166,6 +166,12 @@ def test_a_refit_fails_if_most_rows_are_refused(tmp_path):
         runs(3)
 
 
+def test_a_refit_names_an_input_that_never_gave_a_value(tmp_path, caplog):
+    (path := tmp_path / "in.csv").write_text(f"ts,a,b\n{T},1,err\n{T + 1},2,err")
+    read_runs(configured().models["m"], read_table(path))
+    assert "all values of b were refused, such as 'err'" in caplog.text
+
+
 @pytest.mark.parametrize(("key", "told_at"), [("Temp", FEWEST - 1), ("power", PATIENCE / HOUR)])
 def test_a_service_is_told_once_and_sooner_of_a_misspelling(key, told_at):
     misses, told = Misses(), []

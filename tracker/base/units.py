@@ -6,6 +6,7 @@ pint takes a quarter of a second to load, so that waits until two different unit
 import math
 import re
 from collections import Counter
+from collections.abc import Iterable
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
@@ -101,6 +102,16 @@ def split_quantity(text: str) -> WithUnit | None:
         return WithUnit(float(number.replace(",", ".")), found["unit"], found["sign"] or "")
     except ValueError:
         return None
+
+
+def are_names(values: Iterable[object]) -> bool:
+    """Whether values such as `12A` and `12F` name things. All in `V`, `W`, `C` or `F`, they are readings."""
+    letters = set()
+    for value in values:
+        if not (isinstance(value, str) and re.fullmatch(r"\d+[A-Z]", value)):
+            return False
+        letters.add(value[-1])
+    return len(letters) > 1 or not letters <= set("VWCF")
 
 
 def split_header(header: str, *, any_text: bool = False) -> tuple[str, str | None]:

@@ -8,7 +8,7 @@ from itertools import pairwise
 from statistics import median
 from typing import Any, Literal, NamedTuple
 
-from tracker.base.units import is_unit, split_quantity
+from tracker.base.units import are_names, is_unit, split_quantity
 from tracker.discovery.payloads import Mark
 from tracker.discovery.vocabulary import SWITCHES, TWO_STATES, is_measured, is_quantity
 from tracker.learning.screening.names import says
@@ -58,7 +58,7 @@ def find_kind(name: str, values: Sequence[Any], states: Sequence[str] = ()) -> K
     if any(value is Mark.BULK or isinstance(value, dict) for value in values):
         return "too long or too deep"
     numbers = [found for found in map(as_number, values) if found]
-    if len(numbers) > len(values) / 2:
+    if len(numbers) > len(values) / 2 and not are_names(values):
         distinct = {number for number, _ in numbers}
         if says(name, {"signal"}) and all(-140 < it < -20 for it in distinct):
             return "link quality"

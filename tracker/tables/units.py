@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from tracker.base.units import QUANTITY, SAME, conversion, is_unit, same_unit, split_header
+from tracker.base.units import QUANTITY, SAME, are_names, conversion, is_unit, same_unit, split_header
 from tracker.tables import names, numbers
 from tracker.tables.table import DataTable
 
@@ -13,8 +13,6 @@ _MOST_STATES = 256
 _MOST_UNITS = 12
 """A column with more is text that happens to start with numbers."""
 _NO_UNITS = ({"min", "max"}, {"min", "avg"}, {"min", "mean"}, {"in", "out"}, {"a", "b"})
-_LETTERED = r"^\d+[A-Z]$"
-"""With several letters, these name things such as the seats 12C and 12F."""
 _SETTLED = r"(\d\.\d{3})$", "${1}0"
 """Writes 1.234 so that its point cannot be taken for a mark of thousands."""
 
@@ -87,13 +85,13 @@ def _with_unit_column(table: DataTable, free: list[str]) -> tuple[DataTable, lis
 def _parts(column: pl.Series, stated: str | None) -> pl.DataFrame | None:
     """Each distinct `cell` with its `sign`, `number` and `unit`, if the column is mostly such numbers."""
     distinct = column.drop_nulls().unique(maintain_order=True).alias("cell")
+    if not stated and are_names(distinct):
+        return None
     parts = distinct.str.extract_groups(QUANTITY).struct.unnest().with_columns(distinct)
     plain = pl.col("cell").cast(pl.Float64, strict=False).is_not_null()
     parts = parts.with_columns(unit=pl.when(~plain).then("unit"))
     units = parts["unit"].drop_nulls().unique()
     words = parts.filter(~plain & pl.col("unit").is_null()).height
-    if len(units) > 1 and distinct.str.contains(_LETTERED).all():
-        return None
     if not 0 < len(units) <= _MOST_UNITS or words > parts["unit"].count():
         return None
     return parts if all(unit == stated or is_unit(unit) for unit in units) else None

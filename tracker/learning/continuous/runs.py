@@ -1,6 +1,7 @@
 """A table as the steps that the engine would give a model, and what its readings show of their sensors."""
 
 import json
+import logging
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tracker.base.refusals import Refusals, judge
-from tracker.errors import TrackerError
+from tracker.errors import TrackerError, excerpt
 from tracker.estimators.derived import WithDerived
 from tracker.estimators.protocol import Estimator, Step
 from tracker.estimators.stepper import steps_of
@@ -21,6 +22,8 @@ from tracker.models.observations import ABSURD_JUMP
 from tracker.numerics.types import Floats, Indices
 from tracker.tables import DataTable, column_names
 from tracker.values import Number
+
+log = logging.getLogger(__name__)
 
 _FEWEST = 20
 """The readings that it takes to say anything of a sensor's habits."""
@@ -101,6 +104,9 @@ def read_runs(
     for name in names:
         cells[name], count = _usable(model, name, table.column(name).to_list())
         rejected += count
+        if count and all(cell is None for cell in cells[name]):
+            first = excerpt(table.column(name).drop_nulls()[0])
+            log.warning("%s: all values of %s were refused, such as %s", table.path, name, first)
     if 2 * rejected > min(table.column(name).count() for name in names):
         _require_most_usable(model, table, cells)
     truths = {
