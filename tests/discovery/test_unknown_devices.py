@@ -225,3 +225,11 @@ def test_a_log_with_no_times_says_so_and_no_pace_is_made_up():
 
 def test_a_number_with_a_letter_is_a_name():
     assert find_kind("bay", ["12A", "14A"] * 5).states == ("12a", "14a")
+
+
+def test_a_topic_whose_clock_lags_is_kept_out_of_the_others_type():
+    def send(n, at):
+        yield "plant/m1/fast", {"temp": wave(n)}
+        yield "plant/m1/lab", {"ph": wave(n, 7), "ts": at - 3600}
+
+    assert [len(it.fields) for it in Trial(traffic(send)).inventory.types] == [1, 1]

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from tracker.base.times import MINUTE
 from tracker.config.filters import TopicPattern
 from tracker.discovery.announcements import CONFIG_TOPIC, Announcements
 from tracker.discovery.availability import Liveness, add_availability, liveness
@@ -192,7 +193,10 @@ def _entities(group: Group) -> set[str]:
 def _types(groups: list[Group], heard: _Heard) -> list[DeviceType]:
     """Groups are of one type if their topics start alike, and mostly have the same devices."""
     kinds: list[list[Group]] = []
-    for family in grouped(groups, lambda it: (it.format.name, it.streams[0].family)).values():
+    # A type's numbers share a model, in which those on a clock that lags would always be too late.
+    for family in grouped(
+        groups, lambda it: (it.format.name, it.streams[0].family, it.clock.lag > MINUTE)
+    ).values():
         own: list[list[Group]] = []
         for group in sorted(family, key=lambda it: -len(_entities(it))):
             if kind := next((it for it in own if overlap(_entities(it[0]), _entities(group)) >= 0.5), None):
@@ -205,7 +209,8 @@ def _types(groups: list[Group], heard: _Heard) -> list[DeviceType]:
     for same in grouped(types, lambda it: it.name).values():
         for each in same:
             others = {field.name for other in same if other is not each for field in other.fields}
-            telling = next((it.name for it in each.fields if it.name not in others), None)
+            busiest = sorted(each.fields, key=lambda it: -sum(len(own.times) for own in it.series.values()))
+            telling = next((it.name for it in busiest if it.name not in others), None)
             taken.append(unique(f"{each.name}_{telling}" if others and telling else each.name, taken))
             each.name = taken[-1]
     return types
