@@ -11,6 +11,7 @@ from tests.discovery.trial import iso, traffic, wave
 from tests.rig import TRACKER, message, publish
 from tracker.cli import app
 from tracker.engine import Engine, load_config
+from tracker.engine.edits.layouts import layouts
 from tracker.engine.ingest.recordings import format_message
 from tracker.engine.replay import replay
 from tracker.errors import TrackerError
@@ -43,6 +44,7 @@ def test_a_recording_gives_a_config_that_runs_and_is_replaced_only_by_force(reco
     shown = discover(recording, "--out", out)
     assert "rssi (link quality)" in shown and f"tracker run {out} --play {recording}" in shown
     assert tracked(out, recording) >= {("temp", "hall"), ("door", "g1")}
+    assert "closed" in layouts(load_config(out))["door"][""]  # The service stores a route's map.
     with pytest.raises(TrackerError, match="--force"):
         discover(recording, "--out", out)
     discover(recording, "--out", out, "--force", "--topic", "gate/#")

@@ -23,7 +23,8 @@ def layouts(config: Config) -> dict[str, Layout]:
 
 def with_settings(layout: Layout, settings: Settings) -> Layout:
     """A copy that holds these."""
-    return layout | {"": msgspec.json.encode(settings).decode()}
+    # A route's `map` holds a document's own kind of text.
+    return layout | {"": msgspec.json.encode(settings, enc_hook=str).decode()}
 
 
 def settings_in(layout: Layout) -> Settings | None:
