@@ -203,3 +203,21 @@ def test_a_belief_follows_a_bound_at_once(tmp_path):
     config = discovered(tmp_path, {"a": heard}, "x", settings={"censored": {"below": 46.0}})
     said = Readout(START + GAP * np.arange(31), np.array([*map(str, heard.values[:30]), "Low"]))
     assert run(config, {"a": said}, START)[1][-1]["beliefs"]["x"]["mean"] < 46
+
+
+@pytest.mark.parametrize("name", ["total", "load"])
+def test_a_total_may_start_again_and_a_load_may_turn_negative(tmp_path, name):
+    times, values = room(4, 0, 10, days=3)
+    values = np.exp(values / 10)
+    if name == "total":
+        values = 5000 + np.cumsum(values)
+        values[350:] -= values[349]
+    else:
+        values[350:] -= values[350] + 0.1
+    meter = {"m": Readout(times, values)}
+    engine, posteriors = run(discovered(tmp_path, meter, name), meter)
+    own = [each for each in posteriors if each["model"] == name]
+    assert not engine.rejections and own[350 - 288]["beliefs"][name]["mean"] == pytest.approx(
+        values[350], abs=1
+    )
+    assert name == "load" or own[-1]["status"] == "ok"

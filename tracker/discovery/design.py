@@ -46,7 +46,8 @@ def _drafts(
     table: dict[str, Any] = {"table": devices.table} if devices.table else {}
     for sample in samples:
         field = sample.field
-        name = named(*[field.name][: counts[field.name.casefold()] == 1], f"{devices.name}_{field.name}")
+        full = f"{devices.name.removesuffix(f'_{field.name}')}_{field.name}"
+        name = named(field.name, full) if counts[field.name.casefold()] == 1 else named(full)
         if field.model:
             yield ModelDraft(
                 name, devices, field.model | table, field.routes, "follows each device's position"

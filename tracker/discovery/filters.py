@@ -57,7 +57,6 @@ def number_model(sample: FieldSample) -> tuple[dict[str, Any], str]:
     remarks = {
         f"a Kalman filter with a forecast for {format_duration(sample.horizon)}, {basis}": True,
         "it is taken for an angle": level.get("angle"),
-        "it is on a log scale, so it cannot go below 0": level.get("log"),
         "it is taken for a setting, so it is never called stuck": sample.input().get("rests_at") == "any",
     }
     settings |= {"forecast": duration(sample.horizon), "calibration": {"recalibrate": True}}
@@ -72,11 +71,12 @@ def _parts(name: str, level: dict[str, Any], gap: float) -> tuple[dict[str, Any]
 
 
 def _fitted(sample: FieldSample) -> dict[str, Any]:
-    design, name, gap = on_its_scale(sample.series), sample.field.name, sample.gap
+    # A log scale would refuse the first negative reading, and volatility does its work.
+    design, name, gap = on_its_scale(sample.series, may_log=False), sample.field.name, sample.gap
     (level,) = design.components.values()
     design.components, design.volatility = _parts(name, level, gap)
     design.sensor["jump"] = _JUMP
-    changes = np.abs(design.bounded.changes(design.axis))
+    changes = np.abs(design.series.changes(design.axis))
     # Smooth readings cannot show their noise, which is no ground for a belief with no width.
     least = min(float(np.median(changes[changes > 0])) / 6, level["wander"] / 2)
     bounds: dict[Place, tuple[float, float]] = {

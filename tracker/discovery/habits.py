@@ -136,17 +136,23 @@ class FieldSample:
             settings |= {"usual": self._usual} | self._stillness
         return {key: value for key, value in settings.items() if value}
 
+    @property
+    def _is_gauge(self) -> bool:
+        return says(self.field.name, NEVER_ZERO | TEMPERATURES)
+
     @cached_property
     def _is_load(self) -> bool:
         """Whether it may switch on and off, for all that is known."""
         values = self.series.values
-        if says(self.field.name, NEVER_ZERO | TEMPERATURES) or values.min(initial=0) < 0:
+        if self._is_gauge or values.min(initial=0) < 0:
             return False
         return not self.known or bool(values.min() < values.max() / 4) or not values.any()
 
     @property
     def _usual(self) -> list[float] | str | None:
-        values = self.series.values
+        values, changes = self.series.values, self.series.changes()
+        if np.count_nonzero(changes > 0) > 3 * (1 + np.count_nonzero(changes < 0)) and not self._is_gauge:
+            return "any"  # A running total outgrows any range, and may start again.
         if not (self.known and np.ptp(values)):
             return "any" if self._is_load else None
         return [0.0 if self._is_load else float(values.min()), float(values.max())]

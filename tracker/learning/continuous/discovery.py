@@ -112,7 +112,7 @@ def _settings(designs: Sequence[ColumnDesign]) -> dict[str, Any]:
     }
 
 
-def on_its_scale(series: TimeSeries) -> ColumnDesign:
+def on_its_scale(series: TimeSeries, *, may_log: bool = True) -> ColumnDesign:
     """A level plus noise: an angle, on a log scale, or else on a line."""
     if angle := find_angle(series):
         turn = OnAxis(angle=angle).axis.turn
@@ -122,7 +122,7 @@ def on_its_scale(series: TimeSeries) -> ColumnDesign:
     if len(sound.values) < _FEWEST or low == high or not sound.follows.any():
         return ColumnDesign(series)
     plain, kept = ColumnDesign(sound), sound[~sound.held_out]
-    if not (floor := log_floor(sound)) or len(kept.values) < _FEWEST:
+    if not (floor := may_log and log_floor(sound)) or len(kept.values) < _FEWEST:
         return plain
     logged = ColumnDesign(sound, {"log": True}, floor)
     (_, on_line, runs), (_, on_log, _) = (fit_column(design, kept) for design in (plain, logged))
