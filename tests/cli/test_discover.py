@@ -51,6 +51,21 @@ def test_a_recording_gives_a_config_that_runs_and_is_replaced_only_by_force(reco
     assert list(yaml.safe_load(out.read_text())["models"]) == ["door"]
 
 
+def test_a_tables_entity_is_named_after_it_and_its_flags_and_codes_are_left_out(tmp_path):
+    path, out = tmp_path / "meter.csv", tmp_path / "tracker.yaml"
+    cells = [f"{wave(n)}," for n in range(20)] + ["High,High", "Low,Low"] * 3
+    rows = [
+        f"{iso(1.8e9 + 60 * n)},{own},{2e14 + n % 3},{'on' if n % 3 else 'off'}"
+        for n, own in enumerate(cells)
+    ]
+    path.write_text("\n".join(["when,level,flag,raw,pump", *rows]))
+    shown = discover(path)
+    assert "flag (it repeats another column)" in shown and "raw (too large" in shown
+    path.write_text("\n".join(["when,pump", *(f"{row.split(',')[0]},{row.split(',')[-1]}" for row in rows)]))
+    discover(path, "--out", out)
+    assert tracked(out, path) == {("pump", "meter")}
+
+
 @pytest.mark.slow
 def test_a_tables_columns_are_found_again_by_its_config(tmp_path):
     path, out = tmp_path / "export.csv", tmp_path / "tracker.yaml"

@@ -108,6 +108,10 @@ def _field(table: DataTable, name: str, times: Floats, order: Indices, owners: I
         pairs = pl.DataFrame({"owner": owners, "text": column}).drop_nulls()
         if pairs.n_unique() == pairs["owner"].n_unique():
             return "text that never changed"
+        # Beside a reading of `High`, such a flag is never taken back, and would stand for good.
+        others = table.frame.filter(column.is_not_null()).drop(name).select(pl.col(pl.String))
+        if any(it.equals(present) and table.frame[it.name].count() > len(it) for it in others):
+            return "it repeats another column"
     limits = find_limits(present.unique()) if kind.type == "number" and column.dtype == pl.String else {}
     return Field(bare, kind.type, unit=unit or kind.unit, states=kind.states, settings=limits)
 

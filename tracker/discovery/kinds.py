@@ -60,6 +60,9 @@ def find_kind(name: str, values: Sequence[Any], states: Sequence[str] = ()) -> K
     numbers = [found for found in map(as_number, values) if found]
     if len(numbers) > len(values) / 2 and not are_names(values):
         distinct = {number for number, _ in numbers}
+        # A filter's prior is some times as wide as its readings are large, and has the same limit.
+        if median(map(abs, distinct)) > LARGEST / 100:
+            return "too large for a measurement"
         if says(name, {"signal"}) and all(-140 < it < -20 for it in distinct):
             return "link quality"
         whole = distinct <= {0, 1} and not any(type(it) is float or "." in str(it) for it in values)
