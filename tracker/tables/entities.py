@@ -118,9 +118,9 @@ def find_entity(
             if (c.dtype.is_integer() or (c.dtype.is_float() and c.n_unique() <= _FEW)) and tell_apart(c)
         ]
         listed = [c for c in others if _likelihood(c) == 2] or sorted(columns + few, key=pl.Series.n_unique)
-        could = f" (it could be {' or '.join(repr(c.name) for c in listed[:4])})" if listed else ""
-        if listed or not sensor:
-            return Owner(None, f"most times repeat; if a column says whose row it is{could}, {_HOW}")
+        if could := " or ".join(repr(c.name) for c in listed[:4]):
+            doubt = f"most times repeat; if a column says whose row it is (it could be {could})"
+            return Owner(None, f"{doubt}, {_HOW}")
     return Owner(known)
 
 
