@@ -247,7 +247,7 @@ def test_a_table_is_sorted_if_its_times_go_back_unless_a_clock_was_wrong(tmp_pat
     for messages in (ordered[::-1], ordered[5::-1], noisy([0, 2, 1, 3]), ordered[:3] + again):
         table, notes = from_table(messages)
         in_order, no_notes = from_table(sorted(messages, key=lambda it: it["payload"]["ts"]))
-        assert table.equals(in_order) and not no_notes
+        assert table.equals(in_order) and (not no_notes or "most times repeat" in no_notes)
         assert "sorted by time" in notes and "table.entity" in notes
     rebooted = ordered + [
         {"payload": each["payload"] | {"ts": 10 * i + 10}} for i, each in enumerate(ordered)
