@@ -83,3 +83,11 @@ def test_the_noise_of_a_scored_forecast_follows_its_entitys_volatility():
         rate = kept * rate + rng.normal(0, 5 * math.sqrt(1 - kept**2))
         send(engine, {"ts": T + 60 * i, "hr": 80 + (rate + rng.normal(0, 4)) / 5})
     assert scores(engine)["coverage"] == approx(0.9, abs=0.03)
+
+
+def test_forecasts_that_keep_missing_are_widened_without_waiting_for_the_test():
+    engine, rng = make(calibration={"recalibrate": True}), np.random.default_rng(0)
+    for i in range(40):
+        send(engine, {"ts": T + 60 * i, "hr": 80 + rng.normal(0, 15)})
+    correction = scores(engine)["recalibration"]
+    assert correction["applied"] and correction["count"] < 100 and correction["scale"] > 1.25

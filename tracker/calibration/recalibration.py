@@ -21,6 +21,7 @@ _FEWEST_LABELS = 100
 _FEWEST_INDEPENDENT = 10
 _LEAST_FROM_READINGS = 0.5
 """Readings closer than the sensor's stated noise allows would otherwise narrow a forecast to nothing."""
+_PLAINLY_NARROW = 1.25
 
 
 class PrequentialTest(msgspec.Struct):
@@ -199,6 +200,8 @@ class IntervalScaling(msgspec.Struct, tag="Stretch"):
         gains.fade(0.09 * count / gains.inflation)
         rate = max(0.005 / gains.inflation, 6 / (gains.count + 100))
         self.scale = min(max(scale * math.exp(rate * excess), least), 1e3)
+        # Forecasts that keep missing do not wait for the test, which takes days for a slow sensor.
+        self.trial.applied |= least == _LEAST_FROM_READINGS and self.scale > _PLAINLY_NARROW
 
     def report(self) -> dict[str, Any]:
         return {"method": "intervals", **self.trial.report(), "scale": self.scale}
