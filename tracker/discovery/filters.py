@@ -83,7 +83,7 @@ def _fitted(sample: FieldSample) -> dict[str, Any]:
         ("inputs", name, "sd"): (rounded(least), math.inf),
         ("components", f"{name}_swing", "period"): (8 * gap, 1000 * gap),
         ("components", f"{name}_swing", "timescale"): (gap / 2, 1000 * gap),
-        ("volatility", "memory"): (3 * gap, 1000 * gap),
+        ("volatility", "memory"): (10 * gap, 1000 * gap),
         ("volatility", "strength"): (0.3, 10.0),
     }
     settings = fit_column(design, design.series, horizon=sample.horizon, bounds=bounds)[0]
