@@ -1,5 +1,7 @@
 """Recordings in the forms that clients write, and how they are told from tables."""
 
+import csv
+import io
 import json
 
 import pytest
@@ -34,7 +36,16 @@ def lines(items, **options):
     return "".join(json.dumps(item, **options) + "\n" for item in items)
 
 
+def rows(header, row, **options):
+    written = [row(number, *each) for number, each in enumerate(SENT)]
+    csv.writer(text := io.StringIO(), lineterminator="\n", **options).writerows([*header, *written])
+    return text.getvalue()
+
+
 FORMS = {
+    "CSV": (rows([["id", "Topic", "payload", "saved"]], lambda *own: [*own, "2026-03-02 09:15:00"]), AT),
+    "CSV with no header": (rows([], lambda number, *own: ["2026-03-02T09:15:00.0", *own]), AT),
+    "CSV with an id": (rows([], lambda n, topic, sent: [n, sent, AT, topic], delimiter=";"), AT),
     "-v": (logged(""), None),
     "-v -d": ("Client (null) sending CONNECT\nSubscribed (mid: 1): 0\n" + logged("") + "Timed out\n", None),
     "%I": (logged("2026-03-02T10:15:00+0100 "), AT),
@@ -69,6 +80,11 @@ def test_messages_come_back_as_they_were_sent(tmp_path, form, encoding, newline)
         '{"time": 1, "temp": 2}\n',
         '[{"topic": "weather", "temp": 2}]',
         "topic,payload\na/b,1\n",
+        f"time,topic,value\n{AT},a/b,1\n",
+        f"time,topic,payload,temp\n{AT},a/b,1,20\n",
+        f"time,topic,message\n{AT},weather,It rains\n",
+        f"{AT},a/b,20,50\n{AT + 1},a/b,21,51\n",
+        f"{AT},20,km/h\n",
         "Date/Time km/h\n01/02/2026 3\n",
         "name value\na/b 1\na/c 2\n",
         "02/Mar/2026 09:15,3\n",
@@ -166,3 +182,12 @@ def test_lorawan_events_get_their_servers_topics(tmp_path, prefix):
         ("application/7f/device/0a/event/up", AT),
         ("application/1/device/0b/event/up", AT),
     ]
+
+
+def test_rows_of_messages_may_be_newest_first_unquoted_retained_or_damaged(tmp_path):
+    (path := tmp_path / "saved").write_text(
+        f'ts,topic,payload,retain\n{AT + 2},a/b,{{"t": 1, "u": 2}},0\n{AT + 1},a/b\n{AT},a/c,ON,1\n'
+    )
+    first, error, last = read_recording(path)
+    assert (first.at, first.retain, last.payload, last.retain) == (AT, True, b'{"t": 1, "u": 2}', False)
+    assert ":3: expected 4 cells" in str(error)

@@ -49,6 +49,16 @@ def is_chatter(line: bytes) -> bool:
     return bool(_CHATTER.match(line))
 
 
+def is_stamp(text: bytes) -> bool:
+    """Whether it is an ISO date with its clock, or an epoch time."""
+    return bool(re.fullmatch(_DATE + rb"(?:[-+]\d\d)?|" + _EPOCH, text))
+
+
+def is_topic(text: bytes) -> bool:
+    """Whether it could be one, unlike a date or a line of prose."""
+    return bool(_TOPIC.fullmatch(text))
+
+
 def is_log(head: Numbered) -> bool:
     """Whether a file's first lines are those of a log."""
     return _reader(list(head)) is not None

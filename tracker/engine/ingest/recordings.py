@@ -1,4 +1,4 @@
-"""Recordings: messages as JSON or as a client's log, gzipped or not, and ROS bags and MCAP files."""
+"""Recordings: messages as JSON, CSV or a client's log, gzipped or not, and ROS bags and MCAP files."""
 
 import base64
 import gzip
@@ -19,6 +19,7 @@ from tracker.engine.config import Config
 from tracker.engine.ingest.bags.formats import SIGNATURES, is_bag
 from tracker.engine.ingest.message_logs import is_chatter, is_log, read_log
 from tracker.engine.ingest.message_records import holds_messages, listed, parse_record
+from tracker.engine.ingest.message_rows import find_columns, read_rows
 from tracker.engine.messages import Message
 from tracker.errors import TrackerError
 
@@ -72,7 +73,7 @@ def is_recording(path: Path) -> bool:
     start = b"".join(line for _, line in islice(dropwhile(_is_comment, lines), 2))
     if holds_messages(head) and (_opens_json(start) or _RECORD.search(head)):
         return True
-    return not _opens_json(head) and is_log(lines)
+    return not _opens_json(head) and (find_columns(lines) is not None or is_log(lines))
 
 
 def _is_comment(numbered: tuple[int, bytes]) -> bool:
@@ -103,10 +104,12 @@ def read_recording(path: Path, reader: Config | Topics | None = None) -> Iterato
         # JSON is known at once, so that a live pipe of it is not kept waiting.
         if not _opens_json(head[0][1]):
             head += islice(rest, _HEAD_LINES - 1)
-        if _opens_json(head[0][1]) or not is_log(head):
+        columns = None if _opens_json(head[0][1]) else find_columns(head)
+        if not columns and (_opens_json(head[0][1]) or not is_log(head)):
             yield from _read_json(path, dropwhile(_is_comment, chain(head, rest)))
             return
-        for number, found in read_log(chain(head, rest), head):
+        whole = chain(head, rest)
+        for number, found in read_rows(whole, columns) if columns else read_log(whole, head):
             yield found if isinstance(found, Message) else TrackerError(f"{path}:{number}: {found}")
 
 
