@@ -137,3 +137,19 @@ def test_labels_of_intervals_reach_the_rows_of_another_file(tmp_path):
     table = read_tables([tmp_path / "x.csv", tmp_path / "y.csv"])
     assert table.frame.drop_nulls("x")["doing"].to_list() == [None, "cook", "cook", None, "eat", None]
     assert {*table.frame.columns} - {*table.role_columns} == {"x", "doing"}
+
+
+@pytest.mark.parametrize(
+    ("ids", "minutes", "entity", "said"),
+    [
+        ("1 2 3 3 4 5 6", "0 1 2 2 3 4 5", None, "number the rows"),
+        ("1 2 3 3 4 5 6 7 8 9", "0 1 2 3 4 5 6 7 8 9", None, "number the rows"),
+        ("1 1 2 2 2 3 3 4", "0 1 2 3 4 5 6 7", "ID", ""),
+        ("7 3 9 1 7 4 8 2 6 5", "0 1 2 3 4 5 6 7 8 9", "ID", "is taken as the entity"),
+    ],
+)
+def test_a_bare_id_with_few_repeats_may_only_number_the_rows(read, ids, minutes, entity, said):
+    pairs = zip(ids.split(), minutes.split(), strict=True)
+    table = read("ID,time,level\n" + "".join(f"{id},2026-03-02 09:0{at},5.5\n" for id, at in pairs))
+    assert table.entity_column == entity
+    assert [said in note for note in table.notes] == [True] * bool(said)

@@ -58,6 +58,21 @@ def usual_entity(path: Path, cells: pl.DataFrame) -> str | None:
     )
 
 
+def judge_bare_id(ids: pl.Series, times: Floats) -> Owner:
+    """A column `id` in which most rows have a value of their own may number them, despite some repeats."""
+    own, count = ids.is_unique().to_numpy(), ids.n_unique()
+    if names.name_key(ids.name) != "id" or own.mean() <= 0.5:
+        return Owner(ids.name)
+    # One record may take several rows, or be saved twice.
+    moments = pl.DataFrame({"id": ids, "ts": times}).n_unique()
+    at_once = moments - count < (len(ids) - count) / 2
+    steps = np.diff(ids.cast(pl.Float64, strict=False).to_numpy()[np.argsort(times, kind="stable")])
+    if at_once or (own.mean() > 0.75 and (steps >= 0).mean() > 0.9):
+        return Owner(None, f"{ids.name!r} seems to number the rows; if it says whose row it is, {_HOW}")
+    doubt = f"most of its {count:,} values have one row; if it only numbers the rows, rename it"
+    return Owner(ids.name, f"{ids.name!r} is taken as the entity, though {doubt}")
+
+
 def entity_ids(path: Path, cells: pl.DataFrame, name: str) -> pl.Series:
     """The column of this name; or for a name such as `site/room`, those columns joined likewise."""
     if names.find(path, cells.columns, name) or "/" not in name:

@@ -14,7 +14,7 @@ from tracker.errors import TrackerError
 from tracker.numerics.types import Floats
 from tracker.tables import names
 from tracker.tables.cells import read_cells
-from tracker.tables.entities import entity_ids, find_entity, numbered, usual_entity
+from tracker.tables.entities import entity_ids, find_entity, judge_bare_id, numbered, usual_entity
 from tracker.tables.layout import Cells
 from tracker.tables.pivot import LongForm, long_form, pivot, sensor_names, short_names
 from tracker.tables.table import DataTable, make_table
@@ -90,6 +90,10 @@ def _arranged(
     notes, sensor = [], form.name if form else None
     if form and (unnamed := cells.frame[form.name].is_null()).any():
         raise table.error(unnamed.arg_true()[0], f"{form.name}: the value's name is missing")
+    if entity and not named:
+        entity, note = judge_bare_id(cells.frame[entity], stamps.seconds)
+        notes += [f"{path}: {note}"] if note else []
+        table = table if entity else _made(path, cells, timing, None)
     if not named:
         others = (form.value, form.unit or "", *form.unused) if form else ()
         found, note = find_entity(table.frame, stamps.seconds, entity, sensor, [*roles, *taken, *others])
