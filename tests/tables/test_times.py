@@ -231,3 +231,12 @@ def test_a_row_of_an_interval_has_its_start_and_its_end(read, content):
     assert table.times.tolist() == [start, start + 1800]
     assert table.ends.tolist() == [start + 1800, start + 3600]
     assert {*table.frame.columns} - {*table.role_columns} == {"x"}
+
+
+def test_content_settles_which_of_two_columns_named_time_is_the_clock(read):
+    table = read(
+        "Date,Time (Fract. Sec),Time (HH:MM:SS),t\n2026-03-02,0,09:15:00,1\n2026-03-02,0,09:16:00,2\n"
+    )
+    assert table.times.tolist() == [1772442900, 1772442960]
+    with pytest.raises(TrackerError, match="could be 'time'"):
+        read("Date,Time (in),Time (out),t\n2026-03-02,08:00,09:15,1\n2026-03-02,08:30,09:16,2\n")

@@ -25,13 +25,17 @@ def words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
 
 
-def find(path: Path, columns: list[str], name: str) -> str | None:
-    """The column of this name, or else the one that is only spelt differently."""
+def matching(columns: list[str], name: str) -> list[str]:
+    """The column of this name, or else those that are only spelt differently."""
     if name in columns:
-        return name
+        return [name]
     found = [column for column in columns if name_key(column) == name_key(name)]
-    found = found or [it for it in columns if name_key(split_header(it, any_text=True)[0]) == name_key(name)]
-    if len(found) > 1:
+    return found or [it for it in columns if name_key(split_header(it, any_text=True)[0]) == name_key(name)]
+
+
+def find(path: Path, columns: list[str], name: str) -> str | None:
+    """The one column that matches. Raises if several do."""
+    if len(found := matching(columns, name)) > 1:
         raise TrackerError(f"{path}: both {found[0]!r} and {found[1]!r} could be {name!r}; rename one")
     return found[0] if found else None
 

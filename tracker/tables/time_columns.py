@@ -57,10 +57,10 @@ def find_times(
     if len(chosen) > 1 or (chosen and counted):
         return _timing(sample, chosen)
     if not chosen and (parts := _parts(sample)):
-        usual = names.first(path, cells.columns, _USUAL)
+        usual = _usual(path, sample)
         if usual is None or usual in parts:
             return Timing(parts)
-    name = chosen[0] if chosen else names.first(path, cells.columns, _USUAL) or _count(cells, entity)
+    name = chosen[0] if chosen else _usual(path, sample) or _count(cells, entity)
     if name is None or _holds_clocks(sample[name]) or (_packs_clocks(sample[name]) and not counted):
         dated = [column.name for column in sample if column.name != name and _is_timeline(column)]
         if name is not None:
@@ -89,6 +89,19 @@ def find_times(
         )
     clock = _clock_beside(cells, sample, name) if _holds_days(sample[name]) else None
     return _timing(sample, [name, clock] if clock else [name])
+
+
+def _usual(path: Path, sample: pl.DataFrame) -> str | None:
+    """The column with the first of the usual names. Of several with that name, the one that holds times."""
+    for name in _USUAL:
+        if len(found := names.matching(sample.columns, name)) > 1:
+            dated = _likeliest(sample, [it for it in found if _is_timeline(sample[it])])
+            clocks = [it for it in found if _holds_clocks(sample[it])]
+            whole = [it for it in dated if _has_clock(sample[it]) and it not in clocks]
+            found = whole or clocks or dated or found
+        if found:
+            return names.find(path, found, name)
+    return None
 
 
 def _timing(sample: pl.DataFrame, columns: list[str]) -> Timing:
