@@ -130,6 +130,9 @@ def split_header(header: str, *, any_text: bool = False) -> tuple[str, str | Non
             name, unit = text[:start].rstrip(), text[start + 1 : -1].strip()
         else:
             name = found[1]
+        # A remark may follow the unit, as in `Temp, °C (S/N: 1234)`. A short one, as `max`, is no remark.
+        if len(unit) > 4 and (inner := split_header(name))[1] and not is_unit(unit):
+            return inner
         if 0 < len(unit) <= LONGEST and (any_text or is_unit(unit)):
             return name, unit
     # Without brackets, `phase A` and `temp min` are names.

@@ -1,6 +1,6 @@
 """From a table to an inventory: its entities are one type of device, and its columns their fields."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Any
 
 import numpy as np
@@ -59,9 +59,10 @@ def survey_table(table: DataTable, options: dict[str, Any]) -> Inventory:
         else:
             fields[column] = found
     share = MOST_VALUES // max(1, len(fields))
-    for (column, field), name in zip(
-        fields.items(), short_names([[it.name] for it in fields.values()]), strict=True
-    ):
+    # Where bare names clash, the rest of the header tells the fields apart.
+    uses = Counter(name_key(field.name) for field in fields.values())
+    titles = [[column if uses[name_key(it.name)] > 1 else it.name] for column, it in fields.items()]
+    for (column, field), name in zip(fields.items(), short_names(titles), strict=True):
         field.name = name
         if not _fill(field, _values(table, column, field), times, rows, share):
             left_out["some readings, past the limit on those that are fitted to"].append(column)

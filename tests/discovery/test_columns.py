@@ -1,0 +1,14 @@
+"""What a table's columns become."""
+
+from tracker.discovery.columns import survey_table
+from tracker.tables import read_table
+
+
+def test_a_remark_after_a_unit_is_dropped_unless_it_tells_columns_apart(tmp_path):
+    header = "time;Temp, °C (LGR S/N: 20089046, SEN S/N: 20089046);RH, % (indoor);RH, % (outdoor)\n"
+    rows = (f"2026-03-02 09:0{n};{20 + n % 3 / 10};{40.5 + n % 4};{70.5 - n % 5}\n" for n in range(9))
+    (path := tmp_path / "logger.csv").write_text(header + "".join(rows), encoding="utf-8")
+    table = read_table(path)
+    found = [(field.name, field.unit) for field in survey_table(table, {}).types[0].fields]
+    assert found == [("temp", "°C"), ("rh_indoor", "%"), ("rh_outdoor", "%")]
+    assert table.column("temp")[0] == 20
