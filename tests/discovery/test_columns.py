@@ -12,3 +12,13 @@ def test_a_remark_after_a_unit_is_dropped_unless_it_tells_columns_apart(tmp_path
     found = [(field.name, field.unit) for field in survey_table(table, {}).types[0].fields]
     assert found == [("temp", "°C"), ("rh_indoor", "%"), ("rh_outdoor", "%")]
     assert table.column("temp")[0] == 20
+
+
+def test_a_part_of_the_clock_is_no_field(tmp_path):
+    rows = (f"2026-03-02,09:0{n}:00,0,{200.5 + n % 3}\n" for n in range(9))
+    (path := tmp_path / "sonde.csv").write_text(
+        "Date,Time (HH:MM:SS),Time (Fract. Sec),ORP mV\n" + "".join(rows)
+    )
+    table = read_table(path)
+    assert table.units == {"ORP mV": "mV"}
+    assert [field.name for field in survey_table(table, {}).types[0].fields] == ["orp"]

@@ -34,7 +34,9 @@ _NO_UNIT = re.compile(r"[eE][-+]?\d+|st|nd|rd|th|[ap]m")
 _BRACKETED = re.compile(r"(.*?\S)[\s_]*(?:\((.+)\)|\[(.+)\])")
 _NARROWED = str.maketrans("（）［］【】", "()[][]")
 _TRAILING = re.compile(r"(.*?[^\s,/])(?:,? in |\s*,\s*| / |\s+)(\S+)")
-_TELLING = re.compile(r"(?i)bpm|pp[mb]|[hk]pa|mbar|psi|(mm|in)hg|kw|[km]?wh|lu?x|hz|rpm|dbm|kg|mph|deg[cf]")
+_TELLING = re.compile(
+    r"(?i)bpm|pp[mb]|[hk]pa|mbar|psi|(mm|in)hg|kw|[km]?wh|(?-i:mV)|lu?x|hz|rpm|dbm|kg|mph|deg[cf]"
+)
 """Units in plain letters that no name ends in."""
 _LONGEST_TEXT = 200
 _DIGITS = 12
@@ -137,6 +139,8 @@ def split_header(header: str, *, any_text: bool = False) -> tuple[str, str | Non
             return name, unit
     # Without brackets, `phase A` and `temp min` are names.
     found = _TRAILING.fullmatch(text)
+    if found and found[1].count("(") > found[1].count(")"):
+        return header, None
     if found and is_common(unit := found[2]) and (not unit.isalpha() or _TELLING.fullmatch(unit)):
         return found[1], unit
     return header, None

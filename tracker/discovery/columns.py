@@ -96,7 +96,9 @@ def _field(table: DataTable, name: str, times: Floats, order: Indices, owners: I
     judged = [*present.gather_every(1 + len(present) // _JUDGED), *values]
     if not (judged := [it for it in judged if not is_missing(it)]):
         return "empty"
-    if column.dtype.is_temporal() or is_time((bare,), judged):
+    # `Time (Fract. Sec)` belongs to `Time (HH:MM:SS)`.
+    own, *clocks = (split_header(it, any_text=True)[0] for it in (name, *table.time_columns))
+    if column.dtype.is_temporal() or own in clocks or is_time((bare,), judged):
         return "a time"
     if reason := why_housekeeping((bare,)) or why_identifier(column, order, times[order], owners[order]):
         return reason
