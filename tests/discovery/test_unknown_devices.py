@@ -233,3 +233,13 @@ def test_a_topic_whose_clock_lags_is_kept_out_of_the_others_type():
         yield "plant/m1/lab", {"ph": wave(n, 7), "ts": at - 3600}
 
     assert [len(it.fields) for it in Trial(traffic(send)).inventory.types] == [1, 1]
+
+
+def test_a_vehicle_whose_topic_holds_its_place_has_a_position_and_its_empty_keys_are_named():
+    def send(n, at):
+        yield f"bus/cell{n // 4}", {"lat": 60.1 + n // 4 / 100, "long": 24.8, "acc": 0.0, "speed": None}
+
+    trial = Trial(traffic(send), run=False)
+    (position,) = (it for it in trial.models.values() if it.type == "position")
+    assert position.routes[0]["read"] == {"gps": "{lat: lat, lon: long}"}
+    assert "speed (always empty)" in trial.left_out

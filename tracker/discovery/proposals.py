@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import Any
 
 from tracker.base.units import is_unit
@@ -179,6 +179,10 @@ def propose(group: Group, announced: Announcements) -> None:
             )
         if reason:
             group.left_out[reason].append(".".join(names) or "the payload")
+    sent = {steps: None for it in streams for _, record in it.rows[:CONSECUTIVE] for steps in record}
+    for steps in sent if group.proposals else ():
+        if steps and Mark.ROOT not in steps and not any(steps in it.values for it in streams):
+            group.left_out["always empty"].append(".".join(names_of(steps)))
 
 
 def _context(values: Iterable[Steps]) -> dict[Steps, str]:
@@ -307,13 +311,16 @@ def _positions(group: Group, values: dict[Steps, list[Any]]) -> set[Steps]:
                 continue
             used |= {*parts.values()}
             runs = [own for it in group.streams if (own := it.values.get(parts["lat"]))]
-            if max(map(len, runs)) > 2 and all(own.count(own[0]) == len(own) for own in runs):
+            still = max(map(len, runs)) > 2 and all(own.count(own[0]) == len(own) for own in runs)
+            if still and not _in_succession(group.streams, parts["lat"]):
                 group.left_out["a place that never changed"] += [
                     ".".join(names_of(it)) for it in parts.values()
                 ]
                 continue
             if accuracy := keys.get("accuracy") or keys.get("acc"):
-                parts["accuracy"] = accuracy
+                # `acc` may be an acceleration, which unlike an accuracy is often zero or less.
+                positive = all((as_number(it) or [0])[0] > 0 for it in values[accuracy])
+                parts |= {"accuracy": accuracy} if positive or "accuracy" in keys else {}
             used |= {*parts.values()}
             spelled = ", ".join(f"{part}: {path_of(it, dotted=False)}" for part, it in parts.items())
             own_field = Field("", "position", model=GPS)
@@ -321,3 +328,13 @@ def _positions(group: Group, values: dict[Steps, list[Any]]) -> set[Steps]:
             keys_ = {"when": {path_of(parts["lat"]): {"not": None}}}
             group.proposals.append(ProposedField((*names_of(parent), "position"), own_field, read, keys_))
     return used
+
+
+def _in_succession(streams: list[Stream], place: Steps) -> bool:
+    """Whether each place was heard only after the last, as from a vehicle whose topic changes as it goes."""
+    heard: dict[str, list[float]] = defaultdict(list)
+    for at, record in (row for stream in streams for row in stream.rows):
+        if at is not None and record.get(place) is not None:
+            heard[repr(record[place])].append(at)
+    spans = sorted((min(own), max(own)) for own in heard.values() if len(own) > 1)
+    return len(spans) > 1 and all(before[1] < after[0] for before, after in pairwise(spans))
