@@ -7,6 +7,7 @@ from tracker.base.times import DAY, HOUR
 from tracker.discovery.design import write_config
 from tracker.discovery.inventory import DeviceType, Field, Inventory, Readout
 from tracker.engine import Config, Engine, Message, load_config
+from tracker.errors import TrackerError
 
 START, GAP = 1_767_225_600.0, 600.0
 
@@ -221,3 +222,11 @@ def test_a_total_may_start_again_and_a_load_may_turn_negative(tmp_path, name):
         values[350], abs=1
     )
     assert name == "load" or own[-1]["status"] == "ok"
+
+
+def test_a_config_that_does_not_load_is_not_passed_off_as_ready(tmp_path):
+    field = Field(
+        "door", "state", {}, states=("off", "on"), routes=[{"topic": "a/#/b", "read": {"door": "$"}}]
+    )
+    with pytest.raises(TrackerError, match="needs an edit before it will load"):
+        write_config(Inventory("a test", [DeviceType("home", "", [field])]), tmp_path / "tracker.yaml")

@@ -10,6 +10,7 @@ from tracker.discovery.habits import FieldSample, shared_settings
 from tracker.discovery.inventory import DeviceType, Inventory
 from tracker.discovery.normals import anomaly_model
 from tracker.discovery.writing import ModelDraft, write_drafts
+from tracker.engine import load_config
 from tracker.errors import TrackerError
 from tracker.estimators.anomaly.config import MOST_INPUTS
 
@@ -36,6 +37,10 @@ def write_config(
     drafts = [draft for each in inventory.types for draft in _drafts(each, counts, named, progress)]
     if out is not None:
         write_drafts(inventory, drafts, out)
+        try:
+            load_config(out)
+        except TrackerError as error:
+            raise TrackerError(f"{out} was written, but needs an edit before it will load: {error}") from None
     return [f"{draft.name}: {draft.note}" for draft in drafts]
 
 
