@@ -146,6 +146,17 @@ def test_a_repeated_hour_in_europe_shows_the_zone(read, zone, order):
     assert table.settings["zone"] in table.notes[0]
 
 
+@pytest.mark.parametrize("evening", ["2026-10-24T21:00", "2026-10-31T20:00"])
+def test_a_late_row_on_a_night_of_change_moves_no_other(read, evening):
+    start = datetime.fromisoformat(evening).replace(tzinfo=UTC)
+    stamps = [start + timedelta(minutes=10 * n) for n in range(60)]
+    stamps[32:34] = stamps[33], stamps[32]
+    table = read(spelt("time,x", "%F %R,1", stamps))
+    assert table.times.tolist() == [stamp.timestamp() for stamp in stamps]
+    assert "goes back" in table.notes[0]
+    assert not read(spelt("time,x", "%F %R,1", stamps), zone="Asia/Tokyo").notes
+
+
 def test_the_zone_that_one_file_shows_holds_for_the_others(tmp_path):
     stamps = night("Europe/Berlin", "2026-10-24T21:00", 15)
     (tmp_path / "y.csv").write_text(spelt("time,y", "%F %R,1", stamps[:2]))

@@ -83,9 +83,12 @@ class Timing:
         # A fixed offset is the user's word that the clock never changed.
         changing = len(rows) and (zone is None or isinstance(zone, ZoneInfo))
         if changing and (repeat := zones.repeated_hour(starts[rows], series[rows])):
-            row, like = int(rows[repeat[0]]), repeat[1]
+            row, like = int(rows[repeat.row]), repeat.zone
             cause = f"an hour comes twice here, as when summer time ends in {like}"
-            if zone is None and like.key in zones.TOLD_BY_THEIR_CHANGE:
+            if not repeat.sure:
+                doubt = f"the time goes back here; if summer time ended, as in {like}, name the zone {_HOW}"
+                notes += [] if zone else [(row, doubt)]
+            elif zone is None and like.key in zones.TOLD_BY_THEIR_CHANGE:
                 zone, shown = like, like.key
                 notes.append((row, f"{cause}, so that zone is taken; name any other {_HOW}"))
             elif zone is None or not zones.changes_near(starts[row], zone):

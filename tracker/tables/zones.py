@@ -56,6 +56,15 @@ class Instants(NamedTuple):
     """Those of the guessed that are sure to be out of order."""
 
 
+class Repeat(NamedTuple):
+    """What `repeated_hour` has found."""
+
+    row: int
+    zone: ZoneInfo
+    sure: bool
+    """False if a change of the clocks would leave an unusual gap there, so that a late row is as likely."""
+
+
 def abbreviation_offset(name: str, zone: tzinfo | None, near: float) -> float | None:
     """The seconds east of Greenwich that a name such as `cest` stands for, in this zone if that uses it."""
     for season in (0, YEAR / 2, YEAR / 4, -YEAR / 4) if zone else ():
@@ -109,8 +118,8 @@ def localise(walls: Floats, zone: tzinfo, series: Indices) -> Instants:
     return Instants(first, skipped, guessed, mixed)
 
 
-def repeated_hour(walls: Floats, series: Indices) -> tuple[int, ZoneInfo] | None:
-    """A row at which the times go back or come in pairs just when some zone's clocks do, and that zone."""
+def repeated_hour(walls: Floats, series: Indices) -> Repeat | None:
+    """Where the times go back or come in pairs just when some zone's clocks do."""
     rows = np.argsort(series, kind="stable")
     steps = np.where(np.diff(series[rows]) == 0, np.diff(walls[rows]), np.nan)
     steps *= -1 if (steps < 0).sum() > (steps > 0).sum() else 1
@@ -126,8 +135,11 @@ def repeated_hour(walls: Floats, series: Indices) -> tuple[int, ZoneInfo] | None
         inside[near] = np.less(*both_passes(earlier[near], zone))
         for marks, least in ((back, 1), (level, max(1, inside.sum() / 3))):
             by_chance = (marks & ~inside).sum() / max(1, (~inside).sum()) * inside.sum()
-            if (marks & inside).sum() >= max(least, 10 * by_chance):
-                return int(rows[1:][marks & inside].min()), zone
+            if (found := marks & inside).sum() >= max(least, 10 * by_chance):
+                gaps = steps[(steps > 0) & ~inside]
+                usual = max(_LATE, 1.5 * np.quantile(gaps, 0.95)) if gaps.size else HOUR
+                sure = marks is level or steps[found].min() + HOUR <= usual
+                return Repeat(int(rows[1:][found].min()), zone, bool(sure))
     return None
 
 
