@@ -109,8 +109,8 @@ class FieldSource(Section):
     """Where the value is. An absent key gives no value."""
     map: dict[Annotated[str, PlainValidator(spelling)], Any] = Field(default_factory=dict)
     """Replacements, as in `{true: closed}`; `{-127: null}` makes an error code missing. Others pass."""
-    otherwise: str | None = None
-    """What replaces a value that is neither in `map` nor missing."""
+    otherwise: Annotated[str | None, PlainValidator(spelling)] = None
+    """What replaces a value that is neither in `map` nor missing. Written as `null`, it makes it missing."""
     scale: float = 1.0
     """The value is multiplied by this."""
     offset: float = 0.0

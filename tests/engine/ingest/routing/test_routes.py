@@ -46,6 +46,17 @@ def test_one_message_feeds_several_models_and_entities(routed):
     assert engine.rejections == {"bad_value": 2}
 
 
+@pytest.mark.parametrize(("otherwise", "expected"), [("LO", 0.25), (0, None), ("null", 1)])
+def test_otherwise_replaces_what_a_map_does_not_list(routed, otherwise, expected):
+    engine = routed(BASE.replace("s: s", f"s: {{path: s, map: {{a: hi}}, otherwise: {otherwise}}}"))
+    assert odds(engine.handle(message("d/e", {"s": "A"}))) == pytest.approx(4)
+    events = engine.handle(message("d/e", {"s": "hi"}))
+    if expected:
+        assert odds(events) == pytest.approx(4 * expected) and not engine.rejections
+    else:
+        assert cause(events) == "bad_value"
+
+
 def test_two_devices_feed_one_entity_and_their_ids_do_not_clash(routed):
     engine = routed(*[f"topic: {t}, model: m, entity: e, id: '{{n}}', read: {{s: s}}" for t in "ab"])
     engine.handle(message("a", {"n": 1, "s": "hi"}, at=T))
