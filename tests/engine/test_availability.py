@@ -1,6 +1,11 @@
 import pytest
 
-from tests.engine.rig import HMM, T, chance, make, odds, on, report_availability, send
+from tests.engine.partitioned import Cluster
+from tests.engine.rig import HMM, INPUTS, T, chance, make, odds, on, report_availability, send
+from tracker.engine import Config, Engine, Message
+from tracker.engine.partition.dispatcher import split
+from tracker.engine.partition.ownership import partition_of
+from tracker.engine.state import bindings
 
 
 def say(engine, online, at, inputs=("held",), name="e", device=False, retained=False):
@@ -78,3 +83,64 @@ def test_availability_moves_with_the_binding():
         send(engine, {"held": "hi"}, T + 10 * i + 1, entity="bed")
     assert stale(engine.wait_until(T + 86_400)) == [("ann", True)]
     assert stale(say(engine, False, T + 86_400, name="bed", device=True)) == [("bob", True)]
+
+
+SHARED = Config.model_validate(
+    {
+        "models": {"m": {"family": "bayes", "variable": "ill", "states": ["no", "yes"], "inputs": INPUTS}},
+        "routes": [
+            {
+                "topic": "d/{entity}",
+                "model": "m",
+                "read": {"held": "$"},
+                "availability": {"topic": "d/{entity}/lwt", "shared": True},
+            }
+        ],
+    }
+)
+
+
+def hearing(**words):
+    engine = Engine(SHARED)
+    for name, word in words.items():
+        assert engine.handle(Message(f"d/{name}/lwt", word.encode(), T, True)) == []
+    assert not engine.runtimes["m"].entities
+    return engine
+
+
+def restarted(engine):
+    fresh = Engine(SHARED)
+    fresh.runtimes["m"].load_shared(engine.runtimes["m"].dump_shared())
+    return fresh
+
+
+def moved(engine):
+    split(engine, parts := Cluster(SHARED, 3).engines)
+    return parts[partition_of("e", 3)]
+
+
+@pytest.mark.parametrize("then", [lambda engine: engine, restarted, moved])
+@pytest.mark.parametrize("topic", ["d/e", "sensors/m/e"])
+def test_what_a_shared_topic_said_counts_from_the_first_reading(then, topic):
+    engine = then(hearing(e="online", other="online"))
+    engine.handle(Message(topic, b"hi" if topic == "d/e" else b'{"held": "hi"}', T + 1))
+    assert stale(engine.wait_until(T + 86_400)) == []
+    assert list(engine.runtimes["m"].entities) == ["e"]
+    assert stale(engine.handle(Message("d/e/lwt", b"offline", T + 86_401))) == [("e", True)]
+
+
+def test_a_device_that_a_shared_topic_called_offline_starts_only_with_a_live_reading():
+    engine = restarted(hearing(e="offline"))
+    assert engine.handle(Message("d/e", b"hi", T + 1, True)) == []
+    assert not engine.runtimes["m"].entities
+    events = engine.handle(Message("d/e", b"lo", T + 2))
+    assert odds(events) == pytest.approx(0.25) and stale(events) == []
+
+
+def test_only_the_latest_ids_of_a_shared_topic_are_remembered(monkeypatch):
+    monkeypatch.setattr(bindings, "MAX_UNCLAIMED", 2)
+    engine = hearing(a="online", b="online", c="online", **{"x" * 5000: "online"})
+    for name in "abc":
+        engine.handle(Message(f"d/{name}", b"hi", T + 1))
+    assert stale(engine.wait_until(T + 86_400)) == [("a", True)]
+    assert not engine.runtimes["m"].bindings.unclaimed

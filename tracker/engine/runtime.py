@@ -119,7 +119,10 @@ class ModelRuntime:
         self.require_room(name)
         key = self.config.key_of(name)
         timeline = Timeline.begin(key + 1, self._start(key))
-        return Entity(timeline, self.config.topics.of("posterior", self.model, name), name=name)
+        entity = Entity(timeline, self.config.topics.of("posterior", self.model, name), name=name)
+        if held := self.bindings.unclaimed.get(name):
+            entity.feeds = {key: msgspec.structs.replace(feed) for key, feed in held.items()}
+        return entity
 
     def find(self, name: str) -> Entity:
         return self.entities.get(name) or self.create(name)
@@ -137,6 +140,7 @@ class ModelRuntime:
             self.output.suspected.pop(name, None)
             self.output.learning.pop(name, None)
             self.scorer.history.forget(name)
+            self.bindings.release(name)
         self.removed[name] = max(self.removed.pop(name, 0), entity.seq if entity else 0)
         if len(self.removed) > REMEMBERED_REMOVALS:
             del self.removed[next(iter(self.removed))]

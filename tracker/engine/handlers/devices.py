@@ -1,6 +1,7 @@
 """What a device's binding, going offline or being online does to the entities that it feeds."""
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -20,9 +21,17 @@ from tracker.estimators.stepper import ENDS
 def handle_availability(
     runtime: ModelRuntime, name: str, payload: Any, at: float | None, retained: bool
 ) -> list[Rejected]:
-    """Takes `{"online": bool, "inputs": [what the device feeds], "device": whether `name` is one}`."""
-    require_id(name, "an id")
+    """Takes `{"online": bool, "inputs": [what the device feeds], "device": whether `name` is one}`.
+
+    With `"shared": True`, an id that is no entity may be of another kind of device, and does not become one.
+    """
     feed = Feed(name if payload["device"] else "", sorted(payload["inputs"]), payload["online"])
+    if payload.get("shared") and name not in runtime.entities:
+        with suppress(Rejected):
+            require_id(name)
+            runtime.bindings.hold(name, feed)
+        return []
+    require_id(name, "an id")
     names = [name]
     if feed.device:
         runtime.bindings.report(feed)

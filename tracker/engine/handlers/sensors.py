@@ -125,6 +125,8 @@ class Sensors:
             monitor.refuse(health, rejection.inputs, str(rejection), timely=False)
         runtime.entities[name] = entity
         runtime.changed.add(name)
+        if known is None:
+            runtime.bindings.release(name)
         if accepted:
             runtime.counts["readings"] += len(accepted)
             alive = self._note_health(entity, accepted, clock, update) and not retained

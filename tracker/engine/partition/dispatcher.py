@@ -86,8 +86,9 @@ def split(engine: Engine, engines: Sequence[Engine]) -> None:
             runtime = runtimes[partition_of(name, count)]
             runtime.load(name, whole.dump(name))
             runtime.changed.add(name)
-        for device in dict.fromkeys([*whole.bindings.devices, *whole.bindings.feeds]):
-            runtimes[partition_of(device, count)].bindings.copy(device, whole.bindings)
+        bindings = whole.bindings
+        for device in dict.fromkeys([*bindings.unclaimed, *bindings.devices, *bindings.feeds]):
+            runtimes[partition_of(device, count)].bindings.copy(device, bindings)
         corrections = whole.scorer.recalibrator.corrections()
         for runtime in runtimes:
             if runtime.keeps_scores:

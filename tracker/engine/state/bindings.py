@@ -13,6 +13,7 @@ from tracker.errors import excerpt
 
 MAX_CHANGES = 64
 """For one device. Older ones are forgotten."""
+MAX_UNCLAIMED = 20_000
 
 
 class Device(msgspec.Struct, array_like=True, gc=False):
@@ -23,7 +24,13 @@ class Device(msgspec.Struct, array_like=True, gc=False):
     entities: list[str | None] = []
 
 
-_unpack = unpacker(tuple[dict[str, Device], dict[str, dict[str, Feed]]]).decode
+class _Stored(msgspec.Struct, array_like=True):
+    devices: dict[str, Device]
+    feeds: dict[str, dict[str, Feed]]
+    unclaimed: dict[str, dict[str, Feed]] = {}
+
+
+_unpack = unpacker(_Stored).decode
 
 
 class Bindings:
@@ -34,6 +41,8 @@ class Bindings:
         """Every device that has been bound."""
         self.feeds: dict[str, dict[str, Feed]] = {}
         """What each device last said of its availability, whether it is bound or not."""
+        self.unclaimed: dict[str, dict[str, Feed]] = {}
+        """What shared availability topics said of ids that were no entities then, the latest last."""
         self._most = most
         self._packed: bytes | None = None
 
@@ -73,11 +82,25 @@ class Bindings:
         self.feeds.setdefault(feed.device, {})[feed.key] = feed
         self._packed = None
 
+    def hold(self, name: str, feed: Feed) -> None:
+        """Keeps it for an entity that may come. Other devices are no fault, so the oldest give way."""
+        self.unclaimed[name] = self.unclaimed.pop(name, {}) | {feed.key: feed}
+        if len(self.unclaimed) > MAX_UNCLAIMED:
+            del self.unclaimed[next(iter(self.unclaimed))]
+        self._packed = None
+
+    def release(self, name: str) -> None:
+        """Drops what is held for an id."""
+        if self.unclaimed.pop(name, None):
+            self._packed = None
+
     def copy(self, device: str, source: "Bindings") -> None:
         if known := source.devices.get(device):
             self.devices[device] = Device(list(known.times), list(known.entities))
         if device in source.feeds:
             self.feeds[device] = dict(source.feeds[device])
+        if device in source.unclaimed:
+            self.unclaimed[device] = source.unclaimed[device]
         self._packed = None
 
     def forget(self, device: str) -> None:
@@ -87,11 +110,11 @@ class Bindings:
 
     def dump(self) -> bytes:
         if self._packed is None:
-            self._packed = pack((self.devices, self.feeds))
+            self._packed = pack(_Stored(self.devices, self.feeds, self.unclaimed))
         return self._packed
 
     def load(self, packed: bytes) -> None:
-        self.devices, self.feeds = _unpack(packed)
+        self.devices, self.feeds, self.unclaimed = msgspec.structs.astuple(_unpack(packed))
         self._packed = packed
 
     def _require_room(self, device: str, count: int, *, known: bool) -> None:

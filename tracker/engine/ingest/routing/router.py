@@ -1,7 +1,7 @@
 """Finds the routes of a topic, and hands what they make of a message to the models."""
 
 import zlib
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -10,7 +10,7 @@ from typing import Any
 from tracker.config.topics import filter_pattern
 from tracker.engine.config import Config
 from tracker.engine.handlers import Handlers
-from tracker.engine.ingest.readings import MAX_ID_LENGTH, NOTES, Notes
+from tracker.engine.ingest.readings import NOTES, Notes
 from tracker.engine.ingest.routing.misses import Misses
 from tracker.engine.ingest.routing.translation import Translation, Translator
 from tracker.engine.ingest.topic_cache import TopicCache
@@ -20,8 +20,6 @@ from tracker.engine.runtime import ModelRuntime
 
 MAX_REMEMBERED = 1024
 """The latest values that an entity keeps, one for each topic and input, to recognise repeats."""
-MAX_WAITING = 100_000
-"""The ids on shared availability topics that are remembered for their models, until a first reading."""
 
 Match = tuple[Translator, Callable[[Translation], None]]
 
@@ -46,7 +44,6 @@ class Router:
         ]
         self._own = [filter_pattern(each) for each in config.own_filters]
         self.matches = TopicCache(self._find).__getitem__
-        self._waiting: OrderedDict[tuple[str, str], list[dict[Any, Any]]] = OrderedDict()
         self.ignored = 0
         """Messages on a route's topic in which there was nothing to read."""
 
@@ -87,12 +84,6 @@ class Router:
             cached = kind == "entities" and result.cached
             latest = self._drop_repeats(model, name, items, result) if cached else None
             try:
-                if kind == "availability":
-                    if not (items := self._unless_waiting(model, name, items)):
-                        continue
-                elif kind == "entities" and self._waiting:
-                    for notice in self._waiting.pop((model, name), ()):
-                        self._handlers[model].by_kind["availability"](name, notice, message.at, True)
                 for payload in items if kind == "availability" or len(items) == 1 else [items]:
                     if refused := handler(name, payload, message.at, message.retain):
                         rejections += about(model, kind, refused)
@@ -104,20 +95,6 @@ class Router:
                 entity.routed = dict(list(latest.items())[-MAX_REMEMBERED:])
                 self._runtimes[model].keep(entity)
         return rejections
-
-    def _unless_waiting(self, model: str, name: str, notices: list[dict[Any, Any]]) -> list[dict[Any, Any]]:
-        """Holds back what a shared topic says of an id that is no entity yet."""
-        shared = [each for each in notices if "shared" in each]
-        if not shared:
-            return notices
-        if name in self._runtimes[model].entities:
-            self._waiting.pop((model, name), None)
-            return notices
-        if len(name) <= MAX_ID_LENGTH:
-            self._waiting[model, name] = shared
-        if len(self._waiting) > MAX_WAITING:
-            self._waiting.popitem(last=False)
-        return [each for each in notices if "shared" not in each]
 
     def _afford(self, result: Translation) -> None:
         """Takes out the readings of a model that cannot afford those of all its entities together."""
