@@ -3,7 +3,7 @@
 import gzip
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from io import BufferedIOBase
 from pathlib import Path
@@ -43,6 +43,16 @@ def read_unzipped(path: Path, limit: int, too_large: str) -> bytes:
             if len(data) > limit:
                 raise TrackerError(f"{path}: {too_large}")
     return bytes(data)
+
+
+def write_texts(texts: Mapping[Path, str]) -> None:
+    """Writes each file in UTF-8, making its folder if need be."""
+    try:
+        for path, text in texts.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise TrackerError(f"{error.filename}: {error.strerror}") from None
 
 
 def make_private(path: Path) -> None:

@@ -12,9 +12,8 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from tracker.base.files import file_errors
+from tracker.base.files import file_errors, write_texts
 from tracker.discovery.inventory import DeviceType, Inventory
-from tracker.errors import TrackerError
 from tracker.estimators.fitting import styled
 
 _WIDTH = 110
@@ -57,12 +56,7 @@ def write_drafts(inventory: Inventory, drafts: Sequence[ModelDraft], out: Path) 
         text += "\n" + _comment("Each reads any device of its type, so a new one needs no edit.")
         text += _dumped({"routes": routes})
     texts[out] = text
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        for path, content in texts.items():
-            path.write_text(content, encoding="utf-8")
-    except OSError as error:
-        raise TrackerError(f"{error.filename}: {error.strerror}") from None
+    write_texts(texts)
 
 
 def _free_name(out: Path, model: str) -> str:

@@ -15,6 +15,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from tracker.base.documents import named_file
+from tracker.base.files import write_texts
 from tracker.errors import TrackerError
 
 if TYPE_CHECKING:
@@ -135,12 +136,7 @@ class Fitted:
         for target in texts:
             if target.is_file() and not force:
                 raise TrackerError(f"{target} exists; add --force to replace it")
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            for target, text in texts.items():
-                target.write_text(text, encoding="utf-8")
-        except OSError as error:
-            raise TrackerError(f"{error.filename}: {error.strerror}") from None
+        write_texts(texts)
 
 
 @dataclass(frozen=True)
