@@ -139,6 +139,7 @@ def test_splits_a_value(text, parts):
         ("温度（℃）", ("温度", "℃")),
         ("CO2 ppm", ("CO2", "ppm")),
         *((name, (name, None)) for name in ("phase A", "temp min", "temp (indoor)", "power (L1)", "in/out")),
+        *((name, (name, None)) for name in ("rain (mm) (per hour)", "use (kWh) (x 1000)", "t °C (tenths)")),
     ],
 )
 def test_splits_a_header(header, parts):

@@ -1,5 +1,6 @@
 """What a table's columns become."""
 
+from tracker.config.model import TableConfig
 from tracker.discovery.columns import survey_table
 from tracker.tables import read_table
 
@@ -22,3 +23,8 @@ def test_a_part_of_the_clock_is_no_field(tmp_path):
     table = read_table(path)
     assert table.units == {"ORP mV": "mV"}
     assert [field.name for field in survey_table(table, {}).types[0].fields] == ["orp"]
+
+
+def test_any_files_name_gives_an_entity_that_a_config_accepts(tmp_path):
+    (path := tmp_path / "CO₂ +1.csv").write_text("time,level\n2026-03-02 09:00,1.5\n2026-03-02 09:05,1.7\n")
+    assert TableConfig(**survey_table(read_table(path), {}).types[0].table).sole_entity == "co₂_1"

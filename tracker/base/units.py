@@ -38,6 +38,8 @@ _TELLING = re.compile(
     r"(?i)bpm|pp[mb]|[hk]pa|mbar|psi|(mm|in)hg|kw|[km]?wh|(?-i:mV)|lu?x|hz|rpm|dbm|kg|mph|deg[cf]"
 )
 """Units in plain letters that no name ends in."""
+_RESCALING = re.compile(r"(?i)per\b|/|[x×*]\s*\d|(in )?(10+|tenths|hundred(th)?s|thousand(th)?s|millions)\b")
+"""Words that change the unit before them, as in `rain (mm) (per hour)`."""
 _LONGEST_TEXT = 200
 _DIGITS = 12
 _OTHERWISE: dict[Powers, Powers] = {
@@ -133,7 +135,8 @@ def split_header(header: str, *, any_text: bool = False) -> tuple[str, str | Non
         else:
             name = found[1]
         # A remark may follow the unit, as in `Temp, °C (S/N: 1234)`. A short one, as `max`, is no remark.
-        if len(unit) > 4 and (inner := split_header(name))[1] and not is_unit(unit):
+        remark = len(unit) > 4 and not _RESCALING.match(unit)
+        if remark and (inner := split_header(name))[1] and not is_unit(unit):
             return inner
         if 0 < len(unit) <= LONGEST and (any_text or is_unit(unit)):
             return name, unit

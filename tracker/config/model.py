@@ -186,7 +186,7 @@ class TableConfig(Section):
     """Whether 01/02/2026 is in February, where no date in the file settles it."""
     entity: str | None = None
     """The column that says whose row it is, or several, as `site/room`."""
-    sole_entity: Annotated[str, Field(pattern=r"^[\w.-]{1,100}$")] = "table"
+    sole_entity: Annotated[str, Field(pattern=r"^[^/+#\s\x00-\x1f]{1,100}$")] = "table"
     """The entity of all rows, if no column says."""
     inputs: dict[str, str] | None = None
     """Input → the column that holds its readings; by default the one of its name."""
