@@ -86,7 +86,7 @@ async def test_a_reload_goes_on_beside_the_step_of_a_model_that_it_leaves_alone(
         gate.set()
         await eventually(lambda: len(sums(received, "slow")) == 4, 20)
     assert sums(received, "slow") == [(1, 1), (2, HELD + 1), (3, HELD + 5), (4, HELD + 13)]
-    assert len(received) == 5
+    assert len({each.payload for each in received}) == 5  # Delivery is at least once.
 
 
 @pytest.mark.slow
