@@ -230,3 +230,11 @@ def test_a_config_that_does_not_load_is_not_passed_off_as_ready(tmp_path):
     )
     with pytest.raises(TrackerError, match="needs an edit before it will load"):
         write_config(Inventory("a test", [DeviceType("home", "", [field])]), tmp_path / "tracker.yaml")
+
+
+def test_a_normal_covers_every_season_that_was_heard(tmp_path):
+    times = START + 3 * HOUR * np.arange(800)
+    noise = np.random.default_rng(5).normal(size=800)
+    boiler = {"b": Readout(times, np.round(np.where(times < times[300], 60 + 5 * noise, 20 + noise / 5), 1))}
+    config = discovered(tmp_path, boiler, until=np.inf)
+    assert not any(abnormal(run(config, {"b": Readout(*(it[:100] for it in boiler["b"]))}, START)[1]))

@@ -24,7 +24,8 @@ def anomaly_model(samples: Sequence[FieldSample]) -> tuple[dict[str, Any], str |
     """Its settings, the text of its `normal` if any device was heard for a day, and a line about it."""
     inputs = {sample.field.name: _watched(sample) for sample in samples}
     settings = _SETTINGS | {"inputs": inputs}
-    learner = Anomaly(AnomalyConfig.model_validate(settings | {"learning": 10**9}))
+    # The config may next meet any season that was heard, so its normal forgets none. It narrows as it runs.
+    learner = Anomaly(AnomalyConfig.model_validate(settings | {"learning": 10**9, "memory": "3650d"}))
     normals, room = {}, _MOST_NORMALS
     for entity in dict.fromkeys(entity for sample in samples for entity in sample.field.series):
         readings = _readings(samples, entity)
