@@ -233,8 +233,9 @@ def test_a_config_that_does_not_load_is_not_passed_off_as_ready(tmp_path):
 
 
 def test_a_normal_covers_every_season_that_was_heard(tmp_path):
-    times = START + 3 * HOUR * np.arange(800)
-    noise = np.random.default_rng(5).normal(size=800)
-    boiler = {"b": Readout(times, np.round(np.where(times < times[300], 60 + 5 * noise, 20 + noise / 5), 1))}
+    times = START + HOUR / 2 * np.arange(6000)
+    noise = np.random.default_rng(5).normal(size=6000)
+    winter = np.clip(1.2 - np.arange(6000) / 1000, 0, 1)
+    boiler = {"b": Readout(times, np.round(20 + 40 * winter + (0.2 + 5 * winter) * noise, 1))}
     config = discovered(tmp_path, boiler, until=np.inf)
-    assert not any(abnormal(run(config, {"b": Readout(*(it[:100] for it in boiler["b"]))}, START)[1]))
+    assert not any(abnormal(run(config, {"b": Readout(*(it[:200] for it in boiler["b"]))}, START)[1]))
