@@ -13,6 +13,7 @@ from tracker.cli.options import (
     BrokerOption,
     CaOption,
     CertOption,
+    DayFirstOption,
     KeyOption,
     PasswordOption,
     TimeOption,
@@ -59,9 +60,7 @@ def discover(
         float | None,
         typer.Option(metavar="S", parser=seconds_in, help="What 1 stands for in a table's plain times."),
     ] = None,
-    day_first: Annotated[
-        bool | None, typer.Option("--day-first/--month-first", help="How to read a date such as 01/02/2026.")
-    ] = None,
+    day_first: DayFirstOption = None,
     entity: Annotated[str | None, typer.Option(help="A table's column that says whose row it is.")] = None,
     force: ForceOption = False,
     mqtt_version: VersionOption = "auto",

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from tracker.base.times import parse_duration
-from tracker.cli.options import TimeOption, ZoneOption
+from tracker.cli.options import DayFirstOption, TimeOption, ZoneOption
 from tracker.errors import TrackerError, suggest
 
 
@@ -134,9 +134,7 @@ def fit(
     time_unit: Annotated[
         str | None, typer.Option(help="What 1 stands for where times are plain numbers, such as 1h.")
     ] = None,
-    day_first: Annotated[
-        bool | None, typer.Option("--day-first/--month-first", help="How to read a date such as 01/02/2026.")
-    ] = None,
+    day_first: DayFirstOption = None,
     entity: Annotated[
         str | None,
         typer.Option(help="The column that says whose row it is, or `file` if each file is an entity."),

@@ -98,6 +98,9 @@ TimeOption = Annotated[
         metavar="COLUMN", help="A table's column of times, if it is not found; or two, as DATE,CLOCK."
     ),
 ]
+DayFirstOption = Annotated[
+    bool | None, typer.Option("--day-first/--month-first", help="How to read a date such as 01/02/2026.")
+]
 ZoneOption = Annotated[
     str | None,
     typer.Option(

@@ -17,9 +17,7 @@ from tracker.estimators.anomaly.config import MOST_INPUTS
 Progress = Callable[[str], None]
 
 
-def write_config(
-    inventory: Inventory, out: Path | None, progress: Progress = lambda message: None
-) -> list[str]:
+def write_config(inventory: Inventory, out: Path, progress: Progress = lambda message: None) -> list[str]:
     """Fits the models and writes them, with their other files beside `out`. Gives a line about each."""
     if not any(each.fields for each in inventory.types):
         raise TrackerError(
@@ -35,12 +33,11 @@ def write_config(
         return name
 
     drafts = [draft for each in inventory.types for draft in _drafts(each, counts, named, progress)]
-    if out is not None:
-        write_drafts(inventory, drafts, out)
-        try:
-            load_config(out)
-        except TrackerError as error:
-            raise TrackerError(f"{out} was written, but needs an edit before it will load: {error}") from None
+    write_drafts(inventory, drafts, out)
+    try:
+        load_config(out)
+    except TrackerError as error:
+        raise TrackerError(f"{out} was written, but needs an edit before it will load: {error}") from None
     return [f"{draft.name}: {draft.note}" for draft in drafts]
 
 

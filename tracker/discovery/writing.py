@@ -1,6 +1,5 @@
 """The text of a discovered config, with a comment on each model."""
 
-import io
 import json
 import re
 import textwrap
@@ -10,11 +9,9 @@ from itertools import chain, count, groupby
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-
 from tracker.base.files import file_errors, write_texts
 from tracker.discovery.inventory import DeviceType, Inventory
-from tracker.estimators.fitting import styled
+from tracker.estimators.fitting import as_yaml
 
 _WIDTH = 110
 _MOST_LEFT_OUT = 60
@@ -90,8 +87,5 @@ def _comment(text: str) -> str:
 
 
 def _dumped(data: dict[str, Any]) -> str:
-    writer, text = YAML(), io.StringIO()
-    writer.width = 4096
-    writer.indent(mapping=2, sequence=4, offset=2)
-    writer.dump(styled(data), text)
-    return text.getvalue()
+    """No line is folded, since a path or a topic reads badly in two."""
+    return as_yaml(data, width=4096)

@@ -111,12 +111,9 @@ class Fitted:
             config["table"] = config.get("table", {}) | given
         if not config.get("table"):
             config.pop("table", None)
-        writer, text = YAML(), io.StringIO()
-        writer.width = 110
-        writer.indent(mapping=2, sequence=4, offset=2)
         models = {**self.around.get("models", {}), name or self.name: config}
-        writer.dump(styled(_moved({**self.around, "models": models}, folder)), text)
-        return "".join(f"# {line}\n" for line in "\n".join(self.summary).splitlines()) + text.getvalue()
+        text = as_yaml(_moved({**self.around, "models": models}, folder))
+        return "".join(f"# {line}\n" for line in "\n".join(self.summary).splitlines()) + text
 
     def write(
         self, path: Path | str, name: str | None = None, *, force: bool = False, **table: object
@@ -181,18 +178,27 @@ def _moved(value: Any, folder: Path) -> Any:
     return value
 
 
-def styled(value: Any) -> Any:
+def as_yaml(data: Mapping[str, Any], width: int = 110) -> str:
+    """A config's text, laid out for people to read."""
+    writer, text = YAML(), io.StringIO()
+    writer.width = width
+    writer.indent(mapping=2, sequence=4, offset=2)
+    writer.dump(_styled(data), text)
+    return text.getvalue()
+
+
+def _styled(value: Any) -> Any:
     """The same data, marked so that each innermost list or mapping takes one line, bar long text."""
     marked: CommentedMap | CommentedSeq
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, dict):
         marked, items = (
-            CommentedMap({str(key): styled(item) for key, item in value.items()}),
+            CommentedMap({str(key): _styled(item) for key, item in value.items()}),
             list(value.values()),
         )
     elif isinstance(value, list | tuple):
-        marked, items = CommentedSeq(map(styled, value)), list(value)
+        marked, items = CommentedSeq(map(_styled, value)), list(value)
     elif isinstance(value, str) and type(value) is not str:
         # Text from a config file, which is read back as it was written whether or not it is quoted.
         is_plain = re.fullmatch(r"true|false|-?(0|[1-9]\d{0,8})(\.\d{1,10})?", value)
