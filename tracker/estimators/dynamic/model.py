@@ -7,21 +7,21 @@ has to say, so a step costs the same however long the stream is.
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
-from itertools import accumulate
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
-from pydantic import Field, model_validator
 
 from tracker.base.packing import pack
-from tracker.config.model import EventConfig, Kind, ModelConfig
+from tracker.config.model import EventConfig
 from tracker.errors import Conflict, Invalid, suggest
 from tracker.estimators import health
 from tracker.estimators.capabilities import Capability, Sample
+from tracker.estimators.dynamic.config import PREVIOUS, DynamicConfig
 from tracker.estimators.dynamic.sampling import SliceSampler
+from tracker.estimators.dynamic.slices import MAX_ENTRIES, SliceSums
 from tracker.estimators.fitting import Fitter
 from tracker.estimators.hmm.passage import absorbed, absorbed_bytes
-from tracker.estimators.hmm.periods import Period, boundaries, propagate
+from tracker.estimators.hmm.periods import boundaries, propagate
 from tracker.estimators.lazy import Mapped
 from tracker.estimators.network.config import FindingConfig, NetworkConfig
 from tracker.estimators.network.inputs import Bins, build_input, certainty_warnings, complete_inputs
@@ -35,24 +35,19 @@ from tracker.estimators.protocol import (
     connected,
     converted,
 )
-from tracker.models.observations import normal_log_likelihoods, pearson, standardised
+from tracker.models.observations import pearson, standardised
 from tracker.models.outcomes import draw_index, running_totals
 from tracker.models.passage.curve import Passage
 from tracker.models.soft_evidence import SoftEvidenceParser
 from tracker.networks import Gaussian, ImpossibleEvidence, Network
-from tracker.networks.evidence import Findings
-from tracker.networks.exact.contraction import Contraction
-from tracker.networks.exact.elimination import plan
-from tracker.networks.exact.factors import Factor, TooDense, factorise
+from tracker.networks.exact.factors import TooDense
 from tracker.networks.formats.spec import NetworkSpec, VariableSpec
 from tracker.networks.proportional_fitting import Tilts, fit_marginals
 from tracker.numerics.log_tables import log, log_sum, probabilities
 from tracker.numerics.matrix_powers import MANY_STATES, Powers, Recent
 from tracker.numerics.types import Floats
 
-PREVIOUS = "previous."
 MAX_INTERFACE = 256
-MAX_ENTRIES = 2_000_000
 
 Belief = tuple[Floats | None, dict[str, Value], float, Floats | None]
 """The log joint of the previous slice's interface, or None in the first slice; this slice's findings by
@@ -61,102 +56,12 @@ input; their log-probability; and log-weights on this slice's interface that giv
 State = tuple[Belief, health.Health]
 
 
-class SliceInput(FindingConfig):
-    """An input that gives a node a finding: by default, in the present slice alone."""
-
-    kind: Kind = "sample"
-    """A `sample` is a finding in its own slice; a `held` value in each slice at whose end it is in force."""
-
-    @model_validator(mode="after")
-    def _is_one_finding(self) -> Self:
-        if self.kind == "control":
-            raise Invalid("a dynamic network takes no controls; use a held finding", "kind")
-        FindingConfig._is_one_finding(self.model_copy(update={"kind": "held"}))  # type: ignore[operator]
-        return self
-
-
-class DynamicConfig(ModelConfig):
-    """A Bayesian network that repeats once a period, with arcs from the slice before."""
-
-    period: Period
-    """The length of a slice. A new one begins at each multiple of this since the epoch."""
-    variables: dict[str, VariableSpec] = Field(min_length=1, max_length=200)
-    """One slice, written as in a network. `previous.NAME` is a variable in the slice before."""
-    first: dict[str, VariableSpec] = Field(default_factory=dict)
-    """What replaces, in the first slice, each variable that depends on the slice before."""
-    inputs: dict[str, SliceInput] = Field(min_length=1)
-    """Name → the node that it gives a finding on."""
-
-
 def _network(variables: Mapping[str, VariableSpec], first: Mapping[str, VariableSpec]) -> Network:
     try:
         return NetworkSpec.model_construct(variables={**variables, **first}).build()
     except Invalid as error:
         path = ("first", *error.path[1:]) if error.path[1:] and error.path[1] in first else error.path
         raise Invalid(str(error), *path) from None
-
-
-class _Slice:
-    """Sums over one slice, with an elimination laid out for each question.
-
-    `carried` have a prior table, and `ahead` a table of what later slices say. That is last in the numbers.
-    """
-
-    def __init__(
-        self, network: Network, carried: tuple[str, ...], ahead: tuple[str, ...] | None = None
-    ) -> None:
-        self.nodes, self._positions = network.nodes, network.positions
-        own = {name for name, node in network.nodes.items() if node.states and not name.startswith(PREVIOUS)}
-        scopes = {}
-        for name, node in network.nodes.items():
-            if isinstance(node, Gaussian):
-                if network.children[name]:
-                    raise Invalid("a continuous variable can have no children here", "variables", name)
-                scopes[name] = node.parents
-            elif name in own:
-                scopes[name] = (name,)
-        blanks = [
-            Factor(scope, np.zeros([len(self.nodes[name].states) for name in scope]))
-            for scope in (carried, *scopes.values())
-        ]
-        self._factors = [*blanks, *factorise(network, own, Findings())]
-        if ahead is not None:
-            self._factors.append(Factor(ahead, np.zeros([len(self.nodes[name].states) for name in ahead])))
-        self._numbers = np.concatenate([factor.logs.ravel() for factor in self._factors])
-        ends = list(accumulate(blank.logs.size for blank in blanks))
-        self._spans = dict(zip(scopes, map(slice, ends, ends[1:]), strict=True))
-        self.questions: dict[tuple[str, ...], Contraction] = {}
-
-    def given(self, prior: Floats | None, findings: Iterable[tuple[str, Value]]) -> Floats:
-        """The slice's numbers, with log-weights on the carried variables, and findings by node."""
-        numbers = self._numbers.copy()
-        if prior is not None:
-            numbers[: prior.size] = prior.ravel()
-        for name, value in findings:
-            node, logs = self.nodes[name], numbers[self._spans[name]]
-            if isinstance(node, Gaussian):
-                logs += normal_log_likelihoods(name, value, node.intercept, node.sd).ravel()
-            elif isinstance(value, str):
-                seen = self._positions[name][value]
-                logs[:seen] = logs[seen + 1 :] = -math.inf
-            else:
-                logs += log(np.array(value, dtype=np.float64))
-        return numbers
-
-    def restricted(self, numbers: Floats, name: str, allowed: Any) -> Floats:
-        """The numbers, with all but a mask of a node's states ruled out."""
-        numbers = numbers.copy()
-        numbers[self._spans[name]][~allowed] = -math.inf
-        return numbers
-
-    def posterior(self, keep: tuple[str, ...], numbers: Floats) -> tuple[Floats, float]:
-        """log P(keep | what is given), flattened, and the log-probability of what is given."""
-        if keep not in self.questions:
-            ordering = plan(self._factors, keep)
-            if ordering.entries > MAX_ENTRIES:
-                raise TooDense
-            self.questions[keep] = Contraction(self._factors, ordering, keep)
-        return self.questions[keep](numbers)
 
 
 class DynamicNetwork(Estimator[State]):
@@ -198,7 +103,7 @@ class DynamicNetwork(Estimator[State]):
             if first.nodes[name].states != later.nodes[name].states:
                 raise Invalid("its states must be those under 'variables', in their order", "first", name)
         self.slices = first, later
-        self._first, self._later = _Slice(first, self._interface), _Slice(later, self._before)
+        self._first, self._later = SliceSums(first, self._interface), SliceSums(later, self._before)
         self.variables = {name: Variable(node.states) for name, node in first.nodes.items() if node.states}
         listed: dict[str, FindingConfig] = dict(config.inputs)
         sources = complete_inputs(
@@ -331,10 +236,10 @@ class DynamicNetwork(Estimator[State]):
             "health": health.report(state[1], self._watched),
         }
 
-    def _marginals(self, part: _Slice, numbers: Floats) -> Beliefs:
+    def _marginals(self, part: SliceSums, numbers: Floats) -> Beliefs:
         return self._named(self._shares(part, numbers))
 
-    def _shares(self, part: _Slice, numbers: Floats) -> Floats:
+    def _shares(self, part: SliceSums, numbers: Floats) -> Floats:
         logs = [part.posterior((name,), numbers)[0] for name in self.variables]
         return probabilities(np.concatenate(logs or [np.zeros(0)]))
 
@@ -371,9 +276,11 @@ class DynamicNetwork(Estimator[State]):
         return Mapped(self._named, shares)
 
     @cached_property
-    def _in_hindsight(self) -> tuple[_Slice, _Slice]:
+    def _in_hindsight(self) -> tuple[SliceSums, SliceSums]:
         first, later = self.slices
-        return _Slice(first, self._interface, self._interface), _Slice(later, self._before, self._interface)
+        return SliceSums(first, self._interface, self._interface), SliceSums(
+            later, self._before, self._interface
+        )
 
     def sample(self, steps: Iterable[Step], random: np.random.Generator) -> Iterator[Sample]:
         """Readings repeat within a slice. A held input counts in every slice, so it is read in each."""
@@ -493,7 +400,7 @@ class DynamicNetwork(Estimator[State]):
             z, sd = pearson(shares[node.states.index(value)], len(shares)), 1.0
         health.observe(table, self._watched.index(name), z, sd, False)
 
-    def _given(self, belief: Belief, ahead: Floats | None = None) -> tuple[_Slice, Floats]:
+    def _given(self, belief: Belief, ahead: Floats | None = None) -> tuple[SliceSums, Floats]:
         """`ahead` is log P(later slices' findings | this one's interface), flattened."""
         past, findings, _, tilt = belief
         first, later = (self._first, self._later) if ahead is None else self._in_hindsight

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from tracker.errors import TrackerError
-from tracker.estimators.dynamic.model import PREVIOUS, DynamicConfig, DynamicNetwork
+from tracker.estimators.dynamic.config import PREVIOUS, DynamicConfig
+from tracker.estimators.dynamic.model import DynamicNetwork
 from tracker.estimators.fitting import Fitted, Request, table_section
 from tracker.estimators.protocol import Parser
 from tracker.learning import labelled
