@@ -103,7 +103,7 @@ def deliver(group: Group, logs: Mapping[str, TopicLog], most_values: int) -> tup
         it: defaultdict(lambda: array("d")) for it in parsers
     }
     retained: dict[ProposedField, dict[str, tuple[float, float]]] = {it: {} for it in parsers}
-    topics = list({it.topic: None for it in group.streams})
+    topics = group.topics
     count, cut, undated, bad = 0, len(topics) > MOST_DEVICES, 0, 0
     # Those with the most messages have the longest spans.
     for topic in sorted(topics, key=lambda it: -len(logs[it]))[:MOST_DEVICES]:

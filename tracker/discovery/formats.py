@@ -1,5 +1,6 @@
 """What is known of each format of device, as rules that one mechanism applies. The first to fit is used."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -57,6 +58,9 @@ class Format:
     reports_changes: bool | None = None
     at_once: tuple[str, str] | None = None
     """An expression for its topic, and the template of that on which a `{key}` is sent as it changes."""
+
+    def is_chore(self, names: tuple[str, ...]) -> bool:
+        return bool(self.chores and re.search(self.chores, ".".join(names), re.IGNORECASE))
 
 
 def located(*inputs: str, **settings: Any) -> dict[str, Any]:

@@ -73,6 +73,10 @@ class Group:
     def format(self) -> Format:
         return self.streams[0].format
 
+    @property
+    def topics(self) -> list[str]:
+        return list(dict.fromkeys(it.topic for it in self.streams))
+
     def route_for(self, proposal: ProposedField) -> dict[str, Any]:
         when = self.route.get("when", {}) | proposal.keys.get("when", {})
         return self.route | proposal.keys | ({"when": when} if when else {})
@@ -85,7 +89,7 @@ def find_groups(streams: Iterable[Stream]) -> Iterator[Group]:
         used = {tuple(it.ids) for it in same if it.ids}
         for stream in same:
             for keys in used if not stream.ids else ():
-                if all(len(stream.values.get(key, ())) == len(stream.rows) for key in keys):
+                if all(_always(stream, key) for key in keys):
                     stream.ids = {key: stream.values[key][0] for key in keys}
         for own in grouped(same, lambda it: tuple(it.ids)).values():
             for kind, when in _told_apart(alike(own)):
@@ -210,7 +214,7 @@ def _why_not(
         return reason
     if hints and all(hint.chore for hint in hints):
         return hints[0].chore
-    if format.chores and re.search(format.chores, ".".join(names), re.IGNORECASE):
+    if format.is_chore(names):
         return f"{format.title}'s housekeeping"
     if format.name == "zigbee" and names == ("voltage",) and (as_number(values[steps][0]) or [0])[0] > 1000:
         return f"{format.title}'s housekeeping"  # A battery's millivolts.

@@ -87,7 +87,7 @@ class Stream:
             and steps not in self.ids
             and not why_housekeeping(names := names_of(steps))
             and not (names and (names_time(names[-1]) or names_device(names[-1])))
-            and not (self.format.chores and re.search(self.format.chores, ".".join(names), re.IGNORECASE))
+            and not self.format.is_chore(names)
         )
 
     @property

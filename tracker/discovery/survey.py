@@ -55,16 +55,14 @@ def survey(capture: Capture) -> Inventory:
             propose(group, heard.announced)
             fields += len(group.proposals)
         else:
-            heard.unread[f"past the limit of {MOST_FIELDS} fields; choose some with --topic"] += _topics(
-                group
-            )
+            heard.unread[f"past the limit of {MOST_FIELDS} fields; choose some with --topic"] += group.topics
     patterns = {it.topic: it.pattern for it in heard.streams}
     seen = {topic: log for topic, log in capture.logs.items() if topic not in heard.unseen}
     read = [group for group in groups if group.proposals]
     left_out, spare = [], MOST_VALUES
     # The smallest come first, and what they leave of their share goes to the others.
     for position, group in enumerate(
-        sorted(read, key=lambda it: sum(capture.logs[t].size for t in _topics(it)))
+        sorted(read, key=lambda it: sum(capture.logs[t].size for t in it.topics))
     ):
         fence(group, seen, patterns)
         count, notes = deliver(group, capture.logs, spare // (len(read) - position))
@@ -73,7 +71,7 @@ def survey(capture: Capture) -> Inventory:
     _drop_copies(read)
     for group in groups:
         if not group.proposals and group.clock.words and len(group.left_out) < 2:
-            heard.unread[next(iter(group.left_out), "no usable values")] += _topics(group)
+            heard.unread[next(iter(group.left_out), "no usable values")] += group.topics
         elif group.left_out:
             parts = (f"{some(names)} ({reason})" for reason, names in group.left_out.items())
             left_out.append(f"{group.route['topic']}: {'; '.join(parts)}")
@@ -90,10 +88,6 @@ def survey(capture: Capture) -> Inventory:
     undated = any(it.clock.words == UNDATED for it in read if it.proposals)
     source = capture.describe() + " with no times of arrival" * undated
     return Inventory(source, types, [*map(printable, [*left_out, *capture.limits()])], settings, undated)
-
-
-def _topics(group: Group) -> list[str]:
-    return list({it.topic: None for it in group.streams})
 
 
 def _sort_topics(capture: Capture) -> _Heard:
@@ -226,7 +220,7 @@ def _type(groups: list[Group], heard: _Heard) -> DeviceType:
         for path, (_, it) in zip(paths, pairs, strict=True)
     ]
     for (group, proposal), name in zip(pairs, short_names(paths), strict=True):
-        own, topics = proposal.field, _topics(group)
+        own, topics = proposal.field, group.topics
         match = TopicPattern(group.route["topic"]).match
         having = {it for it in topics if (found := match(it)) and "/".join(found.groups()) in own.series}
         keys = add_availability(group, heard.live, having or set(topics))

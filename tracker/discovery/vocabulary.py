@@ -23,7 +23,7 @@ _QUANTITIES = SWITCHES | TEMPERATURES | (NEVER_ZERO - {"map"}) | _set(
 FILLERS = _set(
     "data telemetry tele state states status sensor sensors value values val v reading readings up uplink "
     "json event events measurement measurements metrics metric out report payload message messages msg "
-    "decoded_payload uplink_message objectjson messages "
+    "decoded_payload uplink_message objectjson "
     "device devices node nodes things attributes properties params fields object result raw reported body"
 )
 STATISTICS = _set("min max avg average mean total today yesterday")
