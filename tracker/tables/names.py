@@ -29,8 +29,9 @@ def matching(columns: list[str], name: str) -> list[str]:
     """The column of this name, or else those that are only spelt differently."""
     if name in columns:
         return [name]
-    found = [column for column in columns if name_key(column) == name_key(name)]
-    return found or [it for it in columns if name_key(split_header(it, any_text=True)[0]) == name_key(name)]
+    key = name_key(name)
+    found = [column for column in columns if name_key(column) == key]
+    return found or [it for it in columns if name_key(split_header(it, any_text=True)[0]) == key]
 
 
 def find(path: Path, columns: list[str], name: str) -> str | None:
@@ -55,10 +56,9 @@ def first(path: Path, columns: list[str], names: Iterable[str]) -> str | None:
 
 def nearest(name: str, columns: Collection[str]) -> str | None:
     """The column that a name is most like, or else the shortest that has all its words."""
-    keys = {name_key(column): column for column in sorted(columns)}
-    if close := get_close_matches(name_key(name), keys, n=1, cutoff=0.75):
+    key, keys = name_key(name), {name_key(column): column for column in sorted(columns)}
+    if close := get_close_matches(key, keys, n=1, cutoff=0.75):
         return keys[close[0]]
-    key = name_key(name)
     holding = [
         column
         for own, column in keys.items()

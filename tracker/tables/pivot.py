@@ -113,7 +113,8 @@ def pivot(
         if column.name in kept or (column.name not in (*form[:3], *form.unused) and _of_row(column, keys))
     ]
     aliases: list[tuple[str, str]] = []
-    used = {names.name_key(column.name) for column in columns}
+    titles = {column.name for column in columns}
+    used = set(map(names.name_key, titles)) - {""}
     for name, own in zip(sensors["name"], sensors["index"], strict=True):
         values, title = cells[form.value].gather(own), name
         units = cells[form.unit].gather(own) if form.unit else pl.Series([], dtype=pl.String)
@@ -123,8 +124,9 @@ def pivot(
             values = values.cast(pl.String)
             is_number = values.str.contains(r"^[-+]?[\d.,]+$") & units.is_not_null()
             values = (values + " " + units).zip_with(is_number.fill_null(False), values)
-        while title in [column.name for column in columns] or names.name_key(name) in used - {""}:
+        while title in titles or names.name_key(name) in used:
             title, name = f"{title} {form.value}", f"{name} {form.value}"
+        titles.add(title)
         places = np.full(len(rows), np.nan)
         places[slots[own.to_numpy()]] = np.arange(len(own))
         columns.append(values.gather(pl.Series(places, nan_to_null=True).cast(pl.Int64)).alias(title))
