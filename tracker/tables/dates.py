@@ -79,6 +79,11 @@ def unit_of(name: str) -> float | None:
     return UNITS.get(words[-1]) if words else None
 
 
+def in_seconds(epochs: Floats) -> Floats:
+    """Epoch times, whose size tells whether they count seconds, milliseconds or less."""
+    return np.asarray(epochs / 1000.0 ** np.digitize(np.abs(epochs), EPOCH_LIMITS))
+
+
 def date_parts(text: pl.Series) -> pl.DataFrame:
     """The parts of each date, as text. `a` is null where a cell is no date, and `hour` if it has no clock."""
     spelled = text.str.to_lowercase()
@@ -144,7 +149,7 @@ def _from_numbers(column: pl.Series, fault: Fault, unit: float | None) -> Stamps
                 f"{column[0]} could be seconds or a spreadsheet's count of days; name the column `date` "
                 "for days, or set time_unit under the model's `table`",
             )
-    return _all(values / 1000.0 ** np.digitize(np.abs(values), EPOCH_LIMITS), False)
+    return _all(in_seconds(values), False)
 
 
 def _from_iso(text: pl.Series) -> Stamps | None:

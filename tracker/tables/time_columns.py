@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from tracker.base.times import EPOCH_LIMITS, HOUR, SYNCED_FROM, YEAR_2100
+from tracker.base.times import HOUR, SYNCED_FROM, YEAR_2100
 from tracker.errors import TrackerError
 from tracker.numerics.types import Floats, Mask
 from tracker.tables import dates, names, numbers
@@ -357,7 +357,7 @@ def _is_timeline(column: pl.Series) -> bool:
         named = own <= _TIME_WORDS | _STARTS
         return named or _has_clock(column) or _in_order(_seconds(column.to_frame(), column.name))
     values = _filled(column).cast(pl.Float64, strict=False).fill_null(0).to_numpy()
-    seconds = values / 1000.0 ** np.digitize(np.abs(values), EPOCH_LIMITS)
+    seconds = dates.in_seconds(values)
     named = bool(own & (_TIME_WORDS | _STARTS | _ENDS | {"at"}) - {"data"})
     return named and _mostly(pl.Series((seconds > SYNCED_FROM) & (seconds < YEAR_2100)))
 
