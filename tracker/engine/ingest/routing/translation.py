@@ -43,7 +43,12 @@ class Translation:
     """The models and inputs whose unchanged values are no news."""
     ignored: list[str] = field(default_factory=list)
     rejections: list[Rejected] = field(default_factory=list)
+    mentions_unit: bool = field(init=False)
+    """Whether the payload may have a unit's key. It is searched once, however many items it has."""
     _json: Any = ABSENT
+
+    def __post_init__(self) -> None:
+        self.mentions_unit = self.message.payload.find(b'"unit') >= 0
 
     def refuse(self, where: str, error: Rejected | ValueError, *inputs: str) -> None:
         cause = error.cause if isinstance(error, Rejected) else "bad_value"
@@ -213,7 +218,7 @@ class Translator:
         """Those that were found, and why the others were refused."""
         values, refused = {}, {}
         units = self._units.variables if sources is self.route.label else self._units.inputs
-        has_units = self.route.format == "senml" or result.message.payload.find(b'"unit') >= 0
+        has_units = self.route.format == "senml" or result.mentions_unit
         for name, source in sources.items():
             try:
                 wanted = units.get(name)
