@@ -102,13 +102,12 @@ def read_recording(path: Path, reader: Config | Topics | None = None) -> Iterato
         if head[0][1].startswith(SIGNATURES):
             raise TrackerError(f"{path}: a bag cannot be read from a pipe; name its file")
         # JSON is known at once, so that a live pipe of it is not kept waiting.
-        if not _opens_json(head[0][1]):
+        if not (is_json := _opens_json(head[0][1])):
             head += islice(rest, _HEAD_LINES - 1)
-        columns = None if _opens_json(head[0][1]) else find_columns(head)
-        if not columns and (_opens_json(head[0][1]) or not is_log(head)):
-            yield from _read_json(path, dropwhile(_is_comment, chain(head, rest)))
+        columns, whole = None if is_json else find_columns(head), chain(head, rest)
+        if is_json or not (columns or is_log(head)):
+            yield from _read_json(path, dropwhile(_is_comment, whole))
             return
-        whole = chain(head, rest)
         for number, found in read_rows(whole, columns) if columns else read_log(whole, head):
             yield found if isinstance(found, Message) else TrackerError(f"{path}:{number}: {found}")
 
