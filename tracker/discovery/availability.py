@@ -10,7 +10,7 @@ from tracker.config.routes.fields import spelling
 from tracker.discovery.announcements import Announcements
 from tracker.discovery.patterns import literal
 from tracker.discovery.proposals import Group
-from tracker.discovery.streams import FieldSample
+from tracker.discovery.streams import TopicSample
 
 MOST_SKIPPED = 12
 """Of the topics that look like an availability topic and say something else."""
@@ -19,7 +19,7 @@ _WORDS = {"online", "offline", "connectionbroken", "connection_broken", "hiberna
 _NAMES = re.compile(r"(?i)(?:.*/)?(?:online|connected|availability|available|lwt|will|connection)")
 
 
-def liveness(topic: str, sample: FieldSample, announced: Announcements) -> list[str] | None:
+def liveness(topic: str, sample: TopicSample, announced: Announcements) -> list[str] | None:
     """What was said on the topic, if it is one of these."""
     said = [_word(payload) for _, payload in sample]
     own = {spelling(word): meaning for word, meaning in announced.words.get(topic, {}).items()}

@@ -40,7 +40,7 @@ MOST_PATHS = 1_000
 MOST_DEVICES = 500
 """Of one type."""
 
-FieldSample = list[tuple[Message, Any]]
+TopicSample = list[tuple[Message, Any]]
 Rows = list[tuple[float | None, Record]]
 """Records, with their times of arrival where those say when they were sent."""
 
@@ -54,7 +54,7 @@ class Stream:
     each: Steps | None
     """The list that they are items of."""
     rows: Rows
-    sample: FieldSample
+    sample: TopicSample
     """The topic's messages."""
     ids: dict[Steps, Any] = field(default_factory=dict)
     """What names the device in a payload."""
@@ -99,7 +99,7 @@ class Stream:
         return bool(nameless) and not any(is_quantity(" ".join(names_of(steps))) for steps in numeric)
 
 
-def take_sample(log: TopicLog, most_bytes: int) -> FieldSample:
+def take_sample(log: TopicLog, most_bytes: int) -> TopicSample:
     """Messages with their decoded payloads: the first, and others at random. Binary ones are left out."""
     count = max(4 if log.size < 1000 * len(log) else 1, most_bytes * len(log) // max(1, log.size))
     positions = [*range(min(count, CONSECUTIVE, len(log)))]
@@ -116,7 +116,7 @@ def take_sample(log: TopicLog, most_bytes: int) -> FieldSample:
     return sample
 
 
-def recognise(topic: str, sample: FieldSample) -> Format:
+def recognise(topic: str, sample: TopicSample) -> Format:
     """The format of a topic, by its name and its first messages."""
     payloads = [payload for _, payload in sample[:CONSECUTIVE]]
     plain = 2 * sum(isinstance(each, dict | list) for each in payloads) < len(payloads)
@@ -141,7 +141,7 @@ def _is_senml(pack: Any) -> bool:
     return bool(keys & {"n", "bn"} and keys & {"v", "vb", "vs"}) and keys <= known
 
 
-def read_streams(topic: str, format: Format, sample: FieldSample) -> Iterator[Stream]:
+def read_streams(topic: str, format: Format, sample: TopicSample) -> Iterator[Stream]:
     """One for each device and each list of records."""
     kinds: dict[Steps | None, Rows] = defaultdict(list)
     structured = 2 * sum(isinstance(payload, dict | list) for _, payload in sample) >= len(sample)
